@@ -1,0 +1,1 @@
+"""Prove GPU tile layouts and swizzles, and search them for fast kernels."""

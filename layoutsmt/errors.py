@@ -1,0 +1,32 @@
+"""The errors that every part raises, and the wording they share."""
+
+import difflib
+from collections.abc import Iterable
+
+_QUOTE_CHARS = 60
+
+
+class LayoutError(ValueError):
+    """Bad input. The message names the cause and, where there is one, the remedy."""
+
+
+class InternalError(RuntimeError):
+    """Two parts of layoutsmt disagree, so neither answer can be shown."""
+
+
+def quote(value: object) -> str:
+    """A user's value as it appears in a message: escaped, and cut to fit a line."""
+    text = repr(value)
+    return text if len(text) <= _QUOTE_CHARS else text[: _QUOTE_CHARS - 4] + "..." + text[-1]
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> LayoutError:
+    """An error for a misspelt name, which suggests the nearest one or else lists them."""
+    choices = list(known)
+    if nearest := difflib.get_close_matches(name[:_QUOTE_CHARS], choices, n=1):
+        remedy = f"did you mean {quote(nearest[0])}?"
+    elif choices:
+        remedy = f"use one of {', '.join(choices)}"[:240]
+    else:
+        remedy = "none is defined"
+    return LayoutError(f"unknown {what} {quote(name)}; {remedy}")

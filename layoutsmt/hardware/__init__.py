@@ -1,0 +1,1 @@
+"""Architectures and instructions as data, each rule beside its evidence."""

@@ -1,0 +1,101 @@
+"""The cost of one warp's shared-memory instruction on NVIDIA GPUs.
+
+A *wavefront* is one pass over the banks. A *phase* is a run of lanes that may share one. A phase
+costs as many wavefronts as its busiest bank has distinct words (its *ways*), and an instruction
+costs the sum over its phases. `docs/hardware.md` lists the sources.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+WARP_LANES = 32
+# Documented in the CUDA C++ Programming Guide, for compute capability 5.x and later.
+BANKS = 32
+BANK_BYTES = 4
+# A wide load merges if, for one of these masks, every active lane has the address of lane ^ mask
+# or that lane is inactive. Stated by NVIDIA for sm_70 and sm_75; measured on sm_80 and sm_89.
+MERGE_MASKS = (1, 2)
+
+Kind = Literal["ld", "st", "cp.async", "ldmatrix", "stmatrix"]
+
+
+@dataclass(frozen=True, slots=True)
+class BankRule:
+    """How an instruction's lanes meet the banks.
+
+    Addresses are aligned to the access width, so two lanes touch either the same `chunk_bytes`
+    or none in common, and a chunk can stand for all of its words.
+    """
+
+    chunk_bytes: int
+    merges: bool
+
+    @property
+    def chunks_per_wavefront(self) -> int:
+        return BANKS * BANK_BYTES // self.chunk_bytes
+
+    def lanes_per_phase(self, merged: bool = False) -> int:
+        """32, 16 or 8 lanes at 4, 8 or 16 bytes, and twice that for a merged load (measured)."""
+        return self.chunks_per_wavefront * (2 if merged else 1)
+
+
+class Cost(NamedTuple):
+    """One entry per instruction. `ideal` counts the phases that have an active lane."""
+
+    ways: NDArray[np.int64]
+    wavefronts: NDArray[np.int64]
+    ideal: NDArray[np.int64]
+
+
+def bank_rule(kind: Kind, bytes_per_lane: int) -> BankRule:
+    """The rule for an instruction; a matrix instruction's lanes give rows of 16 bytes.
+
+    That only `ld` merges is inferred: no measurement of merged stores or matrices is known.
+    """
+    return BankRule(max(bytes_per_lane, BANK_BYTES), kind == "ld" and bytes_per_lane > BANK_BYTES)
+
+
+def is_merged(
+    rule: BankRule, addresses: NDArray[np.int64], active: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Which of the instructions, given as rows of 32 byte addresses, have double phases."""
+    merged = np.zeros(len(addresses), dtype=bool)
+    for mask in MERGE_MASKS if rule.merges else ():
+        partner = np.arange(WARP_LANES) ^ mask
+        differs = active & active[:, partner] & (addresses != addresses[:, partner])
+        merged |= ~differs.any(axis=1)
+    return merged
+
+
+def count_wavefronts(
+    rule: BankRule, addresses: NDArray[np.int64], active: NDArray[np.bool_]
+) -> Cost:
+    """The cost of each instruction, given as a row of 32 aligned byte addresses."""
+    chunks = addresses // rule.chunk_bytes
+    merged = is_merged(rule, addresses, active)
+    cost = Cost(*np.zeros((3, len(addresses)), dtype=np.int64))
+    for doubled in (False, True):
+        rows = merged == doubled
+        if rows.any():
+            ways = _ways_per_phase(rule, chunks[rows], active[rows], rule.lanes_per_phase(doubled))
+            cost.ways[rows] = ways.max(axis=1)
+            cost.wavefronts[rows] = ways.sum(axis=1)
+            cost.ideal[rows] = np.count_nonzero(ways, axis=1)
+    return cost
+
+
+def _ways_per_phase(
+    rule: BankRule, chunks: NDArray[np.int64], active: NDArray[np.bool_], lanes: int
+) -> NDArray[np.int64]:
+    idle = np.iinfo(np.int64).min
+    phases = np.sort(np.where(active, chunks, idle).reshape(-1, lanes), axis=1)
+    distinct = phases != idle
+    distinct[:, 1:] &= phases[:, 1:] != phases[:, :-1]
+    slots = rule.chunks_per_wavefront
+    bins = np.arange(len(phases))[:, None] * slots + phases % slots
+    load = np.bincount(bins[distinct], minlength=len(phases) * slots)
+    ways: NDArray[np.int64] = load.reshape(len(chunks), -1, slots).max(axis=2)
+    return ways
