@@ -1,0 +1,1 @@
+"""Compile, launch and time CUDA kernels. The only part that imports cuda-python."""

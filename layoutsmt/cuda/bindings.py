@@ -1,0 +1,16 @@
+"""Load cuda-python on demand, so that the rest of layoutsmt works without it."""
+
+import importlib
+from typing import Any
+
+from layoutsmt.errors import LayoutError
+
+INSTALL_REMEDY = "run pip install 'layoutsmt[cuda]'"
+
+
+def load_bindings(name: str) -> Any:
+    """The module `cuda.bindings.<name>`."""
+    try:
+        return importlib.import_module(f"cuda.bindings.{name}")
+    except ImportError as error:
+        raise LayoutError(f"cuda-python is not installed; {INSTALL_REMEDY}") from error

@@ -1,0 +1,122 @@
+"""Compile CUDA source with NVRTC, which needs neither a toolkit nor a GPU."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from layoutsmt.cuda.bindings import INSTALL_REMEDY, load_bindings
+from layoutsmt.errors import InternalError, LayoutError, quote
+
+_SOURCE_NAME = b"kernel.cu"
+_ERRORS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Build:
+    """A compiled source. Where it holds several kernels, each figure is the largest of theirs."""
+
+    ptx: str = field(repr=False)
+    cubin: bytes = field(repr=False)
+    log: str = field(repr=False)
+    registers: int
+    """Per thread."""
+    spill_bytes: int
+    """Spill stores and spill loads together."""
+    stack_bytes: int
+    warnings: tuple[str, ...]
+    """The assembler's C75xx codes. Each says that it ignored, repaired or serialised something."""
+
+
+def compile_cuda(source: str, arch: str) -> Build:
+    """Compile and assemble header-free CUDA for an architecture such as "sm_80"."""
+    with _compiled(source, f"sm_{_target(arch)}", "--ptxas-options=-v") as program:
+        log = _text(program, "ProgramLog")
+        spills = re.findall(r"(\d+) bytes spill stores, (\d+) bytes spill loads", log)
+        return Build(
+            ptx=_text(program, "PTX"),
+            cubin=_output(program, "CUBIN"),
+            log=log,
+            registers=_largest(r"Used (\d+) registers", log),
+            spill_bytes=max((int(stores) + int(loads) for stores, loads in spills), default=0),
+            stack_bytes=_largest(r"(\d+) bytes stack frame", log),
+            warnings=tuple(sorted(set(re.findall(r"\bC75\d\d\b", log)))),
+        )
+
+
+def compile_ptx(source: str, arch: str) -> str:
+    """Compile to PTX alone. This skips the assembler, and with it the checks of inline PTX."""
+    with _compiled(source, f"compute_{_target(arch)}") as program:
+        return _text(program, "PTX")
+
+
+def nvrtc_version() -> str:
+    """The compiler's version, such as "13.0"."""
+    major, minor = _call("nvrtcVersion")
+    return f"{major}.{minor}"
+
+
+def _target(arch: str) -> str:
+    (numbers,) = _call("nvrtcGetSupportedArchs")
+    targets = {f"sm_{number}": str(number) for number in numbers}
+    # Plain sm_90 lacks wgmma and setmaxnreg, and every sm_90 device runs sm_90a.
+    targets["sm_90"] = "90a"
+    if arch not in targets:
+        raise LayoutError(
+            f"NVRTC {nvrtc_version()} cannot compile for {quote(arch)}; "
+            f"use one of {', '.join(targets)}"
+        )
+    return targets[arch]
+
+
+@contextmanager
+def _compiled(source: str, target: str, *options: str) -> Iterator[Any]:
+    if "\0" in source:
+        raise LayoutError("the CUDA source holds a NUL character; pass text, not a binary file")
+    (program,) = _call("nvrtcCreateProgram", source.encode(), _SOURCE_NAME, 0, [], [])
+    try:
+        # Line information costs the kernel nothing, and lets a trace name source lines.
+        flags = [f"--gpu-architecture={target}", "--generate-line-info", *options]
+        (status,) = load_bindings("nvrtc").nvrtcCompileProgram(
+            program, len(flags), [flag.encode() for flag in flags]
+        )
+        if status != 0:
+            errors = _first_errors(_text(program, "ProgramLog")) or status.name
+            raise LayoutError(f"the CUDA source does not compile:\n{errors}")
+        yield program
+    finally:
+        _call("nvrtcDestroyProgram", program)
+
+
+def _call(name: str, *args: object) -> list[Any]:
+    function = getattr(load_bindings("nvrtc"), name)
+    try:
+        status, *values = function(*args)
+    except RuntimeError as error:  # The bindings open the library at the first call.
+        raise LayoutError(f"the NVRTC library is not installed; {INSTALL_REMEDY}") from error
+    if status != 0:
+        raise InternalError(f"{name} failed with {status.name}")
+    return list(values)
+
+
+def _output(program: Any, what: str) -> bytes:
+    (size_bytes,) = _call(f"nvrtcGet{what}Size", program)
+    # NVRTC writes in place, and CPython shares its one-byte `bytes` across the process.
+    buffer = bytearray(size_bytes)
+    _call(f"nvrtcGet{what}", program, buffer)
+    return bytes(buffer)
+
+
+def _text(program: Any, what: str) -> str:
+    return _output(program, what).rstrip(b"\0").decode(errors="replace")
+
+
+def _largest(pattern: str, log: str) -> int:
+    return max(map(int, re.findall(pattern, log)), default=0)
+
+
+def _first_errors(log: str) -> str:
+    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    errors = [line for line in lines if re.search(r"\b(error|fatal)\s*(#\S+)?:", line)]
+    return "\n".join((errors or lines)[:_ERRORS_SHOWN])
