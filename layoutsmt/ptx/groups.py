@@ -1,0 +1,59 @@
+"""The commit groups of cp.async, bulk copies and wgmma."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.lanes import ALL_LANES, Lanes, lanes_of
+from layoutsmt.ptx.scalars import Array
+
+Completion = Callable[[Lanes], None]
+
+
+@dataclass(slots=True)
+class _Operation:
+    lanes: Lanes
+    group_by_lane: Array
+    complete: Completion
+
+
+class CommitGroups:
+    """A warp's unfinished operations of one kind. Each completes only when a wait forces it to.
+
+    Groups belong to threads, so lanes that have diverged may have committed different numbers.
+    """
+
+    def __init__(self) -> None:
+        self._commits_by_lane: Array = np.zeros(WARP_LANES, np.int64)
+        self._pending: list[_Operation] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._pending)
+
+    def issue(self, lanes: Lanes, complete: Completion) -> None:
+        self._pending.append(_Operation(lanes, self._commits_by_lane, complete))
+
+    def follow(self, complete: Completion) -> None:
+        """Adds a step that runs straight after the newest operation completes."""
+        newest = self._pending[-1]
+        self._pending.append(_Operation(newest.lanes, newest.group_by_lane, complete))
+
+    def commit(self, lanes: Lanes) -> None:
+        self._commits_by_lane = self._commits_by_lane + lanes.mask
+
+    def wait(self, lanes: Lanes, groups_left: int) -> None:
+        """Completes, oldest first, all but the newest `groups_left` groups of each lane."""
+        oldest_kept = self._commits_by_lane - groups_left
+        for operation in self._pending:
+            due = lanes.where(operation.group_by_lane < oldest_kept).bits & operation.lanes.bits
+            if due:
+                operation.complete(lanes_of(due))
+                operation.lanes = lanes_of(operation.lanes.bits & ~due)
+        self._pending = [operation for operation in self._pending if operation.lanes.bits]
+
+    def drain(self, lanes: Lanes = ALL_LANES) -> None:
+        self.commit(lanes)
+        self.wait(lanes, 0)

@@ -1,0 +1,55 @@
+"""A decoded instruction: all that the scheduler knows about the instruction set."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from layoutsmt.ptx.lanes import Lanes
+from layoutsmt.ptx.machine import Warp
+from layoutsmt.ptx.scalars import Array
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Ends the warp's turn, and holds the lanes until `is_over`.
+
+    A wait that the hardware may abandon has a `time_out`, which gives the lanes that outcome.
+    """
+
+    is_over: Callable[[], bool]
+    describe: Callable[[], str]
+    time_out: Callable[[], None] | None = None
+
+
+# Lets every other warp run first.
+YIELD = Wait(lambda: True, lambda: "its turn")
+
+Reader = Callable[[Warp], Array]
+Writer = Callable[[Warp, Lanes, Array], None]
+Execute = Callable[[Warp, Lanes], Wait | None]
+Members = Callable[[Warp, Lanes], int]
+
+
+@dataclass(frozen=True, slots=True)
+class Collective:
+    """Runs only once the live lanes among `members`, a bit mask, have all reached it."""
+
+    members: Members
+    execute: Execute
+
+
+@dataclass(frozen=True, slots=True)
+class Jump:
+    """Goes to an instruction's index, or with no target ends the thread."""
+
+    target: int | None
+
+
+Action = Execute | Collective | Jump
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    line: int
+    guard: Reader | None
+    members: Members | None
+    effect: Execute | Jump

@@ -1,0 +1,80 @@
+"""Jumps, block barriers, and the instructions that have no effect on this machine."""
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.faults import FatalFaultError
+from layoutsmt.ptx.instruction import Action, Jump, Wait
+from layoutsmt.ptx.isa.forms import Forms, no_effect
+from layoutsmt.ptx.lanes import Lanes
+from layoutsmt.ptx.machine import BARRIERS_PER_BLOCK, Warp
+from layoutsmt.ptx.operands import Operands
+
+FORMS = Forms()
+
+
+@FORMS.add("bra(?:.uni)?")
+def _branch(op: Operands) -> Action:
+    (target,) = op.take(1)
+    return Jump(op.label(target))
+
+
+@FORMS.add("ret(?:.uni)?|exit")
+def _exit(op: Operands) -> Action:
+    op.take(0)
+    return Jump(None)
+
+
+@FORMS.add("trap")
+def _trap(op: Operands) -> Action:
+    op.take(0)
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        raise FatalFaultError("trap", f"lane {lanes.ids[0]} executed trap")
+
+    return execute
+
+
+@FORMS.add("bar(?:.cta)?.(sync|arrive)")
+@FORMS.add("barrier(?:.cta)?.(sync|arrive)(?:.aligned)?")
+def _barrier(op: Operands, mode: str) -> Action:
+    operands = op.take(1, 2) if mode == "sync" else op.take(2)
+    read_number, *read_threads = (op.reader(operand, "u32") for operand in operands)
+
+    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
+        number = int(read_number(warp)[lanes.ids[0]])
+        threads = int(read_threads[0](warp)[lanes.ids[0]]) if read_threads else None
+        if number >= BARRIERS_PER_BLOCK:
+            raise FatalFaultError("out-of-bounds", f"there is no barrier {number}")
+        if threads is not None and (not threads or threads % WARP_LANES):
+            message = f"barrier {number} is for {threads} threads, which are not whole warps"
+            raise FatalFaultError("divergence", message)
+        barrier = warp.block.barriers[number]
+        generation = barrier.arrive(warp, lanes.bits, threads)
+        if mode == "arrive":
+            return None
+        return Wait(
+            lambda: barrier.has_passed(generation),
+            lambda: f"barrier {number}, where {barrier.describe()}",
+        )
+
+    return execute
+
+
+@FORMS.add("membar.(?:cta|gl|sys)")
+@FORMS.add("fence(?:.sc|.acq_rel)?.(?:cta|cluster|gpu|sys)")
+@FORMS.add("fence.proxy.async(?:.global|.shared::cta|.shared::cluster)?")
+@FORMS.add("fence.mbarrier_init.release.cluster")
+def _fence(op: Operands) -> Action:
+    op.take(0)
+    return no_effect
+
+
+@FORMS.add("nanosleep.u32|setmaxnreg.(?:inc|dec).sync.aligned.u32")
+def _resource_hint(op: Operands) -> Action:
+    op.reader(op.take(1)[0], "u32")
+    return no_effect
+
+
+@FORMS.add("prefetch(?:.global)?.L[12]|prefetch(?:.param)?.tensormap")
+def _prefetch(op: Operands) -> Action:
+    op.address(op.take(1)[0])
+    return no_effect

@@ -1,0 +1,169 @@
+"""Asynchronous copies: cp.async, and TMA's loads and stores.
+
+A copy may write its destination at any time between its issue and the wait for it. So the
+destination is poison for all that time, and the data lands at the last moment.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.faults import FatalFaultError
+from layoutsmt.ptx.groups import CommitGroups
+from layoutsmt.ptx.instruction import Action
+from layoutsmt.ptx.isa.forms import Forms
+from layoutsmt.ptx.lanes import Lanes, lanes_of
+from layoutsmt.ptx.machine import Warp
+from layoutsmt.ptx.memory import GlobalMemory
+from layoutsmt.ptx.operands import Operands
+from layoutsmt.ptx.scalars import Addresses, Array, Bytes
+from layoutsmt.ptx.swizzle import CHUNK_BYTES
+from layoutsmt.ptx.syntax import Address, Operand
+from layoutsmt.ptx.tensor_map import TensorMap
+
+FORMS = Forms()
+
+_TMA_ALIGN_BYTES = 128
+_TMA = "cp.async.bulk.tensor.2d"
+_TILE = "(?:.tile)?"
+
+
+@FORMS.add("cp.async.(ca|cg).shared(?:::cta)?.global(?:.L2::(?:64|128|256)B)?")
+def _copy(op: Operands, cache: str) -> Action:
+    target, source, size, *source_size = op.take(3, 4)
+    width_bytes = op.integer(size, (4, 8, 16) if cache == "ca" else (16,))
+    read_target, read_source = op.address(target), op.address(source)
+    read_source_bytes = op.reader(source_size[0] if source_size else size, "u32")
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        shared, targets = warp.block.shared, read_target(warp)
+        values = _read_padded(
+            warp.launch.memory, lanes, read_source(warp), read_source_bytes(warp), width_bytes
+        )
+        shared.begin_copy(targets[lanes.ids], width_bytes)
+        warp.launch.counter.add("cp.async", width_bytes, lanes, targets)
+        warp.copies.issue(lanes, lambda due: shared.land_copy(targets[due.ids], values[due.ids]))
+
+    return execute
+
+
+def _read_padded(
+    memory: GlobalMemory, lanes: Lanes, addresses: Addresses, sizes_bytes: Array, width_bytes: int
+) -> Bytes:
+    """Each lane's first `sizes_bytes`, then zeros. What is not read need not be in bounds."""
+    values = np.zeros((WARP_LANES, width_bytes), np.uint8)
+    whole = lanes.where(sizes_bytes == width_bytes)
+    if whole.bits:
+        values[whole.ids] = memory.load(addresses[whole.ids], width_bytes)
+    for lane in lanes_of(lanes.bits & ~whole.bits).where(sizes_bytes != 0).ids:
+        address, size_bytes = addresses[lane], int(sizes_bytes[lane])
+        if size_bytes > width_bytes:
+            message = f"a {width_bytes}-byte copy is told to read {size_bytes} bytes"
+            raise FatalFaultError("out-of-bounds", message)
+        if address % width_bytes:
+            message = f"the source of a {width_bytes}-byte copy is not aligned to that size"
+            raise FatalFaultError("misaligned", message)
+        values[lane, :size_bytes] = memory.load(address + np.arange(size_bytes), 1)[:, 0]
+    return values
+
+
+def _groups(warp: Warp, bulk: str) -> CommitGroups:
+    return warp.bulk_stores if bulk else warp.copies
+
+
+@FORMS.add("cp.async(.bulk)?.commit_group")
+def _commit(op: Operands, bulk: str) -> Action:
+    op.take(0)
+    return lambda warp, lanes: _groups(warp, bulk).commit(lanes)
+
+
+@FORMS.add("cp.async(.bulk)?.wait_group")
+@FORMS.add("cp.async(.bulk).wait_group.read")
+def _wait(op: Operands, bulk: str) -> Action:
+    groups_left = op.integer(op.take(1)[0], range(2**31))
+    return lambda warp, lanes: _groups(warp, bulk).wait(lanes, groups_left)
+
+
+@FORMS.add("cp.async.wait_all")
+def _wait_all(op: Operands) -> Action:
+    op.take(0)
+    return lambda warp, lanes: warp.copies.drain(lanes)
+
+
+class _Box(NamedTuple):
+    """One lane's TMA request: a box of an array, and its chunks' addresses in shared memory."""
+
+    lane: int
+    tensor_map: TensorMap
+    row: int
+    column: int
+    chunks: Addresses
+
+
+def _boxes(op: Operands, tensor: Operand, tile: Operand) -> Callable[[Warp, Lanes], Iterator[_Box]]:
+    if not isinstance(tensor, Address) or len(tensor.coordinates) != 2:
+        raise op.error("needs a tensor map with two coordinates, such as [%rd1, {%r1, %r2}]")
+    read_map = op.address(Address(tensor.base, tensor.offset_bytes), generic=True)
+    # Coordinates go innermost first.
+    read_column, read_row = (op.reader(item, "s32") for item in tensor.coordinates)
+    read_tile = op.address(tile)
+
+    def boxes(warp: Warp, lanes: Lanes) -> Iterator[_Box]:
+        for lane in lanes.ids.tolist():
+            tensor_map = warp.launch.tensor_maps.get(int(read_map(warp)[lane]))
+            if tensor_map is None:
+                raise FatalFaultError(
+                    "out-of-bounds",
+                    "TMA is given an address that is not a TensorMap argument's; "
+                    "a map passed by value must be __grid_constant__",
+                )
+            address = int(read_tile(warp)[lane])
+            warp.block.shared.rows(np.array([address]), 1)
+            if address % _TMA_ALIGN_BYTES:
+                raise FatalFaultError(
+                    "misaligned",
+                    f"TMA's tile at byte {address - warp.block.shared.base} of shared memory "
+                    f"is not aligned to {_TMA_ALIGN_BYTES} bytes",
+                )
+            row, column = int(read_row(warp)[lane]), int(read_column(warp)[lane])
+            yield _Box(lane, tensor_map, row, column, tensor_map.shared_chunks(address))
+
+    return boxes
+
+
+@FORMS.add(f"{_TMA}.shared::(?:cta|cluster).global{_TILE}.mbarrier::complete_tx::bytes")
+def _load_tensor(op: Operands) -> Action:
+    tile, tensor, barrier = op.take(3)
+    boxes, read_barrier = _boxes(op, tensor, tile), op.address(barrier)
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        shared = warp.block.shared
+        for box in boxes(warp, lanes):
+            mbarrier = warp.block.mbarriers.at(int(read_barrier(warp)[box.lane]))
+            values = box.tensor_map.read_box(box.row, box.column)
+            shared.begin_copy(box.chunks, CHUNK_BYTES)
+            mbarrier.track(values.size, partial(shared.land_copy, box.chunks, values))
+
+    return execute
+
+
+@FORMS.add(f"{_TMA}.global.shared::cta{_TILE}.bulk_group")
+def _store_tensor(op: Operands) -> Action:
+    tensor, tile = op.take(2)
+    boxes = _boxes(op, tensor, tile)
+
+    def complete(warp: Warp, box: _Box, values: Bytes, due: Lanes) -> None:
+        if not warp.block.shared.holds(box.chunks, values):
+            message = "the tile of this TMA store was overwritten before the wait for it"
+            warp.launch.log.report("input-changed", message, op.line)
+        box.tensor_map.write_box(box.row, box.column, values)
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for box in boxes(warp, lanes):
+            values = warp.block.shared.load(box.chunks, CHUNK_BYTES)
+            warp.bulk_stores.issue(lanes_of(1 << box.lane), partial(complete, warp, box, values))
+
+    return execute

@@ -1,0 +1,95 @@
+"""f32 arithmetic. The `.approx` instructions give the rounded true value."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from layoutsmt.ptx.instruction import Action
+from layoutsmt.ptx.isa.forms import Forms
+from layoutsmt.ptx.isa.rounding import flush_subnormals, round_to, saturate, sum_for_rounding
+from layoutsmt.ptx.operands import Operands
+from layoutsmt.ptx.scalars import DTYPES, Array
+
+FORMS = Forms()
+
+_Function = Callable[..., Array]
+
+_BINARY: dict[str, _Function] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+_UNARY: dict[str, _Function] = {
+    "neg": np.negative,
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "rcp": np.reciprocal,
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "ex2": np.exp2,
+    "lg2": np.log2,
+}
+_EXTREMES: dict[str, _Function] = {
+    "min": np.fmin,
+    "max": np.fmax,
+    "min.NaN": np.minimum,
+    "max.NaN": np.maximum,
+}
+
+
+def _compute(op: Operands, function: _Function, inputs: int, ftz: str, sat: str = "") -> Action:
+    def modified(*values: Array) -> Array:
+        if ftz:
+            result = flush_subnormals(function(*map(flush_subnormals, values)))
+        else:
+            result = function(*values)
+        return saturate(result) if sat else result
+
+    return op.compute(modified if ftz or sat else function, "f32", *["f32"] * inputs)
+
+
+def _in_f64(function: _Function, mode: str) -> _Function:
+    return lambda *values: round_to(
+        function(*(value.astype(np.float64) for value in values)), DTYPES["f32"], mode
+    )
+
+
+@FORMS.add("(add|sub|mul)(?:.(rn|rz|rm|rp))?(.ftz)?(.sat)?.f32")
+def _binary(op: Operands, name: str, mode: str, ftz: str, sat: str) -> Action:
+    def exact(a: Array, b: Array) -> Array:
+        return a * b if name == "mul" else sum_for_rounding(a, b if name == "add" else -b, mode)
+
+    function = _BINARY[name] if mode in ("", "rn") else _in_f64(exact, mode)
+    return _compute(op, function, 2, ftz, sat)
+
+
+@FORMS.add("(?:fma|mad).(rn|rz|rm|rp)(.ftz)?(.sat)?.f32")
+def _fused(op: Operands, mode: str, ftz: str, sat: str) -> Action:
+    # The product of two f32 is exact in f64.
+    function = _in_f64(lambda a, b, c: sum_for_rounding(a * b, c, mode), mode)
+    return _compute(op, function, 3, ftz, sat)
+
+
+@FORMS.add("div.(?:rn|full|approx)(.ftz)?.f32")
+def _divide(op: Operands, ftz: str) -> Action:
+    return _compute(op, np.divide, 2, ftz)
+
+
+@FORMS.add("(neg|abs)(.ftz)?.f32")
+@FORMS.add("(sqrt|rcp).(?:rn|approx)(.ftz)?.f32")
+@FORMS.add("(rsqrt|ex2|lg2).approx(.ftz)?.f32")
+def _unary(op: Operands, name: str, ftz: str) -> Action:
+    return _compute(op, _in_f64(_UNARY[name], "rn"), 1, ftz)
+
+
+@FORMS.add("(min|max)(.ftz)?(.NaN)?.f32")
+def _extreme(op: Operands, name: str, ftz: str, keeps_nan: str) -> Action:
+    pick = _EXTREMES[name + keeps_nan]
+
+    def extreme(a: Array, b: Array) -> Array:
+        # Equal values may be the two zeros, and PTX orders -0 below +0.
+        tie = np.where(np.signbit(a) == (name == "min"), a, b)
+        # Multiplying quiets a signalling NaN, which C's fmin would not skip.
+        return np.where(a == b, tie, pick(a * 1, b * 1))
+
+    return _compute(op, extreme, 2, ftz)
+
+
+@FORMS.add("copysign.f32")
+def _copy_sign(op: Operands) -> Action:
+    return _compute(op, lambda sign, value: np.copysign(value, sign), 2, "")

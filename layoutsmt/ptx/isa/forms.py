@@ -1,0 +1,63 @@
+"""How a family lists its spellings, and the pieces that several families share."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from layoutsmt.ptx.faults import FatalFaultError
+from layoutsmt.ptx.instruction import Action, Collective, Execute, Wait
+from layoutsmt.ptx.lanes import ALL_LANES, Lanes
+from layoutsmt.ptx.machine import Warp
+from layoutsmt.ptx.operands import Operands
+
+Decoder = Callable[[Operands], Action]
+_Builder = TypeVar("_Builder", bound=Callable[..., Action])
+
+INTEGERS = "[su]16|[su]32|[su]64"
+BITS = "b16|b32|b64"
+# Without clusters, a block's shared memory is all that either spelling can reach.
+SHARED = "shared|shared::cta|shared::cluster"
+
+
+class Forms:
+    """A table from spellings to builders.
+
+    A spelling is a regular expression whose dots are literal. It must match the whole opcode, so
+    no modifier goes unread. The builder gets the operands, then each group ("" if absent).
+    """
+
+    def __init__(self) -> None:
+        self._forms: list[tuple[re.Pattern[str], Callable[..., Action]]] = []
+
+    def add(self, spelling: str) -> Callable[[_Builder], _Builder]:
+        def register(builder: _Builder) -> _Builder:
+            self._forms.append((re.compile(spelling.replace(".", r"\.")), builder))
+            return builder
+
+        return register
+
+    def find(self, opcode: str) -> Decoder | None:
+        for pattern, builder in self._forms:
+            if match := pattern.fullmatch(opcode):
+                return _with_modifiers(builder, match.groups(""))
+        return None
+
+
+def _with_modifiers(builder: Callable[..., Action], modifiers: tuple[str, ...]) -> Decoder:
+    return lambda operands: builder(operands, *modifiers)
+
+
+def no_effect(warp: Warp, lanes: Lanes) -> None:
+    """For hints, and for fences: every access here is visible to all as soon as it completes."""
+
+
+def whole_warp(execute: Execute) -> Collective:
+    """An `.aligned` matrix instruction, which is undefined unless all 32 lanes run it together."""
+
+    def checked(warp: Warp, lanes: Lanes) -> Wait | None:
+        if lanes.bits != ALL_LANES.bits:
+            message = f"this instruction needs all 32 lanes, but only {lanes.bits:#010x} run it"
+            raise FatalFaultError("divergence", message)
+        return execute(warp, lanes)
+
+    return Collective(lambda warp, lanes: ALL_LANES.bits, checked)

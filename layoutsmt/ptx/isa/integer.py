@@ -1,0 +1,56 @@
+"""Integer arithmetic. numpy's arrays wrap on overflow, as PTX's integers do."""
+
+import numpy as np
+
+from layoutsmt.ptx.instruction import Action
+from layoutsmt.ptx.isa.forms import INTEGERS, Forms
+from layoutsmt.ptx.operands import Operands
+from layoutsmt.ptx.scalars import DTYPES, Array, bit_width, storage
+
+FORMS = Forms()
+
+_BINARY = {"add": np.add, "sub": np.subtract, "min": np.minimum, "max": np.maximum}
+
+
+@FORMS.add(f"(add|sub|min|max).({INTEGERS})")
+def _binary(op: Operands, name: str, kind: str) -> Action:
+    return op.compute(_BINARY[name], kind, kind, kind)
+
+
+@FORMS.add("(neg|abs).(s16|s32|s64)")
+def _unary(op: Operands, name: str, kind: str) -> Action:
+    return op.compute(np.negative if name == "neg" else np.abs, kind, kind)
+
+
+@FORMS.add(f"(mul|mad).(lo|hi).({INTEGERS})")
+@FORMS.add("(mul|mad).(wide).([su]16|[su]32)")
+def _multiply(op: Operands, name: str, part: str, kind: str) -> Action:
+    bits = bit_width(kind)
+    double = f"{kind[0]}{2 * bits}"
+    # numpy has no 128-bit integers, so the widest products are Python's.
+    exact = DTYPES.get(double, np.dtype(object))
+
+    def product(a: Array, b: Array) -> Array:
+        if part == "lo":
+            return a * b
+        whole: Array = a.astype(exact) * b.astype(exact)
+        return whole if part == "wide" else (whole >> bits).astype(a.dtype)
+
+    result = double if part == "wide" else kind
+    if name == "mul":
+        return op.compute(product, result, kind, kind)
+    return op.compute(lambda a, b, c: product(a, b) + c, result, kind, kind, result)
+
+
+@FORMS.add(f"(div|rem).({INTEGERS})")
+def _divide(op: Operands, name: str, kind: str) -> Action:
+    unsigned = storage(kind)
+
+    def divide(a: Array, b: Array) -> Array:
+        # PTX truncates where numpy floors. Unsigned, even the most negative value has a magnitude.
+        magnitude = (np.abs(a).view(unsigned) // np.abs(b).view(unsigned)).view(a.dtype)
+        quotient = np.where((a < 0) != (b < 0), -magnitude, magnitude)
+        # Division by zero gives an unspecified value: here all ones, which is hard to overlook.
+        return np.where(b == 0, ~b, quotient if name == "div" else a - quotient * b)
+
+    return op.compute(divide, kind, kind, kind)

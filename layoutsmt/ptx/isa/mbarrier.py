@@ -1,0 +1,123 @@
+"""The mbarrier instructions."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.instruction import YIELD, Action, Reader, Wait
+from layoutsmt.ptx.isa.forms import SHARED, Forms
+from layoutsmt.ptx.lanes import Lanes
+from layoutsmt.ptx.machine import Warp
+from layoutsmt.ptx.memory import WINDOWS
+from layoutsmt.ptx.operands import Operands
+from layoutsmt.ptx.syntax import Number, Operand
+
+FORMS = Forms()
+
+_OBJECT = f"(?:.({SHARED}))?.b64"
+_SCOPE = "(?:.cta|.cluster)?"
+_TRUE, _FALSE = np.ones(WARP_LANES, np.bool_), np.zeros(WARP_LANES, np.bool_)
+
+
+def _by_lane(
+    op: Operands, location: Operand, space: str, read_value: Reader
+) -> Callable[[Warp, Lanes], Iterator[tuple[int, int]]]:
+    """Reads, for each running lane, its mbarrier's shared address and one more operand."""
+    read_address = op.address(location, generic=not space)
+    window = 0 if space else WINDOWS["shared"]
+    return lambda warp, lanes: zip(
+        (read_address(warp)[lanes.ids] - window).tolist(),
+        read_value(warp)[lanes.ids].tolist(),
+        strict=True,
+    )
+
+
+@FORMS.add(f"mbarrier.init{_OBJECT}")
+def _initialise(op: Operands, space: str) -> Action:
+    location, count_operand = op.take(2)
+    requests = _by_lane(op, location, space, op.reader(count_operand, "u32"))
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for address, count in requests(warp, lanes):
+            warp.block.mbarriers.initialise(address, count)
+
+    return execute
+
+
+@FORMS.add(f"mbarrier.inval{_OBJECT}")
+def _invalidate(op: Operands, space: str) -> Action:
+    requests = _by_lane(op, op.take(1)[0], space, op.reader(Number(0), "u32"))
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for address, _ in set(requests(warp, lanes)):
+            warp.block.mbarriers.invalidate(address)
+
+    return execute
+
+
+@FORMS.add(f"mbarrier.expect_tx(?:.relaxed)?{_SCOPE}{_OBJECT}")
+def _expect(op: Operands, space: str) -> Action:
+    location, size = op.take(2)
+    requests = _by_lane(op, location, space, op.reader(size, "u32"))
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for address, size_bytes in requests(warp, lanes):
+            warp.block.mbarriers.at(address).expect(size_bytes)
+
+    return execute
+
+
+@FORMS.add(f"mbarrier.arrive(.expect_tx)?(?:.release|.relaxed)?{_SCOPE}{_OBJECT}")
+def _arrive(op: Operands, expects: str, space: str) -> Action:
+    target, location, *amount = op.take(3) if expects else op.take(2, 3)
+    write_state = op.writer(target, "b64")
+    requests = _by_lane(op, location, space, op.reader(amount[0] if amount else Number(1), "u32"))
+
+    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
+        phases, completed = [], False
+        for address, value in requests(warp, lanes):
+            barrier = warp.block.mbarriers.at(address)
+            phases.append(barrier.phase)
+            barrier.expect(value if expects else 0)
+            barrier.arrive(1 if expects else value)
+            completed |= barrier.phase != phases[-1]
+        warp.block.mbarrier_arrivals += 1
+        states = np.zeros(WARP_LANES, np.uint64)
+        states[lanes.ids] = phases
+        write_state(warp, lanes, states)
+        # Whoever was waiting goes first. If a stage was released too early, the producer then
+        # overwrites it before this warp has finished with it.
+        return YIELD if completed else None
+
+    return execute
+
+
+@FORMS.add(f"mbarrier.(try|test)_wait(.parity)?(?:.acquire|.relaxed)?{_SCOPE}{_OBJECT}")
+def _wait(op: Operands, mode: str, by_parity: str, space: str) -> Action:
+    target, location, phase, *time_limit = op.take(3, 4) if mode == "try" else op.take(3)
+    for operand in time_limit:
+        op.reader(operand, "u32")
+    write = op.writer(target, "pred")
+    # The state that an arrival returns is the number of its phase, so both forms have a parity.
+    requests = _by_lane(op, location, space, op.reader(phase, "u32" if by_parity else "b64"))
+
+    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
+        awaited = [
+            (warp.block.mbarriers.at(address), value % 2)
+            for address, value in dict.fromkeys(requests(warp, lanes))
+        ]
+
+        def is_over() -> bool:
+            awaited[:] = [
+                (each, parity) for each, parity in awaited if not each.has_completed(parity)
+            ]
+            return not awaited
+
+        # Sleeping until the answer is yes is a legal schedule, and spares running the spin loop.
+        write(warp, lanes, _TRUE)
+        if is_over():
+            return None
+        return Wait(is_over, lambda: awaited[0][0].describe(), lambda: write(warp, lanes, _FALSE))
+
+    return execute

@@ -1,0 +1,77 @@
+"""`mov`, and `cvta` between generic addresses and those of one state space."""
+
+import numpy as np
+
+from layoutsmt.ptx.instruction import Action
+from layoutsmt.ptx.isa.forms import BITS, INTEGERS, Forms
+from layoutsmt.ptx.lanes import Lanes
+from layoutsmt.ptx.machine import Warp
+from layoutsmt.ptx.memory import WINDOWS
+from layoutsmt.ptx.operands import Operands
+from layoutsmt.ptx.scalars import DTYPES, bit_width
+from layoutsmt.ptx.syntax import Group, Operand
+
+FORMS = Forms()
+
+
+@FORMS.add(f"mov.(pred|{BITS}|{INTEGERS}|f32|f64)")
+def _move(op: Operands, kind: str) -> Action:
+    target, source = op.take(2)
+    if isinstance(source, Group):
+        return _pack(op, target, source, kind)
+    if isinstance(target, Group):
+        return _unpack(op, target, source, kind)
+    write, read = op.writer(target, kind), op.reader(source, kind)
+    read_target = op.reader(target, kind)
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        # Compilers move accumulators that a wgmma has yet to fill, and the assembler removes those
+        # moves. A whole warp's move shares the array, so it sees the results. A move by some of
+        # the lanes makes a new array, which must be brought up to date.
+        new = read(warp)
+        if lanes.bits == warp.live_bits or not warp.wgmmas.busy:
+            write(warp, lanes, new)
+            return
+        old = read_target(warp)
+        write(warp, lanes, new)
+        merged = read_target(warp)
+        warp.wgmmas.follow(lambda _: np.copyto(merged, np.where(lanes.mask, new, old)))
+
+    return execute
+
+
+def _part_type(op: Operands, parts: Group, kind: str) -> str:
+    count = len(parts.items)
+    if kind[0] != "b" or count not in (1, 2, 4) or bit_width(kind) < 8 * count:
+        raise op.error(f"cannot be split into {count} parts")
+    return f"b{bit_width(kind) // count}"
+
+
+def _pack(op: Operands, target: Operand, parts: Group, kind: str) -> Action:
+    write = op.writer(target, kind)
+    reads = op.readers(parts, len(parts.items), _part_type(op, parts, kind))
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        by_lane = np.array([read(warp) for read in reads]).T.copy()
+        write(warp, lanes, by_lane.view(DTYPES[kind])[:, 0])
+
+    return execute
+
+
+def _unpack(op: Operands, parts: Group, source: Operand, kind: str) -> Action:
+    part_type = _part_type(op, parts, kind)
+    writes, read = op.writers(parts, len(parts.items), part_type), op.reader(source, kind)
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        by_lane = read(warp).copy().view(DTYPES[part_type]).reshape(-1, len(writes))
+        for write, part in zip(writes, by_lane.T, strict=True):
+            write(warp, lanes, part)
+
+    return execute
+
+
+@FORMS.add("cvta(.to)?.(global|shared|local|param).u64")
+@FORMS.add("cvta(.to)?.(shared)::cta.u64")
+def _convert_address(op: Operands, from_generic: str, space: str) -> Action:
+    window = np.uint64(WINDOWS[space])
+    return op.compute(lambda a: a - window if from_generic else a + window, "u64", "u64")

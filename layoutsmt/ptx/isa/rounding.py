@@ -1,0 +1,47 @@
+"""IEEE rounding in the directions that numpy lacks, and the `.ftz` and `.sat` modifiers."""
+
+from typing import Any
+
+import numpy as np
+
+from layoutsmt.ptx.scalars import Array
+
+_SMALLEST_NORMAL_F32 = np.finfo(np.float32).smallest_normal
+
+
+def round_to(exact: Array, dtype: np.dtype[Any], mode: str) -> Array:
+    """Rounds to nearest even ("rn"), to zero ("rz"), down ("rm") or up ("rp")."""
+    nearest = exact.astype(dtype)
+    if mode == "rn":
+        return nearest
+    widened = nearest.astype(exact.dtype)
+    if mode == "rz":
+        overshot, limit = np.abs(widened) > np.abs(exact), 0.0
+    elif mode == "rm":
+        overshot, limit = widened > exact, -np.inf
+    else:
+        overshot, limit = widened < exact, np.inf
+    return np.where(overshot, np.nextafter(nearest, np.full_like(nearest, limit)), nearest)
+
+
+def sum_for_rounding(a: Array, b: Array, mode: str) -> Array:
+    """The f64 sum, such that rounding it to f32 gives what rounding the exact sum would.
+
+    An inexact sum is moved to its neighbour with an odd last bit ("round to odd"), which no
+    narrower format can mistake for a tie or for an exact value.
+    """
+    # Subtracting makes an exact zero negative, as rounding down requires.
+    total = -(-a - b) if mode == "rm" else a + b
+    b_part = total - a
+    error = (a - (total - b_part)) + (b - b_part)  # Knuth's TwoSum
+    must_move = np.isfinite(total) & (error != 0) & (total.view(np.uint64) & 1 == 0)
+    return np.where(must_move, np.nextafter(total, np.copysign(np.inf, error)), total)
+
+
+def flush_subnormals(values: Array) -> Array:
+    return np.where(np.abs(values) < _SMALLEST_NORMAL_F32, values * 0, values)
+
+
+def saturate(values: Array) -> Array:
+    """Clamps to [0, 1], with NaN as 0."""
+    return np.where(values > 0, np.minimum(values, 1), 0).astype(values.dtype)

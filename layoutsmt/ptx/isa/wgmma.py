@@ -1,0 +1,141 @@
+"""`wgmma`, with 16-bit inputs and f32 accumulators.
+
+Each warp multiplies its own 16 rows. At issue its accumulators are replaced by fresh poison, which
+is overwritten in place when it retires. So a copy of such a register, or a later wgmma that takes
+it as input, sees the result, and arithmetic before the wait sees NaN.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.faults import FatalFaultError, unsupported
+from layoutsmt.ptx.instruction import Action, Reader, Wait
+from layoutsmt.ptx.isa.descriptor import BASE_OFFSET_BITS, DEPTH, operand_chunks
+from layoutsmt.ptx.isa.forms import Forms, no_effect, whole_warp
+from layoutsmt.ptx.isa.fragments import accumulator_registers, operand_matrix
+from layoutsmt.ptx.lanes import Lanes
+from layoutsmt.ptx.machine import WARPGROUP_WARPS, Warp
+from layoutsmt.ptx.operands import Operands
+from layoutsmt.ptx.scalars import DTYPES, Array, poison
+from layoutsmt.ptx.swizzle import CHUNK_BYTES
+from layoutsmt.ptx.syntax import Group, Operand
+
+FORMS = Forms()
+
+_ROWS_PER_WARP = 16
+_WIDTHS = "|".join(map(str, range(8, 257, 8)))
+
+
+class _Input(NamedTuple):
+    """An operand as it was at issue, with shape (M or N, K)."""
+
+    matrix: Array
+    is_unchanged: Callable[[], bool]
+
+
+def _uniform(read: Reader, warp: Warp, what: str) -> int:
+    first, *others = set(read(warp).tolist())
+    if others:
+        raise FatalFaultError("divergence", f"the lanes give this wgmma different {what}")
+    return int(first)
+
+
+def _shared_input(
+    op: Operands, operand: Operand, transpose: Operand, kind: str, rows: int, *, per_warp: bool
+) -> Callable[[Warp], _Input]:
+    read_descriptor = op.reader(operand, "b64")
+    k_major = not op.integer(transpose, (0, 1))
+
+    def fetch(warp: Warp) -> _Input:
+        descriptor = _uniform(read_descriptor, warp, "descriptors")
+        if descriptor & BASE_OFFSET_BITS:
+            raise unsupported(op.line, f"the base offset in the descriptor {descriptor:#x}")
+        first = warp.index % WARPGROUP_WARPS * rows if per_warp else 0
+        shared, chunks = warp.block.shared, operand_chunks(descriptor, first, rows, k_major)
+        data = shared.load(chunks, CHUNK_BYTES)
+        values = data.view(DTYPES[kind]).astype(np.float32)
+        matrix = values.reshape(rows, DEPTH) if k_major else values.reshape(DEPTH, rows).T
+        return _Input(matrix, lambda: shared.holds(chunks, data))
+
+    return fetch
+
+
+def _register_input(op: Operands, operand: Operand, kind: str) -> Callable[[Warp], _Input]:
+    reads = op.readers(operand, 4, "b32")
+    return lambda warp: _Input(
+        operand_matrix([read(warp) for read in reads], _ROWS_PER_WARP, kind), lambda: True
+    )
+
+
+@FORMS.add(rf"wgmma.mma_async.sync.aligned.m64n({_WIDTHS})k16.f32.(f16|bf16).\2")
+def _multiply(op: Operands, width: str, kind: str) -> Action:
+    columns = int(width)
+    d, a, b, accumulate, scale_a, scale_b, *transposes = op.take(7, 8)
+    if isinstance(a, Group):
+        op.take(7)
+        fetch_a = _register_input(op, a, kind)
+    else:
+        op.take(8)
+        fetch_a = _shared_input(op, a, transposes[0], kind, _ROWS_PER_WARP, per_warp=True)
+    fetch_b = _shared_input(op, b, transposes[-1], kind, columns, per_warp=False)
+    read_accumulate = op.reader(accumulate, "pred")
+    sign = op.integer(scale_a, (1, -1)) * op.integer(scale_b, (1, -1))
+    count = _ROWS_PER_WARP * columns // WARP_LANES
+    reads, writes = op.readers(d, count, "b32"), op.writers(d, count, "b32")
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        left, right = fetch_a(warp), fetch_b(warp)
+        accumulates = _uniform(read_accumulate, warp, "scale-d predicates")
+        addends = [read(warp) for read in reads] if accumulates else None
+        results = poison(count * WARP_LANES * 4).view(np.float32).reshape(count, WARP_LANES)
+        for write, register in zip(writes, results, strict=True):
+            write(warp, lanes, register)
+
+        def retire(due: Lanes) -> None:
+            if not (left.is_unchanged() and right.is_unchanged()):
+                message = "shared memory that this wgmma reads was overwritten before its wait"
+                warp.launch.log.report("input-changed", message, op.line)
+            results[:] = accumulator_registers(sign * left.matrix @ right.matrix.T)
+            if addends:
+                results[:] += np.array(addends).view(np.float32)
+
+        warp.wgmmas.issue(lanes, retire)
+
+    return whole_warp(execute)
+
+
+@FORMS.add("wgmma.fence.sync.aligned")
+def _fence(op: Operands) -> Action:
+    op.take(0)
+    return whole_warp(no_effect)
+
+
+@FORMS.add("wgmma.commit_group.sync.aligned")
+def _commit(op: Operands) -> Action:
+    op.take(0)
+    return whole_warp(lambda warp, lanes: warp.wgmmas.commit(lanes))
+
+
+@FORMS.add("wgmma.wait_group.sync.aligned")
+def _wait(op: Operands) -> Action:
+    groups_left = op.integer(op.take(1)[0], range(2**31))
+
+    # A warpgroup retires its wgmmas as one. Kernels rely on that when a single thread releases a
+    # stage on behalf of all four warps.
+    def execute(warp: Warp, lanes: Lanes) -> Wait:
+        group = warp.index // WARPGROUP_WARPS
+        barrier = warp.block.warpgroup_barriers[group]
+        generation = barrier.arrive(warp, lanes.bits, WARPGROUP_WARPS * WARP_LANES)
+        if barrier.has_passed(generation):
+            first = group * WARPGROUP_WARPS
+            for member in warp.block.warps[first : first + WARPGROUP_WARPS]:
+                member.wgmmas.wait(lanes, groups_left)
+        return Wait(
+            lambda: barrier.has_passed(generation),
+            lambda: f"the rest of its warpgroup, of which {barrier.describe()}",
+        )
+
+    return whole_warp(execute)

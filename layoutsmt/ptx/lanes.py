@@ -1,0 +1,40 @@
+"""Sets of lanes of one warp."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layoutsmt.hardware.banks import WARP_LANES
+
+LANE_IDS = np.arange(WARP_LANES)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Lanes:
+    """One set in three forms: `bits` for set algebra, `mask` and `ids` for numpy."""
+
+    bits: int
+    mask: NDArray[np.bool_]
+    ids: NDArray[np.intp]
+
+    def where(self, condition: NDArray[np.bool_]) -> "Lanes":
+        return lanes_of(self.bits & to_bits(condition))
+
+
+@lru_cache(maxsize=4096)
+def lanes_of(bits: int) -> Lanes:
+    mask = (bits >> LANE_IDS) & 1 == 1
+    return Lanes(bits, mask, np.flatnonzero(mask))
+
+
+def first_lanes(count: int) -> Lanes:
+    return lanes_of((1 << count) - 1)
+
+
+def to_bits(mask: NDArray[np.bool_]) -> int:
+    return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
+
+
+ALL_LANES = first_lanes(WARP_LANES)

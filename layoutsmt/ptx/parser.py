@@ -1,0 +1,240 @@
+"""Reads PTX text. It knows the grammar, and nothing about any one instruction."""
+
+import re
+from collections.abc import Iterator
+
+from layoutsmt.errors import quote
+from layoutsmt.ptx.faults import bad_ptx, unsupported
+from layoutsmt.ptx.scalars import DTYPES
+from layoutsmt.ptx.syntax import (
+    Address,
+    FloatBits,
+    Group,
+    Kernel,
+    Label,
+    Name,
+    Number,
+    Operand,
+    Pair,
+    Register,
+    Scope,
+    Statement,
+    Variable,
+)
+from layoutsmt.ptx.tokens import Tokens
+
+_ENDS_WITH_LINE = {".version", ".target", ".file", ".loc"}
+_LINKAGE = {".visible", ".extern", ".weak", ".common"}
+_SPACES = {".shared", ".local", ".param", ".const", ".global"}
+_FLOAT_BITS = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
+_CLOSERS = {"{": "}", "(": ")"}
+
+
+def parse(text: str) -> dict[str, Kernel]:
+    """The kernels of a module, by name."""
+    tokens = Tokens(text)
+    scope = Scope()
+    kernels = {}
+    while tokens.next.kind != "end":
+        word = tokens.next.text
+        if word in _ENDS_WITH_LINE:
+            tokens.skip_line()
+        elif word in _LINKAGE or word == ";":
+            tokens.take()
+        elif word in (".func", ".section", ".pragma"):
+            # A device function matters only if a kernel calls it, and `call` is refused.
+            tokens.skip_item()
+        elif word in _SPACES:
+            _declare_variables(tokens, scope)
+        elif tokens.accept(".address_size"):
+            line = tokens.next.line
+            if tokens.integer() != 64:
+                raise unsupported(line, "an address size other than 64")
+        elif tokens.accept(".entry"):
+            kernel = _kernel(tokens, scope)
+            kernels[kernel.name] = kernel
+        else:
+            raise tokens.expected("a PTX directive such as .version or .entry")
+    return kernels
+
+
+def _kernel(tokens: Tokens, module: Scope) -> Kernel:
+    line, name = tokens.next.line, tokens.name()
+    scope = Scope(module)
+    params: list[Variable] = []
+    if tokens.accept("("):
+        while not tokens.accept(")"):
+            if params:
+                tokens.expect(",")
+            tokens.expect(".param")
+            params.append(_variable(tokens, scope, "param", *_attributes(tokens)))
+    directives = dict(_directives(tokens))
+    variables = [item for item in module.names.values() if isinstance(item, Variable)]
+    statements = _body(tokens, scope, variables)
+    return Kernel(name, line, tuple(params), directives, tuple(variables), tuple(statements))
+
+
+def _directives(tokens: Tokens) -> Iterator[tuple[str, tuple[int, ...]]]:
+    while tokens.next.kind == "directive":
+        name = tokens.take().text
+        if name == ".pragma":
+            tokens.skip_item()
+            continue
+        values = []
+        while tokens.next.kind == "number":
+            values.append(tokens.integer())
+            tokens.accept(",")
+        yield name, tuple(values)
+
+
+def _body(tokens: Tokens, outer: Scope, variables: list[Variable]) -> list[Statement]:
+    tokens.expect("{")
+    scope = Scope(outer)
+    statements: list[Statement] = []
+    while scope is not outer:
+        word, line = tokens.next.text, tokens.next.line
+        if tokens.accept("{"):
+            scope = Scope(scope)
+        elif tokens.accept("}"):
+            scope = scope.parent or outer
+        elif tokens.accept(";"):
+            continue
+        elif word == ".loc":
+            tokens.skip_line()
+        elif word == ".pragma":
+            tokens.skip_item()
+        elif tokens.accept(".reg"):
+            _declare_registers(tokens, scope)
+        elif word in _SPACES:
+            variables += _declare_variables(tokens, scope)
+        elif tokens.next.kind == "directive":
+            raise unsupported(line, f"the directive {quote(word)}")
+        else:
+            guard = _name(tokens) if tokens.accept("@") else None
+            word = tokens.name()
+            if guard is None and tokens.accept(":"):
+                _declare(scope, word, Label(len(statements)), line)
+            else:
+                statements.append(Statement(line, guard, word, _operands(tokens, ";"), scope))
+    return statements
+
+
+def _declare(scope: Scope, name: str, item: Register | Variable | Label, line: int) -> None:
+    if scope.names.setdefault(name, item) is not item:
+        raise bad_ptx(line, f"{quote(name)} is declared twice")
+
+
+def _declare_registers(tokens: Tokens, scope: Scope) -> None:
+    type_name, _ = _attributes(tokens)
+    while True:
+        line, name = tokens.next.line, tokens.name()
+        if tokens.accept("<"):
+            scope.families[name] = type_name, tokens.integer()
+            tokens.expect(">")
+        else:
+            _declare(scope, name, Register(scope, name, type_name), line)
+        if not tokens.accept(","):
+            return tokens.expect(";")
+
+
+def _declare_variables(tokens: Tokens, scope: Scope) -> list[Variable]:
+    space = tokens.take().text[1:]
+    attributes = _attributes(tokens)
+    variables = [_variable(tokens, scope, space, *attributes)]
+    while tokens.accept(","):
+        variables.append(_variable(tokens, scope, space, *attributes))
+    if space in ("const", "global") and tokens.accept("="):
+        tokens.skip_item()  # Any use of such a variable is refused, so its value is not needed.
+    else:
+        tokens.expect(";")
+    return variables
+
+
+def _attributes(tokens: Tokens) -> tuple[str, int]:
+    """A declaration's type, and its alignment in bytes."""
+    type_name, align_bytes, is_pointer = "", 1, False
+    while tokens.next.kind == "directive":
+        _, word, line = tokens.take()
+        if word == ".align":
+            value = tokens.integer()
+            if value.bit_count() != 1:
+                raise bad_ptx(line, f"the alignment {value} is not a power of two")
+            # After `.ptr`, the space and the alignment are those of what is pointed at.
+            align_bytes = align_bytes if is_pointer else value
+        elif word == ".ptr" or (is_pointer and word in _SPACES):
+            is_pointer = True
+        elif word[1:] in DTYPES:
+            type_name = word[1:]
+        else:
+            raise unsupported(line, f"a declaration with {quote(word)}")
+    if not type_name:
+        raise tokens.expected("a type")
+    return type_name, max(align_bytes, DTYPES[type_name].itemsize)
+
+
+def _variable(
+    tokens: Tokens, scope: Scope, space: str, type_name: str, align_bytes: int
+) -> Variable:
+    line, name = tokens.next.line, tokens.name()
+    count = None
+    while tokens.accept("["):
+        extent = 0 if tokens.next.text == "]" else tokens.integer()
+        count = extent if count is None else count * extent
+        tokens.expect("]")
+    variable = Variable(name, space, type_name, count, align_bytes)
+    _declare(scope, name, variable, line)
+    return variable
+
+
+def _operands(tokens: Tokens, closer: str) -> tuple[Operand, ...]:
+    operands: list[Operand] = []
+    while not tokens.accept(closer):
+        if operands and not tokens.accept(","):
+            raise tokens.expected(f"',' or {quote(closer)}")
+        # Only a statement's own operands can be lists, which also bounds the recursion.
+        operands.append(_operand(tokens) if closer == ";" else _scalar(tokens))
+    return tuple(operands)
+
+
+def _operand(tokens: Tokens) -> Operand:
+    if tokens.next.text in _CLOSERS:
+        return Group(_operands(tokens, _CLOSERS[tokens.take().text]))
+    if tokens.accept("["):
+        return _address(tokens)
+    scalar = _scalar(tokens)
+    if isinstance(scalar, Name) and tokens.accept("|"):
+        return Pair(scalar, _name(tokens))
+    return scalar
+
+
+def _scalar(tokens: Tokens) -> Name | Number | FloatBits:
+    if tokens.next.kind == "name" or tokens.next.text == "!":
+        return _name(tokens)
+    if _FLOAT_BITS.fullmatch(tokens.next.text):
+        text = tokens.take().text
+        return FloatBits(int(text[2:], 16), "f32" if text[1] in "fF" else "f64")
+    sign = -1 if tokens.accept("-") else 1
+    if tokens.next.kind != "number":
+        raise tokens.expected("an operand")
+    if "." in tokens.next.text:
+        return Number(sign * float(tokens.take().text))
+    return Number(sign * tokens.integer())
+
+
+def _name(tokens: Tokens) -> Name:
+    negated = tokens.accept("!")
+    return Name(tokens.name(), negated)
+
+
+def _address(tokens: Tokens) -> Address:
+    base = Name(tokens.name()) if tokens.next.kind == "name" else None
+    offset_bytes = tokens.integer() if base is None else 0
+    while tokens.next.text in ("+", "-"):
+        tokens.accept("+")
+        offset_bytes += -tokens.integer() if tokens.accept("-") else tokens.integer()
+    coordinates: tuple[Operand, ...] = ()
+    if tokens.accept(","):
+        tokens.expect("{")
+        coordinates = _operands(tokens, "}")
+    tokens.expect("]")
+    return Address(base, offset_bytes, coordinates)

@@ -1,0 +1,42 @@
+"""PTX's scalar types, as numpy sees them."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Addresses = NDArray[np.int64]
+Bytes = NDArray[np.uint8]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "pred": np.dtype(np.bool_),
+    **{f"{kind}{8 * size}": np.dtype(f"u{size}") for kind in "bu" for size in (1, 2, 4, 8)},
+    **{f"s{8 * size}": np.dtype(f"i{size}") for size in (1, 2, 4, 8)},
+    **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f16x2": np.dtype(np.uint32),
+    "bf16x2": np.dtype(np.uint32),
+}
+
+# Repeated, this is a NaN in f16, bf16, f32 and f64, and an index far outside any array.
+_POISON_HALF = 0x7FFD
+
+
+def bit_width(type_name: str) -> int:
+    return 1 if type_name == "pred" else 8 * DTYPES[type_name].itemsize
+
+
+def storage(type_name: str) -> np.dtype[Any]:
+    """How a register of this type is kept: as its bits, whatever they mean."""
+    return DTYPES["pred" if type_name == "pred" else f"b{bit_width(type_name)}"]
+
+
+def poison(size_bytes: int) -> Bytes:
+    """What memory and registers hold until they are written."""
+    return np.full((size_bytes + 1) // 2, _POISON_HALF, np.uint16).view(np.uint8)[:size_bytes]
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple

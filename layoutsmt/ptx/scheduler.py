@@ -1,0 +1,199 @@
+"""Runs a block. Warps take turns, and each runs until it blocks.
+
+No GPU lets one warp get so far ahead of the rest, but nothing forbids it, so a kernel that lacks
+a barrier fails here every time.
+"""
+
+from dataclasses import dataclass
+
+from layoutsmt.ptx.faults import FatalFaultError
+from layoutsmt.ptx.flow import Rank
+from layoutsmt.ptx.instruction import Instruction, Jump, Wait
+from layoutsmt.ptx.lanes import Lanes, lanes_of
+from layoutsmt.ptx.machine import Block, Warp
+from layoutsmt.ptx.program import Program
+
+# A warp that spins on a flag in memory never blocks, yet the warp that sets the flag must run.
+_STEPS_PER_TURN = 50_000
+# A kernel may poll an mbarrier and move on if it fails. Only after this many failures in a row,
+# with no arrival in between, is the block taken to be deadlocked.
+_TIME_OUTS_BEFORE_DEADLOCK = 64
+_MAX_WAITS_NAMED = 4
+
+
+@dataclass(slots=True)
+class StepBudget:
+    """Warp instructions, over the whole launch."""
+
+    limit: int
+    used: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class _Path:
+    """Lanes that run together. While they wait, `came_from` is the instruction they wait in."""
+
+    lanes: Lanes
+    index: int
+    came_from: int | None = None
+    wait: Wait | None = None
+
+
+def run_block(program: Program, block: Block, budget: StepBudget) -> None:
+    runners = [_WarpRunner(program, warp, budget) for warp in block.warps]
+    arrivals, time_outs = 0, 0
+    while runners := [runner for runner in runners if runner.warp.live_bits]:
+        if sum(runner.take_turn(overtake=False) for runner in runners):
+            continue
+        if any(runner.take_turn(overtake=True) for runner in runners):
+            continue
+        time_outs = time_outs + 1 if block.mbarrier_arrivals == arrivals else 1
+        arrivals = block.mbarrier_arrivals
+        if time_outs > _TIME_OUTS_BEFORE_DEADLOCK or not sum(r.time_out() for r in runners):
+            raise _deadlock(block, runners)
+    for warp in block.warps:
+        warp.bulk_stores.drain()
+
+
+def _deadlock(block: Block, runners: list["_WarpRunner"]) -> FatalFaultError:
+    warps_by_wait: dict[tuple[int, str], list[str]] = {}
+    for runner in runners:
+        for wait in runner.describe_waits():
+            warps_by_wait.setdefault(wait, []).append(str(runner.warp.index))
+    waits = [
+        f"at line {line}, warp {', '.join(warps)} waits for {what}"
+        for (line, what), warps in warps_by_wait.items()
+    ]
+    log = block.launch.log
+    log.actor = block.name
+    log.line, _ = next(iter(warps_by_wait))
+    return FatalFaultError("deadlock", "no warp can run: " + "; ".join(waits[:_MAX_WAITS_NAMED]))
+
+
+class _WarpRunner:
+    """The control state of one warp: where each of its lanes is."""
+
+    def __init__(self, program: Program, warp: Warp, budget: StepBudget) -> None:
+        self.warp = warp
+        self._instructions = program.instructions
+        self._order = program.order
+        self._budget = budget
+        self._paths = [_Path(lanes_of(warp.live_bits), 0)]
+
+    def take_turn(self, *, overtake: bool) -> bool:
+        """Runs until some lanes must wait, and says whether anything happened.
+
+        Lanes stay behind others of their warp that wait on an mbarrier, so as to reconverge with
+        them. `overtake` lifts that, for when those are waiting for something these lanes will do.
+        """
+        self.warp.launch.log.actor = self.warp.name
+        start = self._budget.used
+        woke = self._wake()
+        while self._budget.used < start + _STEPS_PER_TURN and (path := self._choose(overtake)):
+            self._advance(path)
+            if path.wait:
+                break
+            if len(self._paths) > 1:
+                self._wake()
+        return woke or self._budget.used > start
+
+    def time_out(self) -> bool:
+        """Abandons the waits that allow it, and says whether there were any."""
+        found = False
+        for path in self._paths:
+            if path.wait and path.wait.time_out:
+                path.wait.time_out()
+                path.wait, found = None, True
+        return found
+
+    def describe_waits(self) -> list[tuple[int, str]]:
+        waits = []
+        for path in self._paths:
+            if path.wait:
+                waits.append((self._instructions[path.index - 1].line, path.wait.describe()))
+            elif absent_bits := self._absent_bits(path):
+                line = self._instructions[path.index].line
+                waits.append((line, f"its own lanes {absent_bits:#010x}"))
+        return list(dict.fromkeys(waits))
+
+    def _wake(self) -> bool:
+        woke = False
+        for path in self._paths:
+            if path.wait and path.wait.is_over():
+                path.wait, woke = None, True
+        return woke
+
+    def _choose(self, overtake: bool) -> _Path | None:
+        if len(self._paths) > 1:
+            self._reconverge()
+        for path in self._paths:
+            if path.wait is None:
+                if not self._absent_bits(path):
+                    return path
+            elif path.wait.time_out and not overtake:
+                break
+        return None
+
+    def _reconverge(self) -> None:
+        """Puts the paths that are furthest behind first, and joins those that have met."""
+        paths: list[_Path] = []
+        ready: dict[int, _Path] = {}
+        for path in sorted(self._paths, key=self._rank):
+            if path.wait or (met := ready.setdefault(path.index, path)) is path:
+                paths.append(path)
+            else:
+                met.lanes = lanes_of(met.lanes.bits | path.lanes.bits)
+        self._paths = paths
+
+    def _rank(self, path: _Path) -> Rank:
+        if path.wait:
+            return self._order.rank(path.index - 1)
+        return self._order.rank(path.index, path.came_from)
+
+    def _absent_bits(self, path: _Path) -> int:
+        """The lanes that the path's next instruction needs, and that are elsewhere."""
+        elsewhere = self.warp.live_bits & ~path.lanes.bits
+        instruction = self._instructions[path.index]
+        if not elsewhere or instruction.members is None:
+            return 0
+        lanes = self._enabled(instruction, path)
+        return elsewhere & instruction.members(self.warp, lanes) if lanes.bits else 0
+
+    def _enabled(self, instruction: Instruction, path: _Path) -> Lanes:
+        guard = instruction.guard
+        return path.lanes if guard is None else path.lanes.where(guard(self.warp))
+
+    def _advance(self, path: _Path) -> None:
+        """Runs to the next jump or wait; in a diverged warp, where paths may meet, one step."""
+        warp, budget, log = self.warp, self._budget, self.warp.launch.log
+        is_diverged = len(self._paths) > 1
+        while True:
+            instruction = self._instructions[path.index]
+            log.line = instruction.line
+            budget.used += 1
+            if budget.used > budget.limit:
+                raise FatalFaultError(
+                    "step-limit",
+                    f"still running after {budget.limit} warp instructions; "
+                    "if no loop is endless, raise max_steps",
+                )
+            lanes = self._enabled(instruction, path)
+            path.came_from = path.index
+            path.index += 1
+            if lanes.bits:
+                if isinstance(instruction.effect, Jump):
+                    self._jump(path, lanes, instruction.effect.target)
+                    return
+                path.wait = instruction.effect(warp, lanes)
+            if path.wait or is_diverged:
+                return
+
+    def _jump(self, path: _Path, lanes: Lanes, target: int | None) -> None:
+        if staying_bits := path.lanes.bits & ~lanes.bits:
+            path.lanes = lanes_of(staying_bits)
+        else:
+            self._paths.remove(path)
+        if target is None:
+            self.warp.live_bits &= ~lanes.bits
+        else:
+            self._paths.append(_Path(lanes, target, path.came_from))

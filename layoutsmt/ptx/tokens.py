@@ -1,0 +1,95 @@
+"""Splits PTX into tokens, and reads them one at a time."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from layoutsmt.errors import LayoutError, quote
+from layoutsmt.ptx.faults import bad_ptx
+
+_TOKEN = re.compile(
+    r"""
+      (?P<blank>     \s+ | //[^\n]* | /\*.*?\*/ | \x00\Z )
+    | (?P<string>    "(?:[^"\\\n]|\\.)*" )
+    | (?P<directive> \.[A-Za-z_]\w* )
+    | (?P<number>    \d+\.\d*(?:[eE][-+]?\d+)? | \d\w* )
+    | (?P<name>      [A-Za-z_$%](?:[\w$.]|::)* )
+    | (?P<mark>      [-+,;:@!|=<>(){}\[\]] )
+    | (?P<stray>     . )
+    """,
+    re.VERBOSE | re.DOTALL | re.ASCII,
+)
+_INTEGER = re.compile(
+    r"(?:0[xX](?P<b16>[0-9a-fA-F]{1,16})|0[bB](?P<b2>[01]{1,64})"
+    r"|(?P<b8>0[0-7]{0,22})|(?P<b10>[1-9]\d{0,19}))U?"
+)
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+    line: int
+
+
+def _scan(text: str) -> Iterator[Token]:
+    line = 1
+    for match in _TOKEN.finditer(text):
+        if match.lastgroup == "blank":
+            line += match.group().count("\n")
+        else:
+            yield Token(match.lastgroup or "", match.group(), line)
+    yield Token("end", "", line)
+
+
+class Tokens:
+    """A cursor. `next` is the token that has not been taken yet."""
+
+    def __init__(self, text: str) -> None:
+        self._rest = _scan(text)
+        self.next = next(self._rest)
+
+    def take(self) -> Token:
+        if self.next.kind == "end":
+            raise bad_ptx(self.next.line, "the text ends too early")
+        token, self.next = self.next, next(self._rest)
+        return token
+
+    def accept(self, text: str) -> bool:
+        found = self.next.text == text
+        if found:
+            self.take()
+        return found
+
+    def expect(self, text: str) -> None:
+        if not self.accept(text):
+            raise self.expected(quote(text))
+
+    def name(self) -> str:
+        if self.next.kind != "name":
+            raise self.expected("a name")
+        return self.take().text
+
+    def integer(self) -> int:
+        match = _INTEGER.fullmatch(self.next.text)
+        if match is None or match.lastgroup is None:
+            raise self.expected("an integer")
+        self.take()
+        return int(match[match.lastgroup], base=int(match.lastgroup[1:]))
+
+    def skip_line(self) -> None:
+        line = self.next.line
+        while self.next.line == line and self.next.kind != "end":
+            self.take()
+
+    def skip_item(self) -> None:
+        """Skips past the next `;`, or past the next braces if they come first."""
+        depth = 0
+        while True:
+            text = self.take().text
+            depth += (text == "{") - (text == "}")
+            if depth <= 0 and text in (";", "}"):
+                return
+
+    def expected(self, what: str) -> LayoutError:
+        found = "the end of the text" if self.next.kind == "end" else quote(self.next.text)
+        return bad_ptx(self.next.line, f"expected {what}, found {found}")
