@@ -11,6 +11,13 @@ from layoutsmt.errors import InternalError, LayoutError, quote
 
 _SOURCE_NAME = b"kernel.cu"
 _ERRORS_SHOWN = 3
+_OPTIONS = (
+    # Lets a trace, or a profiler, name source lines.
+    "--generate-line-info",
+    # The cache is the driver's. Without it a build does not depend on what ran before, so the
+    # assembler's figures are always in the log.
+    "--no-cache",
+)
 
 
 @dataclass(frozen=True)
@@ -76,8 +83,7 @@ def _compiled(source: str, target: str, *options: str) -> Iterator[Any]:
         raise LayoutError("the CUDA source holds a NUL character; pass text, not a binary file")
     (program,) = _call("nvrtcCreateProgram", source.encode(), _SOURCE_NAME, 0, [], [])
     try:
-        # Line information costs the kernel nothing, and lets a trace name source lines.
-        flags = [f"--gpu-architecture={target}", "--generate-line-info", *options]
+        flags = [f"--gpu-architecture={target}", *_OPTIONS, *options]
         (status,) = load_bindings("nvrtc").nvrtcCompileProgram(
             program, len(flags), [flag.encode() for flag in flags]
         )

@@ -1,0 +1,111 @@
+"""Find a GPU, and run kernels on it.
+
+gpu = open_gpu()
+with gpu, gpu.prepare(cubin, kernel="add", grid=4, block=256, args=[a, out, 1024]) as launch:
+    launch()
+    launch.download(out)
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from layoutsmt.cuda.arguments import Argument
+from layoutsmt.cuda.calls import DriverError, call, clean_up, constant
+from layoutsmt.cuda.launch import Extents, Launch, prepare_launch
+from layoutsmt.cuda.memory import Array, DeviceArrays
+from layoutsmt.errors import LayoutError
+
+__all__ = ["DriverError", "Gpu", "Launch", "open_gpu"]
+
+_NAME_BYTES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Gpu:
+    """A device. Inside `with`, its primary context, the one that torch uses, is current.
+
+    The blocks nest, and every method enters one. An outer block only saves the driver from
+    destroying the context and building it again in between.
+    """
+
+    name: str
+    arch: str
+    multiprocessors: int
+    l2_bytes: int
+    _device: Any = field(repr=False)
+    _memory: DeviceArrays = field(repr=False, default_factory=DeviceArrays)
+
+    def __enter__(self) -> Self:
+        context = call("cuDevicePrimaryCtxRetain", self._device)
+        try:
+            call("cuCtxPushCurrent", context)
+        except DriverError:
+            clean_up("cuDevicePrimaryCtxRelease", self._device)
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        clean_up("cuCtxPopCurrent")
+        clean_up("cuDevicePrimaryCtxRelease", self._device)
+
+    @contextmanager
+    def prepare(
+        self,
+        cubin: bytes,
+        *,
+        kernel: str,
+        grid: Extents,
+        block: Extents,
+        shared_bytes: int = 0,
+        args: Sequence[Argument] = (),
+    ) -> Iterator[Launch]:
+        """Load a kernel and upload its arguments, for the length of a `with` block.
+
+        The keywords are those of `run_ptx`. A cubin records a parameter's width but not its type,
+        so a Python int or float is passed as an integer or a float of that width, and a numpy
+        scalar must have that width.
+
+        An array that `resident` or another open launch holds is shared, and not uploaded again.
+        So call `Launch.upload` on a shared output before checking it: it still holds the results
+        of the last kernel.
+        """
+        with (
+            self,
+            prepare_launch(self._memory, cubin, kernel, grid, block, shared_bytes, args) as launch,
+        ):
+            yield launch
+
+    @contextmanager
+    def resident(self, *arrays: Array) -> Iterator[None]:
+        """Upload arrays once, for all the launches that are prepared inside the `with` block."""
+        with self, ExitStack() as stack:
+            for array in arrays:
+                stack.enter_context(self._memory.hold(array))
+            yield
+
+
+def open_gpu() -> Gpu | None:
+    """The first visible device, or None without one, a driver, or the `cuda` extra."""
+    try:
+        call("cuInit", 0)
+        device = call("cuDeviceGet", 0)
+        major, minor, multiprocessors, l2_bytes = (
+            _attribute(device, name)
+            for name in (
+                "COMPUTE_CAPABILITY_MAJOR",
+                "COMPUTE_CAPABILITY_MINOR",
+                "MULTIPROCESSOR_COUNT",
+                "L2_CACHE_SIZE",
+            )
+        )
+        name, _, _ = call("cuDeviceGetName", _NAME_BYTES, device).partition(b"\0")
+    except (DriverError, LayoutError):
+        return None
+    return Gpu(name.decode(), f"sm_{major}{minor}", multiprocessors, l2_bytes, device)
+
+
+def _attribute(device: Any, name: str) -> int:
+    attribute = constant("CUdevice_attribute", f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call("cuDeviceGetAttribute", attribute, device))

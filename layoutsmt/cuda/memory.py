@@ -1,0 +1,92 @@
+"""Device copies of numpy arrays, shared by all who hold the same array."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from layoutsmt.cuda.calls import call, clean_up
+from layoutsmt.errors import LayoutError
+
+Array = NDArray[Any]
+_Span = tuple[int, int]
+
+
+@dataclass(slots=True)
+class _Allocation:
+    address: int = 0
+    holders: int = 0
+
+
+class DeviceArrays:
+    """An array is known by its span of host memory, so a reshaped view shares its copy.
+
+    The copy has the array's own strides: the gaps between a tensor map's rows travel with it.
+    """
+
+    def __init__(self) -> None:
+        self._allocations: dict[_Span, _Allocation] = {}
+
+    @contextmanager
+    def hold(self, array: Array) -> Iterator[int]:
+        """The array's device address. The first holder uploads it, and the last frees it."""
+        span = _span(array)
+        is_new = span not in self._allocations
+        if is_new:
+            # The driver refuses to allocate nothing, yet an empty array needs an address.
+            address = int(call("cuMemAlloc", max(span[1] - span[0], 1)))
+            self._allocations[span] = _Allocation(address)
+        allocation = self._allocations[span]
+        allocation.holders += 1
+        try:
+            if is_new:
+                self.upload(array)
+            yield allocation.address
+        finally:
+            allocation.holders -= 1
+            if not allocation.holders:
+                clean_up("cuMemFree", self._allocations.pop(span).address)
+
+    def upload(self, array: Array) -> None:
+        start, end = _span(array)
+        address = self._address(array)
+        if array.size:
+            call("cuMemcpyHtoD", address, start, end - start)
+
+    def download(self, array: Array) -> None:
+        start, end = _span(array)
+        address = self._address(array)
+        if not array.flags.writeable:
+            raise LayoutError("cannot download into a read-only array; pass a writeable one")
+        if not array.flags.c_contiguous:
+            # The gaps between the rows are not this array's to overwrite.
+            staged = np.empty(end - start, np.uint8)
+            call("cuMemcpyDtoH", staged.ctypes.data, address, end - start)
+            array[...] = np.ndarray(array.shape, array.dtype, staged, strides=array.strides)
+        elif array.size:
+            call("cuMemcpyDtoH", start, address, end - start)
+
+    def _address(self, array: Array) -> int:
+        if (allocation := self._allocations.get(_span(array))) is None:
+            raise LayoutError("this array is not on the GPU; pass one of the kernel's arguments")
+        return allocation.address
+
+
+def are_aliased(first: Array, second: Array) -> bool:
+    """Whether two arrays share elements on the host, but would not on the device."""
+    return _span(first) != _span(second) and np.shares_memory(first, second)
+
+
+def _span(array: Array) -> _Span:
+    if not isinstance(array, np.ndarray):
+        raise LayoutError(f"expected a numpy array, not a {type(array).__name__}")
+    if array.dtype.hasobject or not array.dtype.isnative:
+        raise LayoutError(f"a GPU cannot read the dtype {array.dtype}; convert it with astype")
+    if not array.flags.c_contiguous and min(array.strides) < 0:
+        raise LayoutError("the array runs backwards; pass numpy.ascontiguousarray of it")
+    start, end = byte_bounds(array)
+    return start, end

@@ -1,0 +1,64 @@
+"""Time GPU work with CUDA events and a cold L2."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from layoutsmt.cuda.calls import DEFAULT_STREAM, call, owned
+from layoutsmt.cuda.driver import Gpu
+from layoutsmt.errors import LayoutError
+
+# Clearing this much also keeps the GPU busy while Python enqueues the timed work. An idle GPU
+# would record the first event at once, and Python's own delay would count as the kernel's.
+_MIN_FLUSH_BYTES = 256 * 2**20
+_WORD_BYTES = 4
+_US_PER_MS = 1000
+
+
+@dataclass(frozen=True)
+class Timing:
+    median_us: float
+    spread_us: float
+    """The interquartile range."""
+    samples: int
+    """How many launches were timed."""
+
+    @classmethod
+    def of(cls, times_us: Sequence[float]) -> Self:
+        lower, median, upper = np.percentile(times_us, (25, 50, 75))
+        return cls(float(median), float(upper - lower), len(times_us))
+
+
+def time_launches(
+    gpu: Gpu, launches: Sequence[Callable[[], object]], *, samples: int = 50, warmup: int = 10
+) -> list[Timing]:
+    """Time callables that enqueue work on the default stream, such as a `Launch` or torch's.
+
+    They take turns, for `warmup` untimed rounds and then `samples` timed ones, so that a drift in
+    clocks or temperature affects all alike.
+    """
+    if samples < 1 or warmup < 0:
+        raise LayoutError(f"use samples >= 1 and warmup >= 0, not {samples} and {warmup}")
+    flush_bytes = max(2 * gpu.l2_bytes, _MIN_FLUSH_BYTES)
+    with gpu, ExitStack() as stack:
+        flush = stack.enter_context(owned("cuMemAlloc", "cuMemFree", flush_bytes))
+
+        def event() -> Any:
+            return stack.enter_context(owned("cuEventCreate", "cuEventDestroy", 0))
+
+        rounds = [[(event(), event()) for _ in launches] for _ in range(samples)]
+        # Warm-up rounds do the same work, on events that the first timed round records again.
+        for events in [rounds[0]] * warmup + rounds:
+            for launch, (start, end) in zip(launches, events, strict=True):
+                call("cuMemsetD32Async", flush, 0, flush_bytes // _WORD_BYTES, DEFAULT_STREAM)
+                call("cuEventRecord", start, DEFAULT_STREAM)
+                launch()
+                call("cuEventRecord", end, DEFAULT_STREAM)
+        call("cuCtxSynchronize")
+        return [
+            Timing.of([_US_PER_MS * call("cuEventElapsedTime", *pair) for pair in pairs])
+            for pairs in zip(*rounds, strict=True)
+        ]
