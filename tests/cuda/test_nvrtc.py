@@ -1,0 +1,80 @@
+"""NVRTC, which runs without a GPU."""
+
+import pickle
+import sys
+
+import pytest
+
+from layoutsmt.cuda.nvrtc import compile_cuda, compile_ptx, nvrtc_version
+from layoutsmt.errors import LayoutError
+from tests.ptx.kernels import DATA
+
+pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
+
+DOUBLE = 'extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }'
+
+
+@pytest.mark.parametrize(
+    ("arch", "target"),
+    [("sm_80", "sm_80"), ("sm_86", "sm_86"), ("sm_89", "sm_89"), ("sm_90", "sm_90a")],
+)
+def test_build(arch, target):
+    build = compile_cuda(DOUBLE, arch)
+    assert f".target {target}\n" in build.ptx
+    assert build.ptx == compile_ptx(DOUBLE, arch)
+    assert build.cubin.startswith(b"\x7fELF")
+    assert build.registers > 0
+    assert (build.spill_bytes, build.stack_bytes, build.warnings) == (0, 0, ())
+    assert pickle.loads(pickle.dumps(build)) == build
+
+
+def test_spills():
+    source = """
+    extern "C" __global__ void __maxnreg__(24) crowded(volatile float* x) {
+      float held[64];
+      #pragma unroll
+      for (int i = 0; i < 64; ++i) held[i] = x[i];
+      #pragma unroll
+      for (int i = 0; i < 64; ++i) x[i] = held[63 - i];
+    }"""
+    build = compile_cuda(source + DOUBLE, "sm_80")
+    assert build.registers == 24
+    assert build.spill_bytes >= build.stack_bytes >= 4 * (64 - 24)
+
+
+def test_a_missing_wgmma_fence_is_a_warning():
+    macros = '#define TYPE "f16"\n#define SWIZZLE 128\n#define PENDING 0\n#define RELEASERS 1\n'
+    source = macros + (DATA / "gemm_wgmma.cu").read_text()
+    assert compile_cuda(source, "sm_90").warnings == ()
+    unfenced = source.replace("wgmma.fence.sync.aligned;", "")
+    assert compile_cuda(unfenced, "sm_90").warnings == ("C7520",)
+
+
+@pytest.mark.parametrize(
+    ("source", "arch", "message"),
+    [
+        ("\n__global__ void f() { x = 1; }", "sm_80", r'kernel.cu\(2\): error: identifier "x"'),
+        ('__global__ void f() { asm volatile("jog;"); }', "sm_80", "known instruction: 'jog'"),
+        ("#include <stdint.h>", "sm_80", "could not open source file"),
+        ("\0", "sm_80", "NUL"),
+        (DOUBLE, "gfx942", "cannot compile for 'gfx942'; use one of .*sm_80"),
+    ],
+)
+def test_bad_input(source, arch, message):
+    with pytest.raises(LayoutError, match=message):
+        compile_cuda(source, arch)
+
+
+def test_an_empty_log_leaves_one_byte_strings_alone():
+    compile_ptx(DOUBLE, "sm_80")
+    assert [bytes([value])[0] for value in range(256)] == list(range(256))
+
+
+def test_version():
+    assert nvrtc_version() == "13.0"
+
+
+def test_no_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings.nvrtc", None)
+    with pytest.raises(LayoutError, match=r"pip install 'layoutsmt\[cuda\]'"):
+        compile_cuda(DOUBLE, "sm_80")
