@@ -62,7 +62,7 @@ def _encode(name: str, value: object, size_bytes: int, hold: Callable[[Array], i
             return hold(value).to_bytes(size_bytes, "little")
         case np.generic():
             if value.nbytes == size_bytes:
-                return bytes(np.asarray(value).tobytes())
+                return np.asarray(value).tobytes()
         case int() if size_bytes <= _POINTER_BYTES:
             # A cubin does not say whether a parameter is signed, so either reading is accepted.
             bits = 8 * size_bytes
@@ -70,7 +70,7 @@ def _encode(name: str, value: object, size_bytes: int, hold: Callable[[Array], i
                 raise LayoutError(f"{name} does not fit its parameter's {bits} bits")
             return (value % (1 << bits)).to_bytes(size_bytes, "little")
         case float() if size_bytes in (4, 8):
-            return bytes(np.array(value, f"f{size_bytes}").tobytes())
+            return np.array(value, f"f{size_bytes}").tobytes()
     raise LayoutError(
         f"{name}, of type {type(value).__name__}, does not suit a parameter of {size_bytes} bytes; "
         "pass an array for a pointer, a TensorMap for a map by value, or a scalar of that width"

@@ -89,7 +89,7 @@ def _scalar(name: str, value: object, param: Variable) -> bytes:
         bits = 8 * param.size_bytes
         if not -(2 ** (bits - 1)) <= int(value) < 2**bits:
             raise _mismatch(name, f"an integer of more than {bits} bits", param)
-        return (int(value) % 2**bits).to_bytes(param.size_bytes, "little")
+        return (int(value) % (1 << bits)).to_bytes(param.size_bytes, "little")
     if isinstance(value, int | float | np.integer | np.floating) and type_name in ("f32", "f64"):
         try:
             return bytes(np.array(float(value), DTYPES[type_name]).data)
@@ -98,5 +98,5 @@ def _scalar(name: str, value: object, param: Variable) -> bytes:
     # Half floats and structs have no parameter type of their own: they travel as bits.
     takes_bits = type_name[:1] in ("", "b") or param.size_bytes == 2
     if isinstance(value, np.generic) and takes_bits and value.nbytes == param.size_bytes:
-        return bytes(np.asarray(value).tobytes())
+        return np.asarray(value).tobytes()
     raise _mismatch(name, "an integer" if is_integer else f"a {type(value).__name__}", param)

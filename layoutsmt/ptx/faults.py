@@ -11,6 +11,7 @@ FaultKind = Literal[
     "unwritten",
     "in-flight",
     "input-changed",
+    "unfenced",
     "mbarrier",
     "divergence",
     "deadlock",
@@ -21,14 +22,19 @@ FaultKind = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """Something that a kernel must not do, at a line of its PTX (counted from 1)."""
+    """Something that a kernel must not do, at a line of its PTX (counted from 1).
+
+    `source` is that line's origin, such as "kernel.cu:12", if the PTX has line information.
+    """
 
     kind: FaultKind
     message: str
     line: int
+    source: str | None = None
 
     def __str__(self) -> str:
-        return f"PTX line {self.line}: {self.kind}: {self.message}"
+        where = f"{self.source} (PTX line {self.line})" if self.source else f"PTX line {self.line}"
+        return f"{where}: {self.kind}: {self.message}"
 
 
 class FatalFaultError(Exception):

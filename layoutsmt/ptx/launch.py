@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.ptx.arguments import Argument, bind
 from layoutsmt.ptx.faults import FatalFaultError, Fault, unsupported
+from layoutsmt.ptx.locations import source_location
 from layoutsmt.ptx.machine import Block, Dim3, Launch
 from layoutsmt.ptx.parser import parse
 from layoutsmt.ptx.program import Program, decode
@@ -76,7 +77,8 @@ def run_ptx(
         bound = bind(entry, symbols, args)
         launch = Launch(grid_shape, block_shape, shared_bytes, program.footprint, *bound)
         _run_grid(program, launch, budget)
-    return Trace(launch.log.faults(), *launch.counter.totals())
+    faults = [replace(item, source=source_location(ptx, item.line)) for item in launch.log.faults()]
+    return Trace(faults, *launch.counter.totals())
 
 
 def _run_grid(program: Program, launch: Launch, budget: StepBudget) -> None:

@@ -72,6 +72,7 @@ class SharedMemory(Segment):
         self._log = log
         self._unwritten = np.ones(size_bytes, np.bool_)
         self._copies_in_flight = np.zeros(size_bytes, np.int32)
+        self._unfenced = np.zeros(size_bytes, np.bool_)
 
     def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
         rows = self.rows(addresses, width_bytes)
@@ -83,6 +84,19 @@ class SharedMemory(Segment):
         rows = self.rows(addresses, values.shape[1])
         self._report_in_flight(rows, values.shape[1], "overwrites")
         self._write(rows, values)
+        _table(self._unfenced, values.shape[1])[rows] = True
+
+    def load_async(self, addresses: Addresses, width_bytes: int) -> Bytes:
+        """A read by wgmma or TMA, which sees a thread's store only after a proxy fence."""
+        values = self.load(addresses, width_bytes)
+        rows = (addresses - self.base) // width_bytes
+        what = "reads what a thread stored, with no fence.proxy.async in between"
+        self._report(self._unfenced, rows, width_bytes, "unfenced", what)
+        return values
+
+    def fence_proxy(self) -> None:
+        """Any thread's fence counts: kernels put it before the block's barrier or after it."""
+        self._unfenced[:] = False
 
     def holds(self, addresses: Addresses, values: Bytes) -> bool:
         """Whether an earlier load would still give the same."""
@@ -102,6 +116,7 @@ class SharedMemory(Segment):
         # Lanes that share a destination began one copy, but may land it separately.
         copies[rows] = np.maximum(copies.take(rows, axis=0) - 1, 0)
         self._write(rows, values)
+        _table(self._unfenced, width_bytes)[rows] = False
 
     def _write(self, rows: Addresses, values: Bytes) -> None:
         _table(self.data, values.shape[1])[rows] = values

@@ -1,7 +1,8 @@
 """Runs a block. Warps take turns, and each runs until it blocks.
 
-No GPU lets one warp get so far ahead of the rest, but nothing forbids it, so a kernel that lacks
-a barrier fails here every time.
+No GPU lets one warp get so far ahead of the rest, but nothing forbids it, so a read that lacks
+a barrier overtakes the later warps' writes every time. Neighbouring blocks take their warps in
+opposite orders, so that in one of them the writer is the later warp.
 """
 
 from dataclasses import dataclass
@@ -40,7 +41,8 @@ class _Path:
 
 
 def run_block(program: Program, block: Block, budget: StepBudget) -> None:
-    runners = [_WarpRunner(program, warp, budget) for warp in block.warps]
+    warps = block.warps[::-1] if sum(block.index) % 2 else block.warps
+    runners = [_WarpRunner(program, warp, budget) for warp in warps]
     arrivals, time_outs = 0, 0
     while runners := [runner for runner in runners if runner.warp.live_bits]:
         if sum(runner.take_turn(overtake=False) for runner in runners):
@@ -57,7 +59,7 @@ def run_block(program: Program, block: Block, budget: StepBudget) -> None:
 
 def _deadlock(block: Block, runners: list["_WarpRunner"]) -> FatalFaultError:
     warps_by_wait: dict[tuple[int, str], list[str]] = {}
-    for runner in runners:
+    for runner in sorted(runners, key=lambda runner: runner.warp.index):
         for wait in runner.describe_waits():
             warps_by_wait.setdefault(wait, []).append(str(runner.warp.index))
     waits = [

@@ -106,7 +106,7 @@ def test_tma_loads_zeros_outside_the_array(row, column):
 
 
 def test_tma_store_needs_its_tile_until_the_wait():
-    store = """st.shared.u32 [own], lane; setp.eq.u32 %p0, tid, 0;
+    store = """st.shared.u32 [own], lane; fence.proxy.async; setp.eq.u32 %p0, tid, 0;
         @%p0 cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [map, {0, 0}], [base];
         cp.async.bulk.commit_group;"""
     wait, reuse = "cp.async.bulk.wait_group.read 0;", "st.shared.u32 [own], 0;"
@@ -115,6 +115,7 @@ def test_tma_store_needs_its_tile_until_the_wait():
     assert not fault_kinds(store + wait + reuse, **options)
     assert np.array_equal(array.ravel(), LANES)
     assert fault_kinds(store + reuse + wait, **options) == {"input-changed"}
+    assert fault_kinds(store.replace(".async;", ".async.global;") + wait, **options) == {"unfenced"}
     assert fault_kinds(store.replace("[map,", "[out,"), **options) == {"out-of-bounds"}
 
 

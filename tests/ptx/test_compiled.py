@@ -9,7 +9,7 @@ from tests.ptx.kernels import DATA, kinds
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
-from layoutsmt.cuda.nvrtc import compile_cuda
+from layoutsmt.cuda.nvrtc import compile_ptx
 
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
@@ -20,7 +20,7 @@ def build(name, arch, edit, **macros):
         assert edit[0] in source
         source = source.replace(*edit)
     defines = "".join(f"#define {key} {value}\n" for key, value in macros.items())
-    return compile_cuda(defines + source, arch).ptx
+    return compile_ptx(defines + source, arch)
 
 
 def small_integers(shape, kind, seed=0):
@@ -157,6 +157,18 @@ def test_reduction_bug(edit, kind):
     assert kinds(run) == {kind}
 
 
+def test_a_race_that_only_one_order_of_warps_shows():
+    source = """extern "C" __global__ void broadcast(int* out) {
+      __shared__ volatile int value;
+      if (threadIdx.x == 0) value = 7;
+      out[threadIdx.x] = value;
+    }"""
+    ptx = compile_ptx(source, "sm_80")
+    (fault,) = run_ptx(ptx, grid=2, block=64, args=[np.zeros(64, np.int32)]).faults
+    assert (fault.kind, fault.source) == ("unwritten", "kernel.cu:4")
+    assert str(fault).startswith(f"kernel.cu:4 (PTX line {fault.line}): unwritten: block (1, 0, 0)")
+
+
 def test_ordinary_c():
     source = """
     extern "C" __global__ void mix(const int* in, long long* whole, float* real, long long big,
@@ -173,7 +185,7 @@ def test_ordinary_c():
     }"""
     values = np.random.default_rng(0).integers(-99999, 99999, 64).astype(np.int32)
     whole, real, big = np.zeros(64, np.int64), np.zeros(64, np.float32), 10**15 + 7
-    ptx = compile_cuda(source, "sm_80").ptx
+    ptx = compile_ptx(source, "sm_80")
     assert run_ptx(ptx, grid=1, block=64, args=[values, whole, real, big, 1e-5, 13]).faults == []
     i, x = np.arange(64), values.astype(np.int64)
     staged = np.trunc(x / 7).astype(int) + np.fmod(x, 10) + x.astype(np.int16) + x.astype(np.uint8)

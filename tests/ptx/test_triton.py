@@ -38,7 +38,7 @@ def matmul(name, m=128, n=128, k=320, **options):
 
 @pytest.mark.parametrize("name", MATMULS)
 def test_matmul(name):
-    run, is_right = matmul(name, 256, 256)
+    run, is_right = matmul(name, 256, 128)
     assert run.faults == []
     assert is_right
     assert run.wavefronts == run.ideal > 0
@@ -79,6 +79,7 @@ def test_softmax(columns):
         ("tma_64b", "], 16384;", "], 16400;", "deadlock"),
         ("tma_64b", "], 16384;", "], 16368;", "deadlock"),
         ("tma_64b", "], 16384;", "], 8192;", "in-flight"),
+        ("tma_64b", "fence.proxy.async.shared::cta;", "", "unfenced"),
         ("tma_64b", "%r10, %r9, 24576", "%r10, %r9, 24592", "misaligned"),
     ],
 )

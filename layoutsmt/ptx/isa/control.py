@@ -61,11 +61,17 @@ def _barrier(op: Operands, mode: str) -> Action:
 
 @FORMS.add("membar.(?:cta|gl|sys)")
 @FORMS.add("fence(?:.sc|.acq_rel)?.(?:cta|cluster|gpu|sys)")
-@FORMS.add("fence.proxy.async(?:.global|.shared::cta|.shared::cluster)?")
+@FORMS.add("fence.proxy.async.global")
 @FORMS.add("fence.mbarrier_init.release.cluster")
 def _fence(op: Operands) -> Action:
     op.take(0)
     return no_effect
+
+
+@FORMS.add("fence.proxy.async(?:.shared::cta|.shared::cluster)?")
+def _proxy_fence(op: Operands) -> Action:
+    op.take(0)
+    return lambda warp, lanes: warp.block.shared.fence_proxy()
 
 
 @FORMS.add("nanosleep.u32|setmaxnreg.(?:inc|dec).sync.aligned.u32")

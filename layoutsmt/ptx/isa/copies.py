@@ -163,7 +163,7 @@ def _store_tensor(op: Operands) -> Action:
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for box in boxes(warp, lanes):
-            values = warp.block.shared.load(box.chunks, CHUNK_BYTES)
+            values = warp.block.shared.load_async(box.chunks, CHUNK_BYTES)
             warp.bulk_stores.issue(lanes_of(1 << box.lane), partial(complete, warp, box, values))
 
     return execute

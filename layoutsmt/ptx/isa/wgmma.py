@@ -55,7 +55,7 @@ def _shared_input(
             raise unsupported(op.line, f"the base offset in the descriptor {descriptor:#x}")
         first = warp.index % WARPGROUP_WARPS * rows if per_warp else 0
         shared, chunks = warp.block.shared, operand_chunks(descriptor, first, rows, k_major)
-        data = shared.load(chunks, CHUNK_BYTES)
+        data = shared.load_async(chunks, CHUNK_BYTES)
         values = data.view(DTYPES[kind]).astype(np.float32)
         matrix = values.reshape(rows, DEPTH) if k_major else values.reshape(DEPTH, rows).T
         return _Input(matrix, lambda: shared.holds(chunks, data))
