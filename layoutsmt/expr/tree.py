@@ -1,0 +1,300 @@
+"""The nodes of an expression, and the arithmetic that builds them.
+
+Each node knows an interval that holds its value. The constructors use it to drop what cannot
+matter, such as `% 64` on a value below 64, so an expression means what was written only while its
+variables stay in their ranges. Every operation is total: a divisor below 1 counts as 1 and a shift
+count is clamped. Text that could reach those cases is refused when it is read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from math import gcd, inf
+from typing import Any, NoReturn, TypeAlias
+from weakref import WeakValueDictionary
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr import interval
+from layoutsmt.expr.interval import Bound, Interval
+
+MAX_SHIFT = 128
+MAX_VALUE_BITS = 400
+
+
+class Op(Enum):
+    VARIABLE = auto()
+    SUM = auto()
+    MUL = auto()
+    FLOORDIV = auto()
+    MOD = auto()
+    POW2 = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    MIN = auto()
+    MAX = auto()
+    SELECT = auto()
+    LT = auto()
+    EQ = auto()
+    NOT = auto()
+    ALL = auto()
+    ANY = auto()
+
+
+CONDITIONS = frozenset({Op.LT, Op.EQ, Op.NOT, Op.ALL, Op.ANY})
+
+
+class Expr:
+    """An immutable node. Equal trees are one object, so `==` and hashing take constant time.
+
+    A `SUM` is the sum of `args` times `weights`; its last argument is the constant 1.
+    """
+
+    __slots__ = ("__weakref__", "args", "name", "op", "range", "weights")
+
+    op: Op
+    args: tuple[Int, ...]
+    range: Interval
+    name: str
+    weights: tuple[int, ...]
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError("an expression cannot be changed")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return node, (self.op, self.args, self.range, self.name, self.weights)
+
+    def __bool__(self) -> NoReturn:
+        raise LayoutError(f"a number is needed here, but {self!r} depends on a symbol")
+
+    def __repr__(self) -> str:
+        from layoutsmt.expr.printing import to_python
+
+        return to_python(self)
+
+    def __add__(self, other: Int) -> Int:
+        return weighted_sum([(self, 1), (other, 1)]) if isinstance(other, Int) else NotImplemented
+
+    def __sub__(self, other: Int) -> Int:
+        return weighted_sum([(self, 1), (other, -1)])
+
+    def __rsub__(self, other: int) -> Int:
+        return weighted_sum([(other, 1), (self, -1)])
+
+    def __neg__(self) -> Int:
+        return weighted_sum([(self, -1)])
+
+    def __mul__(self, other: Int) -> Int:
+        return multiply(self, other)
+
+    def __floordiv__(self, other: Int) -> Int:
+        return floordiv(self, other)
+
+    def __rfloordiv__(self, other: int) -> Int:
+        return floordiv(other, self)
+
+    def __mod__(self, other: Int) -> Int:
+        return mod(self, other)
+
+    def __rmod__(self, other: int) -> Int:
+        return mod(other, self)
+
+    def __and__(self, other: Int) -> Int:
+        return bit_and(self, other)
+
+    def __or__(self, other: Int) -> Int:
+        return bit_or(self, other)
+
+    def __xor__(self, other: Int) -> Int:
+        return bit_xor(self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __rand__ = __and__
+    __ror__ = __or__
+    __rxor__ = __xor__
+
+
+Int: TypeAlias = int | Expr
+
+_NODES: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
+
+
+def node(
+    op: Op, args: tuple[Int, ...], range: Interval, name: str = "", weights: tuple[int, ...] = ()
+) -> Expr:
+    """The one node with these parts, as they stand."""
+    key = (op, args, range, name, weights)
+    if (found := _NODES.get(key)) is None:
+        if any(1 << MAX_VALUE_BITS < abs(bound) < inf for bound in range):
+            raise LayoutError(f"a value is too large: the limit is 2^{MAX_VALUE_BITS}")
+        found = _NODES[key] = object.__new__(Expr)
+        for slot, value in zip(("op", "args", "range", "name", "weights"), key, strict=True):
+            object.__setattr__(found, slot, value)
+    return found
+
+
+def variable(name: str, lo: Bound, hi: Bound = inf) -> Expr:
+    """An unknown from `lo` to `hi`, both included."""
+    if lo > hi:
+        raise LayoutError(f"{name} has no value from {lo} to {hi}")
+    return node(Op.VARIABLE, (), Interval(lo, hi), name)
+
+
+def index(name: str, extent: Int) -> Expr:
+    """An unknown below the largest `extent`. With a symbolic extent, `lt` must say the rest."""
+    return variable(name, 0, max(bounds(extent).hi - 1, 0))
+
+
+def bounds(x: Int) -> Interval:
+    return x.range if isinstance(x, Expr) else Interval(x, x)
+
+
+def terms(x: Int) -> list[tuple[Int, int]]:
+    """`x` as (term, weight) pairs, of which the last is the constant's: (1, constant)."""
+    if isinstance(x, int):
+        return [(1, x)]
+    return list(zip(x.args, x.weights, strict=True)) if x.op is Op.SUM else [(x, 1), (1, 0)]
+
+
+def weighted_sum(parts: Iterable[tuple[Int, int]]) -> Int:
+    weights: dict[Int, int] = {}
+    for part, factor in parts:
+        for term, weight in terms(part):
+            weights[term] = weights.get(term, 0) + weight * factor
+    constant = weights.pop(1, 0)
+    kept = {term: weight for term, weight in weights.items() if weight}
+    if not kept:
+        return constant
+    if not constant and list(kept.values()) == [1]:
+        return next(iter(kept))
+    kept[1] = constant
+    if any(weight.bit_length() > MAX_VALUE_BITS for weight in kept.values()):
+        raise LayoutError(f"a value is too large: the limit is 2^{MAX_VALUE_BITS}")
+    spans = [interval.product(bounds(term), bounds(weight)) for term, weight in kept.items()]
+    total = Interval(sum(span.lo for span in spans), sum(span.hi for span in spans))
+    return node(Op.SUM, tuple(kept), total, weights=tuple(kept.values()))
+
+
+def multiply(a: Int, b: Int) -> Int:
+    if isinstance(b, int):
+        return weighted_sum([(a, b)])
+    if isinstance(a, int):
+        return weighted_sum([(b, a)])
+    return node(Op.MUL, (a, b), interval.product(a.range, b.range))
+
+
+def product(factors: Iterable[Int]) -> Int:
+    result: Int = 1
+    for factor in factors:
+        result = multiply(result, factor)
+    return result
+
+
+def floordiv(a: Int, divisor: Int) -> Int:
+    divisor = maximum(divisor, 1)
+    if isinstance(divisor, Expr):
+        return node(Op.FLOORDIV, (a, divisor), interval.quotient(bounds(a), divisor.range))
+    whole, rest = _split(a, divisor)
+    if isinstance(rest, int) or _is_below(rest, divisor):
+        return whole
+    if (common := _common_factor(rest, divisor)) > 1:
+        return whole + floordiv(_divide_weights(rest, common), divisor // common)
+    if rest.op is Op.FLOORDIV and isinstance(inner := rest.args[1], int):
+        return whole + floordiv(rest.args[0], inner * divisor)
+    span = interval.quotient(rest.range, bounds(divisor))
+    return whole + node(Op.FLOORDIV, (rest, divisor), span)
+
+
+def mod(a: Int, divisor: Int) -> Int:
+    divisor = maximum(divisor, 1)
+    if isinstance(divisor, Expr):
+        return node(Op.MOD, (a, divisor), interval.remainder(bounds(a), divisor.range))
+    _, rest = _split(a, divisor)
+    if isinstance(rest, int) or _is_below(rest, divisor):
+        return rest
+    if (common := _common_factor(rest, divisor)) > 1:
+        constant = rest.weights[-1]
+        return common * mod(_divide_weights(rest, common), divisor // common) + constant % common
+    if rest.op is Op.MOD and isinstance(inner := rest.args[1], int) and inner % divisor == 0:
+        return mod(rest.args[0], divisor)
+    return node(Op.MOD, (rest, divisor), interval.remainder(rest.range, bounds(divisor)))
+
+
+def _split(a: Int, divisor: int) -> tuple[Int, Int]:
+    """`whole` and `rest` with a = whole * divisor + rest.
+
+    The least value of `rest`, if it has one, is in [0, divisor), so C divides it as Python does.
+    """
+    parts = terms(a)
+    whole = weighted_sum((term, w // divisor) for term, w in parts if w % divisor == 0)
+    rest = weighted_sum((term, w) for term, w in parts if w % divisor)
+    least = bounds(rest).lo
+    carry = least // divisor if isinstance(least, int) else 0
+    return whole + carry, rest - carry * divisor
+
+
+def _is_below(x: Expr, limit: int) -> bool:
+    return x.range.lo >= 0 and x.range.hi < limit
+
+
+def _common_factor(x: Expr, divisor: int) -> int:
+    return gcd(divisor, *(weight for _, weight in terms(x)[:-1]))
+
+
+def _divide_weights(x: Expr, factor: int) -> Int:
+    return weighted_sum((term, weight // factor) for term, weight in terms(x))
+
+
+def pow2(count: Int) -> Int:
+    count = minimum(maximum(count, 0), MAX_SHIFT)
+    if isinstance(count, int):
+        return 1 << count
+    return node(Op.POW2, (count,), Interval(*(1 << int(bound) for bound in count.range)))
+
+
+def bit_and(a: Int, b: Int) -> Int:
+    if isinstance(a, int):
+        return a & b if isinstance(b, int) else bit_and(b, a)
+    if isinstance(b, int) and b >= 0:
+        lowest = b & -b or 1
+        if (field := b // lowest + 1).bit_count() == 1:
+            return a // lowest % field * lowest
+    return node(Op.AND, (a, b), interval.bit_and(a.range, bounds(b)))
+
+
+def bit_or(a: Int, b: Int) -> Int:
+    return a | b if isinstance(a, int) and isinstance(b, int) else _mix(Op.OR, a, b)
+
+
+def bit_xor(a: Int, b: Int) -> Int:
+    return a ^ b if isinstance(a, int) and isinstance(b, int) else _mix(Op.XOR, a, b)
+
+
+def _mix(op: Op, a: Int, b: Int) -> Int:
+    """Moves the terms above the narrow operand's bits out, which leaves a row's offset linear."""
+    wide, narrow = sorted((a, b), key=lambda side: -bounds(side).magnitude)
+    above: Int = 0
+    if (mask := bounds(narrow).mask) is not None:
+        whole, wide = _split(wide, mask + 1)
+        above = whole * (mask + 1)
+    if wide == 0 or narrow == 0:
+        return above + wide + narrow
+    if isinstance(wide, int) and isinstance(narrow, int):
+        return above + (wide | narrow if op is Op.OR else wide ^ narrow)
+    return above + node(op, (wide, narrow), interval.bit_mix(bounds(wide), bounds(narrow)))
+
+
+def minimum(a: Int, b: Int) -> Int:
+    x, y = bounds(a), bounds(b)
+    if x.hi <= y.lo or y.hi <= x.lo:
+        return a if x.hi <= y.lo else b
+    return node(Op.MIN, (a, b), Interval(min(x.lo, y.lo), min(x.hi, y.hi)))
+
+
+def maximum(a: Int, b: Int) -> Int:
+    x, y = bounds(a), bounds(b)
+    if x.lo >= y.hi or y.lo >= x.hi:
+        return a if x.lo >= y.hi else b
+    return node(Op.MAX, (a, b), Interval(max(x.lo, y.lo), max(x.hi, y.hi)))

@@ -1,0 +1,49 @@
+"""One conversation with z3 about one script."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import z3
+
+from layoutsmt.expr.tree import Expr, Op
+from layoutsmt.solver.model import Model
+from layoutsmt.solver.smtlib import Script
+
+Outcome = Model | Literal["unsat", "unknown"]
+
+
+class Session:
+    """Has a context of its own, so that no earlier query can change an answer or its cost."""
+
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._context = z3.Context()
+        self._assertions = z3.parse_smt2_string(script.text(), ctx=self._context)
+        self._unknowns = {x: name for x, name in script.names.items() if x.op is Op.VARIABLE}
+
+    def check(
+        self, steps: int, timeout_s: float | None, at_most: Sequence[tuple[Expr | int, ...]] = ()
+    ) -> Outcome:
+        """Spends up to `steps` of z3's resource units. Each pair in `at_most` adds a <= b."""
+        solver = z3.SolverFor(self._script.logic, ctx=self._context)
+        solver.set(rlimit=steps, ctrl_c=False)
+        if timeout_s is not None:
+            solver.set(timeout=min(max(int(timeout_s * 1000), 1), 2**31))
+        solver.add(self._assertions)
+        if at_most:
+            lines = [self._script.declaration(x) for x in self._unknowns]
+            lines += [self._script.at_most(a, b) for a, b in at_most]
+            solver.add(z3.parse_smt2_string("\n".join(lines), ctx=self._context))
+        answer = solver.check()
+        if answer == z3.sat:
+            return self._read(solver.model())
+        return "unsat" if answer == z3.unsat else "unknown"
+
+    def _read(self, model: z3.ModelRef) -> Model:
+        found = {declared.name(): model[declared] for declared in model.decls()}
+        values = {x: found[name] for x, name in self._unknowns.items() if name in found}
+        return Model({x: _number(value) for x, value in values.items()})
+
+
+def _number(value: z3.ExprRef) -> int:
+    return int(value.as_signed_long() if z3.is_bv(value) else value.as_long())

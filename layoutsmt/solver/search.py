@@ -1,0 +1,165 @@
+"""Looks for values that make a condition true: which theory to try, and for how long.
+
+Budgets are in z3's resource units, not seconds, so a verdict is the same on every machine.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from layoutsmt.errors import InternalError
+from layoutsmt.expr.arrays import all_points, count_points, evaluate
+from layoutsmt.expr.logic import truth
+from layoutsmt.expr.tree import Expr, Int, Op
+from layoutsmt.expr.walk import nodes, variables
+from layoutsmt.solver.backend import Session
+from layoutsmt.solver.model import Model, nearest_zero
+from layoutsmt.solver.smtlib import BITWISE, BitVectorScript, IntegerScript, Script
+
+Method = Literal["smt", "exhaustive"]
+
+# Each theory gets a short turn before either gets a long one. A million units take about 0.3 s.
+QUICK_STEPS = (300_000, 3_000_000)
+LAST_STEPS = 40_000_000
+# Points times nodes: a few seconds of numpy.
+EXHAUSTIVE_WORK = 1 << 30
+_CHEAP_WORK = 1 << 22
+# Beyond this, multipliers make bit-vectors slower than integers.
+_NARROW_BITS = 20
+
+
+class UndecidedError(Exception):
+    """No method within its budget could answer. The message is the reason."""
+
+
+@dataclass(frozen=True, slots=True)
+class Deadline:
+    """A moment on the monotonic clock, or None for no limit."""
+
+    moment: float | None = None
+
+    @classmethod
+    def after(cls, seconds: float | None) -> "Deadline":
+        return cls(None if seconds is None else time.monotonic() + seconds)
+
+    def remaining_s(self) -> float | None:
+        if self.moment is None:
+            return None
+        if (left := self.moment - time.monotonic()) <= 0:
+            raise UndecidedError("the time limit was reached")
+        return left
+
+
+NO_DEADLINE = Deadline()
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """`model` is None when the condition can never hold."""
+
+    model: Model | None
+    method: Method
+
+
+def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEADLINE) -> Answer:
+    """Decides `condition`, or raises `UndecidedError`.
+
+    A model has been replayed without the solver, and is as small as could be found: first in the
+    variables of `order`, then in the rest.
+    """
+    condition = truth(condition)
+    present = variables(condition)
+    unknowns = [x for x in dict.fromkeys([*order, *present]) if x in present]
+    work = count_points(unknowns) * len(nodes(condition))
+    attempts = _Attempts(condition, deadline)
+    outcome = attempts.run(QUICK_STEPS)
+    if outcome is None and work <= EXHAUSTIVE_WORK:
+        return Answer(_replayed(condition, _first(condition, unknowns, deadline)), "exhaustive")
+    outcome = outcome or attempts.run([LAST_STEPS])
+    if outcome is None:
+        deadline.remaining_s()
+        raise UndecidedError("z3 gave no answer within its budget, and there are too many cases")
+    session, model = outcome
+    if _replayed(condition, model) and model:
+        if work <= _CHEAP_WORK:
+            model = _first(condition, unknowns, NO_DEADLINE)
+            if model is None:
+                raise InternalError("z3 found a model that enumeration does not")
+        else:
+            model = _shrink(session, model, unknowns)
+    return Answer(_replayed(condition, model), "smt")
+
+
+def rules_out(condition: Int, deadline: Deadline = NO_DEADLINE) -> bool:
+    """Whether z3 quickly shows that `condition` never holds. False says nothing."""
+    outcome = _Attempts(truth(condition), deadline).run(QUICK_STEPS)
+    return outcome is not None and outcome[1] is None
+
+
+class _Attempts:
+    def __init__(self, condition: Int, deadline: Deadline) -> None:
+        self._scripts = _scripts(condition)
+        self._sessions: dict[Script, Session] = {}
+        self._deadline = deadline
+
+    def run(self, budgets: Sequence[int]) -> tuple[Session, Model | None] | None:
+        for steps in budgets:
+            for script in self._scripts:
+                if script not in self._sessions:
+                    self._sessions[script] = Session(script)
+                outcome = self._sessions[script].check(steps, self._deadline.remaining_s())
+                if outcome != "unknown":
+                    return self._sessions[script], outcome if isinstance(outcome, Model) else None
+        return None
+
+
+def _scripts(condition: Int) -> list[Script]:
+    """The theories that can express the condition, the likelier one first."""
+    both: list[Script] = [BitVectorScript(condition), IntegerScript(condition)]
+    scripts = [script for script in both if script.is_possible]
+    parts = nodes(condition)
+    has_bits = any(x.op in BITWISE or x.op is Op.POW2 for x in parts)
+    is_narrow = all(x.range.magnitude < 1 << _NARROW_BITS for x in parts)
+    is_linear = not any(x.op in (Op.MUL, Op.FLOORDIV, Op.MOD) for x in parts)
+    return scripts if has_bits or (is_narrow and not is_linear) else scripts[::-1]
+
+
+def _first(condition: Int, unknowns: Sequence[Expr], deadline: Deadline) -> Model | None:
+    for points in all_points(unknowns):
+        deadline.remaining_s()
+        (holds,) = evaluate([condition], points)
+        if holds.any():
+            position = np.argmax(holds)
+            return Model({x: int(values[position]) for x, values in points.items()})
+    return None
+
+
+def _shrink(session: Session, model: Model, unknowns: Sequence[Expr]) -> Model:
+    """Bisects each variable in turn. Where z3 gives up, the model stays as it is."""
+    fixed: list[tuple[Int, Int]] = []
+    for x in unknowns:
+        low = probe = int(x.range.lo) if x.range.lo > -np.inf else nearest_zero(x)
+        while low < model(x):
+            outcome = session.check(QUICK_STEPS[0], None, [*fixed, (x, probe)])
+            if outcome == "unknown":
+                break
+            if isinstance(outcome, Model):
+                model = outcome
+            else:
+                low = probe + 1
+            # A needle has one model only, and the step just below it shows that at once.
+            is_first = probe == x.range.lo
+            probe = model(x) - 1 if is_first else (low + model(x) - 1) // 2
+        fixed += [(x, model(x)), (model(x), x)]
+    return model
+
+
+def _replayed(condition: Int, model: Model | None) -> Model | None:
+    if model is not None:
+        in_range = all(x.range.lo <= model(x) <= x.range.hi for x in variables(condition))
+        if not (in_range and model(condition)):
+            raise InternalError("a counterexample does not replay")
+    return model
