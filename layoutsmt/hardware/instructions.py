@@ -1,0 +1,90 @@
+"""The memory instructions that an access can name. Widths and versions are the PTX ISA's."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from layoutsmt.errors import unknown_name
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.hardware.banks import BANK_BYTES, WARP_LANES, Kind
+
+# From the strongest to the weakest.
+Evidence = Literal["documented", "measured", "inferred"]
+
+MATRIX_ROWS = 8
+MATRIX_ROW_BYTES = 16
+
+_SINCE: dict[Kind, int] = {"ld": 0, "st": 0, "cp.async": 80, "ldmatrix": 75, "stmatrix": 90}
+# Where third parties have measured the phases of wide accesses; see docs/hardware.md.
+_MEASURED_ON: dict[Kind, tuple[int, ...]] = {
+    "ld": (70, 75, 80, 89),
+    "st": (80, 89),
+    "ldmatrix": (89,),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    """`matrices` is the 1, 2 or 4 of a matrix instruction, and 0 for the rest."""
+
+    kind: Kind
+    matrices: int = 0
+    trans: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.kind + f".x{self.matrices}" * bool(self.matrices) + ".trans" * self.trans
+
+    @property
+    def writes_shared(self) -> bool:
+        return self.kind in ("st", "cp.async", "stmatrix")
+
+    @property
+    def address_lanes(self) -> int:
+        """How many lanes, from lane 0, give an address."""
+        return self.matrices * MATRIX_ROWS or WARP_LANES
+
+    @property
+    def widths_bytes(self) -> tuple[int, ...]:
+        if self.matrices:
+            return (MATRIX_ROW_BYTES,)
+        return (4, 8, 16) if self.kind == "cp.async" else (1, 2, 4, 8, 16)
+
+    def require(self, arch: Arch) -> None:
+        arch.require(self.kind, _SINCE[self.kind])
+
+    def evidence(self, arch: Arch, bytes_per_lane: int) -> Evidence:
+        """How well the bank rule for this instruction is known."""
+        if self.kind in ("ld", "st") and bytes_per_lane <= BANK_BYTES:
+            return "documented"
+        is_measured = arch.capability in _MEASURED_ON.get(self.kind, ()) and self.matrices != 1
+        return "measured" if is_measured else "inferred"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_PLAIN: tuple[Kind, ...] = ("ld", "st", "cp.async")
+_MATRIX: tuple[Kind, ...] = ("ldmatrix", "stmatrix")
+INSTRUCTIONS = {
+    op.name: op
+    for op in (
+        *map(Instruction, _PLAIN),
+        *(Instruction(kind, n, t) for kind in _MATRIX for n in (1, 2, 4) for t in (False, True)),
+    )
+}
+
+# Qualifiers of the PTX spelling that change neither the addresses nor their cost here.
+_QUALIFIERS = re.compile(r"\.(sync|aligned|m8n8|shared(::cta)?|global|ca|cg)(?=\.|$)")
+_ALIASES = {"load": "ld", "store": "st", "lds": "ld", "sts": "st", "cp_async": "cp.async"}
+
+
+def instruction(name: str) -> Instruction:
+    """Takes `ldmatrix.x4`, and also PTX's `ldmatrix.sync.aligned.m8n8.x4.shared.b16`."""
+    key = _QUALIFIERS.sub("", name.strip().lower())
+    if key.startswith(_MATRIX):
+        key = re.sub(r"\.trans(\.x\d)", r"\1.trans", key.removesuffix(".b16"))
+    key = _ALIASES.get(key, key)
+    if key not in INSTRUCTIONS:
+        raise unknown_name("op", name, INSTRUCTIONS)
+    return INSTRUCTIONS[key]

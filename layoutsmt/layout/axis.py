@@ -1,0 +1,122 @@
+"""Axes: the named dimensions of hardware that a layout places elements on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.expr.tree import Int
+
+# From the inside out.
+SCOPES = ("thread", "warp", "warpgroup", "cta", "cluster", "grid")
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """A thread axis numbers each `subscope` within a `scope`. A memory axis has neither.
+
+    `limit` is the number of places on the axis, where the hardware fixes it.
+    """
+
+    name: str
+    subscope: str | None = None
+    scope: str | None = None
+    limit: int | None = None
+
+    @staticmethod
+    def get(name: str | Axis) -> Axis:
+        if isinstance(name, Axis):
+            return name
+        if not isinstance(name, str) or name not in AXES:
+            raise unknown_name("axis", str(name), AXES)
+        return AXES[name]
+
+    def is_thread(self) -> bool:
+        return self.scope is not None
+
+    def is_memory(self) -> bool:
+        return self.scope is None
+
+    def get_subscope(self) -> str | None:
+        return self.subscope
+
+    def get_scope(self) -> str | None:
+        return self.scope
+
+    def __rmatmul__(self, amount: Int) -> OnAxis:
+        return OnAxis(((self, amount),))
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True, slots=True)
+class OnAxis:
+    """What `4 @ laneid` gives: a stride or, in a sum such as `1 @ laneid + 2`, an offset."""
+
+    amounts: tuple[tuple[Axis, Int], ...]
+
+    def __add__(self, other: OnAxis | Int) -> OnAxis:
+        if not isinstance(other, OnAxis | Int):
+            return NotImplemented
+        return OnAxis(self.amounts + on_axis(other).amounts)
+
+    __radd__ = __add__
+
+    def __neg__(self) -> OnAxis:
+        return OnAxis(tuple((axis, -amount) for axis, amount in self.amounts))
+
+
+def on_axis(amount: OnAxis | Int) -> OnAxis:
+    """A bare number is on `m`."""
+    return amount if isinstance(amount, OnAxis) else amount @ MEMORY
+
+
+MEMORY = Axis("m")
+
+AXES = {
+    axis.name: axis
+    for axis in (
+        MEMORY,
+        Axis("laneid", "thread", "warp", limit=32),
+        Axis("tid_in_wg", "thread", "warpgroup", limit=128),
+        Axis("tx", "thread", "cta", limit=1024),
+        Axis("wid_in_wg", "warp", "warpgroup", limit=4),
+        Axis("warpid", "warp", "cta"),
+        Axis("wgid", "warpgroup", "cta"),
+        *(Axis(name, "cta", "cluster") for name in ("cbx", "cby", "cbz")),
+        *(Axis(name, "cta", "grid") for name in ("bx", "by", "bz")),
+        Axis("TLane", limit=128),
+        Axis("TCol", limit=512),
+        *(Axis(name) for name in ("P", "F", "Bank")),
+    )
+}
+
+_THREADS = {"thread": 1, "warp": 32, "warpgroup": 128}
+
+
+def scope_chain(axes: Iterable[Axis]) -> tuple[str, str] | None:
+    """The innermost and outermost scope that the thread axes link; None if there are none."""
+    links = {(a.subscope, a.scope): a for a in axes if a.subscope and a.scope}
+    chain = sorted(links, key=lambda link: SCOPES.index(link[0]))
+    for inner, outer in pairwise(chain):
+        if inner[1] != outer[0]:
+            raise LayoutError(
+                f"{links[inner]} numbers each {inner[0]} of a {inner[1]}, and {links[outer]} each "
+                f"{outer[0]} of a {outer[1]}, so they do not form one chain of scopes"
+            )
+    return (chain[0][0], chain[-1][1]) if chain else None
+
+
+def fused(axis: Axis, chain: tuple[str, str] | None) -> tuple[Axis, int]:
+    """The one axis that spans the part of `chain` inside a block, and the weight of `axis` on it.
+
+    Lane l of warp w is thread 32w + l, so on (thread, cta) `warpid` gives (`tx`, 32).
+    """
+    if chain is None or axis.subscope not in _THREADS or chain[0] not in _THREADS:
+        return axis, 1
+    link = chain[0], min(chain[1], "cta", key=SCOPES.index)
+    whole = next((a for a in AXES.values() if (a.subscope, a.scope) == link), axis)
+    return whole, _THREADS[axis.subscope] // _THREADS[chain[0]]

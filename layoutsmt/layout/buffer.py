@@ -1,0 +1,78 @@
+"""`Buffer`: a layout with a shape, an element type and a place in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from layoutsmt.expr.tree import Int
+from layoutsmt.layout.axis import MEMORY, Axis
+from layoutsmt.layout.dtype import DType
+from layoutsmt.layout.function import FunctionLayout
+from layoutsmt.layout.indexing import Shape
+from layoutsmt.layout.iters import Iter
+from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
+from layoutsmt.layout.tile import Point, TileLayout
+
+Layout = TileLayout | ComposeLayout | FunctionLayout
+Scope = Literal["shared", "global", "register", "tmem"]
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """An element's byte address is `base + size * swizzle(offset)`.
+
+    With `swizzles_address` it is `swizzle(base + size * offset)`, as TMA and wgmma compute it. The
+    layout's swizzle is in elements either way. With `align`, the base is known only to be a
+    multiple of that many bytes.
+    """
+
+    layout: Layout
+    shape: Shape
+    dtype: DType
+    scope: Scope = "shared"
+    base: Int = 0
+    align: int | None = None
+    swizzles_address: bool = False
+
+    @property
+    def swizzle(self) -> SwizzleLayout | None:
+        return self.layout.swizzle if isinstance(self.layout, ComposeLayout) else None
+
+    @property
+    def unswizzled(self) -> TileLayout | FunctionLayout:
+        return self.layout.tile_layout if isinstance(self.layout, ComposeLayout) else self.layout
+
+    @property
+    def replica(self) -> tuple[Iter, ...]:
+        return self.unswizzled.replica if isinstance(self.unswizzled, TileLayout) else ()
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.unswizzled.axes if isinstance(self.unswizzled, TileLayout) else (MEMORY,)
+
+    @property
+    def is_addressable(self) -> bool:
+        """Whether its elements have byte addresses that an instruction can use."""
+        return self.scope in ("shared", "global") and set(self.axes) <= {MEMORY}
+
+    def unswizzled_point(self, at: Sequence[Int], copy: Sequence[Int] = ()) -> Point:
+        """Where the tile puts an element. `copy` has one digit per replica iter."""
+        layout = self.unswizzled
+        if isinstance(layout, FunctionLayout):
+            return {MEMORY: layout.offset_at(at)}
+        return layout.point(layout.digits(at, self.shape), copy)
+
+    def bit_address(self, at: Sequence[Int], copy: Sequence[Int] = ()) -> Int:
+        """Addresses are in bits because a 4-bit element may start in the middle of a byte."""
+        return self.bit_address_of_offset(self.unswizzled_point(at, copy).get(MEMORY, 0))
+
+    def bit_address_of_offset(self, offset: Int) -> Int:
+        """The address of an offset that is not yet swizzled."""
+        bits, swizzle = self.dtype.bits, self.swizzle
+        if swizzle and self.swizzles_address:
+            byte: Int = swizzle.rescaled(bits, 8)(self.base + bits * offset // 8)
+            return 8 * byte + bits * offset % 8
+        return 8 * self.base + bits * (swizzle(offset) if swizzle else offset)
+
+    def byte_address(self, at: Sequence[Int], copy: Sequence[Int] = ()) -> Int:
+        return self.bit_address(at, copy) // 8

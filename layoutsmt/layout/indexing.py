@@ -1,0 +1,63 @@
+"""Row-major indexing, on numbers and on expressions."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from layoutsmt.errors import LayoutError, quote
+from layoutsmt.expr.tree import Expr, Int, floordiv, mod, product
+
+Shape = tuple[Int, ...]
+
+
+def integer(value: Any, what: str) -> Int:
+    """A caller's number or symbol. numpy's integers are welcome; floats and text are not."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise LayoutError(f"{what} must be an integer, not {quote(value)}")
+    return operator.index(value)
+
+
+def integers(values: Any, what: str) -> Shape:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise LayoutError(f"{what} must be a list of integers, not {quote(values)}")
+    return tuple(integer(value, f"each entry of {what}") for value in values)
+
+
+def flatten(at: Sequence[Int], shape: Sequence[Int]) -> Int:
+    flat: Int = 0
+    for x, extent in zip(at, shape, strict=True):
+        flat = flat * extent + x
+    return flat
+
+
+def unflatten(flat: Int, shape: Sequence[Int]) -> Shape:
+    """The leading digit is not reduced, so an index past the end extrapolates."""
+    digits = []
+    for extent in reversed(shape[1:]):
+        digits.append(mod(flat, extent))
+        flat = floordiv(flat, extent)
+    return (flat, *reversed(digits)) if shape else ()
+
+
+def reindex(at: Sequence[Int], shape: Sequence[Int], new_shape: Sequence[Int]) -> Shape:
+    """The coordinates in `new_shape` of the element that is `at` in `shape`.
+
+    Runs of dimensions with equal products are handled apart. That spares the solver divisions,
+    which it cannot undo when an extent is a symbol.
+    """
+    for count in range(1, len(shape)):
+        for new_count in range(1, len(new_shape)):
+            if product(shape[:count]) == product(new_shape[:new_count]):
+                head = unflatten(flatten(at[:count], shape[:count]), new_shape[:new_count])
+                return head + reindex(at[count:], shape[count:], new_shape[new_count:])
+    return unflatten(flatten(at, shape), new_shape)
+
+
+def dense_strides(shape: Sequence[Int]) -> Shape:
+    return tuple(product(shape[dim + 1 :]) for dim in range(len(shape)))
+
+
+def tuple_text(values: Iterable[object]) -> str:
+    return f"({', '.join(map(str, values))})"
