@@ -1,0 +1,147 @@
+"""The claims `in-bounds`, `aligned`, `contiguous` and `race-free`."""
+
+from layoutsmt.expr.logic import all_of, any_of, inside, le, lt, ne, negate, same
+from layoutsmt.expr.tree import Int, variable
+from layoutsmt.layout.indexing import Shape
+from layoutsmt.prove.inquiry import Finding, Inquiry
+from layoutsmt.prove.subjects import Access
+from layoutsmt.prove.witness import Twin, byte_text, element_text, thread_text, threads_witness
+from layoutsmt.solver.model import Model
+from layoutsmt.solver.search import UndecidedError
+
+# Up to this version, the lanes that give no row of a matrix must hold valid addresses all the same.
+_LAST_TO_CHECK_IDLE_LANES = 75
+
+
+def in_bounds(inquiry: Inquiry, access: Access) -> Finding:
+    shape, schedule = access.buffer.shape, access.schedule
+    checks_all = inquiry.setting.arch.capability <= _LAST_TO_CHECK_IDLE_LANES
+    active = schedule.active if checks_all else access.active
+    model = inquiry.find(active, negate(inside(access.at, shape)), order=schedule.variables)
+    if not model:
+        return inquiry.proved("every coordinate is inside the shape")
+    message = (
+        f"{_actor(access, model)} is at {element_text(model, access.at)}, outside the shape "
+        f"{element_text(model, shape)} of {access.storage.name}"
+    )
+    if not model(access.active):
+        message += f"; on {inquiry.setting.arch} even a lane that gives no row needs an address"
+    witness = threads_witness(schedule, model) | {"at": model.each(access.at)}
+    return inquiry.refuted(model, message, witness)
+
+
+def aligned(inquiry: Inquiry, access: Access) -> Finding:
+    width, schedule = access.bytes_per_lane, access.schedule
+    model = inquiry.find(
+        access.active, ne(access.bit_address % (8 * width), 0), order=schedule.variables
+    )
+    if not model:
+        return inquiry.proved(f"every address is a multiple of {width}")
+    message = (
+        f"{_actor(access, model)} starts at element {element_text(model, access.at)}, which is at "
+        f"{byte_text(model(access.bit_address))}: a {width}-byte access needs a multiple of {width}"
+    )
+    return inquiry.refuted(model, message, _witness(access, model))
+
+
+def contiguous(inquiry: Inquiry, access: Access) -> Finding:
+    """Holds if one dimension serves every vector. A refutation is about the likeliest one."""
+    failures: list[Finding] = []
+    undecided = None
+    for dim in _likely_dimensions(inquiry, access) if access.along is None else [access.along]:
+        try:
+            finding = _contiguous_along(inquiry, access, dim)
+        except UndecidedError as reason:
+            undecided = reason
+            continue
+        if finding.is_proved:
+            return finding
+        failures.append(finding)
+    if undecided:
+        raise undecided
+    return failures[0]
+
+
+def _likely_dimensions(inquiry: Inquiry, access: Access) -> list[int]:
+    """The dimensions, from the one whose first two elements are closest."""
+    buffer = access.buffer
+    sample = (inquiry.find() if inquiry.setting.symbols else None) or Model({})
+    origin = (0,) * len(buffer.shape)
+
+    def rank(dim: int) -> tuple[bool, int, int]:
+        gap = buffer.bit_address(_moved(origin, dim, 1)) - buffer.bit_address(origin)
+        return sample(buffer.shape[dim]) < 2, abs(sample(gap) - buffer.dtype.bits), -dim
+
+    return sorted(range(len(origin)), key=rank)
+
+
+def _contiguous_along(inquiry: Inquiry, access: Access, dim: int) -> Finding:
+    buffer, count = access.buffer, access.elements_per_lane
+    place = variable("place in vector", 1, count - 1)
+    at = _moved(access.at, dim, place)
+    is_outside = le(buffer.shape[dim], at[dim])
+    wanted, found = access.bit_address + place * buffer.dtype.bits, buffer.bit_address(at)
+    model = inquiry.find(
+        access.active,
+        any_of(is_outside, ne(found, wanted)),
+        order=(*access.schedule.variables, place),
+    )
+    if not model:
+        return inquiry.proved(f"each vector is {count} adjacent elements along dimension {dim}")
+    if model(is_outside):
+        fault = f"is outside the shape {element_text(model, buffer.shape)}"
+    else:
+        fault = f"is at {byte_text(model(found))}, not {byte_text(model(wanted))}"
+    message = (
+        f"{_actor(access, model)} moves {count} elements from {element_text(model, access.at)} at "
+        f"{byte_text(model(access.bit_address))}, but along dimension {dim} element "
+        f"{element_text(model, at)} {fault}"
+    )
+    witness = _witness(access, model) | {"along": dim, "other_at": model.each(at)}
+    return inquiry.refuted(model, message, witness)
+
+
+def race_free(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
+    """`is_regular` says that the access is aligned, and that no two elements share an address."""
+    schedule = access.schedule
+    twin = Twin(schedule.variables)
+    address = access.bit_address
+    if is_regular:
+        # Aligned vectors meet only where they start together, and coordinates are far easier for
+        # the solver than addresses.
+        meet = same(access.at, twin.each(access.at))
+    else:
+        gap, width = address - twin(address), 8 * access.bytes_per_lane
+        meet = all_of(lt(gap, width), lt(-gap, width))
+    model = inquiry.find(
+        access.active,
+        twin(access.active),
+        lt(schedule.tid, twin(schedule.tid)),
+        meet,
+        order=schedule.variables + twin.variables,
+    )
+    if not model:
+        return inquiry.proved("no two threads write one byte; other accesses are not considered")
+    other = twin.view(model)
+    byte = max(model(address), other(address)) // 8
+    message = (
+        f"{_actor(access, model)}, for element {element_text(model, access.at)}, and "
+        f"{thread_text(schedule, other)}, for element {element_text(other, access.at)}, both "
+        f"write byte {byte}"
+    )
+    witness = threads_witness(schedule, model, other) | {"address": byte}
+    witness |= {"at": model.each(access.at), "other_at": other.each(access.at)}
+    return inquiry.refuted(model, message, witness)
+
+
+def _moved(at: Shape, dim: int, distance: Int) -> Shape:
+    return (*at[:dim], at[dim] + distance, *at[dim + 1 :])
+
+
+def _actor(access: Access, model: Model) -> str:
+    return f"{access.instruction} by {thread_text(access.schedule, model)}"
+
+
+def _witness(access: Access, model: Model) -> dict[str, object]:
+    place = {"at": model.each(access.at), "address": model(access.byte_address)}
+    return threads_witness(access.schedule, model) | place

@@ -1,0 +1,117 @@
+"""The claim `equal`: two buffers keep every element in the same set of locations."""
+
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.logic import all_of, any_of, eq, le, lt, negate
+from layoutsmt.expr.tree import Int
+from layoutsmt.layout.axis import MEMORY, fused, scope_chain
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.prove.inquiry import Finding, Inquiry, assignments
+from layoutsmt.prove.subjects import Equal, Storage
+from layoutsmt.prove.witness import any_index, byte_text, element_text
+from layoutsmt.solver.model import Model
+from layoutsmt.solver.search import UndecidedError
+
+_MAX_COPIES = 1024
+_ADDRESS = "bit address"
+
+_Location = dict[str, Int]
+
+
+def equal(inquiry: Inquiry, pair: Equal) -> Finding:
+    one_way = not pair.a.buffer.replica and not pair.b.buffer.replica
+    for mine, theirs in [(pair.a, pair.b), (pair.b, pair.a)][: 2 - one_way]:
+        if finding := _stray_copy(inquiry, mine, theirs):
+            return finding
+    return inquiry.proved(
+        f"{pair.a.name} and {pair.b.name} keep every element in the same locations"
+    )
+
+
+def _stray_copy(inquiry: Inquiry, mine: Storage, theirs: Storage) -> Finding | None:
+    """A copy of an element in `mine` that is none of its copies in `theirs`."""
+    a, b = mine.buffer, theirs.buffer
+    by_address = {a.scope, b.scope} <= {"shared", "global"}
+    chain = _common_chain(a, b)
+    at, has_at = any_index("at", a.shape)
+    copy, has_copy = any_index("copy", [it.extent for it in a.replica])
+    here = _location(a, at, copy, by_address, chain)
+    matches = [_same(here, _location(b, at, digits, by_address, chain)) for digits in _copies(b)]
+    is_stray = negate(any_of(*matches))
+    if chain:
+        # Lane 32 of warp 0 would fuse to the same thread as lane 0 of warp 1, but does not exist.
+        is_stray = any_of(is_stray, _is_off_axis(a, at, copy), _is_off_axis(b, at, ()))
+    if not (model := inquiry.find(has_at, has_copy, is_stray, order=at + copy)):
+        return None
+    first = _evaluated(_location(a, at, copy, by_address), model)
+    second = _evaluated(_location(b, at, (), by_address), model)
+    message = (
+        f"element {element_text(model, at)} is at {_text(first)} in {mine.name}, but at "
+        f"{_text(second)}{' and its replicas' * bool(b.replica)} in {theirs.name}"
+    )
+    locations = {mine.name: _in_bytes(first), theirs.name: _in_bytes(second)}
+    return inquiry.refuted(model, message, {"at": model.each(at), "locations": locations})
+
+
+def _common_chain(a: Buffer, b: Buffer) -> tuple[str, str] | None:
+    """The scopes that both span, if they do so with different thread axes."""
+    if {x for x in a.axes if x.is_thread()} == {x for x in b.axes if x.is_thread()}:
+        return None
+    try:
+        return chain if (chain := scope_chain(a.axes)) == scope_chain(b.axes) else None
+    except LayoutError:
+        return None
+
+
+def _location(
+    buffer: Buffer,
+    at: Sequence[Int],
+    copy: Sequence[Int],
+    by_address: bool,
+    chain: tuple[str, str] | None = None,
+) -> _Location:
+    location: _Location = {}
+    point = buffer.unswizzled_point(at, copy)
+    if by_address:
+        location[_ADDRESS] = buffer.bit_address_of_offset(point.pop(MEMORY, 0))
+    elif buffer.swizzle:
+        point[MEMORY] = buffer.swizzle(point.get(MEMORY, 0))
+    for axis, x in point.items():
+        whole, weight = fused(axis, chain)
+        location[whole.name] = location.get(whole.name, 0) + weight * x
+    return location
+
+
+def _copies(buffer: Buffer) -> list[tuple[int, ...]]:
+    extents = [it.extent for it in buffer.replica if isinstance(it.extent, int)]
+    if len(extents) < len(buffer.replica) or prod(extents) > _MAX_COPIES:
+        raise UndecidedError(f"replicas are compared one by one, up to {_MAX_COPIES} of them")
+    return list(product(*map(range, extents)))
+
+
+def _same(a: _Location, b: _Location) -> Int:
+    return all_of(*(eq(a.get(axis, 0), b.get(axis, 0)) for axis in a | b))
+
+
+def _is_off_axis(buffer: Buffer, at: Sequence[Int], copy: Sequence[Int]) -> Int:
+    point = buffer.unswizzled_point(at, copy)
+    limited = [(x, axis.limit) for axis, x in point.items() if axis.is_thread() and axis.limit]
+    return any_of(*(any_of(lt(x, 0), le(limit, x)) for x, limit in limited))
+
+
+def _evaluated(location: _Location, model: Model) -> dict[str, int]:
+    return {axis: model(x) for axis, x in location.items()}
+
+
+def _in_bytes(location: dict[str, int]) -> dict[str, int]:
+    rest = {axis: x for axis, x in location.items() if axis != _ADDRESS}
+    return rest | ({"address": location[_ADDRESS] // 8} if _ADDRESS in location else {})
+
+
+def _text(location: dict[str, int]) -> str:
+    parts = [byte_text(location[_ADDRESS])] if _ADDRESS in location else []
+    rest = {axis: x for axis, x in location.items() if axis != _ADDRESS}
+    return ", ".join(parts + [assignments(rest)] * bool(rest))

@@ -1,0 +1,109 @@
+"""The questions asked on behalf of one claim, and the finding that they lead to."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from layoutsmt.expr.logic import all_of
+from layoutsmt.expr.tree import Expr, Int
+from layoutsmt.expr.walk import variables
+from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch
+from layoutsmt.hardware.instructions import Evidence
+from layoutsmt.solver import search
+from layoutsmt.solver.model import Model
+from layoutsmt.solver.search import Deadline, Method, UndecidedError
+
+Verdict = Literal["proved", "refuted", "unknown"]
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What all claims of a spec take for granted. They hold for all `symbols` that meet `given`."""
+
+    arch: Arch = DEFAULT_ARCH
+    symbols: tuple[Expr, ...] = ()
+    given: Int = 1
+    timeout_s: float | None = None
+
+
+class Figures(NamedTuple):
+    """The worst phase's ways, and the worst instruction's wavefronts and phases."""
+
+    ways: int
+    wavefronts: int
+    ideal: int
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    claim: str
+    verdict: Verdict
+    method: Method
+    message: str
+    witness: Mapping[str, Any] = field(default_factory=dict)
+    figures: Figures | None = None
+    evidence: Evidence | None = None
+
+    @property
+    def is_proved(self) -> bool:
+        return self.verdict == "proved"
+
+    @property
+    def is_refuted(self) -> bool:
+        return self.verdict == "refuted"
+
+
+class Inquiry:
+    """Asks under the setting's assumptions, and remembers whether z3 alone gave the answers."""
+
+    def __init__(self, claim: str, setting: Setting, bases: Mapping[str, Int]) -> None:
+        self.claim = claim
+        self.setting = setting
+        self.deadline = Deadline.after(setting.timeout_s)
+        self.method: Method = "smt"
+        self._bases = bases
+
+    def find(self, *conditions: Int, order: Sequence[Expr] = ()) -> Model | None:
+        """The smallest values found that meet all conditions, or None if there are none."""
+        first = (*self.setting.symbols, *variables(*self._bases.values()), *order)
+        answer = search.find(all_of(self.setting.given, *conditions), first, self.deadline)
+        if answer.method == "exhaustive":
+            self.method = "exhaustive"
+        return answer.model
+
+    def rules_out(self, *conditions: Int) -> bool:
+        """A quick try at a shortcut. False says nothing."""
+        return search.rules_out(all_of(self.setting.given, *conditions), self.deadline)
+
+    def is_symbolic(self, *values: Int) -> bool:
+        return not set(variables(*values)).isdisjoint(self.setting.symbols)
+
+    def proved(self, message: str) -> Finding:
+        return Finding(self.claim, "proved", self.method, message)
+
+    def refuted(self, model: Model, message: str, witness: Mapping[str, Any]) -> Finding:
+        params = {symbol.name: model(symbol) for symbol in self.setting.symbols}
+        bases = {name: model(base) for name, base in self._bases.items()}
+        if params or bases:
+            message = f"with {assignments(params | bases)}: {message}"
+        unknowns = ({"params": params} if params else {}) | ({"bases": bases} if bases else {})
+        return Finding(self.claim, "refuted", self.method, message, {**unknowns, **witness})
+
+
+@dataclass(frozen=True, slots=True)
+class Bench:
+    """Where one subject's claims are tried. `bases` names its bases that are not fixed."""
+
+    setting: Setting
+    bases: Mapping[str, Int] = field(default_factory=dict)
+
+    def decide(self, claim: str, check: Callable[..., Finding], *args: Any) -> Finding:
+        inquiry = Inquiry(claim, self.setting, self.bases)
+        try:
+            return check(inquiry, *args)
+        except UndecidedError as reason:
+            return Finding(claim, "unknown", inquiry.method, str(reason))
+
+
+def assignments(values: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in values.items())

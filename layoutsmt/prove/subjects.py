@@ -1,0 +1,168 @@
+"""What claims are about. Each class is one kind of table in a spec."""
+
+from dataclasses import dataclass
+
+from layoutsmt.expr.logic import all_of, lt
+from layoutsmt.expr.tree import Expr, Int, index
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.hopper import Major
+from layoutsmt.hardware.instructions import Instruction
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.function import Step
+from layoutsmt.layout.indexing import Shape
+
+LANE = index("lane", WARP_LANES)
+
+
+@dataclass(frozen=True, slots=True)
+class Tma:
+    box: tuple[int, ...]
+    swizzle_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Wgmma:
+    """An offset that is None is derived from the layout."""
+
+    major: Major
+    swizzle_bytes: int
+    lbo_bytes: int | None = None
+    sbo_bytes: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Storage:
+    """A named buffer, and what is claimed of it. `capacity` is in elements."""
+
+    name: str
+    buffer: Buffer
+    capacity: Int | None = None
+    overlap: bool = False
+    index_type: str | None = None
+    tma: Tma | None = None
+    wgmma: Wgmma | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    name: str
+    extent: Int
+
+    @property
+    def variable(self) -> Expr:
+        return index(self.name, self.extent)
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """Who takes part: each thread of a block, at each value of the loops, where `when` holds."""
+
+    threads: int = WARP_LANES
+    loops: tuple[Loop, ...] = ()
+    when: Int = 1
+
+    @property
+    def warp(self) -> Expr:
+        return index("warp", -(-self.threads // WARP_LANES))
+
+    @property
+    def tid(self) -> Int:
+        return WARP_LANES * self.warp + LANE
+
+    @property
+    def variables(self) -> tuple[Expr, ...]:
+        """From the slowest to the fastest, which is the order in which witnesses are minimised."""
+        return (*(loop.variable for loop in self.loops), self.warp, LANE)
+
+    @property
+    def exists(self) -> Int:
+        """What the variables' ranges do not already say: a partial warp, or a symbolic extent."""
+        symbolic = [lt(x.variable, x.extent) for x in self.loops if isinstance(x.extent, Expr)]
+        return all_of(lt(self.tid, self.threads) if self.threads % WARP_LANES else 1, *symbolic)
+
+    @property
+    def active(self) -> Int:
+        return all_of(self.exists, self.when)
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """One instruction of a kernel. Each thread moves `bytes_per_lane` from the element `at`."""
+
+    name: str
+    storage: Storage
+    instruction: Instruction
+    at: Shape
+    bytes_per_lane: int
+    schedule: Schedule = Schedule()
+    along: int | None = None
+    max_ways: int | None = None
+    overlap: bool = False
+    covers: bool = False
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.storage.buffer
+
+    @property
+    def elements_per_lane(self) -> int:
+        return 8 * self.bytes_per_lane // self.buffer.dtype.bits
+
+    @property
+    def is_write(self) -> bool:
+        # cp.async reads its global side.
+        is_shared = self.buffer.scope == "shared"
+        return self.instruction.writes_shared if is_shared else self.instruction.kind == "st"
+
+    @property
+    def active(self) -> Int:
+        """Whether the thread gives an address."""
+        lanes = self.instruction.address_lanes
+        return all_of(self.schedule.active, lt(LANE, lanes) if lanes < WARP_LANES else 1)
+
+    @property
+    def bit_address(self) -> Int:
+        return self.buffer.bit_address(self.at)
+
+    @property
+    def byte_address(self) -> Int:
+        return self.buffer.byte_address(self.at)
+
+
+@dataclass(frozen=True, slots=True)
+class Permute:
+    """At each step, a thread loads `src[at]` and stores it to `dst[store_at]`."""
+
+    name: str
+    src: Storage
+    dst: Storage
+    at: Shape
+    store_at: Shape
+    schedule: Schedule
+    load_bytes: int
+    store_bytes: int
+    in_place: bool = False
+    barrier: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Equal:
+    name: str
+    a: Storage
+    b: Storage
+
+
+Subject = Storage | Access | Permute | Equal
+
+TABLES: dict[type[Subject], str] = {
+    Storage: "buffer",
+    Access: "access",
+    Permute: "permute",
+    Equal: "equal",
+}
+
+
+def label(subject: Subject) -> str:
+    """The subject's table in a spec, such as `access.load_a`."""
+    return f"{TABLES[type(subject)]}.{subject.name}"

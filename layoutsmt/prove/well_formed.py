@@ -1,0 +1,162 @@
+"""The claim `well-formed`: a buffer's layout fits its shape and the hardware, with no overlap."""
+
+from typing import NamedTuple
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.logic import all_of, any_of, eq, le, lt, ne, negate, same
+from layoutsmt.expr.tree import Expr, Int, bounds, minimum, product, variable
+from layoutsmt.layout.axis import MEMORY, scope_chain
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.function import FunctionLayout
+from layoutsmt.layout.indexing import Shape, reindex
+from layoutsmt.layout.tile import Point, TileLayout
+from layoutsmt.prove.inquiry import Finding, Inquiry, assignments
+from layoutsmt.prove.subjects import Storage
+from layoutsmt.prove.witness import Twin, any_index, element_text
+from layoutsmt.solver.model import Model
+
+
+class Element(NamedTuple):
+    """Any copy of any element. Its unknowns are a tile's digits, so no formula has to divide."""
+
+    digits: tuple[Expr, ...]
+    copy: tuple[Expr, ...]
+    exists: Int
+    at: Shape
+    unswizzled: Point
+
+    @property
+    def variables(self) -> tuple[Expr, ...]:
+        return self.digits + self.copy
+
+
+def any_element(buffer: Buffer) -> Element:
+    layout = buffer.unswizzled
+    if isinstance(layout, FunctionLayout):
+        at, exists = any_index("at", buffer.shape)
+        return Element(at, (), exists, at, buffer.unswizzled_point(at))
+    digits, has_digits = any_index("digit", layout.extents)
+    copy, has_copy = any_index("copy", [it.extent for it in layout.replica])
+    coordinates = reindex(digits, layout.extents, buffer.shape)
+    exists = all_of(has_digits, has_copy)
+    return Element(digits, copy, exists, coordinates, layout.point(digits, copy))
+
+
+def fits_shape(inquiry: Inquiry, storage: Storage) -> Finding:
+    """The first half of the claim. Without it, no other claim on the buffer has a meaning."""
+    buffer, layout = storage.buffer, storage.buffer.unswizzled
+    iters = layout.shard + layout.replica if isinstance(layout, TileLayout) else ()
+    extents = (*(it.extent for it in iters), *buffer.shape)
+    if model := inquiry.find(any_of(*(le(extent, 0) for extent in extents))):
+        extent = min(model.each(extents))
+        return inquiry.refuted(model, f"an extent is {extent}, not positive", {"extent": extent})
+    if model := inquiry.find(ne(product(buffer.shape), layout.size())):
+        wanted, size = model(product(buffer.shape)), model(layout.size())
+        shape = element_text(model, buffer.shape)
+        message = f"the shape {shape} has {wanted} elements, but the layout has {size}"
+        return inquiry.refuted(model, message, {"shape_size": wanted, "layout_size": size})
+    return inquiry.proved("the layout fits the shape")
+
+
+def well_formed(inquiry: Inquiry, storage: Storage) -> Finding:
+    """The second half, for a buffer that `fits_shape`."""
+    try:
+        scope_chain(storage.buffer.axes)
+    except LayoutError as error:
+        axes = [axis.name for axis in storage.buffer.axes if axis.is_thread()]
+        return inquiry.refuted(inquiry.find() or Model({}), str(error), {"axes": axes})
+    element = any_element(storage.buffer)
+    if not storage.overlap and (finding := _collision(inquiry, storage.buffer, element)):
+        return finding
+    if finding := _out_of_range(inquiry, storage, element):
+        return finding
+    if storage.overlap:
+        return inquiry.proved("every element is in range; elements may share a location")
+    return inquiry.proved("every element is in range and has a location of its own")
+
+
+def _locations(buffer: Buffer, element: Element) -> Point:
+    """The element's point after the swizzle, with `m` counted from the base."""
+    offset = element.unswizzled.get(MEMORY)
+    if offset is None:
+        return element.unswizzled
+    bits = buffer.bit_address_of_offset(offset) - 8 * buffer.base
+    return element.unswizzled | {MEMORY: bits // buffer.dtype.bits}
+
+
+def _out_of_range(inquiry: Inquiry, storage: Storage, element: Element) -> Finding | None:
+    buffer = storage.buffer
+    locations = _locations(buffer, element)
+    faults: list[tuple[Int, str, Int]] = []
+    for axis, x in locations.items():
+        faults.append((lt(x, 0), "which is negative", 0))
+        if axis.limit:
+            faults.append((le(axis.limit, x), f"but {axis} has {{}} places", axis.limit))
+    # The bit after the element's last.
+    end = buffer.bit_address_of_offset(element.unswizzled.get(MEMORY, 0)) + buffer.dtype.bits
+    if storage.capacity is not None:
+        is_past = lt(8 * buffer.base + storage.capacity * buffer.dtype.bits, end)
+        faults.append((is_past, "past the capacity of {} elements", storage.capacity))
+    if buffer.scope == "shared":
+        arch = inquiry.setting.arch
+        is_past = lt(8 * (arch.shared_bytes + (buffer.base if buffer.align else 0)), end)
+        cause = f"past the {{}} bytes of shared memory that a block has on {arch}"
+        faults.append((is_past, cause, arch.shared_bytes))
+    violation = any_of(*(is_fault for is_fault, _, _ in faults))
+    if not (model := inquiry.find(element.exists, violation, order=element.variables)):
+        return None
+    cause = next(text.format(model(limit)) for is_fault, text, limit in faults if model(is_fault))
+    location = _evaluated(locations, model)
+    message = f"element {element_text(model, element.at)} is at {_text(location)}, {cause}"
+    return inquiry.refuted(model, message, {"at": model.each(element.at), "location": location})
+
+
+def _collision(inquiry: Inquiry, buffer: Buffer, element: Element) -> Finding | None:
+    """A swizzle is a bijection, so it neither makes a collision nor mends one and is left out."""
+    twin = Twin(element.variables)
+    point = list(element.unswizzled.values())
+    collide = [
+        element.exists,
+        twin(element.exists),
+        negate(same(element.digits, twin.each(element.digits))),
+        same(point, twin.each(point)),
+    ]
+    if isinstance(layout := buffer.unswizzled, TileLayout):
+        if inquiry.rules_out(_cancelling_differences(layout)):
+            return None
+        # Only the difference between two digits matters, so one of them can be zero.
+        collide += [eq(minimum(x, twin(x)), 0) for x in element.variables]
+    if not (model := inquiry.find(*collide, order=element.variables + twin.variables)):
+        return None
+    other = twin.view(model)
+    location = _evaluated(_locations(buffer, element), model)
+    return inquiry.refuted(
+        model,
+        f"elements {element_text(model, element.at)} and {element_text(other, element.at)} are "
+        f"both at {_text(location)}; if that is meant, set overlap = true",
+        {"at": model.each(element.at), "other_at": other.each(element.at), "location": location},
+    )
+
+
+def _cancelling_differences(layout: TileLayout) -> Int:
+    """Differences of digits, not all zero in the shard, that sum to zero on every axis."""
+    iters = layout.shard + layout.replica
+    reaches = [bounds(it.extent).hi - 1 for it in iters]
+    deltas = [variable(f"delta[{k}]", -reach, reach) for k, reach in enumerate(reaches)]
+    limits = [
+        all_of(lt(delta, it.extent), lt(-delta, it.extent))
+        for delta, it in zip(deltas, iters, strict=True)
+    ]
+    moved = TileLayout.from_iters(iters).point(deltas)
+    differs = any_of(*(ne(delta, 0) for delta in deltas[: len(layout.shard)]))
+    return all_of(*limits, differs, *(eq(distance, 0) for distance in moved.values()))
+
+
+def _evaluated(point: Point, model: Model) -> dict[str, int]:
+    return {axis.name: model(x) for axis, x in point.items()}
+
+
+def _text(location: dict[str, int]) -> str:
+    if set(location) <= {MEMORY.name}:
+        return f"offset {location.get(MEMORY.name, 0)}"
+    return assignments(location)

@@ -1,0 +1,76 @@
+"""The pieces that formulas and explanations of several claims share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from layoutsmt.expr.logic import all_of, lt
+from layoutsmt.expr.tree import Expr, Int, index, variable
+from layoutsmt.expr.walk import substitute
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.layout.indexing import tuple_text
+from layoutsmt.prove.inquiry import assignments
+from layoutsmt.prove.subjects import Schedule
+from layoutsmt.solver.model import Model
+
+
+def any_index(name: str, shape: Sequence[Int]) -> tuple[tuple[Expr, ...], Int]:
+    """Unknown coordinates in `shape`, and the condition that keeps them below symbolic extents.
+
+    A spec's names have no brackets, so these cannot be mistaken for one of them.
+    """
+    at = tuple(index(f"{name}[{dim}]", extent) for dim, extent in enumerate(shape))
+    return at, all_of(*(lt(x, e) for x, e in zip(at, shape, strict=True) if isinstance(e, Expr)))
+
+
+class Twin:
+    """A second copy of some variables, for a claim about any two threads or elements."""
+
+    def __init__(self, originals: Iterable[Expr]) -> None:
+        self._copies = {x: variable(f"{x.name}'", *x.range) for x in originals}
+        self.variables = tuple(self._copies.values())
+
+    def __call__(self, x: Int) -> Int:
+        return substitute(x, self._copies)
+
+    def each(self, xs: Iterable[Int]) -> tuple[Int, ...]:
+        return tuple(map(self, xs))
+
+    def view(self, model: Model) -> Model:
+        """The model as the second copy sees it."""
+        return model.updated({x: model(copy) for x, copy in self._copies.items()})
+
+
+def loop_values(schedule: Schedule, model: Model) -> dict[str, int]:
+    return {loop.name: model(loop.variable) for loop in schedule.loops}
+
+
+def step_text(schedule: Schedule, model: Model) -> str:
+    """Such as ` at i = 3`, with its leading space, or nothing if there are no loops."""
+    return f" at {assignments(loop_values(schedule, model))}" if schedule.loops else ""
+
+
+def thread_text(schedule: Schedule, model: Model) -> str:
+    """Such as `thread 34 (warp 1, lane 2) at i = 3`."""
+    warp, lane = divmod(tid := model(schedule.tid), WARP_LANES)
+    several = schedule.threads > WARP_LANES
+    who = f"thread {tid} (warp {warp}, lane {lane})" if several else f"lane {lane}"
+    return who + step_text(schedule, model)
+
+
+def threads_witness(schedule: Schedule, model: Model, *others: Model) -> dict[str, Any]:
+    witness: dict[str, Any] = {
+        "for": loop_values(schedule, model),
+        "tids": [each(schedule.tid) for each in (model, *others)],
+    }
+    if others:
+        witness["other_for"] = loop_values(schedule, others[0])
+    return witness
+
+
+def element_text(model: Model, at: Sequence[Int]) -> str:
+    return tuple_text(model.each(at))
+
+
+def byte_text(bit_address: int) -> str:
+    byte, bit = divmod(bit_address, 8)
+    return f"the high half of byte {byte}" if bit else f"byte {byte}"
