@@ -1,1 +1,55 @@
-"""Prove GPU tile layouts and swizzles, and search them for fast kernels."""
+"""Prove GPU tile layouts and swizzles with an SMT solver, and search them for fast kernels.
+
+The names in `__all__` are the public interface. The modules below this one are not.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.layout.axis import AXES as _AXES
+from layoutsmt.layout.axis import Axis
+from layoutsmt.layout.iters import Iter, R, S
+from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
+from layoutsmt.layout.tile import TileLayout
+
+if TYPE_CHECKING:
+    from layoutsmt.ptx import TensorMap
+    from layoutsmt.tasks.parse import parse
+    from layoutsmt.tasks.trace import trace
+    from layoutsmt.tasks.verify import verify
+
+__all__ = [
+    "Axis",
+    "ComposeLayout",
+    "Iter",
+    "LayoutError",
+    "R",
+    "S",
+    "SwizzleLayout",
+    "TensorMap",
+    "TileLayout",
+    "parse",
+    "trace",
+    "verify",
+]
+
+# Loaded on first use, so that a proof does not wait for the interpreter, nor a trace for z3.
+_LAZY = {
+    "TensorMap": "layoutsmt.ptx",
+    "parse": "layoutsmt.tasks.parse",
+    "trace": "layoutsmt.tasks.trace",
+    "verify": "layoutsmt.tasks.verify",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name in _AXES:  # As in TVM: `4 @ layoutsmt.laneid`.
+        return _AXES[name]
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -71,6 +71,8 @@ def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEA
     variables of `order`, then in the rest.
     """
     condition = truth(condition)
+    if isinstance(condition, int):
+        return Answer(Model({}) if condition else None, "smt")
     present = variables(condition)
     unknowns = [x for x in dict.fromkeys([*order, *present]) if x in present]
     work = count_points(unknowns) * len(nodes(condition))
@@ -95,6 +97,8 @@ def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEA
 
 def rules_out(condition: Int, deadline: Deadline = NO_DEADLINE) -> bool:
     """Whether z3 quickly shows that `condition` never holds. False says nothing."""
+    if isinstance(condition, int):
+        return not condition
     outcome = _Attempts(truth(condition), deadline).run(QUICK_STEPS)
     return outcome is not None and outcome[1] is None
 

@@ -1,0 +1,6 @@
+"""`python -m layoutsmt`."""
+
+from layoutsmt.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,178 @@
+"""Integer expressions, with Python's syntax and meaning.
+
+People paste C. So whatever C would read differently is refused rather than silently given either
+meaning: by its form where that is enough, and else as a *hazard* that the solver must rule out.
+"""
+
+import ast
+import operator
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.expr import logic, tree
+from layoutsmt.expr.logic import all_of, any_of, lt, negate
+from layoutsmt.expr.tree import MAX_SHIFT, Int, bounds
+from layoutsmt.expr.walk import variables
+from layoutsmt.layout.function import Step
+from layoutsmt.notation.source import Source, parse_python
+from layoutsmt.solver.search import UndecidedError, find
+
+MAX_INTEGER_BITS = 128
+
+_Binary = Callable[[Int, Int], Int]
+
+_ARITHMETIC: dict[type[ast.operator], _Binary] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: tree.multiply,
+    ast.Div: tree.floordiv,
+    ast.FloorDiv: tree.floordiv,
+    ast.Mod: tree.mod,
+    ast.BitAnd: tree.bit_and,
+    ast.BitOr: tree.bit_or,
+    ast.BitXor: tree.bit_xor,
+    ast.LShift: lambda a, count: tree.multiply(a, tree.pow2(count)),
+    ast.RShift: lambda a, count: tree.floordiv(a, tree.pow2(count)),
+}
+_COMPARISONS: dict[type[ast.cmpop], _Binary] = {
+    ast.Lt: lt,
+    ast.LtE: logic.le,
+    ast.Gt: lambda a, b: lt(b, a),
+    ast.GtE: lambda a, b: logic.le(b, a),
+    ast.Eq: logic.eq,
+    ast.NotEq: logic.ne,
+}
+_UNARY: dict[type[ast.unaryop], Callable[[Int], Int]] = {
+    ast.UAdd: lambda a: a,
+    ast.USub: operator.neg,
+    ast.Invert: lambda a: -1 - a,
+    ast.Not: negate,
+}
+_FUNCTIONS: dict[str, _Binary] = {"min": tree.minimum, "max": tree.maximum}
+
+
+class _Hazard(NamedTuple):
+    condition: Int
+    value: Int
+    cause: str
+
+
+class Reader:
+    """Reads expressions over `names`, and collects their steps and hazards."""
+
+    def __init__(self, names: Mapping[str, Int]) -> None:
+        self.names = names
+        self.steps: list[Step] = []
+        self._hazards: list[_Hazard] = []
+
+    def read(self, text: str) -> Int:
+        source = parse_python(text)
+        return self.value(source, source.root)
+
+    def value(self, source: Source, node: ast.expr, guard: Int = 1) -> Int:
+        """`guard` is the condition under which C would evaluate this node at all."""
+        value = self._evaluate(source, node, guard)
+        if isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
+            raise LayoutError(f"a number is too large: the limit is 2^{MAX_INTEGER_BITS}")
+        self.steps.append(Step(quote(source.text(node)), value, guard))
+        return value
+
+    def refuse_hazards(self, domain: Int = 1) -> None:
+        """Raises if a hazard that was read since the last call can happen where `domain` holds."""
+        hazards, self._hazards = self._hazards, []
+        for hazard in hazards:
+            try:
+                model = find(all_of(domain, hazard.condition)).model
+            except UndecidedError:
+                raise LayoutError(f"z3 could not rule out that {hazard.cause}") from None
+            if model:
+                causes = variables(hazard.condition)[:4]
+                values = ", ".join(f"{x.name} = {model(x)}" for x in causes)
+                example = f" (it is {model(hazard.value)} at {values})" if causes else ""
+                raise LayoutError(hazard.cause.replace(";", f"{example};", 1))
+
+    def _evaluate(self, source: Source, node: ast.expr, guard: Int) -> Int:
+        match node:
+            case ast.Constant(value=int(number)):
+                return int(number)
+            case ast.Name() | ast.Attribute(value=ast.Name()):
+                return self._lookup(source.text(node).replace(" ", ""))
+            case ast.UnaryOp(op, operand):
+                return _UNARY[type(op)](self.value(source, operand, guard))
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                a, b = self.value(source, left, guard), self.value(source, right, guard)
+                self._note_hazards(source, node, a, b, guard)
+                return _ARITHMETIC[type(op)](a, b)
+            case ast.BinOp(op=ast.Pow()):
+                raise LayoutError("a power (**) is not allowed; write the number, or 1 << n")
+            case ast.Compare(ops=ops) if all(type(op) in _COMPARISONS for op in ops):
+                return self._compare(source, node, guard)
+            case ast.BoolOp(op, operands):
+                is_and = isinstance(op, ast.And)
+                result: Int = int(is_and)
+                for operand in operands:
+                    needed = all_of(guard, result if is_and else negate(result))
+                    part = self.value(source, operand, needed)
+                    result = all_of(result, part) if is_and else any_of(result, part)
+                return result
+            case ast.IfExp(test, body, orelse):
+                condition = self.value(source, test, guard)
+                then = self.value(source, body, all_of(guard, condition))
+                otherwise = self.value(source, orelse, all_of(guard, negate(condition)))
+                return logic.select(condition, then, otherwise)
+            case ast.Call(ast.Name(name), [first, *rest], []) if name in _FUNCTIONS and rest:
+                result = self.value(source, first, guard)
+                for operand in rest:
+                    result = _FUNCTIONS[name](result, self.value(source, operand, guard))
+                return result
+        raise LayoutError(
+            f"{quote(source.text(node))} is not allowed; use integers, names, + - * // % ^ & | "
+            "<< >>, comparisons, and, or, not, `a if c else b`, min(a, b) and max(a, b)"
+        )
+
+    def _lookup(self, name: str) -> Int:
+        if name not in self.names:
+            raise unknown_name("name", name, self.names)
+        return self.names[name]
+
+    def _compare(self, source: Source, node: ast.Compare, guard: Int) -> Int:
+        sides = [node.left, *node.comparators]
+        for side in sides:
+            match side:
+                case ast.BinOp(op=ast.BitAnd() | ast.BitOr() | ast.BitXor()):
+                    if not source.is_parenthesised(side):
+                        raise LayoutError(
+                            f"C and Python group {quote(source.text(node))} differently; put "
+                            "parentheses around the & ^ | or around the comparison"
+                        )
+        result: Int = 1
+        left = self.value(source, sides[0], guard)
+        for op, side in zip(node.ops, sides[1:], strict=True):
+            right = self.value(source, side, all_of(guard, result))
+            result, left = all_of(result, _COMPARISONS[type(op)](left, right)), right
+        return result
+
+    def _note_hazards(self, source: Source, node: ast.BinOp, a: Int, b: Int, guard: Int) -> None:
+        left, right = (
+            quote(source.text(side)).replace(";", ",") for side in (node.left, node.right)
+        )
+
+        def note(value: Int, lo: int, hi: float, cause: str) -> None:
+            if bounds(value).lo < lo or bounds(value).hi > hi:
+                is_above = lt(hi, value) if isinstance(hi, int) else 0
+                condition = all_of(guard, any_of(lt(value, lo), is_above))
+                self._hazards.append(_Hazard(condition, value, cause))
+
+        unlimited = float("inf")
+        if isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod):
+            note(b, 1, unlimited, f"the divisor {right} can be zero or negative; keep it positive")
+        if isinstance(node.op, ast.Div):
+            remedy = "C rounds / towards zero, so write // to round down"
+            note(a, 0, unlimited, f"{left} can be negative; {remedy}")
+        if isinstance(node.op, ast.Mod):
+            remedy = "C's % would then be negative too, so add a multiple of the divisor first"
+            note(a, 0, unlimited, f"{left} can be negative; {remedy}")
+        if isinstance(node.op, ast.LShift | ast.RShift):
+            cause = f"the shift count {right} can be negative or too large; use 0 to {MAX_SHIFT}"
+            note(b, 0, MAX_SHIFT, cause)

@@ -1,0 +1,97 @@
+"""TVM TIRx layouts, as they are written in source and as TVMScript prints them."""
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.expr.tree import Int
+from layoutsmt.layout.axis import AXES, Axis, OnAxis
+from layoutsmt.layout.indexing import integer
+from layoutsmt.layout.iters import Iter, Parts, R, S
+from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
+from layoutsmt.layout.tile import TileLayout
+from layoutsmt.notation.expression import Reader
+from layoutsmt.notation.source import Source, parse_python
+
+_CONSTRUCTORS: dict[str, Callable[..., object]] = {
+    "TileLayout": TileLayout,
+    "from_iters": TileLayout.from_iters,
+    "SwizzleLayout": SwizzleLayout,
+    "ComposeLayout": ComposeLayout,
+    "Iter": Iter,
+}
+
+
+def read_tirx(text: str, reader: Reader) -> TileLayout | SwizzleLayout | ComposeLayout:
+    source = parse_python(text)
+    layout = _Builder(source, reader).build(source.root)
+    if isinstance(layout, Parts):
+        return TileLayout(layout)
+    if not isinstance(layout, TileLayout | SwizzleLayout | ComposeLayout):
+        raise LayoutError(f"expected a layout such as S[(8, 64):(64, 1)], not {quote(text)}")
+    return layout
+
+
+class _Builder:
+    def __init__(self, source: Source, reader: Reader) -> None:
+        self._source = source
+        self._reader = reader
+
+    def build(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Tuple(items) | ast.List(items):
+                return tuple(map(self.build, items))
+            case ast.Slice(lower, upper, step):
+                return slice(*(part and self.build(part) for part in (lower, upper, step)))
+            case ast.Dict(keys, values):
+                pairs = zip(keys, values, strict=True)
+                return {_axis(key or node): self.build(value) for key, value in pairs}
+            case ast.Constant(value=str() | bool() as value):
+                return value
+            case ast.Subscript(value, key) if _last_name(value).upper() in ("S", "R"):
+                return (S if _last_name(value).upper() == "S" else R)[self.build(key)]
+            case ast.BinOp(amount, ast.MatMult(), axis):
+                return integer(self.build(amount), "what stands before @") @ _axis(axis)
+            case ast.BinOp(left, ast.Add() | ast.Sub() as op, right):
+                return self._sum(node, self.build(left), op, self.build(right))
+            case ast.Call(function) if _last_name(function) not in ("min", "max"):
+                return self._construct(node)
+        return self._reader.value(self._source, node)
+
+    def _sum(self, node: ast.expr, left: Any, op: ast.operator, right: Any) -> Any:
+        if isinstance(op, ast.Sub):
+            right = -right if isinstance(right, OnAxis | Int) else None
+        if not all(isinstance(side, Parts | OnAxis | Int) for side in (left, right)):
+            raise LayoutError(
+                f"cannot compute {quote(self._source.text(node))}; add offsets and replicas to "
+                "S[...], inside TileLayout(...)"
+            )
+        return left + right
+
+    def _construct(self, call: ast.Call) -> object:
+        name = _last_name(call.func)
+        if name not in _CONSTRUCTORS:
+            raise unknown_name("layout constructor", name, _CONSTRUCTORS)
+        is_axis = [name == "Iter" and position == 2 for position in range(len(call.args))]
+        args = [
+            _axis(a) if flag else self.build(a) for a, flag in zip(call.args, is_axis, strict=True)
+        ]
+        keywords = {str(keyword.arg): self.build(keyword.value) for keyword in call.keywords}
+        try:
+            return _CONSTRUCTORS[name](*args, **keywords)
+        except (TypeError, AttributeError):
+            raise LayoutError(f"wrong arguments in {quote(self._source.text(call))}") from None
+
+
+def _last_name(node: ast.expr) -> str:
+    """`S` for each of `S`, `T.S` and `tvm.tirx.layout.S`."""
+    match node:
+        case ast.Name(name) | ast.Attribute(attr=name) | ast.Constant(value=str(name)):
+            return name
+    return ""
+
+
+def _axis(node: ast.expr) -> Axis:
+    name = _last_name(node)
+    return Axis.get(next((known for known in AXES if known.lower() == name.lower()), name))

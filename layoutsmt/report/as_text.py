@@ -1,0 +1,57 @@
+"""A report for a terminal. `click.echo` removes the colours where there is none."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+
+from click import style
+
+from layoutsmt.report.records import Report, Result
+
+_WIDTH = 100
+_INDENT = " " * 26
+_VERDICTS = {"proved": "green", "refuted": "red", "unknown": "yellow"}
+
+
+def to_text(report: Report) -> str:
+    lines = []
+    for _, group in groupby(report.results, key=lambda result: (result.file, result.subject)):
+        results = list(group)
+        first = results[0]
+        place = f"{first.file}:{first.line}" if first.line else first.file
+        lines.append(f"{style(first.subject, bold=True)}  {place}")
+        lines += _wrapped("  assuming ", "; ".join(first.assumptions), "    ")
+        lines += [line for result in results for line in _result(result)]
+    return "\n".join([*lines, *[""] * bool(lines), _summary(report)])
+
+
+def _result(result: Result) -> Iterator[str]:
+    head = f"  {result.verdict:<9}{result.claim:<15}"
+    first, *rest = _wrapped(head, result.message + _notes(result), _INDENT)
+    yield first.replace(result.verdict, style(result.verdict, fg=_VERDICTS[result.verdict]), 1)
+    yield from rest
+
+
+def _notes(result: Result) -> str:
+    notes = []
+    if result.ways is not None:
+        notes.append(f"ways {result.ways}, wavefronts {result.wavefronts}, ideal {result.ideal}")
+    if result.evidence not in (None, "documented"):
+        notes.append(f"the bank rule is {result.evidence}")
+    if result.method == "exhaustive":
+        notes.append("by evaluating every case")
+    return f" ({'; '.join(notes)})" if notes else ""
+
+
+def _wrapped(head: str, text: str, indent: str) -> list[str]:
+    return textwrap.wrap(
+        text, _WIDTH, initial_indent=head, subsequent_indent=indent, break_on_hyphens=False
+    )
+
+
+def _summary(report: Report) -> str:
+    counts = Counter(result.verdict for result in report.results)
+    parts = [f"{counts[verdict]} {verdict}" for verdict in _VERDICTS if counts[verdict]]
+    parts += [f"{len(report.errors)} with bad input"] * bool(report.errors)
+    return ", ".join(parts)

@@ -1,0 +1,158 @@
+"""`[buffer.NAME]` and `[equal.NAME]`."""
+
+from collections.abc import Mapping
+from typing import cast, get_args
+
+from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.expr.logic import lt, negate, same
+from layoutsmt.expr.tree import Int, product
+from layoutsmt.hardware import hopper
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.layout.buffer import Buffer, Layout, Scope
+from layoutsmt.layout.dtype import dtype
+from layoutsmt.layout.indexing import tuple_text
+from layoutsmt.layout.swizzle import SwizzleLayout, bare
+from layoutsmt.layout.tile import TileLayout
+from layoutsmt.notation.layouts import SWIZZLE_UNITS, read_layout
+from layoutsmt.prove.overflow import INDEX_RANGES
+from layoutsmt.prove.subjects import Equal, Storage, Tma, Wgmma
+from layoutsmt.spec.params import Params
+from layoutsmt.spec.table import Table
+
+BUFFER_KEYS = (
+    *("layout", "dtype", "shape", "scope", "base", "align", "capacity", "swizzle_units"),
+    *("overlap", "index_type", "tma", "wgmma"),
+)
+EQUAL_KEYS = ("a", "b")
+
+_SCOPES = {"smem": "shared", "gmem": "global", "rmem": "register", "local": "register"}
+_UNITS = {"element": "elements", "byte": "bytes"}
+_INDEX_TYPES = {"int": "i32", "int32": "i32", "uint32": "u32", "int64": "i64", "uint64": "u64"}
+
+
+def read_storage(table: Table, params: Params, arch: Arch) -> Storage:
+    buffer = _buffer(table, params)
+    index_type = None
+    if "index_type" in table:
+        index_type = table.choice("index_type", list(INDEX_RANGES), _INDEX_TYPES)
+    return Storage(
+        table.path[-1],
+        buffer,
+        capacity=params.value(table, "capacity") if "capacity" in table else None,
+        overlap=table.flag("overlap"),
+        index_type=index_type,
+        tma=_tma(table, buffer, params, arch) if "tma" in table else None,
+        wgmma=_wgmma(table, buffer, params, arch) if "wgmma" in table else None,
+    )
+
+
+def read_equal(table: Table, params: Params, storages: Mapping[str, Storage]) -> Equal:
+    a, b = (storage_at(table, key, storages) for key in EQUAL_KEYS)
+    with table.at():
+        require_one_shape(a, b, params)
+    return Equal(table.path[-1], a, b)
+
+
+def storage_at(table: Table, key: str, storages: Mapping[str, Storage]) -> Storage:
+    name = table.text(key)
+    with table.at(key):
+        if not (storage := storages.get(name) or storages.get(name.strip())):
+            raise unknown_name("buffer", name, storages)
+    return storage
+
+
+def require_one_shape(a: Storage, b: Storage, params: Params) -> None:
+    first, second = a.buffer.shape, b.buffer.shape
+    shapes = " and ".join(tuple_text(shape)[:80] for shape in (first, second))
+    differ = negate(same(first, second)) if len(first) == len(second) else 1
+    params.require_never(differ, f"the two buffers need one shape, but have {shapes}")
+
+
+def _buffer(table: Table, params: Params) -> Buffer:
+    text = table.text("layout")
+    with table.at("dtype"):
+        element = dtype(table.text("dtype"))
+    has_units = "swizzle_units" in table
+    with table.at("layout"):
+        reading = read_layout(
+            text,
+            shape=params.shape(table, "shape") if "shape" in table else None,
+            element_bits=element.bits,
+            swizzle_units=table.choice("swizzle_units", SWIZZLE_UNITS, _UNITS)
+            if has_units
+            else None,
+            params=params.values,
+            given=params.given,
+        )
+    layout = reading.layout
+    if isinstance(layout, SwizzleLayout):
+        layout = bare(layout, product(reading.shape))
+    scope = _default_scope(layout)
+    if "scope" in table:
+        scope = cast(Scope, table.choice("scope", get_args(Scope), _SCOPES))
+    base, align = _placement(table, params)
+    return Buffer(layout, reading.shape, element, scope, base, align, reading.swizzles_address)
+
+
+def _default_scope(layout: Layout) -> Scope:
+    axes = layout.axes if isinstance(layout, TileLayout) else ()
+    if any(axis.is_thread() for axis in axes):
+        return "register"
+    return "tmem" if any(axis.name in ("TLane", "TCol") for axis in axes) else "shared"
+
+
+def _placement(table: Table, params: Params) -> tuple[Int, int | None]:
+    align = params.constant(table, "align", 1, 1 << 40) if "align" in table else None
+    if align and align.bit_count() != 1:
+        raise table.error("align", f"an alignment is a power of two, not {align}")
+    if "base" not in table:
+        return 0, align
+    base = params.value(table, "base")
+    with table.at("base"):
+        params.require_never(lt(base, 0), "the base can be negative")
+        params.require_never(base % (align or 1), f"the base is not a multiple of align = {align}")
+    return base, None
+
+
+def _tma(parent: Table, buffer: Buffer, params: Params, arch: Arch) -> Tma:
+    table = parent.table("tma", ("box", "swizzle"))
+    with table.at():
+        arch.require("TMA", since=90)
+        _require_plain_shared(buffer)
+    box = params.shape(table, "box")
+    extents = tuple(extent for extent in box if isinstance(extent, int))
+    if not len(extents) == len(box) == len(buffer.shape):
+        cause = f"give one constant extent for each of the {len(buffer.shape)} dimensions"
+        raise table.error("box", f"{cause}; use 1 for a dimension that counts stages")
+    return Tma(extents, _swizzle_mode(table, params))
+
+
+def _wgmma(parent: Table, buffer: Buffer, params: Params, arch: Arch) -> Wgmma:
+    table = parent.table("wgmma", ("major", "swizzle", "lbo", "sbo"))
+    is_k_major = table.choice("major", ("k", "mn"), {"m": "mn", "n": "mn"}) == "k"
+    dtypes = hopper.WGMMA_DTYPES if is_k_major else hopper.WGMMA_MN_MAJOR_DTYPES
+    with table.at():
+        arch.require("wgmma", since=90, until=90)
+        _require_plain_shared(buffer)
+        if len(buffer.shape) < 2:
+            raise LayoutError("a wgmma operand has the shape (M or N, K), after any stages")
+        if buffer.dtype.name not in dtypes:
+            raise LayoutError(
+                f"with this major, wgmma takes {', '.join(dtypes)}, not {buffer.dtype}"
+            )
+    lbo, sbo = (params.constant(table, key) if key in table else None for key in ("lbo", "sbo"))
+    return Wgmma("K" if is_k_major else "MN", _swizzle_mode(table, params), lbo, sbo)
+
+
+def _swizzle_mode(table: Table, params: Params) -> int:
+    written = str(table.raw("swizzle")).strip().lower()
+    spelt = {f"{mode}b": mode for mode in hopper.SWIZZLE_MODES_BYTES} | {"none": 0}
+    mode = spelt[written] if written in spelt else params.constant(table, "swizzle")
+    if mode not in hopper.SWIZZLE_MODES_BYTES:
+        raise table.error("swizzle", f"the modes are 0, 32, 64 and 128 bytes, not {quote(mode)}")
+    return mode
+
+
+def _require_plain_shared(buffer: Buffer) -> None:
+    if buffer.scope != "shared" or not buffer.is_addressable or buffer.replica:
+        raise LayoutError("this needs a shared buffer, with no replica and no axis but m")

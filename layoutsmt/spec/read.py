@@ -1,0 +1,96 @@
+"""Reads a whole spec, from a file or from the tables that its TOML would give."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from layoutsmt.errors import LayoutError, quote
+from layoutsmt.hardware.arch import DEFAULT_ARCH, arch
+from layoutsmt.prove.inquiry import Setting
+from layoutsmt.prove.subjects import TABLES, Subject, label
+from layoutsmt.spec.accesses import ACCESS_KEYS, PERMUTE_KEYS, read_access, read_permute
+from layoutsmt.spec.buffers import BUFFER_KEYS, EQUAL_KEYS, read_equal, read_storage
+from layoutsmt.spec.document import FORMAT_VERSION, Spec
+from layoutsmt.spec.lines import Lines
+from layoutsmt.spec.params import read_params
+from layoutsmt.spec.table import KeyedError, Table
+
+MAX_SPEC_CHARS = 1 << 20
+
+_ROOT_KEYS = ("version", "arch", "assume", "params", *TABLES.values())
+
+
+class SpecError(LayoutError):
+    """Bad input in a spec, with its line if it has one."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(f"line {line}: {message}" if line else message)
+        self.line = line
+
+
+def load_spec(path: Path) -> Spec:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_SPEC_CHARS + 1)
+    except OSError as error:
+        raise SpecError(f"cannot read the file: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SpecError("the file is not UTF-8 text; save it as UTF-8") from None
+    if len(text) > MAX_SPEC_CHARS:
+        raise SpecError(f"the file is too long: the limit is {MAX_SPEC_CHARS} characters")
+    return read_spec(_toml(text), Lines(text))
+
+
+def read_spec(tables: Mapping[str, object], lines: Lines | None = None) -> Spec:
+    lines = lines or Lines()
+    try:
+        setting, subjects = _contents(Table(tables, (), _ROOT_KEYS))
+    except KeyedError as error:
+        raise SpecError(str(error), lines.of(error.path)) from None
+    found = {label(s): lines.of((TABLES[type(s)], s.name)) for s in subjects}
+    return Spec(setting, subjects, {name: line for name, line in found.items() if line})
+
+
+def _toml(text: str) -> dict[str, object]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise SpecError("the TOML is nested too deeply") from None
+    except ValueError as error:
+        place = re.search(r" \(at line (\d+), (column \d+)\)", str(error))
+        line = int(place[1]) if place else text.rstrip("\n").count("\n") + 1
+        cause = str(error).replace(place[0], f" at {place[2]}") if place else str(error)
+        raise SpecError(f"this is not valid TOML: {cause[:200]}", line) from None
+
+
+def _contents(root: Table) -> tuple[Setting, tuple[Subject, ...]]:
+    if "version" in root and root.raw("version") != FORMAT_VERSION:
+        cause = f"this release reads version {FORMAT_VERSION}, not {quote(root.raw('version'))}"
+        raise root.error("version", f"{cause}; upgrade layoutsmt")
+    with root.at("arch"):
+        target = arch(str(root.raw("arch"))) if "arch" in root else DEFAULT_ARCH
+    params = read_params(root)
+    storages = {}
+    for table in _tables(root, "buffer", BUFFER_KEYS):
+        with table.at():
+            storages[table.path[-1]] = read_storage(table, params, target)
+    subjects: list[Subject] = list(storages.values())
+    for table in _tables(root, "access", ACCESS_KEYS):
+        with table.at():
+            subjects.append(read_access(table, params, storages, target))
+    for table in _tables(root, "permute", PERMUTE_KEYS):
+        with table.at():
+            subjects.append(read_permute(table, params, storages))
+    subjects += [read_equal(t, params, storages) for t in _tables(root, "equal", EQUAL_KEYS)]
+    return Setting(target, params.symbols, params.given), tuple(subjects)
+
+
+def _tables(root: Table, kind: str, keys: tuple[str, ...]) -> Iterator[Table]:
+    if kind in root and isinstance(root.raw(kind), list):
+        raise root.error(kind, f"give each one a name, as in [{kind}.a], rather than [[{kind}]]")
+    named = root.table(kind)
+    for name in named:
+        if not isinstance(named.raw(name), Mapping):
+            raise named.error(name, f"the table needs a name, as in [{kind}.a]")
+        yield named.table(name, keys)

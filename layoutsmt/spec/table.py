@@ -1,0 +1,112 @@
+"""One table of a spec, whose values are checked as they are taken."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.expr.tree import Int
+from layoutsmt.layout.indexing import Shape
+from layoutsmt.notation.expression import Reader
+from layoutsmt.notation.source import split_list
+
+MAX_NAME_CHARS = 64
+MAX_DIMENSIONS = 32
+
+KeyPath = tuple[str, ...]
+
+
+class KeyedError(LayoutError):
+    """Bad input at a key."""
+
+    def __init__(self, path: KeyPath, cause: str) -> None:
+        super().__init__(f"{'.'.join(path)}: {cause}" if path else cause)
+        self.path = path
+
+
+class Table:
+    """`keys` are the keys that it may have, in any case. None means that users name them."""
+
+    def __init__(self, raw: object, path: KeyPath, keys: Collection[str] | None) -> None:
+        self.path = path
+        self._values: dict[str, Any] = {}
+        if not isinstance(raw, Mapping):
+            raise KeyedError(path, f"expected a table of keys, not {quote(raw)}")
+        for written, value in raw.items():
+            if not (isinstance(written, str) and written.isprintable()):
+                raise KeyedError(path, f"the name {quote(written)} is not printable text")
+            if not 0 < len(written) <= MAX_NAME_CHARS:
+                raise KeyedError(path, f"a name has 1 to {MAX_NAME_CHARS} characters")
+            key = written if keys is None else written.strip().lower().replace("-", "_")
+            with self.at(written):
+                if keys is not None and key not in keys:
+                    raise unknown_name("key", key, keys)
+                if key in self._values:
+                    raise LayoutError("this key is given twice")
+            self._values[key] = value
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    @contextmanager
+    def at(self, *keys: str) -> Iterator[None]:
+        """Blames a key, or with none the table, for the bad input that is met inside."""
+        try:
+            yield
+        except KeyedError:
+            raise
+        except LayoutError as error:
+            raise KeyedError((*self.path, *keys), str(error)) from None
+
+    def error(self, key: str, cause: str) -> KeyedError:
+        return KeyedError((*self.path, key), cause)
+
+    def raw(self, key: str) -> Any:
+        if key not in self._values:
+            raise KeyedError(self.path, f"the key {quote(key)} is missing")
+        return self._values[key]
+
+    def table(self, key: str, keys: Collection[str] | None = None) -> "Table":
+        """An empty table stands in for one that is not there."""
+        return Table(self._values.get(key, {}), (*self.path, key), keys)
+
+    def text(self, key: str) -> str:
+        if not isinstance(value := self.raw(key), str):
+            raise self.error(key, f"expected text in quotes, not {quote(value)}")
+        return value
+
+    def choice(self, key: str, choices: Sequence[str], aliases: Mapping[str, str]) -> str:
+        word = self.text(key).strip().lower()
+        word = aliases.get(word, word)
+        with self.at(key):
+            if word not in choices:
+                raise unknown_name(key, word, choices)
+        return word
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        if not isinstance(value := self._values.get(key, default), bool):
+            raise self.error(key, f"expected true or false, without quotes, not {quote(value)}")
+        return value
+
+    def expression(self, key: str, reader: Reader) -> Int:
+        with self.at(key):
+            return _expression(self.raw(key), reader)
+
+    def expressions(self, key: str, reader: Reader) -> Shape:
+        """A list, or one text with commas, or a single value."""
+        with self.at(key):
+            items = self.raw(key)
+            if not isinstance(items, list | tuple):
+                items = split_list(items) if isinstance(items, str) else [items]
+            if len(items) > MAX_DIMENSIONS:
+                raise LayoutError(f"the list is too long: the limit is {MAX_DIMENSIONS} entries")
+            return tuple(_expression(item, reader) for item in items)
+
+
+def _expression(value: object, reader: Reader) -> Int:
+    if isinstance(value, bool) or not (isinstance(value, str) or hasattr(value, "__index__")):
+        raise LayoutError(f"expected an integer, or an expression in quotes, not {quote(value)}")
+    return reader.read(value if isinstance(value, str) else hex(value))

@@ -1,0 +1,94 @@
+"""Proves every claim of some specs."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from layoutsmt.errors import LayoutError, quote
+from layoutsmt.prove.prover import Prover
+from layoutsmt.prove.subjects import label
+from layoutsmt.report.records import BadInput, Report, Result
+from layoutsmt.spec.document import Spec
+from layoutsmt.spec.read import SpecError, load_spec, read_spec
+
+Tables = Mapping[str, Any]
+
+_NO_CLAIM = "there is no claim to verify; add a [buffer.NAME] with a layout and a dtype"
+
+
+def verify(spec: str | os.PathLike[str] | Tables, *, timeout_s: float | None = None) -> Report:
+    """Verifies a spec file, a folder of them, or a dict with a spec's tables.
+
+    `timeout_s` limits each claim, which is then `unknown`. Bad input raises `LayoutError`.
+    """
+    if isinstance(spec, Mapping):
+        report = verify_all([("<dict>", spec)], timeout_s)
+    elif isinstance(spec, str | os.PathLike):
+        report = verify_all(spec_files([os.fspath(spec)]), timeout_s)
+    else:
+        raise LayoutError(f"expected a path or a dict, not {quote(spec)}")
+    if report.errors:
+        raise LayoutError("\n".join(f"{error.file}: {error.message}" for error in report.errors))
+    return report
+
+
+def spec_files(paths: Iterable[str]) -> Iterator[tuple[str, Path]]:
+    """Each file, with its name as given. A folder stands for the visible `.toml` files below it."""
+    for given in paths:
+        found = sorted(Path(given).rglob("*.[tT][oO][mM][lL]")) if os.path.isdir(given) else []
+        below = [path.relative_to(given) for path in found if not path.is_dir()]
+        visible = [path for path in below if not any(part.startswith(".") for part in path.parts)]
+        for name in [os.path.join(given, path) for path in visible] or [given]:
+            yield name, Path(name)
+
+
+def verify_all(sources: Iterable[tuple[str, Path | Tables]], timeout_s: float | None) -> Report:
+    """Bad input in one source is recorded, and the others are still verified."""
+    if timeout_s is not None and not (isinstance(timeout_s, int | float) and 0 < timeout_s < 1e9):
+        raise LayoutError(
+            f"the timeout must be a positive number of seconds, not {quote(timeout_s)}"
+        )
+    results: list[Result] = []
+    errors = []
+    name = ""
+    for name, source in sources:
+        try:
+            results += list(_results(name, _spec(source), timeout_s))
+        except LayoutError as error:
+            line = error.line if isinstance(error, SpecError) else None
+            errors.append(BadInput(name, str(error), line))
+    if not results and not errors:
+        errors.append(BadInput(name, _NO_CLAIM))
+    return Report(tuple(results), tuple(errors))
+
+
+def _spec(source: Path | Tables) -> Spec:
+    if not isinstance(source, Path):
+        return read_spec(source)
+    if os.path.isdir(source):
+        raise LayoutError("the folder has no .toml file")
+    return load_spec(source)
+
+
+def _results(file: str, spec: Spec, timeout_s: float | None) -> Iterator[Result]:
+    prover = Prover(replace(spec.setting, timeout_s=timeout_s))
+    for subject in sorted(spec.subjects, key=lambda subject: spec.lines.get(label(subject), 0)):
+        for finding in prover.findings(subject):
+            ways, wavefronts, ideal = finding.figures or (None, None, None)
+            yield Result(
+                file=file,
+                subject=label(subject),
+                claim=finding.claim,
+                verdict=finding.verdict,
+                line=spec.lines.get(label(subject)),
+                method=finding.method,
+                ways=ways,
+                wavefronts=wavefronts,
+                ideal=ideal,
+                evidence=finding.evidence,
+                witness=finding.witness,
+                message=finding.message,
+                assumptions=prover.assumptions(subject),
+            )
