@@ -1,0 +1,1 @@
+"""Generates CUDA kernels, each with the spec that is about the addresses it runs."""

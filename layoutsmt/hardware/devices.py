@@ -1,0 +1,69 @@
+"""One GPU for each architecture that kernels are generated for, and how many blocks it holds."""
+
+from dataclasses import dataclass
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.hardware.arch import ARCHES, Arch
+from layoutsmt.hardware.banks import WARP_LANES
+
+# From the CUDA C++ Programming Guide's table of compute capabilities; the same from 8.0 to 9.0.
+_MAX_THREAD_REGISTERS = 255
+_SM_REGISTERS = 64 * 1024
+_RESERVED_SHARED_BYTES = 1024
+# An SM is four partitions. Each has a tensor core and a quarter of the registers.
+SM_PARTITIONS = 4
+_REGISTER_GRAIN = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """Nominal peaks. `tensor_tflops` is for dense 16-bit inputs with f32 accumulation."""
+
+    name: str
+    arch: Arch
+    multiprocessors: int
+    clock_mhz: int
+    tensor_tflops: float
+    memory_gb_per_s: int
+    sm_threads: int
+    sm_blocks: int
+
+    def blocks_per_sm(self, threads: int, registers: int, shared_bytes: int) -> int:
+        """How many blocks of a kernel an SM runs at once."""
+        registers = -(-registers // _REGISTER_GRAIN) * _REGISTER_GRAIN
+        partition_warps = _SM_REGISTERS // (SM_PARTITIONS * WARP_LANES * registers)
+        sm_shared_bytes = self.arch.shared_bytes + _RESERVED_SHARED_BYTES
+        return min(
+            self.sm_blocks,
+            self.sm_threads // threads,
+            SM_PARTITIONS * partition_warps // -(-threads // WARP_LANES),
+            sm_shared_bytes // (shared_bytes + _RESERVED_SHARED_BYTES),
+        )
+
+
+# Threads and blocks per SM are from the same table. The rest is from the paper named.
+_DEVICES = (
+    # NVIDIA A100 Tensor Core GPU Architecture; the bandwidth is the 80 GB datasheet's.
+    Device("A100 SXM 80 GB", ARCHES["sm_80"], 108, 1410, 312, 2039, 2048, 32),
+    # NVIDIA Ampere GA102 GPU Architecture.
+    Device("GeForce RTX 3090", ARCHES["sm_86"], 82, 1695, 71, 936, 1536, 16),
+    # NVIDIA Ada GPU Architecture.
+    Device("GeForce RTX 4090", ARCHES["sm_89"], 128, 2520, 165.2, 1008, 1536, 24),
+    # NVIDIA H100 Tensor Core GPU Architecture; the clock is the one for 16-bit tensor work.
+    Device("H100 SXM", ARCHES["sm_90"], 132, 1830, 989.4, 3352, 2048, 32),
+)
+DEVICES = {each.arch: each for each in _DEVICES}
+
+
+def device(arch: Arch) -> Device:
+    if arch not in DEVICES:
+        names = ", ".join(map(str, DEVICES))
+        raise LayoutError(f"there are no kernels for {arch}; set the arch to one of {names}")
+    return DEVICES[arch]
+
+
+def max_registers(threads: int) -> int:
+    """The most registers per thread with which a block of this size can run."""
+    partition_warps = -(-threads // (SM_PARTITIONS * WARP_LANES))
+    share = _SM_REGISTERS // (SM_PARTITIONS * WARP_LANES * partition_warps)
+    return min(share // _REGISTER_GRAIN * _REGISTER_GRAIN, _MAX_THREAD_REGISTERS)
