@@ -16,7 +16,10 @@ class InternalError(RuntimeError):
 
 def quote(value: object) -> str:
     """A user's value as it appears in a message: escaped, and cut to fit a line."""
-    text = repr(value)
+    try:
+        text = repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits.
+        return "a huge number"
     return text if len(text) <= _QUOTE_CHARS else text[: _QUOTE_CHARS - 4] + "..." + text[-1]
 
 

@@ -91,6 +91,7 @@ def _misplaced(
         message = (
             f"the box from element {element_text(model, corner)} would have to start at byte "
             f"{model(target)}, which is not a multiple of {TMA_ALIGN_BYTES}"
+            f"{base_hint(buffer, copy.swizzle_bytes, model)}"
         )
         return inquiry.refuted(model, message, {"at": model.each(corner), "address": model(target)})
     row = flatten([within[dim] for dim in order[:-1]], [copy.box[dim] for dim in order[:-1]])

@@ -145,7 +145,7 @@ def _wgmma(parent: Table, buffer: Buffer, params: Params, arch: Arch) -> Wgmma:
 
 
 def _swizzle_mode(table: Table, params: Params) -> int:
-    written = str(table.raw("swizzle")).strip().lower()
+    written = table.text("swizzle").strip().lower() if isinstance(table.raw("swizzle"), str) else ""
     spelt = {f"{mode}b": mode for mode in hopper.SWIZZLE_MODES_BYTES} | {"none": 0}
     mode = spelt[written] if written in spelt else params.constant(table, "swizzle")
     if mode not in hopper.SWIZZLE_MODES_BYTES:

@@ -69,7 +69,7 @@ def _contents(root: Table) -> tuple[Setting, tuple[Subject, ...]]:
         cause = f"this release reads version {FORMAT_VERSION}, not {quote(root.raw('version'))}"
         raise root.error("version", f"{cause}; upgrade layoutsmt")
     with root.at("arch"):
-        target = arch(str(root.raw("arch"))) if "arch" in root else DEFAULT_ARCH
+        target = arch(root.text("arch")) if "arch" in root else DEFAULT_ARCH
     params = read_params(root)
     storages = {}
     for table in _tables(root, "buffer", BUFFER_KEYS):

@@ -1,0 +1,65 @@
+import pytest
+from hypothesis import given, settings
+
+from layoutsmt.errors import InternalError
+from layoutsmt.expr.logic import all_of, any_of, eq, lt, ne, same
+from layoutsmt.expr.tree import variable
+from layoutsmt.solver import backend, search
+from layoutsmt.solver.model import Model
+from layoutsmt.solver.smtlib import BitVectorScript, IntegerScript
+from tests.formulas import NAMES, POINTS, built, python_values, texts
+
+
+@pytest.mark.parametrize("theory", [BitVectorScript, IntegerScript])
+@given(texts)
+@settings(max_examples=120)
+def test_a_script_gives_each_point_pythons_value_and_no_other(theory, text):
+    expression = built(text)
+    samples = list(zip(POINTS, python_values(text), strict=True))[::47]
+    places = [(same(list(NAMES.values()), list(p.values())), value) for p, value in samples]
+    wrong = theory(any_of(*(all_of(here, ne(expression, value)) for here, value in places)))
+    right = theory(all_of(places[-1][0], eq(expression, places[-1][1])))
+    if wrong.is_possible:
+        assert backend.Session(wrong).check(10**8, None) == "unsat"
+        assert isinstance(backend.Session(right).check(10**8, None), Model)
+
+
+def test_a_wide_product_does_not_wrap():
+    x = variable("x", 1, 2**40)
+    assert search.find(eq((x ^ 1) * 2**40, 0)).model(x) == 1
+    assert search.find(all_of(lt(1, x), eq((x ^ 1) * 2**40, 0))).model is None
+
+
+@pytest.mark.parametrize("limit", [1000, 10**12, float("inf")])
+def test_the_model_is_the_smallest_in_the_order_given(limit):
+    a, b = variable("a", 0, limit), variable("b", 0, limit)
+    condition = all_of(lt(100, a + b), eq(a % 7, 3), lt(b, 50))
+    assert search.find(condition, [a, b]).model.each([a, b]) == (52, 49)
+    assert search.find(condition, [b, a]).model.each([a, b]) == (101, 0)
+
+
+@pytest.fixture
+def _z3_gives_up(monkeypatch):
+    monkeypatch.setattr(backend.Session, "check", lambda *_: "unknown")
+
+
+@pytest.mark.usefixtures("_z3_gives_up")
+def test_where_z3_gives_up_a_small_domain_is_listed_and_a_large_one_is_undecided():
+    x = variable("x", 0, 999)
+    assert search.find(eq(x * x, 2)) == search.Answer(None, "exhaustive")
+    assert search.find(eq(x * x, 49)) == search.Answer(Model({x: 7}), "exhaustive")
+    assert not search.rules_out(eq(x * x, 2))
+    with pytest.raises(search.UndecidedError):
+        search.find(eq(variable("x", 0, 2**60), 5))
+
+
+def test_a_model_that_does_not_replay_is_an_internal_error(monkeypatch):
+    x = variable("x", 0, 9)
+    monkeypatch.setattr(backend.Session, "check", lambda *_: Model({x: 4}))
+    with pytest.raises(InternalError, match="replay"):
+        search.find(eq(x, 5))
+
+
+def test_a_deadline_that_has_passed_is_undecided():
+    with pytest.raises(search.UndecidedError, match="time limit"):
+        search.find(eq(variable("x", 0, 9), 5), deadline=search.Deadline(0))
