@@ -5,7 +5,7 @@ from typing import Any
 
 from layoutsmt.errors import LayoutError
 
-INSTALL_REMEDY = "run pip install 'layoutsmt[cuda]'"
+INSTALL_REMEDY = "install the cuda extra: in layoutsmt's checkout, run pip install '.[cuda]'"
 
 
 def load_bindings(name: str) -> Any:

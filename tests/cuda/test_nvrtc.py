@@ -76,5 +76,5 @@ def test_version():
 
 def test_no_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings.nvrtc", None)
-    with pytest.raises(LayoutError, match=r"pip install 'layoutsmt\[cuda\]'"):
+    with pytest.raises(LayoutError, match=r"pip install '\.\[cuda\]'"):
         compile_cuda(DOUBLE, "sm_80")
