@@ -54,6 +54,9 @@ class MmaGemm(GemmKernel):
         return self.threads * self.config.copy_bytes // (ELEMENT_BYTES * self.config.block_k)
 
     def flaw(self) -> str | None:
+        # The two sets of fragment registers take turns, and each stage must start on the first.
+        if self.config.block_k % (2 * FRAGMENT):
+            return "a stage is not whole pairs of fragments"
         if self.config.block_m % self.copy_rows or self.config.block_n % self.copy_rows:
             return "the threads cannot share a copy evenly"
         return super().flaw()

@@ -19,6 +19,7 @@ class Gemm:
     """D(M, N) = A(M, K) times the transpose of B(N, K), all row-major and of one dtype."""
 
     family: ClassVar[str] = "gemm"
+    dtypes: ClassVar[tuple[str, ...]] = ("f16", "bf16")
 
     m: int
     n: int
@@ -27,13 +28,13 @@ class Gemm:
 
     @classmethod
     def of(cls, m: int, n: int, k: int, dtype: str) -> Self:
-        return cls(m, n, k, _dtype(dtype))
+        return cls(m, n, k, _dtype(dtype, cls.dtypes))
 
     def __post_init__(self) -> None:
         for name, extent in zip("mnk", self.shape, strict=True):
             _check_extent(name, extent, MAX_EXTENT)
         _check_size(max(self.m * self.n, self.m * self.k, self.n * self.k))
-        _check_dtype(self, ("f16", "bf16"))
+        _check_dtype(self)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -57,6 +58,7 @@ class Reduce:
     """One value per row of a row-major matrix, in the matrix's dtype."""
 
     family: ClassVar[str] = "reduce"
+    dtypes: ClassVar[tuple[str, ...]] = ("f32", "f16", "bf16")
 
     rows: int
     columns: int
@@ -71,13 +73,13 @@ class Reduce:
             raise LayoutError(
                 f"axis is {quote(axis)}, but a reduction runs along rows only; use axis 1 or -1"
             )
-        return cls(shape[0], shape[1], str(op).strip().lower(), _dtype(dtype))
+        return cls(shape[0], shape[1], str(op).strip().lower(), _dtype(dtype, cls.dtypes))
 
     def __post_init__(self) -> None:
         _check_extent("the number of rows", self.rows, MAX_EXTENT)
         _check_extent("the number of columns", self.columns, _MAX_ELEMENTS)
         _check_size(self.rows * self.columns)
-        _check_dtype(self, ("f32", "f16", "bf16"))
+        _check_dtype(self)
         if self.op not in REDUCE_OPS:
             raise unknown_name("op", self.op, REDUCE_OPS)
 
@@ -100,8 +102,11 @@ class Reduce:
 Problem = Gemm | Reduce
 
 
-def _dtype(name: object) -> DType:
-    return dtype(str(name))
+def _dtype(name: object, known: Sequence[str]) -> DType:
+    try:
+        return dtype(str(name))
+    except LayoutError:
+        raise LayoutError(f"unknown dtype {quote(name)}; use one of {', '.join(known)}") from None
 
 
 def _check_extent(name: str, extent: object, limit: int) -> None:
@@ -114,8 +119,7 @@ def _check_size(elements: int) -> None:
         raise LayoutError(f"a matrix would have {elements} elements; the limit is 2^40")
 
 
-def _check_dtype(problem: Problem, names: Sequence[str]) -> None:
-    if problem.dtype.name not in names:
-        raise LayoutError(
-            f"{problem.family} has no kernel for {problem.dtype}; use one of {', '.join(names)}"
-        )
+def _check_dtype(problem: Problem) -> None:
+    if problem.dtype.name not in problem.dtypes:
+        names = ", ".join(problem.dtypes)
+        raise LayoutError(f"{problem.family} has no kernel for {problem.dtype}; use one of {names}")

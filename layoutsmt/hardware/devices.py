@@ -1,9 +1,10 @@
 """One GPU for each architecture that kernels are generated for, and how many blocks it holds."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
-from layoutsmt.errors import LayoutError
-from layoutsmt.hardware.arch import ARCHES, Arch
+from layoutsmt.errors import LayoutError, quote
+from layoutsmt.hardware.arch import ARCHES, Arch, arch
 from layoutsmt.hardware.banks import WARP_LANES
 
 # From the CUDA C++ Programming Guide's table of compute capabilities; the same from 8.0 to 9.0.
@@ -55,11 +56,13 @@ _DEVICES = (
 DEVICES = {each.arch: each for each in _DEVICES}
 
 
-def device(arch: Arch) -> Device:
-    if arch not in DEVICES:
-        names = ", ".join(map(str, DEVICES))
-        raise LayoutError(f"there are no kernels for {arch}; set the arch to one of {names}")
-    return DEVICES[arch]
+def device(arch_name: str) -> Device:
+    with suppress(LayoutError, KeyError):
+        return DEVICES[arch(arch_name)]
+    names = ", ".join(map(str, DEVICES))
+    raise LayoutError(
+        f"there are no kernels for the arch {quote(arch_name)}; set it to one of {names}"
+    )
 
 
 def max_registers(threads: int) -> int:

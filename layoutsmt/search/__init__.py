@@ -1,0 +1,1 @@
+"""Finds the best kernel for a problem: enumerates, screens, proves, compiles, checks and times."""

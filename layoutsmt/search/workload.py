@@ -1,0 +1,120 @@
+"""Reads a workload: a TOML file of named problems."""
+
+import re
+import tomllib
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import Any
+
+from layoutsmt.codegen.problems import Gemm, Problem, Reduce
+from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.search.space import require_tiling
+
+FORMAT_VERSION = 1
+
+# A table's keys are the parameters of its family's constructor.
+_FAMILIES: dict[str, Callable[..., Problem]] = {"gemm": Gemm.of, "reduce": Reduce.of}
+# A name becomes a folder.
+_NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_MAX_BYTES = 1 << 20
+
+
+def read_workload(path: Path) -> dict[str, Problem]:
+    """Its problems by name, all checked before any is searched. Keys and names ignore case."""
+    problems: dict[str, Problem] = {}
+    with _located(str(path)):
+        document = _table(_parse(path), ("version", *_FAMILIES))
+        _check_version(document.pop("version", None))
+        for family, tables in document.items():
+            with _located(f"[{family}]"):
+                named = _table(tables)
+            for name, keys in named.items():
+                if not _NAME.fullmatch(name):
+                    raise LayoutError(
+                        f"the name {quote(name)} will not do for a folder; "
+                        "use up to 64 letters, digits, _ and -"
+                    )
+                with _located(f"[{family}.{name}]"):
+                    if name in problems:
+                        raise LayoutError("another problem has this name; rename one")
+                    problems[name] = _problem(_FAMILIES[family], keys)
+        if not problems:
+            raise LayoutError("there is no problem; add a table [gemm.NAME] or [reduce.NAME]")
+    return problems
+
+
+def read_workloads(paths: Iterable[Path]) -> dict[str, Problem]:
+    """The problems of several files, or folders of files, each named `FILE.NAME`."""
+    problems: dict[str, Problem] = {}
+    for path in paths:
+        files = sorted(path.glob("*.[tT][oO][mM][lL]")) if path.is_dir() else [path]
+        if not files:
+            raise LayoutError(f"{path}: the folder has no .toml file")
+        for file in files:
+            for name, problem in read_workload(file).items():
+                if problems.setdefault(f"{file.stem}.{name}", problem) != problem:
+                    raise LayoutError(f"{file}: {file.stem}.{name} names two problems; rename one")
+    return problems
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise LayoutError(f"cannot read it: {error.strerror}") from None
+    if len(data) > _MAX_BYTES:
+        raise LayoutError("it is larger than 1 MiB, so it is hardly a workload")
+    try:
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise LayoutError("it is not text in UTF-8; save it in that encoding") from None
+    except (ValueError, RecursionError) as error:
+        raise LayoutError(f"it is not valid TOML: {error}") from None
+
+
+def _check_version(version: object) -> None:
+    if version is None:
+        raise LayoutError(f"the version is missing; begin with `version = {FORMAT_VERSION}`")
+    if type(version) is not int or version != FORMAT_VERSION:
+        raise LayoutError(
+            f"the version is {quote(version)}, but this layoutsmt reads version {FORMAT_VERSION}"
+        )
+
+
+def _problem(construct: Callable[..., Problem], value: object) -> Problem:
+    parameters = signature(construct).parameters
+    keys = _table(value, parameters)
+    for name, parameter in parameters.items():
+        if parameter.default is Parameter.empty and name not in keys:
+            raise LayoutError(f"the key {quote(name)} is missing")
+    problem = construct(**keys)
+    require_tiling(problem)
+    return problem
+
+
+def _table(value: object, known: Collection[str] | None = None) -> dict[str, Any]:
+    """The same table, with its keys in lower case."""
+    if not isinstance(value, dict):
+        raise LayoutError(
+            f"expected a table, not {quote(value)}; write each problem as [gemm.NAME] or "
+            "[reduce.NAME], with its keys below"
+        )
+    table: dict[str, Any] = {}
+    for key, item in value.items():
+        if known is not None and key.lower() not in known:
+            raise unknown_name("key", key.lower(), known)
+        if key.lower() in table:
+            raise LayoutError(f"{quote(key)} is there twice, since case is ignored")
+        table[key.lower()] = item
+    return table
+
+
+@contextmanager
+def _located(place: str) -> Iterator[None]:
+    try:
+        yield
+    except LayoutError as error:
+        raise LayoutError(f"{place}: {error}") from None
