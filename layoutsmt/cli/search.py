@@ -9,6 +9,7 @@ import click
 
 from layoutsmt.cli.search_display import measurement_line, progress, summary
 from layoutsmt.codegen.problems import Gemm, Problem, Reduce
+from layoutsmt.cuda.bindings import INSTALL_REMEDY
 from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.hardware.devices import device
@@ -141,8 +142,9 @@ def benchmark(workloads: tuple[Path, ...], finalists: int, report: Path) -> None
     """
     if (gpu := open_gpu()) is None:
         raise LayoutError(
-            "no NVIDIA GPU was found, and a benchmark is only measurements; it needs a GPU, a "
-            "driver from 580 and layoutsmt[cuda]. `layoutsmt search` works without a GPU"
+            "no NVIDIA GPU was found, and a benchmark is only measurements; `layoutsmt search` "
+            "works without a GPU. If there is one, use a driver from 580, and "
+            f"{INSTALL_REMEDY}"
         )
     if not workloads and not _SHIPPED_WORKLOADS.is_dir():
         raise LayoutError("there is no folder search/ here; run in a checkout, or name workloads")
