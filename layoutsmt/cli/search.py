@@ -12,7 +12,7 @@ from layoutsmt.codegen.problems import Gemm, Problem, Reduce
 from layoutsmt.cuda.bindings import INSTALL_REMEDY
 from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.errors import LayoutError, quote, unknown_name
-from layoutsmt.hardware.devices import device
+from layoutsmt.hardware.devices import DEVICES, device
 from layoutsmt.search.output import RESULT_FILE, prepare_file, write_benchmark, write_result
 from layoutsmt.search.results import Result
 from layoutsmt.search.space import require_tiling
@@ -145,6 +145,11 @@ def benchmark(workloads: tuple[Path, ...], finalists: int, report: Path) -> None
             "no NVIDIA GPU was found, and a benchmark is only measurements; `layoutsmt search` "
             "works without a GPU. If there is one, use a driver from 580, and "
             f"{INSTALL_REMEDY}"
+        )
+    if gpu.arch not in map(str, DEVICES):
+        raise LayoutError(
+            f"there are no kernels for the {gpu.name}: its arch is {gpu.arch}; "
+            f"use a GPU of {', '.join(map(str, DEVICES))}"
         )
     if not workloads and not _SHIPPED_WORKLOADS.is_dir():
         raise LayoutError("there is no folder search/ here; run in a checkout, or name workloads")
