@@ -1,0 +1,100 @@
+"""Workload files."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from layoutsmt.codegen.problems import Gemm, Reduce
+from layoutsmt.errors import LayoutError
+from layoutsmt.search.workload import read_workload, read_workloads
+from tests.search.commands import assert_bad_input, read_result, run_on_cpu
+
+ROOT = Path(__file__).parents[2]
+VERSION = "version = 1\n"
+GEMM = '[gemm.g]\nm = 64\nn = 128\nk = 32\ndtype = "bf16"\n'
+REDUCE = '[reduce.r]\nshape = [8, 256]\nop = "max"\ndtype = "f32"\n'
+GOOD = VERSION + GEMM + REDUCE
+
+
+def written(path, text):
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "text",
+    [GOOD, "\ufeff" + GOOD, GOOD.replace("\n", "\r\n"), GOOD.upper(), GOOD.rstrip()],
+    ids=["plain", "bom", "crlf", "upper-case", "no-last-newline"],
+)
+def test_spellings(text, tmp_path):
+    assert read_workload(written(tmp_path / "w.toml", text)) == {
+        "g": Gemm.of(64, 128, 32, "bf16"),
+        "r": Reduce.of([8, 256], "f32", op="max"),
+    }
+
+
+BAD = [
+    ("", "the version is missing"),
+    (VERSION, "there is no problem"),
+    ("version = 2\n" + GEMM, "reads version 1"),
+    ("version = true\n" + GEMM, "reads version 1"),
+    (GOOD + "[", "not valid TOML"),
+    (GOOD.encode("utf-16"), "not text in UTF-8"),
+    (GOOD + "#" * 2**20, "larger than 1 MiB"),
+    (GOOD + "x = " + "[" * 5000, "not valid TOML"),
+    (GOOD.replace("gemm", "gem"), "did you mean 'gemm'?"),
+    (GOOD.replace("[gemm.g]", "[gemm]"), "expected a table"),
+    (GOOD.replace("[gemm.g]", "[[gemm]]"), "expected a table"),
+    (GOOD.replace("gemm.g", 'gemm."../g"'), "will not do for a folder"),
+    (GOOD.replace("reduce.r", "reduce.G"), "another problem has this name"),
+    (GOOD.replace("k = 32", "k = 32\nK = 64"), "'K' is there twice"),
+    (GOOD.replace("k = 32", ""), "[gemm.g]: the key 'k' is missing"),
+    (GOOD.replace("k = 32", "k = 32.0"), "[gemm.g]: k is 32.0"),
+    (GOOD.replace("k = 32", "k = 33"), "[gemm.g]: no tile divides"),
+    (GOOD.replace("shape", "shap"), "[reduce.r]: unknown key 'shap'; did you mean 'shape'?"),
+    (GOOD.replace("[8, 256]", '"88"'), "give two extents"),
+    (GOOD.replace("[8, 256]", "[8, true]"), "the number of columns is True"),
+    (GOOD.replace('"f32"', "[]"), "unknown dtype"),
+    (GOOD + "axis = 0", "use axis 1 or -1"),
+]
+
+
+@pytest.mark.parametrize(("text", "message"), BAD, ids=[message for _, message in BAD])
+def test_bad_input_is_located_before_any_search(text, message, tmp_path):
+    path = written(tmp_path / "w.toml", text)
+    run = run_on_cpu("search", path, "-o", tmp_path / "out")
+    assert_bad_input(run, message)
+    assert run.stderr.startswith(f"error: {path}: ")
+    assert not (tmp_path / "out").exists()
+
+
+def test_each_problem_gets_a_folder(tmp_path):
+    pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
+    second = REDUCE.replace("reduce.r", "reduce.S").replace("max", "sum")
+    path, out = written(tmp_path / "W.TOML", VERSION + REDUCE + second), tmp_path / "out"
+    assert run_on_cpu("search", path, "--winners", 1, "-o", out).exit_code == 0
+    ops = {folder.name: read_result(folder)["problem"]["op"] for folder in out.iterdir()}
+    assert ops == {"r": "max", "s": "sum"}
+
+
+def test_folders_of_workloads(tmp_path):
+    with pytest.raises(LayoutError, match=r"has no \.toml file"):
+        read_workloads([tmp_path])
+    written(tmp_path / "b.TOML", VERSION + GEMM)
+    first = written(tmp_path / "a.toml", VERSION + REDUCE)
+    assert list(read_workloads([tmp_path, first])) == ["a.r", "b.g"]
+    (tmp_path / "other").mkdir()
+    clash = written(tmp_path / "other/a.toml", VERSION + REDUCE.replace("max", "min"))
+    with pytest.raises(LayoutError, match="names two problems"):
+        read_workloads([first, clash])
+
+
+def test_the_shipped_workloads():
+    assert {type(x) for x in read_workloads([ROOT / "search"]).values()} == {Gemm, Reduce}
+
+
+def test_the_manuals_example(tmp_path):
+    manual = (ROOT / "docs/search.md").read_text(encoding="utf-8")
+    (text,) = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
+    assert list(read_workload(written(tmp_path / "w.toml", text))) == ["mlp_up", "logits"]
