@@ -10,6 +10,10 @@ class LayoutError(ValueError):
     """Bad input. The message names the cause and, where there is one, the remedy."""
 
 
+class InexactError(LayoutError):
+    """An operation has no exact answer for these operands. The message says why."""
+
+
 class InternalError(RuntimeError):
     """Two parts of layoutsmt disagree, so neither answer can be shown."""
 

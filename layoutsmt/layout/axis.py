@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations, pairwise
 
-from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.expr.tree import Int
 
 # From the inside out.
@@ -25,13 +25,26 @@ class Axis:
     scope: str | None = None
     limit: int | None = None
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and self.name.isidentifier()):
+            raise LayoutError(f"an axis needs a name of letters and digits, not {quote(self.name)}")
+        link = self.subscope, self.scope
+        if link != (None, None) and link not in list(combinations(SCOPES, 2)):
+            raise LayoutError(
+                f"a thread axis needs a subscope and a wider scope, from {', '.join(SCOPES)}"
+            )
+        if self.limit is not None and (type(self.limit) is not int or self.limit < 1):
+            raise LayoutError(f"an axis's limit is a positive integer, not {quote(self.limit)}")
+
     @staticmethod
-    def get(name: str | Axis) -> Axis:
+    def get(name: str | Axis, declared: Iterable[Axis] = ()) -> Axis:
+        """The axis with this name, among those built in and those `declared`."""
         if isinstance(name, Axis):
             return name
-        if not isinstance(name, str) or name not in AXES:
-            raise unknown_name("axis", str(name), AXES)
-        return AXES[name]
+        known = AXES | {axis.name: axis for axis in declared}
+        if not isinstance(name, str) or name not in known:
+            raise unknown_name("axis", str(name), known)
+        return known[name]
 
     def is_thread(self) -> bool:
         return self.scope is not None
@@ -74,6 +87,8 @@ def on_axis(amount: OnAxis | Int) -> OnAxis:
     return amount if isinstance(amount, OnAxis) else amount @ MEMORY
 
 
+Point = dict[Axis, Int]
+
 MEMORY = Axis("m")
 
 AXES = {
@@ -93,6 +108,14 @@ AXES = {
         *(Axis(name) for name in ("P", "F", "Bank")),
     )
 }
+
+
+def summed(amounts: Iterable[tuple[Axis, Int]]) -> Point:
+    point: Point = {}
+    for axis, amount in amounts:
+        point[axis] = point.get(axis, 0) + amount
+    return point
+
 
 _THREADS = {"thread": 1, "warp": 32, "warpgroup": 128}
 

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from layoutsmt.expr.tree import Int
-from layoutsmt.layout.axis import MEMORY, Axis
+from layoutsmt.layout.axis import MEMORY, Axis, Point
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.indexing import Shape
-from layoutsmt.layout.iters import Iter
 from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
-from layoutsmt.layout.tile import Point, TileLayout
+from layoutsmt.layout.tile import TileLayout
 
 Layout = TileLayout | ComposeLayout | FunctionLayout
 Scope = Literal["shared", "global", "register", "tmem"]
@@ -36,19 +35,22 @@ class Buffer:
 
     @property
     def swizzle(self) -> SwizzleLayout | None:
-        return self.layout.swizzle if isinstance(self.layout, ComposeLayout) else None
+        return None if isinstance(self.layout, TileLayout) else self.layout.swizzle
 
     @property
     def unswizzled(self) -> TileLayout | FunctionLayout:
         return self.layout.tile_layout if isinstance(self.layout, ComposeLayout) else self.layout
 
     @property
-    def replica(self) -> tuple[Iter, ...]:
-        return self.unswizzled.replica if isinstance(self.unswizzled, TileLayout) else ()
+    def copies(self) -> Shape:
+        """The extents of the digits that number an element's replicas."""
+        layout = self.unswizzled
+        digits = layout.replica if isinstance(layout, TileLayout) else layout.copies
+        return tuple(digit.extent for digit in digits)
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        return self.unswizzled.axes if isinstance(self.unswizzled, TileLayout) else (MEMORY,)
+        return self.unswizzled.axes
 
     @property
     def is_addressable(self) -> bool:
@@ -59,7 +61,7 @@ class Buffer:
         """Where the tile puts an element. `copy` has one digit per replica iter."""
         layout = self.unswizzled
         if isinstance(layout, FunctionLayout):
-            return {MEMORY: layout.offset_at(at)}
+            return layout.point(at, copy)
         return layout.point(layout.digits(at, self.shape), copy)
 
     def bit_address(self, at: Sequence[Int], copy: Sequence[Int] = ()) -> Int:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.arrays import all_points, count_points, evaluate
-from layoutsmt.expr.tree import Expr, Int, product
+from layoutsmt.expr.tree import Expr, Int, product, variable
 from layoutsmt.expr.walk import substitute, variables
-from layoutsmt.layout.axis import MEMORY
+from layoutsmt.layout.axis import MEMORY, Axis, Point
 from layoutsmt.layout.indexing import Shape, integers, reindex, unflatten
+from layoutsmt.layout.swizzle import SwizzleLayout
 
 _MAX_SPAN_POINTS = 1 << 26
 
@@ -22,17 +23,31 @@ class Step(NamedTuple):
     guard: Int = 1
 
 
+class Copy(NamedTuple):
+    """One digit of those that number an element's replicas."""
+
+    digit: Expr
+    extent: Int
+
+
 @dataclass(frozen=True, slots=True, repr=False)
 class FunctionLayout:
-    """`offset` as a function of `coordinates`, which is meaningful only inside `shape`.
+    """A `location` on each axis, as a function of `coordinates` inside `shape`, and of `copies`.
 
-    `steps` keeps the arithmetic as it was written, since that is what can overflow.
+    `steps` keeps the arithmetic as it was written, since that is what can overflow. `swizzle` then
+    applies to `m`. It is kept apart because it may be one of byte addresses.
     """
 
     shape: Shape
     coordinates: tuple[Expr, ...]
-    offset: Int
+    location: tuple[tuple[Axis, Int], ...]
     steps: tuple[Step, ...] = ()
+    copies: tuple[Copy, ...] = ()
+    swizzle: SwizzleLayout | None = None
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis, _ in self.location)
 
     def apply(self, *coords: Int, shape: Sequence[Int] | None = None) -> dict[str, Int]:
         """Takes a flat index, coordinates in the layout's own shape, or coordinates in `shape`."""
@@ -46,20 +61,42 @@ class FunctionLayout:
         for x, extent in zip(at, self.shape, strict=True):
             if isinstance(x, int) and isinstance(extent, int) and not 0 <= x < extent:
                 raise LayoutError(f"{at} is outside the layout's shape, {self.shape}")
-        return {MEMORY.name: self.offset_at(at)}
+        return {axis.name: x for axis, x in self._swizzled(self.point(at)).items()}
 
-    def offset_at(self, at: Sequence[Int]) -> Int:
-        return substitute(self.offset, dict(zip(self.coordinates, at, strict=True)))
+    def point(self, at: Sequence[Int], copy: Sequence[Int] = ()) -> Point:
+        """The location before the swizzle. With no digits in `copy`, that of the first replica."""
+        values = dict(zip(self.coordinates, at, strict=True))
+        digits = copy or [0] * len(self.copies)
+        values |= {each.digit: x for each, x in zip(self.copies, digits, strict=True)}
+        return {axis: substitute(x, values) for axis, x in self.location}
 
     def size(self) -> Int:
         return product(self.shape)
 
-    def span(self) -> int:
-        """One more than the highest offset, found by evaluating every element."""
-        unknowns = variables(self.offset, *self.shape)
-        if not set(unknowns) <= set(self.coordinates) or count_points(unknowns) > _MAX_SPAN_POINTS:
+    def span(self, axis: Axis | str = MEMORY) -> int:
+        """One more than the highest location on an axis, found by evaluating every element."""
+        location = self._swizzled(dict(self.location)).get(Axis.get(axis, self.axes), 0)
+        unknowns = variables(location, *self.shape, *(copy.extent for copy in self.copies))
+        own = {*self.coordinates, *(copy.digit for copy in self.copies)}
+        if not set(unknowns) <= own or count_points(unknowns) > _MAX_SPAN_POINTS:
             raise LayoutError("a lambda's span needs a constant shape of at most 2^26 elements")
-        return 1 + max(int(evaluate([self.offset], at)[0].max()) for at in all_points(unknowns))
+        return 1 + max(int(evaluate([location], at)[0].max()) for at in all_points(unknowns))
+
+    def _swizzled(self, point: Point) -> Point:
+        return point | {MEMORY: self.swizzle(point.get(MEMORY, 0))} if self.swizzle else point
 
     def __repr__(self) -> str:
-        return f"lambda {', '.join(x.name for x in self.coordinates)}: {self.offset}"
+        """On `m` alone, this reads back as a lambda."""
+        own = [*self.coordinates, *(copy.digit for copy in self.copies)]
+        taken = {x.name for x in variables(*dict(self.location).values()) if x not in own}
+        names = {}
+        for position, x in enumerate(own):
+            name = x.name if x.name.isidentifier() else f"i{position}"
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            names[x] = variable(name, *x.range)
+        point = self._swizzled({axis: substitute(x, names) for axis, x in self.location})
+        body = point[MEMORY] if set(point) == {MEMORY} else {a.name: x for a, x in point.items()}
+        replicas = "".join(f" for {names[x]} in range({extent})" for x, extent in self.copies)
+        return f"lambda {', '.join(names[x].name for x in self.coordinates)}: {body}{replicas}"

@@ -5,15 +5,19 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from layoutsmt.errors import LayoutError, quote
-from layoutsmt.expr.tree import Expr, Int, floordiv, mod, product
+from layoutsmt.expr.logic import all_of, lt
+from layoutsmt.expr.polynomial import from_sympy
+from layoutsmt.expr.tree import Expr, Int, floordiv, index, mod, product
 
 Shape = tuple[Int, ...]
 
 
 def integer(value: Any, what: str) -> Int:
-    """A caller's number or symbol. numpy's integers are welcome; floats and text are not."""
+    """A caller's number or symbol. numpy's and sympy's are welcome; floats and text are not."""
     if isinstance(value, Expr):
         return value
+    if hasattr(value, "free_symbols"):
+        return from_sympy(value)
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise LayoutError(f"{what} must be an integer, not {quote(value)}")
     return operator.index(value)
@@ -23,6 +27,15 @@ def integers(values: Any, what: str) -> Shape:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise LayoutError(f"{what} must be a list of integers, not {quote(values)}")
     return tuple(integer(value, f"each entry of {what}") for value in values)
+
+
+def any_index(name: str, shape: Sequence[Int]) -> tuple[tuple[Expr, ...], Int]:
+    """Unknown coordinates in `shape`, and the condition that keeps them below symbolic extents.
+
+    A spec's names have no brackets, so these cannot be mistaken for one of them.
+    """
+    at = tuple(index(f"{name}[{dim}]", extent) for dim, extent in enumerate(shape))
+    return at, all_of(*(lt(x, e) for x, e in zip(at, shape, strict=True) if isinstance(e, Expr)))
 
 
 def flatten(at: Sequence[Int], shape: Sequence[Int]) -> Int:

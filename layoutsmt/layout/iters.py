@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.expr.tree import Expr, Int, Op
-from layoutsmt.layout.axis import MEMORY, Axis, OnAxis, on_axis
-from layoutsmt.layout.indexing import dense_strides, integer, integers, tuple_text
+from layoutsmt.expr.polynomial import expanded
+from layoutsmt.expr.tree import Expr, Int, Op, maximum
+from layoutsmt.layout.axis import MEMORY, Axis, OnAxis, Point, on_axis, summed
+from layoutsmt.layout.indexing import Shape, dense_strides, integer, integers, tuple_text
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -28,11 +29,31 @@ class Iter:
 
 @dataclass(frozen=True, slots=True)
 class Parts:
-    """A sum of `S[...]`, `R[...]` and offsets, on its way to becoming a `TileLayout`."""
+    """A sum of `S[...]`, `R[...]` and offsets: what a `TileLayout` is made of."""
 
     shard: tuple[Iter, ...] = ()
     replica: tuple[Iter, ...] = ()
     offset: tuple[tuple[Axis, Int], ...] = ()
+
+    @property
+    def extents(self) -> Shape:
+        return tuple(it.extent for it in self.shard)
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        iters = self.shard + self.replica
+        return tuple(dict.fromkeys([*(it.axis for it in iters), *dict(self.offset)]))
+
+    def point(self, digits: Sequence[Int], copy: Sequence[Int] = ()) -> Point:
+        """The location for these shard digits and, if any are given, these replica digits."""
+        pairs = zip(self.shard + self.replica, (*digits, *copy), strict=False)
+        return summed([*((it.axis, digit * it.stride) for it, digit in pairs), *self.offset])
+
+    def span(self, axes: Collection[Axis]) -> Int:
+        """One more than the highest location, summed over `axes`."""
+        iters = [it for it in self.shard + self.replica if it.axis in axes]
+        reach = sum((it.extent - 1) * maximum(it.stride, 0) for it in iters)
+        return expanded(1 + reach + sum(x for axis, x in self.offset if axis in axes))
 
     def __add__(self, other: Parts | OnAxis | Int) -> Parts:
         if not isinstance(other, Parts):

@@ -8,13 +8,11 @@ from types import MappingProxyType
 
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.expr.tree import Int, maximum, product
-from layoutsmt.layout.axis import MEMORY, Axis, scope_chain
+from layoutsmt.layout.axis import MEMORY, Axis, Point, scope_chain
 from layoutsmt.layout.indexing import Shape, integer, integers, reindex, unflatten
 from layoutsmt.layout.iters import Iter, Parts, amount_text, iters_text
 
 MAX_ITERS = 64
-
-Point = dict[Axis, Int]
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)

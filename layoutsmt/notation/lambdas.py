@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.expr.logic import all_of, inside
 from layoutsmt.expr.tree import Int, index
+from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.notation.expression import Reader
@@ -30,4 +31,4 @@ def read_lambda(text: str, shape: Shape, params: Mapping[str, Int], given: Int) 
     reader = Reader({**params, **dict(zip(names, coordinates, strict=True))})
     offset = reader.value(source, body)
     reader.refuse_hazards(all_of(given, inside(coordinates, shape)))
-    return FunctionLayout(shape, coordinates, offset, tuple(reader.steps))
+    return FunctionLayout(shape, coordinates, ((MEMORY, offset),), tuple(reader.steps))

@@ -14,10 +14,10 @@ from layoutsmt.expr.arrays import all_points, count_points, evaluate, tabulate
 from layoutsmt.expr.logic import all_of, inside, le, lt, negate, same
 from layoutsmt.expr.tree import Expr, Int
 from layoutsmt.expr.walk import substitute, variables
-from layoutsmt.layout.indexing import Shape
+from layoutsmt.layout.indexing import Shape, any_index
 from layoutsmt.prove.inquiry import Finding, Inquiry
 from layoutsmt.prove.subjects import Access
-from layoutsmt.prove.witness import Twin, any_index, byte_text, element_text
+from layoutsmt.prove.witness import Twin, byte_text, element_text
 from layoutsmt.solver.model import Model
 from layoutsmt.solver.search import UndecidedError
 

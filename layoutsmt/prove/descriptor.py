@@ -15,10 +15,11 @@ from layoutsmt.hardware.hopper import (
     mode_swizzle,
 )
 from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.indexing import any_index
 from layoutsmt.prove.inquiry import Finding, Inquiry
 from layoutsmt.prove.subjects import Wgmma
 from layoutsmt.prove.tma import base_hint
-from layoutsmt.prove.witness import any_index, element_text
+from layoutsmt.prove.witness import element_text
 from layoutsmt.solver.model import Model
 
 

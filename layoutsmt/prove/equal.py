@@ -9,9 +9,10 @@ from layoutsmt.expr.logic import all_of, any_of, eq, le, lt, negate
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import MEMORY, fused, scope_chain
 from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.indexing import any_index
 from layoutsmt.prove.inquiry import Finding, Inquiry, assignments
 from layoutsmt.prove.subjects import Equal, Storage
-from layoutsmt.prove.witness import any_index, byte_text, element_text
+from layoutsmt.prove.witness import byte_text, element_text
 from layoutsmt.solver.model import Model
 from layoutsmt.solver.search import UndecidedError
 
@@ -22,7 +23,7 @@ _Location = dict[str, Int]
 
 
 def equal(inquiry: Inquiry, pair: Equal) -> Finding:
-    one_way = not pair.a.buffer.replica and not pair.b.buffer.replica
+    one_way = not pair.a.buffer.copies and not pair.b.buffer.copies
     for mine, theirs in [(pair.a, pair.b), (pair.b, pair.a)][: 2 - one_way]:
         if finding := _stray_copy(inquiry, mine, theirs):
             return finding
@@ -37,7 +38,7 @@ def _stray_copy(inquiry: Inquiry, mine: Storage, theirs: Storage) -> Finding | N
     by_address = {a.scope, b.scope} <= {"shared", "global"}
     chain = _common_chain(a, b)
     at, has_at = any_index("at", a.shape)
-    copy, has_copy = any_index("copy", [it.extent for it in a.replica])
+    copy, has_copy = any_index("copy", a.copies)
     here = _location(a, at, copy, by_address, chain)
     matches = [_same(here, _location(b, at, digits, by_address, chain)) for digits in _copies(b)]
     is_stray = negate(any_of(*matches))
@@ -50,7 +51,7 @@ def _stray_copy(inquiry: Inquiry, mine: Storage, theirs: Storage) -> Finding | N
     second = _evaluated(_location(b, at, (), by_address), model)
     message = (
         f"element {element_text(model, at)} is at {_text(first)} in {mine.name}, but at "
-        f"{_text(second)}{' and its replicas' * bool(b.replica)} in {theirs.name}"
+        f"{_text(second)}{' and its replicas' * bool(b.copies)} in {theirs.name}"
     )
     locations = {mine.name: _in_bytes(first), theirs.name: _in_bytes(second)}
     return inquiry.refuted(model, message, {"at": model.each(at), "locations": locations})
@@ -86,8 +87,8 @@ def _location(
 
 
 def _copies(buffer: Buffer) -> list[tuple[int, ...]]:
-    extents = [it.extent for it in buffer.replica if isinstance(it.extent, int)]
-    if len(extents) < len(buffer.replica) or prod(extents) > _MAX_COPIES:
+    extents = [extent for extent in buffer.copies if isinstance(extent, int)]
+    if len(extents) < len(buffer.copies) or prod(extents) > _MAX_COPIES:
         raise UndecidedError(f"replicas are compared one by one, up to {_MAX_COPIES} of them")
     return list(product(*map(range, extents)))
 

@@ -7,6 +7,7 @@ from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import MEMORY, Axis
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import FunctionLayout, Step
+from layoutsmt.layout.tile import TileLayout
 from layoutsmt.prove.inquiry import Finding, Inquiry
 from layoutsmt.prove.subjects import Access, Storage
 from layoutsmt.prove.well_formed import Element, any_element
@@ -26,11 +27,14 @@ def offsets_fit(inquiry: Inquiry, storage: Storage, index_type: str) -> Finding:
     if isinstance(layout := buffer.unswizzled, FunctionLayout):
         at = layout.coordinates
         exists = all_of(*(lt(x, extent) for x, extent in zip(at, layout.shape, strict=True)))
-        element = Element(at, (), exists, at, {MEMORY: layout.offset})
-        steps = [*layout.steps, Step("the offset", layout.offset)]
+        copy = tuple(each.digit for each in layout.copies)
+        exists = all_of(exists, *(lt(each.digit, each.extent) for each in layout.copies))
+        element = Element(at, copy, exists, at, dict(layout.location))
+        steps = list(layout.steps)
     else:
         element = any_element(buffer)
-        steps = _tile_steps(buffer, element)
+        steps = _tile_steps(layout, element)
+    steps += _last_steps(buffer, element)
     model = inquiry.find(element.exists, _overflows(steps, index_type), order=element.variables)
     if not model:
         return inquiry.proved(f"every offset, and each step towards it, fits {index_type}")
@@ -50,20 +54,24 @@ def coordinates_fit(inquiry: Inquiry, access: Access, index_type: str) -> Findin
     return inquiry.refuted(model, f"for {thread_text(schedule, model)}, {cause}", witness)
 
 
-def _tile_steps(buffer: Buffer, element: Element) -> list[Step]:
-    """A tile's offset is digit times stride, summed from the left, then the offset, then XOR."""
-    layout = buffer.unswizzled
-    assert not isinstance(layout, FunctionLayout)
+def _tile_steps(layout: TileLayout, element: Element) -> list[Step]:
+    """A tile's offset is digit times stride, summed from the left."""
     steps = []
     totals: dict[Axis, Int] = {}
     for it, digit in zip(layout.shard + layout.replica, element.variables, strict=True):
         totals[it.axis] = totals.get(it.axis, 0) + digit * it.stride
         steps.append(Step(f"a digit times its stride {it.stride}", digit * it.stride))
         steps.append(Step("the sum of digits times strides", totals[it.axis]))
-    steps += [Step("the offset", x) for x in element.unswizzled.values()]
-    if buffer.swizzle:
-        steps.append(Step("the swizzled offset", buffer.swizzle(element.unswizzled.get(MEMORY, 0))))
     return steps
+
+
+def _last_steps(buffer: Buffer, element: Element) -> list[Step]:
+    offset = element.unswizzled.get(MEMORY, 0)
+    swizzled = buffer.swizzle(offset) if buffer.swizzle else offset
+    return [
+        *(Step("the offset", x) for x in element.unswizzled.values()),
+        Step("the swizzled offset", swizzled),
+    ]
 
 
 def _overflows(steps: Sequence[Step], index_type: str) -> Int:

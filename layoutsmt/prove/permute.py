@@ -15,7 +15,7 @@ from layoutsmt.expr.logic import all_of, any_of, eq, lt, ne, negate, same, truth
 from layoutsmt.expr.tree import Expr, Int, variable
 from layoutsmt.expr.walk import substitute, variables
 from layoutsmt.hardware.instructions import INSTRUCTIONS, Evidence
-from layoutsmt.layout.indexing import flatten, unflatten
+from layoutsmt.layout.indexing import any_index, flatten, unflatten
 from layoutsmt.prove.access import aligned, in_bounds
 from layoutsmt.prove.bank_costs import worst_of
 from layoutsmt.prove.conflicts import max_ways
@@ -24,7 +24,6 @@ from layoutsmt.prove.inquiry import Finding, Inquiry
 from layoutsmt.prove.subjects import Access, Permute, Schedule
 from layoutsmt.prove.witness import (
     Twin,
-    any_index,
     byte_text,
     element_text,
     thread_text,
@@ -229,7 +228,7 @@ def _overwritten_load(inquiry: Inquiry, permute: Permute) -> Finding | None:
 
 def _unwritten(inquiry: Inquiry, store: Access, is_injective: bool) -> Finding | None:
     dst = store.buffer
-    copy, exists = any_index("copy", [it.extent for it in dst.replica])
+    copy, exists = any_index("copy", dst.copies)
     origin = (0,) * len(dst.shape)
     is_apart = ne(dst.bit_address(origin, copy), dst.bit_address(origin))
     if copy and (model := inquiry.find(exists, is_apart, order=copy)):

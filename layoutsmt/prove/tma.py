@@ -12,10 +12,10 @@ from layoutsmt.hardware.hopper import (
     mode_swizzle,
 )
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.indexing import flatten, tuple_text
+from layoutsmt.layout.indexing import any_index, flatten, tuple_text
 from layoutsmt.prove.inquiry import Finding, Inquiry
 from layoutsmt.prove.subjects import Tma
-from layoutsmt.prove.witness import any_index, byte_text, element_text
+from layoutsmt.prove.witness import byte_text, element_text
 from layoutsmt.solver.model import Model
 from layoutsmt.solver.search import UndecidedError
 

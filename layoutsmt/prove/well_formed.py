@@ -5,14 +5,14 @@ from typing import NamedTuple
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.logic import all_of, any_of, eq, le, lt, ne, negate, same
 from layoutsmt.expr.tree import Expr, Int, bounds, minimum, product, variable
-from layoutsmt.layout.axis import MEMORY, scope_chain
+from layoutsmt.layout.axis import MEMORY, Point, scope_chain
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import FunctionLayout
-from layoutsmt.layout.indexing import Shape, reindex
-from layoutsmt.layout.tile import Point, TileLayout
+from layoutsmt.layout.indexing import Shape, any_index, reindex
+from layoutsmt.layout.tile import TileLayout
 from layoutsmt.prove.inquiry import Finding, Inquiry, assignments
 from layoutsmt.prove.subjects import Storage
-from layoutsmt.prove.witness import Twin, any_index, element_text
+from layoutsmt.prove.witness import Twin, element_text
 from layoutsmt.solver.model import Model
 
 
@@ -32,11 +32,11 @@ class Element(NamedTuple):
 
 def any_element(buffer: Buffer) -> Element:
     layout = buffer.unswizzled
+    copy, has_copy = any_index("copy", buffer.copies)
     if isinstance(layout, FunctionLayout):
-        at, exists = any_index("at", buffer.shape)
-        return Element(at, (), exists, at, buffer.unswizzled_point(at))
+        at, has_at = any_index("at", buffer.shape)
+        return Element(at, copy, all_of(has_at, has_copy), at, layout.point(at, copy))
     digits, has_digits = any_index("digit", layout.extents)
-    copy, has_copy = any_index("copy", [it.extent for it in layout.replica])
     coordinates = reindex(digits, layout.extents, buffer.shape)
     exists = all_of(has_digits, has_copy)
     return Element(digits, copy, exists, coordinates, layout.point(digits, copy))
@@ -45,13 +45,13 @@ def any_element(buffer: Buffer) -> Element:
 def fits_shape(inquiry: Inquiry, storage: Storage) -> Finding:
     """The first half of the claim. Without it, no other claim on the buffer has a meaning."""
     buffer, layout = storage.buffer, storage.buffer.unswizzled
-    iters = layout.shard + layout.replica if isinstance(layout, TileLayout) else ()
-    extents = (*(it.extent for it in iters), *buffer.shape)
+    own = layout.extents if isinstance(layout, TileLayout) else layout.shape
+    extents = (*own, *buffer.copies, *buffer.shape)
     if model := inquiry.find(any_of(*(le(extent, 0) for extent in extents))):
         extent = min(model.each(extents))
         return inquiry.refuted(model, f"an extent is {extent}, not positive", {"extent": extent})
-    if model := inquiry.find(ne(product(buffer.shape), layout.size())):
-        wanted, size = model(product(buffer.shape)), model(layout.size())
+    if model := inquiry.find(ne(product(buffer.shape), product(own))):
+        wanted, size = model(product(buffer.shape)), model(product(own))
         shape = element_text(model, buffer.shape)
         message = f"the shape {shape} has {wanted} elements, but the layout has {size}"
         return inquiry.refuted(model, message, {"shape_size": wanted, "layout_size": size})

@@ -3,23 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from layoutsmt.expr.logic import all_of, lt
-from layoutsmt.expr.tree import Expr, Int, index, variable
+from layoutsmt.expr.tree import Expr, Int, variable
 from layoutsmt.expr.walk import substitute
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.layout.indexing import tuple_text
 from layoutsmt.prove.inquiry import assignments
 from layoutsmt.prove.subjects import Schedule
 from layoutsmt.solver.model import Model
-
-
-def any_index(name: str, shape: Sequence[Int]) -> tuple[tuple[Expr, ...], Int]:
-    """Unknown coordinates in `shape`, and the condition that keeps them below symbolic extents.
-
-    A spec's names have no brackets, so these cannot be mistaken for one of them.
-    """
-    at = tuple(index(f"{name}[{dim}]", extent) for dim, extent in enumerate(shape))
-    return at, all_of(*(lt(x, e) for x, e in zip(at, shape, strict=True) if isinstance(e, Expr)))
 
 
 class Twin:

@@ -154,5 +154,5 @@ def _swizzle_mode(table: Table, params: Params) -> int:
 
 
 def _require_plain_shared(buffer: Buffer) -> None:
-    if buffer.scope != "shared" or not buffer.is_addressable or buffer.replica:
+    if buffer.scope != "shared" or not buffer.is_addressable or buffer.copies:
         raise LayoutError("this needs a shared buffer, with no replica and no axis but m")

@@ -1,0 +1,111 @@
+"""Finds the iters that express a map, if any do.
+
+Merged iters are unique to their map. The fastest has the stride f(1) - f(0), and its extent is the
+first divisor of the size at which f leaves that line. So a few probes give the only candidate, and
+z3 then proves or refutes it. That makes slices, views and compositions exact and complete.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import isqrt, prod
+
+from layoutsmt.errors import InexactError
+from layoutsmt.expr.logic import all_of, negate, same
+from layoutsmt.expr.polynomial import are_equal, expanded
+from layoutsmt.expr.tree import Int
+from layoutsmt.layout.axis import MEMORY, Point
+from layoutsmt.layout.facts import example
+from layoutsmt.layout.indexing import Shape, any_index, reindex, tuple_text, unflatten
+from layoutsmt.layout.iters import Iter, Parts
+
+_MAX_TRIAL_DIVISOR = 1 << 20
+_MAX_DIVISORS = 1 << 14
+
+
+def fit(shape: Sequence[Int], place: Callable[[Shape], Point], given: Int = 1) -> Parts:
+    """The shard and offset that put each element of `shape`, row-major, where `place` does.
+
+    A symbolic extent must be one iter. Raises `InexactError` if there are no such iters.
+    """
+    origin = (0,) * len(shape)
+    start = place(origin)
+    iters: list[Iter] = []
+    for dims in _runs(shape):
+
+        def moved(x: int, dims: slice = dims) -> Point:
+            at = (*origin[: dims.start], *unflatten(x, shape[dims]), *origin[dims.stop :])
+            return _difference(place(at), start)
+
+        extents = [extent for extent in shape[dims] if isinstance(extent, int)]
+        iters += _probed(extents, moved) if extents else [_iter(shape[dims.start], moved(1))]
+
+    parts = Parts(tuple(iters), (), tuple(start.items()))
+    digits, exists = any_index("fitted", parts.extents)
+    at = reindex(digits, parts.extents, shape)
+    error = list(_difference(place(at), parts.point(digits)).values())
+    is_wrong = all_of(given, exists, negate(same(error, [0] * len(error))))
+    if model := example(is_wrong, "the result differs from the operand", digits):
+        raise InexactError(
+            "no strides give these locations: the only candidate misplaces element "
+            + tuple_text(model.each(at))
+        )
+    return parts
+
+
+def _runs(shape: Sequence[Int]) -> Iterator[slice]:
+    """Each symbolic dimension alone, and each run of constant ones together."""
+    first = 0
+    for dim, extent in enumerate([*shape, None]):
+        if not isinstance(extent, int):
+            yield from [slice(first, dim)] if first < dim else []
+            yield from [slice(dim, dim + 1)] if extent is not None else []
+            first = dim + 1
+
+
+def _probed(extents: Sequence[int], moved: Callable[[int], Point]) -> list[Iter]:
+    iters: list[Iter] = []
+    size, unit, divisors = prod(extents), 1, _divisors(extents)
+    while unit < size:
+        step = _iter(1, moved(unit))
+        candidates = (d for d in divisors if d > unit and d % unit == 0)
+        end = next(d for d in candidates if d == size or not _is_on(moved(d), d // unit, step))
+        iters.insert(0, Iter(end // unit, step.stride, step.axis))
+        unit = end
+    return iters
+
+
+def _is_on(point: Point, count: int, step: Iter) -> bool:
+    return not _difference(point, {step.axis: count * step.stride})
+
+
+def _iter(extent: Int, step: Point) -> Iter:
+    if len(step) > 1:
+        names = " and ".join(map(str, step))
+        raise InexactError(f"one step moves along both {names}, but a stride lies on one axis")
+    axis, stride = next(iter(step.items()), (MEMORY, 0))
+    return Iter(extent, expanded(stride), axis)
+
+
+def _difference(a: Point, b: Point) -> Point:
+    """Without the axes on which they plainly agree."""
+    pairs = {axis: (a.get(axis, 0), b.get(axis, 0)) for axis in a | b}
+    return {axis: x - y for axis, (x, y) in pairs.items() if not are_equal(x, y)}
+
+
+def _divisors(extents: Sequence[int]) -> list[int]:
+    divisors = {1}
+    for prime in (prime for extent in extents for prime in _primes(extent)):
+        divisors |= {divisor * prime for divisor in divisors}
+        if len(divisors) > _MAX_DIVISORS:
+            raise InexactError(f"the size has more than {_MAX_DIVISORS} divisors to try")
+    return sorted(divisors)
+
+
+def _primes(number: int) -> Iterator[int]:
+    """With repeats. A factor too large to split is taken whole, which can only miss an answer."""
+    for trial in range(2, _MAX_TRIAL_DIVISOR):
+        if trial > isqrt(number):
+            break
+        while number % trial == 0:
+            number //= trial
+            yield trial
+    yield number
