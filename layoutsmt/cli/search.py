@@ -12,7 +12,7 @@ from layoutsmt.codegen.problems import Gemm, Problem, Reduce
 from layoutsmt.cuda.bindings import INSTALL_REMEDY
 from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.errors import LayoutError, quote, unknown_name
-from layoutsmt.hardware.devices import DEVICES, device
+from layoutsmt.hardware.devices import DEVICES, device, has_kernels
 from layoutsmt.search.output import RESULT_FILE, prepare_file, write_benchmark, write_result
 from layoutsmt.search.results import Result
 from layoutsmt.search.space import require_tiling
@@ -146,7 +146,7 @@ def benchmark(workloads: tuple[Path, ...], finalists: int, report: Path) -> None
             "works without a GPU. If there is one, use a driver from 580, and "
             f"{INSTALL_REMEDY}"
         )
-    if gpu.arch not in map(str, DEVICES):
+    if not has_kernels(gpu.arch):
         raise LayoutError(
             f"there are no kernels for the {gpu.name}: its arch is {gpu.arch}; "
             f"use a GPU of {', '.join(map(str, DEVICES))}"

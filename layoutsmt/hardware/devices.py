@@ -65,6 +65,10 @@ def device(arch_name: str) -> Device:
     )
 
 
+def has_kernels(arch_name: str) -> bool:
+    return arch_name in map(str, DEVICES)
+
+
 def max_registers(threads: int) -> int:
     """The most registers per thread with which a block of this size can run."""
     partition_warps = -(-threads // (SM_PARTITIONS * WARP_LANES))

@@ -12,7 +12,7 @@ from layoutsmt.cuda.driver import Gpu
 from layoutsmt.cuda.nvrtc import compile_cuda, nvrtc_version
 from layoutsmt.errors import InternalError
 from layoutsmt.hardware.arch import DEFAULT_ARCH
-from layoutsmt.hardware.devices import Device, device
+from layoutsmt.hardware.devices import Device, device, has_kernels
 from layoutsmt.prove.inquiry import Setting
 from layoutsmt.prove.prover import Prover
 from layoutsmt.search.cost import estimate_us
@@ -44,14 +44,15 @@ def _quietly(items: Iterable[_T], doing: str, total: int) -> Iterable[_T]:
 class Tuner:
     """Searches for one architecture, and keeps its proofs from one problem to the next.
 
-    The target defaults to the GPU's. A GPU of another architecture is not used.
+    The target defaults to the GPU's, if that has kernels. A GPU of another architecture is not used.
     """
 
     def __init__(
         self, target: Device | None, gpu: Gpu | None, progress: Progress = _quietly
     ) -> None:
         nvrtc_version()  # Without the compiler, fail before any work is done or folder made.
-        self._device = target or device(gpu.arch if gpu else DEFAULT_ARCH.name)
+        default = gpu.arch if gpu and has_kernels(gpu.arch) else DEFAULT_ARCH.name
+        self._device = target or device(default)
         self.arch = self._device.arch
         self.gpu = gpu if gpu and gpu.arch == self.arch.name else None
         if self.gpu:

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from layoutsmt.cli.main import main
 from layoutsmt.cuda.driver import open_gpu
-from layoutsmt.hardware.devices import DEVICES
+from layoutsmt.hardware.devices import has_kernels
 from tests.cuda import standin
 from tests.search.commands import SMALL_GEMM, SMALL_REDUCE, dropped, read_result
 
@@ -78,9 +78,10 @@ def test_a_fault_names_the_kernel(tmp_path):
     assert not any(tmp_path.iterdir())
 
 
-def test_a_gpu_of_another_arch_is_not_used(tmp_path):
-    done = run(tmp_path, *SMALL_REDUCE, "--arch", "sm_80", "--winners", 1, "-o", ".")
-    assert "Nothing was timed: the GPU here is sm_90, not sm_80" in done.stdout
+@pytest.mark.parametrize(("flags", "arch"), [(["--arch", "sm_90"], "sm_80"), ([], "sm_120")])
+def test_a_gpu_of_another_arch_is_not_used(flags, arch, tmp_path):
+    done = run(tmp_path, *SMALL_REDUCE, *flags, "--winners", 1, "-o", ".", arch=arch)
+    assert f"Nothing was timed: the GPU here is {arch}, not sm_90" in done.stdout
     result = read_result(tmp_path)
     assert (result["timed"], result["device"]) == (False, None)
 
@@ -128,7 +129,7 @@ def test_a_benchmark_that_cannot_run_writes_nothing(args, arch, message, tmp_pat
 )
 def test_on_a_real_gpu(problem, tmp_path):
     gpu = open_gpu()
-    if gpu is None or gpu.arch not in map(str, DEVICES):
+    if gpu is None or not has_kernels(gpu.arch):
         pytest.skip("there is no NVIDIA GPU from sm_80 to sm_90")
     args = ["search", *problem.split(), "--finalists", "6", "-o", str(tmp_path)]
     done = CliRunner().invoke(main, args)
