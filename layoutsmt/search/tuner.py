@@ -44,7 +44,7 @@ def _quietly(items: Iterable[_T], doing: str, total: int) -> Iterable[_T]:
 class Tuner:
     """Searches for one architecture, and keeps its proofs from one problem to the next.
 
-    The target defaults to the GPU's, if that has kernels. A GPU of another architecture is not used.
+    The target defaults to the GPU's, if that has kernels. A GPU of any other is not used.
     """
 
     def __init__(
