@@ -9,7 +9,7 @@ import click
 
 from layoutsmt.cli.search_display import measurement_line, progress, summary
 from layoutsmt.codegen.problems import Gemm, Problem, Reduce
-from layoutsmt.cuda.bindings import INSTALL_REMEDY
+from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.hardware.devices import DEVICES, device, has_kernels

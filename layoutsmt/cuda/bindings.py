@@ -3,9 +3,8 @@
 import importlib
 from typing import Any
 
+from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.errors import LayoutError
-
-INSTALL_REMEDY = "install the cuda extra: in layoutsmt's checkout, run pip install '.[cuda]'"
 
 
 def load_bindings(name: str) -> Any:

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from layoutsmt.cuda.bindings import INSTALL_REMEDY, load_bindings
+from layoutsmt.cuda import INSTALL_REMEDY
+from layoutsmt.cuda.bindings import load_bindings
 from layoutsmt.errors import InternalError, LayoutError, quote
 
 _SOURCE_NAME = b"kernel.cu"
