@@ -117,9 +117,6 @@ def summed(amounts: Iterable[tuple[Axis, Int]]) -> Point:
     return point
 
 
-_THREADS = {"thread": 1, "warp": 32, "warpgroup": 128}
-
-
 def scope_chain(axes: Iterable[Axis]) -> tuple[str, str] | None:
     """The innermost and outermost scope that the thread axes link; None if there are none."""
     links = {(a.subscope, a.scope): a for a in axes if a.subscope and a.scope}
@@ -131,15 +128,3 @@ def scope_chain(axes: Iterable[Axis]) -> tuple[str, str] | None:
                 f"{outer[0]} of a {outer[1]}, so they do not form one chain of scopes"
             )
     return (chain[0][0], chain[-1][1]) if chain else None
-
-
-def fused(axis: Axis, chain: tuple[str, str] | None) -> tuple[Axis, int]:
-    """The one axis that spans the part of `chain` inside a block, and the weight of `axis` on it.
-
-    Lane l of warp w is thread 32w + l, so on (thread, cta) `warpid` gives (`tx`, 32).
-    """
-    if chain is None or axis.subscope not in _THREADS or chain[0] not in _THREADS:
-        return axis, 1
-    link = chain[0], min(chain[1], "cta", key=SCOPES.index)
-    whole = next((a for a in AXES.values() if (a.subscope, a.scope) == link), axis)
-    return whole, _THREADS[axis.subscope] // _THREADS[chain[0]]

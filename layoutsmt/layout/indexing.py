@@ -29,6 +29,30 @@ def integers(values: Any, what: str) -> Shape:
     return tuple(integer(value, f"each entry of {what}") for value in values)
 
 
+def constant(value: Any, what: str, least: int | None = None) -> int:
+    number = integer(value, what)
+    if not isinstance(number, int):
+        raise LayoutError(f"{what} must be a constant, not {quote(value)}")
+    if least is not None and number < least:
+        raise LayoutError(f"{what} must be at least {least}, not {quote(number)}")
+    return number
+
+
+def dimension(value: Any, rank: int) -> int:
+    """As in numpy, a negative one counts from the end."""
+    dim = constant(value, "a dimension")
+    if not -rank <= dim < rank:
+        raise LayoutError(f"there is no dimension {quote(dim)} among {rank}")
+    return dim % rank
+
+
+def permutation(values: Any, rank: int) -> tuple[int, ...]:
+    order = tuple(dimension(value, rank) for value in integers(values, "the permutation"))
+    if sorted(order) != list(range(rank)):
+        raise LayoutError(f"{tuple_text(order)} must list each of 0 to {rank - 1} once")
+    return order
+
+
 def any_index(name: str, shape: Sequence[Int]) -> tuple[tuple[Expr, ...], Int]:
     """Unknown coordinates in `shape`, and the condition that keeps them below symbolic extents.
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import expanded
-from layoutsmt.expr.tree import Expr, Int, Op, maximum
+from layoutsmt.expr.tree import Expr, Int, Op, maximum, minimum
 from layoutsmt.layout.axis import MEMORY, Axis, OnAxis, Point, on_axis, summed
 from layoutsmt.layout.indexing import Shape, dense_strides, integer, integers, tuple_text
 
@@ -54,6 +54,18 @@ class Parts:
         iters = [it for it in self.shard + self.replica if it.axis in axes]
         reach = sum((it.extent - 1) * maximum(it.stride, 0) for it in iters)
         return expanded(1 + reach + sum(x for axis, x in self.offset if axis in axes))
+
+    def lowest(self, axis: Axis) -> Int:
+        iters = [it for it in self.shard + self.replica if it.axis == axis]
+        reach = sum((it.extent - 1) * minimum(it.stride, 0) for it in iters)
+        return expanded(reach + summed(self.offset).get(axis, 0))
+
+    def in_memory(self) -> Parts:
+        """Without the iters and offsets on thread axes."""
+        shard, replica = (
+            tuple(it for it in iters if it.axis.is_memory()) for iters in (self.shard, self.replica)
+        )
+        return Parts(shard, replica, tuple(item for item in self.offset if item[0].is_memory()))
 
     def __add__(self, other: Parts | OnAxis | Int) -> Parts:
         if not isinstance(other, Parts):

@@ -8,8 +8,9 @@ from typing import Any, overload
 
 import numpy as np
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import InexactError, LayoutError, quote
 from layoutsmt.expr.tree import Int
+from layoutsmt.layout.algebra import Algebra
 from layoutsmt.layout.axis import MEMORY, Axis
 from layoutsmt.layout.indexing import flatten, integer, integers
 from layoutsmt.layout.iters import Parts, S
@@ -19,7 +20,7 @@ MAX_SWIZZLE_BITS = 24
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class SwizzleLayout:
+class SwizzleLayout(Algebra["ComposeLayout"]):
     """CuTe's `Swizzle<B, M, S>`, with the parameters in TVM's order: M, B, S.
 
     The low field is the B bits from bit M, and the high field is S bits above it. The high field
@@ -49,6 +50,20 @@ class SwizzleLayout:
         if self.per_element + self.swizzle_len + self.atom_len > MAX_SWIZZLE_BITS:
             raise LayoutError(f"the swizzle is too large: B + M + S is at most {MAX_SWIZZLE_BITS}")
 
+    @property
+    def parts(self) -> Parts:
+        return S[self.size()]
+
+    @property
+    def _swizzle(self) -> SwizzleLayout:
+        return self
+
+    def _over(self, parts: Parts, widening: tuple[int, int] = (1, 1)) -> ComposeLayout:
+        wider, narrower = widening
+        if self.swizzle_len and (wider * narrower).bit_count() != 1:
+            raise InexactError("a swizzle moves bits, so the count must be a power of two")
+        return ComposeLayout(self.rescaled(narrower, wider), TileLayout(parts))
+
     def __call__(self, offset: Any) -> Any:
         """The swizzled offset, for a number, an expression or an array."""
         low = 1 << self.per_element
@@ -74,7 +89,10 @@ class SwizzleLayout:
         """The same permutation of memory, on offsets that count units of another width."""
         per_element = self.per_element + from_bits.bit_length() - to_bits.bit_length()
         if per_element < 0 and self.swizzle_len:
-            raise LayoutError(f"the swizzle would split a unit of {to_bits} bits")
+            raise InexactError(
+                f"the swizzle moves runs of {1 << self.per_element}, so it would split an element "
+                f"that is {to_bits // from_bits} times as wide"
+            )
         return replace(self, per_element=max(per_element, 0))
 
     def __repr__(self) -> str:
@@ -88,7 +106,7 @@ def _arguments(swizzle: SwizzleLayout, *middle: str) -> str:
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
-class ComposeLayout:
+class ComposeLayout(Algebra["ComposeLayout"]):
     """A tile layout on `m`, then a swizzle. The tile's offset is added before the XOR."""
 
     swizzle: SwizzleLayout
@@ -121,6 +139,17 @@ class ComposeLayout:
             raise LayoutError("a swizzle permutes memory, so its tile may use no axis but m")
         object.__setattr__(self, "swizzle", swizzle)
         object.__setattr__(self, "tile_layout", tile)
+
+    @property
+    def parts(self) -> Parts:
+        return self.tile_layout.parts
+
+    @property
+    def _swizzle(self) -> SwizzleLayout:
+        return self.swizzle
+
+    def _over(self, parts: Parts, widening: tuple[int, int] = (1, 1)) -> ComposeLayout:
+        return self.swizzle._over(parts, widening)
 
     @property
     def per_element(self) -> int:

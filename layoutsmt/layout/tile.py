@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from types import MappingProxyType
 
 from layoutsmt.errors import LayoutError, quote
-from layoutsmt.expr.tree import Int, maximum, product
-from layoutsmt.layout.axis import MEMORY, Axis, Point, scope_chain
+from layoutsmt.expr.polynomial import expanded
+from layoutsmt.expr.tree import Int, product
+from layoutsmt.layout.algebra import Algebra
+from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
 from layoutsmt.layout.indexing import Shape, integer, integers, reindex, unflatten
 from layoutsmt.layout.iters import Iter, Parts, amount_text, iters_text
 
@@ -16,7 +18,7 @@ MAX_ITERS = 64
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
-class TileLayout:
+class TileLayout(Algebra["TileLayout"]):
     """Element x is kept at every point D(x) + r + `offset`.
 
     D(x) splits x into one digit per `shard` iter, the last fastest, and adds up digit times stride
@@ -34,9 +36,10 @@ class TileLayout:
             raise LayoutError("the shard and the replica must be lists of Iter")
         if len(spec.shard + spec.replica) > MAX_ITERS:
             raise LayoutError(f"the layout has too many iters: the limit is {MAX_ITERS}")
-        totals: Point = {}
-        for axis, amount in spec.offset:
-            totals[axis] = totals.get(axis, 0) + integer(amount, "an offset")
+        totals = summed((axis, integer(amount, "an offset")) for axis, amount in spec.offset)
+        axes = spec.axes
+        if len({axis.name for axis in axes}) < len(axes):
+            raise LayoutError("two different axes of the layout have one name; rename one")
         offset = sorted((item for item in totals.items() if item[1] != 0), key=lambda i: i[0].name)
         object.__setattr__(self, "shard", spec.shard)
         object.__setattr__(self, "replica", spec.replica)
@@ -52,16 +55,23 @@ class TileLayout:
         return TileLayout(Parts(tuple(shard), tuple(replica), amounts))
 
     @property
+    def parts(self) -> Parts:
+        return Parts(self.shard, self.replica, self._offset)
+
+    def _over(self, parts: Parts, widening: tuple[int, int] = (1, 1)) -> TileLayout:
+        return TileLayout(parts)
+
+    @property
     def offset(self) -> Mapping[Axis, Int]:
         return MappingProxyType(dict(self._offset))
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        return tuple(dict.fromkeys([*(it.axis for it in self.shard + self.replica), *self.offset]))
+        return self.parts.axes
 
     @property
     def extents(self) -> Shape:
-        return tuple(it.extent for it in self.shard)
+        return self.parts.extents
 
     def apply(self, *coords: Int, shape: Sequence[Int] | None = None) -> dict[str, Int]:
         """Where an element is, leaving replicas out.
@@ -83,28 +93,17 @@ class TileLayout:
 
     def point(self, digits: Sequence[Int], copy: Sequence[Int] = ()) -> Point:
         """The location for these shard digits and, if any are given, these replica digits."""
-        point: Point = {}
-        for it, digit in zip(self.shard + self.replica, (*digits, *copy), strict=False):
-            point[it.axis] = point.get(it.axis, 0) + digit * it.stride
-        for axis, amount in self._offset:
-            point[axis] = point.get(axis, 0) + amount
-        return point
+        return self.parts.point(digits, copy)
 
     def size(self, axis: Axis | str | None = None) -> Int:
         """The number of elements, or the product of the shard extents on one axis."""
-        chosen = self.axes if axis is None else (Axis.get(axis),)
-        return product(it.extent for it in self.shard if it.axis in chosen)
+        chosen = self.axes if axis is None else (Axis.get(axis, self.axes),)
+        return expanded(product(it.extent for it in self.shard if it.axis in chosen))
 
     def span(self, axis: Axis | str | None = None) -> Int:
         """One more than the highest location on an axis; by default, on all memory axes summed."""
-        chosen = [a for a in self.axes if a.is_memory()] if axis is None else [Axis.get(axis)]
-        iters = [it for it in self.shard + self.replica if it.axis in chosen]
-        reach = sum((it.extent - 1) * maximum(it.stride, 0) for it in iters)
-        return 1 + reach + sum(self.offset.get(a, 0) for a in chosen)
-
-    def get_scope(self) -> tuple[str, str] | None:
-        """The (unit, container) that the thread axes span; None if the shard has none."""
-        return scope_chain(self.axes) if any(it.axis.is_thread() for it in self.shard) else None
+        memory = [a for a in self.axes if a.is_memory()]
+        return self.parts.span(memory if axis is None else [Axis.get(axis, self.axes)])
 
     def is_in_memory(self) -> bool:
         """Whether every location is an offset on `m`."""

@@ -7,9 +7,10 @@ from math import prod
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.logic import all_of, any_of, eq, le, lt, negate
 from layoutsmt.expr.tree import Int
-from layoutsmt.layout.axis import MEMORY, fused, scope_chain
+from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index
+from layoutsmt.layout.threads import fusable_chain, fused
 from layoutsmt.prove.inquiry import Finding, Inquiry, assignments
 from layoutsmt.prove.subjects import Equal, Storage
 from layoutsmt.prove.witness import byte_text, element_text
@@ -62,7 +63,7 @@ def _common_chain(a: Buffer, b: Buffer) -> tuple[str, str] | None:
     if {x for x in a.axes if x.is_thread()} == {x for x in b.axes if x.is_thread()}:
         return None
     try:
-        return chain if (chain := scope_chain(a.axes)) == scope_chain(b.axes) else None
+        return chain if (chain := fusable_chain(a.axes)) == fusable_chain(b.axes) else None
     except LayoutError:
         return None
 

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.logic import all_of, any_of, eq, le, lt, ne, negate, same
-from layoutsmt.expr.tree import Expr, Int, bounds, minimum, product, variable
+from layoutsmt.expr.tree import Expr, Int, minimum, product
 from layoutsmt.layout.axis import MEMORY, Point, scope_chain
 from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.flaws import overlaps
 from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.indexing import Shape, any_index, reindex
 from layoutsmt.layout.tile import TileLayout
@@ -122,7 +123,7 @@ def _collision(inquiry: Inquiry, buffer: Buffer, element: Element) -> Finding | 
         same(point, twin.each(point)),
     ]
     if isinstance(layout := buffer.unswizzled, TileLayout):
-        if inquiry.rules_out(_cancelling_differences(layout)):
+        if inquiry.rules_out(overlaps(layout.parts)):
             return None
         # Only the difference between two digits matters, so one of them can be zero.
         collide += [eq(minimum(x, twin(x)), 0) for x in element.variables]
@@ -136,20 +137,6 @@ def _collision(inquiry: Inquiry, buffer: Buffer, element: Element) -> Finding | 
         f"both at {_text(location)}; if that is meant, set overlap = true",
         {"at": model.each(element.at), "other_at": other.each(element.at), "location": location},
     )
-
-
-def _cancelling_differences(layout: TileLayout) -> Int:
-    """Differences of digits, not all zero in the shard, that sum to zero on every axis."""
-    iters = layout.shard + layout.replica
-    reaches = [bounds(it.extent).hi - 1 for it in iters]
-    deltas = [variable(f"delta[{k}]", -reach, reach) for k, reach in enumerate(reaches)]
-    limits = [
-        all_of(lt(delta, it.extent), lt(-delta, it.extent))
-        for delta, it in zip(deltas, iters, strict=True)
-    ]
-    moved = TileLayout.from_iters(iters).point(deltas)
-    differs = any_of(*(ne(delta, 0) for delta in deltas[: len(layout.shard)]))
-    return all_of(*limits, differs, *(eq(distance, 0) for distance in moved.values()))
 
 
 def _evaluated(point: Point, model: Model) -> dict[str, int]:

@@ -1,0 +1,60 @@
+"""Layouts as plain lists, worked out from their fields alone."""
+
+from itertools import product
+
+import layoutsmt as ls
+
+THREADS = {
+    "laneid": 1,
+    "tid_in_wg": 1,
+    "tx": 1,
+    "wid_in_wg": 32,
+    "warpid": 32,
+    "wgid": 128,
+}
+
+
+def add(*points):
+    """A point is a frozenset of (axis name, amount), with no zero amounts."""
+    totals = {}
+    for axis, amount in (item for point in points for item in point):
+        totals[axis] = totals.get(axis, 0) + amount
+    return frozenset((axis, amount) for axis, amount in totals.items() if amount)
+
+
+def vectors(iters):
+    steps = [[[(str(it.axis), d * it.stride)] for d in range(it.extent)] for it in iters]
+    return [add(*choice) for choice in product(*steps)]
+
+
+def swizzled(swizzle, offset):
+    mask = (1 << swizzle.swizzle_len) - 1 << swizzle.per_element
+    if swizzle.swizzle_inner:
+        return offset ^ offset >> swizzle.atom_len & mask
+    return offset ^ (offset & mask) << swizzle.atom_len
+
+
+def locations(layout):
+    """For each flat index, the set of points that hold it."""
+    if isinstance(layout, ls.ComposeLayout):
+        return [
+            {add([("m", swizzled(layout.swizzle, dict(point).get("m", 0)))]) for point in points}
+            for points in locations(layout.tile_layout)
+        ]
+    offset = [(str(axis), amount) for axis, amount in layout.offset.items()]
+    copies = vectors(layout.replica)
+    return [{add(start, copy, offset) for copy in copies} for start in vectors(layout.shard)]
+
+
+def by_thread(layout):
+    """The same, with every thread axis counted in threads."""
+
+    def fused(point):
+        return add([("tx", x * THREADS[a]) if a in THREADS else (a, x) for a, x in point])
+
+    return [set(map(fused, points)) for points in locations(layout)]
+
+
+def is_injective(layout):
+    elements = locations(layout)
+    return len(set().union(*elements)) == sum(map(len, elements))
