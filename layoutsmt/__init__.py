@@ -6,9 +6,10 @@ The names in `__all__` are the public interface. The modules below this one are 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.layout.axis import AXES as _AXES
 from layoutsmt.layout.axis import Axis
+from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.iters import Iter, R, S
 from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
 from layoutsmt.layout.tile import TileLayout
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Axis",
+    "Buffer",
     "ComposeLayout",
+    "InexactError",
     "Iter",
     "LayoutError",
     "R",

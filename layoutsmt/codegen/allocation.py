@@ -4,9 +4,10 @@ from math import prod
 
 from layoutsmt.expr.tree import bounds
 from layoutsmt.hardware.hopper import TMA_ALIGN_BYTES, mode_swizzle
-from layoutsmt.layout.buffer import Buffer, Layout
+from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.iters import S
+from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.swizzle import ComposeLayout
 from layoutsmt.layout.tile import TileLayout
 from layoutsmt.prove.subjects import Storage, Tma, Wgmma
@@ -37,7 +38,7 @@ def allocate(
         swizzle = mode_swizzle(swizzle_bytes)
         layout, align_bytes = ComposeLayout(swizzle.rescaled(8, dtype.bits), tile), swizzle.size()
     base = -(-end_bytes(after) // align_bytes) * align_bytes if after else 0
-    buffer = Buffer(layout, shape, dtype, base=base, swizzles_address=bool(swizzle_bytes))
+    buffer = Buffer(shape, dtype, layout, base=base, swizzles_address=bool(swizzle_bytes))
     return Storage(name, buffer, capacity=prod(padded), tma=tma, wgmma=wgmma)
 
 

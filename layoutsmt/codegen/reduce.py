@@ -17,8 +17,6 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import dtype
-from layoutsmt.layout.iters import S
-from layoutsmt.layout.tile import TileLayout
 from layoutsmt.prove.subjects import LANE, Access, Loop, Schedule, Storage
 
 _PARTIAL_BYTES = 4
@@ -144,7 +142,7 @@ class RowReduce(Kernel):
         """The claims are about one block's rows, at the problem's real length."""
         config, columns = self.config, self.problem.columns
         shape = (self.block_rows, columns)
-        x = Storage("x", Buffer(TileLayout(S[shape]), shape, self.problem.dtype, scope="global"))
+        x = Storage("x", Buffer(shape, self.problem.dtype, scope="global"))
         step, i = Loop("step", self.steps), Loop("i", config.unroll)
         schedule = Schedule(config.threads, (step, i))
         vector = config.row_threads * i.variable + schedule.tid % config.row_threads

@@ -35,6 +35,8 @@ class Axis:
             )
         if self.limit is not None and (type(self.limit) is not int or self.limit < 1):
             raise LayoutError(f"an axis's limit is a positive integer, not {quote(self.limit)}")
+        if AXES.get(self.name, self) != self:
+            raise LayoutError(f"the axis {self.name} is built in; use Axis.get, or another name")
 
     @staticmethod
     def get(name: str | Axis, declared: Iterable[Axis] = ()) -> Axis:
@@ -89,9 +91,11 @@ def on_axis(amount: OnAxis | Int) -> OnAxis:
 
 Point = dict[Axis, Int]
 
+AXES: dict[str, Axis] = {}
+
 MEMORY = Axis("m")
 
-AXES = {
+AXES |= {
     axis.name: axis
     for axis in (
         MEMORY,

@@ -1,14 +1,15 @@
 """Reads a layout in any notation, and settles its shape and the units of its swizzle."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int, product
-from layoutsmt.layout.buffer import Layout
+from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.indexing import Shape, tuple_text
+from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
 from layoutsmt.layout.tile import TileLayout
 from layoutsmt.notation.expression import Reader
@@ -38,6 +39,7 @@ def read_layout(
     swizzle_units: str | None = None,
     params: Mapping[str, Int] = MappingProxyType({}),
     given: Int = 1,
+    axes: Iterable[Axis] = (),
 ) -> Reading:
     line = one_line(text)
     if line.startswith("#"):
@@ -50,7 +52,7 @@ def read_layout(
         return Reading(read_lambda(line, shape, params, given), shape)
     reader = Reader(params)
     if _TIRX.search(line):
-        layout = read_tirx(line, reader)
+        layout = read_tirx(line, reader, axes)
         reading = Reading(layout, shape or _own_shape(layout))
     else:
         reading, element_bits, swizzle_units = _cute(

@@ -1,7 +1,7 @@
 """TVM TIRx layouts, as they are written in source and as TVMScript prints them."""
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from layoutsmt.errors import LayoutError, quote, unknown_name
@@ -23,9 +23,11 @@ _CONSTRUCTORS: dict[str, Callable[..., object]] = {
 }
 
 
-def read_tirx(text: str, reader: Reader) -> TileLayout | SwizzleLayout | ComposeLayout:
+def read_tirx(
+    text: str, reader: Reader, axes: Iterable[Axis]
+) -> TileLayout | SwizzleLayout | ComposeLayout:
     source = parse_python(text)
-    layout = _Builder(source, reader).build(source.root)
+    layout = _Builder(source, reader, tuple(axes)).build(source.root)
     if isinstance(layout, Parts):
         return TileLayout(layout)
     if not isinstance(layout, TileLayout | SwizzleLayout | ComposeLayout):
@@ -34,9 +36,10 @@ def read_tirx(text: str, reader: Reader) -> TileLayout | SwizzleLayout | Compose
 
 
 class _Builder:
-    def __init__(self, source: Source, reader: Reader) -> None:
+    def __init__(self, source: Source, reader: Reader, axes: tuple[Axis, ...]) -> None:
         self._source = source
         self._reader = reader
+        self._axes = axes
 
     def build(self, node: ast.expr) -> Any:
         match node:
@@ -46,13 +49,13 @@ class _Builder:
                 return slice(*(part and self.build(part) for part in (lower, upper, step)))
             case ast.Dict(keys, values):
                 pairs = zip(keys, values, strict=True)
-                return {_axis(key or node): self.build(value) for key, value in pairs}
+                return {self._axis(key or node): self.build(value) for key, value in pairs}
             case ast.Constant(value=str() | bool() as value):
                 return value
             case ast.Subscript(value, key) if _last_name(value).upper() in ("S", "R"):
                 return (S if _last_name(value).upper() == "S" else R)[self.build(key)]
             case ast.BinOp(amount, ast.MatMult(), axis):
-                return integer(self.build(amount), "what stands before @") @ _axis(axis)
+                return integer(self.build(amount), "what stands before @") @ self._axis(axis)
             case ast.BinOp(left, ast.Add() | ast.Sub() as op, right):
                 return self._sum(node, self.build(left), op, self.build(right))
             case ast.Call(function) if _last_name(function) not in ("min", "max"):
@@ -75,13 +78,20 @@ class _Builder:
             raise unknown_name("layout constructor", name, _CONSTRUCTORS)
         is_axis = [name == "Iter" and position == 2 for position in range(len(call.args))]
         args = [
-            _axis(a) if flag else self.build(a) for a, flag in zip(call.args, is_axis, strict=True)
+            self._axis(a) if flag else self.build(a)
+            for a, flag in zip(call.args, is_axis, strict=True)
         ]
         keywords = {str(keyword.arg): self.build(keyword.value) for keyword in call.keywords}
         try:
             return _CONSTRUCTORS[name](*args, **keywords)
         except (TypeError, AttributeError):
             raise LayoutError(f"wrong arguments in {quote(self._source.text(call))}") from None
+
+    def _axis(self, node: ast.expr) -> Axis:
+        name = _last_name(node)
+        built_in = (known for known in AXES if known.lower() == name.lower())
+        is_declared = any(axis.name == name for axis in self._axes)
+        return Axis.get(name if is_declared else next(built_in, name), self._axes)
 
 
 def _last_name(node: ast.expr) -> str:
@@ -90,8 +100,3 @@ def _last_name(node: ast.expr) -> str:
         case ast.Name(name) | ast.Attribute(attr=name) | ast.Constant(value=str(name)):
             return name
     return ""
-
-
-def _axis(node: ast.expr) -> Axis:
-    name = _last_name(node)
-    return Axis.get(next((known for known in AXES if known.lower() == name.lower()), name))

@@ -79,8 +79,8 @@ def _location(
     point = buffer.unswizzled_point(at, copy)
     if by_address:
         location[_ADDRESS] = buffer.bit_address_of_offset(point.pop(MEMORY, 0))
-    elif buffer.swizzle:
-        point[MEMORY] = buffer.swizzle(point.get(MEMORY, 0))
+    elif MEMORY in point or buffer.elem_offset != 0:
+        point[MEMORY] = buffer.elements_from_base(point.get(MEMORY, 0))
     for axis, x in point.items():
         whole, weight = fused(axis, chain)
         location[whole.name] = location.get(whole.name, 0) + weight * x

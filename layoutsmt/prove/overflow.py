@@ -71,6 +71,7 @@ def _last_steps(buffer: Buffer, element: Element) -> list[Step]:
     return [
         *(Step("the offset", x) for x in element.unswizzled.values()),
         Step("the swizzled offset", swizzled),
+        Step("the offset with elem_offset", swizzled + buffer.elem_offset),
     ]
 
 

@@ -159,6 +159,10 @@ def _placement(storage: Storage) -> Iterator[str]:
         yield f"{buffer.scope} memory at any multiple of {buffer.align} bytes"
     else:
         yield f"{buffer.scope} memory from byte {buffer.base}"
+    if buffer.elem_offset != 0:
+        yield f"elem_offset {buffer.elem_offset}"
+    if storage.origin:
+        yield f"a view of {storage.owner}"
     if buffer.swizzle:
         yield "swizzle on " + ("byte addresses" if buffer.swizzles_address else "element offsets")
 

@@ -31,6 +31,14 @@ class Wgmma:
 
 
 @dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a view comes from. `owner` is the buffer at the start of its chain of views."""
+
+    owner: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Storage:
     """A named buffer, and what is claimed of it. `capacity` is in elements."""
 
@@ -41,6 +49,12 @@ class Storage:
     index_type: str | None = None
     tma: Tma | None = None
     wgmma: Wgmma | None = None
+    origin: Origin | None = None
+
+    @property
+    def owner(self) -> str:
+        """Buffers with one owner share their memory."""
+        return self.origin.owner if self.origin else self.name
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,9 +33,10 @@ def tma(inquiry: Inquiry, buffer: Buffer, copy: Tma) -> Finding:
             f"{element_text(model, buffer.shape)}, so the last box would write past the tile"
         )
         return inquiry.refuted(model, message, {"box": copy.box})
-    if model := inquiry.find(ne(buffer.base % TMA_ALIGN_BYTES, 0)):
-        message = f"the base is byte {model(buffer.base)}, not a multiple of {TMA_ALIGN_BYTES}"
-        return inquiry.refuted(model, message, {"address": model(buffer.base)})
+    start = buffer.base + buffer.elem_offset * buffer.dtype.bits // 8
+    if model := inquiry.find(ne(start % TMA_ALIGN_BYTES, 0)):
+        message = f"the base is byte {model(start)}, not a multiple of {TMA_ALIGN_BYTES}"
+        return inquiry.refuted(model, message, {"address": model(start)})
     fault_found = _misplaced(inquiry, buffer, copy, order, row_bits)
     if row_bits < 8 * copy.swizzle_bytes and not (
         fault_found and _misplaced(inquiry, buffer, copy, order, 8 * copy.swizzle_bytes)

@@ -78,11 +78,10 @@ def well_formed(inquiry: Inquiry, storage: Storage) -> Finding:
 
 def _locations(buffer: Buffer, element: Element) -> Point:
     """The element's point after the swizzle, with `m` counted from the base."""
-    offset = element.unswizzled.get(MEMORY)
-    if offset is None:
-        return element.unswizzled
-    bits = buffer.bit_address_of_offset(offset) - 8 * buffer.base
-    return element.unswizzled | {MEMORY: bits // buffer.dtype.bits}
+    point = element.unswizzled
+    if MEMORY not in point and buffer.elem_offset == 0:
+        return point
+    return point | {MEMORY: buffer.elements_from_base(point.get(MEMORY, 0))}
 
 
 def _out_of_range(inquiry: Inquiry, storage: Storage, element: Element) -> Finding | None:

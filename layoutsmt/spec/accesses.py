@@ -60,7 +60,7 @@ def read_access(
 
 def read_permute(table: Table, params: Params, storages: Mapping[str, Storage]) -> Permute:
     src, dst = (_memory_at(table, key, storages) for key in ("src", "dst"))
-    in_place = table.flag("in_place") or src is dst
+    in_place = table.flag("in_place") or src.owner == dst.owner
     with table.at():
         require_one_shape(src, dst, params)
         if src.buffer.dtype != dst.buffer.dtype:

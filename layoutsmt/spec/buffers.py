@@ -1,48 +1,59 @@
 """`[buffer.NAME]` and `[equal.NAME]`."""
 
-from collections.abc import Mapping
-from typing import cast, get_args
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import get_args
 
 from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.expr.logic import lt, negate, same
-from layoutsmt.expr.tree import Int, product
+from layoutsmt.expr.tree import Int
 from layoutsmt.hardware import hopper
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.layout.buffer import Buffer, Layout, Scope
+from layoutsmt.layout.addressing import SCOPE_ALIASES, Scope
+from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.layout.indexing import tuple_text
-from layoutsmt.layout.swizzle import SwizzleLayout, bare
-from layoutsmt.layout.tile import TileLayout
 from layoutsmt.notation.layouts import SWIZZLE_UNITS, read_layout
 from layoutsmt.prove.overflow import INDEX_RANGES
 from layoutsmt.prove.subjects import Equal, Storage, Tma, Wgmma
 from layoutsmt.spec.params import Params
 from layoutsmt.spec.table import Table
+from layoutsmt.spec.views import parents_first, read_view
 
 BUFFER_KEYS = (
     *("layout", "dtype", "shape", "scope", "base", "align", "capacity", "swizzle_units"),
-    *("overlap", "index_type", "tma", "wgmma"),
+    *("overlap", "index_type", "tma", "wgmma", "elem_offset", "view"),
 )
 EQUAL_KEYS = ("a", "b")
 
-_SCOPES = {"smem": "shared", "gmem": "global", "rmem": "register", "local": "register"}
 _UNITS = {"element": "elements", "byte": "bytes"}
 _INDEX_TYPES = {"int": "i32", "int32": "i32", "uint32": "u32", "int64": "i64", "uint64": "u64"}
 
 
-def read_storage(table: Table, params: Params, arch: Arch) -> Storage:
-    buffer = _buffer(table, params)
-    index_type = None
+def read_storages(tables: Iterable[Table], params: Params, arch: Arch) -> dict[str, Storage]:
+    named = {table.path[-1]: table for table in tables}
+    storages: dict[str, Storage] = {}
+    for table in parents_first(named):
+        with table.at():
+            if "view" in table:
+                storage = read_view(table, params, storages)
+            else:
+                capacity = params.value(table, "capacity") if "capacity" in table else None
+                storage = Storage(table.path[-1], _buffer(table, params), capacity)
+            storages[storage.name] = _with_claims(storage, table, params, arch)
+    return {name: storages[name] for name in named}
+
+
+def _with_claims(storage: Storage, table: Table, params: Params, arch: Arch) -> Storage:
+    index_type = storage.index_type
     if "index_type" in table:
         index_type = table.choice("index_type", list(INDEX_RANGES), _INDEX_TYPES)
-    return Storage(
-        table.path[-1],
-        buffer,
-        capacity=params.value(table, "capacity") if "capacity" in table else None,
-        overlap=table.flag("overlap"),
+    return replace(
+        storage,
+        overlap=table.flag("overlap", default=storage.overlap),
         index_type=index_type,
-        tma=_tma(table, buffer, params, arch) if "tma" in table else None,
-        wgmma=_wgmma(table, buffer, params, arch) if "wgmma" in table else None,
+        tma=_tma(table, storage.buffer, params, arch) if "tma" in table else None,
+        wgmma=_wgmma(table, storage.buffer, params, arch) if "wgmma" in table else None,
     )
 
 
@@ -83,22 +94,20 @@ def _buffer(table: Table, params: Params) -> Buffer:
             else None,
             params=params.values,
             given=params.given,
+            axes=params.axes,
         )
-    layout = reading.layout
-    if isinstance(layout, SwizzleLayout):
-        layout = bare(layout, product(reading.shape))
-    scope = _default_scope(layout)
-    if "scope" in table:
-        scope = cast(Scope, table.choice("scope", get_args(Scope), _SCOPES))
     base, align = _placement(table, params)
-    return Buffer(layout, reading.shape, element, scope, base, align, reading.swizzles_address)
-
-
-def _default_scope(layout: Layout) -> Scope:
-    axes = layout.axes if isinstance(layout, TileLayout) else ()
-    if any(axis.is_thread() for axis in axes):
-        return "register"
-    return "tmem" if any(axis.name in ("TLane", "TCol") for axis in axes) else "shared"
+    return Buffer(
+        reading.shape,
+        element,
+        reading.layout,
+        elem_offset=params.value(table, "elem_offset") if "elem_offset" in table else 0,
+        scope=table.choice("scope", get_args(Scope), SCOPE_ALIASES) if "scope" in table else None,
+        base=base,
+        align=align,
+        swizzles_address=reading.swizzles_address,
+        given=params.given,
+    )
 
 
 def _placement(table: Table, params: Params) -> tuple[Int, int | None]:

@@ -8,6 +8,7 @@ from math import inf
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.expr.logic import all_of
 from layoutsmt.expr.tree import Expr, Int, variable
+from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.notation.expression import Reader
 from layoutsmt.solver.search import UndecidedError, find
@@ -23,6 +24,7 @@ class Params:
     values: Mapping[str, Int]
     symbols: tuple[Expr, ...] = ()
     given: Int = 1
+    axes: tuple[Axis, ...] = ()
 
     def value(self, table: Table, key: str) -> Int:
         reader = Reader(self.values)

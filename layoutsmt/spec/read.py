@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from layoutsmt.errors import LayoutError, quote
@@ -10,7 +11,8 @@ from layoutsmt.hardware.arch import DEFAULT_ARCH, arch
 from layoutsmt.prove.inquiry import Setting
 from layoutsmt.prove.subjects import TABLES, Subject, label
 from layoutsmt.spec.accesses import ACCESS_KEYS, PERMUTE_KEYS, read_access, read_permute
-from layoutsmt.spec.buffers import BUFFER_KEYS, EQUAL_KEYS, read_equal, read_storage
+from layoutsmt.spec.axes import AXIS_KEYS, read_axis
+from layoutsmt.spec.buffers import BUFFER_KEYS, EQUAL_KEYS, read_equal, read_storages
 from layoutsmt.spec.document import FORMAT_VERSION, Spec
 from layoutsmt.spec.lines import Lines
 from layoutsmt.spec.params import read_params
@@ -18,7 +20,7 @@ from layoutsmt.spec.table import KeyedError, Table
 
 MAX_SPEC_CHARS = 1 << 20
 
-_ROOT_KEYS = ("version", "arch", "assume", "params", *TABLES.values())
+_ROOT_KEYS = ("version", "arch", "assume", "params", "axis", *TABLES.values())
 
 
 class SpecError(LayoutError):
@@ -71,10 +73,9 @@ def _contents(root: Table) -> tuple[Setting, tuple[Subject, ...]]:
     with root.at("arch"):
         target = arch(root.text("arch")) if "arch" in root else DEFAULT_ARCH
     params = read_params(root)
-    storages = {}
-    for table in _tables(root, "buffer", BUFFER_KEYS):
-        with table.at():
-            storages[table.path[-1]] = read_storage(table, params, target)
+    axes = tuple(read_axis(table, params) for table in _tables(root, "axis", AXIS_KEYS))
+    params = replace(params, axes=axes)
+    storages = read_storages(_tables(root, "buffer", BUFFER_KEYS), params, target)
     subjects: list[Subject] = list(storages.values())
     for table in _tables(root, "access", ACCESS_KEYS):
         with table.at():

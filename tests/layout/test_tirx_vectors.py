@@ -24,6 +24,13 @@ def nonzero(point):
 
 
 def answer(row):
+    try:
+        return attempt(row)
+    except ls.LayoutError:
+        return "error"
+
+
+def attempt(row):
     if row["op"] == "swizzle":
         keys = "per_element", "swizzle_len", "atom_len", "swizzle_inner"
         return [ls.SwizzleLayout(*map(row.get, keys)).apply(x)["m"] for x in row["inputs"]]
@@ -32,10 +39,7 @@ def answer(row):
         return [nonzero(layout.apply(*at, shape=row.get("shape"))) for at in row["coords"]]
     args = [ls.parse(arg) if isinstance(arg, str) else arg for arg in row.get("args", [])]
     keywords = {key: row[key] for key in ("axis", "shape", "target") if key in row}
-    try:
-        return getattr(layout, row["op"])(*args, **keywords)
-    except ls.LayoutError:
-        return "error"
+    return getattr(layout, row["op"])(*args, **keywords)
 
 
 def meaning(value):
