@@ -15,6 +15,7 @@ from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
 from layoutsmt.layout.tile import TileLayout
 
 if TYPE_CHECKING:
+    from layoutsmt import cute
     from layoutsmt.ptx import TensorMap
     from layoutsmt.tasks.parse import parse
     from layoutsmt.tasks.trace import trace
@@ -32,6 +33,7 @@ __all__ = [
     "SwizzleLayout",
     "TensorMap",
     "TileLayout",
+    "cute",
     "parse",
     "trace",
     "verify",
@@ -49,6 +51,8 @@ _LAZY = {
 def __getattr__(name: str) -> object:
     if name in _AXES:  # As in TVM: `4 @ layoutsmt.laneid`.
         return _AXES[name]
+    if name == "cute":
+        return import_module("layoutsmt.cute")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_LAZY[name]), name)

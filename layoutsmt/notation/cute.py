@@ -1,8 +1,4 @@
-"""CuTe layouts, as CuTe prints them.
-
-CuTe splits a mode's index with its leftmost part fastest, and a `TileLayout` with its last iter
-fastest. So the iters of each top-level mode are reversed, and the modes become the shape.
-"""
+"""CuTe layouts, as CuTe prints them."""
 
 import re
 from dataclasses import dataclass
@@ -13,12 +9,9 @@ from typing import Any
 from lark import Lark, UnexpectedInput
 
 from layoutsmt.errors import LayoutError, quote
-from layoutsmt.expr.tree import Int, product
-from layoutsmt.layout.axis import MEMORY
-from layoutsmt.layout.indexing import Shape
-from layoutsmt.layout.iters import Iter
-from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
-from layoutsmt.layout.tile import TileLayout
+from layoutsmt.expr.tree import Int
+from layoutsmt.layout.nested import Layout, Nested, leaves
+from layoutsmt.layout.swizzle import SwizzleLayout
 from layoutsmt.notation.expression import Reader
 from layoutsmt.notation.source import one_line
 
@@ -47,7 +40,6 @@ WORD: /_-\d+|_?\d+|[^\W\d]\w*/
 
 # The grammar says which children are tokens and which are trees, and a type cannot.
 _Tree = Any
-_Nested = Int | tuple["_Nested", ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,8 +51,7 @@ class CuteLayout:
     which `may_be_in_bytes` records.
     """
 
-    layout: TileLayout | ComposeLayout
-    shape: Shape
+    layout: Layout
     pointer_bits: int | None
     swizzles_pointer: bool
     may_be_in_bytes: bool
@@ -74,32 +65,30 @@ def read_cute(text: str, reader: Reader) -> CuteLayout:
         raise LayoutError("expected `Sw<B,M,S> o offset o layout`; write anything else as a lambda")
     parts = {kind: prefix.children for kind, prefix in zip(kinds, prefixes, strict=True)}
 
-    def nested(tree: _Tree) -> _Nested:
+    def nested(tree: _Tree) -> Nested:
         if tree.data == "tuple":
             return tuple(map(nested, tree.children))
         written = line[tree.meta.start_pos : tree.meta.end_pos]
         return reader.read(re.sub(r"\b_(?=-?\d)", "", written))
 
     def number(tree: _Tree) -> Int:
-        leaves = _leaves(nested(tree))
-        if len(leaves) != 1:
+        numbers = leaves(nested(tree))
+        if len(numbers) != 1:
             raise LayoutError("expected a number, not a tuple, in the layout's swizzle or offset")
-        return leaves[0]
+        return numbers[0]
 
-    iters, shape = _modes(*map(nested, last.children))
     offset = number(parts["offset"][0]) if "offset" in parts else 0
-    tile = TileLayout.from_iters(iters, offset={MEMORY: offset})
+    shape, stride, *_ = *map(nested, last.children), None
     pointer_bits = int(re.findall(r"\d+", parts["pointer"][0])[0]) if "pointer" in parts else None
     if "swizzle" not in parts:
-        return CuteLayout(tile, shape, pointer_bits, False, False)
+        return CuteLayout(Layout(shape, stride, offset=offset), pointer_bits, False, False)
     opening, *arguments = parts["swizzle"]
     width, base, shift = map(number, arguments)
     if not (isinstance(width, int) and isinstance(base, int) and isinstance(shift, int)):
         raise LayoutError("a swizzle's B, M and S must be constants")
     is_dsl_mode = opening.replace(" ", "").upper() == "S<" and width > 0 and (base, shift) == (4, 3)
     return CuteLayout(
-        ComposeLayout(SwizzleLayout(base, width, abs(shift), shift >= 0), tile),
-        shape,
+        Layout(shape, stride, SwizzleLayout(base, width, abs(shift), shift >= 0), offset),
         pointer_bits,
         swizzles_pointer=_position(kinds, "pointer") > _position(kinds, "swizzle"),
         may_be_in_bytes=is_dsl_mode and pointer_bits is None,
@@ -127,31 +116,3 @@ def _parse(line: str) -> _Tree:
             f"cannot read the layout {quote(line)} {where}; expected CuTe's "
             "Sw<3,3,3> o (8,64):(64,1), TIRx's S[(8,64):(64,1)] or lambda r, c: 64*r + c"
         ) from None
-
-
-def _modes(extents: _Nested, strides: _Nested | None = None) -> tuple[list[Iter], Shape]:
-    if strides is not None and not _is_congruent(extents, strides):
-        raise LayoutError("the strides must be nested like the extents, one stride for each extent")
-    flat = _leaves(extents)
-    # With no strides, CuTe is column-major.
-    dense = [product(flat[:position]) for position in range(len(flat))]
-    pending = map(Iter, flat, dense if strides is None else _leaves(strides))
-    iters: list[Iter] = []
-    shape = []
-    for mode in extents if isinstance(extents, tuple) else (extents,):
-        iters += reversed([next(pending) for _ in _leaves(mode)])
-        shape.append(product(_leaves(mode)))
-    return iters, tuple(shape)
-
-
-def _leaves(nested: _Nested) -> list[Int]:
-    if isinstance(nested, tuple):
-        return [leaf for item in nested for leaf in _leaves(item)]
-    return [nested]
-
-
-def _is_congruent(a: _Nested, b: _Nested) -> bool:
-    if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b) and all(map(_is_congruent, a, b))
-    # Parentheses around one number may be arithmetic's, as in `(8,64):((N+8),1)`.
-    return len(_leaves(a)) == len(_leaves(b)) == 1

@@ -2,33 +2,26 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int, product
 from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.indexing import Shape, tuple_text
-from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
 from layoutsmt.layout.tile import TileLayout
+from layoutsmt.notation.composition import composed, operands
 from layoutsmt.notation.expression import Reader
 from layoutsmt.notation.lambdas import read_lambda
+from layoutsmt.notation.reading import Reading
 from layoutsmt.notation.source import one_line
 from layoutsmt.notation.tirx import read_tirx
 
 SWIZZLE_UNITS = ("elements", "bytes")
 
 _TIRX = re.compile(r"\b[SRsr]\s*\[|\b(Tile|Swizzle|Compose)Layout\b")
-
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """The layout's swizzle counts elements, even where `swizzles_address` says the text did not."""
-
-    layout: Layout | SwizzleLayout
-    shape: Shape
-    swizzles_address: bool = False
 
 
 def read_layout(
@@ -44,6 +37,13 @@ def read_layout(
     line = one_line(text)
     if line.startswith("#"):
         raise LayoutError("Triton's attributes are not read; write the layout as a lambda")
+    if pair := operands(line):
+        read = partial(
+            read_layout, element_bits=element_bits, params=params, given=given, axes=axes
+        )
+        # The second layout gives indices, so a swizzle there cannot count bytes.
+        inner = read(pair[1], shape=shape, swizzle_units="elements")
+        return composed(read(pair[0], swizzle_units=swizzle_units), inner, given)
     if re.match(r"lambda\b", line):
         if shape is None:
             raise LayoutError("a lambda has no extents of its own; give its shape")
@@ -93,12 +93,13 @@ def _cute(
             'swizzle_units to "bytes" (its TMA and wgmma atoms) or to "elements"'
         )
     # A shape of another size is refuted later. One of the same size could be split in two ways.
-    if shape and shape != cute.shape and product(shape) == product(cute.shape):
+    modes = cute.layout.mode_sizes
+    if shape and shape != modes and product(shape) == product(modes):
         raise LayoutError(
-            f"a CuTe layout's shape is its modes, here {tuple_text(cute.shape)}; remove the shape, "
+            f"a CuTe layout's shape is its modes, here {tuple_text(modes)}; remove the shape, "
             "or write S[...] to index the layout row-major"
         )
-    return Reading(cute.layout, shape or cute.shape), bits, units
+    return Reading(cute.layout.to_tile(), shape or modes, nested=cute.layout), bits, units
 
 
 def _in_elements(reading: Reading, element_bits: int | None) -> Reading:
@@ -109,5 +110,6 @@ def _in_elements(reading: Reading, element_bits: int | None) -> Reading:
         raise LayoutError("a swizzle in bytes needs a dtype")
     if isinstance(layout, SwizzleLayout):
         return Reading(layout.rescaled(8, element_bits), reading.shape, swizzles_address=True)
-    composed = ComposeLayout(layout.swizzle.rescaled(8, element_bits), layout.tile_layout)
-    return Reading(composed, reading.shape, swizzles_address=True)
+    swizzle = layout.swizzle.rescaled(8, element_bits)
+    nested = reading.nested and replace(reading.nested, swizzle=swizzle)
+    return Reading(ComposeLayout(swizzle, layout.tile_layout), reading.shape, True, nested)

@@ -36,6 +36,10 @@ def parse(
         shape=None if shape is None else integers(shape, "the shape"),
         element_bits=None if dtype is None else dtypes.dtype(dtype).bits,
         swizzle_units=swizzle_units,
-        params={name: integer(x, f"the param {name}") for name, x in (params or {}).items()},
+        params=checked_params(params),
         axes=[Axis.get(axis) for axis in axes],
     ).layout
+
+
+def checked_params(params: Mapping[str, Int] | None) -> dict[str, Int]:
+    return {name: integer(x, f"the param {name}") for name, x in (params or {}).items()}
