@@ -12,6 +12,7 @@ from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.iters import Iter, R, S
 from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
+from layoutsmt.layout.symbols import symbol
 from layoutsmt.layout.tile import TileLayout
 
 if TYPE_CHECKING:
@@ -19,7 +20,9 @@ if TYPE_CHECKING:
     from layoutsmt.ptx import TensorMap
     from layoutsmt.tasks.parse import parse
     from layoutsmt.tasks.trace import trace
+    from layoutsmt.tasks.transform import layout_transform
     from layoutsmt.tasks.verify import verify
+    from layoutsmt.transform.partition import Partition, concat, split, stack
 
 __all__ = [
     "Axis",
@@ -28,13 +31,19 @@ __all__ = [
     "InexactError",
     "Iter",
     "LayoutError",
+    "Partition",
     "R",
     "S",
     "SwizzleLayout",
     "TensorMap",
     "TileLayout",
+    "concat",
     "cute",
+    "layout_transform",
     "parse",
+    "split",
+    "stack",
+    "symbol",
     "trace",
     "verify",
 ]
@@ -45,6 +54,8 @@ _LAZY = {
     "parse": "layoutsmt.tasks.parse",
     "trace": "layoutsmt.tasks.trace",
     "verify": "layoutsmt.tasks.verify",
+    "layout_transform": "layoutsmt.tasks.transform",
+    **dict.fromkeys(("Partition", "concat", "split", "stack"), "layoutsmt.transform.partition"),
 }
 
 

@@ -60,6 +60,26 @@ def to_sympy(root: Int, atoms: dict[Any, Expr]) -> Any:
     return converted(root)
 
 
+def exported(root: Int) -> Any:
+    """For a caller, so with sympy's own functions in place of the unknowns that stand for them."""
+    import sympy
+
+    functions = {
+        Op.FLOORDIV: lambda a, b: sympy.floor(a / b),
+        Op.MOD: sympy.Mod,
+        Op.MIN: sympy.Min,
+        Op.MAX: sympy.Max,
+    }
+    atoms: dict[Any, Expr] = {}
+    polynomial = to_sympy(root, atoms)
+    used = {name: atoms[name] for name in polynomial.free_symbols if atoms[name].args}
+    if any(x.op not in functions for x in used.values()):
+        raise LayoutError(
+            f"sympy has no form for the bit operations or conditions of {quote(root)}"
+        )
+    return polynomial.subs({k: functions[x.op](*map(exported, x.args)) for k, x in used.items()})
+
+
 def from_sympy(polynomial: Any) -> Int:
     """A caller's expression. Each of its symbols has the range that its assumptions give."""
     atoms = {

@@ -8,7 +8,7 @@ count is clamped. Text that could reach those cases is refused when it is read.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from math import gcd, inf
 from typing import Any, NoReturn, TypeAlias
@@ -45,6 +45,29 @@ class Op(Enum):
 CONDITIONS = frozenset({Op.LT, Op.EQ, Op.NOT, Op.ALL, Op.ANY})
 
 
+_Operator = Callable[["Expr", "Int"], "Int"]
+
+
+def _operators(
+    build: Callable[[Int, Int], Int], commutes: bool = False
+) -> tuple[_Operator, _Operator]:
+    """An operator and its reflection. An operand of another type answers for itself."""
+
+    def forward(a: Expr, b: Int) -> Int:
+        return build(a, b) if isinstance(b, Int) else NotImplemented
+
+    def reflected(a: Expr, b: Int) -> Int:
+        return build(b, a) if isinstance(b, Int) else NotImplemented
+
+    return forward, forward if commutes else reflected
+
+
+def _divisor(x: Int) -> Int:
+    if isinstance(x, int) and x < 1:
+        raise LayoutError(f"a divisor must be positive, not {x}")
+    return x
+
+
 class Expr:
     """An immutable node. Equal trees are one object, so `==` and hashing take constant time.
 
@@ -73,47 +96,29 @@ class Expr:
 
         return to_python(self)
 
-    def __add__(self, other: Int) -> Int:
-        return weighted_sum([(self, 1), (other, 1)]) if isinstance(other, Int) else NotImplemented
+    def subs(self, **values: int) -> Int:
+        """With numbers for symbols, by name."""
+        from layoutsmt.expr.walk import assigned
 
-    def __sub__(self, other: Int) -> Int:
-        return weighted_sum([(self, 1), (other, -1)])
+        return assigned(self, values)
 
-    def __rsub__(self, other: int) -> Int:
-        return weighted_sum([(other, 1), (self, -1)])
+    def _sympy_(self) -> Any:
+        """sympy's hook, for `sympify`."""
+        from layoutsmt.expr.polynomial import exported
+
+        return exported(self)
 
     def __neg__(self) -> Int:
         return weighted_sum([(self, -1)])
 
-    def __mul__(self, other: Int) -> Int:
-        return multiply(self, other)
-
-    def __floordiv__(self, other: Int) -> Int:
-        return floordiv(self, other)
-
-    def __rfloordiv__(self, other: int) -> Int:
-        return floordiv(other, self)
-
-    def __mod__(self, other: Int) -> Int:
-        return mod(self, other)
-
-    def __rmod__(self, other: int) -> Int:
-        return mod(other, self)
-
-    def __and__(self, other: Int) -> Int:
-        return bit_and(self, other)
-
-    def __or__(self, other: Int) -> Int:
-        return bit_or(self, other)
-
-    def __xor__(self, other: Int) -> Int:
-        return bit_xor(self, other)
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-    __rand__ = __and__
-    __ror__ = __or__
-    __rxor__ = __xor__
+    __add__, __radd__ = _operators(lambda a, b: weighted_sum([(a, 1), (b, 1)]), commutes=True)
+    __sub__, __rsub__ = _operators(lambda a, b: weighted_sum([(a, 1), (b, -1)]))
+    __mul__, __rmul__ = _operators(lambda a, b: multiply(a, b), commutes=True)
+    __floordiv__, __rfloordiv__ = _operators(lambda a, b: floordiv(a, _divisor(b)))
+    __mod__, __rmod__ = _operators(lambda a, b: mod(a, _divisor(b)))
+    __and__, __rand__ = _operators(lambda a, b: bit_and(a, b), commutes=True)
+    __or__, __ror__ = _operators(lambda a, b: bit_or(a, b), commutes=True)
+    __xor__, __rxor__ = _operators(lambda a, b: bit_xor(a, b), commutes=True)
 
 
 Int: TypeAlias = int | Expr

@@ -1,7 +1,9 @@
 """Visits and rewrites expressions. Nothing here recurses, so depth costs no stack."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr import logic, tree
 from layoutsmt.expr.tree import Expr, Int, Op
 
@@ -62,3 +64,12 @@ def substitute(root: Int, replacements: Mapping[Expr, Int]) -> Int:
         else:
             new[x] = rebuild(x, [new.get(arg, arg) for arg in x.args])
     return new.get(root, root)
+
+
+def assigned(root: Int, values: Mapping[str, int]) -> Int:
+    """`root` with numbers for the variables of these names, each of which must be in its range."""
+    numbers = {x: operator.index(values[x.name]) for x in variables(root) if x.name in values}
+    for x, number in numbers.items():
+        if not x.range.lo <= number <= x.range.hi:
+            raise LayoutError(f"{x} is from {x.range.lo} to {x.range.hi}, so it cannot be {number}")
+    return substitute(root, numbers)

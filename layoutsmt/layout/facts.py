@@ -25,4 +25,4 @@ def refuse(fault: Int, cause: str, given: Int = 1) -> None:
     """Raises if `fault` can happen where `given` holds, and says for which values."""
     if model := example(all_of(given, fault), cause):
         values = ", ".join(f"{x.name} = {model(x)}" for x in variables(fault)[:4])
-        raise LayoutError(f"{cause} (at {values})" if values else cause)
+        raise LayoutError(f"{cause} (for {values})" if values else cause)

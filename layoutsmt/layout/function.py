@@ -88,15 +88,21 @@ class FunctionLayout:
     def __repr__(self) -> str:
         """On `m` alone, this reads back as a lambda."""
         own = [*self.coordinates, *(copy.digit for copy in self.copies)]
-        taken = {x.name for x in variables(*dict(self.location).values()) if x not in own}
-        names = {}
-        for position, x in enumerate(own):
-            name = x.name if x.name.isidentifier() else f"i{position}"
-            while name in taken:
-                name += "_"
-            taken.add(name)
-            names[x] = variable(name, *x.range)
+        names = lambda_names(own, [x for _, x in self.location])
         point = self._swizzled({axis: substitute(x, names) for axis, x in self.location})
         body = point[MEMORY] if set(point) == {MEMORY} else {a.name: x for a, x in point.items()}
         replicas = "".join(f" for {names[x]} in range({extent})" for x, extent in self.copies)
         return f"lambda {', '.join(names[x].name for x in self.coordinates)}: {body}{replicas}"
+
+
+def lambda_names(arguments: Sequence[Expr], body: Sequence[Int]) -> dict[Expr, Expr]:
+    """For printing: each argument under a plain name that no symbol of the body has."""
+    taken = {x.name for x in variables(*body) if x not in arguments}
+    names = {}
+    for position, x in enumerate(arguments):
+        name = x.name.strip("[]") if x.name.strip("[]").isidentifier() else f"i{position}"
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        names[x] = variable(name, *x.range)
+    return names

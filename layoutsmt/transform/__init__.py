@@ -1,0 +1,1 @@
+"""Index maps: functions from coordinates to coordinates, as `layout_transform` and concat use."""
