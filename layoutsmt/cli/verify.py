@@ -25,7 +25,7 @@ _FORMATS = {"text": to_text, "json": to_json}
 @click.option("--shape", help="Such as 64,64. A lambda needs it.")
 @click.option("--scope", help="shared, global, register or tmem.")
 @click.option("--base", metavar="BYTES", help="The first byte's address.  [default: 0]")
-@click.option("--align", metavar="BYTES", help="Prove for every base with this alignment.")
+@click.option("--align", metavar="BYTES", help="With no --base, prove for every multiple of this.")
 @click.option("--capacity", metavar="ELEMENTS", help="The size of the allocation.")
 @click.option("--swizzle-units", help="elements or bytes.")
 @click.option("--index-type", help="i32, u32 or i64: claim that offsets fit it.")

@@ -71,5 +71,10 @@ def inside(at: Sequence[Int], shape: Sequence[Int]) -> Int:
     return all_of(*(all_of(le(0, x), lt(x, extent)) for x, extent in zip(at, shape, strict=True)))
 
 
+def within(x: Int, limits: Interval) -> Int:
+    lo, hi = limits
+    return all_of(le(lo, x) if isinstance(lo, int) else 1, le(x, hi) if isinstance(hi, int) else 1)
+
+
 def same(a: Sequence[Int], b: Sequence[Int]) -> Int:
     return all_of(*(eq(x, y) for x, y in zip(a, b, strict=True)))

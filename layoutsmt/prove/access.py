@@ -69,7 +69,7 @@ def _likely_dimensions(inquiry: Inquiry, access: Access) -> list[int]:
     origin = (0,) * len(buffer.shape)
 
     def rank(dim: int) -> tuple[bool, int, int]:
-        gap = buffer.bit_address(_moved(origin, dim, 1)) - buffer.bit_address(origin)
+        gap = buffer.bit_address(moved(origin, dim, 1)) - buffer.bit_address(origin)
         return sample(buffer.shape[dim]) < 2, abs(sample(gap) - buffer.dtype.bits), -dim
 
     return sorted(range(len(origin)), key=rank)
@@ -78,7 +78,7 @@ def _likely_dimensions(inquiry: Inquiry, access: Access) -> list[int]:
 def _contiguous_along(inquiry: Inquiry, access: Access, dim: int) -> Finding:
     buffer, count = access.buffer, access.elements_per_lane
     place = variable("place in vector", 1, count - 1)
-    at = _moved(access.at, dim, place)
+    at = moved(access.at, dim, place)
     is_outside = le(buffer.shape[dim], at[dim])
     wanted, found = access.bit_address + place * buffer.dtype.bits, buffer.bit_address(at)
     model = inquiry.find(
@@ -111,8 +111,9 @@ def race_free(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
         # the solver than addresses.
         meet = same(access.at, twin.each(access.at))
     else:
-        gap, width = address - twin(address), 8 * access.bytes_per_lane
-        meet = all_of(lt(gap, width), lt(-gap, width))
+        # A vector of 4-bit elements may start, and so end, in the middle of a byte.
+        first, last = address // 8, (address + 8 * access.bytes_per_lane - 1) // 8
+        meet = all_of(le(0, twin(last) - first), le(0, last - twin(first)))
     model = inquiry.find(
         access.active,
         twin(access.active),
@@ -134,7 +135,7 @@ def race_free(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
     return inquiry.refuted(model, message, witness)
 
 
-def _moved(at: Shape, dim: int, distance: Int) -> Shape:
+def moved(at: Shape, dim: int, distance: Int) -> Shape:
     return (*at[:dim], at[dim] + distance, *at[dim + 1 :])
 
 

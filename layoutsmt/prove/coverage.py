@@ -1,7 +1,7 @@
 """The claim `covers`: every element is touched.
 
 "For every element there is a thread" needs a quantifier, on which solvers give up. So the claim is
-proved by counting where that works, and else by listing the elements.
+proved by counting, or by a formula for the thread that touches each element, or by listing them.
 """
 
 from collections.abc import Iterator
@@ -11,18 +11,21 @@ import numpy as np
 
 from layoutsmt.expr import tree
 from layoutsmt.expr.arrays import all_points, count_points, evaluate, tabulate
-from layoutsmt.expr.logic import all_of, inside, le, lt, negate, same
+from layoutsmt.expr.logic import all_of, inside, le, lt, ne, negate, same, within
 from layoutsmt.expr.tree import Expr, Int
 from layoutsmt.expr.walk import substitute, variables
 from layoutsmt.layout.indexing import Shape, any_index
+from layoutsmt.prove.access import moved
 from layoutsmt.prove.inquiry import Finding, Inquiry
 from layoutsmt.prove.subjects import Access
 from layoutsmt.prove.witness import Twin, byte_text, element_text
 from layoutsmt.solver.model import Model
 from layoutsmt.solver.search import UndecidedError
+from layoutsmt.transform.inversion import solved
 
 MAX_LISTED = 1 << 24
 _MAX_CORNERS = 16
+_MAX_SAMPLES = 256
 
 
 def covers(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
@@ -39,22 +42,73 @@ def covers(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
 def uncovered(inquiry: Inquiry, access: Access, is_regular: bool) -> tuple[Model, Shape] | None:
     """An element that no thread touches, or None if there is none."""
     size = tree.product(access.buffer.shape)
-    moved = _elements_moved(access)
-    shortage = inquiry.find(lt(moved, size)) if moved is not None else None
-    if is_regular and moved is not None and not shortage and _never_repeats(inquiry, access):
+    total = _elements_moved(access)
+    shortage = inquiry.find(lt(total, size)) if total is not None else None
+    if is_regular and total is not None and not shortage and _never_repeats(inquiry, access):
         return None
-    # With symbols a gap is sought at one value of them, and finding none there proves nothing.
-    sample = shortage or inquiry.find() or Model({})
-    fixed = {symbol: sample(symbol) for symbol in inquiry.setting.symbols}
-    is_listed, gap = _listed_gap(inquiry, access, fixed)
-    if is_listed and not gap and not inquiry.is_symbolic(size, access.active, *_addresses(access)):
+    if inquiry.setting.symbols and not shortage and _has_toucher(inquiry, access):
+        return None
+    samples, are_all = _samples(inquiry, access, shortage)
+    gap = None
+    for fixed in samples:
+        is_listed, gap = _listed_gap(inquiry, access, fixed)
+        are_all &= is_listed
+        if gap or not is_listed:
+            break
+    if are_all and not gap:
         inquiry.method = "exhaustive"
         return None
-    for model, at in [gap] if gap else _likely_gaps(inquiry, access, Model(fixed)):
+    for model, at in [gap] if gap else _likely_gaps(inquiry, access, Model(samples[0])):
         if _is_untouched(inquiry, access, model, at):
             inquiry.method = "exhaustive" if gap else inquiry.method
             return model, at
+    if not inquiry.setting.symbols and _has_toucher(inquiry, access):
+        return None
     raise UndecidedError("counting does not settle coverage, and there are too many cases to list")
+
+
+def _samples(
+    inquiry: Inquiry, access: Access, shortage: Model | None
+) -> tuple[list[dict[Expr, int]], bool]:
+    """Values of the symbols at which to seek a gap, and whether they stand for all values."""
+    symbols, given = inquiry.setting.symbols, inquiry.setting.given
+    is_symbolic = inquiry.is_symbolic(*access.buffer.shape, access.active, *_addresses(access))
+    if shortage or not is_symbolic:
+        sample = shortage or inquiry.find() or Model({})
+        return [{symbol: sample(symbol) for symbol in symbols}], not is_symbolic
+    first = inquiry.find() or Model({})
+    # Near the smallest values, since a tail's mask goes wrong within one tile of them.
+    reach = int(_MAX_SAMPLES ** (1 / len(symbols)))
+    is_few = count_points(symbols) <= _MAX_SAMPLES
+    ranges = [
+        range(int(x.range.lo), int(x.range.hi) + 1)
+        if is_few
+        else range(first(x), int(min(x.range.hi + 1, first(x) + reach)))
+        for x in symbols
+    ]
+    samples = (dict(zip(symbols, values, strict=True)) for values in product(*ranges))
+    return [sample for sample in samples if Model(sample)(given)], is_few
+
+
+def _has_toucher(inquiry: Inquiry, access: Access) -> bool:
+    """Solves `at` for the thread and the step, and proves that they touch any given element."""
+    buffer, count = access.buffer, access.elements_per_lane
+    place = tree.index("place in vector", count)
+    unknowns = (*_movers(access), place)
+    target, exists = any_index("target", buffer.shape)
+    for dim in reversed(range(len(target) if count > 1 else 1)):
+        at = moved(access.at, dim, place)
+        guess = solved(unknowns, at, target)
+        touches = substitute(
+            all_of(access.active, same(at, target)), dict(zip(unknowns, guess, strict=True))
+        )
+        in_range = all_of(*map(within, guess, (x.range for x in unknowns)))
+        is_apart = ne(buffer.bit_address(at), access.bit_address + place * buffer.dtype.bits)
+        if inquiry.rules_out(exists, negate(all_of(in_range, touches))) and (
+            count == 1 or inquiry.rules_out(access.active, inside(at, buffer.shape), is_apart)
+        ):
+            return True
+    return False
 
 
 def _addresses(access: Access) -> tuple[Int, Int]:

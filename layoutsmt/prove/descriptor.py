@@ -32,6 +32,8 @@ def descriptor(inquiry: Inquiry, buffer: Buffer, operand: Wgmma) -> Finding:
             f"the operand is {element_text(model, (rows, depth))}, but wgmma needs a multiple of "
             f"{CORE_ROWS} rows, and a K that is a multiple of {step_elements}"
         )
+        if stage_shape:
+            message += ". Stages come first; if they are last, claim this of a view that permutes"
         return inquiry.refuted(model, message, {"shape": model.each(buffer.shape)})
     sample = inquiry.find() or Model({})
     operand = with_offsets(buffer, operand, sample)

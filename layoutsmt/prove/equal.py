@@ -28,9 +28,13 @@ def equal(inquiry: Inquiry, pair: Equal) -> Finding:
     for mine, theirs in [(pair.a, pair.b), (pair.b, pair.a)][: 2 - one_way]:
         if finding := _stray_copy(inquiry, mine, theirs):
             return finding
-    return inquiry.proved(
-        f"{pair.a.name} and {pair.b.name} keep every element in the same locations"
-    )
+    a, b = pair.a.buffer, pair.b.buffer
+    message = f"{pair.a.name} and {pair.b.name} keep every element in the same locations"
+    if a.scope != b.scope:
+        message += f", but of two memories: {a.scope} and {b.scope}"
+    if a.dtype.bits != b.dtype.bits:
+        message += f"; {a.dtype} and {b.dtype} differ in width, so only their starts are compared"
+    return inquiry.proved(message)
 
 
 def _stray_copy(inquiry: Inquiry, mine: Storage, theirs: Storage) -> Finding | None:

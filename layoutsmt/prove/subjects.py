@@ -69,11 +69,15 @@ class Loop:
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
-    """Who takes part: each thread of a block, at each value of the loops, where `when` holds."""
+    """Who takes part: each thread of a block, at each value of the loops, where `when` holds.
+
+    `steps` is the arithmetic of `when`, as it was written.
+    """
 
     threads: int = WARP_LANES
     loops: tuple[Loop, ...] = ()
     when: Int = 1
+    steps: tuple[Step, ...] = ()
 
     @property
     def warp(self) -> Expr:

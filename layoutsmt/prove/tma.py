@@ -45,9 +45,11 @@ def tma(inquiry: Inquiry, buffer: Buffer, copy: Tma) -> Finding:
             f"the box's rows of {row_bits // 8} bytes are narrower than the swizzle, and no source "
             "says whether TMA pads such rows; make the row as wide as the swizzle"
         )
+    # Along any other dimension a box has one element, so the kernel steps through it.
+    dims = [dim for dim in reversed(order) if copy.box[dim] > 1]
     return fault_found or inquiry.proved(
         f"each box {tuple_text(copy.box)} lands where the layout says, given a tensor map whose "
-        f"dimensions are {tuple_text(reversed(order))} from the innermost"
+        f"dimensions are {tuple_text(dims)} from the innermost"
     )
 
 

@@ -4,7 +4,7 @@ Budgets are in z3's resource units, not seconds, so a verdict is the same on eve
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,10 +13,11 @@ import numpy as np
 from layoutsmt.errors import InternalError
 from layoutsmt.expr.arrays import all_points, count_points, evaluate
 from layoutsmt.expr.logic import truth
-from layoutsmt.expr.tree import Expr, Int, Op
-from layoutsmt.expr.walk import nodes, variables
+from layoutsmt.expr.tree import Expr, Int, Op, variable
+from layoutsmt.expr.walk import nodes, substitute, variables
 from layoutsmt.solver.backend import Session
 from layoutsmt.solver.model import Model, nearest_zero
+from layoutsmt.solver.relax import relaxed
 from layoutsmt.solver.smtlib import BITWISE, BitVectorScript, IntegerScript, Script
 
 Method = Literal["smt", "exhaustive"]
@@ -29,6 +30,7 @@ EXHAUSTIVE_WORK = 1 << 30
 _CHEAP_WORK = 1 << 22
 # Beyond this, multipliers make bit-vectors slower than integers.
 _NARROW_BITS = 20
+_NEAR = 15
 
 
 class UndecidedError(Exception):
@@ -77,21 +79,24 @@ def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEA
     unknowns = [x for x in dict.fromkeys([*order, *present]) if x in present]
     work = count_points(unknowns) * len(nodes(condition))
     attempts = _Attempts(condition, deadline)
-    outcome = attempts.run(QUICK_STEPS)
+    outcome = attempts.run(QUICK_STEPS[:1])
+    if outcome is None and _is_ruled_out_relaxed(condition, deadline):
+        return Answer(None, "smt")
+    outcome = outcome or attempts.run(QUICK_STEPS[1:])
     if outcome is None and work <= EXHAUSTIVE_WORK:
         return Answer(_replayed(condition, _first(condition, unknowns, deadline)), "exhaustive")
     outcome = outcome or attempts.run([LAST_STEPS])
     if outcome is None:
         deadline.remaining_s()
         raise UndecidedError("z3 gave no answer within its budget, and there are too many cases")
-    session, model = outcome
+    model = outcome if isinstance(outcome, Model) else None
     if _replayed(condition, model) and model:
         if work <= _CHEAP_WORK:
             model = _first(condition, unknowns, NO_DEADLINE)
             if model is None:
                 raise InternalError("z3 found a model that enumeration does not")
         else:
-            model = _shrink(session, model, unknowns)
+            model = _shrink(condition, attempts, model, unknowns)
     return Answer(_replayed(condition, model), "smt")
 
 
@@ -100,23 +105,32 @@ def rules_out(condition: Int, deadline: Deadline = NO_DEADLINE) -> bool:
     if isinstance(condition, int):
         return not condition
     outcome = _Attempts(truth(condition), deadline).run(QUICK_STEPS)
-    return outcome is not None and outcome[1] is None
+    return outcome == "unsat" or (outcome is None and _is_ruled_out_relaxed(condition, deadline))
+
+
+def _is_ruled_out_relaxed(condition: Int, deadline: Deadline) -> bool:
+    is_bounded = all(x.range.is_finite for x in variables(condition))
+    return not is_bounded and rules_out(relaxed(condition), deadline)
 
 
 class _Attempts:
     def __init__(self, condition: Int, deadline: Deadline) -> None:
         self._scripts = _scripts(condition)
         self._sessions: dict[Script, Session] = {}
-        self._deadline = deadline
+        self.deadline = deadline
 
-    def run(self, budgets: Sequence[int]) -> tuple[Session, Model | None] | None:
+    def run(
+        self, budgets: Sequence[int], at_most: Sequence[tuple[Int, Int]] = ()
+    ) -> Model | Literal["unsat"] | None:
+        """None if no theory answers. One that does goes first the next time."""
         for steps in budgets:
             for script in self._scripts:
                 if script not in self._sessions:
                     self._sessions[script] = Session(script)
-                outcome = self._sessions[script].check(steps, self._deadline.remaining_s())
+                outcome = self._sessions[script].check(steps, self.deadline.remaining_s(), at_most)
                 if outcome != "unknown":
-                    return self._sessions[script], outcome if isinstance(outcome, Model) else None
+                    self._scripts.sort(key=lambda other: other is not script)
+                    return outcome
         return None
 
 
@@ -141,15 +155,20 @@ def _first(condition: Int, unknowns: Sequence[Expr], deadline: Deadline) -> Mode
     return None
 
 
-def _shrink(session: Session, model: Model, unknowns: Sequence[Expr]) -> Model:
-    """Bisects each variable in turn. Where z3 gives up, the model stays as it is."""
+def _shrink(condition: Int, attempts: _Attempts, model: Model, unknowns: Sequence[Expr]) -> Model:
+    """Bisects each variable in turn. Where z3 gives up, only smaller values are searched."""
+    attempts.deadline = NO_DEADLINE  # The verdict is in, and the time limit must not undo it.
     fixed: list[tuple[Int, Int]] = []
-    for x in unknowns:
-        low = probe = int(x.range.lo) if x.range.lo > -np.inf else nearest_zero(x)
+    is_hard = False
+    for position, x in enumerate(unknowns):
+        low = probe = _least(x)
         while low < model(x):
-            outcome = session.check(QUICK_STEPS[0], None, [*fixed, (x, probe)])
-            if outcome == "unknown":
-                break
+            outcome = None if is_hard else attempts.run(QUICK_STEPS[:1], [*fixed, (x, probe)])
+            if outcome is None:
+                is_hard = True
+                limits = {y: (min(_least(y), model(y)), _near(y, model)) for y in unknowns}
+                limits |= {y: (model(y), model(y)) for y in unknowns[:position]}
+                outcome = _within(condition, limits | {x: (low, probe)})
             if isinstance(outcome, Model):
                 model = outcome
             else:
@@ -159,6 +178,25 @@ def _shrink(session: Session, model: Model, unknowns: Sequence[Expr]) -> Model:
             probe = model(x) - 1 if is_first else (low + model(x) - 1) // 2
         fixed += [(x, model(x)), (model(x), x)]
     return model
+
+
+def _least(x: Expr) -> int:
+    return int(x.range.lo) if x.range.lo > -np.inf else nearest_zero(x)
+
+
+def _near(x: Expr, model: Model) -> int:
+    return int(min(x.range.hi, max(model(x), _least(x) + _NEAR)))
+
+
+def _within(condition: Int, limits: Mapping[Expr, tuple[int, int]]) -> Model | None:
+    """A quick search in narrower ranges, which make for short bit-vectors."""
+    narrow = {x: lo if lo == hi else variable(x.name, lo, hi) for x, (lo, hi) in limits.items()}
+    if isinstance(rest := substitute(condition, narrow), int):
+        found = Model({}) if rest else None
+    else:
+        outcome = _Attempts(rest, NO_DEADLINE).run(QUICK_STEPS[:1])
+        found = outcome if isinstance(outcome, Model) else None
+    return found and Model({x: found(value) for x, value in narrow.items()})
 
 
 def _replayed(condition: Int, model: Model | None) -> Model | None:

@@ -136,7 +136,7 @@ def _schedule(table: Table, params: Params) -> Schedule:
     with table.at("when"):
         reader.refuse_hazards(all_of(params.given, schedule.exists))
         params.require_possible(all_of(schedule.exists, when), "no thread ever meets `when`")
-    return replace(schedule, when=when)
+    return replace(schedule, when=when, steps=tuple(reader.steps))
 
 
 def _require_whole_warps(table: Table, params: Params, schedule: Schedule, op: Instruction) -> None:

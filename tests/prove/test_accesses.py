@@ -113,3 +113,9 @@ def test_a_broadcast_source_may_fill_a_broadcast_destination_but_no_other_may():
 def test_a_buffer_permuted_into_itself_is_in_place():
     table = {"src": "t", "dst": "t", "at": ["lane"]}
     assert "in place" in results(one_buffer("32:1"), permute={"p": table})["correct"].message
+
+
+def test_vectors_that_meet_in_the_middle_of_a_byte_race():
+    nibbles = one_buffer("128:1", "i4")
+    assert verdict(one_access(nibbles, "st", ["2*lane + 1"], bytes=1), "race-free") == "refuted"
+    assert verdict(one_access(nibbles, "st", ["4*lane + 1"], bytes=1), "race-free") == "proved"
