@@ -58,3 +58,24 @@ def by_thread(layout):
 def is_injective(layout):
     elements = locations(layout)
     return len(set().union(*elements)) == sum(map(len, elements))
+
+
+def has_strides(points, cuts=()):
+    """Whether any iters give these points, by trying every way to factor their number.
+
+    Each of `cuts` is a number of elements at which an iter must end.
+    """
+    start = [(axis, -x) for axis, x in points[0]]
+    moves = [add(point, start) for point in points]
+
+    def fits(done):
+        return done == len(moves) or any(
+            len(moves[done]) <= 1
+            and not any(done < cut < end for cut in cuts)
+            and all(moves[x] == add(moves[x - done], moves[done]) for x in range(done, end))
+            and fits(end)
+            for end in range(2 * done, len(moves) + 1, done)
+            if len(moves) % end == 0
+        )
+
+    return fits(1)

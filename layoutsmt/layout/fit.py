@@ -12,6 +12,7 @@ from layoutsmt.errors import InexactError
 from layoutsmt.expr.logic import all_of, negate, same
 from layoutsmt.expr.polynomial import are_equal, expanded
 from layoutsmt.expr.tree import Int
+from layoutsmt.expr.walk import variables
 from layoutsmt.layout.axis import MEMORY, Point
 from layoutsmt.layout.facts import example
 from layoutsmt.layout.indexing import Shape, any_index, reindex, tuple_text, unflatten
@@ -41,7 +42,10 @@ def fit(shape: Sequence[Int], place: Callable[[Shape], Point], given: Int = 1) -
     parts = Parts(tuple(iters), (), tuple(start.items()))
     digits, exists = any_index("fitted", parts.extents)
     at = reindex(digits, parts.extents, shape)
-    error = list(_difference(place(at), parts.point(digits)).values())
+    wanted, found = place(at), parts.point(digits)
+    error = [wanted.get(axis, 0) - found.get(axis, 0) for axis in wanted | found]
+    if not set(variables(*error)) <= set(digits):
+        error = list(map(expanded, error))
     is_wrong = all_of(given, exists, negate(same(error, [0] * len(error))))
     if model := example(is_wrong, "the result differs from the operand", digits):
         raise InexactError(
