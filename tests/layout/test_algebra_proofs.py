@@ -113,7 +113,9 @@ def test_slice(seed):
 def test_unpack_pack_and_storage(seed):
     tile, sizes, _ = sample(seed)
     narrow, size = tile.unpack(4), prod(sizes)
-    assert holds([size, 4], lambda x, k: offset(narrow, 4 * x + k) == 4 * offset(tile, x) + k)
+    assert holds(
+        [size, 4], lambda x, k: offset(narrow, x, k, shape=[size, 4]) == 4 * offset(tile, x) + k
+    )
     assert holds([size], lambda x: offset(narrow.pack(4), x) == offset(tile, x))
     spread = TileLayout.from_iters([ls.Iter(32, 1, "laneid"), *tile.shard], offset=tile.offset)
     assert holds([size], lambda x: offset(spread.storage(), x) == offset(tile, x))

@@ -20,7 +20,7 @@ def failures(spec):
 
 def test_an_access_through_a_view_has_its_buffers_addresses():
     def load(view, **keys):
-        access = {"buffer": "v", "op": "ld", "at": [0, "4 * (lane % 4)"], "bytes": 16}
+        access = {"buffer": "v", "op": "ld", "at": [0, "4 * (lane % 4)"], "bytes": 16, "along": 1}
         return failures(viewed(view, **keys) | {"access": {"x": access}})
 
     assert load("a[1:, 4:]") == set()
@@ -56,7 +56,7 @@ def test_stages_that_come_last_can_be_permuted_for_wgmma():
     ring = "Sw<3,4,3> o smem_ptr[16b](unset) o (_128,_64,_3):(_64,_1,_8192)"
     claim = {"wgmma": {"major": "K", "swizzle": 128}}
     assert failures(viewed("a.permute(2, 0, 1)", ring, claim, dtype="f16", align=1024)) == set()
-    shifted = viewed("a[4:68].permute(2, 0, 1)", ring, claim, dtype="f16", base=16)
+    shifted = viewed("a[::2].permute(2, 0, 1)", ring, claim, dtype="f16")
     assert failures(shifted) == {"buffer.v descriptor"}
 
 
@@ -113,7 +113,7 @@ def test_declared_axes():
     axes = {"axis": {"slot": {"limit": 4}, "quad": {"subscope": "thread", "scope": "warp"}}}
     assert results(axes | one_buffer("S[(4,8):(1@slot,1)]"))["well-formed"].verdict == "proved"
     assert "slot has 4" in results(axes | one_buffer("S[5:1@slot]"))["well-formed"].message
-    assert equal("S[(2,32):(1@warpid,1@quad)]", "S[64:1@tx]", **axes) == "refuted"
+    assert equal("S[(2,32):(1@warpid,1@quad)]", "S[(2,32):(32@tx,1@tx)]", **axes) == "refuted"
     with pytest.raises(ls.LayoutError, match="built in"):
         ls.verify({"axis": {"LaneId": {}}} | one_buffer("S[4]"))
 

@@ -1,0 +1,93 @@
+"""Wherever the installed apache-tvm has an answer outside its known defects, ours is the same."""
+
+import json
+import random
+import subprocess
+import sys
+from importlib.util import find_spec
+from math import prod
+from pathlib import Path
+
+import pytest
+
+import layoutsmt as ls
+from tests.maps import locations
+
+pytestmark = pytest.mark.skipif(not find_spec("tvm"), reason="needs apache-tvm 0.26 or later")
+
+NAMES = {name: getattr(ls, name) for name in ("TileLayout", "S", "m", "laneid", "warpid")}
+NAMES["ComposeLayout"] = ls.ComposeLayout
+
+
+def ask_tvm(questions):
+    script, lines = (
+        Path(__file__).with_name("tvm_answers.py"),
+        "\n".join(map(json.dumps, questions)),
+    )
+    output = subprocess.check_output([sys.executable, script], input=lines, text=True, timeout=120)
+    return list(map(json.loads, output.splitlines()))
+
+
+def tile(rng, axes):
+    """Positive strides, and no replica, since TVM mishandles both."""
+    shape = [rng.choice([2, 3, 4, 8]) for _ in range(2)]
+    strides = [f"{rng.choice([1, 2, 4, 8, 12, 32])} @ {rng.choice(axes)}" for _ in shape]
+    return f"TileLayout(S[{tuple(shape)}:({', '.join(strides)})])", shape
+
+
+def question(operation, rng):
+    axes = ["m"] if "pack" in operation else rng.choice([["m"], ["m", "laneid", "warpid"]])
+    (a, shape), (b, other) = tile(rng, axes), tile(rng, axes)
+    if axes == ["m"] and operation not in ("span", "group") and rng.random() < 0.4:
+        a = f"ComposeLayout(2, 1, 2, {a})"
+    whole = [x * y for x, y in zip(shape, other, strict=True)]
+    pairs = [x for pair in zip(other, shape, strict=True) for x in pair]
+    tiled, summed = (f"{a}.{name}({b}, {other}, {shape})" for name in ("tile", "direct_sum"))
+    begins = [rng.randrange(extent) for extent in shape]
+    region = [(x, rng.randint(x + 1, extent)) for x, extent in zip(begins, shape, strict=True)]
+    return {
+        "group": f"{a}.group({[1, prod(shape)]})[0]",
+        "tile": tiled,
+        "tile_to": f"{a}.tile_to({whole}, {shape})",
+        "direct_sum": summed,
+        "is_tile_inner": f"{a}.is_tile_inner({tiled}, {whole}, {shape})",
+        "is_tile_outer": f"{b}.is_tile_outer({tiled}, {whole}, {other})",
+        "is_direct_sum_right": f"{a}.is_direct_sum_right({summed}, {pairs}, {shape})",
+        "is_direct_sum_left": f"{b}.is_direct_sum_left({summed}, {pairs}, {other})",
+        "slice": f"{a}.slice({shape}, {region})",
+        "unpack": f"{a}.unpack(2)",
+        "pack": f"{a}.unpack(4).pack(2)",
+        "permute_dims": f"{b}.permute_dims([1, 0])",
+    }.get(operation, f"{a}.{operation}()")
+
+
+OPERATIONS = [
+    *("canonicalize", "size", "span", "storage", "is_trivial", "group", "tile", "tile_to"),
+    *("direct_sum", "is_tile_inner", "is_tile_outer", "is_direct_sum_right", "is_direct_sum_left"),
+    *("slice", "unpack", "pack", "permute_dims"),
+]
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_layouts(operation):
+    rng = random.Random(operation)
+    questions = [question(operation, rng) for _ in range(60)]
+    answers = dict(zip(questions, ask_tvm(questions), strict=True))
+    answered = {text: answer for text, answer in answers.items() if answer is not None}
+    assert len(answered) > 15
+    for text, theirs in answered.items():
+        ours = eval(text, dict(NAMES))
+        if isinstance(theirs, str):
+            assert locations(ours) == locations(ls.parse(theirs)), text
+        else:
+            assert ours == theirs, text
+
+
+def test_index_maps():
+    maps = ["[i // 4, j, i % 4]", "[j, i]", "[8 * i + j]", "[i, j // 3, j % 3]"]
+    shape, at = [6, 8], [5, 7]
+    for outputs in maps:
+        tvm_map = f"IndexMap.from_func(lambda i, j: {outputs})"
+        theirs = ask_tvm([f"{tvm_map}.map_shape({shape})", f"{tvm_map}.map_indices({at})"])
+        ours = ls.layout_transform(shape, f"lambda i, j: {outputs}")
+        assert [list(ours.shape), list(ours(*at))] == theirs

@@ -1,0 +1,29 @@
+"""Answers one JSON question a line with apache-tvm. It runs as a process, since TVM can hang."""
+
+import json
+import sys
+
+import tvm
+from tvm.tirx import layout as tirx
+
+
+def plain(value):
+    if isinstance(value, tirx.Layout):
+        return repr(value)
+    if isinstance(value, tuple | list | tvm.ir.Array):
+        return list(map(plain, value))
+    return value if value is None or isinstance(value, bool) else int(value)
+
+
+def main():
+    names = vars(tirx) | {name: tirx.Axis.get(name) for name in ("m", "laneid", "warpid")}
+    names |= {"IndexMap": tvm.tirx.IndexMap}
+    for line in sys.stdin:
+        try:
+            answer = plain(eval(json.loads(line), names))
+        except (RuntimeError, ValueError, AssertionError):
+            answer = None
+        print(json.dumps(answer))
+
+
+main()
