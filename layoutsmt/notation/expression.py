@@ -19,6 +19,7 @@ from layoutsmt.notation.source import Source, parse_python
 from layoutsmt.solver.search import UndecidedError, find
 
 MAX_INTEGER_BITS = 128
+MAX_STEPS = 50_000
 
 _Binary = Callable[[Int, Int], Int]
 
@@ -52,6 +53,10 @@ _UNARY: dict[type[ast.unaryop], Callable[[Int], Int]] = {
 _FUNCTIONS: dict[str, _Binary] = {"min": tree.minimum, "max": tree.maximum}
 
 
+# A `Source` is a named expression, which is read where it is used.
+Names = Mapping[str, Int | Source]
+
+
 class _Hazard(NamedTuple):
     condition: Int
     value: Int
@@ -61,10 +66,12 @@ class _Hazard(NamedTuple):
 class Reader:
     """Reads expressions over `names`, and collects their steps and hazards."""
 
-    def __init__(self, names: Mapping[str, Int]) -> None:
+    def __init__(self, names: Names) -> None:
         self.names = names
         self.steps: list[Step] = []
         self._hazards: list[_Hazard] = []
+        self._expanded: dict[tuple[str, Int], Int] = {}
+        self._expanding: list[str] = []
 
     def read(self, text: str) -> Int:
         source = parse_python(text)
@@ -97,7 +104,7 @@ class Reader:
             case ast.Constant(value=int(number)):
                 return int(number)
             case ast.Name() | ast.Attribute(value=ast.Name()):
-                return self._lookup(source.text(node).replace(" ", ""))
+                return self._lookup(source.text(node).replace(" ", ""), guard)
             case ast.UnaryOp(op, operand):
                 return _UNARY[type(op)](self.value(source, operand, guard))
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
@@ -131,10 +138,30 @@ class Reader:
             "<< >>, comparisons, and, or, not, `a if c else b`, min(a, b) and max(a, b)"
         )
 
-    def _lookup(self, name: str) -> Int:
+    def _lookup(self, name: str, guard: Int) -> Int:
         if name not in self.names:
             raise unknown_name("name", name, self.names)
-        return self.names[name]
+        if not isinstance(meaning := self.names[name], Source):
+            return meaning
+        if (name, guard) not in self._expanded:
+            self._expanded[name, guard] = self._expansion(name, meaning, guard)
+        return self._expanded[name, guard]
+
+    def _expansion(self, name: str, source: Source, guard: Int) -> Int:
+        if name in self._expanding:
+            raise LayoutError(f"{name} is defined in terms of itself")
+        if len(self.steps) > MAX_STEPS:
+            raise LayoutError(f"the expression is too long: the limit is {MAX_STEPS} operations")
+        self._expanding.append(name)
+        try:
+            return self.value(source, source.root, guard)
+        except RecursionError:
+            raise LayoutError("the named expressions are nested too deeply") from None
+        except LayoutError as error:
+            is_blamed = str(error).startswith("in let.")
+            raise (error if is_blamed else LayoutError(f"in let.{name}, {error}")) from None
+        finally:
+            self._expanding.pop()
 
     def _compare(self, source: Source, node: ast.Compare, guard: Int) -> Int:
         sides = [node.left, *node.comparators]

@@ -1,7 +1,6 @@
 """Layouts and index maps that are written as lambdas: `lambda r, c: r*64 + c`."""
 
 import ast
-from collections.abc import Mapping
 
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.expr.logic import all_of, inside
@@ -10,11 +9,11 @@ from layoutsmt.expr.walk import variables
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.indexing import Shape
-from layoutsmt.notation.expression import Reader
+from layoutsmt.notation.expression import Names, Reader
 from layoutsmt.notation.source import Source, parse_python
 
 
-def read_lambda(text: str, shape: Shape, params: Mapping[str, Int], given: Int) -> FunctionLayout:
+def read_lambda(text: str, shape: Shape, params: Names, given: Int) -> FunctionLayout:
     source = parse_python(text)
     coordinates, body, reader = _opened(source, shape, params)
     offset = reader.value(source, body)
@@ -22,9 +21,7 @@ def read_lambda(text: str, shape: Shape, params: Mapping[str, Int], given: Int) 
     return FunctionLayout(shape, coordinates, ((MEMORY, offset),), tuple(reader.steps))
 
 
-def read_index_map(
-    text: str, shape: Shape, params: Mapping[str, Int]
-) -> tuple[tuple[Expr, ...], Shape]:
+def read_index_map(text: str, shape: Shape, params: Names) -> tuple[tuple[Expr, ...], Shape]:
     """The coordinates and the outputs of `lambda i: (i // 4, i % 4)`, as TVM prints it too."""
     source = parse_python(text)
     match source.root:
@@ -38,7 +35,7 @@ def read_index_map(
 
 
 def _opened(
-    source: Source, shape: Shape, params: Mapping[str, Int]
+    source: Source, shape: Shape, params: Names
 ) -> tuple[tuple[Expr, ...], ast.expr, Reader]:
     """The lambda's coordinates, its body, and a reader that knows its names."""
     match source.root:
@@ -50,7 +47,9 @@ def _opened(
         raise LayoutError(
             f"the lambda takes {len(names)} coordinates, but the shape has {len(shape)} dimensions"
         )
-    taken = {*params, *(x.name for x in variables(*shape, *params.values()))}
+    # A coordinate may hide a named expression, but not a param.
+    values = {name: x for name, x in params.items() if not isinstance(x, Source)}
+    taken = {*values, *(x.name for x in variables(*shape, *values.values()))}
     for name in names:
         if name in taken or names.count(name) > 1:
             raise LayoutError(f"the lambda's name {quote(name)} is already in use; choose another")

@@ -1,7 +1,7 @@
 """Reads a layout in any notation, and settles its shape and the units of its swizzle."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
@@ -13,7 +13,7 @@ from layoutsmt.layout.indexing import Shape, tuple_text
 from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
 from layoutsmt.layout.tile import TileLayout
 from layoutsmt.notation.composition import composed, operands
-from layoutsmt.notation.expression import Reader
+from layoutsmt.notation.expression import Names, Reader
 from layoutsmt.notation.lambdas import read_lambda
 from layoutsmt.notation.reading import Reading
 from layoutsmt.notation.source import one_line
@@ -30,7 +30,7 @@ def read_layout(
     shape: Shape | None = None,
     element_bits: int | None = None,
     swizzle_units: str | None = None,
-    params: Mapping[str, Int] = MappingProxyType({}),
+    params: Names = MappingProxyType({}),
     given: Int = 1,
     axes: Iterable[Axis] = (),
 ) -> Reading:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from layoutsmt.layout.addressing import Scope
+from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.layout.nested import Layout as NestedLayout
 from layoutsmt.layout.placement import Layout
@@ -12,10 +14,15 @@ from layoutsmt.layout.swizzle import SwizzleLayout
 class Reading:
     """The layout's swizzle counts elements, even where `swizzles_address` says the text did not.
 
-    CuTe's text also gives `nested`, which is the same layout with its modes.
+    CuTe's text also gives `nested`, which is the same layout with its modes. The fields after
+    that are set where the text states them, as a printed tensor does.
     """
 
     layout: Layout | SwizzleLayout
     shape: Shape
     swizzles_address: bool = False
     nested: NestedLayout | None = None
+    dtype: DType | None = None
+    scope: Scope | None = None
+    base: int | None = None
+    align: int | None = None

@@ -10,9 +10,23 @@ FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, slots=True)
+class Note:
+    """What a reader assumed of a subject or, with no subject's label, what it did not check."""
+
+    text: str
+    subject: str | None = None
+    line: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Spec:
-    """`lines` gives the line of each subject's table, by its label."""
+    """`lines` gives the line of each subject's table, by its label.
+
+    `sweep` gives the values of the swept params that this reading of the file is for.
+    """
 
     setting: Setting
     subjects: tuple[Subject, ...]
     lines: Mapping[str, int] = field(default_factory=dict)
+    sweep: Mapping[str, int] = field(default_factory=dict)
+    notes: tuple[Note, ...] = ()
