@@ -114,7 +114,7 @@ class Kernel(ABC):
     def wavefronts(self) -> int:
         """The prover's count for a whole launch, which a trace must reproduce."""
         sweeps = self.sweeps()
-        return int(sum(sweeps[x.name] * total_cost(x)[0] for x in self.shared_accesses))
+        return int(sum(sweeps[x.name] * total_cost(x, self.arch)[0] for x in self.shared_accesses))
 
     def source(self) -> str:
         return render(self.template, kernel=self, config=self.config, dtype=self.problem.dtype)

@@ -4,20 +4,28 @@ import re
 from dataclasses import dataclass
 
 from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.hardware.amd import WAVE_LANES
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.layout.axis import Axis
 
 MAX_BLOCK_THREADS = 1024
 
 
 @dataclass(frozen=True, slots=True)
 class Arch:
-    """`shared_bytes` is the most that one block can ask for."""
+    """`shared_bytes` is the most that one block can ask for. AMD's have the `capability` 0."""
 
+    name: str
     capability: int
     shared_bytes: int
+    warp_lanes: int = WARP_LANES
 
     @property
-    def name(self) -> str:
-        return f"sm_{self.capability}"
+    def is_amd(self) -> bool:
+        return self.capability == 0
+
+    def limit(self, axis: Axis) -> int | None:
+        return self.warp_lanes if axis.name == "laneid" else axis.limit
 
     def require(self, feature: str, since: int, until: int | None = None) -> None:
         if not since <= self.capability <= (until or self.capability):
@@ -32,14 +40,18 @@ class Arch:
 _SHARED_KIB = {70: 96, 72: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227}
 _SHARED_KIB |= {100: 227, 103: 227, 110: 227, 120: 99, 121: 99}
 
-ARCHES = {f"sm_{number}": Arch(number, kib * 1024) for number, kib in _SHARED_KIB.items()}
+# KiB of LDS per workgroup, from ROCm's table of GPU specifications.
+_LDS_KIB = {"gfx942": 64, "gfx950": 160}
+
+ARCHES = {f"sm_{n}": Arch(f"sm_{n}", n, kib * 1024) for n, kib in _SHARED_KIB.items()}
+ARCHES |= {name: Arch(name, 0, kib * 1024, WAVE_LANES) for name, kib in _LDS_KIB.items()}
 DEFAULT_ARCH = ARCHES["sm_90"]
 
 
 def arch(name: str) -> Arch:
-    """Takes `sm_90`, and also `SM90`, `sm_90a`, `compute_90` and `9.0`."""
+    """Takes `sm_90`, and also `SM90`, `sm_90a`, `compute_90` and `9.0`; `gfx942`, with any flags."""
     match = re.fullmatch(r"(?:sm|compute)?[_ -]?(\d{1,2})\.?(\d)[af]?", name.strip().lower())
-    key = f"sm_{match[1]}{match[2]}" if match else ""
+    key = f"sm_{match[1]}{match[2]}" if match else name.lower().partition(":")[0].strip()
     if key not in ARCHES:
         raise unknown_name("arch", name, ARCHES)
     return ARCHES[key]

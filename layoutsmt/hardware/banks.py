@@ -1,11 +1,12 @@
-"""The cost of one warp's shared-memory instruction on NVIDIA GPUs.
+"""The cost of one warp's shared-memory instruction, and NVIDIA's rules for it.
 
-A *wavefront* is one pass over the banks. A *phase* is a run of lanes that may share one. A phase
+A *wavefront* is one pass over the banks. A *phase* is a set of lanes that may share one. A phase
 costs as many wavefronts as its busiest bank has distinct words (its *ways*), and an instruction
 costs the sum over its phases. `docs/hardware.md` lists the sources.
 """
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ BANK_BYTES = 4
 MERGE_MASKS = (1, 2)
 
 Kind = Literal["ld", "st", "cp.async", "ldmatrix", "stmatrix"]
+# From the strongest to the weakest.
+Evidence = Literal["documented", "measured", "inferred"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,19 +30,34 @@ class BankRule:
     """How an instruction's lanes meet the banks.
 
     Addresses are aligned to the access width, so two lanes touch either the same `chunk_bytes`
-    or none in common, and a chunk can stand for all of its words.
+    or none in common, and a chunk can stand for all of its words. `first_phase` lists the lanes
+    that share a phase with lane 0. XORing them with any lane gives that lane's phase.
     """
 
     chunk_bytes: int
-    merges: bool
+    first_phase: tuple[int, ...]
+    merges: bool = False
+    banks: int = BANKS
+    lanes: int = WARP_LANES
 
     @property
     def chunks_per_wavefront(self) -> int:
-        return BANKS * BANK_BYTES // self.chunk_bytes
+        return self.banks * BANK_BYTES // self.chunk_bytes
 
-    def lanes_per_phase(self, merged: bool = False) -> int:
-        """32, 16 or 8 lanes at 4, 8 or 16 bytes, and twice that for a merged load (measured)."""
-        return self.chunks_per_wavefront * (2 if merged else 1)
+    def phases(self, merged: bool = False) -> tuple[tuple[int, ...], ...]:
+        """A merged load's phases are twice as long (measured)."""
+        return _cosets(
+            run_of(2 * len(self.first_phase)) if merged else self.first_phase, self.lanes
+        )
+
+
+def run_of(lanes: int) -> tuple[int, ...]:
+    return tuple(range(lanes))
+
+
+@cache
+def _cosets(first: tuple[int, ...], lanes: int) -> tuple[tuple[int, ...], ...]:
+    return tuple(sorted({tuple(sorted(lane ^ x for x in first)) for lane in range(lanes)}))
 
 
 class Cost(NamedTuple):
@@ -51,20 +69,22 @@ class Cost(NamedTuple):
 
 
 def bank_rule(kind: Kind, bytes_per_lane: int) -> BankRule:
-    """The rule for an instruction; a matrix instruction's lanes give rows of 16 bytes.
+    """NVIDIA's phases have 32, 16 or 8 lanes at 4, 8 or 16 bytes. A matrix's row has 16 bytes.
 
     That only `ld` merges is inferred: no measurement of merged stores or matrices is known.
     """
-    return BankRule(max(bytes_per_lane, BANK_BYTES), kind == "ld" and bytes_per_lane > BANK_BYTES)
+    chunk_bytes = max(bytes_per_lane, BANK_BYTES)
+    phase = run_of(BANKS * BANK_BYTES // chunk_bytes)
+    return BankRule(chunk_bytes, phase, merges=kind == "ld" and bytes_per_lane > BANK_BYTES)
 
 
 def is_merged(
     rule: BankRule, addresses: NDArray[np.int64], active: NDArray[np.bool_]
 ) -> NDArray[np.bool_]:
-    """Which of the instructions, given as rows of 32 byte addresses, have double phases."""
+    """Which of the instructions, given as rows of the lanes' byte addresses, have double phases."""
     merged = np.zeros(len(addresses), dtype=bool)
     for mask in MERGE_MASKS if rule.merges else ():
-        partner = np.arange(WARP_LANES) ^ mask
+        partner = np.arange(rule.lanes) ^ mask
         differs = active & active[:, partner] & (addresses != addresses[:, partner])
         merged |= ~differs.any(axis=1)
     return merged
@@ -73,14 +93,14 @@ def is_merged(
 def count_wavefronts(
     rule: BankRule, addresses: NDArray[np.int64], active: NDArray[np.bool_]
 ) -> Cost:
-    """The cost of each instruction, given as a row of 32 aligned byte addresses."""
+    """The cost of each instruction, given as a row of its lanes' aligned byte addresses."""
     chunks = addresses // rule.chunk_bytes
     merged = is_merged(rule, addresses, active)
     cost = Cost(*np.zeros((3, len(addresses)), dtype=np.int64))
     for doubled in (False, True):
         rows = merged == doubled
         if rows.any():
-            ways = _ways_per_phase(rule, chunks[rows], active[rows], rule.lanes_per_phase(doubled))
+            ways = _ways_per_phase(rule, chunks[rows], active[rows], doubled)
             cost.ways[rows] = ways.max(axis=1)
             cost.wavefronts[rows] = ways.sum(axis=1)
             cost.ideal[rows] = np.count_nonzero(ways, axis=1)
@@ -88,10 +108,11 @@ def count_wavefronts(
 
 
 def _ways_per_phase(
-    rule: BankRule, chunks: NDArray[np.int64], active: NDArray[np.bool_], lanes: int
+    rule: BankRule, chunks: NDArray[np.int64], active: NDArray[np.bool_], merged: bool
 ) -> NDArray[np.int64]:
     idle = np.iinfo(np.int64).min
-    phases = np.sort(np.where(active, chunks, idle).reshape(-1, lanes), axis=1)
+    lanes = np.array(rule.phases(merged))
+    phases = np.sort(np.where(active, chunks, idle)[:, lanes].reshape(-1, lanes.shape[1]), axis=1)
     distinct = phases != idle
     distinct[:, 1:] &= phases[:, 1:] != phases[:, :-1]
     slots = rule.chunks_per_wavefront

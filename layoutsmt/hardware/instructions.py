@@ -2,14 +2,11 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
 
-from layoutsmt.errors import unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.hardware.amd import LDS_RULES, LdsRule
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.hardware.banks import BANK_BYTES, WARP_LANES, Kind
-
-# From the strongest to the weakest.
-Evidence = Literal["documented", "measured", "inferred"]
+from layoutsmt.hardware.banks import BANK_BYTES, BankRule, Evidence, Kind, bank_rule
 
 MATRIX_ROWS = 8
 MATRIX_ROW_BYTES = 16
@@ -40,9 +37,9 @@ class Instruction:
         return self.kind in ("st", "cp.async", "stmatrix")
 
     @property
-    def address_lanes(self) -> int:
-        """How many lanes, from lane 0, give an address."""
-        return self.matrices * MATRIX_ROWS or WARP_LANES
+    def address_lanes(self) -> int | None:
+        """How many lanes, from lane 0, give the rows of a matrix instruction."""
+        return self.matrices * MATRIX_ROWS or None
 
     @property
     def widths_bytes(self) -> tuple[int, ...]:
@@ -53,8 +50,24 @@ class Instruction:
     def require(self, arch: Arch) -> None:
         arch.require(self.kind, _SINCE[self.kind])
 
+    def bank_rule(self, arch: Arch, bytes_per_lane: int) -> BankRule:
+        if arch.is_amd:
+            return self._lds_rule(arch, bytes_per_lane).rule
+        return bank_rule(self.kind, bytes_per_lane)
+
+    def _lds_rule(self, arch: Arch, bytes_per_lane: int) -> LdsRule:
+        if found := LDS_RULES.get((arch.name, self.kind, bytes_per_lane)):
+            return found
+        known = ", ".join(f"{kind} of {n}" for name, kind, n in LDS_RULES if name == arch.name)
+        raise LayoutError(
+            f"no bank rule is known for {self} of {bytes_per_lane} bytes on {arch}; there are "
+            f"rules for {known} bytes"
+        )
+
     def evidence(self, arch: Arch, bytes_per_lane: int) -> Evidence:
         """How well the bank rule for this instruction is known."""
+        if arch.is_amd:
+            return self._lds_rule(arch, bytes_per_lane).evidence
         if self.kind in ("ld", "st") and bytes_per_lane <= BANK_BYTES:
             return "documented"
         is_measured = arch.capability in _MEASURED_ON.get(self.kind, ()) and self.matrices != 1
@@ -77,6 +90,7 @@ INSTRUCTIONS = {
 # Qualifiers of the PTX spelling that change neither the addresses nor their cost here.
 _QUALIFIERS = re.compile(r"\.(sync|aligned|m8n8|shared(::cta)?|global|ca|cg)(?=\.|$)")
 _ALIASES = {"load": "ld", "store": "st", "lds": "ld", "sts": "st", "cp_async": "cp.async"}
+_ALIASES |= {"ds_read": "ld", "ds_write": "st"}
 
 
 def instruction(name: str) -> Instruction:

@@ -10,8 +10,6 @@ from layoutsmt.layout.axis import AXES, SCOPES, Axis, scope_chain
 from layoutsmt.layout.canonical import canonical
 from layoutsmt.layout.iters import Iter, Parts
 
-_THREADS = {"thread": 1, "warp": 32, "warpgroup": 128}
-
 # An axis, and the two that it splits into: the outer, then the inner.
 _SPLITS = [
     tuple(AXES[name] for name in names.split())
@@ -36,16 +34,17 @@ def fusable_chain(axes: Collection[Axis]) -> tuple[str, str] | None:
     return chain if all(axis in AXES.values() for axis in axes if axis.is_thread()) else None
 
 
-def fused(axis: Axis, chain: tuple[str, str] | None) -> tuple[Axis, int]:
+def fused(axis: Axis, chain: tuple[str, str] | None, lanes: int = 32) -> tuple[Axis, int]:
     """The one axis that spans the part of `chain` inside a block, and the weight of `axis` on it.
 
     On (thread, cta), `warpid` gives (`tx`, 32).
     """
-    if chain is None or axis.subscope not in _THREADS or chain[0] not in _THREADS:
+    threads = {"thread": 1, "warp": lanes, "warpgroup": 4 * lanes}
+    if chain is None or axis.subscope not in threads or chain[0] not in threads:
         return axis, 1
     link = chain[0], min(chain[1], "cta", key=SCOPES.index)
     whole = next((a for a in AXES.values() if (a.subscope, a.scope) == link), axis)
-    return whole, _THREADS[axis.subscope] // _THREADS[chain[0]]
+    return whole, threads[axis.subscope] // threads[chain[0]]
 
 
 def fuse(parts: Parts) -> Parts:

@@ -10,10 +10,10 @@ from layoutsmt.errors import InternalError
 from layoutsmt.expr.logic import all_of, any_of, eq, lt, ne, negate, select
 from layoutsmt.expr.tree import Expr, Int, index, weighted_sum
 from layoutsmt.expr.walk import substitute
-from layoutsmt.hardware.banks import MERGE_MASKS, WARP_LANES, BankRule
-from layoutsmt.prove.bank_costs import explain, rule_of, survey
+from layoutsmt.hardware.banks import MERGE_MASKS, BankRule, run_of
+from layoutsmt.prove.bank_costs import explain, survey
 from layoutsmt.prove.inquiry import Finding, Inquiry
-from layoutsmt.prove.subjects import LANE, Access
+from layoutsmt.prove.subjects import Access
 from layoutsmt.solver.model import Model
 
 
@@ -29,33 +29,39 @@ class _Lane:
 class _Warp:
     """One instruction, for any warp and loop values."""
 
-    def __init__(self, access: Access) -> None:
-        self.rule: BankRule = rule_of(access)
+    def __init__(self, access: Access, rule: BankRule) -> None:
+        self.rule = rule
+        self.any_lane = access.schedule.lane
         self.variables: tuple[Expr, ...] = access.schedule.variables
         self._active = access.active
         self._chunk = access.byte_address // self.rule.chunk_bytes
 
     def lane(self, number: Int) -> _Lane:
-        active, chunk = (substitute(x, {LANE: number}) for x in (self._active, self._chunk))
+        active, chunk = (
+            substitute(x, {self.any_lane: number}) for x in (self._active, self._chunk)
+        )
         return _Lane(active, chunk, chunk % self.rule.chunks_per_wavefront)
 
     def lanes(self) -> list[_Lane]:
-        return [self.lane(number) for number in range(WARP_LANES)]
+        return [self.lane(number) for number in range(self.rule.lanes)]
 
 
 def max_ways(inquiry: Inquiry, access: Access) -> Finding:
     """For an access that is in bounds and aligned."""
     limit = access.max_ways or 1
-    warp = _Warp(access)
+    rule = access.instruction.bank_rule(inquiry.setting.arch, access.bytes_per_lane)
+    warp = _Warp(access, rule)
     model = _conflict(inquiry, warp) if limit == 1 else _crowded_phase(inquiry, warp, limit)
     figures = None
-    if not inquiry.is_symbolic(access.active, access.byte_address) and (found := survey(access)):
+    if not inquiry.is_symbolic(access.active, access.byte_address) and (
+        found := survey(access, rule)
+    ):
         figures, worst = found
         if (figures.ways > limit) != (model is not None):
             raise InternalError(f"z3 and enumeration disagree on the banks of {access.name}")
         model = model and model.updated(worst.values)
     if model:
-        message, witness, witness_figures = explain(access, model)
+        message, witness, witness_figures = explain(access, rule, model)
         if witness_figures.ways <= limit:
             raise InternalError(f"the bank conflict of {access.name} does not replay")
         finding, figures = inquiry.refuted(model, message, witness), figures or witness_figures
@@ -71,21 +77,23 @@ def max_ways(inquiry: Inquiry, access: Access) -> Finding:
 
 def _conflict(inquiry: Inquiry, warp: _Warp) -> Model | None:
     """Two lanes of one phase that want different chunks from the same banks."""
-    other = index("other lane", WARP_LANES)
-    a, b = warp.lane(LANE), warp.lane(other)
-    clash = all_of(a.active, b.active, lt(LANE, other), eq(a.slot, b.slot), ne(a.chunk, b.chunk))
+    lane, other = warp.any_lane, index("other lane", warp.rule.lanes)
+    a, b = warp.lane(lane), warp.lane(other)
+    clash = all_of(a.active, b.active, lt(lane, other), eq(a.slot, b.slot), ne(a.chunk, b.chunk))
     order = (*warp.variables, other)
 
     def in_one_phase(merged: bool) -> Int:
-        lanes = warp.rule.lanes_per_phase(merged)
-        return eq(LANE // lanes, other // lanes)
+        first = warp.rule.phases(merged)[0]
+        if first == run_of(len(first)):
+            return eq(lane // len(first), other // len(first))
+        return any_of(*(eq(lane ^ other, difference) for difference in first))
 
     # A merged phase holds two plain ones, so this conflict is real whether the load merges or not.
     model = inquiry.find(clash, in_one_phase(merged=False), order=order)
     if model or not warp.rule.merges:
         return model
     # Most loads are far from merging, which one lane's partners show without unrolling the warp.
-    may_merge = any_of(*(_match(a, warp.lane(LANE ^ mask)) for mask in MERGE_MASKS))
+    may_merge = any_of(*(_match(a, warp.lane(lane ^ mask)) for mask in MERGE_MASKS))
     if inquiry.rules_out(clash, in_one_phase(merged=True), may_merge):
         return None
     return inquiry.find(clash, in_one_phase(merged=True), _merges(warp.lanes()), order=order)
@@ -99,13 +107,11 @@ def _crowded_phase(inquiry: Inquiry, warp: _Warp, limit: int) -> Model | None:
     wants = [all_of(lane.active, eq(lane.slot, slot)) for lane in lanes]
 
     def is_crowded(merged: bool) -> Int:
-        size = rule.lanes_per_phase(merged)
-        phases = (range(start, start + size) for start in range(0, WARP_LANES, size))
-        return any_of(*(lt(limit, distinct_chunks(phase)) for phase in phases))
+        return any_of(*(lt(limit, distinct_chunks(phase)) for phase in rule.phases(merged)))
 
-    def distinct_chunks(phase: range) -> Int:
+    def distinct_chunks(phase: tuple[int, ...]) -> Int:
         def is_first(i: int) -> Int:
-            earlier = range(phase.start, i)
+            earlier = phase[: phase.index(i)]
             seen = (all_of(lanes[j].active, eq(lanes[j].chunk, lanes[i].chunk)) for j in earlier)
             return all_of(wants[i], negate(any_of(*seen)))
 
@@ -121,6 +127,6 @@ def _match(a: _Lane, b: _Lane) -> Int:
 
 def _merges(lanes: list[_Lane]) -> Int:
     def pairs_match(mask: int) -> Int:
-        return all_of(*(_match(lanes[i], lanes[i ^ mask]) for i in range(WARP_LANES) if i & mask))
+        return all_of(*(_match(lanes[i], lanes[i ^ mask]) for i in range(len(lanes)) if i & mask))
 
     return any_of(*map(pairs_match, MERGE_MASKS))

@@ -1,12 +1,14 @@
 """The claim `equal`: two buffers keep every element in the same set of locations."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 from math import prod
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.logic import all_of, any_of, eq, le, lt, negate
 from layoutsmt.expr.tree import Int
+from layoutsmt.hardware.arch import Arch
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index
@@ -41,19 +43,20 @@ def _stray_copy(inquiry: Inquiry, mine: Storage, theirs: Storage) -> Finding | N
     """A copy of an element in `mine` that is none of its copies in `theirs`."""
     a, b = mine.buffer, theirs.buffer
     by_address = {a.scope, b.scope} <= {"shared", "global"}
-    chain = _common_chain(a, b)
+    arch, chain = inquiry.setting.arch, _common_chain(a, b)
+    locate = partial(_location, by_address=by_address, chain=chain, lanes=arch.warp_lanes)
     at, has_at = any_index("at", a.shape)
     copy, has_copy = any_index("copy", a.copies)
-    here = _location(a, at, copy, by_address, chain)
-    matches = [_same(here, _location(b, at, digits, by_address, chain)) for digits in _copies(b)]
+    here = locate(a, at, copy)
+    matches = [_same(here, locate(b, at, digits)) for digits in _copies(b)]
     is_stray = negate(any_of(*matches))
     if chain:
         # Lane 32 of warp 0 would fuse to the same thread as lane 0 of warp 1, but does not exist.
-        is_stray = any_of(is_stray, _is_off_axis(a, at, copy), _is_off_axis(b, at, ()))
+        is_stray = any_of(is_stray, _is_off_axis(a, at, copy, arch), _is_off_axis(b, at, (), arch))
     if not (model := inquiry.find(has_at, has_copy, is_stray, order=at + copy)):
         return None
-    first = _evaluated(_location(a, at, copy, by_address), model)
-    second = _evaluated(_location(b, at, (), by_address), model)
+    first = _evaluated(locate(a, at, copy, chain=None), model)
+    second = _evaluated(locate(b, at, (), chain=None), model)
     message = (
         f"element {element_text(model, at)} is at {_text(first)} in {mine.name}, but at "
         f"{_text(second)}{' and its replicas' * bool(b.copies)} in {theirs.name}"
@@ -77,7 +80,8 @@ def _location(
     at: Sequence[Int],
     copy: Sequence[Int],
     by_address: bool,
-    chain: tuple[str, str] | None = None,
+    chain: tuple[str, str] | None,
+    lanes: int,
 ) -> _Location:
     location: _Location = {}
     point = buffer.unswizzled_point(at, copy)
@@ -86,7 +90,7 @@ def _location(
     elif MEMORY in point or buffer.elem_offset != 0:
         point[MEMORY] = buffer.elements_from_base(point.get(MEMORY, 0))
     for axis, x in point.items():
-        whole, weight = fused(axis, chain)
+        whole, weight = fused(axis, chain, lanes)
         location[whole.name] = location.get(whole.name, 0) + weight * x
     return location
 
@@ -102,10 +106,10 @@ def _same(a: _Location, b: _Location) -> Int:
     return all_of(*(eq(a.get(axis, 0), b.get(axis, 0)) for axis in a | b))
 
 
-def _is_off_axis(buffer: Buffer, at: Sequence[Int], copy: Sequence[Int]) -> Int:
+def _is_off_axis(buffer: Buffer, at: Sequence[Int], copy: Sequence[Int], arch: Arch) -> Int:
     point = buffer.unswizzled_point(at, copy)
-    limited = [(x, axis.limit) for axis, x in point.items() if axis.is_thread() and axis.limit]
-    return any_of(*(any_of(lt(x, 0), le(limit, x)) for x, limit in limited))
+    limited = [(x, arch.limit(axis)) for axis, x in point.items() if axis.is_thread()]
+    return any_of(*(any_of(lt(x, 0), le(limit, x)) for x, limit in limited if limit))
 
 
 def _evaluated(location: _Location, model: Model) -> dict[str, int]:

@@ -8,7 +8,7 @@ from layoutsmt.expr.logic import all_of
 from layoutsmt.expr.tree import Expr, Int
 from layoutsmt.expr.walk import variables
 from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch
-from layoutsmt.hardware.instructions import Evidence
+from layoutsmt.hardware.banks import Evidence
 from layoutsmt.solver import search
 from layoutsmt.solver.model import Model
 from layoutsmt.solver.search import Deadline, Method, UndecidedError

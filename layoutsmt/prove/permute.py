@@ -14,7 +14,8 @@ from layoutsmt.expr.arrays import count_points, tabulate
 from layoutsmt.expr.logic import all_of, any_of, eq, lt, ne, negate, same, truth
 from layoutsmt.expr.tree import Expr, Int, variable
 from layoutsmt.expr.walk import substitute, variables
-from layoutsmt.hardware.instructions import INSTRUCTIONS, Evidence
+from layoutsmt.hardware.banks import Evidence
+from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.layout.indexing import any_index, flatten, unflatten
 from layoutsmt.prove.access import aligned, in_bounds
 from layoutsmt.prove.bank_costs import worst_of

@@ -78,25 +78,30 @@ class Schedule:
     loops: tuple[Loop, ...] = ()
     when: Int = 1
     steps: tuple[Step, ...] = ()
+    lanes: int = WARP_LANES
+
+    @property
+    def lane(self) -> Expr:
+        return index("lane", self.lanes)
 
     @property
     def warp(self) -> Expr:
-        return index("warp", -(-self.threads // WARP_LANES))
+        return index("warp", -(-self.threads // self.lanes))
 
     @property
     def tid(self) -> Int:
-        return WARP_LANES * self.warp + LANE
+        return self.lanes * self.warp + self.lane
 
     @property
     def variables(self) -> tuple[Expr, ...]:
         """From the slowest to the fastest, which is the order in which witnesses are minimised."""
-        return (*(loop.variable for loop in self.loops), self.warp, LANE)
+        return (*(loop.variable for loop in self.loops), self.warp, self.lane)
 
     @property
     def exists(self) -> Int:
         """What the variables' ranges do not already say: a partial warp, or a symbolic extent."""
         symbolic = [lt(x.variable, x.extent) for x in self.loops if isinstance(x.extent, Expr)]
-        return all_of(lt(self.tid, self.threads) if self.threads % WARP_LANES else 1, *symbolic)
+        return all_of(lt(self.tid, self.threads) if self.threads % self.lanes else 1, *symbolic)
 
     @property
     def active(self) -> Int:
@@ -136,8 +141,9 @@ class Access:
     @property
     def active(self) -> Int:
         """Whether the thread gives an address."""
-        lanes = self.instruction.address_lanes
-        return all_of(self.schedule.active, lt(LANE, lanes) if lanes < WARP_LANES else 1)
+        schedule = self.schedule
+        lanes = self.instruction.address_lanes or schedule.lanes
+        return all_of(schedule.active, lt(schedule.lane, lanes) if lanes < schedule.lanes else 1)
 
     @property
     def bit_address(self) -> Int:

@@ -90,8 +90,8 @@ def _out_of_range(inquiry: Inquiry, storage: Storage, element: Element) -> Findi
     faults: list[tuple[Int, str, Int]] = []
     for axis, x in locations.items():
         faults.append((lt(x, 0), "which is negative", 0))
-        if axis.limit:
-            faults.append((le(axis.limit, x), f"but {axis} has {{}} places", axis.limit))
+        if limit := inquiry.setting.arch.limit(axis):
+            faults.append((le(limit, x), f"but {axis} has {{}} places", limit))
     # The bit after the element's last.
     end = buffer.bit_address_of_offset(element.unswizzled.get(MEMORY, 0)) + buffer.dtype.bits
     if storage.capacity is not None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from layoutsmt.expr.tree import Expr, Int, variable
 from layoutsmt.expr.walk import substitute
-from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.layout.indexing import tuple_text
 from layoutsmt.prove.inquiry import assignments
 from layoutsmt.prove.subjects import Schedule
@@ -41,8 +40,8 @@ def step_text(schedule: Schedule, model: Model) -> str:
 
 def thread_text(schedule: Schedule, model: Model) -> str:
     """Such as `thread 34 (warp 1, lane 2) at i = 3`."""
-    warp, lane = divmod(tid := model(schedule.tid), WARP_LANES)
-    several = schedule.threads > WARP_LANES
+    warp, lane = divmod(tid := model(schedule.tid), schedule.lanes)
+    several = schedule.threads > schedule.lanes
     who = f"thread {tid} (warp {warp}, lane {lane})" if several else f"lane {lane}"
     return who + step_text(schedule, model)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from layoutsmt.codegen.kernel import Kernel
+from layoutsmt.hardware.arch import Arch
 from layoutsmt.prove.bank_costs import survey
 from layoutsmt.prove.subjects import Access
 from layoutsmt.search.results import Funnel
@@ -14,7 +15,7 @@ def screen(kernels: Iterable[Kernel], funnel: Funnel) -> list[Kernel]:
     worst_ways = cache(_worst_ways)
 
     def conflict(kernel: Kernel) -> str | None:
-        culprit = next((x for x in kernel.shared_accesses if worst_ways(x) > 1), None)
+        culprit = next((x for x in kernel.shared_accesses if worst_ways(x, kernel.arch) > 1), None)
         return f"bank conflicts in {culprit.instruction}" if culprit else None
 
     survivors = []
@@ -30,7 +31,7 @@ def screen(kernels: Iterable[Kernel], funnel: Funnel) -> list[Kernel]:
     return survivors
 
 
-def _worst_ways(access: Access) -> int:
+def _worst_ways(access: Access, arch: Arch) -> int:
     """An access that is too long to count is left to the prover."""
-    surveyed = survey(access)
+    surveyed = survey(access, access.instruction.bank_rule(arch, access.bytes_per_lane))
     return surveyed[0].ways if surveyed else 1

@@ -36,7 +36,7 @@ def read_access(
         op.require(arch)
         if op.matrices and buffer.scope != "shared":
             raise LayoutError(f"{op.kind} needs a buffer in shared memory")
-    schedule = _schedule(table, params)
+    schedule = _schedule(table, params, arch)
     if op.matrices:
         _require_whole_warps(table, params, schedule, op)
     rank = len(buffer.shape)
@@ -47,7 +47,7 @@ def read_access(
         storage,
         op,
         (),
-        _width(table, "bytes", params, op, storage),
+        _width(table, "bytes", params, op, storage, arch),
         schedule,
         along=params.constant(table, "along", -rank, rank - 1) % rank if "along" in table else None,
         max_ways=params.constant(table, "max_ways", 1) if "max_ways" in table else None,
@@ -58,7 +58,9 @@ def read_access(
     return replace(access, at=at, steps=steps)
 
 
-def read_permute(table: Table, params: Params, storages: Mapping[str, Storage]) -> Permute:
+def read_permute(
+    table: Table, params: Params, storages: Mapping[str, Storage], arch: Arch
+) -> Permute:
     src, dst = (_memory_at(table, key, storages) for key in ("src", "dst"))
     in_place = table.flag("in_place") or src.owner == dst.owner
     with table.at():
@@ -70,7 +72,7 @@ def read_permute(table: Table, params: Params, storages: Mapping[str, Storage]) 
             dst.buffer.align,
         ):
             raise LayoutError("in place, src and dst need one scope, and a base each or one align")
-    schedule = _schedule(table, params)
+    schedule = _schedule(table, params, arch)
     at, store_at = (
         _coordinates(table, key if key in table else "at", params, schedule, schedule.active, src)[
             0
@@ -78,8 +80,8 @@ def read_permute(table: Table, params: Params, storages: Mapping[str, Storage]) 
         for key in ("at", "store_at")
     )
     widths = []
-    for key, op in (("load_bytes", "ld"), ("store_bytes", "st")):
-        widths.append(_width(table, key, params, INSTRUCTIONS[op], src))
+    for key, op, side in (("load_bytes", "ld", src), ("store_bytes", "st", dst)):
+        widths.append(_width(table, key, params, INSTRUCTIONS[op], side, arch))
         count = 8 * widths[-1] // src.buffer.dtype.bits
         with table.at(key):
             cause = f"a vector joins {count} steps, which does not divide the steps of `for`"
@@ -99,7 +101,19 @@ def _memory_at(table: Table, key: str, storages: Mapping[str, Storage]) -> Stora
     return storage
 
 
-def _width(table: Table, key: str, params: Params, op: Instruction, storage: Storage) -> int:
+def _width(
+    table: Table, key: str, params: Params, op: Instruction, storage: Storage, arch: Arch
+) -> int:
+    width = _written_width(table, key, params, op, storage)
+    if storage.buffer.scope == "shared":
+        with table.at(key):
+            op.bank_rule(arch, width)
+    return width
+
+
+def _written_width(
+    table: Table, key: str, params: Params, op: Instruction, storage: Storage
+) -> int:
     element = storage.buffer.dtype
     allowed = [width for width in op.widths_bytes if 8 * width >= element.bits]
     choices = f"{op.kind} moves {', '.join(map(str, allowed))} bytes of {element}"
@@ -114,8 +128,8 @@ def _width(table: Table, key: str, params: Params, op: Instruction, storage: Sto
     return width
 
 
-def _schedule(table: Table, params: Params) -> Schedule:
-    threads = WARP_LANES
+def _schedule(table: Table, params: Params, arch: Arch) -> Schedule:
+    threads = arch.warp_lanes
     if "threads" in table:
         threads = params.constant(table, "threads", 1, MAX_BLOCK_THREADS)
     extents = table.table("for")
@@ -128,7 +142,7 @@ def _schedule(table: Table, params: Params) -> Schedule:
                 raise LayoutError(f"there are too many loops: the limit is {MAX_DIMENSIONS}")
             runs = all_of(*(lt(0, loop.extent) for loop in loops))
             params.require_possible(runs, "the loop never runs; its extent must be positive")
-    schedule = Schedule(threads, tuple(loops))
+    schedule = Schedule(threads, tuple(loops), lanes=arch.warp_lanes)
     if "when" not in table:
         return schedule
     reader = _reader(params, schedule)
@@ -166,7 +180,7 @@ def _reader(params: Params, schedule: Schedule) -> Reader:
     threads = {
         "tid": schedule.tid,
         "threadIdx.x": schedule.tid,
-        "lane": LANE,
+        "lane": schedule.lane,
         "warp": schedule.warp,
     }
     return Reader({**threads, **{x.name: x.variable for x in schedule.loops}, **params.values})

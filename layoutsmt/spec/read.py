@@ -82,7 +82,7 @@ def _contents(root: Table) -> tuple[Setting, tuple[Subject, ...]]:
             subjects.append(read_access(table, params, storages, target))
     for table in _tables(root, "permute", PERMUTE_KEYS):
         with table.at():
-            subjects.append(read_permute(table, params, storages))
+            subjects.append(read_permute(table, params, storages, target))
     subjects += [read_equal(t, params, storages) for t in _tables(root, "equal", EQUAL_KEYS)]
     return Setting(target, params.symbols, params.given), tuple(subjects)
 
