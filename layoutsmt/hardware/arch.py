@@ -49,7 +49,7 @@ DEFAULT_ARCH = ARCHES["sm_90"]
 
 
 def arch(name: str) -> Arch:
-    """Takes `sm_90`, and also `SM90`, `sm_90a`, `compute_90` and `9.0`; `gfx942`, with any flags."""
+    """Takes `sm_90`, and also `SM90`, `sm_90a`, `compute_90` and `9.0`; or `gfx942:xnack-`."""
     match = re.fullmatch(r"(?:sm|compute)?[_ -]?(\d{1,2})\.?(\d)[af]?", name.strip().lower())
     key = f"sm_{match[1]}{match[2]}" if match else name.lower().partition(":")[0].strip()
     if key not in ARCHES:

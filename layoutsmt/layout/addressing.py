@@ -24,8 +24,8 @@ class Addressing:
     """An element's byte address is `base + size * (elem_offset + swizzle(offset))`.
 
     With `swizzles_address` it is `swizzle(base + size * (elem_offset + offset))`, as TMA and wgmma
-    compute it. The layout's swizzle is in elements either way. With `align`, the base is known only
-    to be a multiple of that many bytes. Symbols take only the values that meet `given`.
+    compute it. The layout's swizzle is in elements either way. With `align`, `base` counts from
+    an unknown multiple of that many bytes. Symbols take only the values that meet `given`.
     """
 
     shape: Shape

@@ -144,7 +144,15 @@ class Buffer(Addressing):
     def _relaid(self, shape: Sequence[Any], layout: _LayoutLike) -> Buffer:
         self._require_linear_memory()
         layout = _layout(layout, self.shape)
-        whole = replace(self, shape=(layout.size(),), layout=layout, swizzles_address=False)
+        whole = replace(self, shape=(layout.size(),), layout=layout)
+        if self.swizzle and self.swizzles_address and whole.swizzle != self.swizzle:
+            # Elsewhere in the swizzle's period, the buffer's bytes are not those of its span.
+            period_bits = self.swizzle.size() * self.dtype.bits
+            starts = 8 * self.base + self.elem_offset * self.dtype.bits, 8 * (self.align or 0)
+            cause = f"the buffer's swizzle of bytes must start at a multiple of {period_bits // 8}"
+            refuse(any_of(*(x % period_bits for x in starts)), cause, self.given)
+        if whole.swizzle != self.swizzle:
+            whole = replace(whole, swizzles_address=False)
         if isinstance(layout, FunctionLayout):
             whole = replace(whole, shape=layout.shape)
         whole._require_linear_memory()
@@ -175,7 +183,8 @@ class Buffer(Addressing):
             if self.swizzle and self.swizzles_address:
                 # Otherwise the swizzle could move the halves of an element apart.
                 cause = f"the base must be a multiple of {new.bits // 8} bytes"
-                refuse(ne((self.align or self.base) % (new.bits // 8), 0), cause, self.given)
+                misfits = (x % (new.bits // 8) for x in (self.base, self.align or 0))
+                refuse(any_of(*misfits), cause, self.given)
             placement, layout = _widened(self.layout, placement, count)
             elem_offset = self.elem_offset // count
         return replace(

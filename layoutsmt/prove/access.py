@@ -1,4 +1,4 @@
-"""The claims `in-bounds`, `aligned`, `contiguous` and `race-free`."""
+"""The claims `in-bounds`, `aligned`, `contiguous`, `address` and `race-free`."""
 
 from layoutsmt.expr.logic import all_of, any_of, inside, le, lt, ne, negate, same
 from layoutsmt.expr.tree import Int, variable
@@ -17,6 +17,8 @@ def in_bounds(inquiry: Inquiry, access: Access) -> Finding:
     shape, schedule = access.buffer.shape, access.schedule
     checks_all = inquiry.setting.arch.capability <= _LAST_TO_CHECK_IDLE_LANES
     active = schedule.active if checks_all else access.active
+    if not access.at:
+        return _offset_in_bounds(inquiry, access, active)
     model = inquiry.find(active, negate(inside(access.at, shape)), order=schedule.variables)
     if not model:
         return inquiry.proved("every coordinate is inside the shape")
@@ -30,6 +32,33 @@ def in_bounds(inquiry: Inquiry, access: Access) -> Finding:
     return inquiry.refuted(model, message, witness)
 
 
+def _offset_in_bounds(inquiry: Inquiry, access: Access, active: Int) -> Finding:
+    (first,), size = access.place, access.storage.allocated()
+    last = first + access.elements_per_lane - 1
+    is_outside = negate(inside([first, last], [size, size]))
+    if not (model := inquiry.find(active, is_outside, order=access.schedule.variables)):
+        return inquiry.proved("every address is inside the buffer")
+    message = (
+        f"{_actor(access, model)} moves the offsets {model(first)} to {model(last)}, but "
+        f"{access.storage.name} has {model(size)} elements"
+    )
+    return inquiry.refuted(model, message, _witness(access, model))
+
+
+def addressed(inquiry: Inquiry, access: Access, address: Int) -> Finding:
+    buffer = access.buffer
+    offset = (access.bit_address - 8 * buffer.base) // buffer.dtype.bits
+    model = inquiry.find(access.active, ne(address, offset), order=access.schedule.variables)
+    if not model:
+        return inquiry.proved("the kernel's own offset is the layout's")
+    message = (
+        f"{_actor(access, model)} computes the offset {model(address)}, but the layout has element "
+        f"{element_text(model, access.at)} at {model(offset)}"
+    )
+    offsets = {"kernel": model(address), "layout": model(offset)}
+    return inquiry.refuted(model, message, _witness(access, model) | {"offsets": offsets})
+
+
 def aligned(inquiry: Inquiry, access: Access) -> Finding:
     width, schedule = access.bytes_per_lane, access.schedule
     model = inquiry.find(
@@ -38,8 +67,9 @@ def aligned(inquiry: Inquiry, access: Access) -> Finding:
     if not model:
         return inquiry.proved(f"every address is a multiple of {width}")
     message = (
-        f"{_actor(access, model)} starts at element {element_text(model, access.at)}, which is at "
-        f"{byte_text(model(access.bit_address))}: a {width}-byte access needs a multiple of {width}"
+        f"{_actor(access, model)} starts at element {element_text(model, access.place)}, which is "
+        f"at {byte_text(model(access.bit_address))}: a {width}-byte access needs a multiple of "
+        f"{width}"
     )
     return inquiry.refuted(model, message, _witness(access, model))
 
@@ -60,6 +90,14 @@ def contiguous(inquiry: Inquiry, access: Access) -> Finding:
     if undecided:
         raise undecided
     return failures[0]
+
+
+def vector_dimension(inquiry: Inquiry, access: Access) -> int:
+    """The dimension along which vectors are contiguous, or else the likeliest."""
+    if access.along is not None or access.elements_per_lane == 1:
+        return access.along or 0
+    dims = _likely_dimensions(inquiry, access)
+    return next((dim for dim in dims if _contiguous_along(inquiry, access, dim).is_proved), dims[0])
 
 
 def _likely_dimensions(inquiry: Inquiry, access: Access) -> list[int]:
@@ -104,12 +142,13 @@ def _contiguous_along(inquiry: Inquiry, access: Access, dim: int) -> Finding:
 def race_free(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
     """`is_regular` says that the access is aligned, and that no two elements share an address."""
     schedule = access.schedule
-    twin = Twin(schedule.variables)
+    # A barrier keeps the steps of the synced loops apart, so both threads are in the same one.
+    twin = Twin(schedule.variables[access.synced_loops :])
     address = access.bit_address
     if is_regular:
         # Aligned vectors meet only where they start together, and coordinates are far easier for
         # the solver than addresses.
-        meet = same(access.at, twin.each(access.at))
+        meet = same(access.place, twin.each(access.place))
     else:
         # A vector of 4-bit elements may start, and so end, in the middle of a byte.
         first, last = address // 8, (address + 8 * access.bytes_per_lane - 1) // 8
@@ -122,16 +161,19 @@ def race_free(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
         order=schedule.variables + twin.variables,
     )
     if not model:
-        return inquiry.proved("no two threads write one byte; other accesses are not considered")
+        when = " between two barriers" if access.synced_loops else ""
+        return inquiry.proved(
+            f"no two threads write one byte{when}; other accesses are not considered"
+        )
     other = twin.view(model)
     byte = max(model(address), other(address)) // 8
     message = (
-        f"{_actor(access, model)}, for element {element_text(model, access.at)}, and "
-        f"{thread_text(schedule, other)}, for element {element_text(other, access.at)}, both "
+        f"{_actor(access, model)}, for element {element_text(model, access.place)}, and "
+        f"{thread_text(schedule, other)}, for element {element_text(other, access.place)}, both "
         f"write byte {byte}"
     )
     witness = threads_witness(schedule, model, other) | {"address": byte}
-    witness |= {"at": model.each(access.at), "other_at": other.each(access.at)}
+    witness |= {"at": model.each(access.place), "other_at": other.each(access.place)}
     return inquiry.refuted(model, message, witness)
 
 
@@ -144,5 +186,5 @@ def _actor(access: Access, model: Model) -> str:
 
 
 def _witness(access: Access, model: Model) -> dict[str, object]:
-    place = {"at": model.each(access.at), "address": model(access.byte_address)}
+    place = {"at": model.each(access.place), "address": model(access.byte_address)}
     return threads_witness(access.schedule, model) | place

@@ -75,7 +75,7 @@ def explain(access: Access, rule: BankRule, model: Model) -> tuple[str, dict[str
     banks = rule.chunk_bytes // BANK_BYTES
     bank_text = f"bank {slot}" if banks == 1 else f"banks {slot * banks}-{(slot + 1) * banks - 1}"
     shown = [
-        f"lane {each(schedule.lane)} at {element_text(each, access.at)}, "
+        f"lane {each(schedule.lane)} at {element_text(each, access.place)}, "
         f"byte {each(access.byte_address)}"
         for each in culprits[:_LANES_SHOWN]
     ]
@@ -89,7 +89,7 @@ def explain(access: Access, rule: BankRule, model: Model) -> tuple[str, dict[str
     witness = {
         "for": loop_values(schedule, model),
         "tids": [each(schedule.tid) for each in culprits],
-        "at": [each.each(access.at) for each in culprits],
+        "at": [each.each(access.place) for each in culprits],
         "addresses": [each(access.byte_address) for each in culprits],
         "bank": slot * banks,
     }

@@ -93,6 +93,8 @@ def _samples(
 def _has_toucher(inquiry: Inquiry, access: Access) -> bool:
     """Solves `at` for the thread and the step, and proves that they touch any given element."""
     buffer, count = access.buffer, access.elements_per_lane
+    if not access.at:
+        return False
     place = tree.index("place in vector", count)
     unknowns = (*_movers(access), place)
     target, exists = any_index("target", buffer.shape)
@@ -118,7 +120,7 @@ def _addresses(access: Access) -> tuple[Int, Int]:
 
 def _movers(access: Access) -> list[Expr]:
     """The variables that make a difference. The others only repeat the same moves."""
-    used = variables(access.active, *access.at)
+    used = variables(access.active, *access.place)
     return [x for x in access.schedule.variables if x in used]
 
 
@@ -159,7 +161,7 @@ def _listed_gap(
     active, start, element = (
         substitute(x, pinned) for x in (access.active, access.bit_address, buffer.bit_address(at))
     )
-    bases = variables(buffer.base) if not inquiry.is_symbolic(buffer.base) else []
+    bases = [x for x in variables(buffer.base) if x not in fixed]
     movers = [x for x in variables(active, start) if x not in bases]
     if count_points(bases) * max(count_points(movers), count_points(at)) > MAX_LISTED:
         return False, None
@@ -180,7 +182,8 @@ def _listed_gap(
 def _likely_gaps(inquiry: Inquiry, access: Access, model: Model) -> Iterator[tuple[Model, Shape]]:
     """What a masked thread would have touched, and the corners of the shape."""
     schedule, shape = access.schedule, access.buffer.shape
-    is_masked = all_of(schedule.exists, negate(schedule.when), inside(access.at, shape))
+    is_inside = inside(access.at, shape) if access.at else 0
+    is_masked = all_of(schedule.exists, negate(schedule.when), is_inside)
     if masked := inquiry.find(is_masked, order=schedule.variables):
         yield masked, masked.each(access.at)
     corners = product(*((extent - 1, 0) for extent in model.each(shape)))

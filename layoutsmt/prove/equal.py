@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import product
-from math import prod
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.logic import all_of, any_of, eq, le, lt, negate
@@ -15,11 +13,9 @@ from layoutsmt.layout.indexing import any_index
 from layoutsmt.layout.threads import fusable_chain, fused
 from layoutsmt.prove.inquiry import Finding, Inquiry, assignments
 from layoutsmt.prove.subjects import Equal, Storage
-from layoutsmt.prove.witness import byte_text, element_text
+from layoutsmt.prove.witness import byte_text, each_copy, element_text
 from layoutsmt.solver.model import Model
-from layoutsmt.solver.search import UndecidedError
 
-_MAX_COPIES = 1024
 _ADDRESS = "bit address"
 
 _Location = dict[str, Int]
@@ -48,7 +44,7 @@ def _stray_copy(inquiry: Inquiry, mine: Storage, theirs: Storage) -> Finding | N
     at, has_at = any_index("at", a.shape)
     copy, has_copy = any_index("copy", a.copies)
     here = locate(a, at, copy)
-    matches = [_same(here, locate(b, at, digits)) for digits in _copies(b)]
+    matches = [_same(here, locate(b, at, digits)) for digits in each_copy(b)]
     is_stray = negate(any_of(*matches))
     if chain:
         # Lane 32 of warp 0 would fuse to the same thread as lane 0 of warp 1, but does not exist.
@@ -93,13 +89,6 @@ def _location(
         whole, weight = fused(axis, chain, lanes)
         location[whole.name] = location.get(whole.name, 0) + weight * x
     return location
-
-
-def _copies(buffer: Buffer) -> list[tuple[int, ...]]:
-    extents = [extent for extent in buffer.copies if isinstance(extent, int)]
-    if len(extents) < len(buffer.copies) or prod(extents) > _MAX_COPIES:
-        raise UndecidedError(f"replicas are compared one by one, up to {_MAX_COPIES} of them")
-    return list(product(*map(range, extents)))
 
 
 def _same(a: _Location, b: _Location) -> Int:

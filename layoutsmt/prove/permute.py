@@ -16,13 +16,13 @@ from layoutsmt.expr.tree import Expr, Int, variable
 from layoutsmt.expr.walk import substitute, variables
 from layoutsmt.hardware.banks import Evidence
 from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.layout.indexing import any_index, flatten, unflatten
+from layoutsmt.layout.indexing import any_index, unflatten
 from layoutsmt.prove.access import aligned, in_bounds
 from layoutsmt.prove.bank_costs import worst_of
 from layoutsmt.prove.conflicts import max_ways
 from layoutsmt.prove.coverage import MAX_LISTED, uncovered
 from layoutsmt.prove.inquiry import Finding, Inquiry
-from layoutsmt.prove.subjects import Access, Permute, Schedule
+from layoutsmt.prove.subjects import Access, Permute
 from layoutsmt.prove.witness import (
     Twin,
     byte_text,
@@ -85,12 +85,8 @@ def _sides(permute: Permute) -> tuple[Access, Access]:
     )
 
 
-def _step(schedule: Schedule) -> Int:
-    return flatten([x.variable for x in schedule.loops], [x.extent for x in schedule.loops])
-
-
 def _starts_vector(side: Access) -> Int:
-    return eq(_step(side.schedule) % side.elements_per_lane, 0)
+    return eq(side.schedule.step % side.elements_per_lane, 0)
 
 
 def _vectors(side: Access) -> Access:
@@ -105,7 +101,7 @@ def _broken_vector(inquiry: Inquiry, side: Access) -> Finding | None:
         return None
     place = variable("place in vector", 1, count - 1)
     loops = [loop.variable for loop in schedule.loops]
-    digits = unflatten(_step(schedule) + place, [loop.extent for loop in schedule.loops])
+    digits = unflatten(schedule.step + place, [loop.extent for loop in schedule.loops])
     if schedule.loops[-1].extent % count == 0:
         digits = (*loops[:-1], loops[-1] + place)
     later = dict(zip(loops, digits, strict=True))
@@ -160,9 +156,9 @@ def _wrong_store(inquiry: Inquiry, permute: Permute) -> Finding | None:
         return None
     target = permute.dst.buffer.bit_address(permute.store_at)
     twin = Twin(loop.variable for loop in schedule.loops)
-    unknowns = variables(schedule.active, is_wrong, target, _step(schedule), inquiry.setting.given)
+    unknowns = variables(schedule.active, is_wrong, target, schedule.step, inquiry.setting.given)
     overwrites = all_of(
-        twin(schedule.active), lt(_step(schedule), twin(_step(schedule))), eq(target, twin(target))
+        twin(schedule.active), lt(schedule.step, twin(schedule.step)), eq(target, twin(target))
     )
     if inquiry.find(same(unknowns, model.each(unknowns)), overwrites):
         model = _last_wrong_store(inquiry, permute, is_wrong, target)
@@ -204,7 +200,7 @@ def _overwritten_load(inquiry: Inquiry, permute: Permute) -> Finding | None:
     schedule = permute.schedule
     load, store = _sides(permute)
     twin = Twin(schedule.variables)
-    step = _step(schedule)
+    step = schedule.step
     load_time = step - step % load.elements_per_lane
     store_time = step - step % store.elements_per_lane + store.elements_per_lane - 1
     model = inquiry.find(

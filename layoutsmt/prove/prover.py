@@ -10,8 +10,11 @@ from layoutsmt.hardware.hopper import SWIZZLE_MODES_BYTES, mode_swizzle
 from layoutsmt.prove import access, conflicts, overflow, permute, well_formed
 from layoutsmt.prove.coverage import covers
 from layoutsmt.prove.descriptor import descriptor
+from layoutsmt.prove.disjoint import disjoint
 from layoutsmt.prove.equal import equal
+from layoutsmt.prove.fragments import delivers
 from layoutsmt.prove.inquiry import Bench, Finding, Setting
+from layoutsmt.prove.sectors import coalesced
 from layoutsmt.prove.subjects import Access, Equal, Permute, Storage, Subject
 from layoutsmt.prove.tma import tma
 
@@ -64,6 +67,8 @@ class Prover:
         match subject:
             case Storage():
                 yield from _storage_claims(bench, *storages)
+                if subject.neighbours is not None:
+                    yield self._disjoint(subject, subject.neighbours)
             case Access():
                 placed = replace(subject, storage=storages[0])
                 yield from _access_claims(bench, placed, forms[0].is_injective)
@@ -72,6 +77,10 @@ class Prover:
                 yield from _permute_claims(bench, moves, forms[1].is_injective)
             case Equal():
                 yield bench.decide("equal", equal, Equal(subject.name, *storages))
+
+    def _disjoint(self, storage: Storage, neighbours: tuple[Storage, ...]) -> Finding:
+        bench, (placed, *others) = self._bench(storage, *neighbours)
+        return bench.decide("disjoint", disjoint, placed, others)
 
     def _form(self, original: Storage) -> _Form:
         if original not in self._forms:
@@ -95,9 +104,9 @@ class Prover:
         placed, bases = [], {}
         for storage in storages:
             if align := storage.buffer.align:
-                base = align * index(f"base / {align}", max(period // align, 2))
-                bases[f"{storage.name}.base"] = base
-                storage = replace(storage, buffer=replace(storage.buffer, base=base))
+                start = align * index(f"base / {align}", max(period // align, 2))
+                base = bases[f"{storage.name}.base"] = start + storage.buffer.base
+                storage = replace(storage, buffer=replace(storage.buffer, base=base), start=start)
             placed.append(storage)
         return Bench(self._setting, bases), placed
 
@@ -116,18 +125,26 @@ def _access_claims(bench: Bench, subject: Access, is_injective: bool) -> Iterato
     # Outside the shape a layout has no meaning, so nothing that follows would have one either.
     if not in_bounds.is_proved:
         return
+    if subject.at and subject.address is not None:
+        yield bench.decide("address", access.addressed, subject, subject.address)
     if index_type := subject.storage.index_type:
         yield bench.decide("no-overflow", overflow.coordinates_fit, subject, index_type)
     yield (aligned := bench.decide("aligned", access.aligned, subject))
     is_contiguous = subject.elements_per_lane == 1
-    if not is_contiguous:
+    if subject.at and not is_contiguous:
         yield (contiguous := bench.decide("contiguous", access.contiguous, subject))
         is_contiguous = contiguous.is_proved
-    is_regular = is_injective and aligned.is_proved
+    if subject.fragment:
+        yield bench.decide("delivers", delivers, subject, subject.fragment)
+    is_regular = aligned.is_proved and (is_injective or not subject.at)
     if subject.is_write and not subject.overlap:
         yield bench.decide("race-free", access.race_free, subject, is_regular)
     if subject.covers:
-        yield bench.decide("covers", covers, subject, is_regular and is_contiguous)
+        yield bench.decide(
+            "covers", covers, subject, is_regular and is_contiguous and bool(subject.at)
+        )
+    if subject.max_sectors:
+        yield bench.decide("coalesced", coalesced, subject, subject.max_sectors, aligned.is_proved)
     if subject.buffer.scope == "shared" and aligned.is_proved:
         claim = "conflict-free" if subject.max_ways is None else "max-ways"
         yield bench.decide(claim, conflicts.max_ways, subject)
@@ -156,12 +173,13 @@ def _placement(storage: Storage) -> Iterator[str]:
     if buffer.scope not in ("shared", "global"):
         yield f"{buffer.scope} scope"
     elif buffer.align:
-        yield f"{buffer.scope} memory at any multiple of {buffer.align} bytes"
+        past = f"{buffer.base} bytes past " if buffer.base != 0 else ""
+        yield f"{buffer.scope} memory at {past}any multiple of {buffer.align} bytes"
     else:
         yield f"{buffer.scope} memory from byte {buffer.base}"
     if buffer.elem_offset != 0:
         yield f"elem_offset {buffer.elem_offset}"
-    if storage.origin:
+    if storage.view_of:
         yield f"a view of {storage.owner}"
     if buffer.swizzle:
         yield "swizzle on " + ("byte addresses" if buffer.swizzles_address else "element offsets")

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.logic import all_of, lt
 from layoutsmt.expr.tree import Expr, Int, index
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.hopper import Major
 from layoutsmt.hardware.instructions import Instruction
+from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import Step
-from layoutsmt.layout.indexing import Shape
+from layoutsmt.layout.indexing import Shape, flatten
 
 LANE = index("lane", WARP_LANES)
 
@@ -31,16 +33,13 @@ class Wgmma:
 
 
 @dataclass(frozen=True, slots=True)
-class Origin:
-    """Where a view comes from. `owner` is the buffer at the start of its chain of views."""
-
-    owner: str
-    text: str
-
-
-@dataclass(frozen=True, slots=True)
 class Storage:
-    """A named buffer, and what is claimed of it. `capacity` is in elements."""
+    """A named buffer, and what is claimed of it. `capacity` is in elements.
+
+    `view_of` names the buffer at the start of its chain of views. `neighbours` are the buffers of
+    its pool that it must not meet. Shared memory's size is counted from `start`, which is 0 unless
+    only the allocation's alignment is known.
+    """
 
     name: str
     buffer: Buffer
@@ -49,12 +48,26 @@ class Storage:
     index_type: str | None = None
     tma: Tma | None = None
     wgmma: Wgmma | None = None
-    origin: Origin | None = None
+    view_of: str | None = None
+    pool: str | None = None
+    neighbours: "tuple[Storage, ...] | None" = None
+    start: Int = 0
 
     @property
     def owner(self) -> str:
-        """Buffers with one owner share their memory."""
-        return self.origin.owner if self.origin else self.name
+        return self.view_of or self.name
+
+    def shares_memory(self, other: "Storage") -> bool:
+        return self.owner == other.owner or (self.pool is not None and self.pool == other.pool)
+
+    def allocated(self) -> Int:
+        """The elements from its base to its end."""
+        if self.capacity is not None:
+            return self.capacity
+        try:
+            return self.buffer.elem_offset + self.buffer.layout.span(MEMORY)
+        except LayoutError as error:
+            raise LayoutError(f"{error}; give {self.owner} a capacity") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +106,11 @@ class Schedule:
         return self.lanes * self.warp + self.lane
 
     @property
+    def step(self) -> Int:
+        """Counts the values of the loops, the last fastest."""
+        return flatten([x.variable for x in self.loops], [x.extent for x in self.loops])
+
+    @property
     def variables(self) -> tuple[Expr, ...]:
         """From the slowest to the fastest, which is the order in which witnesses are minimised."""
         return (*(loop.variable for loop in self.loops), self.warp, self.lane)
@@ -110,7 +128,11 @@ class Schedule:
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """One instruction of a kernel. Each thread moves `bytes_per_lane` from the element `at`."""
+    """One instruction of a kernel. Each thread moves `bytes_per_lane` from the element `at`.
+
+    `address` is the kernel's own offset of that element. It stands alone if `at` is empty. A
+    barrier follows each step of the first `synced_loops` loops.
+    """
 
     name: str
     storage: Storage
@@ -123,6 +145,10 @@ class Access:
     overlap: bool = False
     covers: bool = False
     steps: tuple[Step, ...] = ()
+    address: Int | None = None
+    fragment: Buffer | None = None
+    synced_loops: int = 0
+    max_sectors: int | None = None
 
     @property
     def buffer(self) -> Buffer:
@@ -147,11 +173,18 @@ class Access:
 
     @property
     def bit_address(self) -> Int:
-        return self.buffer.bit_address(self.at)
+        if self.at or self.address is None:
+            return self.buffer.bit_address(self.at)
+        return 8 * self.buffer.base + self.buffer.dtype.bits * self.address
 
     @property
     def byte_address(self) -> Int:
-        return self.buffer.byte_address(self.at)
+        return self.bit_address // 8
+
+    @property
+    def place(self) -> Shape:
+        """What names the first element: its coordinates, or else its offset."""
+        return self.at if self.at or self.address is None else (self.address,)
 
 
 @dataclass(frozen=True, slots=True)

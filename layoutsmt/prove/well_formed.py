@@ -99,7 +99,7 @@ def _out_of_range(inquiry: Inquiry, storage: Storage, element: Element) -> Findi
         faults.append((is_past, "past the capacity of {} elements", storage.capacity))
     if buffer.scope == "shared":
         arch = inquiry.setting.arch
-        is_past = lt(8 * (arch.shared_bytes + (buffer.base if buffer.align else 0)), end)
+        is_past = lt(8 * (arch.shared_bytes + storage.start), end)
         cause = f"past the {{}} bytes of shared memory that a block has on {arch}"
         faults.append((is_past, cause, arch.shared_bytes))
     violation = any_of(*(is_fault for is_fault, _, _ in faults))

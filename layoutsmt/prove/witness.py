@@ -1,21 +1,27 @@
 """The pieces that formulas and explanations of several claims share."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
+from math import prod
 from typing import Any
 
 from layoutsmt.expr.tree import Expr, Int, variable
 from layoutsmt.expr.walk import substitute
+from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import tuple_text
 from layoutsmt.prove.inquiry import assignments
 from layoutsmt.prove.subjects import Schedule
 from layoutsmt.solver.model import Model
+from layoutsmt.solver.search import UndecidedError
+
+_MAX_COPIES = 1024
 
 
 class Twin:
     """A second copy of some variables, for a claim about any two threads or elements."""
 
-    def __init__(self, originals: Iterable[Expr]) -> None:
-        self._copies = {x: variable(f"{x.name}'", *x.range) for x in originals}
+    def __init__(self, originals: Iterable[Expr], mark: str = "'") -> None:
+        self._copies = {x: variable(x.name + mark, *x.range) for x in originals}
         self.variables = tuple(self._copies.values())
 
     def __call__(self, x: Int) -> Int:
@@ -27,6 +33,13 @@ class Twin:
     def view(self, model: Model) -> Model:
         """The model as the second copy sees it."""
         return model.updated({x: model(copy) for x, copy in self._copies.items()})
+
+
+def each_copy(buffer: Buffer) -> list[tuple[int, ...]]:
+    extents = [extent for extent in buffer.copies if isinstance(extent, int)]
+    if len(extents) < len(buffer.copies) or prod(extents) > _MAX_COPIES:
+        raise UndecidedError(f"replicas are compared one by one, up to {_MAX_COPIES} of them")
+    return list(product(*map(range, extents)))
 
 
 def loop_values(schedule: Schedule, model: Model) -> dict[str, int]:

@@ -8,7 +8,7 @@ from layoutsmt.report.records import Report
 FORMAT_VERSION = 1
 
 # A key that does not apply to a claim is left out rather than null.
-_OPTIONAL = ("ways", "wavefronts", "ideal", "evidence")
+_OPTIONAL = ("ways", "wavefronts", "ideal", "evidence", "params")
 
 
 def to_json(report: Report) -> str:
@@ -20,5 +20,6 @@ def to_json(report: Report) -> str:
         }
         for r in report.results
     ]
-    errors = [asdict(error) for error in report.errors]
-    return json.dumps({"version": FORMAT_VERSION, "errors": errors, "results": results}, indent=2)
+    document = {"version": FORMAT_VERSION, "errors": list(map(asdict, report.errors))}
+    document |= {"results": results, "unchecked": list(map(asdict, report.unchecked))}
+    return json.dumps(document, indent=2)

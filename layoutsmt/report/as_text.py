@@ -7,7 +7,7 @@ from itertools import groupby
 
 from click import style
 
-from layoutsmt.report.records import Report, Result
+from layoutsmt.report.records import Report, Result, Unchecked
 
 _WIDTH = 100
 _INDENT = " " * 26
@@ -16,14 +16,23 @@ _VERDICTS = {"proved": "green", "refuted": "red", "unknown": "yellow"}
 
 def to_text(report: Report) -> str:
     lines = []
-    for _, group in groupby(report.results, key=lambda result: (result.file, result.subject)):
+    for _, group in groupby(
+        report.results, key=lambda result: (result.file, result.subject, result.params)
+    ):
         results = list(group)
         first = results[0]
-        place = f"{first.file}:{first.line}" if first.line else first.file
-        lines.append(f"{style(first.subject, bold=True)}  {place}")
+        case = ", ".join(f"{name} = {value}" for name, value in (first.params or {}).items())
+        head = [style(first.subject, bold=True), _place(first), case]
+        lines.append("  ".join(filter(None, head)))
         lines += _wrapped("  assuming ", "; ".join(first.assumptions), "    ")
         lines += [line for result in results for line in _result(result)]
+    for item in report.unchecked:
+        lines += _wrapped("not checked  ", f"{_place(item)}: {item.message}", "    ")
     return "\n".join([*lines, *[""] * bool(lines), _summary(report)])
+
+
+def _place(item: Result | Unchecked) -> str:
+    return f"{item.file}:{item.line}" if item.line else item.file
 
 
 def _result(result: Result) -> Iterator[str]:
@@ -53,5 +62,6 @@ def _wrapped(head: str, text: str, indent: str) -> list[str]:
 def _summary(report: Report) -> str:
     counts = Counter(result.verdict for result in report.results)
     parts = [f"{counts[verdict]} {verdict}" for verdict in _VERDICTS if counts[verdict]]
+    parts += [f"{len(report.unchecked)} not checked"] * bool(report.unchecked)
     parts += [f"{len(report.errors)} with bad input"] * bool(report.errors)
     return ", ".join(parts)

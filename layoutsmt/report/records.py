@@ -28,6 +28,7 @@ class Result:
     wavefronts: int | None = None
     ideal: int | None = None
     evidence: str | None = None
+    params: Mapping[str, int] | None = None
     witness: Mapping[str, Any] = field(default_factory=dict)
     message: str
     assumptions: tuple[str, ...]
@@ -41,9 +42,19 @@ class BadInput:
 
 
 @dataclass(frozen=True, slots=True)
+class Unchecked:
+    """Something in a file that no claim is about."""
+
+    file: str
+    message: str
+    line: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     results: tuple[Result, ...]
     errors: tuple[BadInput, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
 
     @property
     def ok(self) -> bool:

@@ -13,16 +13,20 @@ from layoutsmt.layout.addressing import SCOPE_ALIASES, Scope
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.layout.indexing import tuple_text
-from layoutsmt.notation.layouts import SWIZZLE_UNITS, read_layout
+from layoutsmt.notation.layouts import SWIZZLE_UNITS
+from layoutsmt.notation.source import one_line
+from layoutsmt.notation.unknowns import named_unknowns
 from layoutsmt.prove.overflow import INDEX_RANGES
 from layoutsmt.prove.subjects import Equal, Storage, Tma, Wgmma
 from layoutsmt.spec.params import Params
+from layoutsmt.spec.pools import pooled, with_neighbours
 from layoutsmt.spec.table import Table
 from layoutsmt.spec.views import parents_first, read_view
 
 BUFFER_KEYS = (
     *("layout", "dtype", "shape", "scope", "base", "align", "capacity", "swizzle_units"),
     *("overlap", "index_type", "tma", "wgmma", "elem_offset", "view"),
+    *("pool", "after", "aliases"),
 )
 EQUAL_KEYS = ("a", "b")
 
@@ -40,8 +44,9 @@ def read_storages(tables: Iterable[Table], params: Params, arch: Arch) -> dict[s
             else:
                 capacity = params.value(table, "capacity") if "capacity" in table else None
                 storage = Storage(table.path[-1], _buffer(table, params), capacity)
+                storage = pooled(storage, table, storages)
             storages[storage.name] = _with_claims(storage, table, params, arch)
-    return {name: storages[name] for name in named}
+    return with_neighbours({name: storages[name] for name in named}, named)
 
 
 def _with_claims(storage: Storage, table: Table, params: Params, arch: Arch) -> Storage:
@@ -72,6 +77,13 @@ def storage_at(table: Table, key: str, storages: Mapping[str, Storage]) -> Stora
     return storage
 
 
+def memory_at(table: Table, key: str, storages: Mapping[str, Storage]) -> Storage:
+    storage = storage_at(table, key, storages)
+    if not storage.buffer.is_addressable:
+        raise table.error(key, "this needs a shared or global buffer with no axis but m")
+    return storage
+
+
 def require_one_shape(a: Storage, b: Storage, params: Params) -> None:
     first, second = a.buffer.shape, b.buffer.shape
     shapes = " and ".join(tuple_text(shape)[:80] for shape in (first, second))
@@ -79,30 +91,39 @@ def require_one_shape(a: Storage, b: Storage, params: Params) -> None:
     params.require_never(differ, f"the two buffers need one shape, but have {shapes}")
 
 
-def _buffer(table: Table, params: Params) -> Buffer:
-    text = table.text("layout")
-    with table.at("dtype"):
-        element = dtype(table.text("dtype"))
-    has_units = "swizzle_units" in table
+def layout_with_unknowns(table: Table) -> tuple[str, dict[str, int]]:
+    """The layout's text with a name for each `?`, and what each is a multiple of."""
     with table.at("layout"):
-        reading = read_layout(
-            text,
-            shape=params.shape(table, "shape") if "shape" in table else None,
-            element_bits=element.bits,
-            swizzle_units=table.choice("swizzle_units", SWIZZLE_UNITS, _UNITS)
-            if has_units
-            else None,
-            params=params.values,
-            given=params.given,
-            axes=params.axes,
-        )
-    base, align = _placement(table, params)
+        return named_unknowns(one_line(table.layout_text("layout")), table.path[-1])
+
+
+def _buffer(table: Table, params: Params) -> Buffer:
+    """What a key says overrides what a printed tensor says, except that dtypes must agree."""
+    text, _ = layout_with_unknowns(table)
+    with table.at("dtype"):
+        element = dtype(table.text("dtype")) if "dtype" in table else None
+    shape = params.shape(table, "shape") if "shape" in table else None
+    units = (
+        table.choice("swizzle_units", SWIZZLE_UNITS, _UNITS) if "swizzle_units" in table else None
+    )
+    with table.at("layout"):
+        try:
+            reading = params.layout(text, shape, element.bits if element else None, units)
+        except LayoutError:
+            table.raw("dtype")  # If that is missing, it is the likelier cause.
+            raise
+    element = element or reading.dtype or dtype(table.text("dtype"))
+    if reading.dtype and reading.dtype.bits != element.bits:
+        raise table.error("dtype", f"the layout's text says {reading.dtype}, not {element}")
+    scope = table.choice("scope", get_args(Scope), SCOPE_ALIASES) if "scope" in table else None
+    is_placed = any(key in table for key in ("base", "align", "after"))
+    base, align = _placement(table, params) if is_placed else (reading.base or 0, reading.align)
     return Buffer(
         reading.shape,
         element,
         reading.layout,
         elem_offset=params.value(table, "elem_offset") if "elem_offset" in table else 0,
-        scope=table.choice("scope", get_args(Scope), SCOPE_ALIASES) if "scope" in table else None,
+        scope=scope or reading.scope,
         base=base,
         align=align,
         swizzles_address=reading.swizzles_address,

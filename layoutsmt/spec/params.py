@@ -1,18 +1,21 @@
-"""`[params]` and `assume`: the names that every expression of a spec may use."""
+"""`[params]`, `[let]` and `assume`: the names that every expression of a spec may use."""
 
 import keyword
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 
 from layoutsmt.errors import LayoutError, quote
-from layoutsmt.expr.logic import all_of
+from layoutsmt.expr.logic import all_of, eq
 from layoutsmt.expr.tree import Expr, Int, variable
 from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.indexing import Shape
-from layoutsmt.notation.expression import Reader
+from layoutsmt.notation.expression import Names, Reader
+from layoutsmt.notation.layouts import read_layout
+from layoutsmt.notation.reading import Reading
+from layoutsmt.notation.source import Source, parse_python
 from layoutsmt.solver.search import UndecidedError, find
-from layoutsmt.spec.table import Table
+from layoutsmt.spec.table import Table, read_value
 
 THREAD_NAMES = ("tid", "lane", "warp")
 
@@ -25,16 +28,34 @@ class Params:
     symbols: tuple[Expr, ...] = ()
     given: Int = 1
     axes: tuple[Axis, ...] = ()
+    lets: Mapping[str, Source] = field(default_factory=dict)
+
+    @property
+    def names(self) -> Names:
+        return {**self.values, **self.lets}
+
+    def layout(
+        self, text: str, shape: Shape | None, bits: int | None, units: str | None = None
+    ) -> Reading:
+        return read_layout(
+            text,
+            shape=shape,
+            element_bits=bits,
+            swizzle_units=units,
+            params=self.names,
+            given=self.given,
+            axes=self.axes,
+        )
 
     def value(self, table: Table, key: str) -> Int:
-        reader = Reader(self.values)
+        reader = Reader(self.names)
         value = table.expression(key, reader)
         with table.at(key):
             reader.refuse_hazards(self.given)
         return value
 
     def shape(self, table: Table, key: str) -> Shape:
-        reader = Reader(self.values)
+        reader = Reader(self.names)
         values = table.expressions(key, reader)
         with table.at(key):
             reader.refuse_hazards(self.given)
@@ -53,41 +74,60 @@ class Params:
 
     def require_possible(self, condition: Int, cause: str) -> None:
         """Refuses a condition that nothing meets, under which every claim would hold vacuously."""
-        if not self._can_hold(condition, cause):
+        if not self.can_hold(condition, cause):
             raise LayoutError(cause)
 
     def require_never(self, condition: Int, cause: str) -> None:
-        if self._can_hold(condition, cause):
+        if self.can_hold(condition, cause):
             raise LayoutError(cause)
 
-    def _can_hold(self, condition: Int, cause: str) -> bool:
+    def can_hold(self, condition: Int, cause: str) -> bool:
         try:
             return find(all_of(self.given, condition)).model is not None
         except UndecidedError:
             raise LayoutError(f"z3 could not rule out that {cause}") from None
 
 
-def read_params(root: Table) -> Params:
-    table = root.table("params")
-    values: dict[str, Int] = {}
-    symbols = []
+def read_params(
+    root: Table, choice: Mapping[str, int], unknowns: Mapping[str, int]
+) -> Params | None:
+    """None if `assume` allows no values. `choice` picks a position in each sweep's list.
+
+    Each of `unknowns` is a multiple of its number, and a symbol unless `[params]` defines it.
+    """
+    table, lets = root.table("params"), _lets(root.table("let"))
+    values: dict[str, Int] = {name: variable(name, 1) for name in unknowns if name not in table}
+    symbols = [x for x in values.values() if isinstance(x, Expr)]
     # A derived param may be safe only under the assumptions, so its hazards wait for them.
-    readers = {name: Reader(values) for name in table}
-    for name, reader in readers.items():
+    readers: dict[str, Reader] = {}
+    for name in table:
+        reader = readers[name] = Reader({**values, **lets})
         with table.at(name):
-            check_name(name, ())
-        if isinstance(table.raw(name), Mapping):
-            symbols.append(_symbol(name, table.table(name, ("min", "max")), Params(values)))
-            values[name] = symbols[-1]
-        else:
-            values[name] = table.expression(name, reader)
+            check_name(name, lets)
+            if isinstance(raw := table.raw(name), Mapping):
+                symbols.append(_symbol(name, table.table(name, ("min", "max")), Params(values)))
+                values[name] = symbols[-1]
+            else:
+                values[name] = read_value(raw[choice[name]] if name in choice else raw, reader)
+    given = all_of(*(eq(values[name] % divisor, 0) for name, divisor in unknowns.items()))
     with root.at("assume"):
-        given = _assumptions(root.raw("assume") if "assume" in root else [], values)
-        Params(values).require_possible(given, "no values of the params meet all the assumptions")
+        given = _assumptions(root.raw("assume") if "assume" in root else [], values | lets, given)
+        if not Params(values).can_hold(given, "the assumptions contradict each other"):
+            return None
     for name, reader in readers.items():
         with table.at(name):
             reader.refuse_hazards(given)
-    return Params(values, tuple(symbols), given)
+    return Params(values, tuple(symbols), given, lets=lets)
+
+
+def _lets(table: Table) -> dict[str, Source]:
+    lets = {}
+    for name in table:
+        with table.at(name):
+            check_name(name, ())
+            raw = table.raw(name)
+            lets[name] = parse_python(hex(raw) if type(raw) is int else table.text(name))
+    return lets
 
 
 def check_name(name: str, taken: Collection[str]) -> None:
@@ -102,9 +142,8 @@ def _symbol(name: str, limits: Table, earlier: Params) -> Expr:
     return variable(name, least, earlier.constant(limits, "max", least) if "max" in limits else inf)
 
 
-def _assumptions(texts: object, values: Mapping[str, Int]) -> Int:
-    given: Int = 1
-    reader = Reader(values)
+def _assumptions(texts: object, names: Names, given: Int) -> Int:
+    reader = Reader(names)
     for text in texts if isinstance(texts, list | tuple) else [texts]:
         if not isinstance(text, str):
             raise LayoutError(f'expected conditions such as ["ld % 8 == 0"], not {quote(text)}')

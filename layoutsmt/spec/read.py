@@ -7,20 +7,29 @@ from dataclasses import replace
 from pathlib import Path
 
 from layoutsmt.errors import LayoutError, quote
-from layoutsmt.hardware.arch import DEFAULT_ARCH, arch
-from layoutsmt.prove.inquiry import Setting
+from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch, arch
+from layoutsmt.layout.indexing import constant
+from layoutsmt.prove.inquiry import Setting, assignments
 from layoutsmt.prove.subjects import TABLES, Subject, label
-from layoutsmt.spec.accesses import ACCESS_KEYS, PERMUTE_KEYS, read_access, read_permute
+from layoutsmt.spec.accesses import ACCESS_KEYS, read_access
 from layoutsmt.spec.axes import AXIS_KEYS, read_axis
-from layoutsmt.spec.buffers import BUFFER_KEYS, EQUAL_KEYS, read_equal, read_storages
+from layoutsmt.spec.buffers import (
+    BUFFER_KEYS,
+    EQUAL_KEYS,
+    layout_with_unknowns,
+    read_equal,
+    read_storages,
+)
 from layoutsmt.spec.document import FORMAT_VERSION, Spec
 from layoutsmt.spec.lines import Lines
-from layoutsmt.spec.params import read_params
+from layoutsmt.spec.params import Params, read_params
+from layoutsmt.spec.permutes import PERMUTE_KEYS, read_permute
+from layoutsmt.spec.sweeps import choices
 from layoutsmt.spec.table import KeyedError, Table
 
 MAX_SPEC_CHARS = 1 << 20
 
-_ROOT_KEYS = ("version", "arch", "assume", "params", "axis", *TABLES.values())
+_ROOT_KEYS = ("version", "arch", "assume", "params", "let", "axis", *TABLES.values())
 
 
 class SpecError(LayoutError):
@@ -31,7 +40,7 @@ class SpecError(LayoutError):
         self.line = line
 
 
-def load_spec(path: Path) -> Spec:
+def read_text(path: Path) -> str:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_SPEC_CHARS + 1)
@@ -41,17 +50,22 @@ def load_spec(path: Path) -> Spec:
         raise SpecError("the file is not UTF-8 text; save it as UTF-8") from None
     if len(text) > MAX_SPEC_CHARS:
         raise SpecError(f"the file is too long: the limit is {MAX_SPEC_CHARS} characters")
-    return read_spec(_toml(text), Lines(text))
+    return text
 
 
-def read_spec(tables: Mapping[str, object], lines: Lines | None = None) -> Spec:
+def read_toml(text: str) -> list[Spec]:
+    return read_specs(_toml(text), Lines(text))
+
+
+def read_specs(tables: Mapping[str, object], lines: Lines | None = None) -> list[Spec]:
+    """One for each case of the sweeps that `assume` allows."""
     lines = lines or Lines()
     try:
-        setting, subjects = _contents(Table(tables, (), _ROOT_KEYS))
+        specs = list(_cases(Table(tables, (), _ROOT_KEYS)))
     except KeyedError as error:
         raise SpecError(str(error), lines.of(error.path)) from None
-    found = {label(s): lines.of((TABLES[type(s)], s.name)) for s in subjects}
-    return Spec(setting, subjects, {name: line for name, line in found.items() if line})
+    found = {label(s): lines.of((TABLES[type(s)], s.name)) for s in specs[0].subjects}
+    return [replace(spec, lines={k: line for k, line in found.items() if line}) for spec in specs]
 
 
 def _toml(text: str) -> dict[str, object]:
@@ -66,13 +80,42 @@ def _toml(text: str) -> dict[str, object]:
         raise SpecError(f"this is not valid TOML: {cause[:200]}", line) from None
 
 
-def _contents(root: Table) -> tuple[Setting, tuple[Subject, ...]]:
+def _cases(root: Table) -> Iterator[Spec]:
     if "version" in root and root.raw("version") != FORMAT_VERSION:
         cause = f"this release reads version {FORMAT_VERSION}, not {quote(root.raw('version'))}"
         raise root.error("version", f"{cause}; upgrade layoutsmt")
     with root.at("arch"):
         target = arch(root.text("arch")) if "arch" in root else DEFAULT_ARCH
-    params = read_params(root)
+    unknowns: dict[str, int] = {}
+    for table in _tables(root, "buffer", BUFFER_KEYS):
+        unknowns |= layout_with_unknowns(table)[1] if "layout" in table else {}
+    seen = []
+    for choice in choices(root.table("params")):
+        if not (params := read_params(root, choice, unknowns)):
+            continue
+        sweep = {name: _swept(root, name, params) for name in choice}
+        if sweep not in seen:
+            seen.append(sweep)
+            yield _case(root, params, target, sweep)
+    if not seen:
+        raise root.error("assume", "no values of the params meet all the assumptions")
+
+
+def _swept(root: Table, name: str, params: Params) -> int:
+    with root.at("params", name):
+        return constant(params.values[name], "each value of a sweep")
+
+
+def _case(root: Table, params: Params, target: Arch, sweep: Mapping[str, int]) -> Spec:
+    try:
+        subjects = _subjects(root, params, target)
+    except KeyedError as error:
+        where = f" (with {assignments(sweep)})" if sweep else ""
+        raise KeyedError(error.path, error.cause + where) from None
+    return Spec(Setting(target, params.symbols, params.given), subjects, sweep=sweep)
+
+
+def _subjects(root: Table, params: Params, target: Arch) -> tuple[Subject, ...]:
     axes = tuple(read_axis(table, params) for table in _tables(root, "axis", AXIS_KEYS))
     params = replace(params, axes=axes)
     storages = read_storages(_tables(root, "buffer", BUFFER_KEYS), params, target)
@@ -84,7 +127,7 @@ def _contents(root: Table) -> tuple[Setting, tuple[Subject, ...]]:
         with table.at():
             subjects.append(read_permute(table, params, storages, target))
     subjects += [read_equal(t, params, storages) for t in _tables(root, "equal", EQUAL_KEYS)]
-    return Setting(target, params.symbols, params.given), tuple(subjects)
+    return tuple(subjects)
 
 
 def _tables(root: Table, kind: str, keys: tuple[str, ...]) -> Iterator[Table]:

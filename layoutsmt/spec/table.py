@@ -8,6 +8,7 @@ from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.notation.expression import Reader
+from layoutsmt.notation.objects import layout_text
 from layoutsmt.notation.source import split_list
 
 MAX_NAME_CHARS = 64
@@ -22,6 +23,7 @@ class KeyedError(LayoutError):
     def __init__(self, path: KeyPath, cause: str) -> None:
         super().__init__(f"{'.'.join(path)}: {cause}" if path else cause)
         self.path = path
+        self.cause = cause
 
 
 class Table:
@@ -78,6 +80,22 @@ class Table:
             raise self.error(key, f"expected text in quotes, not {quote(value)}")
         return value
 
+    def layout_text(self, key: str) -> str:
+        """A dict's value may be a layout object of ours, or of TVM, pycute or tensor-layouts."""
+        value = self.raw(key)
+        if isinstance(value, str | int | float | list | Mapping):
+            return self.text(key)
+        with self.at(key):
+            return layout_text(value)
+
+    def names(self, key: str) -> list[str]:
+        """A list of names, or one name. A key that is not there gives none."""
+        value = self._values.get(key, [])
+        items = value.split(",") if isinstance(value, str) else value
+        if not (isinstance(items, list | tuple) and all(isinstance(x, str) for x in items)):
+            raise self.error(key, f"expected a list of names in quotes, not {quote(value)}")
+        return [item.strip() for item in items]
+
     def choice(self, key: str, choices: Sequence[str], aliases: Mapping[str, str]) -> str:
         word = self.text(key).strip().lower()
         word = aliases.get(word, word)
@@ -93,7 +111,7 @@ class Table:
 
     def expression(self, key: str, reader: Reader) -> Int:
         with self.at(key):
-            return _expression(self.raw(key), reader)
+            return read_value(self.raw(key), reader)
 
     def expressions(self, key: str, reader: Reader) -> Shape:
         """A list, or one text with commas, or a single value."""
@@ -103,10 +121,10 @@ class Table:
                 items = split_list(items) if isinstance(items, str) else [items]
             if len(items) > MAX_DIMENSIONS:
                 raise LayoutError(f"the list is too long: the limit is {MAX_DIMENSIONS} entries")
-            return tuple(_expression(item, reader) for item in items)
+            return tuple(read_value(item, reader) for item in items)
 
 
-def _expression(value: object, reader: Reader) -> Int:
+def read_value(value: object, reader: Reader) -> Int:
     if isinstance(value, bool) or not (isinstance(value, str) or hasattr(value, "__index__")):
         raise LayoutError(f"expected an integer, or an expression in quotes, not {quote(value)}")
     return reader.read(value if isinstance(value, str) else hex(value))

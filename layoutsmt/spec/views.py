@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.notation.expression import Reader
 from layoutsmt.notation.views import ViewText
-from layoutsmt.prove.subjects import Origin, Storage
+from layoutsmt.prove.subjects import Storage
 from layoutsmt.spec.params import Params
 from layoutsmt.spec.table import Table
 
@@ -15,19 +15,22 @@ _OWN_KEYS = ("view", "overlap", "index_type", "tma", "wgmma")
 
 
 def parents_first(tables: Mapping[str, Table]) -> list[Table]:
-    """The buffers' tables, each view after the buffer that it starts from."""
+    """The buffers' tables, each after any that its `view` or `after` names."""
     parents: dict[str, list[str]] = {name: [] for name in tables}
     for name, table in tables.items():
-        if "view" in table:
-            with table.at("view"):
-                if (parent := ViewText(table.text("view")).root) not in tables:
+        for key in (key for key in ("view", "after") if key in table):
+            with table.at(key):
+                text = table.text(key)
+                parent = ViewText(text).root if key == "view" else text.strip()
+                if parent not in tables:
                     raise unknown_name("buffer", parent, tables)
             parents[name].append(parent)
     try:
         return [tables[name] for name in TopologicalSorter(parents).static_order()]
     except CycleError as error:
-        name = error.args[1][0]
-        raise tables[name].error("view", f"{name} would be a view of itself") from None
+        table = tables[name := error.args[1][0]]
+        key, relation = ("view", "a view of") if "view" in table else ("after", "after")
+        raise table.error(key, f"{name} would be {relation} itself") from None
 
 
 def read_view(table: Table, params: Params, storages: Mapping[str, Storage]) -> Storage:
@@ -35,11 +38,10 @@ def read_view(table: Table, params: Params, storages: Mapping[str, Storage]) -> 
     for key in table:
         if key not in _OWN_KEYS:
             raise table.error(key, "a view takes this from its buffer; remove it, or `view`")
-    text = table.text("view")
     with table.at("view"):
-        view = ViewText(text)
+        view = ViewText(table.text("view"))
         parent = storages[view.root]
-        buffer = view.of(parent.buffer, Reader(params.values), params.axes)
+        buffer = view.of(parent.buffer, Reader(params.names), params.axes)
         if not buffer.shape:
             raise LayoutError("the view has no dimension left; keep one of extent 1")
     capacity = parent.capacity
@@ -50,5 +52,5 @@ def read_view(table: Table, params: Params, storages: Mapping[str, Storage]) -> 
         name=table.path[-1],
         buffer=buffer,
         capacity=capacity,
-        origin=Origin(parent.owner, text),
+        view_of=parent.owner,
     )

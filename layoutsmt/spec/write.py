@@ -1,4 +1,7 @@
-"""Writes subjects as a spec that reads back to the same claims."""
+"""Writes the subjects that code has built as a spec that reads back to the same claims.
+
+They have no views, pools or fragments, which only a spec's own text can describe.
+"""
 
 from typing import Any
 
@@ -6,7 +9,6 @@ import tomlkit
 
 from layoutsmt.expr.printing import to_python
 from layoutsmt.expr.tree import Expr, Int
-from layoutsmt.layout.axis import AXES, Axis
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.swizzle import ComposeLayout
 from layoutsmt.prove.subjects import TABLES, Access, Equal, Permute, Schedule, Storage, Subject
@@ -25,9 +27,6 @@ def to_toml(spec: Spec, comment: str = "") -> str:
         document["assume"] = [to_python(setting.given)]
     if setting.symbols:
         document["params"] = {x.name: _inline(_range(x)) for x in setting.symbols}
-    buffers = [subject.buffer for subject in spec.subjects if isinstance(subject, Storage)]
-    if axes := {a.name: _axis(a) for buffer in buffers for a in buffer.axes if a.name not in AXES}:
-        document["axis"] = axes
     for kind, name in TABLES.items():
         tables = {s.name: _table(s) for s in spec.subjects if isinstance(s, kind)}
         if tables:
@@ -49,22 +48,8 @@ def _table(subject: Subject) -> _Table:
 
 
 def _storage(storage: Storage) -> _Table:
-    tma, wgmma = storage.tma, storage.wgmma
-    keys: _Table = {"view": storage.origin.text} if storage.origin else _allocation(storage)
-    # A view would otherwise take `overlap` from its buffer.
-    keys["overlap"] = storage.overlap if storage.origin else storage.overlap or None
-    keys["index_type"] = storage.index_type
-    if tma:
-        keys["tma"] = _inline({"box": list(tma.box), "swizzle": tma.swizzle_bytes})
-    if wgmma:
-        mode = {"major": wgmma.major, "swizzle": wgmma.swizzle_bytes}
-        keys["wgmma"] = _inline(mode | {"lbo": wgmma.lbo_bytes, "sbo": wgmma.sbo_bytes})
-    return keys
-
-
-def _allocation(storage: Storage) -> _Table:
-    buffer = storage.buffer
-    return {
+    buffer, tma, wgmma = storage.buffer, storage.tma, storage.wgmma
+    keys: _Table = {
         "layout": _layout(buffer),
         "swizzle_units": "bytes" if buffer.swizzles_address else None,
         "shape": [_value(extent) for extent in buffer.shape],
@@ -72,13 +57,16 @@ def _allocation(storage: Storage) -> _Table:
         "scope": buffer.scope,
         "base": None if buffer.align else _value(buffer.base),
         "align": buffer.align,
-        "elem_offset": _value(buffer.elem_offset) or None,
         "capacity": None if storage.capacity is None else _value(storage.capacity),
+        "overlap": storage.overlap or None,
+        "index_type": storage.index_type,
     }
-
-
-def _axis(axis: Axis) -> _Table:
-    return _present({"limit": axis.limit, "subscope": axis.subscope, "scope": axis.scope})
+    if tma:
+        keys["tma"] = _inline({"box": list(tma.box), "swizzle": tma.swizzle_bytes})
+    if wgmma:
+        mode = {"major": wgmma.major, "swizzle": wgmma.swizzle_bytes}
+        keys["wgmma"] = _inline(mode | {"lbo": wgmma.lbo_bytes, "sbo": wgmma.sbo_bytes})
+    return keys
 
 
 def _layout(buffer: Buffer) -> str:

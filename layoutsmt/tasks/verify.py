@@ -9,12 +9,13 @@ from typing import Any
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.prove.prover import Prover
 from layoutsmt.prove.subjects import label
-from layoutsmt.report.records import BadInput, Report, Result
+from layoutsmt.report.records import BadInput, Report, Result, Unchecked
 from layoutsmt.spec.document import Spec
-from layoutsmt.spec.read import SpecError, load_spec, read_spec
+from layoutsmt.spec.read import SpecError, read_specs, read_text, read_toml
 
 Tables = Mapping[str, Any]
 
+_SUFFIXES = (".toml", ".ttgir")
 _NO_CLAIM = "there is no claim to verify; add a [buffer.NAME] with a layout and a dtype"
 
 
@@ -35,10 +36,11 @@ def verify(spec: str | os.PathLike[str] | Tables, *, timeout_s: float | None = N
 
 
 def spec_files(paths: Iterable[str]) -> Iterator[tuple[str, Path]]:
-    """Each file, with its name as given. A folder stands for the visible `.toml` files below it."""
+    """Each file, with its name as given. A folder stands for the visible specs below it."""
     for given in paths:
-        found = sorted(Path(given).rglob("*.[tT][oO][mM][lL]")) if os.path.isdir(given) else []
-        below = [path.relative_to(given) for path in found if not path.is_dir()]
+        found = sorted(Path(given).rglob("*")) if os.path.isdir(given) else []
+        specs = (path for path in found if path.suffix.lower() in _SUFFIXES and not path.is_dir())
+        below = [path.relative_to(given) for path in specs]
         visible = [path for path in below if not any(part.startswith(".") for part in path.parts)]
         for name in [os.path.join(given, path) for path in visible] or [given]:
             yield name, Path(name)
@@ -51,30 +53,33 @@ def verify_all(sources: Iterable[tuple[str, Path | Tables]], timeout_s: float | 
             f"the timeout must be a positive number of seconds, not {quote(timeout_s)}"
         )
     results: list[Result] = []
-    errors = []
+    errors, unchecked = [], []
     name = ""
     for name, source in sources:
         try:
-            results += list(_results(name, _spec(source), timeout_s))
+            specs = load(source)
+            results += [result for spec in specs for result in _results(name, spec, timeout_s)]
+            unchecked += [Unchecked(name, x.text, x.line) for x in specs[0].notes if not x.subject]
         except LayoutError as error:
             line = error.line if isinstance(error, SpecError) else None
             errors.append(BadInput(name, str(error), line))
     if not results and not errors:
         errors.append(BadInput(name, _NO_CLAIM))
-    return Report(tuple(results), tuple(errors))
+    return Report(tuple(results), tuple(errors), tuple(unchecked))
 
 
-def _spec(source: Path | Tables) -> Spec:
+def load(source: Path | Tables) -> list[Spec]:
     if not isinstance(source, Path):
-        return read_spec(source)
+        return read_specs(source)
     if os.path.isdir(source):
-        raise LayoutError("the folder has no .toml file")
-    return load_spec(source)
+        raise LayoutError("the folder has no .toml or .ttgir file")
+    return read_toml(read_text(source))
 
 
 def _results(file: str, spec: Spec, timeout_s: float | None) -> Iterator[Result]:
     prover = Prover(replace(spec.setting, timeout_s=timeout_s))
     for subject in sorted(spec.subjects, key=lambda subject: spec.lines.get(label(subject), 0)):
+        notes = tuple(note.text for note in spec.notes if note.subject == label(subject))
         for finding in prover.findings(subject):
             ways, wavefronts, ideal = finding.figures or (None, None, None)
             yield Result(
@@ -88,7 +93,8 @@ def _results(file: str, spec: Spec, timeout_s: float | None) -> Iterator[Result]
                 wavefronts=wavefronts,
                 ideal=ideal,
                 evidence=finding.evidence,
+                params=spec.sweep or None,
                 witness=finding.witness,
                 message=finding.message,
-                assumptions=prover.assumptions(subject),
+                assumptions=prover.assumptions(subject) + notes,
             )

@@ -144,6 +144,13 @@ def test_a_swizzle_of_addresses_depends_on_the_base():
         offset(align=128)
 
 
+def test_another_layout_over_a_swizzle_of_addresses():
+    tile = Buffer((8, 64), "f16", ls.SwizzleLayout(3, 3, 3), base=128, swizzles_address=True)
+    assert tile.view(8, 64, layout=tile.layout) == tile
+    with pytest.raises(ls.LayoutError, match="multiple of 1024"):
+        tile.local()
+
+
 def test_symbolic_views():
     n, ld = ls.symbol("n", 2), ls.symbol("ld", 32)
     a = Buffer((n, 64), "f16", S[(n, 64) : (2 * ld, 1)])

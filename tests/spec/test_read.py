@@ -7,7 +7,7 @@ import pytest
 import layoutsmt as ls
 from layoutsmt.spec.accesses import ACCESS_KEYS
 from layoutsmt.spec.buffers import BUFFER_KEYS
-from layoutsmt.spec.read import load_spec, read_spec
+from layoutsmt.spec.read import read_specs, read_toml
 from layoutsmt.spec.write import to_toml
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("*.toml"))
@@ -108,7 +108,7 @@ def test_a_value_of_any_type_gives_results_or_a_layout_error(value):
             table = table[name]
         table[key] = value
         try:
-            read_spec(spec)
+            read_specs(spec)
         except ls.LayoutError:
             refused += 1
     assert refused > len(places) // 2
@@ -126,4 +126,4 @@ def test_a_written_spec_gives_the_same_results(path):
         found = (replace(result, file="", line=None) for result in ls.verify(spec).results)
         return sorted(found, key=lambda result: result.subject)
 
-    assert results(tomllib.loads(to_toml(load_spec(path)))) == results(path)
+    assert results(tomllib.loads(to_toml(*read_toml(path.read_text())))) == results(path)

@@ -1,10 +1,6 @@
-import tomllib
-
 import pytest
 
 import layoutsmt as ls
-from layoutsmt.spec.read import read_spec
-from layoutsmt.spec.write import to_toml
 from tests.specs import equal, one_buffer, results, verdict
 
 
@@ -116,9 +112,3 @@ def test_declared_axes():
     assert equal("S[(2,32):(1@warpid,1@quad)]", "S[(2,32):(32@tx,1@tx)]", **axes) == "refuted"
     with pytest.raises(ls.LayoutError, match="built in"):
         ls.verify({"axis": {"LaneId": {}}} | one_buffer("S[4]"))
-
-
-def test_views_and_axes_are_written_back():
-    spec = viewed("a[1:].flip(1)", "S[(4,8):(1@slot,1)]", elem_offset=2, overlap=True)
-    first = read_spec(spec | {"axis": {"slot": {"limit": 4}}})
-    assert read_spec(tomllib.loads(to_toml(first))).subjects == first.subjects

@@ -1,0 +1,102 @@
+"""The claim `delivers`, and the `at` that a fragment implies.
+
+A thread's registers count up through an instruction's values, and then through the loops.
+"""
+
+from layoutsmt.expr.logic import all_of, any_of, eq, inside, negate
+from layoutsmt.expr.tree import Int, index
+from layoutsmt.expr.walk import substitute
+from layoutsmt.hardware.instructions import MATRIX_ROWS
+from layoutsmt.layout.axis import MEMORY
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.indexing import Shape
+from layoutsmt.prove.access import moved, vector_dimension
+from layoutsmt.prove.inquiry import Finding, Inquiry, assignments
+from layoutsmt.prove.registers import Registers, thread_place
+from layoutsmt.prove.subjects import Access
+from layoutsmt.prove.witness import each_copy, element_text, thread_text, threads_witness
+
+# A matrix instruction gives each lane one 32-bit register of each matrix: a quarter of a row.
+_LANES_PER_ROW = 4
+
+
+def values_per_instruction(access: Access) -> int:
+    matrices = access.instruction.matrices
+    return matrices * _per_register(access) if matrices else access.elements_per_lane
+
+
+def _per_register(access: Access) -> int:
+    return access.elements_per_lane // _LANES_PER_ROW
+
+
+def _source(access: Access, value: Int) -> tuple[Int, Int]:
+    """The lane whose address a thread's value comes from, and its place in that lane's vector."""
+    lane = access.schedule.lane
+    if not access.instruction.matrices:
+        return lane, value
+    count = _per_register(access)
+    first_row, within = MATRIX_ROWS * (value // count), value % count
+    group, run = lane // _LANES_PER_ROW, lane % _LANES_PER_ROW
+    if not access.instruction.trans:
+        return first_row + group, run * count + within
+    # .trans transposes 16-bit units, of which a register has two.
+    unit = count // 2
+    return first_row + 2 * run + within // unit, group * unit + within % unit
+
+
+def implied_at(access: Access, registers: Registers) -> Shape:
+    """Each lane addresses the element that the instruction would hand out from there first."""
+    schedule, op = access.schedule, access.instruction
+    lane: Int = schedule.lane
+    value: Int = 0
+    if op.address_lanes:
+        count, row = _per_register(access), lane % MATRIX_ROWS
+        value = lane % op.address_lanes // MATRIX_ROWS * count
+        lane, value = (
+            (row // 2, value + row % 2 * (count // 2))
+            if op.trans
+            else (_LANES_PER_ROW * row, value)
+        )
+    register = schedule.step * values_per_instruction(access) + value
+    return registers.element(schedule.warp, lane, register)
+
+
+def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
+    """Reads the fragment forwards, so it is also a check on `implied_at`, which inverts it."""
+    schedule, count = access.schedule, values_per_instruction(access)
+    value = index("value of instruction", count)
+    giver, place = _source(access, value)
+    start = tuple(substitute(x, {schedule.lane: giver}) for x in access.at)
+    at = moved(start, vector_dimension(inquiry, access), place)
+    register = schedule.step * count + value
+    here = {MEMORY: register} | {
+        axis: thread_place(axis, schedule.warp, schedule.lane, schedule.lanes)
+        for axis in fragment.axes
+        if axis != MEMORY
+    }
+
+    def location(copy: tuple[int, ...]) -> dict[str, Int]:
+        point = fragment.unswizzled_point(at, copy)
+        point[MEMORY] = fragment.elements_from_base(point.get(MEMORY, 0))
+        return {axis.name: x for axis, x in point.items()}
+
+    def is_here(copy: tuple[int, ...]) -> Int:
+        there = location(copy)
+        return all_of(*(eq(x, there.get(axis.name, 0)) for axis, x in here.items()))
+
+    is_right = all_of(inside(at, fragment.shape), any_of(*map(is_here, each_copy(fragment))))
+    model = inquiry.find(schedule.active, negate(is_right), order=(*schedule.variables, value))
+    if not model:
+        return inquiry.proved("each element moves to or from its lane and register in the fragment")
+    wanted = {name: model(x) for name, x in location(()).items()}
+    fault = f"the fragment keeps it at {assignments(wanted)}"
+    fault += ", and in its replicas" * bool(fragment.copies)
+    if not model(inside(at, fragment.shape)):
+        fault, wanted = "that is outside the shape", {}
+    message = (
+        f"{access.instruction} moves element {element_text(model, at)} "
+        f"{'from' if access.is_write else 'to'} register {model(register)} of "
+        f"{thread_text(schedule, model)}, but {fault}"
+    )
+    places = {"at": model.each(at), "register": model(register), "location": wanted}
+    return inquiry.refuted(model, message, threads_witness(schedule, model) | places)

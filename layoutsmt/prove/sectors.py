@@ -1,0 +1,57 @@
+"""The claim `coalesced`: a warp's instruction touches few of global memory's sectors."""
+
+from layoutsmt.expr.logic import all_of, any_of, eq, lt, negate
+from layoutsmt.expr.tree import Int, weighted_sum
+from layoutsmt.expr.walk import substitute
+from layoutsmt.prove.inquiry import Finding, Inquiry
+from layoutsmt.prove.subjects import Access
+from layoutsmt.prove.witness import loop_values, step_text
+
+SECTOR_BYTES = 32
+
+# Whether a lane is active, and a sector that it then touches.
+_Touch = tuple[Int, Int]
+
+
+def coalesced(inquiry: Inquiry, access: Access, limit: int, is_aligned: bool) -> Finding:
+    schedule = access.schedule
+    # A misaligned access may end in the sector after its first.
+    ends = (0,) if is_aligned else (0, 8 * access.bytes_per_lane - 1)
+    sectors = [(access.bit_address + end) // (8 * SECTOR_BYTES) for end in ends]
+    touches = [
+        (substitute(access.active, {schedule.lane: lane}), substitute(x, {schedule.lane: lane}))
+        for lane in range(schedule.lanes)
+        for x in sectors
+    ]
+    # Comparing neighbours alone overcounts, but settles the usual patterns far sooner.
+    model = None
+    if not inquiry.rules_out(lt(limit, _count(touches, look_back=1))):
+        model = inquiry.find(lt(limit, _count(touches, len(touches))), order=schedule.variables)
+    if not model:
+        return inquiry.proved(f"no warp's instruction touches more than {limit} sectors")
+    firsts: dict[int, int] = {}
+    for position, (active, sector) in enumerate(touches):
+        if model(active):
+            firsts.setdefault(model(sector), position // len(ends))
+    lanes = [model.updated({schedule.lane: lane}) for lane in dict.fromkeys(firsts.values())]
+    shown = "; ".join(
+        f"lane {x(schedule.lane)} at byte {x(access.byte_address)}" for x in lanes[:4]
+    )
+    message = (
+        f"{access.instruction} by warp {model(schedule.warp)}{step_text(schedule, model)} touches "
+        f"{len(firsts)} sectors of {SECTOR_BYTES} bytes, not at most {limit}: {shown}"
+        f"{'; and more' * (len(lanes) > 4)}"
+    )
+    witness = {"for": loop_values(schedule, model), "tids": [x(schedule.tid) for x in lanes]}
+    return inquiry.refuted(model, message, witness | {"sectors": len(firsts)})
+
+
+def _count(touches: list[_Touch], look_back: int) -> Int:
+    """The touches whose sector is not among those of the `look_back` before."""
+
+    def is_new(position: int) -> Int:
+        active, sector = touches[position]
+        earlier = touches[max(position - look_back, 0) : position]
+        return all_of(active, negate(any_of(*(all_of(a, eq(x - sector, 0)) for a, x in earlier))))
+
+    return weighted_sum((is_new(position), 1) for position in range(len(touches)))

@@ -1,0 +1,56 @@
+"""`[permute.NAME]`."""
+
+from collections.abc import Mapping
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.tree import product
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.hardware.instructions import INSTRUCTIONS
+from layoutsmt.prove.subjects import Permute, Storage
+from layoutsmt.spec.buffers import memory_at, require_one_shape
+from layoutsmt.spec.params import Params
+from layoutsmt.spec.schedules import (
+    SCHEDULE_KEYS,
+    one_warp,
+    read_coordinates,
+    read_schedule,
+    read_width,
+)
+from layoutsmt.spec.table import Table
+
+PERMUTE_KEYS = (
+    *("src", "dst", *SCHEDULE_KEYS, "store_at"),
+    *("in_place", "load_bytes", "store_bytes", "barrier"),
+)
+
+
+def read_permute(
+    table: Table, params: Params, storages: Mapping[str, Storage], arch: Arch
+) -> Permute:
+    src, dst = (memory_at(table, key, storages) for key in ("src", "dst"))
+    in_place = table.flag("in_place") or src.shares_memory(dst)
+    a, b = src.buffer, dst.buffer
+    with table.at():
+        require_one_shape(src, dst, params)
+        if a.dtype != b.dtype:
+            raise LayoutError("src and dst need one dtype")
+        if in_place and (a.scope, a.align) != (b.scope, b.align):
+            raise LayoutError("in place, src and dst need one scope, and a base each or one align")
+    schedule = read_schedule(table, params, one_warp(arch))
+    (at, _), (store_at, _) = (
+        read_coordinates(table, key, params, schedule, schedule.active, len(a.shape))
+        for key in ("at", "store_at" if "store_at" in table else "at")
+    )
+    widths = []
+    for key, op, side in (("load_bytes", "ld", src), ("store_bytes", "st", dst)):
+        widths.append(read_width(table, key, params, INSTRUCTIONS[op], side, arch))
+        count = 8 * widths[-1] // a.dtype.bits
+        with table.at(key):
+            cause = f"a vector joins {count} steps, which does not divide the steps of `for`"
+            params.require_never(product(loop.extent for loop in schedule.loops) % count, cause)
+    load_bytes, store_bytes = widths
+    barrier = table.flag("barrier", default=True)
+    name = table.path[-1]
+    return Permute(
+        name, src, dst, at, store_at, schedule, load_bytes, store_bytes, in_place, barrier
+    )

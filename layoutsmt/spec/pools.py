@@ -1,0 +1,82 @@
+"""`pool`, `after` and `aliases`: buffers that share one allocation."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.prove.subjects import Storage
+from layoutsmt.spec.table import Table
+
+AFTER_ALIGN_BYTES = 16
+
+
+def pooled(storage: Storage, table: Table, storages: Mapping[str, Storage]) -> Storage:
+    """The buffer in its pool, and at its place there if it comes after another."""
+    pool = table.text("pool").strip() if "pool" in table else None
+    if pool is not None and not (pool and pool.isprintable() and len(pool) <= 64):
+        raise table.error("pool", "a pool's name has 1 to 64 printable characters")
+    if "after" not in table:
+        return replace(storage, pool=pool)
+    before, buffer = storages[table.text("after").strip()], storage.buffer
+    first, align = before.buffer, buffer.align or AFTER_ALIGN_BYTES
+    with table.at("after"):
+        if "base" in table or before.view_of:
+            raise LayoutError("this takes the place of `base`, and names a buffer that is no view")
+        if pool not in (None, before.pool or before.name):
+            raise LayoutError(f"{before.name} is not in the pool {quote(pool)}")
+        if first.align and first.align < align:
+            raise LayoutError(
+                f"the pool is only known to be aligned to {first.align} bytes, so the gap before "
+                f"a multiple of {align} is unknown; align its first buffer to {align}"
+            )
+        end_bits = 8 * first.base + before.allocated() * first.dtype.bits
+    base = (end_bits + 8 * align - 1) // (8 * align) * align
+    scope = buffer.scope if "scope" in table else first.scope
+    placed = replace(buffer, base=base, align=first.align, scope=scope)
+    return replace(storage, buffer=placed, pool=before.pool or before.name)
+
+
+def with_neighbours(
+    storages: Mapping[str, Storage], tables: Mapping[str, Table]
+) -> dict[str, Storage]:
+    """Tells each member of a pool which others it must not meet."""
+    # A buffer with no pool starts one under its own name, if another comes after it.
+    firsts = {table.text("after").strip() for table in tables.values() if "after" in table}
+    pools = {name: s.pool or (name if name in firsts else None) for name, s in storages.items()}
+    members = {
+        name: replace(storages[name], pool=pool)
+        for name, pool in pools.items()
+        if pool and not storages[name].view_of
+    }
+    aliases = {frozenset(pair) for name in tables for pair in _aliases(name, tables, members)}
+    result = {name: replace(s, pool=pools[s.owner]) for name, s in storages.items()}
+    for name, storage in members.items():
+        mates = [other for other in members.values() if other.pool == storage.pool]
+        _require_one_memory(storage, mates[0], tables[name])
+        apart = (x for x in mates if x is not storage and {name, x.name} not in aliases)
+        result[name] = replace(storage, neighbours=tuple(apart))
+    return result
+
+
+def _aliases(
+    name: str, tables: Mapping[str, Table], members: Mapping[str, Storage]
+) -> Iterator[tuple[str, str]]:
+    table = tables[name]
+    for other in table.names("aliases"):
+        with table.at("aliases"):
+            if other not in tables:
+                raise unknown_name("buffer", other, tables)
+            if not {name, other} <= set(members) or members[name].pool != members[other].pool:
+                raise LayoutError(f"{name} and {other} can share bytes only in one `pool`")
+        yield name, other
+
+
+def _require_one_memory(storage: Storage, first: Storage, table: Table) -> None:
+    with table.at():
+        if not storage.buffer.is_addressable or storage.buffer.scope != first.buffer.scope:
+            raise LayoutError("a pool's buffers are all shared or all global, with no axis but m")
+        if storage.buffer.align != first.buffer.align:
+            raise LayoutError(
+                f"its place in the pool, relative to {first.name}, is unknown; use `after`, or "
+                "give each a `base`"
+            )

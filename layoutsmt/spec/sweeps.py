@@ -1,0 +1,25 @@
+"""Params that list several values, each of which gives a spec of its own."""
+
+from collections.abc import Iterator
+from itertools import product
+from math import prod
+
+from layoutsmt.spec.table import Table
+
+MAX_SWEEP = 4096
+
+
+def choices(params: Table) -> Iterator[dict[str, int]]:
+    """Each way to pick a position in every list. The last list varies fastest."""
+    lengths = {name: len(params.raw(name)) for name in params if _is_list(params.raw(name))}
+    for name, length in lengths.items():
+        if not length:
+            raise params.error(name, "the list is empty; give at least one value")
+        if prod(lengths.values()) > MAX_SWEEP:
+            raise params.error(name, f"the sweep is too large: the limit is {MAX_SWEEP} cases")
+    for positions in product(*map(range, lengths.values())):
+        yield dict(zip(lengths, positions, strict=True))
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, list | tuple | range)
