@@ -15,8 +15,9 @@ from layoutsmt.layout.nested_algebra import (
     right_inverse,
     tile_to_shape,
 )
-from layoutsmt.notation.layouts import read_layout
-from layoutsmt.tasks.parse import checked_params
+from layoutsmt.notation.comments import without_comments
+from layoutsmt.notation.composition import operands
+from layoutsmt.tasks.parse import read
 
 __all__ = [
     "Layout",
@@ -33,10 +34,15 @@ __all__ = [
 ]
 
 
-def parse(text: str, *, params: Mapping[str, Int] | None = None) -> Layout:
-    """The layout that CuTe prints as `text`. Under a pointer flag, the swizzle is converted."""
-    if not isinstance(text, str):
-        raise LayoutError(f"expected the text of a layout, not {quote(text)}")
-    if not (nested := read_layout(text, params=checked_params(params)).nested):
+def parse(text: object, *, params: Mapping[str, Int] | None = None) -> Layout:
+    """The layout that CuTe's text, or a pycute or tensor-layouts object, describes.
+
+    A swizzle of a pointer is converted to elements.
+    """
+    reading = read(text, params=params)
+    if not reading.nested and isinstance(text, str) and operands(line := without_comments(text)):
+        # Alone, a composition is read as a function, which has no modes.
+        reading = read(f"decltype({line})", params=params)
+    if not reading.nested:
         raise LayoutError(f"expected CuTe's notation, such as (8,64):(64,1), not {quote(text)}")
-    return nested
+    return reading.nested

@@ -10,7 +10,7 @@ from layoutsmt.errors import LayoutError, quote
 from layoutsmt.expr.polynomial import expanded
 from layoutsmt.expr.tree import Int, product
 from layoutsmt.layout.axis import MEMORY
-from layoutsmt.layout.indexing import Shape, integer, unflatten
+from layoutsmt.layout.indexing import Shape, constant, dense_strides, integer, unflatten
 from layoutsmt.layout.iters import Iter, Parts, amount_text
 from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
 from layoutsmt.layout.tile import TileLayout
@@ -103,6 +103,32 @@ def make_layout(*modes: Layout) -> Layout:
     if not all(isinstance(m, Layout) and not m.swizzle and m.offset == 0 for m in modes):
         raise LayoutError("each mode must be a cute.Layout with no swizzle and no offset")
     return Layout(tuple(mode.shape for mode in modes), tuple(mode.stride for mode in modes))
+
+
+def ordered_layout(shape: Nested, order: Nested | None = None, row_major: bool = False) -> Layout:
+    """The dense layout whose modes are the faster, the lower their numbers in `order` are."""
+    extents = leaves(shape)
+    if order is None:
+        strides = dense_strides(extents) if row_major else leaves(Layout(shape).stride)
+        return Layout(shape, nested_like(shape, iter(strides)))
+    ranked = list(_ranked(shape, order))
+    if len({rank for _, rank in ranked}) < len(ranked):
+        raise LayoutError("two modes have one number in the order; give each its own")
+    strides = ()
+    for mode, rank in ranked:
+        start = product(x for other, lower in ranked if lower < rank for x in leaves(other))
+        strides += tuple(start * stride for stride in leaves(Layout(mode).stride))
+    return Layout(shape, nested_like(shape, iter(strides)))
+
+
+def _ranked(shape: Nested, order: Nested) -> Iterator[tuple[Nested, int]]:
+    if not isinstance(order, tuple):
+        yield shape, constant(order, "each entry of the order")
+    elif isinstance(shape, tuple) and len(shape) == len(order):
+        for mode, rank in zip(shape, order, strict=True):
+            yield from _ranked(mode, rank)
+    else:
+        raise LayoutError("the order must have one number for each mode of the shape")
 
 
 def flat_layout(iters: Sequence[Iter]) -> Layout:

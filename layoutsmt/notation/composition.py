@@ -1,9 +1,8 @@
 """`composition(A, B)`: the function A(B(c)) on B's shape, whether or not strides can express it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.logic import all_of, any_of, le
@@ -18,36 +17,81 @@ from layoutsmt.layout.placement import Placement
 from layoutsmt.layout.swizzle import SwizzleLayout, bare
 from layoutsmt.layout.tile import TileLayout
 from layoutsmt.notation.reading import Reading
+from layoutsmt.notation.tirx import is_tirx
 
 MAX_COMPOSITIONS = 16
 
-_CALL = re.compile(r"(?:cute(?:::|\.))?composition\s*\((.*)\)", re.IGNORECASE)
+_CALL = re.compile(r"(?:cute ?(?:::|\.) ?)?composition ?\((.*)\)", re.IGNORECASE)
+_TILER = re.compile(r" ?(cute\W+)?(make_)?(shape|tile|coord|tuple)\b", re.IGNORECASE)
+_CONSTRUCTED = re.compile(r"(\b|_)layout ?[(<]", re.IGNORECASE)
 
 
 def operands(line: str) -> tuple[str, str] | None:
-    """None if the text is no composition."""
+    """None unless the text composes two layouts. With a tiler or an offset, it is CuTe's call."""
     if not (call := _CALL.fullmatch(line)):
         return None
     if line.lower().count("composition") > MAX_COMPOSITIONS:
         raise LayoutError(f"there are too many compositions: the limit is {MAX_COMPOSITIONS}")
     inside = call[1]
-    if re.match(r"\s*(lambda\b|(cute\W+)?composition\b)", inside, re.IGNORECASE):
-        raise LayoutError(
-            "only the second layout may be a lambda or a composition, as in "
-            "composition(A, composition(B, C))"
-        )
-    # The commas of a swizzle's <B,M,S> separate nothing.
-    masked = re.sub(r"<[^<>]*>", lambda match: " " * len(match[0]), inside)
-    depths = accumulate((c in "([{") - (c in ")]}") for c in masked)
-    for position, (character, depth) in enumerate(zip(masked, depths, strict=True)):
-        if character == "," and depth == 0:
-            return inside[:position], inside[position + 1 :]
-    raise LayoutError("composition takes two layouts, such as composition((4,8):(8,1), 6:3)")
+    if re.match(r" ?lambda\b", inside):
+        raise _misplaced()
+    # A lambda comes last, and its commas and comparisons separate nothing.
+    head = re.split(r"\blambda\b", inside)[0].replace("<<", "  ")
+    depths = list(_depths(head))
+    commas = [position for position, c in enumerate(head) if c == "," and depths[position] == 0]
+    if len(commas) > 1 or min(depths, default=0) < 0:
+        return None
+    if not commas:
+        raise LayoutError("composition takes two layouts, such as composition((4,8):(8,1), 6:3)")
+    first, second = inside[: commas[0]], inside[commas[0] + 1 :]
+    # CuTe's algebra keeps the inner call's modes, which say how it splits an index.
+    if _CALL.fullmatch(first.strip()):
+        if re.search(r"\blambda\b", inside) or is_tirx(inside):
+            raise _misplaced()
+        return None
+    # In source code a tuple is a tiler. Beside a printed layout, it is a layout with no strides.
+    is_tuple = second.lstrip().startswith("(") and ":" not in second
+    if _TILER.match(second) or (is_tuple and _CONSTRUCTED.search(first)):
+        return None
+    return first, second
+
+
+def _depths(text: str) -> Iterator[int]:
+    """After each character. A `>` that closes no template is a shift or a comparison."""
+    opened: list[str] = []
+    depth = 0
+    for character in text:
+        if character in "([{<":
+            opened.append(character)
+            depth += 1
+        elif character in ")]}" or (character == ">" and opened[-1:] == ["<"]):
+            while character != ">" and opened[-1:] == ["<"]:
+                opened.pop()
+                depth -= 1
+            del opened[-1:]
+            depth -= 1
+        yield depth
+
+
+def _misplaced() -> LayoutError:
+    return LayoutError(
+        "only the second layout may be a lambda or a composition, as in "
+        "composition(A, composition(B, C))"
+    )
 
 
 def composed(outer: Reading, inner: Reading, given: Int) -> Reading:
     """The outer layout takes an index as its own notation does, and extends past its end."""
-    layout = inner.layout
+    first, layout = outer.layout, inner.layout
+    if isinstance(first, FunctionLayout):
+        raise _misplaced()
+    if inner.scope:
+        raise LayoutError("the second layout gives an index, so it can have no pointer or thread")
+    if isinstance(first, SwizzleLayout) and inner.nested and not inner.nested.swizzle:
+        nested = replace(inner.nested, swizzle=first)
+        return replace(
+            inner, layout=nested.to_tile(), nested=nested, swizzles_address=outer.swizzles_address
+        )
     if isinstance(layout, SwizzleLayout):
         layout = bare(layout, product(inner.shape))
     source = Placement.of(layout, inner.shape, given)
@@ -59,8 +103,6 @@ def composed(outer: Reading, inner: Reading, given: Int) -> Reading:
         offset = source.point(at, ()).get(MEMORY, 0)
         return source.swizzle(offset) if source.swizzle else offset
 
-    first = outer.layout
-    assert not isinstance(first, FunctionLayout), "`operands` refuses that"
     parts = first.parts
     iters = outer.nested.iters if outer.nested else parts.shard[::-1]
     refuse(any_of(*(le(it.extent, 0) for it in iters)), "an extent is not positive", given)
@@ -73,4 +115,4 @@ def composed(outer: Reading, inner: Reading, given: Int) -> Reading:
     swizzle = first if isinstance(first, SwizzleLayout) else getattr(first, "swizzle", None)
     copies = tuple(it.extent for it in parts.replica)
     result = Placement(inner.shape, copies, point, swizzle, given).layout()
-    return Reading(result, inner.shape, outer.swizzles_address)
+    return replace(outer, layout=result, shape=inner.shape, nested=None)

@@ -1,13 +1,18 @@
 """What a layout's text says."""
 
-from dataclasses import dataclass
+from __future__ import annotations
 
+from dataclasses import dataclass, replace
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.tree import product
 from layoutsmt.layout.addressing import Scope
 from layoutsmt.layout.dtype import DType
-from layoutsmt.layout.indexing import Shape
+from layoutsmt.layout.function import FunctionLayout
+from layoutsmt.layout.indexing import Shape, tuple_text
 from layoutsmt.layout.nested import Layout as NestedLayout
 from layoutsmt.layout.placement import Layout
-from layoutsmt.layout.swizzle import SwizzleLayout
+from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,7 +20,8 @@ class Reading:
     """The layout's swizzle counts elements, even where `swizzles_address` says the text did not.
 
     CuTe's text also gives `nested`, which is the same layout with its modes. The fields after
-    that are set where the text states them, as a printed tensor does.
+    that are set where the text states them, as a printed tensor does. C++ prints only the
+    width of the dtype.
     """
 
     layout: Layout | SwizzleLayout
@@ -26,3 +32,37 @@ class Reading:
     scope: Scope | None = None
     base: int | None = None
     align: int | None = None
+    element_bits: int | None = None
+
+    @staticmethod
+    def of(layout: Layout | SwizzleLayout | NestedLayout, shape: Shape | None) -> Reading:
+        """Without a shape, the layout has its own."""
+        match layout:
+            case NestedLayout(mode_sizes=modes):
+                # Another size is refuted later. The same size could be split in two ways.
+                if shape and shape != modes and product(shape) == product(modes):
+                    raise LayoutError(
+                        f"a CuTe layout's shape is its modes, here {tuple_text(modes)}; remove the "
+                        "shape, or write S[...] to index the layout row-major"
+                    )
+                return Reading(layout.to_tile(), shape or modes, nested=layout)
+            case FunctionLayout():
+                return Reading(layout, shape or layout.shape)
+        return Reading(layout, shape or layout.parts.extents or (1,))
+
+    def in_units(self, units: str | None, element_bits: int | None) -> Reading:
+        """The reading if the swizzle's numbers, as they stand, count these units."""
+        layout = self.layout
+        if units != "bytes" or not isinstance(layout, SwizzleLayout | ComposeLayout):
+            return self
+        if element_bits is None:
+            raise LayoutError("a swizzle in bytes needs a dtype")
+        if isinstance(layout, SwizzleLayout):
+            return replace(self, layout=layout.rescaled(8, element_bits), swizzles_address=True)
+        swizzle = layout.swizzle.rescaled(8, element_bits)
+        return replace(
+            self,
+            layout=ComposeLayout(swizzle, layout.tile_layout),
+            swizzles_address=True,
+            nested=self.nested and replace(self.nested, swizzle=swizzle),
+        )

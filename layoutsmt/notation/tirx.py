@@ -1,6 +1,7 @@
 """TVM TIRx layouts, as they are written in source and as TVMScript prints them."""
 
 import ast
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -12,7 +13,7 @@ from layoutsmt.layout.iters import Iter, Parts, R, S
 from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
 from layoutsmt.layout.tile import TileLayout
 from layoutsmt.notation.expression import Reader
-from layoutsmt.notation.source import Source, parse_python
+from layoutsmt.notation.source import Source, one_line, parse_python
 
 _CONSTRUCTORS: dict[str, Callable[..., object]] = {
     "TileLayout": TileLayout,
@@ -22,11 +23,21 @@ _CONSTRUCTORS: dict[str, Callable[..., object]] = {
     "Iter": Iter,
 }
 
+_MARK = re.compile(r"\b[SR]\s*\[|\b(Tile|Swizzle|Compose)Layout\b", re.IGNORECASE)
+_ASSIGNMENT = re.compile(r"^\w+ ?=(?!=) ?")
+# TVMScript prints a constant of any type but int32 as a call.
+_CAST_CONSTANT = re.compile(r"\b(?:\w+\.)?u?int(?:8|16|32|64) ?\( ?(-?\d+) ?\)", re.IGNORECASE)
+
+
+def is_tirx(line: str) -> bool:
+    return bool(_MARK.search(line))
+
 
 def read_tirx(
     text: str, reader: Reader, axes: Iterable[Axis]
 ) -> TileLayout | SwizzleLayout | ComposeLayout:
-    source = parse_python(text)
+    line = _ASSIGNMENT.sub("", one_line(text))
+    source = parse_python(_CAST_CONSTANT.sub(r"(\1)", line))
     layout = _Builder(source, reader, tuple(axes)).build(source.root)
     if isinstance(layout, Parts):
         return TileLayout(layout)
@@ -74,6 +85,7 @@ class _Builder:
 
     def _construct(self, call: ast.Call) -> object:
         name = _last_name(call.func)
+        name = next((known for known in _CONSTRUCTORS if known.lower() == name.lower()), name)
         if name not in _CONSTRUCTORS:
             raise unknown_name("layout constructor", name, _CONSTRUCTORS)
         is_axis = [name == "Iter" and position == 2 for position in range(len(call.args))]
@@ -81,13 +93,19 @@ class _Builder:
             self._axis(a) if flag else self.build(a)
             for a, flag in zip(call.args, is_axis, strict=True)
         ]
-        keywords = {str(keyword.arg): self.build(keyword.value) for keyword in call.keywords}
+        keywords = {
+            str(each.arg): self._axis(each.value) if each.arg == "axis" else self.build(each.value)
+            for each in call.keywords
+        }
         try:
             return _CONSTRUCTORS[name](*args, **keywords)
         except (TypeError, AttributeError):
             raise LayoutError(f"wrong arguments in {quote(self._source.text(call))}") from None
 
     def _axis(self, node: ast.expr) -> Axis:
+        match node:
+            case ast.Call(ast.Attribute(attr="get"), [argument], []):
+                node = argument
         name = _last_name(node)
         built_in = (known for known in AXES if known.lower() == name.lower())
         is_declared = any(axis.name == name for axis in self._axes)

@@ -1,19 +1,31 @@
 """Reads one layout."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import unknown_name
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout import dtype as dtypes
 from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.indexing import integer, integers
+from layoutsmt.layout.iters import Parts
+from layoutsmt.layout.nested import Layout as NestedLayout
 from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.swizzle import SwizzleLayout
+from layoutsmt.layout.symbols import symbol
+from layoutsmt.layout.tile import TileLayout
+from layoutsmt.notation.comments import without_comments
 from layoutsmt.notation.layouts import SWIZZLE_UNITS, read_layout
+from layoutsmt.notation.objects import layout_text
+from layoutsmt.notation.reading import Reading
+from layoutsmt.notation.unknowns import named_unknowns
+
+# Two run-time values are unrelated even in two layouts, so no two may get one symbol.
+_UNKNOWNS = count(1)
 
 
 def parse(
-    text: str,
+    text: object,
     *,
     shape: Sequence[Int] | None = None,
     dtype: str | None = None,
@@ -21,25 +33,52 @@ def parse(
     params: Mapping[str, Int] | None = None,
     axes: Iterable[Axis] = (),
 ) -> Layout | SwizzleLayout:
-    """The layout that TIRx, CuTe or lambda text describes. A lambda needs its `shape`.
+    """The layout that text in any notation describes, or a TVM, pycute or tensor-layouts object.
 
-    A swizzle in bytes becomes the swizzle of elements that it is at an aligned base. That needs the
-    element's width, from a pointer flag in the text or from `dtype`. `params` gives the names that
-    the text may use, as numbers or symbols, and `axes` those of the caller's own axes.
+    A lambda needs its `shape`. A swizzle in bytes becomes the swizzle of elements that it is at an
+    aligned base. That needs the element's width, from a pointer in the text or from `dtype`.
+    `params` gives the names that the text may use, as numbers or symbols, and `axes` those of the
+    caller's own axes. Each of the CuTe DSL's `?` becomes a new symbol.
     """
-    if not isinstance(text, str):
-        raise LayoutError(f"expected the text of a layout, not {quote(text)}")
+    return read(text, shape, dtype, swizzle_units, params, axes).layout
+
+
+def read(
+    source: object,
+    shape: Sequence[Int] | None = None,
+    dtype: str | None = None,
+    swizzle_units: str | None = None,
+    params: Mapping[str, Int] | None = None,
+    axes: Iterable[Axis] = (),
+) -> Reading:
+    """All that `parse`'s arguments say."""
     if swizzle_units not in (None, *SWIZZLE_UNITS):
         raise unknown_name("swizzle_units", str(swizzle_units), SWIZZLE_UNITS)
+    extents = None if shape is None else integers(shape, "the shape")
+    element_bits = None if dtype is None else dtypes.dtype(dtype).bits
+    source = TileLayout(source) if isinstance(source, Parts) else source
+    # Text would lose their symbols and their axes.
+    if isinstance(source, Layout | SwizzleLayout | NestedLayout):
+        return Reading.of(source, extents).in_units(swizzle_units, element_bits)
+    text, names = _with_unknowns(without_comments(layout_text(source)), checked_params(params))
     return read_layout(
         text,
-        shape=None if shape is None else integers(shape, "the shape"),
-        element_bits=None if dtype is None else dtypes.dtype(dtype).bits,
+        shape=extents,
+        element_bits=element_bits,
         swizzle_units=swizzle_units,
-        params=checked_params(params),
+        params=names,
         axes=[Axis.get(axis) for axis in axes],
-    ).layout
+    )
 
 
 def checked_params(params: Mapping[str, Int] | None) -> dict[str, Int]:
     return {name: integer(x, f"the param {name}") for name, x in (params or {}).items()}
+
+
+def _with_unknowns(line: str, params: dict[str, Int]) -> tuple[str, dict[str, Int]]:
+    prefix = "dyn"
+    while any(f"{prefix}_" in taken for taken in (line, *map(str, params))):
+        prefix += "n"
+    text, divisors = named_unknowns(line, prefix)
+    fresh = {name: step * symbol(f"dyn{next(_UNKNOWNS)}") for name, step in divisors.items()}
+    return text, params | fresh

@@ -1,0 +1,55 @@
+"""CuTe layouts, in source or as printed, by C++, the DSL, pycute and tensor-layouts."""
+
+from dataclasses import replace
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.layout.indexing import Shape
+from layoutsmt.notation.cute.evaluation import evaluate
+from layoutsmt.notation.cute.thread_values import register_layout
+from layoutsmt.notation.cute.values import Swizzle, Tensor, ThreadValues, as_tensor
+from layoutsmt.notation.expression import Reader
+from layoutsmt.notation.reading import Reading
+
+
+def read_cute(
+    line: str, reader: Reader, shape: Shape | None, element_bits: int | None, units: str | None
+) -> Reading:
+    """`units` are the swizzle's, where the user gave them."""
+    value = evaluate(line, reader, element_bits)
+    if isinstance(value, ThreadValues):
+        return register_layout(value, shape)
+    if isinstance(value, Swizzle):
+        _require_units(value, element_bits, units)
+        return Reading.of(value.layout, shape).in_units(units, element_bits)
+    tensor = as_tensor(value)
+    if pointer := tensor.pointer:
+        if element_bits not in (None, pointer.bits):
+            raise LayoutError(
+                f"the layout's pointer is to {pointer.bits}-bit elements, which is not the width "
+                "of the dtype"
+            )
+        element_bits = pointer.bits
+    if tensor.swizzles_pointer:
+        if units == "elements":
+            raise LayoutError("a swizzle of a pointer counts bytes; remove swizzle_units")
+        units = "bytes"
+    _require_units(tensor, element_bits, units)
+    reading = Reading.of(tensor.layout, shape).in_units(units, element_bits)
+    if not (pointer and reading.nested):
+        return reading
+    return replace(
+        reading,
+        dtype=pointer.dtype,
+        scope=pointer.scope,
+        base=pointer.base(reading.nested),
+        align=pointer.align,
+        element_bits=pointer.bits,
+    )
+
+
+def _require_units(value: Swizzle | Tensor, element_bits: int | None, units: str | None) -> None:
+    if value.may_be_in_bytes and units is None and element_bits != 8:
+        raise LayoutError(
+            "the CuTe DSL prints S<B,4,3> both for swizzles of bytes and of elements; set "
+            'swizzle_units to "bytes" (its TMA and wgmma atoms) or to "elements"'
+        )

@@ -1,0 +1,167 @@
+"""CuTe's constructors and functions, by their names in C++ and Python, in lower case.
+
+A template's arguments are passed as a call's are. Parameters have the DSL's names.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.tree import maximum, minimum, product
+from layoutsmt.layout import nested_algebra as algebra
+from layoutsmt.layout.indexing import constant
+from layoutsmt.layout.nested import Layout, leaves, make_layout, ordered_layout
+from layoutsmt.notation.cute.pointers import Pointer
+from layoutsmt.notation.cute.values import (
+    Order,
+    Swizzle,
+    Tensor,
+    ThreadValues,
+    Value,
+    as_layout,
+    as_number,
+    as_numbers,
+    as_tensor,
+    as_tiler,
+    chained,
+    is_numbers,
+    swizzle,
+)
+
+
+def _layout(shape: Value, *rest: Value, stride: Value = None) -> Tensor:
+    if isinstance(shape, Tensor) and stride is None:
+        return Tensor(make_layout(*map(as_layout, (shape, *rest))))
+    strides = [*rest, *[stride] * (stride is not None)] or [Order.LEFT]
+    if len(strides) > 1:
+        raise LayoutError("a layout takes one shape and one stride, as in (8,64):(64,1)")
+    if isinstance(strides[0], Order):
+        return _ordered(shape, strides[0])
+    return Tensor(Layout(as_numbers(shape), as_numbers(strides[0])))
+
+
+def _ordered(shape: Value, order: Value) -> Tensor:
+    extents = as_numbers(shape)
+    if isinstance(order, Order):
+        return Tensor(ordered_layout(extents, row_major=order is Order.RIGHT))
+    return Tensor(ordered_layout(extents, as_numbers(order)))
+
+
+def _swizzle(width: Value, base: Value, shift: Value = None, /, *, is_dsl: bool = False) -> Swizzle:
+    return swizzle(width, base, width if shift is None else shift, is_dsl=is_dsl)
+
+
+def _composed_layout(a: Value, b: Value, c: Value = None, /, *, offset: Value = None) -> Tensor:
+    """CuTe has the offset between the two maps, and tensor-layouts has it last."""
+    if c is not None and offset is not None:
+        raise LayoutError("a composed layout has one offset; remove the other")
+    last = offset if c is None else c
+    if last is None:
+        return chained(a, b)
+    return chained(a, last, b) if isinstance(b, Tensor) else chained(a, b, last)
+
+
+def _dsl_composed_layout(inner: Value, offset: Value, outer: Value) -> Tensor:
+    return chained(inner, offset, outer)
+
+
+def _composition(a: Value, b: Value, c: Value = None, /) -> Tensor:
+    if c is not None or isinstance(a, Swizzle):
+        return _composed_layout(a, b, c)
+    _require_every_mode(as_tensor(a).layout, tiler := as_tiler(b))
+    return _mapped(algebra.composition, a, tiler)
+
+
+def _require_every_mode(layout: Layout, tiler: Any) -> None:
+    if not isinstance(tiler, tuple):
+        return
+    if len(tiler) < len(layout.modes):
+        raise LayoutError(
+            "C++ drops the modes that a composition's tiler leaves out, and pycute keeps them; "
+            "write _ for each mode to keep, or 1 for each to drop"
+        )
+    for mode, part in zip(layout.modes, tiler, strict=False):
+        _require_every_mode(mode, part)
+
+
+def _mapped(operation: Callable[..., Layout], value: Value, *arguments: Any) -> Tensor:
+    """These operations renumber the elements, so the pointer and the swizzle's units stay."""
+    tensor = as_tensor(value)
+    return replace(tensor, layout=operation(tensor.layout, *arguments))
+
+
+def _tile_to_shape(atom: Value, trg_shape: Value, order: Value = Order.LEFT) -> Tensor:
+    sizes = Layout(as_numbers(trg_shape)).mode_sizes
+    if isinstance(order, Order):
+        order = tuple(range(len(sizes)))[:: 1 if order is Order.LEFT else -1]
+    ranks = as_numbers(order)
+    return _mapped(algebra.tile_to_shape, atom, sizes, ranks if isinstance(ranks, tuple) else [0])
+
+
+def _coalesce(layout: Value, /, target_profile: Value = None) -> Tensor:
+    profile = None if target_profile is None else as_numbers(target_profile)
+    return _mapped(algebra.coalesce, layout, profile)
+
+
+def _complement(layout: Value, cotarget: Value = None) -> Tensor:
+    size = None if cotarget is None else product(leaves(as_numbers(cotarget)))
+    return Tensor(algebra.complement(as_layout(layout), size))
+
+
+def _thread_values(layout: Value, tiler: Value = None) -> ThreadValues:
+    if tiler is None:
+        return ThreadValues(as_layout(layout), None)
+    modes = tiler if isinstance(tiler, tuple) else (tiler,)
+    if any(isinstance(mode, tuple) and is_numbers(mode) and len(mode) > 1 for mode in modes):
+        raise LayoutError("each mode of the tiler must be an extent or a layout, as in (16,64)")
+    return ThreadValues(as_layout(layout), tuple(map(as_layout, modes)))
+
+
+def _same(value: Value, /) -> Value:
+    return value
+
+
+def _named(names: str, function: Callable[..., Value]) -> dict[str, Callable[..., Value]]:
+    return dict.fromkeys(names.split(), function)
+
+
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **_named("layout make_layout", _layout),
+    "make_ordered_layout": _ordered,
+    **_named("shape stride step tile coord tuple", lambda first, /, *rest: (first, *rest)),
+    **_named(
+        "make_shape make_stride make_step make_tile make_coord make_tuple",
+        lambda first, /, *rest: (first, *rest),
+    ),
+    **_named("int c", as_number),
+    **_named("decltype tensor composed_layout", _same),
+    **_named("swizzle sw", _swizzle),
+    **_named("s make_swizzle", partial(_swizzle, is_dsl=True)),
+    "smem_ptr_flag_bits": lambda bits, /: Pointer(constant(as_number(bits), "a width"), "shared"),
+    "composedlayout": _composed_layout,
+    "make_composed_layout": _dsl_composed_layout,
+    **_named("composition compose", _composition),
+    "tile_to_shape": _tile_to_shape,
+    "coalesce": _coalesce,
+    "complement": _complement,
+    "logical_divide": lambda a, tiler: _mapped(algebra.logical_divide, a, as_tiler(tiler)),
+    "logical_product": lambda a, tiler: _mapped(algebra.logical_product, a, as_tiler(tiler)),
+    "right_inverse": lambda a, /: Tensor(algebra.right_inverse(as_layout(a))),
+    "left_inverse": lambda a, /: Tensor(algebra.left_inverse(as_layout(a))),
+    "tv": _thread_values,
+    "min": lambda a, b, /: minimum(as_number(a), as_number(b)),
+    "max": lambda a, b, /: maximum(as_number(a), as_number(b)),
+}
+
+
+def wgmma_atom(is_k_major: bool, row_bytes: int, element_bits: int) -> Tensor:
+    """Eight rows of `row_bytes`, with their 16-byte chunks swizzled by address.
+
+    Source: `Layout_K_SW128_Atom` and its kin, in CUTLASS 4.2's `mma_traits_sm90_gmma.hpp`.
+    """
+    row = 8 * row_bytes // element_bits
+    rows = Layout((8, row), (row, 1)) if is_k_major else Layout((row, 8), (1, row))
+    mode = swizzle((row_bytes // 16).bit_length() - 1, 4, 3)
+    return chained(mode, Pointer(element_bits, "shared"), Tensor(rows))

@@ -1,0 +1,108 @@
+"""One grammar for CuTe as C++, the DSL, pycute and tensor-layouts write it and print it."""
+
+import re
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+from lark import Lark, UnexpectedInput
+
+from layoutsmt.errors import LayoutError, quote
+
+MAX_NESTING = 32
+
+# Arithmetic is only delimited here. `Reader` gives it its meaning, as it does everywhere else.
+_GRAMMAR = r"""
+start: (named ";")* _item
+_item: named | chain
+named: NAMED chain
+?chain: strided ("o"i strided)*
+?strided: _term (":" _term)?
+_term: _atom | arithmetic
+!arithmetic: _atom (("+" | "-" | "*" | "//" | "/" | "%" | "<<") _atom)+
+_atom: tuple | word | negative | call | offset | pointer | pycute_swizzle
+tuple: "(" chain ("," chain)* ","? ")"
+word: WORD _braces?
+!negative: "-" _atom
+call: WORD (template arguments? | arguments) _braces?
+template: "<" chain ("," chain)* ">"
+arguments: "(" (_item ("," _item)* ","?)? ")"
+offset: "{" _term "}"
+pointer: POINTER
+pycute_swizzle: PYCUTE_SWIZZLE
+_braces: "{" "}"
+
+NAMED.3: /([^\W\d]\w*[ &]+){0,6}[^\W\d]\w* ?=(?!=)/
+POINTER.2: /([sgr]mem_)?(sub)?ptr ?\[ ?\d{1,3} ?b ?\] ?\((\(nil\)|[^()]{1,40})\)/i
+PYCUTE_SWIZZLE.2: /sw(_-?\d+){3}/i
+WORD: /_-\d+|0x[\da-f]+|_?\d+[ul]{0,3}|[^\W\d]\w*(::\w+)*/i
+%ignore " "
+"""
+
+# What carries no meaning: namespaces, qualifiers, a profiler's casts, and the quotes of DSL types.
+_NOISE = re.compile(
+    r"""
+    (?<![\w>]) (::\ ?)? ((cute|cutlass|std|sm90|gmma|umma) \ ?::\ ?)+
+    | (?<![\w.]) !? ((cute|cutlass|pycute|tensor_layouts) \ ?\.\ ?)+
+    | \b (const|struct|class|typename) \b
+    | (?<![\w>]) \( \ ?(unsigned\ )?(int|long|long\ long)\ ? \) (?=\ ?-?\d)
+    | " | [;&\ ]+$ (?<=[;&]) | \#\ .*
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+# A pointer that swizzles prints as `Sw<3,4,3>_smem_ptr`, and means the swizzle after the pointer.
+_SWIZZLED_POINTER = re.compile(r"(?<=>)( ?)_(?= ?([sgr]mem_)?(sub)?ptr\b)", re.IGNORECASE)
+
+# What looks like a layout in memory, or like one that we know, and is not.
+_REFUSALS = {
+    r"@|arith(metic)?_?tuple|scaledbasis|\be ?<|make_identity_": (
+        "this is a coordinate layout, which maps to tuples and not to memory; paste the layout of "
+        "the tensor that those coordinates index"
+    ),
+    r"\btmem_ ?\[|, ?tmem ?[,>]": (
+        "tensor memory has lanes and columns rather than addresses; write its layout as "
+        "S[(128,64):(1@TLane,1@TCol)]"
+    ),
+    r"sparse(_ptr\w*)? ?<": "a sparse pointer is not read; give the layout of the stored elements",
+}
+
+# The grammar says which children are tokens and which are trees, and a type cannot.
+Tree = Any
+
+
+def parse(line: str) -> tuple[Tree, str]:
+    """The tree, and the text that its positions count in. That keeps the columns of `line`."""
+    for pattern, cause in _REFUSALS.items():
+        if re.search(pattern, line, re.IGNORECASE):
+            raise LayoutError(cause)
+    plain = _NOISE.sub(lambda match: " " * len(match[0]), line)
+    plain = _SWIZZLED_POINTER.sub(r"\1o", plain).replace("∘", "o")
+    depths = accumulate((c in "(<{") - (c in ")>}") for c in plain.replace("<<", ""))
+    if max(depths, default=0) > MAX_NESTING or re.search(rf"(- *){{{MAX_NESTING}}}", plain):
+        raise too_deep()
+    try:
+        return _parser().parse(plain), plain
+    except UnexpectedInput as error:
+        is_cut_short = getattr(error, "token", None) == ""
+        where = "at its end" if is_cut_short else f"at column {error.column}"
+        raise LayoutError(
+            f"cannot read the layout {quote(line)} {where}; {_remedy(line)}"
+        ) from None
+
+
+def too_deep() -> LayoutError:
+    return LayoutError(f"the layout is nested too deeply: the limit is {MAX_NESTING} levels")
+
+
+def _remedy(line: str) -> str:
+    if "==" in line or "?" in line:
+        return "give a value that depends on a condition as a param, and write its name here"
+    return (
+        "expected CuTe's Sw<3,3,3> o (8,64):(64,1), TIRx's S[(8,64):(64,1)] or "
+        "lambda r, c: 64*r + c"
+    )
+
+
+@cache
+def _parser() -> Lark:
+    return Lark(_GRAMMAR, parser="lalr", propagate_positions=True)

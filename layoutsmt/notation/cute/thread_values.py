@@ -1,0 +1,92 @@
+"""Thread-value layouts. CuTe's point from (thread, value) to an element, and ours the other way."""
+
+from collections.abc import Sequence
+from math import prod
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.tree import Int
+from layoutsmt.layout.axis import AXES, MEMORY, Axis, Point, summed
+from layoutsmt.layout.indexing import Shape, constant, dense_strides, flatten, tuple_text
+from layoutsmt.layout.iters import Iter
+from layoutsmt.layout.nested import Layout, make_layout
+from layoutsmt.layout.nested_algebra import complement, right_inverse
+from layoutsmt.layout.placement import Placement
+from layoutsmt.notation.cute.values import ThreadValues
+from layoutsmt.notation.reading import Reading
+
+
+def register_layout(held: ThreadValues, shape: Shape | None) -> Reading:
+    """Puts each element on `tx` and `m`. Repeats of the tile add values, the first mode fastest."""
+    tiler = held.tiler or tuple(map(Layout, shape or ()))
+    if not tiler:
+        raise LayoutError("a thread-value layout has no extents of its own; give its tile's shape")
+    for layout in (held.layout, *tiler):
+        _require_plain(layout)
+    if len(held.layout.modes) != 2:
+        raise LayoutError("a thread-value layout has two modes: the threads, then the values")
+    threads, values = held.layout.mode_sizes
+    extents = _extents(tiler, shape)
+    tiler += (Layout(1),) * (len(extents) - len(tiler))
+    sizes = [constant(mode.size(), "a tile's extent") for mode in tiler]
+    counts = [extent // size for extent, size in zip(extents, sizes, strict=True)]
+    # Each gives a coordinate's place in its tile, plus the tile's extent times which tile that is.
+    splits = [split for split in map(_split, tiler, extents) if split]
+    if len(splits) < len(extents):
+        raise LayoutError(
+            f"copies of the tiler do not fill the shape {tuple_text(extents)} exactly; give a "
+            f"multiple of {tuple_text(_extents(held.tiler or tiler, None))}"
+        )
+    if not (owner := _inverse(held.layout, prod(sizes))):
+        raise LayoutError(
+            f"the threads do not hold each element of a {tuple_text(sizes)} tile once, strides of "
+            "0 aside; give the tile that the layout was made for, as in tv(LAYOUT, (16,8))"
+        )
+    thread_mode, value_mode = held.layout.modes
+    replicas = _replicas(thread_mode, AXES["tx"]) + _replicas(value_mode, MEMORY)
+
+    def point(at: Sequence[Int], copy: Sequence[Int]) -> Point:
+        places = [split(x) for split, x in zip(splits, at, strict=True)]
+        within = [x % size for x, size in zip(places, sizes, strict=True)]
+        which = [x // size for x, size in zip(places, sizes, strict=True)]
+        pair = owner(flatten(within[::-1], sizes[::-1]))
+        value = pair // threads + values * flatten(which[::-1], counts[::-1])
+        copies = ((it.axis, digit * it.stride) for it, digit in zip(replicas, copy, strict=False))
+        return summed([(AXES["tx"], pair % threads), (MEMORY, value), *copies])
+
+    placement = Placement(extents, tuple(it.extent for it in replicas), point, None, 1)
+    return Reading(placement.layout(), extents, scope="register")
+
+
+def _require_plain(layout: Layout) -> None:
+    if layout.swizzle or layout.offset != 0:
+        raise LayoutError("a thread-value layout and its tiler can have no swizzle and no offset")
+    for it in layout.iters:
+        constant(it.extent, "each extent of a thread-value layout", least=1)
+        constant(it.stride, "each stride of a thread-value layout", least=0)
+
+
+def _extents(tiler: Sequence[Layout], shape: Shape | None) -> tuple[int, ...]:
+    """By default, the least shape that whole tiles fill."""
+    shape = shape or tuple(mode.size() * complement(mode).size() for mode in tiler)
+    if len(shape) < len(tiler):
+        raise LayoutError(f"the tiler has {len(tiler)} modes, so the shape needs as many or more")
+    return tuple(constant(x, "each extent of a thread-value layout's shape", 1) for x in shape)
+
+
+def _split(mode: Layout, extent: int) -> Layout | None:
+    whole = make_layout(mode, complement(mode, extent))
+    return _inverse(whole, extent) if whole.size() == extent else None
+
+
+def _inverse(layout: Layout, size: int) -> Layout | None:
+    """None unless the layout reaches each index below `size` once, apart from its strides of 0."""
+    reached = prod(constant(it.extent, "an extent") for it in layout.iters if it.stride != 0)
+    inverse = right_inverse(layout)
+    return inverse if inverse.size() == reached == size else None
+
+
+def _replicas(mode: Layout, axis: Axis) -> list[Iter]:
+    iters = mode.iters[::-1]
+    steps = dense_strides([it.extent for it in iters])
+    pairs = zip(iters, steps, strict=True)
+    return [Iter(it.extent, step, axis) for it, step in pairs if it.stride == 0 and it.extent != 1]

@@ -1,0 +1,138 @@
+"""The values of CuTe's expressions, and how `o` joins them."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Any
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.tree import Int
+from layoutsmt.layout.nested import Layout, Nested, leaves, make_layout
+from layoutsmt.layout.nested_algebra import composition
+from layoutsmt.layout.swizzle import SwizzleLayout
+from layoutsmt.notation.cute.pointers import Pointer
+
+
+class Order(Enum):
+    LEFT = "LayoutLeft"
+    RIGHT = "LayoutRight"
+
+
+@dataclass(frozen=True, slots=True)
+class Swizzle:
+    """The CuTe DSL writes swizzles of bytes with no flag, which `may_be_in_bytes` records."""
+
+    layout: SwizzleLayout
+    may_be_in_bytes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    """A layout, and any pointer that it was written with.
+
+    The swizzle is as it was written: it counts bytes if it `swizzles_pointer`.
+    """
+
+    layout: Layout
+    pointer: Pointer | None = None
+    swizzles_pointer: bool = False
+    may_be_in_bytes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadValues:
+    """`layout` maps (thread, value) to a column-major index in the tile that `tiler` cuts out."""
+
+    layout: Layout
+    tiler: tuple[Layout, ...] | None
+
+
+# None is CuTe's `_`, which leaves a mode as it is.
+Value = Int | Order | Swizzle | Pointer | Tensor | ThreadValues | tuple["Value", ...] | None
+
+_KINDS = {Order: "an order", Swizzle: "a swizzle", Pointer: "a pointer", Tensor: "a layout"}
+_KINDS |= {ThreadValues: "a thread-value layout", tuple: "a tuple", type(None): "`_`"}
+
+
+def unexpected(value: Value, wanted: str) -> LayoutError:
+    return LayoutError(f"expected {wanted}, not {_KINDS.get(type(value), 'a number')}")
+
+
+def is_numbers(value: Value) -> bool:
+    return all(map(is_numbers, value)) if isinstance(value, tuple) else isinstance(value, Int)
+
+
+def as_numbers(value: Value) -> Nested:
+    if isinstance(value, tuple):
+        return tuple(map(as_numbers, value))
+    if not isinstance(value, Int):
+        raise unexpected(value, "a number, or a tuple of numbers")
+    return value
+
+
+def as_number(value: Value) -> Int:
+    if len(numbers := leaves(as_numbers(value))) != 1:
+        raise LayoutError("expected a number, not a tuple, in the layout's swizzle or offset")
+    return numbers[0]
+
+
+def as_tensor(value: Value) -> Tensor:
+    """A shape alone is column-major."""
+    if is_numbers(value):
+        return Tensor(Layout(value))
+    if not isinstance(value, Tensor):
+        raise unexpected(value, "a layout")
+    return value
+
+
+def as_layout(value: Value) -> Layout:
+    """For a layout that gives indices rather than addresses."""
+    tensor = as_tensor(value)
+    if tensor.pointer or tensor.may_be_in_bytes:
+        raise LayoutError(
+            "this layout gives indices, so it can have no pointer or swizzle of bytes"
+        )
+    return tensor.layout
+
+
+def as_tiler(value: Value) -> Any:
+    if isinstance(value, tuple):
+        return tuple(item if item is None else as_tiler(item) for item in value)
+    return as_layout(value)
+
+
+def swizzle(width: Value, base: Value, shift: Value, *, is_dsl: bool = False) -> Swizzle:
+    b, m, s = map(as_number, (width, base, shift))
+    if not (isinstance(b, int) and isinstance(m, int) and isinstance(s, int)):
+        raise LayoutError("a swizzle's B, M and S must be constants")
+    # Sw<B,4,3> are the modes of TMA and wgmma, and Sw<2,5,2> is Blackwell's.
+    is_mode = b > 0 and ((m, s) == (4, 3) or (b, m, s) == (2, 5, 2))
+    return Swizzle(SwizzleLayout(m, b, abs(s), s >= 0), is_dsl and is_mode)
+
+
+def chained(*links: Value) -> Tensor:
+    """`a o b o c`, in which the last applies first."""
+    result = as_tensor(links[-1])
+    for link in reversed(links[:-1]):
+        result = _after(link, result)
+    return result
+
+
+def _after(link: Value, inner: Tensor) -> Tensor:
+    layout = inner.layout
+    if isinstance(link, Pointer) and not inner.pointer:
+        return replace(inner, pointer=link)
+    if isinstance(link, Swizzle) and not layout.swizzle:
+        is_unclear = link.may_be_in_bytes and not inner.pointer
+        return Tensor(
+            replace(layout, swizzle=link.layout), inner.pointer, bool(inner.pointer), is_unclear
+        )
+    if is_numbers(link) and ((offset := as_number(link)) == 0 or not layout.swizzle):
+        return replace(inner, layout=replace(layout, offset=layout.offset + offset))
+    if isinstance(link, Tensor):
+        whole = composition(link.layout, as_layout(inner))
+        # The rank stays the inner layout's, even where its one mode is split.
+        if len(whole.modes) != len(layout.modes):
+            modes = make_layout(Layout(whole.shape, whole.stride))
+            whole = replace(modes, swizzle=whole.swizzle, offset=whole.offset)
+        return replace(link, layout=whole)
+    raise LayoutError("expected `Sw<B,M,S> o offset o layout`; write anything else as a lambda")
