@@ -199,6 +199,8 @@ def product(factors: Iterable[Int]) -> Int:
 
 def floordiv(a: Int, divisor: Int) -> Int:
     divisor = maximum(divisor, 1)
+    if isinstance(divisor, Expr) and a in (0, divisor):
+        return int(a is divisor)
     if isinstance(divisor, Expr):
         return node(Op.FLOORDIV, (a, divisor), interval.quotient(bounds(a), divisor.range))
     whole, rest = _split(a, divisor)
@@ -214,6 +216,8 @@ def floordiv(a: Int, divisor: Int) -> Int:
 
 def mod(a: Int, divisor: Int) -> Int:
     divisor = maximum(divisor, 1)
+    if isinstance(divisor, Expr) and a in (0, divisor):
+        return 0
     if isinstance(divisor, Expr):
         return node(Op.MOD, (a, divisor), interval.remainder(bounds(a), divisor.range))
     _, rest = _split(a, divisor)

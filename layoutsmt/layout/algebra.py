@@ -163,7 +163,7 @@ class Algebra(ABC, Generic[_Result]):
         shape = _shape(shape)
         if isinstance(region, str) or not isinstance(region, Iterable):
             raise LayoutError(f"the region must be a list of (begin, end), not {quote(region)}")
-        box = [integers(bounds, "a (begin, end) of the region") for bounds in region]
+        box = list(map(_begin_and_end, region))
         try:
             return self._over(sliced(self._sized(shape), shape, box))
         except InexactError:
@@ -245,6 +245,13 @@ def _plain(parts: Parts) -> TileLayout:
 
 def _shape(shape: Sequence[Int]) -> Shape:
     return integers(shape, "a shape")
+
+
+def _begin_and_end(bounds: Sequence[Int]) -> Shape:
+    if isinstance(bounds, range) and bounds.step != 1:
+        raise LayoutError("a region has no step; take a view of a Buffer for that")
+    pair = (bounds.start, bounds.stop) if isinstance(bounds, range) else bounds
+    return integers(pair, "a (begin, end) of the region")
 
 
 def _operand(layout: Strided) -> Strided:

@@ -85,7 +85,10 @@ class Buffer(Addressing):
         """
         if len(shape) == 1 and isinstance(shape[0], str | DType) and layout is None:
             return self._cast(dtypes.dtype(shape[0]))
-        return self.reshape(*shape) if layout is None else self._relaid(shape, layout)
+        if layout is None:
+            return self.reshape(*shape)
+        lowest = 0 if isinstance(self.layout, FunctionLayout) else self.layout.parts.lowest(MEMORY)
+        return self._relaid(shape, layout, lowest)
 
     def local(self, *shape: Any, layout: _LayoutLike = None) -> Buffer:
         """One thread's storage, in the order of its offsets, gaps included."""
@@ -141,7 +144,7 @@ class Buffer(Addressing):
         if others := [axis.name for axis in self.axes if axis.is_memory() and axis != MEMORY]:
             raise LayoutError(f"there is no one offset on {' and '.join(others)}; use layout.apply")
 
-    def _relaid(self, shape: Sequence[Any], layout: _LayoutLike) -> Buffer:
+    def _relaid(self, shape: Sequence[Any], layout: _LayoutLike, lowest: Int = 0) -> Buffer:
         self._require_linear_memory()
         layout = _layout(layout, self.shape)
         whole = replace(self, shape=(layout.size(),), layout=layout)
@@ -158,11 +161,11 @@ class Buffer(Addressing):
         whole._require_linear_memory()
         (at, has_at), (copy, has_copy) = any_index("at", whole.shape), any_index("r", whole.copies)
         offset = whole._placement().point(at, copy).get(MEMORY, 0)
-        offset = whole.swizzle(offset) if whole.swizzle else offset
+        swizzled = whole.swizzle(offset) if whole.swizzle else offset
         span = self.layout.span(MEMORY)
-        cause = f"the new layout leaves the buffer's span of {span} elements"
+        cause = f"the new layout leaves the buffer's span, from offset {lowest} to {span - 1}"
         exists = all_of(self.given, has_at, has_copy)
-        refuse(any_of(lt(offset, 0), le(span, offset)), cause, exists)
+        refuse(any_of(lt(offset, lowest), le(span, swizzled)), cause, exists)
         return whole.reshape(*shape) if shape else whole
 
     def _cast(self, new: DType) -> Buffer:
@@ -173,7 +176,10 @@ class Buffer(Addressing):
             raise LayoutError("a buffer with no dimension cannot change its width; reshape it to 1")
         if new.bits < old.bits:
             count = old.bits // new.bits
-            placement, elem_offset = placement.narrowed(count), self.elem_offset * count
+            # Tensor memory and Trainium's have rows of their own, which stand in for `m`.
+            rows = (axis for axis in self.axes if axis.name in ("TCol", "F"))
+            axis = MEMORY if MEMORY in self.axes else next(rows, MEMORY)
+            placement, elem_offset = placement.narrowed(count, axis), self.elem_offset * count
             layout = placement.layout()
         else:
             count = new.bits // old.bits

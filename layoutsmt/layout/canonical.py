@@ -47,7 +47,7 @@ def require_size(parts: Parts, shape: Shape) -> None:
     if any(isinstance(extent, int) and extent < 1 for extent in (*shape, *parts.extents)):
         raise LayoutError(f"extents must be positive, in the layout and in {tuple_text(shape)}")
     size, wanted = expanded(product(parts.extents)), expanded(product(shape))
-    if size != wanted:
+    if not are_equal(size, wanted):
         raise LayoutError(
             f"the shape {tuple_text(shape)} has {wanted} elements, but the layout has {size}"
         )

@@ -10,7 +10,7 @@ from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr.logic import all_of, any_of, le, ne
 from layoutsmt.expr.polynomial import are_equal, expanded
 from layoutsmt.expr.tree import Int, index, product
-from layoutsmt.layout.axis import MEMORY, Point, summed
+from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
 from layoutsmt.layout.canonical import grouped, joined, locator, without_units
 from layoutsmt.layout.facts import refuse
 from layoutsmt.layout.fit import fit
@@ -67,12 +67,12 @@ class Placement:
             self, shape=view.shape, point=lambda at, copy: self.point(view.source(tuple(at)), copy)
         )
 
-    def narrowed(self, count: int) -> Placement:
-        """Each element becomes `count` neighbours along the last dimension."""
+    def narrowed(self, count: int, axis: Axis) -> Placement:
+        """Each element becomes `count` neighbours on `axis`, along the last dimension."""
 
         def point(at: Sequence[Int], copy: Sequence[Int]) -> Point:
             whole = self.point([*at[:-1], at[-1] // count], copy)
-            return whole | {MEMORY: count * whole.get(MEMORY, 0) + at[-1] % count}
+            return whole | {axis: count * whole.get(axis, 0) + at[-1] % count}
 
         shape = (*self.shape[:-1], self.shape[-1] * count)
         swizzle = self.swizzle and self.swizzle.rescaled(count, 1)

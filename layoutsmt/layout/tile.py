@@ -9,6 +9,7 @@ from types import MappingProxyType
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.expr.polynomial import expanded
 from layoutsmt.expr.tree import Int, product
+from layoutsmt.expr.walk import variables
 from layoutsmt.layout.algebra import Algebra
 from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
 from layoutsmt.layout.indexing import Shape, integer, integers, reindex, unflatten
@@ -40,6 +41,10 @@ class TileLayout(Algebra["TileLayout"]):
         axes = spec.axes
         if len({axis.name for axis in axes}) < len(axes):
             raise LayoutError("two different axes of the layout have one name; rename one")
+        numbers = [x for it in spec.shard + spec.replica for x in (it.extent, it.stride)]
+        symbols = variables(*numbers, *totals.values())
+        if len({x.name for x in symbols}) < len(symbols):
+            raise LayoutError("two symbols of the layout have one name, but different ranges")
         offset = sorted((item for item in totals.items() if item[1] != 0), key=lambda i: i[0].name)
         object.__setattr__(self, "shard", spec.shard)
         object.__setattr__(self, "replica", spec.replica)

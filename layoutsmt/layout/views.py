@@ -78,8 +78,10 @@ def _run(dim: int, extent: Int, key: Any, given: Int) -> _Run:
     def position(value: Any, default: Int) -> Int:
         if value is None:
             return default
-        x = integer(value, "an index")
-        return x + extent if isinstance(x, int) and x < 0 else x
+        if isinstance(x := integer(value, "an index"), int):
+            return x + extent if x < 0 else x
+        refuse(lt(x, 0), f"the index {x} can be negative, which only a constant may be", given)
+        return x
 
     if not isinstance(key, slice):
         if key is None:

@@ -60,6 +60,10 @@ class IndexMap:
     def apply(self, array: ArrayLike, pad_value: Any = 0) -> NDArray[Any]:
         """A new array y with y[self(*i)] = array[i], and `pad_value` elsewhere."""
         values = np.asarray(array)
+        pad = np.asarray(pad_value)
+        with np.errstate(invalid="ignore"):
+            if values.dtype.kind in "biu" and pad.astype(values.dtype) != pad:
+                raise LayoutError(f"an array of {values.dtype} cannot hold the pad_value {pad}")
         result = np.full(self.constant_shape(), pad_value, values.dtype)
         result[self.places(values.shape)] = values
         return result
@@ -108,7 +112,9 @@ class IndexMap:
         for x, formula in zip(self._coordinates, guess, strict=True):
             is_wrong = all_of(domain, negate(eq(substitute(formula, values), x)))
             if example(is_wrong, "the inverse is wrong"):
-                raise InexactError("no formula for the inverse was found; ask for single places")
+                raise InexactError(
+                    "no formula for the inverse was found; give numbers for every symbol"
+                )
         return guess
 
     @cached_property

@@ -27,8 +27,8 @@ def solved(coordinates: Sequence[Expr], outputs: Sequence[Int], values: Sequence
 
 class _Solver:
     def __init__(self, coordinates: Sequence[Expr], outputs: Sequence[Int]) -> None:
-        self.facts: dict[Expr, Int] = {}
-        self._unknowns = {x for x in coordinates if x.range.hi > 0}
+        self.facts: dict[Expr, Int] = {x: 0 for x in coordinates if x.range.hi == 0}
+        self._unknowns = set(coordinates)
         self._divisions = [x.args for x in nodes(*outputs) if x.op in (Op.FLOORDIV, Op.MOD)]
 
     def known(self, x: Int) -> Int | None:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.expr.logic import all_of, any_of, le, ne, negate, same
 from layoutsmt.expr.polynomial import expanded
-from layoutsmt.expr.tree import Int, product
+from layoutsmt.expr.tree import Int, bounds, product
 from layoutsmt.expr.walk import variables
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.facts import example, refuse
@@ -46,6 +46,7 @@ class Partition:
         meetings = {
             (j, k): all_of(unknowns[j][1], unknowns[k][1], same(places[j], places[k]))
             for j, k in combinations(range(len(places)), 2)
+            if all(map(_may_equal, places[j], places[k]))
         }
         if model := example(any_of(*meetings.values()), "two pieces meet"):
             j, k = next(pair for pair, meet in meetings.items() if model(meet))
@@ -131,7 +132,14 @@ def positive_shape(shape: Sequence[Int] | Buffer) -> Shape:
     return extents
 
 
+def _may_equal(a: Int, b: Int) -> bool:
+    """Most pairs of pieces are far apart, and z3 would take minutes over thousands of them."""
+    return bounds(a).lo <= bounds(b).hi and bounds(b).lo <= bounds(a).hi
+
+
 def _shapes(shapes: Iterable[Sequence[Int] | Buffer]) -> list[Shape]:
+    if not isinstance(shapes, Iterable):
+        raise LayoutError(f"expected a list of shapes or buffers, not {quote(shapes)}")
     parts = list(map(positive_shape, shapes))
     _require_count(len(parts))
     return parts

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from inspect import signature
 from typing import Any, NoReturn
 
@@ -66,13 +66,18 @@ class _Unknown:
             "the lambda as text, where `if`, comparisons, min and max are allowed"
         )
 
-    __bool__ = __index__ = __hash__ = __repr__ = _branch
+    __bool__ = __abs__ = __index__ = __hash__ = __repr__ = _branch
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _branch
 
     def __truediv__(self, other: Any) -> NoReturn:
         raise LayoutError("/ gives a float; write //")
 
     __rtruediv__ = __truediv__
+
+    def __pow__(self, other: Any) -> NoReturn:
+        raise LayoutError("a power is not allowed; write the product, or 1 << n")
+
+    __rpow__ = __pow__
 
 
 def _value(x: Any) -> Int:
@@ -94,4 +99,4 @@ def traced(function: Callable[..., Any], shape: Shape) -> tuple[tuple[Expr, ...]
     at = tuple(index(f"[{name}]", extent) for name, extent in zip(names, shape, strict=True))
     domain = inside(at, shape)
     result = function(*(_Unknown(x, domain) for x in at))
-    return at, tuple(map(_value, result if isinstance(result, Sequence) else [result]))
+    return at, tuple(map(_value, result if isinstance(result, Iterable) else [result]))

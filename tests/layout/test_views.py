@@ -127,6 +127,12 @@ def test_threads_and_replicas_follow_a_view():
     assert fragment.flatten()[3:8].layout.apply(4) == {"laneid": 3, "m": 1, "warpid": 0}
 
 
+def test_a_cast_in_tensor_memory_rescales_its_columns():
+    tile = Buffer((128, 8), "f16", S[(128, 8) : (1 @ ls.TLane, 1 @ ls.TCol)])
+    assert tile.view("f32").layout.span("TCol") == 4
+    assert tile.view("f32").view("f16") == tile
+
+
 def test_local_is_one_threads_storage():
     fragment = Buffer((32, 4), "f32", S[(32, 2, 2) : (1 @ ls.laneid, 1, 4)])
     assert (fragment.local().shape, fragment.local(2, -1).shape) == ((6,), (2, 3))
@@ -167,6 +173,8 @@ def test_symbolic_views():
         (lambda a: a.view(-1, -1), "only one"),
         (lambda a: a.view(-1, 5), "cannot hold"),
         (lambda a: a.view(layout=S[33]), "leaves the buffer's span"),
+        (lambda a: a[2:].view(layout=S[16]), "from offset 16 to 31"),
+        (lambda a: a[3 : ls.symbol("k", 0, 2) - 1 : -1], "can be negative"),
         (lambda a: a[0:5], "leaves dimension 0"),
         (lambda a: a[2:2], "empty"),
         (lambda a: a[0, 0, 0], "at most 2 indices"),

@@ -79,7 +79,7 @@ def loaded(op, at):
     return received
 
 
-def load(op, fragment, layout="(16,16):(16,1)", dtype="f16", **keys):
+def load(op, fragment, /, layout="(16,16):(16,1)", dtype="f16", **keys):
     registers = {"layout": str(fragment), "shape": [16, 16], "dtype": dtype}
     spec = one_buffer(layout, dtype)
     spec["buffer"]["r"] = registers

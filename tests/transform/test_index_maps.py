@@ -51,6 +51,7 @@ def test_a_map_is_proved_exactly_if_it_is_injective(text, shape, as_text, rng):
         ([5, 6], lambda i, j: divmod(6 * i + j, 4)),
         ([4, 16], lambda i, j: (i, (j // 4 ^ i) * 4 + j % 4)),
         ([4, 5], lambda i, j: (i, (i + 3 * j) % 7)),
+        ([1, 6], lambda i, j: (i + j // 4, j % 4)),
         ([4, 5], lambda i, j: (2 * j + 1, 3 - i)),
         ([3, 4, 2], lambda *at: (at[1] >> 1, 12 * at[0] + 4 * at[2] + (at[1] & 1))),
     ],
@@ -74,6 +75,11 @@ def test_symbolic_shapes():
     assert (fused.inverse(A), fused.is_padding(A)) == ((A // m, A % m), 0)
     with pytest.raises(ls.LayoutError, match=r"with n = 101, \(0\) and \(100\) both"):
         ls.layout_transform([n], lambda i: i % 100)
+
+
+def test_a_pad_value_must_fit_the_array():
+    with pytest.raises(ls.LayoutError, match="cannot hold"):
+        ls.layout_transform([2], lambda i: 2 * i).apply([1, 2], pad_value=0.5)
 
 
 def test_a_view_through_a_map():
