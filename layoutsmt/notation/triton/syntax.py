@@ -1,0 +1,175 @@
+"""Attributes and types as they are written, with aliases resolved."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from layoutsmt.errors import LayoutError, quote
+from layoutsmt.notation.triton.tokens import Cursor, number
+
+MAX_RANK = 8
+MEMDESCS = ("!ttg.memdesc", "!tt.memdesc", "!triton_gpu.memdesc")
+REGISTER_KINDS = ("blocked", "linear", "nvidia_mma", "mma", "dot_op", "slice")
+SHARED_KINDS = ("swizzled_shared", "nvmma_shared", "shared_linear", "padded_shared", "shared")
+
+_MAX_DEPTH = 12
+_EXTENT = re.compile(r" ?([0-9]+) ?x")
+
+# A word, such as `true`, or anything else that no modelled key takes, is kept as its text.
+Value: TypeAlias = "int | str | tuple[Value, ...] | Attribute"
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    """`kind` is the name without Triton's prefix. An unknown one keeps its whole name, and no keys.
+
+    `pads` has the (interval, padding) pairs of a `padded_shared`.
+    """
+
+    kind: str
+    fields: tuple[tuple[str, Value], ...] = ()
+    pads: tuple[tuple[int, int], ...] = ()
+    alias: str | None = field(default=None, compare=False)
+
+    @property
+    def parent(self) -> Attribute | None:
+        return next((x for _, x in self.fields if isinstance(x, Attribute)), None)
+
+    @property
+    def chain(self) -> tuple[Attribute, ...]:
+        return (self, *self.parent.chain) if self.parent else (self,)
+
+
+@dataclass(frozen=True, slots=True)
+class Type:
+    """A tensor or a memdesc. A part of an allocation states that one's shape too."""
+
+    shape: tuple[int, ...]
+    element: str
+    encoding: Attribute | None
+    allocation: tuple[int, ...] = ()
+    is_memdesc: bool = False
+
+
+class Parser(Cursor):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.aliases: dict[str, Attribute] = {}
+
+    def at_definition(self) -> bool:
+        return self.peek().startswith("#") and self.peek(1) == "="
+
+    def definition(self) -> Attribute:
+        """`#name = attribute`."""
+        if (name := self.peek()) in self.aliases:
+            raise LayoutError(f"{quote(name)} is defined twice; keep one of the definitions")
+        self.take()
+        self.expect("=")
+        found = self.attribute()
+        self.aliases[name] = Attribute(found.kind, found.fields, found.pads, name[1:])
+        return self.aliases[name]
+
+    def attribute(self, depth: int = 0) -> Attribute:
+        name = self.peek()
+        if not name.startswith("#") or name == "#":
+            raise self.unexpected("an attribute, such as #ttg.blocked<{...}>")
+        if "." not in name and name not in self.aliases:
+            raise LayoutError(f"{quote(name)} is not defined; paste its definition before its use")
+        self.take()
+        if name in self.aliases:
+            return self.aliases[name]
+        prefix, _, kind = name.partition(".")
+        if prefix not in ("#ttg", "#triton_gpu") or kind not in REGISTER_KINDS + SHARED_KINDS:
+            if self.accept("<"):
+                self.until(">")
+                self.take()
+            return Attribute(name)
+        if depth <= _MAX_DEPTH and len((found := self._body(kind, depth)).chain) <= _MAX_DEPTH:
+            return found
+        raise LayoutError(f"the attribute is nested too deeply: the limit is {_MAX_DEPTH} parents")
+
+    def _body(self, kind: str, depth: int) -> Attribute:
+        self.expect("<")
+        pads = self._pads() if kind == "padded_shared" else ()
+        self.expect("{")
+        fields: dict[str, Value] = {}
+        while not self.accept("}"):
+            if fields:
+                self.expect(",")
+            self._field(fields, depth)
+        while self.accept(","):
+            self._field(fields, depth)
+        self.expect(">")
+        return Attribute(kind, tuple(sorted(fields.items())), pads)
+
+    def _pads(self) -> tuple[tuple[int, int], ...]:
+        self.expect("[")
+        pads: list[tuple[int, int]] = []
+        while not pads or self.accept(","):
+            interval = self.number()
+            self.expect(":")
+            self.expect("+")
+            pads.append((interval, self.number()))
+        self.expect("]")
+        return tuple(pads)
+
+    def _field(self, fields: dict[str, Value], depth: int) -> None:
+        if not (key := self.peek()).isidentifier():
+            raise self.unexpected("a key")
+        if key in fields:
+            raise LayoutError(f"the key {quote(key)} is given twice; keep one")
+        self.take()
+        self.expect("=")
+        fields[key] = self.attribute(depth + 1) if key == "parent" else self._value()
+
+    def _value(self, depth: int = 0) -> Value:
+        if self.at_number() and self.peek(1) in (",", "]", "}", ">"):
+            return self.number()
+        if depth == 2 or not self.accept("["):
+            return " ".join(self.until(",", ">", "]", "}"))
+        items: list[Value] = []
+        while not self.accept("]"):
+            if items:
+                self.expect(",")
+            items.append(self._value(depth + 1))
+        return tuple(items)
+
+    def at_type(self) -> bool:
+        """Some operations print a memdesc as its angle brackets alone."""
+        if self.peek() == "<":
+            return (
+                self.at_number(1) and self.peek(2)[:1] == "x" and not self.peek(-1)[-1:].isalnum()
+            )
+        return self.peek() in ("tensor", *MEMDESCS) and self.peek(1) == "<"
+
+    def type(self) -> Type:
+        is_memdesc = self.peek() == "<" or self.take() != "tensor"
+        self.expect("<")
+        shape, element = _extents(" ".join(self.until(",", ">")))
+        encoding = self.attribute() if self.accept(",") else None
+        allocation: tuple[int, ...] = ()
+        while is_memdesc and self.accept(","):
+            if self.at_number():
+                allocation, rest = _extents(" ".join(self.until(",", ">")) + "x")
+                if rest:
+                    raise LayoutError(f"expected a shape such as 128x64, but found {quote(rest)}")
+            elif self.peek() == "mutable" or self.peek().startswith("#"):
+                # The encoding already says which memory this is.
+                self.take()
+            else:
+                raise self.unexpected("a memory space, `mutable` or the allocation's shape")
+        self.expect(">")
+        return Type(shape, element, encoding, allocation, is_memdesc)
+
+
+def _extents(text: str) -> tuple[tuple[int, ...], str]:
+    """`128x64xf16` as its extents and what follows them."""
+    shape, position = [], 0
+    while match := _EXTENT.match(text, position):
+        shape.append(number(match[1]))
+        position = match.end()
+        if len(shape) > MAX_RANK:
+            raise LayoutError(f"the type has too many dimensions: the limit is {MAX_RANK}")
+    return tuple(shape), text[position:].replace(" ", "")
