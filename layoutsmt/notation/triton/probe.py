@@ -43,20 +43,26 @@ def shared_of(buffer: Buffer, rank: int) -> SharedLayout:
     if probe(0):
         raise InexactError(f"the first element is at offset {probe(0)}, but Triton's is at 0")
     offsets = [probe(unit) for unit in gf2.units(log2(prod(shape)))]
-    pads: tuple[tuple[int, int], ...] = ()
     # The second stage shows the padding that follows a whole tile.
     second = [*[0] * (len(stages) - 1), 1, *[0] * rank]
     stride = [_number(offset(second))] if stages and stages[-1] != 1 else []
-    if max(offsets, default=0) >= prod(shape) or stride not in ([], [prod(shape)]):
-        ascending = sorted(offsets)
-        pads = _pads(ascending + stride)
-        offsets = [1 << ascending.index(x) for x in offsets]
-    tile = _inverted(shape, [(MEMORY, len(offsets))], offsets)
-    found = SharedLayout(stages, tile, pads)
     at, exists = any_index("at", buffer.shape)
-    wanted = Buffer(buffer.shape, buffer.dtype, found.lowered()).elem_offset_of(at)
-    _require_same(buffer, at, exists, [offset(at)], [wanted])
-    return found
+
+    def checked(places: list[int], pads: tuple[tuple[int, int], ...]) -> SharedLayout:
+        found = SharedLayout(stages, _inverted(shape, [(MEMORY, len(places))], places), pads)
+        wanted = Buffer(buffer.shape, buffer.dtype, found.lowered()).elem_offset_of(at)
+        _require_same(buffer, at, exists, [offset(at)], [wanted])
+        return found
+
+    ascending = sorted(offsets)
+    if max(offsets, default=0) < prod(shape) and stride in ([], [prod(shape)]):
+        try:
+            return checked(offsets, ())
+        except InexactError:
+            # Adding the offsets of all bits stays inside the tile unless there is padding.
+            if sum(offsets) < prod(shape):
+                raise
+    return checked([1 << ascending.index(x) for x in offsets], _pads(ascending + stride))
 
 
 def registers_of(buffer: Buffer) -> LinearLayout:

@@ -1,0 +1,163 @@
+"""Turns a scanned module into subjects and notes."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from layoutsmt.errors import LayoutError, quote
+from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch, arch
+from layoutsmt.hardware.banks import Kind
+from layoutsmt.layout.indexing import tuple_text
+from layoutsmt.layout.linear import LinearLayout
+from layoutsmt.notation.triton.fields import UnmodelledError, is_size
+from layoutsmt.notation.triton.stages import SharedLayout
+from layoutsmt.notation.triton.syntax import Type
+from layoutsmt.notation.triton.tokens import number
+from layoutsmt.prove.inquiry import Setting
+from layoutsmt.prove.subjects import Access, Storage, label
+from layoutsmt.spec.document import Note, Spec
+from layoutsmt.spec.read import SpecError
+from layoutsmt.spec.ttgir.moves import Move, access_of
+from layoutsmt.spec.ttgir.scan import Module, Operation, scan
+from layoutsmt.spec.ttgir.storages import Placed, key_of, name_of, placed
+from layoutsmt.spec.ttgir.subslices import lost_parts, outline, staged_tiles
+from layoutsmt.spec.ttgir.unchecked import unchecked
+
+MAX_TTGIR_CHARS = 1 << 21
+MAX_SUBJECTS = 2000
+
+_MOVES: dict[str, Kind] = {
+    "ttg.local_load": "ld",
+    "ttg.local_store": "st",
+    "ttg.local_alloc": "st",
+    "ttg.async_copy_global_to_local": "cp.async",
+}
+
+
+def read_ttgir(text: str) -> Spec:
+    """What is not modelled becomes a note. What Triton itself would refuse is a `SpecError`."""
+    if len(text) > MAX_TTGIR_CHARS:
+        raise SpecError(f"the file is too long: the limit is {MAX_TTGIR_CHARS} characters")
+    module = scan(text)
+    ctas, line = module.settings.get("ttg.num-ctas", ("1", 1))
+    if ctas != "1":
+        cause = f"num-ctas is {quote(ctas)}, but layouts over several CTAs are not modelled"
+        raise SpecError(f"{cause}; compile with num_ctas = 1", line)
+    reader = _Reader(module)
+    for operation in module.operations:
+        try:
+            reader.read(operation)
+        except LayoutError as error:
+            raise SpecError(str(error), operation.line) from None
+    return reader.spec()
+
+
+def _target(module: Module) -> Arch | None:
+    found = module.settings.get("ttg.target") or module.settings.get("ttg.compute-capability")
+    try:
+        return arch(found[0].removeprefix("cuda:").removeprefix("hip:")) if found else None
+    except LayoutError as error:
+        raise SpecError(str(error), found[1] if found else None) from None
+
+
+class _Reader:
+    def __init__(self, module: Module) -> None:
+        target = _target(module)
+        self._arch = target or DEFAULT_ARCH
+        self._lost, self._staged = lost_parts(module), staged_tiles(module)
+        self._placed: dict[object, Placed] = {}
+        self._skipped: dict[Type, str] = {}
+        self._subjects: dict[str, Storage | Access] = {}
+        self._lines: dict[str, int] = {}
+        self._notes: list[Note] = []
+        if not target:
+            self._notes.append(Note(f"the module names no target, so {self._arch} is assumed"))
+
+    def spec(self) -> Spec:
+        if not self._subjects:
+            causes = [f"no layout can be checked: {cause}" for cause in self._skipped.values()]
+            remedy = "no tensor has a layout; give Triton's TTGIR, which is kernel.asm['ttgir']"
+            raise SpecError([*causes, remedy][0], 1)
+        subjects = tuple(self._subjects.values())
+        return Spec(Setting(self._arch), subjects, self._lines, notes=tuple(self._notes))
+
+    def read(self, operation: Operation) -> None:
+        types = [found for found in operation.types if found.encoding]
+        for found in types:
+            self._meet(found, operation.line)
+        memdesc = next((found for found in types if found.is_memdesc), None)
+        tensor = next((found for found in operation.types if not found.is_memdesc), None)
+        is_move = operation.name in _MOVES and (tensor or operation.name != "ttg.local_alloc")
+        if is_move and not (memdesc and tensor):
+            raise LayoutError(f"{operation.name} needs the types of a tensor and of a memdesc")
+        try:
+            if is_move and memdesc and tensor:
+                self._move(operation, tensor, memdesc)
+            elif what := unchecked(operation):
+                raise UnmodelledError(what)
+        except UnmodelledError as reason:
+            self._notes.append(Note(f"{operation.name[:60]}: {reason}", line=operation.line))
+
+    def _meet(self, found: Type, line: int) -> None:
+        if found in self._skipped:
+            return
+        try:
+            if (key := key_of(found)) not in self._placed:
+                self._placed[key] = placed(found, self._unused(name_of(found)))
+                self._add(self._placed[key].storage, line)
+        except UnmodelledError as reason:
+            if str(reason) not in self._skipped.values():
+                self._notes.append(Note(f"a layout, here and wherever used: {reason}", line=line))
+            self._skipped[found] = str(reason)
+        if len(self._subjects) + len(self._skipped) > MAX_SUBJECTS:
+            raise LayoutError(
+                f"there are too many layouts and accesses: the limit is {MAX_SUBJECTS}"
+            )
+
+    def _move(self, operation: Operation, tensor: Type, memdesc: Type) -> None:
+        if tensor.shape != memdesc.shape:
+            shapes = f"{tuple_text(tensor.shape)} and {tuple_text(memdesc.shape)}"
+            raise LayoutError(f"the tensor and the memdesc need one shape, but have {shapes}")
+        if not tensor.encoding or tensor in self._skipped or memdesc in self._skipped:
+            raise UnmodelledError("one of its layouts is not modelled")
+        if outline(memdesc) in self._lost:
+            raise UnmodelledError("it may go through a subslice whose place is not known")
+        registers, shared = self._placed[key_of(tensor)], self._placed[key_of(memdesc)]
+        if not isinstance(registers.model, LinearLayout):
+            raise UnmodelledError("its tensor is not in registers")
+        assert isinstance(shared.model, SharedLayout)
+        kind, run = _MOVES[operation.name], _contiguity(operation)
+        is_staged = outline(memdesc, whole=True) in self._staged
+        move = Move(kind, registers.model, shared.model, shared.storage, run, is_staged)
+        name = self._unused(f"{operation.name.removeprefix('ttg.')}_{operation.line}")
+        self._add(access := access_of(name, move, self._arch), operation.line)
+        text = "; ".join(_assumed(access, move, registers.storage.name))
+        self._notes.append(Note(text, label(access), operation.line))
+
+    def _add(self, subject: Storage | Access, line: int) -> None:
+        self._subjects[subject.name] = subject
+        self._lines[label(subject)] = line
+
+    def _unused(self, name: str) -> str:
+        names = (f"{name}_{n}" if n > 1 else name for n in count(1))
+        return next(name for name in names if name not in self._subjects)
+
+
+def _contiguity(operation: Operation) -> int | None:
+    if not (words := operation.after("contiguity", "=")):
+        return None
+    if not (words[0].isascii() and words[0].isdigit() and is_size(number(words[0]))):
+        raise LayoutError(f"contiguity must be a power of two, not {quote(words[0])}")
+    return number(words[0])
+
+
+def _assumed(access: Access, move: Move, registers: str) -> Iterator[str]:
+    instruction = access.instruction
+    width = "" if instruction.matrices else f" of {access.bytes_per_lane} bytes"
+    way = "from" if access.is_write else "to"
+    yield f"{instruction}{width} {way} {registers}, as Triton 3.9 would emit it"
+    if move.kind == "cp.async" and move.run is None:
+        yield "global pointers that are contiguous and aligned for that width"
+    if move.registers.shape != move.shared.tile.shape:
+        yield "any subslice of this shape"
+    if access.overlap and access.is_write:
+        yield "threads that hold one element store one value"
