@@ -18,6 +18,7 @@ from layoutsmt.layout.tile import TileLayout
 if TYPE_CHECKING:
     from layoutsmt import cute
     from layoutsmt.ptx import TensorMap
+    from layoutsmt.tasks.convert import convert
     from layoutsmt.tasks.parse import parse
     from layoutsmt.tasks.trace import trace
     from layoutsmt.tasks.transform import layout_transform
@@ -38,6 +39,7 @@ __all__ = [
     "TensorMap",
     "TileLayout",
     "concat",
+    "convert",
     "cute",
     "layout_transform",
     "parse",
@@ -51,6 +53,7 @@ __all__ = [
 # Loaded on first use, so that a proof does not wait for the interpreter, nor a trace for z3.
 _LAZY = {
     "TensorMap": "layoutsmt.ptx",
+    "convert": "layoutsmt.tasks.convert",
     "parse": "layoutsmt.tasks.parse",
     "trace": "layoutsmt.tasks.trace",
     "verify": "layoutsmt.tasks.verify",

@@ -9,7 +9,7 @@ import click
 from layoutsmt.errors import LayoutError
 from layoutsmt.report.records import ExitCode
 
-_MODULES = {"verify": "verify", "search": "search", "benchmark": "search"}
+_MODULES = {"verify": "verify", "convert": "convert", "search": "search", "benchmark": "search"}
 _INTERRUPTED = 130
 
 

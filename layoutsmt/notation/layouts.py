@@ -17,6 +17,7 @@ from layoutsmt.notation.lambdas import read_lambda
 from layoutsmt.notation.reading import Reading
 from layoutsmt.notation.tiled_copy import thread_value_text
 from layoutsmt.notation.tirx import is_tirx, read_tirx
+from layoutsmt.notation.triton import is_triton, read_triton
 
 SWIZZLE_UNITS = ("elements", "bytes")
 
@@ -40,14 +41,15 @@ def read_layout(
         # The second layout gives indices, so a swizzle there cannot count bytes.
         inner = read(pair[1], shape=shape, swizzle_units="elements")
         return composed(read(pair[0], swizzle_units=swizzle_units), inner, given)
-    if line.startswith("#"):
-        raise LayoutError("Triton's attributes are not read; write the layout as a lambda")
+    if is_triton(line):
+        if swizzle_units == "bytes":
+            raise LayoutError("Triton's attributes swizzle elements; remove swizzle_units")
+        return read_triton(line, shape, element_bits)
     if re.match(r"lambda\b", line):
         if shape is None:
             raise LayoutError("a lambda has no extents of its own; give its shape")
-        if swizzle_units == "bytes":
-            raise LayoutError("a lambda gives offsets in elements; remove swizzle_units")
-        return Reading(read_lambda(line, shape, params, given), shape)
+        function = read_lambda(line, shape, params, given)
+        return Reading(function, shape).in_units(swizzle_units, element_bits)
     reader = Reader(params)
     if is_fragment(line):
         return read_fragment(line, shape, element_bits, reader)

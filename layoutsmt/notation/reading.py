@@ -53,6 +53,8 @@ class Reading:
     def in_units(self, units: str | None, element_bits: int | None) -> Reading:
         """The reading if the swizzle's numbers, as they stand, count these units."""
         layout = self.layout
+        if units == "bytes" and isinstance(layout, FunctionLayout):
+            raise LayoutError("a lambda gives offsets in elements; remove swizzle_units")
         if units != "bytes" or not isinstance(layout, SwizzleLayout | ComposeLayout):
             return self
         if element_bits is None:

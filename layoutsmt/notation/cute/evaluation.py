@@ -29,9 +29,7 @@ from layoutsmt.notation.expression import Reader
 
 # Most operations ask the solver.
 MAX_OPERATIONS = 32
-_OPERATION = re.compile(
-    r"(compos(e|ition)|inverse|logical_\w+|tile_to_shape|complement) *\(|[)>] *o"
-)
+_OPERATIONS = re.compile(r"compose|composition|_inverse|logical_|tile_to_shape|complement")
 
 _CONSTANTS: dict[str, Value] = {"_": None, "none": None}
 _CONSTANTS |= dict.fromkeys(("layoutleft", "gencolmajor"), Order.LEFT)
@@ -42,9 +40,10 @@ _ATOM = re.compile(r"layout_(k|mn)_(?:inter|sw(32|64|128))_atom")
 
 def evaluate(line: str, reader: Reader, element_bits: int | None) -> Value:
     """The value of the last statement. Those before it define names."""
-    if len(_OPERATION.findall(line.lower())) > MAX_OPERATIONS:
-        raise LayoutError(f"there are too many operations: the limit is {MAX_OPERATIONS}")
     tree, text = parse(line)
+    links = sum(len(chain.children) for chain in tree.find_data("chain"))
+    if links + len(_OPERATIONS.findall(line.lower())) > MAX_OPERATIONS:
+        raise LayoutError(f"there are too many operations: the limit is {MAX_OPERATIONS}")
     evaluator = _Evaluator(text, reader, element_bits)
     return [evaluator.statement(child) for child in tree.children][-1]
 
@@ -91,7 +90,8 @@ class _Evaluator:
                 is_mode = len(items) > 1 or is_numbers(items) or isinstance(items[0], tuple)
                 return items if is_mode else items[0]
             case "strided":
-                return Tensor(Layout(*(as_numbers(self._value(child)) for child in children)))
+                shape, stride = (as_numbers(self._value(child)) for child in children)
+                return Tensor(Layout(shape, stride))
             case "chain":
                 return chained(*(link for child in children for link in self._links(child)))
         return self._call(tree)

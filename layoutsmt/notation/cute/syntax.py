@@ -33,7 +33,7 @@ pycute_swizzle: PYCUTE_SWIZZLE
 _braces: "{" "}"
 
 NAMED.3: /([^\W\d]\w*[ &]+){0,6}[^\W\d]\w* ?=(?!=)/
-POINTER.2: /([sgr]mem_)?(sub)?ptr ?\[ ?\d{1,3} ?b ?\] ?\((\(nil\)|[^()]{1,40})\)/i
+POINTER.2: /([sgr]mem_)?(sub)?ptr ?\[ ?\d{1,3} ?b ?\] ?\(( ?\( ?nil ?\) ?|[^()]{1,40})\)/i
 PYCUTE_SWIZZLE.2: /sw(_-?\d+){3}/i
 WORD: /_-\d+|0x[\da-f]+|_?\d+[ul]{0,3}|[^\W\d]\w*(::\w+)*/i
 %ignore " "
@@ -46,7 +46,7 @@ _NOISE = re.compile(
     | (?<![\w.]) !? ((cute|cutlass|pycute|tensor_layouts) \ ?\.\ ?)+
     | \b (const|struct|class|typename) \b
     | (?<![\w>]) \( \ ?(unsigned\ )?(int|long|long\ long)\ ? \) (?=\ ?-?\d)
-    | " | [;&\ ]+$ (?<=[;&]) | \#\ .*
+    | " | [;&]$
     """,
     re.IGNORECASE | re.VERBOSE,
 )

@@ -1,0 +1,60 @@
+"""`layoutsmt convert`."""
+
+import sys
+
+import click
+
+from layoutsmt.errors import InexactError
+from layoutsmt.expr.tree import Int
+from layoutsmt.layout.indexing import tuple_text
+from layoutsmt.notation.expression import Reader
+from layoutsmt.notation.layouts import SWIZZLE_UNITS
+from layoutsmt.notation.source import split_list
+from layoutsmt.report.records import ExitCode
+from layoutsmt.tasks import convert as task
+
+
+@click.command()
+@click.argument("text")
+@click.option("--to", required=True, type=click.Choice(task.NOTATIONS, False))
+@click.option("--shape", help="Such as 64,64. A lambda or a Triton attribute needs it.")
+@click.option("--dtype", help="The element type, such as f16.")
+@click.option("--swizzle-units", type=click.Choice(SWIZZLE_UNITS, False))
+@click.option("--param", multiple=True, metavar="NAME=VALUE", help="A name that the text uses.")
+def convert(
+    text: str,
+    to: str,
+    shape: str | None,
+    dtype: str | None,
+    swizzle_units: str | None,
+    param: tuple[str, ...],
+) -> None:
+    """Print a layout in another notation, once the two are proved equal.
+
+    What the proof rests on goes to standard error. Exits with 1 if there is no such form, and
+    with 2 on bad input.
+    """
+    params: dict[str, Int] = {}
+    for item in param:
+        name, equals, value = (part.strip() for part in item.partition("="))
+        if not equals or not name.isidentifier() or name in params:
+            raise click.BadParameter("expected NAME=VALUE, once for a name", param_hint="--param")
+        params[name] = _number(value, params)
+    extents = None if shape is None else [_number(x, params) for x in split_list(shape)]
+    try:
+        result = task.convert(
+            text, to, shape=extents, dtype=dtype, swizzle_units=swizzle_units, params=params
+        )
+    except InexactError as reason:
+        click.echo(reason, err=True)
+        sys.exit(ExitCode.REFUTED)
+    click.echo(result.text)
+    proved = f"proved equal on the shape {tuple_text(result.shape)}"
+    click.echo("\n".join([proved, *result.notes]), err=True)
+
+
+def _number(text: str, params: dict[str, Int]) -> Int:
+    reader = Reader(params)
+    value = reader.read(text)
+    reader.refuse_hazards()
+    return value
