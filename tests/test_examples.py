@@ -16,11 +16,17 @@ from layoutsmt.cli.main import main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
-REFUTED_CLAIMS = {
-    "permute_no_barrier": "correct",
-    "tma_base": "tma",
-    "unswizzled_tile": "conflict-free",
+# The subject that each broken example first fails on, and every claim that it fails.
+FAULTS = {
+    "attention": ("access.load_q", {"conflict-free"}),
+    "gemm_sm80": ("access.load_b", {"aligned", "contiguous", "delivers"}),
+    "gemm_sm90": ("buffer.c", {"tma"}),
+    "scale_factors": ("permute.interleave", {"correct"}),
+    "tma_base": ("buffer.a", {"tma"}),
+    "transpose": ("access.load_columns", {"conflict-free"}),
+    "unswizzled_tile": ("access.load", {"conflict-free"}),
 }
+GOOD, BAD = (sorted(ROOT.glob(f"examples/{kind}/*")) for kind in ("proved", "refuted"))
 
 
 def snippets(language, containing=""):
@@ -34,14 +40,19 @@ def snippets(language, containing=""):
     ]
 
 
-def test_the_good_examples_are_proved():
-    assert ls.verify(ROOT / "examples" / "proved").ok
+@pytest.mark.parametrize("path", GOOD, ids=lambda path: path.stem)
+def test_a_good_example_is_proved(path):
+    assert ls.verify(path).ok
 
 
-def test_each_bad_example_fails_for_its_own_reason():
-    results = ls.verify(ROOT / "examples" / "refuted").results
-    failures = [(Path(r.file).stem, r.claim, r.verdict) for r in results if r.verdict != "proved"]
-    assert failures == [(*failure, "refuted") for failure in sorted(REFUTED_CLAIMS.items())]
+@pytest.mark.parametrize("path", BAD, ids=lambda path: path.stem)
+def test_a_bad_example_fails_for_its_own_reason(path):
+    failures = [result for result in ls.verify(path).results if result.verdict != "proved"]
+    assert (failures[0].subject, {result.claim for result in failures}) == FAULTS[path.stem]
+    assert {result.verdict for result in failures} == {"refuted"}
+    if (twin := ROOT / "examples" / "proved" / path.name).exists():
+        good, bad = (re.findall(r"^[^#\n].*", each.read_text(), re.M) for each in (twin, path))
+        assert sum(a != b for a, b in zip(good, bad, strict=True)) == 1
 
 
 @pytest.mark.parametrize("code", snippets("python", "assert "))

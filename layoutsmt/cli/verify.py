@@ -19,7 +19,7 @@ _FORMATS = {"text": to_text, "json": to_json}
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("--format", "output", type=click.Choice(list(_FORMATS), False), default="text")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Limit for each claim.")
-@click.option("--layout", help="A layout to verify in place of a file: TIRx, CuTe or a lambda.")
+@click.option("--layout", help="A layout to verify in place of a file, in any notation.")
 @click.option("--dtype", help="Its element type, such as f16.")
 @click.option("--arch", help="Such as sm_80.  [default: sm_90]")
 @click.option("--shape", help="Such as 64,64. A lambda needs it.")
@@ -31,15 +31,18 @@ _FORMATS = {"text": to_text, "json": to_json}
 @click.option("--index-type", help="i32, u32 or i64: claim that offsets fit it.")
 @click.option("--op", help="An access: ld, st, cp.async, ldmatrix.x4, stmatrix.x2.trans, ...")
 @click.option("--at", multiple=True, help="Its coordinates, such as 'lane % 16, 8*(lane // 16)'.")
+@click.option("--fragment", help="The registers that it fills or drains, such as mma.m16n8k16.a.")
+@click.option("--address", help="The kernel's own element offset.")
 @click.option("--bytes", metavar="BYTES", help="For each thread.  [default: one element]")
 @click.option("--threads", metavar="COUNT", help="In the block.  [default: 32]")
 @click.option("--for", "loops", multiple=True, metavar="NAME=EXTENT", help="Loops, as in i=4,j=2.")
 @click.option("--when", help="A mask, such as 'lane < 16'.")
 @click.option("--along", metavar="DIM", help="The dimension that a vector runs along.")
 @click.option("--max-ways", metavar="WAYS", help="Tolerate conflicts up to this.")
+@click.option("--max-sectors", metavar="COUNT", help="Claim that a global access is coalesced.")
 @click.option("--covers", is_flag=True, default=None, help="Claim that every element is touched.")
 def verify(paths: tuple[str, ...], output: str, timeout: float | None, **flags: Any) -> None:
-    """Prove every claim in spec files, in folders of them, or in the flags.
+    """Prove every claim in spec files or Triton's .ttgir, in folders of them, or in the flags.
 
     Exits with 0 if all is proved, 1 if something is refuted, 2 on bad input, and 3 if something
     is unknown.

@@ -54,6 +54,7 @@ class Atom:
         axis = AXES["wgid" if self.is_wgmma else "warpid"]
         along_m, along_n = Iter(units[0], units[1], axis), Iter(units[1], 1, axis)
         owner, other = (along_n, along_m) if self.operand == "b" else (along_m, along_n)
+        rows, columns = self._iters(bits)
         is_accumulator = self.operand == "c"
         step = (
             self.shape[0] * owner.extent,
@@ -64,7 +65,6 @@ class Atom:
                 f"the fragment repeats every {tuple_text(step)} elements, which does not divide "
                 f"the shape {tuple_text(shape)}"
             )
-        rows, columns = self._iters(bits)
         values = TileLayout.from_iters(rows + columns).size("m")
         down, across = shape[0] // step[0], shape[1] // step[1]
         if is_accumulator:

@@ -98,5 +98,7 @@ def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
         f"{'from' if access.is_write else 'to'} register {model(register)} of "
         f"{thread_text(schedule, model)}, but {fault}"
     )
+    if access.instruction.matrices and model(register) == 1:
+        message += ". When neighbours in one register go astray, check .trans"
     places = {"at": model.each(at), "register": model(register), "location": wanted}
     return inquiry.refuted(model, message, threads_witness(schedule, model) | places)

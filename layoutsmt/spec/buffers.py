@@ -13,8 +13,8 @@ from layoutsmt.layout.addressing import SCOPE_ALIASES, Scope
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.layout.indexing import tuple_text
+from layoutsmt.notation.comments import without_comments
 from layoutsmt.notation.layouts import SWIZZLE_UNITS
-from layoutsmt.notation.source import one_line
 from layoutsmt.notation.unknowns import named_unknowns
 from layoutsmt.prove.overflow import INDEX_RANGES
 from layoutsmt.prove.subjects import Equal, Storage, Tma, Wgmma
@@ -94,7 +94,7 @@ def require_one_shape(a: Storage, b: Storage, params: Params) -> None:
 def layout_with_unknowns(table: Table) -> tuple[str, dict[str, int]]:
     """The layout's text with a name for each `?`, and what each is a multiple of."""
     with table.at("layout"):
-        return named_unknowns(one_line(table.layout_text("layout")), table.path[-1])
+        return named_unknowns(without_comments(table.layout_text("layout")), table.path[-1])
 
 
 def _buffer(table: Table, params: Params) -> Buffer:

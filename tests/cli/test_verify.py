@@ -60,7 +60,7 @@ def test_a_folder_stands_for_its_visible_specs(tmp_path):
         (tmp_path / name).write_text(SPECS[f"{spec}.toml"])
     (tmp_path / "none").mkdir()
     assert verify("in").stdout.endswith("\n2 proved\n")
-    assert "no .toml file" in verify("in", "none").stderr
+    assert "no .toml or .ttgir file" in verify("in", "none").stderr
 
 
 @pytest.mark.parametrize(("swizzle", "code"), [("Sw<3,3,3> o ", 0), ("", 1)])

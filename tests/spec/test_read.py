@@ -10,7 +10,8 @@ from layoutsmt.spec.buffers import BUFFER_KEYS
 from layoutsmt.spec.read import read_specs, read_toml
 from layoutsmt.spec.write import to_toml
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").rglob("*.toml"))
+PLAIN = ("swizzled_tile", "unswizzled_tile", "hopper_stages", "tma_base")
+EXAMPLES = [p for p in sorted(Path(__file__).parents[2].glob("examples/*/*")) if p.stem in PLAIN]
 
 SPEC = """\
 arch = "sm_80"
