@@ -2,12 +2,15 @@
 
 Everything here counts offsets in the shared tile, before padding. One bit of a register's or a
 lane's number always flips the same bits of the offset, which is called its *step*.
+
+LLVM may later join vectors that these rules leave apart. That is not modelled, since it is not
+certain to happen, and since it can remove a conflict but never add one.
 """
 
 from dataclasses import dataclass
 
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.hardware.banks import Kind
+from layoutsmt.hardware.banks import BANK_BYTES, BANKS, Kind
 from layoutsmt.hardware.instructions import MATRIX_ROW_BYTES, Instruction
 from layoutsmt.layout import gf2
 from layoutsmt.layout.linear import log2
@@ -73,9 +76,17 @@ def _matrix(kind: Kind, steps: Steps, bits: int, arch: Arch) -> Lowering | None:
     if bits == 8 and arch.capability >= _BYTE_TRANSPOSES_SINCE:
         raise UnmodelledError(f"Triton may use {kind}.trans on bytes, which has no bank rule")
     if bits == 16 and _are_multiples(8, steps.registers, quad, steps.rest):
-        # The two halves of a register come from neighbouring rows of the matrix.
-        return _matrices(kind, True, (steps.registers[0], *quad), steps.registers[1:])
+        # A register's two halves come from two rows, and Triton is free to pair any elements.
+        half = min(steps.registers, key=lambda step: _conflict_bits((step, *quad), bits))
+        others = tuple(step for step in steps.registers if step != half)
+        return _matrices(kind, True, (half, *quad), others)
     return None
+
+
+def _conflict_bits(rows: Vector, bits: int) -> int:
+    """The logarithm of the ways: how many of these steps change the address but not the banks."""
+    period = 8 * BANKS * BANK_BYTES // bits
+    return gf2.rank(rows) - gf2.rank(step % period for step in rows)
 
 
 def _matrices(kind: Kind, trans: bool, rows: Vector, registers: Vector) -> Lowering:

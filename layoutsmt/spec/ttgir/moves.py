@@ -97,8 +97,8 @@ def _starts(part: Vector, whole: Vector) -> list[int]:
 
 
 def _longest_run(move: Move) -> int | None:
-    """A vector may neither cross padding nor be pushed off its alignment by it."""
-    limits = [x for pair in move.shared.pads for x in pair]
+    """Triton keeps a vector from crossing padding, but not from being misaligned by it."""
+    limits = [interval for interval, _ in move.shared.pads]
     if move.kind == "cp.async":
         limits.append(move.run or prod(move.registers.shape))
     return min(limits, default=None)

@@ -1,0 +1,183 @@
+"""TTGIR as a spec: what is proved, what is refuted, and what is only noted."""
+
+import random
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from layoutsmt.prove.prover import Prover
+from layoutsmt.prove.subjects import Access, label
+from layoutsmt.spec.read import SpecError
+from layoutsmt.spec.ttgir import read_ttgir
+from tests.random_triton import module, swizzled_text
+
+FILES = Path(__file__).parents[1] / "data" / "ttgir"
+AMPERE, HOPPER = ((FILES / f"matmul_sm{n}.ttgir").read_text() for n in (80, 90))
+MMA = (
+    "#ttg.nvidia_mma<{versionMajor = 2, versionMinor = 0, warpsPerCTA = [2, 2], "
+    "instrShape = [16, 8]}>"
+)
+SWIZZLED = swizzled_text(8, 1, 8)
+
+
+def blocked(sizes=(1, 8), lanes=(4, 8)):
+    return (
+        f"#ttg.blocked<{{sizePerThread = {list(sizes)}, threadsPerWarp = {list(lanes)}, "
+        "warpsPerCTA = [4, 1], order = [1, 0]}>"
+    )
+
+
+def operand(index):
+    return f"#ttg.dot_op<{{opIdx = {index}, parent = {MMA}, kWidth = 2}}>"
+
+
+def padded(interval, padding):
+    return f"#ttg.padded_shared<[{interval}:+{padding}] {{order = [1, 0], shape = [64, 64]}}>"
+
+
+def failures(text):
+    spec = read_ttgir(text)
+    prover = Prover(spec.setting)
+    found = ((subject, x) for subject in spec.subjects for x in prover.findings(subject))
+    return {(subject.name, x.claim, x.verdict) for subject, x in found if not x.is_proved}
+
+
+def accesses(text):
+    return [subject for subject in read_ttgir(text).subjects if isinstance(subject, Access)]
+
+
+def unchecked(text):
+    return {note.line: note.text for note in read_ttgir(text).notes if not note.subject}
+
+
+@pytest.mark.parametrize("path", sorted(FILES.glob("*.ttgir")), ids=lambda path: path.stem)
+def test_tritons_own_kernels_are_proved(path):
+    assert failures(path.read_text()) == set()
+
+
+def test_every_load_and_copy_is_an_access_with_its_line_and_its_instruction():
+    spec, lines = read_ttgir(AMPERE), AMPERE.splitlines()
+    moves = [n for n, x in enumerate(lines, 1) if "local_load" in x or "async_copy" in x]
+    assert [spec.lines[label(access)] for access in accesses(AMPERE)] == moves
+    notes = {note.subject: note.text for note in spec.notes}
+    assert all(notes[label(x)].startswith(str(x.instruction)) for x in accesses(AMPERE))
+    assert set(spec.lines) == set(map(label, spec.subjects))
+    assert spec.setting.arch.name == "sm_80"
+
+
+def test_a_planted_swizzle_is_refuted_at_every_load():
+    text = AMPERE.replace("maxPhase = 8", "maxPhase = 4")
+    loads = [x.name for x in accesses(text) if not x.is_write]
+    assert failures(text) == {(name, "conflict-free", "refuted") for name in loads}
+
+
+def test_stages_that_do_not_fit_are_refuted():
+    text = HOPPER.replace("3x128x64", "15x128x64")
+    assert failures(text) == {("shared_15x128x64xf16", "well-formed", "refuted")}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "instructions", "fault"),
+    [
+        (([64, 64], 16, blocked(), SWIZZLED, operand(0)), "st 16, ldmatrix.x4 16", None),
+        (([64, 64], 16, blocked(), SWIZZLED, operand(1)), "st 16, ldmatrix.x4.trans 16", None),
+        (([64, 64], 16, MMA, SWIZZLED, blocked()), "st 4, ld 16", None),
+        (([64, 64], 16, MMA, SWIZZLED, blocked(), 90), "stmatrix.x4 16, ld 16", None),
+        (([64, 64], 16, blocked(), SWIZZLED, operand(0), 70), "st 16, ld 4", None),
+        (([64, 64], 16, blocked(), SWIZZLED, blocked(), 80, 4, 8), "cp.async 16, ld 16", None),
+        (([64, 64], 16, blocked(), padded(64, 8), blocked()), "st 16, ld 16", None),
+        (([64, 64], 16, blocked(), padded(64, 2), blocked()), "st 16, ld 16", "aligned"),
+        (([64, 64], 32, MMA, swizzled_text(1, 1, 1), MMA), "st 8, ld 8", "conflict-free"),
+        # Every warp holds the whole tile, and so do several lanes.
+        (([2, 64], 16, blocked(), SWIZZLED, blocked()), "st 16, ld 16", None),
+        # One vector holds two rows.
+        (([256, 4], 16, *[blocked((2, 4), (32, 1)), swizzled_text(1, 1, 1)] * 2), None, None),
+    ],
+)
+def test_the_instruction_follows_the_layouts(arguments, instructions, fault):
+    text = module(*arguments) if instructions else module(*arguments[:-1])
+    found = ", ".join(f"{x.instruction} {x.bytes_per_lane}" for x in accesses(text))
+    assert found == (instructions or "st 16, ld 16")
+    assert {claim for _, claim, _ in failures(text)} == {fault} - {None}
+
+
+def test_a_subslice_keeps_the_rows_of_its_allocation():
+    """Rows of 16 elements would be free of conflicts under this swizzle; rows of 64 are not."""
+    text = module([64, 16], 16, blocked((1, 8), (16, 2)), swizzled_text(8, 4, 2), operand(0))
+    assert failures(text) == set()
+    found = failures(text.replace("mutable> -> tensor", "mutable, 64x64> -> tensor"))
+    assert found == {("local_load_10", "conflict-free", "refuted")}
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        (AMPERE, 139, "ttg.convert_layout"),
+        (HOPPER, 84, "wgmma"),
+        (HOPPER.replace("warp_group_dot %", "async_tma_copy_global_to_local %"), 84, "TMA"),
+        (AMPERE.replace("ttg.local_load", "ttg.local_gather"), 76, "local_gather: the operation"),
+        (AMPERE.replace("ttg.swizzled_shared", "ttg.amd_rotating_shared"), 52, "amd_rotating"),
+        (HOPPER.replace("= 16}", "= 16, fp4Padded = true}"), 57, "one of its layouts"),
+        (AMPERE.replace("[0, 48]", "[0, 40]"), 97, "subslice"),
+        (AMPERE.replace("subslice", "subview").replace(", 128x64>", ">"), 76, "subslice"),
+        (AMPERE.replace("contiguity = 8", "contiguity = 1"), 57, "less than the 4 bytes"),
+        (AMPERE.replace("cuda:80", "hip:gfx942"), 76, "gfx942"),
+        (AMPERE.replace('ttg.target = "cuda:80",', ""), None, "sm_90 is assumed"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_what_is_not_checked_is_listed(text, line, cause):
+    assert cause in unchecked(text)[line]
+    assert line not in [read_ttgir(text).lines[label(x)] for x in accesses(text)]
+
+
+def test_nothing_else_is_listed():
+    assert (set(unchecked(AMPERE)), set(unchecked(HOPPER))) == ({139}, {84, 113})
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace(", ", " ,\t").replace("<", " < ").replace("x64x", " x 64 x "),
+        lambda text: text.replace("\n", ' loc("a.py {tensor<":1:2) // ttg.local_load }\n'),
+        lambda text: text + '#loc1 = loc(callsite(#loc2 at #loc3))\n#loc2 = loc("a.b"(#loc3))\n',
+        lambda text: text.replace("!ttg.", "!tt.").replace("ttg.", "triton_gpu."),
+        lambda text: text.replace("ttg.local_load %acc_55", '"ttg.local_load"(%acc_55)'),
+        lambda text: text.replace("%acc_54 :", "%acc_54 {tt.flag, loop.stage = 1 : i32} :"),
+    ],
+)
+def test_other_printings_give_the_same_spec(edit):
+    assert read_ttgir(edit(AMPERE)) == read_ttgir(AMPERE)
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("", 1, "no tensor has a layout"),
+        (AMPERE.replace("#mma =", "#other ="), 8, "'#mma' is not defined"),
+        (AMPERE.replace("vec = 8", "vec = 3"), 52, "power of two"),
+        (AMPERE.replace("cuda:80", "cuda:13"), 6, "unknown arch"),
+        (AMPERE.replace('ctas" = 1', 'ctas" = 2'), 6, "several CTAs"),
+        (AMPERE.replace("-> tensor<128x16", "-> tensor<128x32"), 76, "one shape"),
+        (AMPERE[: AMPERE.index("    %acc_56")], 75, "braces"),
+        (AMPERE + AMPERE, 144, "defined twice"),
+        (" " * (1 << 22), None, "too long"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_has_a_line_and_a_cause(text, line, cause):
+    with pytest.raises(SpecError, match=cause) as caught:
+        read_ttgir(text)
+    assert caught.value.line == line
+
+
+def test_mistyped_text_raises_no_other_error():
+    rng = random.Random(0)
+    text = module([64, 64], 16, blocked(), SWIZZLED, operand(1), contiguity=8)
+    typos = [*'<>[]{}(),=x#"-0 3\n', "", "", "[]", "64", "9" * 17, "#shared", "#source"]
+    for _ in range(400):
+        start = rng.randrange(len(text))
+        with suppress(SpecError):
+            read_ttgir(text[:start] + rng.choice(typos) + text[start + rng.randint(0, 8) :])
