@@ -36,6 +36,9 @@ def padded(interval, padding):
     return f"#ttg.padded_shared<[{interval}:+{padding}] {{order = [1, 0], shape = [64, 64]}}>"
 
 
+TWO_ROWS = blocked((2, 4), (32, 1))
+
+
 def failures(text):
     spec = read_ttgir(text)
     prover = Prover(spec.setting)
@@ -91,15 +94,22 @@ def test_stages_that_do_not_fit_are_refuted():
         (([64, 64], 32, MMA, swizzled_text(1, 1, 1), MMA), "st 8, ld 8", "conflict-free"),
         # Every warp holds the whole tile, and so do several lanes.
         (([2, 64], 16, blocked(), SWIZZLED, blocked()), "st 16, ld 16", None),
+        (([2, 64], 16, blocked(), SWIZZLED, blocked(), 80, 4, 8), "cp.async 16, ld 16", None),
+        (([64, 64], 16, blocked(), padded(64, 8), operand(1)), "st 16, ld 2", None),
         # One vector holds two rows.
-        (([256, 4], 16, *[blocked((2, 4), (32, 1)), swizzled_text(1, 1, 1)] * 2), None, None),
+        (([256, 4], 16, TWO_ROWS, swizzled_text(1, 1, 1), TWO_ROWS), "st 16, ld 16", None),
     ],
 )
 def test_the_instruction_follows_the_layouts(arguments, instructions, fault):
-    text = module(*arguments) if instructions else module(*arguments[:-1])
+    text = module(*arguments)
     found = ", ".join(f"{x.instruction} {x.bytes_per_lane}" for x in accesses(text))
-    assert found == (instructions or "st 16, ld 16")
+    assert found == instructions
     assert {claim for _, claim, _ in failures(text)} == {fault} - {None}
+
+
+def test_a_transposed_load_pairs_the_rows_that_do_not_conflict():
+    wide = operand(1).replace("kWidth = 2", "kWidth = 4")
+    assert failures(module([64, 64], 16, blocked(), swizzled_text(8, 2, 8), wide)) == set()
 
 
 def test_a_subslice_keeps_the_rows_of_its_allocation():

@@ -15,6 +15,8 @@ REGISTER_KINDS = ("blocked", "linear", "nvidia_mma", "mma", "dot_op", "slice")
 SHARED_KINDS = ("swizzled_shared", "nvmma_shared", "shared_linear", "padded_shared", "shared")
 
 _MAX_DEPTH = 12
+# An attribute is hashed at each use, so a long one would cost far more than its text.
+_MAX_TOKENS = 2000
 _EXTENT = re.compile(r" ?([0-9]+) ?x")
 
 # A word, such as `true`, or anything else that no modelled key takes, is kept as its text.
@@ -91,6 +93,7 @@ class Parser(Cursor):
         raise LayoutError(f"the attribute is nested too deeply: the limit is {_MAX_DEPTH} parents")
 
     def _body(self, kind: str, depth: int) -> Attribute:
+        start = self._position
         self.expect("<")
         pads = self._pads() if kind == "padded_shared" else ()
         self.expect("{")
@@ -102,6 +105,8 @@ class Parser(Cursor):
         while self.accept(","):
             self._field(fields, depth)
         self.expect(">")
+        if self._position - start > _MAX_TOKENS:
+            raise LayoutError(f"the attribute is too long: the limit is {_MAX_TOKENS} tokens")
         return Attribute(kind, tuple(sorted(fields.items())), pads)
 
     def _pads(self) -> tuple[tuple[int, int], ...]:

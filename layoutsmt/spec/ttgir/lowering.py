@@ -42,11 +42,13 @@ class Lowering:
 
 
 def lower(kind: Kind, steps: Steps, bits: int, arch: Arch, run: int | None) -> Lowering:
-    """`run` limits the elements of a vector, where padding or a global pointer does."""
-    if kind in _MATRIX and arch.capability >= _MATRIX[kind][1]:
-        fits = run is None or run * bits >= 8 * MATRIX_ROW_BYTES
-        if fits and (found := _matrix(_MATRIX[kind][0], steps, bits, arch)):
-            return found
+    """`run` limits the elements of a vector, where padding or a global pointer does.
+
+    Under any such limit, Triton keeps the registers in order and uses no matrix instruction.
+    """
+    has_matrices = kind in _MATRIX and arch.capability >= _MATRIX[kind][1] and run is None
+    if has_matrices and (found := _matrix(_MATRIX[kind][0], steps, bits, arch)):
+        return found
     count = min(8 * _WIDEST_BYTES // bits, run or 8 * _WIDEST_BYTES)
     while (repeats := _beyond(steps, count, may_reorder=run is None)) is None:
         count //= 2

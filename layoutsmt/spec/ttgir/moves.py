@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
+from layoutsmt.expr.logic import all_of, eq
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS, Arch
 from layoutsmt.hardware.banks import BANK_BYTES, WARP_LANES, Kind
 from layoutsmt.layout import gf2
@@ -63,7 +64,12 @@ def access_of(name: str, move: Move, arch: Arch) -> Access:
     bases = tile.on(MEMORY)
     at: Shape = tile.element_at([([gf2.combine(bases, s) for s in x], i) for x, i in indices])
     # Threads that hold one element store one value, so it does not matter which of them wins.
-    overlap = gf2.rank(registers.columns) < len(own + steps.lanes + warps)
+    copies = gf2.Span.of(own + steps.lanes + warps).kernel
+    overlap = bool(copies) and move.kind == "st"
+    if move.kind == "cp.async":
+        # Only the first of them copies it.
+        copy_bits = (schedule.tid // (1 << log2(choice) - len(own)) % 2 for choice in copies)
+        schedule = replace(schedule, when=all_of(*(eq(bit, 0) for bit in copy_bits)))
     instruction, width = lowering.instruction, lowering.bytes_per_lane
     return Access(
         name, storage, instruction, at, width, schedule, along=along or 0, overlap=overlap

@@ -159,5 +159,5 @@ def _assumed(access: Access, move: Move, registers: str) -> Iterator[str]:
         yield "global pointers that are contiguous and aligned for that width"
     if move.registers.shape != move.shared.tile.shape:
         yield "any subslice of this shape"
-    if access.overlap and access.is_write:
+    if access.overlap:
         yield "threads that hold one element store one value"
