@@ -99,6 +99,8 @@ def test_the_compiled_kernel_has_the_instructions_and_conflicts_that_we_derive()
         assert dict(ours).keys() == dict(theirs).keys(), text
         # LLVM may join some vectors.
         assert all(width >= dict(ours)[name] for name, width in theirs), text
+        buffer = next(iter(found)).buffer
+        assert buffer.layout.span() * buffer.dtype.bits == 8 * kernel["shared_bytes"], text
         arguments = {"shared_bytes": kernel["shared_bytes"], "args": [np.zeros(4), 0, 0]}
         run = ls.trace(kernel["ptx"], grid=1, block=64, **arguments)
         is_aligned = all(claims["aligned"].is_proved for claims in found.values())
@@ -119,10 +121,14 @@ def test_the_ways_are_those_that_triton_counts():
     for text in texts:
         source, shared, target = re.findall(r"^#\w+ = (.*)", text, re.M)[:3]
         *shape, bits = map(int, re.search(r"memdesc<(\d+)x(\d+)xi(\d+)", text).groups())
-        for layout, claims in zip((source, target), verdicts(text).values(), strict=True):
+        for layout, (access, claims) in zip((source, target), verdicts(text).items(), strict=True):
             types = [generated.Sample(x, shape, bits).type for x in (layout, shared)]
             questions.append({"types": types, "shape": shape, "bits": bits, "warps": 2})
-            ours.append(claims["conflict-free"].figures.ways)
-    theirs = ask_triton("ways", questions)
-    print(len(ours), sum(a == b for a, b in zip(ours, theirs, strict=True)))
-    assert [x for x in zip(questions, ours, theirs, strict=True) if x[1] != x[2]] == []
+            ours.append((claims["conflict-free"].figures.ways, access.bytes_per_lane))
+    seen = Counter()
+    for (ways, width), theirs in zip(ours, ask_triton("ways", questions), strict=True):
+        # Below a word, it misses conflicts between different halves of one bank's words.
+        assert ways == theirs if width >= 4 else ways >= (theirs or 0)
+        seen["same" if ways == theirs else "lower" if theirs else "aborted"] += 1
+    print(seen)
+    assert seen["same"] >= 0.9 * len(ours)

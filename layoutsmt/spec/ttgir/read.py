@@ -152,7 +152,8 @@ def _contiguity(operation: Operation) -> int | None:
 
 def _assumed(access: Access, move: Move, registers: str) -> Iterator[str]:
     instruction = access.instruction
-    width = "" if instruction.matrices else f" of {access.bytes_per_lane} bytes"
+    unit = "byte" if access.bytes_per_lane == 1 else "bytes"
+    width = "" if instruction.matrices else f" of {access.bytes_per_lane} {unit}"
     way = "from" if access.is_write else "to"
     yield f"{instruction}{width} {way} {registers}, as Triton 3.9 would emit it"
     if move.kind == "cp.async" and move.run is None:
