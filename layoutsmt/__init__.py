@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from layoutsmt import cute
     from layoutsmt.ptx import TensorMap
     from layoutsmt.tasks.convert import convert
+    from layoutsmt.tasks.fix import fix
     from layoutsmt.tasks.parse import parse
     from layoutsmt.tasks.trace import trace
     from layoutsmt.tasks.transform import layout_transform
@@ -41,6 +42,7 @@ __all__ = [
     "concat",
     "convert",
     "cute",
+    "fix",
     "layout_transform",
     "parse",
     "split",
@@ -54,6 +56,7 @@ __all__ = [
 _LAZY = {
     "TensorMap": "layoutsmt.ptx",
     "convert": "layoutsmt.tasks.convert",
+    "fix": "layoutsmt.tasks.fix",
     "parse": "layoutsmt.tasks.parse",
     "trace": "layoutsmt.tasks.trace",
     "verify": "layoutsmt.tasks.verify",

@@ -9,7 +9,13 @@ import click
 from layoutsmt.errors import LayoutError
 from layoutsmt.report.records import ExitCode
 
-_MODULES = {"verify": "verify", "convert": "convert", "search": "search", "benchmark": "search"}
+_MODULES = {
+    "verify": "verify",
+    "fix": "fix",
+    "convert": "convert",
+    "search": "search",
+    "benchmark": "search",
+}
 _INTERRUPTED = 130
 
 

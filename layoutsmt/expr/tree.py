@@ -208,6 +208,8 @@ def floordiv(a: Int, divisor: Int) -> Int:
         return whole
     if (common := _common_factor(rest, divisor)) > 1:
         return whole + floordiv(_divide_weights(rest, common), divisor // common)
+    if digits := _without_low_digits(rest, divisor):
+        return whole + floordiv(digits[1], divisor // digits[0])
     if rest.op is Op.FLOORDIV and isinstance(inner := rest.args[1], int):
         return whole + floordiv(rest.args[0], inner * divisor)
     span = interval.quotient(rest.range, bounds(divisor))
@@ -242,6 +244,15 @@ def _split(a: Int, divisor: int) -> tuple[Int, Int]:
     least = bounds(rest).lo
     carry = least // divisor if isinstance(least, int) else 0
     return whole + carry, rest - carry * divisor
+
+
+def _without_low_digits(x: Expr, divisor: int) -> tuple[int, Int] | None:
+    """A factor of the divisor and x // factor, if the smaller terms of x never add up to it."""
+    for factor in sorted({gcd(divisor, weight) for _, weight in terms(x)[:-1]} - {1}, reverse=True):
+        high, low = _split(x, factor)
+        if isinstance(low, int) or _is_below(low, factor):
+            return factor, high
+    return None
 
 
 def _is_below(x: Expr, limit: int) -> bool:

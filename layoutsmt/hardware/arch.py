@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from layoutsmt.errors import LayoutError, unknown_name
-from layoutsmt.hardware.amd import WAVE_LANES
-from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.amd import LDS_RULES, WAVE_LANES
+from layoutsmt.hardware.banks import BANKS, WARP_LANES
 from layoutsmt.layout.axis import Axis
 
 MAX_BLOCK_THREADS = 1024
@@ -23,6 +23,12 @@ class Arch:
     @property
     def is_amd(self) -> bool:
         return self.capability == 0
+
+    @property
+    def banks(self) -> int:
+        """The most that any instruction sees."""
+        rules = (lds.rule for (name, _, _), lds in LDS_RULES.items() if name == self.name)
+        return max((rule.banks for rule in rules), default=BANKS)
 
     def limit(self, axis: Axis) -> int | None:
         return self.warp_lanes if axis.name == "laneid" else axis.limit

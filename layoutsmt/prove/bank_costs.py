@@ -40,7 +40,7 @@ def survey(access: Access, rule: BankRule) -> tuple[Figures, Model] | None:
     for points, cost in _costs(access, rule, unknowns):
         if cost.ways.max() > figures.ways:
             worst = Model({x: int(values[cost.ways.argmax()]) for x, values in points.items()})
-        figures = worst_of(figures, _figures(cost))
+        figures = worst_of(figures, figures_of(cost))
     return figures, worst
 
 
@@ -61,7 +61,7 @@ def explain(access: Access, rule: BankRule, model: Model) -> tuple[str, dict[str
     schedule = access.schedule
     unknowns = variables(access.active, access.byte_address)
     addresses, active = _lanes(access, rule, {x: np.array([model(x)], object) for x in unknowns})
-    figures = _figures(count_wavefronts(rule, addresses, active))
+    figures = figures_of(count_wavefronts(rule, addresses, active))
     phases = rule.phases(merged := bool(is_merged(rule, addresses, active)[0]))
     phase_of = {lane: phase for phase in phases for lane in phase}
 
@@ -124,6 +124,6 @@ def _lanes(
     return addresses.astype(np.int64), active != 0
 
 
-def _figures(cost: Cost) -> Figures:
+def figures_of(cost: Cost) -> Figures:
     most = cost.wavefronts.max()
     return Figures(int(cost.ways.max()), int(most), int(cost.ideal[cost.wavefronts == most].min()))

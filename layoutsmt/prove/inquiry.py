@@ -43,6 +43,7 @@ class Finding:
     witness: Mapping[str, Any] = field(default_factory=dict)
     figures: Figures | None = None
     evidence: Evidence | None = None
+    schedule: Mapping[str, Any] | None = None
 
     @property
     def is_proved(self) -> bool:

@@ -47,7 +47,7 @@ def correct(inquiry: Inquiry, permute: Permute, is_dst_injective: bool) -> Findi
 
 def conflict_free(inquiry: Inquiry, permute: Permute) -> Finding:
     """For a permute that is correct, and has a side in shared memory."""
-    sides = [_vectors(side) for side in _sides(permute) if side.buffer.scope == "shared"]
+    sides = [side for side in instructions(permute) if side.buffer.scope == "shared"]
     findings = [max_ways(inquiry, side) for side in sides]
     worst = max(findings, key=lambda f: (f.is_refuted, f.figures.ways if f.figures else 0))
     figures = [finding.figures for finding in findings if finding.figures]
@@ -74,6 +74,12 @@ def _checks(inquiry: Inquiry, permute: Permute, is_dst_injective: bool) -> Itera
     if permute.in_place and not permute.barrier:
         yield _overwritten_load(inquiry, permute)
     yield _unwritten(inquiry, store, is_dst_injective)
+
+
+def instructions(permute: Permute) -> tuple[Access, Access]:
+    """Its loads and its stores, each as an access with one step for each vector."""
+    load, store = _sides(permute)
+    return _vectors(load), _vectors(store)
 
 
 def _sides(permute: Permute) -> tuple[Access, Access]:

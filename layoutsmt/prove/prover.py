@@ -7,7 +7,7 @@ from typing import NamedTuple
 from layoutsmt.expr.printing import to_python
 from layoutsmt.expr.tree import CONDITIONS, Expr, index
 from layoutsmt.hardware.hopper import SWIZZLE_MODES_BYTES, mode_swizzle
-from layoutsmt.prove import access, conflicts, overflow, permute, well_formed
+from layoutsmt.prove import access, conflicts, overflow, permute, planned, well_formed
 from layoutsmt.prove.coverage import covers
 from layoutsmt.prove.descriptor import descriptor
 from layoutsmt.prove.disjoint import disjoint
@@ -15,7 +15,7 @@ from layoutsmt.prove.equal import equal
 from layoutsmt.prove.fragments import delivers
 from layoutsmt.prove.inquiry import Bench, Finding, Setting
 from layoutsmt.prove.sectors import coalesced
-from layoutsmt.prove.subjects import Access, Equal, Permute, Storage, Subject
+from layoutsmt.prove.subjects import Access, Equal, Permute, PlannedPermute, Storage, Subject
 from layoutsmt.prove.tma import tma
 
 # The longest period of any hardware rule: that of the 128-byte swizzle.
@@ -46,7 +46,7 @@ class Prover:
 
     def assumptions(self, subject: Subject) -> tuple[str, ...]:
         """What the subject's verdicts rest on, in words."""
-        storages = _storages(subject)
+        storages = storages_of(subject)
         facts = [str(self._setting.arch)]
         for storage in storages:
             prefix = f"{storage.name}: " if len(storages) > 1 else ""
@@ -57,7 +57,7 @@ class Prover:
         return tuple(facts)
 
     def _claims(self, subject: Subject) -> Iterator[Finding]:
-        originals = _storages(subject)
+        originals = storages_of(subject)
         forms = [self._form(storage) for storage in originals]
         if isinstance(subject, Storage):
             yield forms[0].finding
@@ -75,6 +75,10 @@ class Prover:
             case Permute():
                 moves = replace(subject, src=storages[0], dst=storages[1])
                 yield from _permute_claims(bench, moves, forms[1].is_injective)
+            case PlannedPermute():
+                yield from _planned_claims(
+                    bench, replace(subject, src=storages[0], dst=storages[1])
+                )
             case Equal():
                 yield bench.decide("equal", equal, Equal(subject.name, *storages))
 
@@ -156,13 +160,19 @@ def _permute_claims(bench: Bench, subject: Permute, is_dst_injective: bool) -> I
         yield bench.decide("conflict-free", permute.conflict_free, subject)
 
 
-def _storages(subject: Subject) -> tuple[Storage, ...]:
+def _planned_claims(bench: Bench, subject: PlannedPermute) -> Iterator[Finding]:
+    yield (correct := bench.decide("correct", planned.correct, subject))
+    if correct.is_proved and "shared" in (subject.src.buffer.scope, subject.dst.buffer.scope):
+        yield bench.decide("conflict-free", planned.conflict_free, subject)
+
+
+def storages_of(subject: Subject) -> tuple[Storage, ...]:
     match subject:
         case Storage():
             return (subject,)
         case Access():
             return (subject.storage,)
-        case Permute():
+        case Permute() | PlannedPermute():
             return subject.src, subject.dst
         case Equal():
             return subject.a, subject.b

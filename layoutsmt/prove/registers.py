@@ -1,15 +1,15 @@
 """Inverts a register layout: which element does each register of each thread hold?"""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache
 from math import prod
-from operator import xor
 
 import numpy as np
 from numpy.typing import NDArray
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.arrays import count_points, tabulate
+from layoutsmt.expr.tables import formula
 from layoutsmt.expr.tree import Expr, Int
 from layoutsmt.expr.walk import substitute, variables
 from layoutsmt.layout.axis import MEMORY, Axis
@@ -65,6 +65,7 @@ class Registers:
         return tuple(substitute(x, {self._slot: slot}) for x in self._at)
 
 
+@lru_cache(maxsize=64)  # `fix` reads a spec again for each layout that it tries.
 def inverted(fragment: Buffer, lanes: int) -> Registers:
     table = _table(fragment, lanes)
     (slot,), _ = any_index("slot", [table.size])
@@ -72,12 +73,9 @@ def inverted(fragment: Buffer, lanes: int) -> Registers:
     for column in np.unravel_index(
         table.ravel(), [constant(x, "an extent") for x in fragment.shape]
     ):
-        for formula in (_as_strides, _as_bits):
-            if np.array_equal(tabulate([x := formula(column, slot)], [slot])[0], column):
-                at.append(x)
-                break
-        else:
+        if (coordinate := formula(column, slot)) is None:
             raise LayoutError("no formula for the element in each register was found; give `at`")
+        at.append(coordinate)
     return Registers(len(table), table.shape[1], lanes, slot, tuple(at))
 
 
@@ -104,22 +102,3 @@ def _table(fragment: Buffer, lanes: int) -> _Table:
     raise LayoutError(
         "to derive `at`, a fragment must fill each register of each thread with one element"
     )
-
-
-def _as_strides(values: _Table, slot: Expr) -> Int:
-    """Each digit ends at the first divisor of the size where the values leave its line."""
-    total: Int = int(values[0])
-    moves, unit = values - values[0], 1
-    while unit < len(values):
-        line = moves[::unit]
-        ends = (n for n in range(2, len(line)) if len(line) % n == 0 and line[n] != n * line[1])
-        extent = next(ends, len(line))
-        total += slot // unit % extent * int(line[1])
-        unit *= extent
-    return total
-
-
-def _as_bits(values: _Table, slot: Expr) -> Int:
-    """As in Triton's linear layouts, each bit of the slot XORs in a basis."""
-    units = (1 << bit for bit in range((len(values) - 1).bit_length()))
-    return reduce(xor, (slot // n % 2 * int(values[n] ^ values[0]) for n in units), int(values[0]))

@@ -12,6 +12,7 @@ from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import Step
 from layoutsmt.layout.indexing import Shape, flatten
+from layoutsmt.prove.plans import Plan
 
 LANE = index("lane", WARP_LANES)
 
@@ -38,7 +39,8 @@ class Storage:
 
     `view_of` names the buffer at the start of its chain of views. `neighbours` are the buffers of
     its pool that it must not meet. Shared memory's size is counted from `start`, which is 0 unless
-    only the allocation's alignment is known.
+    only the allocation's alignment is known. A printed pointer may be into the middle of an
+    allocation, and so it `has_room_below` for negative offsets.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Storage:
     pool: str | None = None
     neighbours: "tuple[Storage, ...] | None" = None
     start: Int = 0
+    has_room_below: bool = False
 
     @property
     def owner(self) -> str:
@@ -204,18 +207,38 @@ class Permute:
 
 
 @dataclass(frozen=True, slots=True)
+class PlannedPermute:
+    """A permute whose schedule was found. All loads come first, then a barrier, then all stores."""
+
+    name: str
+    src: Storage
+    dst: Storage
+    plan: Plan
+    in_place: bool = False
+
+    @property
+    def load_bytes(self) -> int:
+        return len(self.plan.loads[0]) * self.src.buffer.dtype.bits // 8
+
+    @property
+    def store_bytes(self) -> int:
+        return len(self.plan.stores[0]) * self.dst.buffer.dtype.bits // 8
+
+
+@dataclass(frozen=True, slots=True)
 class Equal:
     name: str
     a: Storage
     b: Storage
 
 
-Subject = Storage | Access | Permute | Equal
+Subject = Storage | Access | Permute | PlannedPermute | Equal
 
 TABLES: dict[type[Subject], str] = {
     Storage: "buffer",
     Access: "access",
     Permute: "permute",
+    PlannedPermute: "permute",
     Equal: "equal",
 }
 

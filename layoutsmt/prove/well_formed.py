@@ -89,7 +89,8 @@ def _out_of_range(inquiry: Inquiry, storage: Storage, element: Element) -> Findi
     locations = _locations(buffer, element)
     faults: list[tuple[Int, str, Int]] = []
     for axis, x in locations.items():
-        faults.append((lt(x, 0), "which is negative", 0))
+        room = 8 * buffer.base // buffer.dtype.bits if storage.has_room_below else 0
+        faults.append((lt(x, -room if axis == MEMORY else 0), "which is negative", 0))
         if limit := inquiry.setting.arch.limit(axis):
             faults.append((le(limit, x), f"but {axis} has {{}} places", limit))
     # The bit after the element's last.

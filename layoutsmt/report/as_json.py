@@ -8,7 +8,7 @@ from layoutsmt.report.records import Report
 FORMAT_VERSION = 1
 
 # A key that does not apply to a claim is left out rather than null.
-_OPTIONAL = ("ways", "wavefronts", "ideal", "evidence", "params")
+_OPTIONAL = ("ways", "wavefronts", "ideal", "evidence", "params", "schedule")
 
 
 def to_json(report: Report) -> str:

@@ -1,5 +1,6 @@
 """A report for a terminal. `click.echo` removes the colours where there is none."""
 
+import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Iterator
@@ -28,7 +29,14 @@ def to_text(report: Report) -> str:
         lines += [line for result in results for line in _result(result)]
     for item in report.unchecked:
         lines += _wrapped("not checked  ", f"{_place(item)}: {item.message}", "    ")
-    return "\n".join([*lines, *[""] * bool(lines), _summary(report)])
+    return "\n".join([*lines, *[""] * bool(lines), *_advice(report), _summary(report)])
+
+
+def _advice(report: Report) -> Iterator[str]:
+    conflicted = (x.file for x in report.results if x.verdict == "refuted" and x.ways is not None)
+    for file in dict.fromkeys(conflicted):
+        if file.lower().endswith(".toml"):
+            yield f"To find a layout with no conflict, run: layoutsmt fix {shlex.quote(file)}"
 
 
 def _place(item: Result | Unchecked) -> str:

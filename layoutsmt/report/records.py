@@ -29,6 +29,7 @@ class Result:
     ideal: int | None = None
     evidence: str | None = None
     params: Mapping[str, int] | None = None
+    schedule: Mapping[str, Any] | None = None
     witness: Mapping[str, Any] = field(default_factory=dict)
     message: str
     assumptions: tuple[str, ...]

@@ -5,14 +5,14 @@ A file appears whole or not at all. Nothing is deleted, and only generated files
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from layoutsmt.cuda.nvrtc import nvrtc_version
 from layoutsmt.errors import InternalError, LayoutError
+from layoutsmt.files import write_whole, writing
 from layoutsmt.search.results import Finalist, Result
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ _HEAD_BYTES = 2048
 def prepare_file(path: Path) -> None:
     """Makes its folder. Called before a search, so that a bad path does not cost the results."""
     folder = path.parent
-    with _writing(folder):
+    with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK | os.X_OK):
         raise LayoutError(f"cannot write in {folder}; choose another output folder")
@@ -118,11 +118,11 @@ def _write_files(files: Mapping[Path, str]) -> None:
     for path in files:
         _require_replaceable(path)
     for path, text in files.items():
-        _write(path, text)
+        write_whole(path, text)
 
 
 def _require_replaceable(path: Path) -> None:
-    with _writing(path):
+    with writing(path):
         if os.path.lexists(path) and not _is_generated(path):
             raise LayoutError(
                 f"{path} exists, and layoutsmt did not write it; move it, or choose another output"
@@ -134,21 +134,3 @@ def _is_generated(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return _MARK.encode() in file.read(_HEAD_BYTES)
-
-
-def _write(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    with _writing(path):
-        try:
-            draft.write_bytes(text.encode())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise LayoutError(f"cannot write {path}: {error.strerror}; choose another output") from None

@@ -42,9 +42,7 @@ def read_storages(tables: Iterable[Table], params: Params, arch: Arch) -> dict[s
             if "view" in table:
                 storage = read_view(table, params, storages)
             else:
-                capacity = params.value(table, "capacity") if "capacity" in table else None
-                storage = Storage(table.path[-1], _buffer(table, params), capacity)
-                storage = pooled(storage, table, storages)
+                storage = pooled(_allocation(table, params), table, storages)
             storages[storage.name] = _with_claims(storage, table, params, arch)
     return with_neighbours({name: storages[name] for name in named}, named)
 
@@ -97,7 +95,7 @@ def layout_with_unknowns(table: Table) -> tuple[str, dict[str, int]]:
         return named_unknowns(without_comments(table.layout_text("layout")), table.path[-1])
 
 
-def _buffer(table: Table, params: Params) -> Buffer:
+def _allocation(table: Table, params: Params) -> Storage:
     """What a key says overrides what a printed tensor says, except that dtypes must agree."""
     text, _ = layout_with_unknowns(table)
     with table.at("dtype"):
@@ -118,7 +116,7 @@ def _buffer(table: Table, params: Params) -> Buffer:
     scope = table.choice("scope", get_args(Scope), SCOPE_ALIASES) if "scope" in table else None
     is_placed = any(key in table for key in ("base", "align", "after"))
     base, align = _placement(table, params) if is_placed else (reading.base or 0, reading.align)
-    return Buffer(
+    buffer = Buffer(
         reading.shape,
         element,
         reading.layout,
@@ -129,6 +127,9 @@ def _buffer(table: Table, params: Params) -> Buffer:
         swizzles_address=reading.swizzles_address,
         given=params.given,
     )
+    capacity = params.value(table, "capacity") if "capacity" in table else None
+    is_printed = not is_placed and reading.base is not None
+    return Storage(table.path[-1], buffer, capacity, has_room_below=is_printed)
 
 
 def _placement(table: Table, params: Params) -> tuple[Int, int | None]:

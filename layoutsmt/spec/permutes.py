@@ -1,12 +1,22 @@
 """`[permute.NAME]`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from itertools import product
+from math import prod
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.expr.tree import product
+from layoutsmt.expr import tree
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.prove.subjects import Permute, Storage
+from layoutsmt.hardware.banks import BankRule
+from layoutsmt.hardware.instructions import INSTRUCTIONS, Instruction
+from layoutsmt.layout.indexing import constant
+from layoutsmt.layout.placement import Placement
+from layoutsmt.prove.planned import bit_addresses
+from layoutsmt.prove.plans import Plan
+from layoutsmt.prove.subjects import Permute, PlannedPermute, Storage
+from layoutsmt.solver.model import Model
+from layoutsmt.solver.search import find
 from layoutsmt.spec.buffers import memory_at, require_one_shape
 from layoutsmt.spec.params import Params
 from layoutsmt.spec.schedules import (
@@ -17,6 +27,9 @@ from layoutsmt.spec.schedules import (
     read_width,
 )
 from layoutsmt.spec.table import Table
+from layoutsmt.synth.schedules import Side, find_plan
+
+MAX_PLANNED_ELEMENTS = 1 << 18
 
 PERMUTE_KEYS = (
     *("src", "dst", *SCHEDULE_KEYS, "store_at"),
@@ -26,7 +39,7 @@ PERMUTE_KEYS = (
 
 def read_permute(
     table: Table, params: Params, storages: Mapping[str, Storage], arch: Arch
-) -> Permute:
+) -> Permute | PlannedPermute:
     src, dst = (memory_at(table, key, storages) for key in ("src", "dst"))
     in_place = table.flag("in_place") or src.shares_memory(dst)
     a, b = src.buffer, dst.buffer
@@ -36,6 +49,9 @@ def read_permute(
             raise LayoutError("src and dst need one dtype")
         if in_place and (a.scope, a.align) != (b.scope, b.align):
             raise LayoutError("in place, src and dst need one scope, and a base each or one align")
+    if "at" not in table:
+        plan = _plan(table, params, src, dst, in_place, arch)
+        return PlannedPermute(table.path[-1], src, dst, plan, in_place)
     schedule = read_schedule(table, params, one_warp(arch))
     (at, _), (store_at, _) = (
         read_coordinates(table, key, params, schedule, schedule.active, len(a.shape))
@@ -47,10 +63,54 @@ def read_permute(
         count = 8 * widths[-1] // a.dtype.bits
         with table.at(key):
             cause = f"a vector joins {count} steps, which does not divide the steps of `for`"
-            params.require_never(product(loop.extent for loop in schedule.loops) % count, cause)
+            params.require_never(
+                tree.product(loop.extent for loop in schedule.loops) % count, cause
+            )
     load_bytes, store_bytes = widths
     barrier = table.flag("barrier", default=True)
     name = table.path[-1]
     return Permute(
         name, src, dst, at, store_at, schedule, load_bytes, store_bytes, in_place, barrier
     )
+
+
+def _plan(
+    table: Table, params: Params, src: Storage, dst: Storage, in_place: bool, arch: Arch
+) -> Plan:
+    if key := next((key for key in ("for", "when", "store_at") if key in table), None):
+        raise table.error(key, "this is part of a schedule; give `at` too, or leave it out")
+    if in_place and not table.flag("barrier", default=True):
+        raise table.error("barrier", "a schedule is found in place only with a barrier; give `at`")
+    shape, copies = src.buffer.shape, dst.buffer.copies
+    size = prod(constant(extent, "each extent, unless `at` is given,") for extent in shape + copies)
+    if size > MAX_PLANNED_ELEMENTS:
+        raise LayoutError(
+            f"a schedule is found for at most {MAX_PLANNED_ELEMENTS} elements; give `at`"
+        )
+    sample = find(params.given).model or Model({})
+
+    def side(storage: Storage, op: Instruction, key: str) -> Side:
+        buffer = storage.buffer
+        Placement.of(buffer.layout, buffer.shape, params.given)  # Raises unless the shape fits.
+        fitting = (
+            x for x in op.widths_bytes if buffer.dtype.bits <= 8 * x <= 8 * (buffer.align or x)
+        )
+        widths = [read_width(table, key, params, op, storage, arch)] if key in table else fitting
+        rules: dict[int, BankRule | None] = {}
+        for width in widths:
+            with suppress(LayoutError):
+                rules[width] = op.bank_rule(arch, width) if buffer.scope == "shared" else None
+        digits = product(*map(range, sample.each(copies))) if op.writes_shared else [()]
+        return Side(bit_addresses(buffer, sample, list(digits)), rules)
+
+    threads = read_schedule(table, params, one_warp(arch)).threads
+    sides = (
+        side(src, INSTRUCTIONS["ld"], "load_bytes"),
+        side(dst, INSTRUCTIONS["st"], "store_bytes"),
+    )
+    if not (plan := find_plan(*sides, src.buffer.dtype.bits, threads, arch.warp_lanes)):
+        raise LayoutError(
+            "the elements do not part into whole, aligned vectors of both buffers, at any widths "
+            f"that load_bytes, store_bytes and {arch} allow"
+        )
+    return plan

@@ -54,7 +54,7 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(text: str) -> list[Spec]:
-    return read_specs(_toml(text), Lines(text))
+    return read_specs(toml_tables(text), Lines(text))
 
 
 def read_specs(tables: Mapping[str, object], lines: Lines | None = None) -> list[Spec]:
@@ -68,7 +68,7 @@ def read_specs(tables: Mapping[str, object], lines: Lines | None = None) -> list
     return [replace(spec, lines={k: line for k, line in found.items() if line}) for spec in specs]
 
 
-def _toml(text: str) -> dict[str, object]:
+def toml_tables(text: str) -> dict[str, object]:
     try:
         return tomllib.loads(text)
     except RecursionError:

@@ -17,6 +17,10 @@ MAX_DIMENSIONS = 32
 KeyPath = tuple[str, ...]
 
 
+def plain_key(written: str) -> str:
+    return written.strip().lower().replace("-", "_")
+
+
 class KeyedError(LayoutError):
     """Bad input at a key."""
 
@@ -39,7 +43,7 @@ class Table:
                 raise KeyedError(path, f"the name {quote(written)} is not printable text")
             if not 0 < len(written) <= MAX_NAME_CHARS:
                 raise KeyedError(path, f"a name has 1 to {MAX_NAME_CHARS} characters")
-            key = written if keys is None else written.strip().lower().replace("-", "_")
+            key = written if keys is None else plain_key(written)
             with self.at(written):
                 if keys is not None and key not in keys:
                     raise unknown_name("key", key, keys)

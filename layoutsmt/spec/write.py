@@ -11,7 +11,16 @@ from layoutsmt.expr.printing import to_python
 from layoutsmt.expr.tree import Expr, Int
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.swizzle import ComposeLayout
-from layoutsmt.prove.subjects import TABLES, Access, Equal, Permute, Schedule, Storage, Subject
+from layoutsmt.prove.subjects import (
+    TABLES,
+    Access,
+    Equal,
+    Permute,
+    PlannedPermute,
+    Schedule,
+    Storage,
+    Subject,
+)
 from layoutsmt.spec.document import FORMAT_VERSION, Spec
 
 _Table = dict[str, Any]
@@ -27,8 +36,8 @@ def to_toml(spec: Spec, comment: str = "") -> str:
         document["assume"] = [to_python(setting.given)]
     if setting.symbols:
         document["params"] = {x.name: _inline(_range(x)) for x in setting.symbols}
-    for kind, name in TABLES.items():
-        tables = {s.name: _table(s) for s in spec.subjects if isinstance(s, kind)}
+    for name in dict.fromkeys(TABLES.values()):
+        tables = {s.name: _table(s) for s in spec.subjects if TABLES[type(s)] == name}
         if tables:
             document[name] = tables
     return tomlkit.dumps(document)
@@ -42,6 +51,9 @@ def _table(subject: Subject) -> _Table:
             keys = _access(subject)
         case Permute():
             keys = _permute(subject)
+        case PlannedPermute():
+            keys = {"src": subject.src.name, "dst": subject.dst.name, "in_place": subject.in_place}
+            keys["threads"] = subject.plan.threads
         case Equal():
             keys = {"a": subject.a.name, "b": subject.b.name}
     return _present(keys)

@@ -12,6 +12,7 @@ from layoutsmt.prove.subjects import label
 from layoutsmt.report.records import BadInput, Report, Result, Unchecked
 from layoutsmt.spec.document import Spec
 from layoutsmt.spec.read import SpecError, read_specs, read_text, read_toml
+from layoutsmt.spec.ttgir import read_ttgir
 
 Tables = Mapping[str, Any]
 
@@ -73,7 +74,8 @@ def load(source: Path | Tables) -> list[Spec]:
         return read_specs(source)
     if os.path.isdir(source):
         raise LayoutError("the folder has no .toml or .ttgir file")
-    return read_toml(read_text(source))
+    text = read_text(source)
+    return [read_ttgir(text)] if source.suffix.lower() == ".ttgir" else read_toml(text)
 
 
 def _results(file: str, spec: Spec, timeout_s: float | None) -> Iterator[Result]:
@@ -94,6 +96,7 @@ def _results(file: str, spec: Spec, timeout_s: float | None) -> Iterator[Result]
                 ideal=ideal,
                 evidence=finding.evidence,
                 params=spec.sweep or None,
+                schedule=finding.schedule,
                 witness=finding.witness,
                 message=finding.message,
                 assumptions=prover.assumptions(subject) + notes,

@@ -86,3 +86,9 @@ def test_an_access_can_overflow_on_the_way_to_a_small_coordinate(factor, expecte
 )
 def test_equal_compares_sets_of_locations(a, b, expected):
     assert equal(a, b) == expected
+
+
+def test_a_printed_pointer_may_have_elements_below_it():
+    sliced = "smem_ptr[16b](0x55825c9699b0) o ((_8,_2,_2,_2)):((_1,-8,-16,32))"
+    assert verdict(one_buffer(sliced, "f16"), "well-formed") == "proved"
+    assert verdict(one_buffer(sliced, "f16", base=1024), "well-formed") == "refuted"

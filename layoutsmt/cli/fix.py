@@ -1,0 +1,30 @@
+"""`layoutsmt fix`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from layoutsmt.files import write_whole
+from layoutsmt.report.fixes import to_json, to_text
+from layoutsmt.tasks import fix as task
+
+_FORMATS = {"text": to_text, "json": to_json}
+
+
+@click.command()
+@click.argument("spec")
+@click.option("--buffer", metavar="NAME", help="Change only this buffer.")
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the new spec here.")
+@click.option("--format", "form", type=click.Choice(list(_FORMATS), False), default="text")
+def fix(spec: str, buffer: str | None, output: Path | None, form: str) -> None:
+    """Find layouts under which a spec's accesses have no bank conflict.
+
+    Exits with 0 if they are proved, 1 if only a compromise exists, 2 on bad input, and 3 if
+    neither could be shown.
+    """
+    result = task.fix(spec, buffer=buffer)
+    click.echo(_FORMATS[form](result))
+    if output and result.text is not None:
+        write_whole(output, result.text)
+    sys.exit(result.exit_code)

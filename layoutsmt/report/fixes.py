@@ -1,0 +1,83 @@
+"""What a run of `fix` found, and the formats that it is shown in."""
+
+import json
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from layoutsmt.report.records import ExitCode
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Wavefronts:
+    """Those of an access's worst instruction. None means that its vectors were not legal."""
+
+    before: int | None
+    after: int | None
+    ideal: int | None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BufferFix:
+    """A buffer's new layout. The fields are those of the JSON output; see `docs/fix.md`."""
+
+    layout: str
+    lambda_text: str
+    c: str
+    span: int
+    family: str
+    verdict: str
+    wavefronts: Mapping[str, Wavefronts]
+    clash: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Fix:
+    """`tables` is the spec with the new layouts. So is `text`, if the spec was a file."""
+
+    buffers: Mapping[str, BufferFix]
+    tables: Mapping[str, Any] = field(repr=False)
+    text: str | None = field(default=None, repr=False)
+
+    @property
+    def ok(self) -> bool:
+        """Whether every buffer that needed a layout got one that is proved."""
+        return self.exit_code is ExitCode.PROVED
+
+    @property
+    def exit_code(self) -> ExitCode:
+        verdicts = {each.verdict for each in self.buffers.values()}
+        if "refuted" in verdicts:
+            return ExitCode.REFUTED
+        return ExitCode.UNKNOWN if "unknown" in verdicts else ExitCode.PROVED
+
+
+def to_json(fix: Fix) -> str:
+    buffers = {
+        name: {key.removesuffix("_text"): value for key, value in asdict(each).items()}
+        for name, each in fix.buffers.items()
+    }
+    return json.dumps({"version": FORMAT_VERSION, "buffers": buffers}, indent=2)
+
+
+def to_text(fix: Fix) -> str:
+    blocks = ("\n".join(_lines(name, each)) for name, each in fix.buffers.items())
+    return "\n\n".join(blocks) or "No buffer has a bank conflict or a broken vector to fix."
+
+
+def _lines(name: str, fix: BufferFix) -> Iterator[str]:
+    outcome = {"proved": "proved", "refuted": "the best compromise"}.get(fix.verdict, "not proved")
+    yield f"buffer.{name}: {fix.family}, in {fix.span} elements ({outcome})"
+    yield f"  layout  {fix.layout}"
+    yield f"  C       {fix.c}"
+    width = max(map(len, fix.wavefronts), default=0)
+    for access, counts in fix.wavefronts.items():
+        before, after = ("illegal" if x is None else x for x in (counts.before, counts.after))
+        ideal = f" (ideal {counts.ideal})" if counts.ideal else ""
+        yield f"  {access:<{width}}  wavefronts {before} -> {after}{ideal}"
+    for note in fix.notes:
+        yield from textwrap.wrap(note, 100, initial_indent="  ", subsequent_indent="    ")

@@ -1,0 +1,1 @@
+"""Finds swizzles, paddings and permute schedules. Nothing here is trusted: `prove` confirms it."""

@@ -1,0 +1,215 @@
+"""Finds a buffer's layout: with no extra memory if it can, and then with the least arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, combinations
+from math import prod
+from operator import mul
+
+import numpy as np
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.hardware.banks import BANK_BYTES
+from layoutsmt.layout.axis import MEMORY
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.indexing import constant
+from layoutsmt.layout.placement import Layout, Placement
+from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
+from layoutsmt.layout.tile import TileLayout
+from layoutsmt.prove.inquiry import Setting
+from layoutsmt.prove.subjects import Access
+from layoutsmt.solver.model import Model
+from layoutsmt.solver.search import UndecidedError, find
+from layoutsmt.synth import remaps
+from layoutsmt.synth.patterns import Pattern, Sample
+from layoutsmt.synth.remaps import Remap
+from layoutsmt.synth.skeletons import rising_extents, skeletons
+from layoutsmt.synth.xor import xor_maps
+
+# Up to this many accesses, a clash is sought among all subsets of each size.
+_MAX_EXACT_CLASH = 8
+
+
+@dataclass(frozen=True, eq=False)
+class _Base:
+    """A skeleton, with the buffer's accesses on it."""
+
+    buffer: Buffer
+    skeleton: TileLayout
+    patterns: Mapping[str, Pattern]
+
+    @cached_property
+    def size(self) -> int:
+        return prod(rising_extents(self.skeleton))
+
+    @cached_property
+    def unit_bytes(self) -> int:
+        widths = (pattern.width_bytes for pattern in self.patterns.values())
+        return max(self.buffer.dtype.bits // 8, *widths)
+
+    @cached_property
+    def line_bytes(self) -> int:
+        return BANK_BYTES * max(pattern.rule.banks for pattern in self.patterns.values())
+
+    def bytes_of(self, elements: int) -> int:
+        return elements * self.buffer.dtype.bits // 8
+
+
+@dataclass(frozen=True)
+class Candidate:
+    base: _Base
+    remap: Remap
+
+    @cached_property
+    def span(self) -> int:
+        """No remap moves an offset down by a line or more, nor an XOR map past the size."""
+        size, bits = self.base.size, self.base.buffer.dtype.bits
+        tail = np.arange(max(size - 8 * self.base.line_bytes // bits, 0), size)
+        return max(size, int(self.remap(tail, bits).max()) + 1)
+
+    @cached_property
+    def layout(self) -> Layout:
+        buffer, skeleton, move = self.base.buffer, self.base.skeleton, self.remap.move
+        bits = buffer.dtype.bits
+        if isinstance(move, SwizzleLayout):
+            return ComposeLayout(move.rescaled(8 * self.remap.unit_bytes, bits), skeleton)
+        dense = Placement.of(skeleton, buffer.shape, 1)
+        moved = replace(
+            dense, point=lambda *at: {MEMORY: self.remap(dense.point(*at)[MEMORY], bits)}
+        )
+        return moved.layout() if move else skeleton
+
+    def serves(self, name: str) -> bool:
+        pattern = self.base.patterns[name]
+        return bool(pattern.cost(self.remap(pattern.offsets_bytes)).ways.max() <= pattern.max_ways)
+
+    def wavefronts(self) -> int:
+        costs = (x.cost(self.remap(x.offsets_bytes)) for x in self.base.patterns.values())
+        return sum(int(cost.wavefronts.sum()) for cost in costs)
+
+
+class Finder:
+    """`accesses_under` gives the accesses to the buffer, and to its views, under another layout.
+
+    `swizzle_bytes` is the mode that TMA or wgmma imposes. `is_legal` says whether the buffer's own
+    claims allow a candidate.
+    """
+
+    def __init__(
+        self,
+        buffer: Buffer,
+        accesses: Sequence[Access],
+        accesses_under: Callable[[Layout], Sequence[Access]],
+        setting: Setting,
+        swizzle_bytes: int | None = None,
+        is_legal: Callable[[Candidate], bool] = lambda _: True,
+    ) -> None:
+        self._buffer, self._setting = buffer, setting
+        self._accesses_under = accesses_under
+        self._swizzle_bytes, self._is_legal = swizzle_bytes, is_legal
+        # A vector keeps its dimension: along another it would be other elements.
+        self._dims = {x.name: Sample(x, setting).vector_dimension() for x in accesses}
+        shape = tuple(constant(extent, "each extent of a buffer to fix") for extent in buffer.shape)
+        self._skeletons = skeletons(buffer, shape, find(setting.given).model or Model({}))
+        self._known: dict[TileLayout, _Base | None] = {}
+        self.is_exhaustive = True
+
+    def solutions(self, names: Collection[str] | None = None) -> Iterator[Candidate]:
+        """The layouts that serve these accesses, or all of them, in order of preference."""
+        names = self._dims if names is None else names
+        for candidate in self._candidates(names):
+            if all(map(candidate.serves, names)) and self._is_legal(candidate):
+                yield candidate
+
+    def keeps_vectors(self) -> bool:
+        """Whether any dense layout has every vector aligned and contiguous."""
+        return any(self._bases())
+
+    def clash(self) -> tuple[str, ...]:
+        """The fewest accesses that no layout serves together. Past 8, none can be left out."""
+        names = list(self._dims)
+        if len(names) > _MAX_EXACT_CLASH:
+            for name in self._dims:
+                if not any(self.solutions(rest := [x for x in names if x != name])):
+                    names = rest
+        sizes = range(len(names) if len(names) <= _MAX_EXACT_CLASH else 0)
+        subsets = (subset for size in sizes for subset in combinations(names, size))
+        return next((x for x in subsets if not any(self.solutions(x))), tuple(names))
+
+    def compromises(self, clash: Collection[str]) -> Iterator[Candidate]:
+        """By their wavefronts in all. XOR maps are tried with each access of the clash left out."""
+        candidates = list(self._candidates(()))
+        for name in clash if self._swizzle_bytes is None else ():
+            candidates += self._xor_maps([x for x in self._dims if x != name])
+        return filter(self._is_legal, sorted(candidates, key=lambda x: (x.wavefronts(), x.span)))
+
+    def _candidates(self, names: Collection[str]) -> Iterator[Candidate]:
+        larger = []
+        for base in self._bases():
+            for candidate in (Candidate(base, remap) for remap in self._swizzles(base)):
+                if candidate.span == base.size:
+                    yield candidate
+                else:
+                    larger.append(candidate)
+        if self._swizzle_bytes is None:
+            yield from self._xor_maps(names)
+        if not self._swizzle_bytes:
+            larger += [Candidate(base, x) for base in self._bases() for x in _paddings(base)]
+        yield from sorted(larger, key=lambda candidate: candidate.span)
+
+    def _swizzles(self, base: _Base) -> Iterator[Remap]:
+        if self._swizzle_bytes is not None:
+            yield remaps.mode(self._swizzle_bytes)
+            return
+        yield from remaps.modes()
+        yield from remaps.swizzles(base.unit_bytes, base.bytes_of(base.size), base.line_bytes)
+
+    def _xor_maps(self, names: Collection[str]) -> Iterator[Candidate]:
+        for base in self._bases() if names else ():
+            unit_bytes = max(base.unit_bytes, BANK_BYTES)
+            row, *outer = rising_extents(base.skeleton)
+            while outer and base.bytes_of(row) % unit_bytes:
+                row *= outer.pop(0)
+            if base.bytes_of(row) % unit_bytes or not base.bytes_of(row):
+                continue
+            extents = [base.bytes_of(row) // unit_bytes, *outer]
+            patterns = [base.patterns[name] for name in names]
+            strict = [pattern for pattern in patterns if pattern.max_ways == 1]
+            # A conflict that is tolerated gives no constraint on pairs, so it is met or ignored.
+            for chosen in [patterns, strict][: 1 + (0 < len(strict) < len(patterns))]:
+                try:
+                    found = xor_maps(chosen, unit_bytes, extents, base.line_bytes)
+                    yield from (Candidate(base, remap) for remap in found)
+                except UndecidedError:
+                    self.is_exhaustive = False
+            self.is_exhaustive &= len(strict) == len(patterns)
+
+    def _bases(self) -> Iterator[_Base]:
+        """Each is made when it is first needed, since the first usually serves."""
+        yield from filter(None, list(self._known.values()))
+        for skeleton in self._skeletons:
+            if (key := skeleton.canonicalize()) not in self._known:
+                self._known[key] = self._base(skeleton)
+                yield from filter(None, [self._known[key]])
+
+    def _base(self, skeleton: TileLayout) -> _Base | None:
+        with suppress(LayoutError):  # A view may not exist on this skeleton.
+            accesses = self._accesses_under(skeleton)
+            found = (Sample(x, self._setting).pattern(self._dims[x.name]) for x in accesses)
+            patterns = {pattern.name: pattern for pattern in found if pattern}
+            if len(patterns) == len(accesses):
+                return _Base(self._buffer, skeleton, patterns)
+        return None
+
+
+def _paddings(base: _Base) -> Iterator[Remap]:
+    """After each row or plane, and after each power-of-two number of lines."""
+    size_bytes = base.bytes_of(base.size)
+    pitches = map(base.bytes_of, accumulate(rising_extents(base.skeleton), mul))
+    lines = (base.line_bytes << bits for bits in range(size_bytes.bit_length()))
+    periods = [x for x in dict.fromkeys([*pitches, *lines]) if 0 < x < size_bytes]
+    return remaps.paddings(base.unit_bytes, periods, base.line_bytes)

@@ -1,0 +1,60 @@
+"""Finds layouts under which a spec's accesses are proved."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.prove.prover import Prover
+from layoutsmt.report.fixes import BufferFix, Fix
+from layoutsmt.spec.document import Spec
+from layoutsmt.spec.edit import Edits, edited, edited_text
+from layoutsmt.spec.read import read_specs, read_text, read_toml, toml_tables
+from layoutsmt.tasks.fixing.draft import Draft
+from layoutsmt.tasks.fixing.repair import Repairer, needs_repair
+from layoutsmt.tasks.fixing.sweeps import combined
+from layoutsmt.tasks.verify import Tables
+
+
+def fix(spec: str | os.PathLike[str] | Tables, *, buffer: str | None = None) -> Fix:
+    """New layouts for the shared buffers that have a bank conflict or a broken vector.
+
+    Takes a spec file, or a dict with a spec's tables, and changes neither. `buffer` limits it to
+    one. Bad input raises `LayoutError`.
+    """
+    if isinstance(spec, Mapping):
+        fixes, edits = _fixes(spec, read_specs(spec), buffer)
+        return Fix(fixes, edited(spec, edits))
+    if not isinstance(spec, str | os.PathLike):
+        raise LayoutError(f"expected a path or a dict, not {quote(spec)}")
+    try:
+        text = read_text(Path(spec))
+        fixes, edits = _fixes(tables := toml_tables(text), read_toml(text), buffer)
+    except LayoutError as error:
+        raise LayoutError(f"{os.fspath(spec)}: {error}") from None
+    return Fix(fixes, edited(tables, edits), edited_text(text, edits))
+
+
+def _fixes(
+    tables: Tables, cases: Sequence[Spec], only: str | None
+) -> tuple[dict[str, BufferFix], Edits]:
+    outcomes = []
+    for case in cases:
+        pinned = edited(tables, {("params", name): x for name, x in case.sweep.items()})
+        outcomes.append(_repaired(Draft(pinned, case, Prover(case.setting), {}), only))
+    if len(cases) == 1 and not cases[0].sweep:
+        draft, fixes = outcomes[0]
+        return fixes, draft.edits
+    return combined(tables, cases, outcomes)
+
+
+def _repaired(draft: Draft, only: str | None) -> tuple[Draft, dict[str, BufferFix]]:
+    shared = [x for x in draft.storages.values() if x.buffer.scope == "shared"]
+    owners = {storage.name: storage.owner for storage in shared}
+    if only is not None and only not in owners:
+        raise unknown_name("shared buffer", str(only), owners)
+    fixes = {}
+    for name in dict.fromkeys(owners.values()) if only is None else [owners[only]]:
+        if needs_repair(draft, name):
+            draft, fixes[name] = Repairer(draft, name).repair()
+    return draft, fixes

@@ -1,0 +1,102 @@
+"""A spec with no sweep, as it is being changed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.printing import to_python
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.notation.objects import layout_text
+from layoutsmt.notation.rewriting import Rewriting, coordinate_names, rewritten
+from layoutsmt.prove.inquiry import Finding
+from layoutsmt.prove.permute import instructions
+from layoutsmt.prove.prover import Prover, storages_of
+from layoutsmt.prove.subjects import Access, Permute, Storage, Subject, label
+from layoutsmt.spec.document import Spec
+from layoutsmt.spec.edit import Edits, edited, keys_of
+from layoutsmt.spec.read import read_specs
+from layoutsmt.spec.table import plain_key
+
+
+@dataclass(frozen=True)
+class Draft:
+    """`edits` lead to it from the user's spec. Drafts of one spec share their `prover`."""
+
+    tables: Mapping[str, Any]
+    spec: Spec
+    prover: Prover
+    edits: Edits
+
+    @cached_property
+    def storages(self) -> dict[str, Storage]:
+        return {each.name: each for each in self.spec.subjects if isinstance(each, Storage)}
+
+    def accesses(self, name: str) -> list[Access]:
+        """Those to the buffer and its views, under their subjects' labels."""
+        found = []
+        for subject in self.spec.subjects:
+            if isinstance(subject, Access):
+                found.append(replace(subject, name=label(subject)))
+            elif isinstance(subject, Permute):
+                sides = zip(instructions(subject), ("loads", "stores"), strict=True)
+                found += [replace(x, name=f"{label(subject)} {side}") for x, side in sides]
+        return [access for access in found if access.storage.owner == name]
+
+    def findings(self, name: str) -> Iterator[tuple[Subject, Finding]]:
+        """On everything that the buffer's layout can affect."""
+        for subject in self.spec.subjects:
+            if any(map(self.storages[name].shares_memory, storages_of(subject))):
+                yield from ((subject, finding) for finding in self.prover.findings(subject))
+
+    def with_edits(self, edits: Edits) -> Draft:
+        tables = edited(self.tables, edits)
+        (spec,) = read_specs(tables)
+        return Draft(tables, spec, self.prover, {**self.edits, **edits})
+
+    def with_buffer(self, name: str, buffer: Buffer) -> Draft:
+        return self.with_layout(name, rewritten(buffer, self.text(name), self.names(name)))
+
+    def with_layout(self, name: str, layout: Rewriting) -> Draft:
+        old, keys = self.storages[name].buffer, keys_of(self.tables, "buffer", name)
+        changes = {"layout": layout.text, "swizzle_units": None}
+        # What only the old text said needs a key now.
+        stated: dict[str, Any] = {"dtype": old.dtype.name}
+        stated |= {} if layout.has_own_shape else {"shape": list(old.shape)}
+        if keys.keys().isdisjoint(("base", "align", "after")):
+            stated |= {"base": old.base or None, "align": old.align}
+        changes |= {key: value for key, value in stated.items() if value and key not in keys}
+        return self.with_edits({("buffer", name, key): value for key, value in changes.items()})
+
+    def with_addresses(self, name: str) -> Draft:
+        """Each `address` beside an `at` becomes the new layout's offset."""
+        edits: Edits = {
+            ("access", x.name, "address"): to_python(
+                (x.bit_address - 8 * x.buffer.base) // x.buffer.dtype.bits
+            )
+            for x in self.spec.subjects
+            if isinstance(x, Access) and x.storage.owner == name and x.address is not None
+        }
+        return self.with_edits(edits) if edits else self
+
+    def text(self, name: str) -> str:
+        written = keys_of(self.tables, "buffer", name)["layout"]
+        return written if isinstance(written, str) else layout_text(written)
+
+    def names(self, name: str) -> list[str]:
+        """For the coordinates of a lambda."""
+        params = [
+            x for key, table in self.tables.items() if plain_key(key) == "params" for x in table
+        ]
+        return coordinate_names(self.text(name), len(self.storages[name].buffer.shape), set(params))
+
+
+def require_fixable(draft: Draft, name: str) -> None:
+    storage = draft.storages[name]
+    if storage.overlap or storage.buffer.copies:
+        raise LayoutError(f"{name} has replicas or overlaps, which a new layout would not keep")
+    if raw := next((access for access in draft.accesses(name) if not access.at), None):
+        raise LayoutError(f"{raw.name} has only an address, which no layout changes; give its `at`")
