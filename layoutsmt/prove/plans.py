@@ -47,7 +47,8 @@ class Plan:
 
 
 def unknowns(threads: int, rounds: int) -> tuple[Expr, Expr]:
-    return index("tid", threads), index("round", rounds)
+    """The brackets keep them apart from a spec's symbols."""
+    return index("[tid]", threads), index("[round]", rounds)
 
 
 def instructions(firsts: Table, vectors: tuple[tuple[int, ...], ...]) -> Table:

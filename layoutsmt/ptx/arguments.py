@@ -31,7 +31,7 @@ def bind(kernel: Kernel, symbols: Symbols, args: Sequence[Argument]) -> Bound:
         raise LayoutError(
             f"kernel {quote(kernel.name)} takes {len(kernel.params)} arguments, not {len(args)}"
         )
-    bound = Bound(Segment("the parameters", 0, poison(symbols.param_bytes)), GlobalMemory(), {})
+    bound = Bound(Segment("the parameters", 0, poison(symbols.param_bytes)), symbols.memory, {})
     for index, (param, value) in enumerate(zip(kernel.params, args, strict=True)):
         name, offset = f"args[{index}]", symbols.addresses[param]
         if isinstance(value, TensorMap):

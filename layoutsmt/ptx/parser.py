@@ -143,10 +143,7 @@ def _declare_variables(tokens: Tokens, scope: Scope) -> list[Variable]:
     variables = [_variable(tokens, scope, space, *attributes)]
     while tokens.accept(","):
         variables.append(_variable(tokens, scope, space, *attributes))
-    if space in ("const", "global") and tokens.accept("="):
-        tokens.skip_item()  # Any use of such a variable is refused, so its value is not needed.
-    else:
-        tokens.expect(";")
+    tokens.expect(";")
     return variables
 
 
@@ -181,9 +178,24 @@ def _variable(
         extent = 0 if tokens.next.text == "]" else tokens.integer()
         count = extent if count is None else count * extent
         tokens.expect("]")
-    variable = Variable(name, space, type_name, count, align_bytes)
+    initial = _initial(tokens) if space in ("const", "global") and tokens.accept("=") else ()
+    variable = Variable(name, space, type_name, count, align_bytes, initial)
     _declare(scope, name, variable, line)
     return variable
+
+
+def _initial(tokens: Tokens) -> tuple[int, ...] | None:
+    """None unless it is a flat list of integers. Any use of such a variable is refused."""
+    is_list, values = tokens.accept("{"), []
+    while tokens.next.text == "-" or re.fullmatch(r"\d+|0[xX][\da-fA-F]+", tokens.next.text):
+        values.append(-tokens.integer() if tokens.accept("-") else tokens.integer())
+        if not (is_list and tokens.accept(",")):
+            break
+    if (not is_list or tokens.accept("}")) and tokens.next.text == ";":
+        return tuple(values)
+    while tokens.next.text != ";":
+        tokens.take()
+    return None
 
 
 def _operands(tokens: Tokens, closer: str) -> tuple[Operand, ...]:

@@ -7,13 +7,15 @@ import numpy as np
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.machine import SPECIAL_REGISTERS, Footprint
-from layoutsmt.ptx.memory import SHARED_BASE
+from layoutsmt.ptx.memory import SHARED_BASE, GlobalMemory
 from layoutsmt.ptx.scalars import Array, poison, round_up, storage
 from layoutsmt.ptx.syntax import Address, Kernel, Name, Register, Variable
 
 # The limits of sm_80 and sm_90, from the CUDA C++ Programming Guide.
 _MAX_PARAM_BYTES = 32764
 _MAX_LOCAL_BYTES = 512 * 1024
+# Our own limit, on a variable whose bytes the text need not list.
+_MAX_GLOBAL_BYTES = 1 << 26
 
 
 class Symbols:
@@ -29,6 +31,11 @@ class Symbols:
         self._local_bytes = self._place(local, 0)
         if self.param_bytes > _MAX_PARAM_BYTES or self._local_bytes > _MAX_LOCAL_BYTES:
             raise LayoutError("the kernel's parameters or local arrays are too large for a GPU")
+
+        self.memory = GlobalMemory()
+        for item in kernel.variables:
+            if item in used and item.space == "global" and (data := _initial_bytes(item)):
+                self.addresses[item] = self.memory.map(item.name, np.frombuffer(data, np.uint8))
 
         # All arrays of unstated size start at one address, after the static ones.
         dynamic = [item for item in shared if item.count == 0]
@@ -62,6 +69,14 @@ def _variables_used(kernel: Kernel) -> Iterator[Variable]:
                 found = statement.scope.find(name.text)
                 if isinstance(found, Variable):
                     yield found
+
+
+def _initial_bytes(variable: Variable) -> bytearray | None:
+    if variable.initial is None or variable.size_bytes > _MAX_GLOBAL_BYTES:
+        return None
+    width = storage(variable.type_name).itemsize
+    data = b"".join((x % (1 << 8 * width)).to_bytes(width, "little") for x in variable.initial)
+    return bytearray(data.ljust(variable.size_bytes, b"\0"))
 
 
 def _unwritten_register(type_name: str) -> Array:

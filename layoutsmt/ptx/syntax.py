@@ -55,13 +55,17 @@ Operand = Name | Number | FloatBits | Group | Pair | Address
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Variable:
-    """A declaration in a state space. `count` is None for a scalar, and 0 for `name[]`."""
+    """A declaration in a state space. `count` is None for a scalar, and 0 for `name[]`.
+
+    `initial` lists the first elements of a global variable, if they are integers. The rest are 0.
+    """
 
     name: str
     space: str
     type_name: str
     count: int | None
     align_bytes: int
+    initial: tuple[int, ...] | None = ()
 
     @property
     def size_bytes(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.prove.prover import Prover
-from layoutsmt.prove.subjects import label
+from layoutsmt.prove.subjects import Subject, label
 from layoutsmt.report.records import BadInput, Report, Result, Unchecked
 from layoutsmt.spec.document import Spec
 from layoutsmt.spec.read import SpecError, read_specs, read_text, read_toml
@@ -79,8 +79,14 @@ def load(source: Path | Tables) -> list[Spec]:
 
 
 def _results(file: str, spec: Spec, timeout_s: float | None) -> Iterator[Result]:
-    prover = Prover(replace(spec.setting, timeout_s=timeout_s))
-    for subject in sorted(spec.subjects, key=lambda subject: spec.lines.get(label(subject), 0)):
+    in_order = sorted(spec.subjects, key=lambda subject: spec.lines.get(label(subject), 0))
+    return results_of(file, spec, Prover(replace(spec.setting, timeout_s=timeout_s)), in_order)
+
+
+def results_of(
+    file: str, spec: Spec, prover: Prover, subjects: Iterable[Subject]
+) -> Iterator[Result]:
+    for subject in subjects:
         notes = tuple(note.text for note in spec.notes if note.subject == label(subject))
         for finding in prover.findings(subject):
             ways, wavefronts, ideal = finding.figures or (None, None, None)

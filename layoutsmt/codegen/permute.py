@@ -1,0 +1,192 @@
+"""Prints a permute's schedule as a CUDA device function.
+
+Each instruction is inline PTX, so that the compiler neither splits nor joins the proved vectors.
+"""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import lcm, prod
+from typing import NamedTuple
+
+from layoutsmt.codegen.render import render
+from layoutsmt.errors import InternalError, LayoutError
+from layoutsmt.expr.printing import to_c
+from layoutsmt.expr.tree import Expr, Int, index, variable
+from layoutsmt.expr.walk import nodes, substitute, variables
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.indexing import Shape, constant, unflatten
+from layoutsmt.layout.placement import Placement
+from layoutsmt.prove.plans import Formula, unknowns
+from layoutsmt.prove.subjects import Permute, PlannedPermute
+from layoutsmt.prove.witness import each_copy
+
+_WORD_BITS = 32
+# Every intermediate value fits an int, or else the function is refused.
+_INT_LIMIT = 1 << 31
+
+
+class Vector(NamedTuple):
+    """One instruction: its first element, and which of the round's elements it moves."""
+
+    at: Shape
+    slots: tuple[int, ...]
+    is_active: Int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Routine:
+    """One round of a schedule. `first` is given by a formula, or by `table` for each thread."""
+
+    threads: int
+    rounds: int
+    loads: Sequence[Vector]
+    stores: Sequence[Vector]
+    formula: Formula | None = None
+    table: Sequence[Sequence[int]] = ()
+
+
+def permute_function(
+    permute: Permute | PlannedPermute, name: str, arch: Arch, notes: Sequence[str]
+) -> str:
+    """`notes` go in its comment."""
+    if arch.is_amd:
+        raise LayoutError(f"the function is CUDA, which {arch} does not run")
+    routine = _planned(permute) if isinstance(permute, PlannedPermute) else _written(permute)
+    src, dst = permute.src.buffer, permute.dst.buffer
+    printer = _Printer()
+    bits, slots = src.dtype.bits, [slot for vector in routine.loads for slot in vector.slots]
+    # A load of less than a word still has a register of its own.
+    stride_bits = max(8 * permute.load_bytes, _WORD_BITS)
+    count = len(routine.loads[0].slots)
+    positions = {x: k // count * stride_bits + k % count * bits for k, x in enumerate(slots)}
+    loads = [
+        {"guard": printer.guard(x), "offset": printer.offset(src, x.at, (), "src")}
+        for x in routine.loads
+    ]
+    stores = [
+        {
+            "guard": printer.guard(x),
+            "offset": printer.offset(dst, x.at, copy, "dst"),
+            "words": _words([positions[slot] for slot in x.slots], bits),
+        }
+        for x in routine.stores
+        for copy in (each_copy(dst) if isinstance(permute, PlannedPermute) else [()])
+    ]
+    block = routine.formula and {
+        "first": printer.c(routine.formula.first),
+        "guard": None if routine.formula.is_active == 1 else printer.c(routine.formula.is_active),
+    }
+    return render(
+        "permute",
+        name="permute_" + re.sub(r"[^A-Za-z0-9]+", "_", name),
+        # A backslash would join the next line to the comment.
+        notes=[x for note in notes for x in textwrap.wrap(re.sub(r"[^ -\[\]-~]", "_", note), 96)],
+        permute=permute,
+        routine=routine,
+        block=block,
+        loads=loads,
+        stores=stores,
+        load_words=stride_bits // _WORD_BITS,
+        parameters=list(printer.parameters.values()),
+    )
+
+
+def _planned(permute: PlannedPermute) -> Routine:
+    plan, shape = permute.plan, permute.src.buffer.shape
+    first = variable("[first]", 0, int(plan.firsts().max()))
+    loads, stores = (
+        [Vector(unflatten(first + vector[0], shape), vector) for vector in vectors]
+        for vectors in (plan.loads, plan.stores)
+    )
+    if isinstance(plan.blocks, Formula):
+        return Routine(plan.threads, plan.rounds, loads, stores, formula=plan.blocks)
+    return Routine(plan.threads, plan.rounds, loads, stores, table=plan.blocks.tolist())
+
+
+def _written(permute: Permute) -> Routine:
+    """A round is the fewest steps that make whole loads and whole stores."""
+    schedule, bits = permute.schedule, permute.src.buffer.dtype.bits
+    extents = [constant(loop.extent, "a loop's extent, in a function,") for loop in schedule.loops]
+    counts = 8 * permute.load_bytes // bits, 8 * permute.store_bytes // bits
+    steps = lcm(*counts)
+    tid, turn = unknowns(schedule.threads, rounds := prod(extents) // steps)
+
+    def vector(at: Shape, start: int, count: int) -> Vector:
+        digits = tid // schedule.lanes, tid % schedule.lanes
+        values = dict(
+            zip(
+                schedule.variables,
+                (*unflatten(steps * turn + start, extents), *digits),
+                strict=True,
+            )
+        )
+        here = tuple(substitute(x, values) for x in at)
+        return Vector(here, tuple(range(start, start + count)), substitute(schedule.when, values))
+
+    loads, stores = (
+        [vector(at, start, count) for start in range(0, steps, count)]
+        for at, count in zip((permute.at, permute.store_at), counts, strict=True)
+    )
+    return Routine(schedule.threads, rounds, loads, stores)
+
+
+class _Printer:
+    """Users' symbols become parameters, under names that cannot clash with C's or with ours."""
+
+    def __init__(self) -> None:
+        self.parameters: dict[Expr, str] = {}
+
+    def c(self, value: Int) -> str:
+        for x in (x for x in variables(value) if x.name.isidentifier()):
+            self.parameters.setdefault(
+                x, f"p_{x.name if x.name.isascii() else len(self.parameters)}"
+            )
+        if any(x.range.magnitude >= _INT_LIMIT for x in nodes(value)):
+            raise LayoutError("the function's offsets may not fit an int; give each symbol a max")
+        names = {
+            x: variable(self.parameters.get(x, x.name.strip("[]")), *x.range)
+            for x in variables(value)
+        }
+        try:
+            return to_c(substitute(value, names))
+        except InternalError:
+            raise LayoutError("C would round a negative quotient in `at` towards zero") from None
+
+    def guard(self, vector: Vector) -> str | None:
+        return None if vector.is_active == 1 else self.c(vector.is_active)
+
+    def offset(self, buffer: Buffer, at: Shape, copy: Shape, pointer: str) -> str:
+        """In bytes from the base. A swizzle of addresses needs the pointer's own low bits."""
+        if buffer.swizzle and buffer.swizzles_address:
+            period = buffer.swizzle.size() * buffer.dtype.bits // 8
+            if buffer.align and buffer.align < period:
+                buffer = replace(buffer, base=index(f"int({pointer}_base % {period})", period))
+        offset = Placement.of(buffer.layout, buffer.shape, buffer.given).point(at, copy)
+        return self.c(buffer.bit_address_of_offset(sum(offset.values())) // 8 - buffer.base)
+
+
+def _words(positions: Sequence[int], bits: int) -> list[str]:
+    """C for the registers of a store, from where in the loaded words each of its elements is."""
+    piece = min(bits, _WORD_BITS)
+    sources = [start + part for start in positions for part in range(0, bits, piece)]
+    words = []
+    for begin in range(0, len(sources), _WORD_BITS // piece):
+        runs: list[list[int]] = []
+        for place, source in enumerate(sources[begin : begin + _WORD_BITS // piece]):
+            if runs and source == runs[-1][0] + runs[-1][2] and source % _WORD_BITS:
+                runs[-1][2] += piece
+            else:
+                runs.append([source, place * piece, piece])
+        words.append(" | ".join(_field(*run) for run in runs))
+    return words
+
+
+def _field(source: int, target: int, width: int) -> str:
+    word, shift = divmod(source, _WORD_BITS)
+    text = f"w[{word}]" + f" >> {shift}" * bool(shift)
+    if width < _WORD_BITS:
+        text = f"({text} & {(1 << width) - 1:#x}u)"
+    return f"{text} << {target}" if target else text
