@@ -66,7 +66,7 @@ def test_specs_in_the_docs(text):
     assert ls.verify(tomllib.loads(text)).ok
 
 
-@pytest.mark.parametrize("text", snippets("console", "$ layoutsmt verify"))
+@pytest.mark.parametrize("text", snippets("console", "$ layoutsmt "))
 def test_output_in_the_docs(text, monkeypatch):
     monkeypatch.chdir(ROOT)
     command, output = text.replace("\\\n", "").split("\n", 1)

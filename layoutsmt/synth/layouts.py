@@ -115,6 +115,7 @@ class Finder:
         self._dims = {x.name: Sample(x, setting).vector_dimension() for x in accesses}
         shape = tuple(constant(extent, "each extent of a buffer to fix") for extent in buffer.shape)
         self._skeletons = skeletons(buffer, shape, find(setting.given).model or Model({}))
+        self._has_boxes = any(access.storage.tma for access in accesses)
         self._known: dict[TileLayout, _Base | None] = {}
         self.is_exhaustive = True
 
@@ -123,6 +124,13 @@ class Finder:
         names = self._dims if names is None else names
         for candidate in self._candidates(names):
             if all(map(candidate.serves, names)) and self._is_legal(candidate):
+                yield candidate
+
+    def padded_solutions(self) -> Iterator[Candidate]:
+        """Those that only pad, the smallest first."""
+        padded = (Candidate(base, x) for base in self._bases() for x in _paddings(base))
+        for candidate in sorted(padded, key=lambda candidate: candidate.span):
+            if all(map(candidate.serves, self._dims)) and self._is_legal(candidate):
                 yield candidate
 
     def keeps_vectors(self) -> bool:
@@ -157,7 +165,8 @@ class Finder:
                     larger.append(candidate)
         if self._swizzle_bytes is None:
             yield from self._xor_maps(names)
-        if not self._swizzle_bytes:
+        # TMA's boxes are dense and start on a line of banks, which leaves nowhere to pad.
+        if not self._swizzle_bytes and not self._has_boxes:
             larger += [Candidate(base, x) for base in self._bases() for x in _paddings(base)]
         yield from sorted(larger, key=lambda candidate: candidate.span)
 

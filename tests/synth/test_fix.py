@@ -1,0 +1,247 @@
+"""`fix`. Each layout that it prints is judged again by enumeration."""
+
+import json
+import tomllib
+from itertools import product
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import layoutsmt as ls
+from layoutsmt.cli.main import main
+from tests import oracle
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ROWS = 32
+
+
+def writer(width, rows=ROWS, elements=8):
+    vectors, place = width // elements, "(32*i + lane)"
+    at = [f"{place} // {vectors}", f"{place} % {vectors} * {elements}"]
+    return {"op": "cp.async", "bytes": 16, "at": at, "for": {"i": rows * vectors // 32}}
+
+
+def reader(kind, width):
+    if kind == "ldmatrix":
+        at = ["16*m + lane % 16", "16*k + lane // 16 * 8"]
+        return {"op": "ldmatrix.x4", "at": at, "for": {"m": ROWS // 16, "k": width // 16}}
+    if kind == "fragment":
+        at = ["8*m + lane // 4", "8*k + lane % 4 * 2"]
+        return {"op": "ld", "bytes": 4, "at": at, "for": {"m": ROWS // 8, "k": width // 8}}
+    at = ["lane % 16 * 2 + lane // 16", "8*k"]
+    return {"op": "ld", "bytes": 16, "at": at, "for": {"k": width // 8}}
+
+
+def spec_of(shape, dtype, accesses, **keys):
+    buffer = {"layout": f"({shape[0]},{shape[1]}):({shape[1]},1)", "dtype": dtype} | keys
+    named = {f"a{n}": {"buffer": "t", **access} for n, access in enumerate(accesses)}
+    return {"buffer": {"t": buffer}, "access": named}
+
+
+def gemm_tile(width=64, **keys):
+    return spec_of((ROWS, width), "f16", [writer(width), reader("ldmatrix", width)], **keys)
+
+
+def listed(spec, fix, shape):
+    """The worst wavefronts of each access under the printed lambda, which the C must equal."""
+    offset, keys = eval(fix.lambda_text), spec["buffer"]["t"]
+    bits = oracle.BITS[keys["dtype"]]
+    places = {at: offset(*at) for at in product(*map(range, shape))}
+    names = offset.__code__.co_varnames
+    in_c = eval(f"lambda {', '.join(names)}: {fix.c.replace('/', '//')}")
+    assert all(in_c(*at) == place for at, place in places.items())
+    assert max(places.values()) < fix.span
+    tile = oracle.Tile(keys, shape, {at: bits * place for at, place in places.items()})
+    assert oracle.well_formed(tile)
+    return {f"access.{n}": oracle.access_claims(tile, x) for n, x in spec["access"].items()}
+
+
+def fixed(spec, shape):
+    result = ls.fix(spec)
+    fix = result.buffers["t"]
+    for name, (claims, figures) in listed(spec, fix, shape).items():
+        assert all(claims.values()), (name, claims)
+        assert figures[1] == fix.wavefronts[name].after
+    assert result.ok
+    assert ls.verify(result.tables).ok
+    return fix
+
+
+@pytest.mark.parametrize("kind", ["ldmatrix", "fragment", "strided"])
+@pytest.mark.parametrize("width", [16, 32, 48, 64, 80, 96, 128, 160, 192])
+def test_standard_tiles_need_no_extra_memory(width, kind):
+    spec = spec_of((ROWS, width), "f16", [writer(width), reader(kind, width)])
+    assert not ls.verify(spec).ok
+    assert fixed(spec, (ROWS, width)).span == ROWS * width
+
+
+@pytest.mark.parametrize(("width", "mode"), [(16, 32), (32, 64), (64, 128)])
+def test_a_hardware_mode_comes_first(width, mode):
+    fix = fixed(gemm_tile(width), (ROWS, width))
+    assert fix.family == f"the {mode}-byte swizzle mode"
+
+
+ROW = {"op": "st", "bytes": 4, "at": ["r", "lane"], "for": {"r": 32}}
+COLUMN = {"op": "ld", "bytes": 4, "at": ["lane", "c"], "for": {"c": 32}}
+
+
+def patch(rows, row_step=1):
+    at = [f"lane % {rows} * {row_step}", f"lane // {rows}"]
+    return {"op": "ld", "bytes": 4, "at": at}
+
+
+def test_then_one_swizzle():
+    fix = fixed(spec_of((32, 32), "f32", [ROW, COLUMN]), (32, 32))
+    assert (fix.family, fix.span) == ("one swizzle", 1024)
+    assert (fix.wavefronts["access.a1"].before, fix.wavefronts["access.a1"].after) == (32, 1)
+
+
+def test_then_an_xor_map():
+    fix = fixed(spec_of((32, 32), "f32", [ROW, COLUMN, patch(8), patch(4, 8)]), (32, 32))
+    assert (fix.family, fix.span) == ("an XOR map", 1024)
+
+
+# Three columns of eleven rows, at any corner. A pitch of 35 spreads them, and no XOR does.
+WINDOWS = [
+    COLUMN,
+    {"op": "ld", "bytes": 4, "at": ["lane // 3 + r", "lane % 3 + c"], "for": {"r": 8, "c": 8}},
+]
+
+
+def test_and_only_then_padding():
+    spec = spec_of((32, 32), "f32", [ROW, *WINDOWS])
+    fix = fixed(spec, (32, 32))
+    assert (fix.family, fix.span) == ("padding", 31 * 35 + 32)
+
+
+def test_with_no_room_to_pad_it_names_the_clash_and_a_compromise():
+    spec = spec_of((32, 32), "f32", [ROW, *WINDOWS], capacity=1024)
+    result = ls.fix(spec)
+    fix = result.buffers["t"]
+    assert (result.exit_code, fix.verdict, fix.span) == (1, "refuted", 1024)
+    assert fix.notes[0].startswith("Proved:")
+    costs = {name: figures[1] for name, (_, figures) in listed(spec, fix, (32, 32)).items()}
+    assert costs == {name: x.after for name, x in fix.wavefronts.items()}
+    assert sum(costs.values()) < sum(x.before for x in fix.wavefronts.values())
+    clash = [name.removeprefix("access.") for name in fix.clash]
+    assert not ls.fix(spec | {"access": {x: spec["access"][x] for x in clash}}).ok
+    for spared in clash:
+        assert ls.fix(spec | {"access": {x: spec["access"][x] for x in clash if x != spared}}).ok
+
+
+@settings(max_examples=12)
+@given(st.lists(st.permutations(range(10)), min_size=2, max_size=3))
+def test_whatever_bits_the_lanes_take_the_verdict_is_right(orders):
+    accesses = []
+    for order in orders:
+        flat = " + ".join(f"((lane >> {k} & 1) << {bit})" for k, bit in enumerate(order[:5]))
+        accesses.append({"op": "ld", "bytes": 4, "at": [f"({flat}) // 32", f"({flat}) % 32"]})
+    spec = spec_of((32, 32), "f32", accesses)
+    result = ls.fix(spec)
+    if fix := result.buffers.get("t"):
+        claims = [claims for claims, _ in listed(spec, fix, (32, 32)).values()]
+        assert result.ok == all(x["conflict-free"] for x in claims)
+    # Two sets of five bits always have a map that serves both.
+    assert result.ok or len(orders) > 2
+    assert ls.verify(result.tables).ok == result.ok
+
+
+@pytest.mark.parametrize(
+    "keys", [{"tma": {"box": [32, 64], "swizzle": 128}}, {"wgmma": {"major": "K", "swizzle": 128}}]
+)
+def test_the_layout_is_legal_for_the_hardware(keys):
+    assert fixed(gemm_tile(128, **keys), (ROWS, 128)).family == "the 128-byte swizzle mode"
+
+
+def test_a_swizzle_mode_that_the_spec_imposes_is_kept():
+    result = ls.fix(gemm_tile(tma={"box": [32, 64], "swizzle": 0}))
+    assert not result.ok
+    assert "its tma" in result.buffers["t"].notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "mark"),
+    [
+        ("S[(32,64):(64,1)]", "ComposeLayout(3, 3, 3"),
+        ("(32,64):(64,1)", "Sw<3,3,3> o"),
+        ("Layout<Shape<_32,_64>,Stride<_64,_1>>", "Swizzle<3, 3, 3>"),
+        ("lambda row, col: 64*row + col", "lambda row, col"),
+        ("#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [1, 0]}>", "#ttg."),
+    ],
+)
+def test_it_answers_in_the_users_notation(text, mark):
+    spec = gemm_tile(layout=text)
+    spec["buffer"]["t"]["shape"] = [ROWS, 64]
+    assert mark.replace(" ", "") in fixed(spec, (ROWS, 64)).layout.replace(" ", "")
+
+
+def test_accesses_through_a_view_count():
+    spec = spec_of((32, 32), "f32", [ROW])
+    spec["buffer"]["turned"] = {"view": "t.permute(1, 0)"}
+    spec["access"]["across"] = ROW | {"buffer": "turned"}
+    result = ls.fix(spec, buffer="turned")
+    assert list(result.buffers) == ["t"]
+    assert ls.verify(result.tables).ok
+
+
+def test_padding_never_grows_into_a_neighbour():
+    spec = spec_of((32, 32), "f32", [ROW, *WINDOWS], pool="p")
+    spec["buffer"]["next"] = {"layout": "8:1", "dtype": "f32", "pool": "p", "base": 4096}
+    assert ls.fix(spec).buffers["t"].span == 1024
+    spec["buffer"]["next"] = {"layout": "8:1", "dtype": "f32", "after": "t"}
+    assert ls.verify(ls.fix(spec).tables).ok
+
+
+def test_the_kernels_own_address_is_rewritten():
+    spec = spec_of((32, 32), "f32", [ROW, COLUMN | {"address": "32*lane + c"}])
+    result = ls.fix(spec)
+    assert ls.verify(result.tables).ok
+    assert "address in access.a1 becomes" in result.buffers["t"].notes[0]
+
+
+def test_a_sweep_gets_one_layout_for_all_its_cases():
+    spec = spec_of((32, "W"), "f32", [COLUMN | {"for": {"c": "W"}}, ROW])
+    result = ls.fix(spec | {"params": {"W": [32, 33, 64]}})
+    report = ls.verify(result.tables)
+    assert (result.ok, report.ok) == (True, True)
+    assert {x.params["W"] for x in report.results} == {32, 33, 64}
+
+
+def run(*args):
+    return CliRunner().invoke(main, list(map(str, args)))
+
+
+def test_the_command_writes_the_spec_again_with_its_comments(tmp_path):
+    old, new = EXAMPLES / "refuted/unswizzled_tile.toml", tmp_path / "new.toml"
+    assert "layoutsmt fix" in run("verify", old).stdout
+    done = run("fix", old, "-o", new, "--format", "json")
+    ((name, found),) = json.loads(done.stdout)["buffers"].items()
+    assert (done.exit_code, run("verify", new).exit_code) == (0, 0)
+    assert tomllib.loads(new.read_text())["buffer"][name]["layout"] == found["layout"]
+    assert found["lambda"].startswith("lambda")
+    lines = zip(old.read_text().splitlines(), new.read_text().splitlines(), strict=True)
+    assert [a.split()[0] for a, b in lines if a != b] == ["layout"]
+
+
+def test_a_good_spec_is_left_as_it_is(tmp_path):
+    old = EXAMPLES / "proved/swizzled_tile.toml"
+    done = run("fix", old, "-o", tmp_path / "new.toml")
+    assert (done.exit_code, done.stdout[:9]) == (0, "No buffer")
+    assert (tmp_path / "new.toml").read_text() == old.read_text()
+
+
+@pytest.mark.parametrize(
+    ("spec", "buffer", "message"),
+    [
+        (gemm_tile(), "tt", "did you mean 't'"),
+        (spec_of((32, 32), "f32", [{"op": "ld", "address": "32*lane"}]), None, "give its `at`"),
+        (spec_of((32, 32), "f32", [COLUMN], overlap=True), None, "replicas or overlaps"),
+        (7, None, "expected a path or a dict"),
+    ],
+)
+def test_bad_input(spec, buffer, message):
+    with pytest.raises(ls.LayoutError, match=message):
+        ls.fix(spec, buffer=buffer)
