@@ -39,12 +39,13 @@ _TESTS: dict[str, _Test] = {
 }
 _JOINS: dict[str, _Test] = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
 _JOIN = "(?:.(and|or|xor))?"
+_FLOAT_TESTS = "(?:eq|ne|lt|le|gt|ge)u?|num|nan"
 
 
 @FORMS.add(f"setp.(eq|ne){_JOIN}().({BITS})")
 @FORMS.add(f"setp.(eq|ne|lt|le|gt|ge){_JOIN}().({INTEGERS})")
 @FORMS.add(f"setp.(lo|ls|hi|hs){_JOIN}().(u16|u32|u64)")
-@FORMS.add(f"setp.((?:eq|ne|lt|le|gt|ge)u?|num|nan){_JOIN}(.ftz)?.(f32)")
+@FORMS.add(f"setp.({_FLOAT_TESTS}){_JOIN}(.ftz)?.(f32)")
 def _set_predicate(op: Operands, name: str, join: str, ftz: str, kind: str) -> Action:
     targets, left, right, *other = op.take(4 if join else 3)
     first, second = op.pair(targets)
@@ -65,6 +66,20 @@ def _set_predicate(op: Operands, name: str, join: str, ftz: str, kind: str) -> A
             write_opposite(warp, lanes, opposite)
 
     return execute
+
+
+@FORMS.add(f"set.(eq|ne){_JOIN}().(u32|s32|f32).({BITS})")
+@FORMS.add(f"set.(eq|ne|lt|le|gt|ge){_JOIN}().(u32|s32|f32).({INTEGERS})")
+@FORMS.add(f"set.(lo|ls|hi|hs){_JOIN}().(u32|s32|f32).(u16|u32|u64)")
+@FORMS.add(f"set.({_FLOAT_TESTS}){_JOIN}(.ftz)?.(u32|s32|f32).(f32)")
+def _set(op: Operands, name: str, join: str, ftz: str, to: str, kind: str) -> Action:
+    true = np.float32(1).view(np.uint32) if to == "f32" else ~np.uint32(0)
+
+    def compare(a: Array, b: Array, *other: Array) -> Array:
+        holds = _TESTS[name](*map(flush_subnormals, (a, b))) if ftz else _TESTS[name](a, b)
+        return np.where(_JOINS[join](holds, other[0]) if join else holds, true, np.uint32(0))
+
+    return op.compute(compare, to, kind, kind, *(["pred"] if join else []))
 
 
 @FORMS.add(f"selp.({BITS}|{INTEGERS}|f32|f64)")

@@ -6,7 +6,7 @@ import numpy as np
 
 from layoutsmt.ptx.instruction import Action
 from layoutsmt.ptx.isa.forms import Forms
-from layoutsmt.ptx.isa.rounding import flush_subnormals, round_to, saturate
+from layoutsmt.ptx.isa.rounding import flush_subnormals, integer_for_rounding, round_to, saturate
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.scalars import DTYPES, Array, bit_width
 
@@ -41,8 +41,12 @@ def _round(op: Operands, mode: str, to: str, source: str) -> Action:
     return _convert(op, lambda a: round_to(a.astype(np.float64), DTYPES[to], mode), to, source)
 
 
+@FORMS.add("cvt.(rn|rz|rm|rp).(f32).([su]64)")
+def _round_long(op: Operands, mode: str, to: str, source: str) -> Action:
+    return _convert(op, lambda a: round_to(integer_for_rounding(a), DTYPES[to], mode), to, source)
+
+
 @FORMS.add("cvt.(f32).(f16|bf16)")
-@FORMS.add("cvt.rn.(f32).([su]64)")
 def _cast(op: Operands, to: str, source: str) -> Action:
     return _convert(op, lambda a: a.astype(DTYPES[to]), to, source)
 

@@ -23,6 +23,9 @@ _UNARY: dict[str, _Function] = {
     "rsqrt": lambda a: 1 / np.sqrt(a),
     "ex2": np.exp2,
     "lg2": np.log2,
+    "tanh": np.tanh,
+    "sin": np.sin,
+    "cos": np.cos,
 }
 _EXTREMES: dict[str, _Function] = {
     "min": np.fmin,
@@ -72,9 +75,18 @@ def _divide(op: Operands, ftz: str) -> Action:
 
 @FORMS.add("(neg|abs)(.ftz)?.f32")
 @FORMS.add("(sqrt|rcp).(?:rn|approx)(.ftz)?.f32")
-@FORMS.add("(rsqrt|ex2|lg2).approx(.ftz)?.f32")
+@FORMS.add("(rsqrt|ex2|lg2|sin|cos).approx(.ftz)?.f32")
+@FORMS.add("(tanh).approx().f32")
 def _unary(op: Operands, name: str, ftz: str) -> Action:
     return _compute(op, _in_f64(_UNARY[name], "rn"), 1, ftz)
+
+
+# A quotient or root of f32 values that is not itself an f32 is too far from one for f64 to round
+# onto it, so rounding twice is safe.
+@FORMS.add("(div|sqrt|rcp).(rz|rm|rp)(.ftz)?.f32")
+def _directed(op: Operands, name: str, mode: str, ftz: str) -> Action:
+    function, inputs = (np.divide, 2) if name == "div" else (_UNARY[name], 1)
+    return _compute(op, _in_f64(function, mode), inputs, ftz)
 
 
 @FORMS.add("(min|max)(.ftz)?(.NaN)?.f32")

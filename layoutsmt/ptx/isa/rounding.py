@@ -38,6 +38,12 @@ def sum_for_rounding(a: Array, b: Array, mode: str) -> Array:
     return np.where(must_move, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
+def integer_for_rounding(values: Array) -> Array:
+    """64-bit integers as f64, such that rounding those to f32 gives what rounding these would."""
+    low = values & 0xFFFFFFFF
+    return sum_for_rounding((values - low).astype(np.float64), low.astype(np.float64), "rn")
+
+
 def flush_subnormals(values: Array) -> Array:
     return np.where(np.abs(values) < _SMALLEST_NORMAL_F32, values * 0, values)
 

@@ -6,7 +6,7 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.faults import FatalFaultError
 from layoutsmt.ptx.instruction import Action, Collective, Execute, Reader, Wait
 from layoutsmt.ptx.isa.forms import Forms
-from layoutsmt.ptx.lanes import LANE_IDS, Lanes, to_bits
+from layoutsmt.ptx.lanes import LANE_IDS, Lanes, lanes_of, to_bits
 from layoutsmt.ptx.machine import Warp
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.scalars import poison
@@ -15,6 +15,14 @@ FORMS = Forms()
 
 _LANE_BITS = (1 << LANE_IDS).astype(np.uint32)
 _POISON_WORD = poison(4).view(np.uint32)
+_REDUCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
 
 
 def _named_bits(read_mask: Reader, warp: Warp, lanes: Lanes) -> int:
@@ -73,6 +81,27 @@ def _vote(op: Operands, mode: str, kind: str) -> Action:
         ayes = voters & to_bits(read(warp))
         every, some = ayes == voters, ayes != 0
         write(warp, lanes, {"ballot": ayes, "all": every, "any": some, "uni": every | ~some}[mode])
+
+    return _among_members(read_mask, execute)
+
+
+@FORMS.add("redux.sync.(add|min|max).(s32|u32)")
+@FORMS.add("redux.sync.(and|or|xor).(b32)")
+def _reduce(op: Operands, name: str, kind: str) -> Action:
+    target, source, mask = op.take(3)
+    write, read, read_mask = (
+        op.writer(target, kind),
+        op.reader(source, kind),
+        op.reader(mask, "b32"),
+    )
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        values, members = read(warp), read_mask(warp) & lanes.bits
+        results = np.zeros_like(values)
+        for bits in set(members[lanes.ids].tolist()):
+            group = values[lanes_of(bits).ids]
+            results[members == bits] = _REDUCTIONS[name].reduce(group, dtype=values.dtype)
+        write(warp, lanes, results)
 
     return _among_members(read_mask, execute)
 
