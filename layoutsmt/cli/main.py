@@ -15,7 +15,7 @@ _MODULES = {
     "permute": "permute",
     "convert": "convert",
     "search": "search",
-    "benchmark": "search",
+    "benchmark": "benchmark",
 }
 _INTERRUPTED = 130
 

@@ -9,10 +9,9 @@ from typing import Any, ClassVar, Self
 
 from layoutsmt.codegen.allocation import end_bytes
 from layoutsmt.codegen.parts import Part
-from layoutsmt.codegen.problems import Problem
+from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.codegen.render import render
-from layoutsmt.cuda.arguments import Argument
-from layoutsmt.cuda.memory import Array
+from layoutsmt.cuda.plan import Call, Plan, Tensor
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.devices import max_registers
 from layoutsmt.prove.bank_costs import total_cost
@@ -76,11 +75,8 @@ class Kernel(ABC):
         """The same kernel on a small problem that still has several blocks and wraps every loop."""
 
     @abstractmethod
-    def grid(self, resident_blocks: int) -> int:
-        """The blocks to launch on a device that runs `resident_blocks` at once."""
-
-    @abstractmethod
-    def arguments(self, inputs: Sequence[Array], output: Array) -> list[Argument]: ...
+    def calls(self, resident_blocks: int) -> tuple[Call, ...]:
+        """Its launches on a device that runs `resident_blocks` of the first one at once."""
 
     @abstractmethod
     def sweeps(self) -> Mapping[str, Fraction]:
@@ -95,9 +91,13 @@ class Kernel(ABC):
         return "too much shared memory" if self.shared_bytes > self.arch.shared_bytes else None
 
     @property
-    def entry(self) -> str:
-        """The name of its `__global__` function."""
-        return self.problem.family
+    def workspace(self) -> Tensor | None:
+        """What one launch leaves for the next."""
+        return None
+
+    def plan(self, resident_blocks: int) -> Plan:
+        problem, calls = self.problem, self.calls(resident_blocks)
+        return Plan(problem.inputs, problem.output, calls, self.workspace, problem.reads_output)
 
     @cached_property
     def shared_bytes(self) -> int:
@@ -112,7 +112,7 @@ class Kernel(ABC):
         return [x for x in self.subjects if isinstance(x, Access) and x.buffer.scope == "shared"]
 
     def wavefronts(self) -> int:
-        """The prover's count for a whole launch, which a trace must reproduce."""
+        """The prover's count for all its launches, which a trace must reproduce."""
         sweeps = self.sweeps()
         return int(sum(sweeps[x.name] * total_cost(x, self.arch)[0] for x in self.shared_accesses))
 

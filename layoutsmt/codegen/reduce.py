@@ -9,9 +9,8 @@ from typing import NamedTuple, Self
 from layoutsmt.codegen.allocation import allocate
 from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.codegen.parts import Part, RowLoad, Transfer
-from layoutsmt.codegen.problems import Reduce
-from layoutsmt.cuda.arguments import Argument
-from layoutsmt.cuda.memory import Array
+from layoutsmt.codegen.problems.reduce import Reduce
+from layoutsmt.cuda.plan import OUTPUT, Call
 from layoutsmt.expr.logic import eq, lt
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.instructions import INSTRUCTIONS
@@ -129,11 +128,9 @@ class RowReduce(Kernel):
     def parts(self) -> Sequence[Part]:
         return (self._load_x(), *(part for x in self.buffers for part in self._exchange(x)))
 
-    def grid(self, resident_blocks: int) -> int:
-        return self.blocks
-
-    def arguments(self, inputs: Sequence[Array], output: Array) -> list[Argument]:
-        return [*inputs, output, *self.problem.shape]
+    def calls(self, resident_blocks: int) -> tuple[Call, ...]:
+        args = ("x", OUTPUT, *self.problem.shape)
+        return (Call("reduce", self.blocks, self.threads, self.shared_bytes, args),)
 
     def sweeps(self) -> Mapping[str, Fraction]:
         return dict.fromkeys(("store_partial", "load_partial"), Fraction(self.blocks))

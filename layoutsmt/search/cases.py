@@ -1,45 +1,92 @@
-"""Inputs on which a right kernel agrees with numpy exactly.
+"""Inputs on which a right kernel agrees with numpy.
 
-They are small integers, whose f32 sums are exact in any order. The one rounding is the last, to the
-output's dtype, and numpy does the same.
+They are small integers, whose f32 sums are exact in any order. So the comparison is bit for bit,
+unless a fused function is approximate.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from layoutsmt.codegen.problems import Gemm, Problem, Reduce
 from layoutsmt.cuda.memory import Array
+from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, Operand, Plan, Scalar, Tensor, Values
+from layoutsmt.layout.dtype import DType
 
-_NUMPY_TYPES: dict[str, Any] = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
-# No result is a fraction. NaN would not do, since it is the right result for some rows.
-_POISON = 0.5
+_NUMPY_TYPES: dict[str, Any] = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
 _NOISE_BATCH = 1 << 22
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Case:
-    inputs: tuple[Array, ...]
-    expected: Array
+    """A right result is from `low` to `high`. `initial` is what an output that is read holds."""
 
-    def poisoned_output(self) -> Array:
-        return np.full_like(self.expected, _POISON)
+    inputs: Values
+    low: Array
+    high: Array
+    initial: Array | None = None
+
+    @classmethod
+    def of(
+        cls, inputs: Values, result: Any, slack: Any, output: Tensor, initial: Array | None = None
+    ) -> "Case":
+        """Rounds an unrounded `result`, give or take `slack`, to the output's dtype."""
+
+        def rounded(values: Any) -> Array:
+            return np.broadcast_to(values, output.shape).astype(numpy_type(output.dtype))
+
+        # A long f16 sum may round to infinity, on the GPU as here.
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not np.any(slack):
+                return cls(inputs, exact := rounded(result), exact, initial)
+            return cls(inputs, rounded(result - slack), rounded(result + slack), initial)
+
+    def blank_output(self) -> Array:
+        """Unless the kernel reads it, every element is wrong."""
+        if self.initial is not None:
+            return self.initial.copy()
+        with np.errstate(invalid="ignore"):
+            is_near_zero = (self.low <= 0) & (self.high >= 0)
+        return np.where(is_near_zero, 99, 0).astype(self.low.dtype)
+
+    def values(self, plan: Plan, output: Array) -> Values:
+        """With a workspace full of NaN, if the plan has one."""
+        values = {**self.inputs, OUTPUT: output}
+        if plan.workspace:
+            values[WORKSPACE] = np.empty(plan.workspace.shape, numpy_type(plan.workspace.dtype))
+            np.reshape(values[WORKSPACE], -1).view(np.uint8)[:] = 0xFF
+        return values
 
     def accepts(self, output: Array) -> bool:
-        """Every bit must match, but for the payload of a NaN and the sign of a zero."""
-        found, wanted = output.astype(np.float32), self.expected.astype(np.float32)
-        return np.array_equal(found, wanted, equal_nan=True)
+        """The payload of a NaN and the sign of a zero are free."""
+        with np.errstate(invalid="ignore"):
+            is_between = (self.low <= output) & (output <= self.high)
+            return bool(np.all(is_between | (np.isnan(output) & np.isnan(self.low))))
 
 
-def exact_case(problem: Problem) -> Case:
-    rng = np.random.default_rng(0)
-    inputs, result = _gemm(problem, rng) if isinstance(problem, Gemm) else _reduce(problem, rng)
-    kind = _NUMPY_TYPES[problem.dtype.name]
-    # A long f16 sum may round to infinity, on the GPU as here.
-    with np.errstate(over="ignore"):
-        return Case(tuple(x.astype(kind, copy=False) for x in inputs), result.astype(kind))
+def numpy_type(dtype: DType) -> Any:
+    return _NUMPY_TYPES.get(dtype.name) or np.dtype(f"{dtype.name[0]}{dtype.bits // 8}")
+
+
+def small_integers(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+    """From -2 to 2 but never 0, so that every element that is dropped or repeated shows."""
+    values = rng.integers(-2, 2, shape, np.int8)
+    values += values >= 0
+    return values
+
+
+def fused_values(rng: np.random.Generator, operands: Iterable[Operand]) -> dict[str, Array | float]:
+    """Positive, as roots and logarithms want them, and each different from its neighbours."""
+    values: dict[str, Array | float] = {}
+    for number, x in enumerate(operands):
+        if isinstance(x, Scalar):
+            values[x.name] = (1 + number) / 16 if x.default is None else x.default
+        else:
+            grain = 1 if x.dtype.name[0] == "i" else 8
+            values[x.name] = (rng.integers(1, 32, x.shape) / grain).astype(numpy_type(x.dtype))
+    return values
 
 
 def fill_with_noise(array: Array) -> None:
@@ -47,31 +94,7 @@ def fill_with_noise(array: Array) -> None:
     rng, flat = np.random.default_rng(array.size), array.reshape(-1)
     for start in range(0, flat.size, _NOISE_BATCH):
         batch = flat[start : start + _NOISE_BATCH]
-        batch[:] = 2 * rng.random(batch.size, np.float32) - 1
-
-
-def _gemm(problem: Gemm, rng: np.random.Generator) -> tuple[list[Array], Array]:
-    a, b = (_small(rng, rows, problem.k) for rows in (problem.m, problem.n))
-    return [a, b], a @ b.T
-
-
-def _reduce(problem: Reduce, rng: np.random.Generator) -> tuple[list[Array], Array]:
-    rows, columns = problem.shape
-    x = _small(rng, rows, columns)
-    if problem.op != "sum":
-        # One element of each row stands out, at each end for the first two. All are on the losing
-        # side of zero, so that a kernel which starts from zero is caught.
-        places = rng.integers(columns, size=rows)
-        places[:2] = (columns - 1, 0)[:rows]
-        x += 100
-        x[np.arange(rows), places] = rng.integers(1, 90, rows)
-        x *= -1 if problem.op == "max" else 1
-    x[2:3, columns // 2] = np.nan
-    return [x], getattr(np, problem.op)(x, axis=1)
-
-
-def _small(rng: np.random.Generator, rows: int, columns: int) -> Array:
-    """From -2 to 2 but never 0, so that every element that is dropped or repeated shows."""
-    values = rng.integers(-2, 2, (rows, columns), np.int8)
-    values += values >= 0
-    return values.astype(np.float32)
+        if array.dtype.kind in "iu":
+            batch[:] = rng.integers(0, 128, batch.size)
+        else:
+            batch[:] = 2 * rng.random(batch.size, np.float32) - 1

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 
-from layoutsmt.codegen.problems import Problem
+from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.cuda.driver import DriverError, Gpu, Launch
 from layoutsmt.cuda.memory import Array
 from layoutsmt.cuda.timing import time_launches
 from layoutsmt.errors import InternalError, LayoutError
-from layoutsmt.search.cases import exact_case, fill_with_noise
+from layoutsmt.search.cases import fill_with_noise
+from layoutsmt.search.families import FAMILIES
 from layoutsmt.search.peer import torch_peer
 from layoutsmt.search.results import Baseline, Finalist, Funnel
 
@@ -28,7 +29,7 @@ def measure(
     """The finalists that gave the right result, fastest first, and the peer timed among them."""
     doing = f"setting up {problem}"
     try:
-        case = exact_case(problem)
+        case = FAMILIES[problem.family].case(problem)
         output = case.poisoned_output()
         with gpu.resident(*case.inputs, output), ExitStack() as stack:
             right: list[tuple[Finalist, Launch]] = []

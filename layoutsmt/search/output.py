@@ -74,12 +74,6 @@ def _winner(result: Result, winner: Finalist) -> dict[str, Any]:
         "source": f"{kernel.name}.cu",
         "spec": f"{kernel.name}.toml",
         "config": asdict(kernel.config),
-        "launch": {
-            "kernel": kernel.entry,
-            "grid": winner.grid,
-            "block": kernel.threads,
-            "shared_bytes": kernel.shared_bytes,
-        },
         "registers": winner.build.registers,
         "claims": winner.claims,
         "checked_on": "gpu" if result.is_timed else "cpu",

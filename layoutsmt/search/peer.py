@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layoutsmt.codegen.problems import Gemm, Problem
+from layoutsmt.codegen.problems.base import Problem
+from layoutsmt.codegen.problems.gemm import Gemm
 from layoutsmt.cuda.memory import Array
 
 _TORCH_TYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}

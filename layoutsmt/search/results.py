@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, get_args
 
 from layoutsmt.codegen.kernel import Kernel
-from layoutsmt.codegen.problems import Problem
+from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.cuda.nvrtc import Build
+from layoutsmt.cuda.plan import Plan
 from layoutsmt.cuda.timing import Timing
 from layoutsmt.hardware.devices import Device
 
@@ -52,7 +53,7 @@ class Finalist:
     kernel: Kernel
     build: Build
     claims: int
-    grid: int
+    plan: Plan
     estimate_us: float
     timing: Timing | None = None
 

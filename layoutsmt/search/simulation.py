@@ -2,7 +2,7 @@
 
 from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.ptx import run_ptx
-from layoutsmt.search.cases import exact_case
+from layoutsmt.search.families import FAMILIES
 
 # Fewer than a reduced problem has tiles, so that a persistent block takes a second one.
 _RESIDENT_BLOCKS = 3
@@ -10,19 +10,23 @@ _RESIDENT_BLOCKS = 3
 
 def simulate(kernel: Kernel, ptx: str) -> str | None:
     """Runs the PTX on the kernel's own problem, and says what is wrong with it, if anything."""
-    case = exact_case(kernel.problem)
-    output = case.poisoned_output()
-    trace = run_ptx(
-        ptx,
-        grid=kernel.grid(_RESIDENT_BLOCKS),
-        block=kernel.threads,
-        shared_bytes=kernel.shared_bytes,
-        args=kernel.arguments(case.inputs, output),
-    )
-    if trace.faults:
-        return f"a fault: {trace.faults[0].kind}"
+    case, plan = FAMILIES[kernel.problem.family].case(kernel.problem), kernel.plan(_RESIDENT_BLOCKS)
+    output, wavefronts = case.blank_output(), 0
+    values = case.values(plan, output)
+    for call in plan.calls:
+        trace = run_ptx(
+            ptx,
+            kernel=call.entry,
+            grid=call.grid,
+            block=call.block,
+            shared_bytes=call.shared_bytes,
+            args=plan.arguments(call, values),
+        )
+        if trace.faults:
+            return f"a fault: {trace.faults[0].kind}"
+        wavefronts += trace.wavefronts
     if not case.accepts(output):
         return "a wrong result"
-    if trace.wavefronts != kernel.wavefronts():
+    if wavefronts != kernel.wavefronts():
         return "other wavefronts than the prover counted"
     return None

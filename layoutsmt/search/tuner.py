@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Protocol, TypeVar
 
 from layoutsmt.codegen.kernel import Kernel
-from layoutsmt.codegen.problems import Problem
+from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.cuda.driver import Gpu
 from layoutsmt.cuda.nvrtc import compile_cuda, nvrtc_version
 from layoutsmt.errors import InternalError
@@ -16,11 +16,11 @@ from layoutsmt.hardware.devices import Device, device, has_kernels
 from layoutsmt.prove.inquiry import Setting
 from layoutsmt.prove.prover import Prover
 from layoutsmt.search.cost import estimate_us
+from layoutsmt.search.families import FAMILIES
 from layoutsmt.search.measure import measure
 from layoutsmt.search.results import Baseline, Finalist, Funnel, Result
 from layoutsmt.search.screen import screen
 from layoutsmt.search.simulation import simulate
-from layoutsmt.search.space import candidates, require_tiling
 
 DEFAULT_WINNERS = 3
 DEFAULT_FINALISTS = 24
@@ -64,12 +64,11 @@ class Tuner:
         self, problem: Problem, winners: int = DEFAULT_WINNERS, finalists: int = DEFAULT_FINALISTS
     ) -> Result:
         """Finds up to `winners` kernels. On a GPU, they are the fastest of `finalists`."""
-        require_tiling(problem)
-        kernels = candidates(problem, self.arch)
+        kernels = list(FAMILIES[problem.family].candidates(problem, self._device))
         funnel = Funnel(len(kernels))
         survivors = screen(self._progress(kernels, f"{problem}: screening", len(kernels)), funnel)
         # On a tie, what shared memory leaves free serves as L1 cache.
-        survivors.sort(key=lambda x: (estimate_us(x, self._device), x.shared_bytes))
+        survivors.sort(key=lambda x: (self._estimate_us(x), x.shared_bytes))
         queue = iter(_varied(survivors) if self.gpu else survivors)
 
         wanted = min(max(winners, finalists) if self.gpu else winners, len(survivors))
@@ -86,7 +85,7 @@ class Tuner:
         funnel.drop("estimate", "estimated to be slower", sum(1 for _ in queue))
 
         rows = funnel.rows(timed=self.gpu is not None)
-        # Every problem that `require_tiling` accepts has kernels, so the user is not at fault.
+        # Every problem that is valid has kernels, so the user is not at fault.
         if not best:
             last = next(row for row in reversed(rows) if row.dropped)
             reasons = ", ".join(f"{reason} ({count})" for reason, count in last.dropped.items())
@@ -111,8 +110,11 @@ class Tuner:
             else:
                 model = self._device
                 per_sm = model.blocks_per_sm(kernel.threads, build.registers, kernel.shared_bytes)
-                grid = kernel.grid(per_sm * model.multiprocessors)
-                yield Finalist(kernel, build, len(findings), grid, estimate_us(kernel, model))
+                plan = kernel.plan(per_sm * model.multiprocessors)
+                yield Finalist(kernel, build, len(findings), plan, self._estimate_us(kernel))
+
+    def _estimate_us(self, kernel: Kernel) -> float:
+        return estimate_us(kernel, self._device, FAMILIES[kernel.problem.family].cycles)
 
 
 def _simulated(finalists: Iterable[Finalist], funnel: Funnel) -> Iterator[Finalist]:

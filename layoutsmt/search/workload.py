@@ -8,14 +8,12 @@ from inspect import Parameter, signature
 from pathlib import Path
 from typing import Any
 
-from layoutsmt.codegen.problems import Gemm, Problem, Reduce
+from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.errors import LayoutError, quote, unknown_name
-from layoutsmt.search.space import require_tiling
+from layoutsmt.search.families import FAMILIES
 
 FORMAT_VERSION = 1
 
-# A table's keys are the parameters of its family's constructor.
-_FAMILIES: dict[str, Callable[..., Problem]] = {"gemm": Gemm.of, "reduce": Reduce.of}
 # A name becomes a folder.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _MAX_BYTES = 1 << 20
@@ -25,7 +23,7 @@ def read_workload(path: Path) -> dict[str, Problem]:
     """Its problems by name, all checked before any is searched. Keys and names ignore case."""
     problems: dict[str, Problem] = {}
     with _located(str(path)):
-        document = _table(_parse(path), ("version", *_FAMILIES))
+        document = _table(_parse(path), ("version", *FAMILIES))
         _check_version(document.pop("version", None))
         for family, tables in document.items():
             with _located(f"[{family}]"):
@@ -39,7 +37,7 @@ def read_workload(path: Path) -> dict[str, Problem]:
                 with _located(f"[{family}.{name}]"):
                     if name in problems:
                         raise LayoutError("another problem has this name; rename one")
-                    problems[name] = _problem(_FAMILIES[family], keys)
+                    problems[name] = _problem(FAMILIES[family].problem, keys)
         if not problems:
             raise LayoutError("there is no problem; add a table [gemm.NAME] or [reduce.NAME]")
     return problems
@@ -90,9 +88,7 @@ def _problem(construct: Callable[..., Problem], value: object) -> Problem:
     for name, parameter in parameters.items():
         if parameter.default is Parameter.empty and name not in keys:
             raise LayoutError(f"the key {quote(name)} is missing")
-    problem = construct(**keys)
-    require_tiling(problem)
-    return problem
+    return construct(**keys)
 
 
 def _table(value: object, known: Collection[str] | None = None) -> dict[str, Any]:

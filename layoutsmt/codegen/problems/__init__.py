@@ -1,0 +1,1 @@
+"""What a kernel computes. A problem that exists is valid: its constructor has checked it."""

@@ -1,0 +1,92 @@
+"""How to run a generated kernel: its operands and its launches, as plain data.
+
+A plan is stored with each winner, so that a later release can run it without the generator.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from layoutsmt.cuda.arguments import Argument
+from layoutsmt.cuda.memory import Array
+from layoutsmt.layout.dtype import DType
+from layoutsmt.ptx import TensorMap
+
+# Every array starts at a multiple of this, which allows the widest loads and TMA.
+ALIGN_BYTES = 16
+OUTPUT = "out"
+WORKSPACE = "workspace"
+# The rows of a gemm, the one size that may be smaller at run time than it was in the search.
+FREE_SIZE = "m"
+
+
+class Tensor(NamedTuple):
+    """A dense, row-major array. Its extent along `free_axis`, if any, is the free size."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    free_axis: int | None = None
+
+
+class Scalar(NamedTuple):
+    """An f32 that is passed by value."""
+
+    name: str
+    default: float | None = None
+
+
+class MapOf(NamedTuple):
+    """A `CUtensorMap` of a two-dimensional tensor, passed by value."""
+
+    tensor: str
+    box: tuple[int, int]
+    swizzle_bytes: int
+
+
+class FreeSize(NamedTuple):
+    """The same launches serve every multiple of `grain` up to `limit`."""
+
+    limit: int
+    grain: int
+
+
+Operand = Tensor | Scalar
+Values = Mapping[str, Array | float]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One launch. Among `args`, a string names an operand or the free size."""
+
+    entry: str
+    grid: int
+    block: int
+    shared_bytes: int
+    args: tuple[str | int | MapOf, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """`calls` run in order on one stream. The workspace needs no initial value."""
+
+    inputs: tuple[Operand, ...]
+    output: Tensor
+    calls: tuple[Call, ...]
+    workspace: Tensor | None = None
+    reads_output: bool = False
+    free_size: FreeSize | None = None
+
+    def arguments(self, call: Call, values: Values) -> list[Argument]:
+        """For `run_ptx` or `Gpu.prepare`, from host arrays of the plan's own shapes."""
+
+        def bound(arg: str | int | MapOf) -> Argument:
+            if isinstance(arg, MapOf):
+                array = values[arg.tensor]
+                assert not isinstance(array, float)
+                return TensorMap(array, arg.box, arg.swizzle_bytes)
+            if arg == FREE_SIZE and self.free_size:
+                return self.free_size.limit
+            return values[arg] if isinstance(arg, str) else arg
+
+        return [bound(arg) for arg in call.args]

@@ -1,0 +1,5 @@
+"""Each family's candidates, cost model and test case."""
+
+from layoutsmt.search.families import gemm, reduce
+
+FAMILIES = {"gemm": gemm.FAMILY, "reduce": reduce.FAMILY}
