@@ -6,13 +6,14 @@ few distinct constraints on the map's columns, and unsat proves that no map of t
 """
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from operator import xor
+from functools import lru_cache, reduce
+from itertools import accumulate
+from operator import or_, xor
 
 import numpy as np
 
-from layoutsmt.expr.logic import all_of, ne
-from layoutsmt.expr.tree import Int, index
+from layoutsmt.expr.logic import all_of, le, ne
+from layoutsmt.expr.tree import Expr, Int, index
 from layoutsmt.hardware.banks import BANK_BYTES, is_merged
 from layoutsmt.layout import gf2
 from layoutsmt.solver.search import find
@@ -43,7 +44,9 @@ def xor_maps(
         digits = Field(run, extents[0] // run), *map(Field, starts, extents[1:])
         forms.append((digits, min(line, run)))
     for fields, reach in forms:
-        columns = _solve(_constraints(patterns, unit_bytes, fields), fields, reach)
+        columns = _solve(
+            _constraints(patterns, unit_bytes, fields), _unknown_columns(fields, reach)
+        )
         if columns is not None:
             yield Remap(_FAMILY, unit_bytes, XorMap(fields, columns))
     if size.bit_count() == 1 and size > line and len({p.rule.banks for p in patterns}) == 1:
@@ -54,8 +57,9 @@ def _any_linear_map(patterns: Sequence[Pattern], unit_bytes: int, whole: Field) 
     """Solves for the bank bits alone. Any rows that make the matrix invertible can follow them."""
     found = _constraints(patterns, unit_bytes, (whole,))
     slots = patterns[0].rule.banks * BANK_BYTES // unit_bytes
-    columns = _solve({(difference, 0, slots) for difference, _, _ in found}, (whole,), slots)
-    if columns is None:
+    unknowns = _unknown_columns((whole,), slots)
+    constraints = frozenset((difference, 0, slots) for difference, _, _ in found)
+    if (columns := _solve(constraints, unknowns, _is_echelon(unknowns))) is None:
         return
     rows: list[int] = []
     for row in (*_transposed(columns, whole.bits), *gf2.units(whole.bits)):
@@ -65,13 +69,23 @@ def _any_linear_map(patterns: Sequence[Pattern], unit_bytes: int, whole: Field) 
     yield Remap(_FAMILY, unit_bytes, XorMap((whole,), tuple(changes)))
 
 
+def _is_echelon(columns: Sequence[Expr]) -> Int:
+    """Each column has only bits that earlier ones have, or else is the next bit alone.
+
+    An invertible change of the bank bits keeps every conflict, and brings any map to this form.
+    Without it z3 must refute each map once for each such change: ten million times for 32 banks.
+    """
+    used = accumulate(columns, or_, initial=0)
+    return all_of(*(le(column, bits + 1) for column, bits in zip(columns, used, strict=False)))
+
+
 def _transposed(vectors: Sequence[int], bits: int) -> list[int]:
     return [sum((v >> bit & 1) << k for k, v in enumerate(vectors)) for bit in range(bits)]
 
 
 def _constraints(
     patterns: Sequence[Pattern], unit_bytes: int, fields: Sequence[Field]
-) -> set[_Constraint]:
+) -> frozenset[_Constraint]:
     constraints: set[_Constraint] = set()
     for pattern in patterns:
         rule = pattern.rule
@@ -90,19 +104,23 @@ def _constraints(
                 may_clash &= (parts == parts[:, partner]) & (units != units[:, partner])
                 differences = np.unique((keys ^ keys[:, partner])[may_clash]).tolist()
                 constraints |= {(x // slots, x % slots, slots) for x in differences}
-    return constraints
+    return frozenset(constraints)
 
 
+def _unknown_columns(fields: Sequence[Field], reach: int) -> tuple[Expr, ...]:
+    return tuple(index(f"column[{bit}]", reach) for bit in range(sum(x.bits for x in fields)))
+
+
+@lru_cache(maxsize=256)  # The search for a clash and for a compromise ask the same again.
 def _solve(
-    constraints: set[_Constraint], fields: Sequence[Field], reach: int
+    constraints: frozenset[_Constraint], columns: tuple[Expr, ...], form: Int = 1
 ) -> tuple[int, ...] | None:
-    """Columns below `reach`. They are minimised from the last, so that high bits go unused."""
-    columns = [index(f"column[{bit}]", reach) for bit in range(sum(x.bits for x in fields))]
+    """The columns are minimised from the last, so that high bits go unused."""
 
     def image(difference: int) -> Int:
         chosen: list[Int] = [x for bit, x in enumerate(columns) if difference >> bit & 1]
         return reduce(xor, chosen, 0)
 
     are_apart = (ne(image(bits) % slots, banks) for bits, banks, slots in sorted(constraints))
-    model = find(all_of(*are_apart), columns[::-1]).model
+    model = find(all_of(form, *are_apart), columns[::-1]).model
     return model.each(columns) if model else None
