@@ -3,14 +3,14 @@
 from math import prod
 
 from layoutsmt.expr.tree import bounds
+from layoutsmt.hardware.banks import BANK_BYTES, BANKS
 from layoutsmt.hardware.hopper import TMA_ALIGN_BYTES, mode_swizzle
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.iters import S
-from layoutsmt.layout.placement import Layout
-from layoutsmt.layout.swizzle import ComposeLayout
 from layoutsmt.layout.tile import TileLayout
 from layoutsmt.prove.subjects import Storage, Tma, Wgmma
+from layoutsmt.synth.remaps import Remap, mode
 
 
 def allocate(
@@ -19,27 +19,27 @@ def allocate(
     dtype: DType,
     *,
     after: Storage | None = None,
-    swizzle_bytes: int = 0,
-    padding_bytes: int = 0,
+    remap: Remap | None = None,
+    dense: TileLayout | None = None,
     tma: Tma | None = None,
     wgmma: Wgmma | None = None,
 ) -> Storage:
-    """A row-major buffer at byte 0, or past `after`. Its swizzle is one of TMA's modes.
+    """A buffer at byte 0, or past `after`. It is row-major unless `dense` gives another order.
+
+    That order is moved by `remap`, or by the swizzle mode of `tma`.
 
     Bases count from the start of dynamic shared memory. A kernel aligns that to the longest
     swizzle's period, so the banks and swizzles of absolute addresses are the same.
     """
-    padded = (*shape[:-1], shape[-1] + 8 * padding_bytes // dtype.bits)
-    strides = tuple(prod(padded[dim + 1 :]) for dim in range(len(shape)))
-    tile = TileLayout(S[shape:strides])
-    layout: Layout = tile
-    align_bytes = TMA_ALIGN_BYTES
-    if swizzle_bytes:
-        swizzle = mode_swizzle(swizzle_bytes)
-        layout, align_bytes = ComposeLayout(swizzle.rescaled(8, dtype.bits), tile), swizzle.size()
+    strides = tuple(prod(shape[dim + 1 :]) for dim in range(len(shape)))
+    swizzle_bytes = tma.swizzle_bytes if tma else 0
+    remap = remap or mode(swizzle_bytes)
+    layout = remap.on(dense or TileLayout(S[shape:strides]), shape, dtype.bits)
+    align_bytes = max(TMA_ALIGN_BYTES, mode_swizzle(swizzle_bytes).size())
     base = -(-end_bytes(after) // align_bytes) * align_bytes if after else 0
     buffer = Buffer(shape, dtype, layout, base=base, swizzles_address=bool(swizzle_bytes))
-    return Storage(name, buffer, capacity=prod(padded), tma=tma, wgmma=wgmma)
+    capacity = remap.span(prod(shape), dtype.bits, BANKS * BANK_BYTES)
+    return Storage(name, buffer, capacity=capacity, tma=tma, wgmma=wgmma)
 
 
 def end_bytes(storage: Storage) -> int:

@@ -88,7 +88,18 @@ class Kernel(ABC):
             return flaw
         if self.registers > max_registers(self.threads):
             return "too many registers"
-        return "too much shared memory" if self.shared_bytes > self.arch.shared_bytes else None
+        fits = self.least_shared_bytes <= self.arch.shared_bytes
+        return None if fits else "too much shared memory"
+
+    @property
+    def least_shared_bytes(self) -> int:
+        """A lower bound on `shared_bytes`, for use before its layouts have been found."""
+        return self.shared_bytes
+
+    @property
+    def least_registers(self) -> int:
+        """What the compiler must give each thread, or the kernel would wait for more for ever."""
+        return 0
 
     @property
     def workspace(self) -> Tensor | None:

@@ -21,8 +21,9 @@ _WORD_BYTES = 4
 
 
 class Part(ABC):
+    macros: ClassVar[str] = "parts"
     macro: ClassVar[str]
-    """The macro of `templates/parts.cu.j2` that prints it."""
+    """The macro that prints it, which is in the template `macros`."""
 
     @property
     @abstractmethod

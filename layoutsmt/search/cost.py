@@ -27,10 +27,10 @@ WAVEFRONT_BYTES = BANKS * BANK_BYTES
 def estimate_us(
     kernel: Kernel, device: Device, cycles: Callable[[Kernel, Device, int], float]
 ) -> float:
-    resident = device.blocks_per_sm(kernel.threads, kernel.registers, kernel.shared_bytes)
+    resident = device.blocks_per_sm(kernel.threads, kernel.registers, kernel.least_shared_bytes)
     memory_us = kernel.problem.traffic_bytes / device.memory_gb_per_s / 1e3
     busy_us = overlapped(cycles(kernel, device, resident) / device.clock_mhz, memory_us)
-    return LAUNCH_US * len(kernel.calls(resident)) + busy_us
+    return LAUNCH_US * (2 if kernel.workspace else 1) + busy_us
 
 
 def l2_cycles(size_bytes: int, run_bytes: int) -> float:

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, combinations
 from math import prod
 from operator import mul
 
-import numpy as np
-
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.banks import BANK_BYTES
-from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import constant
-from layoutsmt.layout.placement import Layout, Placement
-from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
+from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.tile import TileLayout
 from layoutsmt.prove.inquiry import Setting
 from layoutsmt.prove.subjects import Access
@@ -66,22 +62,12 @@ class Candidate:
 
     @cached_property
     def span(self) -> int:
-        """No remap moves an offset down by a line or more, nor an XOR map past the size."""
-        size, bits = self.base.size, self.base.buffer.dtype.bits
-        tail = np.arange(max(size - 8 * self.base.line_bytes // bits, 0), size)
-        return max(size, int(self.remap(tail, bits).max()) + 1)
+        return self.remap.span(self.base.size, self.base.buffer.dtype.bits, self.base.line_bytes)
 
     @cached_property
     def layout(self) -> Layout:
-        buffer, skeleton, move = self.base.buffer, self.base.skeleton, self.remap.move
-        bits = buffer.dtype.bits
-        if isinstance(move, SwizzleLayout):
-            return ComposeLayout(move.rescaled(8 * self.remap.unit_bytes, bits), skeleton)
-        dense = Placement.of(skeleton, buffer.shape, 1)
-        moved = replace(
-            dense, point=lambda *at: {MEMORY: self.remap(dense.point(*at)[MEMORY], bits)}
-        )
-        return moved.layout() if move else skeleton
+        buffer = self.base.buffer
+        return self.remap.on(self.base.skeleton, buffer.shape, buffer.dtype.bits)
 
     def serves(self, name: str) -> bool:
         pattern = self.base.patterns[name]

@@ -1,12 +1,18 @@
 """Ways to move the offsets of a dense layout, in units that keep every vector whole."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from layoutsmt.expr.tree import Int
 from layoutsmt.hardware.hopper import CHUNK_BYTES, SWIZZLE_MODES_BYTES, mode_swizzle
-from layoutsmt.layout.swizzle import MAX_SWIZZLE_BITS, SwizzleLayout
+from layoutsmt.layout.axis import MEMORY
+from layoutsmt.layout.placement import Layout, Placement
+from layoutsmt.layout.swizzle import MAX_SWIZZLE_BITS, ComposeLayout, SwizzleLayout
+from layoutsmt.layout.tile import TileLayout
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +76,21 @@ class Remap:
         """For an array or an expression that counts elements of this width."""
         count = 8 * self.unit_bytes // bits
         return self.move(offset // count) * count + offset % count if self.move else offset
+
+    def on(self, dense: TileLayout, shape: tuple[Int, ...], bits: int) -> Layout:
+        """The layout that it makes of a dense one."""
+        if isinstance(self.move, SwizzleLayout):
+            return ComposeLayout(self.move.rescaled(8 * self.unit_bytes, bits), dense)
+        if not self.move:
+            return dense
+        placed = Placement.of(dense, shape, 1)
+        moved = replace(placed, point=lambda *at: {MEMORY: self(placed.point(*at)[MEMORY], bits)})
+        return moved.layout()
+
+    def span(self, size: int, bits: int, line_bytes: int) -> int:
+        """No remap moves an offset down by a line or more, nor an XOR map past the size."""
+        tail = np.arange(max(size - 8 * line_bytes // bits, 0), size)
+        return max(size, int(self(tail, bits).max()) + 1)
 
 
 def mode(swizzle_bytes: int) -> Remap:

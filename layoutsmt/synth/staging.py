@@ -13,7 +13,9 @@ from layoutsmt.synth.remaps import Remap
 
 
 @cache
-def remap_for(accesses: tuple[Access, ...], arch: Arch, *, by_padding: bool = False) -> Remap | None:
+def remap_for(
+    accesses: tuple[Access, ...], arch: Arch, *, by_padding: bool = False
+) -> Remap | None:
     """What `fix` would put on the dense, row-major tile that all of `accesses` are to.
 
     The order of its dimensions is kept, so the remap also suits a ring of such tiles.
