@@ -1,4 +1,4 @@
-"""The objects that threads wait on: counting barriers and mbarriers."""
+"""The objects that threads wait on: counting barriers, a cluster's barrier and mbarriers."""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -62,6 +62,41 @@ class Barrier:
         if self._arrived_threads >= self._needed_threads():
             self._arrived_threads = 0
             self.generation += 1
+
+
+class ClusterBarrier:
+    """Counts threads, which must each arrive and wait in turn. To exit is to arrive."""
+
+    def __init__(self, warps: Sequence[Member]) -> None:
+        self.generation = 0
+        self._arrived_bits = dict.fromkeys(warps, 0)
+        self._owing_wait_bits = dict.fromkeys(warps, 0)
+
+    def arrive(self, warp: Member, lane_bits: int) -> None:
+        if again := lane_bits & self._owing_wait_bits[warp]:
+            message = f"lanes {again:#010x} arrive at the cluster's barrier twice, with no wait"
+            raise FatalFaultError("cluster", message)
+        self._arrived_bits[warp] |= lane_bits
+        self._owing_wait_bits[warp] |= lane_bits
+
+    def begin_wait(self, warp: Member, lane_bits: int) -> None:
+        if early := lane_bits & ~self._owing_wait_bits[warp]:
+            message = f"lanes {early:#010x} wait at the cluster's barrier, but have not arrived"
+            raise FatalFaultError("cluster", message)
+        self._owing_wait_bits[warp] &= ~lane_bits
+
+    def has_passed(self, warp: Member, lane_bits: int) -> bool:
+        if self._arrived_bits[warp] & lane_bits and not self._missing_threads():
+            self._arrived_bits = dict.fromkeys(self._arrived_bits, 0)
+            self.generation += 1
+        return not self._arrived_bits[warp] & lane_bits
+
+    def describe(self) -> str:
+        return f"the cluster's barrier, which lacks {self._missing_threads()} threads"
+
+    def _missing_threads(self) -> int:
+        arrivals = self._arrived_bits.items()
+        return sum((warp.live_bits & ~bits).bit_count() for warp, bits in arrivals)
 
 
 class MBarrier:
@@ -141,4 +176,4 @@ class MBarriers:
         return self._by_address[address]
 
     def _name(self, address: int) -> str:
-        return f"the mbarrier at byte {address - self._shared.base} of shared memory"
+        return f"the mbarrier at byte {address - self._shared.base} of {self._shared.name}"

@@ -13,6 +13,8 @@ FaultKind = Literal[
     "input-changed",
     "unfenced",
     "mbarrier",
+    "cluster",
+    "registers",
     "divergence",
     "deadlock",
     "trap",

@@ -1,4 +1,4 @@
-"""The entry point: checks a launch as the driver would, then runs its blocks one by one."""
+"""The entry point: checks a launch as the driver would, then runs its clusters one by one."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,13 @@ import numpy as np
 
 from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.ptx.arguments import Argument, bind
-from layoutsmt.ptx.faults import FatalFaultError, Fault, unsupported
+from layoutsmt.ptx.directives import check_directives, cluster_shape, entry_registers
+from layoutsmt.ptx.faults import FatalFaultError, Fault
 from layoutsmt.ptx.locations import source_location
-from layoutsmt.ptx.machine import Block, Dim3, Launch
+from layoutsmt.ptx.machine import Cluster, Dim3, Launch
 from layoutsmt.ptx.parser import parse
 from layoutsmt.ptx.program import Program, decode
-from layoutsmt.ptx.scheduler import StepBudget, run_block
+from layoutsmt.ptx.scheduler import StepBudget, run_cluster
 from layoutsmt.ptx.symbols import Symbols
 from layoutsmt.ptx.syntax import Kernel
 
@@ -24,8 +25,6 @@ _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS = 1024
 _MAX_SHARED_BYTES = 227 * 1024
-# These steer register allocation, and change no result.
-_TUNING_DIRECTIVES = {".minnctapersm", ".maxnctapersm", ".maxnreg"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +64,10 @@ def run_ptx(
     shared_bytes = _count("shared_bytes", shared_bytes, minimum=0)
     budget = StepBudget(_count("max_steps", max_steps, minimum=1))
     entry = _select(parse(ptx), kernel)
-    _check_block(entry, block_shape)
+    if (threads := math.prod(block_shape)) > _MAX_THREADS:
+        raise LayoutError(f"a block has at most {_MAX_THREADS} threads, not {threads}")
+    check_directives(entry, block_shape)
+    shapes = grid_shape, cluster_shape(entry, grid_shape), block_shape
     # Overflow and NaN are ordinary results on a GPU, and idle lanes compute on poison.
     with np.errstate(all="ignore"):
         symbols = Symbols(entry)
@@ -75,7 +77,8 @@ def run_ptx(
                 f"static and dynamic shared memory exceed a block's {_MAX_SHARED_BYTES} bytes"
             )
         bound = bind(entry, symbols, args)
-        launch = Launch(grid_shape, block_shape, shared_bytes, program.footprint, *bound)
+        registers = entry_registers(entry, block_shape)
+        launch = Launch(*shapes, registers, shared_bytes, program.footprint, *bound)
         _run_grid(program, launch, budget)
     faults = [replace(item, source=source_location(ptx, item.line)) for item in launch.log.faults()]
     return Trace(faults, *launch.counter.totals())
@@ -83,8 +86,8 @@ def run_ptx(
 
 def _run_grid(program: Program, launch: Launch, budget: StepBudget) -> None:
     try:
-        for number in range(math.prod(launch.grid)):
-            run_block(program, Block(launch, number), budget)
+        for number in range(math.prod(launch.clusters)):
+            run_cluster(program, Cluster(launch, number), budget)
     except FatalFaultError as fault:
         launch.log.report(fault.kind, str(fault))
 
@@ -115,18 +118,3 @@ def _select(kernels: dict[str, Kernel], name: str | None) -> Kernel:
     if not isinstance(name, str) or name not in kernels:
         raise unknown_name("kernel", str(name), kernels)
     return kernels[name]
-
-
-def _check_block(kernel: Kernel, block: Dim3) -> None:
-    threads = math.prod(block)
-    if threads > _MAX_THREADS:
-        raise LayoutError(f"a block has at most {_MAX_THREADS} threads, not {threads}")
-    for directive, values in kernel.directives.items():
-        if directive == ".reqntid":
-            if block != (required := (*values, 1, 1, 1)[:3]):
-                raise LayoutError(f"the kernel's .reqntid needs the block {required}, not {block}")
-        elif directive == ".maxntid":
-            if threads > (most := math.prod(values)):
-                raise LayoutError(f"the kernel's .maxntid allows {most} threads, not {threads}")
-        elif directive not in _TUNING_DIRECTIVES:
-            raise unsupported(kernel.line, f"the directive {quote(directive)}")

@@ -1,17 +1,18 @@
-"""The state that instructions act on: a launch, its blocks and their warps."""
+"""The state that instructions act on: a launch, its clusters, their blocks and their warps."""
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.barriers import Barrier, MBarriers
-from layoutsmt.ptx.faults import FaultLog
+from layoutsmt.ptx.barriers import Barrier, ClusterBarrier, MBarriers
+from layoutsmt.ptx.faults import FatalFaultError, FaultLog
 from layoutsmt.ptx.groups import CommitGroups
 from layoutsmt.ptx.lanes import LANE_IDS, Lanes, first_lanes
-from layoutsmt.ptx.memory import GlobalMemory, Segment, SharedMemory
+from layoutsmt.ptx.memory import RANK_SHIFT, GlobalMemory, Segment, SharedMemory
+from layoutsmt.ptx.registers import WARPGROUP_WARPS, RegisterPool
 from layoutsmt.ptx.scalars import Array, poison
 from layoutsmt.ptx.tensor_map import TensorMap
 from layoutsmt.ptx.wavefronts import WavefrontCounter
@@ -19,12 +20,23 @@ from layoutsmt.ptx.wavefronts import WavefrontCounter
 Dim3 = tuple[int, int, int]
 
 BARRIERS_PER_BLOCK = 16
-WARPGROUP_WARPS = 4
+_BLOCK_VECTORS = (
+    "ntid",
+    "ctaid",
+    "nctaid",
+    "cluster_ctaid",
+    "cluster_nctaid",
+    "clusterid",
+    "nclusterid",
+)
 # These take the first register slots, in this order.
 SPECIAL_REGISTERS = (
-    *(f"%{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"),
+    *(f"%tid.{axis}" for axis in "xyz"),
     "%laneid",
     "%warpid",
+    *(f"%{name}.{axis}" for name in _BLOCK_VECTORS for axis in "xyz"),
+    "%cluster_ctarank",
+    "%cluster_nctarank",
     "%dynamic_smem_size",
 )
 
@@ -43,7 +55,9 @@ class Launch:
     """What all blocks share. `tensor_maps` is keyed by generic address."""
 
     grid: Dim3
+    cluster: Dim3
     block: Dim3
+    entry_registers: int
     dynamic_shared_bytes: int
     footprint: Footprint
     params: Segment
@@ -52,22 +66,101 @@ class Launch:
     log: FaultLog = field(default_factory=FaultLog)
     counter: WavefrontCounter = field(default_factory=WavefrontCounter)
 
+    @property
+    def clusters(self) -> Dim3:
+        x, y, z = (extent // size for extent, size in zip(self.grid, self.cluster, strict=True))
+        return x, y, z
+
+
+def _coordinates(number: int, shape: Dim3) -> Dim3:
+    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
+
+
+@lru_cache(maxsize=1024)
+def _uniform(value: int) -> Array:
+    return np.full(WARP_LANES, value, np.uint32)
+
+
+class Cluster:
+    """Blocks that run together, in order of rank, and can reach each other's shared memory."""
+
+    def __init__(self, launch: Launch, number: int) -> None:
+        self.launch = launch
+        self.number = number
+        self.index = _coordinates(number, launch.clusters)
+        self.blocks = [Block(self, rank) for rank in range(math.prod(launch.cluster))]
+        self.barrier = ClusterBarrier([warp for block in self.blocks for warp in block.warps])
+        # Lets the scheduler tell threads that poll in vain from a pipeline that is moving.
+        self.mbarrier_arrivals = 0
+
+    def reach(self, rank: int) -> "Block":
+        """The block whose shared memory is about to be touched, which must be running."""
+        if not 0 <= rank < len(self.blocks):
+            message = f"this reaches for rank {rank}, in a cluster of {len(self.blocks)}"
+            raise FatalFaultError("out-of-bounds", message)
+        block = self.blocks[rank]
+        if not block.has_started or block.has_exited:
+            state = "has exited" if block.has_exited else "has not started"
+            message = f"this touches {block.name}, which {state}; is a cluster barrier missing?"
+            raise FatalFaultError("cluster", message)
+        return block
+
+    def owner(self, address: int) -> "Block":
+        """The block that a shared::cluster address is in. Alone, a block is blamed for them all."""
+        return self.reach(address >> RANK_SHIFT if len(self.blocks) > 1 else 0)
+
 
 class Block:
-    def __init__(self, launch: Launch, number: int) -> None:
-        size_x, size_y, _ = launch.grid
-        self.launch = launch
-        self.index = (number % size_x, number // size_x % size_y, number // (size_x * size_y))
+    def __init__(self, cluster: Cluster, rank: int) -> None:
+        self.launch = launch = cluster.launch
+        self.cluster = cluster
+        self.rank = rank
+        self.index_in_cluster = _coordinates(rank, launch.cluster)
+        axes = zip(cluster.index, launch.cluster, self.index_in_cluster, strict=True)
+        self.index = tuple(outer * size + inner for outer, size, inner in axes)
         self.name = f"block {self.index}"
+        self.has_started = self.has_exited = False
+        self.window = rank << RANK_SHIFT
         shared_bytes = launch.footprint.static_shared_bytes + launch.dynamic_shared_bytes
-        self.shared = SharedMemory(shared_bytes, launch.log)
+        owner = f"{self.name}'s " if math.prod(launch.cluster) > 1 else ""
+        self.shared = SharedMemory(f"{owner}shared memory", self.window, shared_bytes, launch.log)
         self.mbarriers = MBarriers(self.shared)
+        # The PTX line of each copy that another block has aimed here, and that has yet to land.
+        self.incoming_copy_lines: list[int] = []
+        self.special_registers = self._special_registers()
         warps = math.ceil(math.prod(launch.block) / WARP_LANES)
         self.warps = [Warp(self, index) for index in range(warps)]
         self.barriers = [Barrier(self.warps) for _ in range(BARRIERS_PER_BLOCK)]
         self.warpgroup_barriers = [Barrier(self.warps) for _ in self.warps[::WARPGROUP_WARPS]]
-        # Lets the scheduler tell threads that poll in vain from a pipeline that is moving.
-        self.mbarrier_arrivals = 0
+        self.register_pool = RegisterPool(warps, launch.entry_registers)
+
+    def exit(self) -> None:
+        """Called once the last thread has gone, to check what the block leaves behind."""
+        self.has_exited = True
+        for warp in self.warps:
+            warp.bulk_stores.drain()
+        log = self.launch.log
+        log.actor = self.name
+        if self.incoming_copy_lines:
+            log.line = self.incoming_copy_lines[0]
+            raise FatalFaultError("cluster", "it exits with no wait for this copy by another block")
+        if skipped := self.register_pool.first_skipped():
+            index, request = skipped
+            log.line = request.line
+            message = f"warp {index} never runs the {request} that others of its warpgroup run"
+            raise FatalFaultError("divergence", message)
+
+    def _special_registers(self) -> list[Array]:
+        launch = self.launch
+        in_grid = (*launch.block, *self.index, *launch.grid)
+        in_cluster = (
+            *self.index_in_cluster,
+            *launch.cluster,
+            *self.cluster.index,
+            *launch.clusters,
+        )
+        scalars = (self.rank, math.prod(launch.cluster), launch.dynamic_shared_bytes)
+        return [_uniform(value) for value in (*in_grid, *in_cluster, *scalars)]
 
 
 class Warp:
@@ -102,10 +195,8 @@ class Warp:
         return [Segment("local memory", 0, poison(size_bytes)) for _ in range(WARP_LANES)]
 
     def _special_registers(self) -> list[Array]:
-        launch = self.launch
-        size_x, size_y, _ = launch.block
+        size_x, size_y, _ = self.launch.block
         thread = self.index * WARP_LANES + LANE_IDS
         tid = (thread % size_x, thread // size_x % size_y, thread // (size_x * size_y))
-        by_axis = (*tid, *launch.block, *self.block.index, *launch.grid)
-        values = (*by_axis, LANE_IDS, self.index, launch.dynamic_shared_bytes)
-        return [np.full(WARP_LANES, value, np.uint32) for value in values]
+        own = [values.astype(np.uint32) for values in (*tid, LANE_IDS)]
+        return [*own, _uniform(self.index), *self.block.special_registers]

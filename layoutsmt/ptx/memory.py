@@ -21,6 +21,9 @@ WINDOWS = {
 # From sm_80 the first KiB of a block's shared memory is the system's. Triton relies on the
 # alignment that this gives, and it makes a null address a fault.
 SHARED_BASE = 1024
+# A shared address holds its block's rank in the cluster from this bit up. So it names the same
+# byte in every block, and code that takes it for a small offset goes wrong in all but rank 0.
+RANK_SHIFT = 24
 # Arrays lie this far apart, so that no overrun of one reaches the next.
 _ARRAY_SPACING_BITS = 40
 
@@ -67,8 +70,8 @@ class Segment:
 class SharedMemory(Segment):
     """A block's shared memory, which knows of each byte whether it may be read."""
 
-    def __init__(self, size_bytes: int, log: FaultLog) -> None:
-        super().__init__("shared memory", SHARED_BASE, poison(size_bytes))
+    def __init__(self, name: str, window: int, size_bytes: int, log: FaultLog) -> None:
+        super().__init__(name, window + SHARED_BASE, poison(size_bytes))
         self._log = log
         self._unwritten = np.ones(size_bytes, np.bool_)
         self._copies_in_flight = np.zeros(size_bytes, np.int32)

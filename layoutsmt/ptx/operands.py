@@ -78,6 +78,8 @@ class Operands:
         dtype, bits = DTYPES[type_name], storage(type_name)
         if (constant := self._constant(operand, type_name)) is not None:
             values = np.full(WARP_LANES, constant % 2 ** bit_width(type_name), bits).view(dtype)
+            if bit_width(type_name) >= 32 and self._is_shared_variable(operand):
+                return lambda warp: values + warp.block.window
             return lambda warp: values
         slot, held_type = self._register(operand, type_name, loose)
         if isinstance(operand, Name) and operand.negated:
@@ -142,6 +144,10 @@ class Operands:
         if name.text.startswith("%") and not name.text[-1].isdigit():
             raise unsupported(self.line, f"the special register {quote(name.text)}")
         raise bad_ptx(self.line, f"{quote(name.text)} is not declared")
+
+    def _is_shared_variable(self, operand: Operand) -> bool:
+        found = self._statement.scope.find(operand.text) if isinstance(operand, Name) else None
+        return isinstance(found, Variable) and found.space == "shared"
 
     def _register(self, operand: Operand, type_name: str, loose: bool) -> tuple[int, str]:
         """A register's slot and declared type."""

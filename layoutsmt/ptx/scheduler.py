@@ -1,8 +1,11 @@
-"""Runs a block. Warps take turns, and each runs until it blocks.
+"""Runs a cluster. Warps take turns, and each runs until it blocks.
 
 No GPU lets one warp get so far ahead of the rest, but nothing forbids it, so a read that lacks
 a barrier overtakes the later warps' writes every time. Neighbouring blocks take their warps in
 opposite orders, so that in one of them the writer is the later warp.
+
+Blocks are as unfair: one leads, and another gets a turn only while no warp of the leader can run.
+The lead passes to the next rank from one cluster to the next, and at each cluster barrier.
 """
 
 from dataclasses import dataclass
@@ -11,13 +14,15 @@ from layoutsmt.ptx.faults import FatalFaultError
 from layoutsmt.ptx.flow import Rank
 from layoutsmt.ptx.instruction import Instruction, Jump, Wait
 from layoutsmt.ptx.lanes import Lanes, lanes_of
-from layoutsmt.ptx.machine import Block, Warp
+from layoutsmt.ptx.machine import Block, Cluster, Warp
 from layoutsmt.ptx.program import Program
 
 # A warp that spins on a flag in memory never blocks, yet the warp that sets the flag must run.
 _STEPS_PER_TURN = 50_000
+# Likewise a block that spins on a flag must lose the lead.
+_STEPS_PER_LEAD = 200_000
 # A kernel may poll an mbarrier and move on if it fails. Only after this many failures in a row,
-# with no arrival in between, is the block taken to be deadlocked.
+# with no arrival in between, is the cluster taken to be deadlocked.
 _TIME_OUTS_BEFORE_DEADLOCK = 64
 _MAX_WAITS_NAMED = 4
 
@@ -40,36 +45,79 @@ class _Path:
     wait: Wait | None = None
 
 
-def run_block(program: Program, block: Block, budget: StepBudget) -> None:
-    warps = block.warps[::-1] if sum(block.index) % 2 else block.warps
-    runners = [_WarpRunner(program, warp, budget) for warp in warps]
-    arrivals, time_outs = 0, 0
-    while runners := [runner for runner in runners if runner.warp.live_bits]:
-        if sum(runner.take_turn(overtake=False) for runner in runners):
+def run_cluster(program: Program, cluster: Cluster, budget: StepBudget) -> None:
+    runners = [_BlockRunner(program, block, budget) for block in cluster.blocks]
+    start, arrivals, time_outs = budget.used, 0, 0
+    while order := _by_priority(cluster, runners, budget.used - start):
+        if any(runner.take_turn() for runner in order):
             continue
-        if any(runner.take_turn(overtake=True) for runner in runners):
+        if any(runner.overtake() for runner in order):
             continue
-        time_outs = time_outs + 1 if block.mbarrier_arrivals == arrivals else 1
-        arrivals = block.mbarrier_arrivals
-        if time_outs > _TIME_OUTS_BEFORE_DEADLOCK or not sum(r.time_out() for r in runners):
-            raise _deadlock(block, runners)
-    for warp in block.warps:
-        warp.bulk_stores.drain()
+        time_outs = time_outs + 1 if cluster.mbarrier_arrivals == arrivals else 1
+        arrivals = cluster.mbarrier_arrivals
+        warps = [warp for runner in order for warp in runner.warps]
+        if time_outs > _TIME_OUTS_BEFORE_DEADLOCK or not sum(warp.time_out() for warp in warps):
+            raise _deadlock(warps)
 
 
-def _deadlock(block: Block, runners: list["_WarpRunner"]) -> FatalFaultError:
-    warps_by_wait: dict[tuple[int, str], list[str]] = {}
-    for runner in sorted(runners, key=lambda runner: runner.warp.index):
+def _by_priority(
+    cluster: Cluster, runners: list["_BlockRunner"], steps: int
+) -> list["_BlockRunner"]:
+    """The blocks that have not exited, the leader first."""
+    lead = (cluster.number + cluster.barrier.generation + steps // _STEPS_PER_LEAD) % len(runners)
+    return [runner for runner in runners[lead:] + runners[:lead] if runner.warps]
+
+
+def _deadlock(runners: list["_WarpRunner"]) -> FatalFaultError:
+    warps_by_wait: dict[tuple[Block, int, str], list[str]] = {}
+    for runner in sorted(runners, key=lambda runner: (runner.warp.block.rank, runner.warp.index)):
         for wait in runner.describe_waits():
-            warps_by_wait.setdefault(wait, []).append(str(runner.warp.index))
-    waits = [
-        f"at line {line}, warp {', '.join(warps)} waits for {what}"
-        for (line, what), warps in warps_by_wait.items()
-    ]
-    log = block.launch.log
-    log.actor = block.name
-    log.line, _ = next(iter(warps_by_wait))
-    return FatalFaultError("deadlock", "no warp can run: " + "; ".join(waits[:_MAX_WAITS_NAMED]))
+            warps_by_wait.setdefault((runner.warp.block, *wait), []).append(str(runner.warp.index))
+    first, first_line, _ = next(iter(warps_by_wait))
+    waits: dict[Block, list[str]] = {}
+    for (block, line, what), warps in warps_by_wait.items():
+        whose = "" if block is first else f" of {block.name}"
+        text = f"at line {line}, warp {', '.join(warps)}{whose} waits for {what}"
+        waits.setdefault(block, []).append(text)
+    log = first.launch.log
+    log.actor, log.line = first.name, first_line
+    named = [text for texts in waits.values() for text in texts[:_MAX_WAITS_NAMED]]
+    return FatalFaultError("deadlock", "no warp can run: " + "; ".join(named))
+
+
+class _BlockRunner:
+    """Gives turns to the warps of one block in a ring. `warps` are those that have not exited."""
+
+    def __init__(self, program: Program, block: Block, budget: StepBudget) -> None:
+        warps = block.warps[::-1] if sum(block.index) % 2 else block.warps
+        self.warps = [_WarpRunner(program, warp, budget) for warp in warps]
+        self._block = block
+        self._next = 0
+
+    def take_turn(self) -> bool:
+        """Runs the next warp that can run, and says whether there was one."""
+        self._block.has_started = True
+        for position in (*range(self._next, len(self.warps)), *range(self._next)):
+            if self.warps[position].take_turn(overtake=False):
+                self._next = position if self._retire(position) else position + 1
+                return True
+        self._next = 0
+        return False
+
+    def overtake(self) -> bool:
+        for position, runner in enumerate(self.warps):
+            if runner.take_turn(overtake=True):
+                self._retire(position)
+                return True
+        return False
+
+    def _retire(self, position: int) -> bool:
+        if self.warps[position].warp.live_bits:
+            return False
+        del self.warps[position]
+        if not self.warps:
+            self._block.exit()
+        return True
 
 
 class _WarpRunner:

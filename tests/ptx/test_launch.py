@@ -87,7 +87,11 @@ def test_read_only_array():
         (EMPTY + EMPTY.replace("empty", "other"), {}, "choose a kernel"),
         (EMPTY.replace("{", ".reqntid 64 {"), {}, "reqntid"),
         (EMPTY.replace("{", ".maxntid 4, 4, 1 {"), {}, "maxntid"),
-        (EMPTY.replace("{", ".reqnctapercluster 2 {"), {}, "not supported"),
+        (EMPTY.replace("{", ".reqnctapercluster 2 {"), {"grid": (3, 2)}, "not a multiple"),
+        (EMPTY.replace("{", ".reqnctapercluster 4, 4 {"), {"grid": (4, 4)}, "at most 8"),
+        (EMPTY.replace("{", ".reqnctapercluster 0 {"), {}, "cannot have the values"),
+        (EMPTY.replace("{", ".explicitcluster {"), {}, "__cluster_dims__"),
+        (EMPTY.replace("{", ".blocksareclusters {"), {}, "not supported"),
         (EMPTY.encode(), {}, "must be a str"),
         ("", {}, "no kernel"),
         ("__global__ void f() {}", {}, "line 1: expected a PTX directive"),
@@ -139,8 +143,8 @@ def test_bad_operands(body, message):
         "cvt.rn.relu.f16x2.f32",
         "mma.sync.aligned.m16n8k16.row.col.f32.f16.bf16.f32",
         "wgmma.mma_async.sync.aligned.m64n12k16.f32.f16.f16",
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster",
+        "cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes.multicast::cluster",
+        "mbarrier.try_wait.parity.shared::cluster.b64",
     ],
 )
 def test_unlisted_spelling_is_refused_before_anything_runs(opcode):

@@ -3,6 +3,7 @@
 from layoutsmt.ptx.isa import (
     access,
     bitwise,
+    cluster,
     compare,
     control,
     convert,
@@ -20,6 +21,7 @@ from layoutsmt.ptx.isa.forms import Decoder
 _FAMILIES = (
     access.FORMS,
     bitwise.FORMS,
+    cluster.FORMS,
     compare.FORMS,
     control.FORMS,
     convert.FORMS,

@@ -10,7 +10,7 @@ from layoutsmt.ptx.instruction import Action
 from layoutsmt.ptx.isa.forms import SHARED, Forms, whole_warp
 from layoutsmt.ptx.lanes import Lanes, first_lanes, lanes_of
 from layoutsmt.ptx.machine import Warp
-from layoutsmt.ptx.memory import WINDOW_BITS, WINDOWS, GlobalMemory, Segment
+from layoutsmt.ptx.memory import RANK_SHIFT, WINDOW_BITS, WINDOWS, GlobalMemory, Segment
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.scalars import DTYPES, Addresses, Array
 
@@ -37,6 +37,15 @@ def _route(
         yield warp.block.shared, lanes.ids, addresses[lanes.ids]
         # Reached only if that part did not fault, so that the addresses are known to be aligned.
         warp.launch.counter.add(kind, width_bytes, lanes, addresses)
+    elif space == "shared::cluster":
+        ranks = addresses >> RANK_SHIFT
+        for rank in sorted(set(ranks[lanes.ids].tolist())):
+            inside = lanes.where(ranks == rank)
+            block = warp.block.cluster.owner(rank << RANK_SHIFT)
+            if block is warp.block:
+                yield from _route(warp, kind, "shared", inside, addresses, width_bytes)
+            else:
+                yield block.shared, inside.ids, addresses[inside.ids]
     elif space == "global":
         yield warp.launch.memory, lanes.ids, addresses[lanes.ids]
     elif space == "local":
@@ -52,7 +61,8 @@ def _route(
         for window in set(windows[lanes.ids].tolist()):
             space = _SPACE_OF_WINDOW.get(window, "global")
             inside = lanes.where(windows == window)
-            yield from _route(warp, kind, space, inside, addresses - WINDOWS[space], width_bytes)
+            reach = "shared::cluster" if space == "shared" else space
+            yield from _route(warp, kind, reach, inside, addresses - WINDOWS[space], width_bytes)
 
 
 def _vector(op: Operands, length: str, kind: str) -> tuple[int, int]:
@@ -67,7 +77,7 @@ def _vector(op: Operands, length: str, kind: str) -> tuple[int, int]:
 @FORMS.add(f"ld(?:.volatile|.weak)?(?:.({SHARED}|global|local|param))?{_VALUE}")
 @FORMS.add(f"ldu?.(global){_LOAD_HINTS}{_VALUE}")
 def _load(op: Operands, qualifier: str, length: str, kind: str) -> Action:
-    space = qualifier.partition("::")[0]
+    space = qualifier.removesuffix("::cta")
     count, width_bytes = _vector(op, length, kind)
     targets, source = op.take(2)
     writes = [op.writer(target, kind, loose=True) for target in op.items(targets, count)]
@@ -86,7 +96,7 @@ def _load(op: Operands, qualifier: str, length: str, kind: str) -> Action:
 @FORMS.add(f"st(?:.volatile|.weak)?(?:.({SHARED}|global|local))?{_VALUE}")
 @FORMS.add(f"st.(global){_STORE_HINTS}{_VALUE}")
 def _store(op: Operands, qualifier: str, length: str, kind: str) -> Action:
-    space = qualifier.partition("::")[0]
+    space = qualifier.removesuffix("::cta")
     count, width_bytes = _vector(op, length, kind)
     target, sources = op.take(2)
     reads = [op.reader(source, kind, loose=True) for source in op.items(sources, count)]

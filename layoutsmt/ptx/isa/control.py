@@ -1,12 +1,13 @@
-"""Jumps, block barriers, and the instructions that have no effect on this machine."""
+"""Jumps, block barriers, `setmaxnreg`, and the instructions that have no effect on this machine."""
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.faults import FatalFaultError
 from layoutsmt.ptx.instruction import Action, Jump, Wait
-from layoutsmt.ptx.isa.forms import Forms, no_effect
+from layoutsmt.ptx.isa.forms import Forms, live_warp, no_effect
 from layoutsmt.ptx.lanes import Lanes
 from layoutsmt.ptx.machine import BARRIERS_PER_BLOCK, Warp
 from layoutsmt.ptx.operands import Operands
+from layoutsmt.ptx.registers import REGISTER_COUNTS, Request
 
 FORMS = Forms()
 
@@ -68,14 +69,37 @@ def _fence(op: Operands) -> Action:
     return no_effect
 
 
-@FORMS.add("fence.proxy.async(?:.shared::cta|.shared::cluster)?")
-def _proxy_fence(op: Operands) -> Action:
+@FORMS.add("fence.proxy.async(?:(.shared::cta)|.shared::cluster)?")
+def _proxy_fence(op: Operands, own_block: str) -> Action:
     op.take(0)
-    return lambda warp, lanes: warp.block.shared.fence_proxy()
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for block in [warp.block] if own_block else warp.block.cluster.blocks:
+            block.shared.fence_proxy()
+
+    return execute
 
 
-@FORMS.add("nanosleep.u32|setmaxnreg.(?:inc|dec).sync.aligned.u32")
-def _resource_hint(op: Operands) -> Action:
+@FORMS.add("setmaxnreg.(inc|dec).sync.aligned.u32")
+def _set_registers(op: Operands, action: str) -> Action:
+    registers = op.integer(op.take(1)[0], range(2**32))
+    if registers not in REGISTER_COUNTS:
+        raise op.error(f"needs a multiple of 8 from 24 to 256, not {registers}")
+
+    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
+        pool = warp.block.register_pool
+        pool.announce(warp.index, Request(action, registers, op.line))
+        if pool.grant(warp.index, registers):
+            return None
+        return Wait(
+            lambda: pool.grant(warp.index, registers), lambda: pool.describe(warp.index, registers)
+        )
+
+    return live_warp(execute)
+
+
+@FORMS.add("nanosleep.u32")
+def _sleep(op: Operands) -> Action:
     op.reader(op.take(1)[0], "u32")
     return no_effect
 

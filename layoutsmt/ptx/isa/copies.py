@@ -16,7 +16,7 @@ from layoutsmt.ptx.groups import CommitGroups
 from layoutsmt.ptx.instruction import Action
 from layoutsmt.ptx.isa.forms import Forms
 from layoutsmt.ptx.lanes import Lanes, lanes_of
-from layoutsmt.ptx.machine import Warp
+from layoutsmt.ptx.machine import Block, Warp
 from layoutsmt.ptx.memory import GlobalMemory
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.scalars import Addresses, Array, Bytes
@@ -29,6 +29,7 @@ FORMS = Forms()
 _TMA_ALIGN_BYTES = 128
 _TMA = "cp.async.bulk.tensor.2d"
 _TILE = "(?:.tile)?"
+_FROM_GLOBAL = f"global{_TILE}.mbarrier::complete_tx::bytes"
 
 
 @FORMS.add("cp.async.(ca|cg).shared(?:::cta)?.global(?:.L2::(?:64|128|256)B)?")
@@ -94,16 +95,19 @@ def _wait_all(op: Operands) -> Action:
 
 
 class _Box(NamedTuple):
-    """One lane's TMA request: a box of an array, and its chunks' addresses in shared memory."""
+    """One lane's TMA request: a box of an array, and its chunks' addresses in `block`."""
 
     lane: int
     tensor_map: TensorMap
     row: int
     column: int
+    block: Block
     chunks: Addresses
 
 
-def _boxes(op: Operands, tensor: Operand, tile: Operand) -> Callable[[Warp, Lanes], Iterator[_Box]]:
+def _boxes(
+    op: Operands, tensor: Operand, tile: Operand, scope: str = "cta"
+) -> Callable[[Warp, Lanes], Iterator[_Box]]:
     if not isinstance(tensor, Address) or len(tensor.coordinates) != 2:
         raise op.error("needs a tensor map with two coordinates, such as [%rd1, {%r1, %r2}]")
     read_map = op.address(Address(tensor.base, tensor.offset_bytes), generic=True)
@@ -121,33 +125,63 @@ def _boxes(op: Operands, tensor: Operand, tile: Operand) -> Callable[[Warp, Lane
                     "a map passed by value must be __grid_constant__",
                 )
             address = int(read_tile(warp)[lane])
-            warp.block.shared.rows(np.array([address]), 1)
+            block = warp.block if scope == "cta" else warp.block.cluster.owner(address)
+            block.shared.rows(np.array([address]), 1)
             if address % _TMA_ALIGN_BYTES:
                 raise FatalFaultError(
                     "misaligned",
-                    f"TMA's tile at byte {address - warp.block.shared.base} of shared memory "
+                    f"TMA's tile at byte {address - block.shared.base} of {block.shared.name} "
                     f"is not aligned to {_TMA_ALIGN_BYTES} bytes",
                 )
             row, column = int(read_row(warp)[lane]), int(read_column(warp)[lane])
-            yield _Box(lane, tensor_map, row, column, tensor_map.shared_chunks(address))
+            yield _Box(lane, tensor_map, row, column, block, tensor_map.shared_chunks(address))
 
     return boxes
 
 
-@FORMS.add(f"{_TMA}.shared::(?:cta|cluster).global{_TILE}.mbarrier::complete_tx::bytes")
-def _load_tensor(op: Operands) -> Action:
-    tile, tensor, barrier = op.take(3)
-    boxes, read_barrier = _boxes(op, tensor, tile), op.address(barrier)
+@FORMS.add(f"{_TMA}.shared::(cta|cluster).{_FROM_GLOBAL}()")
+@FORMS.add(f"{_TMA}.shared::(cluster).{_FROM_GLOBAL}(.multicast::cluster)")
+def _load_tensor(op: Operands, scope: str, multicast: str) -> Action:
+    tile, tensor, barrier, *mask = op.take(4 if multicast else 3)
+    boxes, read_barrier = _boxes(op, tensor, tile, scope), op.address(barrier)
+    read_mask = op.reader(mask[0], "b16") if multicast else None
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        shared = warp.block.shared
         for box in boxes(warp, lanes):
-            mbarrier = warp.block.mbarriers.at(int(read_barrier(warp)[box.lane]))
+            address = int(read_barrier(warp)[box.lane])
             values = box.tensor_map.read_box(box.row, box.column)
-            shared.begin_copy(box.chunks, CHUNK_BYTES)
-            mbarrier.track(values.size, partial(shared.land_copy, box.chunks, values))
+            blocks = _receivers(warp, int(read_mask(warp)[box.lane])) if read_mask else [box.block]
+            for block in blocks:
+                shift = block.window - box.block.window
+                mbarrier = block.mbarriers.at(address + shift)
+                peer_line = None if block is warp.block else op.line
+                mbarrier.track(values.size, _begin(block, box.chunks + shift, values, peer_line))
 
     return execute
+
+
+def _receivers(warp: Warp, mask: int) -> list[Block]:
+    cluster = warp.block.cluster
+    if not 0 < mask < 1 << len(cluster.blocks):
+        message = f"the multicast mask is {mask:#b}, in a cluster of {len(cluster.blocks)}"
+        raise FatalFaultError("cluster", message)
+    return [cluster.reach(rank) for rank in range(mask.bit_length()) if mask >> rank & 1]
+
+
+def _begin(
+    block: Block, chunks: Addresses, values: Bytes, peer_line: int | None
+) -> Callable[[], None]:
+    """Starts a TMA load, and returns what lands it. `peer_line` marks one by another block."""
+    block.shared.begin_copy(chunks, CHUNK_BYTES)
+    if peer_line is not None:
+        block.incoming_copy_lines.append(peer_line)
+
+    def land() -> None:
+        block.shared.land_copy(chunks, values)
+        if peer_line is not None:
+            block.incoming_copy_lines.remove(peer_line)
+
+    return land
 
 
 @FORMS.add(f"{_TMA}.global.shared::cta{_TILE}.bulk_group")

@@ -15,8 +15,8 @@ _Builder = TypeVar("_Builder", bound=Callable[..., Action])
 
 INTEGERS = "[su]16|[su]32|[su]64"
 BITS = "b16|b32|b64"
-# Without clusters, a block's shared memory is all that either spelling can reach.
-SHARED = "shared|shared::cta|shared::cluster"
+OWN_SHARED = "shared|shared::cta"
+SHARED = f"{OWN_SHARED}|shared::cluster"
 
 
 class Forms:
@@ -49,6 +49,18 @@ def _with_modifiers(builder: Callable[..., Action], modifiers: tuple[str, ...]) 
 
 def no_effect(warp: Warp, lanes: Lanes) -> None:
     """For hints, and for fences: every access here is visible to all as soon as it completes."""
+
+
+def live_warp(execute: Execute) -> Collective:
+    """An `.aligned` instruction that all lanes must run together, unless they have exited."""
+
+    def checked(warp: Warp, lanes: Lanes) -> Wait | None:
+        if lanes.bits != warp.live_bits:
+            message = f"this instruction needs the whole warp, but only {lanes.bits:#010x} run it"
+            raise FatalFaultError("divergence", message)
+        return execute(warp, lanes)
+
+    return Collective(lambda warp, lanes: ALL_LANES.bits, checked)
 
 
 def whole_warp(execute: Execute) -> Collective:

@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.barriers import MBarrier
+from layoutsmt.ptx.faults import FatalFaultError
 from layoutsmt.ptx.instruction import YIELD, Action, Reader, Wait
-from layoutsmt.ptx.isa.forms import SHARED, Forms
+from layoutsmt.ptx.isa.forms import OWN_SHARED, SHARED, Forms
 from layoutsmt.ptx.lanes import Lanes
 from layoutsmt.ptx.machine import Warp
 from layoutsmt.ptx.memory import WINDOWS
-from layoutsmt.ptx.operands import Operands
+from layoutsmt.ptx.operands import SINK, Operands
 from layoutsmt.ptx.syntax import Number, Operand
 
 FORMS = Forms()
 
-_OBJECT = f"(?:.({SHARED}))?.b64"
+_OBJECT = f"(?:.({OWN_SHARED}))?.b64"
+# A peer's mbarrier can be signalled, but not set up or waited on.
+_ANY_OBJECT = f"(?:.({SHARED}))?.b64"
 _SCOPE = "(?:.cta|.cluster)?"
 _TRUE, _FALSE = np.ones(WARP_LANES, np.bool_), np.zeros(WARP_LANES, np.bool_)
 
@@ -31,6 +35,13 @@ def _by_lane(
         read_value(warp)[lanes.ids].tolist(),
         strict=True,
     )
+
+
+def _signalled(warp: Warp, space: str, address: int, *, returns_state: bool = False) -> MBarrier:
+    block = warp.block.cluster.owner(address) if space in ("", "shared::cluster") else warp.block
+    if returns_state and block is not warp.block:
+        raise FatalFaultError("mbarrier", "an arrival in another block cannot return a state")
+    return block.mbarriers.at(address)
 
 
 @FORMS.add(f"mbarrier.init{_OBJECT}")
@@ -56,33 +67,36 @@ def _invalidate(op: Operands, space: str) -> Action:
     return execute
 
 
-@FORMS.add(f"mbarrier.expect_tx(?:.relaxed)?{_SCOPE}{_OBJECT}")
+@FORMS.add(f"mbarrier.expect_tx(?:.relaxed)?{_SCOPE}{_ANY_OBJECT}")
 def _expect(op: Operands, space: str) -> Action:
     location, size = op.take(2)
     requests = _by_lane(op, location, space, op.reader(size, "u32"))
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for address, size_bytes in requests(warp, lanes):
-            warp.block.mbarriers.at(address).expect(size_bytes)
+            _signalled(warp, space, address).expect(size_bytes)
 
     return execute
 
 
-@FORMS.add(f"mbarrier.arrive(.expect_tx)?(?:.release|.relaxed)?{_SCOPE}{_OBJECT}")
+@FORMS.add(f"mbarrier.arrive(.expect_tx)?(?:.release|.relaxed)?{_SCOPE}{_ANY_OBJECT}")
 def _arrive(op: Operands, expects: str, space: str) -> Action:
     target, location, *amount = op.take(3) if expects else op.take(2, 3)
+    returns_state = target != SINK
+    if returns_state and space == "shared::cluster":
+        raise op.error("returns no state, so its first operand must be _")
     write_state = op.writer(target, "b64")
     requests = _by_lane(op, location, space, op.reader(amount[0] if amount else Number(1), "u32"))
 
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         phases, completed = [], False
         for address, value in requests(warp, lanes):
-            barrier = warp.block.mbarriers.at(address)
+            barrier = _signalled(warp, space, address, returns_state=returns_state)
             phases.append(barrier.phase)
             barrier.expect(value if expects else 0)
             barrier.arrive(1 if expects else value)
             completed |= barrier.phase != phases[-1]
-        warp.block.mbarrier_arrivals += 1
+        warp.block.cluster.mbarrier_arrivals += 1
         states = np.zeros(WARP_LANES, np.uint64)
         states[lanes.ids] = phases
         write_state(warp, lanes, states)

@@ -71,7 +71,7 @@ def _unpack(op: Operands, parts: Group, source: Operand, kind: str) -> Action:
 
 
 @FORMS.add("cvta(.to)?.(global|shared|local|param).u64")
-@FORMS.add("cvta(.to)?.(shared)::cta.u64")
+@FORMS.add("cvta(.to)?.(shared)::(?:cta|cluster).u64")
 def _convert_address(op: Operands, from_generic: str, space: str) -> Action:
     window = np.uint64(WINDOWS[space])
     return op.compute(lambda a: a - window if from_generic else a + window, "u64", "u64")

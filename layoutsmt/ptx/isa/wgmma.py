@@ -17,8 +17,9 @@ from layoutsmt.ptx.isa.descriptor import BASE_OFFSET_BITS, DEPTH, operand_chunks
 from layoutsmt.ptx.isa.forms import Forms, no_effect, whole_warp
 from layoutsmt.ptx.isa.fragments import accumulator_registers, operand_matrix
 from layoutsmt.ptx.lanes import Lanes
-from layoutsmt.ptx.machine import WARPGROUP_WARPS, Warp
+from layoutsmt.ptx.machine import Warp
 from layoutsmt.ptx.operands import Operands
+from layoutsmt.ptx.registers import WARPGROUP_WARPS
 from layoutsmt.ptx.scalars import DTYPES, Array, poison
 from layoutsmt.ptx.swizzle import CHUNK_BYTES
 from layoutsmt.ptx.syntax import Group, Operand
@@ -54,7 +55,8 @@ def _shared_input(
         if descriptor & BASE_OFFSET_BITS:
             raise unsupported(op.line, f"the base offset in the descriptor {descriptor:#x}")
         first = warp.index % WARPGROUP_WARPS * rows if per_warp else 0
-        shared, chunks = warp.block.shared, operand_chunks(descriptor, first, rows, k_major)
+        shared = warp.block.shared
+        chunks = warp.block.window + operand_chunks(descriptor, first, rows, k_major)
         data = shared.load_async(chunks, CHUNK_BYTES)
         values = data.view(DTYPES[kind]).astype(np.float32)
         matrix = values.reshape(rows, DEPTH) if k_major else values.reshape(DEPTH, rows).T
