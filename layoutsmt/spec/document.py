@@ -11,11 +11,15 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """What a reader assumed of a subject or, with no subject's label, what it did not check."""
+    """What a reader assumed of a subject or, with no subject's label, what it did not check.
+
+    `is_access` says that what was not checked reads or writes shared memory.
+    """
 
     text: str
     subject: str | None = None
     line: int | None = None
+    is_access: bool = False
 
 
 @dataclass(frozen=True, slots=True)

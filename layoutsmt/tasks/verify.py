@@ -8,7 +8,7 @@ from typing import Any
 
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.prove.prover import Prover
-from layoutsmt.prove.subjects import Subject, label
+from layoutsmt.prove.subjects import Access, Subject, label
 from layoutsmt.report.records import BadInput, Report, Result, Unchecked
 from layoutsmt.spec.document import Spec
 from layoutsmt.spec.read import SpecError, read_specs, read_text, read_toml
@@ -80,7 +80,20 @@ def load(source: Path | Tables) -> list[Spec]:
 
 def _results(file: str, spec: Spec, timeout_s: float | None) -> Iterator[Result]:
     in_order = sorted(spec.subjects, key=lambda subject: spec.lines.get(label(subject), 0))
-    return results_of(file, spec, Prover(replace(spec.setting, timeout_s=timeout_s)), in_order)
+    yield from results_of(file, spec, Prover(replace(spec.setting, timeout_s=timeout_s)), in_order)
+    # Otherwise a kernel would pass on its buffers alone.
+    skipped = [note for note in spec.notes if note.is_access]
+    if skipped and not any(isinstance(subject, Access) for subject in spec.subjects):
+        yield Result(
+            file=file,
+            subject="module",
+            claim="checked",
+            verdict="unknown",
+            line=skipped[0].line,
+            method="smt",
+            message=f"no access to shared memory can be checked, such as {skipped[0].text}",
+            assumptions=(str(spec.setting.arch),),
+        )
 
 
 def results_of(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import layoutsmt as ls
 from layoutsmt.prove.prover import Prover
 from layoutsmt.prove.subjects import Access, label
 from layoutsmt.spec.read import SpecError
@@ -191,3 +192,24 @@ def test_mistyped_text_raises_no_other_error():
         start = rng.randrange(len(text))
         with suppress(SpecError):
             read_ttgir(text[:start] + rng.choice(typos) + text[start + rng.randint(0, 8) :])
+
+
+def without(text, *words):
+    return "\n".join(line for line in text.splitlines() if not any(x in line for x in words))
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        (AMPERE.replace("cuda:80", "hip:gfx942"), 3),
+        (without(HOPPER, "async_copy"), 3),
+        (HOPPER, 0),
+        (without(AMPERE, "async_copy", "local_load"), 0),
+    ],
+    ids=["AMD", "only wgmma", "some are checked", "no access"],
+)
+def test_a_file_none_of_whose_shared_accesses_is_checked_is_unknown(tmp_path, text, code):
+    (path := tmp_path / "kernel.ttgir").write_text(text)
+    report = ls.verify(path)
+    assert report.exit_code == code
+    assert [x.claim for x in report.results if x.verdict != "proved"] == ["checked"] * bool(code)

@@ -20,7 +20,7 @@ from layoutsmt.spec.ttgir.moves import Move, access_of
 from layoutsmt.spec.ttgir.scan import Module, Operation, scan
 from layoutsmt.spec.ttgir.storages import Placed, key_of, name_of, placed
 from layoutsmt.spec.ttgir.subslices import lost_parts, outline, staged_tiles
-from layoutsmt.spec.ttgir.unchecked import unchecked
+from layoutsmt.spec.ttgir.unchecked import has_shared_memdesc, unchecked
 
 MAX_TTGIR_CHARS = 1 << 21
 MAX_SUBJECTS = 2000
@@ -95,7 +95,8 @@ class _Reader:
             elif what := unchecked(operation):
                 raise UnmodelledError(what)
         except UnmodelledError as reason:
-            self._notes.append(Note(f"{operation.name[:60]}: {reason}", line=operation.line))
+            text, is_access = f"{operation.name[:60]}: {reason}", has_shared_memdesc(operation)
+            self._notes.append(Note(text, line=operation.line, is_access=is_access))
 
     def _meet(self, found: Type, line: int) -> None:
         if found in self._skipped:

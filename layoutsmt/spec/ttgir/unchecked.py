@@ -24,6 +24,12 @@ _IDLE = (
 )
 
 
+def has_shared_memdesc(operation: Operation) -> bool:
+    """Any memdesc counts, even of an unknown layout, unless that is one of tensor memory."""
+    kinds = (x.encoding.kind if x.encoding else "" for x in operation.types if x.is_memdesc)
+    return any("tensor_memory" not in kind for kind in kinds)
+
+
 def unchecked(operation: Operation) -> str | None:
     """For an operation that is not an access."""
     name = operation.name
