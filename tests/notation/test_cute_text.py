@@ -226,3 +226,15 @@ def compound(inner):
 def test_any_expression_gives_a_layout_or_a_layout_error(text):
     with suppress(ls.LayoutError):
         ls.parse(text, params={"n": ls.symbol("n", max=8)})
+
+
+def test_two_angle_brackets_shift_unless_they_close_templates():
+    wanted = read_layout("(4,8):(8,1)").layout
+    for text in (
+        "Layout<Shape<Int<(16 >> 2)>, Int<1 << 3>>, Stride<Int<(32>>2)>, Int<1>>>",
+        "constexpr int n = 16 >> 2; make_layout(make_shape(n, Int<8>{}), LayoutRight{});",
+        "cute.make_layout((16 >> 2, 8), stride=(8, 1))",
+    ):
+        assert read_layout(text).layout == wanted
+    with pytest.raises(ls.LayoutError, match="cannot read"):
+        read_layout("Layout<Shape<Int<16 >> 2>>>")

@@ -12,7 +12,7 @@ from layoutsmt.layout.nested import Layout
 from layoutsmt.layout.tile import MAX_ITERS
 from layoutsmt.notation.cute.functions import FUNCTIONS, wgmma_atom
 from layoutsmt.notation.cute.pointers import Pointer, memory_space, printed_pointer
-from layoutsmt.notation.cute.syntax import MAX_NESTING, Tree, parse, too_deep
+from layoutsmt.notation.cute.syntax import MAX_NESTING, RIGHT_SHIFT, Tree, parse, too_deep
 from layoutsmt.notation.cute.values import (
     Order,
     Swizzle,
@@ -119,7 +119,7 @@ class _Evaluator:
         operands: dict[str, Int] = {}
         for position, child in enumerate(tree.children):
             if isinstance(child, str):
-                words.append(str(child))
+                words.append(">>" if child == RIGHT_SHIFT else str(child))
                 continue
             value = as_number(self._value(child))
             if isinstance(value, int):
@@ -176,7 +176,9 @@ class _Evaluator:
         if len(arguments) < 2:
             raise LayoutError("expected a dtype and a memory space, as in ptr<f16, smem>")
         element, space = dtype(self._written(arguments[0])), self._written(arguments[1])
-        align, links = None, list[Value]()
+        scope, links = memory_space(space), list[Value]()
+        # The DSL leaves out an alignment that is only the element's own.
+        align = None if scope == "register" else max(element.bits // 8, 1)
         for argument in arguments[2:]:
             name, inside = _opened(argument) if argument.data == "call" else ("", [])
             if name == "align" and len(inside) == 1:
@@ -185,7 +187,7 @@ class _Evaluator:
                 links.append(value)
             else:
                 raise unexpected(value, "align<...> or a swizzle in the pointer")
-        return [*links, Pointer(element.bits, memory_space(space), element, align=align)]
+        return [*links, Pointer(element.bits, scope, element, align=align)]
 
     def _width(self, arguments: list[Tree]) -> int:
         """A capitalised name, such as `Element`, is the kernel's own name for the dtype."""

@@ -10,6 +10,8 @@ from lark import Lark, UnexpectedInput
 from layoutsmt.errors import LayoutError, quote
 
 MAX_NESTING = 32
+# What the grammar sees of a `>>` that closes no template.
+RIGHT_SHIFT = "≫"
 
 # Arithmetic is only delimited here. `Reader` gives it its meaning, as it does everywhere else.
 _GRAMMAR = r"""
@@ -19,7 +21,7 @@ named: NAMED chain
 ?chain: strided ("o"i strided)*
 ?strided: _term (":" _term)?
 _term: _atom | arithmetic
-!arithmetic: _atom (("+" | "-" | "*" | "//" | "/" | "%" | "<<") _atom)+
+!arithmetic: _atom (("+" | "-" | "*" | "//" | "/" | "%" | "<<" | "≫") _atom)+
 _atom: tuple | word | negative | call | offset | pointer | pycute_swizzle
 tuple: "(" chain ("," chain)* ","? ")"
 word: WORD _braces?
@@ -77,17 +79,32 @@ def parse(line: str) -> tuple[Tree, str]:
             raise LayoutError(cause)
     plain = _NOISE.sub(lambda match: " " * len(match[0]), line)
     plain = _SWIZZLED_POINTER.sub(r"\1o", plain).replace("∘", "o")
-    depths = accumulate((c in "(<{") - (c in ")>}") for c in plain.replace("<<", ""))
+    marked = _with_marked_shifts(plain)
+    depths = accumulate((c in "(<{") - (c in ")>}") for c in marked.replace("<<", ""))
     if max(depths, default=0) > MAX_NESTING or re.search(rf"(- *){{{MAX_NESTING}}}", plain):
         raise too_deep()
     try:
-        return _parser().parse(plain), plain
+        return _parser().parse(marked), plain
     except UnexpectedInput as error:
         is_cut_short = getattr(error, "token", None) == ""
         where = "at its end" if is_cut_short else f"at column {error.column}"
         raise LayoutError(
             f"cannot read the layout {quote(line)} {where}; {_remedy(line)}"
         ) from None
+
+
+def _with_marked_shifts(text: str) -> str:
+    """As in C++, `>>` shifts unless the innermost open bracket is a template's. Columns stay."""
+    characters, opened = list(text), list[str]()
+    for match in re.finditer(r"<<|[<>(){}]", text):
+        token, start = match[0], match.start()
+        if token in ("(", "{", "<"):
+            opened.append(token)
+        elif token in ")}" or (token == ">" and opened[-1:] == ["<"]):
+            del opened[-1:]
+        elif characters[start : start + 2] == [">", ">"]:
+            characters[start : start + 2] = RIGHT_SHIFT, " "
+    return "".join(characters)
 
 
 def too_deep() -> LayoutError:
