@@ -71,6 +71,8 @@ def well_formed(inquiry: Inquiry, storage: Storage) -> Finding:
         return finding
     if finding := _out_of_range(inquiry, storage, element):
         return finding
+    if finding := _too_large(inquiry, storage):
+        return finding
     if storage.overlap:
         return inquiry.proved("every element is in range; elements may share a location")
     return inquiry.proved("every element is in range and has a location of its own")
@@ -110,6 +112,21 @@ def _out_of_range(inquiry: Inquiry, storage: Storage, element: Element) -> Findi
     location = _evaluated(locations, model)
     message = f"element {element_text(model, element.at)} is at {_text(location)}, {cause}"
     return inquiry.refuted(model, message, {"at": model.each(element.at), "location": location})
+
+
+def _too_large(inquiry: Inquiry, storage: Storage) -> Finding | None:
+    """A capacity is allocated whether or not any element uses it."""
+    buffer, arch = storage.buffer, inquiry.setting.arch
+    if storage.capacity is None or storage.view_of or buffer.scope != "shared":
+        return None
+    end = buffer.base - storage.start + (storage.capacity * buffer.dtype.bits + 7) // 8
+    if not (model := inquiry.find(lt(arch.shared_bytes, end))):
+        return None
+    message = (
+        f"the capacity of {model(storage.capacity)} elements ends at byte {model(end)}, past the "
+        f"{arch.shared_bytes} bytes of shared memory that a block has on {arch}"
+    )
+    return inquiry.refuted(model, message, {"capacity": model(storage.capacity), "end": model(end)})
 
 
 def _collision(inquiry: Inquiry, buffer: Buffer, element: Element) -> Finding | None:

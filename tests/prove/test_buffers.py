@@ -92,3 +92,17 @@ def test_a_printed_pointer_may_have_elements_below_it():
     sliced = "smem_ptr[16b](0x55825c9699b0) o ((_8,_2,_2,_2)):((_1,-8,-16,32))"
     assert verdict(one_buffer(sliced, "f16"), "well-formed") == "proved"
     assert verdict(one_buffer(sliced, "f16", base=1024), "well-formed") == "refuted"
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"capacity": 227 * 256}, "proved"),
+        ({"capacity": 227 * 256, "align": 16}, "proved"),
+        ({"capacity": 227 * 256 + 1}, "refuted"),
+        ({"capacity": 227 * 256, "base": 4}, "refuted"),
+        ({"capacity": 1 << 30, "scope": "global"}, "proved"),
+    ],
+)
+def test_a_capacity_must_fit_shared_memory(keys, expected):
+    assert verdict(one_buffer("8:1", **keys), "well-formed") == expected
