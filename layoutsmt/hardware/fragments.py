@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from layoutsmt.errors import LayoutError
+from layoutsmt.hardware.arch import Arch
 from layoutsmt.layout.axis import AXES
 from layoutsmt.layout.canonical import without_units
 from layoutsmt.layout.indexing import tuple_text
@@ -45,6 +46,17 @@ class Atom:
     def shape(self) -> tuple[int, int]:
         return {"a": (self.m, self.k), "b": (self.n, self.k), "c": (self.m, self.n)}[self.operand]
 
+    def require(self, arch: Arch, dtype: str) -> None:
+        """An accumulator's dtype does not say what the inputs are, so the earliest are assumed."""
+        name = f"m{self.m}n{self.n}k{self.k}"
+        if self.is_wgmma:
+            arch.require(f"wgmma.{name}", since=90, until=90)
+        elif self.operand == "c":
+            arch.require(f"mma.{name}", since=75 if self.k == 8 else 80)
+        else:
+            since = 75 if (self.k, dtype) == (8, "f16") else 89 if dtype in ("e4m3", "e5m2") else 80
+            arch.require(f"mma.{name} on {dtype}", since)
+
     def tiled(self, shape: Sequence[int], units: tuple[int, int], bits: int) -> TileLayout:
         """The fragment of a block's tile, for `units` warps or warpgroups along M and N.
 
@@ -78,6 +90,10 @@ class Atom:
 
     def _iters(self, bits: int) -> tuple[list[Iter], list[Iter]]:
         """Those of one instruction's rows, and those of its columns."""
+        if self.operand != "c" and bits > _REGISTER_BITS:
+            raise LayoutError(
+                f"the fragments of {bits}-bit inputs are not built in; write the layout as tv(...)"
+            )
         run = 2 if self.operand == "c" else _REGISTER_BITS // bits
         depths = [8 * run] if self.is_wgmma else [4 * run, 8 * run]
         if self.operand != "c" and self.k not in depths:

@@ -38,4 +38,4 @@ def read_fragment(
     along_m, along_n = (constant(reader.read(item), "a count of warps", least=1) for item in items)
     reader.refuse_hazards()
     extents = tuple(constant(extent, "a fragment's extent") for extent in shape or atom.shape)
-    return Reading(atom.tiled(extents, (along_m, along_n), element_bits or 0), extents)
+    return Reading(atom.tiled(extents, (along_m, along_n), element_bits or 0), extents, atom=atom)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import product
+from layoutsmt.hardware.fragments import Atom
 from layoutsmt.layout.addressing import Scope
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.function import FunctionLayout
@@ -21,7 +22,7 @@ class Reading:
 
     CuTe's text also gives `nested`, which is the same layout with its modes. The fields after
     that are set where the text states them, as a printed tensor does. C++ prints only the
-    width of the dtype.
+    width of the dtype, and `base` stands for its `address`. A built-in fragment gives its `atom`.
     """
 
     layout: Layout | SwizzleLayout
@@ -33,6 +34,8 @@ class Reading:
     base: int | None = None
     align: int | None = None
     element_bits: int | None = None
+    address: int | None = None
+    atom: Atom | None = None
 
     @staticmethod
     def of(layout: Layout | SwizzleLayout | NestedLayout, shape: Shape | None) -> Reading:

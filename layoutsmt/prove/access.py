@@ -3,6 +3,7 @@
 from layoutsmt.expr.logic import all_of, any_of, inside, le, lt, ne, negate, same
 from layoutsmt.expr.tree import Int, variable
 from layoutsmt.layout.indexing import Shape
+from layoutsmt.prove.ends import before_start, past_end
 from layoutsmt.prove.inquiry import Finding, Inquiry
 from layoutsmt.prove.subjects import Access
 from layoutsmt.prove.witness import Twin, byte_text, element_text, thread_text, threads_witness
@@ -33,14 +34,18 @@ def in_bounds(inquiry: Inquiry, access: Access) -> Finding:
 
 
 def _offset_in_bounds(inquiry: Inquiry, access: Access, active: Int) -> Finding:
-    (first,), size = access.place, access.storage.allocated()
+    (first,) = access.place
     last = first + access.elements_per_lane - 1
-    is_outside = negate(inside([first, last], [size, size]))
-    if not (model := inquiry.find(active, is_outside, order=access.schedule.variables)):
+    order = access.schedule.variables
+    if model := past_end(inquiry, access.storage, last, active, order):
+        fault = f"ends before offset {model(last)}"
+    elif model := before_start(inquiry, access.storage, first, active, order):
+        fault = f"starts after offset {model(first)}"
+    else:
         return inquiry.proved("every address is inside the buffer")
     message = (
         f"{_actor(access, model)} moves the offsets {model(first)} to {model(last)}, but "
-        f"{access.storage.name} has {model(size)} elements"
+        f"{access.storage.name} {fault}"
     )
     return inquiry.refuted(model, message, _witness(access, model))
 

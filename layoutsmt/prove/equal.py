@@ -1,6 +1,7 @@
 """The claim `equal`: two buffers keep every element in the same set of locations."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from layoutsmt.errors import LayoutError
@@ -22,6 +23,11 @@ _Location = dict[str, Int]
 
 
 def equal(inquiry: Inquiry, pair: Equal) -> Finding:
+    if pair.a.printed_address is not None and pair.b.printed_address is not None:
+        # Reduced, two different addresses could be the same base.
+        pair = Equal(
+            pair.name, _at(pair.a, pair.a.printed_address), _at(pair.b, pair.b.printed_address)
+        )
     one_way = not pair.a.buffer.copies and not pair.b.buffer.copies
     for mine, theirs in [(pair.a, pair.b), (pair.b, pair.a)][: 2 - one_way]:
         if finding := _stray_copy(inquiry, mine, theirs):
@@ -33,6 +39,10 @@ def equal(inquiry: Inquiry, pair: Equal) -> Finding:
     if a.dtype.bits != b.dtype.bits:
         message += f"; {a.dtype} and {b.dtype} differ in width, so only their starts are compared"
     return inquiry.proved(message)
+
+
+def _at(storage: Storage, base: int) -> Storage:
+    return replace(storage, buffer=replace(storage.buffer, base=base))
 
 
 def _stray_copy(inquiry: Inquiry, mine: Storage, theirs: Storage) -> Finding | None:

@@ -4,17 +4,18 @@ A thread's registers count up through an instruction's values, and then through 
 """
 
 from layoutsmt.expr.logic import all_of, any_of, eq, inside, negate
-from layoutsmt.expr.tree import Int, index
+from layoutsmt.expr.tree import Int, index, product
 from layoutsmt.expr.walk import substitute
 from layoutsmt.hardware.instructions import MATRIX_ROWS
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.indexing import Shape
+from layoutsmt.layout.indexing import Shape, any_index
 from layoutsmt.prove.access import moved, vector_dimension
 from layoutsmt.prove.inquiry import Finding, Inquiry, assignments
-from layoutsmt.prove.registers import Registers, thread_place
+from layoutsmt.prove.registers import Registers, holder, thread_place
 from layoutsmt.prove.subjects import Access
 from layoutsmt.prove.witness import each_copy, element_text, thread_text, threads_witness
+from layoutsmt.solver.search import UndecidedError
 
 # A matrix instruction gives each lane one 32-bit register of each matrix: a quarter of a row.
 _LANES_PER_ROW = 4
@@ -61,6 +62,26 @@ def implied_at(access: Access, registers: Registers) -> Shape:
     return registers.element(schedule.warp, lane, register)
 
 
+def _extent(inquiry: Inquiry, access: Access, fragment: Buffer) -> str:
+    """Kernels often move a fragment in several accesses, so a part is no fault, but is said."""
+    schedule = access.schedule
+    at, has_at = any_index("at", fragment.shape)
+    copy, has_copy = any_index("copy", fragment.copies)
+    tid, register = holder(fragment, at, copy, schedule.lanes)
+    count = product(loop.extent for loop in schedule.loops) * values_per_instruction(access)
+    is_left = negate(inside([tid, register], [schedule.threads, count]))
+    try:
+        model = inquiry.find(has_at, has_copy, is_left, order=at + copy)
+    except UndecidedError:
+        return "may be only part of the fragment"
+    if model:
+        place = f"register {model(register)} of thread {model(tid)}"
+        return f"is only part of the fragment: {place} is not moved"
+    if schedule.when != 1:
+        return "may be only part of the fragment, because of `when`"
+    return "reaches every register of the fragment"
+
+
 def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
     """Reads the fragment forwards, so it is also a check on `implied_at`, which inverts it."""
     schedule, count = access.schedule, values_per_instruction(access)
@@ -87,7 +108,8 @@ def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
     is_right = all_of(inside(at, fragment.shape), any_of(*map(is_here, each_copy(fragment))))
     model = inquiry.find(schedule.active, negate(is_right), order=(*schedule.variables, value))
     if not model:
-        return inquiry.proved("each element moves to or from its lane and register in the fragment")
+        message = "each element that moves has its lane and register in the fragment"
+        return inquiry.proved(f"{message}; that {_extent(inquiry, access, fragment)}")
     wanted = {name: model(x) for name, x in location(()).items()}
     fault = f"the fragment keeps it at {assignments(wanted)}"
     fault += ", and in its replicas" * bool(fragment.copies)

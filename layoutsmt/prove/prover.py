@@ -187,6 +187,10 @@ def _placement(storage: Storage) -> Iterator[str]:
         yield f"{buffer.scope} memory at {past}any multiple of {buffer.align} bytes"
     else:
         yield f"{buffer.scope} memory from byte {buffer.base}"
+    if storage.printed_address is not None:
+        yield f"the printed address {storage.printed_address:#x}, reduced by whole swizzle periods"
+    if storage.pool and storage.neighbours is None and not storage.view_of:
+        yield f"alone in the pool {storage.pool}"
     if buffer.elem_offset != 0:
         yield f"elem_offset {buffer.elem_offset}"
     if storage.view_of:

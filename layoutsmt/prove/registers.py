@@ -42,6 +42,13 @@ def thread_place(axis: Axis, warp: Int, lane: Int, lanes: int) -> Int:
     return place % period if period else place
 
 
+def holder(fragment: Buffer, at: Shape, copy: Shape, lanes: int) -> tuple[Int, Int]:
+    """The first thread that has this copy of an element, and its register."""
+    point = fragment.unswizzled_point(at, copy)
+    register = fragment.elements_from_base(point.pop(MEMORY, 0))
+    return sum(x * _thread_axis(axis, lanes)[0] for axis, x in point.items()), register
+
+
 def require_fragment(buffer: Buffer, lanes: int) -> None:
     if buffer.scope != "register":
         raise LayoutError(f"a fragment is a buffer of registers, but this one is {buffer.scope}")
@@ -82,9 +89,7 @@ def inverted(fragment: Buffer, lanes: int) -> Registers:
 def _table(fragment: Buffer, lanes: int) -> _Table:
     """The row-major index of the element in each register of each thread."""
     at, copy = any_index("at", fragment.shape)[0], any_index("copy", fragment.copies)[0]
-    point = fragment.unswizzled_point(at, copy)
-    register = fragment.elements_from_base(point.pop(MEMORY, 0))
-    tid = sum(x * _thread_axis(axis, lanes)[0] for axis, x in point.items())
+    tid, register = holder(fragment, at, copy, lanes)
     unknowns = [*at, *copy]
     is_constant = set(variables(tid, register, *fragment.shape, *fragment.copies)) <= set(unknowns)
     if not is_constant or count_points(unknowns) > MAX_REGISTERS:

@@ -39,8 +39,8 @@ class Storage:
 
     `view_of` names the buffer at the start of its chain of views. `neighbours` are the buffers of
     its pool that it must not meet. Shared memory's size is counted from `start`, which is 0 unless
-    only the allocation's alignment is known. A printed pointer may be into the middle of an
-    allocation, and so it `has_room_below` for negative offsets.
+    only the allocation's alignment is known. The base may stand for a `printed_address`, from
+    which it differs by whole periods of every swizzle.
     """
 
     name: str
@@ -54,7 +54,12 @@ class Storage:
     pool: str | None = None
     neighbours: "tuple[Storage, ...] | None" = None
     start: Int = 0
-    has_room_below: bool = False
+    printed_address: int | None = None
+
+    @property
+    def has_room_below(self) -> bool:
+        """For negative offsets: a printed pointer may be into the middle of an allocation."""
+        return self.printed_address is not None
 
     @property
     def owner(self) -> str:
@@ -64,13 +69,14 @@ class Storage:
         return self.owner == other.owner or (self.pool is not None and self.pool == other.pool)
 
     def allocated(self) -> Int:
-        """The elements from its base to its end."""
-        if self.capacity is not None:
+        """The elements from its base to its end. A view ends where its own elements do."""
+        if self.capacity is not None and not self.view_of:
             return self.capacity
         try:
             return self.buffer.elem_offset + self.buffer.layout.span(MEMORY)
         except LayoutError as error:
-            raise LayoutError(f"{error}; give {self.owner} a capacity") from None
+            remedy = "give the access an `at`" if self.view_of else f"give {self.name} a capacity"
+            raise LayoutError(f"{error}; {remedy}") from None
 
 
 @dataclass(frozen=True, slots=True)

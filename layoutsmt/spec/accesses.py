@@ -33,7 +33,7 @@ def read_access(
 ) -> Access:
     access = _instruction(table, params, memory_at(table, "buffer", storages), arch)
     if "fragment" in table:
-        access = replace(access, fragment=read_fragment(table, params, storages, access))
+        access = replace(access, fragment=read_fragment(table, params, storages, access, arch))
     if access.fragment and "at" not in table:
         access = derived(table, params, access)
     else:

@@ -42,7 +42,7 @@ def read_storages(tables: Iterable[Table], params: Params, arch: Arch) -> dict[s
             if "view" in table:
                 storage = read_view(table, params, storages)
             else:
-                storage = pooled(_allocation(table, params), table, storages)
+                storage = pooled(_allocation(table, params, arch), table, storages)
             storages[storage.name] = _with_claims(storage, table, params, arch)
     return with_neighbours({name: storages[name] for name in named}, named)
 
@@ -95,8 +95,8 @@ def layout_with_unknowns(table: Table) -> tuple[str, dict[str, int]]:
         return named_unknowns(without_comments(table.layout_text("layout")), table.path[-1])
 
 
-def _allocation(table: Table, params: Params) -> Storage:
-    """What a key says overrides what a printed tensor says, except that dtypes must agree."""
+def _allocation(table: Table, params: Params, arch: Arch) -> Storage:
+    """A key overrides what a printed tensor says, but `dtype` and `align` must be true of it."""
     text, _ = layout_with_unknowns(table)
     with table.at("dtype"):
         element = dtype(table.text("dtype")) if "dtype" in table else None
@@ -113,9 +113,16 @@ def _allocation(table: Table, params: Params) -> Storage:
     element = element or reading.dtype or dtype(table.text("dtype"))
     if reading.dtype and reading.dtype.bits != element.bits:
         raise table.error("dtype", f"the layout's text says {reading.dtype}, not {element}")
+    if reading.atom:
+        with table.at("layout"):
+            reading.atom.require(arch, element.name)
     scope = table.choice("scope", get_args(Scope), SCOPE_ALIASES) if "scope" in table else None
     is_placed = any(key in table for key in ("base", "align", "after"))
     base, align = _placement(table, params) if is_placed else (reading.base or 0, reading.align)
+    # With `after`, `align` rounds a new place, and says nothing of the printed one.
+    if align and "after" not in table and (reading.address or 0) % align:
+        cause = f"the printed address {reading.address:#x} is not a multiple of {align}"
+        raise table.error("align", f"{cause}; remove `align`, or print the tensor's start")
     buffer = Buffer(
         reading.shape,
         element,
@@ -128,8 +135,8 @@ def _allocation(table: Table, params: Params) -> Storage:
         given=params.given,
     )
     capacity = params.value(table, "capacity") if "capacity" in table else None
-    is_printed = not is_placed and reading.base is not None
-    return Storage(table.path[-1], buffer, capacity, has_room_below=is_printed)
+    address = None if is_placed else reading.address
+    return Storage(table.path[-1], buffer, capacity, printed_address=address)
 
 
 def _placement(table: Table, params: Params) -> tuple[Int, int | None]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.logic import lt
 from layoutsmt.expr.tree import product
-from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
+from layoutsmt.hardware.arch import MAX_BLOCK_THREADS, Arch
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.placement import Placement
 from layoutsmt.prove.fragments import implied_at, values_per_instruction
@@ -19,7 +19,7 @@ from layoutsmt.spec.table import Table
 
 
 def read_fragment(
-    table: Table, params: Params, storages: Mapping[str, Storage], access: Access
+    table: Table, params: Params, storages: Mapping[str, Storage], access: Access, arch: Arch
 ) -> Buffer:
     """It is the name of a buffer, or else a layout for the shape and dtype of the access's."""
     text, memory, op = table.layout_text("fragment").strip(), access.buffer, access.instruction
@@ -32,8 +32,10 @@ def read_fragment(
         elif text.isidentifier():
             raise unknown_name("buffer", text, storages)
         else:
-            layout = params.layout(text, memory.shape, memory.dtype.bits).layout
-            fragment = Buffer(memory.shape, memory.dtype, layout, given=params.given)
+            reading = params.layout(text, memory.shape, memory.dtype.bits)
+            if reading.atom:
+                reading.atom.require(arch, memory.dtype.name)
+            fragment = Buffer(memory.shape, memory.dtype, reading.layout, given=params.given)
         require_fragment(fragment, access.schedule.lanes)
         Placement.of(fragment.layout, fragment.shape, params.given)  # Raises unless the shape fits.
     return fragment

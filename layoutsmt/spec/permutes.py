@@ -49,6 +49,8 @@ def read_permute(
             raise LayoutError("src and dst need one dtype")
         if in_place and (a.scope, a.align) != (b.scope, b.align):
             raise LayoutError("in place, src and dst need one scope, and a base each or one align")
+        if in_place and not src.shares_memory(dst):
+            _require_true_distance(src, dst)
     if "at" not in table:
         plan = _plan(table, params, src, dst, in_place, arch)
         return PlannedPermute(table.path[-1], src, dst, plan, in_place)
@@ -72,6 +74,17 @@ def read_permute(
     return Permute(
         name, src, dst, at, store_at, schedule, load_bytes, store_bytes, in_place, barrier
     )
+
+
+def _require_true_distance(src: Storage, dst: Storage) -> None:
+    """Printed addresses are reduced, which can move two buffers onto each other, or apart."""
+    first, second = (
+        0 if x.printed_address is None else x.printed_address - x.buffer.base for x in (src, dst)
+    )
+    if first != second:
+        raise LayoutError(
+            "in place, a printed address does not say how far src is from dst; give each a `base`"
+        )
 
 
 def _plan(

@@ -1,6 +1,6 @@
 """`pool`, `after` and `aliases`: buffers that share one allocation."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from layoutsmt.errors import LayoutError, quote, unknown_name
@@ -40,9 +40,9 @@ def with_neighbours(
     storages: Mapping[str, Storage], tables: Mapping[str, Table]
 ) -> dict[str, Storage]:
     """Tells each member of a pool which others it must not meet."""
-    # A buffer with no pool starts one under its own name, if another comes after it.
-    firsts = {table.text("after").strip() for table in tables.values() if "after" in table}
-    pools = {name: s.pool or (name if name in firsts else None) for name, s in storages.items()}
+    # A buffer with no pool starts one under its own name, if another joins it.
+    named = {storage.pool for storage in storages.values()}
+    pools = {name: s.pool or (name if name in named else None) for name, s in storages.items()}
     members = {
         name: replace(storages[name], pool=pool)
         for name, pool in pools.items()
@@ -53,8 +53,10 @@ def with_neighbours(
     for name, storage in members.items():
         mates = [other for other in members.values() if other.pool == storage.pool]
         _require_one_memory(storage, mates[0], tables[name])
+        _require_known_place(storage, mates, tables)
+        _require_namesake(storage, storages, tables[name])
         apart = (x for x in mates if x is not storage and {name, x.name} not in aliases)
-        result[name] = replace(storage, neighbours=tuple(apart))
+        result[name] = replace(storage, neighbours=tuple(apart) if len(mates) > 1 else None)
     return result
 
 
@@ -69,6 +71,32 @@ def _aliases(
             if not {name, other} <= set(members) or members[name].pool != members[other].pool:
                 raise LayoutError(f"{name} and {other} can share bytes only in one `pool`")
         yield name, other
+
+
+def _require_known_place(
+    storage: Storage, mates: Sequence[Storage], tables: Mapping[str, Table]
+) -> None:
+    """A printed address is reduced, so only buffers placed from it have a true distance to it."""
+    others = [x.name for x in mates if x is not storage and "after" not in tables[x.name]]
+    if storage.printed_address is not None and others:
+        raise tables[storage.name].error(
+            "layout",
+            f"a printed address gives no place in the pool, relative to {others[0]}; use `after`, "
+            "or give each a `base`",
+        )
+
+
+def _require_namesake(storage: Storage, storages: Mapping[str, Storage], table: Table) -> None:
+    """A pool that has a buffer's name reads as if it held that buffer, and so it must."""
+    namesake = storages.get(storage.pool or "")
+    if not namesake or "pool" not in table:
+        return
+    if namesake.view_of:
+        raise table.error("pool", f"{namesake.name} is a view; name its buffer, {namesake.owner}")
+    if namesake.pool not in (None, storage.pool):
+        raise table.error(
+            "pool", f"{namesake.name} is in the pool {quote(namesake.pool)}; name that"
+        )
 
 
 def _require_one_memory(storage: Storage, first: Storage, table: Table) -> None:

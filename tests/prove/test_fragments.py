@@ -150,3 +150,43 @@ def test_registers_count_through_the_loops():
 def test_a_fragment_that_does_not_fit_is_refused(op, fragment, keys, message):
     with pytest.raises(ls.LayoutError, match=message):
         load(op, fragment, **keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "extent"),
+    [
+        ({}, "reaches every register of the fragment"),
+        ({"for": {"i": 2}}, "only part of the fragment: register 4 of thread 0 is not"),
+        ({"threads": 16}, "only part of the fragment: register 0 of thread 16 is not"),
+        ({"when": "lane < 16"}, "may be only part of the fragment"),
+    ],
+)
+def test_delivers_says_how_much_of_the_fragment_is_moved(keys, extent):
+    result = load("ld", A, bytes=4, **keys)["delivers"]
+    assert result.verdict == "proved"
+    assert extent in result.message
+
+
+@pytest.mark.parametrize(
+    ("fragment", "dtype", "has_it", "lacks_it"),
+    [
+        ("wgmma.m64n16k16.d", "f32", "sm_90", "sm_80"),
+        ("wgmma.m64n16k16.a", "f16", "sm_90", "sm_100"),
+        ("mma.m16n8k16.a", "f16", "sm_80", "sm_75"),
+        ("mma.m16n8k8.a", "f16", "sm_75", "sm_70"),
+        ("mma.m16n8k8.a", "bf16", "sm_80", "sm_75"),
+        ("mma.m16n8k8.c", "f32", "sm_75", "gfx942"),
+    ],
+)
+def test_a_fragment_needs_an_architecture_with_its_instruction(fragment, dtype, has_it, lacks_it):
+    access = {"access": {"a": {"buffer": "t", "op": "ld", "fragment": fragment}}}
+    for spec in (one_buffer("(64,16):(16,1)", dtype) | access, one_buffer(fragment, dtype)):
+        assert ls.verify(spec | {"arch": has_it}).results[0].verdict == "proved"
+        with pytest.raises(ls.LayoutError, match=f"{lacks_it} has no"):
+            ls.verify(spec | {"arch": lacks_it})
+
+
+def test_the_inputs_of_f64_are_said_not_to_be_built_in():
+    assert ls.verify(one_buffer("mma.m16n8k8.c", "f64")).ok
+    with pytest.raises(ls.LayoutError, match="64-bit inputs are not built in"):
+        ls.verify(one_buffer("mma.m16n8k8.a", "f64"))

@@ -175,3 +175,80 @@ def test_rows_are_coalesced_for_every_aligned_pitch():
 
     assert rows("ld % 16 == 0").verdict == "proved"
     assert rows("ld % 8 == 0").witness["params"] == {"M": 4, "ld": 72}
+
+
+def test_a_pool_named_after_a_buffer_has_that_buffer():
+    assert failures(pool(a={}, b={"pool": "a"})) == {"buffer.a disjoint", "buffer.b disjoint"}
+    assert verdict(pool(a={}, b={"pool": "a", "base": 144}), "disjoint") == "proved"
+    with pytest.raises(ls.LayoutError, match="a is in the pool 'p'"):
+        ls.verify(pool(a={"pool": "p"}, b={"pool": "a"}))
+
+
+def test_a_pool_of_one_has_nothing_to_be_disjoint_from():
+    found = results(pool(a={"pool": "smem"}, b={"pool": "smen"}))
+    assert list(found) == ["well-formed"]
+    assert "alone in the pool smen" in found["well-formed"].assumptions
+
+
+def offset_verdict(spec, buffer, address):
+    access = {"buffer": buffer, "op": "ld", "address": address, "threads": 1}
+    return verdict(spec | {"access": {"a": access}}, "in-bounds")
+
+
+@pytest.mark.parametrize(
+    ("layout", "keys", "view", "first", "last"),
+    [
+        ("64:1", {"elem_offset": 32}, None, 32, 95),
+        ("S[64:1] + 16", {}, None, 16, 79),
+        ("S[64:-1] + 70", {}, None, 7, 70),
+        ("lambda i: 100 - 3*i", {"shape": [8]}, None, 79, 100),
+        ("Sw<3,0,3> o 10 o 2:1", {}, None, 10, 11),
+        ("Sw<3,0,3> o 24 o 2:1", {}, None, 26, 27),
+        ("64:1", {"elem_offset": 32, "capacity": 128}, None, 0, 127),
+        ("(4,32):(32,1)", {}, "t[1:3]", 32, 95),
+        ("(4,32):(32,1)", {"capacity": 256}, "t[1:3]", 32, 95),
+        ("Sw<3,2,3> o (8,32):(32,1)", {"capacity": 256}, "t[3:5, 0:8]", 104, 151),
+        ("smem_ptr[32b](0x9900) o _8:-1", {}, None, -7, 0),
+    ],
+)
+def test_an_address_alone_stays_between_the_buffers_ends(layout, keys, view, first, last):
+    spec = one_buffer(layout, **keys)
+    spec["buffer"]["v"] = {"view": view or "t.flip()"}
+    edges = {first - 1: "refuted", first: "proved", last: "proved", last + 1: "refuted"}
+    assert {x: offset_verdict(spec, "v" if view else "t", str(x)) for x in edges} == edges
+
+
+def test_an_address_alone_stays_inside_any_stage():
+    spec = one_buffer("Sw<3,2,3> o (4,8,32):(256,32,1)", capacity=1024)
+    spec["buffer"]["v"] = {"view": "t[s]"}
+    spec["params"] = {"s": {"min": 1, "max": 3}}
+    edges = {-1: "refuted", 0: "proved", 255: "proved", 256: "refuted"}
+    assert {x: offset_verdict(spec, "v", f"256*s + {x}") for x in edges} == edges
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_ends_of_a_swizzled_view_agree_with_enumeration(seed):
+    rng = random.Random(seed)
+    base, (top, bottom), (left, right) = (
+        128 * rng.randrange(8),
+        sorted(rng.sample(range(9), 2)),
+        sorted(rng.sample(range(0, 65, 4), 2)),
+    )
+    spec = one_buffer("Sw<3,4,3> o smem_ptr[16b](unset) o (8,64):(64,1)", "f16", base=base)
+    spec["buffer"]["v"] = {"view": f"t[{top}:{bottom}, {left}:{right}]"}
+    plain = [base + 128 * r + 2 * c for r in range(top, bottom) for c in range(left, right)]
+    offsets = [((x ^ x >> 3 & 0x70) - base) // 2 for x in plain]
+    first, last = min(offsets), max(offsets)
+    edges = {first - 1: "refuted", first: "proved", last: "proved", last + 1: "refuted"}
+    assert {x: offset_verdict(spec, "v", str(x)) for x in edges} == edges
+
+
+@pytest.mark.parametrize("keys", [{"align": 1024}, {"align": 128}, {"base": 0}])
+@pytest.mark.parametrize("rows", [256, "n"])
+def test_an_address_alone_may_reach_all_of_a_standard_tile(keys, rows):
+    layout = f"Sw<3,4,3> o smem_ptr[16b](unset) o ({rows},64):(64,1)"
+    spec = one_buffer(layout, "f16", **keys) | {"params": {"n": {"min": 1, "max": 256}}}
+    for shift, expected in ((0, "proved"), (1, "refuted"), (-1, "refuted")):
+        access = {"buffer": "t", "op": "ld", "bytes": 4, "for": {"r": rows}}
+        access["address"] = f"64*r + 2*lane + {shift}"
+        assert verdict(spec | {"access": {"a": access}}, "in-bounds") == expected

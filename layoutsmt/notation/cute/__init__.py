@@ -37,11 +37,13 @@ def read_cute(
     reading = Reading.of(tensor.layout, shape).in_units(units, element_bits)
     if not (pointer and reading.nested):
         return reading
+    base = pointer.base(reading.nested)
     return replace(
         reading,
         dtype=pointer.dtype,
         scope=pointer.scope,
-        base=pointer.base(reading.nested),
+        base=base,
+        address=None if base is None else pointer.address,
         align=pointer.align,
         element_bits=pointer.bits,
     )
