@@ -60,10 +60,11 @@ def convert(
     if (notation := str(to).strip().lower()) not in NOTATIONS:
         raise unknown_name("notation", str(to), NOTATIONS)
     try:
-        source = _buffer(read(layout, shape, dtype, swizzle_units, params), dtype, notation)
+        reading = read(layout, shape, dtype, swizzle_units, params)
+        source = _buffer(reading, dtype, notation)
     except InexactError as error:  # The text itself has no value, whatever the notation.
         raise LayoutError(str(error)) from None
-    notes = _notes(source, notation)
+    notes = (*_notes(source, notation), *_pointer_notes(reading))
     if notation in ("cute", "triton") and (placed := _in_first_warps(source)) is not source:
         source, notes = placed, (*notes, "its threads are taken to be the block's first")
     try:
@@ -112,6 +113,15 @@ def _notes(source: Buffer, notation: str) -> tuple[str, ...]:
     past, period = source.base % period, min(period, source.align or period)
     base = f"{past} bytes past a multiple of {period}" if past else f"a multiple of {period} bytes"
     return taken, f"{notation} counts elements from the base, which is taken to be {base}"
+
+
+def _pointer_notes(reading: Reading) -> tuple[str, ...]:
+    """The result is proved equal at the source's base, which no notation's result states."""
+    if reading.address is not None:
+        return (f"the result leaves out the pointer, whose address is {reading.address:#x}",)
+    if reading.align:
+        return (f"the result leaves out the pointer, which is aligned to {reading.align} bytes",)
+    return ()
 
 
 def _in_first_warps(source: Buffer) -> Buffer:

@@ -113,3 +113,12 @@ def test_a_wrong_form_is_never_returned(monkeypatch):
     monkeypatch.setitem(task._WRITERS, "cute", lambda buffer: "(8,64):(64,1)")
     with pytest.raises(ls.InexactError, match="element \\(1, 0\\)"):
         ls.convert(SWIZZLED, "cute", shape=(8, 64))
+
+
+def test_a_note_says_when_a_pointer_is_left_out():
+    def has_note(text):
+        return any("leaves out the pointer" in note for note in ls.convert(text, "cute").notes)
+
+    assert has_note("Sw<3,4,3>_smem_ptr[16b](0x9880) o (8,64):(64,1)")
+    assert has_note("tensor<ptr<f16, gmem, align<16>> o (8,64):(64,1)>")
+    assert not has_note("Sw<3,4,3> o smem_ptr[16b](unset) o (8,64):(64,1)")
