@@ -1,27 +1,41 @@
-"""What the gemm designs share: the block tile, and the way out for the accumulators."""
+"""What the gemm designs share: the tile scheduler, and the way out for the accumulators."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self, TypeVar
 
+from layoutsmt.codegen.gemm_parts import DirectStore, Finish, Fuse, Place
 from layoutsmt.codegen.kernel import Kernel
-from layoutsmt.codegen.parts import Transfer
-from layoutsmt.codegen.problems import Gemm
+from layoutsmt.codegen.parts import Part
+from layoutsmt.codegen.problems.gemm import Gemm
+from layoutsmt.cuda.plan import FREE_SIZE, OUTPUT, WORKSPACE, Call, FreeSize, MapOf, Plan, Tensor
+from layoutsmt.expr.printing import to_c
+from layoutsmt.expr.tree import Int, index
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.instructions import INSTRUCTIONS
+from layoutsmt.layout.dtype import dtype
 from layoutsmt.prove.subjects import LANE, Access, Loop, Schedule, Storage
 
 ELEMENT_BYTES = 2
 # For mma.sync and wgmma alike, a warp's fragment has 16 rows and takes 16 elements along K.
 FRAGMENT = 16
+SLAB_STORE_ELEMENTS = 8
 # A row of 128 bytes fills a cache line, and is the widest that TMA swizzles.
 _MAX_SLAB_COLUMNS = 64
+_FINISH_THREADS = 256
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True)
 class GemmConfig:
-    """`warps_m` by `warps_n` warps multiply, and tiles are taken in bands of `band_tiles` rows."""
+    """`warps_m` by `warps_n` warps multiply, and tiles are taken in bands of `band_tiles` rows.
+
+    `splits` blocks share each tile's K. A store of 8 elements goes through shared memory, and one
+    of 1 or 2 comes straight from the accumulators.
+    """
 
     block_m: int
     block_n: int
@@ -29,8 +43,22 @@ class GemmConfig:
     warps_m: int
     warps_n: int
     stages: int
-    swizzle_bytes: int
     band_tiles: int
+    splits: int
+    store_elements: int
+
+
+class Side(NamedTuple):
+    """A or B. A block takes `extent` of its M or N, and a warp `warp_extent`."""
+
+    tensor: Tensor
+    is_k_major: bool
+    extent: int
+    warp_extent: int
+
+    def stored(self, mn: _T, k: _T) -> tuple[_T, _T]:
+        """The row and column in global memory."""
+        return (mn, k) if self.is_k_major else (k, mn)
 
 
 @dataclass(frozen=True)
@@ -40,15 +68,21 @@ class GemmKernel(Kernel):
 
     @property
     def name(self) -> str:
-        c = self.config
+        c, problem = self.config, self.problem
         return (
-            f"gemm_{self.problem.dtype}_sm{self.arch.capability}_{c.block_m}x{c.block_n}x"
-            f"{c.block_k}_w{c.warps_m}x{c.warps_n}_s{c.stages}_sw{c.swizzle_bytes}"
-        )
+            f"gemm_{problem.layout}_{problem.dtype}_sm{self.arch.capability}_{c.block_m}x"
+            f"{c.block_n}x{c.block_k}_w{c.warps_m}x{c.warps_n}_s{c.stages}_b{c.band_tiles}"
+        ) + f"_k{c.splits}" * (c.splits > 1)
 
     @property
     def tiling(self) -> tuple[int, ...]:
-        return self.config.block_m, self.config.block_n, self.config.block_k
+        c = self.config
+        return c.block_m, c.block_n, c.block_k, c.splits, self.cluster_blocks, self.threads
+
+    @property
+    def cluster_blocks(self) -> int:
+        """How many blocks take a column of tiles together."""
+        return 1
 
     @property
     def math_warps(self) -> int:
@@ -68,22 +102,66 @@ class GemmKernel(Kernel):
         return self.warp_m * self.warp_n // WARP_LANES
 
     @property
+    def sides(self) -> tuple[Side, Side]:
+        problem, c = self.problem, self.config
+        return (
+            Side(problem.a, problem.layout[0] == "n", c.block_m, self.warp_m),
+            Side(problem.b, problem.layout[1] == "t", c.block_n, self.warp_n),
+        )
+
+    @property
     def tiles(self) -> int:
-        return self.problem.m // self.config.block_m * (self.problem.n // self.config.block_n)
+        """With those that lie past M but complete a cluster."""
+        c, cluster = self.config, self.cluster_blocks
+        return (
+            -(-self.problem.m // (cluster * c.block_m)) * cluster * -(-self.problem.n // c.block_n)
+        )
+
+    @property
+    def tasks(self) -> int:
+        """A task is one split of one tile."""
+        return self.tiles * self.config.splits
 
     @property
     def steps(self) -> int:
-        return self.problem.k // self.config.block_k
+        return -(-self.problem.k // self.config.block_k)
+
+    @property
+    def stage_bytes(self) -> int:
+        return (self.config.block_m + self.config.block_n) * self.config.block_k * ELEMENT_BYTES
+
+    @property
+    def has_slabs(self) -> bool:
+        """Whether a warp sends its results out through shared memory, in *slabs* of 16 rows."""
+        return self.config.store_elements == SLAB_STORE_ELEMENTS
 
     @property
     def slab_columns(self) -> int:
-        """A warp sends its results out through shared memory in *slabs* of 16 rows."""
-        return min(self.warp_n, _MAX_SLAB_COLUMNS)
+        return min(self.warp_n & -self.warp_n, _MAX_SLAB_COLUMNS)
 
     @property
     def slabs(self) -> int:
         """Per warp and tile."""
         return self.warp_m // FRAGMENT * (self.warp_n // self.slab_columns)
+
+    @property
+    def workspace(self) -> Tensor | None:
+        splits = self.config.splits
+        shape = (splits, self.problem.m, self.problem.n)
+        return Tensor(WORKSPACE, shape, dtype("f32")) if splits > 1 else None
+
+    @property
+    def target(self) -> Tensor:
+        """Where the accumulators go."""
+        return self.workspace or self.problem.output
+
+    @property
+    def grains(self) -> tuple[int, int, int]:
+        """What M, N and K must be multiples of, for every vector to be whole and aligned."""
+        (a, b), (a_elements, b_elements) = self.sides, self.load_elements
+        m, a_k = a.stored(1, a_elements)
+        n, b_k = b.stored(1, b_elements)
+        return m, max(n, self.config.store_elements), max(a_k, b_k)
 
     @cached_property
     def stage(self) -> Loop:
@@ -91,31 +169,87 @@ class GemmKernel(Kernel):
 
     @property
     @abstractmethod
-    def stage_d(self) -> Transfer:
-        """The part that fills a slab."""
+    def load_elements(self) -> tuple[int, int]:
+        """What the pitches of A and B must be multiples of."""
+
+    @abstractmethod
+    def fragment_corner(self, fragment: Int) -> tuple[Int, Int]:
+        """Where in its tile a warp's rows of accumulators start."""
+
+    @property
+    def corner_text(self) -> tuple[str, ...]:
+        """`fragment_corner` in C, over `i` and `warp`."""
+        return tuple(map(to_c, self.fragment_corner(index("i", self.warp_m // FRAGMENT))))
+
+    @abstractmethod
+    def grid(self, resident_blocks: int) -> int: ...
+
+    @property
+    def matrix_arguments(self) -> tuple[str | MapOf, ...]:
+        return self.problem.a.name, self.problem.b.name, self.target.name
 
     def flaw(self) -> str | None:
         if self.warp_m % FRAGMENT or self.warp_n % (2 * FRAGMENT):
             return "a warp's tile is not whole fragments"
-        if self.warp_n % self.slab_columns or self.slab_columns.bit_count() > 1:
-            return "a warp's tile is not whole slabs"
-        if self.config.swizzle_bytes > ELEMENT_BYTES * self.config.block_k:
-            return "the swizzle is wider than a row"
+        if self.has_slabs and self.target.dtype.bits != 8 * ELEMENT_BYTES:
+            return "slabs hold 16-bit elements only"
         return None
 
     def size_mismatch(self) -> str | None:
-        sides = self.config.block_m, self.config.block_n, self.config.block_k
-        for name, extent, side in zip("MNK", self.problem.shape, sides, strict=True):
-            if extent % side:
-                return f"the tile does not divide {name}"
-        return None
+        for name, extent, grain in zip("MNK", self.problem.shape, self.grains, strict=True):
+            if extent % grain:
+                return f"a vector does not divide {name}"
+        return "K has fewer steps than splits" if self.steps < self.config.splits else None
 
     def reduced(self) -> Self:
-        c = self.config
-        sizes = 2 * c.block_m, 2 * c.block_n, (c.stages + 1) * c.block_k
-        return replace(self, problem=Gemm(*sizes, self.problem.dtype))
+        c, (m, n, k) = self.config, self.grains
+        # Each size is ragged, and no better aligned than it has to be.
+        small = replace(
+            self.problem,
+            m=self.cluster_blocks * c.block_m + m,
+            n=c.block_n + 3 * n,
+            k=(c.stages + c.splits - 1) * c.block_k + 3 * k,
+        )
+        return replace(self, problem=small)
 
-    def _slab_store(self, slabs: Storage, *slot: Loop, by_matrices: bool) -> Transfer:
+    def calls(self, resident_blocks: int) -> tuple[Call, ...]:
+        problem = self.problem
+        operands = tuple(x.name for x in problem.fusion.variables)
+        args = (*self.matrix_arguments, FREE_SIZE, problem.n, problem.k)
+        first = Call("gemm", self.grid(resident_blocks), self.threads, self.shared_bytes, args)
+        if not (finish := self.finish):
+            return (replace(first, args=args + operands),)
+        args = (WORKSPACE, OUTPUT, FREE_SIZE, problem.n, *operands)
+        return first, Call("finish", finish.blocks, finish.threads, 0, args)
+
+    def plan(self, resident_blocks: int) -> Plan:
+        free_size = FreeSize(self.problem.m, self.grains[0])
+        return replace(super().plan(resident_blocks), free_size=free_size)
+
+    @property
+    def finish(self) -> Finish | None:
+        return Finish(self.problem, self.workspace, _FINISH_THREADS) if self.workspace else None
+
+    def _epilogue_parts(self) -> Sequence[Part]:
+        """Those that need no shared memory."""
+        parts: list[Part] = []
+        if self.problem.fusion and not self.workspace:
+            parts.append(Fuse(self.problem, self._accumulators(1)))
+        if not self.has_slabs:
+            elements = self.config.store_elements
+            parts.append(DirectStore(self.target, self._accumulators(elements), elements))
+        return [*parts, self.finish] if self.finish else parts
+
+    def _accumulators(self, elements: int) -> Place:
+        """The `j`th run of `elements` in a thread's share of its warp's `i`th 16 rows."""
+        i, j = Loop("i", self.warp_m // FRAGMENT), Loop("j", self.warp_n // 2 // elements)
+        (top, left), first = self.fragment_corner(i.variable), elements * j.variable
+        row = top + LANE // 4 + 8 * (first // 2 % 2)
+        column = left + 8 * (first // 4) + 2 * (LANE % 4) + first % 2
+        tile = self.config.block_m, self.config.block_n
+        return Place(tile, (row, column), Schedule(WARP_LANES * self.math_warps, (i, j)))
+
+    def _slab_store(self, slabs: Storage, *slot: Loop, by_matrices: bool) -> Access:
         """Stores a warp's accumulators, packed in pairs, in its slab: stmatrix takes four pairs."""
         i = Loop("i", self.slab_columns // (FRAGMENT if by_matrices else 4))
         schedule = Schedule(WARP_LANES * self.math_warps, (*slot, i))
@@ -126,6 +260,4 @@ class GemmKernel(Kernel):
             op, width_bytes = "st", 2 * ELEMENT_BYTES
             row, column = LANE // 4 + 8 * (i.variable % 2), 8 * (i.variable // 2) + 2 * (LANE % 4)
         at = (schedule.warp, *(loop.variable for loop in slot), row, column)
-        return Transfer(
-            Access("stage_d", slabs, INSTRUCTIONS[op], at, width_bytes, schedule, covers=True)
-        )
+        return Access("stage_d", slabs, INSTRUCTIONS[op], at, width_bytes, schedule, covers=True)

@@ -8,11 +8,13 @@ parameters are the subject's loops; the kernel's template must keep them within 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from math import prod
+from operator import mul
 from typing import ClassVar
 
 from layoutsmt.expr.printing import to_c
-from layoutsmt.expr.tree import Int
-from layoutsmt.hardware.hopper import CHUNK_BYTES, WGMMA_K_BYTES, descriptor_bits
+from layoutsmt.expr.tree import Int, index
+from layoutsmt.hardware.hopper import CHUNK_BYTES, WGMMA_K_BYTES, descriptor_bits, mode_swizzle
+from layoutsmt.layout.indexing import constant, unflatten
 from layoutsmt.prove.descriptor import start_address, with_offsets
 from layoutsmt.prove.subjects import Access, Loop, Storage, Subject, Wgmma
 from layoutsmt.solver.model import Model
@@ -31,7 +33,7 @@ class Part(ABC):
 
 
 @dataclass(frozen=True)
-class _AccessPart(Part):
+class AccessPart(Part):
     access: Access
 
     @property
@@ -60,7 +62,7 @@ class _AccessPart(Part):
         return to_c(self.access.at[-1])
 
 
-class Transfer(_AccessPart):
+class Transfer(AccessPart):
     """Between registers and shared memory: ld, st, ldmatrix or stmatrix."""
 
     macro = "transfer"
@@ -71,19 +73,7 @@ class Transfer(_AccessPart):
         return None if when == 1 else to_c(when)
 
 
-class CopyIn(_AccessPart):
-    """cp.async, from the same row and column of a tile in global memory."""
-
-    macro = "copy_in"
-
-
-class CopyOut(_AccessPart):
-    """A load, then a store to the same row and column of a tile in global memory."""
-
-    macro = "copy_out"
-
-
-class RowLoad(_AccessPart):
+class RowLoad(AccessPart):
     """A load from global memory that is masked past the end of its row."""
 
     macro = "row_load"
@@ -113,7 +103,9 @@ class _HardwarePart(Part):
 
     @property
     def address(self) -> str:
-        return to_c(self.storage.buffer.byte_address(self.corner))
+        """TMA swizzles the address that it is given, which undoes the layout's swizzle."""
+        tma, address = self.storage.tma, self.storage.buffer.byte_address(self.corner)
+        return to_c(mode_swizzle(tma.swizzle_bytes)(address) if tma else address)
 
 
 class Mbarrier(_HardwarePart):
@@ -136,8 +128,44 @@ class _TmaPart(_HardwarePart):
         return self.storage.tma.swizzle_bytes
 
 
+@dataclass(frozen=True)
 class TmaLoad(_TmaPart):
+    """One box of a stage of (slice, M or N, K). `sharers` blocks each load some for all."""
+
     macro = "tma_load"
+
+    sharers: int
+
+    @property
+    def boxes(self) -> int:
+        return prod(self._counts)
+
+    @property
+    def corner(self) -> tuple[Int, ...]:
+        assert self.storage.tma
+        which = unflatten(index("box", self.boxes), self._counts)
+        return self.loops[0].variable, *map(mul, which, self.storage.tma.box[1:])
+
+    @property
+    def box(self) -> tuple[int, int]:
+        mn, k = super().box
+        return (mn, k) if self.is_k_major else (k, mn)
+
+    @property
+    def is_k_major(self) -> bool:
+        return self.storage.wgmma is not None and self.storage.wgmma.major == "K"
+
+    @property
+    def offsets(self) -> tuple[str, str]:
+        """Of the box within its stage, along M or N and along K."""
+        _, which, row, k = self.corner
+        return to_c(self.storage.buffer.shape[2] * which + row), to_c(k)
+
+    @property
+    def _counts(self) -> list[int]:
+        assert self.storage.tma
+        pairs = zip(self.storage.buffer.shape[1:], self.storage.tma.box[1:], strict=True)
+        return [constant(extent, "an extent") // side for extent, side in pairs]
 
 
 class TmaStore(_TmaPart):

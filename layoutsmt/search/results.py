@@ -12,7 +12,7 @@ from layoutsmt.cuda.plan import Plan
 from layoutsmt.cuda.timing import Timing
 from layoutsmt.hardware.devices import Device
 
-Step = Literal["limits", "sizes", "banks", "estimate", "prove", "compile", "check", "time"]
+Step = Literal["limits", "sizes", "estimate", "banks", "prove", "compile", "check", "time"]
 STEPS: tuple[Step, ...] = get_args(Step)
 
 

@@ -17,9 +17,9 @@ from layoutsmt.prove.inquiry import Setting
 from layoutsmt.prove.prover import Prover
 from layoutsmt.search.cost import estimate_us
 from layoutsmt.search.families import FAMILIES
-from layoutsmt.search.measure import measure
+from layoutsmt.search.measure import DEFAULT_EFFORT, Effort, measure
 from layoutsmt.search.results import Baseline, Finalist, Funnel, Result
-from layoutsmt.search.screen import screen
+from layoutsmt.search.screen import layout_flaw, screen
 from layoutsmt.search.simulation import simulate
 
 DEFAULT_WINNERS = 3
@@ -61,14 +61,18 @@ class Tuner:
         self._progress = progress
 
     def search(
-        self, problem: Problem, winners: int = DEFAULT_WINNERS, finalists: int = DEFAULT_FINALISTS
+        self,
+        problem: Problem,
+        winners: int = DEFAULT_WINNERS,
+        finalists: int = DEFAULT_FINALISTS,
+        effort: Effort = DEFAULT_EFFORT,
     ) -> Result:
         """Finds up to `winners` kernels. On a GPU, they are the fastest of `finalists`."""
         kernels = list(FAMILIES[problem.family].candidates(problem, self._device))
         funnel = Funnel(len(kernels))
         survivors = screen(self._progress(kernels, f"{problem}: screening", len(kernels)), funnel)
         # On a tie, what shared memory leaves free serves as L1 cache.
-        survivors.sort(key=lambda x: (self._estimate_us(x), x.shared_bytes))
+        survivors.sort(key=lambda x: (self._estimate_us(x), x.least_shared_bytes))
         queue = iter(_varied(survivors) if self.gpu else survivors)
 
         wanted = min(max(winners, finalists) if self.gpu else winners, len(survivors))
@@ -77,7 +81,7 @@ class Tuner:
         doing = f"{problem}: proving, compiling and checking"
         if self.gpu:
             entrants = self._progress(islice(built, wanted), doing, wanted)
-            best, baseline = measure(self.gpu, problem, entrants, funnel)
+            best, baseline = measure(self.gpu, problem, entrants, funnel, effort)
             funnel.drop("time", "slower than the winners", len(best[winners:]))
         else:
             checked = islice(_simulated(built, funnel), wanted)
@@ -98,6 +102,9 @@ class Tuner:
     def _build(self, kernels: Iterable[Kernel], funnel: Funnel) -> Iterator[Finalist]:
         """Proves and compiles each kernel only once it is asked for."""
         for kernel in kernels:
+            if reason := layout_flaw(kernel):
+                funnel.drop("banks", reason)
+                continue
             findings = [x for subject in kernel.subjects for x in self._prover.findings(subject)]
             if failed := next((x for x in findings if not x.is_proved), None):
                 funnel.drop("prove", f"{failed.claim} is {failed.verdict}")
@@ -105,6 +112,8 @@ class Tuner:
             build = compile_cuda(kernel.source(), self.arch.name)
             if build.spill_bytes or build.stack_bytes:
                 funnel.drop("compile", "registers spill")
+            elif build.registers < kernel.least_registers:
+                funnel.drop("compile", "too few registers to trade")
             elif build.warnings:
                 funnel.drop("compile", f"the assembler warns {build.warnings[0]}")
             else:

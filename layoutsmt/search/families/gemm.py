@@ -1,6 +1,106 @@
 """The candidates and test case of a gemm."""
 
-from layoutsmt.codegen.problems.gemm import Gemm
-from layoutsmt.search.family import Family
+from collections.abc import Iterator
+from typing import Any
 
-FAMILY = Family(Gemm.of, NotImplemented, NotImplemented, NotImplemented)
+import numpy as np
+
+from layoutsmt.codegen.gemm import ELEMENT_BYTES, SLAB_STORE_ELEMENTS, GemmKernel
+from layoutsmt.codegen.gemm_mma import MmaConfig, MmaGemm
+from layoutsmt.codegen.gemm_wgmma import WgmmaConfig, WgmmaGemm
+from layoutsmt.codegen.problems.gemm import Gemm
+from layoutsmt.cuda.plan import Tensor
+from layoutsmt.hardware.devices import Device
+from layoutsmt.hardware.hopper import CHUNK_BYTES
+from layoutsmt.search.cases import Case, fused_values, numpy_type, small_integers
+from layoutsmt.search.families.gemm_cost import cycles
+from layoutsmt.search.family import Family
+from layoutsmt.search.space import Space, points
+
+_HOPPER = 90
+# A band is about as tall as the patch of D that the resident blocks cover is wide.
+_BAND_ROWS = 2048
+# Up to this, a problem may not fill even the rows of one wgmma.
+_SKINNY = 64
+
+MMA_SPACE: Space = {
+    "block_m": (16, 32, 64, 128, 256),
+    "block_n": (64, 128, 256),
+    "block_k": (32, 64, 128),
+    ("warps_m", "warps_n"): ((2, 2), (2, 4), (4, 2), (1, 4), (1, 2)),
+    "stages": (2, 3, 4, 5),
+    "is_padded": (False, True),
+    "copy_bytes": (16, 8),
+    "band_rows": (_BAND_ROWS,),
+    "splits": (1, 2, 4, 8),
+}
+WGMMA_SPACE: Space = {
+    "block_m": (64, 128, 256),
+    "block_n": (64, 128, 192, 256),
+    "block_k": (32, 64, 128),
+    ("warps_m", "warps_n", "producer_warps"): ((4, 1, 1), (8, 1, 4), (8, 1, 1), (4, 2, 4)),
+    "stages": (2, 3, 4, 5, 6, 8),
+    "swizzle_bytes": (128, 64),
+    ("is_persistent", "band_rows", "cluster_blocks", "splits"): (
+        (True, _BAND_ROWS, 1, 1),
+        (True, _BAND_ROWS, 2, 1),
+        (True, 1, 1, 1),
+        (False, _BAND_ROWS, 1, 1),
+        *((False, _BAND_ROWS, 1, splits) for splits in (2, 4, 8)),
+    ),
+}
+
+
+def _candidates(problem: Gemm, device: Device) -> Iterator[GemmKernel]:
+    widths = _widest_bytes(problem.a), _widest_bytes(problem.b)
+    has_tma = device.arch.capability == _HOPPER and min(widths) == CHUNK_BYTES
+    if has_tma:
+        for point in _points(WGMMA_SPACE, problem, device):
+            yield WgmmaGemm(problem, WgmmaConfig(**point), device.arch)
+    if not has_tma or min(problem.m, problem.n) <= _SKINNY:
+        for point in _points(MMA_SPACE, problem, device):
+            # Under a limit that neither pitch reaches, the kernel would be the same again.
+            if (limit := point.pop("copy_bytes")) == CHUNK_BYTES or limit < max(widths):
+                a_bytes, b_bytes = (min(limit, width) for width in widths)
+                config = MmaConfig(**point, copy_a_bytes=a_bytes, copy_b_bytes=b_bytes)
+                yield MmaGemm(problem, config, device.arch)
+
+
+def _points(space: Space, problem: Gemm, device: Device) -> Iterator[dict[str, Any]]:
+    """With the fields that follow from the problem. K is split only if tiles are few."""
+    for point in points(space):
+        tiles = -(-problem.m // point["block_m"]) * -(-problem.n // point["block_n"])
+        if point["splits"] == 1 or tiles < 2 * device.multiprocessors:
+            point["band_tiles"] = -(-point.pop("band_rows") // point["block_m"])
+            yield point | {"store_elements": store_elements(problem, point["splits"])}
+
+
+def store_elements(problem: Gemm, splits: int) -> int:
+    """The widest. Pairs of f32 already fill whole sectors, so they gain nothing from slabs."""
+    is_narrow = splits == 1 and problem.out_dtype.bits == 8 * ELEMENT_BYTES
+    if is_narrow and problem.n % SLAB_STORE_ELEMENTS == 0:
+        return SLAB_STORE_ELEMENTS
+    return 2 - problem.n % 2
+
+
+def _widest_bytes(matrix: Tensor) -> int:
+    pitch_bytes = matrix.shape[1] * ELEMENT_BYTES
+    return min(pitch_bytes & -pitch_bytes, CHUNK_BYTES)
+
+
+def _case(problem: Gemm) -> Case:
+    rng = np.random.default_rng(0)
+    a, b = (small_integers(rng, x.shape).astype(np.float32) for x in (problem.a, problem.b))
+    values = {
+        "x": (a.T if problem.layout[0] == "t" else a) @ (b.T if problem.layout[1] == "t" else b)
+    }
+    operands = fused_values(rng, problem.inputs[2:])
+    for x in problem.fusion.variables:
+        operand = np.asarray(operands[x.name])
+        values[x.name] = operand[:, None] if x.axes == ("row",) else operand
+    kind = numpy_type(problem.dtype)
+    inputs = {"a": a.astype(kind), "b": b.astype(kind), **operands}
+    return Case.of(inputs, *problem.fusion.evaluate(values), problem.output)
+
+
+FAMILY = Family(Gemm.of, _candidates, cycles, _case)
