@@ -18,6 +18,7 @@ from layoutsmt.layout.tile import TileLayout
 if TYPE_CHECKING:
     from layoutsmt import cute
     from layoutsmt.ptx import TensorMap
+    from layoutsmt.runtime.loader import load
     from layoutsmt.tasks.convert import convert
     from layoutsmt.tasks.fix import fix
     from layoutsmt.tasks.parse import parse
@@ -44,6 +45,7 @@ __all__ = [
     "cute",
     "fix",
     "layout_transform",
+    "load",
     "parse",
     "split",
     "stack",
@@ -57,6 +59,7 @@ _LAZY = {
     "TensorMap": "layoutsmt.ptx",
     "convert": "layoutsmt.tasks.convert",
     "fix": "layoutsmt.tasks.fix",
+    "load": "layoutsmt.runtime.loader",
     "parse": "layoutsmt.tasks.parse",
     "trace": "layoutsmt.tasks.trace",
     "verify": "layoutsmt.tasks.verify",

@@ -2,12 +2,12 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from itertools import accumulate, combinations
 
 import numpy as np
 
 from layoutsmt.cuda.memory import Array, are_aliased
-from layoutsmt.cuda.tensor_map import TENSOR_MAP_BYTES, aligned_buffer, encode_tensor_map
+from layoutsmt.cuda.tensor_map import TENSOR_MAP_BYTES, Matrix, aligned_buffer, encode_tensor_map
 from layoutsmt.errors import LayoutError
 from layoutsmt.ptx import TensorMap
 
@@ -16,8 +16,21 @@ Argument = Array | TensorMap | int | float | np.generic
 _POINTER_BYTES = 8
 
 
-class Parameters:
-    """The `void**` that a launch takes, with the values that it points at.
+class ParameterBlock:
+    """The `void**` that a launch takes, at `address`, with the values that it points at."""
+
+    def __init__(self, values: Sequence[bytes]) -> None:
+        # Every value is aligned as a tensor map must be, which is enough for any parameter.
+        slots = [value + bytes(-len(value) % TENSOR_MAP_BYTES) for value in values]
+        self._storage = aligned_buffer(sum(map(len, slots)))
+        self._storage.raw = b"".join(slots)
+        *addresses, _ = accumulate(map(len, slots), initial=ctypes.addressof(self._storage))
+        self._pointers = (ctypes.c_void_p * len(values))(*addresses)
+        self.address = ctypes.addressof(self._pointers) if values else 0
+
+
+class Parameters(ParameterBlock):
+    """The parameters for arguments on the host.
 
     The driver reads as many bytes from each as the kernel declares, and checks nothing, so each
     argument is checked here against its parameter's size. `hold` gives an array's device address.
@@ -31,11 +44,8 @@ class Parameters:
         if len(args) != len(sizes_bytes):
             raise LayoutError(f"the kernel takes {len(sizes_bytes)} arguments, not {len(args)}")
         self.arrays = _arrays(args)
-        self._values = [aligned_buffer(size_bytes) for size_bytes in sizes_bytes]
-        for index, (value, buffer) in enumerate(zip(args, self._values, strict=True)):
-            buffer.raw = _encode(f"args[{index}]", value, len(buffer), hold)
-        self._pointers = (ctypes.c_void_p * len(args))(*map(ctypes.addressof, self._values))
-        self.address = ctypes.addressof(self._pointers) if args else 0
+        sized = enumerate(zip(args, sizes_bytes, strict=True))
+        super().__init__([_encode(f"args[{index}]", *pair, hold) for index, pair in sized])
 
 
 def _arrays(args: Sequence[Argument]) -> list[Array]:
@@ -54,8 +64,9 @@ def _arrays(args: Sequence[Argument]) -> list[Array]:
 
 def _encode(name: str, value: object, size_bytes: int, hold: Callable[[Array], int]) -> bytes:
     match value:
-        case TensorMap() if size_bytes == TENSOR_MAP_BYTES:
-            return encode_tensor_map(value, hold(value.array))
+        case TensorMap(array, box, swizzle_bytes) if size_bytes == TENSOR_MAP_BYTES:
+            matrix = Matrix(hold(array), array.shape, array.itemsize, array.strides[0])
+            return encode_tensor_map(matrix, box, swizzle_bytes)
         case np.ndarray() if size_bytes == _POINTER_BYTES:
             if not value.flags.c_contiguous:
                 raise LayoutError(f"{name} is not C-contiguous; pass numpy.ascontiguousarray of it")

@@ -17,7 +17,7 @@ from layoutsmt.cuda.launch import Extents, Launch, prepare_launch
 from layoutsmt.cuda.memory import Array, DeviceArrays
 from layoutsmt.errors import LayoutError
 
-__all__ = ["DriverError", "Gpu", "Launch", "open_gpu"]
+__all__ = ["DriverError", "Gpu", "Launch", "current_index", "open_gpu"]
 
 _NAME_BYTES = 256
 
@@ -36,6 +36,11 @@ class Gpu:
     l2_bytes: int
     _device: Any = field(repr=False)
     _memory: DeviceArrays = field(repr=False, default_factory=DeviceArrays)
+
+    @property
+    def index(self) -> int:
+        """Its place among the visible devices, as torch and CuPy count them."""
+        return int(self._device)
 
     def __enter__(self) -> Self:
         context = call("cuDevicePrimaryCtxRetain", self._device)
@@ -86,11 +91,19 @@ class Gpu:
             yield
 
 
-def open_gpu() -> Gpu | None:
-    """The first visible device, or None without one, a driver, or the `cuda` extra."""
+def current_index() -> int:
+    """The device that this thread uses, as after `torch.cuda.set_device`, or else the first."""
+    try:
+        return int(call("cuCtxGetDevice"))
+    except (DriverError, LayoutError):
+        return 0
+
+
+def open_gpu(index: int = 0) -> Gpu | None:
+    """A visible device, or None without one, a driver, or the `cuda` extra."""
     try:
         call("cuInit", 0)
-        device = call("cuDeviceGet", 0)
+        device = call("cuDeviceGet", index)
         major, minor, multiprocessors, l2_bytes = (
             _attribute(device, name)
             for name in (

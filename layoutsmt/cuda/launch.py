@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from layoutsmt.cuda.arguments import Argument, Parameters
-from layoutsmt.cuda.calls import DEFAULT_STREAM, DriverError, call, clean_up, constant, owned
+from layoutsmt.cuda.calls import DEFAULT_STREAM, call, clean_up
 from layoutsmt.cuda.memory import Array, DeviceArrays
+from layoutsmt.cuda.module import find_function, loaded_module
 from layoutsmt.errors import LayoutError, quote
 
 Extents = int | Sequence[int]
-
-_ELF_MAGIC = b"\x7fELF"
 
 
 class Launch:
@@ -68,46 +67,14 @@ def prepare_launch(
 ) -> Iterator[Launch]:
     shared_bytes = _count("shared_bytes", shared_bytes, minimum=0)
     geometry = (*_shape("grid", grid), *_shape("block", block), shared_bytes)
-    if not isinstance(cubin, bytes) or not cubin.startswith(_ELF_MAGIC):
-        raise LayoutError("this is not a cubin; pass compile_cuda(source, gpu.arch).cubin")
     with ExitStack() as stack:
-        module = stack.enter_context(owned("cuModuleLoadData", "cuModuleUnload", cubin))
-        function = _function(module, kernel)
-        if shared_bytes:
-            # Static memory counts towards the default 48 KB too, so this is set for any size.
-            limit = "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
-            attribute = constant("CUfunction_attribute", limit)
-            call("cuFuncSetAttribute", function, attribute, shared_bytes)
+        function = find_function(stack.enter_context(loaded_module(cubin)), kernel, shared_bytes)
         parameters = Parameters(
-            args, _parameter_sizes(function), lambda array: stack.enter_context(memory.hold(array))
+            args, function.parameter_bytes, lambda array: stack.enter_context(memory.hold(array))
         )
-        launch = Launch(function, geometry, parameters, memory)
+        launch = Launch(function.handle, geometry, parameters, memory)
         stack.callback(launch._close)
         yield launch
-
-
-def _function(module: Any, kernel: str) -> Any:
-    try:
-        return call("cuModuleGetFunction", module, kernel.encode())
-    except DriverError as error:
-        if error.code != "CUDA_ERROR_NOT_FOUND":
-            raise
-        raise LayoutError(
-            f'the cubin has no kernel {quote(kernel)}; check the name, and declare it extern "C"'
-        ) from error
-
-
-def _parameter_sizes(function: Any) -> list[int]:
-    """In bytes. The driver marks the end of the list by refusing the next index."""
-    sizes_bytes: list[int] = []
-    while True:
-        try:
-            _, size_bytes = call("cuFuncGetParamInfo", function, len(sizes_bytes))
-        except DriverError as error:
-            if error.code != "CUDA_ERROR_INVALID_VALUE":
-                raise
-            return sizes_bytes
-        sizes_bytes.append(size_bytes)
 
 
 def _count(name: str, value: object, minimum: int) -> int:

@@ -5,6 +5,7 @@ A plan is stored with each winner, so that a later release can run it without th
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 from layoutsmt.cuda.arguments import Argument
@@ -28,6 +29,15 @@ class Tensor(NamedTuple):
     dtype: DType
     free_axis: int | None = None
 
+    @property
+    def size_bytes(self) -> int:
+        return prod(self.shape) * self.dtype.bits // 8
+
+    def resized(self, size: int) -> "Tensor":
+        """The same tensor at another free size."""
+        shape = (size if axis == self.free_axis else x for axis, x in enumerate(self.shape))
+        return self._replace(shape=tuple(shape))
+
 
 class Scalar(NamedTuple):
     """An f32 that is passed by value."""
@@ -49,6 +59,9 @@ class FreeSize(NamedTuple):
 
     limit: int
     grain: int
+
+    def admits(self, size: int) -> bool:
+        return 0 < size <= self.limit and size % self.grain == 0
 
 
 Operand = Tensor | Scalar

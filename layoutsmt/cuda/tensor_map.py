@@ -1,9 +1,11 @@
-"""Encode a `TensorMap` as the `CUtensorMap` that a kernel takes by value."""
+"""Encode the `CUtensorMap` that a kernel takes by value."""
 
 import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
 
 from layoutsmt.cuda.calls import MISSING_FUNCTION, DriverError, call, check, constant
-from layoutsmt.ptx import TensorMap
 
 TENSOR_MAP_BYTES = 128
 # The encoder's manual asks for 64, and CUDA 13's header declares the type with 128.
@@ -17,6 +19,15 @@ _U32, _U64, _ENUM, _POINTER = ctypes.c_uint32, ctypes.c_uint64, ctypes.c_int, ct
 _Encoder = ctypes.CFUNCTYPE(_ENUM, _POINTER, _ENUM, _U32, *[_POINTER] * 5, *[_ENUM] * 4)
 
 
+class Matrix(NamedTuple):
+    """A two-dimensional array on the device."""
+
+    address: int
+    shape: tuple[int, ...]
+    element_bytes: int
+    pitch_bytes: int
+
+
 def aligned_buffer(size_bytes: int) -> ctypes.Array[ctypes.c_char]:
     """Zeroed host memory that is aligned for any kernel parameter."""
     storage = ctypes.create_string_buffer(size_bytes + _ALIGN_BYTES)
@@ -24,23 +35,19 @@ def aligned_buffer(size_bytes: int) -> ctypes.Array[ctypes.c_char]:
     return (ctypes.c_char * size_bytes).from_buffer(storage, offset_bytes)
 
 
-def encode_tensor_map(tensor_map: TensorMap, device_address: int) -> bytes:
-    """The map of an array whose device copy is at `device_address`."""
-    # The bindings' own wrapper hands the driver a misaligned buffer, so this call bypasses it.
-    entry, _ = call("cuGetProcAddress", _ENCODER.encode(), _ENCODER_VERSION, 0)
-    if not entry:
-        raise DriverError(_ENCODER, MISSING_FUNCTION)
-    array, encoded = tensor_map.array, aligned_buffer(TENSOR_MAP_BYTES)
-    swizzle = f"{tensor_map.swizzle_bytes}B" if tensor_map.swizzle_bytes else "NONE"
+def encode_tensor_map(matrix: Matrix, box: tuple[int, int], swizzle_bytes: int) -> bytes:
+    """The work is all on the host, so it may be done while a graph is being captured."""
+    encoded = aligned_buffer(TENSOR_MAP_BYTES)
+    swizzle = f"{swizzle_bytes}B" if swizzle_bytes else "NONE"
     # Dimensions go innermost first, and the innermost has no stride.
-    status = _Encoder(int(entry))(
+    status = _encoder()(
         encoded,
-        _option("CUtensorMapDataType", f"DATA_TYPE_{_DATA_TYPES[array.itemsize]}"),
-        array.ndim,
-        device_address,
-        (_U64 * 2)(*reversed(array.shape)),
-        (_U64 * 1)(array.strides[0]),
-        (_U32 * 2)(*reversed(tensor_map.box)),
+        _option("CUtensorMapDataType", f"DATA_TYPE_{_DATA_TYPES[matrix.element_bytes]}"),
+        len(matrix.shape),
+        matrix.address,
+        (_U64 * 2)(*reversed(matrix.shape)),
+        (_U64 * 1)(matrix.pitch_bytes),
+        (_U32 * 2)(*reversed(box)),
         (_U32 * 2)(1, 1),
         _option("CUtensorMapInterleave", "INTERLEAVE_NONE"),
         _option("CUtensorMapSwizzle", f"SWIZZLE_{swizzle}"),
@@ -51,5 +58,15 @@ def encode_tensor_map(tensor_map: TensorMap, device_address: int) -> bytes:
     return encoded.raw
 
 
+@cache
+def _encoder() -> Callable[..., int]:
+    # The bindings' own wrapper hands the driver a misaligned buffer, so this bypasses it.
+    entry, _ = call("cuGetProcAddress", _ENCODER.encode(), _ENCODER_VERSION, 0)
+    if not entry:
+        raise DriverError(_ENCODER, MISSING_FUNCTION)
+    return _Encoder(int(entry))
+
+
+@cache
 def _option(enumeration: str, name: str) -> int:
     return int(constant(enumeration, f"CU_TENSOR_MAP_{name}"))

@@ -44,6 +44,14 @@ def run_python(code, *args, arch="sm_90", cwd=None):
     )
 
 
+def run_scenario(function, *args, **options):
+    """Calls a module's function there, with its arguments as text, and fails if it raises."""
+    name = function.__name__
+    code = f"import sys; from {function.__module__} import {name}; {name}(*sys.argv[1:])"
+    done = run_python(code, *args, **options)
+    assert done.returncode == 0, done.stderr
+
+
 def run_cli(*args, arch="sm_90", cwd=None):
     """`layoutsmt ARGS...`, in the same way."""
     return run_python("from layoutsmt.cli.main import main; main()", *args, arch=arch, cwd=cwd)

@@ -57,11 +57,20 @@ class Event:
     time_us: float | None = None
 
 
+@dataclass
+class Stream:
+    """While `graph` is a list, launches go into it and do not run."""
+
+    graph: list | None = None
+    launches: int = 0
+
+
 class Device:
     def __init__(self, arch):
         self.arch = arch
         self.objects = {}
         self.allocations = {}
+        self.streams = {None: Stream()}
         self.clock_us = 0.0
         self.synchronised_us = 0.0
         # A real driver reports a kernel's fault at a later call, and at every call after that.
@@ -77,6 +86,25 @@ class Device:
     def get(self, handle, kind):
         require(isinstance(self.objects.get(handle), kind), "INVALID_HANDLE")
         return self.objects[handle]
+
+    @property
+    def is_capturing(self):
+        return any(stream.graph is not None for stream in self.streams.values())
+
+    def new_stream(self):
+        handle = next(self._numbers) << 8
+        self.streams[handle] = Stream()
+        return handle
+
+    def enqueue(self, handle, *launch):
+        require(handle in self.streams, "INVALID_HANDLE")
+        stream = self.streams[handle]
+        stream.launches += 1
+        if stream.graph is not None:
+            stream.graph.append(launch)
+        else:
+            require(handle or not self.is_capturing, "STREAM_CAPTURE_IMPLICIT")
+            self.launch(*launch)
 
     def allocate(self, size_bytes):
         address = next(self._numbers) << _SPACING_BITS

@@ -17,6 +17,7 @@ import numpy as np
 
 from tests.cuda import standin
 from tests.cuda.standin_device import (
+    LAUNCH_US,
     TENSOR_MAP,
     TENSOR_MAP_MARK,
     Device,
@@ -41,12 +42,16 @@ _STATUS = {
     "ILLEGAL_ADDRESS": 700,
     "LAUNCH_FAILED": 719,
     "NOT_SUPPORTED": 801,
+    "STREAM_CAPTURE_UNSUPPORTED": 900,
+    "STREAM_CAPTURE_IMPLICIT": 906,
     "UNKNOWN": 999,
 }
 _MEMORY_BYTES = 2**30
 _SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_90": 227}
 _PRIMARY_CONTEXT = 0xC0
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+# The only calls that may use the context while a graph is being captured.
+_CAPTURE_SAFE = {"cuLaunchKernel", "cuTensorMapEncodeTiled", "cuCtxGetCurrent", "cuCtxGetDevice"}
 _Handle = POINTER(c_void_p)
 
 device = Device(os.environ["STANDIN_ARCH"])
@@ -64,6 +69,8 @@ def _export(name, *types, needs_context=True):
                 if needs_context:
                     require(_context["pushes"] and _context["retains"], "INVALID_CONTEXT")
                     require(not device.fault, device.fault)
+                    is_safe = name in _CAPTURE_SAFE or not device.is_capturing
+                    require(is_safe, "STREAM_CAPTURE_UNSUPPORTED")
                 function(*args)
             except RefusedError as refusal:
                 return _STATUS[refusal.code]
@@ -125,6 +132,16 @@ def _pop(out):
     out[0] = _PRIMARY_CONTEXT
 
 
+@_export("cuCtxGetCurrent", _Handle)
+def _get_context(out):
+    out[0] = _PRIMARY_CONTEXT
+
+
+@_export("cuCtxGetDevice", POINTER(c_int))
+def _get_context_device(out):
+    out[0] = 0
+
+
 _export("cuCtxSynchronize")(device.synchronise)
 
 
@@ -150,6 +167,13 @@ def _upload(target, source, size_bytes):
 def _download(target, source, size_bytes):
     device.synchronise()
     ctypes.memmove(target, device.memory(source, size_bytes).tobytes(), size_bytes)
+
+
+@_export("cuMemcpyDtoDAsync", c_uint64, c_uint64, c_size_t, c_void_p)
+def _copy(target, source, size_bytes, stream):
+    require(stream is None, "INVALID_HANDLE")
+    device.memory(target, size_bytes)[:] = device.memory(source, size_bytes)
+    device.clock_us += LAUNCH_US
 
 
 @_export("cuMemsetD32Async", c_uint64, c_uint, c_size_t, c_void_p)
@@ -214,14 +238,13 @@ def _get_parameter(function, index, offset_out, size_out):
 def _launch(handle, *args):
     *extents, shared_bytes, stream, pointers, extra = args
     function, grid, block = device.get(handle, Function), tuple(extents[:3]), tuple(extents[3:])
-    require(stream is None, "INVALID_HANDLE")
     require(not extra and min(extents) > 0 and np.prod(block) <= 1024)
     require(shared_bytes <= function.max_dynamic_shared_bytes)
     values = []
     for index, param in enumerate(function.params):
         require(pointers[index] % param.align_bytes == 0)
         values.append(ctypes.string_at(pointers[index], param.size_bytes))
-    device.launch(function, grid, block, shared_bytes, values)
+    device.enqueue(stream, function, grid, block, shared_bytes, values)
 
 
 @_export(

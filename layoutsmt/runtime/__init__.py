@@ -1,0 +1,1 @@
+"""Calls the winner of a search on torch or CuPy arrays. It never imports the generator."""

@@ -1,0 +1,124 @@
+"""Reads the best kernels from a search's folder, and makes sure that they are as it left them."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from layoutsmt.cuda.plan import Plan
+from layoutsmt.errors import LayoutError, quote
+from layoutsmt.runtime.plans import Json, plan_from_json, plan_to_json
+
+FORMAT_VERSION = 1
+RESULT_FILE = "result.json"
+
+_AGAIN = "run the search again"
+
+
+class Winner(NamedTuple):
+    path: Path
+    source: str
+    plan: Plan
+    arch: str
+    ran_on_gpu: bool
+
+
+class Stored(NamedTuple):
+    """One winner for a single problem, or else one for each bucket, the smallest first."""
+
+    winners: tuple[Winner, ...]
+    has_buckets: bool
+
+
+def sealed(source: str, plan: Plan) -> Json:
+    """The keys of a winner that `load` relies on. The hashes catch accidents, not forgery."""
+    stored = plan_to_json(plan)
+    return {"source_sha256": _sha256(source), "plan_sha256": _plan_sha256(stored), "plan": stored}
+
+
+def read_stored(folder: Path) -> Stored:
+    path = folder / RESULT_FILE
+    document = _document(path)
+    with _intact(path):
+        if "buckets" not in document:
+            return Stored((_best(path, document),), has_buckets=False)
+        buckets = sorted(document["buckets"], key=lambda bucket: bucket["m"])
+        if not buckets:
+            raise KeyError("buckets")
+        winners = (_bucket(folder, bucket, document["problem"]) for bucket in buckets)
+        return Stored(tuple(winners), has_buckets=True)
+
+
+def _bucket(parent: Path, bucket: Json, problem: Json) -> Winner:
+    path = _inside(parent, bucket["folder"]) / RESULT_FILE
+    document, wanted = _document(path), problem | {"m": bucket["m"]}
+    with _intact(path):
+        if document["problem"] != wanted:
+            raise LayoutError(
+                f"{path} is for another problem than {parent / RESULT_FILE}; {_AGAIN}"
+            )
+        return _best(path, document)
+
+
+def _best(path: Path, document: Json) -> Winner:
+    best = document["winners"][0]
+    if _plan_sha256(best["plan"]) != best["plan_sha256"]:
+        raise LayoutError(f"{path} is damaged: the plan has changed since the search; {_AGAIN}")
+    source_path = _inside(path.parent, best["source"])
+    source = _text(source_path, _AGAIN)
+    if _sha256(source) != best["source_sha256"]:
+        raise LayoutError(
+            f"{source_path} has changed since the search, so it is neither proved nor checked; "
+            f"restore it, or {_AGAIN}"
+        )
+    plan = plan_from_json(best["plan"])
+    return Winner(source_path, source, plan, document["arch"], best["checked_on"] == "gpu")
+
+
+def _document(path: Path) -> Json:
+    text = _text(path, "pass the folder that `layoutsmt search` wrote for one problem")
+    with _intact(path):
+        document: Json = json.loads(text)
+        version = document["version"]
+    if type(version) is not int or version != FORMAT_VERSION:
+        raise LayoutError(
+            f"{path} has the version {quote(version)}, but this layoutsmt reads version "
+            f"{FORMAT_VERSION}; upgrade layoutsmt, or {_AGAIN}"
+        )
+    return document
+
+
+def _text(path: Path, remedy: str) -> str:
+    """With line ends translated, since a checkout on Windows may change them."""
+    try:
+        return path.read_text("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise LayoutError(f"cannot read {path}: {error.strerror}; {remedy}") from None
+
+
+def _inside(folder: Path, name: str) -> Path:
+    if Path(name).name != name or name == "..":
+        raise ValueError(f"{quote(name)} is not a name in its folder")
+    return folder / name
+
+
+@contextmanager
+def _intact(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except LayoutError:
+        raise
+    except KeyError as error:
+        raise LayoutError(f"{path} is damaged: it lacks {error}; {_AGAIN}") from None
+    except (IndexError, TypeError, ValueError, RecursionError) as error:
+        raise LayoutError(f"{path} is damaged: {error}; {_AGAIN}") from None
+
+
+def _plan_sha256(stored: Json) -> str:
+    return _sha256(json.dumps(stored, sort_keys=True))
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,31 @@
+"""Loaded kernels, called on fake torch and CuPy arrays through the stand-in driver."""
+
+import json
+
+import pytest
+
+from tests.cuda import standin
+from tests.runtime import scenarios
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        scenarios.arguments,
+        scenarios.bad_arguments,
+        scenarios.bad_machines,
+        scenarios.streams,
+        scenarios.graph_capture,
+        scenarios.buckets,
+    ],
+)
+def test_on_the_stand_in(scenario, tmp_path):
+    standin.run_scenario(scenario, tmp_path)
+
+
+def test_buckets_from_a_search(tmp_path):
+    standin.run_scenario(scenarios.searched_buckets, tmp_path, "nt")
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert (result["problem"]["m"], result["timed"]) == ([16, 80], True)
+    assert [bucket["folder"] for bucket in result["buckets"]] == ["m16", "m80"]
+    assert all((tmp_path / winner["source"]).is_file() for winner in result["winners"])
