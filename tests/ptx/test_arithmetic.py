@@ -229,3 +229,21 @@ def test_setp_with_two_results():
     body = """setp.lt.u32 %p0, lane, 8; setp.lt.and.u32 %p1|%p2, lane, 16, !%p0;
               @%p1 mov.u32 result, 1; @%p2 mov.u32 result, 2;"""
     assert results(body) == [0] * 8 + [1] * 8 + [2] * 16
+
+
+@pytest.mark.parametrize("signs", ["uu", "us", "su", "ss"])
+@pytest.mark.parametrize(
+    ("name", "size", "first"), [("dp4a", 1, 0), ("dp2a.lo", 2, 0), ("dp2a.hi", 2, 2)]
+)
+@quick
+@given(data=st.data())
+def test_dot_products(name, size, first, signs, data):
+    kinds = [f"{sign}32" for sign in signs]
+
+    def fields(value, kind, size):
+        return np.array([value], dtype(kind)).view(dtype(f"{kind[0]}{8 * size}")).tolist()
+
+    def dot(a, b, c):
+        return c + sum(map(operator.mul, fields(a, kinds[0], size), fields(b, kinds[1], 1)[first:]))
+
+    check(data, ".".join([name, *kinds]), dot, "u32", *kinds, "u32")

@@ -54,3 +54,19 @@ def _divide(op: Operands, name: str, kind: str) -> Action:
         return np.where(b == 0, ~b, quotient if name == "div" else a - quotient * b)
 
     return op.compute(divide, kind, kind, kind)
+
+
+@FORMS.add("dp(2)a.(lo|hi).([su]32).([su]32)")
+@FORMS.add("dp(4)a().([su]32).([su]32)")
+def _dot(op: Operands, count: str, half: str, a_kind: str, b_kind: str) -> Action:
+    """Compilers also use these to multiply and add values that they know to be small."""
+    terms, first = int(count), 2 * (half == "hi")
+
+    def field(x: Array, number: int, bits: int) -> Array:
+        # An arithmetic shift extends the sign of a signed kind.
+        return ((x << 32 - bits * (number + 1)) >> 32 - bits).view(np.uint32)
+
+    def dot(a: Array, b: Array, c: Array) -> Array:
+        return sum((field(a, k, 32 // terms) * field(b, first + k, 8) for k in range(terms)), c)
+
+    return op.compute(dot, "u32", a_kind, b_kind, "u32")
