@@ -2,16 +2,19 @@
 
 import numpy as np
 
+from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.instruction import Action
 from layoutsmt.ptx.isa.forms import BITS, INTEGERS, Forms
 from layoutsmt.ptx.lanes import Lanes
 from layoutsmt.ptx.machine import Warp
 from layoutsmt.ptx.memory import WINDOWS
 from layoutsmt.ptx.operands import Operands
-from layoutsmt.ptx.scalars import DTYPES, bit_width
-from layoutsmt.ptx.syntax import Group, Operand
+from layoutsmt.ptx.scalars import DTYPES, bit_width, storage
+from layoutsmt.ptx.syntax import Group, Name, Operand
 
 FORMS = Forms()
+
+_CLOCK_BITS = {"%clock": 32, "%clock64": 64}
 
 
 @FORMS.add(f"mov.(pred|{BITS}|{INTEGERS}|f32|f64)")
@@ -21,6 +24,8 @@ def _move(op: Operands, kind: str) -> Action:
         return _pack(op, target, source, kind)
     if isinstance(target, Group):
         return _unpack(op, target, source, kind)
+    if isinstance(source, Name) and _CLOCK_BITS.get(source.text) == bit_width(kind):
+        return _read_clock(op, target, kind)
     write, read = op.writer(target, kind), op.reader(source, kind)
     read_target = op.reader(target, kind)
 
@@ -36,6 +41,17 @@ def _move(op: Operands, kind: str) -> Action:
         write(warp, lanes, new)
         merged = read_target(warp)
         warp.wgmmas.follow(lambda _: np.copyto(merged, np.where(lanes.mask, new, old)))
+
+    return execute
+
+
+def _read_clock(op: Operands, target: Operand, kind: str) -> Action:
+    """Time is not modelled. The clock counts the launch's wavefronts, which is all that is."""
+    write = op.writer(target, kind)
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        wavefronts, _ = warp.launch.counter.totals()
+        write(warp, lanes, np.full(WARP_LANES, wavefronts).astype(storage(kind)))
 
     return execute
 
