@@ -16,6 +16,7 @@ _MODULES = {
     "convert": "convert",
     "search": "search",
     "benchmark": "benchmark",
+    "calibrate": "calibrate",
 }
 _INTERRUPTED = 130
 
