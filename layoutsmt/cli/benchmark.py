@@ -4,37 +4,75 @@ from pathlib import Path
 
 import click
 
-from layoutsmt.cli.searches.display import measurement_line, progress
+from layoutsmt.cli.searches.benchmark_lines import entry_lines, standing_line
 from layoutsmt.cli.searches.run import finalists_option
 from layoutsmt.cuda import INSTALL_REMEDY
-from layoutsmt.cuda.driver import open_gpu
-from layoutsmt.errors import LayoutError
+from layoutsmt.cuda.driver import Gpu, open_gpu
+from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.hardware.devices import DEVICES, has_kernels
-from layoutsmt.search.output import prepare_file, write_benchmark
-from layoutsmt.search.results import Result
+from layoutsmt.search.benchmark.budget import Budget
+from layoutsmt.search.benchmark.report import Report
+from layoutsmt.search.benchmark.run import full_settings, run_benchmark, smoke_settings
+from layoutsmt.search.output import prepare_file, write_json
 from layoutsmt.search.tuner import Tuner
 from layoutsmt.search.workload import read_workloads
 
 _SHIPPED_WORKLOADS = Path("search")
+_REPORT = Path("reports/gpu.json")
+_SMOKE_REPORT = Path("out/smoke.json")
+# A problem that has begun is finished, so this leaves a minute of the eight.
+_SECONDS = 420
 
 
 @click.command()
 @click.argument("workloads", nargs=-1, type=click.Path(path_type=Path))
 @finalists_option
 @click.option(
+    "--seconds",
+    type=click.IntRange(1, 10**6),
+    default=_SECONDS,
+    show_default=True,
+    help="The time to keep to, by trying fewer finalists.",
+)
+@click.option("--smoke", is_flag=True, help="Try every step on tiny shapes. It measures nothing.")
+@click.option(
     "-o",
     "--output",
-    "report",
+    "path",
     type=click.Path(dir_okay=False, path_type=Path),
-    default="reports/gpu.json",
-    show_default=True,
-    help="The file for the measurements.",
+    help=f"The file for the report.  [default: {_REPORT}, or {_SMOKE_REPORT} with --smoke]",
 )
-def benchmark(workloads: tuple[Path, ...], finalists: int, report: Path) -> None:
-    """Tune WORKLOADS on the GPU, and time the winners beside the vendor's kernels.
+def benchmark(
+    workloads: tuple[Path, ...], finalists: int, seconds: int, smoke: bool, path: Path | None
+) -> None:
+    """Test on the GPU, tune WORKLOADS, and time the winners beside other libraries' kernels.
 
     WORKLOADS are TOML files or folders of them; by default, the folder search/.
     """
+    budget, gpu = Budget.of(seconds), _gpu()
+    path = path or (_SMOKE_REPORT if smoke else _REPORT)
+    if smoke and path.resolve().is_relative_to(_REPORT.parent.resolve()):
+        raise LayoutError("reports/ is for measurements, and --smoke makes none; choose another -o")
+    if not (workloads or smoke or _SHIPPED_WORKLOADS.is_dir()):
+        raise LayoutError("there is no folder search/ here; run in a checkout, or name workloads")
+    settings = smoke_settings(finalists) if smoke else full_settings(finalists)
+    if smoke and not workloads:
+        problems = settings.tests
+    else:
+        problems = read_workloads(workloads or [_SHIPPED_WORKLOADS])
+    tuner, report = Tuner(None, gpu), Report(gpu.name, problems, smoke)
+    prepare_file(path)
+    with gpu:
+        for entry in run_benchmark(tuner, report, settings, budget):
+            # Saved each time, so that a run which is cut short keeps what it has measured. Until
+            # there is a measurement, the last run's report is the better one.
+            if report.results:
+                write_json(report.as_json(), path)
+            click.echo("\n".join(entry_lines(entry)))
+    _conclude(report, path)
+
+
+def _gpu() -> Gpu:
     if (gpu := open_gpu()) is None:
         raise LayoutError(
             "no NVIDIA GPU was found, and a benchmark is only measurements; `layoutsmt search` "
@@ -46,15 +84,18 @@ def benchmark(workloads: tuple[Path, ...], finalists: int, report: Path) -> None
             f"there are no kernels for the {gpu.name}: its arch is {gpu.arch}; "
             f"use a GPU of {', '.join(map(str, DEVICES))}"
         )
-    if not workloads and not _SHIPPED_WORKLOADS.is_dir():
-        raise LayoutError("there is no folder search/ here; run in a checkout, or name workloads")
-    problems = read_workloads(workloads or [_SHIPPED_WORKLOADS])
-    tuner = Tuner(None, gpu, progress)
-    prepare_file(report)
-    results: list[tuple[str, Result]] = []
-    for name, problem in problems.items():
-        results.append((name, tuner.search(problem, 1, finalists)))
-        # Saved each time, so that a run which is cut short keeps what it has measured.
-        write_benchmark(results, report)
-        click.echo(measurement_line(*results[-1]))
-    click.echo(f"Measured on {gpu.name}. Wrote {report}")
+    return gpu
+
+
+def _conclude(report: Report, path: Path) -> None:
+    if report.results:
+        click.echo("\n" + "\n".join(map(standing_line, report.standings())))
+        what = "A smoke run, whose times mean nothing," if report.is_smoke else "Measured"
+        click.echo(f"{what} on {report.device}. Wrote {path}")
+    if failures := report.failures:
+        first = failures[0]
+        raise InternalError(
+            f"{len(failures)} failed on the GPU, first {first.name}: {first.reason}"
+        )
+    if not report.results:
+        raise LayoutError(f"nothing was measured: {report.mishaps[0].reason}")

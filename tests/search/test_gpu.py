@@ -1,6 +1,5 @@
 """Checking and timing, through the stand-in driver, and on a real GPU if there is one."""
 
-import json
 import re
 
 import pytest
@@ -10,26 +9,28 @@ from layoutsmt.cli.main import main
 from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.hardware.devices import has_kernels
 from tests.cuda import standin
+from tests.cuda.standin_device import LAUNCH_US
 from tests.search.commands import SMALL_GEMM, SMALL_REDUCE, dropped, read_result
 
-WORKLOAD = """version = 1
-reduce.short = { shape = [8, 64], dtype = "f16" }
-reduce.ragged = { shape = [3, 1001], op = "min", dtype = "bf16" }
-"""
 # A real torch would reach for the stand-in driver too.
 NO_TORCH = "import sys; sys.modules['torch'] = None"
-# A peer that enqueues nothing, so that its time differs from every kernel's.
-IDLE_PEER = """
-from layoutsmt.search import measure, peer
-measure.torch_peer = lambda *args: peer.Peer("idle", lambda: None)
+FAKE_TORCH = "from tests.cuda import standin_arrays; standin_arrays.install()"
+# An output that is read changes with each launch, so the stand-in must interpret every one.
+FEW_ROUNDS = """
+from layoutsmt.search import measure, trials
+measure.DEFAULT_EFFORT = measure.Effort(trials.Rounds(0, 1))
 """
+# The second finalist's first kernel starts with this statement.
 SPOIL_THE_SECOND = """
-from layoutsmt.codegen.reduce import RowReduce
-source, seen = RowReduce.source, []
-def spoil(kernel):
-    seen.append(kernel.name)
-    return source(kernel).replace({!r}, {!r}) if len(seen) == 2 else source(kernel)
-RowReduce.source = spoil
+import re
+from layoutsmt.search import tuner
+compile_cuda, seen = tuner.compile_cuda, []
+def spoil(source, arch):
+    seen.append(source)
+    if len(seen) == 2:
+        source = re.sub(r"(?s)__global__.*?[)] [{{]", lambda head: head[0] + {!r}, source, count=1)
+    return compile_cuda(source, arch)
+tuner.compile_cuda = spoil
 """
 
 
@@ -63,7 +64,7 @@ def test_finalists_are_checked_at_full_size_and_timed(command, arch, shape, tmp_
 
 
 def test_a_kernel_that_writes_nothing_does_not_inherit_the_last_result(tmp_path):
-    setup = SPOIL_THE_SECOND.format("row < rows) y", "rows < 0) y")
+    setup = SPOIL_THE_SECOND.format("if (gridDim.y == 1) return;")
     done = run(tmp_path, *SMALL_REDUCE, "--finalists", 3, "-o", ".", setup=setup)
     assert done.returncode == 0, done.stderr
     result = read_result(tmp_path)
@@ -71,10 +72,10 @@ def test_a_kernel_that_writes_nothing_does_not_inherit_the_last_result(tmp_path)
 
 
 def test_a_fault_names_the_kernel(tmp_path):
-    setup = SPOIL_THE_SECOND.format("y[row]", "y[row + rows]")
+    setup = SPOIL_THE_SECOND.format("if (gridDim.y == 1) __trap();")
     done = run(tmp_path, *SMALL_REDUCE, "--finalists", 3, "-o", ".", setup=setup)
     assert done.returncode == 70
-    assert re.search(r"failed while checking reduce_sum_f32\w+: .*ILLEGAL_ADDRESS", done.stderr)
+    assert re.search(r"failed while checking reduce_\w+: .*LAUNCH_FAILED", done.stderr)
     assert not any(tmp_path.iterdir())
 
 
@@ -86,38 +87,25 @@ def test_a_gpu_of_another_arch_is_not_used(flags, arch, tmp_path):
     assert (result["timed"], result["device"]) == (False, None)
 
 
-def test_benchmark(tmp_path):
-    (tmp_path / "search").mkdir()
-    (tmp_path / "search/tiny.toml").write_text(WORKLOAD)
-    done = run(tmp_path, "benchmark", "--finalists", 2, setup=IDLE_PEER)
+def test_two_launches_a_scalar_and_an_output_that_is_read(tmp_path):
+    problem = "--shape 4,10000 --axis all --dtype f32 --accumulate --prologue x*scale"
+    args = ["search", "reduce", *problem.split(), "--finalists", 3, "-o", "."]
+    done = run(tmp_path, *args, setup=FEW_ROUNDS)
     assert done.returncode == 0, done.stderr
-    assert "idle takes 0.0 us" in done.stdout
-    report = json.loads((tmp_path / "reports/gpu.json").read_text())
-    assert (report["version"], report["device"]) == (1, standin.NAME)
-    assert [(x["name"], x["family"], x["problem"]["shape"]) for x in report["results"]] == [
-        ("tiny.short", "reduce", [8, 64]),
-        ("tiny.ragged", "reduce", [3, 1001]),
-    ]
-    for result in report["results"]:
-        assert result["peer"] == "idle"
-        assert result["peer_us"] < result["time_us"]
+    result = read_result(tmp_path)
+    assert dropped(result, "check") == {}
+    plans = [winner["plan"] for winner in result["winners"]]
+    assert all(plan["reads_output"] and plan["inputs"][1]["name"] == "scale" for plan in plans)
+    assert any(len(plan["calls"]) == 2 and plan["workspace"] for plan in plans)
 
 
-@pytest.mark.parametrize(
-    ("args", "arch", "message"),
-    [
-        (["w.toml"], None, "no NVIDIA GPU was found"),
-        (["w.toml"], "sm_75", "its arch is sm_75"),
-        ([], "sm_90", "there is no folder search/ here"),
-        (["w.toml", "-o", "w.toml"], "sm_90", "layoutsmt did not write it"),
-    ],
-)
-def test_a_benchmark_that_cannot_run_writes_nothing(args, arch, message, tmp_path):
-    (tmp_path / "w.toml").write_text(WORKLOAD)
-    done = run(tmp_path, "benchmark", *args, arch=arch)
-    assert done.returncode == 2
-    assert message in done.stderr
-    assert [path.read_text() for path in tmp_path.iterdir()] == [WORKLOAD]
+def test_torch_is_the_baseline(tmp_path):
+    done = run(
+        tmp_path, *SMALL_REDUCE, "--finalists", 1, "--winners", 1, "-o", ".", setup=FAKE_TORCH
+    )
+    assert done.returncode == 0, done.stderr
+    result = read_result(tmp_path)
+    assert (result["baseline"], result["baseline_us"]) == ("torch.sum", pytest.approx(LAUNCH_US))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedCo
 
 from layoutsmt.cuda.driver import Gpu
 from layoutsmt.cuda.timing import Timing
-from layoutsmt.search.output import RESULT_FILE
+from layoutsmt.runtime.stored import RESULT_FILE
 from layoutsmt.search.results import Finalist, FunnelRow, Result
 
 _T = TypeVar("_T")
@@ -46,8 +46,8 @@ def summary(result: Result, folder: Path, gpu: Gpu | None) -> str:
     return "\n".join([*lines, f"Wrote {folder / RESULT_FILE}"])
 
 
-def measurement_line(name: str, result: Result) -> str:
-    return f"{name}: {_time(result.winners[0])}. {_comparison(result)}"
+def measured(timing: Timing) -> str:
+    return f"{timing.median_us:.1f} us (spread {timing.spread_us:.1f})"
 
 
 def _funnel_lines(row: FunnelRow) -> Iterator[str]:
@@ -68,11 +68,7 @@ def _winner_line(place: int, winner: Finalist) -> str:
 
 
 def _time(winner: Finalist) -> str:
-    return _measured(winner.timing) if winner.timing else f"estimate {winner.estimate_us:.1f} us"
-
-
-def _measured(timing: Timing) -> str:
-    return f"{timing.median_us:.1f} us (spread {timing.spread_us:.1f})"
+    return measured(winner.timing) if winner.timing else f"estimate {winner.estimate_us:.1f} us"
 
 
 def _comparison(result: Result) -> str:
@@ -80,4 +76,4 @@ def _comparison(result: Result) -> str:
     if not (baseline and best):
         return "There is no baseline: that needs a torch which can run the problem on this GPU."
     ratio = baseline.timing.median_us / best.median_us
-    return f"{baseline.name} takes {_measured(baseline.timing)}, {ratio:.2f} times as long."
+    return f"{baseline.name} takes {measured(baseline.timing)}, {ratio:.2f} times as long."

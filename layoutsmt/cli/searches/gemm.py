@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from layoutsmt.cli.searches.run import run_search, search_options
+from layoutsmt.cli.searches.run import run_bucket_search, run_search, search_options
 from layoutsmt.codegen.problems.gemm import Gemm
 from layoutsmt.errors import LayoutError, quote
 
@@ -54,7 +54,7 @@ def gemm(
     if len(problems) == 1:
         run_search({folder: problems[0]}, **options)
     else:
-        run_search({folder / f"m{x.m}": x for x in problems}, **options)
+        run_bucket_search(problems, folder, **options)
 
 
 def _buckets(text: str) -> list[int]:

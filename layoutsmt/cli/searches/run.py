@@ -1,15 +1,18 @@
 """What the subcommands share: their options, and the search itself."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import click
 
 from layoutsmt.cli.searches.display import progress, summary
 from layoutsmt.codegen.problems.base import Problem
+from layoutsmt.codegen.problems.gemm import Gemm
 from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.hardware.devices import device
-from layoutsmt.search.output import RESULT_FILE, prepare_file, write_result
+from layoutsmt.runtime.stored import RESULT_FILE
+from layoutsmt.search.output import bucket_folder, prepare_file, write_buckets, write_result
+from layoutsmt.search.results import Result
 from layoutsmt.search.tuner import DEFAULT_FINALISTS, DEFAULT_WINNERS, Tuner
 
 _COUNT = click.IntRange(1, 1000)
@@ -52,11 +55,32 @@ def search_options(command: Callable[..., None]) -> Callable[..., None]:
 def run_search(
     problems: Mapping[Path, Problem], target: str | None, winners: int, finalists: int
 ) -> None:
+    _search(problems, [], target, winners, finalists)
+
+
+def run_bucket_search(
+    problems: Sequence[Gemm], folder: Path, target: str | None, winners: int, finalists: int
+) -> None:
+    buckets = {bucket_folder(folder, problem.m): problem for problem in problems}
+    write_buckets(_search(buckets, [folder], target, winners, finalists), folder)
+    click.echo(f"\nWrote {folder / RESULT_FILE}, which lists the buckets")
+
+
+def _search(
+    problems: Mapping[Path, Problem],
+    other_folders: Sequence[Path],
+    target: str | None,
+    winners: int,
+    finalists: int,
+) -> list[Result]:
     gpu = open_gpu()
     tuner = Tuner(None if target is None else device(target), gpu, progress)
-    for folder in problems:
+    for folder in (*other_folders, *problems):
         prepare_file(folder / RESULT_FILE)
-    for number, (folder, problem) in enumerate(problems.items()):
+    results: list[Result] = []
+    for folder, problem in problems.items():
         result = tuner.search(problem, winners, finalists)
         write_result(result, folder)
-        click.echo("\n" * (number > 0) + summary(result, folder, gpu))
+        click.echo("\n" * bool(results) + summary(result, folder, gpu))
+        results.append(result)
+    return results

@@ -1,0 +1,1 @@
+"""`layoutsmt benchmark`: tests on a GPU, then tuning and timing beside the peers."""

@@ -1,0 +1,97 @@
+"""Runs a benchmark's steps within its time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import NamedTuple
+
+from layoutsmt.codegen.problems.base import Problem
+from layoutsmt.errors import InternalError, LayoutError
+from layoutsmt.search.benchmark.budget import Budget
+from layoutsmt.search.benchmark.report import Measurement, Outcome, Report
+from layoutsmt.search.benchmark.tests import run_tests, wrong_finalists
+from layoutsmt.search.families import FAMILIES
+from layoutsmt.search.measure import Effort, compare
+from layoutsmt.search.peers import GPU_LIBRARIES, NUMPY
+from layoutsmt.search.peers.peer import Library
+from layoutsmt.search.trials import Rounds
+from layoutsmt.search.tuner import Tuner
+from layoutsmt.search.workload import read_workloads
+
+_TESTS_SHARE = 0.25
+_TEST_FINALISTS = 3
+# A gemm takes longer to prove, to compile and to check, and Triton tunes itself on it.
+_GEMM_WEIGHT = 3
+_LATE = "the time ran out"
+
+
+class Settings(NamedTuple):
+    tests: Mapping[str, Problem]
+    libraries: Sequence[Library]
+    finalists: int
+    rounds: Rounds
+
+
+def full_settings(finalists: int) -> Settings:
+    return Settings(_test_problems(), GPU_LIBRARIES, finalists, Rounds())
+
+
+def smoke_settings(finalists: int) -> Settings:
+    """One tiny test of each family, and a peer that is always there."""
+    tests = {name: x for name, x in _test_problems().items() if name.endswith("_tiny")}
+    return Settings(tests, (*GPU_LIBRARIES, NUMPY), min(finalists, 2), Rounds(warmup=1, timed=2))
+
+
+def run_benchmark(
+    tuner: Tuner, report: Report, settings: Settings, budget: Budget
+) -> Iterator[Outcome | Measurement]:
+    """Fills in the report, and yields each entry once it is there."""
+    for outcome in _tests(tuner, settings, budget.part(_TESTS_SHARE)):
+        report.tests.append(outcome)
+        yield outcome
+    weights = [_GEMM_WEIGHT if x.flops else 1 for x in report.problems.values()]
+    for place, (name, problem) in enumerate(report.problems.items()):
+        share = budget.part(weights[place] / sum(weights[place:]))
+        for entry in _measured(tuner, name, problem, settings, share):
+            if isinstance(entry, Measurement):
+                report.results.append(entry)
+            else:
+                report.mishaps.append(entry)
+            yield entry
+
+
+def _test_problems() -> dict[str, Problem]:
+    """The families take turns, so that a shortage of time costs none of them all its tests."""
+    named = read_workloads([Path(__file__).with_name("test.toml")]).items()
+    families = ([pair for pair in named if pair[1].family == family] for family in FAMILIES)
+    return dict(filter(None, chain.from_iterable(zip_longest(*families))))
+
+
+def _tests(tuner: Tuner, settings: Settings, budget: Budget) -> Iterator[Outcome]:
+    for name, problem in settings.tests.items():
+        if budget.is_spent:
+            yield Outcome(name, "skipped", _LATE)
+        else:
+            yield from run_tests(tuner, name, problem, min(settings.finalists, _TEST_FINALISTS))
+
+
+def _measured(
+    tuner: Tuner, name: str, problem: Problem, settings: Settings, budget: Budget
+) -> Iterator[Outcome | Measurement]:
+    assert tuner.gpu
+    if budget.is_spent:
+        yield Outcome(name, "skipped", _LATE)
+        return
+    try:
+        tuning = Effort(settings.rounds, (), budget.finalists_deadline())
+        result = tuner.search(problem, 1, settings.finalists, tuning)
+        # The winner is timed anew, since the least of many noisy times flatters it.
+        final = Effort(settings.rounds, settings.libraries)
+        (timing,), peers, skipped = compare(tuner.gpu, problem, result.winners, final)
+    except (InternalError, LayoutError) as error:
+        yield Outcome(name, "failed" if isinstance(error, InternalError) else "skipped", str(error))
+        return
+    kernel, finalists = result.winners[0].kernel.name, result.funnel[-1].entered
+    yield Measurement(name, problem, kernel, finalists, timing, tuple(peers), skipped)
+    if wrong := wrong_finalists(result):
+        yield Outcome(name, "failed", wrong)

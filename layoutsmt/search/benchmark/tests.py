@@ -1,0 +1,84 @@
+"""The GPU tests: small problems through the whole search, and their winners through `load`."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from layoutsmt.codegen.problems.base import Problem
+from layoutsmt.codegen.problems.gemm import Gemm
+from layoutsmt.errors import InternalError
+from layoutsmt.runtime.loaded import LoadedKernel
+from layoutsmt.runtime.loader import load
+from layoutsmt.search.benchmark.report import Outcome
+from layoutsmt.search.families import FAMILIES
+from layoutsmt.search.measure import Effort
+from layoutsmt.search.output import bucket_folder, write_buckets, write_result
+from layoutsmt.search.peers.peer import UnavailableError
+from layoutsmt.search.peers.torch_peers import TorchArrays
+from layoutsmt.search.results import Result
+from layoutsmt.search.trials import Rounds
+from layoutsmt.search.tuner import Tuner
+
+_UNTIMED = Effort(Rounds(warmup=0, timed=1), libraries=())
+
+
+def run_tests(tuner: Tuner, name: str, problem: Problem, finalists: int) -> Iterator[Outcome]:
+    try:
+        result = tuner.search(problem, 1, finalists, _UNTIMED)
+    except InternalError as error:
+        yield Outcome(name, "failed", str(error))
+        return
+    if wrong := wrong_finalists(result):
+        yield Outcome(name, "failed", wrong)
+        return
+    yield Outcome(name, "passed")
+    yield _load_test(f"{name}.load", result)
+
+
+def wrong_finalists(result: Result) -> str | None:
+    """A search passes over a wrong kernel, but each one is a bug in the generator."""
+    row = next(row for row in result.funnel if row.step == "check")
+    wrong = row.entered - row.left
+    return f"{wrong} of {row.entered} finalists gave a wrong result" if wrong else None
+
+
+def _load_test(name: str, result: Result) -> Outcome:
+    try:
+        arrays = TorchArrays()
+        with tempfile.TemporaryDirectory(prefix="layoutsmt-") as folder:
+            kernel, problem = _stored_and_loaded(result, Path(folder))
+        reason = _call_and_replay(arrays, kernel, problem)
+    except UnavailableError as error:
+        return Outcome(name, "skipped", f"it needs torch, but {error}")
+    except Exception as error:  # Whatever torch or `load` raises, the timings can still be had.
+        reason = f"{type(error).__name__}: {error}"
+    return Outcome(name, "failed" if reason else "passed", reason)
+
+
+def _stored_and_loaded(result: Result, folder: Path) -> tuple[LoadedKernel, Problem]:
+    """With the problem to try it on, which for a kernel that can be a bucket has fewer rows."""
+    problem, free = result.problem, result.winners[0].plan.free_size
+    if not (free and isinstance(problem, Gemm)):
+        write_result(result, folder)
+        return load(folder), problem
+    (bucket := bucket_folder(folder, problem.m)).mkdir()
+    write_result(result, bucket)
+    write_buckets([result], folder)
+    return load(folder), replace(problem, m=free.limit // 3 // free.grain * free.grain or problem.m)
+
+
+def _call_and_replay(arrays: TorchArrays, kernel: LoadedKernel, problem: Problem) -> str | None:
+    case, cuda = FAMILIES[problem.family].case(problem), arrays.torch.cuda
+    inputs, blank = arrays.upload_all(case.inputs), case.blank_output()
+    first = kernel(**inputs, out=arrays.upload(blank) if problem.reads_output else None)
+    if not case.accepts(arrays.download(first, problem.output)):
+        return "a call gave a wrong result"
+    out, graph = arrays.upload(blank), cuda.CUDAGraph()
+    with cuda.graph(graph):
+        kernel(**inputs, out=out)
+    if arrays.download(out, problem.output).tobytes() != blank.tobytes():
+        return "a call ran while it was being captured"
+    graph.replay()
+    is_right = case.accepts(arrays.download(out, problem.output))
+    return None if is_right else "a captured graph gave a wrong result"
