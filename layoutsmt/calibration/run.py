@@ -13,11 +13,10 @@ from layoutsmt.cuda.driver import Gpu
 from layoutsmt.errors import InternalError
 from layoutsmt.hardware.arch import arch
 
-FULL_EFFORT = Effort()
-SMOKE_EFFORT = Effort(warps=2, rounds=1, launches=1)
-
 # The first gives the scale, and the second shows that time is in proportion to wavefronts.
 _SCALE_WAYS, _CHECK_WAYS = 32, 8
+_FULL_EFFORT = Effort()
+_SMOKE_EFFORT = Effort(warps=2, rounds=1, launches=1)
 _SMOKE_PATTERNS = 3
 
 
@@ -25,11 +24,17 @@ def all_patterns() -> list[Pattern]:
     return [*published_patterns(), *designed_patterns()]
 
 
-def smoke_patterns() -> list[Pattern]:
-    return [x for x in all_patterns() if x.probe == WORD_LOAD][:_SMOKE_PATTERNS]
+def calibrate_fully(gpu: Gpu) -> Calibration:
+    return _calibrate(gpu, all_patterns(), _FULL_EFFORT)
 
 
-def run_calibration(gpu: Gpu, patterns: Sequence[Pattern], effort: Effort) -> Calibration:
+def calibrate_smoke(gpu: Gpu) -> Calibration:
+    """Tries every step, in runs too short to measure anything."""
+    patterns = [pattern for pattern in all_patterns() if pattern.probe == WORD_LOAD]
+    return _calibrate(gpu, patterns[:_SMOKE_PATTERNS], _SMOKE_EFFORT)
+
+
+def _calibrate(gpu: Gpu, patterns: Sequence[Pattern], effort: Effort) -> Calibration:
     target = arch(gpu.arch)
     probes = dict.fromkeys(pattern.probe for pattern in patterns)
     groups = {x: [p for p in patterns if p.probe == x] for x in probes if x.runs_on(target)}

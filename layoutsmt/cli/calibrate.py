@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from layoutsmt.calibration.report import Calibration
-from layoutsmt.calibration.run import FULL_EFFORT, all_patterns, run_calibration
+from layoutsmt.calibration.run import calibrate_fully
 from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.errors import LayoutError
@@ -34,7 +34,7 @@ def calibrate(as_json: bool, path: Path | None) -> None:
             "no NVIDIA GPU was found, and a calibration is only measurements. If there is one, "
             f"use a driver from 580, and {INSTALL_REMEDY}"
         )
-    calibration = run_calibration(gpu, all_patterns(), FULL_EFFORT)
+    calibration = calibrate_fully(gpu)
     document = json.dumps(calibration.as_json(), indent=2)
     # Printed first, so that a bad path does not lose the measurements.
     click.echo(document if as_json else calibration.as_text())

@@ -15,7 +15,7 @@ from layoutsmt.calibration import run
 from layoutsmt.calibration.timing import Effort
 from layoutsmt.cli.main import main
 from tests.calibration.rivals import *
-run.FULL_EFFORT = Effort{effort}
+run._FULL_EFFORT = Effort{effort}
 patterns = [x for x in run.all_patterns() if str(x.probe).startswith({probes})]
 run.all_patterns = lambda: patterns
 {hardware}
