@@ -4,6 +4,7 @@ The rules only guess. The caller proves the result, so a wrong guess can only lo
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from math import gcd
 
 from layoutsmt.expr.polynomial import exact_quotient
@@ -22,6 +23,7 @@ def solved(coordinates: Sequence[Expr], outputs: Sequence[Int], values: Sequence
             if isinstance(x, Expr):
                 solver.facts.setdefault(x, value)
         pending = [(x, value) for x, value in solver.consequences() if solver.known(x) is None]
+        pending = pending or list(islice(solver.choices(), 1))
     return [0 if found is None else found for found in map(solver.known, coordinates)]
 
 
@@ -55,6 +57,17 @@ class _Solver:
             quotient, remainder, by = map(self.known, pieces)
             if quotient is not None and remainder is not None and by is not None:
                 yield dividend, quotient * by + remainder
+
+    def choices(self) -> Iterator[_Equation]:
+        """The least dividend that has a known quotient or remainder, where the other is free."""
+        for dividend, divisor in self._divisions:
+            pieces = _quotient(dividend, divisor), mod(dividend, divisor), divisor
+            quotient, remainder, by = map(self.known, pieces)
+            if self.known(dividend) is None and by is not None:
+                if quotient is not None:
+                    yield dividend, quotient * by
+                elif remainder is not None:
+                    yield dividend, remainder
 
     def _congruence(self, total: Int, value: Int, modulus: Int) -> _Equation:
         """Undoes the known shift of a rotation, and a multiplier that is prime to the modulus."""
