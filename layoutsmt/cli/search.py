@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from layoutsmt.cli.searches.copy import copy
 from layoutsmt.cli.searches.gemm import gemm
 from layoutsmt.cli.searches.reduce import reduce
 from layoutsmt.cli.searches.run import run_search, search_options
@@ -23,7 +24,7 @@ class _Families(click.Group):
         return super().parse_args(ctx, args)
 
 
-@click.group(cls=_Families, commands=[gemm, reduce])
+@click.group(cls=_Families, commands=[gemm, reduce, copy])
 def search() -> None:
     """Find, prove and generate the best kernels for a problem.
 

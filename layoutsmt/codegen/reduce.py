@@ -1,72 +1,82 @@
-"""The row reduction: vector loads, warp shuffles, and shared partials between warps."""
+"""Reductions: one pass over x and, if that splits the reduced axis, one over its partial results.
 
+There are no atomics, so the order of the operations is the same in every run.
+"""
+
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
-from layoutsmt.codegen.allocation import allocate
+from layoutsmt.codegen.fusion import Variable
+from layoutsmt.codegen.global_parts import MAX_BLOCKS
 from layoutsmt.codegen.kernel import Kernel
-from layoutsmt.codegen.parts import Part, RowLoad, Transfer
+from layoutsmt.codegen.parts import Part
 from layoutsmt.codegen.problems.reduce import Reduce
-from layoutsmt.cuda.plan import OUTPUT, Call
-from layoutsmt.expr.logic import eq, lt
+from layoutsmt.codegen.reduce_passes import ColumnPass, End, Pass, ReduceConfig, RowPass
+from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, Call, Tensor
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.dtype import dtype
-from layoutsmt.prove.subjects import LANE, Access, Loop, Schedule, Storage
+from layoutsmt.prove.subjects import Storage
 
-_PARTIAL_BYTES = 4
-_OTHER_REGISTERS = 20
-# Coverage under a mask is decided by listing the loads, which stays quick up to this many.
-_MAX_LISTED_LOADS = 1 << 22
+__all__ = ["ColumnReduce", "ReduceConfig", "Reduction", "RowReduce"]
+
+_OTHER_REGISTERS = 24
+_REDUCED_SPLITS = 2
 
 
 class Operator(NamedTuple):
-    """`identity` has, for each dtype, a 32-bit word filled with the value that changes nothing."""
+    """The PTX that combines two values, and the C of the value that changes nothing."""
 
     instruction: str
-    identity: Mapping[str, int]
+    identity: str
 
 
-# Plain min and max drop a NaN; numpy keeps it.
+# By accumulator. Plain min and max drop a NaN; numpy keeps it.
 _OPERATORS = {
-    "sum": Operator("add.f32", {"f32": 0, "f16": 0, "bf16": 0}),
-    "max": Operator("max.NaN.f32", {"f32": 0xFF800000, "f16": 0xFC00FC00, "bf16": 0xFF80FF80}),
-    "min": Operator("min.NaN.f32", {"f32": 0x7F800000, "f16": 0x7C007C00, "bf16": 0x7F807F80}),
+    "sum": {"f32": Operator("add.f32", "0"), "i64": Operator("add.s64", "0")},
+    "max": {
+        "f32": Operator("max.NaN.f32", "__uint_as_float(0xff800000)"),
+        "i64": Operator("max.s64", "-0x7fffffffffffffff - 1"),
+    },
+    "min": {
+        "f32": Operator("min.NaN.f32", "__uint_as_float(0x7f800000)"),
+        "i64": Operator("min.s64", "0x7fffffffffffffff"),
+    },
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReduceConfig:
-    """`row_threads` share a row, and each has `unroll` loads of `vector_bytes` in flight."""
-
-    threads: int
-    row_threads: int
-    vector_bytes: int
-    unroll: int
-
-
 @dataclass(frozen=True)
-class RowReduce(Kernel):
+class Reduction(Kernel):
     template = "reduce"
+    design: ClassVar[type[Pass]]
 
     problem: Reduce
     config: ReduceConfig
 
     @property
+    @abstractmethod
+    def _finish_config(self) -> ReduceConfig:
+        """The partial results are few, so latency counts: most threads go to the reduced axis."""
+
+    @abstractmethod
+    def _reduced_extents(self) -> tuple[int, ...]:
+        """With a ragged last block, and a ragged third step."""
+
+    @property
     def name(self) -> str:
-        c = self.config
+        c, problem = self.config, self.problem
+        over = {"row": "rows", "col": "columns", None: "all"}[problem.kept_axis]
         return (
-            f"reduce_{self.problem.op}_{self.problem.dtype}_sm{self.arch.capability}_"
-            f"{self.block_rows}x{c.row_threads}_v{c.vector_bytes}_u{c.unroll}"
+            f"reduce_{over}_{problem.op}_{problem.dtype}_sm{self.arch.capability}_"
+            f"{c.threads // c.row_threads}x{c.row_threads}_v{c.vector_bytes}{'p' * c.peels}"
+            f"_u{c.unroll}{f'_r{c.repeats}' * (c.repeats > 1)}{f'_s{c.splits}' * (c.splits > 1)}"
         )
 
     @property
     def tiling(self) -> tuple[int, ...]:
-        return self.block_rows, self.config.row_threads
+        return self.config.threads, self.config.row_threads, self.config.splits
 
     @property
     def threads(self) -> int:
@@ -74,88 +84,157 @@ class RowReduce(Kernel):
 
     @property
     def registers(self) -> int:
-        return self.config.unroll * (-(-self.config.vector_bytes // 4) + 1) + _OTHER_REGISTERS
+        c, count = self.config, self.first.vector_elements
+        loaded = c.repeats * c.unroll * (-(-c.vector_bytes // 4) + 1)
+        return (
+            loaded + max(c.repeats, count) * self.problem.accumulator.bits // 32 + _OTHER_REGISTERS
+        )
 
     @property
-    def operator(self) -> Operator:
-        return _OPERATORS[self.problem.op]
+    def operators(self) -> Mapping[str, Operator]:
+        return _OPERATORS[self.problem.op.removesuffix("sq")]
+
+    @cached_property
+    def passes(self) -> tuple[Pass, ...]:
+        problem, design, kind = self.problem, self.design, self.problem.accumulator
+        rows, columns = problem.rows, problem.columns
+        matrix = (1, rows * columns) if problem.axis == "all" else (rows, columns)
+        x, out = End("x", problem.dtype), End(OUTPUT, problem.out_dtype)
+        if self.config.splits == 1:
+            return (design("reduce", self.config, *matrix, x, out, kind, problem.accumulate),)
+        between = End(WORKSPACE, kind)
+        first = design("reduce", self.config, *matrix, x, between, kind)
+        config, shape = self._finish_config, first.target_shape
+        return first, design("finish", config, *shape, between, out, kind, problem.accumulate)
 
     @property
-    def block_rows(self) -> int:
-        return self.config.threads // self.config.row_threads
+    def first(self) -> Pass:
+        return self.passes[0]
 
     @property
-    def blocks(self) -> int:
-        return -(-self.problem.rows // self.block_rows)
+    def workspace(self) -> Tensor | None:
+        if len(self.passes) == 1:
+            return None
+        return Tensor(WORKSPACE, self.first.target_shape, self.problem.accumulator)
 
     @property
-    def row_warps(self) -> int:
-        return -(-self.config.row_threads // WARP_LANES)
+    def unflattens(self) -> bool:
+        """Whether a pass over all of x as one row must find each element's true row and column."""
+        return self.problem.axis == "all" and any(
+            x.axes for x in self.problem.prologue.variables if len(self.problem.shape) > 1
+        )
 
     @property
-    def vector_elements(self) -> int:
-        return 8 * self.config.vector_bytes // self.problem.dtype.bits
+    def buffers(self) -> Sequence[Storage]:
+        return [x.partials for x in self.passes if x.partials]
 
     @property
-    def step_columns(self) -> int:
-        return self.config.unroll * self.config.row_threads * self.vector_elements
-
-    @property
-    def steps(self) -> int:
-        return -(-self.problem.columns // self.step_columns)
+    def parts(self) -> Sequence[Part]:
+        return [part for x in self.passes for part in x.parts]
 
     def flaw(self) -> str | None:
-        if not self.vector_elements:
+        c = self.config
+        if 8 * c.vector_bytes < self.problem.dtype.bits:
             return "a vector is narrower than an element"
-        return None if self.block_rows else "a row has more threads than the block"
+        return "a row has more threads than the block" if c.row_threads > c.threads else None
 
     def size_mismatch(self) -> str | None:
-        is_aligned = self.problem.columns % self.vector_elements == 0
-        return None if is_aligned else "the vector does not divide a row"
+        first = self.first
+        if self.config.peels and first.columns < first.vector_elements:
+            return "a row is shorter than the vector"
+        if not self.config.peels and first.columns % first.vector_elements:
+            return "the vector does not divide a row"
+        if self.config.splits > first.steps:
+            return "a split has no step"
+        return "too many blocks" if any(x.blocks > MAX_BLOCKS for x in self.passes) else None
 
     def reduced(self) -> Self:
-        # The last block and the last step are both ragged.
-        rows, columns = 2 * self.block_rows + 3, 2 * self.step_columns + self.vector_elements
-        return replace(self, problem=replace(self.problem, rows=rows, columns=columns))
+        problem = replace(self.problem, extents=self._reduced_extents())
+        config = replace(self.config, splits=min(self.config.splits, _REDUCED_SPLITS))
+        return replace(self, problem=problem, config=config)
 
-    @cached_property
-    def buffers(self) -> Sequence[Storage]:
-        if self.row_warps == 1:
-            return ()
-        return (allocate("partials", (self.block_rows, self.row_warps), dtype("f32")),)
+    def sizes(self, launch: Pass) -> dict[str, int]:
+        """The arguments of a pass that follow its two arrays."""
+        sizes = {"rows": launch.rows, "columns": launch.columns}
+        if launch.config.splits > 1:
+            sizes["splits"] = launch.config.splits
+        if self.unflattens and launch is self.first:
+            sizes["pitch"] = self.problem.columns
+        return sizes
 
-    @cached_property
-    def parts(self) -> Sequence[Part]:
-        return (self._load_x(), *(part for x in self.buffers for part in self._exchange(x)))
+    def operands(self, launch: Pass) -> tuple[Variable, ...]:
+        """The arguments that follow those."""
+        before = self.problem.prologue.variables if launch is self.first else ()
+        after = self.problem.epilogue.variables if launch is self.passes[-1] else ()
+        return tuple(dict.fromkeys((*before, *after)))
 
     def calls(self, resident_blocks: int) -> tuple[Call, ...]:
-        args = ("x", OUTPUT, *self.problem.shape)
-        return (Call("reduce", self.blocks, self.threads, self.shared_bytes, args),)
+        def call(x: Pass) -> Call:
+            fused = (variable.name for variable in self.operands(x))
+            args: tuple[str | int, ...] = (
+                x.source.name,
+                x.target.name,
+                *self.sizes(x).values(),
+                *fused,
+            )
+            return Call(x.entry, x.blocks, self.threads, self.shared_bytes, args)
+
+        return tuple(map(call, self.passes))
 
     def sweeps(self) -> Mapping[str, Fraction]:
-        return dict.fromkeys(("store_partial", "load_partial"), Fraction(self.blocks))
+        return {part.access.name: Fraction(x.blocks) for x in self.passes for part in x.exchange}
 
-    def _load_x(self) -> RowLoad:
-        """The claims are about one block's rows, at the problem's real length."""
-        config, columns = self.config, self.problem.columns
-        shape = (self.block_rows, columns)
-        x = Storage("x", Buffer(shape, self.problem.dtype, scope="global"))
-        step, i = Loop("step", self.steps), Loop("i", config.unroll)
-        schedule = Schedule(config.threads, (step, i))
-        vector = config.row_threads * i.variable + schedule.tid % config.row_threads
-        column = self.step_columns * step.variable + self.vector_elements * vector
-        covers = True
-        if columns % self.step_columns:
-            schedule = replace(schedule, when=lt(column, columns))
-            covers = self.steps * config.unroll * config.threads <= _MAX_LISTED_LOADS
-        at, op = (schedule.tid // config.row_threads, column), INSTRUCTIONS["ld"]
-        return RowLoad(Access("load_x", x, op, at, config.vector_bytes, schedule, covers=covers))
 
-    def _exchange(self, partials: Storage) -> tuple[Transfer, Transfer]:
-        """Each warp stores its own partial, and then loads those of its row."""
-        everyone, leaders = Schedule(self.threads), Schedule(self.threads, when=eq(LANE, 0))
-        row, own = everyone.warp // self.row_warps, everyone.warp % self.row_warps
-        st, ld, other = INSTRUCTIONS["st"], INSTRUCTIONS["ld"], LANE % self.row_warps
-        store = Access("store_partial", partials, st, (row, own), _PARTIAL_BYTES, leaders)
-        load = Access("load_partial", partials, ld, (row, other), _PARTIAL_BYTES, everyone)
-        return Transfer(replace(store, covers=True)), Transfer(replace(load, covers=True))
+class RowReduce(Reduction):
+    """Of each row, or of everything as one long row."""
+
+    design = RowPass
+
+    def flaw(self) -> str | None:
+        if self.config.repeats > 1 and self.config.row_threads > WARP_LANES:
+            return "a row that several warps share is repeated"
+        if self.config.peels and 8 * self.config.vector_bytes <= self.problem.dtype.bits:
+            return "a vector of one element leaves nothing to peel"
+        return super().flaw()
+
+    @property
+    def _finish_config(self) -> ReduceConfig:
+        width_bytes, threads = self.problem.accumulator.bits // 8, self.threads
+        return ReduceConfig(
+            threads=threads, row_threads=threads, vector_bytes=width_bytes, unroll=8
+        )
+
+    def _reduced_extents(self) -> tuple[int, ...]:
+        first, peels = self.first, self.config.peels
+        assert isinstance(first, RowPass)
+        count = first.vector_elements
+        columns = 2 * first.step_columns + count + peels
+        if len(self.problem.shape) == 1:
+            return (columns,)
+        if self.problem.axis == "all":
+            return 3, (2 * first.step_columns // (3 * count) + 1) * count + peels
+        return first.block_rows + 2, columns
+
+
+class ColumnReduce(Reduction):
+    design = ColumnPass
+
+    def flaw(self) -> str | None:
+        if self.config.repeats > 1 or self.config.peels:
+            return "only rows are repeated or peeled"
+        return super().flaw()
+
+    @property
+    def _finish_config(self) -> ReduceConfig:
+        # Eight partial results fill a sector.
+        return ReduceConfig(
+            threads=self.threads,
+            row_threads=min(self.config.row_threads * self.config.vector_bytes // 2, 8),
+            vector_bytes=self.problem.accumulator.bits // 8,
+            unroll=8,
+        )
+
+    def _reduced_extents(self) -> tuple[int, ...]:
+        first = self.first
+        assert isinstance(first, ColumnPass)
+        return 2 * first.step_rows + 1, first.block_columns + first.vector_elements

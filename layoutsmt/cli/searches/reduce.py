@@ -1,25 +1,45 @@
 """`layoutsmt search reduce`."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import click
 
 from layoutsmt.cli.searches.run import run_search, search_options
+from layoutsmt.cli.searches.shapes import read_integers
 from layoutsmt.codegen.problems.reduce import Reduce
-from layoutsmt.errors import LayoutError, quote
 
 
 @click.command()
-@click.option("--shape", required=True, metavar="ROWS,COLUMNS", help="The input's extents.")
-@click.option("--axis", type=int, default=-1, show_default=True, help="1 or -1: along rows.")
-@click.option("--op", default="sum", show_default=True, help="sum, max or min.")
-@click.option("--dtype", required=True, help="f32, f16 or bf16.")
+@click.option("--shape", required=True, metavar="[ROWS,]COLUMNS", help="The input's extents.")
+@click.option(
+    "--axis",
+    default="-1",
+    show_default=True,
+    help="1 or -1 gives a result for each row, 0 or -2 for each column, and all a single one.",
+)
+@click.option("--op", default="sum", show_default=True, help="sum, max, min or sumsq.")
+@click.option("--dtype", required=True, help="f32, f16, bf16 or i32.")
+@click.option(
+    "--out-dtype", help="f32, f16, bf16, i32 or i64.  [default: the dtype; i64 for sums of i32]"
+)
+@click.option("--accumulate", is_flag=True, help="Combine the result with the output's old value.")
+@click.option("--prologue", metavar="EXPR", help="Applied to each element, such as 'x * w[col]'.")
+@click.option("--epilogue", metavar="EXPR", help="Applied to each result, such as 'rsqrt(x / n)'.")
 @search_options
-def reduce(shape: str, axis: int, op: str, dtype: str, folder: Path, **options: Any) -> None:
-    """The sum, max or min of each row of a matrix."""
-    extents = re.fullmatch(r"[\s(\[]*(\d{1,20})\s*[,x]\s*(\d{1,20})[\s)\]]*", shape)
-    if not extents:
-        raise LayoutError(f"--shape is {quote(shape)}; give ROWS,COLUMNS, such as 4096,1024")
-    run_search({folder: Reduce.of([int(x) for x in extents.groups()], dtype, axis, op)}, **options)
+def reduce(
+    shape: str,
+    axis: str,
+    op: str,
+    dtype: str,
+    out_dtype: str | None,
+    accumulate: bool,
+    prologue: str | None,
+    epilogue: str | None,
+    folder: Path,
+    **options: Any,
+) -> None:
+    """A sum, max, min or sum of squares, over rows, columns or everything."""
+    extents = read_integers("--shape", shape, "4096,1024")
+    problem = Reduce.of(extents, dtype, axis, op, out_dtype, accumulate, prologue, epilogue)
+    run_search({folder: problem}, **options)

@@ -1,71 +1,187 @@
 """The candidates, cost model and test case of a reduction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any
 
 import numpy as np
 
+from layoutsmt.codegen.global_parts import WIDEST_BYTES
 from layoutsmt.codegen.problems.reduce import Reduce
-from layoutsmt.codegen.reduce import ReduceConfig, RowReduce
+from layoutsmt.codegen.reduce import ColumnReduce, ReduceConfig, Reduction, RowReduce
+from layoutsmt.codegen.reduce_passes import ColumnPass, Pass
+from layoutsmt.cuda.memory import Array
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.hardware.devices import SM_PARTITIONS, Device
-from layoutsmt.search.cases import Case, numpy_type, small_integers
-from layoutsmt.search.cost import (
-    BARRIER_CYCLES,
-    LINE_BYTES,
-    LOAD_LATENCY_CYCLES,
-    l2_cycles,
-    overlapped,
-)
+from layoutsmt.hardware.devices import Device
+from layoutsmt.search.cases import Case, fused_values, numpy_type, small_integers
+from layoutsmt.search.cost import BARRIER_CYCLES, LOAD_LATENCY_CYCLES
+from layoutsmt.search.families.streaming import MAX_THREAD_BYTES, Stream, streaming_cycles
 from layoutsmt.search.family import Family
 from layoutsmt.search.space import Space, points
 
-_SPACE: Space = {
+SPACE: Space = {
     "threads": (128, 256, 512, 1024),
     "row_threads": tuple(1 << bits for bits in range(11)),
-    "vector_bytes": (2, 4, 8, 16),
-    "unroll": (1, 2, 4, 8),
+    "unroll": (1, 2, 4, 8, 16),
+    "repeats": (1, 2, 4, 8),
 }
+_MAX_LOADS_IN_FLIGHT = 16
+# An axis is split until every SM has about this many threads to run.
+_SPLIT_SM_THREADS = (1024, 2048, 8192)
+
 _SHUFFLE_CYCLES = 25
-# Instructions: for each load, and for a thread's start and finish.
-_LOAD_INSTRUCTIONS = 6
-_THREAD_INSTRUCTIONS = 40
+# Instructions: for each load, each result, and a thread's start.
+_LOAD_INSTRUCTIONS = 8
+_RESULT_INSTRUCTIONS = 12
+_THREAD_INSTRUCTIONS = 25
+
+_EXACT_SUM = 2**24
+_UNIT_ROUNDOFF = 2.0**-24
+_UFUNCS: dict[str, Any] = {"sum": np.add, "sumsq": np.add, "max": np.maximum, "min": np.minimum}
 
 
-def _candidates(problem: Reduce, device: Device) -> Iterator[RowReduce]:
-    return (RowReduce(problem, ReduceConfig(**x), device.arch) for x in points(_SPACE))
+def _candidates(problem: Reduce, device: Device) -> Iterator[Reduction]:
+    design = ColumnReduce if problem.axis == 0 else RowReduce
+    for vector_bytes, peels in _vectors(problem):
+        for point in points(SPACE):
+            config = ReduceConfig(**point, vector_bytes=vector_bytes, peels=peels)
+            kernel = design(problem, config, device.arch)
+            if not kernel.flaw() and not _is_wasteful(kernel.first):
+                for splits in _splits(kernel.first, device):
+                    yield replace(kernel, config=replace(config, splits=splits))
 
 
-def _cycles(kernel: RowReduce, device: Device, resident: int) -> float:
-    c = kernel.config
-    blocks = -(-kernel.blocks // device.multiprocessors)
-    row_bytes = kernel.problem.columns * kernel.problem.dtype.bits // 8
-    run_bytes = c.row_threads * c.vector_bytes
-    rows = min(kernel.block_rows, kernel.problem.rows)
-    exchange = _SHUFFLE_CYCLES * (c.row_threads.bit_length() - 1)
-    exchange += BARRIER_CYCLES * (kernel.row_warps > 1)
-    # Masked loads are issued, and combined, like the rest.
-    loop = kernel.steps * c.unroll * (_LOAD_INSTRUCTIONS + 2 * kernel.vector_elements)
-    return overlapped(
-        l2_cycles(blocks * rows * row_bytes, run_bytes if run_bytes < row_bytes else LINE_BYTES),
-        blocks * c.threads / WARP_LANES * (loop + _THREAD_INSTRUCTIONS) / SM_PARTITIONS,
-        -(-blocks // resident) * (kernel.steps * LOAD_LATENCY_CYCLES + exchange),
+def _vectors(problem: Reduce) -> Iterator[tuple[int, bool]]:
+    """The widest that divides a row, and the widest of all if a row has several of it to peel."""
+    rows = problem.rows if problem.axis == "all" else 1
+    row_bytes = rows * problem.columns * problem.dtype.bits // 8
+    yield min(row_bytes & -row_bytes, WIDEST_BYTES), False
+    if problem.axis != 0 and row_bytes % WIDEST_BYTES and row_bytes > 4 * WIDEST_BYTES:
+        yield WIDEST_BYTES, True
+
+
+def _is_wasteful(first: Pass) -> bool:
+    """Whether it has more loads in flight than help, or half of them are always masked."""
+    c = first.config
+    if c.repeats * c.unroll > min(_MAX_LOADS_IN_FLIGHT, MAX_THREAD_BYTES // c.vector_bytes):
+        return True
+    vectors = -(-first.columns // first.vector_elements)
+    if isinstance(first, ColumnPass):
+        is_too_deep = c.unroll > 1 and first.step_rows >= 2 * first.rows
+        return c.row_threads >= 2 * vectors or is_too_deep
+    if first.steps > 1 and (c.repeats > 1 or first.groups >= 2 * first.rows):
+        return True
+    return c.row_threads * c.unroll >= 2 * vectors
+
+
+def _splits(first: Pass, device: Device) -> list[int]:
+    """Rounded down, since a few blocks too many would run alone at the end."""
+    blocks = (device.multiprocessors * x // first.config.threads for x in _SPLIT_SM_THREADS)
+    return sorted({1, *(max(min(x // first.tiles, first.steps), 1) for x in blocks)})
+
+
+def _cycles(kernel: Reduction, device: Device, resident: int) -> float:
+    return sum(_pass_cycles(x, device, resident) for x in kernel.passes)
+
+
+def _pass_cycles(launch: Pass, device: Device, resident: int) -> float:
+    c, count, steps = (
+        launch.config,
+        launch.vector_elements,
+        -(-launch.steps // launch.config.splits),
     )
+    row_bytes = launch.columns * launch.source.dtype.bits // 8
+    run_bytes = c.row_threads * c.vector_bytes
+    if run_bytes >= row_bytes:
+        run_bytes = launch.groups * row_bytes
+    is_columns = isinstance(launch, ColumnPass)
+    shuffles = (launch.groups if is_columns else c.row_threads).bit_length() - 1
+    latency = (steps + c.peels) * LOAD_LATENCY_CYCLES + _SHUFFLE_CYCLES * shuffles
+    latency += BARRIER_CYCLES * bool(launch.partials_shape)
+    # Masked loads are issued like the rest.
+    loads = c.repeats * (steps * c.unroll + c.peels * -(-2 * count // c.row_threads))
+    instructions = loads * (_LOAD_INSTRUCTIONS + 2 * count) + _THREAD_INSTRUCTIONS
+    instructions += (count if is_columns else c.repeats) * (2 * shuffles + _RESULT_INSTRUCTIONS)
+    written_bytes = prod(launch.target_shape) * launch.target.dtype.bits // 8
+    streams = Stream(launch.rows * row_bytes, run_bytes), Stream(written_bytes, written_bytes)
+    issued = instructions * c.threads / WARP_LANES
+    return streaming_cycles(streams, launch.blocks, issued, latency, device, resident)
 
 
 def _case(problem: Reduce) -> Case:
-    rng, (rows, columns) = np.random.default_rng(0), problem.shape
-    x = small_integers(rng, problem.shape).astype(np.float32)
-    if problem.op != "sum":
-        # One element of each row stands out, at each end for the first two. All are on the losing
+    rng, output = np.random.default_rng(0), problem.output
+    x = _elements(problem, rng)
+    inputs = {"x": x.reshape(problem.shape), **fused_values(rng, problem.inputs[1:])}
+    with np.errstate(all="ignore"):
+        total, slack = _totals(problem, x, inputs)
+        initial = None
+        if problem.accumulate:
+            # As often above the result as below it.
+            near = np.clip(np.nan_to_num(total), -100, 100) + small_integers(rng, output.shape)
+            initial = near.astype(numpy_type(output.dtype))
+            total = _UFUNCS[problem.op](total, initial.astype(total.dtype))
+        if output.dtype.name[0] != "i":
+            total = total.astype(np.float32)
+        if problem.epilogue:
+            ends = (total, total - slack, total + slack)
+            found = [problem.epilogue.evaluate({**inputs, "x": end}) for end in ends]
+            total = found[0][0]
+            slack = np.max([np.nan_to_num(np.abs(y - total)) + own for y, own in found], axis=0)
+    return Case.of(inputs, total, np.where(np.isfinite(total), slack, 0), output, initial)
+
+
+def _elements(problem: Reduce, rng: np.random.Generator) -> Array:
+    """As a matrix."""
+    x = small_integers(rng, (problem.rows, problem.columns))
+    if problem.prologue:
+        # Roots and logarithms would turn every result into NaN.
+        np.abs(x, out=x)
+    lines = _lines(problem, x)
+    count, length = lines.shape
+    if problem.op in ("max", "min"):
+        # One element of each line stands out, at each end for the first two. All are on the losing
         # side of zero, so that a kernel which starts from zero is caught.
-        places = rng.integers(columns, size=rows)
-        places[:2] = (columns - 1, 0)[:rows]
-        x += 100
-        x[np.arange(rows), places] = rng.integers(1, 90, rows)
+        places: Array = rng.integers(length, size=(count,))
+        places[:2] = (length - 1, 0)[:count]
+        x += 40
+        lines[np.arange(count), places] = rng.integers(1, 30, count)
         x *= -1 if problem.op == "max" else 1
-    x[2:3, columns // 2] = np.nan
-    inputs = {"x": x.astype(numpy_type(problem.dtype), copy=False)}
-    return Case.of(inputs, getattr(np, problem.op)(x, axis=1), 0, problem.output)
+    x = x.astype(numpy_type(problem.dtype))
+    if problem.dtype.name[0] != "i":
+        _lines(problem, x)[2:3, length // 2] = np.nan
+    return x
+
+
+def _lines(problem: Reduce, matrix: Array) -> Array:
+    """A view with one row for each result."""
+    return matrix.reshape(1, -1) if problem.axis == "all" else matrix if problem.axis else matrix.T
+
+
+def _totals(problem: Reduce, x: Array, inputs: Mapping[str, Any]) -> tuple[Array, Any]:
+    """Each result before the epilogue, and how far a right kernel may be from it."""
+    is_integer = problem.accumulator.name == "i64"
+    terms, slack = x if is_integer else x.astype(np.float32, copy=False), 0
+    if problem.prologue:
+        rows = {v.name: inputs[v.name][:, None] for v in problem.variables if v.axes == ("row",)}
+        terms, slack = problem.prologue.evaluate({**inputs, **rows, "x": terms})
+        terms = np.broadcast_to(terms, x.shape)
+    if problem.op == "sumsq":
+        slack = slack * (2 * np.abs(terms) + slack) if np.any(slack) else 0
+        terms = terms * terms
+    lines, wide = _lines(problem, terms), np.int64 if is_integer else np.float64
+    total = _UFUNCS[problem.op].reduce(lines, axis=1, dtype=wide)
+    is_sum = problem.op.startswith("sum")
+    if np.any(slack):
+        each = _lines(problem, np.broadcast_to(slack, x.shape))
+        slack = each.sum(axis=1) if is_sum else each.max(axis=1)
+    else:
+        slack = 0
+    if is_sum and not is_integer and (problem.prologue or np.any(total > _EXACT_SUM)):
+        # The roundings of a sum in any sensible order add up like a random walk.
+        roundings = 8 + lines.shape[1] ** 0.5 / 4
+        slack = slack + roundings * _UNIT_ROUNDOFF * np.abs(lines).sum(axis=1, dtype=wide)
+    return total, slack
 
 
 FAMILY = Family(Reduce.of, _candidates, _cycles, _case)
