@@ -2,13 +2,20 @@
 
 from collections.abc import Iterator
 
+from layoutsmt.calibration.report import Calibration
 from layoutsmt.cli.searches.display import measured
 from layoutsmt.search.benchmark.report import TARGETS, Measurement, Outcome, Standing
 
 _VERDICTS = {True: "met", False: "missed", None: "not judged"}
 
 
-def entry_lines(entry: Outcome | Measurement) -> Iterator[str]:
+def entry_lines(entry: Outcome | Measurement | Calibration) -> Iterator[str]:
+    if isinstance(entry, Calibration):
+        yield f"calibration: {entry.summary()}"
+        for pattern, _, wavefronts, _ in entry.having("disagrees"):
+            model = pattern.model_wavefronts
+            yield f"  {pattern.probe} {pattern.name}: {wavefronts:.2f} wavefronts, not {model}"
+        return
     if isinstance(entry, Outcome):
         yield f"{entry.name}: {entry.verdict}" + (f": {entry.reason}" if entry.reason else "")
         return

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Literal, NamedTuple
 
+from layoutsmt.calibration.report import Calibration
 from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.cuda.nvrtc import nvrtc_version
 from layoutsmt.cuda.timing import Timing
@@ -65,6 +66,7 @@ class Report:
     tests: list[Outcome] = field(default_factory=list)
     results: list[Measurement] = field(default_factory=list)
     mishaps: list[Outcome] = field(default_factory=list)
+    calibration: Calibration | None = None
 
     @property
     def failures(self) -> list[Outcome]:
@@ -86,6 +88,7 @@ class Report:
             "results": list(map(_result, self.results)),
             "mishaps": [x._asdict() for x in self.mishaps],
             "tests": [x._asdict() for x in self.tests],
+            "calibration": self.calibration.as_json() if self.calibration else None,
         }
 
     def _standing(self, family: str) -> Standing:
