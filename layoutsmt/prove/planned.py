@@ -1,6 +1,6 @@
 """The claims `correct` and `conflict-free` of a schedule that was found, by listing every move."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any, get_args
@@ -8,6 +8,7 @@ from typing import Any, get_args
 import numpy as np
 
 from layoutsmt.expr.arrays import count_points, tabulate
+from layoutsmt.expr.tree import Expr, Int
 from layoutsmt.expr.walk import substitute, variables
 from layoutsmt.hardware.banks import BANK_BYTES, Cost, Evidence
 from layoutsmt.hardware.instructions import INSTRUCTIONS
@@ -19,7 +20,7 @@ from layoutsmt.prove.plans import IDLE, Formula, Table, cost_of, instructions
 from layoutsmt.prove.subjects import PlannedPermute
 from layoutsmt.prove.witness import each_copy
 from layoutsmt.solver.model import Model
-from layoutsmt.solver.search import UndecidedError, find
+from layoutsmt.solver.search import NO_DEADLINE, Deadline, UndecidedError, find
 
 _MAX_LISTED = 1 << 26
 _MAX_PLACEMENTS = 1 << 12
@@ -43,12 +44,17 @@ def correct(inquiry: Inquiry, permute: PlannedPermute) -> Finding:
     plan, listing = permute.plan, _listing(permute)
     finding = inquiry.proved(
         f"found a {'formula' if isinstance(plan.blocks, Formula) else 'table'} by which each of "
-        f"{plan.threads} threads makes {plan.rounds * len(plan.loads)} loads of "
-        f"{permute.load_bytes} bytes and {len(listing['store_copies'])} stores of "
+        f"{plan.threads} threads makes {_counted(plan.rounds * len(plan.loads), 'load')} of "
+        f"{_counted(permute.load_bytes, 'byte')} and "
+        f"{_counted(len(listing['store_copies']), 'store')} of "
         f"{permute.store_bytes}; every element of {permute.dst.name} ends up with its value from "
         f"{permute.src.name}, {'in place' if permute.in_place else 'in separate storage'}"
     )
     return replace(finding, schedule=listing)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _listing(permute: PlannedPermute) -> dict[str, Any]:
@@ -139,13 +145,20 @@ def _placements(inquiry: Inquiry, permute: PlannedPermute) -> Iterator[tuple[Mod
     at, copies = any_index("at", src.shape)[0], each_copy(dst)
     used = variables(src.bit_address(at), *(dst.bit_address(at, copy) for copy in copies))
     free = [x for x in used if x not in at]
+    for model in each_model(free, given, count_points(at) * len(copies), inquiry.deadline):
+        yield model, bit_addresses(src, model, [()]), bit_addresses(dst, model, copies)
+
+
+def each_model(
+    free: Sequence[Expr], given: Int, elements: float, deadline: Deadline = NO_DEADLINE
+) -> Iterator[Model]:
+    """One for all values of `free` that are allowed, unless `elements` for each are too many."""
     count = count_points(free)
-    if count > _MAX_PLACEMENTS or count * count_points(at) * len(copies) > _MAX_LISTED:
+    if count > _MAX_PLACEMENTS or count * elements > _MAX_LISTED:
         raise UndecidedError("the symbols and bases have too many values to check each one")
     for values in product(*(range(int(x.range.lo), int(x.range.hi) + 1) for x in free)):
-        inquiry.deadline.remaining_s()
+        deadline.remaining_s()
         fixed = dict(zip(free, values, strict=True))
         rest = substitute(given, fixed)
         if rest != 0 and (others := find(rest).model):
-            model = others.updated(fixed)
-            yield model, bit_addresses(src, model, [()]), bit_addresses(dst, model, copies)
+            yield others.updated(fixed)

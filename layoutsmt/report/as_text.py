@@ -33,7 +33,13 @@ def to_text(report: Report) -> str:
 
 
 def _advice(report: Report) -> Iterator[str]:
-    conflicted = (x.file for x in report.results if x.verdict == "refuted" and x.ways is not None)
+    # `fix` seeks no layout for a schedule that was found.
+    found = {(x.file, x.subject) for x in report.results if x.schedule}
+    conflicted = (
+        x.file
+        for x in report.results
+        if x.verdict == "refuted" and x.ways is not None and (x.file, x.subject) not in found
+    )
     for file in dict.fromkeys(conflicted):
         if file.lower().endswith(".toml"):
             yield f"To find a layout with no conflict, run: layoutsmt fix {shlex.quote(file)}"

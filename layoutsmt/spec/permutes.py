@@ -7,16 +7,17 @@ from math import prod
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr import tree
+from layoutsmt.expr.walk import variables
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import BankRule
 from layoutsmt.hardware.instructions import INSTRUCTIONS, Instruction
-from layoutsmt.layout.indexing import constant
+from layoutsmt.layout.indexing import any_index, constant
 from layoutsmt.layout.placement import Placement
-from layoutsmt.prove.planned import bit_addresses
+from layoutsmt.prove.planned import bit_addresses, each_model
 from layoutsmt.prove.plans import Plan
 from layoutsmt.prove.subjects import Permute, PlannedPermute, Storage
 from layoutsmt.solver.model import Model
-from layoutsmt.solver.search import find
+from layoutsmt.solver.search import UndecidedError, find
 from layoutsmt.spec.buffers import memory_at, require_one_shape
 from layoutsmt.spec.params import Params
 from layoutsmt.spec.schedules import (
@@ -27,6 +28,7 @@ from layoutsmt.spec.schedules import (
     read_width,
 )
 from layoutsmt.spec.table import Table
+from layoutsmt.synth.blocks import keeps_vectors
 from layoutsmt.synth.schedules import Side, find_plan
 
 MAX_PLANNED_ELEMENTS = 1 << 18
@@ -113,8 +115,16 @@ def _plan(
         for width in widths:
             with suppress(LayoutError):
                 rules[width] = op.bank_rule(arch, width) if buffer.scope == "shared" else None
-        digits = product(*map(range, sample.each(copies))) if op.writes_shared else [()]
-        return Side(bit_addresses(buffer, sample, list(digits)), rules)
+        digits = list(product(*map(range, sample.each(copies) if op.writes_shared else ())))
+        rows = bit_addresses(buffer, sample, digits)
+        used = variables(buffer.bit_address(any_index("at", shape)[0], digits[-1]))
+        # One schedule serves every value of the symbols. With too many, `correct` is unknown.
+        with suppress(UndecidedError):
+            symbols = [x for x in params.symbols if x in used]
+            for model in each_model(symbols, params.given, size) if symbols else ():
+                others = bit_addresses(buffer, model, digits)
+                rules = {x: rule for x, rule in rules.items() if keeps_vectors(rows, others, x)}
+        return Side(rows, rules)
 
     threads = read_schedule(table, params, one_warp(arch)).threads
     sides = (

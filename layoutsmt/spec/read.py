@@ -40,9 +40,9 @@ class SpecError(LayoutError):
         self.line = line
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, newline: str | None = None) -> str:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding="utf-8-sig", newline=newline) as file:
             text = file.read(MAX_SPEC_CHARS + 1)
     except OSError as error:
         raise SpecError(f"cannot read the file: {error.strerror}") from None

@@ -46,6 +46,15 @@ def blocks_of(
     return Blocks(firsts, patterns[0], patterns[1])
 
 
+def keeps_vectors(rows: Table, others: Table, width_bytes: int) -> bool:
+    """Whether elements that share an aligned vector at the bit addresses `rows` do at `others`."""
+    order = np.argsort(rows, axis=1, kind="stable")
+    vectors, places = np.divmod(np.take_along_axis(rows, order, 1), 8 * width_bytes)
+    starts = np.take_along_axis(others, order, 1) - places
+    is_split = (np.diff(vectors) == 0) & (np.diff(starts) != 0)
+    return not ((starts % (8 * width_bytes)).any() or is_split.any())
+
+
 def _owners(vector_numbers: list[Table], size: int) -> Table | None:
     """For each element, the least that it is joined to by a chain of shared vectors."""
     owners = np.arange(size)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, combinations
 from math import prod
@@ -22,17 +22,19 @@ from layoutsmt.solver.model import Model
 from layoutsmt.solver.search import UndecidedError, find
 from layoutsmt.synth import remaps
 from layoutsmt.synth.patterns import Pattern, Sample
-from layoutsmt.synth.remaps import Remap
+from layoutsmt.synth.remaps import Padding, Remap
 from layoutsmt.synth.skeletons import rising_extents, skeletons
 from layoutsmt.synth.xor import xor_maps
 
 # Up to this many accesses, a clash is sought among all subsets of each size.
 _MAX_EXACT_CLASH = 8
+# Each takes z3's whole budget, and after the first no failure can be proved anyway.
+_MAX_UNDECIDED = 1
 
 
 @dataclass(frozen=True, eq=False)
 class _Base:
-    """A skeleton, with the buffer's accesses on it."""
+    """A skeleton, with the accesses whose vectors it keeps."""
 
     buffer: Buffer
     skeleton: TileLayout
@@ -41,6 +43,10 @@ class _Base:
     @cached_property
     def size(self) -> int:
         return prod(rising_extents(self.skeleton))
+
+    @cached_property
+    def is_dense(self) -> bool:
+        return self.size == self.skeleton.size()
 
     @cached_property
     def unit_bytes(self) -> int:
@@ -63,6 +69,13 @@ class Candidate:
     @cached_property
     def span(self) -> int:
         return self.remap.span(self.base.size, self.base.buffer.dtype.bits, self.base.line_bytes)
+
+    @property
+    def family(self) -> str:
+        if self.base.is_dense:
+            return self.remap.family
+        only_pads = self.remap.move is None or isinstance(self.remap.move, Padding)
+        return "padding" if only_pads else f"padding and {self.remap.family}"
 
     @cached_property
     def layout(self) -> Layout:
@@ -100,15 +113,22 @@ class Finder:
         # A vector keeps its dimension: along another it would be other elements.
         self._dims = {x.name: Sample(x, setting).vector_dimension() for x in accesses}
         shape = tuple(constant(extent, "each extent of a buffer to fix") for extent in buffer.shape)
-        self._skeletons = skeletons(buffer, shape, find(setting.given).model or Model({}))
+        vector = 8 * max(access.bytes_per_lane for access in accesses)
+        sample = find(setting.given).model or Model({})
+        self._skeletons = skeletons(buffer, shape, sample, max(vector // buffer.dtype.bits, 1))
         self._has_boxes = any(access.storage.tma for access in accesses)
         self._known: dict[TileLayout, _Base | None] = {}
+        self._narrowed: dict[tuple[_Base, tuple[str, ...]], _Base] = {}
+        self._undecided = 0
         self.is_exhaustive = True
 
     def solutions(self, names: Collection[str] | None = None) -> Iterator[Candidate]:
-        """The layouts that serve these accesses, or all of them, in order of preference."""
+        """The layouts that serve these accesses, or all of them, in order of preference.
+
+        They may break the vectors of any other access.
+        """
         names = self._dims if names is None else names
-        for candidate in self._candidates(names):
+        for candidate in self._candidates(names, sparing=names or self._dims):
             if all(map(candidate.serves, names)) and self._is_legal(candidate):
                 yield candidate
 
@@ -120,7 +140,7 @@ class Finder:
                 yield candidate
 
     def keeps_vectors(self) -> bool:
-        """Whether any dense layout has every vector aligned and contiguous."""
+        """Whether any skeleton has every vector aligned and contiguous."""
         return any(self._bases())
 
     def clash(self) -> tuple[str, ...]:
@@ -136,25 +156,27 @@ class Finder:
 
     def compromises(self, clash: Collection[str]) -> Iterator[Candidate]:
         """By their wavefronts in all. XOR maps are tried with each access of the clash left out."""
-        candidates = list(self._candidates(()))
-        for name in clash if self._swizzle_bytes is None else ():
-            candidates += self._xor_maps([x for x in self._dims if x != name])
+        candidates = list(self._candidates((), sparing=self._dims))
+        for name in clash:
+            candidates += self._xor_maps([x for x in self._dims if x != name], self._bases())
         return filter(self._is_legal, sorted(candidates, key=lambda x: (x.wavefronts(), x.span)))
 
-    def _candidates(self, names: Collection[str]) -> Iterator[Candidate]:
-        larger = []
-        for base in self._bases():
+    def _candidates(self, names: Collection[str], sparing: Collection[str]) -> Iterator[Candidate]:
+        """XOR maps are solved for `names`. No candidate breaks a vector of `sparing`."""
+        bases, larger = [], []
+        for base in self._bases(sparing):
+            bases.append(base)
             for candidate in (Candidate(base, remap) for remap in self._swizzles(base)):
-                if candidate.span == base.size:
+                if base.is_dense and candidate.span == base.size:
                     yield candidate
                 else:
                     larger.append(candidate)
-        if self._swizzle_bytes is None:
-            yield from self._xor_maps(names)
+        yield from self._xor_maps(names, (base for base in bases if base.is_dense))
         # TMA's boxes are dense and start on a line of banks, which leaves nowhere to pad.
         if not self._swizzle_bytes and not self._has_boxes:
-            larger += [Candidate(base, x) for base in self._bases() for x in _paddings(base)]
+            larger += [Candidate(base, x) for base in bases for x in _paddings(base)]
         yield from sorted(larger, key=lambda candidate: candidate.span)
+        yield from self._xor_maps(names, (base for base in bases if not base.is_dense))
 
     def _swizzles(self, base: _Base) -> Iterator[Remap]:
         if self._swizzle_bytes is not None:
@@ -163,8 +185,8 @@ class Finder:
         yield from remaps.modes()
         yield from remaps.swizzles(base.unit_bytes, base.bytes_of(base.size), base.line_bytes)
 
-    def _xor_maps(self, names: Collection[str]) -> Iterator[Candidate]:
-        for base in self._bases() if names else ():
+    def _xor_maps(self, names: Collection[str], bases: Iterable[_Base]) -> Iterator[Candidate]:
+        for base in bases if names and self._swizzle_bytes is None else ():
             unit_bytes = max(base.unit_bytes, BANK_BYTES)
             row, *outer = rising_extents(base.skeleton)
             while outer and base.bytes_of(row) % unit_bytes:
@@ -176,14 +198,27 @@ class Finder:
             strict = [pattern for pattern in patterns if pattern.max_ways == 1]
             # A conflict that is tolerated gives no constraint on pairs, so it is met or ignored.
             for chosen in [patterns, strict][: 1 + (0 < len(strict) < len(patterns))]:
+                if self._undecided >= _MAX_UNDECIDED:
+                    return
                 try:
                     found = xor_maps(chosen, unit_bytes, extents, base.line_bytes)
                     yield from (Candidate(base, remap) for remap in found)
                 except UndecidedError:
+                    self._undecided += 1
                     self.is_exhaustive = False
             self.is_exhaustive &= len(strict) == len(patterns)
+            # The constraints take each unit of offsets to be a unit of banks.
+            self.is_exhaustive &= not any((x.start_bytes % unit_bytes).any() for x in patterns)
 
-    def _bases(self) -> Iterator[_Base]:
+    def _bases(self, names: Collection[str] | None = None) -> Iterator[_Base]:
+        """Those that keep the vectors of these accesses, or of all, with only their patterns."""
+        key = tuple(self._dims if names is None else names)
+        for whole in self._every_base():
+            if whole.patterns.keys() >= set(key):
+                base = replace(whole, patterns={name: whole.patterns[name] for name in key})
+                yield self._narrowed.setdefault((whole, key), base)
+
+    def _every_base(self) -> Iterator[_Base]:
         """Each is made when it is first needed, since the first usually serves."""
         yield from filter(None, list(self._known.values()))
         for skeleton in self._skeletons:
@@ -195,9 +230,7 @@ class Finder:
         with suppress(LayoutError):  # A view may not exist on this skeleton.
             accesses = self._accesses_under(skeleton)
             found = (Sample(x, self._setting).pattern(self._dims[x.name]) for x in accesses)
-            patterns = {pattern.name: pattern for pattern in found if pattern}
-            if len(patterns) == len(accesses):
-                return _Base(self._buffer, skeleton, patterns)
+            return _Base(self._buffer, skeleton, {x.name: x for x in found if x})
         return None
 
 

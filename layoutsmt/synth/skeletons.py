@@ -1,8 +1,8 @@
-"""The dense layouts that a swizzle or a padding is put on."""
+"""The strided layouts that a swizzle or a padding is put on."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from operator import mul
 
 from layoutsmt.errors import LayoutError
@@ -18,8 +18,13 @@ from layoutsmt.layout.tile import TileLayout
 from layoutsmt.solver.model import Model
 
 
-def skeletons(buffer: Buffer, shape: tuple[int, ...], sample: Model) -> Iterator[TileLayout]:
-    """The buffer's own arrangement first, then that in panels, and then its transposes."""
+def skeletons(
+    buffer: Buffer, shape: tuple[int, ...], sample: Model, vector: int
+) -> Iterator[TileLayout]:
+    """The buffer's own arrangement first, then that in panels, and then its transposes.
+
+    All are dense but the last few, whose rows are padded to a multiple of `vector` elements.
+    """
     with suppress(LayoutError):
         is_function = isinstance(buffer.layout, FunctionLayout)
         layout = strided(buffer.layout, shape) if is_function else buffer.layout
@@ -43,6 +48,9 @@ def skeletons(buffer: Buffer, shape: tuple[int, ...], sample: Model) -> Iterator
             panel = 8 * panel_bytes // buffer.dtype.bits
             if others and shape[fastest] % panel == 0 and 1 < panel < shape[fastest]:
                 yield _panels(shape, fastest, panel, others)
+    for fastest in (dim for dim in order if shape[dim] > 1 and shape[dim] % vector):
+        others = [dim for dim in order if dim != fastest]
+        yield _dense(shape, [fastest, *others], row_pad=-shape[fastest] % vector)
 
 
 def _panels(shape: tuple[int, ...], dim: int, panel: int, others: Sequence[int]) -> TileLayout:
@@ -52,14 +60,17 @@ def _panels(shape: tuple[int, ...], dim: int, panel: int, others: Sequence[int])
     return _dense(extents, [dim + 1, rows, dim, *rest])
 
 
-def _dense(extents: Sequence[int], fastest_first: Sequence[int]) -> TileLayout:
-    pitches = accumulate((extents[k] for k in fastest_first), mul, initial=1)
+def _dense(extents: Sequence[int], fastest_first: Sequence[int], row_pad: int = 0) -> TileLayout:
+    rooms = (extents[k] + row_pad * (k == fastest_first[0]) for k in fastest_first)
+    pitches = accumulate(rooms, mul, initial=1)
     strides = dict(zip(fastest_first, pitches, strict=False))
     return TileLayout.from_iters(Iter(extent, strides[k]) for k, extent in enumerate(extents))
 
 
 def rising_extents(skeleton: TileLayout) -> list[int]:
-    """Its extents, from the fastest."""
+    """Its extents, from the fastest. A row's counts its padding."""
     numbers = Model({})
     iters = sorted(without_units(skeleton.shard), key=lambda it: numbers(it.stride))
-    return [numbers(it.extent) for it in iters] or [1]
+    pitches = [numbers(it.stride) for it in iters] or [1]
+    last = numbers(iters[-1].extent) if iters else 1
+    return [*(outer // inner for inner, outer in pairwise(pitches)), last]

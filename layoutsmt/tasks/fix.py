@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from layoutsmt.errors import LayoutError, quote, unknown_name
@@ -11,7 +12,7 @@ from layoutsmt.spec.document import Spec
 from layoutsmt.spec.edit import Edits, edited, edited_text
 from layoutsmt.spec.read import read_specs, read_text, read_toml, toml_tables
 from layoutsmt.tasks.fixing.draft import Draft
-from layoutsmt.tasks.fixing.repair import Repairer, needs_repair
+from layoutsmt.tasks.fixing.repair import Repairer, needs_repair, unplanned
 from layoutsmt.tasks.fixing.sweeps import combined
 from layoutsmt.tasks.verify import Tables
 
@@ -28,11 +29,13 @@ def fix(spec: str | os.PathLike[str] | Tables, *, buffer: str | None = None) -> 
     if not isinstance(spec, str | os.PathLike):
         raise LayoutError(f"expected a path or a dict, not {quote(spec)}")
     try:
-        text = read_text(Path(spec))
+        text = read_text(Path(spec), newline="")
+        is_crlf, text = "\r\n" in text, text.replace("\r\n", "\n").replace("\r", "\n")
         fixes, edits = _fixes(tables := toml_tables(text), read_toml(text), buffer)
     except LayoutError as error:
         raise LayoutError(f"{os.fspath(spec)}: {error}") from None
-    return Fix(fixes, edited(tables, edits), edited_text(text, edits))
+    text = edited_text(text, edits)
+    return Fix(fixes, edited(tables, edits), text.replace("\n", "\r\n") if is_crlf else text)
 
 
 def _fixes(
@@ -54,7 +57,14 @@ def _repaired(draft: Draft, only: str | None) -> tuple[Draft, dict[str, BufferFi
     if only is not None and only not in owners:
         raise unknown_name("shared buffer", str(only), owners)
     fixes = {}
-    for name in dict.fromkeys(owners.values()) if only is None else [owners[only]]:
+    names = list(dict.fromkeys(owners.values())) if only is None else [owners[only]]
+    for name in names:
         if needs_repair(draft, name):
             draft, fixes[name] = Repairer(draft, name).repair()
+    for name in names:
+        is_open = name not in fixes or fixes[name].verdict == "proved"
+        if is_open and (left := unplanned(draft, name)):
+            # A new layout keeps its verdict: it serves the accesses that were given.
+            own = fixes.get(name)
+            fixes[name] = replace(own, notes=(*own.notes, left.notes[0])) if own else left
     return draft, fixes

@@ -210,6 +210,74 @@ def test_a_sweep_gets_one_layout_for_all_its_cases():
     assert {x.params["W"] for x in report.results} == {32, 33, 64}
 
 
+def test_a_clash_includes_the_access_whose_vectors_are_in_the_way():
+    wide = {"op": "st", "bytes": 16, "at": ["lane // 8", "lane % 8 * 4"]}
+    fix = ls.fix(spec_of((32, 32), "f32", [wide, COLUMN])).buffers["t"]
+    assert (fix.verdict, fix.clash) == ("refuted", ("access.a0", "access.a1"))
+    assert "whole vectors of 16 bytes" in fix.notes[0]
+
+
+@pytest.mark.parametrize("keys", [{}, {"capacity": 31 * 24 + 20}])
+def test_rows_are_padded_to_whole_vectors(keys):
+    rows = {"op": "ldmatrix.x4", "at": ["lane", "8*k"], "for": {"k": 2}}
+    fix = fixed(spec_of((32, 20), "f16", [rows], **keys), (32, 20))
+    assert (fix.family, fix.layout) == ("padding", "(32,20):(24,1)")
+
+
+@pytest.mark.parametrize("start", [{"base": 128}, {"base": 256, "elem_offset": 64}])
+def test_the_c_for_a_swizzle_of_addresses_holds_at_the_base(start):
+    fix = ls.fix(gemm_tile(tma={"box": [32, 64], "swizzle": 128}, **start)).buffers["t"]
+    first = start["base"] + 2 * start.get("elem_offset", 0)
+    for offset in (eval(fix.lambda_text), eval(f"lambda r, c: {fix.c.replace('/', '//')}")):
+        for r, c in product(range(ROWS), range(64)):
+            byte = first + 2 * (64 * r + c)
+            assert first + 2 * offset(r, c) == byte ^ (byte >> 3 & 0x70)
+
+
+def test_or_a_note_says_at_which_bases():
+    fix = ls.fix(gemm_tile(tma={"box": [32, 64], "swizzle": 128}, align=128)).buffers["t"]
+    assert "multiple of 1024 bytes" in fix.notes[0]
+
+
+def test_a_symbolic_capacity_is_taken_under_the_assumptions():
+    spec = spec_of((32, 32), "f32", [COLUMN], capacity="32*p")
+    assert ls.fix(spec | {"params": {"p": {"min": 1, "max": 64}}, "assume": ["p >= 33"]}).ok
+
+
+def test_a_symbolic_pitch_may_be_left_as_it_is():
+    spec = spec_of((32, 32), "f32", [COLUMN | {"bytes": 8, "for": {"c": 1}}], base=4)
+    spec["buffer"]["t"]["layout"] = "(32,32):(p,1)"
+    fix = ls.fix(spec | {"params": {"p": {"min": 32, "max": 64}}}).buffers["t"]
+    assert (fix.family, fix.verdict, fix.span) == ("no change", "refuted", 1024)
+
+
+def test_a_conflict_in_a_found_schedule_is_not_passed_over(tmp_path):
+    (path := tmp_path / "spec.toml").write_text(
+        """
+        arch = "gfx942"
+        buffer.a = { layout = "(32,32):(32,1)", dtype = "f16" }
+        buffer.b = { layout = "(32,32):(1,32)", dtype = "f16" }
+        permute.p = { src = "a", dst = "b" }
+        """
+    )
+    verified, done = run("verify", path), run("fix", path)
+    assert (verified.exit_code, "layoutsmt fix" in verified.stdout) == (1, False)
+    assert (done.exit_code, "permute.p conflict-free is refuted" in done.stdout) == (3, True)
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\r\n"])
+def test_line_endings_are_kept(tmp_path, ending):
+    old = (EXAMPLES / "refuted/unswizzled_tile.toml").read_bytes().replace(b"\n", ending)
+    (path := tmp_path / "spec.toml").write_bytes(old)
+    assert run("fix", path, "-o", path).exit_code == 0
+    new = path.read_bytes()
+    assert (new != old, new.count(b"\r"), new.count(ending)) == (
+        True,
+        old.count(b"\r"),
+        old.count(ending),
+    )
+
+
 def run(*args):
     return CliRunner().invoke(main, list(map(str, args)))
 
@@ -239,6 +307,12 @@ def test_a_good_spec_is_left_as_it_is(tmp_path):
         (gemm_tile(), "tt", "did you mean 't'"),
         (spec_of((32, 32), "f32", [{"op": "ld", "address": "32*lane"}]), None, "give its `at`"),
         (spec_of((32, 32), "f32", [COLUMN], overlap=True), None, "replicas or overlaps"),
+        (spec_of((16, 32), "f32", [COLUMN]), None, "access.a0 is out of bounds"),
+        (
+            spec_of((32, 32), "f32", [COLUMN], layout="(32,32):(?,1)") | {"assume": ["t_1 >= 32"]},
+            None,
+            "uses t_1 elsewhere",
+        ),
         (7, None, "expected a path or a dict"),
     ],
 )

@@ -56,6 +56,14 @@ def test_wide_accesses_and_the_lower_bound():
     assert "64 wavefronts in all, and no schedule takes under 16" in banks.message
 
 
+@pytest.mark.parametrize(("multiple", "load_bytes"), [(1, 4), (2, 8), (4, 16)])
+def test_vectors_are_whole_at_every_value_of_a_symbol(multiple, load_bytes):
+    spec = permute_spec("S[(32,32):(p,1)]", "S[32,32]", "f32")
+    spec |= {"params": {"p": {"min": 32, "max": 40}}, "assume": [f"p % {multiple} == 0"]}
+    correct = results(spec)["correct"]
+    assert (correct.verdict, correct.schedule["load_bytes"]) == ("proved", load_bytes)
+
+
 def test_every_replica_is_stored():
     schedule, _ = found("S[8,8]", "S[(8,8):(1,8)] + R[3:64]", "f32")
     assert set(schedule["store_copies"]) == {0, 1, 2}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,13 +10,19 @@ from typing import Any
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.printing import to_python
+from layoutsmt.expr.tree import Int, index
+from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.iters import S
+from layoutsmt.layout.tile import TileLayout
 from layoutsmt.notation.objects import layout_text
-from layoutsmt.notation.rewriting import Rewriting, coordinate_names, rewritten
+from layoutsmt.notation.rewriting import Rewriting, coordinate_names, offset_of, rewritten
 from layoutsmt.prove.inquiry import Finding
 from layoutsmt.prove.permute import instructions
 from layoutsmt.prove.prover import Prover, storages_of
 from layoutsmt.prove.subjects import Access, Permute, Storage, Subject, label
+from layoutsmt.solver.model import Model
+from layoutsmt.solver.search import find
 from layoutsmt.spec.document import Spec
 from layoutsmt.spec.edit import Edits, edited, keys_of
 from layoutsmt.spec.read import read_specs
@@ -42,9 +49,46 @@ class Draft:
             if isinstance(subject, Access):
                 found.append(replace(subject, name=label(subject)))
             elif isinstance(subject, Permute):
-                sides = zip(instructions(subject), ("loads", "stores"), strict=True)
-                found += [replace(x, name=f"{label(subject)} {side}") for x, side in sides]
+                found += _sides(subject)
         return [access for access in found if access.storage.owner == name]
+
+    def access_findings(self, name: str) -> Iterator[tuple[str, Finding]]:
+        """On those of `accesses`. A permute's own claims do not say which side is at fault."""
+        for subject in self.spec.subjects:
+            if isinstance(subject, Access | Permute):
+                for access in [subject] if isinstance(subject, Access) else _sides(subject):
+                    if access.storage.owner == name:
+                        title = label(subject) if access is subject else access.name
+                        yield from ((title, x) for x in self.prover.findings(access))
+
+    @cached_property
+    def sample(self) -> Model:
+        """The least values of the symbols that `assume` allows."""
+        return find(self.spec.setting.given).model or Model({})
+
+    def span(self, name: str) -> int:
+        return self.sample(self.storages[name].buffer.layout.span())
+
+    def offset(self, name: str, names: list[str]) -> Int:
+        """In elements. A swizzle of addresses is taken at the buffer's start, if that is known."""
+        buffer = self.storages[name].buffer
+        if not (start := self.swizzle_phase(name)):
+            return offset_of(buffer, names)
+        assert buffer.swizzle
+        at = tuple(map(index, names, buffer.shape))
+        swizzled: Int = buffer.swizzle(start + buffer.unswizzled_point(at).get(MEMORY, 0))
+        return swizzled - start
+
+    def swizzle_phase(self, name: str) -> int | None:
+        """Elements from the last repeat of its swizzle of addresses to its start, if known."""
+        buffer = self.storages[name].buffer
+        if not (buffer.swizzles_address and buffer.swizzle):
+            return 0
+        if buffer.align and 8 * buffer.align < buffer.swizzle.size() * buffer.dtype.bits:
+            return None
+        start = 8 * buffer.base // buffer.dtype.bits + buffer.elem_offset
+        phase = start % buffer.swizzle.size()
+        return phase if isinstance(phase, int) else None
 
     def findings(self, name: str) -> Iterator[tuple[Subject, Finding]]:
         """On everything that the buffer's layout can affect."""
@@ -94,9 +138,23 @@ class Draft:
         return coordinate_names(self.text(name), len(self.storages[name].buffer.shape), set(params))
 
 
+def _sides(permute: Permute) -> list[Access]:
+    sides = zip(instructions(permute), ("loads", "stores"), strict=True)
+    return [replace(x, name=f"{label(permute)} {side}") for x, side in sides]
+
+
 def require_fixable(draft: Draft, name: str) -> None:
     storage = draft.storages[name]
     if storage.overlap or storage.buffer.copies:
         raise LayoutError(f"{name} has replicas or overlaps, which a new layout would not keep")
     if raw := next((access for access in draft.accesses(name) if not access.at), None):
         raise LayoutError(f"{raw.name} has only an address, which no layout changes; give its `at`")
+    if "?" in draft.text(name):
+        try:
+            draft.with_layout(name, Rewriting(repr(TileLayout(S[storage.buffer.shape])), False))
+        except LayoutError as error:
+            if lost := re.search(rf"'({re.escape(name)}_\d+)'", str(error)):
+                raise LayoutError(
+                    f"a new layout of {name} has no `?`, but the spec uses {lost[1]} elsewhere; "
+                    "define it in [params]"
+                ) from None

@@ -10,21 +10,21 @@ from typing import NamedTuple
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.printing import to_c, to_python
-from layoutsmt.hardware.banks import Cost
-from layoutsmt.layout.indexing import constant
+from layoutsmt.hardware.banks import BANK_BYTES, Cost
 from layoutsmt.layout.placement import Layout
-from layoutsmt.notation.rewriting import Rewriting, lambda_text, offset_of
+from layoutsmt.notation.rewriting import Rewriting, lambda_text
 from layoutsmt.prove.bank_costs import figures_of
 from layoutsmt.prove.inquiry import Finding
-from layoutsmt.prove.subjects import Access, Storage, Subject, label
+from layoutsmt.prove.subjects import Access, PlannedPermute, Storage, Subject, label
 from layoutsmt.report.fixes import BufferFix, Wavefronts
-from layoutsmt.solver.model import Model
 from layoutsmt.synth.layouts import Candidate, Finder
 from layoutsmt.synth.patterns import Sample
 from layoutsmt.tasks.fixing.draft import Draft, require_fixable
 
 _BANK_CLAIMS = ("conflict-free", "max-ways")
 _VECTOR_CLAIMS = ("aligned", "contiguous")
+# Unless `in-bounds` is proved, the others are left out.
+_ACCESS_CLAIMS = ("in-bounds", *_VECTOR_CLAIMS, *_BANK_CLAIMS)
 # Only a sampled access, or a permute in place, can fail its proof after passing the screen.
 _MAX_PROOFS = 8
 _FAMILIES = "swizzle, XOR map of words or padding"
@@ -44,7 +44,7 @@ def needs_repair(draft: Draft, name: str) -> bool:
         if pattern and pattern.cost().ways.max() > pattern.max_ways:
             return True
         findings = draft.prover.findings(access)
-        if any(x.is_refuted and x.claim in _BANK_CLAIMS + _VECTOR_CLAIMS for x in findings):
+        if any(not x.is_proved and x.claim in _BANK_CLAIMS + _VECTOR_CLAIMS for x in findings):
             return True
     return False
 
@@ -59,6 +59,7 @@ class Repairer:
             key: x for s in owned for key, x in (("tma", s.tma), ("wgmma", s.wgmma)) if x
         }
         self._placed = cache(self._place)
+        self._is_decided = True
         self._finder = Finder(
             self._buffer,
             draft.accesses(name),
@@ -72,24 +73,33 @@ class Repairer:
         doubts: list[str] = []
         for candidate in islice(self._finder.solutions(), _MAX_PROOFS):
             draft = self._draft(candidate)
-            failures = list(self._failures(draft))
+            _require_in_bounds(draft, self._name)
+            failures = [
+                f"{x} {found.claim} is {found.verdict}" for x, found in self._failures(draft)
+            ]
             if not failures:
-                return self._described(draft, candidate.remap.family, "proved")
-            doubts.append(
-                f"{label(failures[0][0])} {failures[0][1].claim} is {failures[0][1].verdict}"
-            )
+                return self._described(draft, candidate.family, "proved")
+            doubts.append(failures[0])
         if doubts:
-            note = f"{len(doubts)} layouts passed the screen, but not the proof: {doubts[0]}."
+            layouts = "One layout" if len(doubts) == 1 else f"{len(doubts)} layouts"
+            note = f"{layouts} passed the screen, but not the proof: {doubts[0]}."
             return self._described(self._old, "no change", "unknown", notes=(note,))
+        _require_in_bounds(self._old, self._name)
         if not self._finder.keeps_vectors():
-            note = "No dense layout keeps every vector aligned and contiguous at this base."
+            note = (
+                "No order of the dimensions keeps every vector aligned and contiguous at this "
+                "base, even with padded rows."
+            )
             return self._described(self._old, "no change", "refuted", notes=(note,))
         return self._compromise(self._finder.clash())
 
     def _compromise(self, clash: tuple[str, ...]) -> Repair:
         limits = " and its ".join(["its room", *self._units])
         accesses = " and ".join(clash) + " together" * (len(clash) > 1) or "the buffer's own claims"
-        verdict = "refuted" if self._finder.is_exhaustive else "unknown"
+        verdict = "refuted" if self._finder.is_exhaustive and self._is_decided else "unknown"
+        widths = [x.bytes_per_lane for x in self._old.accesses(self._name) if x.name in clash]
+        if max(widths, default=0) > max(min(widths, default=0), BANK_BYTES):
+            accesses += f" by moving whole vectors of {max(widths)} bytes"
         note = (
             f"Proved: within {limits}, no {_FAMILIES} serves {accesses}."
             if verdict == "refuted"
@@ -100,7 +110,7 @@ class Repairer:
             if _total(draft, self._name) >= _total(self._old, self._name):
                 break
             if all(finding.claim in _BANK_CLAIMS for _, finding in self._failures(draft)):
-                return self._described(draft, candidate.remap.family, verdict, clash, (note,))
+                return self._described(draft, candidate.family, verdict, clash, (note,))
         return self._described(self._old, "no change", verdict, clash, (note,))
 
     def _accesses_under(self, layout: Layout) -> list[Access]:
@@ -111,7 +121,9 @@ class Repairer:
     def _place(self, candidate: Candidate) -> Draft | None:
         """The spec with this layout, unless that would break a claim of a buffer."""
         capacity = self._old.storages[self._name].capacity
-        if capacity is not None and Model({})(capacity) < candidate.span:
+        # With padded rows, the span counts the last one's padding too.
+        is_exact = candidate.base.is_dense
+        if capacity is not None and is_exact and self._old.sample(capacity) < candidate.span:
             return None
         # Hardware swizzles addresses, which is the same as swizzling offsets only at some bases.
         first = self._buffer.swizzles_address
@@ -126,8 +138,10 @@ class Repairer:
                     if x.shares_memory(draft.storages[self._name])
                 ]
                 findings = ((x, found) for x in buffers for found in draft.prover.findings(x))
-                if not any(self._is_failure(*pair) for pair in findings):
+                failure = next((found for x, found in findings if self._is_failure(x, found)), None)
+                if failure is None:
                     return draft
+                self._is_decided &= failure.is_refuted
         return None
 
     def _draft(self, candidate: Candidate) -> Draft:
@@ -135,16 +149,20 @@ class Repairer:
         assert draft
         return draft.with_addresses(self._name)
 
-    def _failures(self, draft: Draft) -> Iterator[tuple[Subject, Finding]]:
-        return (pair for pair in draft.findings(self._name) if self._is_failure(*pair))
+    def _failures(self, draft: Draft) -> Iterator[tuple[str, Finding]]:
+        for access, finding in draft.access_findings(self._name):
+            if not finding.is_proved and finding.claim in _ACCESS_CLAIMS:
+                yield access, finding
+        for subject, finding in draft.findings(self._name):
+            if self._is_failure(subject, finding):
+                yield label(subject), finding
 
     def _is_failure(self, subject: Subject, finding: Finding) -> bool:
-        """A claim that is the layout's to meet, or any that held before. `equal` is only noted."""
+        """A claim of the buffer's hardware, or any that held before. `equal` is only noted."""
         if finding.is_proved or finding.claim == "equal":
             return False
-        storage = subject.storage if isinstance(subject, Access) else subject
-        is_own = isinstance(storage, Storage) and storage.owner == self._name
-        if is_own and finding.claim in (*_BANK_CLAIMS, *_VECTOR_CLAIMS, "tma", "descriptor"):
+        is_own = isinstance(subject, Storage) and subject.owner == self._name
+        if is_own and finding.claim in ("tma", "descriptor"):
             return True
         before = next(x for x in self._old.spec.subjects if label(x) == label(subject))
         return any(
@@ -159,32 +177,74 @@ class Repairer:
         clash: tuple[str, ...] = (),
         notes: tuple[str, ...] = (),
     ) -> Repair:
-        name = self._name
-        buffer, names = draft.storages[name].buffer, draft.names(name)
-        offset = offset_of(buffer, names)
-        before, after = _worst(self._old, name), _worst(draft, name)
-        notes += tuple(
-            f"{label(subject)} {finding.claim} is {finding.verdict}: {finding.message}"
-            for subject, finding in draft.findings(name)
-            if not finding.is_proved and finding.claim not in _BANK_CLAIMS
+        _require_in_bounds(draft, self._name)
+        return Repair(
+            draft, _described(self._old, draft, self._name, family, verdict, clash, notes)
         )
-        notes += tuple(
-            f"The kernel's address in access.{access} becomes {text}"
-            for (kind, access, key), text in draft.edits.items()
-            if key == "address" and (kind, access, key) not in self._old.edits
+
+
+def _require_in_bounds(draft: Draft, name: str) -> None:
+    """Outside the shape a layout means nothing, and the bank claims are not made."""
+    for access, finding in draft.access_findings(name):
+        if finding.claim == "in-bounds" and finding.is_refuted:
+            raise LayoutError(
+                f"{access} is out of bounds, which no layout cures: {finding.message}"
+            )
+
+
+def unplanned(draft: Draft, name: str) -> BufferFix | None:
+    """Says so if a schedule that was found has a conflict, since no layout is sought for those."""
+    notes = tuple(
+        f"{label(subject)} {finding.claim} is {finding.verdict}, but a layout is found only for a "
+        "schedule that is given. Give its `at`, or try other `threads`, `load_bytes` or "
+        "`store_bytes`."
+        for subject in draft.spec.subjects
+        if isinstance(subject, PlannedPermute) and name in (subject.src.owner, subject.dst.owner)
+        for finding in draft.prover.findings(subject)
+        if not finding.is_proved
+    )
+    return _described(draft, draft, name, "no change", "unknown", (), notes) if notes else None
+
+
+def _described(
+    old: Draft,
+    draft: Draft,
+    name: str,
+    family: str,
+    verdict: str,
+    clash: tuple[str, ...],
+    notes: tuple[str, ...],
+) -> BufferFix:
+    buffer, names = draft.storages[name].buffer, draft.names(name)
+    offset = draft.offset(name, names)
+    before, after = _worst(old, name), _worst(draft, name)
+    if buffer.swizzle and draft.swizzle_phase(name) is None:
+        period_bytes = buffer.swizzle.size() * buffer.dtype.bits // 8
+        notes += (
+            "The layout swizzles addresses. The lambda and the C hold only where the buffer starts "
+            f"at a multiple of {period_bytes} bytes.",
         )
-        fix = BufferFix(
-            layout=draft.text(name),
-            lambda_text=lambda_text(names, to_python(offset)),
-            c=to_c(offset),
-            span=constant(buffer.layout.span(), "the span"),
-            family=family,
-            verdict=verdict,
-            wavefronts={x: Wavefronts(before[x][0], *after[x]) for x in after},
-            clash=clash,
-            notes=notes,
-        )
-        return Repair(draft, fix)
+    notes += tuple(
+        f"{label(subject)} {finding.claim} is {finding.verdict}: {finding.message}"
+        for subject, finding in draft.findings(name)
+        if not finding.is_proved and finding.claim not in _BANK_CLAIMS
+    )
+    notes += tuple(
+        f"The kernel's address in access.{access} becomes {text}"
+        for (kind, access, key), text in draft.edits.items()
+        if key == "address" and (kind, access, key) not in old.edits
+    )
+    return BufferFix(
+        layout=draft.text(name),
+        lambda_text=lambda_text(names, to_python(offset)),
+        c=to_c(offset),
+        span=draft.span(name),
+        family=family,
+        verdict=verdict,
+        wavefronts={x: Wavefronts(before[x][0], *after[x]) for x in after},
+        clash=clash,
+        notes=notes,
+    )
 
 
 def _costs(draft: Draft, name: str) -> Iterator[tuple[str, Cost | None]]:

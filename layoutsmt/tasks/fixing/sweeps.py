@@ -5,8 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from layoutsmt.expr.printing import to_c, to_python
-from layoutsmt.layout.indexing import constant
-from layoutsmt.notation.rewriting import lambda_text, offset_of
+from layoutsmt.notation.rewriting import lambda_text
 from layoutsmt.prove.inquiry import assignments
 from layoutsmt.prove.subjects import label
 from layoutsmt.report.fixes import BufferFix
@@ -50,8 +49,7 @@ def _merged(
 ) -> BufferFix:
     drafts = [draft for draft, _ in outcomes]
     names = drafts[0].names(name)
-    buffers = [draft.storages[name].buffer for draft in drafts]
-    offsets = [offset_of(buffer, names) for buffer in buffers]
+    offsets = [draft.offset(name, names) for draft in drafts]
     function = lambda_text(names, _chosen(tests, list(map(to_python, offsets))))
     texts = {draft.text(name) for draft in drafts}
     pairs = zip(cases, outcomes, strict=True)
@@ -63,7 +61,7 @@ def _merged(
         layout=texts.pop() if len(texts) == 1 else function,
         lambda_text=function,
         c="".join(in_c[:-1]) + to_c(offsets[-1]),
-        span=max(constant(buffer.layout.span(), "the span") for buffer in buffers),
+        span=max(draft.span(name) for draft in drafts),
         family=", or ".join(dict.fromkeys(fix.family for fix in own.values())),
         verdict=max((fix.verdict for fix in own.values()), key=_VERDICTS.index),
         wavefronts={f"{x} ({c})": n for c, fix in own.items() for x, n in fix.wavefronts.items()},
