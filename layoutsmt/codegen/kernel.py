@@ -102,6 +102,11 @@ class Kernel(ABC):
         return 0
 
     @property
+    def has_fixed_sizes(self) -> bool:
+        """The exception: its sizes are in its source, so a `reduced` one is compiled afresh."""
+        return False
+
+    @property
     def workspace(self) -> Tensor | None:
         """What one launch leaves for the next."""
         return None

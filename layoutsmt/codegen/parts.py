@@ -73,12 +73,6 @@ class Transfer(AccessPart):
         return None if when == 1 else to_c(when)
 
 
-class RowLoad(AccessPart):
-    """A load from global memory that is masked past the end of its row."""
-
-    macro = "row_load"
-
-
 @dataclass(frozen=True)
 class _HardwarePart(Part):
     """An address that the hardware extends by its own rule. `loops` pick the element it names."""

@@ -15,7 +15,11 @@ from layoutsmt.cuda.memory import Array
 from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, Operand, Plan, Scalar, Tensor, Values
 from layoutsmt.layout.dtype import DType
 
-_NUMPY_TYPES: dict[str, Any] = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
+_NUMPY_TYPES: dict[str, Any] = {
+    "bf16": ml_dtypes.bfloat16,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+}
 _NOISE_BATCH = 1 << 22
 
 

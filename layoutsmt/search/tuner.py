@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.cuda.driver import Gpu
-from layoutsmt.cuda.nvrtc import compile_cuda, nvrtc_version
+from layoutsmt.cuda.nvrtc import compile_cuda, compile_ptx, nvrtc_version
 from layoutsmt.errors import InternalError
 from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.devices import Device, device, has_kernels
@@ -128,7 +128,10 @@ class Tuner:
 
 def _simulated(finalists: Iterable[Finalist], funnel: Funnel) -> Iterator[Finalist]:
     for finalist in finalists:
-        if reason := simulate(finalist.kernel.reduced(), finalist.build.ptx):
+        small, ptx = finalist.kernel.reduced(), finalist.build.ptx
+        if small.has_fixed_sizes:
+            ptx = compile_ptx(small.source(), small.arch.name)
+        if reason := simulate(small, ptx):
             funnel.drop("check", reason)
         else:
             yield finalist

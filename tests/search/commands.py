@@ -12,7 +12,7 @@ SMALL_GEMM = ("search", "gemm", "--m", 64, "--n", 64, "--k", 32, "--dtype", "f16
 
 
 def run_on_cpu(*args):
-    with mock.patch("layoutsmt.cli.search.open_gpu", return_value=None):
+    with mock.patch("layoutsmt.cli.searches.run.open_gpu", return_value=None):
         return CliRunner().invoke(main, list(map(str, args)))
 
 
