@@ -22,6 +22,7 @@ ONE_TEST = """
 from layoutsmt.search.benchmark import run
 tiny = {"reduce_tiny": run._test_problems()["reduce_tiny"]}
 run._test_problems = lambda: tiny
+run.calibrate_fully = run.calibrate_smoke
 """
 # The clock stands still but for each compilation, which takes 10 s.
 SLOW_COMPILER = """
@@ -40,6 +41,7 @@ def benchmark(folder, *args, setup=""):
     (folder / "search").mkdir()
     (folder / "search/w.toml").write_text(WORKLOAD)
     done = run(folder, "benchmark", *args, setup=setup + ONE_TEST)
+    assert (folder / "reports/gpu.json").exists(), done.stderr
     return done, json.loads((folder / "reports/gpu.json").read_text())
 
 
@@ -57,15 +59,17 @@ def test_smoke(tmp_path):
     assert peers["reduce"] == {"numpy", "torch.sum", "cupy.sum", "device copy"}
     assert "cannot be imported" in report["results"][0]["skipped_peers"]["Triton"]
     assert {target["is_met"] for target in report["targets"]} == {None}
+    assert [x["verdict"] for x in report["calibration"]["patterns"]] == ["agrees"] * 3
+    assert "calibration: Of 3 patterns" in done.stdout
 
 
 def test_time_is_kept_by_trying_fewer_finalists(tmp_path):
-    done, report = benchmark(tmp_path, "--seconds", 110, setup=SLOW_COMPILER)
+    done, report = benchmark(tmp_path, "--seconds", 68, setup=SLOW_COMPILER)
     assert done.returncode == 0, done.stderr
     assert (report["version"], report["device"], report["complete"]) == (1, standin.NAME, True)
     assert [(x["name"], x["finalists"], x["peer"]) for x in report["results"]] == [
-        ("w.short", 3, "device copy"),
-        ("w.ragged", 4, "device copy"),
+        ("w.short", 2, "device copy"),
+        ("w.ragged", 2, "device copy"),
     ]
     assert all(x["speed"] == x["peer_us"] / x["time_us"] for x in report["results"])
     assert [test["verdict"] for test in report["tests"]] == ["passed", "skipped"]

@@ -20,6 +20,12 @@ FEW_ROUNDS = """
 from layoutsmt.search import measure, trials
 measure.DEFAULT_EFFORT = measure.Effort(trials.Rounds(0, 1))
 """
+TWO_LAUNCHES = """
+from layoutsmt.search.families import FAMILIES
+family = FAMILIES["reduce"]
+split = lambda *args: (x for x in family.candidates(*args) if x.workspace)
+FAMILIES["reduce"] = family._replace(candidates=split)
+"""
 # The second finalist's first kernel starts with this statement.
 SPOIL_THE_SECOND = """
 import re
@@ -88,15 +94,15 @@ def test_a_gpu_of_another_arch_is_not_used(flags, arch, tmp_path):
 
 
 def test_two_launches_a_scalar_and_an_output_that_is_read(tmp_path):
-    problem = "--shape 4,10000 --axis all --dtype f32 --accumulate --prologue x*scale"
-    args = ["search", "reduce", *problem.split(), "--finalists", 3, "-o", "."]
-    done = run(tmp_path, *args, setup=FEW_ROUNDS)
+    problem = "--shape 4,1000 --axis all --dtype f32 --accumulate --prologue x*scale"
+    args = ["search", "reduce", *problem.split(), "--finalists", 2, "--winners", 2, "-o", "."]
+    done = run(tmp_path, *args, setup=FEW_ROUNDS + TWO_LAUNCHES)
     assert done.returncode == 0, done.stderr
     result = read_result(tmp_path)
     assert dropped(result, "check") == {}
     plans = [winner["plan"] for winner in result["winners"]]
     assert all(plan["reads_output"] and plan["inputs"][1]["name"] == "scale" for plan in plans)
-    assert any(len(plan["calls"]) == 2 and plan["workspace"] for plan in plans)
+    assert all(len(plan["calls"]) == 2 and plan["workspace"] for plan in plans)
 
 
 def test_torch_is_the_baseline(tmp_path):

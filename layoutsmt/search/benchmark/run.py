@@ -1,11 +1,14 @@
 """Runs a benchmark's steps within its time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from layoutsmt.calibration.report import Calibration
+from layoutsmt.calibration.run import calibrate_fully, calibrate_smoke
 from layoutsmt.codegen.problems.base import Problem
+from layoutsmt.cuda.driver import DriverError, Gpu
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.search.benchmark.budget import Budget
 from layoutsmt.search.benchmark.report import Measurement, Outcome, Report
@@ -16,7 +19,7 @@ from layoutsmt.search.peers import GPU_LIBRARIES, NUMPY
 from layoutsmt.search.peers.peer import Library
 from layoutsmt.search.trials import Rounds
 from layoutsmt.search.tuner import Tuner
-from layoutsmt.search.workload import read_workloads
+from layoutsmt.search.workload import read_workload
 
 _TESTS_SHARE = 0.25
 _TEST_FINALISTS = 3
@@ -30,21 +33,23 @@ class Settings(NamedTuple):
     libraries: Sequence[Library]
     finalists: int
     rounds: Rounds
+    calibrate: Callable[[Gpu], Calibration]
 
 
 def full_settings(finalists: int) -> Settings:
-    return Settings(_test_problems(), GPU_LIBRARIES, finalists, Rounds())
+    return Settings(_test_problems(), GPU_LIBRARIES, finalists, Rounds(), calibrate_fully)
 
 
 def smoke_settings(finalists: int) -> Settings:
     """One tiny test of each family, and a peer that is always there."""
     tests = {name: x for name, x in _test_problems().items() if name.endswith("_tiny")}
-    return Settings(tests, (*GPU_LIBRARIES, NUMPY), min(finalists, 2), Rounds(warmup=1, timed=2))
+    rounds = Rounds(warmup=1, timed=2)
+    return Settings(tests, (*GPU_LIBRARIES, NUMPY), min(finalists, 2), rounds, calibrate_smoke)
 
 
 def run_benchmark(
     tuner: Tuner, report: Report, settings: Settings, budget: Budget
-) -> Iterator[Outcome | Measurement]:
+) -> Iterator[Outcome | Measurement | Calibration]:
     """Fills in the report, and yields each entry once it is there."""
     for outcome in _tests(tuner, settings, budget.part(_TESTS_SHARE)):
         report.tests.append(outcome)
@@ -58,11 +63,23 @@ def run_benchmark(
             else:
                 report.mishaps.append(entry)
             yield entry
+    yield _calibrated(tuner, report, settings)
+
+
+def _calibrated(tuner: Tuner, report: Report, settings: Settings) -> Outcome | Calibration:
+    """It takes a few seconds, so it runs even when the time is spent."""
+    assert tuner.gpu
+    try:
+        report.calibration = settings.calibrate(tuner.gpu)
+    except (DriverError, InternalError, LayoutError) as error:
+        report.mishaps.append(Outcome("calibration", "failed", str(error)))
+        return report.mishaps[-1]
+    return report.calibration
 
 
 def _test_problems() -> dict[str, Problem]:
     """The families take turns, so that a shortage of time costs none of them all its tests."""
-    named = read_workloads([Path(__file__).with_name("test.toml")]).items()
+    named = read_workload(Path(__file__).with_name("tests.toml")).items()
     families = ([pair for pair in named if pair[1].family == family] for family in FAMILIES)
     return dict(filter(None, chain.from_iterable(zip_longest(*families))))
 
