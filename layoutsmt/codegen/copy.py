@@ -126,7 +126,8 @@ class TileCopy(Kernel):
 
     @cached_property
     def fill(self) -> GlobalTransfer:
-        out, threads = self.route.target, self.threads
+        out = self.route.target._replace(name="flat_out", shape=(prod(self.problem.out_shape),))
+        threads = self.threads
         everyone = Schedule(threads, loops(tile=self.fill_blocks, i=_FILL_STORES))
         at = (threads * everyone.step + everyone.tid,)
         schedule = replace(everyone, when=out.holds(at))

@@ -153,26 +153,25 @@ def _gathered(index_map: IndexMap, dtype: DType) -> Route:
     offset = substitute(flatten(inverse, index_map.input_shape), values)
     is_padding = substitute(index_map.is_padding(*place), values)
     to_c(offset + is_padding)
-    source, target = _flat("x", index_map.input_shape, dtype), GlobalArray(OUTPUT, shape, dtype, {})
+    # Flat, so that a vector may run on from one row of x into the next.
+    source = GlobalArray("x", (prod(index_map.input_shape),), dtype, {})
+    target = GlobalArray(OUTPUT, shape, dtype, {})
     route = Route(point, shape, source, (offset,), target, point, (), is_padding)
     return replace(route, read_order=_read_order(route, index_map))
 
 
 def _scattered(index_map: IndexMap, dtype: DType) -> Route:
-    source = _flat("x", index_map.input_shape, dtype)
-    (count,) = source.shape
-    point = (index("at0", count),)
-    offset = flatten(index_map(*unflatten(point[0], index_map.input_shape)), index_map.shape)
-    target = _flat(OUTPUT, index_map.shape, dtype)
-    return Route(point, source.shape, source, point, target, (offset,), (0,), scatters=True)
+    shape = index_map.input_shape
+    point, order = _point(shape), tuple(range(len(shape)))
+    source, target = (
+        GlobalArray("x", shape, dtype, {}),
+        GlobalArray(OUTPUT, index_map.shape, dtype, {}),
+    )
+    return Route(point, shape, source, point, target, index_map(*point), order, scatters=True)
 
 
-def _point(shape: Sequence[int]) -> tuple[Expr, ...]:
+def _point(shape: Sequence[Int]) -> tuple[Expr, ...]:
     return tuple(index(f"at{dim}", extent) for dim, extent in enumerate(shape))
-
-
-def _flat(name: str, shape: Shape, dtype: DType) -> GlobalArray:
-    return GlobalArray(name, (prod(shape),), dtype, {})
 
 
 def _digits(coordinate: Expr, extent: int, formulas: Sequence[Int]) -> list[int]:

@@ -93,7 +93,7 @@ def test_those_kernels_take_every_value_of_every_dimension():
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
-def test_a_transform_agrees_with_numpy(name):
+def test_a_transform_agrees_with_numpy(name, tmp_path):
     shape, dtype, text, pad = TRANSFORMS[name]
     problem = Copy.of(shape, dtype, transform=text, pad_value=pad)
     x, places = random_bits(problem), eval(text)(*np.indices(shape))
@@ -102,7 +102,8 @@ def test_a_transform_agrees_with_numpy(name):
     kernel = best(problem)
     assert kernel.route.scatters == (name == "no inverse")
     assert_copies(kernel, x, wanted)
-    assert unproved(kernel) == []
+    (path := tmp_path / "spec.toml").write_text(kernel.spec())
+    assert ls.verify(path).exit_code == 0
     keys = json.loads(json.dumps(problem.as_json(), allow_nan=False))
     assert Copy.of(**{k: v for k, v in keys.items() if k != "family"}).as_json() == keys
 
