@@ -75,6 +75,8 @@ def _checked(
     gpu: Gpu, problem: Problem, finalists: Iterable[Finalist], funnel: Funnel, deadline: float
 ) -> list[Finalist]:
     case, right = FAMILIES[problem.family].case(problem), []
+    # Working out a blank output takes far longer than copying one.
+    case = replace(case, initial=case.blank_output())
     with gpu.resident(*arrays(case.inputs)):
         for finalist in finalists:
             with explained(f"checking {finalist.kernel.name}"):

@@ -14,6 +14,7 @@ from tests.runtime.folders import COLUMNS, plan, write, write_buckets
 
 
 def fakes():
+    """They load the stand-in driver, which the process of the test itself does not have."""
     from tests.cuda import standin_arrays
 
     standin_arrays.install()
@@ -133,6 +134,13 @@ def buckets(folder):
         refuses(f"no bucket takes m = {m}; they take {ranges}", kernel, a[:m], 1)
     refuses("must be a matrix", kernel, a[0], 1)
     refuses(r"out has the shape \(8, 8\)", kernel, a[:4], 1, out=a[4:12])
+
+
+def without_the_generator(folder):
+    """These share a process, since starting one takes longer than they do."""
+    for scenario in (arguments, bad_arguments, bad_machines, streams, graph_capture, buckets):
+        fakes().device.streams[None].launches = 0
+        scenario(Path(folder) / scenario.__name__)
     assert not any(name.startswith("layoutsmt.codegen") for name in sys.modules)
 
 

@@ -2,25 +2,12 @@
 
 import json
 
-import pytest
-
 from tests.cuda import standin
 from tests.runtime import scenarios
 
 
-@pytest.mark.parametrize(
-    "scenario",
-    [
-        scenarios.arguments,
-        scenarios.bad_arguments,
-        scenarios.bad_machines,
-        scenarios.streams,
-        scenarios.graph_capture,
-        scenarios.buckets,
-    ],
-)
-def test_on_the_stand_in(scenario, tmp_path):
-    standin.run_scenario(scenario, tmp_path)
+def test_on_the_stand_in(tmp_path):
+    standin.run_scenario(scenarios.without_the_generator, tmp_path)
 
 
 def test_buckets_from_a_search(tmp_path):

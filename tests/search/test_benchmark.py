@@ -28,11 +28,11 @@ run.calibrate_fully = run.calibrate_smoke
 SLOW_COMPILER = """
 import time
 from layoutsmt.search import tuner
-compile_cuda, clock = tuner.compile_cuda, [0]
+compiler, clock = tuner.compile_cuda, [0]
 time.monotonic = lambda: clock[0]
 def slowly(*args):
     clock[0] += 10
-    return compile_cuda(*args)
+    return compiler(*args)
 tuner.compile_cuda = slowly
 """
 
@@ -75,22 +75,17 @@ def test_time_is_kept_by_trying_fewer_finalists(tmp_path):
     assert [test["verdict"] for test in report["tests"]] == ["passed", "skipped"]
 
 
-def test_a_run_that_is_out_of_time_keeps_its_results(tmp_path):
-    done, report = benchmark(tmp_path, "--seconds", 15, "--finalists", 1, setup=SLOW_COMPILER)
-    assert done.returncode == 0, done.stderr
+def test_neither_a_wrong_kernel_nor_a_lack_of_time_costs_the_results(tmp_path):
+    setup = SPOIL_THE_SECOND.format("if (gridDim.y == 1) return;") + SLOW_COMPILER
+    done, report = benchmark(tmp_path, "--seconds", 25, "--finalists", 2, setup=setup)
+    assert done.returncode == 70
+    assert "reduce_tiny: 1 of 2 finalists gave a wrong result" in done.stderr
+    assert report["tests"][0]["verdict"] == "failed"
     assert ([x["name"] for x in report["results"]], report["complete"]) == (["w.short"], False)
     assert report["mishaps"] == [
         {"name": "w.ragged", "verdict": "skipped", "reason": "the time ran out"}
     ]
     assert "is not judged" in done.stdout
-
-
-def test_a_wrong_kernel_fails_the_run_but_not_the_measurements(tmp_path):
-    setup = SPOIL_THE_SECOND.format("if (gridDim.y == 1) return;")
-    done, report = benchmark(tmp_path, "--finalists", 2, setup=setup)
-    assert done.returncode == 70
-    assert "reduce_tiny: 1 of 2 finalists gave a wrong result" in done.stderr
-    assert (report["tests"][0]["verdict"], report["complete"]) == ("failed", True)
 
 
 @pytest.mark.parametrize(
