@@ -23,5 +23,5 @@ lint: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable '.[cuda,dev]'
+	$(BIN)/pip install --quiet --editable '.[cuda,dev,ray]'
 	touch $@

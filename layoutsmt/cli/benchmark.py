@@ -5,35 +5,44 @@ from pathlib import Path
 import click
 
 from layoutsmt.cli.searches.benchmark_lines import entry_lines, standing_line
-from layoutsmt.cli.searches.run import finalists_option
+from layoutsmt.cli.searches.run import COUNT, jobs_option, seconds
 from layoutsmt.cuda import INSTALL_REMEDY
-from layoutsmt.cuda.driver import Gpu, open_gpu
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.hardware.devices import DEVICES, has_kernels
-from layoutsmt.search.benchmark.budget import Budget
+from layoutsmt.search.bench import GpuModel
 from layoutsmt.search.benchmark.report import Report
 from layoutsmt.search.benchmark.run import full_settings, run_benchmark, smoke_settings
+from layoutsmt.search.budget import Budget
+from layoutsmt.search.limits import NO_LIMITS
 from layoutsmt.search.output import prepare_file, write_json
-from layoutsmt.search.tuner import Tuner
+from layoutsmt.search.sites import Site, open_site
+from layoutsmt.search.tuner import DEFAULT_TRIALS, open_tuner
 from layoutsmt.search.workload import read_workloads
 
-_SHIPPED_WORKLOADS = Path("search")
+_SHIPPED_WORKLOADS = [
+    Path(f"search/{x}.toml") for x in ("squares", "mlp_up", "reductions", "transposes")
+]
 _REPORT = Path("reports/gpu.json")
 _SMOKE_REPORT = Path("out/smoke.json")
 # A problem that has begun is finished, so this leaves a minute of the eight.
-_SECONDS = 420
+_BUDGET = "7m"
 
 
 @click.command()
 @click.argument("workloads", nargs=-1, type=click.Path(path_type=Path))
-@finalists_option
 @click.option(
-    "--seconds",
-    type=click.IntRange(1, 10**6),
-    default=_SECONDS,
-    show_default=True,
-    help="The time to keep to, by trying fewer finalists.",
+    "--trials", type=COUNT, default=DEFAULT_TRIALS, show_default=True, help="For each problem."
 )
+@click.option(
+    "--budget",
+    "budget_s",
+    type=seconds,
+    metavar="TIME",
+    default=_BUDGET,
+    show_default=True,
+    help="The time to keep to, by making fewer trials.",
+)
+@jobs_option
 @click.option("--smoke", is_flag=True, help="Try every step on tiny shapes. It measures nothing.")
 @click.option(
     "-o",
@@ -43,27 +52,34 @@ _SECONDS = 420
     help=f"The file for the report.  [default: {_REPORT}, or {_SMOKE_REPORT} with --smoke]",
 )
 def benchmark(
-    workloads: tuple[Path, ...], finalists: int, seconds: int, smoke: bool, path: Path | None
+    workloads: tuple[Path, ...],
+    trials: int,
+    budget_s: float,
+    jobs: int | None,
+    smoke: bool,
+    path: Path | None,
 ) -> None:
     """Test on the GPU, tune WORKLOADS, and time the winners beside other libraries' kernels.
 
-    WORKLOADS are TOML files or folders of them; by default, the folder search/.
+    WORKLOADS are TOML files or folders of them; by default, four of those in search/.
     """
-    budget, gpu = Budget.of(seconds), _gpu()
+    budget = Budget.of(budget_s)
     path = path or (_SMOKE_REPORT if smoke else _REPORT)
     if smoke and path.resolve().is_relative_to(_REPORT.parent.resolve()):
         raise LayoutError("reports/ is for measurements, and --smoke makes none; choose another -o")
-    if not (workloads or smoke or _SHIPPED_WORKLOADS.is_dir()):
+    if not (workloads or smoke or _SHIPPED_WORKLOADS[0].parent.is_dir()):
         raise LayoutError("there is no folder search/ here; run in a checkout, or name workloads")
-    settings = smoke_settings(finalists) if smoke else full_settings(finalists)
+    settings = smoke_settings(trials) if smoke else full_settings(trials)
     if smoke and not workloads:
-        problems = settings.tests
+        work = {name: (problem, NO_LIMITS) for name, problem in settings.tests.items()}
     else:
-        problems = read_workloads(workloads or [_SHIPPED_WORKLOADS])
-    tuner, report = Tuner(None, gpu), Report(gpu.name, problems, smoke)
-    prepare_file(path)
-    with gpu:
-        for entry in run_benchmark(tuner, report, settings, budget):
+        work = read_workloads(workloads or _SHIPPED_WORKLOADS)
+    # Every time is taken in this run, so nothing is stored.
+    with open_site(None, jobs) as site, open_tuner(site, None) as tuner:
+        report = Report(_gpu(site).name, {name: x for name, (x, _) in work.items()}, smoke)
+        limits = {name: x for name, (_, x) in work.items()}
+        prepare_file(path)
+        for entry in run_benchmark(tuner, report, limits, settings, budget):
             # Saved each time, so that a run which is cut short keeps what it has measured. Until
             # there is a measurement, the last run's report is the better one.
             if report.results:
@@ -72,8 +88,8 @@ def benchmark(
     _conclude(report, path)
 
 
-def _gpu() -> Gpu:
-    if (gpu := open_gpu()) is None:
+def _gpu(site: Site) -> GpuModel:
+    if (gpu := site.gpu or next(iter(site.unused), None)) is None:
         raise LayoutError(
             "no NVIDIA GPU was found, and a benchmark is only measurements; `layoutsmt search` "
             "works without a GPU. If there is one, use a driver from 580, and "

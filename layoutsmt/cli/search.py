@@ -37,4 +37,6 @@ def search() -> None:
 @search_options
 def workload(file: Path, folder: Path, **options: Any) -> None:
     """Every problem in a TOML file, each into a folder of its name."""
-    run_search({folder / name: problem for name, problem in read_workload(file).items()}, **options)
+    run_search(
+        {folder / name: job for name, job in read_workload(file).items()}, root=folder, **options
+    )

@@ -31,6 +31,10 @@ class Timing:
         lower, median, upper = np.percentile(times_us, (25, 50, 75))
         return cls(float(median), float(upper - lower), len(times_us))
 
+    def ties(self, other: "Timing") -> bool:
+        """Whether the difference is inside the noise, which is half of each one's spread."""
+        return abs(self.median_us - other.median_us) <= (self.spread_us + other.spread_us) / 2
+
 
 def time_launches(
     gpu: Gpu, launches: Sequence[Callable[[], object]], *, samples: int = 50, warmup: int = 10

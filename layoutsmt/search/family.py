@@ -16,3 +16,4 @@ class Family(NamedTuple):
     candidates: Callable[[Any, Device], Iterable[Kernel]]
     cycles: Callable[[Any, Device, int], float]
     case: Callable[[Any], Case]
+    configs: tuple[type, ...]

@@ -14,6 +14,7 @@ from layoutsmt.cuda.nvrtc import nvrtc_version
 from layoutsmt.errors import LayoutError
 from layoutsmt.files import write_whole, writing
 from layoutsmt.runtime.stored import FORMAT_VERSION, RESULT_FILE, sealed
+from layoutsmt.search.page import PAGE_FILE, page
 from layoutsmt.search.results import Finalist, Result
 
 # Every generated file says this near its start.
@@ -23,12 +24,15 @@ _HEAD_BYTES = 2048
 
 def prepare_file(path: Path) -> None:
     """Makes its folder. Called before a search, so that a bad path does not cost the results."""
-    folder = path.parent
+    prepare_folder(path.parent)
+    _require_replaceable(path)
+
+
+def prepare_folder(folder: Path) -> None:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK | os.X_OK):
         raise LayoutError(f"cannot write in {folder}; choose another output folder")
-    _require_replaceable(path)
 
 
 def bucket_folder(folder: Path, m: int) -> Path:
@@ -38,19 +42,17 @@ def bucket_folder(folder: Path, m: int) -> Path:
 def write_result(result: Result, folder: Path) -> None:
     """`result.json` goes last, so that it never lists a file that is missing."""
     files: dict[Path, str] = {}
-    for kernel in (winner.kernel for winner in result.winners):
-        files[folder / f"{kernel.name}.cu"] = kernel.source()
-        files[folder / f"{kernel.name}.toml"] = kernel.spec()
+    for x in result.winners:
+        files[folder / f"{x.kernel.name}.cu"] = x.source
+        files[folder / f"{x.kernel.name}.toml"] = x.spec
+    files[folder / PAGE_FILE] = page(result)
     document = {
         "problem": result.problem.as_json(),
         **_setting(result),
         **_baseline(result),
         "candidates": result.funnel[0].entered,
         "funnel": [row._asdict() for row in result.funnel],
-        "winners": [
-            _winner(result, x, Path()) | sealed(files[folder / f"{x.kernel.name}.cu"], x.plan)
-            for x in result.winners
-        ],
+        "winners": [_winner(result, x, Path()) | sealed(x.source, x.plan) for x in result.winners],
     }
     _write_files(files | {folder / RESULT_FILE: _json(document)})
 
@@ -97,6 +99,7 @@ def _baseline(result: Result) -> dict[str, Any]:
     return {
         "baseline": baseline.name if baseline else None,
         "baseline_us": baseline.timing.median_us if baseline else None,
+        "baseline_ties": bool(baseline and result.ties_with_best(baseline)),
     }
 
 
@@ -106,13 +109,14 @@ def _winner(result: Result, winner: Finalist, place: Path) -> dict[str, Any]:
         "source": (place / f"{kernel.name}.cu").as_posix(),
         "spec": (place / f"{kernel.name}.toml").as_posix(),
         "config": asdict(kernel.config),
-        "registers": winner.build.registers,
-        "claims": winner.claims,
+        "registers": winner.registers,
+        "claims": len(winner.proofs),
         "checked_on": "gpu" if result.is_timed else "cpu",
         "checked_shape": result.checked_shape(winner),
         "estimate_us": round(winner.estimate_us, 1),
         "time_us": timing.median_us if timing else None,
         "spread_us": timing.spread_us if timing else None,
+        "ties_with_best": result.ties_with_best(winner),
     }
 
 

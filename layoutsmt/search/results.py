@@ -2,17 +2,16 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
 from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.codegen.problems.base import Problem
-from layoutsmt.cuda.nvrtc import Build
 from layoutsmt.cuda.plan import Plan
 from layoutsmt.cuda.timing import Timing
 from layoutsmt.hardware.devices import Device
 
-Step = Literal["limits", "sizes", "estimate", "banks", "prove", "compile", "check", "time"]
+Step = Literal["limits", "sizes", "estimate", "banks", "prove", "compile", "check", "rank", "time"]
 STEPS: tuple[Step, ...] = get_args(Step)
 
 
@@ -40,10 +39,26 @@ class Funnel:
 
     def rows(self, *, timed: bool) -> tuple[FunnelRow, ...]:
         rows, entered = [], self._candidates
-        for step in STEPS if timed else STEPS[:-1]:
+        for step in (x for x in STEPS if x != ("rank" if timed else "time")):
             rows.append(FunnelRow(step, entered, dict(self._dropped[step].most_common())))
             entered = rows[-1].left
         return tuple(rows)
+
+
+class Proof(NamedTuple):
+    subject: str
+    claim: str
+    message: str
+
+
+class Loser(NamedTuple):
+    """A kernel that was tried, and fell at `step`."""
+
+    kernel: Kernel
+    estimate_us: float
+    step: Step
+    reason: str
+    timing: Timing | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,11 +66,22 @@ class Finalist:
     """A kernel that is proved and compiled. `timing` is a measurement, and `estimate_us` is not."""
 
     kernel: Kernel
-    build: Build
-    claims: int
-    plan: Plan
     estimate_us: float
+    source: str = field(repr=False)
+    spec: str = field(repr=False)
+    proofs: tuple[Proof, ...] = field(repr=False)
+    cubin: bytes = field(repr=False)
+    registers: int
+    plan: Plan
     timing: Timing | None = None
+
+    @property
+    def rank_us(self) -> float:
+        """The finalists of one search are all timed, or none is."""
+        return self.timing.median_us if self.timing else self.estimate_us
+
+    def fallen(self, step: Step, reason: str) -> Loser:
+        return Loser(self.kernel, self.estimate_us, step, reason, self.timing)
 
 
 class Baseline(NamedTuple):
@@ -72,11 +98,18 @@ class Result:
     gpu: str | None
     funnel: tuple[FunnelRow, ...]
     winners: tuple[Finalist, ...]
+    losers: tuple[Loser, ...]
     baseline: Baseline | None
 
     @property
     def is_timed(self) -> bool:
         return self.gpu is not None
+
+    def ties_with_best(self, other: Finalist | Baseline) -> bool:
+        best = self.winners[0]
+        return bool(
+            other is not best and best.timing and other.timing and best.timing.ties(other.timing)
+        )
 
     def checked_shape(self, winner: Finalist) -> tuple[int, ...]:
         return (winner.kernel if self.is_timed else winner.kernel.reduced()).problem.shape

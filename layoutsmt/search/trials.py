@@ -23,8 +23,20 @@ _KERNEL_FAULTS = {
     "CUDA_ERROR_ILLEGAL_INSTRUCTION",
     "CUDA_ERROR_LAUNCH_FAILED",
     "CUDA_ERROR_MISALIGNED_ADDRESS",
+    "CUDA_ERROR_HARDWARE_STACK_ERROR",
+    "CUDA_ERROR_INVALID_ADDRESS_SPACE",
+    "CUDA_ERROR_INVALID_CLUSTER_SIZE",
+    "CUDA_ERROR_INVALID_PC",
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES",
+    "CUDA_ERROR_LAUNCH_TIMEOUT",
 }
 _SCALAR = 0.5
+
+
+class KernelFaultError(InternalError):
+    @property
+    def code(self) -> str:
+        return str(self.args[0])
 
 
 class Entrant(NamedTuple):
@@ -102,8 +114,9 @@ def explained(doing: str) -> Iterator[None]:
     try:
         yield
     except DriverError as error:
-        kind = InternalError if error.code in _KERNEL_FAULTS else LayoutError
-        raise kind(f"the GPU failed while {doing}: {error}") from error
+        if error.code in _KERNEL_FAULTS:
+            raise KernelFaultError(error.code) from error
+        raise LayoutError(f"the GPU failed while {doing}: {error}") from error
     except MemoryError:
         raise LayoutError(f"host memory ran out while {doing}; use smaller sizes") from None
 

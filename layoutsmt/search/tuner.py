@@ -1,33 +1,35 @@
 """Takes a problem's candidates through the steps of a search, from the cheapest to the dearest."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import islice
-from typing import Protocol, TypeVar
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypeVar
 
-from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.codegen.problems.base import Problem
-from layoutsmt.cuda.driver import Gpu
-from layoutsmt.cuda.nvrtc import compile_cuda, compile_ptx, nvrtc_version
-from layoutsmt.errors import InternalError
-from layoutsmt.hardware.arch import DEFAULT_ARCH
-from layoutsmt.hardware.devices import Device, device, has_kernels
-from layoutsmt.prove.inquiry import Setting
-from layoutsmt.prove.prover import Prover
-from layoutsmt.search.cost import estimate_us
+from layoutsmt.errors import InternalError, LayoutError
+from layoutsmt.search.budget import ENDLESS, Budget
+from layoutsmt.search.entries import Entries
 from layoutsmt.search.families import FAMILIES
-from layoutsmt.search.measure import DEFAULT_EFFORT, Effort, measure
-from layoutsmt.search.results import Baseline, Finalist, Funnel, Result
-from layoutsmt.search.screen import layout_flaw, screen
-from layoutsmt.search.simulation import simulate
+from layoutsmt.search.limits import NO_LIMITS, Limits
+from layoutsmt.search.measure import Comparison, Measurer
+from layoutsmt.search.peers import TORCH
+from layoutsmt.search.peers.peer import Library
+from layoutsmt.search.preparation import Preparer
+from layoutsmt.search.ranking import Ranked, ranked
+from layoutsmt.search.results import Finalist, Funnel, Loser, Result
+from layoutsmt.search.screen import screen
+from layoutsmt.search.sites import Site
+from layoutsmt.search.store import Store
+from layoutsmt.search.trials import Rounds
 
 DEFAULT_WINNERS = 3
-DEFAULT_FINALISTS = 24
-# If this many fail after the screen, something is wrong with them all.
-_MAX_FAILURES = 32
-# The estimate is rough, so timing is spent on different tilings before more variants of one.
-_VARIANTS_PER_ROUND = 2
+DEFAULT_TRIALS = 24
+DEFAULT_DEADLINE_S = 60
+# So many of the best trials are timed again, at length.
+_FINALISTS = 5
+# The rest of a budget is for that, or for the checks on the CPU.
+_TRIALS_SHARE = 0.7
 
 _T = TypeVar("_T")
 
@@ -41,107 +43,122 @@ def _quietly(items: Iterable[_T], doing: str, total: int) -> Iterable[_T]:
     return items
 
 
+class Request(NamedTuple):
+    winners: int = DEFAULT_WINNERS
+    trials: int = DEFAULT_TRIALS
+    budget: Budget = ENDLESS
+    limits: Limits = NO_LIMITS
+    libraries: Sequence[Library] = (TORCH,)
+    rounds: Rounds = Rounds()
+
+
 class Tuner:
-    """Searches for one architecture, and keeps its proofs from one problem to the next.
-
-    The target defaults to the GPU's, if that has kernels. A GPU of any other is not used.
-    """
-
     def __init__(
-        self, target: Device | None, gpu: Gpu | None, progress: Progress = _quietly
+        self, site: Site, store: Store, threads: Executor, deadline_s: float, progress: Progress
     ) -> None:
-        nvrtc_version()  # Without the compiler, fail before any work is done or folder made.
-        default = gpu.arch if gpu and has_kernels(gpu.arch) else DEFAULT_ARCH.name
-        self._device = target or device(default)
-        self.arch = self._device.arch
-        self.gpu = gpu if gpu and gpu.arch == self.arch.name else None
-        if self.gpu:
-            self._device = replace(self._device, multiprocessors=self.gpu.multiprocessors)
-        self._prover = Prover(Setting(self.arch))
-        self._progress = progress
+        self.site, self._threads, self._progress = site, threads, progress
+        self._preparer = Preparer(store, site.cpus, site.device)
+        self.measurer = Measurer(store, site.gpus, site.gpu, deadline_s) if site.gpu else None
 
-    def search(
-        self,
-        problem: Problem,
-        winners: int = DEFAULT_WINNERS,
-        finalists: int = DEFAULT_FINALISTS,
-        effort: Effort = DEFAULT_EFFORT,
-    ) -> Result:
-        """Finds up to `winners` kernels. On a GPU, they are the fastest of `finalists`."""
-        kernels = list(FAMILIES[problem.family].candidates(problem, self._device))
+    def search(self, problem: Problem, request: Request) -> Result:
+        """The same trials are proved and compiled with a GPU or without, so a store can travel."""
+        site, measurer = self.site, self.measurer
+
+        def attempt(entry: Ranked) -> Finalist | Loser:
+            outcome = self._preparer.prepare(*entry)
+            if measurer and isinstance(outcome, Finalist):
+                return measurer.trial(outcome, request.rounds)
+            return outcome
+
+        funnel, order = self._screened(problem, request.limits)
+        entries = Entries(order, attempt, self._threads, _window(site))
+        count = min(max(request.winners, request.trials), len(order))
+        taken = entries.take(count, request.budget.part(_TRIALS_SHARE))
+        doing = f"{problem}: {'trying' if measurer else 'proving and compiling'}"
+        standing = sorted(self._progress(taken, doing, count), key=lambda x: x.rank_us)
+        if measurer:
+            final = _timed(measurer, standing, request)
+        else:
+            final = self._checked(standing, entries, request)
+
+        losers = sorted([*entries.losers, *final.losers], key=lambda x: x.estimate_us)
+        for loser in losers:
+            funnel.drop(loser.step, loser.reason)
+        funnel.drop("estimate", "estimated to be slower", entries.untried)
+        if not final.timed:
+            raise _nothing_left(problem, funnel, request.limits)
+        return Result(
+            problem,
+            site.device,
+            site.gpu.name if site.gpu else None,
+            funnel.rows(timed=measurer is not None),
+            tuple(final.timed),
+            tuple(losers),
+            next(iter(final.peers), None),
+        )
+
+    def _screened(self, problem: Problem, limits: Limits) -> tuple[Funnel, list[Ranked]]:
+        kernels = list(FAMILIES[problem.family].candidates(problem, self.site.device))
         funnel = Funnel(len(kernels))
-        survivors = screen(self._progress(kernels, f"{problem}: screening", len(kernels)), funnel)
-        # On a tie, what shared memory leaves free serves as L1 cache.
-        survivors.sort(key=lambda x: (self._estimate_us(x), x.least_shared_bytes))
-        queue = iter(_varied(survivors) if self.gpu else survivors)
+        allowed = limits.select(kernels)
+        funnel.drop("limits", "outside the limits given", len(kernels) - len(allowed))
+        survivors = screen(self._progress(allowed, f"{problem}: screening", len(allowed)), funnel)
+        return funnel, ranked(survivors, self.site.device)
 
-        wanted = min(max(winners, finalists) if self.gpu else winners, len(survivors))
-        built = self._build(islice(queue, wanted + _MAX_FAILURES), funnel)
-        baseline: Baseline | None = None
-        doing = f"{problem}: proving, compiling and checking"
-        if self.gpu:
-            entrants = self._progress(islice(built, wanted), doing, wanted)
-            best, baseline = measure(self.gpu, problem, entrants, funnel, effort)
-            funnel.drop("time", "slower than the winners", len(best[winners:]))
-        else:
-            checked = islice(_simulated(built, funnel), wanted)
-            best = list(self._progress(checked, doing, wanted))
-        funnel.drop("estimate", "estimated to be slower", sum(1 for _ in queue))
-
-        rows = funnel.rows(timed=self.gpu is not None)
-        # Every problem that is valid has kernels, so the user is not at fault.
-        if not best:
-            last = next(row for row in reversed(rows) if row.dropped)
-            reasons = ", ".join(f"{reason} ({count})" for reason, count in last.dropped.items())
-            raise InternalError(
-                f"no kernel is left for {problem}; at the step {last.step}: {reasons}"
-            )
-        gpu_name = self.gpu.name if self.gpu else None
-        return Result(problem, self._device, gpu_name, rows, tuple(best[:winners]), baseline)
-
-    def _build(self, kernels: Iterable[Kernel], funnel: Funnel) -> Iterator[Finalist]:
-        """Proves and compiles each kernel only once it is asked for."""
-        for kernel in kernels:
-            if reason := layout_flaw(kernel):
-                funnel.drop("banks", reason)
-                continue
-            findings = [x for subject in kernel.subjects for x in self._prover.findings(subject)]
-            if failed := next((x for x in findings if not x.is_proved), None):
-                funnel.drop("prove", f"{failed.claim} is {failed.verdict}")
-                continue
-            build = compile_cuda(kernel.source(), self.arch.name)
-            if build.spill_bytes or build.stack_bytes:
-                funnel.drop("compile", "registers spill")
-            elif build.registers < kernel.least_registers:
-                funnel.drop("compile", "too few registers to trade")
-            elif build.warnings:
-                funnel.drop("compile", f"the assembler warns {build.warnings[0]}")
-            else:
-                model = self._device
-                per_sm = model.blocks_per_sm(kernel.threads, build.registers, kernel.shared_bytes)
-                plan = kernel.plan(per_sm * model.multiprocessors)
-                yield Finalist(kernel, build, len(findings), plan, self._estimate_us(kernel))
-
-    def _estimate_us(self, kernel: Kernel) -> float:
-        return estimate_us(kernel, self._device, FAMILIES[kernel.problem.family].cycles)
+    def _checked(self, standing: list[Finalist], entries: Entries, request: Request) -> Comparison:
+        """The best by estimate that are right on the CPU."""
+        right: list[Finalist] = []
+        losers: list[Loser] = []
+        while (missing := (1 if request.budget.is_spent else request.winners) - len(right)) > 0:
+            standing = standing or list(entries.take(missing, request.budget))
+            if not standing or len(losers) > DEFAULT_TRIALS:
+                break
+            for x in self._threads.map(self._preparer.check, standing[:missing]):
+                if isinstance(x, Finalist):
+                    right.append(x)
+                else:
+                    losers.append(x)
+            standing = standing[missing:]
+        losers += [x.fallen("rank", "compiled, but estimated to be slower") for x in standing]
+        return Comparison(sorted(right, key=lambda x: x.rank_us), losers)
 
 
-def _simulated(finalists: Iterable[Finalist], funnel: Funnel) -> Iterator[Finalist]:
-    for finalist in finalists:
-        small, ptx = finalist.kernel.reduced(), finalist.build.ptx
-        if small.has_fixed_sizes:
-            ptx = compile_ptx(small.source(), small.arch.name)
-        if reason := simulate(small, ptx):
-            funnel.drop("check", reason)
-        else:
-            yield finalist
+@contextmanager
+def open_tuner(
+    site: Site,
+    store_path: Path | None,
+    deadline_s: float = DEFAULT_DEADLINE_S,
+    progress: Progress = _quietly,
+) -> Iterator[Tuner]:
+    """Leaving it closes the site, which ends whatever is still under way."""
+    with (
+        closing(Store(store_path)) as store,
+        ThreadPoolExecutor(_window(site)) as threads,
+        closing(site),
+    ):
+        yield Tuner(site, store, threads, deadline_s, progress)
 
 
-def _varied(ranked: Sequence[Kernel]) -> list[Kernel]:
-    """The best few of each tiling, then the next few of each, and so on."""
-    seen: Counter[tuple[int, ...]] = Counter()
-    rounds = []
-    for kernel in ranked:
-        rounds.append(seen[kernel.tiling] // _VARIANTS_PER_ROUND)
-        seen[kernel.tiling] += 1
-    return [ranked[place] for place in sorted(range(len(ranked)), key=rounds.__getitem__)]
+def _window(site: Site) -> int:
+    return len(site.cpus) + len(site.gpus)
+
+
+def _timed(measurer: Measurer, standing: Sequence[Finalist], request: Request) -> Comparison:
+    """The fastest of the finalists. If none of those lasts, the next in line take their place."""
+    final, losers, count = Comparison(()), list[Loser](), max(request.winners, _FINALISTS)
+    while standing and not final.timed:
+        final = measurer.compare(standing[:count], request.libraries, request.rounds)
+        standing, losers = standing[count:], [*losers, *final.losers]
+    losers += [x.fallen("time", "slower in a short timing") for x in standing]
+    losers += [x.fallen("time", "slower than the winners") for x in final.timed[request.winners :]]
+    return final._replace(timed=final.timed[: request.winners], losers=losers)
+
+
+def _nothing_left(problem: Problem, funnel: Funnel, limits: Limits) -> Exception:
+    last = next(row for row in reversed(funnel.rows(timed=True)) if row.dropped)
+    reasons = ", ".join(f"{reason} ({count})" for reason, count in last.dropped.items())
+    message = f"no kernel is left for {problem}; at the step {last.step}: {reasons}"
+    # Every valid problem has kernels, so only the user's limits can excuse this.
+    if limits and last.step not in ("prove", "check"):
+        return LayoutError(f"{message}; loosen the limits")
+    return InternalError(message)

@@ -2,29 +2,42 @@
 
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.search.families import FAMILIES
+from layoutsmt.search.family import Family
+from layoutsmt.search.limits import NO_LIMITS, Limits
 
 FORMAT_VERSION = 1
+MAX_BUCKETS = 64
 
 # A name becomes a folder.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _MAX_BYTES = 1 << 20
 
 
-def read_workload(path: Path) -> dict[str, Problem]:
-    """Its problems by name, all checked before any is searched. Keys and names ignore case."""
-    problems: dict[str, Problem] = {}
+class Job(NamedTuple):
+    """One problem, or the buckets of a gemm, the smallest first."""
+
+    problems: tuple[Problem, ...]
+    limits: Limits = NO_LIMITS
+
+
+def read_workload(path: Path) -> dict[str, Job]:
+    """Its jobs by name, all checked before any is searched. Keys and names ignore case."""
+    jobs: dict[str, Job] = {}
     with _located(str(path)):
-        document = _table(_parse(path), ("version", *FAMILIES))
+        document = _table(_parse(path), ("version", "limits", *FAMILIES))
         _check_version(document.pop("version", None))
+        with _located("[limits]"):
+            shared = _table(document.pop("limits", {}), FAMILIES)
+            limits = {family: _limits(table) for family, table in shared.items()}
         for family, tables in document.items():
             with _located(f"[{family}]"):
                 named = _table(tables)
@@ -35,26 +48,28 @@ def read_workload(path: Path) -> dict[str, Problem]:
                         "use up to 64 letters, digits, _ and -"
                     )
                 with _located(f"[{family}.{name}]"):
-                    if name in problems:
+                    if name in jobs:
                         raise LayoutError("another problem has this name; rename one")
-                    problems[name] = _problem(FAMILIES[family].problem, keys)
-        if not problems:
-            raise LayoutError("there is no problem; add a table [gemm.NAME] or [reduce.NAME]")
-    return problems
+                    jobs[name] = _job(FAMILIES[family], keys, limits.get(family, NO_LIMITS))
+        if not jobs:
+            raise LayoutError("there is no problem; add a table such as [gemm.NAME]")
+    return jobs
 
 
-def read_workloads(paths: Iterable[Path]) -> dict[str, Problem]:
-    """The problems of several files, or folders of files, each named `FILE.NAME`."""
-    problems: dict[str, Problem] = {}
+def read_workloads(paths: Iterable[Path]) -> dict[str, tuple[Problem, Limits]]:
+    """The problems of several files, or folders of files, each named `FILE.NAME[.mM]`."""
+    found: dict[str, tuple[Problem, Limits]] = {}
     for path in paths:
         files = sorted(path.glob("*.[tT][oO][mM][lL]")) if path.is_dir() else [path]
         if not files:
             raise LayoutError(f"{path}: the folder has no .toml file")
         for file in files:
-            for name, problem in read_workload(file).items():
-                if problems.setdefault(f"{file.stem}.{name}", problem) != problem:
-                    raise LayoutError(f"{file}: {file.stem}.{name} names two problems; rename one")
-    return problems
+            for name, (problems, limits) in read_workload(file).items():
+                for x in problems:
+                    key = f"{file.stem}.{name}" + f".m{x.shape[0]}" * (len(problems) > 1)
+                    if found.setdefault(key, (x, limits)) != (x, limits):
+                        raise LayoutError(f"{file}: {key} names two problems; rename one")
+    return found
 
 
 def _parse(path: Path) -> dict[str, Any]:
@@ -82,13 +97,26 @@ def _check_version(version: object) -> None:
         )
 
 
-def _problem(construct: Callable[..., Problem], value: object) -> Problem:
-    parameters = signature(construct).parameters
-    keys = _table(value, parameters)
+def _job(family: Family, value: object, shared: Limits) -> Job:
+    parameters = signature(family.problem).parameters
+    keys = _table(value, (*parameters, "limits"))
     for name, parameter in parameters.items():
         if parameter.default is Parameter.empty and name not in keys:
             raise LayoutError(f"the key {quote(name)} is missing")
-    return construct(**keys)
+    limits = shared | _limits(keys.pop("limits", {}))
+    limits.check(family.configs)
+    if not isinstance(buckets := keys.get("m"), list):
+        return Job((family.problem(**keys),), limits)
+    if not 0 < len(buckets) <= MAX_BUCKETS:
+        raise LayoutError(f"m has {len(buckets)} buckets; give 1 to {MAX_BUCKETS}")
+    problems = {family.problem(**keys | {"m": m}) for m in buckets}
+    return Job(tuple(sorted(problems, key=lambda x: x.shape)), limits)
+
+
+def _limits(value: object) -> Limits:
+    if not isinstance(value, dict):
+        raise LayoutError(f"the limits are {quote(value)}; write a table, such as {{ stages = 4 }}")
+    return Limits.of(_table(value))
 
 
 def _table(value: object, known: Collection[str] | None = None) -> dict[str, Any]:

@@ -18,12 +18,13 @@ COMMANDS = {
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    kept = (path for path in folder.iterdir() if path.suffix not in (".html", ".sqlite"))
+    return {path.name: path.read_bytes() for path in kept}
 
 
 def test_the_manual_has_a_command_for_each_folder():
     folders = {path.name for path in (ROOT / "kernels").iterdir() if path.is_dir()}
-    assert set(COMMANDS) == folders == {"gemm_sm80", "gemm_sm90", "reduce"}
+    assert set(COMMANDS) == folders == {"gemm_sm80", "gemm_sm90", "reduce", "copy"}
 
 
 @pytest.mark.parametrize("folder", COMMANDS)

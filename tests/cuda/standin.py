@@ -28,15 +28,20 @@ _ROOT = Path(__file__).parents[2]
 _HANG_SECONDS = 600
 
 
-def run_python(code, *args, arch="sm_90", cwd=None):
-    """The finished process, with its output as text. With `arch=None` the driver has no device."""
-    environment = os.environ | {"STANDIN_ARCH": arch or ""}
+def environment(arch="sm_90"):
+    """With `arch=None` the driver has no device."""
+    variables = os.environ | {"STANDIN_ARCH": arch or ""}
     for variable, folder in (("LD_LIBRARY_PATH", _library_folder()), ("PYTHONPATH", _ROOT)):
         paths = [str(folder), os.environ.get(variable)]
-        environment[variable] = os.pathsep.join(filter(None, paths))
+        variables[variable] = os.pathsep.join(filter(None, paths))
+    return variables
+
+
+def run_python(code, *args, arch="sm_90", cwd=None):
+    """The finished process, with its output as text."""
     return subprocess.run(
         [sys.executable, "-c", code, *map(str, args)],
-        env=environment,
+        env=environment(arch),
         cwd=cwd,
         capture_output=True,
         text=True,

@@ -12,8 +12,12 @@ SMALL_GEMM = ("search", "gemm", "--m", 64, "--n", 64, "--k", 32, "--dtype", "f16
 
 
 def run_on_cpu(*args):
-    with mock.patch("layoutsmt.cli.searches.run.open_gpu", return_value=None):
-        return CliRunner().invoke(main, list(map(str, args)))
+    """In one process, and with no more trials than winners, unless the arguments say otherwise."""
+    args = list(map(str, args))
+    if args[0] == "search" and len(args) > 2:
+        args[2:2] = "--jobs", "1", "--trials", "1"
+    with mock.patch("layoutsmt.search.sites.describe", return_value=None):
+        return CliRunner().invoke(main, args)
 
 
 def assert_bad_input(run, message):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from layoutsmt.cli.benchmark import _SHIPPED_WORKLOADS
 from layoutsmt.cuda.timing import Timing
 from layoutsmt.search.benchmark.report import Measurement, Report
 from layoutsmt.search.benchmark.run import full_settings
@@ -12,7 +13,8 @@ from layoutsmt.search.families import FAMILIES
 from layoutsmt.search.results import Baseline
 from layoutsmt.search.workload import read_workloads
 from tests.cuda import standin
-from tests.search.test_gpu import FAKE_TORCH, SPOIL_THE_SECOND, run
+from tests.search.processes import run
+from tests.search.test_gpu import FAKE_TORCH
 
 WORKLOAD = """version = 1
 reduce.short = { shape = [8, 64], dtype = "f16" }
@@ -27,13 +29,24 @@ run.calibrate_fully = run.calibrate_smoke
 # The clock stands still but for each compilation, which takes 10 s.
 SLOW_COMPILER = """
 import time
-from layoutsmt.search import tuner
-compiler, clock = tuner.compile_cuda, [0]
-time.monotonic = lambda: clock[0]
+from layoutsmt.search import budget, steps
+compiler, clock = steps.compile_cuda, [0]
+budget.time = type("Clock", (), {"monotonic": lambda: clock[0]})
 def slowly(*args):
     clock[0] += 10
     return compiler(*args)
-tuner.compile_cuda = slowly
+steps.compile_cuda = slowly
+from layoutsmt.search import tuner
+tuner._window = lambda site: 1
+"""
+SPOIL_THE_SECOND = """
+from layoutsmt.search import steps
+from tests.search.processes import WRONG, starting_with
+compile_cuda, seen = steps.compile_cuda, []
+def spoil(source, arch):
+    seen.append(source)
+    return compile_cuda(starting_with(WRONG, source) if len(seen) == 2 else source, arch)
+steps.compile_cuda = spoil
 """
 
 
@@ -63,11 +76,11 @@ def test_smoke(tmp_path):
     assert "calibration: Of 3 patterns" in done.stdout
 
 
-def test_time_is_kept_by_trying_fewer_finalists(tmp_path):
-    done, report = benchmark(tmp_path, "--seconds", 68, setup=SLOW_COMPILER)
+def test_time_is_kept_by_trying_fewer_trials(tmp_path):
+    done, report = benchmark(tmp_path, "--budget", 68, setup=SLOW_COMPILER)
     assert done.returncode == 0, done.stderr
     assert (report["version"], report["device"], report["complete"]) == (1, standin.NAME, True)
-    assert [(x["name"], x["finalists"], x["peer"]) for x in report["results"]] == [
+    assert [(x["name"], x["trials"], x["peer"]) for x in report["results"]] == [
         ("w.short", 2, "device copy"),
         ("w.ragged", 2, "device copy"),
     ]
@@ -76,10 +89,10 @@ def test_time_is_kept_by_trying_fewer_finalists(tmp_path):
 
 
 def test_neither_a_wrong_kernel_nor_a_lack_of_time_costs_the_results(tmp_path):
-    setup = SPOIL_THE_SECOND.format("if (gridDim.y == 1) return;") + SLOW_COMPILER
-    done, report = benchmark(tmp_path, "--seconds", 25, "--finalists", 2, setup=setup)
+    setup = SPOIL_THE_SECOND + SLOW_COMPILER
+    done, report = benchmark(tmp_path, "--budget", 25, "--trials", 2, setup=setup)
     assert done.returncode == 70
-    assert "reduce_tiny: 1 of 2 finalists gave a wrong result" in done.stderr
+    assert "reduce_tiny: 1 of 2 trials gave a wrong result" in done.stderr
     assert report["tests"][0]["verdict"] == "failed"
     assert ([x["name"] for x in report["results"]], report["complete"]) == (["w.short"], False)
     assert report["mishaps"] == [
@@ -121,7 +134,8 @@ def test_the_target_for_gemms(speeds, mean, is_met):
 
 
 def test_the_shipped_problems():
-    problems = read_workloads([Path(__file__).parents[2] / "search"]).values()
+    paths = [Path(__file__).parents[2] / path for path in _SHIPPED_WORKLOADS]
+    problems = [problem for problem, _ in read_workloads(paths).values()]
     gemms = {x.shape for x in problems if x.family == "gemm"}
     assert gemms == {(4096,) * 3, (8192,) * 3, *((m, 14336, 4096) for m in (16, 128, 2048))}
     for each in (problems, full_settings(1).tests.values()):

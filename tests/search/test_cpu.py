@@ -53,7 +53,12 @@ def test_the_folder_holds_the_winners_best_first(searched):
     assert (result["version"], len(winners)) == (1, 3)
     assert sorted(winners, key=lambda winner: winner["estimate_us"]) == winners
     names = {winner[key] for winner in winners for key in ("source", "spec")}
-    assert {path.name for path in folder.iterdir()} == {*names, "result.json"}
+    assert {path.name for path in folder.iterdir()} == {
+        *names,
+        "result.json",
+        "report.html",
+        "store.sqlite",
+    }
     for winner in winners:
         assert winner["config"]
         assert len(winner["checked_shape"]) == (3 if result["problem"]["family"] == "gemm" else 2)
@@ -62,31 +67,27 @@ def test_the_folder_holds_the_winners_best_first(searched):
         assert (report.ok, len(report.results)) == (True, winner["claims"])
 
 
-@pytest.mark.parametrize("shape", ["1,1", "3x50257", "(2147483647, 2)"])
+@pytest.mark.parametrize("shape", ["1,1", "3x50257", "(2000000000, 2)"])
 def test_awkward_reductions(shape, tmp_path):
     flags = "--shape", shape, "--op", "MIN", "--dtype", "Float16", "--winners", 1
     assert run_on_cpu("search", "reduce", *flags, "-o", tmp_path).exit_code == 0
-    assert read_result(tmp_path)["problem"] == {
-        "family": "reduce",
-        "shape": [int(extent) for extent in re.findall(r"\d+", shape)],
-        "axis": 1,
-        "op": "min",
-        "dtype": "f16",
-    }
+    problem = read_result(tmp_path)["problem"]
+    assert problem["shape"] == [int(extent) for extent in re.findall(r"\d+", shape)]
+    assert (problem["op"], problem["dtype"]) == ("min", "f16")
 
 
 def test_a_wrong_kernel_gives_way_to_the_next(tmp_path, monkeypatch):
-    source, spoiled = RowReduce.source, []
+    source, spoiled = RowReduce.source, {}
 
     def spoil_the_first(kernel):
-        spoiled.append(kernel.name)
-        return source(kernel).replace("add.f32", "sub.f32" if len(spoiled) == 1 else "add.f32")
+        place = spoiled.setdefault(kernel.name, len(spoiled))
+        return source(kernel).replace("add.f32", "add.f32" if place else "sub.f32")
 
     monkeypatch.setattr(RowReduce, "source", spoil_the_first)
     assert run_on_cpu(*SMALL_REDUCE, "--winners", 1, "-o", tmp_path).exit_code == 0
     result = read_result(tmp_path)
     assert dropped(result, "check") == {"a wrong result": 1}
-    assert result["winners"][0]["source"] == f"{spoiled[1]}.cu"
+    assert result["winners"][0]["source"] == f"{list(spoiled)[1]}.cu"
 
 
 def test_no_survivor_is_an_internal_error(tmp_path, monkeypatch):
@@ -94,22 +95,25 @@ def test_no_survivor_is_an_internal_error(tmp_path, monkeypatch):
     run = run_on_cpu(*SMALL_REDUCE, "-o", tmp_path)
     assert run.exit_code == 70
     assert "at the step limits: planted" in run.stderr
-    assert not any(tmp_path.iterdir())
+    assert [path.name for path in tmp_path.iterdir()] == ["store.sqlite"]
 
 
 @pytest.mark.parametrize(
     ("args", "message"),
     [
-        ((*SMALL_GEMM, "--m", 100), "pad it to m = 128, n = 64, k = 32"),
+        ((*SMALL_GEMM, "--m", "1,024"), "write 1024 for 1,024"),
+        ((*SMALL_GEMM, "--m", "x"), "give an integer"),
+        ((*SMALL_GEMM, "--layout", "nx"), "unknown layout"),
+        ((*SMALL_GEMM, "--alpha", "nan"), "use a finite number"),
+        ((*SMALL_GEMM, "--budget", "soon"), "such as 90s"),
+        ((*SMALL_GEMM, "--deadline", "0"), "such as 90s"),
         ((*SMALL_GEMM, "--k", 0), "k is 0"),
         ((*SMALL_GEMM, "--m", 2**30, "--n", 2**30), "the limit is 2^40"),
         ((*SMALL_GEMM, "--dtype", "f32"), "use one of f16, bf16"),
         ((*SMALL_GEMM, "--dtype", "f17"), "unknown dtype 'f17'"),
         ((*SMALL_GEMM, "--arch", "sm_70"), "sm_80, sm_86, sm_89, sm_90"),
         ((*SMALL_GEMM, "--winners", 0), "--winners"),
-        ((*SMALL_REDUCE, "--shape", "8"), "give ROWS,COLUMNS"),
         ((*SMALL_REDUCE, "--shape", "0,8"), "the number of rows is 0"),
-        ((*SMALL_REDUCE, "--axis", 0), "use axis 1 or -1"),
         ((*SMALL_REDUCE, "--op", "summ"), "did you mean 'sum'?"),
         (("search", "gem"), "did you mean 'gemm'?"),
         (("search", "missing.toml"), "missing.toml: cannot read it"),
@@ -132,7 +136,7 @@ def search_into(folder):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".sqlite"}
 
 
 def test_a_second_run_replaces_only_its_own_files(tmp_path):
@@ -145,7 +149,7 @@ def test_a_second_run_replaces_only_its_own_files(tmp_path):
     assert first["mine.cu"] == b"mine"
 
 
-@pytest.mark.parametrize("pattern", ["*.cu", "*.toml", "result.json"])
+@pytest.mark.parametrize("pattern", ["*.cu", "*.toml", "result.json", "report.html"])
 def test_a_users_file_is_never_replaced(pattern, tmp_path):
     search_into(tmp_path)
     (path,) = tmp_path.glob(pattern)

@@ -1,14 +1,16 @@
 """Workload files."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
 
-from layoutsmt.codegen.problems import Gemm, Reduce
+from layoutsmt.codegen.problems.gemm import Gemm
+from layoutsmt.codegen.problems.reduce import Reduce
 from layoutsmt.errors import LayoutError
-from layoutsmt.search.workload import read_workload, read_workloads
-from tests.search.commands import assert_bad_input, read_result, run_on_cpu
+from layoutsmt.search.workload import Job, read_workload, read_workloads
+from tests.search.commands import assert_bad_input, dropped, read_result, run_on_cpu
 
 ROOT = Path(__file__).parents[2]
 VERSION = "version = 1\n"
@@ -29,8 +31,8 @@ def written(path, text):
 )
 def test_spellings(text, tmp_path):
     assert read_workload(written(tmp_path / "w.toml", text)) == {
-        "g": Gemm.of(64, 128, 32, "bf16"),
-        "r": Reduce.of([8, 256], "f32", op="max"),
+        "g": Job((Gemm.of(64, 128, 32, "bf16"),)),
+        "r": Job((Reduce.of([8, 256], "f32", op="max"),)),
     }
 
 
@@ -51,12 +53,16 @@ BAD = [
     (GOOD.replace("k = 32", "k = 32\nK = 64"), "'K' is there twice"),
     (GOOD.replace("k = 32", ""), "[gemm.g]: the key 'k' is missing"),
     (GOOD.replace("k = 32", "k = 32.0"), "[gemm.g]: k is 32.0"),
-    (GOOD.replace("k = 32", "k = 33"), "[gemm.g]: no tile divides"),
+    (GOOD.replace("m = 64", "m = []"), "give 1 to 64"),
+    (GOOD.replace("m = 64", "m = [1, 0]"), "m is 0"),
+    (GOOD + "limits = 3", "write a table"),
+    (GOOD + "limits.thread = 128", "did you mean 'threads'?"),
+    (GOOD + "limits.threads = '128'", "give an integer"),
+    (GOOD + "[limits]\nstages = 3", "[limits]: unknown key 'stages'"),
     (GOOD.replace("shape", "shap"), "[reduce.r]: unknown key 'shap'; did you mean 'shape'?"),
-    (GOOD.replace("[8, 256]", '"88"'), "give two extents"),
+    (GOOD.replace("[8, 256]", '"88"'), "shape is '88'"),
     (GOOD.replace("[8, 256]", "[8, true]"), "the number of columns is True"),
     (GOOD.replace('"f32"', "[]"), "unknown dtype"),
-    (GOOD + "axis = 0", "use axis 1 or -1"),
 ]
 
 
@@ -74,7 +80,7 @@ def test_each_problem_gets_a_folder(tmp_path):
     second = REDUCE.replace("reduce.r", "reduce.S").replace("max", "sum")
     path, out = written(tmp_path / "W.TOML", VERSION + REDUCE + second), tmp_path / "out"
     assert run_on_cpu("search", path, "--winners", 1, "-o", out).exit_code == 0
-    ops = {folder.name: read_result(folder)["problem"]["op"] for folder in out.iterdir()}
+    ops = {folder.name: read_result(folder)["problem"]["op"] for folder in out.glob("?")}
     assert ops == {"r": "max", "s": "sum"}
 
 
@@ -91,10 +97,33 @@ def test_folders_of_workloads(tmp_path):
 
 
 def test_the_shipped_workloads():
-    assert {type(x) for x in read_workloads([ROOT / "search"]).values()} == {Gemm, Reduce}
+    families = {x.family for x, _ in read_workloads([ROOT / "search"]).values()}
+    assert families == {"gemm", "reduce", "copy"}
 
 
 def test_the_manuals_example(tmp_path):
     manual = (ROOT / "docs/search.md").read_text(encoding="utf-8")
     (text,) = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     assert list(read_workload(written(tmp_path / "w.toml", text))) == ["mlp_up", "logits"]
+
+
+def test_limits_and_buckets(tmp_path):
+    pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
+    shared = "[limits.gemm]\nstages = [2]\nblock_n = 128\nblock_m = 64\n"
+    text = VERSION + shared + GEMM.replace("m = 64", "m = [80, 70]") + "limits.block_n = 64"
+    path = written(tmp_path / "w.toml", text)
+    assert run_on_cpu("search", path, "--winners", 1, "-o", tmp_path).exit_code == 0
+    listed = json.loads((tmp_path / "g/result.json").read_text())
+    assert [x["folder"] for x in listed["buckets"]] == ["m70", "m80"]
+    assert {(x["config"]["stages"], x["config"]["block_n"]) for x in listed["winners"]} == {(2, 64)}
+    assert dropped(read_result(tmp_path / "g/m70"), "limits")["outside the limits given"]
+
+
+@pytest.mark.parametrize(
+    ("limits", "message"),
+    [("stages = 77", "it takes [2, 3, 4, 5, 6, 8]"), ("block_m = 256, block_n = 256", "loosen")],
+)
+def test_limits_that_leave_nothing(limits, message, tmp_path):
+    pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
+    path = written(tmp_path / "w.toml", f"{VERSION}{GEMM}limits = {{ {limits} }}")
+    assert_bad_input(run_on_cpu("search", path, "-o", tmp_path), message)

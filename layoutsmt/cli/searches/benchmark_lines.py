@@ -21,7 +21,7 @@ def entry_lines(entry: Outcome | Measurement | Calibration) -> Iterator[str]:
         return
     speed = "" if entry.speed is None else f", {entry.speed:.3f} times the fastest peer's speed"
     yield f"{entry.name}: {measured(entry.timing)}{speed}"
-    yield f"  {entry.kernel}, the best of {entry.finalists}"
+    yield f"  {entry.kernel}, the best of {entry.trials}"
     yield from (f"  {peer.name}: {measured(peer.timing)}" for peer in entry.peers)
     yield from (f"  {name} is left out: {why}" for name, why in entry.skipped_peers.items())
 

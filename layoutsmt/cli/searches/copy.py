@@ -8,6 +8,7 @@ import click
 from layoutsmt.cli.searches.run import run_search, search_options
 from layoutsmt.cli.searches.shapes import read_integers
 from layoutsmt.codegen.problems.copy import Copy
+from layoutsmt.search.workload import Job
 
 
 @click.command()
@@ -31,4 +32,4 @@ def copy(
     """A transpose, a permutation of axes, or a layout transform with padding."""
     extents = read_integers("--shape", shape, "4096,1024")
     order = None if axes is None else read_integers("--axes", axes, "1,0")
-    run_search({folder: Copy.of(extents, dtype, order, transform, pad_value)}, **options)
+    run_search({folder: Job((Copy.of(extents, dtype, order, transform, pad_value),))}, **options)

@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
-from layoutsmt.cli.searches.run import run_bucket_search, run_search, search_options
+from layoutsmt.cli.searches.run import run_search, search_options
 from layoutsmt.codegen.problems.gemm import Gemm
 from layoutsmt.errors import LayoutError, quote
-
-_MAX_BUCKETS = 64
+from layoutsmt.search.workload import MAX_BUCKETS, Job
 
 
 @click.command()
@@ -51,17 +50,14 @@ def gemm(
         Gemm.of(rows, n, k, dtype, layout, out_dtype, alpha, beta, bias, epilogue)
         for rows in _buckets(m)
     ]
-    if len(problems) == 1:
-        run_search({folder: problems[0]}, **options)
-    else:
-        run_bucket_search(problems, folder, **options)
+    run_search({folder: Job(tuple(problems))}, **options)
 
 
 def _buckets(text: str) -> list[int]:
     sizes = text.replace(",", " ").split()
-    if not 0 < len(sizes) <= _MAX_BUCKETS or not all(re.fullmatch(r"-?\d{1,20}", x) for x in sizes):
+    if not 0 < len(sizes) <= MAX_BUCKETS or not all(re.fullmatch(r"-?\d{1,20}", x) for x in sizes):
         raise LayoutError(
-            f"--m is {quote(text)}; give an integer, or up to {_MAX_BUCKETS} such as 1,16,2048"
+            f"--m is {quote(text)}; give an integer, or up to {MAX_BUCKETS} such as 1,16,2048"
         )
     if re.search(r",0\d\d\b", text):
         raise LayoutError(f"--m is {quote(text)}; commas separate buckets, so write 1024 for 1,024")

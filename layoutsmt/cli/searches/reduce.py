@@ -8,6 +8,7 @@ import click
 from layoutsmt.cli.searches.run import run_search, search_options
 from layoutsmt.cli.searches.shapes import read_integers
 from layoutsmt.codegen.problems.reduce import Reduce
+from layoutsmt.search.workload import Job
 
 
 @click.command()
@@ -42,4 +43,4 @@ def reduce(
     """A sum, max, min or sum of squares, over rows, columns or everything."""
     extents = read_integers("--shape", shape, "4096,1024")
     problem = Reduce.of(extents, dtype, axis, op, out_dtype, accumulate, prologue, epilogue)
-    run_search({folder: problem}, **options)
+    run_search({folder: Job((problem,))}, **options)

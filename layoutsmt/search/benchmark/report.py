@@ -36,7 +36,7 @@ class Measurement(NamedTuple):
     name: str
     problem: Problem
     kernel: str
-    finalists: int
+    trials: int
     timing: Timing
     peers: tuple[Baseline, ...]
     skipped_peers: Mapping[str, str]
@@ -111,7 +111,7 @@ def _result(result: Measurement) -> dict[str, Any]:
         "family": result.problem.family,
         "problem": result.problem.as_json(),
         "kernel": result.kernel,
-        "finalists": result.finalists,
+        "trials": result.trials,
         **_time(result.timing),
         "peer": fastest.name if fastest else None,
         "peer_us": fastest.timing.median_us if fastest else None,

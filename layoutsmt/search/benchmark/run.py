@@ -10,19 +10,20 @@ from layoutsmt.calibration.run import calibrate_fully, calibrate_smoke
 from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.cuda.driver import DriverError, Gpu
 from layoutsmt.errors import InternalError, LayoutError
-from layoutsmt.search.benchmark.budget import Budget
+from layoutsmt.search.bench import with_gpu
 from layoutsmt.search.benchmark.report import Measurement, Outcome, Report
-from layoutsmt.search.benchmark.tests import run_tests, wrong_finalists
+from layoutsmt.search.benchmark.tests import run_tests, wrong_trials
+from layoutsmt.search.budget import Budget
 from layoutsmt.search.families import FAMILIES
-from layoutsmt.search.measure import Effort, compare
+from layoutsmt.search.limits import Limits
 from layoutsmt.search.peers import GPU_LIBRARIES, NUMPY
 from layoutsmt.search.peers.peer import Library
 from layoutsmt.search.trials import Rounds
-from layoutsmt.search.tuner import Tuner
+from layoutsmt.search.tuner import Request, Tuner
 from layoutsmt.search.workload import read_workload
 
 _TESTS_SHARE = 0.25
-_TEST_FINALISTS = 3
+_TEST_TRIALS = 3
 # A gemm takes longer to prove, to compile and to check, and Triton tunes itself on it.
 _GEMM_WEIGHT = 3
 _LATE = "the time ran out"
@@ -31,24 +32,24 @@ _LATE = "the time ran out"
 class Settings(NamedTuple):
     tests: Mapping[str, Problem]
     libraries: Sequence[Library]
-    finalists: int
+    trials: int
     rounds: Rounds
     calibrate: Callable[[Gpu], Calibration]
 
 
-def full_settings(finalists: int) -> Settings:
-    return Settings(_test_problems(), GPU_LIBRARIES, finalists, Rounds(), calibrate_fully)
+def full_settings(trials: int) -> Settings:
+    return Settings(_test_problems(), GPU_LIBRARIES, trials, Rounds(), calibrate_fully)
 
 
-def smoke_settings(finalists: int) -> Settings:
+def smoke_settings(trials: int) -> Settings:
     """One tiny test of each family, and a peer that is always there."""
     tests = {name: x for name, x in _test_problems().items() if name.endswith("_tiny")}
     rounds = Rounds(warmup=1, timed=2)
-    return Settings(tests, (*GPU_LIBRARIES, NUMPY), min(finalists, 2), rounds, calibrate_smoke)
+    return Settings(tests, (*GPU_LIBRARIES, NUMPY), min(trials, 2), rounds, calibrate_smoke)
 
 
 def run_benchmark(
-    tuner: Tuner, report: Report, settings: Settings, budget: Budget
+    tuner: Tuner, report: Report, limits: Mapping[str, Limits], settings: Settings, budget: Budget
 ) -> Iterator[Outcome | Measurement | Calibration]:
     """Fills in the report, and yields each entry once it is there."""
     for outcome in _tests(tuner, settings, budget.part(_TESTS_SHARE)):
@@ -57,7 +58,8 @@ def run_benchmark(
     weights = [_GEMM_WEIGHT if x.flops else 1 for x in report.problems.values()]
     for place, (name, problem) in enumerate(report.problems.items()):
         share = budget.part(weights[place] / sum(weights[place:]))
-        for entry in _measured(tuner, name, problem, settings, share):
+        request = Request(1, settings.trials, share, limits[name], (), settings.rounds)
+        for entry in _measured(tuner, name, problem, request, settings.libraries):
             if isinstance(entry, Measurement):
                 report.results.append(entry)
             else:
@@ -68,18 +70,20 @@ def run_benchmark(
 
 def _calibrated(tuner: Tuner, report: Report, settings: Settings) -> Outcome | Calibration:
     """It takes a few seconds, so it runs even when the time is spent."""
-    assert tuner.gpu
+    assert tuner.measurer
     try:
-        report.calibration = settings.calibrate(tuner.gpu)
+        calibration: Calibration = tuner.measurer.run(with_gpu, settings.calibrate)
     except (DriverError, InternalError, LayoutError) as error:
         report.mishaps.append(Outcome("calibration", "failed", str(error)))
         return report.mishaps[-1]
-    return report.calibration
+    report.calibration = calibration
+    return calibration
 
 
 def _test_problems() -> dict[str, Problem]:
     """The families take turns, so that a shortage of time costs none of them all its tests."""
-    named = read_workload(Path(__file__).with_name("tests.toml")).items()
+    jobs = read_workload(Path(__file__).with_name("tests.toml"))
+    named = [(name, job.problems[0]) for name, job in jobs.items()]
     families = ([pair for pair in named if pair[1].family == family] for family in FAMILIES)
     return dict(filter(None, chain.from_iterable(zip_longest(*families))))
 
@@ -89,26 +93,28 @@ def _tests(tuner: Tuner, settings: Settings, budget: Budget) -> Iterator[Outcome
         if budget.is_spent:
             yield Outcome(name, "skipped", _LATE)
         else:
-            yield from run_tests(tuner, name, problem, min(settings.finalists, _TEST_FINALISTS))
+            yield from run_tests(tuner, name, problem, min(settings.trials, _TEST_TRIALS))
 
 
 def _measured(
-    tuner: Tuner, name: str, problem: Problem, settings: Settings, budget: Budget
+    tuner: Tuner, name: str, problem: Problem, request: Request, libraries: Sequence[Library]
 ) -> Iterator[Outcome | Measurement]:
-    assert tuner.gpu
-    if budget.is_spent:
+    assert tuner.measurer
+    if request.budget.is_spent:
         yield Outcome(name, "skipped", _LATE)
         return
     try:
-        tuning = Effort(settings.rounds, (), budget.finalists_deadline())
-        result = tuner.search(problem, 1, settings.finalists, tuning)
+        result = tuner.search(problem, request)
         # The winner is timed anew, since the least of many noisy times flatters it.
-        final = Effort(settings.rounds, settings.libraries)
-        (timing,), peers, skipped = compare(tuner.gpu, problem, result.winners, final)
+        timed, losers, peers, skipped = tuner.measurer.compare(
+            result.winners, libraries, request.rounds
+        )
+        if not (timing := timed[0].timing if timed else None):
+            raise InternalError(f"the winner's last timing ended in {losers[0].reason}")
     except (InternalError, LayoutError) as error:
         yield Outcome(name, "failed" if isinstance(error, InternalError) else "skipped", str(error))
         return
-    kernel, finalists = result.winners[0].kernel.name, result.funnel[-1].entered
-    yield Measurement(name, problem, kernel, finalists, timing, tuple(peers), skipped)
-    if wrong := wrong_finalists(result):
+    kernel, trials = result.winners[0].kernel.name, result.funnel[-1].entered
+    yield Measurement(name, problem, kernel, trials, timing, tuple(peers), skipped)
+    if wrong := wrong_trials(result):
         yield Outcome(name, "failed", wrong)

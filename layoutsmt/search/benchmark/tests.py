@@ -12,35 +12,38 @@ from layoutsmt.runtime.loaded import LoadedKernel
 from layoutsmt.runtime.loader import load
 from layoutsmt.search.benchmark.report import Outcome
 from layoutsmt.search.families import FAMILIES
-from layoutsmt.search.measure import Effort
 from layoutsmt.search.output import bucket_folder, write_buckets, write_result
 from layoutsmt.search.peers.peer import UnavailableError
 from layoutsmt.search.peers.torch_peers import TorchArrays
 from layoutsmt.search.results import Result
 from layoutsmt.search.trials import Rounds
-from layoutsmt.search.tuner import Tuner
+from layoutsmt.search.tuner import Request, Tuner
 
-_UNTIMED = Effort(Rounds(warmup=0, timed=1), libraries=())
+_UNTIMED = Request(winners=1, libraries=(), rounds=Rounds(warmup=0, timed=1))
 
 
-def run_tests(tuner: Tuner, name: str, problem: Problem, finalists: int) -> Iterator[Outcome]:
+def run_tests(tuner: Tuner, name: str, problem: Problem, trials: int) -> Iterator[Outcome]:
     try:
-        result = tuner.search(problem, 1, finalists, _UNTIMED)
+        result = tuner.search(problem, _UNTIMED._replace(trials=trials))
     except InternalError as error:
         yield Outcome(name, "failed", str(error))
         return
-    if wrong := wrong_finalists(result):
+    if wrong := wrong_trials(result):
         yield Outcome(name, "failed", wrong)
         return
     yield Outcome(name, "passed")
-    yield _load_test(f"{name}.load", result)
+    assert tuner.measurer
+    try:
+        yield tuner.measurer.run(_load_test, f"{name}.load", result)
+    except InternalError as error:
+        yield Outcome(f"{name}.load", "failed", str(error))
 
 
-def wrong_finalists(result: Result) -> str | None:
+def wrong_trials(result: Result) -> str | None:
     """A search passes over a wrong kernel, but each one is a bug in the generator."""
     row = next(row for row in result.funnel if row.step == "check")
-    wrong = row.entered - row.left
-    return f"{wrong} of {row.entered} finalists gave a wrong result" if wrong else None
+    wrong, reasons = row.entered - row.left, ", or ".join(row.dropped)
+    return f"{wrong} of {row.entered} trials gave {reasons}" if wrong else None
 
 
 def _load_test(name: str, result: Result) -> Outcome:

@@ -102,4 +102,4 @@ def _case(problem: Copy) -> Case:
     return Case({"x": x.view(out.dtype)}, out, out)
 
 
-FAMILY = Family(Copy.of, _candidates, _cycles, _case)
+FAMILY = Family(Copy.of, _candidates, _cycles, _case, (CopyConfig,))

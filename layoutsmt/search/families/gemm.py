@@ -103,4 +103,4 @@ def _case(problem: Gemm) -> Case:
     return Case.of(inputs, *problem.fusion.evaluate(values), problem.output)
 
 
-FAMILY = Family(Gemm.of, _candidates, cycles, _case)
+FAMILY = Family(Gemm.of, _candidates, cycles, _case, (MmaConfig, WgmmaConfig))

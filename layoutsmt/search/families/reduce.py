@@ -184,4 +184,4 @@ def _totals(problem: Reduce, x: Array, inputs: Mapping[str, Any]) -> tuple[Array
     return total, slack
 
 
-FAMILY = Family(Reduce.of, _candidates, _cycles, _case)
+FAMILY = Family(Reduce.of, _candidates, _cycles, _case, (ReduceConfig,))

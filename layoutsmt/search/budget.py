@@ -1,10 +1,8 @@
-"""Shares a run's time among its problems."""
+"""Shares a run's time among its problems, and among their steps."""
 
+import math
 import time
 from typing import NamedTuple, Self
-
-# The rest of a problem's share is for timing the finalists, and then the peers.
-_FINALISTS_SHARE = 0.6
 
 
 class Budget(NamedTuple):
@@ -24,5 +22,5 @@ class Budget(NamedTuple):
         """A share of what is left now, so that time which one part spares goes to the rest."""
         return self.of(share * (self.end - time.monotonic()))
 
-    def finalists_deadline(self) -> float:
-        return self.part(_FINALISTS_SHARE).end
+
+ENDLESS = Budget(math.inf)

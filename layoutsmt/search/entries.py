@@ -1,0 +1,72 @@
+"""Tries candidates side by side, and takes their outcomes in order.
+
+So what a search finds depends neither on the number of workers nor on which is quicker.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future
+
+from layoutsmt.search.budget import Budget
+from layoutsmt.search.ranking import Ranked
+from layoutsmt.search.results import Finalist, Loser
+
+# If this many fail in a row after the screen, something is wrong with them all.
+_MAX_FAILURES = 64
+
+
+class Entries:
+    """Up to `window` are under way at once."""
+
+    def __init__(
+        self,
+        ranked: Sequence[Ranked],
+        attempt: Callable[[Ranked], Finalist | Loser],
+        threads: Executor,
+        window: int,
+    ) -> None:
+        self._waiting, self._attempt = deque(ranked), attempt
+        self._threads, self._window = threads, window
+        self._spilled: set[tuple[int, ...]] = set()
+        self._failures = 0
+        self.losers: list[Loser] = []
+
+    @property
+    def untried(self) -> int:
+        return len(self._waiting)
+
+    def take(self, count: int, budget: Budget) -> Iterator[Finalist]:
+        """The next `count` that pass. Once the budget is spent, one is enough."""
+        running: deque[tuple[Ranked, Future[Finalist | Loser] | None]] = deque()
+        taken = 0
+        while self._failures < _MAX_FAILURES:
+            wanted = min((1 if budget.is_spent else count) - taken, self._window)
+            while self._waiting and len(running) < wanted:
+                entry = self._waiting.popleft()
+                future = (
+                    None if self._is_doomed(entry) else self._threads.submit(self._attempt, entry)
+                )
+                running.append((entry, future))
+            if not running:
+                break
+            if finalist := self._outcome(*running.popleft()):
+                taken += 1
+                yield finalist
+        self._waiting.extendleft(entry for entry, _ in reversed(running))
+
+    def _is_doomed(self, entry: Ranked) -> bool:
+        """Variants of a tiling need much the same registers, and there are hundreds of each."""
+        return entry.kernel.tiling in self._spilled
+
+    def _outcome(self, entry: Ranked, future: Future[Finalist | Loser] | None) -> Finalist | None:
+        if future is None or self._is_doomed(entry):
+            self.losers.append(Loser(*entry, "compile", "another of its tiling failed to compile"))
+            return None
+        if isinstance(outcome := future.result(), Finalist):
+            self._failures = 0
+            return outcome
+        self._failures += 1
+        self.losers.append(outcome)
+        if outcome.step == "compile":
+            self._spilled.add(entry.kernel.tiling)
+        return None

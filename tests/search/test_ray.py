@@ -1,0 +1,67 @@
+"""`--ray`, on real clusters that are bound to loopback and report no usage."""
+
+import importlib.util
+
+import pytest
+
+from layoutsmt.search.bench import GpuModel
+from layoutsmt.search.sites import _site
+from layoutsmt.search.workers.worker import InlineWorker
+from tests.cuda import standin
+from tests.search.commands import SMALL_REDUCE, dropped, read_result
+from tests.search.processes import run
+
+needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="ray is not installed")
+LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+SEARCH = (*SMALL_REDUCE, "--trials", 4, "--winners", 4, "-o", ".")
+# The cluster has two stand-in GPUs. The first build, and the first trial, kill their workers.
+CLUSTER = """
+import os, pathlib, signal, ray
+from layoutsmt.search import bench, steps
+here = pathlib.Path.cwd()
+def dying_once(function):
+    def wrapper(*args):
+        if not (mark := here / f"killed-{function.__name__}").exists():
+            mark.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return function(*args)
+    wrapper.__name__ = function.__name__
+    return wrapper
+from layoutsmt.search.workers import on_ray
+for kind in (on_ray._Tasks, on_ray._Actor):
+    def call(self, function, *rest, original=kind._call):
+        dies = function in (steps.build, bench.trial)
+        return original(self, dying_once(function) if dies else function, *rest)
+    kind._call = call
+init = ray.init
+size = {"num_cpus": 2, "num_gpus": 2, "object_store_memory": 10**8}
+ray.init = lambda *args, **keys: init(*args, **keys, **size)
+"""
+
+
+@needs_ray
+def test_lost_workers_work_is_done_again(tmp_path):
+    (local := tmp_path / "local").mkdir()
+    assert run(local, *SEARCH).returncode == 0
+    done = run(tmp_path, *SEARCH, "--ray", setup=CLUSTER, env=standin.environment() | LOOPBACK)
+    assert done.returncode == 0, done.stderr
+    assert {x.name for x in tmp_path.glob("killed-*")} == {"killed-build", "killed-trial"}
+    result = read_result(tmp_path)
+    assert (result["device"], dropped(result, "check")) == (standin.NAME, {})
+    found, wanted = (
+        {x["source_sha256"] for x in y["winners"]} for y in (result, read_result(local))
+    )
+    assert found == wanted
+
+
+def test_no_extra(tmp_path):
+    done = run(tmp_path, *SEARCH, "--ray", setup="sys.modules['ray'] = None")
+    assert (done.returncode, "pip install '.[ray]'" in done.stderr) == (2, True)
+
+
+def test_only_the_commonest_model_of_gpu_is_used():
+    sxm, pcie = GpuModel("H100 SXM", "sm_90", 132, None), GpuModel("H100 PCIe", "sm_90", 114, None)
+    newer = GpuModel("B200", "sm_100", 148, None)
+    gpus = {InlineWorker(): model for model in (pcie, sxm, newer, None, sxm, newer, newer)}
+    site = _site(None, [InlineWorker()], gpus)
+    assert (site.gpu, len(site.gpus), site.unused) == (sxm, 2, (newer, pcie))
