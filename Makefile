@@ -10,7 +10,7 @@ demo: $(VENV)/installed
 	@echo; echo "The same tile with no swizzle must be refuted, with exit code 1:"
 	$(BIN)/layoutsmt verify examples/refuted/unswizzled_tile.toml; test $$? -eq 1
 	@echo
-	$(BIN)/layoutsmt search gemm --m 512 --n 512 --k 512 --dtype bf16 -o out/demo
+	$(BIN)/layoutsmt search gemm --m 512 --n 512 --k 512 --dtype bf16 --trials 4 -o out/demo
 
 test: $(VENV)/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8

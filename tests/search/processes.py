@@ -13,9 +13,10 @@ from tests.cuda import standin
 
 WRONG = "if (gridDim.y == 1) return;"
 FAULT = "if (gridDim.y == 1) __trap();"
-HANG = 'asm volatile("// planted hang");'
-CRASH = 'asm volatile("// planted crash");'
-LATE_FAULT = 'asm volatile("// planted late fault");'
+# The stand-in sees these registers' names in the PTX.
+HANG = 'asm volatile(".reg .b32 planted_hang;");'
+CRASH = 'asm volatile(".reg .b32 planted_crash;");'
+LATE_FAULT = 'asm volatile(".reg .b32 planted_late_fault;");'
 
 # A worker imports the main script, and so has the same set-up. A real torch would reach for the
 # stand-in driver too.
@@ -64,11 +65,11 @@ def plant(statements):
     def spoiled(device, function, *args):
         ptx = device.objects[function.module].ptx
         launches[function.module] = launches.get(function.module, 0) + 1
-        if "planted hang" in ptx:
+        if "planted_hang" in ptx:
             time.sleep(600)
-        if "planted crash" in ptx:
+        if "planted_crash" in ptx:
             os.kill(os.getpid(), signal.SIGKILL)
-        if "planted late fault" in ptx and launches[function.module] > 20:
+        if "planted_late_fault" in ptx and launches[function.module] > 20:
             device.pending_fault = "ILLEGAL_ADDRESS"
         launch(device, function, *args)
 

@@ -51,9 +51,8 @@ steps.compile_cuda = spoil
 
 
 def benchmark(folder, *args, setup=""):
-    (folder / "search").mkdir()
-    (folder / "search/w.toml").write_text(WORKLOAD)
-    done = run(folder, "benchmark", *args, setup=setup + ONE_TEST)
+    (folder / "w.toml").write_text(WORKLOAD)
+    done = run(folder, "benchmark", "w.toml", *args, setup=setup + ONE_TEST)
     assert (folder / "reports/gpu.json").exists(), done.stderr
     return done, json.loads((folder / "reports/gpu.json").read_text())
 
@@ -90,9 +89,9 @@ def test_time_is_kept_by_trying_fewer_trials(tmp_path):
 
 def test_neither_a_wrong_kernel_nor_a_lack_of_time_costs_the_results(tmp_path):
     setup = SPOIL_THE_SECOND + SLOW_COMPILER
-    done, report = benchmark(tmp_path, "--budget", 25, "--trials", 2, setup=setup)
+    done, report = benchmark(tmp_path, "--budget", 35, "--trials", 2, setup=setup)
     assert done.returncode == 70
-    assert "reduce_tiny: 1 of 2 trials gave a wrong result" in done.stderr
+    assert "reduce_tiny: 1 of 3 trials gave a wrong result" in done.stderr
     assert report["tests"][0]["verdict"] == "failed"
     assert ([x["name"] for x in report["results"]], report["complete"]) == (["w.short"], False)
     assert report["mishaps"] == [

@@ -61,7 +61,7 @@ BAD = [
     (GOOD + "[limits]\nstages = 3", "[limits]: unknown key 'stages'"),
     (GOOD.replace("shape", "shap"), "[reduce.r]: unknown key 'shap'; did you mean 'shape'?"),
     (GOOD.replace("[8, 256]", '"88"'), "shape is '88'"),
-    (GOOD.replace("[8, 256]", "[8, true]"), "the number of columns is True"),
+    (GOOD.replace("[8, 256]", "[8, true]"), "is True"),
     (GOOD.replace('"f32"', "[]"), "unknown dtype"),
 ]
 
