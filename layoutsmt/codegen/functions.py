@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
+
+from layoutsmt.numpy_types import numpy_dtype
 
 
 class Function(NamedTuple):
@@ -29,9 +30,9 @@ def _ptx(opcode: str, arity: int) -> str:
     return f'float d; asm("{opcode} {operands};" : "=f"(d) : {inputs}); return d;'
 
 
-def _cast(name: str, kind: Any) -> Function:
+def _cast(name: str) -> Function:
     body = f'u16 h; asm("cvt.rn.{name}.f32 %0, %1;" : "=h"(h) : "f"(a)); return widen_{name}(h);'
-    return Function(1, body, lambda a: a.astype(kind))
+    return Function(1, body, lambda a: a.astype(numpy_dtype(name)))
 
 
 def _comparison(operator: str, ufunc: Callable[..., Any]) -> Function:
@@ -63,8 +64,8 @@ FUNCTIONS: dict[str, Function] = {
     "select": Function(3, "return a != 0 ? b : c;", lambda a, b, c: np.where(a != 0, b, c)),
     "fill": Function(1, "return a;", lambda a: a),
     "cast_f32": Function(1, "return a;", lambda a: a),
-    "cast_f16": _cast("f16", np.float16),
-    "cast_bf16": _cast("bf16", ml_dtypes.bfloat16),
+    "cast_f16": _cast("f16"),
+    "cast_bf16": _cast("bf16"),
     "cast_i32": Function(
         1,
         "return float(__float2int_rz(a));",

@@ -77,7 +77,7 @@ class GemmKernel(Kernel):
     @property
     def tiling(self) -> tuple[int, ...]:
         c = self.config
-        return c.block_m, c.block_n, c.block_k, c.splits, self.cluster_blocks, self.threads
+        return c.block_m, c.block_n, c.splits, self.cluster_blocks
 
     @property
     def cluster_blocks(self) -> int:

@@ -2,23 +2,38 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from layoutsmt.numpy_types import numpy_dtype
 
 Array = NDArray[Any]
 Addresses = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "pred": np.dtype(np.bool_),
-    **{f"{kind}{8 * size}": np.dtype(f"u{size}") for kind in "bu" for size in (1, 2, 4, 8)},
-    **{f"s{8 * size}": np.dtype(f"i{size}") for size in (1, 2, 4, 8)},
-    **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f16x2": np.dtype(np.uint32),
-    "bf16x2": np.dtype(np.uint32),
-}
+
+class _Types(dict[str, np.dtype[Any]]):
+    """bf16 is added when it is first used, since its library is slow to import."""
+
+    def __contains__(self, name: object) -> bool:
+        return name == "bf16" or super().__contains__(name)
+
+    def __missing__(self, name: str) -> np.dtype[Any]:
+        if name != "bf16":
+            raise KeyError(name)
+        return self.setdefault(name, numpy_dtype(name))
+
+
+DTYPES = _Types(
+    {
+        "pred": np.dtype(np.bool_),
+        **{f"{kind}{8 * size}": np.dtype(f"u{size}") for kind in "bu" for size in (1, 2, 4, 8)},
+        **{f"s{8 * size}": np.dtype(f"i{size}") for size in (1, 2, 4, 8)},
+        **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
+        "f16x2": np.dtype(np.uint32),
+        "bf16x2": np.dtype(np.uint32),
+    }
+)
 
 # Repeated, this is a NaN in f16, bf16, f32 and f64, and an index far outside any array.
 _POISON_HALF = 0x7FFD

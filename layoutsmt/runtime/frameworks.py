@@ -7,12 +7,10 @@ from contextlib import nullcontext
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
-import ml_dtypes
-import numpy as np
-
 from layoutsmt.cuda.plan import Tensor
 from layoutsmt.errors import LayoutError
 from layoutsmt.layout.dtype import DType
+from layoutsmt.numpy_types import numpy_dtype
 
 _KINDS = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 _FLOAT8 = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
@@ -134,8 +132,7 @@ class CuPy(Framework):
         return array, array.data.ptr
 
     def _dtype(self, dtype: DType) -> Any:
-        name = long_name(dtype)
-        return np.dtype(getattr(ml_dtypes, name, name))
+        return numpy_dtype(dtype.name)
 
 
 def framework_of(name: str, array: object) -> Framework:
@@ -147,7 +144,7 @@ def framework_of(name: str, array: object) -> Framework:
 
 
 def long_name(dtype: DType) -> str:
-    """Such as "bfloat16": the name in torch, and in numpy or ml_dtypes."""
+    """Such as "bfloat16": the name in torch."""
     return _FLOAT8.get(dtype.name) or f"{_KINDS[dtype.name.rstrip('0123456789')]}{dtype.bits}"
 
 

@@ -8,18 +8,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from layoutsmt.cuda.memory import Array
 from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, Operand, Plan, Scalar, Tensor, Values
 from layoutsmt.layout.dtype import DType
+from layoutsmt.numpy_types import numpy_dtype
 
-_NUMPY_TYPES: dict[str, Any] = {
-    "bf16": ml_dtypes.bfloat16,
-    "e4m3": ml_dtypes.float8_e4m3fn,
-    "e5m2": ml_dtypes.float8_e5m2,
-}
 _NOISE_BATCH = 1 << 22
 
 
@@ -71,7 +66,7 @@ class Case:
 
 
 def numpy_type(dtype: DType) -> Any:
-    return _NUMPY_TYPES.get(dtype.name) or np.dtype(f"{dtype.name[0]}{dtype.bits // 8}")
+    return numpy_dtype(dtype.name)
 
 
 def small_integers(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 
+from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.search.budget import Budget
 from layoutsmt.search.ranking import Ranked
 from layoutsmt.search.results import Finalist, Loser
@@ -55,12 +56,11 @@ class Entries:
         self._waiting.extendleft(entry for entry, _ in reversed(running))
 
     def _is_doomed(self, entry: Ranked) -> bool:
-        """Variants of a tiling need much the same registers, and there are hundreds of each."""
-        return entry.kernel.tiling in self._spilled
+        return _register_needs(entry.kernel) in self._spilled
 
     def _outcome(self, entry: Ranked, future: Future[Finalist | Loser] | None) -> Finalist | None:
         if future is None or self._is_doomed(entry):
-            self.losers.append(Loser(*entry, "compile", "another of its tiling failed to compile"))
+            self.losers.append(Loser(*entry, "compile", "a close variant failed to compile"))
             return None
         if isinstance(outcome := future.result(), Finalist):
             self._failures = 0
@@ -68,5 +68,10 @@ class Entries:
         self._failures += 1
         self.losers.append(outcome)
         if outcome.step == "compile":
-            self._spilled.add(entry.kernel.tiling)
+            self._spilled.add(_register_needs(entry.kernel))
         return None
+
+
+def _register_needs(kernel: Kernel) -> tuple[int, ...]:
+    """Hundreds of variants agree in this, and if one spills then most of them do."""
+    return *kernel.tiling, kernel.threads, kernel.registers

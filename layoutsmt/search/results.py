@@ -11,7 +11,7 @@ from layoutsmt.cuda.plan import Plan
 from layoutsmt.cuda.timing import Timing
 from layoutsmt.hardware.devices import Device
 
-Step = Literal["limits", "sizes", "estimate", "banks", "prove", "compile", "check", "rank", "time"]
+Step = Literal["limits", "sizes", "estimate", "banks", "prove", "compile", "rank", "check", "time"]
 STEPS: tuple[Step, ...] = get_args(Step)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
 
 from layoutsmt.codegen.global_parts import magnitude
@@ -25,23 +24,22 @@ from layoutsmt.expr.tree import index
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.indexing import permutation, tuple_text
 from layoutsmt.notation.lambdas import read_index_map
+from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.transform.index_map import IndexMap, proved_map
 
 # numpy 1 holds no more.
 MAX_RANK = 32
 _MAX_MAGNITUDE = 2**56
 
-_NUMPY_TYPES: dict[str, Any] = {
-    "f64": np.float64,
-    "f32": np.float32,
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "e4m3": ml_dtypes.float8_e4m3fn,
-    "e5m2": ml_dtypes.float8_e5m2,
-    **{
-        f"{sign}{bits}": np.dtype(f"{sign}{bits // 8}") for sign in "iu" for bits in (8, 16, 32, 64)
-    },
-}
+_DTYPES = (
+    "f64",
+    "f32",
+    "f16",
+    "bf16",
+    "e4m3",
+    "e5m2",
+    *(f"{x}{y}" for x in "iu" for y in (8, 16, 32, 64)),
+)
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class Copy(Problem):
         for extent in shape:
             check_extent("an extent of the shape", extent, MAX_ELEMENTS)
         check_size(prod(shape))
-        extents, kind = tuple(shape), checked_dtype(dtype, tuple(_NUMPY_TYPES))
+        extents, kind = tuple(shape), checked_dtype(dtype, _DTYPES)
         if transform is None:
             if pad_value is not None:
                 raise LayoutError("a permutation has no padding; pad_value goes with a transform")
@@ -99,7 +97,7 @@ class Copy(Problem):
     @property
     def pad_value(self) -> int | float:
         value = np.array(self.pad_bits, f"u{self.dtype.bits // 8}").view(
-            _NUMPY_TYPES[self.dtype.name]
+            numpy_dtype(self.dtype.name)
         )
         return int(value) if self.dtype.name[0] in "iu" else float(value)
 
@@ -167,7 +165,7 @@ def _checked_map(text: object, extents: tuple[int, ...]) -> IndexMap:
 
 def _pad_bits(value: object, dtype: DType) -> int:
     """A float is rounded, but must not overflow. An integer must be exact."""
-    number, kind = _number(value), _NUMPY_TYPES[dtype.name]
+    number, kind = _number(value), numpy_dtype(dtype.name).type
     if dtype.name[0] in "iu":
         if number % 1 == 0 and np.iinfo(kind).min <= number <= np.iinfo(kind).max:
             return int(number) % (1 << dtype.bits)

@@ -1,0 +1,18 @@
+"""numpy's dtype for each of layoutsmt's names."""
+
+from typing import Any
+
+import numpy as np
+
+_ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """For a type of whole bytes, such as f32, u8 or bf16."""
+    if name not in _ML_DTYPES:
+        return np.dtype(f"{name[0]}{int(name[1:]) // 8}")
+    # Importing it takes longer than all the rest of a search that is found in the store.
+    import ml_dtypes
+
+    kind: type[np.generic] = getattr(ml_dtypes, _ML_DTYPES[name])
+    return np.dtype(kind)
