@@ -1,7 +1,7 @@
 """Compile CUDA source with NVRTC, which needs neither a toolkit nor a GPU."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +10,7 @@ from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.cuda.bindings import load_bindings
 from layoutsmt.errors import InternalError, LayoutError, quote
 
-_SOURCE_NAME = b"kernel.cu"
+SOURCE_NAME = "kernel.cu"
 _ERRORS_SHOWN = 3
 _OPTIONS = (
     # Lets a trace, or a profiler, name source lines.
@@ -19,6 +19,17 @@ _OPTIONS = (
     # assembler's figures are always in the log.
     "--no-cache",
 )
+
+
+class CompileError(LayoutError):
+    """A compiler refused the source. `log` is all that it said."""
+
+    def __init__(self, log: str) -> None:
+        super().__init__(f"the CUDA source does not compile:\n{_first_errors(log)}")
+        self.log = log
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return type(self), (self.log,)
 
 
 @dataclass(frozen=True)
@@ -59,6 +70,15 @@ def compile_ptx(source: str, arch: str) -> str:
         return _text(program, "PTX")
 
 
+def compile_unit(
+    source: str, arch: str, name: str, options: Sequence[str], headers: Mapping[str, str]
+) -> str:
+    """As `compile_ptx`, for a file called `name`. `headers` gives the text of some includes."""
+    target = f"compute_{_target(arch)}"
+    with _compiled(source, target, *options, name=name, headers=headers) as program:
+        return _text(program, "PTX")
+
+
 def nvrtc_version() -> str:
     """The compiler's version, such as "13.0"."""
     major, minor = _call("nvrtcVersion")
@@ -79,18 +99,27 @@ def _target(arch: str) -> str:
 
 
 @contextmanager
-def _compiled(source: str, target: str, *options: str) -> Iterator[Any]:
+def _compiled(
+    source: str,
+    target: str,
+    *options: str,
+    name: str = SOURCE_NAME,
+    headers: Mapping[str, str] | None = None,
+) -> Iterator[Any]:
     if "\0" in source:
         raise LayoutError("the CUDA source holds a NUL character; pass text, not a binary file")
-    (program,) = _call("nvrtcCreateProgram", source.encode(), _SOURCE_NAME, 0, [], [])
+    texts = [text.encode() for text in (headers or {}).values()]
+    names = [header.encode() for header in headers or {}]
+    (program,) = _call(
+        "nvrtcCreateProgram", source.encode(), name.encode(), len(names), texts, names
+    )
     try:
         flags = [f"--gpu-architecture={target}", *_OPTIONS, *options]
         (status,) = load_bindings("nvrtc").nvrtcCompileProgram(
             program, len(flags), [flag.encode() for flag in flags]
         )
         if status != 0:
-            errors = _first_errors(_text(program, "ProgramLog")) or status.name
-            raise LayoutError(f"the CUDA source does not compile:\n{errors}")
+            raise CompileError(_text(program, "ProgramLog").strip() or status.name)
         yield program
     finally:
         _call("nvrtcDestroyProgram", program)
