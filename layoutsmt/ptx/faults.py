@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from layoutsmt.errors import LayoutError
+from layoutsmt.hardware.banks import WARP_LANES
 
 FaultKind = Literal[
     "out-of-bounds",
     "misaligned",
     "unwritten",
+    "race",
     "in-flight",
     "input-changed",
     "unfenced",
+    "wgmma",
     "mbarrier",
     "cluster",
     "registers",
@@ -23,20 +26,43 @@ FaultKind = Literal[
 
 
 @dataclass(frozen=True, slots=True)
+class Thread:
+    """`index` counts through the block, x fastest."""
+
+    block: tuple[int, int, int]
+    index: int
+
+    def __str__(self) -> str:
+        warp, lane = divmod(self.index, WARP_LANES)
+        return f"thread {self.index} (warp {warp}, lane {lane})"
+
+
+@dataclass(frozen=True, slots=True)
 class Fault:
     """Something that a kernel must not do, at a line of its PTX (counted from 1).
 
     `source` is that line's origin, such as "kernel.cu:12", if the PTX has line information.
+    Where two instructions clash, as in a race, `other_line` and `other_source` give the second.
+    `threads` are those that are known to be at fault: the one at `line`, then the other.
     """
 
     kind: FaultKind
     message: str
     line: int
     source: str | None = None
+    other_line: int | None = None
+    other_source: str | None = None
+    threads: tuple[Thread, ...] = ()
 
     def __str__(self) -> str:
-        where = f"{self.source} (PTX line {self.line})" if self.source else f"PTX line {self.line}"
-        return f"{where}: {self.kind}: {self.message}"
+        text = f"{_place(self.source, self.line)}: {self.kind}: {self.message}"
+        if self.other_line is None:
+            return text
+        return f"{text}; the other is at {_place(self.other_source, self.other_line)}"
+
+
+def _place(source: str | None, line: int) -> str:
+    return f"{source} (PTX line {line})" if source else f"PTX line {line}"
 
 
 class FatalFaultError(Exception):

@@ -1,8 +1,8 @@
 """The entry point: checks a launch as the driver would, then runs its clusters one by one."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,13 +10,15 @@ from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.ptx.arguments import Argument, bind
 from layoutsmt.ptx.directives import check_directives, cluster_shape, entry_registers
 from layoutsmt.ptx.faults import FatalFaultError, Fault
-from layoutsmt.ptx.locations import source_location
+from layoutsmt.ptx.figures import InstructionFigures, LineFigures, Merge, Observer, by_line
+from layoutsmt.ptx.locations import Locations
 from layoutsmt.ptx.machine import Cluster, Dim3, Launch
 from layoutsmt.ptx.parser import parse
 from layoutsmt.ptx.program import Program, decode
 from layoutsmt.ptx.scheduler import StepBudget, run_cluster
 from layoutsmt.ptx.symbols import Symbols
 from layoutsmt.ptx.syntax import Kernel
+from layoutsmt.ptx.wavefronts import WavefrontCounter
 
 DEFAULT_MAX_STEPS = 10_000_000
 
@@ -32,12 +34,26 @@ class Trace:
     """The outcome of one run.
 
     `wavefronts` is the total cost of its shared-memory instructions, and `ideal` what that would
-    be with no bank conflict.
+    be with no bank conflict. `instructions` has the figures of each memory instruction that ran.
+    `blocks_run` of the grid's `blocks_total` blocks were started, for `steps` warp instructions.
     """
 
     faults: list[Fault]
     wavefronts: int
     ideal: int
+    instructions: tuple[InstructionFigures, ...] = field(default=(), repr=False)
+    merges: tuple[Merge, ...] = field(default=(), repr=False)
+    blocks_run: int = 0
+    blocks_total: int = 0
+    steps: int = 0
+
+    @property
+    def excess(self) -> int:
+        return self.wavefronts - self.ideal
+
+    @property
+    def lines(self) -> tuple[LineFigures, ...]:
+        return by_line(self.instructions)
 
 
 def run_ptx(
@@ -49,11 +65,15 @@ def run_ptx(
     args: Sequence[Argument] = (),
     kernel: str | None = None,
     max_steps: int = DEFAULT_MAX_STEPS,
+    blocks: int | None = None,
+    observer: Observer | None = None,
 ) -> Trace:
     """Runs a kernel on the CPU, and updates the arrays among `args` in place.
 
     `shared_bytes` is the dynamic shared memory. `kernel` is needed if the module has several.
-    `max_steps` bounds the warp instructions of the whole launch.
+    `max_steps` bounds the warp instructions of the whole launch. `blocks` runs only that many,
+    rounded up to whole clusters and spread over the grid from its first block to its last.
+    `observer` is given each shared access that is counted.
 
     What the kernel does wrong is returned as faults. Bad input raises `LayoutError`.
     """
@@ -63,6 +83,7 @@ def run_ptx(
     block_shape = _shape("block", block, _MAX_BLOCK)
     shared_bytes = _count("shared_bytes", shared_bytes, minimum=0)
     budget = StepBudget(_count("max_steps", max_steps, minimum=1))
+    most_blocks = math.prod(grid_shape) if blocks is None else _count("blocks", blocks, minimum=1)
     entry = _select(parse(ptx), kernel)
     if (threads := math.prod(block_shape)) > _MAX_THREADS:
         raise LayoutError(f"a block has at most {_MAX_THREADS} threads, not {threads}")
@@ -78,18 +99,42 @@ def run_ptx(
             )
         bound = bind(entry, symbols, args)
         registers = entry_registers(entry, block_shape)
-        launch = Launch(*shapes, registers, shared_bytes, program.footprint, *bound)
-        _run_grid(program, launch, budget)
-    faults = [replace(item, source=source_location(ptx, item.line)) for item in launch.log.faults()]
-    return Trace(faults, *launch.counter.totals())
+        locations = Locations(ptx)
+        counter = WavefrontCounter(locations, {}, observer)
+        launch = Launch(*shapes, registers, shared_bytes, program.footprint, *bound, counter)
+        blocks_run = _run_grid(program, launch, budget, most_blocks)
+    instructions = counter.instructions()
+    return Trace(
+        [_located(fault, locations) for fault in launch.log.faults()],
+        *counter.totals(),
+        instructions=instructions,
+        blocks_run=blocks_run,
+        blocks_total=math.prod(grid_shape),
+        steps=min(budget.used, budget.limit),
+    )
 
 
-def _run_grid(program: Program, launch: Launch, budget: StepBudget) -> None:
+def _located(fault: Fault, locations: Locations) -> Fault:
+    source, other_source = locations.text(fault.line), locations.text(fault.other_line)
+    return replace(fault, source=source, other_source=other_source)
+
+
+def _run_grid(program: Program, launch: Launch, budget: StepBudget, most_blocks: int) -> int:
+    """Returns the number of blocks that it started."""
+    size, started = math.prod(launch.cluster), 0
     try:
-        for number in range(math.prod(launch.clusters)):
+        for number in _spread(-(-most_blocks // size), math.prod(launch.clusters)):
+            started += size
             run_cluster(program, Cluster(launch, number), budget)
     except FatalFaultError as fault:
         launch.log.report(fault.kind, str(fault))
+    return started
+
+
+def _spread(wanted: int, count: int) -> Iterator[int]:
+    """Evenly spaced numbers below `count`. The last is among them, since it has the ragged edge."""
+    wanted = min(wanted, count)
+    return (step * (count - 1) // max(wanted - 1, 1) for step in range(wanted))
 
 
 def _count(name: str, value: object, minimum: int) -> int:

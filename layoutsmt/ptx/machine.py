@@ -9,6 +9,7 @@ import numpy as np
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.barriers import Barrier, ClusterBarrier, MBarriers
 from layoutsmt.ptx.faults import FatalFaultError, FaultLog
+from layoutsmt.ptx.figures import Dim3 as Dim3
 from layoutsmt.ptx.groups import CommitGroups
 from layoutsmt.ptx.lanes import LANE_IDS, Lanes, first_lanes
 from layoutsmt.ptx.memory import RANK_SHIFT, GlobalMemory, Segment, SharedMemory
@@ -16,8 +17,6 @@ from layoutsmt.ptx.registers import WARPGROUP_WARPS, RegisterPool
 from layoutsmt.ptx.scalars import Array, poison
 from layoutsmt.ptx.tensor_map import TensorMap
 from layoutsmt.ptx.wavefronts import WavefrontCounter
-
-Dim3 = tuple[int, int, int]
 
 BARRIERS_PER_BLOCK = 16
 _BLOCK_VECTORS = (
@@ -63,8 +62,8 @@ class Launch:
     params: Segment
     memory: GlobalMemory
     tensor_maps: dict[int, TensorMap]
+    counter: WavefrontCounter
     log: FaultLog = field(default_factory=FaultLog)
-    counter: WavefrontCounter = field(default_factory=WavefrontCounter)
 
     @property
     def clusters(self) -> Dim3:
@@ -117,7 +116,8 @@ class Block:
         self.rank = rank
         self.index_in_cluster = _coordinates(rank, launch.cluster)
         axes = zip(cluster.index, launch.cluster, self.index_in_cluster, strict=True)
-        self.index = tuple(outer * size + inner for outer, size, inner in axes)
+        x, y, z = (outer * size + inner for outer, size, inner in axes)
+        self.index = x, y, z
         self.name = f"block {self.index}"
         self.has_started = self.has_exited = False
         self.window = rank << RANK_SHIFT
@@ -173,6 +173,9 @@ class Warp:
     def __init__(self, block: Block, index: int) -> None:
         self.launch = block.launch
         self.block = block
+        self.block_index = block.index
+        # The block barriers that it has waited at.
+        self.epoch = 0
         self.index = index
         self.name = f"{block.name}, warp {index}"
         threads = math.prod(self.launch.block) - index * WARP_LANES

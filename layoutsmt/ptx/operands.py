@@ -38,6 +38,7 @@ class Operands:
 
     def __init__(self, statement: Statement, symbols: Symbols) -> None:
         self.line = statement.line
+        self.opcode = statement.opcode
         self._statement = statement
         self._symbols = symbols
 

@@ -1,42 +1,145 @@
-"""Adds up the cost of a launch's shared-memory instructions."""
+"""Adds up the cost of a launch's memory instructions, each on its own."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from layoutsmt.hardware.banks import Kind, bank_rule, count_wavefronts
+from layoutsmt.hardware.banks import bank_rule, count_wavefronts
+from layoutsmt.ptx.figures import (
+    SECTOR_BYTES,
+    Dim3,
+    Execution,
+    Figures,
+    InstructionFigures,
+    Observer,
+    SharedAccess,
+    Site,
+)
 from layoutsmt.ptx.lanes import Lanes
-from layoutsmt.ptx.scalars import Addresses
+from layoutsmt.ptx.locations import Locations
+from layoutsmt.ptx.memory import RANK_SHIFT, SHARED_BASE
+from layoutsmt.ptx.scalars import Addresses, Array
 
 # Counting one instruction costs more than running it, so they are counted many at a time.
-_BATCH_INSTRUCTIONS = 1024
+_BATCH_INSTRUCTIONS = 128
+
+
+class Issuer(Protocol):
+    """The warp behind an access."""
+
+    block_index: Dim3
+    index: int
+    epoch: int
+
+
+class _Access(NamedTuple):
+    block: Dim3
+    warp: int
+    lanes: Lanes
+    addresses: Addresses
 
 
 class WavefrontCounter:
-    def __init__(self) -> None:
-        self._batches: dict[tuple[Kind, int], list[tuple[Lanes, Addresses]]] = defaultdict(list)
-        self._wavefronts = 0
-        self._ideal = 0
+    """`addresses` always has 32 entries, of which those of `lanes` count.
 
-    def add(self, kind: Kind, bytes_per_lane: int, lanes: Lanes, addresses: Addresses) -> None:
-        """One warp instruction. `addresses` has 32 entries, of which those of `lanes` count."""
-        batch = self._batches[kind, bytes_per_lane]
-        batch.append((lanes, addresses))
+    `widenings` lists, by PTX line, the wider accesses that may start at an instruction's address.
+    Each is costed too, for as long as every address is aligned to it.
+    """
+
+    def __init__(
+        self,
+        locations: Locations,
+        widenings: Mapping[int, Sequence[int]],
+        observer: Observer | None,
+    ) -> None:
+        self._locations = locations
+        self._widenings = widenings
+        self._observer = observer
+        self._shared: dict[Site, list[_Access]] = defaultdict(list)
+        self._global: dict[Site, list[tuple[Array, Addresses]]] = defaultdict(list)
+        self._figures: dict[Site, Figures] = defaultdict(Figures)
+        self._widened: dict[tuple[int, int], Figures | None] = {}
+
+    def add(self, site: Site, warp: Issuer, lanes: Lanes, addresses: Addresses) -> None:
+        batch = self._shared[site]
+        batch.append(_Access(warp.block_index, warp.index, lanes, addresses))
         if len(batch) == _BATCH_INSTRUCTIONS:
-            self._count(kind, bytes_per_lane)
+            self._count_shared(site)
+        if self._observer:
+            where = site, self._locations.at(site.line), warp.block_index, warp.index
+            offsets = _offsets(addresses[lanes.ids])
+            self._observer(SharedAccess(*where, lanes.ids.copy(), offsets, warp.epoch))
+
+    def add_global(self, site: Site, lanes: Lanes, addresses: Addresses) -> None:
+        batch = self._global[site]
+        batch.append((lanes.mask, addresses))
+        if len(batch) == _BATCH_INSTRUCTIONS:
+            self._count_global(site)
 
     def totals(self) -> tuple[int, int]:
         """The wavefronts so far, and what they would be with no conflict."""
-        for key in list(self._batches):
-            self._count(*key)
-        return self._wavefronts, self._ideal
+        for site in list(self._shared):
+            self._count_shared(site)
+        figures = self._figures.values()
+        return sum(each.wavefronts for each in figures), sum(each.ideal for each in figures)
 
-    def _count(self, kind: Kind, bytes_per_lane: int) -> None:
-        batch = self._batches.pop((kind, bytes_per_lane))
-        cost = count_wavefronts(
-            bank_rule(kind, bytes_per_lane),
-            np.array([addresses for _, addresses in batch]),
-            np.array([lanes.mask for lanes, _ in batch]),
+    def instructions(self) -> tuple[InstructionFigures, ...]:
+        self.totals()
+        for site in list(self._global):
+            self._count_global(site)
+        return tuple(
+            InstructionFigures(site, self._locations.at(site.line), self._figures[site])
+            for site in sorted(self._figures, key=lambda site: site.line)
         )
-        self._wavefronts += int(cost.wavefronts.sum())
-        self._ideal += int(cost.ideal.sum())
+
+    def widened(self, line: int, width_bytes: int) -> Figures | None:
+        """The cost of a widening, or None if it never ran or an address did not allow it."""
+        return self._widened.get((line, width_bytes))
+
+    def _count_shared(self, site: Site) -> None:
+        batch = self._shared.pop(site)
+        addresses = np.array([access.addresses for access in batch])
+        active = np.array([access.lanes.mask for access in batch])
+
+        def figures(width_bytes: int) -> Figures:
+            cost = count_wavefronts(bank_rule(site.kind, width_bytes), addresses, active)
+            row = int(np.argmax(cost.wavefronts - cost.ideal))
+            worst = _execution(batch[row], *(int(column[row]) for column in cost))
+            return Figures(len(batch), int(cost.wavefronts.sum()), int(cost.ideal.sum()), worst)
+
+        self._figures[site] += figures(site.width_bytes)
+        for width_bytes in self._widenings.get(site.line, ()):
+            key = site.line, width_bytes
+            if so_far := self._widened.get(key, Figures()):
+                is_aligned = not np.any(addresses[active] % width_bytes)
+                self._widened[key] = so_far + figures(width_bytes) if is_aligned else None
+
+    def _count_global(self, site: Site) -> None:
+        active, addresses = map(np.array, zip(*self._global.pop(site), strict=True))
+        # An idle lane repeats an active one, so that it adds nothing.
+        stand_ins = addresses[np.arange(len(active)), active.argmax(axis=1)]
+        ordered = np.sort(np.where(active, addresses, stand_ins[:, None]), axis=1)
+        used_bytes = _distinct(ordered) * site.width_bytes
+        self._figures[site] += Figures(
+            requests=len(active),
+            sectors=int(_distinct(ordered // SECTOR_BYTES).sum()),
+            ideal_sectors=int((-(-used_bytes // SECTOR_BYTES)).sum()),
+            used_bytes=int(used_bytes.sum()),
+        )
+
+
+def _offsets(addresses: Addresses) -> Addresses:
+    return (addresses & (1 << RANK_SHIFT) - 1) - SHARED_BASE
+
+
+def _execution(access: _Access, ways: int, wavefronts: int, ideal: int) -> Execution:
+    ids = access.lanes.ids
+    lanes, addresses = tuple(ids.tolist()), tuple(_offsets(access.addresses[ids]).tolist())
+    return Execution(access.block, access.warp, lanes, addresses, ways, wavefronts, ideal)
+
+
+def _distinct(ordered: Addresses) -> Array:
+    counts: Array = 1 + np.count_nonzero(np.diff(ordered, axis=1), axis=1)
+    return counts

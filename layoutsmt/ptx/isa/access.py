@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from layoutsmt.hardware.banks import WARP_LANES, Kind
+from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.faults import FatalFaultError
+from layoutsmt.ptx.figures import Site
 from layoutsmt.ptx.instruction import Action
 from layoutsmt.ptx.isa.forms import SHARED, Forms, whole_warp
 from layoutsmt.ptx.lanes import Lanes, first_lanes, lanes_of
@@ -29,31 +30,32 @@ _STORE_HINTS = f"(?:.(?:wb|cg|cs|wt))?{_EVICTION}"
 _MATRICES = "sync.aligned.(?:m8n8.x([124])(.trans)?|x([124])(.trans)?.m8n8).shared(?:::cta)?.b16"
 
 
-def _route(
-    warp: Warp, kind: Kind, space: str, lanes: Lanes, addresses: Addresses, width_bytes: int
+def route(
+    warp: Warp, site: Site, space: str, lanes: Lanes, addresses: Addresses
 ) -> Iterator[tuple[Segment | GlobalMemory, Array, Addresses]]:
     """Splits an access into parts that each reach one memory: the memory, lane ids, addresses."""
     if space == "shared":
         yield warp.block.shared, lanes.ids, addresses[lanes.ids]
         # Reached only if that part did not fault, so that the addresses are known to be aligned.
-        warp.launch.counter.add(kind, width_bytes, lanes, addresses)
+        warp.launch.counter.add(site, warp, lanes, addresses)
     elif space == "shared::cluster":
         ranks = addresses >> RANK_SHIFT
         for rank in sorted(set(ranks[lanes.ids].tolist())):
             inside = lanes.where(ranks == rank)
             block = warp.block.cluster.owner(rank << RANK_SHIFT)
             if block is warp.block:
-                yield from _route(warp, kind, "shared", inside, addresses, width_bytes)
+                yield from route(warp, site, "shared", inside, addresses)
             else:
                 yield block.shared, inside.ids, addresses[inside.ids]
     elif space == "global":
         yield warp.launch.memory, lanes.ids, addresses[lanes.ids]
+        warp.launch.counter.add_global(site, lanes, addresses)
     elif space == "local":
         for lane in lanes.ids.tolist():
             own = lanes_of(1 << lane).ids
             yield warp.local[lane], own, addresses[own]
     elif space == "param":
-        if kind == "st":
+        if site.kind == "st":
             raise FatalFaultError("out-of-bounds", "a store to the kernel's parameters")
         yield warp.launch.params, lanes.ids, addresses[lanes.ids]
     else:
@@ -62,7 +64,7 @@ def _route(
             space = _SPACE_OF_WINDOW.get(window, "global")
             inside = lanes.where(windows == window)
             reach = "shared::cluster" if space == "shared" else space
-            yield from _route(warp, kind, reach, inside, addresses - WINDOWS[space], width_bytes)
+            yield from route(warp, site, reach, inside, addresses - WINDOWS[space])
 
 
 def _vector(op: Operands, length: str, kind: str) -> tuple[int, int]:
@@ -82,10 +84,11 @@ def _load(op: Operands, qualifier: str, length: str, kind: str) -> Action:
     targets, source = op.take(2)
     writes = [op.writer(target, kind, loose=True) for target in op.items(targets, count)]
     address = op.address(source, generic=not space)
+    site = Site(op.line, op.opcode, "ld", width_bytes)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         by_lane = np.zeros((WARP_LANES, width_bytes), np.uint8)
-        for memory, ids, addresses in _route(warp, "ld", space, lanes, address(warp), width_bytes):
+        for memory, ids, addresses in route(warp, site, space, lanes, address(warp)):
             by_lane[ids] = memory.load(addresses, width_bytes)
         for write, values in zip(writes, by_lane.view(DTYPES[kind]).T, strict=True):
             write(warp, lanes, values)
@@ -101,10 +104,11 @@ def _store(op: Operands, qualifier: str, length: str, kind: str) -> Action:
     target, sources = op.take(2)
     reads = [op.reader(source, kind, loose=True) for source in op.items(sources, count)]
     address = op.address(target, generic=not space)
+    site = Site(op.line, op.opcode, "st", width_bytes)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         by_lane = np.array([read(warp) for read in reads]).T.copy().view(np.uint8)
-        for memory, ids, addresses in _route(warp, "st", space, lanes, address(warp), width_bytes):
+        for memory, ids, addresses in route(warp, site, space, lanes, address(warp)):
             memory.store(addresses, by_lane[ids])
 
     return execute
@@ -124,12 +128,13 @@ def _load_matrices(op: Operands, *modifiers: str) -> Action:
     count, transposes = _matrix_modifiers(modifiers)
     targets, source = op.take(2)
     writes, address = op.writers(targets, count, "b32"), op.address(source)
+    site = Site(op.line, op.opcode, "ldmatrix", _MATRIX_ROW_BYTES)
     row_lanes = first_lanes(count * _MATRIX_ROWS)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         addresses = address(warp)
         rows = warp.block.shared.load(addresses[row_lanes.ids], _MATRIX_ROW_BYTES)
-        warp.launch.counter.add("ldmatrix", _MATRIX_ROW_BYTES, row_lanes, addresses)
+        warp.launch.counter.add(site, warp, row_lanes, addresses)
         registers = (_transposed(rows) if transposes else rows).view(np.uint32).reshape(count, -1)
         for write, values in zip(writes, registers, strict=True):
             write(warp, lanes, values)
@@ -142,6 +147,7 @@ def _store_matrices(op: Operands, *modifiers: str) -> Action:
     count, transposes = _matrix_modifiers(modifiers)
     target, sources = op.take(2)
     reads, address = op.readers(sources, count, "b32"), op.address(target)
+    site = Site(op.line, op.opcode, "stmatrix", _MATRIX_ROW_BYTES)
     row_lanes = first_lanes(count * _MATRIX_ROWS)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
@@ -149,7 +155,7 @@ def _store_matrices(op: Operands, *modifiers: str) -> Action:
         registers = np.array([read(warp) for read in reads])
         rows = (_transposed(registers) if transposes else registers).view(np.uint8)
         warp.block.shared.store(addresses[row_lanes.ids], rows.reshape(-1, _MATRIX_ROW_BYTES))
-        warp.launch.counter.add("stmatrix", _MATRIX_ROW_BYTES, row_lanes, addresses)
+        warp.launch.counter.add(site, warp, row_lanes, addresses)
 
     return whole_warp(execute)
 

@@ -52,6 +52,7 @@ def _barrier(op: Operands, mode: str) -> Action:
         generation = barrier.arrive(warp, lanes.bits, threads)
         if mode == "arrive":
             return None
+        warp.epoch += 1
         return Wait(
             lambda: barrier.has_passed(generation),
             lambda: f"barrier {number}, where {barrier.describe()}",

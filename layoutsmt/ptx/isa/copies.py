@@ -12,6 +12,7 @@ import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.faults import FatalFaultError
+from layoutsmt.ptx.figures import Site
 from layoutsmt.ptx.groups import CommitGroups
 from layoutsmt.ptx.instruction import Action
 from layoutsmt.ptx.isa.forms import Forms
@@ -38,14 +39,16 @@ def _copy(op: Operands, cache: str) -> Action:
     width_bytes = op.integer(size, (4, 8, 16) if cache == "ca" else (16,))
     read_target, read_source = op.address(target), op.address(source)
     read_source_bytes = op.reader(source_size[0] if source_size else size, "u32")
+    site = Site(op.line, op.opcode, "cp.async", width_bytes)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         shared, targets = warp.block.shared, read_target(warp)
-        values = _read_padded(
-            warp.launch.memory, lanes, read_source(warp), read_source_bytes(warp), width_bytes
-        )
+        sources, sizes_bytes = read_source(warp), read_source_bytes(warp)
+        values = _read_padded(warp.launch.memory, lanes, sources, sizes_bytes, width_bytes)
+        if (reading := lanes.where(sizes_bytes != 0)).bits:
+            warp.launch.counter.add_global(site, reading, sources)
         shared.begin_copy(targets[lanes.ids], width_bytes)
-        warp.launch.counter.add("cp.async", width_bytes, lanes, targets)
+        warp.launch.counter.add(site, warp, lanes, targets)
         warp.copies.issue(lanes, lambda due: shared.land_copy(targets[due.ids], values[due.ids]))
 
     return execute
