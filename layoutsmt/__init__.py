@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from layoutsmt.tasks.convert import convert
     from layoutsmt.tasks.fix import fix
     from layoutsmt.tasks.parse import parse
+    from layoutsmt.tasks.show import show
     from layoutsmt.tasks.trace import trace
     from layoutsmt.tasks.transform import layout_transform
     from layoutsmt.tasks.verify import verify
@@ -47,6 +48,7 @@ __all__ = [
     "layout_transform",
     "load",
     "parse",
+    "show",
     "split",
     "stack",
     "symbol",
@@ -61,6 +63,7 @@ _LAZY = {
     "fix": "layoutsmt.tasks.fix",
     "load": "layoutsmt.runtime.loader",
     "parse": "layoutsmt.tasks.parse",
+    "show": "layoutsmt.tasks.show",
     "trace": "layoutsmt.tasks.trace",
     "verify": "layoutsmt.tasks.verify",
     "layout_transform": "layoutsmt.tasks.transform",

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from layoutsmt.spec.buffers import BUFFER_KEYS
+from layoutsmt.spec.single import single_spec
 from layoutsmt.tasks.verify import Tables
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
@@ -58,14 +58,17 @@ def given_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def flag_tables(given: Mapping[str, Any]) -> Tables:
     """The spec that the flags stand for."""
-    flags = dict(given)
-    spec = {"arch": flags.pop("arch")} if "arch" in flags else {}
-    spec["buffer"] = {"tile": {key: flags.pop(key) for key in BUFFER_KEYS if key in flags}}
-    if "at" in flags:
-        flags["at"] = flags["at"][0] if len(flags["at"]) == 1 else flags["at"]
-    if "loops" in flags:
-        flags["for"] = _loops(flags.pop("loops"))
-    return spec | ({"access": {"op": {"buffer": "tile", **flags}}} if flags else {})
+    return single_spec(flag_keys(given))
+
+
+def flag_keys(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags as a spec would write them."""
+    keys = dict(given)
+    if "at" in keys:
+        keys["at"] = keys["at"][0] if len(keys["at"]) == 1 else keys["at"]
+    if "loops" in keys:
+        keys["for"] = _loops(keys.pop("loops"))
+    return keys
 
 
 def _loops(options: tuple[str, ...]) -> dict[str, str]:
