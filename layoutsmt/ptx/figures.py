@@ -76,6 +76,8 @@ class Figures:
     sectors: int = 0
     ideal_sectors: int = 0
     used_bytes: int = 0
+    ways: int = 0
+    """Of the worst phase of any execution, which need not be one of `worst`."""
 
     @property
     def excess(self) -> int:
@@ -96,6 +98,7 @@ class Figures:
             self.sectors + other.sectors,
             self.ideal_sectors + other.ideal_sectors,
             self.used_bytes + other.used_bytes,
+            max(self.ways, other.ways),
         )
 
 

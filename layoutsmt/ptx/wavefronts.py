@@ -107,7 +107,8 @@ class WavefrontCounter:
             cost = count_wavefronts(bank_rule(site.kind, width_bytes), addresses, active)
             row = int(np.argmax(cost.wavefronts - cost.ideal))
             worst = _execution(batch[row], *(int(column[row]) for column in cost))
-            return Figures(len(batch), int(cost.wavefronts.sum()), int(cost.ideal.sum()), worst)
+            totals = len(batch), int(cost.wavefronts.sum()), int(cost.ideal.sum())
+            return Figures(*totals, worst, ways=int(cost.ways.max()))
 
         self._figures[site] += figures(site.width_bytes)
         for width_bytes in self._widenings.get(site.line, ()):
