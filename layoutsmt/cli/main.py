@@ -12,6 +12,7 @@ from layoutsmt.report.records import ExitCode
 _MODULES = {
     "verify": "verify",
     "fix": "fix",
+    "trace": "trace",
     "show": "show",
     "permute": "permute",
     "convert": "convert",

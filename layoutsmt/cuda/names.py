@@ -35,7 +35,7 @@ class Entry:
 
 def entries(ptx: str) -> list[Entry]:
     symbols = dict.fromkeys(_ENTRY.findall(_COMMENT.sub("", ptx)))
-    return [Entry(symbol, _demangled(symbol)) for symbol in symbols]
+    return [Entry(symbol, demangled(symbol)) for symbol in symbols]
 
 
 def select(known: Sequence[Entry], wanted: str | None, templates: Sequence[str] = ()) -> Entry:
@@ -77,7 +77,7 @@ def _plain(name: str) -> str:
     return "".join(name.split()).removeprefix("::")
 
 
-def _demangled(symbol: str) -> str:
+def demangled(symbol: str) -> str:
     """By the C++ runtime, which z3 and NVRTC need too. Without it, the symbol stands as it is."""
     if not symbol.startswith("_Z"):
         return symbol

@@ -17,6 +17,8 @@ from layoutsmt.errors import LayoutError, quote
 
 Defines = Mapping[str, object] | Sequence[str]
 
+MAX_SOURCE_CHARS = 1 << 25
+
 _PTX_HEADER = re.compile(r"^\s*\.(version|target)\s", re.MULTILINE)
 _DEFINE = re.compile(r"\s*([A-Za-z_]\w*(?:\([\w\s,.]*\))?)\s*(?:=([^\n\r\0]*))?", re.ASCII)
 _CPP_NAME = re.compile(r"[\w\s:<>,()*&+\-/\[\]]+", re.ASCII)
@@ -27,6 +29,7 @@ _HOST_CODE = re.compile(r"host function|host variable|(?:cannot|could not) open 
 # A variable that points to the kernel. It instantiates a template, and the PTX spells its symbol.
 _POINTER = "layoutsmt_chosen_kernel"
 _POINTER_IN_PTX = re.compile(rf"^.*\.global\b.*\b{_POINTER}\s*=\s*([\w$]+);", re.MULTILINE)
+_PROTOTYPE = re.compile(r"^(?:\.\w+ )?\.entry\b[^{;]*;", re.MULTILINE)
 _HOST_REMEDY = (
     "If that is host code or a host header, NVRTC cannot read it: put nvcc on PATH, or wrap it in "
     "#ifndef __CUDACC_RTC__ ... #endif, or trace the output of nvcc --ptx -lineinfo. "
@@ -47,6 +50,20 @@ class Source:
     def is_ptx(self) -> bool:
         suffix = self.path.suffix.lower() if self.path else ""
         return suffix == ".ptx" or (suffix != ".cu" and bool(_PTX_HEADER.search(self.text)))
+
+
+def read_source(path: Path, include: Sequence[str | os.PathLike[str]], defines: Defines) -> Source:
+    try:
+        # Comments are often in some other encoding, and mean nothing to a compiler.
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_SOURCE_CHARS + 1)
+    except OSError as error:
+        raise LayoutError(f"cannot read {path}: {error.strerror}") from None
+    if len(text) > MAX_SOURCE_CHARS:
+        raise LayoutError(f"{path} is too long: the limit is {MAX_SOURCE_CHARS} characters")
+    if "\0" in text:
+        raise LayoutError(f"{path} is not UTF-8 text; give CUDA source or PTX")
+    return Source(text, path, include, defines)
 
 
 def build(source: Source, kernel: str | None, arch: str) -> tuple[str, Entry]:
@@ -72,7 +89,8 @@ def _instantiated(source: Source, kernel: str, arch: str) -> tuple[str, Entry]:
         listed = ", ".join(names)[:600] or "no kernel"
         raise LayoutError(f"with {quote(kernel)}, {error}\nThe file has {listed}") from None
     found = _POINTER_IN_PTX.search(ptx)
-    return _POINTER_IN_PTX.sub("", ptx), select(entries(ptx), found[1] if found else kernel)
+    ptx = _PROTOTYPE.sub("", _POINTER_IN_PTX.sub("", ptx))  # Only the pointer needed them.
+    return ptx, select(entries(ptx), found[1] if found else kernel)
 
 
 def _templates(source: Source) -> list[str]:

@@ -12,7 +12,7 @@ from layoutsmt.report.records import Report, Result, Unchecked
 
 _WIDTH = 100
 _INDENT = " " * 26
-_VERDICTS = {"proved": "green", "refuted": "red", "unknown": "yellow"}
+_VERDICTS = {"proved": "green", "passed": "green", "refuted": "red", "unknown": "yellow"}
 
 
 def to_text(report: Report) -> str:
@@ -33,8 +33,8 @@ def to_text(report: Report) -> str:
 
 
 def _advice(report: Report) -> Iterator[str]:
-    # `fix` seeks no layout for a schedule that was found.
-    found = {(x.file, x.subject) for x in report.results if x.schedule}
+    # `fix` seeks no layout for a schedule that was found, nor for a kernel that was traced.
+    found = {(x.file, x.subject) for x in report.results if x.schedule or x.method == "trace"}
     conflicted = (
         x.file
         for x in report.results

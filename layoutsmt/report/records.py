@@ -30,6 +30,7 @@ class Result:
     evidence: str | None = None
     params: Mapping[str, int] | None = None
     schedule: Mapping[str, Any] | None = None
+    source: str | None = None
     witness: Mapping[str, Any] = field(default_factory=dict)
     message: str
     assumptions: tuple[str, ...]
@@ -59,7 +60,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether there are claims, and every one is proved."""
+        """Whether there are claims, and every one is proved or, for a trace, passed."""
         return self.exit_code is ExitCode.PROVED
 
     @property

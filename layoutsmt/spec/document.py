@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from layoutsmt.prove.inquiry import Setting
 from layoutsmt.prove.subjects import Subject
+from layoutsmt.spec.kernels import KernelRun
 
 FORMAT_VERSION = 1
 
@@ -34,3 +35,4 @@ class Spec:
     lines: Mapping[str, int] = field(default_factory=dict)
     sweep: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
+    kernels: tuple[KernelRun, ...] = ()

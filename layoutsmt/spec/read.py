@@ -21,6 +21,7 @@ from layoutsmt.spec.buffers import (
     read_storages,
 )
 from layoutsmt.spec.document import FORMAT_VERSION, Spec
+from layoutsmt.spec.kernels import KERNEL_KEYS, KernelRun, read_kernel
 from layoutsmt.spec.lines import Lines
 from layoutsmt.spec.params import Params, read_params
 from layoutsmt.spec.permutes import PERMUTE_KEYS, read_permute
@@ -29,7 +30,7 @@ from layoutsmt.spec.table import KeyedError, Table
 
 MAX_SPEC_CHARS = 1 << 20
 
-_ROOT_KEYS = ("version", "arch", "assume", "params", "let", "axis", *TABLES.values())
+_ROOT_KEYS = ("version", "arch", "assume", "params", "let", "axis", "kernel", *TABLES.values())
 
 
 class SpecError(LayoutError):
@@ -65,6 +66,7 @@ def read_specs(tables: Mapping[str, object], lines: Lines | None = None) -> list
     except KeyedError as error:
         raise SpecError(str(error), lines.of(error.path)) from None
     found = {label(s): lines.of((TABLES[type(s)], s.name)) for s in specs[0].subjects}
+    found |= {run.label: lines.of(("kernel", run.name)) for run in specs[0].kernels}
     return [replace(spec, lines={k: line for k, line in found.items() if line}) for spec in specs]
 
 
@@ -109,10 +111,19 @@ def _swept(root: Table, name: str, params: Params) -> int:
 def _case(root: Table, params: Params, target: Arch, sweep: Mapping[str, int]) -> Spec:
     try:
         subjects = _subjects(root, params, target)
+        kernels = tuple(_kernels(root, params, target))
     except KeyedError as error:
         where = f" (with {assignments(sweep)})" if sweep else ""
         raise KeyedError(error.path, error.cause + where) from None
-    return Spec(Setting(target, params.symbols, params.given), subjects, sweep=sweep)
+    setting = Setting(target, params.symbols, params.given)
+    return Spec(setting, subjects, sweep=sweep, kernels=kernels)
+
+
+def _kernels(root: Table, params: Params, target: Arch) -> Iterator[KernelRun]:
+    for table in _tables(root, "kernel", KERNEL_KEYS):
+        with table.at():
+            run = read_kernel(table, params, target)
+        yield run
 
 
 def _subjects(root: Table, params: Params, target: Arch) -> tuple[Subject, ...]:

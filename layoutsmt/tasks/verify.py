@@ -60,6 +60,8 @@ def verify_all(sources: Iterable[tuple[str, Path | Tables]], timeout_s: float | 
         try:
             specs = load(source)
             results += [result for spec in specs for result in _results(name, spec, timeout_s)]
+            folder = source.parent if isinstance(source, Path) else Path()
+            results += [result for spec in specs for result in _traced(name, spec, folder)]
             unchecked += [Unchecked(name, x.text, x.line) for x in specs[0].notes if not x.subject]
         except LayoutError as error:
             line = error.line if isinstance(error, SpecError) else None
@@ -94,6 +96,14 @@ def _results(file: str, spec: Spec, timeout_s: float | None) -> Iterator[Result]
             message=f"no access to shared memory can be checked, such as {skipped[0].text}",
             assumptions=(str(spec.setting.arch),),
         )
+
+
+def _traced(file: str, spec: Spec, folder: Path) -> Iterator[Result]:
+    for run in spec.kernels:
+        # Imported here, so that a spec with no kernel does not wait for the interpreter.
+        from layoutsmt.tasks.tracing.verdicts import judge
+
+        yield from judge(file, spec, run, folder)[0]
 
 
 def results_of(

@@ -1,0 +1,110 @@
+"""What `layoutsmt trace` prints: the figures of each source line, and then `verify`'s report."""
+
+import json
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from layoutsmt.ptx import Figures, LineFigures, Location, Merge, Trace
+from layoutsmt.report import as_json, as_text
+from layoutsmt.report.conflicts import explain_merge, place
+from layoutsmt.report.records import Report
+
+_WIDTH = 100
+_HEADINGS = ("", "executions", "wavefronts", "ideal", "excess", "sectors", "used")
+
+
+@dataclass(frozen=True, slots=True)
+class TraceReport:
+    """`trace` is None if the kernel did not run. `code` holds the text of the lines it names."""
+
+    report: Report
+    trace: Trace | None = None
+    code: Mapping[Location, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+def to_json(traced: TraceReport) -> str:
+    document = as_json.to_document(traced.report) | {"notes": traced.notes}
+    return json.dumps(document | {"trace": traced.trace and _trace(traced.trace)}, indent=2)
+
+
+def to_text(traced: TraceReport) -> str:
+    blocks = []
+    if traced.trace and traced.trace.instructions:
+        blocks += ["\n".join(_table(traced.trace.lines, traced.code))]
+        blocks += ["\n".join(_merges(traced.trace.merges))]
+    blocks += [as_text.to_text(traced.report), "\n".join(traced.notes)]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _table(lines: Sequence[LineFigures], code: Mapping[Location, str]) -> Iterator[str]:
+    rows: list[tuple[Sequence[str], str]] = [(_HEADINGS, "")]
+    for line in lines:
+        text = code.get(line.location, "") if line.location else ""
+        rows.append(((place(line.instructions[0]), *_cells(line.figures)), text))
+    rows.append((("total", *_cells(sum((line.figures for line in lines), Figures()))), ""))
+    widths = [max(len(cells[at]) for cells, _ in rows) for at in range(len(_HEADINGS))]
+    yield f"{'':{widths[0]}}  {'shared memory':{sum(widths[1:5]) + 6}}  global memory"
+    for (name, *cells), text in rows:
+        figures = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        yield "  ".join([name.ljust(widths[0]), *figures, _shortened(text)]).rstrip()
+
+
+def _cells(figures: Figures) -> list[str]:
+    shared = (figures.executions, figures.wavefronts, figures.ideal, figures.excess)
+    cells = list(map(str, shared)) if figures.executions else ["-"] * len(shared)
+    if not figures.sectors:
+        return [*cells, "-", "-"]
+    return [*cells, str(figures.sectors), f"{100 * figures.used_bytes // figures.fetched_bytes}%"]
+
+
+def _shortened(code: str) -> str:
+    text = "".join(filter(str.isprintable, " ".join(code.split())))
+    return text if len(text) <= 40 else f"{text[:37]}..."
+
+
+def _merges(merges: Sequence[Merge]) -> Iterator[str]:
+    """Unrolled copies of one merge are added up."""
+    groups: dict[tuple[str, str, int, int], list[Merge]] = {}
+    for merge in merges:
+        first = merge.parts[0]
+        key = place(first), first.site.kind, len(merge.parts), merge.width_bytes
+        groups.setdefault(key, []).append(merge)
+    for (where, *_), group in groups.items():
+        separate = sum((each.separate for each in group), Figures())
+        merged = sum((each.merged for each in group), Figures())
+        text = explain_merge(replace(group[0], separate=separate, merged=merged))
+        yield textwrap.fill(f"{where}: {text}", _WIDTH, subsequent_indent="  ")
+
+
+def _trace(trace: Trace) -> dict[str, Any]:
+    totals = ("blocks_run", "blocks_total", "steps", "wavefronts", "ideal", "excess")
+    return {key: getattr(trace, key) for key in totals} | {
+        "lines": [
+            {
+                "file": line.location and line.location.path,
+                "line": line.location and line.location.line,
+                "ptx_lines": [each.site.line for each in line.instructions],
+                **_figures(line.figures),
+            }
+            for line in trace.lines
+        ],
+        "merges": [
+            {
+                "source": place(merge.parts[0]),
+                "ptx_lines": [each.site.line for each in merge.parts],
+                "bytes": merge.width_bytes,
+                "separate": _figures(merge.separate),
+                "merged": _figures(merge.merged),
+            }
+            for merge in trace.merges
+        ],
+    }
+
+
+def _figures(figures: Figures) -> dict[str, Any]:
+    worst = figures.worst and asdict(figures.worst) | {"banks": figures.worst.banks}
+    derived = {"excess": figures.excess, "fetched_bytes": figures.fetched_bytes, "worst": worst}
+    return asdict(figures) | derived

@@ -1,0 +1,1 @@
+"""The parts of `trace`: arguments in; verdicts and specs out."""

@@ -1,0 +1,84 @@
+"""Traces the one kernel that the flags of `layoutsmt trace` describe."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.files import write_whole
+from layoutsmt.ptx import Location
+from layoutsmt.report.records import BadInput, Report, Result
+from layoutsmt.report.traces import TraceReport
+from layoutsmt.spec.read import read_specs
+from layoutsmt.tasks.tracing.emit import emit_spec
+from layoutsmt.tasks.tracing.recording import Recording
+from layoutsmt.tasks.tracing.run import Finished
+from layoutsmt.tasks.tracing.verdicts import judge
+
+_FLAGS = {"args": "arg", "defines": "define"}
+
+
+def trace_file(file: str, keys: Mapping[str, object], arch: str, emit: Path | None) -> TraceReport:
+    """`keys` are those of a `[kernel.NAME]` table. Bad input is recorded in the report."""
+    try:
+        return _traced(file, keys, arch, emit)
+    except LayoutError as error:
+        return TraceReport(Report((), (BadInput(file, _with_flag(str(error))),)))
+
+
+def _traced(file: str, keys: Mapping[str, object], arch: str, emit: Path | None) -> TraceReport:
+    if emit and emit.suffix.lower() in (".cu", ".cuh", ".ptx", ".npy"):
+        raise LayoutError(f"--emit-spec would write over {emit}; name a .toml file")
+    (spec,) = read_specs({"arch": arch, "kernel": {"flags": {"file": file, **keys}}})
+    recording = Recording() if emit else None
+    results, finished = judge(file, spec, replace(spec.kernels[0], name=""), Path(), recording)
+    name = finished.entry.name if finished else keys.get("kernel", Path(file).stem)
+    results = [replace(result, subject=f"kernel.{name}") for result in results]
+    notes = []
+    if emit and recording and finished:
+        emitted = emit_spec(finished, recording, spec.setting.arch)
+        notes += [f"Not in the spec: {gap}" for gap in emitted.gaps]
+        if emitted.text:
+            write_whole(emit, emitted.text)
+            notes.append(f"Wrote {emit}. Next, run: layoutsmt {_next(results)} {_quoted(emit)}")
+        else:
+            message = f"no shared access could be recovered, so {emit} was not written"
+            like = results[0]
+            results.append(
+                replace(like, claim="recovered", verdict="unknown", message=message, witness={})
+            )
+    elif _next(results) == "fix":
+        notes.append("To find a layout with no conflict, add --emit-spec FILE.toml and run fix.")
+    report = Report(tuple(results))
+    if not finished:
+        return TraceReport(report)
+    return TraceReport(report, finished.trace, _code(finished), tuple(notes))
+
+
+def _next(results: list[Result]) -> str:
+    return "fix" if any(x.verdict == "refuted" and x.ways for x in results) else "verify"
+
+
+def _quoted(path: Path) -> str:
+    return shlex.quote(str(path))
+
+
+def _code(finished: Finished) -> dict[Location, str]:
+    """Only the file that was given is read, whatever others its line information names."""
+    source = finished.source
+    if source.is_ptx or not source.path:
+        return {}
+    texts = dict(enumerate(source.text.split("\n"), start=1))
+    places = (line.location for line in finished.trace.lines if line.location)
+    own = (x for x in places if Path(x.path).resolve() == source.path.resolve())
+    return {location: texts.get(location.line, "") for location in own}
+
+
+def _with_flag(message: str) -> str:
+    """Names the flag where the reader of specs has named its key."""
+    head, _, cause = message.partition(": ")
+    if head != "arch" and not head.startswith("kernel.flags"):
+        return message
+    key = head.removeprefix("kernel.flags").removeprefix(".")
+    return f"--{_FLAGS.get(key, key).replace('_', '-')}: {cause}" if key else cause

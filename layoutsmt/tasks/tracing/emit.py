@@ -1,0 +1,140 @@
+"""Writes the shared accesses of a run as a spec, for `verify` and `fix`."""
+
+import itertools
+import json
+import math
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.printing import to_python
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.hardware.instructions import Instruction
+from layoutsmt.ptx import Site
+from layoutsmt.spec.document import FORMAT_VERSION
+from layoutsmt.tasks.tracing.formulas import Formula, recover
+from layoutsmt.tasks.tracing.recording import Recording
+from layoutsmt.tasks.tracing.run import Finished
+from layoutsmt.tasks.tracing.tiles import Copies, Tile, find_tiles
+
+# These reach shared memory by a layout of the hardware's, and no observer sees their addresses.
+_UNSEEN = {"cp.async.bulk": "TMA", "cp.reduce.async.bulk": "TMA", "wgmma.mma_async": "wgmma"}
+
+
+@dataclass(frozen=True, slots=True)
+class Emitted:
+    """`text` is None if no access was recovered. `gaps` says what the spec leaves out."""
+
+    text: str | None
+    gaps: tuple[str, ...]
+
+
+def emit_spec(finished: Finished, recording: Recording, arch: Arch) -> Emitted:
+    tables, gaps = [], list(_unseen(finished))
+    taken: set[str] = set()
+    for tile in find_tiles(finished, recording):
+        name, accesses = _fresh(tile.name, taken), []
+        for copies in tile.accesses:
+            try:
+                accesses += list(_accesses(name, tile, copies, finished, arch, taken))
+            except LayoutError as error:
+                gaps.append(f"{copies.place}: {copies.site.opcode} on {name}: {error}")
+        tables += [_buffer(name, tile), *accesses] if accesses else []
+    if not tables:
+        return Emitted(None, tuple(gaps))
+    top = f'{_heading(finished, gaps)}version = {FORMAT_VERSION}\narch = "{arch}"\n'
+    return Emitted("\n".join([top, *tables]), tuple(gaps))
+
+
+def _unseen(finished: Finished) -> Iterator[str]:
+    opcodes = {statement.opcode for statement in finished.kernel.statements}
+    units = (unit for start, unit in _UNSEEN.items() if any(x.startswith(start) for x in opcodes))
+    for unit in dict.fromkeys(units):
+        yield f"{unit}; state its layout with the buffer's {unit.lower()} key before you run fix"
+    if finished.trace.faults:
+        yield "whatever the kernel's faults kept it from running"
+
+
+def _heading(finished: Finished, gaps: list[str]) -> str:
+    trace, path = finished.trace, finished.source.path
+    text = _comment(
+        f"The shared accesses of {finished.entry.name[:200]} in {path.name if path else 'CUDA'}, "
+        f"recovered from {trace.blocks_run} of {trace.blocks_total} blocks of "
+        f"{'x'.join(map(str, finished.block))} threads. Each formula gives every address that "
+        "was traced. This spec stands for that run only, and not for other inputs or launches. "
+        "tid counts through the block, x fastest; step counts an instruction's distinct "
+        "executions, and i its unrolled copies. Races are left to the trace."
+    )
+    return text + "".join(_comment(f"NOT RECOVERED: {gap}") for gap in gaps)
+
+
+def _buffer(name: str, tile: Tile) -> str:
+    names = {1: ["i"], 2: ["r", "c"]}.get(len(tile.shape))
+    strides = [math.prod(tile.shape[dim + 1 :]) for dim in range(len(tile.shape))]
+    shape, stride = (",".join(map(str, values)) for values in (tile.shape, strides))
+    array = f"{tile.name}{''.join(f'[{extent}]' for extent in tile.shape)}"
+    note = f"The source's {array}." if tile.is_declared else f"Taken for {array}, by its accesses."
+    if names == ["r", "c"]:
+        note += f" In fix's C, r and c are the present offset / and % {tile.shape[1]}."
+    keys = {"layout": f"({shape}):({stride})", "dtype": tile.dtype.name, "base": tile.base}
+    return _table(f"buffer.{name}", note, keys)
+
+
+def _accesses(
+    buffer: str, tile: Tile, copies: Copies, finished: Finished, arch: Arch, taken: set[str]
+) -> Iterator[str]:
+    site = copies.site
+    op = _instruction(site)
+    op.require(arch)
+    if site.width_bytes not in op.widths_bytes:
+        raise LayoutError(f"a spec has no access of {site.width_bytes} bytes")
+    formulas = recover(tile, copies, finished.block)
+    if formulas is None:
+        raise LayoutError("no formula gives its addresses and lanes, which may depend on data")
+    line = copies.location.line if copies.location else site.line
+    for formula in formulas:
+        name = _fresh(f"{site.kind.replace('.', '_')}_{buffer}_line{line}"[:56], taken)
+        keys = {"buffer": buffer, "op": op.name, "threads": math.prod(finished.block)}
+        if not op.matrices and 8 * site.width_bytes != tile.dtype.bits:
+            keys["bytes"] = site.width_bytes
+        yield _table(f"access.{name}", f"{copies.place}: {site.opcode}", keys | _keys(op, formula))
+
+
+def _instruction(site: Site) -> Instruction:
+    if not site.opcode.startswith(site.kind):
+        raise LayoutError("a spec has no such op")
+    count = re.search(r"\.x([124])\b", site.opcode) if site.kind.endswith("matrix") else None
+    return Instruction(site.kind, int(count[1]) if count else 0, ".trans" in site.opcode)
+
+
+def _keys(op: Instruction, formula: Formula) -> dict[str, object]:
+    keys: dict[str, object] = {"for": formula.loops} if formula.loops else {}
+    keys["at"] = [to_python(x) for x in formula.at]
+    if formula.when != 1:
+        keys["when"] = to_python(formula.when)
+    # The loops say nothing of barriers, so a write that the run repeats must not count as a race.
+    return keys | ({"overlap": True} if op.writes_shared and formula.repeats else {})
+
+
+def _fresh(name: str, taken: set[str]) -> str:
+    numbered = (f"{name}_{number}" for number in itertools.count(2))
+    taken.add(name := next(x for x in itertools.chain([name], numbered) if x not in taken))
+    return name
+
+
+def _table(header: str, note: str, keys: dict[str, object]) -> str:
+    lines = (f"{key} = {_value(value)}\n" for key, value in keys.items())
+    return f"{_comment(note)}[{header}]\n{''.join(lines)}"
+
+
+def _value(value: object) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(f'{key} = {x}' for key, x in value.items())} }}"
+    return json.dumps(value)
+
+
+def _comment(text: str) -> str:
+    printable = "".join(filter(str.isprintable, text))
+    return "".join(f"# {line}\n" for line in textwrap.wrap(printable, 98))

@@ -1,0 +1,50 @@
+"""Keeps every shared access of a run, as tables of addresses by step and thread."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.arrays import Array
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx import Location, SharedAccess, Site
+
+MAX_RECORDED = 1 << 20
+IDLE = -1
+
+_Block = tuple[int, int, int]
+
+
+class Recording:
+    """An observer. A warp's steps are its successive executions of one instruction."""
+
+    def __init__(self) -> None:
+        self.locations: dict[Site, Location | None] = {}
+        self._rows: dict[Site, dict[_Block, dict[int, bytearray]]] = defaultdict(
+            lambda: defaultdict(lambda: defaultdict(bytearray))
+        )
+        self._count = 0
+
+    def __call__(self, access: SharedAccess) -> None:
+        self._count += 1
+        if self._count > MAX_RECORDED:
+            raise LayoutError(
+                f"a spec is recovered from at most {MAX_RECORDED} shared accesses; "
+                "run fewer blocks, or a smaller problem"
+            )
+        row = np.full(WARP_LANES, IDLE, np.int32)
+        row[access.lanes] = access.addresses
+        self.locations[access.site] = access.location
+        self._rows[access.site][access.block][access.warp] += row.tobytes()
+
+    def table(self, site: Site, threads: int) -> Array:
+        """Byte addresses by step and thread, over all blocks. A step that repeats is left out."""
+        steps: dict[bytes, Array] = {}
+        for warps in self._rows[site].values():
+            rows = {warp: np.frombuffer(data, np.int32) for warp, data in warps.items()}
+            count = max(map(len, rows.values())) // WARP_LANES
+            table = np.full((count, -(-threads // WARP_LANES), WARP_LANES), IDLE, np.int32)
+            for warp, data in rows.items():
+                table[: len(data) // WARP_LANES, warp] = data.reshape(-1, WARP_LANES)
+            steps |= {step.tobytes(): step for step in table.reshape(count, -1)[:, :threads]}
+        return np.array(list(steps.values()), np.int64)

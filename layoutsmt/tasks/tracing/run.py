@@ -1,0 +1,66 @@
+"""Builds and runs what a `[kernel.NAME]` table, or the flags of `trace`, describe."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from layoutsmt.cuda.names import Entry
+from layoutsmt.cuda.source import Source, build, read_source
+from layoutsmt.errors import LayoutError
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.ptx import DEFAULT_MAX_STEPS, Observer, Trace, run_ptx
+from layoutsmt.ptx.arguments import Argument
+from layoutsmt.ptx.parser import parse
+from layoutsmt.ptx.syntax import Kernel
+from layoutsmt.spec.kernels import KernelRun
+from layoutsmt.tasks.tracing.entry import completed, required_block, shared_variables
+from layoutsmt.tasks.tracing.values import make_argument
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    source: Source
+    entry: Entry
+    kernel: Kernel = field(repr=False)
+    block: tuple[int, ...]
+    trace: Trace
+
+
+def execute(run: KernelRun, arch: Arch, folder: Path, observer: Observer | None = None) -> Finished:
+    """Paths are taken from `folder`. What is not modelled raises `UnsupportedPtxError`."""
+    source = read_source(folder / run.file, [folder / x for x in run.include], run.defines)
+    ptx, entry = build(source, run.kernel, arch.name)
+    kernel = parse(ptx)[entry.symbol]
+    block = run.block or required_block(kernel)
+    # With none, the first access would be reported as the kernel's fault.
+    if run.shared_bytes is None and any(x.count == 0 for x in shared_variables(kernel)):
+        raise LayoutError("the kernel uses dynamic shared memory; give shared, its size in bytes")
+    args = list(_arguments(run, folder))
+    args = completed(kernel, args) if source.is_ptx else args
+    if len(args) != len(kernel.params):
+        declared = ", ".join(x.type_name + f"[{x.count}]" * bool(x.count) for x in kernel.params)
+        name = entry.signature[:200] if "(" in entry.signature else f"{entry.name}({declared})"
+        raise LayoutError(f"{name} takes {len(kernel.params)} arguments, not {len(args)}")
+    trace = run_ptx(
+        ptx,
+        grid=run.grid,
+        block=block,
+        shared_bytes=run.shared_bytes or 0,
+        args=args,
+        kernel=entry.symbol,
+        max_steps=run.max_steps or DEFAULT_MAX_STEPS,
+        blocks=run.blocks,
+        observer=observer,
+    )
+    return Finished(source, entry, kernel, block, trace)
+
+
+def _arguments(run: KernelRun, folder: Path) -> Iterator[Argument]:
+    for at, described in enumerate(run.args):
+        try:
+            # A stream for each, so that changing one argument leaves the others as they were.
+            yield make_argument(described, folder, np.random.default_rng([run.seed, at]))
+        except LayoutError as error:
+            raise type(error)(f"args[{at}]: {error}") from None

@@ -1,0 +1,149 @@
+"""Groups a run's shared accesses by source line, and the groups into buffers."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from layoutsmt.cuda.names import demangled
+from layoutsmt.expr.arrays import Array
+from layoutsmt.hardware.banks import BANK_BYTES, BANKS
+from layoutsmt.layout.dtype import DType, dtype
+from layoutsmt.ptx import Location, Site
+from layoutsmt.ptx.syntax import Variable
+from layoutsmt.tasks.tracing.declarations import declarations
+from layoutsmt.tasks.tracing.entry import shared_variables
+from layoutsmt.tasks.tracing.recording import IDLE, Recording
+from layoutsmt.tasks.tracing.run import Finished
+
+_LINE_BYTES = BANKS * BANK_BYTES
+_SHORTEST_ROW_BYTES = 32
+_UNNAMED = Variable("shared", "shared", "b8", 0, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Copies:
+    """The instructions of one spelling that one line became, with the table of each."""
+
+    location: Location | None
+    site: Site
+    tables: tuple[Array, ...] = field(repr=False)
+
+    @property
+    def span(self) -> range:
+        used = np.concatenate([table[table != IDLE] for table in self.tables])
+        return range(int(used.min()), int(used.max()) + self.site.width_bytes)
+
+    @property
+    def place(self) -> str:
+        return str(self.location or f"PTX line {self.site.line}")
+
+
+@dataclass(frozen=True, slots=True)
+class Tile:
+    """A row-major array. `is_declared` says that the source has these very extents."""
+
+    name: str
+    base: int
+    dtype: DType
+    shape: tuple[int, ...]
+    is_declared: bool
+    accesses: tuple[Copies, ...]
+
+
+def find_tiles(finished: Finished, recording: Recording) -> Iterator[Tile]:
+    starts = shared_variables(finished.kernel)
+    for variable, accesses in _by_variable(finished, recording, starts).items():
+        name = re.sub(r"\W", "_", demangled(variable.name).rpartition("::")[2])[:40]
+        if variable.count == 0:
+            yield from _regions(name, accesses)
+        else:
+            # A kernel may index past an array, into the next.
+            ends = (starts[variable] + variable.size_bytes, *(x.span.stop for x in accesses))
+            span = range(starts[variable], max(ends))
+            yield _declared(finished, name, span, accesses) or _guessed(name, span, accesses)
+
+
+def _by_variable(
+    finished: Finished, recording: Recording, starts: dict[Variable, int]
+) -> dict[Variable, list[Copies]]:
+    groups: dict[tuple[Variable, object, str], list[tuple[Site, Array]]] = defaultdict(list)
+    for site in sorted(recording.locations, key=lambda site: site.line):
+        table = recording.table(site, math.prod(finished.block))
+        if (table != IDLE).any():
+            lowest = table[table != IDLE].min()
+            below = [item for item in starts if starts[item] <= lowest]
+            owner = max(below, key=lambda item: starts[item], default=_UNNAMED)
+            groups[owner, recording.locations[site], site.opcode].append((site, table))
+    found = defaultdict(list)
+    for (owner, *_), members in groups.items():
+        sites, tables = zip(*members, strict=True)
+        found[owner].append(Copies(recording.locations[sites[0]], sites[0], tables))
+    return found
+
+
+def _regions(name: str, accesses: Sequence[Copies]) -> Iterator[Tile]:
+    """Dynamic shared memory has no parts but those that no line reaches across."""
+    regions: list[tuple[range, list[Copies]]] = []
+    for each in sorted(accesses, key=lambda each: each.span.start):
+        if regions and each.span.start < regions[-1][0].stop:
+            span, members = regions.pop()
+            regions.append((range(span.start, max(span.stop, each.span.stop)), [*members, each]))
+        else:
+            regions.append((each.span, [each]))
+    for span, members in regions:
+        start = span.start - span.start % max(each.site.width_bytes for each in members)
+        label = f"{name}_at_{start}" if len(regions) > 1 else name
+        yield _guessed(label, range(start, span.stop), members)
+
+
+def _declared(finished: Finished, name: str, span: range, accesses: list[Copies]) -> Tile | None:
+    source = finished.source
+    text = "" if source.is_ptx else source.text
+    for kind, extents in declarations(text, name, finished.entry.name, list(source.defines)):
+        shape = tuple(extent for extent in extents if extent and extent > 0)
+        if len(shape) != len(extents):
+            continue
+        element_bytes, rest = divmod(len(span), math.prod(shape))
+        narrowest = min(each.site.width_bytes for each in accesses)
+        if not rest and element_bytes in (1, 2, 4, 8) and element_bytes <= narrowest:
+            if not kind or kind.bits != 8 * element_bytes:
+                kind = dtype(f"u{8 * element_bytes}")
+            if len(shape) == 1:
+                return _guessed(name, span, accesses, kind)
+            return Tile(name, span.start, kind, shape, True, tuple(accesses))
+    return None
+
+
+def _guessed(name: str, span: range, accesses: Sequence[Copies], kind: DType | None = None) -> Tile:
+    kind = kind or min(map(_element, accesses), key=lambda each: each.bits)
+    element_bytes = kind.bits // 8
+    shape: tuple[int, ...] = (-(-len(span) // element_bytes),)
+    if row_bytes := _row_bytes(len(span), accesses):
+        shape = -(-len(span) // row_bytes), row_bytes // element_bytes
+    return Tile(name, span.start, kind, shape, False, tuple(accesses))
+
+
+def _element(copies: Copies) -> DType:
+    kind, bits = "u", 8 * min(copies.site.width_bytes, BANK_BYTES)
+    if match := re.search(r"\.([busf])(8|16|32|64)$", copies.site.opcode):
+        kind, bits = match[1], int(match[2])
+    return dtype(f"{'f' if kind == 'f' else 'u'}{bits}")
+
+
+def _row_bytes(size_bytes: int, accesses: Sequence[Copies]) -> int | None:
+    """The commonest long stride between neighbouring threads, or else one line of the banks."""
+    strides: Counter[int] = Counter()
+    for table in (table for each in accesses for table in each.tables):
+        is_pair = (table[:, 1:] != IDLE) & (table[:, :-1] != IDLE)
+        strides.update(np.diff(table)[is_pair].tolist())
+    widest = max(each.site.width_bytes for each in accesses)
+    for stride in [*(stride for stride, _ in strides.most_common(4)), _LINE_BYTES]:
+        is_row = _SHORTEST_ROW_BYTES <= stride < size_bytes and not stride % widest
+        # The last row's padding is never touched, so a dynamic array seems that much shorter.
+        if is_row and -size_bytes % stride <= stride // 4:
+            return stride
+    return None

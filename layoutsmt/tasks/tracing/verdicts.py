@@ -1,0 +1,110 @@
+"""Judges a trace. One run can refute a claim or pass it, and never proves it."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.instructions import Instruction
+from layoutsmt.ptx import Fault, LineFigures, Observer, Trace, UnsupportedPtxError
+from layoutsmt.report.conflicts import explain_conflict, explain_merge, place
+from layoutsmt.report.records import Result
+from layoutsmt.spec.document import Spec
+from layoutsmt.spec.kernels import KernelRun
+from layoutsmt.spec.read import SpecError
+from layoutsmt.tasks.tracing.run import Finished, execute
+
+_FAULT_FREE = "fault-free"
+
+
+def judge(
+    file: str, spec: Spec, run: KernelRun, folder: Path, observer: Observer | None = None
+) -> tuple[list[Result], Finished | None]:
+    """The results, and the run itself unless the kernel holds something that is not modelled."""
+    arch = spec.setting.arch
+    blank = Result(
+        file=file,
+        subject=run.label,
+        claim=_FAULT_FREE,
+        verdict="unknown",
+        line=spec.lines.get(run.label),
+        method="trace",
+        params=spec.sweep or None,
+        message="",
+        assumptions=(str(arch),),
+    )
+    try:
+        finished = execute(run, arch, folder, observer)
+    except UnsupportedPtxError as error:
+        return [replace(blank, message=f"the kernel cannot be traced: {error}")], None
+    except LayoutError as error:
+        raise SpecError(f"{run.label}: {error}" if run.name else str(error), blank.line) from None
+    trace = finished.trace
+    scope = f"one run of {trace.blocks_run} of {trace.blocks_total} blocks, on one input"
+    blank = replace(blank, assumptions=(*blank.assumptions, scope))
+    faults = [_fault(blank, fault) for fault in trace.faults]
+    bank_claim = replace(blank, claim="conflict-free" if run.max_ways == 1 else "max-ways")
+    conflicts = [x for line in trace.lines for x in _conflict(bank_claim, spec, run, trace, line)]
+    # A run with a fault may have ended early, or gone astray, so it passes nothing.
+    if not faults:
+        message = f"no fault in {trace.steps} warp instructions"
+        faults = [replace(blank, verdict="passed", message=message)]
+        conflicts = conflicts or [replace(bank_claim, verdict="passed", message=_cost(trace))]
+    return faults + conflicts, finished
+
+
+def _fault(blank: Result, fault: Fault) -> Result:
+    where = fault.source or f"PTX line {fault.line}"
+    if fault.kind == "step-limit":
+        message = f"{where}: the step limit ended the run: {fault.message}, or run fewer blocks"
+        return replace(blank, message=message, source=fault.source)
+    message = f"{where}: {fault.kind}: {fault.message}"
+    if fault.other_line:
+        message += f"; the other is at {fault.other_source or f'PTX line {fault.other_line}'}"
+    witness = {key: value for key, value in asdict(fault).items() if key != "message"}
+    return replace(blank, verdict="refuted", message=message, source=fault.source, witness=witness)
+
+
+def _conflict(
+    blank: Result, spec: Spec, run: KernelRun, trace: Trace, line: LineFigures
+) -> Iterator[Result]:
+    over = [each for each in line.instructions if each.figures.ways > run.max_ways]
+    cures = {
+        part.site: merge
+        for merge in trace.merges
+        if merge.merged.ways <= run.max_ways
+        for part in merge.parts
+    }
+    certain = [each for each in over if each.site not in cures]
+    culprit = max(certain or over, key=lambda each: each.figures.ways, default=None)
+    if culprit is None or (worst := culprit.figures.worst) is None:
+        return
+    site = culprit.site
+    message = f"{place(culprit)}: {explain_conflict(site, worst)}"
+    if not certain:
+        message += f". But {explain_merge(cures[site])}. To be sure, write one vector access"
+    yield replace(
+        blank,
+        verdict="refuted" if certain else "unknown",
+        ways=culprit.figures.ways,
+        wavefronts=worst.wavefronts,
+        ideal=worst.ideal,
+        evidence=Instruction(site.kind).evidence(spec.setting.arch, site.width_bytes),
+        source=str(culprit.location) if culprit.location else None,
+        witness={
+            "line": site.line,
+            "opcode": site.opcode,
+            "block": worst.block,
+            "tids": [WARP_LANES * worst.warp + lane for lane in worst.lanes],
+            "addresses": worst.addresses,
+            "banks": worst.banks,
+        },
+        message=message,
+    )
+
+
+def _cost(trace: Trace) -> str:
+    if not trace.wavefronts:
+        return "no shared access of a kind that has bank conflicts was run"
+    return f"shared memory took {trace.wavefronts} wavefronts, and the ideal is {trace.ideal}"
