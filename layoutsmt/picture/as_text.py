@@ -60,7 +60,7 @@ def grid_lines(scene: Scene) -> Iterator[str]:
 
 
 def _signs(scene: Scene, step: Step | None) -> dict[Spot, str]:
-    signs = {}
+    signs: dict[Spot, str] = {}
     if step:
         for lane in reversed(step.lanes):
             signs |= dict.fromkeys(scene.grid.touched(lane), step.phase_name(lane) or _TOUCHED)
@@ -89,8 +89,8 @@ def _phase_text(phase: Phase) -> str:
 def _key(scene: Scene, step: Step | None) -> Iterator[str]:
     signs = _signs(scene, step)
     if step and set(signs.values()) - {_WITNESS}:
-        sign = "A letter is the phase that" if step.phases else f"{_TOUCHED} says that a lane"
-        yield f"{sign} moves the element."
+        sign = "A letter is the phase that" if step.phases else f"{_TOUCHED} is where a lane"
+        yield f"{sign} moves an element."
     if _WITNESS in signs.values():
         yield f"{_WITNESS} marks the witness."
     if signs.keys() - scene.grid.cells.keys():

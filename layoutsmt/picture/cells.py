@@ -53,10 +53,10 @@ def _by_bank(focus: Focus, at: Shape, banks: int) -> _Scheme:
         bank = bit // (8 * BANK_BYTES) % banks
         return Cell((str(bank),), colour(bank, banks), f"{byte_text(bit)}, bank {bank}", bit)
 
-    legend = f"Each cell is an element, with its bank out of {banks}."
+    legend = f"Each cell is an element, with its bank (0-{banks - 1})."
     bits, word = focus.buffer.dtype.bits, 8 * BANK_BYTES
     if bits < word:
-        legend += f" {word // bits} elements share a word."
+        legend += f" A word holds {word // bits} elements."
     elif bits > word:
         legend += " An element also fills the next bank."
     return _Scheme(legend, [focus.buffer.bit_address(at)], cell)

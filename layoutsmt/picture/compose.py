@@ -13,7 +13,7 @@ from layoutsmt.picture.steps import Steps, steps_around
 from layoutsmt.picture.window import Size, Window, is_inside
 from layoutsmt.picture.wording import printable
 from layoutsmt.prove.inquiry import Inquiry, Setting, assignments
-from layoutsmt.prove.subjects import Storage, label
+from layoutsmt.prove.subjects import PlannedPermute, Storage, label
 from layoutsmt.solver.search import UndecidedError
 
 # Each takes a query, and a few are enough to aim a crop.
@@ -27,6 +27,8 @@ def compose(focus: Focus, limit: Size, max_steps: int = 1) -> Scene:
     if access and focus.buffer.scope == "shared":
         banks = access.instruction.bank_rule(arch, access.bytes_per_lane).banks
 
+    # Other instructions go elsewhere, so a picture that has some keeps all that it may.
+    limit = limit if len(steps.steps) > 1 else limit._replace(is_snug=True)
     window = _window(focus, steps.steps[steps.start].lanes if steps.steps else (), limit)
     spots = window.spots()
     elements = [at for at in spots if is_inside(at, shape)]
@@ -63,7 +65,7 @@ def _window(focus: Focus, lanes: tuple[Lane, ...], limit: Size) -> Window:
 def _element_at(focus: Focus, bit_address: int) -> Place | None:
     at, _ = any_index("at", focus.shape)
     is_there = eq(focus.fixed(focus.buffer.bit_address(at)), bit_address)
-    inquiry = Inquiry("show", Setting(timeout_s=focus.setting.timeout_s), {})
+    inquiry = Inquiry("show", Setting(), {})
     with suppress(UndecidedError):
         if model := inquiry.find(is_there, order=at):
             return model.each(at)
@@ -97,6 +99,8 @@ def _notes(focus: Focus, shown: int) -> Iterator[str]:
         yield f"A row's heading is its first {len(shape) - 1} coordinates."
     if (copies := prod(focus.model.each(buffer.copies))) > 1:
         yield f"Each element has {copies} copies, and this is the first."
+    if isinstance(focus.subject, PlannedPermute):
+        yield "The schedule that was found is not drawn."
     if focus.storage.view_of:
         yield f"This is a view of {focus.storage.view_of}."
     values = {**focus.sweep, **{x.name: focus.model(x) for x in focus.setting.symbols}}

@@ -12,7 +12,7 @@ from layoutsmt.picture.scene import Place
 from layoutsmt.prove.inquiry import Bench, Finding, Inquiry, Setting
 from layoutsmt.prove.permute import instructions
 from layoutsmt.prove.prover import Prover, storages_of
-from layoutsmt.prove.subjects import Access, Permute, Storage, Subject, label
+from layoutsmt.prove.subjects import Access, Permute, PlannedPermute, Storage, Subject, label
 from layoutsmt.prove.well_formed import fits_shape
 from layoutsmt.solver.model import Model
 from layoutsmt.solver.search import UndecidedError
@@ -102,7 +102,7 @@ def _candidates(specs: list[Spec], buffer: str | None, access: str | None) -> It
 
 
 def _access_names(subjects: Iterable[Subject]) -> list[str]:
-    return [x.name for x in subjects if isinstance(x, Access | Permute)]
+    return [x.name for x in subjects if isinstance(x, Access | Permute | PlannedPermute)]
 
 
 def _nothing_named(

@@ -87,7 +87,7 @@ class Grid:
 
         Going by address shows what the hardware would move, even when that is not what was meant.
         """
-        first = [self.spots[lane.at]] if lane.at in self.spots else []
+        first = [self.spots[lane.at]] if lane.at and lane.at in self.spots else []
         moved = (spot for bit in lane.bit_addresses for spot in self._at_address.get(bit, ()))
         return list(dict.fromkeys([*first, *moved]))
 

@@ -29,7 +29,7 @@ class Box(NamedTuple):
         return f"M{self.x} {self.y}h{self.width}v{self.height}h-{self.width}z"
 
 
-def element(name: str, body: str = "", **attributes: object) -> str:
+def element(name: str, body: str = "", /, **attributes: object) -> str:
     """`body` is markup. In a name, underscores become hyphens and a trailing one is dropped."""
     pairs = ((key.rstrip("_").replace("_", "-"), escape(str(x))) for key, x in attributes.items())
     head = name + "".join(f' {key}="{value}"' for key, value in pairs)

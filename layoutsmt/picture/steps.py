@@ -44,7 +44,8 @@ def steps_around(focus: Focus, access: Access, limit: int) -> Steps:
     roots = [focus.fixed(x) for x in (access.active, access.bit_address, *access.place)]
     table = np.stack(evaluate(roots, points), axis=-1).tolist()
 
-    steps, start = [], 0
+    steps: list[Step] = []
+    start = 0
     for number, count, rows in zip(numbers, counts, table, strict=True):
         model = focus.model.updated(dict(zip(counters, count, strict=True)))
         step = _step(focus, access, model, rows, is_own=number == own)

@@ -45,12 +45,10 @@ class Tile:
         moved = {lane: grid.touched(lane) for lane in step.lanes} if step else {}
         if not (lit := marks.union(*moved.values())):
             return ""
-        whole = Box(self._xs[0], self._ys[0], 0, 0)._replace(
-            width=self._xs[-1] + self._width - self._xs[0],
-            height=self._ys[-1] + self._height - self._ys[0],
-        )
+        left, top = self._xs[0], self._ys[0]
+        whole = Box(left, top, self._xs[-1] + self._width - left, self._ys[-1] + self._height - top)
         veil = whole.path + self._outline(lit)
-        parts = [element("path", d=veil, fill=PAPER, fill_opacity=0.55, fill_rule="evenodd")]
+        parts = [element("path", d=veil, fill=PAPER, fill_opacity=0.45, fill_rule="evenodd")]
         outside = (self._box(spot) for spot in sorted(lit - grid.cells.keys()))
         parts += [text("out", x.centre, x.y + x.height - 3, fill=ALARM) for x in outside]
         outlines = dict.fromkeys(self._outline(spots) for spots in moved.values())

@@ -11,11 +11,15 @@ from layoutsmt.picture.scene import Heading, Place, Spot
 _WRAP = 32
 # A crop starts at a multiple of this where it can, as swizzles and vectors do.
 _ALIGN = 8
+_SNUG = 32
 
 
 class Size(NamedTuple):
+    """The most to draw. With `is_snug`, what has to be cropped at all is cropped closely."""
+
     rows: int
     columns: int
+    is_snug: bool = False
 
 
 def is_inside(at: Place, shape: Place) -> bool:
@@ -37,13 +41,16 @@ class Window:
         folded = [_folded(at, shape) for at in wanted]
         inner = [at[:-1] for at in folded if is_inside(at[:-1], tuple(tall))]
         numbers = _kept(
-            prod(tall), [constant(flatten(x, tall), "a row") for x in inner], limit.rows
+            prod(tall),
+            [constant(flatten(x, tall), "a row") for x in inner],
+            limit.rows,
+            limit.is_snug,
         )
         rows = {tuple(constant(x, "a row") for x in unflatten(n, tall)) for n in numbers}
         rows |= {at[:-1] for at in folded} - set(inner)
         lasts = [at[-1] for at in folded]
         outer = list(dict.fromkeys(x for x in lasts if not 0 <= x < wide))
-        columns = _kept(wide, [x for x in lasts if 0 <= x < wide], limit.columns)
+        columns = _kept(wide, [x for x in lasts if 0 <= x < wide], limit.columns, limit.is_snug)
         return Window(shape, tuple(sorted(rows)), tuple(sorted(columns + outer[: limit.columns])))
 
     def spots(self) -> dict[Place, Spot]:
@@ -78,12 +85,15 @@ def _headings(texts: Iterable[str], numbers: Sequence[int]) -> tuple[Heading, ..
     return tuple(map(Heading, texts, gaps))
 
 
-def _kept(extent: int, wanted: Sequence[int], limit: int) -> list[int]:
+def _kept(extent: int, wanted: Sequence[int], limit: int, is_snug: bool) -> list[int]:
     """One run if that holds all of `wanted`, and else a run around each."""
     if extent <= limit:
         return list(range(extent))
     seeds = list(dict.fromkeys(wanted))[:limit] or [0]
     low, high = min(seeds), max(seeds)
+    if is_snug:
+        needed = high - low + 1 if high - low < limit else len(seeds)
+        limit = min(limit, max(needed, _SNUG))
     if high - low < limit:
         centred = (low + high + 1 - limit) // 2 // _ALIGN * _ALIGN
         start = max(min(max(centred, high + 1 - limit), extent - limit), 0)
