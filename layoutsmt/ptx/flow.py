@@ -9,7 +9,7 @@ one piece. Unlike post-dominators, this also reconverges around an early `ret`.
 from collections import defaultdict
 from collections.abc import Sequence
 
-from layoutsmt.ptx.instruction import Instruction, Jump
+from layoutsmt.ptx.instruction import Instruction, Jump, Switch
 
 Rank = tuple[int, ...]
 
@@ -52,9 +52,12 @@ class FlowOrder:
 
 def _successors(index: int, instruction: Instruction) -> list[int]:
     effect = instruction.effect
-    if not isinstance(effect, Jump):
+    if isinstance(effect, Switch):
+        taken = list(effect.targets)
+    elif isinstance(effect, Jump):
+        taken = [] if effect.target is None else [effect.target]
+    else:
         return [index + 1]
-    taken = [] if effect.target is None else [effect.target]
     return [*taken, index + 1] if instruction.guard else taken
 
 

@@ -44,7 +44,15 @@ class Jump:
     target: int | None
 
 
-Action = Execute | Collective | Jump
+@dataclass(frozen=True, slots=True)
+class Switch:
+    """Sends each lane to one of `targets`. `split` gives the lanes that go to each."""
+
+    targets: tuple[int, ...]
+    split: Callable[[Warp, Lanes], list[tuple[Lanes, int]]]
+
+
+Action = Execute | Collective | Jump | Switch
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,4 +60,4 @@ class Instruction:
     line: int
     guard: Reader | None
     members: Members | None
-    effect: Execute | Jump
+    effect: Execute | Jump | Switch

@@ -1,7 +1,7 @@
 """The entry point: checks a launch as the driver would, then runs its clusters one by one."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,10 +11,12 @@ from layoutsmt.ptx.arguments import Argument, bind
 from layoutsmt.ptx.directives import check_directives, cluster_shape, entry_registers
 from layoutsmt.ptx.faults import FatalFaultError, Fault
 from layoutsmt.ptx.figures import InstructionFigures, LineFigures, Merge, Observer, by_line
+from layoutsmt.ptx.linker import link
 from layoutsmt.ptx.locations import Locations
 from layoutsmt.ptx.machine import Cluster, Dim3, Launch
 from layoutsmt.ptx.parser import parse
 from layoutsmt.ptx.program import Program, decode
+from layoutsmt.ptx.scalars import Array
 from layoutsmt.ptx.scheduler import StepBudget, run_cluster
 from layoutsmt.ptx.symbols import Symbols
 from layoutsmt.ptx.syntax import Kernel
@@ -36,6 +38,7 @@ class Trace:
     `wavefronts` is the total cost of its shared-memory instructions, and `ideal` what that would
     be with no bank conflict. `instructions` has the figures of each memory instruction that ran.
     `blocks_run` of the grid's `blocks_total` blocks were started, for `steps` warp instructions.
+    `printed` is the output of `printf`.
     """
 
     faults: list[Fault]
@@ -46,6 +49,7 @@ class Trace:
     blocks_run: int = 0
     blocks_total: int = 0
     steps: int = 0
+    printed: str = field(default="", repr=False)
 
     @property
     def excess(self) -> int:
@@ -67,13 +71,15 @@ def run_ptx(
     max_steps: int = DEFAULT_MAX_STEPS,
     blocks: int | None = None,
     observer: Observer | None = None,
+    variables: Mapping[str, Array] | None = None,
 ) -> Trace:
     """Runs a kernel on the CPU, and updates the arrays among `args` in place.
 
     `shared_bytes` is the dynamic shared memory. `kernel` is needed if the module has several.
     `max_steps` bounds the warp instructions of the whole launch. `blocks` runs only that many,
     rounded up to whole clusters and spread over the grid from its first block to its last.
-    `observer` is given each shared access that is counted.
+    `observer` is given each shared access that is counted. `variables` gives arrays to be the
+    memory of `__constant__` and `__device__` variables, by their names in the PTX.
 
     What the kernel does wrong is returned as faults. Bad input raises `LayoutError`.
     """
@@ -84,14 +90,14 @@ def run_ptx(
     shared_bytes = _count("shared_bytes", shared_bytes, minimum=0)
     budget = StepBudget(_count("max_steps", max_steps, minimum=1))
     most_blocks = math.prod(grid_shape) if blocks is None else _count("blocks", blocks, minimum=1)
-    entry = _select(parse(ptx), kernel)
+    entry = link(_select(parse(ptx), kernel))
     if (threads := math.prod(block_shape)) > _MAX_THREADS:
         raise LayoutError(f"a block has at most {_MAX_THREADS} threads, not {threads}")
     check_directives(entry, block_shape)
     shapes = grid_shape, cluster_shape(entry, grid_shape), block_shape
     # Overflow and NaN are ordinary results on a GPU, and idle lanes compute on poison.
     with np.errstate(all="ignore"):
-        symbols = Symbols(entry)
+        symbols = Symbols(entry, variables)
         program = decode(entry, symbols)
         if program.footprint.static_shared_bytes + shared_bytes > _MAX_SHARED_BYTES:
             raise LayoutError(
@@ -111,6 +117,7 @@ def run_ptx(
         blocks_run=blocks_run,
         blocks_total=math.prod(grid_shape),
         steps=min(budget.used, budget.limit),
+        printed="".join(launch.printed),
     )
 
 

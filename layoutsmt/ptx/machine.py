@@ -64,6 +64,7 @@ class Launch:
     tensor_maps: dict[int, TensorMap]
     counter: WavefrontCounter
     log: FaultLog = field(default_factory=FaultLog)
+    printed: list[str] = field(default_factory=list)
 
     @property
     def clusters(self) -> Dim3:

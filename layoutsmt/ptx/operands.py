@@ -1,6 +1,7 @@
 """Checks one statement's operands, and turns them into functions that read and write a warp."""
 
 from collections.abc import Callable, Container
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,16 +9,20 @@ from layoutsmt.errors import LayoutError, quote
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.faults import bad_ptx, unsupported
 from layoutsmt.ptx.instruction import Execute, Reader, Writer
-from layoutsmt.ptx.lanes import Lanes
+from layoutsmt.ptx.lanes import LANE_IDS, Lanes
+from layoutsmt.ptx.linker import Call, read_call
 from layoutsmt.ptx.machine import SPECIAL_REGISTERS, Warp
 from layoutsmt.ptx.memory import WINDOWS
 from layoutsmt.ptx.scalars import DTYPES, Array, bit_width, storage
 from layoutsmt.ptx.symbols import Symbols
 from layoutsmt.ptx.syntax import (
     Address,
+    Entity,
     FloatBits,
+    Function,
     Group,
     Label,
+    LabelTable,
     Name,
     Number,
     Operand,
@@ -28,6 +33,15 @@ from layoutsmt.ptx.syntax import (
 )
 
 SINK = Name("_")
+
+_OWN_BIT = (1 << LANE_IDS).astype(np.uint32)
+_LANE_MASKS: dict[Operand, Array] = {
+    Name("%lanemask_eq"): _OWN_BIT,
+    Name("%lanemask_lt"): _OWN_BIT - 1,
+    Name("%lanemask_le"): _OWN_BIT | _OWN_BIT - 1,
+    Name("%lanemask_gt"): ~(_OWN_BIT | _OWN_BIT - 1),
+    Name("%lanemask_ge"): ~(_OWN_BIT - 1),
+}
 
 
 class Operands:
@@ -54,6 +68,10 @@ class Operands:
             raise self.error(f"takes {' or '.join(map(str, counts))} operands, not {len(self)}")
         return self._statement.operands
 
+    def without_last(self) -> "Operands":
+        rest = self._statement.operands[:-1]
+        return Operands(replace(self._statement, operands=rest), self._symbols)
+
     def items(self, operand: Operand, count: int) -> tuple[Operand, ...]:
         items = operand.items if isinstance(operand, Group) else (operand,)
         if len(items) != count:
@@ -75,8 +93,18 @@ class Operands:
             return found.index
         raise self.error("needs a label")
 
+    def labels(self, operand: Operand) -> tuple[int, ...]:
+        if isinstance(operand, Name) and isinstance(found := self._find(operand), LabelTable):
+            return tuple(map(self.label, found.labels))
+        raise self.error("needs a .branchtargets list")
+
+    def call(self) -> Call:
+        return read_call(self._statement)
+
     def reader(self, operand: Operand, type_name: str, *, loose: bool = False) -> Reader:
         dtype, bits = DTYPES[type_name], storage(type_name)
+        if bits == np.uint32 and (masks := _LANE_MASKS.get(operand)) is not None:
+            return lambda warp: masks.view(dtype)
         if (constant := self._constant(operand, type_name)) is not None:
             values = np.full(WARP_LANES, constant % 2 ** bit_width(type_name), bits).view(dtype)
             if bit_width(type_name) >= 32 and self._is_shared_variable(operand):
@@ -138,7 +166,7 @@ class Operands:
 
         return execute
 
-    def _find(self, name: Name) -> Register | Variable | Label | None:
+    def _find(self, name: Name) -> Entity | None:
         found = self._statement.scope.find(name.text)
         if found is not None or name.text in SPECIAL_REGISTERS:
             return found
@@ -159,6 +187,8 @@ class Operands:
                 slot, held_type = self._symbols.slot(register), register.type_name
             case None:
                 slot, held_type, loose = SPECIAL_REGISTERS.index(operand.text), "u32", True
+            case Function():
+                raise unsupported(self.line, f"a pointer to the function {quote(operand.text)}")
             case _:
                 raise self.error(f"needs a register, which {quote(operand.text)} is not")
         held_bits, bits = bit_width(held_type), bit_width(type_name)

@@ -1,27 +1,34 @@
 """Reads PTX text. It knows the grammar, and nothing about any one instruction."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from layoutsmt.errors import quote
 from layoutsmt.ptx.faults import bad_ptx, unsupported
-from layoutsmt.ptx.scalars import DTYPES
+from layoutsmt.ptx.scalars import DTYPES, storage
 from layoutsmt.ptx.syntax import (
+    CARRY,
     Address,
+    Entity,
     FloatBits,
+    Function,
     Group,
     Kernel,
     Label,
+    LabelTable,
     Name,
     Number,
     Operand,
     Pair,
+    Pointer,
     Register,
     Scope,
     Statement,
     Variable,
 )
-from layoutsmt.ptx.tokens import Tokens
+from layoutsmt.ptx.tokens import Token, Tokens
 
 _ENDS_WITH_LINE = {".version", ".target", ".file", ".loc"}
 _LINKAGE = {".visible", ".extern", ".weak", ".common"}
@@ -34,6 +41,7 @@ def parse(text: str) -> dict[str, Kernel]:
     """The kernels of a module, by name."""
     tokens = Tokens(text)
     scope = Scope()
+    scope.names[CARRY.text] = Register(scope, CARRY.text, "pred")
     kernels = {}
     while tokens.next.kind != "end":
         word = tokens.next.text
@@ -41,9 +49,10 @@ def parse(text: str) -> dict[str, Kernel]:
             tokens.skip_line()
         elif word in _LINKAGE or word == ";":
             tokens.take()
-        elif word in (".func", ".section", ".pragma"):
-            # A device function matters only if a kernel calls it, and `call` is refused.
-            tokens.skip_item()
+        elif tokens.accept(".func"):
+            _declare_function(tokens, scope)
+        elif word in (".section", ".pragma", ".alias"):
+            tokens.take_item()
         elif word in _SPACES:
             _declare_variables(tokens, scope)
         elif tokens.accept(".address_size"):
@@ -69,16 +78,67 @@ def _kernel(tokens: Tokens, module: Scope) -> Kernel:
             tokens.expect(".param")
             params.append(_variable(tokens, scope, "param", *_attributes(tokens)))
     directives = dict(_directives(tokens))
-    variables = [item for item in module.names.values() if isinstance(item, Variable)]
-    statements = _body(tokens, scope, variables)
+    variables = _variables_in(module)
+    statements = _body(tokens, scope, 0, variables, {})
     return Kernel(name, line, tuple(params), directives, tuple(variables), tuple(statements))
+
+
+def _variables_in(scope: Scope) -> list[Variable]:
+    return [item for item in scope.names.values() if isinstance(item, Variable)]
+
+
+def _declare_function(tokens: Tokens, module: Scope) -> None:
+    """Only the name is read, so that a function which nothing calls can hold anything."""
+    item, depth = tokens.take_item(), 0
+    for kind, text, _ in item:
+        depth += (text == "(") - (text == ")")
+        if kind == "name" and not depth:
+            known = module.names.get(text)
+            if not (isinstance(known, Function) and known.has_body):
+                module.names[text] = Function(text, tuple(item), module)
+            return
+    raise bad_ptx(item[0].line, "this .func has no name")
+
+
+def parse_function(
+    function: Function, bound: Sequence[Variable], first_index: int, variables: list[Variable]
+) -> list[Statement]:
+    """A fresh copy of its body, whose results and then parameters stand for those in `bound`.
+
+    Labels count from `first_index`. The variables that it can see are added to `variables`.
+    """
+    line, last_line = function.tokens[0].line, function.tokens[-1].line
+    tokens = Tokens((*function.tokens, Token("end", "", last_line)))
+    formals = _formals(tokens)
+    tokens.name()
+    formals += _formals(tokens)
+    if len(formals) != len(bound):
+        raise bad_ptx(line, f"{quote(function.name)} is called with the wrong number of operands")
+    dict(_directives(tokens))
+    scope = Scope(function.module, dict(zip(formals, bound, strict=True)))
+    variables += _variables_in(function.module)
+    body = _body(tokens, scope, first_index, variables, function.statics)
+    return [*body, Statement(last_line, None, "ret", (), scope)]
+
+
+def _formals(tokens: Tokens) -> list[str]:
+    names: list[str] = []
+    if tokens.accept("("):
+        while not tokens.accept(")"):
+            if names:
+                tokens.expect(",")
+            if tokens.next.text == ".reg":
+                raise unsupported(tokens.next.line, "a function with .reg parameters")
+            tokens.expect(".param")
+            names.append(_variable(tokens, Scope(), "local", *_attributes(tokens)).name)
+    return names
 
 
 def _directives(tokens: Tokens) -> Iterator[tuple[str, tuple[int, ...]]]:
     while tokens.next.kind == "directive":
         name = tokens.take().text
         if name == ".pragma":
-            tokens.skip_item()
+            tokens.take_item()
             continue
         values = []
         while tokens.next.kind == "number":
@@ -87,7 +147,13 @@ def _directives(tokens: Tokens) -> Iterator[tuple[str, tuple[int, ...]]]:
         yield name, tuple(values)
 
 
-def _body(tokens: Tokens, outer: Scope, variables: list[Variable]) -> list[Statement]:
+def _body(
+    tokens: Tokens,
+    outer: Scope,
+    first_index: int,
+    variables: list[Variable],
+    statics: dict[tuple[int, str], Variable],
+) -> list[Statement]:
     tokens.expect("{")
     scope = Scope(outer)
     statements: list[Statement] = []
@@ -102,24 +168,36 @@ def _body(tokens: Tokens, outer: Scope, variables: list[Variable]) -> list[State
         elif word == ".loc":
             tokens.skip_line()
         elif word == ".pragma":
-            tokens.skip_item()
+            tokens.take_item()
         elif tokens.accept(".reg"):
             _declare_registers(tokens, scope)
         elif word in _SPACES:
-            variables += _declare_variables(tokens, scope)
+            for variable in _declare_variables(tokens, scope):
+                if variable.space != "local":
+                    variable = statics.setdefault((line, variable.name), variable)
+                scope.names[variable.name] = variable
+                variables.append(variable)
         elif tokens.next.kind == "directive":
             raise unsupported(line, f"the directive {quote(word)}")
         else:
             guard = _name(tokens) if tokens.accept("@") else None
             word = tokens.name()
             if guard is None and tokens.accept(":"):
-                _declare(scope, word, Label(len(statements)), line)
+                _declare(scope, word, _labelled(tokens, first_index + len(statements)), line)
             else:
                 statements.append(Statement(line, guard, word, _operands(tokens, ";"), scope))
     return statements
 
 
-def _declare(scope: Scope, name: str, item: Register | Variable | Label, line: int) -> None:
+def _labelled(tokens: Tokens, index: int) -> Label | LabelTable:
+    if tokens.accept(".branchtargets"):
+        return LabelTable(_operands(tokens, ";"))
+    if tokens.next.text in (".callprototype", ".calltargets"):
+        tokens.take_item()
+    return Label(index)
+
+
+def _declare(scope: Scope, name: str, item: Entity, line: int) -> None:
     if scope.names.setdefault(name, item) is not item:
         raise bad_ptx(line, f"{quote(name)} is declared twice")
 
@@ -138,7 +216,8 @@ def _declare_registers(tokens: Tokens, scope: Scope) -> None:
 
 
 def _declare_variables(tokens: Tokens, scope: Scope) -> list[Variable]:
-    space = tokens.take().text[1:]
+    # Outside a signature, `.param` declares what a call passes, and each thread has its own.
+    space = tokens.take().text[1:].replace("param", "local")
     attributes = _attributes(tokens)
     variables = [_variable(tokens, scope, space, *attributes)]
     while tokens.accept(","):
@@ -160,6 +239,9 @@ def _attributes(tokens: Tokens) -> tuple[str, int]:
             align_bytes = align_bytes if is_pointer else value
         elif word == ".ptr" or (is_pointer and word in _SPACES):
             is_pointer = True
+        elif word == ".attribute":
+            for text in ("(", ".managed", ")"):
+                tokens.expect(text)
         elif word[1:] in DTYPES:
             type_name = word[1:]
         else:
@@ -178,23 +260,47 @@ def _variable(
         extent = 0 if tokens.next.text == "]" else tokens.integer()
         count = extent if count is None else count * extent
         tokens.expect("]")
-    initial = _initial(tokens) if space in ("const", "global") and tokens.accept("=") else ()
+    has_initial = space in ("const", "global") and tokens.accept("=")
+    initial = _initial(tokens, type_name) if has_initial else ()
+    if initial and count == 0:
+        count = len(initial)
+    if initial and len(initial) > (count or 1):
+        raise bad_ptx(line, f"{quote(name)} has more values than elements")
     variable = Variable(name, space, type_name, count, align_bytes, initial)
     _declare(scope, name, variable, line)
     return variable
 
 
-def _initial(tokens: Tokens) -> tuple[int, ...] | None:
-    """None unless it is a flat list of integers. Any use of such a variable is refused."""
+def _initial(tokens: Tokens, type_name: str) -> tuple[int | Pointer, ...] | None:
+    """None unless it is a flat list of numbers and addresses. Any use of that is refused."""
     is_list, values = tokens.accept("{"), []
-    while tokens.next.text == "-" or re.fullmatch(r"\d+|0[xX][\da-fA-F]+", tokens.next.text):
-        values.append(-tokens.integer() if tokens.accept("-") else tokens.integer())
+    while (value := _initial_value(tokens, type_name)) is not None:
+        values.append(value)
         if not (is_list and tokens.accept(",")):
             break
     if (not is_list or tokens.accept("}")) and tokens.next.text == ";":
         return tuple(values)
     while tokens.next.text != ";":
         tokens.take()
+    return None
+
+
+def _initial_value(tokens: Tokens, type_name: str) -> int | Pointer | None:
+    if tokens.next.kind == "name":
+        is_generic = tokens.accept("generic") and tokens.accept("(")
+        name = tokens.name()
+        if is_generic:
+            tokens.expect(")")
+        return Pointer(name, tokens.integer() if tokens.accept("+") else 0)
+    if tokens.next.kind != "number" and tokens.next.text != "-":
+        return None
+    match _scalar(tokens):
+        case FloatBits(bits, own_type) if own_type[1:] == type_name[1:]:
+            return bits
+        case Number(int(value)) if type_name[0] != "f":
+            return value
+        case Number(value) if type_name in ("f32", "f64"):
+            return int(np.array(value, DTYPES[type_name]).view(storage(type_name)))
     return None
 
 

@@ -12,14 +12,17 @@ Addresses = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
 
+_LAZY_TYPES = ("bf16", "e4m3", "e5m2")
+
+
 class _Types(dict[str, np.dtype[Any]]):
-    """bf16 is added when it is first used, since its library is slow to import."""
+    """Those that numpy lacks are added when first used, since their library is slow to import."""
 
     def __contains__(self, name: object) -> bool:
-        return name == "bf16" or super().__contains__(name)
+        return name in _LAZY_TYPES or super().__contains__(name)
 
     def __missing__(self, name: str) -> np.dtype[Any]:
-        if name != "bf16":
+        if name not in _LAZY_TYPES:
             raise KeyError(name)
         return self.setdefault(name, numpy_dtype(name))
 
@@ -30,6 +33,7 @@ DTYPES = _Types(
         **{f"{kind}{8 * size}": np.dtype(f"u{size}") for kind in "bu" for size in (1, 2, 4, 8)},
         **{f"s{8 * size}": np.dtype(f"i{size}") for size in (1, 2, 4, 8)},
         **{f"f{8 * size}": np.dtype(f"f{size}") for size in (2, 4, 8)},
+        "tf32": np.dtype(np.float32),
         "f16x2": np.dtype(np.uint32),
         "bf16x2": np.dtype(np.uint32),
     }
@@ -46,6 +50,16 @@ def bit_width(type_name: str) -> int:
 def storage(type_name: str) -> np.dtype[Any]:
     """How a register of this type is kept: as its bits, whatever they mean."""
     return DTYPES["pred" if type_name == "pred" else f"b{bit_width(type_name)}"]
+
+
+def unpack(register: Array, type_name: str) -> Array:
+    """A row for each lane, of the elements in its register, lowest first."""
+    return np.ascontiguousarray(register).view(DTYPES[type_name]).reshape(len(register), -1)
+
+
+def pack(rows: Array) -> Array:
+    """The inverse of `unpack`."""
+    return np.ascontiguousarray(rows).view(f"u{rows[0].nbytes}")[:, 0]
 
 
 def poison(size_bytes: int) -> Bytes:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from layoutsmt.ptx.faults import FatalFaultError
 from layoutsmt.ptx.flow import Rank
-from layoutsmt.ptx.instruction import Instruction, Jump, Wait
+from layoutsmt.ptx.instruction import Instruction, Jump, Switch, Wait
 from layoutsmt.ptx.lanes import Lanes, lanes_of
 from layoutsmt.ptx.machine import Block, Cluster, Warp
 from layoutsmt.ptx.program import Program
@@ -233,6 +233,10 @@ class _WarpRunner:
             if lanes.bits:
                 if isinstance(instruction.effect, Jump):
                     self._jump(path, lanes, instruction.effect.target)
+                    return
+                if isinstance(instruction.effect, Switch):
+                    for part, target in instruction.effect.split(warp, lanes):
+                        self._jump(path, part, target)
                     return
                 path.wait = instruction.effect(warp, lanes)
             if path.wait or is_diverged:

@@ -1,6 +1,6 @@
 """Gives a kernel's registers their slots and its variables their addresses."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -9,17 +9,16 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.machine import SPECIAL_REGISTERS, Footprint
 from layoutsmt.ptx.memory import SHARED_BASE, GlobalMemory
 from layoutsmt.ptx.scalars import Array, poison, round_up, storage
-from layoutsmt.ptx.syntax import Address, Kernel, Name, Register, Variable
+from layoutsmt.ptx.syntax import Address, Group, Kernel, Name, Register, Variable
+from layoutsmt.ptx.variables import map_variables
 
 # The limits of sm_80 and sm_90, from the CUDA C++ Programming Guide.
 _MAX_PARAM_BYTES = 32764
 _MAX_LOCAL_BYTES = 512 * 1024
-# Our own limit, on a variable whose bytes the text need not list.
-_MAX_GLOBAL_BYTES = 1 << 26
 
 
 class Symbols:
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, variables: Mapping[str, Array] | None = None) -> None:
         self.addresses: dict[Variable, int] = {}
         self._slots: dict[Register, int] = {}
         # A module's variables take room only in the kernels that use them.
@@ -33,9 +32,7 @@ class Symbols:
             raise LayoutError("the kernel's parameters or local arrays are too large for a GPU")
 
         self.memory = GlobalMemory()
-        for item in kernel.variables:
-            if item in used and item.space == "global" and (data := _initial_bytes(item)):
-                self.addresses[item] = self.memory.map(item.name, np.frombuffer(data, np.uint8))
+        self.addresses |= map_variables(kernel.variables, used, variables or {}, self.memory)
 
         # All arrays of unstated size start at one address, after the static ones.
         dynamic = [item for item in shared if item.count == 0]
@@ -64,19 +61,11 @@ class Symbols:
 def _variables_used(kernel: Kernel) -> Iterator[Variable]:
     for statement in kernel.statements:
         for operand in statement.operands:
-            name = operand.base if isinstance(operand, Address) else operand
-            if isinstance(name, Name):
-                found = statement.scope.find(name.text)
+            for item in operand.items if isinstance(operand, Group) else (operand,):
+                name = item.base if isinstance(item, Address) else item
+                found = statement.scope.find(name.text) if isinstance(name, Name) else None
                 if isinstance(found, Variable):
                     yield found
-
-
-def _initial_bytes(variable: Variable) -> bytearray | None:
-    if variable.initial is None or variable.size_bytes > _MAX_GLOBAL_BYTES:
-        return None
-    width = storage(variable.type_name).itemsize
-    data = b"".join((x % (1 << 8 * width)).to_bytes(width, "little") for x in variable.initial)
-    return bytearray(data.ljust(variable.size_bytes, b"\0"))
 
 
 def _unwritten_register(type_name: str) -> Array:

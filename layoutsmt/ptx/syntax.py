@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from layoutsmt.ptx.scalars import DTYPES
+from layoutsmt.ptx.tokens import Token
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,14 +51,25 @@ class Address:
     coordinates: tuple["Operand", ...] = ()
 
 
+# The flag of `add.cc`, as a register whose name no text can spell.
+CARRY = Name("carry flag")
+
 Operand = Name | Number | FloatBits | Group | Pair | Address
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """An address among a variable's first values."""
+
+    name: str
+    offset_bytes: int
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Variable:
     """A declaration in a state space. `count` is None for a scalar, and 0 for `name[]`.
 
-    `initial` lists the first elements of a global variable, if they are integers. The rest are 0.
+    `initial` lists the bits of its first elements, and the rest are 0. None if not understood.
     """
 
     name: str
@@ -65,7 +77,7 @@ class Variable:
     type_name: str
     count: int | None
     align_bytes: int
-    initial: tuple[int, ...] | None = ()
+    initial: tuple[int | Pointer, ...] | None = ()
 
     @property
     def size_bytes(self) -> int:
@@ -88,15 +100,39 @@ class Label:
     index: int
 
 
+@dataclass(frozen=True, slots=True)
+class LabelTable:
+    """A `.branchtargets` list."""
+
+    labels: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Function:
+    """A `.func`, which is parsed anew for each call. All calls share its `statics`."""
+
+    name: str
+    tokens: tuple[Token, ...]
+    module: "Scope"
+    statics: dict[tuple[int, str], Variable] = field(default_factory=dict)
+
+    @property
+    def has_body(self) -> bool:
+        return self.tokens[-1].text == "}"
+
+
+Entity = Register | Variable | Label | LabelTable | Function
+
+
 @dataclass(slots=True, eq=False)
 class Scope:
     """The names of one pair of braces. `%r<8>` is kept as a family: prefix, type and count."""
 
     parent: "Scope | None" = None
-    names: dict[str, Register | Variable | Label] = field(default_factory=dict)
+    names: dict[str, Entity] = field(default_factory=dict)
     families: dict[str, tuple[str, int]] = field(default_factory=dict)
 
-    def find(self, name: str) -> Register | Variable | Label | None:
+    def find(self, name: str) -> Entity | None:
         prefix = name.rstrip("0123456789")
         digits = name[len(prefix) :]
         scope: Scope | None = self

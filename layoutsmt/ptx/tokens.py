@@ -1,7 +1,7 @@
 """Splits PTX into tokens, and reads them one at a time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from layoutsmt.errors import LayoutError, quote
@@ -44,8 +44,8 @@ def _scan(text: str) -> Iterator[Token]:
 class Tokens:
     """A cursor. `next` is the token that has not been taken yet."""
 
-    def __init__(self, text: str) -> None:
-        self._rest = _scan(text)
+    def __init__(self, source: str | Iterable[Token]) -> None:
+        self._rest = _scan(source) if isinstance(source, str) else iter(source)
         self.next = next(self._rest)
 
     def take(self) -> Token:
@@ -81,14 +81,15 @@ class Tokens:
         while self.next.line == line and self.next.kind != "end":
             self.take()
 
-    def skip_item(self) -> None:
-        """Skips past the next `;`, or past the next braces if they come first."""
-        depth = 0
+    def take_item(self) -> list[Token]:
+        """Takes all up to the next `;`, or to the end of the next braces if they come first."""
+        depth, taken = 0, []
         while True:
-            text = self.take().text
+            taken.append(self.take())
+            text = taken[-1].text
             depth += (text == "{") - (text == "}")
             if depth <= 0 and text in (";", "}"):
-                return
+                return taken
 
     def expected(self, what: str) -> LayoutError:
         found = "the end of the text" if self.next.kind == "end" else quote(self.next.text)

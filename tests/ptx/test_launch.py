@@ -136,11 +136,11 @@ def test_bad_operands(body, message):
 @pytest.mark.parametrize(
     "opcode",
     [
-        "add.sat.s32",
+        "add.sat.u32",
         "add.u32.extra",
-        "add.f64",
-        "atom.global.add.u32",
-        "cvt.rn.relu.f16x2.f32",
+        "add.sat.f64",
+        "atom.global.mul.u32",
+        "cvt.rs.f16x2.f32",
         "mma.sync.aligned.m16n8k16.row.col.f32.f16.bf16.f32",
         "wgmma.mma_async.sync.aligned.m64n12k16.f32.f16.f16",
         "cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes.multicast::cluster",

@@ -15,6 +15,15 @@ from layoutsmt.ptx.scalars import Array, bit_width, storage
 FORMS = Forms()
 
 _LOGIC = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+# The selectors that the last two bits of prmt's third operand stand for.
+_PERMUTE_MODES = {
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
 
 
 @FORMS.add(f"(and|or|xor).(pred|{BITS})")
@@ -25,6 +34,11 @@ def _logic(op: Operands, name: str, kind: str) -> Action:
 @FORMS.add(f"not.(pred|{BITS})")
 def _not(op: Operands, kind: str) -> Action:
     return op.compute(np.invert, kind, kind)
+
+
+@FORMS.add(f"cnot.({BITS})")
+def _is_zero(op: Operands, kind: str) -> Action:
+    return op.compute(lambda a: (a == 0).astype(a.dtype), kind, kind)
 
 
 @FORMS.add("lop3.b32")
@@ -60,16 +74,18 @@ def _join(low: Array, high: Array) -> Array:
 @FORMS.add("shf.(l|r).(clamp|wrap).b32")
 def _funnel_shift(op: Operands, direction: str, mode: str) -> Action:
     def shift(low: Array, high: Array, amount: Array) -> Array:
-        amount = np.minimum(amount, 32) if mode == "clamp" else amount & 31
+        amount = _limited(amount, mode)
         shifted: Array = _join(low, high) >> (32 - amount if direction == "l" else amount)
         return shifted.astype(np.uint32)
 
     return op.compute(shift, "b32", "b32", "b32", "u32")
 
 
-@FORMS.add("prmt.b32")
-def _permute(op: Operands) -> Action:
+@FORMS.add(f"prmt.b32(?:.({'|'.join(_PERMUTE_MODES)}))?")
+def _permute(op: Operands, mode: str) -> Action:
     def permute(low: Array, high: Array, selectors: Array) -> Array:
+        if mode:
+            selectors = np.array(_PERMUTE_MODES[mode], np.uint32)[selectors & 3]
         nibbles = selectors[:, None] >> np.arange(0, 16, 4, dtype=np.uint32)
         picked = (_join(low, high)[:, None] >> (nibbles & 7) * 8).astype(np.int8)
         # A nibble's top bit asks for the byte's sign, repeated.
@@ -80,6 +96,43 @@ def _permute(op: Operands) -> Action:
 
 def _low_ones(count: Array) -> Array:
     return ~(~np.zeros_like(count) << count)
+
+
+def _limited(amount: Array, mode: str) -> Array:
+    return np.minimum(amount, 32) if mode == "clamp" else amount & 31
+
+
+@FORMS.add("bmsk.(clamp|wrap).b32")
+def _mask(op: Operands, mode: str) -> Action:
+    def mask(start: Array, length: Array) -> Array:
+        return _low_ones(_limited(length, mode)) << _limited(start, mode)
+
+    return op.compute(mask, "b32", "u32", "u32")
+
+
+@FORMS.add("szext.(clamp|wrap).([su]32)")
+def _extend(op: Operands, mode: str, kind: str) -> Action:
+    def extend(value: Array, length: Array) -> Array:
+        spare = (32 - _limited(length, mode)).astype(value.dtype)
+        extended: Array = value << spare >> spare
+        return extended
+
+    return op.compute(extend, kind, kind, "u32")
+
+
+@FORMS.add("fns.b32")
+def _find_nth_bit(op: Operands) -> Action:
+    def find(mask: int, base: int, offset: int) -> int:
+        last = 31 if offset > 0 else 0 if offset < 0 else base
+        step = -1 if offset < 0 else 1
+        found = [bit for bit in range(base, last + step, step) if mask >> bit & 1]
+        return next(iter(found[max(abs(offset) - 1, 0) :]), -1)
+
+    def compute(masks: Array, bases: Array, offsets: Array) -> Array:
+        rows = zip(masks.tolist(), (bases & 31).tolist(), offsets.tolist(), strict=True)
+        return np.array([find(*row) for row in rows], np.int32)
+
+    return op.compute(compute, "s32", "b32", "u32", "s32")
 
 
 @FORMS.add("bfe.([su]32|[su]64)")
@@ -117,12 +170,13 @@ def _count(op: Operands, name: str, kind: str) -> Action:
     return op.compute(count, "u32", kind)
 
 
-@FORMS.add("bfind(.shiftamt)?.(u32|u64)")
+@FORMS.add("bfind(.shiftamt)?.([su]32|[su]64)")
 def _find_top_bit(op: Operands, as_shift: str, kind: str) -> Action:
     bits = bit_width(kind)
 
     def find(values: Array) -> Array:
-        top = np.array([number.bit_length() - 1 for number in values.tolist()], np.int32)
+        # In a negative value, it is the top bit that differs from the sign.
+        top = np.array([max(n, ~n).bit_length() - 1 for n in values.tolist()], np.int32)
         return np.where(top < 0, top, bits - 1 - top) if as_shift else top
 
     return op.compute(find, "s32", kind)

@@ -10,7 +10,7 @@ from layoutsmt.ptx.isa.rounding import flush_subnormals
 from layoutsmt.ptx.lanes import Lanes
 from layoutsmt.ptx.machine import Warp
 from layoutsmt.ptx.operands import SINK, Operands
-from layoutsmt.ptx.scalars import Array
+from layoutsmt.ptx.scalars import DTYPES, Array, bit_width, pack, unpack
 
 FORMS = Forms()
 
@@ -38,7 +38,17 @@ _TESTS: dict[str, _Test] = {
     "nan": lambda a, b: np.isnan(a) | np.isnan(b),
 }
 _JOINS: dict[str, _Test] = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
+_CLASSES: dict[str, Callable[[Array], Array]] = {
+    "finite": np.isfinite,
+    "infinite": np.isinf,
+    "number": lambda a: ~np.isnan(a),
+    "notanumber": np.isnan,
+    # PTX counts the zeros as normal.
+    "normal": lambda a: np.isfinite(a) & (flush_subnormals(a) == a),
+    "subnormal": lambda a: np.isfinite(a) & (flush_subnormals(a) != a),
+}
 _JOIN = "(?:.(and|or|xor))?"
+_SET_TYPES = "[su]16|[su]32|f16|bf16|f32"
 _FLOAT_TESTS = "(?:eq|ne|lt|le|gt|ge)u?|num|nan"
 
 
@@ -46,6 +56,8 @@ _FLOAT_TESTS = "(?:eq|ne|lt|le|gt|ge)u?|num|nan"
 @FORMS.add(f"setp.(eq|ne|lt|le|gt|ge){_JOIN}().({INTEGERS})")
 @FORMS.add(f"setp.(lo|ls|hi|hs){_JOIN}().(u16|u32|u64)")
 @FORMS.add(f"setp.({_FLOAT_TESTS}){_JOIN}(.ftz)?.(f32)")
+@FORMS.add(f"setp.({_FLOAT_TESTS}){_JOIN}(.ftz)?.(f16)")
+@FORMS.add(f"setp.({_FLOAT_TESTS}){_JOIN}().(bf16|f64)")
 def _set_predicate(op: Operands, name: str, join: str, ftz: str, kind: str) -> Action:
     targets, left, right, *other = op.take(4 if join else 3)
     first, second = op.pair(targets)
@@ -68,18 +80,64 @@ def _set_predicate(op: Operands, name: str, join: str, ftz: str, kind: str) -> A
     return execute
 
 
-@FORMS.add(f"set.(eq|ne){_JOIN}().(u32|s32|f32).({BITS})")
-@FORMS.add(f"set.(eq|ne|lt|le|gt|ge){_JOIN}().(u32|s32|f32).({INTEGERS})")
-@FORMS.add(f"set.(lo|ls|hi|hs){_JOIN}().(u32|s32|f32).(u16|u32|u64)")
-@FORMS.add(f"set.({_FLOAT_TESTS}){_JOIN}(.ftz)?.(u32|s32|f32).(f32)")
-def _set(op: Operands, name: str, join: str, ftz: str, to: str, kind: str) -> Action:
-    true = np.float32(1).view(np.uint32) if to == "f32" else ~np.uint32(0)
+def _test_elements(name: str, join: str, ftz: str, kind: str) -> Callable[..., Array]:
+    """From the registers `a, b[, c]`, a row for each lane, with an outcome for each element."""
 
-    def compare(a: Array, b: Array, *other: Array) -> Array:
+    def test(a: Array, b: Array, *other: Array) -> Array:
+        a, b = (unpack(register, kind.removesuffix("x2")) for register in (a, b))
         holds = _TESTS[name](*map(flush_subnormals, (a, b))) if ftz else _TESTS[name](a, b)
-        return np.where(_JOINS[join](holds, other[0]) if join else holds, true, np.uint32(0))
+        return _JOINS[join](holds, other[0][:, None]) if join else holds
+
+    return test
+
+
+@FORMS.add(f"setp.({_FLOAT_TESTS}){_JOIN}(.ftz)?.(f16x2)")
+@FORMS.add(f"setp.({_FLOAT_TESTS}){_JOIN}().(bf16x2)")
+def _set_predicate_pair(op: Operands, name: str, join: str, ftz: str, kind: str) -> Action:
+    targets, left, right, *other = op.take(4 if join else 3)
+    writes = [op.writer(target, "pred") for target in op.pair(targets)]
+    reads = [op.reader(left, kind), op.reader(right, kind), *(op.reader(c, "pred") for c in other)]
+    test = _test_elements(name, join, ftz, kind)
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for write, holds in zip(writes, test(*[read(warp) for read in reads]).T, strict=True):
+            write(warp, lanes, holds)
+
+    return execute
+
+
+@FORMS.add(f"set.(eq|ne){_JOIN}().({_SET_TYPES}).({BITS})")
+@FORMS.add(f"set.(eq|ne|lt|le|gt|ge){_JOIN}().({_SET_TYPES}).({INTEGERS})")
+@FORMS.add(f"set.(lo|ls|hi|hs){_JOIN}().({_SET_TYPES}).(u16|u32|u64)")
+@FORMS.add(f"set.({_FLOAT_TESTS}){_JOIN}(.ftz)?.({_SET_TYPES}).(f16|f32)")
+@FORMS.add(f"set.({_FLOAT_TESTS}){_JOIN}().({_SET_TYPES}).(bf16|f64)")
+@FORMS.add(f"set.({_FLOAT_TESTS}){_JOIN}(.ftz)?.(u32|s32|f16x2).(f16x2)")
+@FORMS.add(f"set.({_FLOAT_TESTS}){_JOIN}().(u32|s32|bf16x2).(bf16x2)")
+def _set(op: Operands, name: str, join: str, ftz: str, to: str, kind: str) -> Action:
+    test = _test_elements(name, join, ftz, kind)
+    # True is 1.0 in a float, and all ones in an integer or in its half.
+    if to[0] in "su":
+        true = np.array(-1, DTYPES["s16" if kind.endswith("x2") else f"s{bit_width(to)}"])
+    else:
+        true = np.array(1, DTYPES[to.removesuffix("x2")])
+
+    def compare(*registers: Array) -> Array:
+        return pack(np.where(test(*registers), true, np.zeros_like(true)))
 
     return op.compute(compare, to, kind, kind, *(["pred"] if join else []))
+
+
+@FORMS.add(f"testp.({'|'.join(_CLASSES)}).(f32|f64)")
+def _classify(op: Operands, name: str, kind: str) -> Action:
+    return op.compute(_CLASSES[name], "pred", kind)
+
+
+@FORMS.add(f"slct.({BITS}|{INTEGERS}|f32|f64).(s32|f32)")
+def _select_by_sign(op: Operands, kind: str, sign_kind: str) -> Action:
+    def select(a: Array, b: Array, sign: Array) -> Array:
+        return np.where(sign >= 0, a, b)
+
+    return op.compute(select, kind, kind, kind, sign_kind)
 
 
 @FORMS.add(f"selp.({BITS}|{INTEGERS}|f32|f64)")

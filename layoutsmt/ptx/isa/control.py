@@ -1,8 +1,10 @@
 """Jumps, block barriers, `setmaxnreg`, and the instructions that have no effect on this machine."""
 
+import numpy as np
+
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.faults import FatalFaultError
-from layoutsmt.ptx.instruction import Action, Jump, Wait
+from layoutsmt.ptx.instruction import Action, Jump, Switch, Wait
 from layoutsmt.ptx.isa.forms import Forms, live_warp, no_effect
 from layoutsmt.ptx.lanes import Lanes
 from layoutsmt.ptx.machine import BARRIERS_PER_BLOCK, Warp
@@ -16,6 +18,22 @@ FORMS = Forms()
 def _branch(op: Operands) -> Action:
     (target,) = op.take(1)
     return Jump(op.label(target))
+
+
+@FORMS.add("brx.idx(?:.uni)?")
+def _switch(op: Operands) -> Action:
+    index, table = op.take(2)
+    read, targets = op.reader(index, "u32"), op.labels(table)
+
+    def split(warp: Warp, lanes: Lanes) -> list[tuple[Lanes, int]]:
+        cases = read(warp)
+        taken = np.unique(cases[lanes.ids]).tolist()
+        if taken[-1] >= len(targets):
+            message = f"this branch has {len(targets)} targets, and is given the index {taken[-1]}"
+            raise FatalFaultError("out-of-bounds", message)
+        return [(lanes.where(cases == case), targets[case]) for case in taken]
+
+    return Switch(targets, split)
 
 
 @FORMS.add("ret(?:.uni)?|exit")
@@ -102,10 +120,4 @@ def _set_registers(op: Operands, action: str) -> Action:
 @FORMS.add("nanosleep.u32")
 def _sleep(op: Operands) -> Action:
     op.reader(op.take(1)[0], "u32")
-    return no_effect
-
-
-@FORMS.add("prefetch(?:.global)?.L[12]|prefetch(?:.param)?.tensormap")
-def _prefetch(op: Operands) -> Action:
-    op.address(op.take(1)[0])
     return no_effect

@@ -15,7 +15,7 @@ FORMS = Forms()
 _Function = Callable[..., Array]
 
 _BINARY: dict[str, _Function] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
-_UNARY: dict[str, _Function] = {
+UNARY: dict[str, _Function] = {
     "neg": np.negative,
     "abs": np.abs,
     "sqrt": np.sqrt,
@@ -78,30 +78,39 @@ def _divide(op: Operands, ftz: str) -> Action:
 @FORMS.add("(rsqrt|ex2|lg2|sin|cos).approx(.ftz)?.f32")
 @FORMS.add("(tanh).approx().f32")
 def _unary(op: Operands, name: str, ftz: str) -> Action:
-    return _compute(op, _in_f64(_UNARY[name], "rn"), 1, ftz)
+    return _compute(op, _in_f64(UNARY[name], "rn"), 1, ftz)
 
 
 # A quotient or root of f32 values that is not itself an f32 is too far from one for f64 to round
 # onto it, so rounding twice is safe.
 @FORMS.add("(div|sqrt|rcp).(rz|rm|rp)(.ftz)?.f32")
 def _directed(op: Operands, name: str, mode: str, ftz: str) -> Action:
-    function, inputs = (np.divide, 2) if name == "div" else (_UNARY[name], 1)
+    function, inputs = (np.divide, 2) if name == "div" else (UNARY[name], 1)
     return _compute(op, _in_f64(function, mode), inputs, ftz)
 
 
-@FORMS.add("(min|max)(.ftz)?(.NaN)?.f32")
-def _extreme(op: Operands, name: str, ftz: str, keeps_nan: str) -> Action:
+def extreme(name: str, keeps_nan: str = "", xorsign: str = "") -> _Function:
+    """`min` or `max` with its modifiers, for floats of any width."""
     pick = _EXTREMES[name + keeps_nan]
 
-    def extreme(a: Array, b: Array) -> Array:
+    def plain(a: Array, b: Array) -> Array:
         # Equal values may be the two zeros, and PTX orders -0 below +0.
         tie = np.where(np.signbit(a) == (name == "min"), a, b)
         # Multiplying quiets a signalling NaN, which C's fmin would not skip.
         return np.where(a == b, tie, pick(a * 1, b * 1))
 
-    return _compute(op, extreme, 2, ftz)
+    def by_magnitude(a: Array, b: Array) -> Array:
+        magnitude = plain(np.abs(a), np.abs(b))
+        return np.where(np.signbit(a) != np.signbit(b), -magnitude, magnitude)
+
+    return by_magnitude if xorsign else plain
 
 
-@FORMS.add("copysign.f32")
-def _copy_sign(op: Operands) -> Action:
-    return _compute(op, lambda sign, value: np.copysign(value, sign), 2, "")
+@FORMS.add("(min|max)(.ftz)?(.NaN)?(.xorsign.abs)?.f32")
+def _extreme(op: Operands, name: str, ftz: str, keeps_nan: str, xorsign: str) -> Action:
+    return _compute(op, extreme(name, keeps_nan, xorsign), 2, ftz)
+
+
+@FORMS.add("copysign.(f32|f64)")
+def _copy_sign(op: Operands, kind: str) -> Action:
+    return op.compute(lambda sign, value: np.copysign(value, sign), kind, kind, kind)

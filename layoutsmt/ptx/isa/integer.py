@@ -5,7 +5,7 @@ import numpy as np
 from layoutsmt.ptx.instruction import Action
 from layoutsmt.ptx.isa.forms import INTEGERS, Forms
 from layoutsmt.ptx.operands import Operands
-from layoutsmt.ptx.scalars import DTYPES, Array, bit_width, storage
+from layoutsmt.ptx.scalars import DTYPES, Array, bit_width, pack, storage, unpack
 
 FORMS = Forms()
 
@@ -15,6 +15,41 @@ _BINARY = {"add": np.add, "sub": np.subtract, "min": np.minimum, "max": np.maxim
 @FORMS.add(f"(add|sub|min|max).({INTEGERS})")
 def _binary(op: Operands, name: str, kind: str) -> Action:
     return op.compute(_BINARY[name], kind, kind, kind)
+
+
+@FORMS.add("(add|min|max)().([su]16)x2")
+@FORMS.add("(min|max)(.relu).(s16)x2")
+@FORMS.add("(min|max)(.relu).(s32)")
+def _packed(op: Operands, name: str, relu: str, kind: str) -> Action:
+    def compute(a: Array, b: Array) -> Array:
+        results = _BINARY[name](unpack(a, kind), unpack(b, kind))
+        return pack(np.maximum(results, 0) if relu else results)
+
+    return op.compute(compute, "b32", "b32", "b32")
+
+
+@FORMS.add("(add|sub).sat.s32")
+def _saturating(op: Operands, name: str) -> Action:
+    def compute(a: Array, b: Array) -> Array:
+        exact: Array = _BINARY[name](a.astype(np.int64), b)
+        return exact.clip(-(2**31), 2**31 - 1).astype(np.int32)
+
+    return op.compute(compute, "s32", "s32", "s32")
+
+
+@FORMS.add(f"sad.({INTEGERS})")
+def _add_distance(op: Operands, kind: str) -> Action:
+    return op.compute(lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, *[kind] * 4)
+
+
+@FORMS.add("(mul|mad)24.(lo|hi).([su]32)")
+def _multiply_24(op: Operands, name: str, part: str, kind: str) -> Action:
+    def compute(a: Array, b: Array, *addend: Array) -> Array:
+        whole = (a << 8 >> 8).astype(np.int64) * (b << 8 >> 8)
+        product: Array = (whole >> (16 if part == "hi" else 0)).astype(a.dtype)
+        return sum(addend, product)
+
+    return op.compute(compute, *[kind] * (3 if name == "mul" else 4))
 
 
 @FORMS.add("(neg|abs).(s16|s32|s64)")

@@ -7,14 +7,14 @@ from layoutsmt.ptx.instruction import Action
 from layoutsmt.ptx.isa.forms import BITS, INTEGERS, Forms
 from layoutsmt.ptx.lanes import Lanes
 from layoutsmt.ptx.machine import Warp
-from layoutsmt.ptx.memory import WINDOWS
+from layoutsmt.ptx.memory import RANK_SHIFT, WINDOW_BITS, WINDOWS
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.scalars import DTYPES, bit_width, storage
 from layoutsmt.ptx.syntax import Group, Name, Operand
 
 FORMS = Forms()
 
-_CLOCK_BITS = {"%clock": 32, "%clock64": 64}
+_CLOCK_BITS = {"%clock": 32, "%clock64": 64, "%globaltimer": 64}
 
 
 @FORMS.add(f"mov.(pred|{BITS}|{INTEGERS}|f32|f64)")
@@ -86,8 +86,23 @@ def _unpack(op: Operands, parts: Group, source: Operand, kind: str) -> Action:
     return execute
 
 
-@FORMS.add("cvta(.to)?.(global|shared|local|param).u64")
+@FORMS.add("cvta(.to)?.(global|const|shared|local|param).u64")
 @FORMS.add("cvta(.to)?.(shared)::(?:cta|cluster).u64")
 def _convert_address(op: Operands, from_generic: str, space: str) -> Action:
-    window = np.uint64(WINDOWS[space])
+    # Constant variables are kept as read-only global arrays.
+    window = np.uint64(WINDOWS["global" if space == "const" else space])
     return op.compute(lambda a: a - window if from_generic else a + window, "u64", "u64")
+
+
+@FORMS.add("isspacep.(global|local)()")
+@FORMS.add("isspacep.(shared)(?:::(cta|cluster))?")
+def _is_in_space(op: Operands, space: str, scope: str) -> Action:
+    target, source = op.take(2)
+    write, read = op.writer(target, "pred"), op.reader(source, "u64")
+    is_own = space == "shared" and scope != "cluster"
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        offsets = read(warp) - np.uint64(WINDOWS[space] + (warp.block.window if is_own else 0))
+        write(warp, lanes, offsets >> (RANK_SHIFT if is_own else WINDOW_BITS) == 0)
+
+    return execute

@@ -1,16 +1,23 @@
 """IEEE rounding in the directions that numpy lacks, and the `.ftz` and `.sat` modifiers."""
 
+import math
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from layoutsmt.ptx.scalars import Array
 
-_SMALLEST_NORMAL_F32 = np.finfo(np.float32).smallest_normal
+_SMALLEST_NORMALS = {"float16": 2.0**-14, "float64": 2.0**-1022}
+# Also that of bf16.
+_SMALLEST_NORMAL_F32 = 2.0**-126
 
 
 def round_to(exact: Array, dtype: np.dtype[Any], mode: str) -> Array:
     """Rounds to nearest even ("rn"), to zero ("rz"), down ("rm") or up ("rp")."""
+    if exact.dtype == np.float64 and dtype.kind != "f":
+        # ml_dtypes converts by way of f32, which would round twice.
+        exact = _to_odd_f32(exact)
     nearest = exact.astype(dtype)
     if mode == "rn":
         return nearest
@@ -22,6 +29,26 @@ def round_to(exact: Array, dtype: np.dtype[Any], mode: str) -> Array:
     else:
         overshot, limit = widened < exact, np.inf
     return np.where(overshot, np.nextafter(nearest, np.full_like(nearest, limit)), nearest)
+
+
+def _to_odd_f32(exact: Array) -> Array:
+    truncated = round_to(exact, np.dtype(np.float32), "rz")
+    marked: Array = truncated.view(np.uint32) | (truncated != exact)
+    return marked.view(np.float32)
+
+
+def round_fraction(exact: Fraction, mode: str) -> float:
+    """To f64."""
+    try:
+        nearest = float(exact)
+    except OverflowError:
+        nearest = math.inf if exact > 0 else -math.inf
+    if mode == "rn" or nearest == exact:
+        return nearest
+    goes_up = mode == "rp" or (mode == "rz" and exact < 0)
+    if (nearest > exact) == goes_up:
+        return nearest
+    return math.nextafter(nearest, math.inf if goes_up else -math.inf)
 
 
 def sum_for_rounding(a: Array, b: Array, mode: str) -> Array:
@@ -45,7 +72,13 @@ def integer_for_rounding(values: Array) -> Array:
 
 
 def flush_subnormals(values: Array) -> Array:
-    return np.where(np.abs(values) < _SMALLEST_NORMAL_F32, values * 0, values)
+    smallest = _SMALLEST_NORMALS.get(values.dtype.type.__name__, _SMALLEST_NORMAL_F32)
+    return np.where(np.abs(values) < smallest, values * np.zeros_like(values), values)
+
+
+def rectify(values: Array) -> Array:
+    """`.relu`, which keeps a NaN."""
+    return np.where(values <= 0, 0, values)
 
 
 def saturate(values: Array) -> Array:

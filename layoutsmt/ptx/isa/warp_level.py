@@ -85,6 +85,23 @@ def _vote(op: Operands, mode: str, kind: str) -> Action:
     return _among_members(read_mask, execute)
 
 
+@FORMS.add("match.(any|all).sync.(b32|b64)")
+def _match(op: Operands, mode: str, kind: str) -> Action:
+    targets, source, mask = op.take(3)
+    bits_target, flag_target = op.pair(targets)
+    write, write_agreed = op.writer(bits_target, "b32"), op.writer(flag_target, "pred")
+    read, read_mask = op.reader(source, kind), op.reader(mask, "b32")
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        values, members = read(warp), read_mask(warp) & lanes.bits
+        peers = members & (values[:, None] == values) @ _LANE_BITS
+        agreed = peers == members
+        write(warp, lanes, peers if mode == "any" else peers * agreed)
+        write_agreed(warp, lanes, agreed)
+
+    return _among_members(read_mask, execute)
+
+
 @FORMS.add("redux.sync.(add|min|max).(s32|u32)")
 @FORMS.add("redux.sync.(and|or|xor).(b32)")
 def _reduce(op: Operands, name: str, kind: str) -> Action:

@@ -1,0 +1,93 @@
+"""The calls that the linker leaves: to `printf`, to a failed `assert`, or too deep to unroll."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from layoutsmt.errors import quote
+from layoutsmt.ptx.faults import FatalFaultError, unsupported
+from layoutsmt.ptx.instruction import Action, Reader
+from layoutsmt.ptx.isa.forms import Forms
+from layoutsmt.ptx.lanes import Lanes
+from layoutsmt.ptx.linker import Call
+from layoutsmt.ptx.machine import Warp
+from layoutsmt.ptx.memory import WINDOW_BITS, WINDOWS
+from layoutsmt.ptx.operands import Operands
+from layoutsmt.ptx.printf import format_call, read_string
+from layoutsmt.ptx.syntax import Address, Name, Operand
+
+FORMS = Forms()
+
+# So that a loop which prints cannot fill the host's memory. A GPU's buffer is bounded too.
+_MAX_PRINTS = 10_000
+
+
+@FORMS.add("call(?:.uni)?")
+def _call(op: Operands) -> Action:
+    call = op.call()
+    name = call.callee.name
+    if call.callee.has_body:
+        return partial(_refuse, op.line, f"so deep a recursion of {quote(name)}")
+    if name == "vprintf" and (len(call.results), len(call.arguments)) == (1, 2):
+        return _print(op, call)
+    if name == "__assertfail" and len(call.arguments) == 5:
+        return _fail_assertion(op, call)
+    raise unsupported(op.line, f"a call to the external function {quote(name)}")
+
+
+def _refuse(line: int, what: str, warp: Warp, lanes: Lanes) -> None:
+    raise unsupported(line, what)
+
+
+def _fetch(warp: Warp, lane: int, address: int, size_bytes: int) -> bytes:
+    """From a generic address, with a check of its bounds alone."""
+    window = address >> WINDOW_BITS << WINDOW_BITS
+    spaces = {WINDOWS["local"]: warp.local[lane], WINDOWS["shared"]: warp.block.shared}
+    if window in spaces:
+        return spaces[window].load(np.array([address - window]), size_bytes).tobytes()
+    return warp.launch.memory.load(np.array([address]), size_bytes).tobytes()
+
+
+def _location(op: Operands, parameter: Operand) -> Reader:
+    if not isinstance(parameter, Name):
+        raise op.error("needs .param variables")
+    read = op.address(Address(parameter, 0))
+    return lambda warp: read(warp)[:1]
+
+
+def _argument(op: Operands, parameter: Operand, size_bytes: int) -> Callable[[Warp, int], int]:
+    at = _location(op, parameter)
+    return lambda warp, lane: (
+        warp.local[lane].load(at(warp), size_bytes).view(f"i{size_bytes}").item()
+    )
+
+
+def _print(op: Operands, call: Call) -> Action:
+    template, values = (_argument(op, parameter, 8) for parameter in call.arguments)
+    result = _location(op, call.results[0])
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for lane in lanes.ids.tolist():
+            fetch = partial(_fetch, warp, lane)
+            pattern = read_string(fetch, template(warp, lane))
+            text, count = format_call(fetch, pattern, values(warp, lane))
+            warp.local[lane].store(result(warp), np.array([[count]], np.int32).view(np.uint8))
+            if len(warp.launch.printed) < _MAX_PRINTS:
+                warp.launch.printed.append(text)
+
+    return execute
+
+
+def _fail_assertion(op: Operands, call: Call) -> Action:
+    condition, file = (_argument(op, parameter, 8) for parameter in call.arguments[:2])
+    line = _argument(op, call.arguments[2], 4)
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        lane = int(lanes.ids[0])
+        fetch = partial(_fetch, warp, lane)
+        where = f"{read_string(fetch, file(warp, lane))}:{line(warp, lane)}"
+        what = read_string(fetch, condition(warp, lane))
+        raise FatalFaultError("trap", f"lane {lane} fails the assertion at {where}: {what}")
+
+    return execute
