@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +20,15 @@ class Member(Protocol):
     live_bits: int
 
 
+@dataclass(slots=True)
+class Meeting:
+    """One use of a barrier. `bar.red` counts its `voters`, and the `ayes` among them."""
+
+    is_over: bool = False
+    voters: int = 0
+    ayes: int = 0
+
+
 class Barrier:
     """One of a block's `bar` barriers.
 
@@ -27,24 +37,24 @@ class Barrier:
     """
 
     def __init__(self, warps: Sequence[Member]) -> None:
-        self.generation = 0
+        self.meeting = Meeting()
         self._warps = warps
         self._expected_threads: int | None = None
         self._arrived_threads = 0
         self._partly_arrived: dict[Member, int] = {}
 
-    def arrive(self, warp: Member, lane_bits: int, threads: int | None) -> int:
-        """Returns the generation to wait for. With no `threads`, every live warp must come."""
-        generation = self.generation
+    def arrive(self, warp: Member, lane_bits: int, threads: int | None) -> Meeting:
+        """With no `threads`, every live warp must come."""
+        meeting = self.meeting
         self._expected_threads = threads
         self._partly_arrived[warp] = self._partly_arrived.get(warp, 0) | lane_bits
         self._settle()
-        return generation
+        return meeting
 
-    def has_passed(self, generation: int) -> bool:
-        if self.generation == generation:
+    def has_passed(self, meeting: Meeting) -> bool:
+        if not meeting.is_over:
             self._settle()  # Those it waits for may have exited since.
-        return self.generation > generation
+        return meeting.is_over
 
     def describe(self) -> str:
         return f"{self._arrived_threads} of {self._needed_threads()} threads have arrived"
@@ -61,7 +71,8 @@ class Barrier:
                 self._arrived_threads += WARP_LANES
         if self._arrived_threads >= self._needed_threads():
             self._arrived_threads = 0
-            self.generation += 1
+            self.meeting.is_over = True
+            self.meeting = Meeting()
 
 
 class ClusterBarrier:

@@ -1,8 +1,11 @@
 """Jumps, block barriers, `setmaxnreg`, and the instructions that have no effect on this machine."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.barriers import Meeting
 from layoutsmt.ptx.faults import FatalFaultError
 from layoutsmt.ptx.instruction import Action, Jump, Switch, Wait
 from layoutsmt.ptx.isa.forms import Forms, live_warp, no_effect
@@ -10,6 +13,8 @@ from layoutsmt.ptx.lanes import Lanes
 from layoutsmt.ptx.machine import BARRIERS_PER_BLOCK, Warp
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.registers import REGISTER_COUNTS, Request
+from layoutsmt.ptx.scalars import DTYPES
+from layoutsmt.ptx.syntax import Operand
 
 FORMS = Forms()
 
@@ -55,10 +60,47 @@ def _trap(op: Operands) -> Action:
 @FORMS.add("bar(?:.cta)?.(sync|arrive)")
 @FORMS.add("barrier(?:.cta)?.(sync|arrive)(?:.aligned)?")
 def _barrier(op: Operands, mode: str) -> Action:
-    operands = op.take(1, 2) if mode == "sync" else op.take(2)
-    read_number, *read_threads = (op.reader(operand, "u32") for operand in operands)
+    arrive = _arrival(op, op.take(1, 2) if mode == "sync" else op.take(2), waits=mode == "sync")
 
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
+        _, wait = arrive(warp, lanes)
+        return wait if mode == "sync" else None
+
+    return execute
+
+
+@FORMS.add("bar(?:.cta)?.red.(?:(popc).u32|(and|or).pred)")
+@FORMS.add("barrier(?:.cta)?.red.(?:(popc)(?:.aligned)?.u32|(and|or)(?:.aligned)?.pred)")
+def _reducing_barrier(op: Operands, counts: str, logic: str) -> Action:
+    target, *operands, vote = op.take(3, 4)
+    arrive, read_vote = _arrival(op, operands, waits=True), op.reader(vote, "pred")
+    kind = "u32" if counts else "pred"
+    write = op.writer(target, kind)
+
+    def execute(warp: Warp, lanes: Lanes) -> Wait:
+        meeting, wait = arrive(warp, lanes)
+        meeting.voters += lanes.bits.bit_count()
+        meeting.ayes += lanes.where(read_vote(warp)).bits.bit_count()
+
+        def is_over() -> bool:
+            if not wait.is_over():
+                return False
+            result = meeting.ayes == meeting.voters if logic == "and" else meeting.ayes
+            write(warp, lanes, np.full(WARP_LANES, result, DTYPES[kind]))
+            return True
+
+        return Wait(is_over, wait.describe)
+
+    return execute
+
+
+def _arrival(
+    op: Operands, operands: Sequence[Operand], *, waits: bool
+) -> Callable[[Warp, Lanes], tuple[Meeting, Wait]]:
+    """`operands` are the barrier's number, and perhaps its count of threads."""
+    read_number, *read_threads = (op.reader(operand, "u32") for operand in operands)
+
+    def arrive(warp: Warp, lanes: Lanes) -> tuple[Meeting, Wait]:
         number = int(read_number(warp)[lanes.ids[0]])
         threads = int(read_threads[0](warp)[lanes.ids[0]]) if read_threads else None
         if number >= BARRIERS_PER_BLOCK:
@@ -67,16 +109,14 @@ def _barrier(op: Operands, mode: str) -> Action:
             message = f"barrier {number} is for {threads} threads, which are not whole warps"
             raise FatalFaultError("divergence", message)
         barrier = warp.block.barriers[number]
-        generation = barrier.arrive(warp, lanes.bits, threads)
-        if mode == "arrive":
-            return None
-        warp.epoch += 1
-        return Wait(
-            lambda: barrier.has_passed(generation),
+        meeting = barrier.arrive(warp, lanes.bits, threads)
+        warp.epoch += waits
+        return meeting, Wait(
+            lambda: barrier.has_passed(meeting),
             lambda: f"barrier {number}, where {barrier.describe()}",
         )
 
-    return execute
+    return arrive
 
 
 @FORMS.add("membar.(?:cta|gl|sys)")

@@ -130,13 +130,13 @@ def _wait(op: Operands) -> Action:
     def execute(warp: Warp, lanes: Lanes) -> Wait:
         group = warp.index // WARPGROUP_WARPS
         barrier = warp.block.warpgroup_barriers[group]
-        generation = barrier.arrive(warp, lanes.bits, WARPGROUP_WARPS * WARP_LANES)
-        if barrier.has_passed(generation):
+        meeting = barrier.arrive(warp, lanes.bits, WARPGROUP_WARPS * WARP_LANES)
+        if barrier.has_passed(meeting):
             first = group * WARPGROUP_WARPS
             for member in warp.block.warps[first : first + WARPGROUP_WARPS]:
                 member.wgmmas.wait(lanes, groups_left)
         return Wait(
-            lambda: barrier.has_passed(generation),
+            lambda: barrier.has_passed(meeting),
             lambda: f"the rest of its warpgroup, of which {barrier.describe()}",
         )
 
