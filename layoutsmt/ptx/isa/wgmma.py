@@ -1,4 +1,4 @@
-"""`wgmma`, with 16-bit inputs and f32 accumulators.
+"""`wgmma`, with f32 or s32 accumulators.
 
 Each warp multiplies its own 16 rows. At issue its accumulators are replaced by fresh poison, which
 is overwritten in place when it retires. So a copy of such a register, or a later wgmma that takes
@@ -15,19 +15,25 @@ from layoutsmt.ptx.faults import FatalFaultError, unsupported
 from layoutsmt.ptx.instruction import Action, Reader, Wait
 from layoutsmt.ptx.isa.descriptor import BASE_OFFSET_BITS, DEPTH, operand_chunks
 from layoutsmt.ptx.isa.forms import Forms, no_effect, whole_warp
-from layoutsmt.ptx.isa.fragments import accumulator_registers, operand_matrix
+from layoutsmt.ptx.isa.fragments import (
+    accumulate,
+    accumulator_registers,
+    operand_matrix,
+    operand_values,
+)
 from layoutsmt.ptx.lanes import Lanes
 from layoutsmt.ptx.machine import Warp
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.registers import WARPGROUP_WARPS
 from layoutsmt.ptx.scalars import DTYPES, Array, poison
 from layoutsmt.ptx.swizzle import CHUNK_BYTES
-from layoutsmt.ptx.syntax import Group, Operand
+from layoutsmt.ptx.syntax import Group, Number, Operand
 
 FORMS = Forms()
 
 _ROWS_PER_WARP = 16
 _WIDTHS = "|".join(map(str, range(8, 257, 8)))
+_MMA = f"wgmma.mma_async.sync.aligned.m64n({_WIDTHS})"
 
 
 class _Input(NamedTuple):
@@ -58,8 +64,8 @@ def _shared_input(
         shared = warp.block.shared
         chunks = warp.block.window + operand_chunks(descriptor, first, rows, k_major)
         data = shared.load_async(chunks, CHUNK_BYTES)
-        values = data.view(DTYPES[kind]).astype(np.float32)
-        matrix = values.reshape(rows, DEPTH) if k_major else values.reshape(DEPTH, rows).T
+        values = operand_values(data, kind)
+        matrix = values.reshape(rows, -1) if k_major else values.reshape(DEPTH, rows).T
         return _Input(matrix, lambda: shared.holds(chunks, data))
 
     return fetch
@@ -72,18 +78,31 @@ def _register_input(op: Operands, operand: Operand, kind: str) -> Callable[[Warp
     )
 
 
-@FORMS.add(rf"wgmma.mma_async.sync.aligned.m64n({_WIDTHS})k16.f32.(f16|bf16).\2")
-def _multiply(op: Operands, width: str, kind: str) -> Action:
-    columns = int(width)
-    d, a, b, accumulate, scale_a, scale_b, *transposes = op.take(7, 8)
+def _all_operands(op: Operands, kind: str) -> tuple[Operand, ...]:
+    """Only floats can be negated, and only 16-bit ones transposed. The others get the defaults."""
+    _, a, *_ = op.take(4, 6, 7, 8)
+    most = 7 if isinstance(a, Group) else 8
+    given = op.take(most if "16" in kind else 4 if kind in ("s8", "u8") else 6)
+    return (*given, *map(Number, (1, 1, 0, 0)[len(given) - 4 :]))
+
+
+@FORMS.add(rf"{_MMA}k16().(f32).(f16|bf16).(\4)")
+@FORMS.add(f"{_MMA}k8().(f32).(tf32).(tf32)")
+@FORMS.add(f"{_MMA}k32().(f32).(e4m3|e5m2).(e4m3|e5m2)")
+@FORMS.add(f"{_MMA}k32(.satfinite)?.(s32).([su]8).([su]8)")
+@FORMS.add(f"{_MMA}k32().(s32).([su]8).([su]8)(.satfinite)")
+def _multiply(
+    op: Operands, width: str, early: str, sums: str, kind: str, b_kind: str, late: str = ""
+) -> Action:
+    columns, saturates = int(width), bool(early or late)
+    d, a, b, scale_d, scale_a, scale_b, *transposes = _all_operands(op, kind)
     if isinstance(a, Group):
-        op.take(7)
+        transposes.pop()
         fetch_a = _register_input(op, a, kind)
     else:
-        op.take(8)
         fetch_a = _shared_input(op, a, transposes[0], kind, _ROWS_PER_WARP, per_warp=True)
-    fetch_b = _shared_input(op, b, transposes[-1], kind, columns, per_warp=False)
-    read_accumulate = op.reader(accumulate, "pred")
+    fetch_b = _shared_input(op, b, transposes[-1], b_kind, columns, per_warp=False)
+    read_accumulate = op.reader(scale_d, "pred")
     sign = op.integer(scale_a, (1, -1)) * op.integer(scale_b, (1, -1))
     count = _ROWS_PER_WARP * columns // WARP_LANES
     reads, writes = op.readers(d, count, "b32"), op.writers(d, count, "b32")
@@ -92,7 +111,7 @@ def _multiply(op: Operands, width: str, kind: str) -> Action:
         left, right = fetch_a(warp), fetch_b(warp)
         accumulates = _uniform(read_accumulate, warp, "scale-d predicates")
         addends = [read(warp) for read in reads] if accumulates else None
-        results = poison(count * WARP_LANES * 4).view(np.float32).reshape(count, WARP_LANES)
+        results = poison(count * WARP_LANES * 4).view(DTYPES[sums]).reshape(count, WARP_LANES)
         for write, register in zip(writes, results, strict=True):
             write(warp, lanes, register)
 
@@ -100,9 +119,9 @@ def _multiply(op: Operands, width: str, kind: str) -> Action:
             if not (left.is_unchanged() and right.is_unchanged()):
                 message = "shared memory that this wgmma reads was overwritten before its wait"
                 warp.launch.log.report("input-changed", message, op.line)
-            results[:] = accumulator_registers(sign * left.matrix @ right.matrix.T)
-            if addends:
-                results[:] += np.array(addends).view(np.float32)
+            products = accumulator_registers(sign * left.matrix @ right.matrix.T)
+            before = np.array(addends).view(results.dtype) if addends else np.zeros_like(results)
+            results[:] = accumulate(products, before, saturates=saturates)
 
         warp.wgmmas.issue(lanes, retire)
 
