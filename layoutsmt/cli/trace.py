@@ -30,6 +30,13 @@ _FORMATS = {"text": to_text, "json": to_json}
     help="One for each parameter: 'f16[256,256]', 'f32[64]=0', 'i32[64]=0..9', a.npy, 256, 1.5, "
     "'f16(1.5)' or 'tensormap(f16[256,256], box=[64,64], swizzle=128)'.",
 )
+@click.option(
+    "--var",
+    "variables",
+    multiple=True,
+    metavar="NAME=ARRAY",
+    help="The contents of a __constant__ or __device__ variable.",
+)
 @click.option("--seed", metavar="NUMBER", help="For the arrays' contents.  [default: 0]")
 @click.option("--blocks", metavar="COUNT", help="Run only this many, from the first to the last.")
 @click.option("--max-steps", metavar="COUNT", help="Warp instructions.  [default: 10000000]")

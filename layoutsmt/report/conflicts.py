@@ -24,7 +24,7 @@ def explain_conflict(site: Site, worst: Execution) -> str:
     banks = f"bank {first}" if first == last else f"banks {first}-{last}"
     verb = "read" if site.kind.startswith("ld") else "write"
     return (
-        f"{site.opcode} has a {worst.ways}-way conflict. In warp {worst.warp} of block "
+        f"{site.opcode} conflicts {worst.ways} ways. In warp {worst.warp} of block "
         f"{worst.block}, lanes {_numbers(sorted(lanes))} {verb} bytes {_numbers(addresses)}, "
         f"which are all in {banks}"
     )

@@ -31,12 +31,17 @@ def to_json(traced: TraceReport) -> str:
 
 
 def to_text(traced: TraceReport) -> str:
-    blocks = []
+    blocks = [_printable(traced.trace.printed).rstrip("\n")] if traced.trace else []
     if traced.trace and traced.trace.instructions:
         blocks += ["\n".join(_table(traced.trace.lines, traced.code))]
         blocks += ["\n".join(_merges(traced.trace.merges))]
     blocks += [as_text.to_text(traced.report), "\n".join(traced.notes)]
     return "\n\n".join(filter(None, blocks))
+
+
+def _printable(text: str) -> str:
+    """A kernel may print any bytes, which must not drive the terminal."""
+    return "".join(x for x in text if x.isprintable() or x in "\n\t")
 
 
 def _table(lines: Sequence[LineFigures], code: Mapping[Location, str]) -> Iterator[str]:
@@ -80,7 +85,7 @@ def _merges(merges: Sequence[Merge]) -> Iterator[str]:
 
 
 def _trace(trace: Trace) -> dict[str, Any]:
-    totals = ("blocks_run", "blocks_total", "steps", "wavefronts", "ideal", "excess")
+    totals = ("blocks_run", "blocks_total", "steps", "wavefronts", "ideal", "excess", "printed")
     return {key: getattr(trace, key) for key in totals} | {
         "lines": [
             {

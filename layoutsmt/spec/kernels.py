@@ -8,13 +8,13 @@ from pathlib import Path
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.layout.indexing import constant
-from layoutsmt.spec.arguments import Described, read_argument
+from layoutsmt.spec.arguments import Described, Generated, read_argument
 from layoutsmt.spec.params import Params
 from layoutsmt.spec.table import Table
 
 KERNEL_KEYS = (
     *("file", "kernel", "include", "defines", "grid", "block", "shared", "args", "seed"),
-    *("blocks", "max_steps", "max_ways"),
+    *("variables", "blocks", "max_steps", "max_ways"),
 )
 
 
@@ -31,6 +31,7 @@ class KernelRun:
     block: tuple[int, ...] | None
     shared_bytes: int | None
     args: tuple[Described, ...]
+    variables: dict[str, Described]
     seed: int
     blocks: int | None
     max_steps: int | None
@@ -58,6 +59,7 @@ def read_kernel(table: Table, params: Params, arch: Arch) -> KernelRun:
         block=_extents(table, "block", params),
         shared_bytes=count("shared", 0),
         args=_arguments(table, params),
+        variables=_variables(table, params),
         seed=count("seed", 0) or 0,
         blocks=count("blocks", 1),
         max_steps=count("max_steps", 1),
@@ -113,3 +115,18 @@ def _arguments(table: Table, params: Params) -> tuple[Described, ...]:
         except LayoutError as error:
             raise table.error("args", f"in {quote(item)}: {error}") from None
     return tuple(arguments)
+
+
+def _variables(table: Table, params: Params) -> dict[str, Described]:
+    items = _items(table, "variables")
+    if len(items) == 1 and isinstance(items[0], Mapping):
+        items = [f"{name}={value}" for name, value in items[0].items()]
+    variables: dict[str, Described] = {}
+    with table.at("variables"):
+        for item in items:
+            name, _, value = (part.strip() for part in str(item).partition("="))
+            array = read_argument(value, params.names) if value else None
+            if not isinstance(array, Generated | Path):
+                raise LayoutError(f"expected a name and an array, as w=f32[9], not {quote(item)}")
+            variables[name] = array
+    return variables

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from layoutsmt.cuda.source import Defines, Source, build, read_source
@@ -11,6 +11,7 @@ from layoutsmt.hardware.arch import arch as find_arch
 from layoutsmt.ptx import DEFAULT_MAX_STEPS, Trace, run_ptx
 from layoutsmt.ptx.arguments import Argument
 from layoutsmt.ptx.parser import parse
+from layoutsmt.ptx.scalars import Array
 from layoutsmt.tasks.tracing import triton
 from layoutsmt.tasks.tracing.entry import required_block
 
@@ -26,12 +27,14 @@ def trace(
     arch: str = "sm_90",
     include: Sequence[str | os.PathLike[str]] = (),
     defines: Defines = (),
+    variables: Mapping[str, Array] | None = None,
     blocks: int | None = None,
     max_steps: int = DEFAULT_MAX_STEPS,
 ) -> Trace:
     """Runs a kernel, and updates the arrays among `args` in place.
 
     `source` is the text of PTX or CUDA, a `Path` to either, or a kernel that Triton has compiled.
+    `variables` gives arrays to be the memory of `__constant__` and `__device__` variables.
     What the kernel does wrong is returned in `faults`. Bad input raises `LayoutError`.
     """
     if isinstance(source, str):
@@ -59,6 +62,7 @@ def trace(
         kernel=entry.symbol,
         max_steps=max_steps,
         blocks=blocks,
+        variables=variables,
     )
 
 

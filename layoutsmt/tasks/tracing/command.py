@@ -8,7 +8,7 @@ from pathlib import Path
 from layoutsmt.errors import LayoutError
 from layoutsmt.files import write_whole
 from layoutsmt.ptx import Location
-from layoutsmt.report.records import BadInput, Report, Result
+from layoutsmt.report.records import BadInput, Report
 from layoutsmt.report.traces import TraceReport
 from layoutsmt.spec.read import read_specs
 from layoutsmt.tasks.tracing.emit import emit_spec
@@ -16,7 +16,7 @@ from layoutsmt.tasks.tracing.recording import Recording
 from layoutsmt.tasks.tracing.run import Finished
 from layoutsmt.tasks.tracing.verdicts import judge
 
-_FLAGS = {"args": "arg", "defines": "define"}
+_FLAGS = {"args": "arg", "defines": "define", "variables": "var"}
 
 
 def trace_file(file: str, keys: Mapping[str, object], arch: str, emit: Path | None) -> TraceReport:
@@ -41,27 +41,18 @@ def _traced(file: str, keys: Mapping[str, object], arch: str, emit: Path | None)
         notes += [f"Not in the spec: {gap}" for gap in emitted.gaps]
         if emitted.text:
             write_whole(emit, emitted.text)
-            notes.append(f"Wrote {emit}. Next, run: layoutsmt {_next(results)} {_quoted(emit)}")
+            command = "fix" if emitted.has_conflict else "verify"
+            notes.append(f"Wrote {emit}. Next, run: layoutsmt {command} {shlex.quote(str(emit))}")
         else:
             message = f"no shared access could be recovered, so {emit} was not written"
-            like = results[0]
-            results.append(
-                replace(like, claim="recovered", verdict="unknown", message=message, witness={})
-            )
-    elif _next(results) == "fix":
+            like = replace(results[0], claim="recovered", source=None, witness={})
+            results.append(replace(like, verdict="unknown", message=message))
+    elif any(result.verdict == "refuted" and result.ways for result in results):
         notes.append("To find a layout with no conflict, add --emit-spec FILE.toml and run fix.")
     report = Report(tuple(results))
     if not finished:
         return TraceReport(report)
     return TraceReport(report, finished.trace, _code(finished), tuple(notes))
-
-
-def _next(results: list[Result]) -> str:
-    return "fix" if any(x.verdict == "refuted" and x.ways for x in results) else "verify"
-
-
-def _quoted(path: Path) -> str:
-    return shlex.quote(str(path))
 
 
 def _code(finished: Finished) -> dict[Location, str]:

@@ -5,7 +5,7 @@ import json
 import math
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from layoutsmt.errors import LayoutError
@@ -14,6 +14,7 @@ from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.instructions import Instruction
 from layoutsmt.ptx import Site
 from layoutsmt.spec.document import FORMAT_VERSION
+from layoutsmt.tasks.tracing.dependence import Dependence, find_dependence
 from layoutsmt.tasks.tracing.formulas import Formula, recover
 from layoutsmt.tasks.tracing.recording import Recording
 from layoutsmt.tasks.tracing.run import Finished
@@ -29,23 +30,33 @@ class Emitted:
 
     text: str | None
     gaps: tuple[str, ...]
+    has_conflict: bool = False
 
 
 def emit_spec(finished: Finished, recording: Recording, arch: Arch) -> Emitted:
     tables, gaps = [], list(_unseen(finished))
     taken: set[str] = set()
+    recovered: set[Site] = set()
+    dependence = find_dependence(finished.kernel)
     for tile in find_tiles(finished, recording):
         name, accesses = _fresh(tile.name, taken), []
         for copies in tile.accesses:
             try:
-                accesses += list(_accesses(name, tile, copies, finished, arch, taken))
+                op = _instruction(copies.site, arch)
+                formulas = _formulas(tile, copies, finished.block, dependence)
             except LayoutError as error:
                 gaps.append(f"{copies.place}: {copies.site.opcode} on {name}: {error}")
+                continue
+            recovered.update(copies.sites)
+            for formula in formulas:
+                keys = {"buffer": name, "op": op.name, "threads": math.prod(finished.block)}
+                accesses.append(_access(name, copies, keys | _keys(tile, copies, formula), taken))
         tables += [_buffer(name, tile), *accesses] if accesses else []
     if not tables:
         return Emitted(None, tuple(gaps))
     top = f'{_heading(finished, gaps)}version = {FORMAT_VERSION}\narch = "{arch}"\n'
-    return Emitted("\n".join([top, *tables]), tuple(gaps))
+    conflicted = {each.site for each in finished.trace.instructions if each.figures.excess}
+    return Emitted("\n".join([top, *tables]), tuple(gaps), bool(conflicted & recovered))
 
 
 def _unseen(finished: Finished) -> Iterator[str]:
@@ -71,51 +82,64 @@ def _heading(finished: Finished, gaps: list[str]) -> str:
 
 
 def _buffer(name: str, tile: Tile) -> str:
-    names = {1: ["i"], 2: ["r", "c"]}.get(len(tile.shape))
     strides = [math.prod(tile.shape[dim + 1 :]) for dim in range(len(tile.shape))]
     shape, stride = (",".join(map(str, values)) for values in (tile.shape, strides))
     array = f"{tile.name}{''.join(f'[{extent}]' for extent in tile.shape)}"
     note = f"The source's {array}." if tile.is_declared else f"Taken for {array}, by its accesses."
-    if names == ["r", "c"]:
-        note += f" In fix's C, r and c are the present offset / and % {tile.shape[1]}."
+    if len(tile.shape) == 2 and not tile.is_declared:
+        width = tile.shape[1]
+        note += f" In fix's C, r is the present index / {width}, and c is that index % {width}."
     keys = {"layout": f"({shape}):({stride})", "dtype": tile.dtype.name, "base": tile.base}
     return _table(f"buffer.{name}", note, keys)
 
 
-def _accesses(
-    buffer: str, tile: Tile, copies: Copies, finished: Finished, arch: Arch, taken: set[str]
-) -> Iterator[str]:
-    site = copies.site
-    op = _instruction(site)
-    op.require(arch)
-    if site.width_bytes not in op.widths_bytes:
-        raise LayoutError(f"a spec has no access of {site.width_bytes} bytes")
-    formulas = recover(tile, copies, finished.block)
-    if formulas is None:
-        raise LayoutError("no formula gives its addresses and lanes, which may depend on data")
-    line = copies.location.line if copies.location else site.line
-    for formula in formulas:
-        name = _fresh(f"{site.kind.replace('.', '_')}_{buffer}_line{line}"[:56], taken)
-        keys = {"buffer": buffer, "op": op.name, "threads": math.prod(finished.block)}
-        if not op.matrices and 8 * site.width_bytes != tile.dtype.bits:
-            keys["bytes"] = site.width_bytes
-        yield _table(f"access.{name}", f"{copies.place}: {site.opcode}", keys | _keys(op, formula))
-
-
-def _instruction(site: Site) -> Instruction:
+def _instruction(site: Site, arch: Arch) -> Instruction:
     if not site.opcode.startswith(site.kind):
         raise LayoutError("a spec has no such op")
     count = re.search(r"\.x([124])\b", site.opcode) if site.kind.endswith("matrix") else None
-    return Instruction(site.kind, int(count[1]) if count else 0, ".trans" in site.opcode)
+    op = Instruction(site.kind, int(count[1]) if count else 0, ".trans" in site.opcode)
+    op.require(arch)
+    if site.width_bytes not in op.widths_bytes:
+        raise LayoutError(f"a spec has no access of {site.width_bytes} bytes")
+    return op
 
 
-def _keys(op: Instruction, formula: Formula) -> dict[str, object]:
-    keys: dict[str, object] = {"for": formula.loops} if formula.loops else {}
+def _formulas(
+    tile: Tile, copies: Copies, block: Sequence[int], dependence: Dependence
+) -> list[Formula]:
+    lines = {site.line for site in copies.sites}
+    if lines & dependence.addresses:
+        raise LayoutError("its address depends on data")
+    formulas = recover(tile, copies, block)
+    # If every lane took part, other data could only make fewer do so.
+    if lines & dependence.lanes and (formulas is None or any(x.when != 1 for x in formulas)):
+        raise LayoutError("which lanes run it depends on data")
+    if formulas is None:
+        raise LayoutError("no formula was found for its addresses and lanes")
+    return formulas
+
+
+def _access(buffer: str, copies: Copies, keys: Mapping[str, object], taken: set[str]) -> str:
+    site = copies.site
+    line = copies.location.line if copies.location else site.line
+    name = _fresh(f"{site.kind.replace('.', '_')}_{buffer}_line{line}"[:56], taken)
+    return _table(f"access.{name}", f"{copies.place}: {site.opcode}", keys)
+
+
+def _keys(tile: Tile, copies: Copies, formula: Formula) -> dict[str, object]:
+    site = copies.site
+    keys: dict[str, object] = {}
+    if not site.kind.endswith("matrix") and 8 * site.width_bytes != tile.dtype.bits:
+        keys["bytes"] = site.width_bytes
+    if formula.loops:
+        keys["for"] = formula.loops
     keys["at"] = [to_python(x) for x in formula.at]
     if formula.when != 1:
         keys["when"] = to_python(formula.when)
     # The loops say nothing of barriers, so a write that the run repeats must not count as a race.
-    return keys | ({"overlap": True} if op.writes_shared and formula.repeats else {})
+    if formula.repeats and not site.kind.startswith("ld"):
+        keys["overlap"] = True
+    return keys
 
 
 def _fresh(name: str, taken: set[str]) -> str:
@@ -124,7 +148,7 @@ def _fresh(name: str, taken: set[str]) -> str:
     return name
 
 
-def _table(header: str, note: str, keys: dict[str, object]) -> str:
+def _table(header: str, note: str, keys: Mapping[str, object]) -> str:
     lines = (f"{key} = {_value(value)}\n" for key, value in keys.items())
     return f"{_comment(note)}[{header}]\n{''.join(lines)}"
 

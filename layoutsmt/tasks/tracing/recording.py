@@ -6,11 +6,13 @@ import numpy as np
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.arrays import Array
-from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.banks import BANK_BYTES, WARP_LANES
 from layoutsmt.ptx import Location, SharedAccess, Site
 
 MAX_RECORDED = 1 << 20
 IDLE = -1
+# Each step is compared with every other.
+_MAX_COMPARED = 512
 
 _Block = tuple[int, int, int]
 
@@ -38,7 +40,7 @@ class Recording:
         self._rows[access.site][access.block][access.warp] += row.tobytes()
 
     def table(self, site: Site, threads: int) -> Array:
-        """Byte addresses by step and thread, over all blocks. A step that repeats is left out."""
+        """Byte addresses by step and thread, over all blocks. No step repeats another."""
         steps: dict[bytes, Array] = {}
         for warps in self._rows[site].values():
             rows = {warp: np.frombuffer(data, np.int32) for warp, data in warps.items()}
@@ -47,4 +49,14 @@ class Recording:
             for warp, data in rows.items():
                 table[: len(data) // WARP_LANES, warp] = data.reshape(-1, WARP_LANES)
             steps |= {step.tobytes(): step for step in table.reshape(count, -1)[:, :threads]}
-        return np.array(list(steps.values()), np.int64)
+        whole = np.array(list(steps.values()), np.int64)
+        # Wider accesses are served in phases that depend on which lanes take part.
+        return _without_parts(whole) if site.width_bytes <= BANK_BYTES else whole
+
+
+def _without_parts(table: Array) -> Array:
+    """Drops each step that is another with fewer lanes, as at a ragged edge: it costs no more."""
+    if len(table) > _MAX_COMPARED:
+        return table
+    kept = [np.count_nonzero(((table == x) | (x == IDLE)).all(axis=1)) == 1 for x in table]
+    return table[kept]

@@ -29,8 +29,12 @@ class Copies:
     """The instructions of one spelling that one line became, with the table of each."""
 
     location: Location | None
-    site: Site
+    sites: tuple[Site, ...]
     tables: tuple[Array, ...] = field(repr=False)
+
+    @property
+    def site(self) -> Site:
+        return self.sites[0]
 
     @property
     def span(self) -> range:
@@ -81,7 +85,7 @@ def _by_variable(
     found = defaultdict(list)
     for (owner, *_), members in groups.items():
         sites, tables = zip(*members, strict=True)
-        found[owner].append(Copies(recording.locations[sites[0]], sites[0], tables))
+        found[owner].append(Copies(recording.locations[sites[0]], sites, tables))
     return found
 
 

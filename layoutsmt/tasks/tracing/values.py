@@ -68,6 +68,8 @@ def _loaded(path: Path) -> NDArray[Any]:
         raise LayoutError(f"cannot read {path}: {error.strerror}") from None
     except Exception:  # numpy has a different error for each way to damage a header.
         raise LayoutError(f"{path} is not an array of numbers from numpy.save") from None
+    if mapped.dtype.kind in "SU":
+        raise LayoutError(f"{path} holds text, not numbers")
     if mapped.nbytes > MAX_ARRAY_BYTES:
         raise LayoutError(f"{path} is too large: the limit is 1 GiB")
     return np.array(mapped, mapped.dtype.newbyteorder("="), order="C")

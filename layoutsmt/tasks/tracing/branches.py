@@ -1,0 +1,81 @@
+"""Finds the statements of a kernel that a branch decides about."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from layoutsmt.ptx.syntax import Label, LabelTable, Name, Statement
+
+
+class Branches:
+    """Statements go by their index. The one after the last stands for the kernel's end."""
+
+    def __init__(self, statements: Sequence[Statement]) -> None:
+        end = len(statements)
+        self._successors = [*(_successors(x, at, end) for at, x in enumerate(statements)), set()]
+        self._joins = _post_dominators(self._successors)
+
+    def is_branch(self, index: int) -> bool:
+        return len(self._successors[index]) > 1
+
+    def region(self, index: int) -> set[int]:
+        """What can run after a branch and before its paths have all met again."""
+        found: set[int] = set()
+        stack = list(self._successors[index])
+        while stack:
+            if (node := stack.pop()) != self._joins.get(index) and node not in found:
+                found.add(node)
+                stack += self._successors[node]
+        return found
+
+
+def _successors(statement: Statement, index: int, end: int) -> set[int]:
+    root = statement.opcode.partition(".")[0]
+    if root in ("bra", "brx"):
+        taken = _targets(statement, statement.operands[-1])
+    elif root in ("ret", "exit"):
+        taken = {end}
+    else:
+        return {index + 1}
+    return taken | {index + 1} if statement.guard else taken
+
+
+def _targets(statement: Statement, operand: object) -> set[int]:
+    found = statement.scope.find(operand.text) if isinstance(operand, Name) else None
+    if isinstance(found, LabelTable):
+        return {index for label in found.labels for index in _targets(statement, label)}
+    return {found.index} if isinstance(found, Label) else set()
+
+
+def _post_dominators(successors: Sequence[set[int]]) -> dict[int, int]:
+    """The nearest of each node that can reach the end, by Cooper, Harvey and Kennedy's method."""
+    end = len(successors) - 1
+    order = _postorder_from(end, successors)
+    rank = {node: position for position, node in enumerate(order)}
+    nearest, is_changed = {end: end}, True
+    while is_changed:
+        is_changed = False
+        for node in reversed(order[:-1]):
+            join, *others = (x for x in successors[node] if x in nearest)
+            for other in others:
+                while join != other:
+                    join, other = sorted((join, other), key=rank.__getitem__)
+                    join = nearest[join]
+            is_changed |= nearest.get(node) != join
+            nearest[node] = join
+    return nearest
+
+
+def _postorder_from(end: int, successors: Sequence[set[int]]) -> list[int]:
+    """Of a search against the edges."""
+    unvisited = defaultdict(list)
+    for node, targets in enumerate(successors):
+        for target in targets:
+            unvisited[target].append(node)
+    order, seen, stack = [], {end}, [end]
+    while stack:
+        if not unvisited[stack[-1]]:
+            order.append(stack.pop())
+        elif (node := unvisited[stack[-1]].pop()) not in seen:
+            seen.add(node)
+            stack.append(node)
+    return order
