@@ -23,6 +23,7 @@ FAULTS = {
     "gemm_sm90": ("buffer.c", {"tma"}),
     "scale_factors": ("permute.interleave", {"correct"}),
     "tma_base": ("buffer.a", {"tma"}),
+    "traced_transpose": ("kernel.transpose", {"conflict-free"}),
     "transpose": ("access.load_columns", {"conflict-free"}),
     "unswizzled_tile": ("access.load", {"conflict-free"}),
 }
@@ -47,7 +48,7 @@ def test_a_good_example_is_proved(path):
 
 @pytest.mark.parametrize("path", BAD, ids=lambda path: path.stem)
 def test_a_bad_example_fails_for_its_own_reason(path):
-    failures = [result for result in ls.verify(path).results if result.verdict != "proved"]
+    failures = [x for x in ls.verify(path).results if x.verdict not in ("proved", "passed")]
     assert (failures[0].subject, {result.claim for result in failures}) == FAULTS[path.stem]
     assert {result.verdict for result in failures} == {"refuted"}
     if (twin := ROOT / "examples" / "proved" / path.name).exists():

@@ -1,0 +1,161 @@
+"""`--emit-spec` writes what was traced and nothing else, in a form that `verify` and `fix` take."""
+
+import itertools
+import re
+import tomllib
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import layoutsmt as ls
+from layoutsmt.layout.dtype import dtype
+from layoutsmt.tasks.tracing.recording import Recording
+from tests.trace.commands import (
+    ROOT,
+    TRANSPOSE,
+    TRANSPOSE_FLAGS,
+    as_json,
+    ptx,
+    run,
+    verdicts,
+    written,
+)
+
+pytest.importorskip("cuda.bindings.nvrtc")
+
+STYLES = Path(__file__).with_name("styles.cu")
+MATMUL = ROOT / "tests" / "zoo" / "triton_ptx" / "matmul_f16_sm80.ptx"
+FLOATS = "--arg f32[1024]"
+LAUNCHES = {
+    "tiled": f"--block 16,16 {FLOATS} {FLOATS} {FLOATS} --arg 32",
+    "interleaved": f"--block 64 --shared 256 {FLOATS}",
+    "swizzled": f"--block 128 {FLOATS}",
+    "rotated": f"--block 32,32 {FLOATS}",
+    "ragged": f"--block 128 {FLOATS}",
+    "tensor": f"-DHALVES --block 32 {FLOATS} --arg f16[1024]",
+    "halo": f"--block 128 {FLOATS}",
+    "called": f"--block 64 {FLOATS}",
+    "skipping": f"--block 32 {FLOATS} --arg i32[2]=4",
+}
+CASES = {name: (STYLES, f"--kernel {name} {flags}") for name, flags in LAUNCHES.items()} | {
+    "triton": (MATMUL, f"--shared 16384 {'--arg f16[64,64] ' * 3} {'--arg 64 ' * 3}")
+}
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """The source line, thread and byte address of each access that the interpreter makes."""
+    seen, record = set(), Recording.__call__
+
+    def observe(self, access):
+        tids = (32 * access.warp + access.lanes).tolist()
+        pairs = zip(tids, access.addresses.tolist(), strict=True)
+        seen.update((access.location.line, *pair) for pair in pairs)
+        record(self, access)
+
+    monkeypatch.setattr(Recording, "__call__", observe)
+    return seen
+
+
+def line_of(name):
+    return int(re.search(r"_line(\d+)", name)[1])
+
+
+def stated(tables):
+    """The same, from the spec as Python evaluates it."""
+    for name, access in tables["access"].items():
+        buffer, loops = tables["buffer"][access["buffer"]], access.get("for", {})
+        shape, size = eval(buffer["layout"].partition(":")[0]), dtype(buffer["dtype"]).bits // 8
+        matrices = re.search(r"\.x(\d)", access["op"])
+        at = compile(
+            f"[{', '.join(access['at'])}] if {access.get('when', 1)} else None", "", "eval"
+        )
+        for tid, *steps in itertools.product(*map(range, [access["threads"], *loops.values()])):
+            where = eval(at, dict(zip(loops, steps, strict=True), tid=tid))
+            if where and not (matrices and tid % 32 >= 8 * int(matrices[1])):
+                offset = int(np.ravel_multi_index(where, np.atleast_1d(shape)))
+                yield line_of(name), tid, buffer["base"] + size * offset
+
+
+@pytest.mark.parametrize("style", CASES)
+def test_the_spec_has_the_addresses_and_the_costs_of_the_run(style, traced, tmp_path):
+    source, flags = CASES[style]
+    spec = tmp_path / "spec.toml"
+    code, document = as_json("trace", source, f"{flags} --emit-spec {spec}")
+    assert document["notes"] == [
+        f"Wrote {spec}. Next, run: layoutsmt {['verify', 'fix'][code]} {spec}"
+    ]
+    assert set(stated(tomllib.loads(spec.read_text()))) == traced
+
+    report, ways = ls.verify(spec), defaultdict(int)
+    for result in report.results:
+        if result.claim == "conflict-free":
+            ways[line_of(result.subject)] = max(ways[line_of(result.subject)], result.ways)
+        else:
+            assert result.verdict == "proved"
+    assert ways == {x["line"]: x["ways"] for x in document["trace"]["lines"] if x["executions"]}
+    assert report.exit_code == code
+    if code:
+        assert ls.fix(spec).ok
+
+
+def test_the_transpose_loses_its_conflicts_in_two_commands(tmp_path):
+    spec = tmp_path / "transpose.toml"
+    assert run("trace", TRANSPOSE, f"{TRANSPOSE_FLAGS} --emit-spec {spec}").exit_code == 1
+    code, document = as_json("fix", spec)
+    found = document["buffers"]["tile"]
+    assert (code, found["verdict"], found["span"]) == (0, "proved", 1024)
+
+    index = f"__device__ int at(int r, int c) {{ return {found['c']}; }}\n"
+    text = re.sub(r"tile\[([xy])\]\[([xy])\]", r"(*tile)[at(\1, \2)]", TRANSPOSE.read_text())
+    fixed = written(tmp_path / "fixed.cu", index + text)
+    a, out = np.arange(4096, dtype=np.float32).reshape(64, 64), np.zeros((64, 64), np.float32)
+    trace = ls.trace(fixed, kernel="transpose<32>", grid=(2, 2), block=(32, 8), args=[out, a, 64])
+    assert (trace.faults, trace.wavefronts, trace.excess) == ([], 256, 0)
+    assert np.array_equal(out, a.T)
+
+
+def test_a_ragged_edge_adds_no_access(tmp_path):
+    text = TRANSPOSE.read_text().replace("    tile[y][x] =", "    if (left + x < n) tile[y][x] =")
+    source, spec = (
+        written(tmp_path / "k.cu", text.replace("out[", "if (left + y < n) out[")),
+        tmp_path / "k.toml",
+    )
+    flags = f"--kernel transpose<32> --grid 2 --block 32,8 {'--arg f32[40,40] ' * 2} --arg 40"
+    run("trace", source, f"{flags} --emit-spec {spec}")
+    assert list(tomllib.loads(spec.read_text())["access"]) == ["st_tile_line11", "ld_tile_line14"]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "fill", "reason"),
+    [
+        ("gather", "0..255", "its address depends on data"),
+        # With these, a simple formula would fit the run.
+        ("gather", "arange", "its address depends on data"),
+        ("searching", "0", "its address depends on data"),
+        ("spilled", "0", "its address depends on data"),
+        ("filtering", "40", "which lanes run it depends on data"),
+    ],
+)
+def test_what_depends_on_data_is_not_guessed(kernel, fill, reason, tmp_path):
+    spec = tmp_path / "spec.toml"
+    flags = f"--kernel {kernel} --block 256 {FLOATS} --arg i32[256]={fill} --emit-spec {spec}"
+    gap, wrote = as_json("trace", STYLES, flags)[1]["notes"]
+    assert re.fullmatch(rf"Not in the spec: styles.cu:\d+: ld.shared.f32 on table: {reason}", gap)
+    assert "layoutsmt verify" in wrote
+    assert "# NOT RECOVERED: styles.cu:" in spec.read_text()
+    assert [x["op"] for x in tomllib.loads(spec.read_text())["access"].values()] == ["st"]
+
+
+def test_with_nothing_recovered_no_spec_is_written(tmp_path):
+    body = "mov.u32 %r0, %tid.x; mul.lo.u32 %r1, %r0, %r0; mov.u32 %r2, tile;\n"
+    source = written(
+        tmp_path / "k.ptx", ptx(f"{body}mad.lo.u32 %r1, %r1, 4, %r2; st.shared.u32 [%r1], %r0;")
+    )
+    spec = tmp_path / "spec.toml"
+    code, document = as_json("trace", source, f"--block 32 --max-ways 32 --emit-spec {spec}")
+    assert (code, verdicts(document)[-1]) == (3, ("recovered", "unknown"))
+    assert "no formula was found" in document["notes"][0]
+    assert not spec.exists()
