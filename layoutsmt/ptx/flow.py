@@ -9,9 +9,13 @@ one piece. Unlike post-dominators, this also reconverges around an early `ret`.
 from collections import defaultdict
 from collections.abc import Sequence
 
+from layoutsmt.ptx.faults import unsupported
 from layoutsmt.ptx.instruction import Instruction, Jump, Switch
 
 Rank = tuple[int, ...]
+
+# Our own limit. Ranks take time in the square of the depth.
+_MAX_LOOP_DEPTH = 256
 
 
 class FlowOrder:
@@ -29,6 +33,9 @@ class FlowOrder:
         for header in order:
             for node in self._loop_body(header, predecessors):
                 self._loops[node] += (self._position[header],)
+                if len(self._loops[node]) > _MAX_LOOP_DEPTH:
+                    what = f"a nest of more than {_MAX_LOOP_DEPTH} loops"
+                    raise unsupported(instructions[node].line, what)
 
     def rank(self, index: int, came_from: int | None = None) -> Rank:
         """Lanes that have jumped back rank after the loop's body, so iterations stay in step."""

@@ -1,5 +1,6 @@
 """Checks one statement's operands, and turns them into functions that read and write a warp."""
 
+import re
 from collections.abc import Callable, Container
 from dataclasses import replace
 
@@ -33,6 +34,9 @@ from layoutsmt.ptx.syntax import (
 )
 
 SINK = Name("_")
+
+# Any other name that ends in a digit is taken for a register that was never declared.
+_SPECIAL_NAME = re.compile(r"%(?:.*\D|(?:envreg|pm|clock|reserved_smem_offset_)[\d_]+)")
 
 _OWN_BIT = (1 << LANE_IDS).astype(np.uint32)
 _LANE_MASKS: dict[Operand, Array] = {
@@ -170,7 +174,9 @@ class Operands:
         found = self._statement.scope.find(name.text)
         if found is not None or name.text in SPECIAL_REGISTERS:
             return found
-        if name.text.startswith("%") and not name.text[-1].isdigit():
+        if "." in name.text and self._statement.scope.find(name.text.partition(".")[0]):
+            raise unsupported(self.line, f"the part of a register, {quote(name.text)},")
+        if _SPECIAL_NAME.fullmatch(name.text):
             raise unsupported(self.line, f"the special register {quote(name.text)}")
         raise bad_ptx(self.line, f"{quote(name.text)} is not declared")
 
@@ -187,8 +193,6 @@ class Operands:
                 slot, held_type = self._symbols.slot(register), register.type_name
             case None:
                 slot, held_type, loose = SPECIAL_REGISTERS.index(operand.text), "u32", True
-            case Function():
-                raise unsupported(self.line, f"a pointer to the function {quote(operand.text)}")
             case _:
                 raise self.error(f"needs a register, which {quote(operand.text)} is not")
         held_bits, bits = bit_width(held_type), bit_width(type_name)
@@ -197,11 +201,13 @@ class Operands:
         return slot, held_type
 
     def _constant(self, operand: Operand, type_name: str) -> int | None:
-        """The bits of a literal or of a variable's address; None for anything else."""
+        """The bits of a literal or of a symbol's address; None for anything else."""
         is_float = type_name in ("f16", "bf16", "f32", "f64")
         match operand:
             case Name("WARP_SZ"):
                 return WARP_LANES
+            case Name() if isinstance(function := self._find(operand), Function):
+                return function.address
             case Name() if isinstance(variable := self._find(operand), Variable):
                 if variable not in self._symbols.addresses:
                     what = f"the .{variable.space} variable {quote(variable.name)}"

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
-from layoutsmt.errors import quote
+from layoutsmt.errors import LayoutError, quote
 from layoutsmt.ptx.faults import bad_ptx, unsupported
 from layoutsmt.ptx.scalars import DTYPES, storage
 from layoutsmt.ptx.syntax import (
@@ -35,10 +36,19 @@ _LINKAGE = {".visible", ".extern", ".weak", ".common"}
 _SPACES = {".shared", ".local", ".param", ".const", ".global"}
 _FLOAT_BITS = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
 _CLOSERS = {"{": "}", "(": ")"}
+# Our own limits, far above what compilers emit.
+_MAX_CHARS = 1 << 25
+_MAX_BRACE_DEPTH = 256
+_MAX_ELEMENTS = 1 << 40
+# Functions lie between the null pointer and the first array. C++ needs their addresses to be even.
+_CODE_BASE = 1 << 31
+_CODE_SPACING_BYTES = 16
 
 
 def parse(text: str) -> dict[str, Kernel]:
     """The kernels of a module, by name."""
+    if len(text) > _MAX_CHARS:
+        raise LayoutError(f"the PTX is too long: the limit is {_MAX_CHARS} characters")
     tokens = Tokens(text)
     scope = Scope()
     scope.names[CARRY.text] = Register(scope, CARRY.text, "pred")
@@ -78,13 +88,9 @@ def _kernel(tokens: Tokens, module: Scope) -> Kernel:
             tokens.expect(".param")
             params.append(_variable(tokens, scope, "param", *_attributes(tokens)))
     directives = dict(_directives(tokens))
-    variables = _variables_in(module)
-    statements = _body(tokens, scope, 0, variables, {})
-    return Kernel(name, line, tuple(params), directives, tuple(variables), tuple(statements))
-
-
-def _variables_in(scope: Scope) -> list[Variable]:
-    return [item for item in scope.names.values() if isinstance(item, Variable)]
+    variables: list[Variable] = []
+    body = _body(tokens, scope, 0, variables, {})
+    return Kernel(name, line, tuple(params), directives, tuple(variables), tuple(body), module)
 
 
 def _declare_function(tokens: Tokens, module: Scope) -> None:
@@ -94,8 +100,11 @@ def _declare_function(tokens: Tokens, module: Scope) -> None:
         depth += (text == "(") - (text == ")")
         if kind == "name" and not depth:
             known = module.names.get(text)
-            if not (isinstance(known, Function) and known.has_body):
-                module.names[text] = Function(text, tuple(item), module)
+            if not isinstance(known, Function):
+                address = _CODE_BASE + _CODE_SPACING_BYTES * len(module.names)
+                _declare(module, text, Function(text, address, tuple(item), module), item[0].line)
+            elif not known.has_body:
+                module.names[text] = Function(text, known.address, tuple(item), module)
             return
     raise bad_ptx(item[0].line, "this .func has no name")
 
@@ -105,33 +114,45 @@ def parse_function(
 ) -> list[Statement]:
     """A fresh copy of its body, whose results and then parameters stand for those in `bound`.
 
-    Labels count from `first_index`. The variables that it can see are added to `variables`.
+    Labels count from `first_index`. The variables that it declares are added to `variables`.
     """
     line, last_line = function.tokens[0].line, function.tokens[-1].line
-    tokens = Tokens((*function.tokens, Token("end", "", last_line)))
-    formals = _formals(tokens)
-    tokens.name()
-    formals += _formals(tokens)
+    tokens = _tokens_of(function)
+    formals = [item.name for item in _signature(tokens)]
     if len(formals) != len(bound):
         raise bad_ptx(line, f"{quote(function.name)} is called with the wrong number of operands")
     dict(_directives(tokens))
     scope = Scope(function.module, dict(zip(formals, bound, strict=True)))
-    variables += _variables_in(function.module)
     body = _body(tokens, scope, first_index, variables, function.statics)
     return [*body, Statement(last_line, None, "ret", (), scope)]
 
 
-def _formals(tokens: Tokens) -> list[str]:
-    names: list[str] = []
+def operand_sizes(function: Function) -> list[int]:
+    """The bytes of its results and then of its parameters."""
+    return [item.size_bytes for item in _signature(_tokens_of(function))]
+
+
+def _tokens_of(function: Function) -> Tokens:
+    return Tokens(chain(function.tokens, [Token("end", "", function.tokens[-1].line)]))
+
+
+def _signature(tokens: Tokens) -> list[Variable]:
+    results = _formals(tokens)
+    tokens.name()
+    return results + _formals(tokens)
+
+
+def _formals(tokens: Tokens) -> list[Variable]:
+    formals: list[Variable] = []
     if tokens.accept("("):
         while not tokens.accept(")"):
-            if names:
+            if formals:
                 tokens.expect(",")
             if tokens.next.text == ".reg":
                 raise unsupported(tokens.next.line, "a function with .reg parameters")
             tokens.expect(".param")
-            names.append(_variable(tokens, Scope(), "local", *_attributes(tokens)).name)
-    return names
+            formals.append(_variable(tokens, Scope(), "local", *_attributes(tokens)))
+    return formals
 
 
 def _directives(tokens: Tokens) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -155,14 +176,16 @@ def _body(
     statics: dict[tuple[int, str], Variable],
 ) -> list[Statement]:
     tokens.expect("{")
-    scope = Scope(outer)
+    scope, depth = Scope(outer), 1
     statements: list[Statement] = []
     while scope is not outer:
         word, line = tokens.next.text, tokens.next.line
         if tokens.accept("{"):
-            scope = Scope(scope)
+            scope, depth = Scope(scope), depth + 1
+            if depth > _MAX_BRACE_DEPTH:
+                raise unsupported(line, f"a nest of more than {_MAX_BRACE_DEPTH} braces")
         elif tokens.accept("}"):
-            scope = scope.parent or outer
+            scope, depth = scope.parent or outer, depth - 1
         elif tokens.accept(";"):
             continue
         elif word == ".loc":
@@ -259,6 +282,8 @@ def _variable(
     while tokens.accept("["):
         extent = 0 if tokens.next.text == "]" else tokens.integer()
         count = extent if count is None else count * extent
+        if count > _MAX_ELEMENTS:
+            raise bad_ptx(line, f"{quote(name)} is too large for a GPU")
         tokens.expect("]")
     has_initial = space in ("const", "global") and tokens.accept("=")
     initial = _initial(tokens, type_name) if has_initial else ()

@@ -1,6 +1,6 @@
 """Gives a kernel's registers their slots and its variables their addresses."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.machine import SPECIAL_REGISTERS, Footprint
 from layoutsmt.ptx.memory import SHARED_BASE, GlobalMemory
 from layoutsmt.ptx.scalars import Array, poison, round_up, storage
-from layoutsmt.ptx.syntax import Address, Group, Kernel, Name, Register, Variable
+from layoutsmt.ptx.syntax import Kernel, Register, Variable
 from layoutsmt.ptx.variables import map_variables
 
 # The limits of sm_80 and sm_90, from the CUDA C++ Programming Guide.
@@ -22,7 +22,8 @@ class Symbols:
         self.addresses: dict[Variable, int] = {}
         self._slots: dict[Register, int] = {}
         # A module's variables take room only in the kernels that use them.
-        used = set(_variables_used(kernel))
+        named = (item for statement in kernel.statements for item in statement.entities())
+        used = {item for item in named if isinstance(item, Variable)}
         shared = [item for item in kernel.variables if item in used and item.space == "shared"]
         local = [item for item in kernel.variables if item in used and item.space == "local"]
 
@@ -32,7 +33,7 @@ class Symbols:
             raise LayoutError("the kernel's parameters or local arrays are too large for a GPU")
 
         self.memory = GlobalMemory()
-        self.addresses |= map_variables(kernel.variables, used, variables or {}, self.memory)
+        self.addresses |= map_variables(kernel, used, variables or {}, self.memory)
 
         # All arrays of unstated size start at one address, after the static ones.
         dynamic = [item for item in shared if item.count == 0]
@@ -56,16 +57,6 @@ class Symbols:
             self.addresses[variable] = round_up(address, variable.align_bytes)
             address = self.addresses[variable] + variable.size_bytes
         return address
-
-
-def _variables_used(kernel: Kernel) -> Iterator[Variable]:
-    for statement in kernel.statements:
-        for operand in statement.operands:
-            for item in operand.items if isinstance(operand, Group) else (operand,):
-                name = item.base if isinstance(item, Address) else item
-                found = statement.scope.find(name.text) if isinstance(name, Name) else None
-                if isinstance(found, Variable):
-                    yield found
 
 
 def _unwritten_register(type_name: str) -> Array:

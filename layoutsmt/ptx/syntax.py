@@ -1,5 +1,6 @@
 """A PTX module as the parser leaves it: names unresolved, opcodes unchecked."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from layoutsmt.ptx.scalars import DTYPES
@@ -109,9 +110,13 @@ class LabelTable:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Function:
-    """A `.func`, which is parsed anew for each call. All calls share its `statics`."""
+    """A `.func`, which is parsed anew for each call. All calls share its `statics`.
+
+    `address` is what a pointer to it holds.
+    """
 
     name: str
+    address: int
     tokens: tuple[Token, ...]
     module: "Scope"
     statics: dict[tuple[int, str], Variable] = field(default_factory=dict)
@@ -154,10 +159,21 @@ class Statement:
     operands: tuple[Operand, ...]
     scope: Scope
 
+    def entities(self) -> Iterator[Entity]:
+        """What its operands name."""
+        for operand in self.operands:
+            for item in operand.items if isinstance(operand, Group) else (operand,):
+                name = item.base if isinstance(item, Address) else item
+                if isinstance(name, Name) and (found := self.scope.find(name.text)):
+                    yield found
+
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """An `.entry`. `directives` holds those before its body, such as `.reqntid`."""
+    """An `.entry`. `directives` holds those before its body, such as `.reqntid`.
+
+    Until it is linked, `variables` are only those that its body declares.
+    """
 
     name: str
     line: int
@@ -165,3 +181,4 @@ class Kernel:
     directives: dict[str, tuple[int, ...]]
     variables: tuple[Variable, ...]
     statements: tuple[Statement, ...]
+    module: Scope

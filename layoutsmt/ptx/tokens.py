@@ -7,15 +7,16 @@ from typing import NamedTuple
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.ptx.faults import bad_ptx
 
+# A comment or string that is never closed still matches, or each opening would rescan the rest.
 _TOKEN = re.compile(
     r"""
       (?P<blank>     \s+ | //[^\n]* | /\*.*?\*/ | \x00\Z )
-    | (?P<string>    "(?:[^"\\\n]|\\.)*" )
+    | (?P<string>    "(?:[^"\\\n]|\\[^\n])*+"? )
     | (?P<directive> \.[A-Za-z_]\w* )
     | (?P<number>    \d+\.\d*(?:[eE][-+]?\d+)? | \d\w* )
-    | (?P<name>      [A-Za-z_$%](?:[\w$.]|::)* )
+    | (?P<name>      [A-Za-z_$%](?:[\w$.]|::)*+ )
     | (?P<mark>      [-+,;:@!|=<>(){}\[\]] )
-    | (?P<stray>     . )
+    | (?P<stray>     /\*.* | . )
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
 )

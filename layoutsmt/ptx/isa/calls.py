@@ -1,4 +1,4 @@
-"""The calls that the linker leaves: to `printf`, to a failed `assert`, or too deep to unroll."""
+"""The calls that the linker leaves: to `printf`, to a failed `assert`, astray, or too deep."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,6 +26,8 @@ _MAX_PRINTS = 10_000
 @FORMS.add("call(?:.uni)?")
 def _call(op: Operands) -> Action:
     call = op.call()
+    if isinstance(call.callee, Name):
+        return partial(_go_astray, op.reader(call.callee, "u64"))
     name = call.callee.name
     if call.callee.has_body:
         return partial(_refuse, op.line, f"so deep a recursion of {quote(name)}")
@@ -34,6 +36,12 @@ def _call(op: Operands) -> Action:
     if name == "__assertfail" and len(call.arguments) == 5:
         return _fail_assertion(op, call)
     raise unsupported(op.line, f"a call to the external function {quote(name)}")
+
+
+def _go_astray(read_pointer: Reader, warp: Warp, lanes: Lanes) -> None:
+    lane = lanes.ids[0]
+    what = f"lane {lane} calls {read_pointer(warp)[lane]:#x}"
+    raise FatalFaultError("out-of-bounds", f"{what}, where no function has these parameters")
 
 
 def _refuse(line: int, what: str, warp: Warp, lanes: Lanes) -> None:

@@ -45,6 +45,13 @@ def _prefetch(op: Operands) -> Action:
     return no_effect
 
 
+@FORMS.add("griddepcontrol.(?:wait|launch_dependents)")
+def _order_launches(op: Operands) -> Action:
+    """A trace has one launch, so there is no other to wait for or to let start."""
+    op.take(0)
+    return no_effect
+
+
 @FORMS.add("applypriority(?:.global)?.L2::evict_normal|cp.async.bulk.prefetch.L2.global")
 def _advise_range(op: Operands) -> Action:
     op.address(op.take(2)[0])

@@ -20,10 +20,12 @@ def _binary(op: Operands, name: str, kind: str) -> Action:
 @FORMS.add("(add|min|max)().([su]16)x2")
 @FORMS.add("(min|max)(.relu).(s16)x2")
 @FORMS.add("(min|max)(.relu).(s32)")
-def _packed(op: Operands, name: str, relu: str, kind: str) -> Action:
+@FORMS.add("(min|max)().(s16)x2(.relu)")
+@FORMS.add("(min|max)().(s32)(.relu)")
+def _packed(op: Operands, name: str, relu: str, kind: str, late_relu: str = "") -> Action:
     def compute(a: Array, b: Array) -> Array:
         results = _BINARY[name](unpack(a, kind), unpack(b, kind))
-        return pack(np.maximum(results, 0) if relu else results)
+        return pack(np.maximum(results, 0) if relu or late_relu else results)
 
     return op.compute(compute, "b32", "b32", "b32")
 
@@ -40,6 +42,22 @@ def _saturating(op: Operands, name: str) -> Action:
 @FORMS.add(f"sad.({INTEGERS})")
 def _add_distance(op: Operands, kind: str) -> Action:
     return op.compute(lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, *[kind] * 4)
+
+
+@FORMS.add("vabsdiff4.([su])32.([su])32.([su])32(.sat|.add)?")
+def _byte_distances(op: Operands, to: str, a_sign: str, b_sign: str, mode: str) -> Action:
+    """The only video instruction that CUDA's SIMD intrinsics still compile to."""
+
+    def compute(a: Array, b: Array, addend: Array) -> Array:
+        distances = np.abs(unpack(a, f"{a_sign}8").astype(np.int32) - unpack(b, f"{b_sign}8"))
+        if mode == ".add":
+            total: Array = addend + distances.sum(axis=1).astype(np.uint32)
+            return total
+        if mode == ".sat":
+            distances = np.minimum(distances, np.iinfo(DTYPES[f"{to}8"]).max)
+        return pack(distances.astype(np.uint8))
+
+    return op.compute(compute, "b32", "b32", "b32", "b32")
 
 
 @FORMS.add("(mul|mad)24.(lo|hi).([su]32)")
