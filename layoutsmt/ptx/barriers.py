@@ -1,23 +1,20 @@
-"""The objects that threads wait on: counting barriers, a cluster's barrier and mbarriers."""
+"""The barriers of a block and of a cluster: whom they wait for, and what they put in order."""
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
-
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.clocks import View, WarpClock, join
+from layoutsmt.ptx.divergence import DivergenceWatch, Visitor
 from layoutsmt.ptx.faults import FatalFaultError
-from layoutsmt.ptx.memory import SharedMemory
-
-_MAX_MBARRIER_COUNT = 2**20 - 1
-# An mbarrier's state is kept in Python. Its bytes hold this, so that a stray store shows.
-_MBARRIER_MARK = np.frombuffer(b"mbarrier", np.uint8).reshape(1, 8)
+from layoutsmt.ptx.lanes import ALL_LANES
+from layoutsmt.ptx.shadow import Shadow
 
 
-class Member(Protocol):
-    live_bits: int
+class Member(Visitor, Protocol):
+    clock: WarpClock
+    exited_bits: int
 
 
 @dataclass(slots=True)
@@ -30,10 +27,8 @@ class Meeting:
 
 
 class Barrier:
-    """One of a block's `bar` barriers.
-
-    Like the hardware it counts whole warps: a warp has arrived, as 32 threads, once each of its
-    lanes has arrived or exited.
+    """Like the hardware it counts whole warps: a warp has arrived, as 32 threads, once each of
+    its lanes has arrived or exited. It orders no access.
     """
 
     def __init__(self, warps: Sequence[Member]) -> None:
@@ -70,9 +65,65 @@ class Barrier:
                 del self._partly_arrived[warp]
                 self._arrived_threads += WARP_LANES
         if self._arrived_threads >= self._needed_threads():
-            self._arrived_threads = 0
-            self.meeting.is_over = True
-            self.meeting = Meeting()
+            self._complete()
+
+    def _complete(self) -> None:
+        self._arrived_threads = 0
+        self.meeting.is_over = True
+        self.meeting = Meeting()
+
+
+class BlockBarrier(Barrier):
+    """One of a block's `bar` barriers. A thread that it counts for having exited is ordered too.
+
+    `shadow` is the block's, if no other block can reach its memory.
+    """
+
+    def __init__(
+        self, warps: Sequence[Member], watch: DivergenceWatch, shadow: Shadow | None
+    ) -> None:
+        super().__init__(warps)
+        self._watch = watch
+        self._shadow = shadow
+        self._released: View | None = None
+        self._waiting_bits: dict[Member, int] = {}
+        self._aligned_waits: dict[Visitor, dict[int, int]] = {}
+
+    def signal(self, warp: Member, lane_bits: int, threads: int | None) -> Meeting:
+        """`bar.arrive`."""
+        self._released = warp.clock.release(lane_bits | warp.exited_bits, self._released)
+        return self.arrive(warp, lane_bits, threads)
+
+    def attend(
+        self, warp: Member, lane_bits: int, threads: int | None, aligned_line: int | None
+    ) -> Meeting:
+        """`bar.sync`. All must run an aligned barrier at one instruction, so its line matters."""
+        self._waiting_bits[warp] = self._waiting_bits.get(warp, 0) | lane_bits
+        if aligned_line is not None:
+            by_line = self._aligned_waits.setdefault(warp, {})
+            by_line[aligned_line] = by_line.get(aligned_line, 0) | lane_bits
+        return self.arrive(warp, lane_bits, threads)
+
+    def _complete(self) -> None:
+        is_whole_block = self._expected_threads is None
+        waiting, released = self._waiting_bits, self._released
+        members = self._warps if is_whole_block else list(waiting)
+        has_every_thread = len(members) == len(self._warps)
+        for warp in members:
+            absent_bits = warp.live_bits & ~waiting.get(warp, 0)
+            if bits := ALL_LANES.bits & ~absent_bits:
+                released = warp.clock.release(bits, released)
+            has_every_thread &= not absent_bits
+        if released is not None:
+            for warp, bits in waiting.items():
+                warp.clock.adopt(bits | ALL_LANES.bits & ~warp.live_bits, released)
+        if has_every_thread and self._shadow:
+            self._shadow.forget()
+        if is_whole_block:
+            is_full = not any(warp.exited_bits for warp in self._warps)
+            self._watch.complete(self._warps, self._aligned_waits, is_full=is_full)
+        self._released, self._waiting_bits, self._aligned_waits = None, {}, {}
+        super()._complete()
 
 
 class ClusterBarrier:
@@ -82,13 +133,16 @@ class ClusterBarrier:
         self.generation = 0
         self._arrived_bits = dict.fromkeys(warps, 0)
         self._owing_wait_bits = dict.fromkeys(warps, 0)
+        self._released: View | None = None
+        self._passed: View | None = None
 
-    def arrive(self, warp: Member, lane_bits: int) -> None:
+    def arrive(self, warp: Member, lane_bits: int, released: View) -> None:
         if again := lane_bits & self._owing_wait_bits[warp]:
             message = f"lanes {again:#010x} arrive at the cluster's barrier twice, with no wait"
             raise FatalFaultError("cluster", message)
         self._arrived_bits[warp] |= lane_bits
         self._owing_wait_bits[warp] |= lane_bits
+        self._released = join(self._released, released)
 
     def begin_wait(self, warp: Member, lane_bits: int) -> None:
         if early := lane_bits & ~self._owing_wait_bits[warp]:
@@ -100,7 +154,15 @@ class ClusterBarrier:
         if self._arrived_bits[warp] & lane_bits and not self._missing_threads():
             self._arrived_bits = dict.fromkeys(self._arrived_bits, 0)
             self.generation += 1
-        return not self._arrived_bits[warp] & lane_bits
+            self._passed, self._released = self._released, None
+            for member in self._arrived_bits:
+                if member.exited_bits:
+                    self._passed = member.clock.release(member.exited_bits, self._passed)
+        if self._arrived_bits[warp] & lane_bits:
+            return False
+        if self._passed is not None:
+            warp.clock.acquire(lane_bits, self._passed)
+        return True
 
     def describe(self) -> str:
         return f"the cluster's barrier, which lacks {self._missing_threads()} threads"
@@ -108,83 +170,3 @@ class ClusterBarrier:
     def _missing_threads(self) -> int:
         arrivals = self._arrived_bits.items()
         return sum((warp.live_bits & ~bits).bit_count() for warp, bits in arrivals)
-
-
-class MBarrier:
-    """A phase completes when all its arrivals have come and all its expected bytes have landed."""
-
-    def __init__(self, name: str, count: int) -> None:
-        if not 1 <= count <= _MAX_MBARRIER_COUNT:
-            raise FatalFaultError("mbarrier", f"{name} is given the count {count}")
-        self.name = name
-        self.phase = 0
-        self._count = count
-        self._missing_arrivals = count
-        self._missing_bytes = 0
-        self._copies: deque[tuple[int, Callable[[], None]]] = deque()
-
-    def expect(self, size_bytes: int) -> None:
-        self._missing_bytes += size_bytes
-
-    def arrive(self, count: int) -> None:
-        if count > self._missing_arrivals:
-            raise FatalFaultError(
-                "mbarrier",
-                f"{self.name} gets more than its {self._count} arrivals in one phase; "
-                "is a wait missing before this?",
-            )
-        self._missing_arrivals -= count
-        self._settle()
-
-    def track(self, size_bytes: int, land: Callable[[], None]) -> None:
-        self._copies.append((size_bytes, land))
-
-    def has_completed(self, parity: int) -> bool:
-        """Answers a waiting thread, and lands only the copies that the answer depends on."""
-        while self.phase % 2 == parity and not self._missing_arrivals and self._copies:
-            size_bytes, land = self._copies.popleft()
-            land()
-            self._missing_bytes -= size_bytes
-            self._settle()
-        return self.phase % 2 != parity
-
-    def describe(self) -> str:
-        if self._missing_arrivals:
-            lack = f"lacks {self._missing_arrivals} of {self._count} arrivals"
-        elif self._missing_bytes > 0:
-            lack = f"expects {self._missing_bytes} bytes more than were copied"
-        else:
-            lack = f"received {-self._missing_bytes} bytes more than it expected"
-        return f"{self.name}, whose phase {self.phase} {lack}"
-
-    def _settle(self) -> None:
-        if not self._missing_arrivals and not self._missing_bytes:
-            self.phase += 1
-            self._missing_arrivals = self._count
-
-
-class MBarriers:
-    """A block's mbarriers, by shared address."""
-
-    def __init__(self, shared: SharedMemory) -> None:
-        self._shared = shared
-        self._by_address: dict[int, MBarrier] = {}
-
-    def initialise(self, address: int, count: int) -> None:
-        self._shared.store(np.array([address]), _MBARRIER_MARK)
-        self._by_address[address] = MBarrier(self._name(address), count)
-
-    def invalidate(self, address: int) -> None:
-        self.at(address)
-        del self._by_address[address]
-
-    def at(self, address: int) -> MBarrier:
-        is_intact = self._shared.holds(np.array([address]), _MBARRIER_MARK)
-        if address not in self._by_address:
-            raise FatalFaultError("mbarrier", f"{self._name(address)} is not initialised")
-        if not is_intact:
-            raise FatalFaultError("mbarrier", f"{self._name(address)} has been overwritten")
-        return self._by_address[address]
-
-    def _name(self, address: int) -> str:
-        return f"the mbarrier at byte {address - self._shared.base} of {self._shared.name}"

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from layoutsmt.ptx.figures import Site
 from layoutsmt.ptx.lanes import Lanes
 from layoutsmt.ptx.machine import Warp
 from layoutsmt.ptx.scalars import Array
@@ -52,12 +53,23 @@ class Switch:
     split: Callable[[Warp, Lanes], list[tuple[Lanes, int]]]
 
 
-Action = Execute | Collective | Jump | Switch
+@dataclass(frozen=True, slots=True)
+class Mergeable:
+    """A plain shared load or store, which the assembler may join with its neighbours."""
+
+    site: Site
+    execute: Execute
+
+
+Action = Execute | Collective | Mergeable | Jump | Switch
 
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
+    """`sources` are the slots of registers that must not await a wgmma's results."""
+
     line: int
     guard: Reader | None
     members: Members | None
     effect: Execute | Jump | Switch
+    sources: tuple[int, ...] = ()

@@ -9,11 +9,12 @@ import numpy as np
 from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.ptx.arguments import Argument, bind
 from layoutsmt.ptx.directives import check_directives, cluster_shape, entry_registers
-from layoutsmt.ptx.faults import FatalFaultError, Fault
+from layoutsmt.ptx.faults import FatalFaultError, Fault, distinct
 from layoutsmt.ptx.figures import InstructionFigures, LineFigures, Merge, Observer, by_line
 from layoutsmt.ptx.linker import link
 from layoutsmt.ptx.locations import Locations
 from layoutsmt.ptx.machine import Cluster, Dim3, Launch
+from layoutsmt.ptx.merges import merges, widenings
 from layoutsmt.ptx.parser import parse
 from layoutsmt.ptx.program import Program, decode
 from layoutsmt.ptx.scalars import Array
@@ -38,7 +39,7 @@ class Trace:
     `wavefronts` is the total cost of its shared-memory instructions, and `ideal` what that would
     be with no bank conflict. `instructions` has the figures of each memory instruction that ran.
     `blocks_run` of the grid's `blocks_total` blocks were started, for `steps` warp instructions.
-    `printed` is the output of `printf`.
+    `merges` are the accesses that ptxas may join. `printed` is the output of `printf`.
     """
 
     faults: list[Fault]
@@ -106,14 +107,15 @@ def run_ptx(
         bound = bind(entry, symbols, args)
         registers = entry_registers(entry, block_shape)
         locations = Locations(ptx)
-        counter = WavefrontCounter(locations, {}, observer)
+        counter = WavefrontCounter(locations, widenings(program.runs), observer)
         launch = Launch(*shapes, registers, shared_bytes, program.footprint, *bound, counter)
         blocks_run = _run_grid(program, launch, budget, most_blocks)
     instructions = counter.instructions()
     return Trace(
-        [_located(fault, locations) for fault in launch.log.faults()],
+        distinct(_located(fault, locations) for fault in launch.log.faults()),
         *counter.totals(),
         instructions=instructions,
+        merges=tuple(merges(program.runs, instructions, counter.widened)),
         blocks_run=blocks_run,
         blocks_total=math.prod(grid_shape),
         steps=min(budget.used, budget.limit),
@@ -134,7 +136,7 @@ def _run_grid(program: Program, launch: Launch, budget: StepBudget, most_blocks:
             started += size
             run_cluster(program, Cluster(launch, number), budget)
     except FatalFaultError as fault:
-        launch.log.report(fault.kind, str(fault))
+        launch.log.report(fault.kind, str(fault), None, fault.other_line, fault.threads)
     return started
 
 

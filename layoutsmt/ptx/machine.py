@@ -7,14 +7,20 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.barriers import Barrier, ClusterBarrier, MBarriers
-from layoutsmt.ptx.faults import FatalFaultError, FaultLog
+from layoutsmt.ptx.accumulators import Accumulators
+from layoutsmt.ptx.barriers import Barrier, BlockBarrier, ClusterBarrier
+from layoutsmt.ptx.clocks import Timeline, WarpClock
+from layoutsmt.ptx.divergence import DivergenceWatch
+from layoutsmt.ptx.faults import FatalFaultError, FaultLog, Thread
 from layoutsmt.ptx.figures import Dim3 as Dim3
 from layoutsmt.ptx.groups import CommitGroups
 from layoutsmt.ptx.lanes import LANE_IDS, Lanes, first_lanes
-from layoutsmt.ptx.memory import RANK_SHIFT, GlobalMemory, Segment, SharedMemory
+from layoutsmt.ptx.mbarriers import MBarriers
+from layoutsmt.ptx.memory import RANK_SHIFT, GlobalMemory, Segment
 from layoutsmt.ptx.registers import WARPGROUP_WARPS, RegisterPool
 from layoutsmt.ptx.scalars import Array, poison
+from layoutsmt.ptx.shadow import Strength
+from layoutsmt.ptx.shared import SharedMemory, SharedPort
 from layoutsmt.ptx.tensor_map import TensorMap
 from layoutsmt.ptx.wavefronts import WavefrontCounter
 
@@ -71,6 +77,10 @@ class Launch:
         x, y, z = (extent // size for extent, size in zip(self.grid, self.cluster, strict=True))
         return x, y, z
 
+    @property
+    def warps_per_block(self) -> int:
+        return math.ceil(math.prod(self.block) / WARP_LANES)
+
 
 def _coordinates(number: int, shape: Dim3) -> Dim3:
     return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
@@ -88,6 +98,7 @@ class Cluster:
         self.launch = launch
         self.number = number
         self.index = _coordinates(number, launch.clusters)
+        self.timeline = Timeline(math.prod(launch.cluster), launch.warps_per_block)
         self.blocks = [Block(self, rank) for rank in range(math.prod(launch.cluster))]
         self.barrier = ClusterBarrier([warp for block in self.blocks for warp in block.warps])
         # Lets the scheduler tell threads that poll in vain from a pipeline that is moving.
@@ -118,20 +129,25 @@ class Block:
         self.index_in_cluster = _coordinates(rank, launch.cluster)
         axes = zip(cluster.index, launch.cluster, self.index_in_cluster, strict=True)
         x, y, z = (outer * size + inner for outer, size, inner in axes)
-        self.index = x, y, z
+        self.index = cluster.timeline.block_indices[rank] = x, y, z
         self.name = f"block {self.index}"
         self.has_started = self.has_exited = False
         self.window = rank << RANK_SHIFT
         shared_bytes = launch.footprint.static_shared_bytes + launch.dynamic_shared_bytes
-        owner = f"{self.name}'s " if math.prod(launch.cluster) > 1 else ""
-        self.shared = SharedMemory(f"{owner}shared memory", self.window, shared_bytes, launch.log)
-        self.mbarriers = MBarriers(self.shared)
+        is_alone = math.prod(launch.cluster) == 1
+        name = "shared memory" if is_alone else f"{self.name}'s shared memory"
+        self.shared = SharedMemory(name, self.window, shared_bytes, cluster.timeline, launch.log)
+        self.mbarriers = MBarriers(self.shared, rank, launch.log)
+        self.divergence = DivergenceWatch(launch.log)
         # The PTX line of each copy that another block has aimed here, and that has yet to land.
         self.incoming_copy_lines: list[int] = []
         self.special_registers = self._special_registers()
-        warps = math.ceil(math.prod(launch.block) / WARP_LANES)
+        warps = launch.warps_per_block
         self.warps = [Warp(self, index) for index in range(warps)]
-        self.barriers = [Barrier(self.warps) for _ in range(BARRIERS_PER_BLOCK)]
+        shadow = self.shared.shadow if is_alone else None
+        self.barriers = [
+            BlockBarrier(self.warps, self.divergence, shadow) for _ in range(BARRIERS_PER_BLOCK)
+        ]
         self.warpgroup_barriers = [Barrier(self.warps) for _ in self.warps[::WARPGROUP_WARPS]]
         self.register_pool = RegisterPool(warps, launch.entry_registers)
 
@@ -185,7 +201,19 @@ class Warp:
         self.copies = CommitGroups()
         self.bulk_stores = CommitGroups()
         self.wgmmas = CommitGroups()
-        self.syncing_bits = 0
+        self.accumulators = Accumulators()
+        self.syncing_bits = self.exited_bits = 0
+        timeline = block.cluster.timeline
+        self.clock = WarpClock(timeline, timeline.warp_row(block.rank, index))
+        self.visits: dict[int, int] = {}
+
+    def first_thread(self, bits: int) -> Thread:
+        return Thread(self.block_index, self.index * WARP_LANES + (bits & -bits).bit_length() - 1)
+
+    def port(
+        self, block: Block, line: int, lanes: Array, strength: Strength = "plain"
+    ) -> SharedPort:
+        return SharedPort(block.shared, self.clock, line, lanes, strength)
 
     def write(self, slot: int, lanes: Lanes, value: Array) -> None:
         if lanes.bits != self.live_bits:

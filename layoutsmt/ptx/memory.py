@@ -5,12 +5,13 @@ so memory can be seen as a table of rows that wide, and an access is one numpy g
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.ptx.faults import FatalFaultError, FaultKind, FaultLog
-from layoutsmt.ptx.scalars import Addresses, Array, Bytes, poison
+from layoutsmt.ptx.faults import FatalFaultError
+from layoutsmt.ptx.scalars import Addresses, Array, Bytes
 
 # A generic address is its space's window plus the address in that space.
 WINDOW_BITS = 56
@@ -28,7 +29,7 @@ RANK_SHIFT = 24
 _ARRAY_SPACING_BITS = 40
 
 
-def _table(array: Array, width: int) -> Array:
+def table(array: Array, width: int) -> Array:
     return array[: len(array) - len(array) % width].reshape(-1, width)
 
 
@@ -46,98 +47,27 @@ class Segment:
         # Read as unsigned, a negative offset is a huge one.
         if int(offsets.view(np.uint64).max()) + width_bytes > len(self.data):
             outside = (offsets < 0) | (offsets > len(self.data) - width_bytes)
-            access = self.describe(addresses[outside][0], width_bytes)
-            raise FatalFaultError("out-of-bounds", f"{access}, which has {len(self.data)} bytes")
+            address = int(addresses[outside][0])
+            message = f"{self.describe(address, width_bytes)}, which has {len(self.data)} bytes"
+            raise FatalFaultError("out-of-bounds", message, address)
         rows, excess = np.divmod(offsets, width_bytes)
         if np.count_nonzero(excess):
-            access = self.describe(addresses[excess != 0][0], width_bytes)
-            raise FatalFaultError("misaligned", f"{access} is not aligned to its size")
+            address = int(addresses[excess != 0][0])
+            message = f"{self.describe(address, width_bytes)} is not aligned to its size"
+            raise FatalFaultError("misaligned", message, address)
         return rows
 
     def describe(self, address: int, width_bytes: int) -> str:
         return f"a {width_bytes}-byte access at byte {int(address) - self.base} of {self.name}"
 
     def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
-        return _table(self.data, width_bytes).take(self.rows(addresses, width_bytes), axis=0)
+        return table(self.data, width_bytes).take(self.rows(addresses, width_bytes), axis=0)
 
     def store(self, addresses: Addresses, values: Bytes) -> None:
         if not self.data.flags.writeable:
             raise LayoutError(f"the kernel writes to {self.name}, which is read-only")
         width_bytes = values.shape[1]
-        _table(self.data, width_bytes)[self.rows(addresses, width_bytes)] = values
-
-
-class SharedMemory(Segment):
-    """A block's shared memory, which knows of each byte whether it may be read."""
-
-    def __init__(self, name: str, window: int, size_bytes: int, log: FaultLog) -> None:
-        super().__init__(name, window + SHARED_BASE, poison(size_bytes))
-        self._log = log
-        self._unwritten = np.ones(size_bytes, np.bool_)
-        self._copies_in_flight = np.zeros(size_bytes, np.int32)
-        self._unfenced = np.zeros(size_bytes, np.bool_)
-
-    def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
-        rows = self.rows(addresses, width_bytes)
-        if not self._report_in_flight(rows, width_bytes, "reads"):
-            self._report(self._unwritten, rows, width_bytes, "unwritten", "reads unwritten bytes")
-        return _table(self.data, width_bytes).take(rows, axis=0)
-
-    def store(self, addresses: Addresses, values: Bytes) -> None:
-        rows = self.rows(addresses, values.shape[1])
-        self._report_in_flight(rows, values.shape[1], "overwrites")
-        self._write(rows, values)
-        _table(self._unfenced, values.shape[1])[rows] = True
-
-    def load_async(self, addresses: Addresses, width_bytes: int) -> Bytes:
-        """A read by wgmma or TMA, which sees a thread's store only after a proxy fence."""
-        values = self.load(addresses, width_bytes)
-        rows = (addresses - self.base) // width_bytes
-        what = "reads what a thread stored, with no fence.proxy.async in between"
-        self._report(self._unfenced, rows, width_bytes, "unfenced", what)
-        return values
-
-    def fence_proxy(self) -> None:
-        """Any thread's fence counts: kernels put it before the block's barrier or after it."""
-        self._unfenced[:] = False
-
-    def holds(self, addresses: Addresses, values: Bytes) -> bool:
-        """Whether an earlier load would still give the same."""
-        width_bytes = values.shape[1]
-        return super().load(addresses, width_bytes).tobytes() == values.tobytes()
-
-    def begin_copy(self, addresses: Addresses, width_bytes: int) -> None:
-        """From now on the hardware may write these bytes at any moment, so the old data is gone."""
-        rows = self.rows(addresses, width_bytes)
-        _table(self._copies_in_flight, width_bytes)[rows] += 1
-        _table(self.data, width_bytes)[rows] = poison(width_bytes)
-
-    def land_copy(self, addresses: Addresses, values: Bytes) -> None:
-        width_bytes = values.shape[1]
-        rows = (addresses - self.base) // width_bytes
-        copies = _table(self._copies_in_flight, width_bytes)
-        # Lanes that share a destination began one copy, but may land it separately.
-        copies[rows] = np.maximum(copies.take(rows, axis=0) - 1, 0)
-        self._write(rows, values)
-        _table(self._unfenced, width_bytes)[rows] = False
-
-    def _write(self, rows: Addresses, values: Bytes) -> None:
-        _table(self.data, values.shape[1])[rows] = values
-        _table(self._unwritten, values.shape[1])[rows] = False
-
-    def _report_in_flight(self, rows: Addresses, width_bytes: int, verb: str) -> bool:
-        what = f"{verb} the destination of an asynchronous copy that has not been waited for"
-        return self._report(self._copies_in_flight, rows, width_bytes, "in-flight", what)
-
-    def _report(
-        self, flags: Array, rows: Addresses, width_bytes: int, kind: FaultKind, what: str
-    ) -> bool:
-        flagged = _table(flags, width_bytes).take(rows, axis=0)
-        if not np.count_nonzero(flagged):
-            return False
-        address = self.base + int(rows[flagged.any(axis=1)][0]) * width_bytes
-        self._log.report(kind, f"{self.describe(address, width_bytes)} {what}")
-        return True
+        table(self.data, width_bytes)[self.rows(addresses, width_bytes)] = values
 
 
 class GlobalMemory:
@@ -168,7 +98,28 @@ class GlobalMemory:
         for index in indices:
             part = slice(None) if len(indices) == 1 else nearest == index
             if index not in self._segments:
-                address = int(addresses[part].view(np.uint64)[0])
-                message = f"the global address {address:#x} is in none of the arguments"
-                raise FatalFaultError("out-of-bounds", message)
+                address = int(addresses[part][0])
+                message = f"the global address {address % 2**64:#x} is in none of the arguments"
+                raise FatalFaultError("out-of-bounds", message, address)
             yield self._segments[index], part
+
+
+class Port(NamedTuple):
+    """A memory as one instruction sees it. `lanes` has the lane behind each address."""
+
+    memory: Segment | GlobalMemory
+    lanes: Array
+
+    def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
+        try:
+            return self.memory.load(addresses, width_bytes)
+        except FatalFaultError as fault:
+            fault.blame(self.lanes, addresses)
+            raise
+
+    def store(self, addresses: Addresses, values: Bytes) -> None:
+        try:
+            self.memory.store(addresses, values)
+        except FatalFaultError as fault:
+            fault.blame(self.lanes, addresses)
+            raise

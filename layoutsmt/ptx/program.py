@@ -1,17 +1,19 @@
 """Decodes a kernel once, so that running it involves no text."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from layoutsmt.errors import quote
 from layoutsmt.ptx.faults import UnsupportedPtxError
 from layoutsmt.ptx.flow import FlowOrder
-from layoutsmt.ptx.instruction import Collective, Instruction, Jump
+from layoutsmt.ptx.instruction import Collective, Instruction, Jump, Mergeable, Switch
 from layoutsmt.ptx.isa import find_decoder
 from layoutsmt.ptx.isa.forms import Decoder
 from layoutsmt.ptx.machine import Footprint
+from layoutsmt.ptx.merges import Run, find_runs
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.symbols import Symbols
-from layoutsmt.ptx.syntax import Kernel, Statement
+from layoutsmt.ptx.syntax import Group, Kernel, Name, Register, Statement
 
 _MAX_OPCODES_NAMED = 6
 _MAX_OPCODE_CHARS = 160
@@ -22,18 +24,30 @@ class Program:
     instructions: tuple[Instruction, ...]
     order: FlowOrder
     footprint: Footprint
+    runs: tuple[Run, ...]
 
 
 def decode(kernel: Kernel, symbols: Symbols) -> Program:
     decoders = _decoders(kernel)
-    instructions = [
-        _instruction(statement, decoders[statement.opcode], symbols)
-        for statement in kernel.statements
-    ]
+    has_wgmma = any(opcode.startswith("wgmma") for opcode in decoders)
+    instructions, sites, targets = [], {}, set[int | None]()
+    for index, statement in enumerate(kernel.statements):
+        operands = Operands(statement, symbols)
+        guard = operands.reader(statement.guard, "pred") if statement.guard else None
+        action, members = decoders[statement.opcode](operands), None
+        if isinstance(action, Collective):
+            members, action = action.members, action.execute
+        elif isinstance(action, Mergeable):
+            sites[index], action = action.site, action.execute
+        elif isinstance(action, Jump | Switch):
+            targets.update(action.targets if isinstance(action, Switch) else (action.target,))
+        sources = tuple(map(symbols.slot, _consumed(statement))) if has_wgmma else ()
+        instructions.append(Instruction(statement.line, guard, members, action, sources))
     # A thread that runs off the end exits.
     last_line = instructions[-1].line if instructions else kernel.line
     instructions.append(Instruction(last_line, None, None, Jump(None)))
-    return Program(tuple(instructions), FlowOrder(instructions), symbols.footprint())
+    runs = tuple(find_runs(kernel.statements, sites, targets)) if sites else ()
+    return Program(tuple(instructions), FlowOrder(instructions), symbols.footprint(), runs)
 
 
 def _decoders(kernel: Kernel) -> dict[str, Decoder]:
@@ -58,10 +72,13 @@ def _decoders(kernel: Kernel) -> dict[str, Decoder]:
     return decoders
 
 
-def _instruction(statement: Statement, decoder: Decoder, symbols: Symbols) -> Instruction:
-    operands = Operands(statement, symbols)
-    guard = operands.reader(statement.guard, "pred") if statement.guard else None
-    action = decoder(operands)
-    if isinstance(action, Collective):
-        return Instruction(statement.line, guard, action.members, action.execute)
-    return Instruction(statement.line, guard, None, action)
+def _consumed(statement: Statement) -> Iterator[Register]:
+    """The registers whose values it needs at once. A plain move only gives a value a new name."""
+    is_move = statement.opcode.startswith("mov.") and all(
+        isinstance(operand, Name) for operand in statement.operands
+    )
+    for operand in () if is_move else statement.operands[1:]:
+        for item in operand.items if isinstance(operand, Group) else (operand,):
+            found = statement.scope.find(item.text) if isinstance(item, Name) else None
+            if isinstance(found, Register):
+                yield found

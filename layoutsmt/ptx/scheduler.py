@@ -10,7 +10,7 @@ The lead passes to the next rank from one cluster to the next, and at each clust
 
 from dataclasses import dataclass
 
-from layoutsmt.ptx.faults import FatalFaultError
+from layoutsmt.ptx.faults import FatalFaultError, Thread
 from layoutsmt.ptx.flow import Rank
 from layoutsmt.ptx.instruction import Instruction, Jump, Switch, Wait
 from layoutsmt.ptx.lanes import Lanes, lanes_of
@@ -70,9 +70,12 @@ def _by_priority(
 
 def _deadlock(runners: list["_WarpRunner"]) -> FatalFaultError:
     warps_by_wait: dict[tuple[Block, int, str], list[str]] = {}
+    waiters: dict[int, Thread] = {}
     for runner in sorted(runners, key=lambda runner: (runner.warp.block.rank, runner.warp.index)):
-        for wait in runner.describe_waits():
-            warps_by_wait.setdefault((runner.warp.block, *wait), []).append(str(runner.warp.index))
+        warp = runner.warp
+        for (line, what), bits in runner.describe_waits().items():
+            warps_by_wait.setdefault((warp.block, line, what), []).append(str(warp.index))
+            waiters.setdefault(line, warp.first_thread(bits))
     first, first_line, _ = next(iter(warps_by_wait))
     waits: dict[Block, list[str]] = {}
     for (block, line, what), warps in warps_by_wait.items():
@@ -82,7 +85,20 @@ def _deadlock(runners: list["_WarpRunner"]) -> FatalFaultError:
     log = first.launch.log
     log.actor, log.line = first.name, first_line
     named = [text for texts in waits.values() for text in texts[:_MAX_WAITS_NAMED]]
-    return FatalFaultError("deadlock", "no warp can run: " + "; ".join(named))
+    return FatalFaultError(
+        "deadlock",
+        "no warp can run: " + "; ".join(named),
+        other_line=next((line for line in waiters if line != first_line), None),
+        threads=list(waiters.values())[:2],
+    )
+
+
+def _check_sources(warp: Warp, lanes: Lanes, instruction: Instruction) -> None:
+    for slot in instruction.sources:
+        if line := warp.accumulators.writer_of(warp.registers[slot]):
+            thread = warp.first_thread(lanes.bits)
+            message = f"{thread} uses an accumulator of a wgmma that it has not waited for"
+            warp.launch.log.report("wgmma", message, instruction.line, line, (thread,))
 
 
 class _BlockRunner:
@@ -140,7 +156,10 @@ class _WarpRunner:
         start = self._budget.used
         woke = self._wake()
         while self._budget.used < start + _STEPS_PER_TURN and (path := self._choose(overtake)):
-            self._advance(path)
+            try:
+                self._advance(path)
+            except FatalFaultError as fault:
+                raise self._blamed(fault, path) from None
             if path.wait:
                 break
             if len(self._paths) > 1:
@@ -156,15 +175,25 @@ class _WarpRunner:
                 path.wait, found = None, True
         return found
 
-    def describe_waits(self) -> list[tuple[int, str]]:
-        waits = []
+    def describe_waits(self) -> dict[tuple[int, str], int]:
+        """Some lanes that wait, by their line and what they wait for."""
+        waits = {}
         for path in self._paths:
             if path.wait:
-                waits.append((self._instructions[path.index - 1].line, path.wait.describe()))
+                waits[self._instructions[path.index - 1].line, path.wait.describe()] = (
+                    path.lanes.bits
+                )
             elif absent_bits := self._absent_bits(path):
                 line = self._instructions[path.index].line
-                waits.append((line, f"its own lanes {absent_bits:#010x}"))
-        return list(dict.fromkeys(waits))
+                waits[line, f"its own lanes {absent_bits:#010x}"] = path.lanes.bits
+        return waits
+
+    def _blamed(self, fault: FatalFaultError, path: _Path) -> FatalFaultError:
+        """With a bad address it is that lane's fault, and otherwise the first running lane's."""
+        lanes = self._enabled(self._instructions[path.index - 1], path)
+        bits = lanes.bits or path.lanes.bits if fault.lane is None else 1 << fault.lane
+        thread = self.warp.first_thread(bits)
+        return FatalFaultError(fault.kind, f"{thread}: {fault}", threads=(thread,))
 
     def _wake(self) -> bool:
         woke = False
@@ -221,6 +250,8 @@ class _WarpRunner:
             instruction = self._instructions[path.index]
             log.line = instruction.line
             budget.used += 1
+            path.came_from = path.index
+            path.index += 1
             if budget.used > budget.limit:
                 raise FatalFaultError(
                     "step-limit",
@@ -228,9 +259,9 @@ class _WarpRunner:
                     "if no loop is endless, raise max_steps",
                 )
             lanes = self._enabled(instruction, path)
-            path.came_from = path.index
-            path.index += 1
             if lanes.bits:
+                if instruction.sources and warp.accumulators.pending:
+                    _check_sources(warp, lanes, instruction)
                 if isinstance(instruction.effect, Jump):
                     self._jump(path, lanes, instruction.effect.target)
                     return
@@ -249,5 +280,6 @@ class _WarpRunner:
             self._paths.remove(path)
         if target is None:
             self.warp.live_bits &= ~lanes.bits
+            self.warp.exited_bits |= lanes.bits
         else:
             self._paths.append(_Path(lanes, target, path.came_from))

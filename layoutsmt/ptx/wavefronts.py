@@ -44,14 +44,14 @@ class _Access(NamedTuple):
 class WavefrontCounter:
     """`addresses` always has 32 entries, of which those of `lanes` count.
 
-    `widenings` lists, by PTX line, the wider accesses that may start at an instruction's address.
+    `widenings` lists the wider accesses that may start at an instruction's address.
     Each is costed too, for as long as every address is aligned to it.
     """
 
     def __init__(
         self,
         locations: Locations,
-        widenings: Mapping[int, Sequence[int]],
+        widenings: Mapping[Site, Sequence[int]],
         observer: Observer | None,
     ) -> None:
         self._locations = locations
@@ -60,7 +60,7 @@ class WavefrontCounter:
         self._shared: dict[Site, list[_Access]] = defaultdict(list)
         self._global: dict[Site, list[tuple[Array, Addresses]]] = defaultdict(list)
         self._figures: dict[Site, Figures] = defaultdict(Figures)
-        self._widened: dict[tuple[int, int], Figures | None] = {}
+        self._widened: dict[tuple[Site, int], Figures | None] = {}
 
     def add(self, site: Site, warp: Issuer, lanes: Lanes, addresses: Addresses) -> None:
         batch = self._shared[site]
@@ -94,9 +94,9 @@ class WavefrontCounter:
             for site in sorted(self._figures, key=lambda site: site.line)
         )
 
-    def widened(self, line: int, width_bytes: int) -> Figures | None:
+    def widened(self, site: Site, width_bytes: int) -> Figures | None:
         """The cost of a widening, or None if it never ran or an address did not allow it."""
-        return self._widened.get((line, width_bytes))
+        return self._widened.get((site, width_bytes))
 
     def _count_shared(self, site: Site) -> None:
         batch = self._shared.pop(site)
@@ -111,8 +111,8 @@ class WavefrontCounter:
             return Figures(*totals, worst, ways=int(cost.ways.max()))
 
         self._figures[site] += figures(site.width_bytes)
-        for width_bytes in self._widenings.get(site.line, ()):
-            key = site.line, width_bytes
+        for width_bytes in self._widenings.get(site, ()):
+            key = site, width_bytes
             if so_far := self._widened.get(key, Figures()):
                 is_aligned = not np.any(addresses[active] % width_bytes)
                 self._widened[key] = so_far + figures(width_bytes) if is_aligned else None

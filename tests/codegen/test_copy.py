@@ -148,7 +148,7 @@ def test_its_spec_verifies(kernel, tmp_path):
 @pytest.mark.parametrize(
     ("right", "wrong", "reason"),
     [
-        ("__syncthreads();", "", "a fault: unwritten"),
+        ("__syncthreads();", "", "a fault: race"),
         ("k * ACROSS + j", "j * ACROSS + k", "a wrong result"),
         (" < n0", " <= n0", "a fault: out-of-bounds"),
         (" ^ ", " + 0 * ", "other wavefronts than the prover counted"),

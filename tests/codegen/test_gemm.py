@@ -166,7 +166,7 @@ FAULTS = {
     "descriptor-swizzle": (WGMMA, "u64 describe_a", "0x40000040", "0x80000040", WRONG),
     "descriptor-stride": (WGMMA, "u64 describe_a", "0x40000040", "0x40000020", WRONG),
     "stage-barrier": (MMA, "void await_stage", "__syncthreads();", "", "a fault"),
-    "epilogue-barrier": (MMA, "// The slabs reuse", "__syncthreads();", "", WRONG),
+    "epilogue-barrier": (MMA, "// The slabs reuse", "__syncthreads();", "", "a fault: race"),
     "loose-wait": (MMA, "void await_stage", "STAGES - 2", "STAGES - 1", "a fault: in-flight"),
     "full-wait": (WGMMA, "void consume", "await(full_barrier(", "(void)((", "a fault"),
     "empty-wait": (WGMMA, "void produce", "await(empty_barrier(", "(void)((", "a fault"),

@@ -126,7 +126,7 @@ def test_its_spec_verifies(kernel, tmp_path):
 @pytest.mark.parametrize(
     ("kernel", "right", "wrong", "reason"),
     [
-        (ROWS, "__syncthreads();", "", "a fault: unwritten"),
+        (ROWS, "__syncthreads();", "", "a fault: race"),
         (ROWS, "step += splits", "++step", "a wrong result"),
         (PEELED, "max.NaN.f32", "max.f32", "a wrong result"),
         (PEELED, "__uint_as_float(0xff800000)", "0", "a wrong result"),

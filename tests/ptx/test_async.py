@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from layoutsmt.ptx import TensorMap, UnsupportedPtxError, run_ptx
-from tests.ptx.kernels import LANES, fault_kinds, kernel, results
+from tests.ptx.kernels import LANES, fault_kinds, kernel, kinds, results
 
 SOURCE = "st.global.u32 [slot], lane;"
 COPY = "cp.async.ca.shared.global [own], [slot], 4;"
@@ -106,14 +106,15 @@ def test_tma_loads_zeros_outside_the_array(row, column):
 
 
 def test_tma_store_needs_its_tile_until_the_wait():
-    store = """st.shared.u32 [own], lane; fence.proxy.async; setp.eq.u32 %p0, tid, 0;
+    store = """st.shared.u32 [own], lane; fence.proxy.async; bar.sync 0; setp.eq.u32 %p0, tid, 0;
         @%p0 cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [map, {0, 0}], [base];
         cp.async.bulk.commit_group;"""
-    wait, reuse = "cp.async.bulk.wait_group.read 0;", "st.shared.u32 [own], 0;"
+    wait, reuse = "cp.async.bulk.wait_group.read 0; bar.sync 0;", "st.shared.u32 [own], 0;"
     array = np.zeros((4, 8), np.int32)
     options = {"params": MAP, "args": [TensorMap(array, (4, 8))]}
     assert not fault_kinds(store + wait + reuse, **options)
     assert np.array_equal(array.ravel(), LANES)
+    assert fault_kinds(store + wait.replace("bar.sync 0;", "") + reuse, **options) == {"race"}
     assert fault_kinds(store + reuse + wait, **options) == {"input-changed"}
     assert fault_kinds(store.replace(".async;", ".async.global;") + wait, **options) == {"unfenced"}
     assert fault_kinds(store.replace("[map,", "[out,"), **options) == {"out-of-bounds"}
@@ -134,7 +135,7 @@ def place(rows, major, swizzle, leading, stride):
     return offsets ^ offsets >> 3 & max(span - 8, 0)
 
 
-def wgmma(n, major="K", swizzle=0, after="WAIT MOVES", scale=1, extra_bits=0):
+def wgmma(n, major="K", swizzle=0, after="WAIT MOVES", scale=1, extra_bits=0, faults=()):
     """Whether one wgmma gives A * B^T. The results are stored from the registers `e`."""
     leading, stride = (4096, 128) if not swizzle else (2048, 1024)
     if major == "MN" and swizzle:
@@ -164,7 +165,8 @@ def wgmma(n, major="K", swizzle=0, after="WAIT MOVES", scale=1, extra_bits=0):
         ret;"""
     out = np.zeros((count, 128), np.float32)
     ptx = kernel(body, ", .param .u64 image")
-    assert run_ptx(ptx, grid=1, block=128, shared_bytes=40960, args=[out, image]).faults == []
+    run = run_ptx(ptx, grid=1, block=128, shared_bytes=40960, args=[out, image])
+    assert kinds(run) == set(faults)
     value, thread = np.indices(out.shape)
     rows = thread // 32 * 16 + thread % 32 // 4 + value // 2 % 2 * 8
     columns = value // 4 * 8 + thread % 4 * 2 + value % 2
@@ -196,7 +198,7 @@ def test_accumulators_may_be_moved_in_flight(after):
 
 def test_accumulators_may_not_be_used_in_flight():
     assert wgmma(16, after="WAIT MOVES add.f32 e0, d0, 0f00000000;")
-    assert not wgmma(16, after="MOVES add.f32 e0, d0, 0f00000000; WAIT")
+    assert not wgmma(16, after="MOVES add.f32 e0, d0, 0f00000000; WAIT", faults=["wgmma"])
 
 
 def test_base_offset_is_refused():

@@ -71,7 +71,7 @@ def test_exchange(exchange):
     ("body", "expected"),
     [
         (FILL + READ + SYNC, {"cluster"}),
-        (SYNC + FILL + READ + SYNC, {"unwritten"}),
+        (SYNC + FILL + READ + SYNC, {"race"}),
         (FILL + SYNC + READ, {"cluster"}),
         (f"{FILL} {SYNC} @%p1 {READ}", {"cluster"}),
         (f"{FILL} {SYNC} @!%p1 {READ}", {"cluster"}),
@@ -101,7 +101,7 @@ def test_a_remote_arrival_has_no_state():
 def test_spinning_on_a_flag_lets_the_peer_run(monkeypatch):
     monkeypatch.setattr("layoutsmt.ptx.scheduler._STEPS_PER_LEAD", 500)
     body = f"""st.shared.u32 [own], 0; {SYNC} @%p1 bra spin;
-        st.shared::cluster.u32 [remote], 7; bra end;
+        st.volatile.shared::cluster.u32 [remote], 7; bra end;
         spin: bar.sync 0, 32; ld.volatile.shared.u32 result, [own];
         setp.eq.u32 %p2, result, 0; @%p2 bra spin; end: {SYNC}"""
     trace, out = run(body)

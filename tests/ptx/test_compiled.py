@@ -51,7 +51,7 @@ def test_mma_gemm(kind, copy_bytes, b_is_kn):
 @pytest.mark.parametrize(
     ("edit", "kind"),
     [
-        (("__syncthreads();", ""), "unwritten"),
+        (("__syncthreads();", ""), "race"),
         (("wait_group 1", "wait_group 2"), "in-flight"),
         (("if (step < steps)", "if (step <= steps)"), "out-of-bounds"),
         (("PITCH = 40", "PITCH = 36"), "misaligned"),
@@ -150,23 +150,23 @@ def test_reduction(kind, combine, identity, oracle):
 
 @pytest.mark.parametrize(
     ("edit", "kind"),
-    [(("__syncthreads();", ""), "unwritten"), (("if (row < rows)", ""), "out-of-bounds")],
+    [(("__syncthreads();", ""), "race"), (("if (row < rows)", ""), "out-of-bounds")],
 )
 def test_reduction_bug(edit, kind):
     run, _ = reduce_rows(small_integers((5, 64), "f16"), "f16", "add.f32", "0.f", edit)
     assert kinds(run) == {kind}
 
 
-def test_a_race_that_only_one_order_of_warps_shows():
+def test_a_race_that_this_order_of_warps_survives():
     source = """extern "C" __global__ void broadcast(int* out) {
       __shared__ volatile int value;
       if (threadIdx.x == 0) value = 7;
       out[threadIdx.x] = value;
     }"""
     ptx = compile_ptx(source, "sm_80")
-    (fault,) = run_ptx(ptx, grid=2, block=64, args=[np.zeros(64, np.int32)]).faults
-    assert (fault.kind, fault.source) == ("unwritten", "kernel.cu:4")
-    assert str(fault).startswith(f"kernel.cu:4 (PTX line {fault.line}): unwritten: block (1, 0, 0)")
+    (fault,) = run_ptx(ptx, grid=1, block=64, args=[np.zeros(64, np.int32)]).faults
+    assert (fault.kind, fault.source, fault.other_source) == ("race", "kernel.cu:4", "kernel.cu:3")
+    assert str(fault).startswith(f"kernel.cu:4 (PTX line {fault.line}): race: block (0, 0, 0)")
 
 
 def test_ordinary_c():

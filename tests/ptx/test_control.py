@@ -92,7 +92,7 @@ def test_lanes_meet_from_different_instructions(sync):
     body = f"""xor.b32 %r0, own, 64; setp.lt.u32 %p0, lane, 16; @%p0 bra other;
                {half} bra end; other: {half} end:"""
     assert results(body) == (LANES ^ 16).tolist()
-    assert fault_kinds(body.replace(sync, "")) == {"unwritten"}
+    assert fault_kinds(body.replace(sync, "")) == {"race"}
 
 
 def test_exited_warps_do_not_hold_a_barrier():

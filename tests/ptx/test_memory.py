@@ -29,7 +29,7 @@ def test_bad_access(body, kind):
 
 
 def test_last_byte_is_in_bounds():
-    body = "st.shared.u8 [base+4095], 200; ld.shared.s8 result, [smem+4095];"
+    body = "st.shared.u8 [base+4095], 200; bar.sync 0; ld.shared.s8 result, [smem+4095];"
     assert results(body) == [2**32 - 56] * 32
 
 

@@ -71,7 +71,7 @@ def test_softmax(columns):
 @pytest.mark.parametrize(
     ("name", "old", "new", "kind"),
     [
-        ("mma_tn", "bar.sync \t0;", "", "unwritten"),
+        ("mma_tn", "bar.sync \t0;", "", "race"),
         ("mma_nn", "cp.async.wait_group \t2", "cp.async.wait_group 3", "in-flight"),
         ("wgmma_nn", "cp.async.wait_group \t2", "cp.async.wait_group 3", "in-flight"),
         ("wgmma_tn", "wait_group.sync.aligned 1", "wait_group.sync.aligned 2", "input-changed"),

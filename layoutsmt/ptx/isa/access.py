@@ -7,13 +7,15 @@ import numpy as np
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.faults import FatalFaultError
 from layoutsmt.ptx.figures import Site
-from layoutsmt.ptx.instruction import Action
-from layoutsmt.ptx.isa.forms import SHARED, Forms, whole_warp
+from layoutsmt.ptx.instruction import Action, Mergeable
+from layoutsmt.ptx.isa.forms import SHARED, Forms, matrix_transfer
 from layoutsmt.ptx.lanes import Lanes, first_lanes, lanes_of
 from layoutsmt.ptx.machine import Warp
-from layoutsmt.ptx.memory import RANK_SHIFT, WINDOW_BITS, WINDOWS, GlobalMemory, Segment
+from layoutsmt.ptx.memory import RANK_SHIFT, WINDOW_BITS, WINDOWS, Port
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.scalars import DTYPES, Addresses, Array
+from layoutsmt.ptx.shadow import Strength
+from layoutsmt.ptx.shared import SharedPort
 
 FORMS = Forms()
 
@@ -22,6 +24,7 @@ _MATRIX_ROWS = 8
 _MATRIX_ROW_BYTES = 16
 _SPACE_OF_WINDOW = {base >> WINDOW_BITS: space for space, base in WINDOWS.items()}
 
+_SCOPE = "(?:cta|cluster|gpu|sys)"
 _VALUE = "(?:.v([24]))?.([bsu](?:8|16|32|64)|f32|f64)"
 # Cache policies, which change no value.
 _EVICTION = "(?:.L1::(?:evict_normal|evict_unchanged|evict_first|evict_last|no_allocate))?"
@@ -31,40 +34,56 @@ _MATRICES = "sync.aligned.(?:m8n8.x([124])(.trans)?|x([124])(.trans)?.m8n8).shar
 
 
 def route(
-    warp: Warp, site: Site, space: str, lanes: Lanes, addresses: Addresses
-) -> Iterator[tuple[Segment | GlobalMemory, Array, Addresses]]:
-    """Splits an access into parts that each reach one memory: the memory, lane ids, addresses."""
+    warp: Warp,
+    site: Site,
+    space: str,
+    lanes: Lanes,
+    addresses: Addresses,
+    strength: Strength = "plain",
+) -> Iterator[tuple[Port | SharedPort, Array, Addresses]]:
+    """Splits an access into parts that each reach one memory: its port, lane ids, addresses."""
+    ids = lanes.ids
     if space == "shared":
-        yield warp.block.shared, lanes.ids, addresses[lanes.ids]
+        warp.block.divergence.visit(warp, site.line, lanes.bits)
+        yield warp.port(warp.block, site.line, ids, strength), ids, addresses[ids]
         # Reached only if that part did not fault, so that the addresses are known to be aligned.
         warp.launch.counter.add(site, warp, lanes, addresses)
     elif space == "shared::cluster":
         ranks = addresses >> RANK_SHIFT
-        for rank in sorted(set(ranks[lanes.ids].tolist())):
+        for rank in sorted(set(ranks[ids].tolist())):
             inside = lanes.where(ranks == rank)
             block = warp.block.cluster.owner(rank << RANK_SHIFT)
             if block is warp.block:
-                yield from route(warp, site, "shared", inside, addresses)
+                yield from route(warp, site, "shared", inside, addresses, strength)
             else:
-                yield block.shared, inside.ids, addresses[inside.ids]
+                port = warp.port(block, site.line, inside.ids, strength)
+                yield port, inside.ids, addresses[inside.ids]
     elif space == "global":
-        yield warp.launch.memory, lanes.ids, addresses[lanes.ids]
+        warp.block.divergence.visit(warp, site.line, lanes.bits)
+        yield Port(warp.launch.memory, ids), ids, addresses[ids]
         warp.launch.counter.add_global(site, lanes, addresses)
     elif space == "local":
-        for lane in lanes.ids.tolist():
+        for lane in ids.tolist():
             own = lanes_of(1 << lane).ids
-            yield warp.local[lane], own, addresses[own]
+            yield Port(warp.local[lane], own), own, addresses[own]
     elif space == "param":
         if site.kind == "st":
             raise FatalFaultError("out-of-bounds", "a store to the kernel's parameters")
-        yield warp.launch.params, lanes.ids, addresses[lanes.ids]
+        yield Port(warp.launch.params, ids), ids, addresses[ids]
     else:
         windows = addresses >> WINDOW_BITS
-        for window in set(windows[lanes.ids].tolist()):
+        for window in set(windows[ids].tolist()):
             space = _SPACE_OF_WINDOW.get(window, "global")
             inside = lanes.where(windows == window)
             reach = "shared::cluster" if space == "shared" else space
-            yield from route(warp, site, reach, inside, addresses - WINDOWS[space])
+            yield from route(warp, site, reach, inside, addresses - WINDOWS[space], strength)
+
+
+def _strength(opcode: str) -> Strength:
+    ordering = opcode.split(".")[1]
+    if ordering in ("relaxed", "acquire", "release"):
+        return "atomic"
+    return "volatile" if ordering == "volatile" else "plain"
 
 
 def _vector(op: Operands, length: str, kind: str) -> tuple[int, int]:
@@ -76,7 +95,9 @@ def _vector(op: Operands, length: str, kind: str) -> tuple[int, int]:
     return count, width_bytes
 
 
-@FORMS.add(f"ld(?:.volatile|.weak)?(?:.({SHARED}|global|local|param))?{_VALUE}")
+@FORMS.add(
+    f"ld(?:.volatile|.weak|.(?:relaxed|acquire).{_SCOPE})?(?:.({SHARED}|global|local|param))?{_VALUE}"
+)
 @FORMS.add(f"ldu?.(global){_LOAD_HINTS}{_VALUE}")
 def _load(op: Operands, qualifier: str, length: str, kind: str) -> Action:
     space = qualifier.removesuffix("::cta")
@@ -84,19 +105,21 @@ def _load(op: Operands, qualifier: str, length: str, kind: str) -> Action:
     targets, source = op.take(2)
     writes = [op.writer(target, kind, loose=True) for target in op.items(targets, count)]
     address = op.address(source, generic=not space)
-    site = Site(op.line, op.opcode, "ld", width_bytes)
+    site, strength = Site(op.line, op.opcode, "ld", width_bytes), _strength(op.opcode)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         by_lane = np.zeros((WARP_LANES, width_bytes), np.uint8)
-        for memory, ids, addresses in route(warp, site, space, lanes, address(warp)):
+        for memory, ids, addresses in route(warp, site, space, lanes, address(warp), strength):
             by_lane[ids] = memory.load(addresses, width_bytes)
         for write, values in zip(writes, by_lane.view(DTYPES[kind]).T, strict=True):
             write(warp, lanes, values)
 
-    return execute
+    return Mergeable(site, execute) if (space, strength) == ("shared", "plain") else execute
 
 
-@FORMS.add(f"st(?:.volatile|.weak)?(?:.({SHARED}|global|local))?{_VALUE}")
+@FORMS.add(
+    f"st(?:.volatile|.weak|.(?:relaxed|release).{_SCOPE})?(?:.({SHARED}|global|local))?{_VALUE}"
+)
 @FORMS.add(f"st.(global){_STORE_HINTS}{_VALUE}")
 def _store(op: Operands, qualifier: str, length: str, kind: str) -> Action:
     space = qualifier.removesuffix("::cta")
@@ -104,14 +127,17 @@ def _store(op: Operands, qualifier: str, length: str, kind: str) -> Action:
     target, sources = op.take(2)
     reads = [op.reader(source, kind, loose=True) for source in op.items(sources, count)]
     address = op.address(target, generic=not space)
-    site = Site(op.line, op.opcode, "st", width_bytes)
+    site, strength = Site(op.line, op.opcode, "st", width_bytes), _strength(op.opcode)
+    releases = op.opcode.startswith("st.release")
 
     def execute(warp: Warp, lanes: Lanes) -> None:
+        if releases:
+            warp.clock.fence(lanes)
         by_lane = np.array([read(warp) for read in reads]).T.copy().view(np.uint8)
-        for memory, ids, addresses in route(warp, site, space, lanes, address(warp)):
+        for memory, ids, addresses in route(warp, site, space, lanes, address(warp), strength):
             memory.store(addresses, by_lane[ids])
 
-    return execute
+    return Mergeable(site, execute) if (space, strength) == ("shared", "plain") else execute
 
 
 def _transposed(matrices: Array) -> Array:
@@ -133,13 +159,14 @@ def _load_matrices(op: Operands, *modifiers: str) -> Action:
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         addresses = address(warp)
-        rows = warp.block.shared.load(addresses[row_lanes.ids], _MATRIX_ROW_BYTES)
+        port = warp.port(warp.block, op.line, row_lanes.ids)
+        rows = port.load(addresses[row_lanes.ids], _MATRIX_ROW_BYTES)
         warp.launch.counter.add(site, warp, row_lanes, addresses)
         registers = (_transposed(rows) if transposes else rows).view(np.uint32).reshape(count, -1)
         for write, values in zip(writes, registers, strict=True):
             write(warp, lanes, values)
 
-    return whole_warp(execute)
+    return matrix_transfer(execute)
 
 
 @FORMS.add(f"stmatrix.{_MATRICES}")
@@ -154,10 +181,11 @@ def _store_matrices(op: Operands, *modifiers: str) -> Action:
         addresses = address(warp)
         registers = np.array([read(warp) for read in reads])
         rows = (_transposed(registers) if transposes else registers).view(np.uint8)
-        warp.block.shared.store(addresses[row_lanes.ids], rows.reshape(-1, _MATRIX_ROW_BYTES))
+        port = warp.port(warp.block, op.line, row_lanes.ids)
+        port.store(addresses[row_lanes.ids], rows.reshape(-1, _MATRIX_ROW_BYTES))
         warp.launch.counter.add(site, warp, row_lanes, addresses)
 
-    return whole_warp(execute)
+    return matrix_transfer(execute)
 
 
 def _matrix_modifiers(modifiers: tuple[str, ...]) -> tuple[int, bool]:

@@ -64,6 +64,7 @@ def _atomic(
 ) -> Action:
     qualifiers = (before + after).split(".")
     space = next((x.removesuffix("::cta") for x in qualifiers if x.startswith(("gl", "sh"))), "")
+    releases = "release" in qualifiers or "acq_rel" in qualifiers
     count, element = int(length or 1), DTYPES[kind.removesuffix("x2")]
     site = Site(op.line, op.opcode, "st", count * DTYPES[kind].itemsize)
     if site.width_bytes > _MAX_ACCESS_BYTES:
@@ -79,8 +80,10 @@ def _atomic(
     def execute(warp: Warp, lanes: Lanes) -> None:
         values = [np.array([read(warp) for read in x]).T.copy().view(element) for x in operands]
         seen = np.zeros_like(values[0])
-        for memory, ids, addresses in route(warp, site, space, lanes, address(warp)):
-            update = _update(name, kind, is_global=memory is warp.launch.memory)
+        if releases:
+            warp.clock.fence(lanes)
+        for memory, ids, addresses in route(warp, site, space, lanes, address(warp), "atomic"):
+            update = _update(name, kind, is_global=memory.memory is warp.launch.memory)
             first = memory.load(addresses, site.width_bytes).view(element)
             seen[ids], last = _in_turn(update, addresses, first, [x[ids] for x in values])
             memory.store(addresses, last.view(np.uint8))

@@ -15,12 +15,13 @@ FORMS = Forms()
 _RANK_MASK = 0xFF
 
 
-@FORMS.add("barrier.cluster.arrive(?:.release|.relaxed)?(.aligned)?")
-def _arrive(op: Operands, aligned: str) -> Action:
+@FORMS.add("barrier.cluster.arrive(?:.release|(.relaxed))?(.aligned)?")
+def _arrive(op: Operands, relaxed: str, aligned: str) -> Action:
     op.take(0)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        warp.block.cluster.barrier.arrive(warp, lanes.bits)
+        release = warp.clock.release_relaxed if relaxed else warp.clock.release
+        warp.block.cluster.barrier.arrive(warp, lanes.bits, release(lanes.bits))
 
     return live_warp(execute) if aligned else execute
 

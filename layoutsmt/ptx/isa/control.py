@@ -99,6 +99,7 @@ def _arrival(
 ) -> Callable[[Warp, Lanes], tuple[Meeting, Wait]]:
     """`operands` are the barrier's number, and perhaps its count of threads."""
     read_number, *read_threads = (op.reader(operand, "u32") for operand in operands)
+    is_aligned = op.opcode.startswith("bar.") or ".aligned" in op.opcode
 
     def arrive(warp: Warp, lanes: Lanes) -> tuple[Meeting, Wait]:
         number = int(read_number(warp)[lanes.ids[0]])
@@ -109,8 +110,11 @@ def _arrival(
             message = f"barrier {number} is for {threads} threads, which are not whole warps"
             raise FatalFaultError("divergence", message)
         barrier = warp.block.barriers[number]
-        meeting = barrier.arrive(warp, lanes.bits, threads)
-        warp.epoch += waits
+        if waits:
+            warp.epoch += 1
+            meeting = barrier.attend(warp, lanes.bits, threads, op.line if is_aligned else None)
+        else:
+            meeting = barrier.signal(warp, lanes.bits, threads)
         return meeting, Wait(
             lambda: barrier.has_passed(meeting),
             lambda: f"barrier {number}, where {barrier.describe()}",
@@ -121,22 +125,16 @@ def _arrival(
 
 @FORMS.add("membar.(?:cta|gl|sys)")
 @FORMS.add("fence(?:.sc|.acq_rel)?.(?:cta|cluster|gpu|sys)")
-@FORMS.add("fence.proxy.async.global")
 @FORMS.add("fence.mbarrier_init.release.cluster")
 def _fence(op: Operands) -> Action:
     op.take(0)
-    return no_effect
+    return lambda warp, lanes: warp.clock.fence(lanes)
 
 
-@FORMS.add("fence.proxy.async(?:(.shared::cta)|.shared::cluster)?")
-def _proxy_fence(op: Operands, own_block: str) -> Action:
+@FORMS.add("fence.proxy.async(?:(.global)|.shared::cta|.shared::cluster)?")
+def _proxy_fence(op: Operands, only_global: str) -> Action:
     op.take(0)
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        for block in [warp.block] if own_block else warp.block.cluster.blocks:
-            block.shared.fence_proxy()
-
-    return execute
+    return no_effect if only_global else lambda warp, lanes: warp.clock.fence_proxy(lanes)
 
 
 @FORMS.add("setmaxnreg.(inc|dec).sync.aligned.u32")

@@ -18,9 +18,12 @@ from layoutsmt.ptx.instruction import Action
 from layoutsmt.ptx.isa.forms import Forms
 from layoutsmt.ptx.lanes import Lanes, lanes_of
 from layoutsmt.ptx.machine import Block, Warp
-from layoutsmt.ptx.memory import GlobalMemory
+from layoutsmt.ptx.mbarriers import Copy
+from layoutsmt.ptx.memory import GlobalMemory, Port
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.scalars import Addresses, Array, Bytes
+from layoutsmt.ptx.shadow import Access
+from layoutsmt.ptx.shared import AsyncRead
 from layoutsmt.ptx.swizzle import CHUNK_BYTES
 from layoutsmt.ptx.syntax import Address, Operand
 from layoutsmt.ptx.tensor_map import TensorMap
@@ -47,9 +50,15 @@ def _copy(op: Operands, cache: str) -> Action:
         values = _read_padded(warp.launch.memory, lanes, sources, sizes_bytes, width_bytes)
         if (reading := lanes.where(sizes_bytes != 0)).bits:
             warp.launch.counter.add_global(site, reading, sources)
-        shared.begin_copy(targets[lanes.ids], width_bytes)
+        access = warp.port(warp.block, op.line, lanes.ids).access(targets[lanes.ids], width_bytes)
+        shared.begin_copy(access, values[lanes.ids])
         warp.launch.counter.add(site, warp, lanes, targets)
-        warp.copies.issue(lanes, lambda due: shared.land_copy(targets[due.ids], values[due.ids]))
+
+        def land(due: Lanes) -> None:
+            part = access._replace(lanes=due.ids, offsets=targets[due.ids] - shared.base)
+            shared.land_copy(part, values[due.ids])
+
+        warp.copies.issue(lanes, land)
 
     return execute
 
@@ -61,7 +70,7 @@ def _read_padded(
     values = np.zeros((WARP_LANES, width_bytes), np.uint8)
     whole = lanes.where(sizes_bytes == width_bytes)
     if whole.bits:
-        values[whole.ids] = memory.load(addresses[whole.ids], width_bytes)
+        values[whole.ids] = Port(memory, whole.ids).load(addresses[whole.ids], width_bytes)
     for lane in lanes_of(lanes.bits & ~whole.bits).where(sizes_bytes != 0).ids:
         address, size_bytes = addresses[lane], int(sizes_bytes[lane])
         if size_bytes > width_bytes:
@@ -156,9 +165,9 @@ def _load_tensor(op: Operands, scope: str, multicast: str) -> Action:
             blocks = _receivers(warp, int(read_mask(warp)[box.lane])) if read_mask else [box.block]
             for block in blocks:
                 shift = block.window - box.block.window
-                mbarrier = block.mbarriers.at(address + shift)
-                peer_line = None if block is warp.block else op.line
-                mbarrier.track(values.size, _begin(block, box.chunks + shift, values, peer_line))
+                mbarrier = block.mbarriers.at(warp.clock, 1 << box.lane, address + shift)
+                access = _bulk_access(warp, box.lane, op.line, block, box.chunks + shift)
+                mbarrier.track(_begin(warp, block, access, values))
 
     return execute
 
@@ -171,20 +180,22 @@ def _receivers(warp: Warp, mask: int) -> list[Block]:
     return [cluster.reach(rank) for rank in range(mask.bit_length()) if mask >> rank & 1]
 
 
-def _begin(
-    block: Block, chunks: Addresses, values: Bytes, peer_line: int | None
-) -> Callable[[], None]:
-    """Starts a TMA load, and returns what lands it. `peer_line` marks one by another block."""
-    block.shared.begin_copy(chunks, CHUNK_BYTES)
-    if peer_line is not None:
-        block.incoming_copy_lines.append(peer_line)
+def _bulk_access(warp: Warp, lane: int, line: int, block: Block, chunks: Addresses) -> Access:
+    return warp.port(block, line, np.full(len(chunks), lane)).access(chunks, CHUNK_BYTES)
 
-    def land() -> None:
-        block.shared.land_copy(chunks, values)
-        if peer_line is not None:
-            block.incoming_copy_lines.remove(peer_line)
 
-    return land
+def _begin(warp: Warp, block: Block, access: Access, values: Bytes) -> Copy:
+    """Starts a TMA load into a block."""
+    block.shared.begin_copy(access, values)
+    if block is not warp.block:
+        block.incoming_copy_lines.append(access.line)
+
+    def land(orderer: int) -> None:
+        block.shared.land_copy(access, values, orderer)
+        if block is not warp.block:
+            block.incoming_copy_lines.remove(access.line)
+
+    return Copy(values.size, land, warp.clock.release_relaxed(1 << int(access.lanes[0])))
 
 
 @FORMS.add(f"{_TMA}.global.shared::cta{_TILE}.bulk_group")
@@ -192,15 +203,14 @@ def _store_tensor(op: Operands) -> Action:
     tensor, tile = op.take(2)
     boxes = _boxes(op, tensor, tile)
 
-    def complete(warp: Warp, box: _Box, values: Bytes, due: Lanes) -> None:
-        if not warp.block.shared.holds(box.chunks, values):
-            message = "the tile of this TMA store was overwritten before the wait for it"
-            warp.launch.log.report("input-changed", message, op.line)
-        box.tensor_map.write_box(box.row, box.column, values)
+    def complete(box: _Box, read: AsyncRead, due: Lanes) -> None:
+        read.end()
+        box.tensor_map.write_box(box.row, box.column, read.values)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for box in boxes(warp, lanes):
-            values = warp.block.shared.load_async(box.chunks, CHUNK_BYTES)
-            warp.bulk_stores.issue(lanes_of(1 << box.lane), partial(complete, warp, box, values))
+            access = _bulk_access(warp, box.lane, op.line, warp.block, box.chunks)
+            read = warp.block.shared.begin_async_read(access)
+            warp.bulk_stores.issue(lanes_of(1 << box.lane), partial(complete, box, read))
 
     return execute

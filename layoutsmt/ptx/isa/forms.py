@@ -48,7 +48,7 @@ def _with_modifiers(builder: Callable[..., Action], modifiers: tuple[str, ...]) 
 
 
 def no_effect(warp: Warp, lanes: Lanes) -> None:
-    """For hints, and for fences: every access here is visible to all as soon as it completes."""
+    """For hints, and for fences that order nothing in shared memory."""
 
 
 def live_warp(execute: Execute) -> Collective:
@@ -63,6 +63,17 @@ def live_warp(execute: Execute) -> Collective:
     return Collective(lambda warp, lanes: ALL_LANES.bits, checked)
 
 
+def matrix_transfer(execute: Execute) -> Collective:
+    """A load or store by the warp as one. No lane owns a byte, so it is in order with them all."""
+
+    def ordered(warp: Warp, lanes: Lanes) -> None:
+        warp.clock.synchronise(lanes.bits)
+        execute(warp, lanes)
+        warp.clock.synchronise(lanes.bits)
+
+    return whole_warp(ordered)
+
+
 def whole_warp(execute: Execute) -> Collective:
     """An `.aligned` matrix instruction, which is undefined unless all 32 lanes run it together."""
 
@@ -70,6 +81,7 @@ def whole_warp(execute: Execute) -> Collective:
         if lanes.bits != ALL_LANES.bits:
             message = f"this instruction needs all 32 lanes, but only {lanes.bits:#010x} run it"
             raise FatalFaultError("divergence", message)
+        warp.clock.meet(lanes)
         return execute(warp, lanes)
 
     return Collective(lambda warp, lanes: ALL_LANES.bits, checked)

@@ -1,16 +1,17 @@
 """The mbarrier instructions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.barriers import MBarrier
 from layoutsmt.ptx.faults import FatalFaultError
 from layoutsmt.ptx.instruction import YIELD, Action, Reader, Wait
 from layoutsmt.ptx.isa.forms import OWN_SHARED, SHARED, Forms
-from layoutsmt.ptx.lanes import Lanes
+from layoutsmt.ptx.lanes import Lanes, lanes_of
 from layoutsmt.ptx.machine import Warp
+from layoutsmt.ptx.mbarriers import MBarrier
 from layoutsmt.ptx.memory import WINDOWS
 from layoutsmt.ptx.operands import SINK, Operands
 from layoutsmt.ptx.syntax import Number, Operand
@@ -24,45 +25,62 @@ _SCOPE = "(?:.cta|.cluster)?"
 _TRUE, _FALSE = np.ones(WARP_LANES, np.bool_), np.zeros(WARP_LANES, np.bool_)
 
 
-def _by_lane(
+class _Request(NamedTuple):
+    """Some lanes, with the shared address of their mbarrier and one more operand."""
+
+    bits: int
+    address: int
+    value: int
+
+
+def _requests(
     op: Operands, location: Operand, space: str, read_value: Reader
-) -> Callable[[Warp, Lanes], Iterator[tuple[int, int]]]:
-    """Reads, for each running lane, its mbarrier's shared address and one more operand."""
+) -> Callable[[Warp, Lanes], list[_Request]]:
     read_address = op.address(location, generic=not space)
     window = 0 if space else WINDOWS["shared"]
-    return lambda warp, lanes: zip(
-        (read_address(warp)[lanes.ids] - window).tolist(),
-        read_value(warp)[lanes.ids].tolist(),
-        strict=True,
-    )
+
+    def requests(warp: Warp, lanes: Lanes) -> list[_Request]:
+        addresses, values = read_address(warp) - window, read_value(warp)
+        found = []
+        while lanes.bits:
+            address, value = addresses[lanes.ids[0]], values[lanes.ids[0]]
+            alike = lanes.where((addresses == address) & (values == value))
+            found.append(_Request(alike.bits, int(address), int(value)))
+            lanes = lanes_of(lanes.bits & ~alike.bits)
+        return found
+
+    return requests
 
 
-def _signalled(warp: Warp, space: str, address: int, *, returns_state: bool = False) -> MBarrier:
+def _signalled(
+    warp: Warp, space: str, request: _Request, *, returns_state: bool = False
+) -> MBarrier:
+    bits, address, _ = request
     block = warp.block.cluster.owner(address) if space in ("", "shared::cluster") else warp.block
     if returns_state and block is not warp.block:
         raise FatalFaultError("mbarrier", "an arrival in another block cannot return a state")
-    return block.mbarriers.at(address)
+    return block.mbarriers.at(warp.clock, bits, address)
 
 
 @FORMS.add(f"mbarrier.init{_OBJECT}")
 def _initialise(op: Operands, space: str) -> Action:
     location, count_operand = op.take(2)
-    requests = _by_lane(op, location, space, op.reader(count_operand, "u32"))
+    requests = _requests(op, location, space, op.reader(count_operand, "u32"))
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        for address, count in requests(warp, lanes):
-            warp.block.mbarriers.initialise(address, count)
+        for bits, address, count in requests(warp, lanes):
+            warp.block.mbarriers.initialise(warp.clock, bits.bit_length() - 1, address, count)
 
     return execute
 
 
 @FORMS.add(f"mbarrier.inval{_OBJECT}")
 def _invalidate(op: Operands, space: str) -> Action:
-    requests = _by_lane(op, op.take(1)[0], space, op.reader(Number(0), "u32"))
+    requests = _requests(op, op.take(1)[0], space, op.reader(Number(0), "u32"))
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        for address, _ in set(requests(warp, lanes)):
-            warp.block.mbarriers.invalidate(address)
+        for bits, address, _ in requests(warp, lanes):
+            warp.block.mbarriers.invalidate(warp.clock, bits, address)
 
     return execute
 
@@ -70,35 +88,37 @@ def _invalidate(op: Operands, space: str) -> Action:
 @FORMS.add(f"mbarrier.expect_tx(?:.relaxed)?{_SCOPE}{_ANY_OBJECT}")
 def _expect(op: Operands, space: str) -> Action:
     location, size = op.take(2)
-    requests = _by_lane(op, location, space, op.reader(size, "u32"))
+    requests = _requests(op, location, space, op.reader(size, "u32"))
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        for address, size_bytes in requests(warp, lanes):
-            _signalled(warp, space, address).expect(size_bytes)
+        for request in requests(warp, lanes):
+            _signalled(warp, space, request).expect(request.value * request.bits.bit_count())
 
     return execute
 
 
-@FORMS.add(f"mbarrier.arrive(.expect_tx)?(?:.release|.relaxed)?{_SCOPE}{_ANY_OBJECT}")
-def _arrive(op: Operands, expects: str, space: str) -> Action:
+@FORMS.add(f"mbarrier.arrive(.expect_tx)?(?:.release|(.relaxed))?{_SCOPE}{_ANY_OBJECT}")
+def _arrive(op: Operands, expects: str, relaxed: str, space: str) -> Action:
     target, location, *amount = op.take(3) if expects else op.take(2, 3)
     returns_state = target != SINK
     if returns_state and space == "shared::cluster":
         raise op.error("returns no state, so its first operand must be _")
     write_state = op.writer(target, "b64")
-    requests = _by_lane(op, location, space, op.reader(amount[0] if amount else Number(1), "u32"))
+    requests = _requests(op, location, space, op.reader(amount[0] if amount else Number(1), "u32"))
 
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
-        phases, completed = [], False
-        for address, value in requests(warp, lanes):
-            barrier = _signalled(warp, space, address, returns_state=returns_state)
-            phases.append(barrier.phase)
-            barrier.expect(value if expects else 0)
-            barrier.arrive(1 if expects else value)
-            completed |= barrier.phase != phases[-1]
+        states, completed = np.zeros(WARP_LANES, np.uint64), False
+        release = warp.clock.release_relaxed if relaxed else warp.clock.release
+        for request in requests(warp, lanes):
+            barrier = _signalled(warp, space, request, returns_state=returns_state)
+            first_phase = barrier.phase
+            barrier.learn(release(request.bits))
+            for lane in lanes_of(request.bits).ids.tolist():
+                states[lane] = barrier.phase
+                barrier.expect(request.value if expects else 0)
+                barrier.arrive(1 if expects else request.value)
+            completed |= barrier.phase != first_phase
         warp.block.cluster.mbarrier_arrivals += 1
-        states = np.zeros(WARP_LANES, np.uint64)
-        states[lanes.ids] = phases
         write_state(warp, lanes, states)
         # Whoever was waiting goes first. If a stage was released too early, the producer then
         # overwrites it before this warp has finished with it.
@@ -114,17 +134,19 @@ def _wait(op: Operands, mode: str, by_parity: str, space: str) -> Action:
         op.reader(operand, "u32")
     write = op.writer(target, "pred")
     # The state that an arrival returns is the number of its phase, so both forms have a parity.
-    requests = _by_lane(op, location, space, op.reader(phase, "u32" if by_parity else "b64"))
+    requests = _requests(op, location, space, op.reader(phase, "u32" if by_parity else "b64"))
 
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         awaited = [
-            (warp.block.mbarriers.at(address), value % 2)
-            for address, value in dict.fromkeys(requests(warp, lanes))
+            (warp.block.mbarriers.at(warp.clock, bits, address), bits, value % 2)
+            for bits, address, value in requests(warp, lanes)
         ]
 
         def is_over() -> bool:
             awaited[:] = [
-                (each, parity) for each, parity in awaited if not each.has_completed(parity)
+                (each, bits, parity)
+                for each, bits, parity in awaited
+                if not each.lets_pass(warp.clock, bits, parity)
             ]
             return not awaited
 

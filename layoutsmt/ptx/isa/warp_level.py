@@ -35,6 +35,7 @@ def _among_members(read_mask: Reader, execute: Execute) -> Collective:
         if strangers := lanes.where(read_mask(warp) & _LANE_BITS == 0).bits:
             message = f"lanes {strangers:#010x} run this, but are not in its member mask"
             raise FatalFaultError("divergence", message)
+        warp.clock.meet(lanes)
         return execute(warp, lanes)
 
     return Collective(lambda warp, lanes: _named_bits(read_mask, warp, lanes), checked)
@@ -150,6 +151,7 @@ def _sync_warp(op: Operands) -> Action:
     # Not a Collective, because its lanes may meet from different instructions.
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         members = _named_bits(read_mask, warp, lanes) | lanes.bits
+        groups = set((read_mask(warp) | _LANE_BITS)[lanes.ids].tolist())
         warp.syncing_bits |= lanes.bits
 
         def absent_bits() -> int:
@@ -158,6 +160,8 @@ def _sync_warp(op: Operands) -> Action:
         def is_over() -> bool:
             if not absent_bits():
                 warp.syncing_bits &= ~members
+                for bits in groups:
+                    warp.clock.synchronise(bits)
             return not warp.syncing_bits & lanes.bits
 
         if is_over():

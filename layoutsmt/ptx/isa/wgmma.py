@@ -5,16 +5,18 @@ is overwritten in place when it retires. So a copy of such a register, or a late
 it as input, sees the result, and arithmetic before the wait sees NaN.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.clocks import row_threads
 from layoutsmt.ptx.faults import FatalFaultError, unsupported
 from layoutsmt.ptx.instruction import Action, Reader, Wait
 from layoutsmt.ptx.isa.descriptor import BASE_OFFSET_BITS, DEPTH, operand_chunks
-from layoutsmt.ptx.isa.forms import Forms, no_effect, whole_warp
+from layoutsmt.ptx.isa.forms import Forms, whole_warp
 from layoutsmt.ptx.isa.fragments import (
     accumulate,
     accumulator_registers,
@@ -26,6 +28,7 @@ from layoutsmt.ptx.machine import Warp
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.registers import WARPGROUP_WARPS
 from layoutsmt.ptx.scalars import DTYPES, Array, poison
+from layoutsmt.ptx.shared import AsyncRead
 from layoutsmt.ptx.swizzle import CHUNK_BYTES
 from layoutsmt.ptx.syntax import Group, Number, Operand
 
@@ -40,7 +43,8 @@ class _Input(NamedTuple):
     """An operand as it was at issue, with shape (M or N, K)."""
 
     matrix: Array
-    is_unchanged: Callable[[], bool]
+    read: AsyncRead | None = None
+    registers: Sequence[Array] = ()
 
 
 def _uniform(read: Reader, warp: Warp, what: str) -> int:
@@ -48,6 +52,10 @@ def _uniform(read: Reader, warp: Warp, what: str) -> int:
     if others:
         raise FatalFaultError("divergence", f"the lanes give this wgmma different {what}")
     return int(first)
+
+
+def _tensor_core_row(warp: Warp) -> int:
+    return warp.clock.timeline.tensor_core_row(warp.block.rank, warp.index)
 
 
 def _shared_input(
@@ -61,21 +69,24 @@ def _shared_input(
         if descriptor & BASE_OFFSET_BITS:
             raise unsupported(op.line, f"the base offset in the descriptor {descriptor:#x}")
         first = warp.index % WARPGROUP_WARPS * rows if per_warp else 0
-        shared = warp.block.shared
         chunks = warp.block.window + operand_chunks(descriptor, first, rows, k_major)
-        data = shared.load_async(chunks, CHUNK_BYTES)
-        values = operand_values(data, kind)
+        port = warp.port(warp.block, op.line, np.zeros(len(chunks), np.intp))
+        read = warp.block.shared.begin_async_read(port.access(chunks, CHUNK_BYTES))
+        values = operand_values(read.values, kind)
         matrix = values.reshape(rows, -1) if k_major else values.reshape(DEPTH, rows).T
-        return _Input(matrix, lambda: shared.holds(chunks, data))
+        return _Input(matrix, read)
 
     return fetch
 
 
 def _register_input(op: Operands, operand: Operand, kind: str) -> Callable[[Warp], _Input]:
     reads = op.readers(operand, 4, "b32")
-    return lambda warp: _Input(
-        operand_matrix([read(warp) for read in reads], _ROWS_PER_WARP, kind), lambda: True
-    )
+
+    def fetch(warp: Warp) -> _Input:
+        registers = [read(warp) for read in reads]
+        return _Input(operand_matrix(registers, _ROWS_PER_WARP, kind), None, registers)
+
+    return fetch
 
 
 def _all_operands(op: Operands, kind: str) -> tuple[Operand, ...]:
@@ -108,17 +119,23 @@ def _multiply(
     reads, writes = op.readers(d, count, "b32"), op.writers(d, count, "b32")
 
     def execute(warp: Warp, lanes: Lanes) -> None:
+        warp.clock.synchronise(lanes.bits)
         left, right = fetch_a(warp), fetch_b(warp)
         accumulates = _uniform(read_accumulate, warp, "scale-d predicates")
-        addends = [read(warp) for read in reads] if accumulates else None
+        addends = [read(warp) for read in reads] if accumulates else []
+        if warp.accumulators.lacks_fence(chain(addends, left.registers)):
+            thread = warp.first_thread(lanes.bits)
+            message = f"{thread} starts a wgmma with no wgmma.fence since it set the registers"
+            warp.launch.log.report("wgmma", message, threads=(thread,))
         results = poison(count * WARP_LANES * 4).view(DTYPES[sums]).reshape(count, WARP_LANES)
         for write, register in zip(writes, results, strict=True):
             write(warp, lanes, register)
+        warp.accumulators.issue(results, op.line)
 
         def retire(due: Lanes) -> None:
-            if not (left.is_unchanged() and right.is_unchanged()):
-                message = "shared memory that this wgmma reads was overwritten before its wait"
-                warp.launch.log.report("input-changed", message, op.line)
+            for read in filter(None, (left.read, right.read)):
+                read.end(_tensor_core_row(warp))
+            warp.accumulators.retire(results)
             products = accumulator_registers(sign * left.matrix @ right.matrix.T)
             before = np.array(addends).view(results.dtype) if addends else np.zeros_like(results)
             results[:] = accumulate(products, before, saturates=saturates)
@@ -131,7 +148,7 @@ def _multiply(
 @FORMS.add("wgmma.fence.sync.aligned")
 def _fence(op: Operands) -> Action:
     op.take(0)
-    return whole_warp(no_effect)
+    return whole_warp(lambda warp, lanes: warp.accumulators.fence(warp.registers))
 
 
 @FORMS.add("wgmma.commit_group.sync.aligned")
@@ -152,8 +169,13 @@ def _wait(op: Operands) -> Action:
         meeting = barrier.arrive(warp, lanes.bits, WARPGROUP_WARPS * WARP_LANES)
         if barrier.has_passed(meeting):
             first = group * WARPGROUP_WARPS
-            for member in warp.block.warps[first : first + WARPGROUP_WARPS]:
+            members = warp.block.warps[first : first + WARPGROUP_WARPS]
+            for member in members:
                 member.wgmmas.wait(lanes, groups_left)
+                member.accumulators.wait()
+            unit, time = row_threads(_tensor_core_row(warp)), warp.clock.timeline.tick()
+            for member in members:
+                member.clock.learn_reads(lanes.bits, unit, time)
         return Wait(
             lambda: barrier.has_passed(meeting),
             lambda: f"the rest of its warpgroup, of which {barrier.describe()}",

@@ -15,7 +15,7 @@ from layoutsmt.hardware.banks import WARP_LANES, Kind
 from layoutsmt.ptx.figures import Site
 from layoutsmt.ptx.instruction import Action, Reader, Writer
 from layoutsmt.ptx.isa.access import route
-from layoutsmt.ptx.isa.forms import OWN_SHARED, Forms, whole_warp
+from layoutsmt.ptx.isa.forms import OWN_SHARED, Forms, matrix_transfer, whole_warp
 from layoutsmt.ptx.isa.fragments import accumulate, operand_values, register_type
 from layoutsmt.ptx.lanes import Lanes
 from layoutsmt.ptx.machine import Warp
@@ -142,7 +142,7 @@ def _load(op: Operands, role: str, *modifiers: str) -> Action:
                 matrix.ravel()[indices[ids]] = values.view(matrix.dtype)
         fragment.write(warp, lanes, writes, matrix)
 
-    return whole_warp(execute)
+    return matrix_transfer(execute)
 
 
 @FORMS.add(_transfers("store", "d", _SHAPES, "f16|f32|s32"))
@@ -161,7 +161,7 @@ def _store(op: Operands, role: str, *modifiers: str) -> Action:
             for memory, ids, part in route(warp, tile.site, tile.space, lanes, addresses):
                 memory.store(part, values[indices[ids]].view(np.uint8))
 
-    return whole_warp(execute)
+    return matrix_transfer(execute)
 
 
 def _in_order(*modifiers: str) -> tuple[str, str, str, str]:

@@ -1,0 +1,75 @@
+"""Finds a `__syncthreads` that only some of a block's threads reach.
+
+The hardware lets such a barrier pass, as the others exit or come to another one. Two sound idioms
+look much the same, and are left alone: threads that return early, and warps with different jobs
+that each have a barrier of their own.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from layoutsmt.ptx.faults import FaultLog, Thread
+
+
+class Visitor(Protocol):
+    """`visits` gives, by line, the lanes that have run each memory instruction."""
+
+    live_bits: int
+    visits: dict[int, int]
+
+    def first_thread(self, bits: int) -> Thread: ...
+
+
+class DivergenceWatch:
+    def __init__(self, log: FaultLog) -> None:
+        self._log = log
+        # A warp and a barrier's line: a thread that waited there while the warp waited elsewhere.
+        self._passed_without: dict[tuple[Visitor, int], tuple[int, Thread]] = {}
+        # A line that only exited threads have run: the barrier that they missed, and one of them.
+        self._beyond: dict[int, tuple[int, Thread]] = {}
+
+    def complete(
+        self, warps: Sequence[Visitor], waits: Mapping[Visitor, Mapping[int, int]], *, is_full: bool
+    ) -> None:
+        """An aligned barrier of the whole block passes. `waits` has each warp's lanes by line."""
+        threads = {
+            line: warp.first_thread(bits)
+            for warp, by_line in waits.items()
+            for line, bits in by_line.items()
+        }
+        if len(threads) > 1 or self._passed_without:
+            for warp, by_line in waits.items():
+                self._compare(warp, by_line, threads)
+        if threads and not is_full:
+            self._note_exits(warps, min(threads))
+
+    def visit(self, warp: Visitor, line: int, bits: int) -> None:
+        warp.visits[line] = warp.visits.get(line, 0) | bits
+        if line in self._beyond:
+            barrier_line, other = self._beyond.pop(line)
+            waiter = warp.first_thread(bits)
+            message = f"{waiter} waits at this barrier, but {other} skips it and runs what follows"
+            self._log.report("divergence", message, barrier_line, line, (waiter, other))
+
+    def _compare(
+        self, warp: Visitor, by_line: Mapping[int, int], waiters: dict[int, Thread]
+    ) -> None:
+        (line, bits), *others = by_line.items()
+        own = warp.first_thread(bits)
+        if others:
+            other = warp.first_thread(others[0][1])
+            message = f"{own} waits at this barrier, and {other} of the same warp at another"
+            self._log.report("divergence", message, line, others[0][0], (own, other))
+        elif (warp, line) in self._passed_without:
+            extra_line, other = self._passed_without.pop((warp, line))
+            message = f"{own} waits at this barrier, but {other} skips it and waits at a later one"
+            self._log.report("divergence", message, extra_line, line, (own, other))
+        else:
+            for other_line in waiters.keys() - {line}:
+                self._passed_without[warp, other_line] = line, waiters[other_line]
+
+    def _note_exits(self, warps: Sequence[Visitor], barrier_line: int) -> None:
+        usual = {line for w in warps for line, bits in w.visits.items() if bits & w.live_bits}
+        for warp in warps:
+            for line in warp.visits.keys() - usual:
+                self._beyond[line] = barrier_line, warp.first_thread(warp.visits.pop(line))
