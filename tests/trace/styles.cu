@@ -101,6 +101,24 @@ __global__ void skipping(float* x, const int* length) {
   x[threadIdx.x + 4] = tile[threadIdx.x % 4][threadIdx.x / 4];
 }
 
+__global__ void swapping(float* x) {
+  __shared__ float tile[32][32], other[32][32];
+  int c = threadIdx.x, r = threadIdx.y;
+  tile[r][c] = x[c];
+  other[r][c] = x[r];
+  __syncthreads();
+#pragma unroll 1
+  for (int k = 0; k < 2; ++k) x[32 * r + c] += (k ? tile : other)[c][r];
+}
+
+// This `tile` has as many bytes as the one in `ragged`.
+__global__ void records(float* x) {
+  __shared__ float3 tile[39];
+  if (threadIdx.x < 39) tile[threadIdx.x] = {x[0], x[1], x[2]};
+  __syncthreads();
+  x[threadIdx.x + 3] = tile[threadIdx.x / 2].y;
+}
+
 __global__ void gather(float* x, const int* index) {
   __shared__ float table[256];
   table[threadIdx.x] = x[threadIdx.x];

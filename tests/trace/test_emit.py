@@ -117,6 +117,21 @@ def test_the_transpose_loses_its_conflicts_in_two_commands(tmp_path):
     assert np.array_equal(out, a.T)
 
 
+@pytest.mark.parametrize(
+    ("flags", "buffers"),
+    [
+        (f"ragged {LAUNCHES['ragged']}", {"tile": ("(9,13):(13,1)", "f32")}),
+        (f"tensor {LAUNCHES['tensor']}", {"tile": ("(16,64):(64,1)", "f16")}),
+        (f"records --block 64 {FLOATS}", {"tile": ("(117):(1)", "f32")}),
+        (f"swapping --block 32,32 {FLOATS}", {"tile_and_other": ("(64,32):(32,1)", "f32")}),
+    ],
+)
+def test_buffers_are_the_kernels_own_and_never_overlap(flags, buffers, tmp_path):
+    run("trace", STYLES, f"--kernel {flags} --emit-spec {tmp_path / 'k.toml'}")
+    found = tomllib.loads((tmp_path / "k.toml").read_text())["buffer"]
+    assert {name: (x["layout"], x["dtype"]) for name, x in found.items()} == buffers
+
+
 def test_a_ragged_edge_adds_no_access(tmp_path):
     text = TRANSPOSE.read_text().replace("    tile[y][x] =", "    if (left + x < n) tile[y][x] =")
     source, spec = (

@@ -1,7 +1,10 @@
 """The figures, verdicts and exit codes of `layoutsmt trace`."""
 
+from dataclasses import replace
+
 import pytest
 
+from layoutsmt.ptx import Figures, Merge, run_ptx
 from tests.trace.commands import TRANSPOSE, TRANSPOSE_FLAGS, as_json, run, verdicts, written
 
 pytest.importorskip("cuda.bindings.nvrtc")
@@ -53,6 +56,22 @@ def test_text_has_a_row_for_each_line(tmp_path):
         "total 2 3 2 1 64 12%",
     ]
     assert "lanes 0, 16 write bytes 0, 128, which are all in bank 0" in " ".join(report.split())
+
+
+def test_a_conflict_that_a_merge_would_remove_is_unknown(tmp_path, monkeypatch):
+    def with_merge(*args, **options):
+        trace = run_ptx(*args, **options)
+        parts = tuple(x for x in trace.instructions if x.figures.executions)
+        merge = Merge(parts, 8, parts[0].figures + parts[1].figures, Figures(1, 2, 2, ways=1))
+        return replace(trace, merges=(merge,))
+
+    monkeypatch.setattr("layoutsmt.tasks.tracing.run.run_ptx", with_merge)
+    source = kernel(tmp_path, "volatile float* p = s + 2 * t; p[0] = 1; p[1] = 2;")
+    done = run("trace", source, "--block 32 --arg 0")
+    assert done.exit_code == 3
+    assert "4 wavefronts apart (ideal 2), 2 merged (ideal 2)" in " ".join(done.stdout.split())
+    (merge,) = as_json("trace", source, "--block 32 --arg 0")[1]["trace"]["merges"]
+    assert (merge["source"], merge["separate"]["excess"], merge["bytes"]) == ("k.cu:3", 2, 8)
 
 
 def test_a_run_with_a_fault_passes_nothing(tmp_path):

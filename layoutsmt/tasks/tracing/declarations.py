@@ -28,9 +28,10 @@ class Declaration(NamedTuple):
 
 
 def declarations(
-    text: str, name: str, kernel: str, defines: Sequence[str]
+    text: str, variable: str, kernel: str, defines: Sequence[str]
 ) -> Iterator[Declaration]:
-    """Those of arrays called `name`. `kernel` is a name such as `transpose<32, float>`."""
+    """`variable` is such as `f(int)::tile`, and `kernel` such as `transpose<32, float>`."""
+    owner, _, name = variable.rpartition("::")
     text = _COMMENT.sub("", text)
     words = {key.strip(): value for key, _, value in (x.partition("=") for x in defines)}
     for match in _CONSTANT.finditer(text):
@@ -41,15 +42,26 @@ def declarations(
         if (value := _value(words[word], values)) is not None:
             values[word] = value
     array = re.compile(rf"\b{re.escape(name)}\s*((?:\[[^\]]*\]\s*)+)")
-    # The nearest declaration after the kernel's name comes first.
-    start = max(text.find(kernel.partition("<")[0].rpartition("::")[2] + "("), 0)
-    for statement in _SHARED.findall(text[start:] + text[:start]):
+    for statement in _SHARED.findall(_body(text, owner)):
         if found := array.search(statement):
             kind = (_QUALIFIER.sub("", statement).split() or [""])[0]
             extents = re.findall(r"\[([^\]]*)\]", found[1])
             yield Declaration(
                 _dtype(words.get(kind, kind)), tuple(_value(x, values) for x in extents)
             )
+
+
+def _body(text: str, function: str) -> str:
+    """Other functions may have arrays of the same name. With no definition, all the text."""
+    name = re.split(r"[<(]", function)[0].rpartition("::")[2]
+    found = name and re.search(rf"\b{re.escape(name)}\s*\([^;{{}}]*\{{", text)
+    if not found:
+        return text
+    depth = 1
+    for brace in re.finditer(r"[{}]", rest := text[found.end() :]):
+        if not (depth := depth + (1 if brace[0] == "{" else -1)):
+            return rest[: brace.start()]
+    return rest
 
 
 def _template_arguments(text: str, kernel: str) -> dict[str, str]:

@@ -60,15 +60,30 @@ class Tile:
 
 def find_tiles(finished: Finished, recording: Recording) -> Iterator[Tile]:
     starts = shared_variables(finished.kernel)
-    for variable, accesses in _by_variable(finished, recording, starts).items():
-        name = re.sub(r"\W", "_", demangled(variable.name).rpartition("::")[2])[:40]
-        if variable.count == 0:
+    for variables, accesses in _joined(_by_variable(finished, recording, starts), starts):
+        names = (demangled(variable.name).rpartition("::")[2] for variable in variables)
+        name = re.sub(r"\W", "_", "_and_".join(names))[:40]
+        first, last = variables[0], variables[-1]
+        if first.count == 0:
             yield from _regions(name, accesses)
-        else:
-            # A kernel may index past an array, into the next.
-            ends = (starts[variable] + variable.size_bytes, *(x.span.stop for x in accesses))
-            span = range(starts[variable], max(ends))
-            yield _declared(finished, name, span, accesses) or _guessed(name, span, accesses)
+            continue
+        ends = (starts.get(last, 0) + last.size_bytes, *(x.span.stop for x in accesses))
+        span = range(starts[first], max(ends))
+        declared = _declared(finished, first, name, span, accesses) if first is last else None
+        yield declared or _guessed(name, span, accesses)
+
+
+def _joined(
+    owned: dict[Variable, list[Copies]], starts: dict[Variable, int]
+) -> list[tuple[list[Variable], list[Copies]]]:
+    """Arrays that one instruction reaches across, as when pointers swap, must share a layout."""
+    groups: list[tuple[list[Variable], list[Copies]]] = []
+    for variable in sorted(owned, key=lambda item: starts.get(item, 0)):
+        if not groups or max(x.span.stop for x in groups[-1][1]) <= starts.get(variable, 0):
+            groups.append(([], []))
+        groups[-1][0].append(variable)
+        groups[-1][1].extend(owned[variable])
+    return groups
 
 
 def _by_variable(
@@ -104,10 +119,14 @@ def _regions(name: str, accesses: Sequence[Copies]) -> Iterator[Tile]:
         yield _guessed(label, range(start, span.stop), members)
 
 
-def _declared(finished: Finished, name: str, span: range, accesses: list[Copies]) -> Tile | None:
+def _declared(
+    finished: Finished, variable: Variable, name: str, span: range, accesses: list[Copies]
+) -> Tile | None:
     source = finished.source
     text = "" if source.is_ptx else source.text
-    for kind, extents in declarations(text, name, finished.entry.name, list(source.defines)):
+    for kind, extents in declarations(
+        text, demangled(variable.name), finished.entry.name, list(source.defines)
+    ):
         shape = tuple(extent for extent in extents if extent and extent > 0)
         if len(shape) != len(extents):
             continue
