@@ -81,6 +81,14 @@ def test_a_run_with_a_fault_passes_nothing(tmp_path):
     assert (result["source"], result["witness"]["kind"]) == ("k.cu:3", "out-of-bounds")
 
 
+def test_a_race_gives_both_lines_and_both_threads(tmp_path):
+    source = kernel(tmp_path, "s[t] = x[t];", "x[t] = s[t % 32];")
+    code, document = as_json("trace", source, "--block 64 --arg f32[64]")
+    witness = next(x["witness"] for x in document["results"] if x["witness"]["kind"] == "race")
+    assert (code, {witness["source"], witness["other_source"]}) == (1, {"k.cu:3", "k.cu:4"})
+    assert {thread["index"] // 32 for thread in witness["threads"]} == {0, 1}
+
+
 def test_the_step_limit_refutes_nothing(tmp_path):
     source = kernel(tmp_path, "while (*(volatile float*)x == 0);")
     code, document = as_json("trace", source, "--block 1 --arg f32[1]=0 --max-steps 100")
