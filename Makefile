@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gate
 
 demo: $(VENV)/installed
 	$(BIN)/layoutsmt verify examples/proved/swizzled_tile.toml
@@ -14,6 +14,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+gate: $(VENV)/installed
+	$(BIN)/layoutsmt verify kernels examples/proved --format github -j 2
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ from layoutsmt.layout.symbols import symbol
 from layoutsmt.layout.tile import TileLayout
 
 if TYPE_CHECKING:
-    from layoutsmt import cute
+    from layoutsmt import cute, testing
     from layoutsmt.ptx import TensorMap
     from layoutsmt.runtime.loader import load
     from layoutsmt.tasks.convert import convert
@@ -52,6 +52,7 @@ __all__ = [
     "split",
     "stack",
     "symbol",
+    "testing",
     "trace",
     "verify",
 ]
@@ -74,8 +75,8 @@ _LAZY = {
 def __getattr__(name: str) -> object:
     if name in _AXES:  # As in TVM: `4 @ layoutsmt.laneid`.
         return _AXES[name]
-    if name == "cute":
-        return import_module("layoutsmt.cute")
+    if name in ("cute", "testing"):
+        return import_module(f"layoutsmt.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_LAZY[name]), name)

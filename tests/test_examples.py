@@ -12,6 +12,7 @@ from click.testing import CliRunner
 import layoutsmt as ls
 import layoutsmt.expr
 from layoutsmt.cli.main import main
+from layoutsmt.testing import assert_proved
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,7 +44,7 @@ def snippets(language, containing=""):
 
 @pytest.mark.parametrize("path", GOOD, ids=lambda path: path.stem)
 def test_a_good_example_is_proved(path):
-    assert ls.verify(path).ok
+    assert_proved(path)
 
 
 @pytest.mark.parametrize("path", BAD, ids=lambda path: path.stem)

@@ -16,6 +16,7 @@ _MODULES = {
     "show": "show",
     "permute": "permute",
     "convert": "convert",
+    "schema": "schema",
     "search": "search",
     "benchmark": "benchmark",
     "calibrate": "calibrate",

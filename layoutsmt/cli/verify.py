@@ -8,20 +8,37 @@ from typing import Any
 import click
 
 from layoutsmt.cli.layout_flags import flag_tables, given_flags, layout_flags
-from layoutsmt.report.as_json import to_json
+from layoutsmt.errors import printable
+from layoutsmt.report.as_github import to_github
+from layoutsmt.report.as_json import read_results, to_json
+from layoutsmt.report.as_junit import to_junit
+from layoutsmt.report.as_smt import write_obligations
 from layoutsmt.report.as_text import to_text
-from layoutsmt.tasks.verify import Tables, spec_files, verify_all
+from layoutsmt.report.baseline import against
+from layoutsmt.tasks.verify import Source, spec_files, verify_all
 
-_FORMATS = {"text": to_text, "json": to_json}
+_FORMATS = {"text": to_text, "json": to_json, "junit": to_junit, "github": to_github}
+_PATH = click.Path(path_type=Path)
 
 
 @click.command()
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("--format", "output", type=click.Choice(list(_FORMATS), False), default="text")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Limit for each claim.")
+@click.option("--baseline", type=_PATH, metavar="OLD.json", help="Fail only on what got worse.")
+@click.option("--emit-smt", type=_PATH, metavar="DIR", help="Write the obligations as SMT-LIB.")
+@click.option("-j", "--jobs", type=click.IntRange(1, 1024), default=1, help="Files at a time.")
 @click.option("--layout", help="A layout to verify in place of a file, in any notation.")
 @layout_flags
-def verify(paths: tuple[str, ...], output: str, timeout: float | None, **flags: Any) -> None:
+def verify(
+    paths: tuple[str, ...],
+    output: str,
+    timeout: float | None,
+    baseline: Path | None,
+    emit_smt: Path | None,
+    jobs: int,
+    **flags: Any,
+) -> None:
     """Prove every claim in spec files or Triton's .ttgir, in folders of them, or in the flags.
 
     Exits with 0 if all is proved, 1 if something is refuted, 2 on bad input, and 3 if something
@@ -30,9 +47,19 @@ def verify(paths: tuple[str, ...], output: str, timeout: float | None, **flags: 
     given = given_flags(flags)
     if bool(paths) == bool(given):
         raise click.UsageError("give spec files, or else --layout and --dtype, but not both")
-    sources: list[tuple[str, Path | Tables]] = list(spec_files(paths))
-    report = verify_all(sources or [("<flags>", flag_tables(given))], timeout)
+    known = read_results(baseline) if baseline else None
+    sources: list[Source] = list(spec_files(paths))
+    report = verify_all(
+        sources or [("<flags>", flag_tables(given))],
+        timeout,
+        jobs=jobs,
+        keeps_obligations=bool(emit_smt),
+    )
+    if known is not None:
+        report = against(report, known)
     click.echo(_FORMATS[output](report), color=False if os.environ.get("NO_COLOR") else None)
     for error in report.errors:
-        click.echo(f"error: {error.file}: {error.message}", err=True)
+        click.echo(f"error: {printable(error.file)}: {error.message}", err=True)
+    if emit_smt:
+        write_obligations(report, emit_smt)
     sys.exit(report.exit_code)

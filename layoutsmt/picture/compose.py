@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from math import prod
 
+from layoutsmt.errors import printable
 from layoutsmt.expr.logic import eq
 from layoutsmt.layout.indexing import any_index, tuple_text
 from layoutsmt.picture.cells import cells
@@ -11,7 +12,6 @@ from layoutsmt.picture.focus import Focus
 from layoutsmt.picture.scene import Claim, Grid, Lane, Place, Scene
 from layoutsmt.picture.steps import Steps, steps_around
 from layoutsmt.picture.window import Size, Window, is_inside
-from layoutsmt.picture.wording import printable
 from layoutsmt.prove.inquiry import Inquiry, Setting, assignments
 from layoutsmt.prove.subjects import PlannedPermute, Storage, label
 from layoutsmt.solver.search import UndecidedError

@@ -6,11 +6,6 @@ from itertools import groupby
 from layoutsmt.picture.scene import Scene, Step
 
 
-def printable(text: str) -> str:
-    """A file's name may hold control characters, which a terminal obeys and XML forbids."""
-    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 

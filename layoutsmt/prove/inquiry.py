@@ -1,6 +1,6 @@
 """The questions asked on behalf of one claim, and the finding that they lead to."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +12,7 @@ from layoutsmt.hardware.banks import Evidence
 from layoutsmt.solver import search
 from layoutsmt.solver.model import Model
 from layoutsmt.solver.search import Deadline, Method, UndecidedError
+from layoutsmt.solver.smtlib import BitVectorScript, Script
 
 Verdict = Literal["proved", "refuted", "unknown"]
 
@@ -24,6 +25,7 @@ class Setting:
     symbols: tuple[Expr, ...] = ()
     given: Int = 1
     timeout_s: float | None = None
+    keeps_obligations: bool = False
 
 
 class Figures(NamedTuple):
@@ -44,6 +46,8 @@ class Finding:
     figures: Figures | None = None
     evidence: Evidence | None = None
     schedule: Mapping[str, Any] | None = None
+    obligations: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    """As SMT-LIB: of a proof by z3 every query that was unsat, and of a refutation the sat one."""
 
     @property
     def is_proved(self) -> bool:
@@ -63,6 +67,8 @@ class Inquiry:
         self.deadline = Deadline.after(setting.timeout_s)
         self.method: Method = "smt"
         self._bases = bases
+        self._unsat: dict[Int, Script] = {}
+        self._last_sat: Script | None = None
 
     def find(self, *conditions: Int, order: Sequence[Expr] = ()) -> Model | None:
         """The smallest values found that meet all conditions, or None if there are none."""
@@ -70,17 +76,23 @@ class Inquiry:
         answer = search.find(all_of(self.setting.given, *conditions), first, self.deadline)
         if answer.method == "exhaustive":
             self.method = "exhaustive"
+        self._last_sat = answer.script if answer.model and conditions else None
+        if answer.script and not answer.model:
+            self._unsat[answer.script.condition] = answer.script
         return answer.model
 
     def rules_out(self, *conditions: Int) -> bool:
         """A quick try at a shortcut. False says nothing."""
-        return search.rules_out(all_of(self.setting.given, *conditions), self.deadline)
+        if script := search.quick_proof(all_of(self.setting.given, *conditions), self.deadline):
+            self._unsat[script.condition] = script
+        return script is not None
 
     def is_symbolic(self, *values: Int) -> bool:
         return not set(variables(*values)).isdisjoint(self.setting.symbols)
 
     def proved(self, message: str) -> Finding:
-        return Finding(self.claim, "proved", self.method, message)
+        obligations = self._obligations(self._unsat.values() or [BitVectorScript(0)])
+        return Finding(self.claim, "proved", self.method, message, obligations=obligations)
 
     def refuted(self, model: Model, message: str, witness: Mapping[str, Any]) -> Finding:
         params = {symbol.name: model(symbol) for symbol in self.setting.symbols}
@@ -88,7 +100,15 @@ class Inquiry:
         if params or bases:
             message = f"with {assignments(params | bases)}: {message}"
         unknowns = ({"params": params} if params else {}) | ({"bases": bases} if bases else {})
-        return Finding(self.claim, "refuted", self.method, message, {**unknowns, **witness})
+        witness = {**unknowns, **witness}
+        obligations = self._obligations([self._last_sat or BitVectorScript(1)])
+        return Finding(
+            self.claim, "refuted", self.method, message, witness, obligations=obligations
+        )
+
+    def _obligations(self, scripts: Iterable[Script]) -> tuple[str, ...]:
+        is_wanted = self.setting.keeps_obligations and self.method == "smt"
+        return tuple(script.standalone() for script in scripts) if is_wanted else ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,8 +53,11 @@ def conflict_free(inquiry: Inquiry, permute: Permute) -> Finding:
     figures = [finding.figures for finding in findings if finding.figures]
     is_exact = len(figures) == len(findings)
     weakest = max(findings, key=lambda finding: get_args(Evidence).index(finding.evidence))
+    # An inquiry gathers its queries, so the last proof has those of both sides.
+    obligations = (findings[-1] if worst.is_proved else worst).obligations
     return replace(
         worst,
+        obligations=obligations if inquiry.method == "smt" else (),
         method=inquiry.method,
         figures=worst_of(figures[0], figures[-1]) if is_exact else worst.figures,
         evidence=weakest.evidence,

@@ -92,6 +92,9 @@ class Prover:
             finding = fit = bench.decide("well-formed", well_formed.fits_shape, storage)
             if fit.is_proved:
                 finding = bench.decide("well-formed", well_formed.well_formed, storage)
+            if finding.is_proved and finding.method == "smt":
+                both = dict.fromkeys(fit.obligations + finding.obligations)
+                finding = replace(finding, obligations=tuple(both))
             is_injective = finding.is_proved and not storage.overlap
             self._forms[original] = _Form(finding, fit.is_proved, is_injective)
         return self._forms[original]

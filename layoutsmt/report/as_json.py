@@ -1,15 +1,18 @@
-"""A report as JSON."""
+"""A report as JSON, and its results read back."""
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
-from layoutsmt.report.records import Report
+from layoutsmt.errors import LayoutError, quote
+from layoutsmt.report.records import Regression, Report, Result
 
 FORMAT_VERSION = 1
 
 # A key that does not apply to a claim is left out rather than null.
 _OPTIONAL = ("ways", "wavefronts", "ideal", "evidence", "params", "schedule", "source")
+_REMEDY = "save one with `layoutsmt verify --format json`"
 
 
 def to_json(report: Report) -> str:
@@ -17,13 +20,63 @@ def to_json(report: Report) -> str:
 
 
 def to_document(report: Report) -> dict[str, Any]:
-    results = [
-        {
-            key: value
-            for key, value in asdict(r).items()
-            if value is not None or key not in _OPTIONAL
-        }
-        for r in report.results
-    ]
-    document = {"version": FORMAT_VERSION, "errors": list(map(asdict, report.errors))}
-    return document | {"results": results, "unchecked": list(map(asdict, report.unchecked))}
+    document = {
+        "version": FORMAT_VERSION,
+        "errors": list(map(asdict, report.errors)),
+        "results": list(map(_result, report.results)),
+        "unchecked": list(map(asdict, report.unchecked)),
+    }
+    if report.regressions is not None:
+        document["regressions"] = list(map(_regression, report.regressions))
+    return document
+
+
+def _result(result: Result) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in asdict(result).items()
+        if key != "obligations" and (value is not None or key not in _OPTIONAL)
+    }
+
+
+def _regression(regression: Regression) -> dict[str, Any]:
+    names = ("file", "line", "subject", "claim", "params")
+    place = {name: getattr(regression.result, name) for name in names}
+    return {"kind": regression.kind, **place, "change": regression.change}
+
+
+def read_results(path: Path) -> list[Result]:
+    """Of each, only what a comparison needs. The rest may differ between releases."""
+    try:
+        document = json.loads(path.read_bytes())
+        if (version := document["version"]) == FORMAT_VERSION:
+            return [_read_result(fields) for fields in _typed(document["results"], list)]
+    except OSError as error:
+        raise LayoutError(f"cannot read {path}: {error.strerror}; {_REMEDY}") from None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise LayoutError(f"{path} is not a report; {_REMEDY}") from None
+    raise LayoutError(f"{path} has format version {quote(version)}; upgrade layoutsmt")
+
+
+def _read_result(fields: Any) -> Result:
+    params = _typed(_typed(fields, dict).get("params", {}), dict)
+    return Result(
+        file=_typed(fields["file"], str),
+        subject=_typed(fields["subject"], str),
+        claim=_typed(fields["claim"], str),
+        verdict=_typed(fields["verdict"], str),
+        line=_typed(fields.get("line"), int | None),
+        method=_typed(fields["method"], str),
+        ways=_typed(fields.get("ways"), int | None),
+        wavefronts=_typed(fields.get("wavefronts"), int | None),
+        params={name: _typed(value, int) for name, value in params.items()} or None,
+        witness=_typed(fields.get("witness", {}), dict),
+        message="",
+        assumptions=(),
+    )
+
+
+def _typed(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(kind)
+    return value

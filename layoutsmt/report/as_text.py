@@ -8,6 +8,7 @@ from itertools import groupby
 
 from click import style
 
+from layoutsmt.errors import printable
 from layoutsmt.report.records import Report, Result, Unchecked
 
 _WIDTH = 100
@@ -22,14 +23,20 @@ def to_text(report: Report) -> str:
     ):
         results = list(group)
         first = results[0]
-        case = ", ".join(f"{name} = {value}" for name, value in (first.params or {}).items())
-        head = [style(first.subject, bold=True), _place(first), case]
+        head = [style(first.subject, bold=True), _place(first), first.case]
         lines.append("  ".join(filter(None, head)))
         lines += _wrapped("  assuming ", "; ".join(first.assumptions), "    ")
         lines += [line for result in results for line in _result(result)]
     for item in report.unchecked:
         lines += _wrapped("not checked  ", f"{_place(item)}: {item.message}", "    ")
-    return "\n".join([*lines, *[""] * bool(lines), *_advice(report), _summary(report)])
+    ending = [*_advice(report), *_regressions(report), summary(report)]
+    return "\n".join([*lines, *[""] * bool(lines), *ending])
+
+
+def _regressions(report: Report) -> Iterator[str]:
+    for x in report.regressions or ():
+        place = printable(x.result.file) if x.kind == "vanished" else _place(x.result)
+        yield f"{style('worse', fg='red')}  {place}  {printable(x.result.title)}: {x.change}"
 
 
 def _advice(report: Report) -> Iterator[str]:
@@ -42,11 +49,12 @@ def _advice(report: Report) -> Iterator[str]:
     )
     for file in dict.fromkeys(conflicted):
         if file.lower().endswith(".toml"):
-            yield f"To find a layout with no conflict, run: layoutsmt fix {shlex.quote(file)}"
+            command = f"layoutsmt fix {shlex.quote(printable(file))}"
+            yield f"To find a layout with no conflict, run: {command}"
 
 
 def _place(item: Result | Unchecked) -> str:
-    return f"{item.file}:{item.line}" if item.line else item.file
+    return printable(f"{item.file}:{item.line}" if item.line else item.file)
 
 
 def _result(result: Result) -> Iterator[str]:
@@ -73,9 +81,11 @@ def _wrapped(head: str, text: str, indent: str) -> list[str]:
     )
 
 
-def _summary(report: Report) -> str:
+def summary(report: Report) -> str:
     counts = Counter(result.verdict for result in report.results)
     parts = [f"{counts[verdict]} {verdict}" for verdict in _VERDICTS if counts[verdict]]
     parts += [f"{len(report.unchecked)} not checked"] * bool(report.unchecked)
     parts += [f"{len(report.errors)} with bad input"] * bool(report.errors)
+    if report.regressions is not None:
+        parts.append(f"{len(report.regressions) or 'none'} worse than the baseline")
     return ", ".join(parts)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from typing import Any, Literal
 
 
 class ExitCode(IntEnum):
@@ -34,6 +34,30 @@ class Result:
     witness: Mapping[str, Any] = field(default_factory=dict)
     message: str
     assumptions: tuple[str, ...]
+    obligations: tuple[str, ...] = field(default=(), repr=False)
+
+    @property
+    def holds(self) -> bool:
+        """Whether it is proved or, for a trace, passed."""
+        return self.verdict in ("proved", "passed")
+
+    @property
+    def case(self) -> str:
+        """In a sweep, the values that it is for."""
+        return ", ".join(f"{name} = {value}" for name, value in (self.params or {}).items())
+
+    @property
+    def title(self) -> str:
+        return f"{self.subject} {self.claim}" + (f" ({self.case})" if self.case else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Regression:
+    """How a result is worse than the baseline's. One that vanished is the baseline's own."""
+
+    kind: Literal["refuted", "wavefronts", "vanished", "unknown"]
+    result: Result
+    change: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +81,8 @@ class Report:
     results: tuple[Result, ...]
     errors: tuple[BadInput, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
+    regressions: tuple[Regression, ...] | None = None
+    """None unless it was compared with a baseline. Then these alone decide the exit code."""
 
     @property
     def ok(self) -> bool:
@@ -65,9 +91,12 @@ class Report:
 
     @property
     def exit_code(self) -> ExitCode:
-        verdicts = {result.verdict for result in self.results}
-        if self.errors or not verdicts:
+        if self.errors or not self.results:
             return ExitCode.BAD_INPUT
-        if "refuted" in verdicts:
+        if self.regressions is None:
+            faults = {result.verdict for result in self.results if not result.holds}
+        else:
+            faults = {regression.kind for regression in self.regressions}
+        if faults - {"unknown"}:
             return ExitCode.REFUTED
-        return ExitCode.UNKNOWN if "unknown" in verdicts else ExitCode.PROVED
+        return ExitCode.UNKNOWN if faults else ExitCode.PROVED

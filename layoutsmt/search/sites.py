@@ -1,7 +1,5 @@
 """Finds the workers of a search, and the one model of GPU that it times on."""
 
-import os
-import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,6 +9,7 @@ from typing import NamedTuple
 from layoutsmt.cuda.nvrtc import nvrtc_version
 from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.devices import Device, device, has_kernels
+from layoutsmt.processes import cores
 from layoutsmt.search.bench import GpuModel, describe
 from layoutsmt.search.workers.local import ProcessWorker
 from layoutsmt.search.workers.on_ray import ray_workers
@@ -41,7 +40,7 @@ def open_site(
     nvrtc_version()  # Without the compiler, fail before any work is done or folder made.
     with ExitStack() as stack:
         if ray is None:
-            jobs = jobs or _cores()
+            jobs = jobs or cores()
             cpus: Sequence[Worker] = (
                 [InlineWorker()] if jobs == 1 else [ProcessWorker() for _ in range(jobs)]
             )
@@ -76,7 +75,3 @@ def _model(actor: Worker) -> GpuModel | None:
         return actor.run(describe, deadline_s=_ACTOR_START_S)
     except (HangError, LostError):
         return None
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,6 +1,7 @@
 """One conversation with z3 about one script."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Literal
 
 import z3
@@ -10,6 +11,9 @@ from layoutsmt.solver.model import Model
 from layoutsmt.solver.smtlib import Script
 
 Outcome = Model | Literal["unsat", "unknown"]
+
+# An interrupt is lost if it comes before the solver has started, so it is repeated.
+_INTERRUPT_S = 0.01
 
 
 class Session:
@@ -34,10 +38,24 @@ class Session:
             lines = [self._script.declaration(x) for x in self._unknowns]
             lines += [self._script.at_most(a, b) for a, b in at_most]
             solver.add(z3.parse_smt2_string("\n".join(lines), ctx=self._context))
-        answer = solver.check()
+        answer = self._interruptibly(solver)
         if answer == z3.sat:
             return self._read(solver.model())
         return "unsat" if answer == z3.unsat else "unknown"
+
+    def _interruptibly(self, solver: z3.Solver) -> z3.CheckSatResult:
+        """Python handles Ctrl-C only between calls, so the call is made by another thread.
+
+        z3's own handler would turn it into an answer of unknown.
+        """
+        with ThreadPoolExecutor(1) as thread:
+            answer = thread.submit(solver.check)
+            try:
+                return answer.result()
+            finally:
+                while not answer.done():
+                    self._context.interrupt()
+                    wait([answer], _INTERRUPT_S)
 
     def _read(self, model: z3.ModelRef) -> Model:
         found = {declared.name(): model[declared] for declared in model.decls()}

@@ -60,10 +60,11 @@ NO_DEADLINE = Deadline()
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """`model` is None when the condition can never hold."""
+    """`model` is None when the condition can never hold. `script` is the one that z3 answered."""
 
     model: Model | None
     method: Method
+    script: Script | None = None
 
 
 def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEADLINE) -> Answer:
@@ -74,14 +75,14 @@ def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEA
     """
     condition = truth(condition)
     if isinstance(condition, int):
-        return Answer(Model({}) if condition else None, "smt")
+        return Answer(Model({}) if condition else None, "smt", BitVectorScript(condition))
     present = variables(condition)
     unknowns = [x for x in dict.fromkeys([*order, *present]) if x in present]
     work = count_points(unknowns) * len(nodes(condition))
     attempts = _Attempts(condition, deadline)
     outcome = attempts.run(QUICK_STEPS[:1])
-    if outcome is None and _is_ruled_out_relaxed(condition, deadline):
-        return Answer(None, "smt")
+    if outcome is None and (script := _relaxed_proof(condition, deadline)):
+        return Answer(None, "smt", script)
     outcome = outcome or attempts.run(QUICK_STEPS[1:])
     if outcome is None and work <= EXHAUSTIVE_WORK:
         return Answer(_replayed(condition, _first(condition, unknowns, deadline)), "exhaustive")
@@ -97,20 +98,26 @@ def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEA
                 raise InternalError("z3 found a model that enumeration does not")
         else:
             model = _shrink(condition, attempts, model, unknowns)
-    return Answer(_replayed(condition, model), "smt")
+    return Answer(_replayed(condition, model), "smt", attempts.script)
+
+
+def quick_proof(condition: Int, deadline: Deadline = NO_DEADLINE) -> Script | None:
+    """A script by which z3 quickly shows that `condition` never holds. None says nothing."""
+    if isinstance(condition, int):
+        return None if condition else BitVectorScript(condition)
+    attempts = _Attempts(truth(condition), deadline)
+    if (outcome := attempts.run(QUICK_STEPS)) is None:
+        return _relaxed_proof(condition, deadline)
+    return attempts.script if outcome == "unsat" else None
 
 
 def rules_out(condition: Int, deadline: Deadline = NO_DEADLINE) -> bool:
-    """Whether z3 quickly shows that `condition` never holds. False says nothing."""
-    if isinstance(condition, int):
-        return not condition
-    outcome = _Attempts(truth(condition), deadline).run(QUICK_STEPS)
-    return outcome == "unsat" or (outcome is None and _is_ruled_out_relaxed(condition, deadline))
+    return quick_proof(condition, deadline) is not None
 
 
-def _is_ruled_out_relaxed(condition: Int, deadline: Deadline) -> bool:
+def _relaxed_proof(condition: Int, deadline: Deadline) -> Script | None:
     is_bounded = all(x.range.is_finite for x in variables(condition))
-    return not is_bounded and rules_out(relaxed(condition), deadline)
+    return None if is_bounded else quick_proof(relaxed(condition), deadline)
 
 
 class _Attempts:
@@ -118,6 +125,11 @@ class _Attempts:
         self._scripts = _scripts(condition)
         self._sessions: dict[Script, Session] = {}
         self.deadline = deadline
+
+    @property
+    def script(self) -> Script:
+        """The one that answered last."""
+        return self._scripts[0]
 
     def run(
         self, budgets: Sequence[int], at_most: Sequence[tuple[Int, Int]] = ()

@@ -54,6 +54,14 @@ class Script(ABC):
         lines.append(f"(assert {self.boolean(self.condition)})")
         return "\n".join(lines)
 
+    def standalone(self) -> str:
+        """For any solver. Comments give the variables their meaning."""
+        variables = ((x, name) for x, name in self.names.items() if x.op is Op.VARIABLE)
+        legend = [f"; {name} is {x.name!a}" for x, name in variables]
+        if isinstance(self.condition, int):
+            legend.append("; decided from constants and bounds, so nothing is left for a solver")
+        return "\n".join([*legend, f"(set-logic {self.logic})", self.text(), "(check-sat)", ""])
+
     def declaration(self, x: Expr) -> str:
         return f"(declare-const {self.names[x]} {self.sort(x)})"
 

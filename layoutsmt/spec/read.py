@@ -30,7 +30,7 @@ from layoutsmt.spec.table import KeyedError, Table
 
 MAX_SPEC_CHARS = 1 << 20
 
-_ROOT_KEYS = ("version", "arch", "assume", "params", "let", "axis", "kernel", *TABLES.values())
+ROOT_KEYS = ("version", "arch", "assume", "params", "let", "axis", "kernel", *TABLES.values())
 
 
 class SpecError(LayoutError):
@@ -62,7 +62,7 @@ def read_specs(tables: Mapping[str, object], lines: Lines | None = None) -> list
     """One for each case of the sweeps that `assume` allows."""
     lines = lines or Lines()
     try:
-        specs = list(_cases(Table(tables, (), _ROOT_KEYS)))
+        specs = list(_cases(Table(tables, (), ROOT_KEYS)))
     except KeyedError as error:
         raise SpecError(str(error), lines.of(error.path)) from None
     found = {label(s): lines.of((TABLES[type(s)], s.name)) for s in specs[0].subjects}

@@ -7,14 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, printable, quote, unknown_name
 from layoutsmt.expr.logic import all_of, eq
 from layoutsmt.expr.walk import variables
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index, constant
 from layoutsmt.picture.focus import choose
 from layoutsmt.picture.picture import Picture
-from layoutsmt.picture.wording import printable
 from layoutsmt.prove.inquiry import Inquiry, Setting, assignments
 from layoutsmt.prove.subjects import Storage
 from layoutsmt.spec.document import Spec

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from layoutsmt.errors import LayoutError, quote
+from layoutsmt.processes import map_in_order
 from layoutsmt.prove.prover import Prover
 from layoutsmt.prove.subjects import Access, Subject, label
 from layoutsmt.report.records import BadInput, Report, Result, Unchecked
@@ -15,6 +17,7 @@ from layoutsmt.spec.read import SpecError, read_specs, read_text, read_toml
 from layoutsmt.spec.ttgir import read_ttgir
 
 Tables = Mapping[str, Any]
+Source = tuple[str, Path | Tables]
 
 _SUFFIXES = (".toml", ".ttgir")
 _NO_CLAIM = "there is no claim to verify; add a [buffer.NAME] with a layout and a dtype"
@@ -47,28 +50,44 @@ def spec_files(paths: Iterable[str]) -> Iterator[tuple[str, Path]]:
             yield name, Path(name)
 
 
-def verify_all(sources: Iterable[tuple[str, Path | Tables]], timeout_s: float | None) -> Report:
+def verify_all(
+    sources: Iterable[Source],
+    timeout_s: float | None,
+    *,
+    jobs: int = 1,
+    keeps_obligations: bool = False,
+) -> Report:
     """Bad input in one source is recorded, and the others are still verified."""
     if timeout_s is not None and not (isinstance(timeout_s, int | float) and 0 < timeout_s < 1e9):
         raise LayoutError(
             f"the timeout must be a positive number of seconds, not {quote(timeout_s)}"
         )
-    results: list[Result] = []
-    errors, unchecked = [], []
-    name = ""
-    for name, source in sources:
-        try:
-            specs = load(source)
-            results += [result for spec in specs for result in _results(name, spec, timeout_s)]
-            folder = source.parent if isinstance(source, Path) else Path()
-            results += [result for spec in specs for result in _traced(name, spec, folder)]
-            unchecked += [Unchecked(name, x.text, x.line) for x in specs[0].notes if not x.subject]
-        except LayoutError as error:
-            line = error.line if isinstance(error, SpecError) else None
-            errors.append(BadInput(name, str(error), line))
+    sources = list(sources)
+    reports = map_in_order(partial(_verify_one, timeout_s, keeps_obligations), sources, jobs)
+    results = tuple(x for report in reports for x in report.results)
+    errors = tuple(x for report in reports for x in report.errors)
     if not results and not errors:
-        errors.append(BadInput(name, _NO_CLAIM))
-    return Report(tuple(results), tuple(errors), tuple(unchecked))
+        errors = (BadInput(sources[-1][0], _NO_CLAIM),)
+    return Report(results, errors, tuple(x for report in reports for x in report.unchecked))
+
+
+def _verify_one(timeout_s: float | None, keeps_obligations: bool, named: Source) -> Report:
+    name, source = named
+    folder = source.parent if isinstance(source, Path) else Path()
+    results: list[Result] = []
+    try:
+        specs = load(source)
+        for spec in specs:
+            setting = replace(
+                spec.setting, timeout_s=timeout_s, keeps_obligations=keeps_obligations
+            )
+            results += _results(name, spec, Prover(setting))
+        results += [result for spec in specs for result in _traced(name, spec, folder)]
+    except LayoutError as error:
+        line = error.line if isinstance(error, SpecError) else None
+        return Report(tuple(results), (BadInput(name, str(error), line),))
+    unchecked = (Unchecked(name, x.text, x.line) for x in specs[0].notes if not x.subject)
+    return Report(tuple(results), (), tuple(unchecked))
 
 
 def load(source: Path | Tables) -> list[Spec]:
@@ -80,9 +99,9 @@ def load(source: Path | Tables) -> list[Spec]:
     return [read_ttgir(text)] if source.suffix.lower() == ".ttgir" else read_toml(text)
 
 
-def _results(file: str, spec: Spec, timeout_s: float | None) -> Iterator[Result]:
+def _results(file: str, spec: Spec, prover: Prover) -> Iterator[Result]:
     in_order = sorted(spec.subjects, key=lambda subject: spec.lines.get(label(subject), 0))
-    yield from results_of(file, spec, Prover(replace(spec.setting, timeout_s=timeout_s)), in_order)
+    yield from results_of(file, spec, prover, in_order)
     # Otherwise a kernel would pass on its buffers alone.
     skipped = [note for note in spec.notes if note.is_access]
     if skipped and not any(isinstance(subject, Access) for subject in spec.subjects):
@@ -129,4 +148,5 @@ def results_of(
                 witness=finding.witness,
                 message=finding.message,
                 assumptions=prover.assumptions(subject) + notes,
+                obligations=finding.obligations,
             )

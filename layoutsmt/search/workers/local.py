@@ -1,18 +1,14 @@
 """Workers that are processes of this machine."""
 
-import multiprocessing
 import os
-import signal
 import threading
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from layoutsmt.processes import CONTEXT, become_worker, starting_workers
 from layoutsmt.search.workers.worker import HangError, LostError, T, Worker
-
-# A CUDA context does not survive a fork.
-_CONTEXT = multiprocessing.get_context("spawn")
 
 
 class ProcessWorker(Worker):
@@ -48,20 +44,16 @@ class ProcessWorker(Worker):
             if self._is_closed:
                 raise LostError
             if not self._running:
-                ours, theirs = _CONTEXT.Pipe()
-                process = _CONTEXT.Process(target=_serve, args=(theirs,), daemon=True)
-                # The child inherits the mask, so Ctrl-C reaches only the search, which ends it.
-                mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-                with theirs:
+                ours, theirs = CONTEXT.Pipe()
+                process = CONTEXT.Process(target=_serve, args=(theirs,), daemon=True)
+                with theirs, starting_workers():
                     process.start()
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
                 self._running = process, ours
             return self._running[1]
 
 
 def _serve(connection: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    become_worker()
     try:
         while True:
             function, args = connection.recv()
@@ -75,11 +67,3 @@ def _outcome(function: Callable[..., T], args: Sequence[Any]) -> tuple[T | None,
         return function(*args), None
     except Exception as error:
         return None, error
-
-
-def _end_with_parent() -> None:
-    """A search that is killed must not leave a hung kernel on the GPU."""
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(0)
