@@ -27,8 +27,10 @@ class Meeting:
 
 
 class Barrier:
-    """Like the hardware it counts whole warps: a warp has arrived, as 32 threads, once each of
-    its lanes has arrived or exited. It orders no access.
+    """Holds warps until enough have come, and orders no access.
+
+    Like the hardware it counts whole warps: a warp has arrived, as 32 threads, once each of its
+    lanes has arrived or exited.
     """
 
     def __init__(self, warps: Sequence[Member]) -> None:

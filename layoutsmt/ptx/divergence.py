@@ -9,13 +9,14 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from layoutsmt.ptx.faults import FaultLog, Thread
+from layoutsmt.ptx.figures import Site
 
 
 class Visitor(Protocol):
-    """`visits` gives, by line, the lanes that have run each memory instruction."""
+    """`visits` gives the lanes that have run each memory instruction."""
 
     live_bits: int
-    visits: dict[int, int]
+    visits: dict[Site, int]
 
     def first_thread(self, bits: int) -> Thread: ...
 
@@ -25,8 +26,8 @@ class DivergenceWatch:
         self._log = log
         # A warp and a barrier's line: a thread that waited there while the warp waited elsewhere.
         self._passed_without: dict[tuple[Visitor, int], tuple[int, Thread]] = {}
-        # A line that only exited threads have run: the barrier that they missed, and one of them.
-        self._beyond: dict[int, tuple[int, Thread]] = {}
+        # An access that only exited threads have run: the barrier they missed, and one of them.
+        self._beyond: dict[Site, tuple[int, Thread]] = {}
 
     def complete(
         self, warps: Sequence[Visitor], waits: Mapping[Visitor, Mapping[int, int]], *, is_full: bool
@@ -43,13 +44,13 @@ class DivergenceWatch:
         if threads and not is_full:
             self._note_exits(warps, min(threads))
 
-    def visit(self, warp: Visitor, line: int, bits: int) -> None:
-        warp.visits[line] = warp.visits.get(line, 0) | bits
-        if line in self._beyond:
-            barrier_line, other = self._beyond.pop(line)
+    def visit(self, warp: Visitor, site: Site, bits: int) -> None:
+        warp.visits[site] = warp.visits.get(site, 0) | bits
+        if site in self._beyond:
+            barrier_line, other = self._beyond.pop(site)
             waiter = warp.first_thread(bits)
             message = f"{waiter} waits at this barrier, but {other} skips it and runs what follows"
-            self._log.report("divergence", message, barrier_line, line, (waiter, other))
+            self._log.report("divergence", message, barrier_line, site.line, (waiter, other))
 
     def _compare(
         self, warp: Visitor, by_line: Mapping[int, int], waiters: dict[int, Thread]
@@ -69,7 +70,7 @@ class DivergenceWatch:
                 self._passed_without[warp, other_line] = line, waiters[other_line]
 
     def _note_exits(self, warps: Sequence[Visitor], barrier_line: int) -> None:
-        usual = {line for w in warps for line, bits in w.visits.items() if bits & w.live_bits}
+        usual = {site for w in warps for site, bits in w.visits.items() if bits & w.live_bits}
         for warp in warps:
-            for line in warp.visits.keys() - usual:
-                self._beyond[line] = barrier_line, warp.first_thread(warp.visits.pop(line))
+            for site in warp.visits.keys() - usual:
+                self._beyond[site] = barrier_line, warp.first_thread(warp.visits.pop(site))

@@ -13,6 +13,7 @@ from layoutsmt.ptx.clocks import Timeline, WarpClock
 from layoutsmt.ptx.divergence import DivergenceWatch
 from layoutsmt.ptx.faults import FatalFaultError, FaultLog, Thread
 from layoutsmt.ptx.figures import Dim3 as Dim3
+from layoutsmt.ptx.figures import Site
 from layoutsmt.ptx.groups import CommitGroups
 from layoutsmt.ptx.lanes import LANE_IDS, Lanes, first_lanes
 from layoutsmt.ptx.mbarriers import MBarriers
@@ -205,7 +206,7 @@ class Warp:
         self.syncing_bits = self.exited_bits = 0
         timeline = block.cluster.timeline
         self.clock = WarpClock(timeline, timeline.warp_row(block.rank, index))
-        self.visits: dict[int, int] = {}
+        self.visits: dict[Site, int] = {}
 
     def first_thread(self, bits: int) -> Thread:
         return Thread(self.block_index, self.index * WARP_LANES + (bits & -bits).bit_length() - 1)

@@ -1,8 +1,8 @@
 """Runs a cluster. Warps take turns, and each runs until it blocks.
 
-No GPU lets one warp get so far ahead of the rest, but nothing forbids it, so a read that lacks
-a barrier overtakes the later warps' writes every time. Neighbouring blocks take their warps in
-opposite orders, so that in one of them the writer is the later warp.
+No GPU lets one warp get so far ahead of the rest, but nothing forbids it. Races in shared memory
+are found on any schedule; this one is for the bugs that show only as a wrong result or a stray
+arrival. Neighbouring blocks take their warps in opposite orders.
 
 Blocks are as unfair: one leads, and another gets a turn only while no warp of the leader can run.
 The lead passes to the next rank from one cluster to the next, and at each cluster barrier.

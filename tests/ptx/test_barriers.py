@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.ptx.kernels import results
+from tests.ptx.kernels import kernel, results, run_body
 
 
 @pytest.mark.parametrize(
@@ -20,3 +20,45 @@ def test_reducing_barrier(reduction, limit, expected):
     body = f"""setp.lt.u32 %p0, tid, {limit}; setp.ne.u32 %p1, 0, 0;
                {reduction}; {reduction}; @%p1 mov.u32 result, 1;"""
     assert results(body, block=80) == [expected] * 80
+
+
+STORE = "st.shared.u32 [own], tid;"
+
+
+def only_if(condition, instruction):
+    return f"setp.{condition}; @%p0 bra skip;\n{instruction}\nskip:"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        only_if("ge.u32 %p0, tid, 32", "bar.sync 0;"),
+        only_if("lt.u32 %p0, tid, 32", "bar.sync 0;"),
+        only_if("ge.u32 %p0, lane, 16", "bar.sync 0;"),
+        only_if("ge.u32 %p0, tid, 32", "bar.sync 0;") + "bar.sync 0;",
+        only_if("lt.u32 %p0, tid, 32", "bar.sync 0;") + "bar.sync 0;",
+        only_if("ge.u32 %p0, lane, 16", "bar.sync 0;") + "bar.sync 0;",
+        """shr.u32 %r0, tid, 5; again: bar.sync 0;
+           setp.ne.u32 %p0, %r0, 0; sub.u32 %r0, %r0, 1; @%p0 bra again;""",
+    ],
+)
+def test_a_barrier_that_some_threads_skip(body):
+    fault = run_body(body, block=64)[0].faults[0]
+    assert fault.kind == "divergence"
+    assert "bar.sync" in kernel(body).splitlines()[fault.line - 1]
+    assert fault.other_line > fault.line
+    assert len(set(fault.threads)) == 2
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"setp.ge.u32 %p0, tid, 40; @%p0 ret;\nbar.sync 0;\n{STORE}",
+        f"{STORE}\nsetp.ge.u32 %p0, tid, 32; @%p0 ret; bar.sync 0; ld.shared.u32 %r0, [own+128];",
+        only_if("ge.u32 %p0, tid, 32", "bar.sync 0; bra end;") + "bar.sync 0; end:",
+        only_if("ge.u32 %p0, tid, 32", "bar.sync 1, 32;") + "bar.sync 0;",
+    ],
+    ids=["early return", "store and return", "two roles", "named"],
+)
+def test_a_barrier_that_only_looks_skipped(body):
+    assert run_body(body, block=64)[0].faults == []

@@ -44,7 +44,7 @@ def route(
     """Splits an access into parts that each reach one memory: its port, lane ids, addresses."""
     ids = lanes.ids
     if space == "shared":
-        warp.block.divergence.visit(warp, site.line, lanes.bits)
+        warp.block.divergence.visit(warp, site, lanes.bits)
         yield warp.port(warp.block, site.line, ids, strength), ids, addresses[ids]
         # Reached only if that part did not fault, so that the addresses are known to be aligned.
         warp.launch.counter.add(site, warp, lanes, addresses)
@@ -59,7 +59,7 @@ def route(
                 port = warp.port(block, site.line, inside.ids, strength)
                 yield port, inside.ids, addresses[inside.ids]
     elif space == "global":
-        warp.block.divergence.visit(warp, site.line, lanes.bits)
+        warp.block.divergence.visit(warp, site, lanes.bits)
         yield Port(warp.launch.memory, ids), ids, addresses[ids]
         warp.launch.counter.add_global(site, lanes, addresses)
     elif space == "local":

@@ -1,10 +1,10 @@
-"""Asynchronous copies: cp.async, and TMA's loads and stores.
+"""Asynchronous copies: cp.async, and TMA's loads and stores of boxes and of plain bytes.
 
 A copy may write its destination at any time between its issue and the wait for it. So the
 destination is poison for all that time, and the data lands at the last moment.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -23,7 +23,6 @@ from layoutsmt.ptx.memory import GlobalMemory, Port
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.scalars import Addresses, Array, Bytes
 from layoutsmt.ptx.shadow import Access
-from layoutsmt.ptx.shared import AsyncRead
 from layoutsmt.ptx.swizzle import CHUNK_BYTES
 from layoutsmt.ptx.syntax import Address, Operand
 from layoutsmt.ptx.tensor_map import TensorMap
@@ -33,7 +32,8 @@ FORMS = Forms()
 _TMA_ALIGN_BYTES = 128
 _TMA = "cp.async.bulk.tensor.2d"
 _TILE = "(?:.tile)?"
-_FROM_GLOBAL = f"global{_TILE}.mbarrier::complete_tx::bytes"
+_TRACKED = "mbarrier::complete_tx::bytes"
+_FROM_GLOBAL = f"global{_TILE}.{_TRACKED}"
 
 
 @FORMS.add("cp.async.(ca|cg).shared(?:::cta)?.global(?:.L2::(?:64|128|256)B)?")
@@ -155,21 +155,68 @@ def _boxes(
 @FORMS.add(f"{_TMA}.shared::(cluster).{_FROM_GLOBAL}(.multicast::cluster)")
 def _load_tensor(op: Operands, scope: str, multicast: str) -> Action:
     tile, tensor, barrier, *mask = op.take(4 if multicast else 3)
-    boxes, read_barrier = _boxes(op, tensor, tile, scope), op.address(barrier)
-    read_mask = op.reader(mask[0], "b16") if multicast else None
+    boxes, deliver = _boxes(op, tensor, tile, scope), _delivery(op, barrier, mask)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for box in boxes(warp, lanes):
-            address = int(read_barrier(warp)[box.lane])
             values = box.tensor_map.read_box(box.row, box.column)
-            blocks = _receivers(warp, int(read_mask(warp)[box.lane])) if read_mask else [box.block]
-            for block in blocks:
-                shift = block.window - box.block.window
-                mbarrier = block.mbarriers.at(warp.clock, 1 << box.lane, address + shift)
-                access = _bulk_access(warp, box.lane, op.line, block, box.chunks + shift)
-                mbarrier.track(_begin(warp, block, access, values))
+            deliver(warp, box.lane, box.block, box.chunks, values)
 
     return execute
+
+
+@FORMS.add(f"cp.async.bulk.shared::(cta|cluster).global.{_TRACKED}()")
+@FORMS.add(f"cp.async.bulk.shared::(cluster).global.{_TRACKED}(.multicast::cluster)")
+def _load_bytes(op: Operands, scope: str, multicast: str) -> Action:
+    target, source, size, barrier, *mask = op.take(5 if multicast else 4)
+    spans, deliver = _spans(op, target, source, size), _delivery(op, barrier, mask)
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for lane, chunks, sources in spans(warp, lanes):
+            block = warp.block if scope == "cta" else warp.block.cluster.owner(int(chunks[0]))
+            deliver(warp, lane, block, chunks, warp.launch.memory.load(sources, CHUNK_BYTES))
+
+    return execute
+
+
+def _spans(
+    op: Operands, target: Operand, source: Operand, size: Operand
+) -> Callable[[Warp, Lanes], Iterator[tuple[int, Addresses, Addresses]]]:
+    """Each lane that copies any bytes, with the addresses of its chunks at both ends."""
+    read_target, read_source = op.address(target), op.address(source)
+    read_size = op.reader(size, "u32")
+
+    def spans(warp: Warp, lanes: Lanes) -> Iterator[tuple[int, Addresses, Addresses]]:
+        for lane in lanes.where(read_size(warp) != 0).ids.tolist():
+            size_bytes = int(read_size(warp)[lane])
+            if size_bytes > len(warp.block.shared.data):
+                message = f"a bulk copy of {size_bytes} bytes is larger than shared memory"
+                raise FatalFaultError("out-of-bounds", message)
+            if size_bytes % CHUNK_BYTES:
+                message = f"a bulk copy of {size_bytes} bytes is not a multiple of {CHUNK_BYTES}"
+                raise FatalFaultError("misaligned", message)
+            offsets = np.arange(0, size_bytes, CHUNK_BYTES)
+            yield lane, read_target(warp)[lane] + offsets, read_source(warp)[lane] + offsets
+
+    return spans
+
+
+def _delivery(
+    op: Operands, barrier: Operand, mask: Sequence[Operand]
+) -> Callable[[Warp, int, Block, Addresses, Bytes], None]:
+    """Starts a lane's load into chunks of a block, or into their like in each block of a mask."""
+    read_barrier = op.address(barrier)
+    read_mask = op.reader(mask[0], "b16") if mask else None
+
+    def deliver(warp: Warp, lane: int, named: Block, chunks: Addresses, values: Bytes) -> None:
+        address = int(read_barrier(warp)[lane])
+        for block in _receivers(warp, int(read_mask(warp)[lane])) if read_mask else [named]:
+            shift = block.window - named.window
+            mbarrier = block.mbarriers.at(warp.clock, 1 << lane, address + shift)
+            access = _bulk_access(warp, lane, op.line, block, chunks + shift)
+            mbarrier.track(_begin(warp, block, access, values))
+
+    return deliver
 
 
 def _receivers(warp: Warp, mask: int) -> list[Block]:
@@ -203,14 +250,34 @@ def _store_tensor(op: Operands) -> Action:
     tensor, tile = op.take(2)
     boxes = _boxes(op, tensor, tile)
 
-    def complete(box: _Box, read: AsyncRead, due: Lanes) -> None:
-        read.end()
-        box.tensor_map.write_box(box.row, box.column, read.values)
-
     def execute(warp: Warp, lanes: Lanes) -> None:
         for box in boxes(warp, lanes):
-            access = _bulk_access(warp, box.lane, op.line, warp.block, box.chunks)
-            read = warp.block.shared.begin_async_read(access)
-            warp.bulk_stores.issue(lanes_of(1 << box.lane), partial(complete, box, read))
+            write = partial(box.tensor_map.write_box, box.row, box.column)
+            _begin_store(warp, box.lane, op.line, box.chunks, write)
 
     return execute
+
+
+@FORMS.add("cp.async.bulk.global.shared::cta.bulk_group")
+def _store_bytes(op: Operands) -> Action:
+    spans = _spans(op, *op.take(3))
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for lane, targets, chunks in spans(warp, lanes):
+            # The bytes are written at the wait, but a bad address is this instruction's fault.
+            warp.launch.memory.load(targets, CHUNK_BYTES)
+            _begin_store(warp, lane, op.line, chunks, partial(warp.launch.memory.store, targets))
+
+    return execute
+
+
+def _begin_store(
+    warp: Warp, lane: int, line: int, chunks: Addresses, write: Callable[[Bytes], None]
+) -> None:
+    read = warp.block.shared.begin_async_read(_bulk_access(warp, lane, line, warp.block, chunks))
+
+    def complete(due: Lanes) -> None:
+        read.end()
+        write(read.values)
+
+    warp.bulk_stores.issue(lanes_of(1 << lane), complete)

@@ -14,6 +14,8 @@ FORMS = Forms()
 
 _Function = Callable[..., Array]
 
+# An f64's sign and exponent, an f32's fraction, and one bit more.
+_ABOVE_TIE_BITS = np.array(12 + 23 + 1, np.uint64)
 _BINARY: dict[str, _Function] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 UNARY: dict[str, _Function] = {
     "neg": np.negative,
@@ -65,7 +67,17 @@ def _binary(op: Operands, name: str, mode: str, ftz: str, sat: str) -> Action:
 def _fused(op: Operands, mode: str, ftz: str, sat: str) -> Action:
     # The product of two f32 is exact in f64.
     function = _in_f64(lambda a, b, c: sum_for_rounding(a * b, c, mode), mode)
-    return _compute(op, function, 3, ftz, sat)
+
+    def nearest(a: Array, b: Array, c: Array) -> Array:
+        # Rounding twice goes wrong only by way of a tie between two f32, whose low bits are zero.
+        total = a.astype(np.float64) * b + c
+        result: Array = total.astype(np.float32)
+        low_bits = total.view(np.uint64) << _ABOVE_TIE_BITS
+        if np.count_nonzero(np.logical_or(low_bits, result == total)) == len(total):
+            return result
+        return function(a, b, c)
+
+    return _compute(op, nearest if mode == "rn" else function, 3, ftz, sat)
 
 
 @FORMS.add("div.(?:rn|full|approx)(.ftz)?.f32")
