@@ -1,4 +1,8 @@
-"""Arithmetic on integers wider than a register, through each thread's carry flag."""
+"""Arithmetic on integers wider than a register, through each thread's carry flag.
+
+A subtraction adds the complement, so it sets the flag when it does *not* borrow. The manual says
+the opposite, but nvcc's own 128-bit division reads the flag with `addc` after `subc.cc`.
+"""
 
 import numpy as np
 
@@ -30,8 +34,8 @@ def _with_carry(op: Operands, name: str, takes: str, part: str, gives: str, kind
         # Python's integers, since a sum needs 65 bits and a product 128.
         *factors, last = (read(warp).astype(object) for read in reads)
         first = np.prod(factors, axis=0) >> (bits if part == "hi" else 0)
-        second = (last & ones) + (read_carry(warp).astype(object) if takes else 0)
-        total = (first & ones) + (-second if name == "sub" else second)
+        carry = read_carry(warp).astype(object) if takes else int(name == "sub")
+        total = (first & ones) + ((~last if name == "sub" else last) & ones) + carry
         write(warp, lanes, (total & ones).astype(storage(kind)))
         if gives:
             write_carry(warp, lanes, total >> bits != 0)
