@@ -325,7 +325,8 @@ def _initial_value(tokens: Tokens, type_name: str) -> int | Pointer | None:
         case Number(int(value)) if type_name[0] != "f":
             return value
         case Number(value) if type_name in ("f32", "f64"):
-            return int(np.array(value, DTYPES[type_name]).view(storage(type_name)))
+            with np.errstate(over="ignore"):
+                return int(np.array(value, DTYPES[type_name]).view(storage(type_name)))
     return None
 
 

@@ -67,7 +67,7 @@ def evaluate(opcode, result_dtype, *inputs, suffix=""):
             f"mad.wide.u32 at{i}, tid, {array.itemsize}, at{i}; ld.global.b{bits} v{i}, [at{i}];",
         ]
     sources = ", ".join(f"v{i}" for i in range(1, len(arrays)))
-    if opcode.startswith("setp"):
+    if opcode.startswith(("setp", "testp")):
         lines.append(f".reg .pred p; {opcode} p, {sources}; selp.u32 v0, 1, 0, p;")
     else:
         lines.append(f"{opcode} v0, {sources}{suffix};")

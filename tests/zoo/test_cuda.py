@@ -8,28 +8,12 @@ import pytest
 from ml_dtypes import bfloat16
 from numpy.lib.stride_tricks import sliding_window_view
 
+from layoutsmt.cuda.source import Source, build
 from layoutsmt.ptx import run_ptx
+from tests.zoo.compiled import SOURCES, launch
 from tests.zoo.inputs import normal, small_integers
 
 pytest.importorskip("cuda.bindings.nvrtc")
-
-from layoutsmt.cuda.names import entries, select
-from layoutsmt.cuda.source import Source, build
-
-SOURCES = Path(__file__).with_name("cuda")
-
-
-MODULES = {}
-
-
-def launch(file, kernel, grid, block, *args, **options):
-    if file not in MODULES:
-        MODULES[file], _ = build(Source((SOURCES / f"{file}.cu").read_text()), kernel, "sm_90")
-    ptx = MODULES[file]
-    symbol = select(entries(ptx), kernel).symbol
-    run = run_ptx(ptx, kernel=symbol, grid=grid, block=block, args=args, **options)
-    assert run.faults == []
-    return run
 
 
 @pytest.mark.parametrize("kernel", ["naive", "dense", "padded", "swizzled"])
@@ -58,7 +42,9 @@ def test_gemm(file, kernel, dtype, tile, block, shape):
     assert np.array_equal(c, a @ b)
 
 
-@pytest.mark.parametrize("style", ["tree", "warp_tail", "shuffle", "atomic", "groups"])
+@pytest.mark.parametrize(
+    "style", ["tree", "warp_tail", "shuffle", "atomic", "groups", "last_block"]
+)
 def test_sum(style):
     x, total = small_integers(1000, np.float32) + 1, np.zeros(1, np.float32)
     launch("reductions", f"sum_{style}", 3, 128, x, total, len(x), shared_bytes=512)
@@ -85,6 +71,18 @@ def test_sort():
     assert np.array_equal(y, np.sort(x))
 
 
+def test_cub_sort_scan_and_sum():
+    x, y = (100 * normal(256)).astype(np.int32), np.zeros(257, np.int32)
+    launch("libraries", "cub_sort_scan_sum", 1, 64, x, y)
+    assert np.array_equal(y, [*np.sort(x).cumsum(), x.sum()])
+
+
+def test_groups_of_the_lanes_that_branch():
+    x, kept, count = normal(128), np.zeros(128, np.float32), np.zeros(1, np.int32)
+    launch("libraries", "keep_positive", 1, 128, x, kept, count)
+    assert sorted(kept[: count[0]]) == sorted(x[x > 0])
+
+
 def test_convolution_with_constant_weights():
     a, weights = small_integers((11, 20), np.float32), small_integers((3, 3), np.float32)
     b = np.zeros_like(a)
@@ -103,6 +101,24 @@ def test_median_in_a_local_array():
     a, b = normal(50), np.zeros(50, np.float32)
     launch("stencils", "median", 1, 64, a, b, 50)
     assert np.array_equal(b, np.median(sliding_window_view(np.pad(a, 2), 5), axis=1))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "result", "shape"),
+    [
+        ("bf16", bfloat16, np.float32, (32, 8, 16)),
+        ("s8", np.int8, np.int32, (32, 8, 16)),
+        ("f16", np.float16, np.float16, (8, 32, 16)),
+        ("tf32", np.float32, np.float32, (16, 16, 8)),
+        ("f64", np.float64, np.float64, (8, 8, 4)),
+    ],
+)
+def test_wmma_in_other_types_and_shapes(kernel, dtype, result, shape):
+    m, n, k = shape
+    a, b = small_integers((k, m), dtype), small_integers((n, k), dtype)
+    c, d = small_integers((n, m), result), np.zeros((m, n), result)
+    launch("fragments", f"wmma_{kernel}", 1, 32, a, b, c, d)
+    assert np.array_equal(d, (b.astype(float) @ a.astype(float) + c).T)
 
 
 def test_half2():

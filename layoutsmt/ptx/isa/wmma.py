@@ -176,7 +176,7 @@ _MMA = f"wmma.mma.sync(?:.aligned)?.{_LAYOUT}.{_LAYOUT}"
 @FORMS.add(f"{_MMA}.({_SHAPES}).(f32).(bf16).bf16.(f32)()")
 @FORMS.add(rf"{_MMA}.({_SHAPES}).(s32).([su]8).\3.(s32)(.satfinite)?")
 @FORMS.add(f"{_MMA}.(m16n16k8).(f32).(tf32).tf32.(f32)()")
-@FORMS.add(f"{_MMA}.(m8n8k4)(?:.rn)?.(f64).(f64).f64.(f64)()")
+@FORMS.add(f"{_MMA}.(m8n8k4)(?:.rn)?.(f64).(f64).f64.(f64)(?:.rn)?()")
 def _multiply(
     op: Operands, shape: str, d_kind: str, kind: str, c_kind: str, saturates: str
 ) -> Action:
