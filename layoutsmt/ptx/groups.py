@@ -9,7 +9,8 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.lanes import ALL_LANES, Lanes, lanes_of
 from layoutsmt.ptx.scalars import Array
 
-Completion = Callable[[Lanes], None]
+# Given the lanes that are due. A copy that an mbarrier waits for is also given its thread.
+Completion = Callable[..., None]
 
 
 @dataclass(slots=True)
@@ -53,6 +54,19 @@ class CommitGroups:
                 operation.complete(lanes_of(due))
                 operation.lanes = lanes_of(operation.lanes.bits & ~due)
         self._pending = [operation for operation in self._pending if operation.lanes.bits]
+
+    def entrust(self, lanes: Lanes) -> Callable[[int], None]:
+        """What an mbarrier calls to complete all that these lanes have issued so far."""
+        operations = list(self._pending)
+
+        def complete(orderer: int) -> None:
+            for operation in operations:
+                if due := operation.lanes.bits & lanes.bits:
+                    operation.complete(lanes_of(due), orderer)
+                    operation.lanes = lanes_of(operation.lanes.bits & ~due)
+            self._pending = [operation for operation in self._pending if operation.lanes.bits]
+
+        return complete
 
     def drain(self, lanes: Lanes = ALL_LANES) -> None:
         self.commit(lanes)

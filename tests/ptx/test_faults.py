@@ -117,6 +117,17 @@ PAIRS = {
         "race", roles(f"{COPY} cp.async.wait_all; CURE", f"CURE {READ}"), SYNC
     ),
     "cp.async, over a read": Pair("race", roles(f"{READ} CURE", f"CURE {COPY}"), SYNC),
+    "cp.async, by an mbarrier": Pair(
+        "in-flight",
+        roles(f"{COPY} CURE", WAIT + READ),
+        "cp.async.mbarrier.arrive.noinc.shared.b64 [bar];",
+        ARRIVE,
+    ),
+    "cp.async, holding an mbarrier": Pair(
+        "in-flight",
+        roles(f"{COPY} CURE {ARRIVE}", WAIT + READ),
+        "cp.async.mbarrier.arrive.shared.b64 [bar];",
+    ),
     "bulk load, unwaited": Pair("in-flight", f"{BULK_LOAD} {SYNC} CURE {READ}", BULK_WAIT),
     "bulk load, waited for by another": Pair(
         "race", roles(BULK_LOAD + BULK_WAIT, f"CURE {READ}"), BULK_WAIT

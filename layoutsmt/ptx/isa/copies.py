@@ -54,9 +54,9 @@ def _copy(op: Operands, cache: str) -> Action:
         shared.begin_copy(access, values[lanes.ids])
         warp.launch.counter.add(site, warp, lanes, targets)
 
-        def land(due: Lanes) -> None:
+        def land(due: Lanes, orderer: int | None = None) -> None:
             part = access._replace(lanes=due.ids, offsets=targets[due.ids] - shared.base)
-            shared.land_copy(part, values[due.ids])
+            shared.land_copy(part, values[due.ids], orderer)
 
         warp.copies.issue(lanes, land)
 

@@ -11,7 +11,7 @@ from layoutsmt.ptx.instruction import YIELD, Action, Reader, Wait
 from layoutsmt.ptx.isa.forms import OWN_SHARED, SHARED, Forms
 from layoutsmt.ptx.lanes import Lanes, lanes_of
 from layoutsmt.ptx.machine import Warp
-from layoutsmt.ptx.mbarriers import MBarrier
+from layoutsmt.ptx.mbarriers import Copy, MBarrier
 from layoutsmt.ptx.memory import WINDOWS
 from layoutsmt.ptx.operands import SINK, Operands
 from layoutsmt.ptx.syntax import Number, Operand
@@ -123,6 +123,24 @@ def _arrive(op: Operands, expects: str, relaxed: str, space: str) -> Action:
         # Whoever was waiting goes first. If a stage was released too early, the producer then
         # overwrites it before this warp has finished with it.
         return YIELD if completed else None
+
+    return execute
+
+
+@FORMS.add(f"cp.async.mbarrier.arrive(.noinc)?{_OBJECT}")
+def _arrive_after_copies(op: Operands, is_counted: str, space: str) -> Action:
+    requests = _requests(op, op.take(1)[0], space, op.reader(Number(0), "u32"))
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for bits, address, _ in requests(warp, lanes):
+            barrier = warp.block.mbarriers.at(warp.clock, bits, address)
+            # One made-up byte holds the phase open until the copies have landed.
+            barrier.expect(1)
+            land = warp.copies.entrust(lanes_of(bits))
+            barrier.track(Copy(1, land, warp.clock.release_relaxed(bits)))
+            if is_counted:
+                barrier.arrive(bits.bit_count())
+        warp.block.cluster.mbarrier_arrivals += 1
 
     return execute
 
