@@ -133,7 +133,7 @@ def main() -> None:
         "times": times,
         "memory": {
             name: [peak_memory(gemms[name], depth) for depth in MEMORY_DEPTHS]
-            for name in ("wgmma_tn", "tma_128b")
+            for name in ("mma_tn", "tma_128b")
         },
     }
     print(json.dumps(report, indent=2))
