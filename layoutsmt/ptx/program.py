@@ -73,9 +73,9 @@ def _decoders(kernel: Kernel) -> dict[str, Decoder]:
 
 
 def _consumed(statement: Statement) -> Iterator[Register]:
-    """The registers whose values it needs at once. A plain move only gives a value a new name."""
+    """The registers whose values it needs at once. A move only gives a value or its parts names."""
     is_move = statement.opcode.startswith("mov.") and all(
-        isinstance(operand, Name) for operand in statement.operands
+        isinstance(operand, Name) for operand in statement.operands[1:]
     )
     for operand in () if is_move else statement.operands[1:]:
         for item in operand.items if isinstance(operand, Group) else (operand,):

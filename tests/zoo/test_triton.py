@@ -34,6 +34,7 @@ def softmax(scores):
     ("name", "dtype", "result"),
     [
         ("f16_sm80", np.float16, np.float16),
+        ("f16_sums_sm90", np.float16, np.float16),
         ("bf16_sm90", bfloat16, bfloat16),
         ("tf32_sm80", np.float32, np.float32),
         ("tf32_sm90", np.float32, np.float32),

@@ -20,10 +20,10 @@ OUTPUT = Path(__file__).with_name("triton_ptx")
 
 
 @triton.jit
-def matmul(a, b, c, m, n, k, TILE: tl.constexpr, DEPTH: tl.constexpr):
+def matmul(a, b, c, m, n, k, TILE: tl.constexpr, DEPTH: tl.constexpr, SUMS: tl.constexpr):
     rows = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
     columns = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
-    total = tl.zeros((TILE, TILE), tl.int32 if a.dtype.element_ty == tl.int8 else tl.float32)
+    total = tl.zeros((TILE, TILE), SUMS)
     for start in range(0, k, DEPTH):
         steps = start + tl.arange(0, DEPTH)
         left = tl.load(a + rows * k + steps[None, :], (rows < m) & (steps[None, :] < k), 0.0)
@@ -105,20 +105,21 @@ def activations(x, y, WIDTH: tl.constexpr):
     tl.store(y + tl.arange(0, WIDTH), tl.erf(a) + tl.sigmoid(a) + libdevice.tanh(a) + tl.sin(a))
 
 
-def _matmul(kind, result, arch, depth=32):
+def _matmul(kind, result, arch, depth=32, sums=tl.float32):
     types = f"*{kind} *{kind} *{result} i32 i32 i32"
-    return matmul, arch, types, {"TILE": 64, "DEPTH": depth}
+    return matmul, arch, types, {"TILE": 64, "DEPTH": depth, "SUMS": sums}
 
 
 _ATTENTION = "*fp16 *fp16 *fp16 *fp16 i32 fp32", {"TILE": 64, "HEAD": 32}
 # The kernel, the architecture, the parameters' types, and the constants.
 BUILDS = {
     "matmul_f16_sm80": _matmul("fp16", "fp16", 80),
+    "matmul_f16_sums_sm90": _matmul("fp16", "fp16", 90, sums=tl.float16),
     "matmul_bf16_sm90": _matmul("bf16", "bf16", 90),
     "matmul_tf32_sm80": _matmul("fp32", "fp32", 80),
     "matmul_tf32_sm90": _matmul("fp32", "fp32", 90),
-    "matmul_i8_sm80": _matmul("i8", "i32", 80, depth=64),
-    "matmul_i8_sm90": _matmul("i8", "i32", 90, depth=64),
+    "matmul_i8_sm80": _matmul("i8", "i32", 80, depth=64, sums=tl.int32),
+    "matmul_i8_sm90": _matmul("i8", "i32", 90, depth=64, sums=tl.int32),
     "matmul_e4m3_sm89": _matmul("fp8e4nv", "fp16", 89, depth=64),
     "matmul_e4m3_sm90": _matmul("fp8e4nv", "fp16", 90, depth=64),
     "softmax": (softmax, 90, "*fp16 *fp16 i32", {"WIDTH": 1024}),

@@ -43,10 +43,12 @@ def operand_matrix(registers: Sequence[Array], rows: int, type_name: str) -> Arr
     return values.reshape(-1, rows, values.shape[1] // 8).transpose(1, 0, 2).reshape(rows, -1)
 
 
-def accumulator_registers(matrix: Array) -> Array:
-    """The registers, one to a row, that hold a matrix with one element in each."""
+def accumulator_registers(matrix: Array, type_name: str) -> Array:
+    """The elements of each register, one register to a row. Only f16 has two to a lane."""
     # From (block row, g, block column, t, pair) to (block column, block row, pair, g, t).
     blocks = matrix.reshape(len(matrix) // 8, 8, -1, 4, 2)
+    if type_name == "f16":
+        return blocks.transpose(2, 0, 1, 3, 4).reshape(-1, 2 * WARP_LANES)
     return blocks.transpose(2, 0, 4, 1, 3).reshape(-1, WARP_LANES)
 
 

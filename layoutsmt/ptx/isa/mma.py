@@ -59,20 +59,13 @@ def _multiply(
     def execute(warp: Warp, lanes: Lanes) -> None:
         left = operand_matrix([read(warp) for read in reads_a], rows, a_kind)
         right = operand_matrix([read(warp) for read in reads_b], _COLUMNS, b_kind)
-        products = accumulator_registers(left @ right.T)
+        products = accumulator_registers(left @ right.T, kind)
         addends = np.array([read(warp) for read in reads_c]).view(DTYPES[kind])
-        if kind == "f16":
-            products = _in_pairs(products)
         sums = accumulate(products, addends, saturates=bool(saturates)).view(DTYPES[held])
         for write, values in zip(writes, sums, strict=True):
             write(warp, lanes, values)
 
     return whole_warp(execute)
-
-
-def _in_pairs(registers: Array) -> Array:
-    """Interleaves each two rows, as the halves of one register."""
-    return registers.reshape(-1, 2, WARP_LANES).transpose(0, 2, 1).reshape(-1, 2 * WARP_LANES)
 
 
 @FORMS.add("movmatrix.sync.aligned.m8n8.trans.b16")

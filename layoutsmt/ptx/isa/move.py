@@ -9,7 +9,7 @@ from layoutsmt.ptx.lanes import Lanes
 from layoutsmt.ptx.machine import Warp
 from layoutsmt.ptx.memory import RANK_SHIFT, WINDOW_BITS, WINDOWS
 from layoutsmt.ptx.operands import Operands
-from layoutsmt.ptx.scalars import DTYPES, bit_width, storage
+from layoutsmt.ptx.scalars import DTYPES, bit_width, storage, unpack
 from layoutsmt.ptx.syntax import Group, Name, Operand
 
 FORMS = Forms()
@@ -79,8 +79,8 @@ def _unpack(op: Operands, parts: Group, source: Operand, kind: str) -> Action:
     writes, read = op.writers(parts, len(parts.items), part_type), op.reader(source, kind)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        by_lane = read(warp).copy().view(DTYPES[part_type]).reshape(-1, len(writes))
-        for write, part in zip(writes, by_lane.T, strict=True):
+        # Views, since Triton splits f16 accumulators before the wgmma has filled them in.
+        for write, part in zip(writes, unpack(read(warp), part_type).T, strict=True):
             write(warp, lanes, part)
 
     return execute

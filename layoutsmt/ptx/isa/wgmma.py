@@ -1,4 +1,4 @@
-"""`wgmma`, with f32 or s32 accumulators.
+"""`wgmma`, with f32, f16 or s32 accumulators.
 
 Each warp multiplies its own 16 rows. At issue its accumulators are replaced by fresh poison, which
 is overwritten in place when it retires. So a copy of such a register, or a later wgmma that takes
@@ -98,8 +98,9 @@ def _all_operands(op: Operands, kind: str) -> tuple[Operand, ...]:
 
 
 @FORMS.add(rf"{_MMA}k16().(f32).(f16|bf16).(\4)")
+@FORMS.add(f"{_MMA}k16().(f16).(f16).(f16)")
 @FORMS.add(f"{_MMA}k8().(f32).(tf32).(tf32)")
-@FORMS.add(f"{_MMA}k32().(f32).(e4m3|e5m2).(e4m3|e5m2)")
+@FORMS.add(f"{_MMA}k32().(f32|f16).(e4m3|e5m2).(e4m3|e5m2)")
 @FORMS.add(f"{_MMA}k32(.satfinite)?.(s32).([su]8).([su]8)")
 @FORMS.add(f"{_MMA}k32().(s32).([su]8).([su]8)(.satfinite)")
 def _multiply(
@@ -115,7 +116,7 @@ def _multiply(
     fetch_b = _shared_input(op, b, transposes[-1], b_kind, columns, per_warp=False)
     read_accumulate = op.reader(scale_d, "pred")
     sign = op.integer(scale_a, (1, -1)) * op.integer(scale_b, (1, -1))
-    count = _ROWS_PER_WARP * columns // WARP_LANES
+    count = _ROWS_PER_WARP * columns * DTYPES[sums].itemsize // (4 * WARP_LANES)
     reads, writes = op.readers(d, count, "b32"), op.writers(d, count, "b32")
 
     def execute(warp: Warp, lanes: Lanes) -> None:
@@ -127,7 +128,7 @@ def _multiply(
             thread = warp.first_thread(lanes.bits)
             message = f"{thread} starts a wgmma with no wgmma.fence since it set the registers"
             warp.launch.log.report("wgmma", message, threads=(thread,))
-        results = poison(count * WARP_LANES * 4).view(DTYPES[sums]).reshape(count, WARP_LANES)
+        results = poison(count * WARP_LANES * 4).view(DTYPES[sums]).reshape(count, -1)
         for write, register in zip(writes, results, strict=True):
             write(warp, lanes, register)
         warp.accumulators.issue(results, op.line)
@@ -136,7 +137,7 @@ def _multiply(
             for read in filter(None, (left.read, right.read)):
                 read.end(_tensor_core_row(warp))
             warp.accumulators.retire(results)
-            products = accumulator_registers(sign * left.matrix @ right.matrix.T)
+            products = accumulator_registers(sign * left.matrix @ right.matrix.T, sums)
             before = np.array(addends).view(results.dtype) if addends else np.zeros_like(results)
             results[:] = accumulate(products, before, saturates=saturates)
 
