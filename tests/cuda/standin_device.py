@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from layoutsmt.calibration.kernel import KERNEL as PROBE
 from layoutsmt.ptx import TensorMap, run_ptx
 from layoutsmt.ptx.parser import parse
 from layoutsmt.ptx.scalars import DTYPES, poison
@@ -160,6 +161,9 @@ class Device:
             array[...] = result
         self.clock_us += LAUNCH_US + WAVEFRONT_US * trace.wavefronts
         for fault in trace.faults:
+            # Calibration times stores that overlap on purpose, and never reads them.
+            if (function.name, fault.kind) == (PROBE, "race"):
+                continue
             print(f"stand-in GPU: {fault}", file=sys.stderr)
             is_address = fault.kind == "out-of-bounds"
             self.pending_fault = "ILLEGAL_ADDRESS" if is_address else "LAUNCH_FAILED"
