@@ -45,11 +45,8 @@ def _end_with_parent() -> None:
 
 
 def map_in_order(function: Callable[[T], R], items: Sequence[T], jobs: int) -> list[R]:
-    """With one job or one item, no process is started."""
-    if (count := min(jobs, len(items))) <= 1:
-        return list(map(function, items))
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(count, CONTEXT, become_worker) as pool:
+    with ProcessPoolExecutor(min(jobs, len(items)), CONTEXT, become_worker) as pool:
         try:
             with starting_workers():
                 futures = [pool.submit(function, item) for item in items]

@@ -1,9 +1,11 @@
 """Seeded specs that are right or nearly right, each with the oracle's verdicts."""
 
 import random
+from collections import defaultdict
 from itertools import product
 from math import prod
 
+import layoutsmt as ls
 from tests import oracle
 
 
@@ -115,3 +117,14 @@ def permute_case(seed):
     for name, buffer in (("a", src), ("b", dst)):
         expected[f"buffer.{name}"] = {"well-formed": oracle.well_formed(buffer)}
     return spec, expected, figures
+
+
+def disagreement(spec, expected, figures):
+    found, found_figures = defaultdict(dict), None
+    for result in ls.verify(spec).results:
+        found[result.subject][result.claim] = {"proved": True, "refuted": False}.get(result.verdict)
+        if result.ways is not None:
+            found_figures = result.ways, result.wavefronts, result.ideal
+    if (found, found_figures) != (expected, figures):
+        return f"{spec}: expected {expected, figures}, found {dict(found), found_figures}"
+    return None

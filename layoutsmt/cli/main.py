@@ -1,5 +1,7 @@
 """The `layoutsmt` command, and the exit code for each way of failing."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from typing import Any
@@ -39,6 +41,8 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        # The collections that Python makes as it exits take as long as a small proof.
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):

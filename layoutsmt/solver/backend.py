@@ -12,6 +12,8 @@ from layoutsmt.solver.smtlib import Script
 
 Outcome = Model | Literal["unsat", "unknown"]
 
+# Most queries take z3's plain solver less time than the one for their logic takes to set up.
+_EASY_STEPS = 20_000
 # An interrupt is lost if it comes before the solver has started, so it is repeated.
 _INTERRUPT_S = 0.01
 
@@ -24,20 +26,32 @@ class Session:
         self._context = z3.Context()
         self._assertions = z3.parse_smt2_string(script.text(), ctx=self._context)
         self._unknowns = {x: name for x, name in script.names.items() if x.op is Op.VARIABLE}
+        self._is_easy = True
 
     def check(
         self, steps: int, timeout_s: float | None, at_most: Sequence[tuple[Expr | int, ...]] = ()
     ) -> Outcome:
         """Spends up to `steps` of z3's resource units. Each pair in `at_most` adds a <= b."""
-        solver = z3.SolverFor(self._script.logic, ctx=self._context)
+        lines = [self._script.declaration(x) for x in self._unknowns if at_most]
+        lines += [self._script.at_most(a, b) for a, b in at_most]
+        limits = z3.parse_smt2_string("\n".join(lines), ctx=self._context) if lines else []
+        outcome: Outcome = "unknown"
+        if self._is_easy:
+            plain = z3.SimpleSolver(ctx=self._context)
+            outcome = self._ask(plain, limits, min(steps, _EASY_STEPS), timeout_s)
+            self._is_easy = outcome != "unknown"
+        if not self._is_easy:
+            tuned = z3.SolverFor(self._script.logic, ctx=self._context)
+            outcome = self._ask(tuned, limits, steps, timeout_s)
+        return outcome
+
+    def _ask(
+        self, solver: z3.Solver, limits: Sequence[z3.BoolRef], steps: int, timeout_s: float | None
+    ) -> Outcome:
         solver.set(rlimit=steps, ctrl_c=False)
         if timeout_s is not None:
             solver.set(timeout=min(max(int(timeout_s * 1000), 1), 2**31))
-        solver.add(self._assertions)
-        if at_most:
-            lines = [self._script.declaration(x) for x in self._unknowns]
-            lines += [self._script.at_most(a, b) for a, b in at_most]
-            solver.add(z3.parse_smt2_string("\n".join(lines), ctx=self._context))
+        solver.add(self._assertions, *limits)
         answer = self._interruptibly(solver)
         if answer == z3.sat:
             return self._read(solver.model())

@@ -1,4 +1,7 @@
-"""Proves every claim of some specs."""
+"""Proves every claim of some specs.
+
+Imports are most of a small run's time, so what only some runs need is imported where it is used.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,13 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from layoutsmt.errors import LayoutError, quote
-from layoutsmt.processes import map_in_order
 from layoutsmt.prove.prover import Prover
 from layoutsmt.prove.subjects import Access, Subject, label
 from layoutsmt.report.records import BadInput, Report, Result, Unchecked
 from layoutsmt.spec.document import Spec
 from layoutsmt.spec.read import SpecError, read_specs, read_text, read_toml
-from layoutsmt.spec.ttgir import read_ttgir
 
 Tables = Mapping[str, Any]
 Source = tuple[str, Path | Tables]
@@ -63,7 +64,13 @@ def verify_all(
             f"the timeout must be a positive number of seconds, not {quote(timeout_s)}"
         )
     sources = list(sources)
-    reports = map_in_order(partial(_verify_one, timeout_s, keeps_obligations), sources, jobs)
+    verify_one = partial(_verify_one, timeout_s, keeps_obligations)
+    if min(jobs, len(sources)) > 1:
+        from layoutsmt.processes import map_in_order
+
+        reports = map_in_order(verify_one, sources, jobs)
+    else:
+        reports = list(map(verify_one, sources))
     results = tuple(x for report in reports for x in report.results)
     errors = tuple(x for report in reports for x in report.errors)
     if not results and not errors:
@@ -96,7 +103,11 @@ def load(source: Path | Tables) -> list[Spec]:
     if os.path.isdir(source):
         raise LayoutError("the folder has no .toml or .ttgir file")
     text = read_text(source)
-    return [read_ttgir(text)] if source.suffix.lower() == ".ttgir" else read_toml(text)
+    if source.suffix.lower() == ".ttgir":
+        from layoutsmt.spec.ttgir import read_ttgir
+
+        return [read_ttgir(text)]
+    return read_toml(text)
 
 
 def _results(file: str, spec: Spec, prover: Prover) -> Iterator[Result]:
@@ -119,7 +130,6 @@ def _results(file: str, spec: Spec, prover: Prover) -> Iterator[Result]:
 
 def _traced(file: str, spec: Spec, folder: Path) -> Iterator[Result]:
     for run in spec.kernels:
-        # Imported here, so that a spec with no kernel does not wait for the interpreter.
         from layoutsmt.tasks.tracing.verdicts import judge
 
         yield from judge(file, spec, run, folder)[0]

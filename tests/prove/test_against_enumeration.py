@@ -2,27 +2,14 @@ from collections import defaultdict
 
 import pytest
 
-import layoutsmt as ls
-from tests.random_specs import access_case, permute_case
+from tests.random_specs import access_case, disagreement, permute_case
 
 CASES = [(access_case, seed) for seed in range(120)] + [(permute_case, seed) for seed in range(60)]
 
 
-def disagreement(make_case, seed):
-    spec, expected, figures = make_case(seed)
-    found, found_figures = defaultdict(dict), None
-    for result in ls.verify(spec).results:
-        found[result.subject][result.claim] = {"proved": True, "refuted": False}.get(result.verdict)
-        if result.ways is not None:
-            found_figures = result.ways, result.wavefronts, result.ideal
-    if (found, found_figures) != (expected, figures):
-        return f"{spec}: expected {expected, figures}, found {dict(found), found_figures}"
-    return None
-
-
 @pytest.mark.parametrize(("make_case", "seed"), CASES)
 def test_the_prover_agrees_with_enumeration(make_case, seed):
-    assert disagreement(make_case, seed) is None
+    assert disagreement(*make_case(seed)) is None
 
 
 def test_the_sample_has_every_claim_both_ways():
