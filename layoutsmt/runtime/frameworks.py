@@ -14,6 +14,8 @@ from layoutsmt.numpy_types import numpy_dtype
 
 _KINDS = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
 _FLOAT8 = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+# CuPy's pool would hand these out again, and nothing says when the last graph on one is gone.
+_CAPTURED_WORKSPACES: list[object] = []
 
 
 class View(NamedTuple):
@@ -49,6 +51,14 @@ class Framework(ABC):
         Both allocators reuse memory in the order of the stream that was current when it was
         taken, so that must be the stream of the launch.
         """
+
+    def workspace(self, tensor: Tensor, device: int, stream: Any) -> tuple[Any, int]:
+        """As `empty`, for an array that the caller drops after the launch.
+
+        A graph that captures the launch needs it at every replay. torch sees to that with a pool
+        that is private to the graph.
+        """
+        return self.empty(tensor, device, stream)
 
     @abstractmethod
     def _dtype(self, dtype: DType) -> Any: ...
@@ -130,6 +140,15 @@ class CuPy(Framework):
         with self._module.cuda.Device(device), nullcontext() if stream is None else stream:
             array = self._module.empty(tensor.shape, self.dtype(tensor.dtype))
         return array, array.data.ptr
+
+    def workspace(self, tensor: Tensor, device: int, stream: Any) -> tuple[Any, int]:
+        array, address = self.empty(tensor, device, stream)
+        if stream is None:
+            stream = self._module.cuda.get_current_stream(device)
+        # The null stream cannot capture, and asking it fails while another stream does.
+        if stream.ptr and stream.is_capturing():
+            _CAPTURED_WORKSPACES.append(array)
+        return array, address
 
     def _dtype(self, dtype: DType) -> Any:
         return numpy_dtype(dtype.name)

@@ -63,7 +63,7 @@ class LoadedKernel:
         if choice.workspace:
             # It is taken anew each time, so that streams never share it. The name keeps it alive
             # until the launch, after which the allocator reuses it only in the stream's order.
-            _workspace, address = framework.empty(choice.workspace, device, stream)
+            _workspace, address = framework.workspace(choice.workspace, device, stream)
             bindings.append(address)
         choice.program.enqueue(tuple(bindings), choice.size, handle)
         return out

@@ -6,6 +6,7 @@ launch's time on the stand-in's clock.
 
 import atexit
 import sys
+import weakref
 from contextlib import contextmanager, nullcontext
 from types import ModuleType, SimpleNamespace
 
@@ -20,6 +21,8 @@ _TYPES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "u
 torch, cupy = ModuleType("torch"), ModuleType("cupy")
 # For each allocation, the stream that was current. Tests read this.
 allocated_on = []
+# The arrays that something still refers to, by address. A real allocator reuses the others.
+alive = weakref.WeakValueDictionary()
 _streams = [None]
 
 
@@ -43,6 +46,7 @@ class _Array:
     def __init__(self, values, address=None):
         self.values, self.address = values, address
         self.shape, self.dtype = values.shape, values.dtype
+        alive.setdefault(address, self)
 
     @classmethod
     def holding(cls, values):
@@ -129,11 +133,24 @@ class CuPyStream(_Stream):
     device_id = 0
     ptr = property(lambda self: self.handle)
 
+    def begin_capture(self):
+        device.streams[self.handle].graph = Graph()
+
+    def end_capture(self):
+        stream = device.streams[self.handle]
+        graph, stream.graph = stream.graph, None
+        return graph
+
+    def is_capturing(self):
+        return device.streams[self.handle].graph is not None
+
 
 class Graph(list):
     def replay(self):
         for launch in self:
             device.launch(*launch)
+
+    launch = replay
 
 
 @contextmanager

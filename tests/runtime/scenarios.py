@@ -119,6 +119,25 @@ def graph_capture(folder):
     assert np.array_equal(out.values, 6 * (numbers(4) + 1))
 
 
+def cupy_graph_capture(folder):
+    """CuPy has no pool for a graph, so only a reference keeps a workspace from being reused."""
+    fake, kernel = fakes(), ls.load(write(Path(folder), plan(4)))
+    a, out, stream = *(fake.CuPyArray.holding(numbers(4)) for _ in "ao"), fake.cupy.cuda.Stream()
+    before = set(fake.alive)
+    kernel(a, 1, out=out, stream=stream)
+    assert set(fake.alive) <= before
+    stream.begin_capture()
+    kernel(a, 1, out=out, stream=stream)
+    with stream:
+        kernel(a, 2, 0, out=out)
+    graph = stream.end_capture()
+    del kernel
+    gc.collect()
+    assert len(set(fake.alive) - before) == 2
+    graph.launch()
+    assert np.array_equal(out.values, 2 * numbers(4))
+
+
 def buckets(folder):
     fake, plans = (
         fakes(),
@@ -138,7 +157,8 @@ def buckets(folder):
 
 def without_the_generator(folder):
     """These share a process, since starting one takes longer than they do."""
-    for scenario in (arguments, bad_arguments, bad_machines, streams, graph_capture, buckets):
+    captures = graph_capture, cupy_graph_capture
+    for scenario in (arguments, bad_arguments, bad_machines, streams, *captures, buckets):
         fakes().device.streams[None].launches = 0
         scenario(Path(folder) / scenario.__name__)
     assert not any(name.startswith("layoutsmt.codegen") for name in sys.modules)
@@ -148,7 +168,7 @@ def searched_buckets(folder, layout):
     """From the command to a call, with the tensor maps of a smaller m."""
     fake, rng = fakes(), np.random.default_rng(0)
     sizes = ["--m", "16,80", "--n", "72", "--k", "40", "--dtype", "f16", "--layout", layout]
-    options = ["--bias", "--alpha", "2", "--winners", "1", "--finalists", "1", "-o", folder]
+    options = ["--bias", "--alpha", "2", "--winners", "1", "--trials", "1", "-j", "1", "-o", folder]
     sys.modules["torch"] = None
     main(["search", "gemm", *sizes, *options], standalone_mode=False)
     fake.install()
