@@ -35,6 +35,13 @@ def _cast(name: str) -> Function:
     return Function(1, body, lambda a: a.astype(numpy_dtype(name)))
 
 
+def _extreme(ufunc: Callable[..., Any], *, prefers_negative: bool) -> Callable[..., Any]:
+    """PTX orders -0 below +0, where numpy picks either."""
+    return lambda a, b: np.where(
+        (a == b) & (np.signbit(a) == prefers_negative), a, np.where(a == b, b, ufunc(a, b))
+    )
+
+
 def _comparison(operator: str, ufunc: Callable[..., Any]) -> Function:
     return Function(2, f"return a {operator} b;", ufunc)
 
@@ -59,8 +66,8 @@ FUNCTIONS: dict[str, Function] = {
     "silu": Function(
         1, "return __fdividef(a, 1 + __expf(-a));", lambda a: a / (1 + np.exp(-a)), False
     ),
-    "maximum": Function(2, _ptx("max.NaN.f32", 2), np.maximum),
-    "minimum": Function(2, _ptx("min.NaN.f32", 2), np.minimum),
+    "maximum": Function(2, _ptx("max.NaN.f32", 2), _extreme(np.maximum, prefers_negative=False)),
+    "minimum": Function(2, _ptx("min.NaN.f32", 2), _extreme(np.minimum, prefers_negative=True)),
     "select": Function(3, "return a != 0 ? b : c;", lambda a, b, c: np.where(a != 0, b, c)),
     "fill": Function(1, "return a;", lambda a: a),
     "cast_f32": Function(1, "return a;", lambda a: a),
@@ -69,7 +76,8 @@ FUNCTIONS: dict[str, Function] = {
     "cast_i32": Function(
         1,
         "return float(__float2int_rz(a));",
-        lambda a: np.clip(np.trunc(np.nan_to_num(a)), -(2.0**31), 2.0**31),
+        # An integer has no -0, and adding 0 removes it.
+        lambda a: np.clip(np.trunc(np.nan_to_num(a)), -(2.0**31), 2.0**31) + 0.0,
     ),
     "less": _comparison("<", np.less),
     "less_equal": _comparison("<=", np.less_equal),

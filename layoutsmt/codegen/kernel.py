@@ -102,6 +102,11 @@ class Kernel(ABC):
         return 0
 
     @property
+    def roundings(self) -> int:
+        """The most additions that one term goes through, where a check's sums are not exact."""
+        return 0
+
+    @property
     def has_fixed_sizes(self) -> bool:
         """The exception: its sizes are in its source, so a `reduced` one is compiled afresh."""
         return False

@@ -91,6 +91,10 @@ class Reduction(Kernel):
         )
 
     @property
+    def roundings(self) -> int:
+        return sum(x.roundings for x in self.passes)
+
+    @property
     def operators(self) -> Mapping[str, Operator]:
         return _OPERATORS[self.problem.op.removesuffix("sq")]
 

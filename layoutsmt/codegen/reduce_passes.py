@@ -81,6 +81,11 @@ class Pass(ABC):
 
     @property
     @abstractmethod
+    def roundings(self) -> int:
+        """At least the additions of one term: in its own thread, and then between threads."""
+
+    @property
+    @abstractmethod
     def target_shape(self) -> tuple[int, int]: ...
 
     @property
@@ -185,6 +190,12 @@ class RowPass(Pass):
         return -(-self.columns // self.step_columns)
 
     @property
+    def roundings(self) -> int:
+        c = self.config
+        terms = -(-self.steps // c.splits) * c.unroll * self.vector_elements
+        return terms + c.peels * self.edge_loads + c.row_threads.bit_length()
+
+    @property
     def target_shape(self) -> tuple[int, int]:
         return self.rows, self.config.splits
 
@@ -265,6 +276,11 @@ class ColumnPass(Pass):
     @property
     def steps(self) -> int:
         return -(-self.rows // self.step_rows)
+
+    @property
+    def roundings(self) -> int:
+        terms = -(-self.steps // self.config.splits) * self.config.unroll
+        return terms + WARP_LANES.bit_length() + self.teams
 
     @property
     def target_shape(self) -> tuple[int, int]:

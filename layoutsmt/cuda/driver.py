@@ -6,13 +6,14 @@ with gpu, gpu.prepare(cubin, kernel="add", grid=4, block=256, args=[a, out, 1024
     launch.download(out)
 """
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from layoutsmt.cuda.arguments import Argument
-from layoutsmt.cuda.calls import DriverError, call, clean_up, constant
+from layoutsmt.cuda.calls import MISSING_FUNCTION, DriverError, call, clean_up, constant
 from layoutsmt.cuda.launch import Extents, Launch, prepare_launch
 from layoutsmt.cuda.memory import Array, DeviceArrays
 from layoutsmt.errors import LayoutError
@@ -20,6 +21,13 @@ from layoutsmt.errors import LayoutError
 __all__ = ["DriverError", "Gpu", "Launch", "current_index", "open_gpu"]
 
 _NAME_BYTES = 256
+# These say that there is no such GPU, or no driver. Any other says that one is there, but broken.
+_ABSENT = {
+    MISSING_FUNCTION,
+    "CUDA_ERROR_INVALID_DEVICE",
+    "CUDA_ERROR_NO_DEVICE",
+    "CUDA_ERROR_STUB_LIBRARY",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +108,10 @@ def current_index() -> int:
 
 
 def open_gpu(index: int = 0) -> Gpu | None:
-    """A visible device, or None without one, a driver, or the `cuda` extra."""
+    """A visible device, or None without one, a driver, or the `cuda` extra.
+
+    A driver that fails raises `LayoutError`, so that nothing goes untimed by accident.
+    """
     try:
         call("cuInit", 0)
         device = call("cuDeviceGet", index)
@@ -114,8 +125,15 @@ def open_gpu(index: int = 0) -> Gpu | None:
             )
         )
         name, _, _ = call("cuDeviceGetName", _NAME_BYTES, device).partition(b"\0")
-    except (DriverError, LayoutError):
+    except LayoutError:
         return None
+    except DriverError as error:
+        if error.code in _ABSENT or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+            return None
+        raise LayoutError(
+            f"cannot open GPU {index}: {error}; see what nvidia-smi says, or set "
+            "CUDA_VISIBLE_DEVICES to nothing to work without a GPU"
+        ) from None
     return Gpu(name.decode(), f"sm_{major}{minor}", multiprocessors, l2_bytes, device)
 
 

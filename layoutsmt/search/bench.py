@@ -61,7 +61,7 @@ def set_up(problem: Problem, plan: Plan) -> None:
 def trial(entrant: Entrant, rounds: Rounds) -> Json:
     bench = _bench()
     with explained("running a kernel"):
-        if not is_right(bench.gpu, entrant, bench.case):
+        if not all(is_right(bench.gpu, entrant, case) for case in bench.cases):
             return {"flaw": "a wrong result"}
         (timing,), _ = time_together(bench.gpu, [entrant], bench.noise, [], rounds)
     return {"flaw": None, "timing": astuple(timing)}
@@ -83,7 +83,7 @@ class _Bench:
     """The inputs stay on the GPU from one trial to the next."""
 
     problem: Problem
-    case: Case
+    cases: Sequence[Case]
     noise: Values
 
     def __init__(self, gpu: Gpu) -> None:
@@ -97,10 +97,11 @@ class _Bench:
             self._taken = None
             self._held.close()
             self.problem, self.noise = problem, noise(plan)
-            case = FAMILIES[problem.family].case(problem)
+            cases = FAMILIES[problem.family].cases(problem)
             # Working out a blank output takes far longer than copying one.
-            self.case = replace(case, initial=case.blank_output())
-            inputs = arrays(self.noise) + arrays(self.case.inputs)
+            self.cases = [replace(case, initial=case.blank_output()) for case in cases]
+            # Later cases are uploaded one at a time, since together they may not fit.
+            inputs = arrays(self.noise) + arrays(cases[0].inputs)
             self._held.enter_context(self.gpu.resident(*inputs))
             self._taken = problem.as_json()
 

@@ -1,10 +1,10 @@
 """Inputs on which a right kernel agrees with numpy.
 
-They are small integers, whose f32 sums are exact in any order. So the comparison is bit for bit,
-unless a fused function is approximate.
+They have few bits, so that f32 sums are exact in any order. So the comparison is bit for bit,
+unless a fused function is approximate or a sum must round.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,9 @@ class Case:
     low: Array
     high: Array
     initial: Array | None = None
+    is_bitwise: bool = False
+    loosened: "Callable[[int], Case] | None" = None
+    """For sums that round: the case for a kernel with so many `roundings`."""
 
     @classmethod
     def of(
@@ -36,11 +39,14 @@ class Case:
         def rounded(values: Any) -> Array:
             return np.broadcast_to(values, output.shape).astype(numpy_type(output.dtype))
 
-        # A long f16 sum may round to infinity, on the GPU as here.
         with np.errstate(over="ignore", invalid="ignore"):
             if not np.any(slack):
                 return cls(inputs, exact := rounded(result), exact, initial)
+            slack = np.where(np.isfinite(result), slack, 0)
             return cls(inputs, rounded(result - slack), rounded(result + slack), initial)
+
+    def allowing(self, roundings: int) -> "Case":
+        return self.loosened(roundings) if self.loosened else self
 
     def blank_output(self) -> Array:
         """Unless the kernel reads it, every element is wrong."""
@@ -59,7 +65,10 @@ class Case:
         return values
 
     def accepts(self, output: Array) -> bool:
-        """The payload of a NaN and the sign of a zero are free."""
+        """Unless it `is_bitwise`, the payload of a NaN and the sign of a zero are free."""
+        # Comparing bytes is far quicker than comparing 16-bit floats, and mostly settles it.
+        if (is_same := output.tobytes() == self.low.tobytes()) or self.is_bitwise:
+            return is_same
         with np.errstate(invalid="ignore"):
             is_between = (self.low <= output) & (output <= self.high)
             return bool(np.all(is_between | (np.isnan(output) & np.isnan(self.low))))

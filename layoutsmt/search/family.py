@@ -1,6 +1,6 @@
 """What a search needs to know about a family of problems."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from layoutsmt.codegen.kernel import Kernel
@@ -15,5 +15,5 @@ class Family(NamedTuple):
     problem: Callable[..., Problem]
     candidates: Callable[[Any, Device], Iterable[Kernel]]
     cycles: Callable[[Any, Device, int], float]
-    case: Callable[[Any], Case]
+    cases: Callable[[Any], Sequence[Case]]
     configs: tuple[type, ...]

@@ -13,7 +13,7 @@ from layoutsmt.search import bench
 from layoutsmt.search.bench import GpuModel, Json
 from layoutsmt.search.peers.peer import Library
 from layoutsmt.search.results import Baseline, Finalist, Loser
-from layoutsmt.search.store import Key, Store
+from layoutsmt.search.store import Key, Store, release
 from layoutsmt.search.trials import Entrant, KernelFaultError, Rounds
 from layoutsmt.search.workers.worker import HangError, LostError, Pool, T, Worker
 
@@ -119,7 +119,8 @@ class Measurer:
 
         # The cubin stands for the source, and for a compiler on another machine.
         kernels = [(hashlib.sha256(x.cubin).hexdigest(), plan_to_json(x.plan)) for x in finalists]
-        inputs = kernels, problem.as_json(), nvrtc_version(), self.model[:3], on
+        # A verdict is only as good as the check that gave it.
+        inputs = kernels, problem.as_json(), release(), nvrtc_version(), self.model[:3], on
         key = Key.of(kind, first.kernel.name, *inputs)
         # A hang is only a hang within this deadline.
         hang = Key.of("hang", first.kernel.name, key, deadline_s)
@@ -143,7 +144,7 @@ class _SetUpLostError(LostError):
 
 
 def _entrant(finalist: Finalist) -> Entrant:
-    return Entrant(finalist.cubin, finalist.plan)
+    return Entrant(finalist.cubin, finalist.plan, finalist.kernel.roundings)
 
 
 def _comparison(finalists: Sequence[Finalist], found: Json) -> Comparison:

@@ -1,6 +1,7 @@
 """Writes what a search found.
 
 A file appears whole or not at all. Nothing is deleted, and only generated files are replaced.
+Times are never replaced by estimates.
 """
 
 import json
@@ -28,6 +29,17 @@ def prepare_file(path: Path) -> None:
     _require_replaceable(path)
 
 
+def prepare_result(folder: Path, *, is_timed: bool) -> None:
+    """The same, for the folder of a search that has a GPU or has none."""
+    prepare_file(folder / RESULT_FILE)
+    prepare_file(folder / PAGE_FILE)
+    if not is_timed and (gpu := _timed_on(folder / RESULT_FILE)):
+        raise LayoutError(
+            f"{folder / RESULT_FILE} holds times from the {gpu}, and this search has no GPU to "
+            "replace them; choose another output, or remove that file"
+        )
+
+
 def prepare_folder(folder: Path) -> None:
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -41,6 +53,7 @@ def bucket_folder(folder: Path, m: int) -> Path:
 
 def write_result(result: Result, folder: Path) -> None:
     """`result.json` goes last, so that it never lists a file that is missing."""
+    prepare_result(folder, is_timed=result.is_timed)
     files: dict[Path, str] = {}
     for x in result.winners:
         files[folder / f"{x.kernel.name}.cu"] = x.source
@@ -59,6 +72,7 @@ def write_result(result: Result, folder: Path) -> None:
 
 def write_buckets(results: Sequence[Result], folder: Path) -> None:
     """Lists gemms that differ only in m, smallest first, each already in its `bucket_folder`."""
+    prepare_result(folder, is_timed=results[0].is_timed)
     problems = [result.problem.as_json() for result in results]
     buckets = [(x["m"], bucket_folder(Path(), x["m"])) for x in problems]
     document = {
@@ -137,6 +151,15 @@ def _require_replaceable(path: Path) -> None:
             raise LayoutError(
                 f"{path} exists, and layoutsmt did not write it; move it, or choose another output"
             )
+
+
+def _timed_on(path: Path) -> str | None:
+    """The GPU of a result, if there is one that can be read."""
+    try:
+        document = json.loads(path.read_bytes())
+        return str(document["device"]) if document["timed"] else None
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return None
 
 
 def _is_generated(path: Path) -> bool:

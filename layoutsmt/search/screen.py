@@ -4,9 +4,14 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from layoutsmt.codegen.kernel import Kernel
+from layoutsmt.codegen.problems.base import Problem
+from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import Arch
+from layoutsmt.hardware.devices import Device
 from layoutsmt.prove.bank_costs import survey
 from layoutsmt.prove.subjects import Access
+from layoutsmt.search.families import FAMILIES
+from layoutsmt.search.limits import Limits
 from layoutsmt.search.results import Funnel
 
 
@@ -20,6 +25,20 @@ def screen(kernels: Iterable[Kernel], funnel: Funnel) -> list[Kernel]:
         else:
             survivors.append(kernel)
     return survivors
+
+
+def require_candidates(problem: Problem, limits: Limits, device: Device) -> None:
+    """Refuses limits that leave nothing to try. It takes no longer than listing the candidates."""
+    if not limits:
+        return
+    allowed = limits.select(list(FAMILIES[problem.family].candidates(problem, device)))
+    reasons = set()
+    for kernel in allowed:
+        if not (reason := kernel.broken_limit() or kernel.size_mismatch()):
+            return
+        reasons.add(reason)
+    why = ", or ".join(sorted(reasons)) or "none has all these values together"
+    raise LayoutError(f"no kernel is left for {problem}: {why}; loosen the limits")
 
 
 def layout_flaw(kernel: Kernel) -> str | None:

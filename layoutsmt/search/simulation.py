@@ -2,6 +2,7 @@
 
 from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.ptx import run_ptx
+from layoutsmt.search.cases import Case
 from layoutsmt.search.families import FAMILIES
 
 # Fewer than a reduced problem has tiles, so that a persistent block takes a second one.
@@ -10,7 +11,13 @@ _RESIDENT_BLOCKS = 3
 
 def simulate(kernel: Kernel, ptx: str) -> str | None:
     """Runs the PTX on the kernel's own problem, and says what is wrong with it, if anything."""
-    case, plan = FAMILIES[kernel.problem.family].case(kernel.problem), kernel.plan(_RESIDENT_BLOCKS)
+    cases = FAMILIES[kernel.problem.family].cases(kernel.problem)
+    flaws = (_flaw(kernel, ptx, case.allowing(kernel.roundings)) for case in cases)
+    return next(filter(None, flaws), None)
+
+
+def _flaw(kernel: Kernel, ptx: str, case: Case) -> str | None:
+    plan = kernel.plan(_RESIDENT_BLOCKS)
     output, wavefronts = case.blank_output(), 0
     values = case.values(plan, output)
     for call in plan.calls:

@@ -1,12 +1,13 @@
 """Finds the workers of a search, and the one model of GPU that it times on."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 from layoutsmt.cuda.nvrtc import nvrtc_version
+from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.devices import Device, device, has_kernels
 from layoutsmt.processes import cores
@@ -47,7 +48,7 @@ def open_site(
             gpus: dict[Worker, GpuModel | None] = {ProcessWorker(): describe()}
         else:
             cpus, actors = stack.enter_context(ray_workers(ray))
-            cpus, gpus = cpus[:jobs], {actor: _model(actor) for actor in actors}
+            cpus, gpus = cpus[:jobs], _models(actors)
         site = _site(target, cpus, gpus)
         stack.callback(site.close)
         yield site
@@ -69,9 +70,16 @@ def _site(
     return Site(target, Pool(cpus), Pool(chosen), gpu, tuple(x for x in models if x != gpu))
 
 
-def _model(actor: Worker) -> GpuModel | None:
-    """A GPU that another job holds is left out."""
-    try:
-        return actor.run(describe, deadline_s=_ACTOR_START_S)
-    except (HangError, LostError):
-        return None
+def _models(actors: Iterable[Worker]) -> dict[Worker, GpuModel | None]:
+    """A GPU that another job holds is left out. So is a broken one, unless no other works."""
+    models: dict[Worker, GpuModel | None] = dict.fromkeys(actors)
+    errors = []
+    for actor in models:
+        try:
+            with suppress(HangError, LostError):
+                models[actor] = actor.run(describe, deadline_s=_ACTOR_START_S)
+        except LayoutError as error:
+            errors.append(error)
+    if errors and not any(models.values()):
+        raise errors[0]
+    return models

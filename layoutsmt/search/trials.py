@@ -42,6 +42,7 @@ class KernelFaultError(InternalError):
 class Entrant(NamedTuple):
     cubin: bytes
     plan: Plan
+    roundings: int = 0
 
 
 class Rounds(NamedTuple):
@@ -60,10 +61,10 @@ class _Launches:
 
 def is_right(gpu: Gpu, entrant: Entrant, case: Case) -> bool:
     """Runs it once, into an output and a workspace that hold no earlier kernel's work."""
+    case = case.allowing(entrant.roundings)
     output = case.blank_output()
     _run(gpu, entrant, case.values(entrant.plan, output), output)
-    # Comparing bytes is far quicker than comparing 16-bit floats, and mostly settles it.
-    return output.tobytes() == case.low.tobytes() or case.accepts(output)
+    return case.accepts(output)
 
 
 def output_of(gpu: Gpu, entrant: Entrant, inputs: Values) -> Array:
@@ -129,7 +130,7 @@ def _run(gpu: Gpu, entrant: Entrant, values: Values, output: Array) -> None:
 
 @contextmanager
 def _prepared(gpu: Gpu, entrant: Entrant, values: Values) -> Iterator[_Launches]:
-    cubin, plan = entrant
+    cubin, plan, _ = entrant
     with ExitStack() as stack:
         prepared = (
             gpu.prepare(

@@ -10,9 +10,12 @@ from typing import Any, NamedTuple
 
 from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.hardware.arch import DEFAULT_ARCH
+from layoutsmt.hardware.devices import DEVICES, device
 from layoutsmt.search.families import FAMILIES
 from layoutsmt.search.family import Family
 from layoutsmt.search.limits import NO_LIMITS, Limits
+from layoutsmt.search.screen import require_candidates
 
 FORMAT_VERSION = 1
 MAX_BUCKETS = 64
@@ -50,7 +53,9 @@ def read_workload(path: Path) -> dict[str, Job]:
                 with _located(f"[{family}.{name}]"):
                     if name in jobs:
                         raise LayoutError("another problem has this name; rename one")
-                    jobs[name] = _job(FAMILIES[family], keys, limits.get(family, NO_LIMITS))
+                    jobs[name] = job = _job(FAMILIES[family], keys, limits.get(family, NO_LIMITS))
+                    for problem in job.problems:
+                        _check_values(problem, job.limits)
         if not jobs:
             raise LayoutError("there is no problem; add a table such as [gemm.NAME]")
     return jobs
@@ -111,6 +116,18 @@ def _job(family: Family, value: object, shared: Limits) -> Job:
         raise LayoutError(f"m has {len(buckets)} buckets; give 1 to {MAX_BUCKETS}")
     problems = {family.problem(**keys | {"m": m}) for m in buckets}
     return Job(tuple(sorted(problems, key=lambda x: x.shape)), limits)
+
+
+def _check_values(problem: Problem, limits: Limits) -> None:
+    """The GPU is not known yet, so any will do. A reduction's splits follow from its size."""
+    limits = limits.without("splits") if problem.family == "reduce" else limits
+    errors = []
+    for name in dict.fromkeys((DEFAULT_ARCH.name, *map(str, DEVICES))):
+        try:
+            return require_candidates(problem, limits, device(name))
+        except LayoutError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _limits(value: object) -> Limits:

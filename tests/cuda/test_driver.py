@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 from layoutsmt.cuda.driver import DriverError, open_gpu
+from layoutsmt.errors import LayoutError
 from tests.cuda import scenarios, standin
 
 SCENARIOS = [
@@ -61,6 +62,18 @@ def test_no_device():
 
 def test_no_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
+    assert open_gpu() is None
+
+
+def test_a_broken_driver_is_not_an_absent_gpu(monkeypatch):
+    def call(name, *args):
+        raise DriverError(name, "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH")
+
+    monkeypatch.setattr("layoutsmt.cuda.driver.call", call)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with pytest.raises(LayoutError, match="cuInit failed with CUDA_ERROR_SYSTEM_DRIVER_MISMATCH"):
+        open_gpu()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert open_gpu() is None
 
 

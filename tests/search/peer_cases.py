@@ -38,7 +38,7 @@ def check_library(library):
         if family not in library.families:
             continue
         problem = FAMILIES[family].problem(**keys)
-        case = FAMILIES[family].case(problem)
+        case = FAMILIES[family].cases(problem)[0]
         with ready_peers([library], problem, case.inputs, case.low) as (peers, skipped):
             assert len(peers) == (library.name not in unable), (keys, skipped)
             # Being left out for an error, or for a wrong result, would hide a mistake.

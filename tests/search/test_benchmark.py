@@ -48,6 +48,16 @@ def spoil(source, arch):
     return compile_cuda(starting_with(WRONG, source) if len(seen) == 2 else source, arch)
 steps.compile_cuda = spoil
 """
+REFUSE_THE_TEST = """
+from layoutsmt.cuda.driver import DriverError
+from layoutsmt.search import bench
+is_right = bench.is_right
+def refusing(gpu, entrant, case):
+    if entrant.plan.output.shape == (5,):
+        raise DriverError("cuLaunchKernel", "CUDA_ERROR_INVALID_VALUE")
+    return is_right(gpu, entrant, case)
+bench.is_right = refusing
+"""
 
 
 def benchmark(folder, *args, setup=""):
@@ -98,6 +108,13 @@ def test_neither_a_wrong_kernel_nor_a_lack_of_time_costs_the_results(tmp_path):
         {"name": "w.ragged", "verdict": "skipped", "reason": "the time ran out"}
     ]
     assert "is not judged" in done.stdout
+
+
+def test_a_drivers_error_in_a_test_does_not_cost_the_results(tmp_path):
+    done, report = benchmark(tmp_path, "--trials", 1, setup=REFUSE_THE_TEST)
+    assert (done.returncode, report["complete"]) == (70, True)
+    (test,) = report["tests"]
+    assert (test["verdict"], "CUDA_ERROR_INVALID_VALUE" in test["reason"]) == ("failed", True)
 
 
 @pytest.mark.parametrize(

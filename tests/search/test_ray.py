@@ -1,11 +1,13 @@
 """`--ray`, on real clusters that are bound to loopback and report no usage."""
 
 import importlib.util
+from unittest.mock import Mock
 
 import pytest
 
+from layoutsmt.errors import LayoutError
 from layoutsmt.search.bench import GpuModel
-from layoutsmt.search.sites import _site
+from layoutsmt.search.sites import _models, _site
 from layoutsmt.search.workers.worker import InlineWorker
 from tests.cuda import standin
 from tests.search.commands import SMALL_REDUCE, dropped, read_result
@@ -65,3 +67,12 @@ def test_only_the_commonest_model_of_gpu_is_used():
     gpus = {InlineWorker(): model for model in (pcie, sxm, newer, None, sxm, newer, newer)}
     site = _site(None, [InlineWorker()], gpus)
     assert (site.gpu, len(site.gpus), site.unused) == (sxm, 2, (newer, pcie))
+
+
+def test_a_broken_gpu_is_left_out_unless_no_other_works():
+    model = GpuModel("H100 SXM", "sm_90", 132, None)
+    working = Mock(run=Mock(return_value=model))
+    broken = Mock(run=Mock(side_effect=LayoutError("cannot open GPU 0")))
+    assert _models([broken, working]) == {broken: None, working: model}
+    with pytest.raises(LayoutError, match="cannot open GPU 0"):
+        _models([broken])

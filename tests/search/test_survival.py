@@ -153,6 +153,14 @@ def test_another_gpu_model_takes_builds_but_not_times(unbroken, tmp_path):
     assert (read_result(tmp_path)["device"], records(tmp_path)["trial"]) == ("Other", 14)
 
 
+def test_a_verdict_is_not_taken_from_another_release(unbroken, tmp_path):
+    (tmp_path / "store.sqlite").write_bytes((unbroken / "store.sqlite").read_bytes())
+    later = "from layoutsmt.search import measure; measure.release = lambda: 'later'\n"
+    args = *SMALL_REDUCE, "--trials", 1, "--winners", 1, "-o", "."
+    assert run(tmp_path, *args, setup=later + NO_WORK).returncode == 0
+    assert records(tmp_path)["trial"] == records(unbroken)["trial"] + 1
+
+
 def test_a_spent_budget_still_gives_a_winner(tmp_path):
     done = run(tmp_path, *SMALL_REDUCE, "--budget", "0.001s", "-o", ".")
     assert done.returncode == 0, done.stderr

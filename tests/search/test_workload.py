@@ -9,6 +9,8 @@ import pytest
 from layoutsmt.codegen.problems.gemm import Gemm
 from layoutsmt.codegen.problems.reduce import Reduce
 from layoutsmt.errors import LayoutError
+from layoutsmt.hardware.devices import device
+from layoutsmt.search.families import FAMILIES
 from layoutsmt.search.workload import Job, read_workload, read_workloads
 from tests.search.commands import assert_bad_input, dropped, read_result, run_on_cpu
 
@@ -16,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 VERSION = "version = 1\n"
 GEMM = '[gemm.g]\nm = 64\nn = 128\nk = 32\ndtype = "bf16"\n'
 REDUCE = '[reduce.r]\nshape = [8, 256]\nop = "max"\ndtype = "f32"\n'
+COPY = '[copy.c]\nshape = [64, 64]\ndtype = "f32"\n'
 GOOD = VERSION + GEMM + REDUCE
 
 
@@ -58,6 +61,10 @@ BAD = [
     (GOOD + "limits = 3", "write a table"),
     (GOOD + "limits.thread = 128", "did you mean 'threads'?"),
     (GOOD + "limits.threads = '128'", "give an integer"),
+    (GOOD + "limits.threads = 7", "has threads in [7]; it takes [128, "),
+    (GOOD + "limits = { row_threads = 64, repeats = 2 }", "[reduce.r]: no kernel is left"),
+    (GOOD + COPY + "limits.tile = 32", "give extents such as [32, 32]"),
+    (GOOD + COPY + "limits.tile = [[3, 3]]", "has tile in [[3, 3]]; it takes [["),
     (GOOD + "[limits]\nstages = 3", "[limits]: unknown key 'stages'"),
     (GOOD.replace("shape", "shap"), "[reduce.r]: unknown key 'shap'; did you mean 'shape'?"),
     (GOOD.replace("[8, 256]", '"88"'), "shape is '88'"),
@@ -127,3 +134,11 @@ def test_limits_that_leave_nothing(limits, message, tmp_path):
     pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
     path = written(tmp_path / "w.toml", f"{VERSION}{GEMM}limits = {{ {limits} }}")
     assert_bad_input(run_on_cpu("search", path, "-o", tmp_path), message)
+
+
+@pytest.mark.parametrize("tile", ["[64, 64]", "[[64, 64]]", "[[64, 64], [5, 5]]"])
+def test_a_copys_tile_can_be_limited(tile, tmp_path):
+    path = written(tmp_path / "w.toml", f"{VERSION}{COPY}limits.tile = {tile}")
+    (problem,), limits = read_workload(path)["c"]
+    kernels = limits.select(list(FAMILIES["copy"].candidates(problem, device("sm_90"))))
+    assert {x.config.tile for x in kernels} == {(64, 64)}

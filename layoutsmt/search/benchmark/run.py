@@ -18,6 +18,7 @@ from layoutsmt.search.families import FAMILIES
 from layoutsmt.search.limits import Limits
 from layoutsmt.search.peers import GPU_LIBRARIES, NUMPY
 from layoutsmt.search.peers.peer import Library
+from layoutsmt.search.screen import require_candidates
 from layoutsmt.search.trials import Rounds
 from layoutsmt.search.tuner import Request, Tuner
 from layoutsmt.search.workload import read_workload
@@ -52,6 +53,8 @@ def run_benchmark(
     tuner: Tuner, report: Report, limits: Mapping[str, Limits], settings: Settings, budget: Budget
 ) -> Iterator[Outcome | Measurement | Calibration]:
     """Fills in the report, and yields each entry once it is there."""
+    for name, problem in report.problems.items():
+        require_candidates(problem, limits[name], tuner.site.device)
     for outcome in _tests(tuner, settings, budget.part(_TESTS_SHARE)):
         report.tests.append(outcome)
         yield outcome

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.codegen.problems.gemm import Gemm
-from layoutsmt.errors import InternalError
+from layoutsmt.cuda.driver import DriverError
+from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.runtime.loaded import LoadedKernel
 from layoutsmt.runtime.loader import load
 from layoutsmt.search.benchmark.report import Outcome
@@ -20,12 +21,14 @@ from layoutsmt.search.trials import Rounds
 from layoutsmt.search.tuner import Request, Tuner
 
 _UNTIMED = Request(winners=1, libraries=(), rounds=Rounds(warmup=0, timed=1))
+# Not every error of the driver is a kernel's fault, but none may cost the measurements.
+_FAILURES = (DriverError, InternalError, LayoutError)
 
 
 def run_tests(tuner: Tuner, name: str, problem: Problem, trials: int) -> Iterator[Outcome]:
     try:
         result = tuner.search(problem, _UNTIMED._replace(trials=trials))
-    except InternalError as error:
+    except _FAILURES as error:
         yield Outcome(name, "failed", str(error))
         return
     if wrong := wrong_trials(result):
@@ -35,7 +38,7 @@ def run_tests(tuner: Tuner, name: str, problem: Problem, trials: int) -> Iterato
     assert tuner.measurer
     try:
         yield tuner.measurer.run(_load_test, f"{name}.load", result)
-    except InternalError as error:
+    except _FAILURES as error:
         yield Outcome(f"{name}.load", "failed", str(error))
 
 
@@ -51,7 +54,7 @@ def _load_test(name: str, result: Result) -> Outcome:
         arrays = TorchArrays()
         with tempfile.TemporaryDirectory(prefix="layoutsmt-") as folder:
             kernel, problem = _stored_and_loaded(result, Path(folder))
-        reason = _call_and_replay(arrays, kernel, problem)
+        reason = _call_and_replay(arrays, kernel, problem, result.winners[0].kernel.roundings)
     except UnavailableError as error:
         return Outcome(name, "skipped", f"it needs torch, but {error}")
     except Exception as error:  # Whatever torch or `load` raises, the timings can still be had.
@@ -71,8 +74,10 @@ def _stored_and_loaded(result: Result, folder: Path) -> tuple[LoadedKernel, Prob
     return load(folder), replace(problem, m=free.limit // 3 // free.grain * free.grain or problem.m)
 
 
-def _call_and_replay(arrays: TorchArrays, kernel: LoadedKernel, problem: Problem) -> str | None:
-    case, cuda = FAMILIES[problem.family].case(problem), arrays.torch.cuda
+def _call_and_replay(
+    arrays: TorchArrays, kernel: LoadedKernel, problem: Problem, roundings: int
+) -> str | None:
+    case, cuda = FAMILIES[problem.family].cases(problem)[0].allowing(roundings), arrays.torch.cuda
     inputs, blank = arrays.upload_all(case.inputs), case.blank_output()
     first = kernel(**inputs, out=arrays.upload(blank) if problem.reads_output else None)
     if not case.accepts(arrays.download(first, problem.output)):

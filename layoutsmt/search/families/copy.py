@@ -90,7 +90,7 @@ def _warp_box(kernel: TileCopy) -> list[int]:
     return box[::-1]
 
 
-def _case(problem: Copy) -> Case:
+def _cases(problem: Copy) -> list[Case]:
     """Random bits. A misplaced byte has 1 chance in 256 of passing, and wider elements far less."""
     kind = np.dtype(f"u{problem.dtype.bits // 8}")
     x = np.random.default_rng(0).integers(np.iinfo(kind).max, size=problem.shape, dtype=kind)
@@ -99,7 +99,7 @@ def _case(problem: Copy) -> Case:
     else:
         out = np.ascontiguousarray(x.transpose(problem.order))
     out = out.view(numpy_type(problem.dtype))
-    return Case({"x": x.view(out.dtype)}, out, out)
+    return [Case({"x": x.view(out.dtype)}, out, out, is_bitwise=True)]
 
 
-FAMILY = Family(Copy.of, _candidates, _cycles, _case, (CopyConfig,))
+FAMILY = Family(Copy.of, _candidates, _cycles, _cases, (CopyConfig,))

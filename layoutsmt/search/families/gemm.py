@@ -1,6 +1,6 @@
 """The candidates and test case of a gemm."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from layoutsmt.codegen.gemm import ELEMENT_BYTES, SLAB_STORE_ELEMENTS, GemmKerne
 from layoutsmt.codegen.gemm_mma import MmaConfig, MmaGemm
 from layoutsmt.codegen.gemm_wgmma import WgmmaConfig, WgmmaGemm
 from layoutsmt.codegen.problems.gemm import Gemm
+from layoutsmt.cuda.memory import Array
 from layoutsmt.cuda.plan import Tensor
 from layoutsmt.hardware.devices import Device
 from layoutsmt.hardware.hopper import CHUNK_BYTES
@@ -22,6 +23,10 @@ _HOPPER = 90
 _BAND_ROWS = 2048
 # Up to this, a problem may not fill even the rows of one wgmma.
 _SKINNY = 64
+# For A in a check, where an epilogue would overflow or saturate. Powers of two keep sums exact.
+_SCALES = tuple(sign * 2.0**-bits for bits in (0, 4, 8, 12) for sign in (1, -1))
+_ENOUGH_TELLING = 0.25
+_CORNER = 32
 
 MMA_SPACE: Space = {
     "block_m": (16, 32, 64, 128, 256),
@@ -88,19 +93,34 @@ def _widest_bytes(matrix: Tensor) -> int:
     return min(pitch_bytes & -pitch_bytes, CHUNK_BYTES)
 
 
-def _case(problem: Gemm) -> Case:
+def _cases(problem: Gemm) -> list[Case]:
     rng = np.random.default_rng(0)
     a, b = (small_integers(rng, x.shape).astype(np.float32) for x in (problem.a, problem.b))
-    values = {
-        "x": (a.T if problem.layout[0] == "t" else a) @ (b.T if problem.layout[1] == "t" else b)
-    }
+    product = (a.T if problem.layout[0] == "t" else a) @ (b.T if problem.layout[1] == "t" else b)
     operands = fused_values(rng, problem.inputs[2:])
+    values = {"x": product}
     for x in problem.fusion.variables:
         operand = np.asarray(operands[x.name])
         values[x.name] = operand[:, None] if x.axes == ("row",) else operand
+    scale = max(_SCALES, key=lambda x: min(_telling_share(problem, values, x), _ENOUGH_TELLING))
+    a *= scale
+    # A sum of terms that cancel is +0, whatever the sign of the scale.
+    values["x"] = product * scale + 0.0
     kind = numpy_type(problem.dtype)
     inputs = {"a": a.astype(kind), "b": b.astype(kind), **operands}
-    return Case.of(inputs, *problem.fusion.evaluate(values), problem.output)
+    return [Case.of(inputs, *problem.fusion.evaluate(values), problem.output)]
 
 
-FAMILY = Family(Gemm.of, _candidates, cycles, _case, (MmaConfig, WgmmaConfig))
+def _telling_share(problem: Gemm, values: Mapping[str, Array], scale: float) -> float:
+    """Of a corner of D with A scaled: the part that is finite, and changes if a product is lost."""
+    corner = {name: x[(slice(_CORNER),) * x.ndim] for name, x in values.items()}
+    kind = numpy_type(problem.out_dtype)
+    with np.errstate(all="ignore"):
+        right, wrong = (
+            problem.fusion.evaluate(corner | {"x": x * scale})[0].astype(kind).astype(np.float32)
+            for x in (corner["x"], corner["x"] - 1)
+        )
+    return float(np.mean(np.isfinite(right) & (right != wrong)))
+
+
+FAMILY = Family(Gemm.of, _candidates, cycles, _cases, (MmaConfig, WgmmaConfig))

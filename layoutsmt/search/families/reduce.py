@@ -1,21 +1,17 @@
-"""The candidates, cost model and test case of a reduction."""
+"""The candidates and cost model of a reduction."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from math import prod
-from typing import Any
-
-import numpy as np
 
 from layoutsmt.codegen.global_parts import WIDEST_BYTES
 from layoutsmt.codegen.problems.reduce import Reduce
 from layoutsmt.codegen.reduce import ColumnReduce, ReduceConfig, Reduction, RowReduce
 from layoutsmt.codegen.reduce_passes import ColumnPass, Pass
-from layoutsmt.cuda.memory import Array
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.devices import Device
-from layoutsmt.search.cases import Case, fused_values, numpy_type, small_integers
 from layoutsmt.search.cost import BARRIER_CYCLES, LOAD_LATENCY_CYCLES
+from layoutsmt.search.families.reduce_cases import cases
 from layoutsmt.search.families.streaming import MAX_THREAD_BYTES, Stream, streaming_cycles
 from layoutsmt.search.family import Family
 from layoutsmt.search.space import Space, points
@@ -35,10 +31,6 @@ _SHUFFLE_CYCLES = 25
 _LOAD_INSTRUCTIONS = 8
 _RESULT_INSTRUCTIONS = 12
 _THREAD_INSTRUCTIONS = 25
-
-_EXACT_SUM = 2**24
-_UNIT_ROUNDOFF = 2.0**-24
-_UFUNCS: dict[str, Any] = {"sum": np.add, "sumsq": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def _candidates(problem: Reduce, device: Device) -> Iterator[Reduction]:
@@ -109,79 +101,4 @@ def _pass_cycles(launch: Pass, device: Device, resident: int) -> float:
     return streaming_cycles(streams, launch.blocks, issued, latency, device, resident)
 
 
-def _case(problem: Reduce) -> Case:
-    rng, output = np.random.default_rng(0), problem.output
-    x = _elements(problem, rng)
-    inputs = {"x": x.reshape(problem.shape), **fused_values(rng, problem.inputs[1:])}
-    with np.errstate(all="ignore"):
-        total, slack = _totals(problem, x, inputs)
-        initial = None
-        if problem.accumulate:
-            # As often above the result as below it.
-            near = np.clip(np.nan_to_num(total), -100, 100) + small_integers(rng, output.shape)
-            initial = near.astype(numpy_type(output.dtype))
-            total = _UFUNCS[problem.op](total, initial.astype(total.dtype))
-        if output.dtype.name[0] != "i":
-            total = total.astype(np.float32)
-        if problem.epilogue:
-            ends = (total, total - slack, total + slack)
-            found = [problem.epilogue.evaluate({**inputs, "x": end}) for end in ends]
-            total = found[0][0]
-            slack = np.max([np.nan_to_num(np.abs(y - total)) + own for y, own in found], axis=0)
-    return Case.of(inputs, total, np.where(np.isfinite(total), slack, 0), output, initial)
-
-
-def _elements(problem: Reduce, rng: np.random.Generator) -> Array:
-    """As a matrix."""
-    x = small_integers(rng, (problem.rows, problem.columns))
-    if problem.prologue:
-        # Roots and logarithms would turn every result into NaN.
-        np.abs(x, out=x)
-    lines = _lines(problem, x)
-    count, length = lines.shape
-    if problem.op in ("max", "min"):
-        # One element of each line stands out, at each end for the first two. All are on the losing
-        # side of zero, so that a kernel which starts from zero is caught.
-        places: Array = rng.integers(length, size=(count,))
-        places[:2] = (length - 1, 0)[:count]
-        x += 40
-        lines[np.arange(count), places] = rng.integers(1, 30, count)
-        x *= -1 if problem.op == "max" else 1
-    x = x.astype(numpy_type(problem.dtype))
-    if problem.dtype.name[0] != "i":
-        _lines(problem, x)[2:3, length // 2] = np.nan
-    return x
-
-
-def _lines(problem: Reduce, matrix: Array) -> Array:
-    """A view with one row for each result."""
-    return matrix.reshape(1, -1) if problem.axis == "all" else matrix if problem.axis else matrix.T
-
-
-def _totals(problem: Reduce, x: Array, inputs: Mapping[str, Any]) -> tuple[Array, Any]:
-    """Each result before the epilogue, and how far a right kernel may be from it."""
-    is_integer = problem.accumulator.name == "i64"
-    terms, slack = x if is_integer else x.astype(np.float32, copy=False), 0
-    if problem.prologue:
-        rows = {v.name: inputs[v.name][:, None] for v in problem.variables if v.axes == ("row",)}
-        terms, slack = problem.prologue.evaluate({**inputs, **rows, "x": terms})
-        terms = np.broadcast_to(terms, x.shape)
-    if problem.op == "sumsq":
-        slack = slack * (2 * np.abs(terms) + slack) if np.any(slack) else 0
-        terms = terms * terms
-    lines, wide = _lines(problem, terms), np.int64 if is_integer else np.float64
-    total = _UFUNCS[problem.op].reduce(lines, axis=1, dtype=wide)
-    is_sum = problem.op.startswith("sum")
-    if np.any(slack):
-        each = _lines(problem, np.broadcast_to(slack, x.shape))
-        slack = each.sum(axis=1) if is_sum else each.max(axis=1)
-    else:
-        slack = 0
-    if is_sum and not is_integer and (problem.prologue or np.any(total > _EXACT_SUM)):
-        # The roundings of a sum in any sensible order add up like a random walk.
-        roundings = 8 + lines.shape[1] ** 0.5 / 4
-        slack = slack + roundings * _UNIT_ROUNDOFF * np.abs(lines).sum(axis=1, dtype=wide)
-    return total, slack
-
-
-FAMILY = Family(Reduce.of, _candidates, _cycles, _case, (ReduceConfig,))
+FAMILY = Family(Reduce.of, _candidates, _cycles, cases, (ReduceConfig,))
