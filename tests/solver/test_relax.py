@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from layoutsmt.expr.logic import all_of, eq, le, lt, ne
+from layoutsmt.expr.logic import all_of, eq, le, ne
 from layoutsmt.expr.tree import variable
 from layoutsmt.expr.walk import variables
 from layoutsmt.notation.expression import Reader
@@ -24,7 +24,7 @@ def test_whatever_can_happen_still_can(text, x, z):
 def test_a_ring_index_stays_below_its_length():
     k, stages = variable("k", 0), variable("stages", 2, 8)
     assert find(relaxed(le(stages, k % stages))).model is None
-    assert find(relaxed(lt(5, k % stages))).model is not None
+    assert find(relaxed(eq(k % stages, stages - 1))).model is not None
 
 
 def test_low_bits_follow_from_an_assumption():

@@ -24,6 +24,16 @@ def test_a_script_gives_each_point_pythons_value_and_no_other(theory, text):
         assert isinstance(backend.Session(right).check(10**8, None), Model)
 
 
+@pytest.mark.parametrize("theory", [BitVectorScript, IntegerScript])
+@pytest.mark.parametrize("operator", ["+", "*", "//", "%", "&", "|", "^", "<<", ">>", "<", "=="])
+def test_each_operator_at_every_point(theory, operator):
+    text = f"y {operator} z"
+    pairs = {(p["y"], p["z"]): value for p, value in zip(POINTS, python_values(text), strict=True)}
+    names = [NAMES["y"], NAMES["z"]]
+    wrong = any_of(*(all_of(same(names, at), ne(built(text), x)) for at, x in pairs.items()))
+    assert backend.Session(theory(wrong)).check(10**8, None) == "unsat"
+
+
 def test_a_wide_product_does_not_wrap():
     x = variable("x", 1, 2**40)
     assert search.find(eq((x ^ 1) * 2**40, 0)).model(x) == 1

@@ -1,0 +1,137 @@
+"""A small fault for each encoding, most of them towards a wrong "proved".
+
+Each is the file to change, its text, the faulty text, and the tests that are to notice.
+`benchmarks/planted_faults.py` plants them.
+"""
+
+RANDOM = "prove/test_against_enumeration.py"
+EDGES = "prove/test_edges.py"
+KNOWN = "prove/test_known_specs.py"
+BUFFERS = "prove/test_buffers.py"
+KERNELS, HOPPER = "prove/test_whole_kernels.py", "prove/test_hopper.py"
+
+FAULTS = {
+    "well-formed: digits": ("layout/flaws.py", "lt(-delta, it.extent))", "le(0, delta))", RANDOM),
+    "well-formed: collision": (
+        "prove/well_formed.py",
+        "eq(minimum(x, twin(x)), 0)",
+        "eq(x, 0)",
+        RANDOM,
+    ),
+    "well-formed: capacity": (
+        "prove/well_formed.py",
+        "storage.capacity * buffer.dtype.bits, end)",
+        "(storage.capacity + 1) * buffer.dtype.bits, end)",
+        BUFFERS,
+    ),
+    "well-formed: axis limit": ("prove/well_formed.py", "le(limit, x)", "lt(limit, x)", BUFFERS),
+    "no-overflow": ("prove/overflow.py", "lt(hi, s.value)", "lt(hi + 1, s.value)", EDGES),
+    "disjoint": ("prove/disjoint.py", "le(byte, (last(bit)", "lt(byte, (last(bit)", KERNELS),
+    "tma: box": (
+        "prove/tma.py",
+        "ne(written, wanted)",
+        "ne(written // 1024, wanted // 1024)",
+        HOPPER,
+    ),
+    "tma: leftovers": ("prove/tma.py", "ne(extent % side, 0)", "ne(2 * extent % side, 0)", HOPPER),
+    "descriptor": (
+        "prove/descriptor.py",
+        "ne(read, wanted)",
+        "ne(read // 128, wanted // 128)",
+        HOPPER,
+    ),
+    "equal": (
+        "prove/equal.py",
+        "find(has_at, has_copy, is_stray",
+        "find(has_at, has_copy, at[0] % 2, is_stray",
+        EDGES,
+    ),
+    "in-bounds": (
+        "prove/access.py",
+        "inside(access.at, shape)",
+        "inside(access.at[1:], shape[1:])",
+        RANDOM,
+    ),
+    "in-bounds: address": (
+        "prove/access.py",
+        "last = first + access.elements_per_lane - 1",
+        "last = first",
+        KERNELS,
+    ),
+    "address": ("prove/access.py", "ne(address, offset)", "lt(address, offset)", EDGES),
+    "aligned": ("prove/access.py", "% (8 * width), 0)", "% (4 * width), 0)", RANDOM),
+    "contiguous": (
+        "prove/access.py",
+        "any_of(is_outside, ne(found, wanted))",
+        "ne(found, wanted)",
+        RANDOM,
+    ),
+    "race-free: threads": (
+        "prove/access.py",
+        "lt(schedule.tid, twin(schedule.tid))",
+        "lt(schedule.tid + 1, twin(schedule.tid))",
+        RANDOM,
+    ),
+    "race-free: bytes": (
+        "prove/access.py",
+        "le(0, last - twin(first))",
+        "le(0, first - twin(first))",
+        RANDOM,
+    ),
+    "race-free: sync": (
+        "prove/access.py",
+        "[access.synced_loops :]",
+        "[len(schedule.loops) :]",
+        KERNELS,
+    ),
+    "covers": (
+        "prove/coverage.py",
+        "not shortage and _never_repeats(inquiry, access)",
+        "not shortage",
+        RANDOM,
+    ),
+    "delivers": (
+        "prove/fragments.py",
+        "for axis, x in here.items())",
+        "for axis, x in list(here.items())[1:])",
+        "prove/test_fragments.py",
+    ),
+    "coalesced": (
+        "prove/sectors.py",
+        "lt(limit, _count(touches, look",
+        "lt(limit + 1, _count(touches, look",
+        KERNELS,
+    ),
+    "conflict-free: phases": (
+        "prove/conflicts.py",
+        "lt(lane, other)",
+        "lt(lane + 1, other)",
+        EDGES,
+    ),
+    "conflict-free: merging": (
+        "prove/conflicts.py",
+        "if model or not warp.rule.merges:",
+        "if True:",
+        RANDOM,
+    ),
+    "max-ways": ("prove/conflicts.py", "lt(limit, distinct", "lt(limit + 1, distinct", EDGES),
+    "correct: value": (
+        "prove/permute.py",
+        "    yield _wrong_store(inquiry, permute)\n",
+        "",
+        RANDOM,
+    ),
+    "correct: in place": ("prove/permute.py", "ne(schedule.tid, twin(schedule.tid))", "0", EDGES),
+    "correct: vectors": ("prove/permute.py", "any_of(is_part_masked, ", "any_of(0, ", EDGES),
+    "correct: found schedule": (
+        "prove/planned.py",
+        "if len(missed := ",
+        "if 0 and len(missed := ",
+        "synth/test_schedules.py",
+    ),
+    "bases": ("prove/prover.py", "max(period // align, 2)", "1", KNOWN),
+    "integers: xor": ("solver/smtlib.py", "1 if x.op is Op.OR else 2", "1", "solver"),
+    "bit-vectors: sign": ("solver/smtlib.py", "sign_extend", "zero_extend", "solver"),
+    "bit-vectors: division": ("solver/smtlib.py", "bvsmod", "bvsrem", "solver"),
+    "relaxation": ("solver/relax.py", "lt(free, args[1])", "lt(free + 1, args[1])", "solver"),
+}
