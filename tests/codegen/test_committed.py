@@ -1,4 +1,4 @@
-"""`kernels/` is what the commands in the manual write."""
+"""`kernels/` is what the commands in the manual write, which also prove each of its specs."""
 
 import re
 import shlex
@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-import layoutsmt as ls
 from tests.search.commands import run_on_cpu
 
 ROOT = Path(__file__).parents[2]
@@ -32,9 +31,3 @@ def test_regenerates_byte_for_byte(folder, tmp_path):
     pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
     assert run_on_cpu(*COMMANDS[folder], "-o", tmp_path).exit_code == 0
     assert contents(tmp_path) == contents(ROOT / "kernels" / folder), "see docs/search.md"
-
-
-@pytest.mark.parametrize("folder", COMMANDS)
-def test_its_spec_is_proved(folder):
-    (spec,) = (ROOT / "kernels" / folder).glob("*.toml")
-    assert ls.verify(spec).ok

@@ -15,6 +15,7 @@ from layoutsmt.search.families import FAMILIES
 from layoutsmt.search.families.gemm import MMA_SPACE, WGMMA_SPACE
 from layoutsmt.search.screen import layout_flaw
 from layoutsmt.search.simulation import simulate
+from layoutsmt.search.steps import prove
 from tests.codegen.gemms import CLUSTER, GEMMS, MMA, SILU, WGMMA
 from tests.codegen.running import build, run_plan, sass
 
@@ -42,7 +43,10 @@ def assert_right(kernel, plan=None):
         "a": np.ascontiguousarray(a.T if p.layout[0] == "t" else a, kind),
         "b": np.ascontiguousarray(b.T if p.layout[1] == "t" else b, kind),
         **{name: x.astype(out_kind) for name, x in {"c": c, "bias": bias, "gain": gain}.items()},
-        **{"alpha": p.alpha, "beta": p.beta, "scale": 1 / 16, "out": output},
+        "alpha": p.alpha,
+        "beta": p.beta,
+        "scale": 1 / 16,
+        "out": output,
     }
     wavefronts = run_plan(build(kernel).ptx, plan or kernel.plan(4), values)
     assert wavefronts == kernel.wavefronts()
@@ -85,9 +89,10 @@ def test_compiles_with_no_spills(kernel):
 
 @each_gemm
 def test_its_spec_is_proved_for_the_real_sizes(kernel):
-    report = ls.verify(tomllib.loads(kernel.spec()))
-    assert report.ok
-    claims = {(result.subject, result.claim) for result in report.results}
+    """As a search proves it, which shares the proofs of the accesses that kernels share."""
+    proved = prove(kernel)
+    assert proved["flaw"] is None
+    claims = {(subject, claim) for subject, claim, _ in proved["proofs"]}
     assert {(f"access.{x.name}", "conflict-free") for x in kernel.shared_accesses} <= claims
     for subject, _ in claims:
         if subject.startswith("access."):
@@ -110,6 +115,11 @@ def test_fewer_steps_than_stages(kernel, shape):
 def test_a_buckets_grid_serves_fewer_rows(kernel):
     small, bucket = resized(kernel, 3, 72, 200), resized(kernel, 300, 72, 200).plan(4)
     assert_right(small, replace(small.plan(4), calls=bucket.calls))
+
+
+@pytest.mark.parametrize("kernel", [CLUSTER, GEMMS[10]], ids=["wgmma", "split-mma"])
+def test_its_spec_verifies_from_the_text(kernel):
+    assert ls.verify(tomllib.loads(kernel.spec())).ok
 
 
 def test_a_vector_that_would_cross_the_edge_is_refuted():

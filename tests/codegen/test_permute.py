@@ -1,6 +1,7 @@
 """The printed functions, compiled and run on the CPU, move the data at the predicted cost."""
 
 import re
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -34,14 +35,22 @@ extern "C" __global__ void run(unsigned* memory) {
 def run(source, call, threads):
     """The bits of shared and then global memory, before and after, and the call's wavefronts."""
     before = np.random.default_rng(0).integers(256, size=2 * ROOM, dtype=np.uint8)
-    counts = []
-    for text in ("", call):
-        build, after = compile_cuda(source + KERNEL.replace("CALL", text), "sm_90"), before.copy()
-        assert (build.stack_bytes, build.spill_bytes, ".local" in build.ptx) == (0, 0, False)
-        trace = ls.trace(build.ptx, grid=1, block=threads, args=[after])
-        assert trace.faults == []
-        counts.append(trace.wavefronts)
-    return *(np.unpackbits(x, bitorder="little") for x in (before, after)), counts[1] - counts[0]
+    after = before.copy()
+    wavefronts = traced(source + KERNEL.replace("CALL", call), threads, after) - overhead(threads)
+    return *(np.unpackbits(x, bitorder="little") for x in (before, after)), wavefronts
+
+
+def traced(source, threads, memory):
+    build = compile_cuda(source, "sm_90")
+    assert (build.stack_bytes, build.spill_bytes, ".local" in build.ptx) == (0, 0, False)
+    trace = ls.trace(build.ptx, grid=1, block=threads, args=[memory])
+    assert trace.faults == []
+    return trace.wavefronts
+
+
+@cache
+def overhead(threads):
+    return traced(KERNEL.replace("CALL", ""), threads, np.zeros(2 * ROOM, np.uint8))
 
 
 def expected(before, src, dst, bits, src_start, dst_start):

@@ -30,7 +30,9 @@ _HANG_SECONDS = 600
 
 def environment(arch="sm_90"):
     """With `arch=None` the driver has no device."""
-    variables = os.environ | {"STANDIN_ARCH": arch or ""}
+    # Starting takes most of these processes' time, so they keep bytecode and start no threads.
+    variables = os.environ | {"STANDIN_ARCH": arch or "", "OPENBLAS_NUM_THREADS": "1"}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
     for variable, folder in (("LD_LIBRARY_PATH", _library_folder()), ("PYTHONPATH", _ROOT)):
         paths = [str(folder), os.environ.get(variable)]
         variables[variable] = os.pathsep.join(filter(None, paths))

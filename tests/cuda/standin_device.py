@@ -149,9 +149,17 @@ class Device:
         args = [self._argument(*pair) for pair in zip(function.params, values, strict=True)]
         arrays = [arg.array if isinstance(arg, TensorMap) else arg for arg in args]
         arrays = [array for array in arrays if isinstance(array, np.ndarray)]
-        # Timing repeats a launch many times, and the same inputs give the same outcome.
+        # Timing repeats a launch many times, and the same inputs give the same outcome anywhere.
         digests = [hashlib.sha1(array.tobytes()).digest() for array in arrays]
-        key = (ptx, function.name, grid, block, shared_bytes, *values, *digests)
+        key = (
+            ptx,
+            function.name,
+            grid,
+            block,
+            shared_bytes,
+            *_relocated(values, self.allocations),
+            *digests,
+        )
         if key not in self._outcomes:
             options = {"grid": grid, "block": block, "shared_bytes": shared_bytes}
             trace = run_ptx(ptx, kernel=function.name, args=args, **options)
@@ -182,3 +190,15 @@ class Device:
         if number >> _SPACING_BITS << _SPACING_BITS in self.allocations:
             return self.memory(number)
         return np.frombuffer(value, DTYPES[param.type_name])[0]
+
+
+def _relocated(values, allocations):
+    """With each address as an offset into the first, second or later allocation that is named."""
+    bases = {}
+
+    def relocated(word):
+        number = int.from_bytes(word, "little")
+        base = number >> _SPACING_BITS << _SPACING_BITS
+        return (bases.setdefault(base, len(bases)), number - base) if base in allocations else word
+
+    return [tuple(relocated(x[at : at + 8]) for at in range(0, len(x), 8)) for x in values]

@@ -36,9 +36,10 @@ def output(code, **options):
     return result.stdout.strip()
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
-def test_on_the_stand_in(scenario):
-    assert output(f"{scenario.__name__}(gpu); print('done')") == "done"
+def test_on_the_stand_in():
+    """They share a process, since starting one takes longer than they do."""
+    calls = "".join(f"{scenario.__name__}(gpu); " for scenario in SCENARIOS)
+    assert output(f"{calls}print('done')") == "done"
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

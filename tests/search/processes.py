@@ -19,9 +19,10 @@ CRASH = 'asm volatile(".reg .b32 planted_crash;");'
 LATE_FAULT = 'asm volatile(".reg .b32 planted_late_fault;");'
 
 # A worker imports the main script, and so has the same set-up. A real torch would reach for the
-# stand-in driver too.
+# stand-in driver too. So short a run gains nothing from collecting garbage often.
 _SCRIPT = """
-import sys
+import gc, sys
+gc.set_threshold(200_000)
 sys.modules['torch'] = None
 {}
 if __name__ == '__main__':

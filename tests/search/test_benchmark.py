@@ -68,7 +68,7 @@ def benchmark(folder, *args, setup=""):
 
 
 def test_smoke(tmp_path):
-    done = run(tmp_path, "benchmark", "--smoke", setup=FAKE_TORCH)
+    done = run(tmp_path, "benchmark", "--smoke", "--trials", 1, setup=FAKE_TORCH)
     assert done.returncode == 0, done.stderr
     assert "whose times mean nothing" in done.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["out"]

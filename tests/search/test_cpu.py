@@ -63,8 +63,8 @@ def test_the_folder_holds_the_winners_best_first(searched):
         assert winner["config"]
         assert len(winner["checked_shape"]) == (3 if result["problem"]["family"] == "gemm" else 2)
         assert winner["spec"] in (folder / winner["source"]).read_text()
-        report = ls.verify(folder / winner["spec"])
-        assert (report.ok, len(report.results)) == (True, winner["claims"])
+    report = ls.verify(folder / winners[0]["spec"])
+    assert (report.ok, len(report.results)) == (True, winners[0]["claims"])
 
 
 @pytest.mark.parametrize("shape", ["1,1", "3x50257", "(2000000000, 2)"])

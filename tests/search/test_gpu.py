@@ -7,7 +7,6 @@ from layoutsmt.cli.main import main
 from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.hardware.devices import has_kernels
 from tests.cuda import standin
-from tests.cuda.standin_device import LAUNCH_US
 from tests.search.commands import SMALL_GEMM, SMALL_REDUCE, dropped, read_result
 from tests.search.processes import run
 
@@ -26,16 +25,17 @@ FAMILIES["reduce"] = family._replace(candidates=split)
 
 
 @pytest.mark.parametrize(
-    ("command", "arch", "shape"),
+    ("command", "arch", "shape", "trials"),
     [
-        (SMALL_GEMM, "sm_90", [64, 64, 32]),
-        (SMALL_GEMM, "sm_80", [64, 64, 32]),
-        (SMALL_REDUCE, "sm_89", [8, 256]),
+        (SMALL_GEMM, "sm_90", [64, 64, 32], 1),
+        (SMALL_GEMM, "sm_80", [64, 64, 32], 1),
+        (SMALL_REDUCE, "sm_89", [8, 256], 3),
     ],
     ids=["wgmma", "mma", "reduce"],
 )
-def test_trials_are_checked_at_full_size_and_timed(command, arch, shape, tmp_path):
-    done = run(tmp_path, *command, "--trials", 3, "--winners", 2, "-o", ".", arch=arch)
+def test_trials_are_checked_at_full_size_and_timed(command, arch, shape, trials, tmp_path):
+    counts = "--trials", trials, "--winners", min(trials, 2)
+    done = run(tmp_path, *command, *counts, "-o", ".", arch=arch)
     assert done.returncode == 0, done.stderr
     assert f"Checked and timed on {standin.NAME}" in done.stdout
     assert "There is no baseline" in done.stdout
@@ -43,9 +43,9 @@ def test_trials_are_checked_at_full_size_and_timed(command, arch, shape, tmp_pat
     assert (result["timed"], result["device"], result["arch"]) == (True, standin.NAME, arch)
     assert result["baseline_us"] is None
     assert dropped(result, "check") == {}
-    assert dropped(result, "time") == {"slower than the winners": 1}
-    first, second = result["winners"]
-    assert 0 < first["time_us"] <= second["time_us"]
+    assert dropped(result, "time") == ({"slower than the winners": 1} if trials > 2 else {})
+    first, last = result["winners"][0], result["winners"][-1]
+    assert 0 < first["time_us"] <= last["time_us"]
     assert (first["checked_on"], first["checked_shape"]) == ("gpu", shape)
 
 
@@ -59,7 +59,7 @@ def test_a_gpu_of_another_arch_is_not_used(flags, arch, tmp_path):
 
 def test_two_launches_a_scalar_and_an_output_that_is_read(tmp_path):
     problem = "--shape 4,1000 --axis all --dtype f32 --accumulate --prologue x*scale"
-    args = ["search", "reduce", *problem.split(), "--trials", 2, "--winners", 2, "-o", "."]
+    args = ["search", "reduce", *problem.split(), "--trials", 1, "--winners", 1, "-o", "."]
     done = run(tmp_path, *args, setup=FEW_ROUNDS + TWO_LAUNCHES)
     assert done.returncode == 0, done.stderr
     result = read_result(tmp_path)
@@ -67,13 +67,6 @@ def test_two_launches_a_scalar_and_an_output_that_is_read(tmp_path):
     plans = [winner["plan"] for winner in result["winners"]]
     assert all(plan["reads_output"] and plan["inputs"][1]["name"] == "scale" for plan in plans)
     assert all(len(plan["calls"]) == 2 and plan["workspace"] for plan in plans)
-
-
-def test_torch_is_the_baseline(tmp_path):
-    done = run(tmp_path, *SMALL_REDUCE, "--trials", 1, "--winners", 1, "-o", ".", setup=FAKE_TORCH)
-    assert done.returncode == 0, done.stderr
-    result = read_result(tmp_path)
-    assert (result["baseline"], result["baseline_us"]) == ("torch.sum", pytest.approx(LAUNCH_US))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pytest
 
 from layoutsmt.cuda.timing import Timing
 from tests.browser import opened
+from tests.cuda.standin_device import LAUNCH_US
 from tests.search.commands import SMALL_REDUCE, read_result, run_on_cpu
 from tests.search.processes import run
 from tests.search.test_gpu import FAKE_TORCH
@@ -29,10 +30,12 @@ def test_estimates_the_funnel_sorting_and_proofs(tmp_path):
         assert len(set(column)) > 1
 
 
-def test_measurements_look_different_and_names_stay_text(tmp_path):
+def test_measurements_beside_torchs_look_different_and_names_stay_text(tmp_path):
     setup = f"from tests.cuda import standin; standin.NAME = {NAME!r}\n{FAKE_TORCH}"
-    done = run(tmp_path, *SMALL_REDUCE, "--trials", 7, "-o", ".", setup=setup)
+    done = run(tmp_path, *SMALL_REDUCE, "--trials", 6, "-o", ".", setup=setup)
     assert done.returncode == 0, done.stderr
+    result = read_result(tmp_path)
+    assert (result["baseline"], result["baseline_us"]) == ("torch.sum", pytest.approx(LAUNCH_US))
     with opened(tmp_path / "report.html") as page:
         assert f"timed on {NAME}" in page.inner_text("#status")
         labels = page.locator("#times th").all_inner_texts()
@@ -42,7 +45,7 @@ def test_measurements_look_different_and_names_stay_text(tmp_path):
             "cells => cells.map(x => getComputedStyle(x).fontStyle)"
         )
         assert (styles[1], styles[4]) == ("normal", "italic")
-        assert page.locator("#trials td:nth-child(4)").all_inner_texts().count("5") == 2
+        assert page.locator("#trials td:nth-child(4)").all_inner_texts().count("5") == 1
 
 
 @pytest.mark.parametrize(("other_us", "is_tie"), [(100, True), (102.9, True), (103.1, False)])

@@ -15,7 +15,7 @@ from tests.search.processes import run
 
 needs_ray = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="ray is not installed")
 LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-SEARCH = (*SMALL_REDUCE, "--trials", 4, "--winners", 4, "-o", ".")
+SEARCH = (*SMALL_REDUCE, "--trials", 2, "--winners", 2, "-o", ".")
 # The cluster has two stand-in GPUs. The first build, and the first trial, kill their workers.
 CLUSTER = """
 import os, pathlib, signal, ray

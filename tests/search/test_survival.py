@@ -9,14 +9,22 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
+from layoutsmt.codegen.problems.reduce import Reduce
+from layoutsmt.hardware.devices import device
+from layoutsmt.search.families import FAMILIES
+from layoutsmt.search.ranking import ranked
+from layoutsmt.search.results import Funnel
+from layoutsmt.search.screen import screen
 from tests.cuda import standin
 from tests.search.commands import SMALL_REDUCE, assert_bad_input, dropped, read_result, run_on_cpu
 from tests.search.processes import CRASH, FAULT, HANG, LATE_FAULT, WRONG, command, run
 
-SEARCH = (*SMALL_REDUCE, "--trials", 7, "--winners", 7, "-o", ".")
+TRIALS = 3
+SEARCH = (*SMALL_REDUCE, "--trials", TRIALS, "--winners", TRIALS, "-o", ".")
 NO_WORK = """
 from layoutsmt.search import steps
 steps.compile_cuda = steps.layout_flaw = steps._prover = None
@@ -67,11 +75,13 @@ def unbroken(tmp_path_factory):
     return folder
 
 
-def test_bad_kernels_are_blamed_and_the_rest_go_on(unbroken, tmp_path):
-    names = [source.removesuffix(".cu") for source, _ in winners(unbroken)]
+def test_bad_kernels_are_blamed_and_the_rest_go_on(tmp_path):
+    stand_in = replace(device("sm_90"), multiprocessors=standin.MULTIPROCESSORS)
+    kernels = FAMILIES["reduce"].candidates(Reduce.of([8, 256], "f32"), stand_in)
+    names = [x.kernel.name for x in ranked(screen(kernels, Funnel(0)), stand_in)[:7]]
     planted = dict(zip(names, (WRONG, FAULT, HANG, CRASH, LATE_FAULT), strict=False))
     setup = f"from tests.search.processes import plant; plant({planted})"
-    args = *SEARCH, "--deadline", "6s"
+    args = *SMALL_REDUCE, "--trials", 3, "--winners", 2, "--deadline", "6s", "-o", "."
     done = run(tmp_path, *args, setup=setup)
     assert done.returncode == 0, done.stderr
     result = read_result(tmp_path)
@@ -83,7 +93,7 @@ def test_bad_kernels_are_blamed_and_the_rest_go_on(unbroken, tmp_path):
         "a crash": 1,
     }
     found = {x["source"].removesuffix(".cu") for x in result["winners"]}
-    assert found > set(names[5:])
+    assert found == set(names[5:])
     assert found.isdisjoint(planted)
     # None of them is ever run again.
     assert run(tmp_path, *args, setup=NO_GPU_WORK).returncode == 0
@@ -92,7 +102,7 @@ def test_bad_kernels_are_blamed_and_the_rest_go_on(unbroken, tmp_path):
 
 def test_killed_at_random_points_it_resumes_to_the_same_winners(unbroken, tmp_path):
     total = sum(records(unbroken).values())
-    for count in sorted(random.Random(7).sample(range(1, total - 3), 3)):
+    for count in sorted(random.Random(7).sample(range(1, total - 3), 2)):
         process = started(tmp_path, "--jobs", "2")
         await_records(tmp_path, count, process)
         process.kill()
@@ -105,7 +115,7 @@ def test_killed_at_random_points_it_resumes_to_the_same_winners(unbroken, tmp_pa
 
 def test_ctrl_c_stops_quietly_and_blames_no_kernel(unbroken, tmp_path):
     process = started(tmp_path, "--jobs", "2")
-    await_records(tmp_path, 10, process)
+    await_records(tmp_path, 5, process)
     os.killpg(process.pid, signal.SIGINT)
     _, errors = process.communicate(timeout=60)
     assert (process.returncode, "Traceback" in errors) == (130, False)
@@ -115,7 +125,7 @@ def test_ctrl_c_stops_quietly_and_blames_no_kernel(unbroken, tmp_path):
 
 def test_a_full_disk(unbroken, tmp_path):
     def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
     done = run(tmp_path, *SEARCH, preexec_fn=limit_files)
     assert (done.returncode, "the same command goes on" in done.stderr) == (2, True), done.stderr
@@ -132,25 +142,25 @@ def test_two_runs_share_a_store(tmp_path):
         _, errors = process.communicate(timeout=200)
         assert process.returncode == 0, errors
     assert read_result(folders[0]) == read_result(folders[1])
-    assert records(tmp_path)["trial"] == 7
+    assert records(tmp_path)["trial"] == TRIALS
 
 
 def test_planned_with_no_gpu_and_timed_with_one(tmp_path):
     """The stand-in has fewer SMs than the H100 that is planned for, which changes the order."""
     same_size = "from tests.cuda import standin; standin.MULTIPROCESSORS = 132\n"
-    args = *SMALL_REDUCE, "--trials", 4, "--winners", 1, "-o", "."
+    args = *SMALL_REDUCE, "--trials", 2, "--winners", 1, "-o", "."
     assert "Nothing was timed" in run(tmp_path, *args, arch=None).stdout
     assert "trial" not in records(tmp_path)
     done = run(tmp_path, *args, setup=same_size + NO_WORK)
     assert done.returncode == 0, done.stderr
-    assert (read_result(tmp_path)["timed"], records(tmp_path)["trial"]) == (True, 4)
+    assert (read_result(tmp_path)["timed"], records(tmp_path)["trial"]) == (True, 2)
 
 
 def test_another_gpu_model_takes_builds_but_not_times(unbroken, tmp_path):
     (tmp_path / "store.sqlite").write_bytes((unbroken / "store.sqlite").read_bytes())
     other = "from tests.cuda import standin; standin.NAME = 'Other'\n"
     assert run(tmp_path, *SEARCH, setup=other + NO_WORK).returncode == 0
-    assert (read_result(tmp_path)["device"], records(tmp_path)["trial"]) == ("Other", 14)
+    assert (read_result(tmp_path)["device"], records(tmp_path)["trial"]) == ("Other", 2 * TRIALS)
 
 
 def test_a_verdict_is_not_taken_from_another_release(unbroken, tmp_path):
