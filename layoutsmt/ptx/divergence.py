@@ -10,6 +10,7 @@ from typing import Protocol
 
 from layoutsmt.ptx.faults import FaultLog, Thread
 from layoutsmt.ptx.figures import Site
+from layoutsmt.ptx.locations import Locations
 
 
 class Visitor(Protocol):
@@ -22,8 +23,9 @@ class Visitor(Protocol):
 
 
 class DivergenceWatch:
-    def __init__(self, log: FaultLog) -> None:
+    def __init__(self, log: FaultLog, locations: Locations) -> None:
         self._log = log
+        self._locations = locations
         # A warp and a barrier's line: a thread that waited there while the warp waited elsewhere.
         self._passed_without: dict[tuple[Visitor, int], tuple[int, Thread]] = {}
         # An access that only exited threads have run: the barrier they missed, and one of them.
@@ -50,6 +52,8 @@ class DivergenceWatch:
             barrier_line, other = self._beyond.pop(site)
             waiter = warp.first_thread(bits)
             message = f"{waiter} waits at this barrier, but {other} skips it and runs what follows"
+            if _is_output(site):
+                message += " (or it stores and returns early, and the compiler joined two stores)"
             self._log.report("divergence", message, barrier_line, site.line, (waiter, other))
 
     def _compare(
@@ -73,4 +77,18 @@ class DivergenceWatch:
         usual = {site for w in warps for site, bits in w.visits.items() if bits & w.live_bits}
         for warp in warps:
             for site in warp.visits.keys() - usual:
-                self._beyond[site] = barrier_line, warp.first_thread(warp.visits.pop(site))
+                thread = warp.first_thread(warp.visits.pop(site))
+                if not self._is_joined(site, barrier_line):
+                    self._beyond[site] = barrier_line, thread
+
+    def _is_joined(self, site: Site, barrier_line: int) -> bool:
+        """Whether it stands for two stores of the source, such as one before an early return.
+
+        The flow graph is then that of a skipped barrier, but the store often has no source line.
+        """
+        has_lines = self._locations.at(barrier_line) is not None
+        return has_lines and _is_output(site) and self._locations.at(site.line) is None
+
+
+def _is_output(site: Site) -> bool:
+    return site.opcode.startswith("st.") and ".shared" not in site.opcode

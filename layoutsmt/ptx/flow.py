@@ -23,6 +23,8 @@ class FlowOrder:
 
     def __init__(self, instructions: Sequence[Instruction]) -> None:
         successors = [_successors(index, item) for index, item in enumerate(instructions)]
+        self._successors = successors
+        self._must_reach: dict[tuple[int, int], bool] = {}
         order = _reverse_postorder(successors)
         self._position = {node: position for position, node in enumerate(order)}
         predecessors: dict[int, list[int]] = defaultdict(list)
@@ -43,6 +45,17 @@ class FlowOrder:
         if came_from is not None and self._position[came_from] >= position:
             position = len(self._position)
         return (*self._loops[index], position)
+
+    def must_reach(self, start: int, goal: int) -> bool:
+        """Whether every way from one instruction to an exit passes another."""
+        if (start, goal) not in self._must_reach:
+            seen, stack = {start, goal}, [start]
+            while stack and self._successors[stack[-1]]:
+                found = set(self._successors[stack.pop()]) - seen
+                seen |= found
+                stack += found
+            self._must_reach[start, goal] = not stack
+        return self._must_reach[start, goal]
 
     def _loop_body(self, header: int, predecessors: dict[int, list[int]]) -> set[int]:
         """The nodes that lead back to `header`, itself included; none if it heads no loop."""

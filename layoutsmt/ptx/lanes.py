@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from layoutsmt.hardware.banks import WARP_LANES
 
 LANE_IDS = np.arange(WARP_LANES)
+LANE_BITS = (1 << LANE_IDS).astype(np.uint32)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

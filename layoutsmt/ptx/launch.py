@@ -108,7 +108,8 @@ def run_ptx(
         registers = entry_registers(entry, block_shape)
         locations = Locations(ptx)
         counter = WavefrontCounter(locations, widenings(program.runs), observer)
-        launch = Launch(*shapes, registers, shared_bytes, program.footprint, *bound, counter)
+        footprint = program.footprint
+        launch = Launch(*shapes, registers, shared_bytes, footprint, *bound, counter, locations)
         blocks_run = _run_grid(program, launch, budget, most_blocks)
     instructions = counter.instructions()
     return Trace(

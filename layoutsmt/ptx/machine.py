@@ -16,6 +16,7 @@ from layoutsmt.ptx.figures import Dim3 as Dim3
 from layoutsmt.ptx.figures import Site
 from layoutsmt.ptx.groups import CommitGroups
 from layoutsmt.ptx.lanes import LANE_IDS, Lanes, first_lanes
+from layoutsmt.ptx.locations import Locations
 from layoutsmt.ptx.mbarriers import MBarriers
 from layoutsmt.ptx.memory import RANK_SHIFT, GlobalMemory, Segment
 from layoutsmt.ptx.registers import WARPGROUP_WARPS, RegisterPool
@@ -70,6 +71,7 @@ class Launch:
     memory: GlobalMemory
     tensor_maps: dict[int, TensorMap]
     counter: WavefrontCounter
+    locations: Locations
     log: FaultLog = field(default_factory=FaultLog)
     printed: list[str] = field(default_factory=list)
 
@@ -139,7 +141,7 @@ class Block:
         name = "shared memory" if is_alone else f"{self.name}'s shared memory"
         self.shared = SharedMemory(name, self.window, shared_bytes, cluster.timeline, launch.log)
         self.mbarriers = MBarriers(self.shared, rank, launch.log)
-        self.divergence = DivergenceWatch(launch.log)
+        self.divergence = DivergenceWatch(launch.log, launch.locations)
         # The PTX line of each copy that another block has aimed here, and that has yet to land.
         self.incoming_copy_lines: list[int] = []
         self.special_registers = self._special_registers()
@@ -207,6 +209,8 @@ class Warp:
         timeline = block.cluster.timeline
         self.clock = WarpClock(timeline, timeline.warp_row(block.rank, index))
         self.visits: dict[Site, int] = {}
+        # Its latest `atom.cas` or `atom.exch`, if that changed nothing: line, lanes and addresses.
+        self.futile_swap: tuple[int, int, bytes] | None = None
 
     def first_thread(self, bits: int) -> Thread:
         return Thread(self.block_index, self.index * WARP_LANES + (bits & -bits).bit_length() - 1)

@@ -9,10 +9,10 @@ import numpy as np
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.faults import bad_ptx, unsupported
-from layoutsmt.ptx.instruction import Execute, Reader, Writer
-from layoutsmt.ptx.lanes import LANE_IDS, Lanes
+from layoutsmt.ptx.instruction import Elementwise, Execute, Reader, Writer
+from layoutsmt.ptx.lanes import LANE_BITS
 from layoutsmt.ptx.linker import Call, read_call
-from layoutsmt.ptx.machine import SPECIAL_REGISTERS, Warp
+from layoutsmt.ptx.machine import SPECIAL_REGISTERS
 from layoutsmt.ptx.memory import WINDOWS
 from layoutsmt.ptx.scalars import DTYPES, Array, bit_width, storage
 from layoutsmt.ptx.symbols import Symbols
@@ -32,19 +32,19 @@ from layoutsmt.ptx.syntax import (
     Statement,
     Variable,
 )
+from layoutsmt.ptx.uses import Uses
 
 SINK = Name("_")
 
 # Any other name that ends in a digit is taken for a register that was never declared.
 _SPECIAL_NAME = re.compile(r"%(?:.*\D|(?:envreg|pm|clock|reserved_smem_offset_)[\d_]+)")
 
-_OWN_BIT = (1 << LANE_IDS).astype(np.uint32)
 _LANE_MASKS: dict[Operand, Array] = {
-    Name("%lanemask_eq"): _OWN_BIT,
-    Name("%lanemask_lt"): _OWN_BIT - 1,
-    Name("%lanemask_le"): _OWN_BIT | _OWN_BIT - 1,
-    Name("%lanemask_gt"): ~(_OWN_BIT | _OWN_BIT - 1),
-    Name("%lanemask_ge"): ~(_OWN_BIT - 1),
+    Name("%lanemask_eq"): LANE_BITS,
+    Name("%lanemask_lt"): LANE_BITS - 1,
+    Name("%lanemask_le"): LANE_BITS | LANE_BITS - 1,
+    Name("%lanemask_gt"): ~(LANE_BITS | LANE_BITS - 1),
+    Name("%lanemask_ge"): ~(LANE_BITS - 1),
 }
 
 
@@ -54,11 +54,12 @@ class Operands:
     `loose` allows a register wider than that type, as ld, st and cvt do.
     """
 
-    def __init__(self, statement: Statement, symbols: Symbols) -> None:
+    def __init__(self, statement: Statement, symbols: Symbols, uses: Uses) -> None:
         self.line = statement.line
         self.opcode = statement.opcode
         self._statement = statement
         self._symbols = symbols
+        self._uses = uses
 
     def __len__(self) -> int:
         return len(self._statement.operands)
@@ -74,7 +75,7 @@ class Operands:
 
     def without_last(self) -> "Operands":
         rest = self._statement.operands[:-1]
-        return Operands(replace(self._statement, operands=rest), self._symbols)
+        return Operands(replace(self._statement, operands=rest), self._symbols, self._uses)
 
     def items(self, operand: Operand, count: int) -> tuple[Operand, ...]:
         items = operand.items if isinstance(operand, Group) else (operand,)
@@ -101,6 +102,12 @@ class Operands:
         if isinstance(operand, Name) and isinstance(found := self._find(operand), LabelTable):
             return tuple(map(self.label, found.labels))
         raise self.error("needs a .branchtargets list")
+
+    def is_read(self, target: Operand) -> bool:
+        return self._uses.is_read(self._statement, target)
+
+    def is_guess(self, target: Operand) -> bool:
+        return self._uses.is_guess(self._statement, target)
 
     def call(self) -> Call:
         return read_call(self._statement)
@@ -161,14 +168,16 @@ class Operands:
 
     def compute(self, function: Callable[..., Array], result: str, *sources: str) -> Execute:
         """The usual `d, a, b, ...`, given d's type and theirs: d = function(a, b, ...)."""
+        return self.elementwise(function, result, *sources).execute
+
+    def elementwise(
+        self, function: Callable[..., Array], result: str, *sources: str
+    ) -> Elementwise:
+        """As `compute`, for a function that does not rely on being given 32 values."""
         target, *operands = self.take(1 + len(sources))
         write = self.writer(target, result)
         reads = [self.reader(*source) for source in zip(operands, sources, strict=True)]
-
-        def execute(warp: Warp, lanes: Lanes) -> None:
-            write(warp, lanes, function(*[read(warp) for read in reads]))
-
-        return execute
+        return Elementwise(function, reads, write)
 
     def _find(self, name: Name) -> Entity | None:
         found = self._statement.scope.find(name.text)

@@ -1,12 +1,22 @@
 """Decodes a kernel once, so that running it involves no text."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutsmt.errors import quote
+from layoutsmt.ptx.batches import find_batches
+from layoutsmt.ptx.exchanges import at_one_instruction
 from layoutsmt.ptx.faults import UnsupportedPtxError
 from layoutsmt.ptx.flow import FlowOrder
-from layoutsmt.ptx.instruction import Collective, Instruction, Jump, Mergeable, Switch
+from layoutsmt.ptx.instruction import (
+    Collective,
+    Elementwise,
+    Exchange,
+    Instruction,
+    Jump,
+    Mergeable,
+    Switch,
+)
 from layoutsmt.ptx.isa import find_decoder
 from layoutsmt.ptx.isa.forms import Decoder
 from layoutsmt.ptx.machine import Footprint
@@ -14,6 +24,7 @@ from layoutsmt.ptx.merges import Run, find_runs
 from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.symbols import Symbols
 from layoutsmt.ptx.syntax import Group, Kernel, Name, Register, Statement
+from layoutsmt.ptx.uses import Uses
 
 _MAX_OPCODES_NAMED = 6
 _MAX_OPCODE_CHARS = 160
@@ -31,18 +42,27 @@ def decode(kernel: Kernel, symbols: Symbols) -> Program:
     decoders = _decoders(kernel)
     has_wgmma = any(opcode.startswith("wgmma") for opcode in decoders)
     instructions, sites, targets = [], {}, set[int | None]()
+    uses, arithmetic = Uses(kernel.statements), {}
     for index, statement in enumerate(kernel.statements):
-        operands = Operands(statement, symbols)
+        operands = Operands(statement, symbols, uses)
         guard = operands.reader(statement.guard, "pred") if statement.guard else None
         action, members = decoders[statement.opcode](operands), None
+        exchange = None
+        if isinstance(action, Exchange):
+            exchange, action = action, at_one_instruction(action)
         if isinstance(action, Collective):
             members, action = action.members, action.execute
+        elif isinstance(action, Elementwise):
+            arithmetic[index], action = action, action.execute
         elif isinstance(action, Mergeable):
             sites[index], action = action.site, action.execute
         elif isinstance(action, Jump | Switch):
             targets.update(action.targets if isinstance(action, Switch) else (action.target,))
         sources = tuple(map(symbols.slot, _consumed(statement))) if has_wgmma else ()
-        instructions.append(Instruction(statement.line, guard, members, action, sources))
+        instructions.append(Instruction(statement.line, guard, members, action, sources, exchange))
+    # Beside a wgmma, each instruction's sources must be checked as it runs.
+    for index, batch in find_batches(kernel.statements, {} if has_wgmma else arithmetic).items():
+        instructions[index] = replace(instructions[index], batch=batch)
     # A thread that runs off the end exits.
     last_line = instructions[-1].line if instructions else kernel.line
     instructions.append(Instruction(last_line, None, None, Jump(None)))

@@ -8,11 +8,15 @@ Blocks are as unfair: one leads, and another gets a turn only while no warp of t
 The lead passes to the next rank from one cluster to the next, and at each cluster barrier.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
+from typing import NamedTuple
 
+from layoutsmt.ptx.exchanges import run_exchange
 from layoutsmt.ptx.faults import FatalFaultError, Thread
 from layoutsmt.ptx.flow import Rank
-from layoutsmt.ptx.instruction import Instruction, Jump, Switch, Wait
+from layoutsmt.ptx.instruction import SPIN, Exchange, Instruction, Jump, Switch, Wait
 from layoutsmt.ptx.lanes import Lanes, lanes_of
 from layoutsmt.ptx.machine import Block, Cluster, Warp
 from layoutsmt.ptx.program import Program
@@ -43,6 +47,16 @@ class _Path:
     index: int
     came_from: int | None = None
     wait: Wait | None = None
+
+
+class _Stalled(NamedTuple):
+    """A path before a shuffle or the like, with the `lanes` that run it and those that it lacks."""
+
+    path: _Path
+    line: int
+    exchange: Exchange
+    lanes: Lanes
+    absent_bits: int
 
 
 def run_cluster(program: Program, cluster: Cluster, budget: StepBudget) -> None:
@@ -101,6 +115,13 @@ def _check_sources(warp: Warp, lanes: Lanes, instruction: Instruction) -> None:
             warp.launch.log.report("wgmma", message, instruction.line, line, (thread,))
 
 
+def _self_sufficient(group: list[_Stalled]) -> list[_Stalled]:
+    """What is left once those that lack a lane from outside it have been dropped."""
+    present_bits = sum(each.lanes.bits for each in group)
+    kept = [each for each in group if not each.absent_bits & ~present_bits]
+    return kept if len(kept) == len(group) else _self_sufficient(kept)
+
+
 class _BlockRunner:
     """Gives turns to the warps of one block in a ring. `warps` are those that have not exited."""
 
@@ -155,11 +176,21 @@ class _WarpRunner:
         self.warp.launch.log.actor = self.warp.name
         start = self._budget.used
         woke = self._wake()
-        while self._budget.used < start + _STEPS_PER_TURN and (path := self._choose(overtake)):
+        while self._budget.used < start + _STEPS_PER_TURN:
+            path, meeting = self._choose(overtake), None
+            if path is None:
+                if not (meeting := self._find_meeting()):
+                    break
+                path = meeting[0].path
             try:
-                self._advance(path)
+                if meeting:
+                    self._meet(meeting)
+                else:
+                    self._advance(path)
             except FatalFaultError as fault:
                 raise self._blamed(fault, path) from None
+            if path.wait is SPIN:
+                continue
             if path.wait:
                 break
             if len(self._paths) > 1:
@@ -213,6 +244,35 @@ class _WarpRunner:
                 break
         return None
 
+    def _find_meeting(self) -> list[_Stalled] | None:
+        """Paths at different instructions of one spelling, which lack only each other."""
+        by_opcode: dict[str, list[_Stalled]] = {}
+        for path in self._paths:
+            instruction = self._instructions[path.index]
+            if not path.wait and (exchange := instruction.exchange):
+                lanes, absent_bits = self._enabled(instruction, path), self._absent_bits(path)
+                if absent_bits:
+                    stalled = _Stalled(path, instruction.line, exchange, lanes, absent_bits)
+                    by_opcode.setdefault(exchange.opcode, []).append(stalled)
+        return next(filter(None, map(_self_sufficient, by_opcode.values())), None)
+
+    def _meet(self, meeting: Sequence[_Stalled]) -> None:
+        """From sm_70 they exchange values, even where lanes have skipped the earlier by mistake."""
+        warp, log = self.warp, self.warp.launch.log
+        for one, other in permutations(meeting, 2):
+            are_partners = one.absent_bits & other.lanes.bits
+            if are_partners and self._order.must_reach(one.path.index, other.path.index):
+                threads = [warp.first_thread(each.lanes.bits) for each in (one, other)]
+                message = (
+                    f"{threads[0]} names {threads[1]} in its member mask, "
+                    "but that thread skips this instruction and runs a later one"
+                )
+                log.report("divergence", message, one.line, other.line, threads)
+        log.line = meeting[0].line
+        for each in meeting:
+            self._step_over(each.path, 1)
+        run_exchange(warp, [(each.exchange, each.lanes) for each in meeting])
+
     def _reconverge(self) -> None:
         """Puts the paths that are furthest behind first, and joins those that have met."""
         paths: list[_Path] = []
@@ -244,20 +304,16 @@ class _WarpRunner:
 
     def _advance(self, path: _Path) -> None:
         """Runs to the next jump or wait; in a diverged warp, where paths may meet, one step."""
-        warp, budget, log = self.warp, self._budget, self.warp.launch.log
+        warp, log = self.warp, self.warp.launch.log
         is_diverged = len(self._paths) > 1
         while True:
             instruction = self._instructions[path.index]
             log.line = instruction.line
-            budget.used += 1
-            path.came_from = path.index
-            path.index += 1
-            if budget.used > budget.limit:
-                raise FatalFaultError(
-                    "step-limit",
-                    f"still running after {budget.limit} warp instructions; "
-                    "if no loop is endless, raise max_steps",
-                )
+            if instruction.batch and not is_diverged:
+                self._step_over(path, instruction.batch.count)
+                instruction.batch.execute(warp, path.lanes)
+                continue
+            self._step_over(path, 1)
             lanes = self._enabled(instruction, path)
             if lanes.bits:
                 if instruction.sources and warp.accumulators.pending:
@@ -272,6 +328,18 @@ class _WarpRunner:
                 path.wait = instruction.effect(warp, lanes)
             if path.wait or is_diverged:
                 return
+
+    def _step_over(self, path: _Path, count: int) -> None:
+        budget = self._budget
+        budget.used += count
+        path.index += count
+        path.came_from = path.index - 1
+        if budget.used > budget.limit:
+            raise FatalFaultError(
+                "step-limit",
+                f"still running after {budget.limit} warp instructions; "
+                "if no loop is endless, raise max_steps",
+            )
 
     def _jump(self, path: _Path, lanes: Lanes, target: int | None) -> None:
         if staying_bits := path.lanes.bits & ~lanes.bits:

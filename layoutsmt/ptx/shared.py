@@ -36,8 +36,9 @@ class SharedMemory(Segment):
         # By offset, what a thread comes after once it has read that flag.
         self._flags: dict[int, View] = {}
 
-    def read(self, access: Access) -> Bytes:
-        self.shadow.read(access)
+    def read(self, access: Access, used: Array | None = None) -> Bytes:
+        """`used` flags the elements of a vector that count as read; None stands for all."""
+        self.shadow.read(access if used is None else _elements(access, used))
         if access.strength != "plain":
             self._acquire_flags(access)
         return self._gather(self.data, access)
@@ -92,6 +93,13 @@ class SharedMemory(Segment):
             access.clock.acquire(sum(1 << lane for lane in readers), self._flags[offset])
 
 
+def _elements(access: Access, chosen: Array) -> Access:
+    width_bytes = access.width_bytes // len(chosen)
+    offsets = access.offsets[:, None] + width_bytes * np.flatnonzero(chosen)
+    lanes = access.lanes.repeat(offsets.shape[1])
+    return access._replace(lanes=lanes, offsets=offsets.ravel(), width_bytes=width_bytes)
+
+
 class SharedPort(NamedTuple):
     """Shared memory as one instruction sees it. `lanes` has the lane behind each address."""
 
@@ -110,8 +118,8 @@ class SharedPort(NamedTuple):
             raise
         return Access(self.clock, self.line, self.lanes, offsets, width_bytes, self.strength)
 
-    def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
-        return self.memory.read(self.access(addresses, width_bytes))
+    def load(self, addresses: Addresses, width_bytes: int, used: Array | None = None) -> Bytes:
+        return self.memory.read(self.access(addresses, width_bytes), used)
 
     def store(self, addresses: Addresses, values: Bytes) -> None:
         self.memory.write(self.access(addresses, values.shape[1]), values)

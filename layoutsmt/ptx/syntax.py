@@ -163,9 +163,11 @@ class Statement:
         """What its operands name."""
         for operand in self.operands:
             for item in operand.items if isinstance(operand, Group) else (operand,):
-                name = item.base if isinstance(item, Address) else item
-                if isinstance(name, Name) and (found := self.scope.find(name.text)):
-                    yield found
+                for name in (
+                    (item.base, *item.coordinates) if isinstance(item, Address) else (item,)
+                ):
+                    if isinstance(name, Name) and (found := self.scope.find(name.text)):
+                        yield found
 
 
 @dataclass(frozen=True, slots=True)

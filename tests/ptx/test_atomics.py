@@ -7,7 +7,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from layoutsmt.ptx import run_ptx
-from tests.ptx.kernels import results
+from tests.ptx.kernels import fault_kinds, results
 
 CELLS = 4
 UPDATES = {
@@ -100,3 +100,25 @@ def test_vector_of_floats():
     body = """red.global.add.v2.f32 [out], {1.0, 2.0}; bar.sync 0;
               ld.global.f32 %r0, [slot]; cvt.rzi.u32.f32 result, %r0; bar.sync 0;"""
     assert results(body, block=64)[:3] == [64, 128, 0]
+
+
+ZEROED = "st.shared.v2.u32 [base], {0, 0}; bar.sync 0;"
+
+
+def test_the_first_guess_of_a_compare_and_swap_loop_does_not_race():
+    body = f"""{ZEROED} ld.shared.u32 %r0, [base];
+        again: mov.u32 %r1, %r0; add.u32 %r2, %r1, 1; atom.shared.cas.b32 %r0, [base], %r1, %r2;
+        setp.ne.u32 %p0, %r0, %r1; @%p0 bra again;
+        bar.sync 0; ld.shared.u32 result, [base];"""
+    assert results(body, block=64) == [64] * 64
+    assert fault_kinds(body.replace("bar.sync 0;", "", 1), block=64) == {"race"}
+
+
+def test_lanes_of_one_warp_take_a_lock_in_turn_and_meet_again():
+    body = f"""{ZEROED}
+        spin: atom.shared.cas.b32 %r0, [base], 0, 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra spin;
+        ld.shared.u32 %r1, [base+4]; add.u32 %r1, %r1, 1; st.shared.u32 [base+4], %r1;
+        membar.cta; atom.shared.exch.b32 %r0, [base], 0;
+        activemask.b32 %r2; popc.b32 %r2, %r2;
+        bar.sync 0; ld.shared.u32 %r1, [base+4]; mad.lo.u32 result, %r2, 100, %r1;"""
+    assert results(body, block=64, max_steps=5000) == [3264] * 64

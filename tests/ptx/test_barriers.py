@@ -1,7 +1,9 @@
 """Barriers that reduce, and barriers that only some threads reach."""
 
+import numpy as np
 import pytest
 
+from layoutsmt.ptx import run_ptx
 from tests.ptx.kernels import kernel, results, run_body
 
 
@@ -62,3 +64,11 @@ def test_a_barrier_that_some_threads_skip(body):
 )
 def test_a_barrier_that_only_looks_skipped(body):
     assert run_body(body, block=64)[0].faults == []
+
+
+@pytest.mark.parametrize(("line", "kinds"), [(0, []), (3, ["divergence"])])
+def test_a_store_that_the_compiler_joined_with_that_of_an_early_return(line, kinds):
+    body = only_if("ge.u32 %p0, tid, 40", ".loc 1 2 1\nbar.sync 0;") + f"\n.loc 1 {line} 0"
+    ptx = kernel(body) + '\n.file 1 "k.cu"'
+    run = run_ptx(ptx, grid=1, block=64, args=[np.zeros(64, np.uint32)])
+    assert [fault.kind for fault in run.faults] == kinds

@@ -208,3 +208,13 @@ def test_each_half_is_compared_alone(opcode, expected):
 def test_classes(name, expected):
     got = evaluate(f"testp.{name}.f64", np.uint32, np.array([0, 1e-310, -1, math.inf, math.nan]))
     assert "".join(map(str, got)) == expected
+
+
+def test_neighbouring_instructions_keep_their_order():
+    """Runs of one opcode are computed together: with a chain, a reused source and a jump inside."""
+    body = """cvt.rn.f32.u32 %r0, lane; mov.b32 %r1, 0f40000000; mov.b32 %r2, 0f00000000;
+        setp.lt.u32 %p0, lane, 8; setp.ne.u32 %p1, tid, lane; @%p1 bra inside;
+        add.f32 %r2, %r0, %r1; inside: add.f32 %r0, %r1, %r1; add.f32 %r3, %r2, %r0;
+        @%p0 add.f32 %r1, %r1, %r1; add.f32 %r3, %r3, %r1; cvt.rni.u32.f32 result, %r3;"""
+    expected = [(tid + 2) * (tid < 32) + 6 + 2 * (tid % 32 < 8) for tid in range(64)]
+    assert results(body, block=64) == expected

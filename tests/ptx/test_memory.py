@@ -100,3 +100,11 @@ def test_lanes_may_reach_different_arrays():
               ld.global.u32 result, [%rd0];"""
     got = results(body, params=", .param .u64 other", args=[np.array([9], np.int32)])
     assert got == (9 * (LANES < 4)).tolist()
+
+
+@pytest.mark.parametrize(("used", "kinds"), [("%r2", set()), ("%r3", {"unwritten"})])
+def test_the_spare_element_of_a_vector_is_not_read(used, kinds):
+    body = f"""mad.lo.u32 %r4, tid, 16, base;
+        st.shared.v2.u32 [%r4], {{tid, tid}}; st.shared.u32 [%r4+8], tid;
+        ld.shared.v4.u32 {{%r0, %r1, %r2, %r3}}, [%r4]; add.u32 result, %r0, {used};"""
+    assert fault_kinds(body) == kinds

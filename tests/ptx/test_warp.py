@@ -5,7 +5,7 @@ import operator
 
 import pytest
 
-from tests.ptx.kernels import results
+from tests.ptx.kernels import fault_kinds, results
 
 LANES = range(32)
 # Each lane belongs to one of three groups, and names only that group in its member mask.
@@ -97,3 +97,32 @@ def test_lane_masks(name):
     holds = getattr(operator, name)
     expected = [mask(other for other in LANES if holds(other, lane)) for lane in LANES]
     assert results(f"mov.u32 result, %lanemask_{name};") == expected
+
+
+def in_two_arms(odd, even):
+    return f"""and.b32 %r0, lane, 1; setp.eq.u32 %p0, %r0, 0; add.u32 %r1, lane, 100;
+        @%p0 bra even; {odd}; bra end;
+        even: {even}; mov.u32 result, %r2; end:"""
+
+
+def test_a_shuffle_meets_from_two_instructions():
+    body = in_two_arms(
+        "shfl.sync.bfly.b32 result, lane, 1, 31, -1", "shfl.sync.bfly.b32 %r2, %r1, 3, 31, -1"
+    )
+    assert results(body) == [100 + (lane ^ 1) if lane % 2 else lane ^ 3 for lane in LANES]
+    assert fault_kinds(body.replace("bfly", "idx", 1)) == {"deadlock"}
+    assert fault_kinds(body, max_steps=11) == {"step-limit"}
+
+
+def test_a_vote_meets_from_two_instructions():
+    body = in_two_arms(
+        "setp.lt.u32 %p1, lane, 4; vote.sync.ballot.b32 result, %p1, -1",
+        "vote.sync.ballot.b32 %r2, %p0, -1",
+    )
+    assert results(body) == [0x5555555F] * 32
+
+
+def test_a_skipped_shuffle_does_not_pass_for_a_meeting():
+    shuffle = "shfl.sync.bfly.b32 result, lane, 1, 31, -1;"
+    body = f"setp.lt.u32 %p0, lane, 8; @%p0 bra skip; {shuffle} skip: {shuffle}"
+    assert fault_kinds(body) == {"divergence"}

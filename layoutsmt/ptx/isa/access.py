@@ -1,6 +1,6 @@
 """Loads and stores: `ld`, `st`, `ldmatrix` and `stmatrix`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -16,10 +16,12 @@ from layoutsmt.ptx.operands import Operands
 from layoutsmt.ptx.scalars import DTYPES, Addresses, Array
 from layoutsmt.ptx.shadow import Strength
 from layoutsmt.ptx.shared import SharedPort
+from layoutsmt.ptx.syntax import Operand
 
 FORMS = Forms()
 
 _MAX_ACCESS_BYTES = 16
+_MAY_BE_SHARED = ("shared", "shared::cluster", "")
 _MATRIX_ROWS = 8
 _MATRIX_ROW_BYTES = 16
 _SPACE_OF_WINDOW = {base >> WINDOW_BITS: space for space, base in WINDOWS.items()}
@@ -103,18 +105,32 @@ def _load(op: Operands, qualifier: str, length: str, kind: str) -> Action:
     space = qualifier.removesuffix("::cta")
     count, width_bytes = _vector(op, length, kind)
     targets, source = op.take(2)
-    writes = [op.writer(target, kind, loose=True) for target in op.items(targets, count)]
+    items = op.items(targets, count)
+    writes = [op.writer(target, kind, loose=True) for target in items]
     address = op.address(source, generic=not space)
     site, strength = Site(op.line, op.opcode, "ld", width_bytes), _strength(op.opcode)
+    is_mergeable = (space, strength) == ("shared", "plain")
+    if count == 1 and op.is_guess(items[0]):
+        strength = "atomic"
+    used = _used_elements(op, items) if count > 1 and space in _MAY_BE_SHARED else None
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         by_lane = np.zeros((WARP_LANES, width_bytes), np.uint8)
         for memory, ids, addresses in route(warp, site, space, lanes, address(warp), strength):
-            by_lane[ids] = memory.load(addresses, width_bytes)
+            if used is not None and isinstance(memory, SharedPort):
+                by_lane[ids] = memory.load(addresses, width_bytes, used)
+            else:
+                by_lane[ids] = memory.load(addresses, width_bytes)
         for write, values in zip(writes, by_lane.view(DTYPES[kind]).T, strict=True):
             write(warp, lanes, values)
 
-    return Mergeable(site, execute) if (space, strength) == ("shared", "plain") else execute
+    return Mergeable(site, execute) if is_mergeable else execute
+
+
+def _used_elements(op: Operands, targets: Sequence[Operand]) -> Array | None:
+    """Which elements of a vector the kernel goes on to read, if only some."""
+    used = [op.is_read(target) for target in targets]
+    return np.array(used) if any(used) and not all(used) else None
 
 
 @FORMS.add(

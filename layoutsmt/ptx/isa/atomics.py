@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from layoutsmt.ptx.figures import Site
-from layoutsmt.ptx.instruction import Action
+from layoutsmt.ptx.instruction import SPIN, Action, Wait
 from layoutsmt.ptx.isa.access import route
 from layoutsmt.ptx.isa.floating import extreme
 from layoutsmt.ptx.isa.forms import SHARED, Forms
@@ -77,18 +77,25 @@ def _atomic(
     address = op.address(location, generic=not space)
     operands = [op.readers(source, count, kind) for source in sources]
 
-    def execute(warp: Warp, lanes: Lanes) -> None:
+    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         values = [np.array([read(warp) for read in x]).T.copy().view(element) for x in operands]
-        seen = np.zeros_like(values[0])
+        seen, where, is_futile = np.zeros_like(values[0]), address(warp), True
         if releases:
             warp.clock.fence(lanes)
-        for memory, ids, addresses in route(warp, site, space, lanes, address(warp), "atomic"):
+        for memory, ids, addresses in route(warp, site, space, lanes, where, "atomic"):
             update = _update(name, kind, is_global=memory.memory is warp.launch.memory)
             first = memory.load(addresses, site.width_bytes).view(element)
             seen[ids], last = _in_turn(update, addresses, first, [x[ids] for x in values])
             memory.store(addresses, last.view(np.uint8))
+            is_futile &= first.tobytes() == last.tobytes()
         for write, column in zip(writes, seen.view(DTYPES[kind]).T, strict=True):
             write(warp, lanes, column)
+        if name not in ("cas", "exch"):
+            return None
+        # Lanes that repeat a swap to no effect are waiting for a lock.
+        earlier = warp.futile_swap
+        warp.futile_swap = (op.line, lanes.bits, where[lanes.ids].tobytes()) if is_futile else None
+        return SPIN if is_futile and warp.futile_swap == earlier else None
 
     return execute
 

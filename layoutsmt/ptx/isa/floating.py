@@ -45,7 +45,7 @@ def _compute(op: Operands, function: _Function, inputs: int, ftz: str, sat: str 
             result = function(*values)
         return saturate(result) if sat else result
 
-    return op.compute(modified if ftz or sat else function, "f32", *["f32"] * inputs)
+    return op.elementwise(modified if ftz or sat else function, "f32", *["f32"] * inputs)
 
 
 def _in_f64(function: _Function, mode: str) -> _Function:
