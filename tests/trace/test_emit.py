@@ -157,7 +157,7 @@ def test_a_ragged_edge_adds_no_access(tmp_path):
 def test_what_depends_on_data_is_not_guessed(kernel, fill, reason, tmp_path):
     spec = tmp_path / "spec.toml"
     flags = f"--kernel {kernel} --block 256 {FLOATS} --arg i32[256]={fill} --emit-spec {spec}"
-    gap, wrote = as_json("trace", STYLES, flags)[1]["notes"]
+    gap, *_, wrote = as_json("trace", STYLES, flags)[1]["notes"]
     assert re.fullmatch(rf"Not in the spec: styles.cu:\d+: ld.shared.f32 on table: {reason}", gap)
     assert "layoutsmt verify" in wrote
     assert "# NOT RECOVERED: styles.cu:" in spec.read_text()
@@ -174,3 +174,28 @@ def test_with_nothing_recovered_no_spec_is_written(tmp_path):
     assert (code, verdicts(document)[-1]) == (3, ("recovered", "unknown"))
     assert "no formula was found" in document["notes"][0]
     assert not spec.exists()
+
+
+def test_verify_does_not_pass_over_a_conflict_that_the_spec_lacks(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    body = """mov.u32 %r0, %tid.x; mov.u32 %r1, tile; mad.lo.u32 %r2, %r0, 4, %r1;
+        st.shared.u32 [%r2], %r0; bar.sync 0;
+        ld.param.u64 %rd0, [x]; mad.wide.u32 %rd0, %r0, 4, %rd0; ld.global.u32 %r3, [%rd0];
+        mad.lo.u32 %r3, %r3, 4, %r1; ld.shared.u32 %r3, [%r3];"""
+    written(tmp_path / "gather.ptx", ptx(body))
+    np.save("index.npy", np.arange(64, dtype=np.int32) * 2 % 64)
+    (tmp_path / "specs").mkdir()
+    done = run("trace", "gather.ptx", "--block 64 --arg index.npy --emit-spec specs/a.toml")
+    assert "fix does not see it" in done.stdout
+    code, document = as_json("verify", "specs/a.toml")
+    refuted = [x["subject"] for x in document["results"] if x["verdict"] == "refuted"]
+    assert (code, refuted) == (1, ["kernel.traced"])
+
+
+def test_an_access_that_never_ran_is_listed(tmp_path):
+    body = """mov.u32 %r0, %tid.x; mov.u32 %r1, tile; mad.lo.u32 %r1, %r0, 4, %r1;
+        st.shared.u32 [%r1], %r0; ret;
+        ld.shared.u32 %r0, [%r1];"""
+    flags = f"--block 32 --arg 0 --emit-spec {tmp_path / 'spec.toml'}"
+    gap, _ = as_json("trace", written(tmp_path / "k.ptx", ptx(body)), flags)[1]["notes"]
+    assert gap == "Not in the spec: PTX line 8: ld.shared.u32: this run never reached it"

@@ -1,5 +1,7 @@
 """Traces the one kernel that the flags of `layoutsmt trace` describe."""
 
+import os
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
@@ -17,6 +19,8 @@ from layoutsmt.tasks.tracing.run import Finished
 from layoutsmt.tasks.tracing.verdicts import judge
 
 _FLAGS = {"args": "arg", "defines": "define", "variables": "var"}
+# The file of an argument, a variable or a tensor map.
+_ARRAY_FILE = re.compile(r"^(\s*(?:tensor_?map\s*\(|\w+\s*=)?\s*)(.+\.npy)\b", re.IGNORECASE)
 
 
 def trace_file(file: str, keys: Mapping[str, object], arch: str, emit: Path | None) -> TraceReport:
@@ -37,10 +41,17 @@ def _traced(file: str, keys: Mapping[str, object], arch: str, emit: Path | None)
     results = [replace(result, subject=f"kernel.{name}") for result in results]
     notes = []
     if emit and recording and finished:
-        emitted = emit_spec(finished, recording, spec.setting.arch)
+        emitted = emit_spec(
+            finished, recording, spec.setting.arch, _table_keys(file, keys, emit.parent)
+        )
         notes += [f"Not in the spec: {gap}" for gap in emitted.gaps]
         if emitted.text:
             write_whole(emit, emitted.text)
+            if emitted.lacks_conflict:
+                notes.append(
+                    "An access that is not in the spec conflicts, and fix does not see it. "
+                    "So the spec has a kernel table, with which verify traces the kernel again."
+                )
             command = "fix" if emitted.has_conflict else "verify"
             notes.append(f"Wrote {emit}. Next, run: layoutsmt {command} {shlex.quote(str(emit))}")
         else:
@@ -53,6 +64,26 @@ def _traced(file: str, keys: Mapping[str, object], arch: str, emit: Path | None)
     if not finished:
         return TraceReport(report)
     return TraceReport(report, finished.trace, _code(finished), tuple(notes))
+
+
+def _table_keys(file: str, keys: Mapping[str, object], folder: Path) -> dict[str, object]:
+    """The flags as the keys of a spec in `folder`, where its paths start."""
+
+    def moved(path: str) -> str:
+        return os.path.relpath(Path(path).resolve(), folder.resolve())
+
+    def with_files_moved(text: str) -> str:
+        return _ARRAY_FILE.sub(lambda match: match[1] + moved(match[2]), text, count=1)
+
+    table = {"file": moved(file), **keys}
+    for key, move in (
+        ("include", moved),
+        ("args", with_files_moved),
+        ("variables", with_files_moved),
+    ):
+        if isinstance(items := table.get(key), tuple | list):
+            table[key] = [move(str(item)) for item in items]
+    return table
 
 
 def _code(finished: Finished) -> dict[Location, str]:

@@ -13,6 +13,7 @@ from layoutsmt.expr.printing import to_python
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.instructions import Instruction
 from layoutsmt.ptx import Site
+from layoutsmt.ptx.syntax import Statement
 from layoutsmt.spec.document import FORMAT_VERSION
 from layoutsmt.tasks.tracing.dependence import Dependence, find_dependence
 from layoutsmt.tasks.tracing.formulas import Formula, recover
@@ -22,19 +23,29 @@ from layoutsmt.tasks.tracing.tiles import Copies, Tile, find_tiles
 
 # These reach shared memory by a layout of the hardware's, and no observer sees their addresses.
 _UNSEEN = {"cp.async.bulk": "TMA", "cp.reduce.async.bulk": "TMA", "wgmma.mma_async": "wgmma"}
+_SHARED_ACCESS = re.compile(
+    r"(?:(?:ld|st)(?:matrix)?|atom|red|cp\.async\.c[ag])\..*shared(?!::cluster)"
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Emitted:
-    """`text` is None if no access was recovered. `gaps` says what the spec leaves out."""
+    """`text` is None if no access was recovered. `gaps` says what the spec leaves out.
+
+    `has_conflict` is about the accesses that it has, and `lacks_conflict` about the rest.
+    """
 
     text: str | None
     gaps: tuple[str, ...]
     has_conflict: bool = False
+    lacks_conflict: bool = False
 
 
-def emit_spec(finished: Finished, recording: Recording, arch: Arch) -> Emitted:
-    tables, gaps = [], list(_unseen(finished))
+def emit_spec(
+    finished: Finished, recording: Recording, arch: Arch, launch: Mapping[str, object]
+) -> Emitted:
+    """`launch` has the keys of a kernel table that repeats the run."""
+    tables, gaps = [], [*_unseen(finished), *_unreached(finished)]
     taken: set[str] = set()
     recovered: set[Site] = set()
     dependence = find_dependence(finished.kernel)
@@ -56,7 +67,11 @@ def emit_spec(finished: Finished, recording: Recording, arch: Arch) -> Emitted:
         return Emitted(None, tuple(gaps))
     top = f'{_heading(finished, gaps)}version = {FORMAT_VERSION}\narch = "{arch}"\n'
     conflicted = {each.site for each in finished.trace.instructions if each.figures.excess}
-    return Emitted("\n".join([top, *tables]), tuple(gaps), bool(conflicted & recovered))
+    if lacks_conflict := bool(conflicted - recovered):
+        note = "An access that was not recovered conflicts, so verify traces the kernel as well."
+        tables.append(_table("kernel.traced", note, launch))
+    text = "\n".join([top, *tables])
+    return Emitted(text, tuple(gaps), bool(conflicted & recovered), lacks_conflict)
 
 
 def _unseen(finished: Finished) -> Iterator[str]:
@@ -66,6 +81,21 @@ def _unseen(finished: Finished) -> Iterator[str]:
         yield f"{unit}; state its layout with the buffer's {unit.lower()} key before you run fix"
     if finished.trace.faults:
         yield "whatever the kernel's faults kept it from running"
+
+
+def _unreached(finished: Finished) -> Iterator[str]:
+    """By source line, since compilers make copies of a loop of which a run needs only some."""
+    if finished.trace.faults:
+        return
+    ran = {each.site.line for each in finished.trace.instructions}
+    places: dict[str, list[Statement]] = {}
+    for statement in finished.kernel.statements:
+        if _SHARED_ACCESS.match(statement.opcode):
+            place = finished.locations.text(statement.line) or f"PTX line {statement.line}"
+            places.setdefault(place, []).append(statement)
+    for place, statements in places.items():
+        if ran.isdisjoint(statement.line for statement in statements):
+            yield f"{place}: {statements[0].opcode}: this run never reached it"
 
 
 def _heading(finished: Finished, gaps: list[str]) -> str:
@@ -156,7 +186,8 @@ def _table(header: str, note: str, keys: Mapping[str, object]) -> str:
 def _value(value: object) -> str:
     if isinstance(value, dict):
         return f"{{ {', '.join(f'{key} = {x}' for key, x in value.items())} }}"
-    return json.dumps(value)
+    # TOML has no surrogate pairs, which is how JSON escapes a rare character in a path.
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _comment(text: str) -> str:

@@ -30,6 +30,7 @@ class Finished:
     source: Source
     entry: Entry
     kernel: Kernel = field(repr=False)
+    locations: Locations = field(repr=False)
     block: tuple[int, ...]
     trace: Trace
 
@@ -72,7 +73,7 @@ def _launched(
         observer=observer,
         variables=dict(zip(run.variables, arrays, strict=True)),
     )
-    return Finished(source, entry, kernel, block, trace)
+    return Finished(source, entry, kernel, Locations(ptx), block, trace)
 
 
 def _made(named: Mapping[str, Described], folder: Path, seed: int) -> Iterator[Any]:
