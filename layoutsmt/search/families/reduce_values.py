@@ -31,7 +31,7 @@ class LineModel:
         self.length = prod(problem.shape) // problem.output.shape[0]
         self._problem, self._is_integer = problem, problem.dtype.name[0] == "i"
         self._operands = {
-            name: rng.choice(value, _SAMPLES) if np.ndim(value) else value
+            name: _sampled(value, rng) if np.ndim(value) else value
             for name, value in operands.items()
         }
 
@@ -113,3 +113,9 @@ class LineModel:
         shape = np.broadcast_shapes(np.shape(results), totals.shape)
         kind = numpy_type(self._problem.out_dtype)
         return np.broadcast_to(results, shape).astype(kind).astype(np.float64)
+
+
+def _sampled(vector: Array, rng: np.random.Generator) -> Array:
+    """With its least and its greatest, where a background is likeliest to beat a standout."""
+    ends = vector[[vector.argmin(), vector.argmax()]]
+    return rng.permutation(np.concatenate([ends, rng.choice(vector, _SAMPLES - len(ends))]))
