@@ -163,6 +163,7 @@ def test_times_are_not_replaced_by_estimates(tmp_path):
     (tmp_path / "result.json").write_text(timed)
     assert_bad_input(search_into(tmp_path), "holds times from the H100")
     assert contents(tmp_path) == {"result.json": timed.encode()}
+    assert not (tmp_path / "store.sqlite").exists()
 
 
 @pytest.mark.parametrize("pattern", ["*.cu", "*.toml", "result.json", "report.html"])

@@ -142,3 +142,10 @@ def test_a_copys_tile_can_be_limited(tile, tmp_path):
     (problem,), limits = read_workload(path)["c"]
     kernels = limits.select(list(FAMILIES["copy"].candidates(problem, device("sm_90"))))
     assert {x.config.tile for x in kernels} == {(64, 64)}
+
+
+def test_a_limit_that_this_gpu_cannot_meet_is_refused_before_any_search(tmp_path):
+    second = REDUCE.replace("reduce.r", "reduce.s") + "limits.splits = 77"
+    path = written(tmp_path / "w.toml", VERSION + REDUCE + second)
+    assert_bad_input(run_on_cpu("search", path, "-o", tmp_path), "has splits in [77]")
+    assert not list(tmp_path.rglob("result.json"))

@@ -14,13 +14,13 @@ from layoutsmt.runtime.stored import RESULT_FILE
 from layoutsmt.search.budget import ENDLESS, Budget
 from layoutsmt.search.output import (
     bucket_folder,
-    prepare_file,
     prepare_folder,
+    prepare_result,
     write_buckets,
     write_result,
 )
-from layoutsmt.search.page import PAGE_FILE
 from layoutsmt.search.results import Result
+from layoutsmt.search.screen import require_candidates
 from layoutsmt.search.sites import open_site
 from layoutsmt.search.store import STORE_FILE
 from layoutsmt.search.tuner import (
@@ -135,9 +135,10 @@ def run_search(
     left = sum(len(job.problems) for job in work.values())
     with open_site(None if target is None else device(target), jobs, ray) as site:
         for folder, job in work.items():
+            for problem in job.problems:
+                require_candidates(problem, job.limits, site.device)
             for place in (folder, *_places(folder, job)):
-                prepare_file(place / RESULT_FILE)
-                prepare_file(place / PAGE_FILE)
+                prepare_result(place, is_timed=site.gpu is not None)
         prepare_folder(store.parent)
         with open_tuner(site, store, deadline_s, progress) as tuner:
             for folder, job in work.items():
