@@ -4,7 +4,7 @@ Run `pip install atheris`, and then, in the checkout:
 
     python -m benchmarks.fuzz layout|expression|spec|ttgir|ptx [-max_total_time=SECONDS]
 
-A finding is written to `crash-*` or `timeout-*`. Keep it in `tests/data/fuzzed.jsonl`.
+A finding is written to `crash-*` or `timeout-*`. Keep each one as a test.
 """
 
 import random

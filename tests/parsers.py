@@ -1,5 +1,6 @@
 """Each reader of users' text, with samples of what it reads."""
 
+import ast
 import json
 import re
 from pathlib import Path
@@ -8,6 +9,7 @@ import layoutsmt as ls
 from layoutsmt.ptx import run_ptx
 from layoutsmt.spec.read import read_specs, read_toml
 from layoutsmt.spec.ttgir import read_ttgir
+from tests import random_triton
 
 ROOT = Path(__file__).parents[1]
 
@@ -41,19 +43,31 @@ PARSERS = {
 
 
 def samples(name):
-    if name in ("ttgir", "ptx"):
-        paths = sorted(ROOT.glob(f"tests/**/*.{name}"), key=lambda path: path.stat().st_size)
-        return [path.read_text() for path in paths[:4]]
-    lines = (ROOT / "tests" / "data" / "specs.jsonl").read_text("utf-8").splitlines()
-    specs = [spec for line in lines if len(spec := json.loads(line)["spec"]) < 2000]
-    if name == "spec":
-        return specs
-    if name == "layout":
-        return sorted(
-            {x for spec in specs for x in re.findall(r"layout = [\"']+(.*?)[\"']+\n", spec)}
-        )
-    return [
-        "16*i + lane % 16",
-        "(tid ^ k) >> 1 & 7 | n",
-        "min(i, 2) if 0 <= k < n && i else threadIdx.x / 2",
-    ]
+    match name:
+        case "layout":
+            kinds = [*random_triton.LINEAR_KINDS, random_triton.padded_shared]
+            attributes = [x.type for kind in kinds for x in random_triton.samples(kind, 5)]
+            return attributes + _layouts_in("notation/*.py", "prove/test_fragments.py")
+        case "expression":
+            return [
+                "16*i + lane % 16",
+                "(tid ^ k) >> 1 & 7 | n",
+                "min(i, 2) if 0 <= k < n && i else 1",
+            ]
+        case "spec":
+            lines = (ROOT / "tests" / "data" / "specs.jsonl").read_text("utf-8").splitlines()
+            known = [spec for line in lines if len(spec := json.loads(line)["spec"]) < 2000]
+            return known + [path.read_text() for path in sorted(ROOT.glob("examples/proved/*"))]
+        case "ttgir":
+            whole = (ROOT / "tests" / "data" / "ttgir" / "transpose_sm90.ttgir").read_text()
+            return [whole, *random_triton.samples(random_triton.round_trip, 20)]
+    paths = sorted(ROOT.glob("tests/**/*.ptx"), key=lambda path: path.stat().st_size)
+    return [path.read_text() for path in paths[:4]]
+
+
+def _layouts_in(*patterns):
+    """The strings of those tests that look like layouts."""
+    paths = [path for pattern in patterns for path in (ROOT / "tests").glob(pattern)]
+    nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text("utf-8")))]
+    texts = {x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, str)}
+    return sorted(text for text in texts if re.search(r"\):|[<(\[]_?\d|^lambda|mma\.", text))
