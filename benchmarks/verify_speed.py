@@ -110,6 +110,17 @@ def command_ms(folder: Path) -> dict[str, float]:
     return medians_ms(runs, 21)
 
 
+def show_ms() -> dict[str, float]:
+    spec = row_reads(64)
+    return medians_ms(
+        {
+            form: lambda form=form: getattr(ls.show(spec), form)()
+            for form in ("text", "svg", "html")
+        },
+        7,
+    )
+
+
 # A process of its own, so that the peak is this run's, and start-up is not in the time.
 _MANY_CLAIMS = """
 import json, re, sys, time
@@ -152,6 +163,7 @@ def main() -> None:
         "well_formed_ms": well_formed,
         "banks_ms": banks,
         "command_ms": command,
+        "show_ms": show_ms(),
         "many_claims": [few, many],
         "ratios": {name: round(ratio, 2) for name, ratio in ratios.items()},
     }

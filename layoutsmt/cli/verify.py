@@ -26,7 +26,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--format", "output", type=click.Choice(list(_FORMATS), False), default="text")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Limit for each claim.")
 @click.option("--baseline", type=_PATH, metavar="OLD.json", help="Fail only on what got worse.")
-@click.option("--emit-smt", type=_PATH, metavar="DIR", help="Write the obligations as SMT-LIB.")
+@click.option("--emit-smt", metavar="DIR", help="Write the obligations as SMT-LIB.")
 @click.option("-j", "--jobs", type=click.IntRange(1, 1024), default=1, help="Files at a time.")
 @click.option("--layout", help="A layout to verify in place of a file, in any notation.")
 @layout_flags
@@ -35,7 +35,7 @@ def verify(
     output: str,
     timeout: float | None,
     baseline: Path | None,
-    emit_smt: Path | None,
+    emit_smt: str | None,
     jobs: int,
     **flags: Any,
 ) -> None:
@@ -47,6 +47,8 @@ def verify(
     given = given_flags(flags)
     if bool(paths) == bool(given):
         raise click.UsageError("give spec files, or else --layout and --dtype, but not both")
+    if emit_smt == "":
+        raise click.UsageError("--emit-smt needs the name of a folder")
     known = read_results(baseline) if baseline else None
     sources: list[Source] = list(spec_files(paths))
     report = verify_all(
@@ -61,5 +63,5 @@ def verify(
     for error in report.errors:
         click.echo(f"error: {printable(error.file)}: {error.message}", err=True)
     if emit_smt:
-        write_obligations(report, emit_smt)
+        write_obligations(report, Path(emit_smt))
     sys.exit(report.exit_code)

@@ -11,7 +11,7 @@ from layoutsmt.report.records import Regression, Report, Result
 FORMAT_VERSION = 1
 
 # A key that does not apply to a claim is left out rather than null.
-_OPTIONAL = ("ways", "wavefronts", "ideal", "evidence", "params", "schedule", "source")
+_OPTIONAL = ("ways", "wavefronts", "ideal", "limit", "evidence", "params", "schedule", "source")
 _REMEDY = "save one with `layoutsmt verify --format json`"
 
 
@@ -60,6 +60,8 @@ def read_results(path: Path) -> list[Result]:
 
 def _read_result(fields: Any) -> Result:
     params = _typed(_typed(fields, dict).get("params", {}), dict)
+    witness = _typed(fields.get("witness", {}), dict)
+    _typed(witness.get("sectors", 0), int)
     return Result(
         file=_typed(fields["file"], str),
         subject=_typed(fields["subject"], str),
@@ -69,8 +71,9 @@ def _read_result(fields: Any) -> Result:
         method=_typed(fields["method"], str),
         ways=_typed(fields.get("ways"), int | None),
         wavefronts=_typed(fields.get("wavefronts"), int | None),
+        limit=_typed(fields.get("limit"), int | None),
         params={name: _typed(value, int) for name, value in params.items()} or None,
-        witness=_typed(fields.get("witness", {}), dict),
+        witness=witness,
         message="",
         assumptions=(),
     )

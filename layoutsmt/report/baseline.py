@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from layoutsmt.report.records import Regression, Report, Result
 
-_MAX_WAYS, _CONFLICT_FREE = "max-ways", "conflict-free"
+# Triton's accesses go by their lines, and its layouts by numbers that it gives out in order.
+_TRITON_NUMBERS = r"(_\d+)+$|(?<=[a-z])\d+(?=_)"
 
 
 def against(report: Report, baseline: Sequence[Result]) -> Report:
@@ -25,15 +26,11 @@ def _grouped(results: Iterable[Result]) -> dict[Hashable, list[Result]]:
     """By what stays the same when a file is edited. A trace or IR has several in a group."""
     groups: dict[Hashable, list[Result]] = defaultdict(list)
     for x in results:
-        # Triton's accesses have no names, so they go by their lines, which move.
-        subject = re.sub(r"_\d+$", "", x.subject) if _is_triton_access(x) else x.subject
-        claim = _CONFLICT_FREE if x.claim == _MAX_WAYS else x.claim
+        is_triton = x.file.lower().endswith(".ttgir")
+        subject = re.sub(_TRITON_NUMBERS, "", x.subject) if is_triton else x.subject
+        claim = "conflict-free" if x.claim == "max-ways" else x.claim
         groups[_file(x.file), subject, claim, frozenset((x.params or {}).items())].append(x)
     return groups
-
-
-def _is_triton_access(result: Result) -> bool:
-    return result.file.lower().endswith(".ttgir") and result.subject.startswith("access.")
 
 
 def _file(name: str) -> str:
@@ -47,15 +44,28 @@ def _worsened(new: list[Result], old: list[Result]) -> Iterator[Regression]:
         before = next((x for x in spare if _excuses(x, result)), None)
         if before is not None:
             spare.remove(before)
-            if (result.wavefronts or 0) > (before.wavefronts or 0) > 0:
-                change = f"{result.wavefronts} wavefronts, up from {before.wavefronts}"
+            if change := _rise(before, result):
                 yield Regression("wavefronts", result, change)
-            elif (result.ways or 0) > (before.ways or 0) > 0:
-                yield Regression("wavefronts", result, f"{result.ways} ways, up from {before.ways}")
         elif result.verdict == "refuted":
             yield Regression("refuted", result, "newly refuted")
         elif result.verdict == "unknown":
             yield Regression("unknown", result, "newly unknown")
+
+
+def _rise(old: Result, new: Result) -> str | None:
+    # With symbols a figure is the witness's, so only those for the same values compare.
+    if (
+        any(old.witness.get(key) != new.witness.get(key) for key in ("params", "bases"))
+        and not new.holds
+    ):
+        return None
+    figures = {
+        "wavefronts": (old.wavefronts, new.wavefronts),
+        "ways": (old.ways, new.ways),
+        "sectors": (old.witness.get("sectors"), new.witness.get("sectors")),
+    }
+    rises = (f"{b} {unit}, up from {a}" for unit, (a, b) in figures.items() if a and b and b > a)
+    return next(rises, None)
 
 
 def _cost(result: Result) -> tuple[bool, int, int]:
@@ -70,6 +80,8 @@ def _excuses(old: Result, new: Result) -> bool:
 def _vanished(old: list[Result], new: list[Result]) -> list[Regression]:
     # A trace has a result for each fault, so fewer of them is no loss.
     lost = old[len(new) :] if old[0].method != "trace" else old[: not new]
-    if any(x.claim == _MAX_WAYS for x in new):
-        lost += [x for x in old if x.claim == _CONFLICT_FREE and x not in lost][:1]
-    return [Regression("vanished", x, "no longer claimed") for x in lost]
+    if lost:
+        return [Regression("vanished", x, "no longer claimed") for x in lost]
+    limit = max(x.limit or 1 for x in new)
+    weakened = (x for x in old if x.holds and (x.limit or 1) < limit)
+    return [Regression("vanished", x, f"its limit was raised to {limit}") for x in weakened]

@@ -40,7 +40,7 @@ def outcomes(report: Report) -> Iterator[Outcome]:
             message = "the baseline has this claim; restore it, or save a new baseline"
             yield Outcome(x.result.file, None, x.result.title, "failure", x.change, message)
     for item in report.unchecked:
-        name = f"line {item.line}"
+        name = f"line {item.line}" if item.line else "input"
         yield Outcome(item.file, item.line, name, "unchecked", "not checked", item.message)
 
 

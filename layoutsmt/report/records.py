@@ -27,6 +27,7 @@ class Result:
     ways: int | None = None
     wavefronts: int | None = None
     ideal: int | None = None
+    limit: int | None = None
     evidence: str | None = None
     params: Mapping[str, int] | None = None
     schedule: Mapping[str, Any] | None = None

@@ -29,8 +29,19 @@ from layoutsmt.spec.sweeps import choices
 from layoutsmt.spec.table import KeyedError, Table
 
 MAX_SPEC_CHARS = 1 << 20
+# tomllib's time and memory grow with the square of a key's parts.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){200}""")
 
-ROOT_KEYS = ("version", "arch", "assume", "params", "let", "axis", "kernel", *TABLES.values())
+ROOT_KEYS = (
+    "version",
+    "arch",
+    "assume",
+    "params",
+    "let",
+    "axis",
+    "kernel",
+    *dict.fromkeys(TABLES.values()),
+)
 
 
 class SpecError(LayoutError):
@@ -71,6 +82,9 @@ def read_specs(tables: Mapping[str, object], lines: Lines | None = None) -> list
 
 
 def toml_tables(text: str) -> dict[str, object]:
+    if deep := _DEEP_KEY.search(text):
+        line = text.count("\n", 0, deep.start()) + 1
+        raise SpecError("the key is nested too deeply: the limit is 200 parts", line)
     try:
         return tomllib.loads(text)
     except RecursionError:

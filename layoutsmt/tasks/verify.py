@@ -41,14 +41,29 @@ def verify(spec: str | os.PathLike[str] | Tables, *, timeout_s: float | None = N
 
 
 def spec_files(paths: Iterable[str]) -> Iterator[tuple[str, Path]]:
-    """Each file, with its name as given. A folder stands for the visible specs below it."""
+    """Each file once, with its name as given. A folder stands for the visible specs below it."""
+    seen = set()
     for given in paths:
-        found = sorted(Path(given).rglob("*")) if os.path.isdir(given) else []
-        specs = (path for path in found if path.suffix.lower() in _SUFFIXES and not path.is_dir())
-        below = [path.relative_to(given) for path in specs]
-        visible = [path for path in below if not any(part.startswith(".") for part in path.parts)]
-        for name in [os.path.join(given, path) for path in visible] or [given]:
-            yield name, Path(name)
+        below = sorted(_specs_below(given), key=Path) if os.path.isdir(given) else []
+        for name in below or [given]:
+            if (place := os.path.abspath(name)) not in seen:
+                seen.add(place)
+                yield name, Path(name)
+
+
+def _specs_below(top: str) -> Iterator[str]:
+    """An unseen spec would pass, so links are followed, and a closed folder is an error."""
+
+    def refuse(error: OSError) -> None:
+        raise LayoutError(f"cannot list the folder {quote(error.filename)}: {error.strerror}")
+
+    visited = set()
+    for folder, folders, files in os.walk(top, onerror=refuse, followlinks=True):
+        is_new = (place := os.path.realpath(folder)) not in visited
+        visited.add(place)
+        folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
+        specs = (name for name in files if is_new and name.lower().endswith(_SUFFIXES))
+        yield from (os.path.join(folder, name) for name in specs if not name.startswith("."))
 
 
 def verify_all(
@@ -75,7 +90,11 @@ def verify_all(
     errors = tuple(x for report in reports for x in report.errors)
     if not results and not errors:
         errors = (BadInput(sources[-1][0], _NO_CLAIM),)
-    return Report(results, errors, tuple(x for report in reports for x in report.unchecked))
+    unchecked = [x for report in reports for x in report.unchecked]
+    for (name, _), report in zip(sources, reports, strict=True):
+        if results and not (report.results or report.errors):
+            unchecked.append(Unchecked(name, _NO_CLAIM))
+    return Report(results, errors, tuple(unchecked))
 
 
 def _verify_one(timeout_s: float | None, keeps_obligations: bool, named: Source) -> Report:
@@ -152,6 +171,7 @@ def results_of(
                 ways=ways,
                 wavefronts=wavefronts,
                 ideal=ideal,
+                limit=_limit(subject, finding.claim),
                 evidence=finding.evidence,
                 params=spec.sweep or None,
                 schedule=finding.schedule,
@@ -160,3 +180,9 @@ def results_of(
                 assumptions=prover.assumptions(subject) + notes,
                 obligations=finding.obligations,
             )
+
+
+def _limit(subject: Subject, claim: str) -> int | None:
+    if isinstance(subject, Access):
+        return {"max-ways": subject.max_ways, "coalesced": subject.max_sectors}.get(claim)
+    return None

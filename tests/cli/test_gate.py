@@ -34,6 +34,15 @@ def column(pitch, name="column", more=""):
     )
 
 
+def pitches(least, most, more=""):
+    return f"params.P = {{ min = {least}, max = {most} }}\n" + column("P", more=more)
+
+
+def sectors(lanes_per_row):
+    text = column(32, more="max_sectors = 4").replace("dtype", 'scope = "global"\ndtype')
+    return text.replace('"lane"', f'"lane // {lanes_per_row}"')
+
+
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -108,6 +117,11 @@ def test_names_stay_text():
         (column(33), column(33) + UNKNOWN.rsplit("tma", 1)[0], 0, []),
         (UNKNOWN, UNKNOWN, 0, []),
         (column(34, more="max_ways = 2"), column(33), 0, []),
+        (column(32), column(34, more="max_ways = 2"), 0, []),
+        (pitches(33, 64), pitches(36, 40), 0, []),
+        (pitches(34, 34, "max_ways = 2"), pitches(32, 34, "max_ways = 32"), 1, ["vanished"]),
+        (sectors(4), sectors(4), 0, []),
+        (sectors(4), sectors(1), 1, ["wavefronts"]),
         (column(33), column(34), 1, ["refuted"]),
         (column(34), column(36), 1, ["wavefronts"]),
         (column(34, more="max_ways = 8"), column(36, more="max_ways = 8"), 1, ["wavefronts"]),
@@ -151,11 +165,11 @@ def test_a_deleted_file_is_noticed_and_a_path_may_be_spelt_another_way():
     assert verify("--baseline", "old.json", ".").exit_code == 1
 
 
-def test_the_accesses_of_triton_may_move_to_other_lines():
-    path = Path(shutil.copy(next((ROOT / "tests" / "data").rglob("*.ttgir")), "k.ttgir"))
+def test_triton_may_move_its_accesses_and_renumber_its_layouts():
+    path = Path(shutil.copy(ROOT / "tests/data/ttgir/matmul_sm80.ttgir", "k.ttgir"))
     Path("old.json").write_text(verify("k.ttgir", "--format", "json").stdout)
     assert '"access.' in Path("old.json").read_text()
-    path.write_text("\n" + path.read_text())
+    path.write_text("\n" + path.read_text().replace("#blocked1", "#blocked7"))
     assert verify("k.ttgir", "--baseline", "old.json").exit_code == 0
 
 

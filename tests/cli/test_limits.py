@@ -30,6 +30,7 @@ TOO_MUCH = {
     "file.toml": "#" * 2**20 + "\n" + spec(),
     "file.ttgir": "// \n" * 2**20,
     "toml_nesting.toml": "a = " + "[" * 50_000 + "]" * 50_000,
+    "dotted_key.toml": "a" + ".a" * 400_000 + " = 1",
     "layout_nesting.toml": spec("(" * 4000 + "8" + ")" * 4000 + ":1"),
     "expression_nesting.toml": spec(at="(" * 5000 + "1" + ")" * 5000),
     "expression_chain.toml": spec(at="-" * 15_000 + "1"),
@@ -107,8 +108,9 @@ def test_ctrl_c_stops_the_solver_and_every_worker(jobs, tmp_path):
     (tmp_path / "endless.py").write_text(ENDLESS)
     symbols = "".join(f"params.{x} = {{ min = 2, max = {2**62} }}\n" for x in "pq")
     semiprime = (2**61 - 1) * 1152921504606846883
-    (tmp_path / "a.toml").write_text(symbols + spec(at=f"64 * ((p ^ 1) * q == {semiprime})"))
-    command = [sys.executable, "endless.py", "verify", "a.toml", "a.toml", "-j", str(jobs)]
+    for name in ("a.toml", "b.toml"):
+        (tmp_path / name).write_text(symbols + spec(at=f"64 * ((p ^ 1) * q == {semiprime})"))
+    command = [sys.executable, "endless.py", "verify", "a.toml", "b.toml", "-j", str(jobs)]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE) as run:
         try:
             while len(pids := [x.stem for x in tmp_path.glob("*.pid")]) < jobs:
@@ -120,3 +122,24 @@ def test_ctrl_c_stops_the_solver_and_every_worker(jobs, tmp_path):
         finally:
             run.kill()
     assert not any(map(is_running, pids))
+
+
+def test_ctrl_c_in_a_destructor_is_not_lost(tmp_path):
+    code = (
+        "from layoutsmt.cli.main import main; from layoutsmt.prove.prover import Prover\n"
+        "class Doomed:\n  def __del__(self): raise KeyboardInterrupt\n"
+        "Prover.findings = lambda *_: Doomed() and []; main()"
+    )
+    command = [sys.executable, "-c", code, "verify", "--layout", "8:1", "--dtype", "f32"]
+    assert subprocess.run(command).returncode == 130
+
+
+def test_a_closed_pipe_or_a_narrow_encoding_is_no_refutation(tmp_path, monkeypatch):
+    (path := tmp_path / "a.toml").write_text(spec().replace("access.a", 'access."行"'), "utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert (
+        rb"access.\u884c" in subprocess.run([*VERIFY, path], capture_output=True, check=True).stdout
+    )
+    with subprocess.Popen([*VERIFY, path], stdout=subprocess.PIPE) as run:
+        run.stdout.close()
+    assert run.returncode == 141

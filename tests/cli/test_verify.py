@@ -84,3 +84,12 @@ def test_verify_needs_nothing_of_the_cuda_extra():
     code = "import sys; sys.modules['cuda'] = None; from layoutsmt.cli.main import main; main()"
     run = subprocess.run([sys.executable, "-c", code, "verify", "good.toml"], capture_output=True)
     assert run.returncode == 0
+
+
+def test_no_spec_goes_unseen_or_is_seen_twice(tmp_path):
+    for name, spec in [("in/a.toml", "good"), ("in/b.toml", "empty"), ("far/c.toml", "refuted")]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(SPECS[f"{spec}.toml"])
+    (tmp_path / "in" / "link").symlink_to(tmp_path / "far")
+    (tmp_path / "far" / "loop").symlink_to(tmp_path / "in")
+    assert verify("in", "./in/a.toml").stdout.endswith("\n1 proved, 1 refuted, 1 not checked\n")

@@ -213,3 +213,9 @@ def test_a_file_none_of_whose_shared_accesses_is_checked_is_unknown(tmp_path, te
     report = ls.verify(path)
     assert report.exit_code == code
     assert [x.claim for x in report.results if x.verdict != "proved"] == ["checked"] * bool(code)
+
+
+def test_a_memdesc_with_a_layout_of_registers_is_refused():
+    text = module([64, 64], 16, blocked(), SWIZZLED, operand(1))
+    with pytest.raises(SpecError, match="shared layout"):
+        read_ttgir(text.replace("#shared, #smem", "#source, #smem"))

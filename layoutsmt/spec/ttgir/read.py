@@ -125,7 +125,10 @@ class _Reader:
         registers, shared = self._placed[key_of(tensor)], self._placed[key_of(memdesc)]
         if not isinstance(registers.model, LinearLayout):
             raise UnmodelledError("its tensor is not in registers")
-        assert isinstance(shared.model, SharedLayout)
+        if not isinstance(shared.model, SharedLayout):
+            raise LayoutError(
+                "a memdesc needs a shared layout, and this one has a layout of registers"
+            )
         kind, run = _MOVES[operation.name], _contiguity(operation)
         is_staged = outline(memdesc, whole=True) in self._staged
         move = Move(kind, registers.model, shared.model, shared.storage, run, is_staged)

@@ -44,7 +44,9 @@ def judge(
     scope = f"one run of {trace.blocks_run} of {trace.blocks_total} blocks, on one input"
     blank = replace(blank, assumptions=(*blank.assumptions, scope))
     faults = [_fault(blank, fault) for fault in trace.faults]
-    bank_claim = replace(blank, claim="conflict-free" if run.max_ways == 1 else "max-ways")
+    bank_claim = replace(blank, claim="conflict-free")
+    if run.max_ways > 1:
+        bank_claim = replace(blank, claim="max-ways", limit=run.max_ways)
     conflicts = [x for line in trace.lines for x in _conflict(bank_claim, spec, run, trace, line)]
     # A run with a fault may have ended early, or gone astray, so it passes nothing.
     if not faults:
