@@ -104,7 +104,10 @@ def access_claims(tile, keys):
         for nibble in range(address // 4, address // 4 + 2 * width):
             writers[nibble].add(tid)
     if not op.startswith("ld"):
-        claims["race-free"] = all(len(tids) == 1 for tids in writers.values())
+        # Memory is written in whole bytes, so the writers of a byte's two halves race.
+        claims["race-free"] = all(
+            len(tids | writers.get(x ^ 1, tids)) == 1 for x, tids in writers.items()
+        )
     if keys.get("covers"):
         claims["covers"] = all(
             address // 4 + k in writers

@@ -55,3 +55,9 @@ def test_a_vector_that_is_half_masked():
     pairs = {"at": ["2 * lane + i"], "for": {"i": 2}, "load_bytes": 8}
     specs = [(f"{n}:1", pairs | {"when": f"2 * lane + i < {n}"}) for n in (62, 63)]
     assert [permute(layout, layout, **keys) for layout, keys in specs] == BOTH
+
+
+def test_vectors_of_nibbles_that_share_a_byte():
+    tile = one_buffer("128:1", "i4")
+    specs = [one_access(tile, "st", [f"2 * lane + {start}"], bytes=1) for start in (0, 1)]
+    assert [verdict(spec, "race-free") for spec in specs] == BOTH

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import TypeVar
 
 from layoutsmt.ptx.faults import FatalFaultError
@@ -27,20 +28,26 @@ class Forms:
     """
 
     def __init__(self) -> None:
-        self._forms: list[tuple[re.Pattern[str], Callable[..., Action]]] = []
+        self._forms: list[tuple[str, Callable[..., Action]]] = []
 
     def add(self, spelling: str) -> Callable[[_Builder], _Builder]:
         def register(builder: _Builder) -> _Builder:
-            self._forms.append((re.compile(spelling.replace(".", r"\.")), builder))
+            self._forms.append((spelling, builder))
             return builder
 
         return register
 
     def find(self, opcode: str) -> Decoder | None:
-        for pattern, builder in self._forms:
-            if match := pattern.fullmatch(opcode):
+        for spelling, builder in self._forms:
+            if match := _pattern(spelling).fullmatch(opcode):
                 return _with_modifiers(builder, match.groups(""))
         return None
+
+
+@cache
+def _pattern(spelling: str) -> re.Pattern[str]:
+    """Compiled when first needed, since all of them together would slow every import."""
+    return re.compile(spelling.replace(".", r"\."))
 
 
 def _with_modifiers(builder: Callable[..., Action], modifiers: tuple[str, ...]) -> Decoder:
