@@ -37,7 +37,11 @@ for kind in (on_ray._Tasks, on_ray._Actor):
     kind._call = call
 init = ray.init
 size = {"num_cpus": 2, "num_gpus": 2, "object_store_memory": 10**8}
-ray.init = lambda *args, **keys: init(*args, **keys, **size)
+def sized(*args, **keys):
+    init(*args, **keys, **size)
+    # That process would ask the clouds' metadata addresses where it runs.
+    assert "dashboard" not in ray._private.worker._global_node.all_processes
+ray.init = sized
 """
 
 

@@ -3,9 +3,10 @@
 import importlib
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.search.store import release
@@ -22,9 +23,12 @@ def ray_workers(address: str) -> Iterator[tuple[list[Worker], list[Worker]]]:
         ray = importlib.import_module("ray")
     except ImportError:
         raise LayoutError("--ray needs Ray; install the extra: pip install '.[ray]'") from None
-    own = {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if address == LOCAL else {}
+    options = {"logging_level": logging.ERROR, "log_to_driver": False}
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+        if address == LOCAL:
+            _start_local(ray, options)
+        else:
+            ray.init(address, **options)
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise LayoutError(f"cannot reach Ray at {quote(address)}: {error}") from None
     try:
@@ -35,6 +39,16 @@ def ray_workers(address: str) -> Iterator[tuple[list[Worker], list[Worker]]]:
         yield [_Tasks(ray) for _ in range(cpus)], [_Actor(ray) for _ in range(gpus)]
     finally:
         ray.shutdown()
+
+
+def _start_local(ray: Any, options: Mapping[str, object]) -> None:
+    """On loopback, and with no API server.
+
+    Even with the dashboard and usage reporting off, that server asks the clouds' metadata addresses
+    where it runs, and Ray has no switch for it. A cluster works as it would had the server failed.
+    """
+    with mock.patch("ray._private.services.start_api_server", return_value=(None, None)):
+        ray.init(LOCAL, include_dashboard=False, _node_ip_address="127.0.0.1", **options)
 
 
 def _serve(expected: str, function: Callable[..., T], args: Sequence[Any]) -> tuple[Any, Any]:
