@@ -107,7 +107,7 @@ def command_ms(folder: Path) -> dict[str, float]:
         "layoutsmt verify": lambda: process(COMMAND, "verify", str(spec)),
         "import z3, numpy": lambda: process(sys.executable, "-c", "import z3, numpy"),
     }
-    return medians_ms(runs, 21)
+    return medians_ms(runs, 41)
 
 
 def show_ms() -> dict[str, float]:
@@ -135,11 +135,16 @@ print(json.dumps({"claims": len(report.results), "ms": ms, "peak_mb": peak_mb}))
 """
 
 
-def many_claims(folder: Path, claims: int) -> dict[str, int]:
-    """The median of five runs. An access has four claims."""
-    (spec := folder / "many.toml").write_text(tomlkit.dumps(row_reads(1024, claims // 4)))
-    runs = [json.loads(process(sys.executable, "-c", _MANY_CLAIMS, str(spec))) for _ in range(5)]
-    return sorted(runs, key=lambda run: run["ms"])[2]
+def many_claims(folder: Path) -> list[dict[str, int]]:
+    """For 100 claims and 1,000, the median of seven runs that take turns. An access has four."""
+    specs = [folder / "100.toml", folder / "1000.toml"]
+    for spec in specs:
+        spec.write_text(tomlkit.dumps(row_reads(1024, int(spec.stem) // 4)))
+    turns = [
+        [json.loads(process(sys.executable, "-c", _MANY_CLAIMS, str(spec))) for spec in specs]
+        for _ in range(7)
+    ]
+    return [sorted(runs, key=lambda run: run["ms"])[3] for runs in zip(*turns, strict=True)]
 
 
 def main() -> None:
@@ -147,7 +152,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         banks, command = banks_ms(folder), command_ms(folder)
-        few, many = (many_claims(folder, claims) for claims in (100, 1000))
+        few, many = many_claims(folder)
     ours = {size: times["layoutsmt"] for size, times in well_formed.items()}
     ratios = {
         "tensor-layouts over ours at 2^18": well_formed["2^18"]["tensor-layouts"] / ours["2^18"],

@@ -1,4 +1,7 @@
-"""Reads a layout in any notation, and settles its shape and the units of its swizzle."""
+"""Reads a layout in any notation, and settles its shape and the units of its swizzle.
+
+The readers of CuTe and Triton are imported when needed, as each takes longer than a proof.
+"""
 
 import re
 from collections.abc import Iterable
@@ -17,9 +20,17 @@ from layoutsmt.notation.lambdas import read_lambda
 from layoutsmt.notation.reading import Reading
 from layoutsmt.notation.tiled_copy import thread_value_text
 from layoutsmt.notation.tirx import is_tirx, read_tirx
-from layoutsmt.notation.triton import is_triton, read_triton
 
 SWIZZLE_UNITS = ("elements", "bytes")
+
+# The CuTe DSL prints `tensor<ptr<...> o ...>` and `tensor<(0,0) o ...>`, which have no `8x`.
+_TRITON_START = re.compile(
+    r"[\s\ufeff]*+(#|!(ttg|tt|triton_gpu)\.memdesc|(tensor\s*+)?<\s*+\d++\s*+x)"
+)
+
+
+def is_triton(line: str) -> bool:
+    return bool(_TRITON_START.match(line))
 
 
 def read_layout(
@@ -44,6 +55,8 @@ def read_layout(
     if is_triton(line):
         if swizzle_units == "bytes":
             raise LayoutError("Triton's attributes swizzle elements; remove swizzle_units")
+        from layoutsmt.notation.triton import read_triton
+
         return read_triton(line, shape, element_bits)
     if re.match(r"lambda\b", line):
         if shape is None:
@@ -57,7 +70,6 @@ def read_layout(
         reading = Reading.of(read_tirx(line, reader, axes), shape)
         reading = reading.in_units(swizzle_units, element_bits)
     else:
-        # Importing lark takes as long as several proofs, and only this notation needs it.
         from layoutsmt.notation.cute import read_cute
 
         reading = read_cute(line, reader, shape, element_bits, swizzle_units)

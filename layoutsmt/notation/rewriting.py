@@ -13,9 +13,9 @@ from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.nested import Nested
 from layoutsmt.layout.placement import Placement
 from layoutsmt.notation.comments import without_comments
-from layoutsmt.notation.layouts import read_layout
+from layoutsmt.notation.layouts import is_triton, read_layout
 from layoutsmt.notation.tirx import is_tirx
-from layoutsmt.notation.triton import is_triton, write_triton
+from layoutsmt.notation.triton import write_triton
 from layoutsmt.notation.writing import write_cute, write_tirx
 
 _CPP = re.compile(r"\bLayout\s*<|\bmake_layout\b|_Atom\s*<")

@@ -12,13 +12,6 @@ from layoutsmt.notation.triton.registers import linear_bases, register_layout
 from layoutsmt.notation.triton.shared import shared_layout, stated_tile
 from layoutsmt.notation.triton.syntax import MAX_RANK, SHARED_KINDS, Attribute, Parser, Type
 
-# The CuTe DSL prints `tensor<ptr<...> o ...>` and `tensor<(0,0) o ...>`, which have no `8x`.
-_START = re.compile(r"[\s\ufeff]*+(#|!(ttg|tt|triton_gpu)\.memdesc|(tensor\s*+)?<\s*+\d++\s*+x)")
-
-
-def is_triton(line: str) -> bool:
-    return bool(_START.match(line))
-
 
 def read_triton(line: str, shape: Shape | None, element_bits: int | None) -> Reading:
     """A type states its own shape and width, and then those that are given must agree with it.
