@@ -1,12 +1,13 @@
 """`layoutsmt trace`."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
+from layoutsmt.cli.layout_flags import given_flags
+from layoutsmt.cli.output import echo_errors, echo_styled
 from layoutsmt.report.traces import to_json, to_text
 from layoutsmt.tasks.tracing.command import trace_file
 
@@ -52,11 +53,8 @@ def trace(
     Exits with 0 if the run passed, 1 on a conflict or a fault, 2 on bad input, and 3 if the
     kernel could not be run to its end or judged.
     """
-    keys = {key: value for key, value in flags.items() if value not in (None, ())}
-    traced = trace_file(file, keys, arch, emit_spec)
+    traced = trace_file(file, given_flags(flags), arch, emit_spec)
     if as_json or output == "json" or traced.report.results:
-        text = _FORMATS["json" if as_json else output](traced)
-        click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
-    for error in traced.report.errors:
-        click.echo(f"error: {error.file}: {error.message}", err=True)
+        echo_styled(_FORMATS["json" if as_json else output](traced))
+    echo_errors(traced.report)
     sys.exit(traced.report.exit_code)

@@ -1,6 +1,5 @@
 """`layoutsmt verify`."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import click
 
 from layoutsmt.cli.layout_flags import flag_tables, given_flags, layout_flags
-from layoutsmt.errors import printable
+from layoutsmt.cli.output import echo_errors, echo_styled
 from layoutsmt.report.as_github import to_github
 from layoutsmt.report.as_json import read_results, to_json
 from layoutsmt.report.as_junit import to_junit
@@ -18,14 +17,18 @@ from layoutsmt.report.baseline import against
 from layoutsmt.tasks.verify import Source, spec_files, verify_all
 
 _FORMATS = {"text": to_text, "json": to_json, "junit": to_junit, "github": to_github}
-_PATH = click.Path(path_type=Path)
 
 
 @click.command()
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("--format", "output", type=click.Choice(list(_FORMATS), False), default="text")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Limit for each claim.")
-@click.option("--baseline", type=_PATH, metavar="OLD.json", help="Fail only on what got worse.")
+@click.option(
+    "--baseline",
+    type=click.Path(path_type=Path),
+    metavar="OLD.json",
+    help="Fail only on what got worse.",
+)
 @click.option("--emit-smt", metavar="DIR", help="Write the obligations as SMT-LIB.")
 @click.option("-j", "--jobs", type=click.IntRange(1, 1024), default=1, help="Files at a time.")
 @click.option("--layout", help="A layout to verify in place of a file, in any notation.")
@@ -59,9 +62,8 @@ def verify(
     )
     if known is not None:
         report = against(report, known)
-    click.echo(_FORMATS[output](report), color=False if os.environ.get("NO_COLOR") else None)
-    for error in report.errors:
-        click.echo(f"error: {printable(error.file)}: {error.message}", err=True)
+    echo_styled(_FORMATS[output](report))
+    echo_errors(report)
     if emit_smt:
         write_obligations(report, Path(emit_smt))
     sys.exit(report.exit_code)

@@ -1,0 +1,17 @@
+"""What the commands that judge have in common in their output."""
+
+import os
+
+import click
+
+from layoutsmt.errors import printable
+from layoutsmt.report.records import Report
+
+
+def echo_styled(text: str) -> None:
+    click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def echo_errors(report: Report) -> None:
+    for error in report.errors:
+        click.echo(f"error: {printable(error.file)}: {error.message}", err=True)
