@@ -14,10 +14,10 @@ _TRITON_NUMBERS = r"(_\d+)+$|(?<=[a-z])\d+(?=_)"
 
 def against(report: Report, baseline: Sequence[Result]) -> Report:
     old, new = _grouped(baseline), _grouped(report.results)
-    unread = {_file(error.file) for error in report.errors}
+    unread = {os.path.abspath(error.file) for error in report.errors}
     regressions = [x for key, group in new.items() for x in _worsened(group, old.get(key, []))]
     for key, group in old.items():
-        if _file(group[0].file) not in unread:
+        if os.path.abspath(group[0].file) not in unread:
             regressions += _vanished(group, new.get(key, []))
     return replace(report, regressions=tuple(regressions))
 
@@ -29,12 +29,10 @@ def _grouped(results: Iterable[Result]) -> dict[Hashable, list[Result]]:
         is_triton = x.file.lower().endswith(".ttgir")
         subject = re.sub(_TRITON_NUMBERS, "", x.subject) if is_triton else x.subject
         claim = "conflict-free" if x.claim == "max-ways" else x.claim
-        groups[_file(x.file), subject, claim, frozenset((x.params or {}).items())].append(x)
+        groups[os.path.abspath(x.file), subject, claim, frozenset((x.params or {}).items())].append(
+            x
+        )
     return groups
-
-
-def _file(name: str) -> str:
-    return os.path.abspath(name)
 
 
 def _worsened(new: list[Result], old: list[Result]) -> Iterator[Regression]:
@@ -78,9 +76,9 @@ def _excuses(old: Result, new: Result) -> bool:
 
 
 def _vanished(old: list[Result], new: list[Result]) -> list[Regression]:
-    # A trace has a result for each fault, so fewer of them is no loss.
-    lost = old[len(new) :] if old[0].method != "trace" else old[: not new]
-    if lost:
+    # A trace has a result for each fault, and all of them stand for one claim.
+    claims = old[:1] if old[0].method == "trace" else old
+    if lost := claims[len(new) :]:
         return [Regression("vanished", x, "no longer claimed") for x in lost]
     limit = max(x.limit or 1 for x in new)
     weakened = (x for x in old if x.holds and (x.limit or 1) < limit)
