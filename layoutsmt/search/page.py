@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
 import jinja2
@@ -14,14 +14,15 @@ from layoutsmt.search.results import Result
 PAGE_FILE = "report.html"
 
 
-class _Row(NamedTuple):
+@dataclass(frozen=True)
+class _Row:
     kernel: Kernel
     outcome: str
     estimate_us: float
     timing: Timing | None
     is_winner: bool
 
-    @property
+    @functools.cached_property
     def config(self) -> dict[str, object]:
         return asdict(self.kernel.config)
 
