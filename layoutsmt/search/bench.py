@@ -5,12 +5,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import astuple, replace
 from functools import cache
 from importlib import metadata
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from layoutsmt.codegen.problems.base import Problem
 from layoutsmt.cuda.driver import Gpu, open_gpu
 from layoutsmt.cuda.plan import Plan, Values
 from layoutsmt.errors import LayoutError
+from layoutsmt.runtime.plans import Json
 from layoutsmt.search.cases import Case
 from layoutsmt.search.families import FAMILIES
 from layoutsmt.search.peers import ready_peers
@@ -26,7 +27,6 @@ from layoutsmt.search.trials import (
     time_together,
 )
 
-Json = dict[str, Any]
 _T = TypeVar("_T")
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from layoutsmt.cuda.nvrtc import nvrtc_version
 from layoutsmt.cuda.timing import Timing
 from layoutsmt.errors import InternalError, LayoutError
-from layoutsmt.runtime.plans import plan_to_json
+from layoutsmt.runtime.plans import Json, plan_to_json
 from layoutsmt.search import bench
-from layoutsmt.search.bench import GpuModel, Json
+from layoutsmt.search.bench import GpuModel
 from layoutsmt.search.peers.peer import Library
 from layoutsmt.search.results import Baseline, Finalist, Loser
 from layoutsmt.search.store import Key, Store, release

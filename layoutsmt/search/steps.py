@@ -2,7 +2,6 @@
 
 from base64 import b64encode
 from functools import cache
-from typing import Any
 
 from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.cuda.nvrtc import compile_cuda, compile_ptx
@@ -11,11 +10,9 @@ from layoutsmt.prove.inquiry import Setting
 from layoutsmt.prove.prover import Prover
 from layoutsmt.prove.subjects import label
 from layoutsmt.ptx.faults import UnsupportedPtxError
-from layoutsmt.runtime.plans import plan_to_json
+from layoutsmt.runtime.plans import Json, plan_to_json
 from layoutsmt.search.screen import layout_flaw
 from layoutsmt.search.simulation import simulate
-
-Json = dict[str, Any]
 
 
 def draft(kernel: Kernel) -> Json:

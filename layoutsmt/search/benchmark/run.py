@@ -8,11 +8,11 @@ from typing import NamedTuple
 from layoutsmt.calibration.report import Calibration
 from layoutsmt.calibration.run import calibrate_fully, calibrate_smoke
 from layoutsmt.codegen.problems.base import Problem
-from layoutsmt.cuda.driver import DriverError, Gpu
+from layoutsmt.cuda.driver import Gpu
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.search.bench import with_gpu
 from layoutsmt.search.benchmark.report import Measurement, Outcome, Report
-from layoutsmt.search.benchmark.tests import run_tests, wrong_trials
+from layoutsmt.search.benchmark.tests import FAILURES, run_tests, wrong_trials
 from layoutsmt.search.budget import Budget
 from layoutsmt.search.families import FAMILIES
 from layoutsmt.search.limits import Limits
@@ -76,7 +76,7 @@ def _calibrated(tuner: Tuner, report: Report, settings: Settings) -> Outcome | C
     assert tuner.measurer
     try:
         calibration: Calibration = tuner.measurer.run(with_gpu, settings.calibrate)
-    except (DriverError, InternalError, LayoutError) as error:
+    except FAILURES as error:
         report.mishaps.append(Outcome("calibration", "failed", str(error)))
         return report.mishaps[-1]
     report.calibration = calibration

@@ -22,13 +22,13 @@ from layoutsmt.search.tuner import Request, Tuner
 
 _UNTIMED = Request(winners=1, libraries=(), rounds=Rounds(warmup=0, timed=1))
 # Not every error of the driver is a kernel's fault, but none may cost the measurements.
-_FAILURES = (DriverError, InternalError, LayoutError)
+FAILURES = (DriverError, InternalError, LayoutError)
 
 
 def run_tests(tuner: Tuner, name: str, problem: Problem, trials: int) -> Iterator[Outcome]:
     try:
         result = tuner.search(problem, _UNTIMED._replace(trials=trials))
-    except _FAILURES as error:
+    except FAILURES as error:
         yield Outcome(name, "failed", str(error))
         return
     if wrong := wrong_trials(result):
@@ -38,7 +38,7 @@ def run_tests(tuner: Tuner, name: str, problem: Problem, trials: int) -> Iterato
     assert tuner.measurer
     try:
         yield tuner.measurer.run(_load_test, f"{name}.load", result)
-    except _FAILURES as error:
+    except FAILURES as error:
         yield Outcome(f"{name}.load", "failed", str(error))
 
 

@@ -14,11 +14,10 @@ from layoutsmt.cuda.plan import Tensor
 from layoutsmt.hardware.devices import Device
 from layoutsmt.hardware.hopper import CHUNK_BYTES
 from layoutsmt.search.cases import Case, fused_values, numpy_type, small_integers
-from layoutsmt.search.families.gemm_cost import cycles
+from layoutsmt.search.families.gemm_cost import HOPPER, cycles
 from layoutsmt.search.family import Family
 from layoutsmt.search.space import Space, points
 
-_HOPPER = 90
 # A band is about as tall as the patch of D that the resident blocks cover is wide.
 _BAND_ROWS = 2048
 # Up to this, a problem may not fill even the rows of one wgmma.
@@ -58,7 +57,7 @@ WGMMA_SPACE: Space = {
 
 def _candidates(problem: Gemm, device: Device) -> Iterator[GemmKernel]:
     widths = _widest_bytes(problem.a), _widest_bytes(problem.b)
-    has_tma = device.arch.capability == _HOPPER and min(widths) == CHUNK_BYTES
+    has_tma = device.arch.capability == HOPPER and min(widths) == CHUNK_BYTES
     if has_tma:
         for point in _points(WGMMA_SPACE, problem, device):
             yield WgmmaGemm(problem, WgmmaConfig(**point), device.arch)

@@ -14,9 +14,9 @@ from layoutsmt.search.cost import (
     overlapped,
 )
 
+HOPPER = 90
 # Assumed: the share of an H100's peak that mma.sync can reach.
 _HOPPER_MMA_SHARE = 0.6
-_HOPPER = 90
 
 
 def cycles(kernel: MmaGemm | WgmmaGemm, device: Device, resident: int) -> float:
@@ -27,7 +27,7 @@ def cycles(kernel: MmaGemm | WgmmaGemm, device: Device, resident: int) -> float:
     flops_per_cycle = 1e6 * device.tensor_tflops / device.clock_mhz / device.multiprocessors
     start = LOAD_LATENCY_CYCLES
     if isinstance(kernel, MmaGemm):
-        flops_per_cycle *= _HOPPER_MMA_SHARE if device.arch.capability == _HOPPER else 1
+        flops_per_cycle *= _HOPPER_MMA_SHARE if device.arch.capability == HOPPER else 1
         run_bytes, stages_ahead = ELEMENT_BYTES * c.block_k, c.stages - 1.0
         # A narrow copy takes as long to issue as a wide one.
         fill_bytes = sum(kernel.copies) * kernel.threads * CHUNK_BYTES
