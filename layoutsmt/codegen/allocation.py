@@ -31,10 +31,9 @@ def allocate(
     Bases count from the start of dynamic shared memory. A kernel aligns that to the longest
     swizzle's period, so the banks and swizzles of absolute addresses are the same.
     """
-    strides = tuple(prod(shape[dim + 1 :]) for dim in range(len(shape)))
     swizzle_bytes = tma.swizzle_bytes if tma else 0
     remap = remap or mode(swizzle_bytes)
-    layout = remap.on(dense or TileLayout(S[shape:strides]), shape, dtype.bits)
+    layout = remap.on(dense or TileLayout(S[shape]), shape, dtype.bits)
     align_bytes = max(TMA_ALIGN_BYTES, mode_swizzle(swizzle_bytes).size())
     base = -(-end_bytes(after) // align_bytes) * align_bytes if after else 0
     buffer = Buffer(shape, dtype, layout, base=base, swizzles_address=bool(swizzle_bytes))

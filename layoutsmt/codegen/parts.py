@@ -53,14 +53,6 @@ class AccessPart(Part):
     def address(self) -> str:
         return to_c(self.access.byte_address)
 
-    @property
-    def row(self) -> str:
-        return to_c(self.access.at[-2])
-
-    @property
-    def column(self) -> str:
-        return to_c(self.access.at[-1])
-
 
 class Transfer(AccessPart):
     """Between registers and shared memory: ld, st, ldmatrix or stmatrix."""

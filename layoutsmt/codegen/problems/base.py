@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from math import prod
 from typing import Any, ClassVar
 
 from layoutsmt.codegen.fusion import Axis, Variable
@@ -53,7 +52,7 @@ class Problem(ABC):
     def traffic_bytes(self) -> int:
         """Each input read once, and the output written once."""
         tensors = [*self.inputs, *[self.output] * (1 + self.reads_output)]
-        return sum(prod(x.shape) * x.dtype.bits // 8 for x in tensors if isinstance(x, Tensor))
+        return sum(x.size_bytes for x in tensors if isinstance(x, Tensor))
 
 
 def fused_operand(variable: Variable, extents: Mapping[Axis, int], dtype: DType) -> Operand:
