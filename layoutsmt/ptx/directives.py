@@ -5,7 +5,7 @@ import math
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.faults import bad_ptx, unsupported
-from layoutsmt.ptx.machine import Dim3
+from layoutsmt.ptx.figures import Dim3
 from layoutsmt.ptx.registers import REGISTER_COUNTS, SM_REGISTERS, WARPGROUP_WARPS
 from layoutsmt.ptx.scalars import round_up
 from layoutsmt.ptx.syntax import Kernel

@@ -25,7 +25,7 @@ class FlowOrder:
         successors = [_successors(index, item) for index, item in enumerate(instructions)]
         self._successors = successors
         self._must_reach: dict[tuple[int, int], bool] = {}
-        order = _reverse_postorder(successors)
+        order = reverse_postorder(successors, 0)
         self._position = {node: position for position, node in enumerate(order)}
         predecessors: dict[int, list[int]] = defaultdict(list)
         for node in order:
@@ -81,10 +81,10 @@ def _successors(index: int, instruction: Instruction) -> list[int]:
     return [*taken, index + 1] if instruction.guard else taken
 
 
-def _reverse_postorder(successors: Sequence[Sequence[int]]) -> list[int]:
+def reverse_postorder(successors: Sequence[Sequence[int]], start: int) -> list[int]:
     finished = []
-    seen = {0}
-    stack = [(0, iter(successors[0]))]
+    seen = {start}
+    stack = [(start, iter(successors[start]))]
     while stack:
         node, remaining = stack[-1]
         child = next((child for child in remaining if child not in seen), None)

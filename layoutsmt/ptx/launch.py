@@ -10,10 +10,10 @@ from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.ptx.arguments import Argument, bind
 from layoutsmt.ptx.directives import check_directives, cluster_shape, entry_registers
 from layoutsmt.ptx.faults import FatalFaultError, Fault, distinct
-from layoutsmt.ptx.figures import InstructionFigures, LineFigures, Merge, Observer, by_line
+from layoutsmt.ptx.figures import Dim3, InstructionFigures, LineFigures, Merge, Observer, by_line
 from layoutsmt.ptx.linker import link
 from layoutsmt.ptx.locations import Locations
-from layoutsmt.ptx.machine import Cluster, Dim3, Launch
+from layoutsmt.ptx.machine import Cluster, Launch
 from layoutsmt.ptx.merges import merges, widenings
 from layoutsmt.ptx.parser import parse
 from layoutsmt.ptx.program import Program, decode

@@ -12,8 +12,7 @@ from layoutsmt.ptx.barriers import Barrier, BlockBarrier, ClusterBarrier
 from layoutsmt.ptx.clocks import Timeline, WarpClock
 from layoutsmt.ptx.divergence import DivergenceWatch
 from layoutsmt.ptx.faults import FatalFaultError, FaultLog, Thread
-from layoutsmt.ptx.figures import Dim3 as Dim3
-from layoutsmt.ptx.figures import Site
+from layoutsmt.ptx.figures import Dim3, Site
 from layoutsmt.ptx.groups import CommitGroups
 from layoutsmt.ptx.lanes import LANE_IDS, Lanes, first_lanes
 from layoutsmt.ptx.locations import Locations

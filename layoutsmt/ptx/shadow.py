@@ -92,7 +92,7 @@ class Shadow:
     def write(self, access: Access, changed: Array | None) -> None:
         """`changed` says which bytes of each lane get a new value; None stands for all."""
         touch = self._touch(access)
-        self._check_write(touch, changed, "overwrites")
+        self._check_write(touch, changed, is_copy=False)
         if access.strength == "plain":
             self._stamp(touch, self._timeline.now)
             self._needs_proxy_fence[touch.cells] = True
@@ -110,7 +110,7 @@ class Shadow:
 
     def begin_copy(self, access: Access, changed: Array) -> None:
         touch = self._touch(access)
-        self._check_write(touch, changed, None)
+        self._check_write(touch, changed, is_copy=True)
         self._stamp(touch, _IN_FLIGHT)
         self._copies[touch.cells] += 1
 
@@ -193,7 +193,7 @@ class Shadow:
                 late &= (orderers != touch.threads) | (times >= _UNWRITTEN)
                 if np.count_nonzero(late):
                     self._report_read(touch, times, late)
-            self._check_histories(touch, view, None, writes=False)
+            self._check_histories(touch, view, None)
 
     def _report_read(self, touch: _Touch, times: Array, late: Array) -> None:
         if (unwritten := times == _UNWRITTEN).any():
@@ -201,18 +201,18 @@ class Shadow:
         self._report_write("in-flight", touch, times == _IN_FLIGHT, f"reads {_COPY}")
         self._report_write("race", touch, late & (times < _UNWRITTEN), _race(False, True))
 
-    def _check_write(self, whole: _Touch, changed: Array | None, verb: str | None) -> None:
-        """With no `verb` it is a copy, which may repeat a copy that is still in flight."""
+    def _check_write(self, whole: _Touch, changed: Array | None, *, is_copy: bool) -> None:
+        """A copy may repeat a copy that is still in flight."""
         for touch, view in whole.by_view():
             times, orderers = self._times.take(touch.cells), self._orderers.take(touch.cells)
             late = (view[WRITES].take(orderers) < times) & (times != _UNWRITTEN)
             if np.count_nonzero(late):
                 differs = self._changed_cells(whole, touch, changed)
-                in_flight = (times == _IN_FLIGHT) & (True if verb else differs)
+                in_flight = (times == _IN_FLIGHT) & (differs if is_copy else True)
                 self._report_write("in-flight", touch, in_flight, f"overwrites {_COPY}")
                 racing = late & differs & (times < _UNWRITTEN) & (orderers != touch.threads)
                 self._report_write("race", touch, racing, _race(True, True))
-            self._check_histories(touch, view, (whole, changed), writes=True)
+            self._check_histories(touch, view, (whole, changed))
 
     def _changed_cells(self, whole: _Touch, part: _Touch, changed: Array | None) -> Array:
         if changed is None:
@@ -221,9 +221,10 @@ class Shadow:
         return by_cell if part is whole else by_cell[np.isin(whole.lanes, part.lanes)]
 
     def _check_histories(
-        self, touch: _Touch, view: Array, store: tuple[_Touch, Array | None] | None, *, writes: bool
+        self, touch: _Touch, view: Array, store: tuple[_Touch, Array | None] | None
     ) -> None:
-        access = touch.access
+        """`store` is the whole of a write, with its changed bytes. A read has none."""
+        access, writes = touch.access, store is not None
         for (strength, wrote), history in self._histories.items():
             if not (writes or wrote) or history.is_empty:
                 continue

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from layoutsmt.ptx import run_ptx
+from tests.ptx.exact import FORMATS, WHOLE
 from tests.ptx.kernels import evaluate
 
 pytest.importorskip("cuda.bindings.nvrtc")
@@ -14,7 +15,6 @@ pytest.importorskip("cuda.bindings.nvrtc")
 from layoutsmt.cuda.nvrtc import compile_ptx
 
 C_TYPES = {"int16": "short", "int32": "int", "int64": "long long", "float32": "float"}
-WHOLE = {"rn": round, "rz": math.trunc, "rm": math.floor, "rp": math.ceil}
 X = np.linspace(-9, 9, 64, dtype=np.float32)
 Y = np.geomspace(1e-3, 1e3, 64, dtype=np.float32)
 LONGS = np.random.default_rng(0).integers(-(2**63), 2**63, 64)
@@ -83,10 +83,8 @@ def test_reduction_within_each_half_warp(name, oracle):
 
 
 def rounded(exact, mode):
-    """To f32's 24 bits."""
-    unit = Fraction(2) ** (math.frexp(exact)[1] - 24)
-    unit /= 2 if abs(exact) < unit * 2**23 else 1  # frexp rounds, perhaps up to a power of two.
-    return WHOLE[mode](exact / unit) * unit
+    f32 = FORMATS["f32"]
+    return f32.value(f32.bits(exact, mode))
 
 
 @pytest.mark.parametrize("mode", WHOLE)

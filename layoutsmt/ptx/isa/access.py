@@ -28,10 +28,9 @@ _SPACE_OF_WINDOW = {base >> WINDOW_BITS: space for space, base in WINDOWS.items(
 
 _SCOPE = "(?:cta|cluster|gpu|sys)"
 _VALUE = "(?:.v([24]))?.([bsu](?:8|16|32|64)|f32|f64)"
-# Cache policies, which change no value.
+# Cache policies, which change no value. `without_hints` leaves `.nc`, and all those of `ldu`.
 _EVICTION = "(?:.L1::(?:evict_normal|evict_unchanged|evict_first|evict_last|no_allocate))?"
 _LOAD_HINTS = f"(?:.(?:ca|cg|cs|lu|cv))?(?:.nc)?{_EVICTION}(?:.L2::(?:64|128|256)B)?"
-_STORE_HINTS = f"(?:.(?:wb|cg|cs|wt))?{_EVICTION}"
 _MATRICES = "sync.aligned.(?:m8n8.x([124])(.trans)?|x([124])(.trans)?.m8n8).shared(?:::cta)?.b16"
 
 
@@ -88,7 +87,7 @@ def _strength(opcode: str) -> Strength:
     return "volatile" if ordering == "volatile" else "plain"
 
 
-def _vector(op: Operands, length: str, kind: str) -> tuple[int, int]:
+def vector(op: Operands, length: str, kind: str) -> tuple[int, int]:
     """The number of values that a lane moves, and their bytes."""
     count = int(length or 1)
     width_bytes = count * DTYPES[kind].itemsize
@@ -103,7 +102,7 @@ def _vector(op: Operands, length: str, kind: str) -> tuple[int, int]:
 @FORMS.add(f"ldu?.(global){_LOAD_HINTS}{_VALUE}")
 def _load(op: Operands, qualifier: str, length: str, kind: str) -> Action:
     space = qualifier.removesuffix("::cta")
-    count, width_bytes = _vector(op, length, kind)
+    count, width_bytes = vector(op, length, kind)
     targets, source = op.take(2)
     items = op.items(targets, count)
     writes = [op.writer(target, kind, loose=True) for target in items]
@@ -136,10 +135,9 @@ def _used_elements(op: Operands, targets: Sequence[Operand]) -> Array | None:
 @FORMS.add(
     f"st(?:.volatile|.weak|.(?:relaxed|release).{_SCOPE})?(?:.({SHARED}|global|local))?{_VALUE}"
 )
-@FORMS.add(f"st.(global){_STORE_HINTS}{_VALUE}")
 def _store(op: Operands, qualifier: str, length: str, kind: str) -> Action:
     space = qualifier.removesuffix("::cta")
-    count, width_bytes = _vector(op, length, kind)
+    count, width_bytes = vector(op, length, kind)
     target, sources = op.take(2)
     reads = [op.reader(source, kind, loose=True) for source in op.items(sources, count)]
     address = op.address(target, generic=not space)

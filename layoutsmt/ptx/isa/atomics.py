@@ -7,7 +7,7 @@ import numpy as np
 
 from layoutsmt.ptx.figures import Site
 from layoutsmt.ptx.instruction import SPIN, Action, Wait
-from layoutsmt.ptx.isa.access import route
+from layoutsmt.ptx.isa.access import route, vector
 from layoutsmt.ptx.isa.floating import extreme
 from layoutsmt.ptx.isa.forms import SHARED, Forms
 from layoutsmt.ptx.isa.rounding import flush_subnormals
@@ -38,7 +38,6 @@ _UPDATES: dict[str, _Update] = {
     "exch": lambda old, new: new,
     "cas": _compare_and_swap,
 }
-_MAX_ACCESS_BYTES = 16
 _HALVES = "b?f16(?:x2)?"
 # Compilers put the space, the ordering and the scope in any order, on either side of the name.
 _QUALIFIERS = (
@@ -65,10 +64,8 @@ def _atomic(
     qualifiers = (before + after).split(".")
     space = next((x.removesuffix("::cta") for x in qualifiers if x.startswith(("gl", "sh"))), "")
     releases = "release" in qualifiers or "acq_rel" in qualifiers
-    count, element = int(length or 1), DTYPES[kind.removesuffix("x2")]
-    site = Site(op.line, op.opcode, "st", count * DTYPES[kind].itemsize)
-    if site.width_bytes > _MAX_ACCESS_BYTES:
-        raise op.error(f"moves more than {_MAX_ACCESS_BYTES} bytes a lane")
+    count, width_bytes = vector(op, length, kind)
+    site, element = Site(op.line, op.opcode, "st", width_bytes), DTYPES[kind.removesuffix("x2")]
     if instruction == "red":
         (location, *sources), writes = op.take(2), [op.writer(SINK, kind)] * count
     else:

@@ -1,8 +1,8 @@
 """Finds the statements of a kernel that a branch decides about."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
+from layoutsmt.ptx.flow import reverse_postorder
 from layoutsmt.ptx.syntax import Label, LabelTable, Name, Statement
 
 
@@ -49,33 +49,21 @@ def _targets(statement: Statement, operand: object) -> set[int]:
 def _post_dominators(successors: Sequence[set[int]]) -> dict[int, int]:
     """The nearest of each node that can reach the end, by Cooper, Harvey and Kennedy's method."""
     end = len(successors) - 1
-    order = _postorder_from(end, successors)
+    predecessors: list[list[int]] = [[] for _ in successors]
+    for node, targets in enumerate(successors):
+        for target in targets:
+            predecessors[target].append(node)
+    order = reverse_postorder(predecessors, end)
     rank = {node: position for position, node in enumerate(order)}
     nearest, is_changed = {end: end}, True
     while is_changed:
         is_changed = False
-        for node in reversed(order[:-1]):
+        for node in order[1:]:
             join, *others = (x for x in successors[node] if x in nearest)
             for other in others:
                 while join != other:
-                    join, other = sorted((join, other), key=rank.__getitem__)
+                    other, join = sorted((join, other), key=rank.__getitem__)
                     join = nearest[join]
             is_changed |= nearest.get(node) != join
             nearest[node] = join
     return nearest
-
-
-def _postorder_from(end: int, successors: Sequence[set[int]]) -> list[int]:
-    """Of a search against the edges."""
-    unvisited = defaultdict(list)
-    for node, targets in enumerate(successors):
-        for target in targets:
-            unvisited[target].append(node)
-    order, seen, stack = [], {end}, [end]
-    while stack:
-        if not unvisited[stack[-1]]:
-            order.append(stack.pop())
-        elif (node := unvisited[stack[-1]].pop()) not in seen:
-            seen.add(node)
-            stack.append(node)
-    return order

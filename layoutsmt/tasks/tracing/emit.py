@@ -12,6 +12,7 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.printing import to_python
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.instructions import Instruction
+from layoutsmt.layout.indexing import dense_strides
 from layoutsmt.ptx import Site
 from layoutsmt.ptx.syntax import Statement
 from layoutsmt.spec.document import FORMAT_VERSION
@@ -112,7 +113,7 @@ def _heading(finished: Finished, gaps: list[str]) -> str:
 
 
 def _buffer(name: str, tile: Tile) -> str:
-    strides = [math.prod(tile.shape[dim + 1 :]) for dim in range(len(tile.shape))]
+    strides = dense_strides(tile.shape)
     shape, stride = (",".join(map(str, values)) for values in (tile.shape, strides))
     array = f"{tile.name}{''.join(f'[{extent}]' for extent in tile.shape)}"
     note = f"The source's {array}." if tile.is_declared else f"Taken for {array}, by its accesses."

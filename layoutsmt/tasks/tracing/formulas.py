@@ -10,6 +10,7 @@ from layoutsmt.expr.arrays import Array
 from layoutsmt.expr.regression import Points, fit_mask, fit_values
 from layoutsmt.expr.tree import Expr, Int, index
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.layout.indexing import dense_strides
 from layoutsmt.tasks.tracing.recording import IDLE
 from layoutsmt.tasks.tracing.tiles import Copies, Tile
 
@@ -129,6 +130,6 @@ class _Fitter:
             return tuple(at)
         if len(shape) == 1 or (flat := fit_values(offsets, points, digits)) is None:
             return None
-        strides = [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+        strides = dense_strides(shape)
         inner = (flat // stride % n for stride, n in zip(strides[1:], shape[1:], strict=True))
         return flat // strides[0], *inner

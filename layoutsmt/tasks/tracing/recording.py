@@ -8,13 +8,12 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.arrays import Array
 from layoutsmt.hardware.banks import BANK_BYTES, WARP_LANES
 from layoutsmt.ptx import Location, SharedAccess, Site
+from layoutsmt.ptx.figures import Dim3
 
 MAX_RECORDED = 1 << 20
 IDLE = -1
 # Each step is compared with every other.
 _MAX_COMPARED = 512
-
-_Block = tuple[int, int, int]
 
 
 class Recording:
@@ -22,7 +21,7 @@ class Recording:
 
     def __init__(self) -> None:
         self.locations: dict[Site, Location | None] = {}
-        self._rows: dict[Site, dict[_Block, dict[int, bytearray]]] = defaultdict(
+        self._rows: dict[Site, dict[Dim3, dict[int, bytearray]]] = defaultdict(
             lambda: defaultdict(lambda: defaultdict(bytearray))
         )
         self._count = 0
