@@ -27,6 +27,10 @@ def quote(value: object) -> str:
     return text if len(text) <= _QUOTE_CHARS else text[: _QUOTE_CHARS - 4] + "..." + text[-1]
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def printable(text: str) -> str:
     """A file's name may hold control characters, which a terminal obeys and XML forbids."""
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)

@@ -9,8 +9,8 @@ column conflict unless they are in one row too.
 
 from collections.abc import Callable, Iterator
 
-from layoutsmt.calibration.patterns import WAVEFRONT_BYTES, Pattern, Probe
-from layoutsmt.hardware.banks import BANK_BYTES, WARP_LANES
+from layoutsmt.calibration.patterns import Pattern, Probe
+from layoutsmt.hardware.banks import BANK_BYTES, WARP_LANES, WAVEFRONT_BYTES
 from layoutsmt.hardware.instructions import INSTRUCTIONS, MATRIX_ROW_BYTES
 
 _MATRIX_FORMS = ("x1", "x2", "x4", "x4.trans")

@@ -5,9 +5,9 @@ from importlib.resources import files
 
 import jinja2
 
-from layoutsmt.calibration.patterns import WAVEFRONT_BYTES, Probe
+from layoutsmt.calibration.patterns import Probe
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
-from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.banks import WARP_LANES, WAVEFRONT_BYTES
 
 KERNEL = "probe"
 # Every pattern lies below this address.

@@ -9,17 +9,14 @@ from numpy.typing import NDArray
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import (
-    BANK_BYTES,
-    BANKS,
     WARP_LANES,
+    WAVEFRONT_BYTES,
     Evidence,
     bank_rule,
     count_wavefronts,
     is_merged,
 )
 from layoutsmt.hardware.instructions import Instruction
-
-WAVEFRONT_BYTES = BANKS * BANK_BYTES
 
 
 @dataclass(frozen=True, slots=True)

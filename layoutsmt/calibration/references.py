@@ -1,7 +1,7 @@
 """Patterns that give the timing its scale. None depends on phases or on merging."""
 
-from layoutsmt.calibration.patterns import WAVEFRONT_BYTES, Pattern, Probe
-from layoutsmt.hardware.banks import BANK_BYTES
+from layoutsmt.calibration.patterns import Pattern, Probe
+from layoutsmt.hardware.banks import BANK_BYTES, WAVEFRONT_BYTES
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 
 WORD_LOAD = Probe(INSTRUCTIONS["ld"], BANK_BYTES)

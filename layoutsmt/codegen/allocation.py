@@ -3,7 +3,7 @@
 from math import prod
 
 from layoutsmt.expr.tree import bounds
-from layoutsmt.hardware.banks import BANK_BYTES, BANKS
+from layoutsmt.hardware.banks import WAVEFRONT_BYTES
 from layoutsmt.hardware.hopper import TMA_ALIGN_BYTES, mode_swizzle
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
@@ -37,7 +37,7 @@ def allocate(
     align_bytes = max(TMA_ALIGN_BYTES, mode_swizzle(swizzle_bytes).size())
     base = -(-end_bytes(after) // align_bytes) * align_bytes if after else 0
     buffer = Buffer(shape, dtype, layout, base=base, swizzles_address=bool(swizzle_bytes))
-    capacity = remap.span(prod(shape), dtype.bits, BANKS * BANK_BYTES)
+    capacity = remap.span(prod(shape), dtype.bits, WAVEFRONT_BYTES)
     return Storage(name, buffer, capacity=capacity, tma=tma, wgmma=wgmma)
 
 

@@ -16,7 +16,7 @@ from layoutsmt.codegen.global_parts import loops
 from layoutsmt.codegen.parts import Transfer
 from layoutsmt.expr.tree import Int, index
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.hardware.banks import BANK_BYTES, BANKS
+from layoutsmt.hardware.banks import BANK_BYTES, WAVEFRONT_BYTES
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.indexing import Shape, flatten, unflatten
@@ -148,7 +148,7 @@ def staging(tiling: Tiling, arch: Arch) -> tuple[Transfer, ...]:
     If there is none, the tile stays dense, and the search drops the kernel for its conflicts.
     """
     # Rows shorter than a line of banks are joined, or a layout could move only whole rows apart.
-    line_elements = BANKS * BANK_BYTES // tiling.element_bytes
+    line_elements = WAVEFRONT_BYTES // tiling.element_bytes
     columns = min(max(tiling.config.tile[-1], line_elements), tiling.elements)
     shape = tiling.elements // columns, columns
     remap = remap_for(tiling.shared_accesses(allocate("tile", shape, tiling.dtype)), arch)

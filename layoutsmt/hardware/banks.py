@@ -16,6 +16,7 @@ WARP_LANES = 32
 # Documented in the CUDA C++ Programming Guide, for compute capability 5.x and later.
 BANKS = 32
 BANK_BYTES = 4
+WAVEFRONT_BYTES = BANKS * BANK_BYTES
 # A wide load merges if, for one of these masks, every active lane has the address of lane ^ mask
 # or that lane is inactive. Stated by NVIDIA for sm_70 and sm_75; measured on sm_80 and sm_89.
 MERGE_MASKS = (1, 2)
@@ -74,7 +75,7 @@ def bank_rule(kind: Kind, bytes_per_lane: int) -> BankRule:
     That only `ld` merges is inferred: no measurement of merged stores or matrices is known.
     """
     chunk_bytes = max(bytes_per_lane, BANK_BYTES)
-    phase = run_of(BANKS * BANK_BYTES // chunk_bytes)
+    phase = run_of(WAVEFRONT_BYTES // chunk_bytes)
     return BankRule(chunk_bytes, phase, merges=kind == "ld" and bytes_per_lane > BANK_BYTES)
 
 

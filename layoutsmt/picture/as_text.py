@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from click import style
 
+from layoutsmt.errors import counted
 from layoutsmt.picture.palette import terminal_colour
 from layoutsmt.picture.scene import Phase, Scene, Spot, Step
-from layoutsmt.picture.wording import counted, numbered, step_summary
+from layoutsmt.picture.wording import numbered, step_summary
 
 _PROSE_WIDTH = 100
 _VERDICTS = {"proved": "green", "refuted": "red", "unknown": "yellow"}

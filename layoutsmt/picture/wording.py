@@ -3,11 +3,8 @@
 from collections.abc import Iterable
 from itertools import groupby
 
+from layoutsmt.errors import counted
 from layoutsmt.picture.scene import Scene, Step
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def numbered(noun: str, numbers: Iterable[int]) -> str:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from layoutsmt.errors import counted
 from layoutsmt.expr.arrays import count_points, tabulate
 from layoutsmt.expr.tree import Expr, Int
 from layoutsmt.expr.walk import substitute, variables
@@ -44,17 +45,13 @@ def correct(inquiry: Inquiry, permute: PlannedPermute) -> Finding:
     plan, listing = permute.plan, _listing(permute)
     finding = inquiry.proved(
         f"found a {'formula' if isinstance(plan.blocks, Formula) else 'table'} by which each of "
-        f"{plan.threads} threads makes {_counted(plan.rounds * len(plan.loads), 'load')} of "
-        f"{_counted(permute.load_bytes, 'byte')} and "
-        f"{_counted(len(listing['store_copies']), 'store')} of "
+        f"{plan.threads} threads makes {counted(plan.rounds * len(plan.loads), 'load')} of "
+        f"{counted(permute.load_bytes, 'byte')} and "
+        f"{counted(len(listing['store_copies']), 'store')} of "
         f"{permute.store_bytes}; every element of {permute.dst.name} ends up with its value from "
         f"{permute.src.name}, {'in place' if permute.in_place else 'in separate storage'}"
     )
     return replace(finding, schedule=listing)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _listing(permute: PlannedPermute) -> dict[str, Any]:

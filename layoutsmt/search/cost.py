@@ -7,7 +7,6 @@ longest of those times and a little of the others. `docs/search.md` lists the as
 from collections.abc import Callable
 
 from layoutsmt.codegen.kernel import Kernel
-from layoutsmt.hardware.banks import BANK_BYTES, BANKS
 from layoutsmt.hardware.devices import Device
 
 # Assumed: round figures of the right size, the same for every device.
@@ -21,7 +20,6 @@ _REQUEST_BYTES = 16
 
 _SECTOR_BYTES = 32
 LINE_BYTES = 128
-WAVEFRONT_BYTES = BANKS * BANK_BYTES
 
 
 def estimate_us(

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from layoutsmt.cuda.timing import Timing
+from layoutsmt.errors import counted
 from layoutsmt.runtime.stored import RESULT_FILE
 from layoutsmt.search.bench import GpuModel
 from layoutsmt.search.page import PAGE_FILE
@@ -20,7 +21,7 @@ _T = TypeVar("_T")
 def progress(items: Iterable[_T], doing: str, total: int) -> Iterator[_T]:
     """A bar that vanishes when it is done. A log file gets one line instead."""
     if not sys.stderr.isatty():
-        print(f"{doing} {total} candidate{'s' * (total != 1)}", file=sys.stderr, flush=True)
+        print(f"{doing} {counted(total, 'candidate')}", file=sys.stderr, flush=True)
         yield from items
         return
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()

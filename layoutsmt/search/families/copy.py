@@ -9,10 +9,10 @@ from layoutsmt.codegen.copy import TileCopy
 from layoutsmt.codegen.copy_routes import Route, route_of
 from layoutsmt.codegen.copy_tiles import CopyConfig, fitted, run
 from layoutsmt.codegen.problems.copy import Copy
-from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.banks import WARP_LANES, WAVEFRONT_BYTES
 from layoutsmt.hardware.devices import Device
 from layoutsmt.search.cases import Case, numpy_type
-from layoutsmt.search.cost import BARRIER_CYCLES, LINE_BYTES, LOAD_LATENCY_CYCLES, WAVEFRONT_BYTES
+from layoutsmt.search.cost import BARRIER_CYCLES, LINE_BYTES, LOAD_LATENCY_CYCLES
 from layoutsmt.search.families.streaming import MAX_THREAD_BYTES, Stream, streaming_cycles
 from layoutsmt.search.family import Family
 from layoutsmt.search.space import Space, points

@@ -3,13 +3,13 @@
 from layoutsmt.codegen.gemm import ELEMENT_BYTES
 from layoutsmt.codegen.gemm_mma import MmaGemm
 from layoutsmt.codegen.gemm_wgmma import WGMMA_ROWS, WgmmaGemm
+from layoutsmt.hardware.banks import WAVEFRONT_BYTES
 from layoutsmt.hardware.devices import SM_PARTITIONS, Device
 from layoutsmt.hardware.hopper import CHUNK_BYTES
 from layoutsmt.search.cost import (
     BARRIER_CYCLES,
     LINE_BYTES,
     LOAD_LATENCY_CYCLES,
-    WAVEFRONT_BYTES,
     l2_cycles,
     overlapped,
 )

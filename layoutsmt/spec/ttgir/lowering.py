@@ -10,7 +10,7 @@ certain to happen, and since it can remove a conflict but never add one.
 from dataclasses import dataclass
 
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.hardware.banks import BANK_BYTES, BANKS, Kind
+from layoutsmt.hardware.banks import WAVEFRONT_BYTES, Kind
 from layoutsmt.hardware.instructions import MATRIX_ROW_BYTES, Instruction
 from layoutsmt.layout import gf2
 from layoutsmt.layout.linear import log2
@@ -87,7 +87,7 @@ def _matrix(kind: Kind, steps: Steps, bits: int, arch: Arch) -> Lowering | None:
 
 def _conflict_bits(rows: Vector, bits: int) -> int:
     """The logarithm of the ways: how many of these steps change the address but not the banks."""
-    period = 8 * BANKS * BANK_BYTES // bits
+    period = 8 * WAVEFRONT_BYTES // bits
     return gf2.rank(rows) - gf2.rank(step % period for step in rows)
 
 

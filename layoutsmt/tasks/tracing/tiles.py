@@ -10,7 +10,7 @@ import numpy as np
 
 from layoutsmt.cuda.names import demangled
 from layoutsmt.expr.arrays import Array
-from layoutsmt.hardware.banks import BANK_BYTES, BANKS
+from layoutsmt.hardware.banks import BANK_BYTES, WAVEFRONT_BYTES
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.ptx import Location, Site
 from layoutsmt.ptx.syntax import Variable
@@ -19,7 +19,6 @@ from layoutsmt.tasks.tracing.entry import shared_variables
 from layoutsmt.tasks.tracing.recording import IDLE, Recording
 from layoutsmt.tasks.tracing.run import Finished
 
-_LINE_BYTES = BANKS * BANK_BYTES
 _SHORTEST_ROW_BYTES = 32
 _UNNAMED = Variable("shared", "shared", "b8", 0, 1)
 
@@ -164,7 +163,7 @@ def _row_bytes(size_bytes: int, accesses: Sequence[Copies]) -> int | None:
         is_pair = (table[:, 1:] != IDLE) & (table[:, :-1] != IDLE)
         strides.update(np.diff(table)[is_pair].tolist())
     widest = max(each.site.width_bytes for each in accesses)
-    for stride in [*(stride for stride, _ in strides.most_common(4)), _LINE_BYTES]:
+    for stride in [*(stride for stride, _ in strides.most_common(4)), WAVEFRONT_BYTES]:
         is_row = _SHORTEST_ROW_BYTES <= stride < size_bytes and not stride % widest
         # The last row's padding is never touched, so a dynamic array seems that much shorter.
         if is_row and -size_bytes % stride <= stride // 4:
