@@ -31,7 +31,12 @@ _BUDGET = "7m"
 @click.command()
 @click.argument("workloads", nargs=-1, type=click.Path(path_type=Path))
 @click.option(
-    "--trials", type=COUNT, default=DEFAULT_TRIALS, show_default=True, help="For each problem."
+    "--trials",
+    "--finalists",
+    type=COUNT,
+    default=DEFAULT_TRIALS,
+    show_default=True,
+    help="For each problem.",
 )
 @click.option(
     "--budget",

@@ -125,6 +125,12 @@ def test_bad_input_writes_nothing(args, message, tmp_path):
     assert not any(tmp_path.iterdir())
 
 
+def test_finalists_is_another_name_for_trials(tmp_path):
+    run = run_on_cpu(*SMALL_REDUCE, "--finalists", 2, "--winners", 1, "-o", tmp_path)
+    assert (run.exit_code, "compiling 2 candidates" in run.stderr) == (0, True)
+    assert_bad_input(run_on_cpu("benchmark", "--finalists", 0), "not in the range")
+
+
 def test_no_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings.nvrtc", None)
     assert_bad_input(run_on_cpu(*SMALL_REDUCE, "-o", tmp_path / "out"), INSTALL_REMEDY)

@@ -77,6 +77,7 @@ _OPTIONS = (
     ),
     click.option(
         "--trials",
+        "--finalists",
         type=COUNT,
         help="How many kernels to prove, compile and, with a GPU, time.  "
         f"[default: {DEFAULT_TRIALS}, or {_MAX_TRIALS} with --budget]",
