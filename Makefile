@@ -7,10 +7,10 @@ BIN := $(VENV)/bin
 QUICK := test_files.py test_parsers.py expr hardware solver/test_relax.py \
 	$(addprefix layout/test_,layouts.py linear.py tirx_vectors.py) \
 	$(addprefix notation/test_,cute_text.py expression_text.py layout_text.py objects.py) \
-	$(addprefix prove/test_,accesses.py buffers.py) spec/test_read.py synth/test_xor.py \
-	$(addprefix ptx/test_,barriers.py control.py faults.py integers.py launch.py memory.py) \
+	$(addprefix claims/test_,accesses.py buffers.py) frontends/test_read.py synth/test_xor.py \
+	$(addprefix sim/test_,barriers.py control.py faults.py integers.py launch.py memory.py) \
 	$(addprefix codegen/test_,committed.py fusion.py) cuda/test_nvrtc.py runtime/test_stored.py \
-	$(addprefix search/test_,cpu.py store.py) $(addprefix trace/test_,arguments.py output.py) \
+	$(addprefix autotune/test_,cpu.py store.py) $(addprefix tracing/test_,arguments.py output.py) \
 	picture/test_command.py cli/test_verify.py
 
 .PHONY: demo quick test lint gate

@@ -19,9 +19,9 @@ from pathlib import Path
 
 from layoutsmt.files import write_whole
 from layoutsmt.processes import cores, map_in_order
-from layoutsmt.solver import search
-from layoutsmt.solver.backend import Session
+from layoutsmt.solver import decide as search
 from layoutsmt.solver.model import Model
+from layoutsmt.solver.z3_backend import Session
 from tests.differential import compare, compare_map, compare_partition
 from tests.random_specs import random_spec
 from tests.random_specs.index_maps import random_map, random_pieces

@@ -11,12 +11,11 @@ import tempfile
 import time
 from itertools import chain, count, islice
 
-from layoutsmt.codegen.problems.gemm import Gemm
+from layoutsmt.autotune.candidates import ranked, screen
+from layoutsmt.autotune.results import Funnel
+from layoutsmt.families import FAMILIES
+from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.hardware.devices import device
-from layoutsmt.search.families import FAMILIES
-from layoutsmt.search.ranking import ranked
-from layoutsmt.search.results import Funnel
-from layoutsmt.search.screen import screen
 
 REPEATS = 3
 SEARCH = "search gemm --m 4096 --n 4096 --k 4096 --dtype bf16 --arch sm_90"

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layoutsmt.cuda.nvrtc import compile_ptx
-from layoutsmt.ptx import TensorMap, Trace, run_ptx
+from layoutsmt.cuda.compile import compile_ptx
+from layoutsmt.sim import TensorMap, Trace, run_ptx
 
 REPEATS = 5
 TILE = 128

@@ -22,7 +22,7 @@ from tensor_layouts import Layout, Swizzle, compose
 from tensor_layouts.analysis import is_injective, per_group_bank_conflicts
 
 import layoutsmt as ls
-from tests.peers import triton_answers
+from tests.upstream import triton_answers
 
 PACKAGES = ("tensor-layouts", "islpy", "triton", "z3-solver", "numpy")
 COMMAND = str(Path(sys.executable).with_name("layoutsmt"))

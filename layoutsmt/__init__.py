@@ -10,23 +10,21 @@ from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.layout.axis import AXES as _AXES
 from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.iters import Iter, R, S
-from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
-from layoutsmt.layout.symbols import symbol
-from layoutsmt.layout.tile import TileLayout
+from layoutsmt.layout.indexing import symbol
+from layoutsmt.layout.tirx.iters import Iter, R, S
+from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
 
 if TYPE_CHECKING:
     from layoutsmt import cute, testing
-    from layoutsmt.ptx import TensorMap
-    from layoutsmt.runtime.loader import load
-    from layoutsmt.tasks.convert import convert
-    from layoutsmt.tasks.fix import fix
-    from layoutsmt.tasks.parse import parse
-    from layoutsmt.tasks.show import show
-    from layoutsmt.tasks.trace import trace
-    from layoutsmt.tasks.transform import layout_transform
-    from layoutsmt.tasks.verify import verify
-    from layoutsmt.transform.partition import Partition, concat, split, stack
+    from layoutsmt.api.convert import convert
+    from layoutsmt.api.fix import fix
+    from layoutsmt.api.parse import layout_transform, parse
+    from layoutsmt.api.show import show
+    from layoutsmt.api.trace import trace
+    from layoutsmt.api.verify import verify
+    from layoutsmt.layout.index_map.partition import Partition, concat, split, stack
+    from layoutsmt.runtime.load import load
+    from layoutsmt.sim import TensorMap
 
 __all__ = [
     "Axis",
@@ -59,16 +57,18 @@ __all__ = [
 
 # Loaded on first use, so that a proof does not wait for the interpreter, nor a trace for z3.
 _LAZY = {
-    "TensorMap": "layoutsmt.ptx",
-    "convert": "layoutsmt.tasks.convert",
-    "fix": "layoutsmt.tasks.fix",
-    "load": "layoutsmt.runtime.loader",
-    "parse": "layoutsmt.tasks.parse",
-    "show": "layoutsmt.tasks.show",
-    "trace": "layoutsmt.tasks.trace",
-    "verify": "layoutsmt.tasks.verify",
-    "layout_transform": "layoutsmt.tasks.transform",
-    **dict.fromkeys(("Partition", "concat", "split", "stack"), "layoutsmt.transform.partition"),
+    "TensorMap": "layoutsmt.sim",
+    "convert": "layoutsmt.api.convert",
+    "fix": "layoutsmt.api.fix",
+    "load": "layoutsmt.runtime.load",
+    "parse": "layoutsmt.api.parse",
+    "show": "layoutsmt.api.show",
+    "trace": "layoutsmt.api.trace",
+    "verify": "layoutsmt.api.verify",
+    "layout_transform": "layoutsmt.api.parse",
+    **dict.fromkeys(
+        ("Partition", "concat", "split", "stack"), "layoutsmt.layout.index_map.partition"
+    ),
 }
 
 

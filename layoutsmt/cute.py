@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from layoutsmt.api.parse import read
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.expr.tree import Int
-from layoutsmt.layout.nested import Layout, make_layout
-from layoutsmt.layout.nested_algebra import (
+from layoutsmt.layout.cute.algebra import (
     coalesce,
     complement,
     composition,
@@ -15,9 +15,9 @@ from layoutsmt.layout.nested_algebra import (
     right_inverse,
     tile_to_shape,
 )
-from layoutsmt.notation.comments import without_comments
-from layoutsmt.notation.composition import operands
-from layoutsmt.tasks.parse import read
+from layoutsmt.layout.cute.layout import Layout, make_layout
+from layoutsmt.notation.parse import operands
+from layoutsmt.notation.preprocess import without_comments
 
 __all__ = [
     "Layout",

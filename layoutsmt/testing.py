@@ -4,9 +4,9 @@ import os
 
 from click import unstyle
 
+from layoutsmt.api.verify import Tables, verify
 from layoutsmt.report.as_text import to_text
 from layoutsmt.report.records import Report
-from layoutsmt.tasks.verify import Tables, verify
 
 __all__ = ["assert_proved"]
 

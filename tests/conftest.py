@@ -3,7 +3,7 @@ from unittest.mock import Mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-from layoutsmt.solver import search
+from layoutsmt.solver import decide as search
 
 settings.register_profile(
     "seeded",

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 import layoutsmt as ls
-from layoutsmt.layout.function import Step
-from layoutsmt.prove.prover import Prover
-from layoutsmt.prove.subjects import label
-from layoutsmt.spec.read import read_specs, read_toml
-from layoutsmt.spec.write import UnwritableError, to_toml
+from layoutsmt.claims.prover import Prover
+from layoutsmt.frontends.toml.read import read_specs, read_toml
+from layoutsmt.frontends.toml.write import UnwritableError, to_toml
+from layoutsmt.ir.subjects import label
+from layoutsmt.layout.function import Intermediate
 from tests.oracle import index_maps
 from tests.oracle.specs import decide
 from tests.oracle.text import BadInputError
@@ -109,7 +109,7 @@ def _without_steps(x):
     if is_dataclass(x):
         return type(x), *(_without_steps(getattr(x, field.name)) for field in fields(x))
     if isinstance(x, tuple):
-        return tuple(_without_steps(each) for each in x if not isinstance(each, Step))
+        return tuple(_without_steps(each) for each in x if not isinstance(each, Intermediate))
     return x.tolist() if isinstance(x, np.ndarray) else x
 
 

@@ -5,7 +5,7 @@ from itertools import product
 from hypothesis import strategies as st
 
 from layoutsmt.expr.tree import variable
-from layoutsmt.notation.expression import Reader
+from layoutsmt.notation.python_expr import Reader
 
 RANGES = {"x": (0, 11), "y": (-5, 6), "z": (1, 4)}
 NAMES = {name: variable(name, *limits) for name, limits in RANGES.items()}

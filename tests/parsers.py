@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 
 import layoutsmt as ls
-from layoutsmt.ptx import run_ptx
-from layoutsmt.spec.read import read_specs, read_toml
-from layoutsmt.spec.ttgir import read_ttgir
+from layoutsmt.frontends.toml.read import read_specs, read_toml
+from layoutsmt.frontends.ttgir import read_ttgir
+from layoutsmt.sim import run_ptx
 from tests import random_triton
 
 ROOT = Path(__file__).parents[1]
@@ -47,7 +47,7 @@ def samples(name):
         case "layout":
             kinds = [*random_triton.LINEAR_KINDS, random_triton.padded_shared]
             attributes = [x.type for kind in kinds for x in random_triton.samples(kind, 5)]
-            return attributes + _layouts_in("notation/*.py", "prove/test_fragments.py")
+            return attributes + _layouts_in("notation/*.py", "claims/test_fragments.py")
         case "expression":
             return [
                 "16*i + lane % 16",

@@ -4,133 +4,163 @@ Each is the file to change, its text, the faulty text, and the tests that are to
 `benchmarks/planted_faults.py` plants them.
 """
 
-RANDOM = "prove/test_against_enumeration.py"
+RANDOM = "claims/test_against_enumeration.py"
 RARE = f"{RANDOM}::test_faults_that_are_too_rare_for_the_sample"
-EDGES = "prove/test_edges.py"
-KNOWN = "prove/test_known_specs.py"
-BUFFERS = "prove/test_buffers.py"
-KERNELS, HOPPER = "prove/test_whole_kernels.py", "prove/test_hopper.py"
+EDGES = "claims/test_edges.py"
+KNOWN = "claims/test_known_specs.py"
+BUFFERS = "claims/test_buffers.py"
+KERNELS, HOPPER = "claims/test_whole_kernels.py", "claims/test_hopper.py"
 
 FAULTS = {
-    "well-formed: digits": ("layout/flaws.py", "lt(-delta, it.extent))", "le(0, delta))", RANDOM),
+    "well-formed: digits": (
+        "layout/tirx/iters.py",
+        "lt(-delta, it.extent))",
+        "le(0, delta))",
+        RANDOM,
+    ),
     "well-formed: collision": (
-        "prove/well_formed.py",
+        "claims/buffer/well_formed.py",
         "eq(minimum(x, twin(x)), 0)",
         "eq(x, 0)",
         RANDOM,
     ),
     "well-formed: capacity": (
-        "prove/well_formed.py",
+        "claims/buffer/well_formed.py",
         "storage.capacity * buffer.dtype.bits, end)",
         "(storage.capacity + 1) * buffer.dtype.bits, end)",
         BUFFERS,
     ),
-    "well-formed: axis limit": ("prove/well_formed.py", "le(limit, x)", "lt(limit, x)", BUFFERS),
-    "no-overflow": ("prove/overflow.py", "lt(hi, s.value)", "lt(hi + 1, s.value)", EDGES),
-    "disjoint": ("prove/disjoint.py", "le(byte, (last(bit)", "lt(byte, (last(bit)", KERNELS),
+    "well-formed: axis limit": (
+        "claims/buffer/well_formed.py",
+        "le(limit, x)",
+        "lt(limit, x)",
+        BUFFERS,
+    ),
+    "no-overflow": ("claims/buffer/overflow.py", "lt(hi, s.value)", "lt(hi + 1, s.value)", EDGES),
+    "disjoint": (
+        "claims/buffer/disjoint.py",
+        "le(byte, (last(bit)",
+        "lt(byte, (last(bit)",
+        KERNELS,
+    ),
     "tma: box": (
-        "prove/tma.py",
+        "claims/buffer/tma.py",
         "ne(written, wanted)",
         "ne(written // 1024, wanted // 1024)",
         HOPPER,
     ),
-    "tma: leftovers": ("prove/tma.py", "ne(extent % side, 0)", "ne(2 * extent % side, 0)", HOPPER),
+    "tma: leftovers": (
+        "claims/buffer/tma.py",
+        "ne(extent % side, 0)",
+        "ne(2 * extent % side, 0)",
+        HOPPER,
+    ),
     "descriptor": (
-        "prove/descriptor.py",
+        "claims/buffer/wgmma.py",
         "ne(read, wanted)",
         "ne(read // 128, wanted // 128)",
         HOPPER,
     ),
     "equal": (
-        "prove/equal.py",
+        "claims/buffer/equal.py",
         "find(has_at, has_copy, is_stray",
         "find(has_at, has_copy, at[0] % 2, is_stray",
         EDGES,
     ),
     "in-bounds": (
-        "prove/access.py",
+        "claims/access/addressing.py",
         "inside(access.at, shape)",
         "inside(access.at[1:], shape[1:])",
         RANDOM,
     ),
     "in-bounds: address": (
-        "prove/access.py",
+        "claims/access/addressing.py",
         "last = first + access.elements_per_lane - 1",
         "last = first",
         KERNELS,
     ),
-    "address": ("prove/access.py", "ne(address, offset)", "lt(address, offset)", EDGES),
-    "aligned": ("prove/access.py", "% (8 * width), 0)", "% (4 * width), 0)", RANDOM),
+    "address": ("claims/access/addressing.py", "ne(address, offset)", "lt(address, offset)", EDGES),
+    "aligned": ("claims/access/addressing.py", "% (8 * width), 0)", "% (4 * width), 0)", RANDOM),
     "contiguous": (
-        "prove/access.py",
+        "claims/access/addressing.py",
         "any_of(is_outside, ne(found, wanted))",
         "ne(found, wanted)",
         RANDOM,
     ),
     "race-free: threads": (
-        "prove/access.py",
+        "claims/access/addressing.py",
         "lt(schedule.tid, twin(schedule.tid))",
         "lt(schedule.tid + 1, twin(schedule.tid))",
         RANDOM,
     ),
     "race-free: bytes": (
-        "prove/access.py",
+        "claims/access/addressing.py",
         "le(0, last - twin(first))",
         "le(0, first - twin(first))",
         RARE,
     ),
     "race-free: sync": (
-        "prove/access.py",
+        "claims/access/addressing.py",
         "[access.synced_loops :]",
         "[len(schedule.loops) :]",
         KERNELS,
     ),
     "covers": (
-        "prove/coverage.py",
+        "claims/access/coverage.py",
         "not shortage and _never_repeats(inquiry, access)",
         "not shortage",
         RANDOM,
     ),
     "delivers": (
-        "prove/fragments.py",
+        "claims/access/fragments.py",
         "for axis, x in here.items())",
         "for axis, x in list(here.items())[1:])",
-        "prove/test_fragments.py",
+        "claims/test_fragments.py",
     ),
     "coalesced": (
-        "prove/sectors.py",
+        "claims/access/coalescing.py",
         "lt(limit, _count(touches, look",
         "lt(limit + 1, _count(touches, look",
         KERNELS,
     ),
     "conflict-free: phases": (
-        "prove/conflicts.py",
+        "claims/access/bank_conflicts.py",
         "lt(lane, other)",
         "lt(lane + 1, other)",
         EDGES,
     ),
     "conflict-free: merging": (
-        "prove/conflicts.py",
+        "claims/access/bank_conflicts.py",
         "if model or not warp.rule.merges:",
         "if True:",
         RARE,
     ),
-    "max-ways": ("prove/conflicts.py", "lt(limit, distinct", "lt(limit + 1, distinct", EDGES),
+    "max-ways": (
+        "claims/access/bank_conflicts.py",
+        "lt(limit, distinct",
+        "lt(limit + 1, distinct",
+        EDGES,
+    ),
     "correct: value": (
-        "prove/permute.py",
+        "claims/permute/given.py",
         "    yield _wrong_store(inquiry, permute)\n",
         "",
         RARE,
     ),
-    "correct: in place": ("prove/permute.py", "ne(schedule.tid, twin(schedule.tid))", "0", EDGES),
-    "correct: vectors": ("prove/permute.py", "any_of(is_part_masked, ", "any_of(0, ", EDGES),
+    "correct: in place": (
+        "claims/permute/given.py",
+        "ne(schedule.tid, twin(schedule.tid))",
+        "0",
+        EDGES,
+    ),
+    "correct: vectors": ("claims/permute/given.py", "any_of(is_part_masked, ", "any_of(0, ", EDGES),
     "correct: found schedule": (
-        "prove/planned.py",
+        "claims/permute/synthesized.py",
         "if len(missed := ",
         "if 0 and len(missed := ",
         "synth/test_schedules.py",
     ),
-    "bases": ("prove/prover.py", "max(period // align, 2)", "1", KNOWN),
+    "bases": ("claims/prover.py", "max(period // align, 2)", "1", KNOWN),
     "integers: xor": ("solver/smtlib.py", "1 if x.op is Op.OR else 2", "1", "solver"),
     "bit-vectors: sign": ("solver/smtlib.py", "sign_extend", "zero_extend", "solver"),
     "bit-vectors: division": ("solver/smtlib.py", "bvsmod", "bvsrem", "solver"),

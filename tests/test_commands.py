@@ -20,7 +20,7 @@ def scripts():
     for page in PAGES:
         text = page.read_text("utf-8").replace("\\\n", "")
         for number, block in enumerate(re.findall(r"```sh\n(.*?)```", text, re.S)):
-            # tests/codegen/test_committed.py runs those that write kernels/.
+            # tests/families/test_committed.py runs those that write kernels/.
             lines = re.findall(r"^layoutsmt (?!.* -o kernels/).*", block, re.M)
             searches = [line for line in lines if line.startswith("layoutsmt search")]
             groups = [[line for line in lines if line not in searches], *([x] for x in searches)]
@@ -43,7 +43,7 @@ def test_the_commands_of_a_block(lines, tmp_path):
             command, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
         )
         if command.startswith("layoutsmt benchmark"):
-            # tests/search/test_benchmark.py runs it to the end, on a stand-in for the driver.
+            # tests/gpu_checks/test_benchmark.py runs it to the end, on a stand-in for the driver.
             assert (run.returncode, "GPU" in run.stderr) == (2, True), run.stderr
         else:
             assert run.returncode == ("exits with 1" in remark), run.stdout + run.stderr

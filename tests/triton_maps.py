@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from layoutsmt.expr.arrays import evaluate
+from layoutsmt.expr.evaluate import evaluate
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index
 from layoutsmt.notation.triton import read_triton

@@ -1,23 +1,67 @@
-"""`layoutsmt benchmark`."""
+"""`layoutsmt benchmark`.
 
+What a benchmark prints.
+"""
+
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from layoutsmt.cli.searches.benchmark_lines import entry_lines, standing_line
-from layoutsmt.cli.searches.run import COUNT, jobs_option, seconds
+from layoutsmt.autotune.budget import Budget
+from layoutsmt.autotune.measure import GpuModel
+from layoutsmt.autotune.output import prepare_file, write_json
+from layoutsmt.autotune.results import Loser
+from layoutsmt.autotune.tuner import DEFAULT_TRIALS, open_tuner
+from layoutsmt.autotune.workers.discover import WorkerPools, open_site
+from layoutsmt.autotune.workload import read_workloads
+from layoutsmt.cli.search_run import COUNT, jobs_option, measured, seconds
 from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.errors import InternalError, LayoutError
+from layoutsmt.gpu_checks.benchmark import (
+    TARGETS,
+    Measurement,
+    Report,
+    Standing,
+    full_settings,
+    run_benchmark,
+    smoke_settings,
+)
+from layoutsmt.gpu_checks.calibrate import Calibration
+from layoutsmt.gpu_checks.smoke_tests import Outcome
 from layoutsmt.hardware.devices import DEVICES, has_kernels
-from layoutsmt.search.bench import GpuModel
-from layoutsmt.search.benchmark.report import Report
-from layoutsmt.search.benchmark.run import full_settings, run_benchmark, smoke_settings
-from layoutsmt.search.budget import Budget
-from layoutsmt.search.output import prepare_file, write_json
-from layoutsmt.search.results import Loser
-from layoutsmt.search.sites import Site, open_site
-from layoutsmt.search.tuner import DEFAULT_TRIALS, open_tuner
-from layoutsmt.search.workload import read_workloads
+
+_VERDICTS = {True: "met", False: "missed", None: "not judged"}
+
+
+def entry_lines(entry: Outcome | Measurement | Calibration) -> Iterator[str]:
+    if isinstance(entry, Calibration):
+        yield f"calibration: {entry.summary()}"
+        for pattern, _, wavefronts, _ in entry.having("disagrees"):
+            model = pattern.model_wavefronts
+            yield f"  {pattern.probe} {pattern.name}: {wavefronts:.2f} wavefronts, not {model}"
+        return
+    if isinstance(entry, Outcome):
+        yield f"{entry.name}: {entry.verdict}" + (f": {entry.reason}" if entry.reason else "")
+        return
+    speed = "" if entry.speed is None else f", {entry.speed:.3f} times the fastest peer's speed"
+    yield f"{entry.name}: {measured(entry.timing)}{speed}"
+    yield f"  {entry.kernel}, the best of {entry.trials}"
+    yield from (f"  {peer.name}: {measured(peer.timing)}" for peer in entry.peers)
+    yield from (f"  {name} is left out: {why}" for name, why in entry.skipped_peers.items())
+
+
+def standing_line(standing: Standing) -> str:
+    if standing.mean is None:
+        return f"{standing.family}: no problem was timed beside a peer"
+    target = TARGETS[standing.family]
+    wanted = f"{target.mean}" + (f" with one above {target.best}" if target.best else "")
+    return (
+        f"{standing.family}: geometric mean {standing.mean:.3f}, best {standing.best:.3f}, over "
+        f"{standing.compared} of {standing.problems} problems. The target, {wanted}, is "
+        f"{_VERDICTS[standing.is_met]}"
+    )
+
 
 _SHIPPED_WORKLOADS = [
     Path(f"search/{x}.toml") for x in ("squares", "mlp_up", "reductions", "transposes")
@@ -93,7 +137,7 @@ def _echo_failure(name: str, trial: Loser) -> None:
     click.echo(f"{name}: {trial.kernel.name} gave {trial.reason}")
 
 
-def _gpu(site: Site) -> GpuModel:
+def _gpu(site: WorkerPools) -> GpuModel:
     if (gpu := site.gpu or next(iter(site.unused), None)) is None:
         raise LayoutError(
             "no NVIDIA GPU was found, and a benchmark is only measurements; `layoutsmt search` "

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import click
 
-from layoutsmt.calibration.report import Calibration
-from layoutsmt.calibration.run import calibrate_fully
 from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.errors import LayoutError
 from layoutsmt.files import write_whole
+from layoutsmt.gpu_checks.calibrate import Calibration, calibrate_fully
 from layoutsmt.report.records import ExitCode
 
 

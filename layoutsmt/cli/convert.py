@@ -4,14 +4,13 @@ import sys
 
 import click
 
+from layoutsmt.api import convert as task
 from layoutsmt.errors import InexactError
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.indexing import tuple_text
-from layoutsmt.notation.expression import Reader
-from layoutsmt.notation.layouts import SWIZZLE_UNITS
-from layoutsmt.notation.source import split_list
+from layoutsmt.notation.parse import SWIZZLE_UNITS
+from layoutsmt.notation.python_expr import Reader, split_list
 from layoutsmt.report.records import ExitCode
-from layoutsmt.tasks import convert as task
 
 
 @click.command()

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from layoutsmt.api import fix as task
 from layoutsmt.files import write_whole
 from layoutsmt.report.fixes import to_json, to_text
-from layoutsmt.tasks import fix as task
 
 _FORMATS = {"text": to_text, "json": to_json}
 

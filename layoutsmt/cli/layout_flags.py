@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
-from layoutsmt.spec.single import single_spec
-from layoutsmt.tasks.verify import Tables
+from layoutsmt.api.verify import Tables
+from layoutsmt.frontends.toml.read import single_spec
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from layoutsmt.api.permute import permute_source
 from layoutsmt.files import write_whole
 from layoutsmt.report.as_text import to_text
-from layoutsmt.tasks.permute import permute_source
 
 
 @click.command()

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from layoutsmt.api import show as task
 from layoutsmt.cli.layout_flags import flag_keys, given_flags, layout_flags
-from layoutsmt.tasks import show as task
 
 
 @click.command()

@@ -6,15 +6,14 @@ from typing import Any
 
 import click
 
+from layoutsmt.api.verify import Source, spec_files, verify_all
 from layoutsmt.cli.layout_flags import flag_tables, given_flags, layout_flags
 from layoutsmt.cli.output import echo_errors, echo_styled
-from layoutsmt.report.as_github import to_github
 from layoutsmt.report.as_json import read_results, to_json
-from layoutsmt.report.as_junit import to_junit
 from layoutsmt.report.as_smt import write_obligations
 from layoutsmt.report.as_text import to_text
 from layoutsmt.report.baseline import against
-from layoutsmt.tasks.verify import Source, spec_files, verify_all
+from layoutsmt.report.ci import to_github, to_junit
 
 _FORMATS = {"text": to_text, "json": to_json, "junit": to_junit, "github": to_github}
 

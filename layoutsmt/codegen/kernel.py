@@ -7,18 +7,17 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
-from layoutsmt.codegen.allocation import end_bytes, pool
-from layoutsmt.codegen.parts import Part
-from layoutsmt.codegen.problems.base import Problem
+from layoutsmt.claims.access.bank_conflicts import total_cost
+from layoutsmt.claims.context import Setting
+from layoutsmt.codegen.problem import Problem
 from layoutsmt.codegen.render import render
-from layoutsmt.cuda.plan import Call, Plan, Tensor
+from layoutsmt.codegen.shared_access import Part, end_bytes, pool
+from layoutsmt.cuda.plan import Call, LaunchPlan, Tensor
+from layoutsmt.frontends.toml.write import to_toml
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.devices import Device, max_registers
-from layoutsmt.prove.bank_costs import total_cost
-from layoutsmt.prove.inquiry import Setting
-from layoutsmt.prove.subjects import Access, Storage, Subject
-from layoutsmt.spec.document import Spec
-from layoutsmt.spec.write import to_toml
+from layoutsmt.ir.spec import Spec
+from layoutsmt.ir.subjects import Access, Storage, Subject
 
 # The first offset that 16 bits cannot hold.
 FAR = 1 << 16
@@ -146,9 +145,11 @@ class Kernel(ABC):
         """What one launch leaves for the next."""
         return None
 
-    def plan(self, resident_blocks: int) -> Plan:
+    def plan(self, resident_blocks: int) -> LaunchPlan:
         problem, calls = self.problem, self.calls(resident_blocks)
-        return Plan(problem.inputs, problem.output, calls, self.workspace, problem.reads_output)
+        return LaunchPlan(
+            problem.inputs, problem.output, calls, self.workspace, problem.reads_output
+        )
 
     @cached_property
     def shared_bytes(self) -> int:

@@ -10,18 +10,17 @@ from dataclasses import dataclass, replace
 from math import lcm, prod
 from typing import NamedTuple
 
+from layoutsmt.claims.context import each_copy
 from layoutsmt.codegen.render import render
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.expr.printing import to_c
-from layoutsmt.expr.tree import Expr, Int, index, variable
-from layoutsmt.expr.walk import nodes, substitute, variables
+from layoutsmt.expr.tree import Expr, Int, index, nodes, substitute, variable, variables
 from layoutsmt.hardware.arch import Arch
+from layoutsmt.ir.permute_schedule import BlockFormula, unknowns
+from layoutsmt.ir.subjects import Permute, SynthesizedPermute
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import Shape, constant, unflatten
 from layoutsmt.layout.placement import Placement
-from layoutsmt.prove.plans import Formula, unknowns
-from layoutsmt.prove.subjects import Permute, PlannedPermute
-from layoutsmt.prove.witness import each_copy
 
 _WORD_BITS = 32
 # Every intermediate value fits an int, or else the function is refused.
@@ -44,17 +43,17 @@ class Routine:
     rounds: int
     loads: Sequence[Vector]
     stores: Sequence[Vector]
-    formula: Formula | None = None
+    formula: BlockFormula | None = None
     table: Sequence[Sequence[int]] = ()
 
 
 def permute_function(
-    permute: Permute | PlannedPermute, name: str, arch: Arch, notes: Sequence[str]
+    permute: Permute | SynthesizedPermute, name: str, arch: Arch, notes: Sequence[str]
 ) -> str:
     """`notes` go in its comment."""
     if arch.is_amd:
         raise LayoutError(f"the function is CUDA, which {arch} does not run")
-    routine = _planned(permute) if isinstance(permute, PlannedPermute) else _written(permute)
+    routine = _planned(permute) if isinstance(permute, SynthesizedPermute) else _written(permute)
     src, dst = permute.src.buffer, permute.dst.buffer
     printer = _Printer()
     bits, slots = src.dtype.bits, [slot for vector in routine.loads for slot in vector.slots]
@@ -73,7 +72,7 @@ def permute_function(
             "words": _words([positions[slot] for slot in x.slots], bits),
         }
         for x in routine.stores
-        for copy in (each_copy(dst) if isinstance(permute, PlannedPermute) else [()])
+        for copy in (each_copy(dst) if isinstance(permute, SynthesizedPermute) else [()])
     ]
     block = routine.formula and {
         "first": printer.c(routine.formula.first),
@@ -94,14 +93,14 @@ def permute_function(
     )
 
 
-def _planned(permute: PlannedPermute) -> Routine:
+def _planned(permute: SynthesizedPermute) -> Routine:
     plan, shape = permute.plan, permute.src.buffer.shape
     first = variable("[first]", 0, int(plan.firsts().max()))
     loads, stores = (
         [Vector(unflatten(first + vector[0], shape), vector) for vector in vectors]
         for vectors in (plan.loads, plan.stores)
     )
-    if isinstance(plan.blocks, Formula):
+    if isinstance(plan.blocks, BlockFormula):
         return Routine(plan.threads, plan.rounds, loads, stores, formula=plan.blocks)
     return Routine(plan.threads, plan.rounds, loads, stores, table=plan.blocks.tolist())
 

@@ -12,9 +12,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from layoutsmt.cuda.arguments import Argument
 from layoutsmt.cuda.calls import MISSING_FUNCTION, DriverError, call, clean_up, constant
-from layoutsmt.cuda.launch import Extents, Launch, prepare_launch
+from layoutsmt.cuda.launch import Argument, Extents, Launch, prepare_launch
 from layoutsmt.cuda.memory import Array, DeviceArrays
 from layoutsmt.errors import LayoutError
 

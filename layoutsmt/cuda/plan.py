@@ -1,17 +1,19 @@
 """How to run a generated kernel: its operands and its launches, as plain data.
 
 A plan is stored with each winner, so that a later release can run it without the generator.
+
+A plan as it is stored in `result.json`.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from layoutsmt.cuda.arguments import Argument
+from layoutsmt.cuda.launch import Argument
 from layoutsmt.cuda.memory import Array
-from layoutsmt.layout.dtype import DType
-from layoutsmt.ptx import TensorMap
+from layoutsmt.layout.dtype import DType, dtype
+from layoutsmt.sim import TensorMap
 
 # Every array starts at a multiple of this, which allows the widest loads and TMA.
 ALIGN_BYTES = 16
@@ -80,7 +82,7 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Plan:
+class LaunchPlan:
     """`calls` run in order on one stream. The workspace needs no initial value."""
 
     inputs: tuple[Operand, ...]
@@ -103,3 +105,58 @@ class Plan:
             return values[arg] if isinstance(arg, str) else arg
 
         return [bound(arg) for arg in call.args]
+
+
+Json = dict[str, Any]
+
+
+def plan_to_json(plan: LaunchPlan) -> Json:
+    return {
+        "inputs": [_operand_to_json(operand) for operand in plan.inputs],
+        "output": _operand_to_json(plan.output),
+        "reads_output": plan.reads_output,
+        "workspace": _operand_to_json(plan.workspace) if plan.workspace else None,
+        "free_size": plan.free_size._asdict() if plan.free_size else None,
+        "calls": [_call_to_json(call) for call in plan.calls],
+    }
+
+
+def plan_from_json(stored: Json) -> LaunchPlan:
+    """Raises `KeyError`, `TypeError` or `ValueError` for what `plan_to_json` did not write."""
+    return LaunchPlan(
+        inputs=tuple(_tensor(x) if "shape" in x else Scalar(**x) for x in stored["inputs"]),
+        output=_tensor(stored["output"]),
+        calls=tuple(map(_call, stored["calls"])),
+        workspace=_tensor(stored["workspace"]) if stored["workspace"] else None,
+        reads_output=stored["reads_output"],
+        free_size=FreeSize(**stored["free_size"]) if stored["free_size"] else None,
+    )
+
+
+def _operand_to_json(operand: Operand) -> Json:
+    if isinstance(operand, Scalar):
+        return operand._asdict()
+    return operand._asdict() | {"dtype": operand.dtype.name}
+
+
+def _call_to_json(call: Call) -> Json:
+    return {
+        "entry": call.entry,
+        "grid": call.grid,
+        "block": call.block,
+        "shared_bytes": call.shared_bytes,
+        "args": [arg._asdict() if isinstance(arg, MapOf) else arg for arg in call.args],
+    }
+
+
+def _tensor(stored: Json) -> Tensor:
+    shape = tuple(stored["shape"])
+    return Tensor(stored["name"], shape, dtype(stored["dtype"]), stored["free_axis"])
+
+
+def _call(stored: Json) -> Call:
+    args = tuple(
+        MapOf(x["tensor"], tuple(x["box"]), x["swizzle_bytes"]) if isinstance(x, dict) else x
+        for x in stored["args"]
+    )
+    return Call(stored["entry"], stored["grid"], stored["block"], stored["shared_bytes"], args)

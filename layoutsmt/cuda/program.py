@@ -6,13 +6,17 @@ from contextlib import ExitStack, suppress
 from functools import lru_cache
 from typing import Any
 
-from layoutsmt.cuda.arguments import ParameterBlock
 from layoutsmt.cuda.bindings import load_bindings
 from layoutsmt.cuda.calls import DriverError, call, check, clean_up
 from layoutsmt.cuda.driver import Gpu
-from layoutsmt.cuda.module import find_function, loaded_module
-from layoutsmt.cuda.plan import FREE_SIZE, Call, MapOf, Plan, Tensor
-from layoutsmt.cuda.tensor_map import Matrix, encode_tensor_map
+from layoutsmt.cuda.launch import (
+    Matrix,
+    ParameterBlock,
+    encode_tensor_map,
+    find_function,
+    loaded_module,
+)
+from layoutsmt.cuda.plan import FREE_SIZE, Call, LaunchPlan, MapOf, Tensor
 from layoutsmt.errors import LayoutError
 
 # A tensor's device address, or the bytes of a scalar.
@@ -27,7 +31,7 @@ class Program:
     may launch it long after this object is gone.
     """
 
-    def __init__(self, gpu: Gpu, cubin: bytes, plan: Plan) -> None:
+    def __init__(self, gpu: Gpu, cubin: bytes, plan: LaunchPlan) -> None:
         self.plan = plan
         operands = (*plan.inputs, plan.output, *filter(None, [plan.workspace]))
         self._operands = {operand.name: operand for operand in operands}

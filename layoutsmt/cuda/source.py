@@ -9,10 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from layoutsmt.cuda import INSTALL_REMEDY
-from layoutsmt.cuda.headers import STAND_INS, include_folders
+from layoutsmt.cuda.compile import (
+    SOURCE_NAME,
+    STAND_INS,
+    CompileError,
+    compile_unit,
+    compile_with_nvcc,
+    find_nvcc,
+    include_folders,
+)
 from layoutsmt.cuda.names import Entry, entries, select, split_signature
-from layoutsmt.cuda.nvcc import compile_with_nvcc, find_nvcc
-from layoutsmt.cuda.nvrtc import SOURCE_NAME, CompileError, compile_unit
 from layoutsmt.errors import LayoutError, located, quote
 from layoutsmt.files import read_text
 

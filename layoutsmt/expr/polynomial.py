@@ -10,8 +10,17 @@ from typing import Any
 
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.expr.printing import to_python
-from layoutsmt.expr.tree import Expr, Int, Op, multiply, product, terms, variable, weighted_sum
-from layoutsmt.expr.walk import nodes
+from layoutsmt.expr.tree import (
+    Expr,
+    Int,
+    Op,
+    multiply,
+    nodes,
+    product,
+    terms,
+    variable,
+    weighted_sum,
+)
 
 _MAX_POWER = 64
 _MAX_PRODUCT_TERMS = 256

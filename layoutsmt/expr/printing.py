@@ -7,8 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from layoutsmt.errors import InternalError, LayoutError
-from layoutsmt.expr.tree import Expr, Int, Op, bounds
-from layoutsmt.expr.walk import nodes
+from layoutsmt.expr.tree import Expr, Int, Op, bounds, nodes
 
 # Text repeats what an expression shares, so it can be exponentially longer.
 MAX_PRINTED_CHARS = 1 << 15

@@ -4,11 +4,19 @@ Each node knows an interval that holds its value. The constructors use it to dro
 matter, such as `% 64` on a value below 64, so an expression means what was written only while its
 variables stay in their ranges. Every operation is total: a divisor below 1 counts as 1 and a shift
 count is clamped. Text that could reach those cases is refused when it is read.
+
+Visits and rewrites expressions. Nothing here recurses, so depth costs no stack.
+
+Conditions: expressions that are 0 or 1.
+
+Comparisons are not decided from intervals here. That is the solver's job, so that a proof does not
+rest on our own reasoning about ranges alone.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from math import gcd, inf
 from typing import Any, NoReturn, TypeAlias
@@ -16,7 +24,7 @@ from weakref import WeakValueDictionary
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr import interval
-from layoutsmt.expr.interval import Bound, Interval
+from layoutsmt.expr.interval import Bound, Interval, hull
 
 MAX_SHIFT = 128
 MAX_VALUE_BITS = 400
@@ -99,7 +107,6 @@ class Expr:
 
     def subs(self, **values: int) -> Int:
         """With numbers for symbols, by name."""
-        from layoutsmt.expr.walk import assigned
 
         return assigned(self, values)
 
@@ -321,3 +328,142 @@ def maximum(a: Int, b: Int) -> Int:
     if x.lo >= y.hi or y.lo >= x.hi:
         return a if x.lo >= y.hi else b
     return node(Op.MAX, (a, b), Interval(max(x.lo, y.lo), max(x.hi, y.hi)))
+
+
+_BIT = Interval(0, 1)
+
+
+def lt(a: Int, b: Int) -> Int:
+    if isinstance(a, int) and isinstance(b, int):
+        return int(a < b)
+    return node(Op.LT, (a, b), _BIT)
+
+
+def eq(a: Int, b: Int) -> Int:
+    if a is b or (isinstance(a, int) and isinstance(b, int)):
+        return int(a == b)
+    return node(Op.EQ, (a, b), _BIT)
+
+
+def le(a: Int, b: Int) -> Int:
+    return negate(lt(b, a))
+
+
+def ne(a: Int, b: Int) -> Int:
+    return negate(eq(a, b))
+
+
+def truth(x: Int) -> Int:
+    return x if isinstance(x, Expr) and x.op in CONDITIONS else ne(x, 0)
+
+
+def negate(x: Int) -> Int:
+    if isinstance(x, int) or x.op not in CONDITIONS:
+        return eq(x, 0)
+    return x.args[0] if x.op is Op.NOT else node(Op.NOT, (x,), _BIT)
+
+
+def all_of(*conditions: Int) -> Int:
+    return _join(Op.ALL, conditions, neutral=1)
+
+
+def any_of(*conditions: Int) -> Int:
+    return _join(Op.ANY, conditions, neutral=0)
+
+
+def _join(op: Op, conditions: Iterable[Int], neutral: int) -> Int:
+    parts: dict[Int, None] = {}
+    for part in map(truth, conditions):
+        parts |= dict.fromkeys(part.args if isinstance(part, Expr) and part.op is op else (part,))
+    parts.pop(neutral, None)
+    if 1 - neutral in parts:
+        return 1 - neutral
+    return node(op, tuple(parts), _BIT) if len(parts) > 1 else next(iter(parts), neutral)
+
+
+def select(condition: Int, then: Int, otherwise: Int) -> Int:
+    condition = truth(condition)
+    if isinstance(condition, int) or then == otherwise:
+        return otherwise if condition == 0 else then
+    return node(Op.SELECT, (condition, then, otherwise), hull([*bounds(then), *bounds(otherwise)]))
+
+
+def inside(at: Sequence[Int], shape: Sequence[Int]) -> Int:
+    return all_of(*(all_of(le(0, x), lt(x, extent)) for x, extent in zip(at, shape, strict=True)))
+
+
+def within(x: Int, limits: Interval) -> Int:
+    lo, hi = limits
+    return all_of(le(lo, x) if isinstance(lo, int) else 1, le(x, hi) if isinstance(hi, int) else 1)
+
+
+def same(a: Sequence[Int], b: Sequence[Int]) -> Int:
+    return all_of(*(eq(x, y) for x, y in zip(a, b, strict=True)))
+
+
+_BUILD: dict[Op, Callable[..., Int]] = {
+    Op.MUL: multiply,
+    Op.FLOORDIV: floordiv,
+    Op.MOD: mod,
+    Op.POW2: pow2,
+    Op.AND: bit_and,
+    Op.OR: bit_or,
+    Op.XOR: bit_xor,
+    Op.MIN: minimum,
+    Op.MAX: maximum,
+    Op.SELECT: select,
+    Op.LT: lt,
+    Op.EQ: eq,
+    Op.NOT: negate,
+    Op.ALL: all_of,
+    Op.ANY: any_of,
+}
+
+
+def nodes(*roots: Int) -> list[Expr]:
+    """Every distinct node, each after its arguments."""
+    done: dict[Expr, None] = {}
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        x, is_expanded = stack.pop()
+        if isinstance(x, int) or x in done:
+            continue
+        if is_expanded:
+            done[x] = None
+        else:
+            stack.append((x, True))
+            stack.extend((arg, False) for arg in reversed(x.args))
+    return list(done)
+
+
+def variables(*roots: Int) -> list[Expr]:
+    return [x for x in nodes(*roots) if x.op is Op.VARIABLE]
+
+
+def rebuild(x: Expr, args: Sequence[Int]) -> Int:
+    """The operation of `x` on other arguments."""
+    if tuple(args) == x.args:
+        return x
+    if x.op is Op.SUM:
+        return weighted_sum(zip(args, x.weights, strict=True))
+    return _BUILD[x.op](*args)
+
+
+def substitute(root: Int, replacements: Mapping[Expr, Int]) -> Int:
+    """`root` with nodes replaced, all at once. Numbers for all its variables give a number."""
+    new: dict[Int, Int] = {}
+    for x in nodes(root):
+        if x in replacements:
+            new[x] = replacements[x]
+        else:
+            new[x] = rebuild(x, [new.get(arg, arg) for arg in x.args])
+    return new.get(root, root)
+
+
+def assigned(root: Int, values: Mapping[str, int]) -> Int:
+    """`root` with numbers for the variables of these names, each of which must be in its range."""
+    numbers = {x: operator.index(values[x.name]) for x in variables(root) if x.name in values}
+    for x, number in numbers.items():
+        if not x.range.lo <= number <= x.range.hi:
+            raise LayoutError(f"{x} is from {x.range.lo} to {x.range.hi}, so it cannot be {number}")
+    return substitute(root, numbers)

@@ -11,10 +11,10 @@ from typing import Literal
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.layout.axis import AXES
-from layoutsmt.layout.canonical import without_units
 from layoutsmt.layout.indexing import tuple_text
-from layoutsmt.layout.iters import Iter
-from layoutsmt.layout.tile import TileLayout
+from layoutsmt.layout.tirx.canonical import without_units
+from layoutsmt.layout.tirx.iters import Iter
+from layoutsmt.layout.tirx.layouts import TileLayout
 
 Operand = Literal["a", "b", "c"]
 

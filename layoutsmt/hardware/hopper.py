@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from layoutsmt.expr.tree import Int
-from layoutsmt.layout.swizzle import SwizzleLayout
+from layoutsmt.layout.tirx.layouts import SwizzleLayout
 
 Major = Literal["K", "MN"]
 

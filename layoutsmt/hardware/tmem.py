@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from layoutsmt.expr.tree import Int
-from layoutsmt.layout.addressing import Addressing
 from layoutsmt.layout.axis import AXES, MEMORY, Point
+from layoutsmt.layout.buffer import Addressing
 
 TMEM_CAPABILITIES = (100, 103, 110)
 CELL_BITS = 32

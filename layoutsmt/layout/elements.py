@@ -1,22 +1,38 @@
 """A buffer's elements as unknowns, and whether an offset can lie beyond them all."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from layoutsmt.errors import InexactError
-from layoutsmt.expr.logic import all_of, any_of, eq, le, lt, negate
 from layoutsmt.expr.polynomial import are_equal
-from layoutsmt.expr.tree import Expr, Int, bounds, floordiv, maximum, minimum, product, variable
-from layoutsmt.expr.walk import substitute, variables
-from layoutsmt.layout.addressing import Addressing
+from layoutsmt.expr.tree import (
+    Expr,
+    Int,
+    all_of,
+    any_of,
+    bounds,
+    eq,
+    floordiv,
+    le,
+    lt,
+    maximum,
+    minimum,
+    negate,
+    product,
+    substitute,
+    variable,
+    variables,
+)
 from layoutsmt.layout.axis import MEMORY, Point
-from layoutsmt.layout.facts import refuse
 from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.indexing import Shape, any_index, reindex
-from layoutsmt.layout.iters import Parts
-from layoutsmt.layout.swizzle import ComposeLayout
-from layoutsmt.layout.tile import TileLayout
+from layoutsmt.layout.queries import refuse
+from layoutsmt.layout.tirx.iters import Parts
+from layoutsmt.layout.tirx.layouts import ComposeLayout, TileLayout
 from layoutsmt.solver.model import Model
+
+if TYPE_CHECKING:
+    from layoutsmt.layout.buffer import Addressing
 
 # Two are enough, unless the outermost element changes with the symbols or the base.
 _MAX_ROUNDS = 64
@@ -41,7 +57,7 @@ class Element(NamedTuple):
         return self.digits + self.copy
 
 
-def any_element(buffer: Addressing, prefix: str = "") -> Element:
+def any_element(buffer: "Addressing", prefix: str = "") -> Element:
     """Two elements in one formula need two prefixes, or they would share their unknowns."""
     layout = buffer.unswizzled
     copy, has_copy = any_index(f"{prefix}copy", buffer.copies)
@@ -56,7 +72,12 @@ def any_element(buffer: Addressing, prefix: str = "") -> Element:
 
 
 def beyond_elements(
-    find: Find, buffer: Addressing, sign: int, offset: Int, active: Int, order: Sequence[Expr] = ()
+    find: Find,
+    buffer: "Addressing",
+    sign: int,
+    offset: Int,
+    active: Int,
+    order: Sequence[Expr] = (),
 ) -> Model | None:
     """Where an offset from the base is below every element (`sign` 1), or above them all (-1).
 
@@ -88,7 +109,7 @@ def beyond_elements(
     raise InexactError("the buffer's ends depend on too many unknowns")
 
 
-def require_exact_span(buffer: Addressing) -> None:
+def require_exact_span(buffer: "Addressing") -> None:
     """With symbols, a swizzle's span is rounded up. That is exact if its last block is full."""
     layout = buffer.layout
     if isinstance(layout, ComposeLayout) and not isinstance(span := layout.tile_layout.span(), int):
@@ -99,7 +120,7 @@ def require_exact_span(buffer: Addressing) -> None:
 
 
 def _likely(
-    buffer: Addressing, element: Element, found: Model, symbols: Model
+    buffer: "Addressing", element: Element, found: Model, symbols: Model
 ) -> Iterator[dict[Expr, Int]]:
     """The digits that were found, and the same counted from the nearer end of each extent.
 
@@ -118,7 +139,7 @@ def _likely(
     yield digits
 
 
-def _in_whole_blocks(buffer: Addressing, sign: int, offset: Int) -> Int:
+def _in_whole_blocks(buffer: "Addressing", sign: int, offset: Int) -> Int:
     """Whether the offset is no further out than a block of the swizzle that the tile fills.
 
     A swizzle permutes each such block, so this needs no XOR, on which unbounded symbols founder.
@@ -144,7 +165,7 @@ def _dense_run(parts: Parts) -> Int:
     return run
 
 
-def _occupant(buffer: Addressing, element: Element, offset: Int) -> Iterator[dict[Expr, Int]]:
+def _occupant(buffer: "Addressing", element: Element, offset: Int) -> Iterator[dict[Expr, Int]]:
     """A guess at the element that is at the offset itself, under a swizzle of a symbolic tile.
 
     That one's outermost element moves with the symbols' low bits, and would take many rounds.

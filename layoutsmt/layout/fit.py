@@ -9,15 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from math import isqrt, prod
 
 from layoutsmt.errors import InexactError
-from layoutsmt.expr.arrays import all_points, count_points, evaluate
-from layoutsmt.expr.logic import all_of, negate, same
+from layoutsmt.expr.evaluate import all_points, count_points, evaluate
 from layoutsmt.expr.polynomial import are_equal, expanded
-from layoutsmt.expr.tree import Expr, Int
-from layoutsmt.expr.walk import variables
+from layoutsmt.expr.tree import Expr, Int, all_of, negate, same, variables
 from layoutsmt.layout.axis import MEMORY, Point
-from layoutsmt.layout.facts import example
 from layoutsmt.layout.indexing import Shape, any_index, reindex, tuple_text, unflatten
-from layoutsmt.layout.iters import Iter, Parts
+from layoutsmt.layout.queries import example
+from layoutsmt.layout.tirx.iters import Iter, Parts
 from layoutsmt.solver.model import Model
 
 _MAX_TRIAL_DIVISOR = 1 << 20

@@ -1,21 +1,27 @@
-"""`FunctionLayout`: any integer expression of the coordinates, as a lambda gives."""
+"""`FunctionLayout`: any integer expression of the coordinates, as a lambda gives.
 
-from collections.abc import Mapping, Sequence
+Index arithmetic as it was written. That is what can overflow, whatever it simplifies to.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.expr.arrays import all_points, count_points, evaluate
-from layoutsmt.expr.tree import Expr, Int, product, variable
-from layoutsmt.expr.walk import substitute, variables
+from layoutsmt.expr.evaluate import all_points, count_points, evaluate
+from layoutsmt.expr.tree import Expr, Int, bounds, product, substitute, variable, variables
 from layoutsmt.layout.axis import MEMORY, Axis, Point
-from layoutsmt.layout.indexing import Shape, integers, reindex, unflatten
-from layoutsmt.layout.swizzle import SwizzleLayout
+from layoutsmt.layout.indexing import Shape, any_index, integers, reindex, unflatten
+from layoutsmt.layout.tirx.iters import Iter
+from layoutsmt.layout.tirx.layouts import SwizzleLayout
+from layoutsmt.layout.views import View
 
 _MAX_SPAN_POINTS = 1 << 26
 
 
-class Step(NamedTuple):
+class Intermediate(NamedTuple):
     """A value that code computes on the way to its result, whenever `guard` holds.
 
     C leaves a shift undefined unless its count is below the width of the type.
@@ -26,12 +32,12 @@ class Step(NamedTuple):
     guard: Int = 1
     is_shift_count: bool = False
 
-    def substituted(self, values: Mapping[Expr, Int]) -> "Step":
+    def substituted(self, values: Mapping[Expr, Int]) -> Intermediate:
         value, guard = substitute(self.value, values), substitute(self.guard, values)
         return self._replace(value=value, guard=guard)
 
 
-class Copy(NamedTuple):
+class ReplicaDigit(NamedTuple):
     """One digit of those that number an element's replicas."""
 
     digit: Expr
@@ -49,8 +55,8 @@ class FunctionLayout:
     shape: Shape
     coordinates: tuple[Expr, ...]
     location: tuple[tuple[Axis, Int], ...]
-    steps: tuple[Step, ...] = ()
-    copies: tuple[Copy, ...] = ()
+    steps: tuple[Intermediate, ...] = ()
+    copies: tuple[ReplicaDigit, ...] = ()
     swizzle: SwizzleLayout | None = None
 
     @property
@@ -114,3 +120,58 @@ def lambda_names(arguments: Sequence[Expr], body: Sequence[Int]) -> dict[Expr, E
         taken.add(name)
         names[x] = variable(name, *x.range)
     return names
+
+
+_NARROWEST_INDEX_BITS = 32
+
+
+class Arithmetic(NamedTuple):
+    """The `steps` that are computed for each of the `coordinates` inside `shape`.
+
+    Like a layout, it serves any shape with as many elements. A view or a composition keeps it
+    beside its layout, which may have been fitted to strides.
+    """
+
+    shape: Shape
+    coordinates: tuple[Expr, ...]
+    steps: tuple[Intermediate, ...]
+
+    @staticmethod
+    def of(
+        shape: Shape, coordinates: tuple[Expr, ...], steps: Iterable[Intermediate]
+    ) -> Arithmetic:
+        """Without the steps that fit every index type."""
+        risky = tuple(dict.fromkeys(step for step in steps if not _always_fits(step)))
+        return Arithmetic(shape, coordinates, risky)
+
+    def steps_at(self, at: Sequence[Int], shape: Shape) -> list[Intermediate]:
+        values = dict(zip(self.coordinates, reindex(at, shape, self.shape), strict=True))
+        return [step.substituted(values) for step in self.steps]
+
+    def viewed(self, view: View, shape: Shape) -> Arithmetic:
+        """For the elements of a view of a buffer that has `shape`."""
+        at = any_index("at", view.shape)[0]
+        return Arithmetic.of(view.shape, at, self.steps_at(view.source(at), shape))
+
+
+def arithmetic_of(layout: object) -> Arithmetic | None:
+    if not (isinstance(layout, FunctionLayout) and layout.steps):
+        return None
+    return Arithmetic.of(layout.shape, layout.coordinates, layout.steps)
+
+
+def tile_steps(iters: Sequence[Iter], digits: Sequence[Int]) -> list[Intermediate]:
+    """A tile's offset is digit times stride, summed from the left."""
+    steps = []
+    totals: dict[Axis, Int] = {}
+    for it, digit in zip(iters, digits, strict=True):
+        totals[it.axis] = totals.get(it.axis, 0) + digit * it.stride
+        steps.append(Intermediate(f"a digit times its stride {it.stride}", digit * it.stride))
+        steps.append(Intermediate("the sum of digits times strides", totals[it.axis]))
+    return steps
+
+
+def _always_fits(step: Intermediate) -> bool:
+    lo, hi = bounds(step.value)
+    end = _NARROWEST_INDEX_BITS if step.is_shift_count else 1 << _NARROWEST_INDEX_BITS - 1
+    return lo >= 0 and hi < end

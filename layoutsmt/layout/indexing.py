@@ -1,13 +1,16 @@
-"""Row-major indexing, on numbers and on expressions."""
+"""Row-major indexing, on numbers and on expressions.
+
+Symbols, for extents, strides and offsets that are not known yet.
+"""
 
 import operator
 from collections.abc import Iterable, Sequence
+from math import inf
 from typing import Any
 
 from layoutsmt.errors import LayoutError, quote
-from layoutsmt.expr.logic import all_of, lt
 from layoutsmt.expr.polynomial import from_sympy
-from layoutsmt.expr.tree import Expr, Int, floordiv, index, mod, product
+from layoutsmt.expr.tree import Expr, Int, all_of, floordiv, index, lt, mod, product, variable
 
 Shape = tuple[Int, ...]
 
@@ -98,3 +101,10 @@ def dense_strides(shape: Sequence[Int]) -> Shape:
 
 def tuple_text(values: Iterable[object]) -> str:
     return f"({', '.join(map(str, values))})"
+
+
+def symbol(name: str, min: int = 1, max: int | None = None) -> Expr:
+    """An integer from `min` to `max`, both included. Whatever is proved holds for each value."""
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise LayoutError(f"a symbol needs a name of letters and digits, not {quote(name)}")
+    return variable(name, constant(min, "min"), inf if max is None else constant(max, "max"))

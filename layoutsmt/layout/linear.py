@@ -11,15 +11,14 @@ from dataclasses import dataclass
 from math import prod
 
 from layoutsmt.errors import LayoutError, quote
+from layoutsmt.expr import gf2
 from layoutsmt.expr.tree import Int, index
-from layoutsmt.layout import gf2
 from layoutsmt.layout.axis import MEMORY, Axis, Point
-from layoutsmt.layout.function import Copy, FunctionLayout
+from layoutsmt.layout.function import FunctionLayout, ReplicaDigit
 from layoutsmt.layout.indexing import Shape, any_index, flatten, tuple_text
-from layoutsmt.layout.iters import Iter, Parts
 from layoutsmt.layout.placement import Layout
-from layoutsmt.layout.swizzle import MAX_SWIZZLE_BITS, ComposeLayout, SwizzleLayout
-from layoutsmt.layout.tile import TileLayout
+from layoutsmt.layout.tirx.iters import Iter, Parts
+from layoutsmt.layout.tirx.layouts import MAX_SWIZZLE_BITS, ComposeLayout, SwizzleLayout, TileLayout
 
 MAX_BITS = 40
 
@@ -109,7 +108,7 @@ class LinearLayout:
             axis: xor_sum([([self.point(p)[axis] for p in group], x) for group, x in indices])
             for axis, _ in self.bases
         }
-        replicas = (Copy(copy, 1 << len(copies)),) if copies else ()
+        replicas = (ReplicaDigit(copy, 1 << len(copies)),) if copies else ()
         return FunctionLayout(self.shape, at, tuple(location.items()), (), replicas)
 
     def _by_dimension(self, per_bit: Sequence[int]) -> list[Sequence[int]]:

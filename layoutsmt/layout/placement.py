@@ -7,18 +7,21 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from layoutsmt.errors import InexactError, LayoutError
-from layoutsmt.expr.logic import all_of, any_of, le, ne
 from layoutsmt.expr.polynomial import are_equal, expanded
-from layoutsmt.expr.tree import Int, index, product
+from layoutsmt.expr.tree import Int, all_of, any_of, index, le, ne, product
 from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
-from layoutsmt.layout.canonical import grouped, joined, locator, without_units
-from layoutsmt.layout.facts import refuse
 from layoutsmt.layout.fit import fit
-from layoutsmt.layout.function import Copy, FunctionLayout
-from layoutsmt.layout.indexing import Shape, any_index, reindex, tuple_text
-from layoutsmt.layout.iters import Parts
-from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
-from layoutsmt.layout.tile import TileLayout
+from layoutsmt.layout.function import FunctionLayout, ReplicaDigit
+from layoutsmt.layout.indexing import (
+    Shape,
+    any_index,
+    reindex,
+    tuple_text,
+)
+from layoutsmt.layout.queries import refuse
+from layoutsmt.layout.tirx.canonical import grouped, joined, locator, without_units
+from layoutsmt.layout.tirx.iters import Parts
+from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
 from layoutsmt.layout.views import View
 
 Layout = TileLayout | ComposeLayout | FunctionLayout
@@ -108,7 +111,7 @@ class Placement:
             return ComposeLayout(self.swizzle, tile) if self.swizzle else tile
         at, copy = any_index("at", self.shape)[0], any_index("copy", self.copies)[0]
         location = tuple(self.point(at, copy).items()) or ((MEMORY, 0),)
-        copies = tuple(map(Copy, copy, self.copies))
+        copies = tuple(map(ReplicaDigit, copy, self.copies))
         return FunctionLayout(self.shape, at, location, (), copies, self.swizzle)
 
     def _strides(self) -> Parts:

@@ -1,13 +1,13 @@
 """numpy's views, as maps from a view's coordinates to those of the array that it is a view of."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from layoutsmt.errors import LayoutError, quote
-from layoutsmt.expr.logic import any_of, le, lt, ne
 from layoutsmt.expr.polynomial import exact_quotient, expanded
-from layoutsmt.expr.tree import Int, floordiv, mod, product
-from layoutsmt.layout.facts import refuse
+from layoutsmt.expr.tree import Int, any_of, floordiv, le, lt, mod, ne, product
 from layoutsmt.layout.indexing import (
     Shape,
     constant,
@@ -18,6 +18,7 @@ from layoutsmt.layout.indexing import (
     reindex,
     tuple_text,
 )
+from layoutsmt.layout.queries import refuse
 
 
 class View(NamedTuple):

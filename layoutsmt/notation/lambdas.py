@@ -1,16 +1,23 @@
-"""Layouts and index maps that are written as lambdas: `lambda r, c: r*64 + c`."""
+"""Layouts and index maps that are written as lambdas: `lambda r, c: r*64 + c`.
+
+Views of a buffer, written as in Python: `a[0:8, 16:32].permute(1, 0)`.
+"""
 
 import ast
+from collections.abc import Iterable
+from contextlib import suppress
+from inspect import signature
+from typing import Any
 
-from layoutsmt.errors import LayoutError, quote
-from layoutsmt.expr.logic import all_of, inside
-from layoutsmt.expr.tree import Expr, Int, index
-from layoutsmt.expr.walk import variables
-from layoutsmt.layout.axis import MEMORY
+from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.expr.tree import Expr, Int, all_of, index, inside, variables
+from layoutsmt.layout.axis import MEMORY, Axis
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.dtype import dtype
 from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.indexing import Shape
-from layoutsmt.notation.expression import Names, Reader
-from layoutsmt.notation.source import Source, parse_python
+from layoutsmt.notation.python_expr import Names, Reader, Source, parse_python
+from layoutsmt.notation.tirx import read_tirx
 
 
 def read_lambda(text: str, shape: Shape, params: Names, given: Int) -> FunctionLayout:
@@ -55,3 +62,89 @@ def _opened(
             raise LayoutError(f"the lambda's name {quote(name)} is already in use; choose another")
     coordinates = tuple(map(index, names, shape))
     return coordinates, body, Reader({**params, **dict(zip(names, coordinates, strict=True))})
+
+
+METHODS = (
+    *("view", "permute", "local", "reshape", "flatten", "flip", "squeeze", "expand_dims"),
+    *("broadcast_to", "repeat", "tile"),
+)
+
+
+class ViewText:
+    """`root` names the buffer that the chain of views starts from."""
+
+    def __init__(self, text: str) -> None:
+        self._source = parse_python(text)
+        self._steps: list[ast.Subscript | ast.Call] = []
+        node = self._source.root
+        while True:
+            match node:
+                case ast.Name(name) | ast.Constant(value=str(name)):
+                    self.root = name
+                    return
+                case ast.Subscript(inner) | ast.Call(ast.Attribute(inner)):
+                    self._steps.insert(0, node)
+                    node = inner
+                case _:
+                    raise LayoutError(
+                        "expected a buffer's name, then slices and methods, such as "
+                        f"a[0:8, 16:32].permute(1, 0), not {quote(self._source.text(node))}"
+                    )
+
+    @property
+    def replaces_layout(self) -> bool:
+        """Whether it names offsets in the storage, and not the elements of its root."""
+        return any(
+            (isinstance(step.func, ast.Attribute) and step.func.attr == "local")
+            or any(
+                x.arg == "layout" and self._source.text(x.value) != "None" for x in step.keywords
+            )
+            for step in self._steps
+            if isinstance(step, ast.Call)
+        )
+
+    def of(self, buffer: Buffer, reader: Reader, axes: Iterable[Axis]) -> Buffer:
+        def value(node: ast.expr | None) -> Any:
+            match node:
+                case None:
+                    return None
+                case ast.Tuple(items) | ast.List(items):
+                    return tuple(map(value, items))
+                case ast.Slice(lower, upper, step):
+                    return slice(value(lower), value(upper), value(step))
+                case ast.Constant(value=literal) if not isinstance(literal, int | float):
+                    return literal
+                case ast.Name() | ast.Attribute() if self._source.text(node) not in reader.names:
+                    with suppress(LayoutError):
+                        return dtype(self._source.text(node).removeprefix("T."))
+            number = reader.value(self._source, node)
+            reader.refuse_hazards(buffer.given)
+            return number
+
+        def keyword(name: str | None, node: ast.expr) -> Any:
+            if name != "layout" or self._source.text(node) == "None":
+                return value(node)
+            layout = read_tirx(self._source.text(node), reader, axes)
+            reader.refuse_hazards(buffer.given)
+            return layout
+
+        for step in self._steps:
+            if isinstance(step, ast.Subscript):
+                buffer = buffer[value(step.slice)]
+            else:
+                keywords = {str(each.arg): keyword(each.arg, each.value) for each in step.keywords}
+                buffer = _called(buffer, step, list(map(value, step.args)), keywords)
+        return buffer
+
+
+def _called(buffer: Buffer, call: ast.Call, args: list[Any], keywords: dict[str, Any]) -> Buffer:
+    assert isinstance(call.func, ast.Attribute)
+    if (name := call.func.attr) not in METHODS:
+        raise unknown_name("view method", name, METHODS)
+    method = getattr(buffer, name)
+    try:
+        signature(method).bind(*args, **keywords)
+    except TypeError as error:
+        raise LayoutError(f"wrong arguments for {name}: {error}"[:200]) from None
+    view: Buffer = method(*args, **keywords)
+    return view

@@ -5,11 +5,10 @@ from typing import Any
 
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.layout.axis import MEMORY
+from layoutsmt.layout.cute.layout import Layout as NestedLayout
 from layoutsmt.layout.function import FunctionLayout
-from layoutsmt.layout.iters import Parts
-from layoutsmt.layout.nested import Layout as NestedLayout
-from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
-from layoutsmt.layout.tile import TileLayout
+from layoutsmt.layout.tirx.iters import Parts
+from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
 
 
 def layout_text(obj: object) -> str:

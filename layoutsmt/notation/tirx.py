@@ -9,11 +9,9 @@ from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import AXES, Axis, OnAxis
 from layoutsmt.layout.indexing import integer
-from layoutsmt.layout.iters import Iter, Parts, R, S
-from layoutsmt.layout.swizzle import ComposeLayout, SwizzleLayout
-from layoutsmt.layout.tile import TileLayout
-from layoutsmt.notation.expression import Reader
-from layoutsmt.notation.source import Source, one_line, parse_python
+from layoutsmt.layout.tirx.iters import Iter, Parts, R, S
+from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
+from layoutsmt.notation.python_expr import Reader, Source, one_line, parse_python
 
 _CONSTRUCTORS: dict[str, Callable[..., object]] = {
     "TileLayout": TileLayout,

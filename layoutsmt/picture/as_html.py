@@ -9,11 +9,10 @@ from string import Template
 
 from layoutsmt.errors import counted
 from layoutsmt.picture.as_svg import legend
-from layoutsmt.picture.scene import Scene, Step
+from layoutsmt.picture.scene import Scene, Step, step_summary
 from layoutsmt.picture.shapes import document, element
 from layoutsmt.picture.svg_banks import wavefront_chart
 from layoutsmt.picture.svg_tile import Tile
-from layoutsmt.picture.wording import step_summary
 
 
 def to_html(scene: Scene) -> str:

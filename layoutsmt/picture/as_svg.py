@@ -4,12 +4,10 @@ import textwrap
 from collections.abc import Iterator
 from html import escape
 
-from layoutsmt.picture.palette import ALARM, FAINT_INK, INK, PAPER
-from layoutsmt.picture.scene import Scene
+from layoutsmt.picture.scene import ALARM, FAINT_INK, INK, PAPER, Scene, step_summary
 from layoutsmt.picture.shapes import CHAR_WIDTH, Drawing, document, element, text
 from layoutsmt.picture.svg_banks import wavefront_chart
 from layoutsmt.picture.svg_tile import Tile
-from layoutsmt.picture.wording import step_summary
 
 _PADDING, _SPACE, _MIN_WIDTH, _MAX_PROSE_WIDTH = 14, 8, 560, 900
 

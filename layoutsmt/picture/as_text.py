@@ -6,9 +6,15 @@ from collections.abc import Iterator
 from click import style
 
 from layoutsmt.errors import counted
-from layoutsmt.picture.palette import terminal_colour
-from layoutsmt.picture.scene import Phase, Scene, Spot, Step
-from layoutsmt.picture.wording import numbered, step_summary
+from layoutsmt.picture.scene import (
+    Phase,
+    Scene,
+    Spot,
+    Step,
+    numbered,
+    step_summary,
+    terminal_colour,
+)
 
 _PROSE_WIDTH = 100
 _VERDICTS = {"proved": "green", "refuted": "red", "unknown": "yellow"}

@@ -1,20 +1,231 @@
-"""Puts a scene together: the window, its cells, the instructions and the words around them."""
+"""Puts a scene together: the window, its cells, the instructions and the words around them.
 
-from collections.abc import Iterator
+What each element's cell says: its bank, its sector, or the thread and register that hold it.
+
+Deals an instruction's lanes into the wavefronts that `hardware.banks` counts.
+
+An access's instructions, evaluated lane by lane.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import zip_longest
 from math import prod
+from string import ascii_lowercase
+from typing import NamedTuple
 
-from layoutsmt.errors import printable
-from layoutsmt.expr.logic import eq
-from layoutsmt.layout.indexing import any_index, tuple_text
-from layoutsmt.picture.cells import cells
+import numpy as np
+
+from layoutsmt.claims.access.coalescing import SECTOR_BYTES
+from layoutsmt.claims.access.fragments import holder, require_fragment
+from layoutsmt.claims.context import Inquiry, Setting, assignments, byte_text, step_text
+from layoutsmt.errors import InternalError, LayoutError, printable
+from layoutsmt.expr.evaluate import evaluate
+from layoutsmt.expr.tree import Int, eq
+from layoutsmt.hardware.banks import BANK_BYTES, BankRule, count_wavefronts, is_merged
+from layoutsmt.ir.subjects import Access, Storage, SynthesizedPermute, label
+from layoutsmt.layout.axis import MEMORY
+from layoutsmt.layout.indexing import Shape, any_index, constant, flatten, tuple_text, unflatten
 from layoutsmt.picture.focus import Focus
-from layoutsmt.picture.scene import Claim, Grid, Lane, Place, Scene
-from layoutsmt.picture.steps import Steps, steps_around
+from layoutsmt.picture.scene import (
+    HUES,
+    Cell,
+    Claim,
+    Grid,
+    Lane,
+    Phase,
+    Place,
+    Request,
+    Scene,
+    Step,
+    colour,
+    numbered,
+)
 from layoutsmt.picture.window import Size, Window, is_inside
-from layoutsmt.prove.inquiry import Inquiry, Setting, assignments
-from layoutsmt.prove.subjects import PlannedPermute, Storage, label
-from layoutsmt.solver.search import UndecidedError
+from layoutsmt.solver.decide import UndecidedError
+from layoutsmt.solver.model import Model
+
+
+class _Scheme(NamedTuple):
+    """`cell` takes the numbers that `values` come to at one element."""
+
+    legend: str
+    values: Sequence[Int]
+    cell: Callable[..., Cell]
+
+
+def cells(focus: Focus, places: Sequence[Place], banks: int) -> tuple[list[Cell], str]:
+    """A cell for each of these elements, and the sentence that says how to read one."""
+    at, _ = any_index("at", focus.shape)
+    scheme = _scheme(focus, at, banks)
+    points = dict(zip(at, np.array(places, object).T, strict=True))
+    columns = [x.tolist() for x in evaluate([focus.fixed(x) for x in scheme.values], points)]
+    drawn = zip(places, map(scheme.cell, *columns), strict=True)
+    return [x._replace(detail=f"{tuple_text(at)}: {x.detail}") for at, x in drawn], scheme.legend
+
+
+def _scheme(focus: Focus, at: Shape, banks: int) -> _Scheme:
+    buffer = focus.buffer
+    if buffer.is_addressable:
+        return _by_bank(focus, at, banks) if buffer.scope == "shared" else _by_sector(focus, at)
+    try:
+        require_fragment(buffer, focus.setting.arch.warp_lanes)
+    except LayoutError:
+        return _by_axes(focus, at)
+    return _by_thread(focus, at)
+
+
+def _by_bank(focus: Focus, at: Shape, banks: int) -> _Scheme:
+    def cell(bit: int) -> Cell:
+        bank = bit // (8 * BANK_BYTES) % banks
+        return Cell((str(bank),), colour(bank, banks), f"{byte_text(bit)}, bank {bank}", bit)
+
+    legend = f"Each cell is an element, with its bank (0-{banks - 1})."
+    bits, word = focus.buffer.dtype.bits, 8 * BANK_BYTES
+    if bits < word:
+        legend += f" A word holds {word // bits} elements."
+    elif bits > word:
+        legend += " An element also fills the next bank."
+    return _Scheme(legend, [focus.buffer.bit_address(at)], cell)
+
+
+def _by_sector(focus: Focus, at: Shape) -> _Scheme:
+    def cell(bit: int) -> Cell:
+        sector = bit // (8 * SECTOR_BYTES)
+        return Cell((str(sector),), colour(sector, HUES), f"{byte_text(bit)}, sector {sector}", bit)
+
+    legend = f"Each cell is an element, with its {SECTOR_BYTES}-byte sector."
+    return _Scheme(legend, [focus.buffer.bit_address(at)], cell)
+
+
+def _by_thread(focus: Focus, at: Shape) -> _Scheme:
+    lanes = focus.setting.arch.warp_lanes
+
+    def cell(tid: int, register: int) -> Cell:
+        detail = f"warp {tid // lanes}, lane {tid % lanes}, register {register}"
+        return Cell((f"T{tid}", f"r{register}"), colour(tid, lanes), detail)
+
+    legend = "Each cell is an element, with its thread (T) and register (r), coloured by lane."
+    return _Scheme(legend, holder(focus.buffer, at, (), lanes), cell)
+
+
+def _by_axes(focus: Focus, at: Shape) -> _Scheme:
+    """For tensor memory, axes beyond a block, and a spec's own axes."""
+    point = focus.buffer.unswizzled_point(at)
+    if MEMORY in point or not point:
+        point[MEMORY] = focus.buffer.elements_from_base(point.pop(MEMORY, 0))
+    names = [axis.name for axis in point]
+
+    def cell(*values: int) -> Cell:
+        detail = ", ".join(f"{name} = {x}" for name, x in zip(names, values, strict=True))
+        return Cell(tuple(map(str, values)), colour(values[0], HUES), detail)
+
+    legend = f"Each cell is an element, with its {', '.join(names)}, coloured by {names[0]}."
+    return _Scheme(legend, list(point.values()), cell)
+
+
+def phases(rule: BankRule, addresses: Mapping[int, int]) -> tuple[Phase, ...]:
+    """The phases that have an active lane, from each active lane's aligned byte address."""
+    # An address may not fit 64 bits, and banks need only know which addresses share a row.
+    row_bytes = rule.banks * BANK_BYTES
+    rows = {address // row_bytes: lane for lane, address in addresses.items()}
+    small = np.zeros((1, rule.lanes), np.int64)
+    small[0, list(addresses)] = [
+        rows[x // row_bytes] * row_bytes + x % row_bytes for x in addresses.values()
+    ]
+    active = np.array([[lane in addresses for lane in range(rule.lanes)]])
+
+    groups = rule.phases(bool(is_merged(rule, small, active)[0]))
+    found = []
+    for name, group in zip(ascii_lowercase, groups, strict=False):
+        if lanes := tuple(lane for lane in group if lane in addresses):
+            found.append(Phase(name, lanes, _wavefronts(rule, lanes, addresses)))
+    if sum(len(x.wavefronts) for x in found) != count_wavefronts(rule, small, active).wavefronts[0]:
+        raise InternalError("the wavefronts that are drawn are not those that are counted")
+    return tuple(found)
+
+
+def _wavefronts(
+    rule: BankRule, lanes: Iterable[int], addresses: Mapping[int, int]
+) -> tuple[tuple[Request, ...], ...]:
+    """Each bank serves its requests by lane. The hardware's order may differ, but not the count."""
+    wanting: dict[int, list[int]] = {}
+    for lane in lanes:
+        wanting.setdefault(addresses[lane] // rule.chunk_bytes, []).append(lane)
+    width = rule.chunk_bytes // BANK_BYTES
+    queues: dict[int, list[Request]] = {}
+    for chunk, group in wanting.items():
+        bank = chunk % rule.chunks_per_wavefront * width
+        queues.setdefault(bank, []).append(Request(range(bank, bank + width), tuple(group)))
+    return tuple(tuple(filter(None, turn)) for turn in zip_longest(*queues.values()))
+
+
+class Steps(NamedTuple):
+    """Those with an active lane among `seen` of the access's `total` instructions."""
+
+    steps: tuple[Step, ...] = ()
+    start: int = 0
+    seen: int = 0
+    total: int = 0
+
+
+def steps_around(focus: Focus, access: Access, limit: int) -> Steps:
+    """Up to `limit` instructions around the focus's own, with the warp fastest."""
+    schedule = access.schedule
+    counters = schedule.variables[:-1]
+    extents = [max(focus.model(loop.extent), 1) for loop in schedule.loops]
+    extents.append(-(-schedule.threads // schedule.lanes))
+    total = prod(extents)
+    own = constant(flatten(focus.model.each(counters), extents), "an instruction")
+    first = max(min(own - limit // 2, total - limit), 0)
+    numbers = range(first, min(first + limit, total))
+    counts = np.array([unflatten(number, extents) for number in numbers], object)
+
+    points = {x: counts[:, [i]] for i, x in enumerate(counters)}
+    points[schedule.lane] = np.arange(schedule.lanes)[None, :]
+    roots = [focus.fixed(x) for x in (access.active, access.bit_address, *access.place)]
+    table = np.stack(evaluate(roots, points), axis=-1).tolist()
+
+    steps: list[Step] = []
+    start = 0
+    for number, count, rows in zip(numbers, counts, table, strict=True):
+        model = focus.model.updated(dict(zip(counters, count, strict=True)))
+        step = _step(focus, access, model, rows, is_own=number == own)
+        start = len(steps) if number == own and step.lanes else start
+        steps += [step] if step.lanes else []
+    return Steps(tuple(steps), start, len(numbers), total)
+
+
+def _step(focus: Focus, access: Access, model: Model, rows: list[list[int]], is_own: bool) -> Step:
+    """Each lane's row has whether it is active, its bit address and its place."""
+    schedule, shape = access.schedule, focus.shape
+    warp = model(schedule.warp)
+    culprits = focus.witness_tids if is_own else []
+    bits, width = access.buffer.dtype.bits, 8 * access.bytes_per_lane
+    lanes = []
+    for number, (is_active, bit, *place) in enumerate(rows):
+        if is_active:
+            at = tuple(place) if access.at else None
+            # Outside the shape a layout has no meaning, and so the lane has no address.
+            moved = range(bit, bit + width, bits) if not at or is_inside(at, shape) else range(0)
+            lanes.append(Lane(number, at, moved, warp * schedule.lanes + number in culprits))
+    title = f"{access.instruction} by warp {warp}{step_text(schedule, model)}"
+    step = Step(title, tuple(lanes), fault=_fault(lanes, width), is_witness=bool(culprits))
+    if step.fault or not lanes or access.buffer.scope != "shared":
+        return step
+    rule = access.instruction.bank_rule(focus.setting.arch, access.bytes_per_lane)
+    return replace(step, phases=phases(rule, {x.number: x.bit_addresses[0] // 8 for x in lanes}))
+
+
+def _fault(lanes: list[Lane], width_bits: int) -> str:
+    """Why the bank rules do not apply, if they do not."""
+    if outside := [lane.number for lane in lanes if not lane.bit_addresses]:
+        return f"out of bounds in {numbered('lane', outside)}"
+    if askew := [lane.number for lane in lanes if lane.bit_addresses[0] % width_bits]:
+        return f"misaligned in {numbered('lane', askew)}"
+    return ""
+
 
 # Each takes a query, and a few are enough to aim a crop.
 _ADDRESSES_SOUGHT = 4
@@ -99,7 +310,7 @@ def _notes(focus: Focus, shown: int) -> Iterator[str]:
         yield f"A row's heading is its first {len(shape) - 1} coordinates."
     if (copies := prod(focus.model.each(buffer.copies))) > 1:
         yield f"Each element has {copies} copies, and this is the first."
-    if isinstance(focus.subject, PlannedPermute):
+    if isinstance(focus.subject, SynthesizedPermute):
         yield "The schedule that was found is not drawn."
     if focus.storage.view_of:
         yield f"This is a view of {focus.storage.view_of}."

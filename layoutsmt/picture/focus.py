@@ -4,19 +4,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from layoutsmt.claims.buffer.well_formed import fits_shape
+from layoutsmt.claims.context import Finding, Inquiry, ProofContext, Setting
+from layoutsmt.claims.permute.given import instructions
+from layoutsmt.claims.prover import Prover, storages_of
 from layoutsmt.errors import LayoutError, quote, unknown_name
-from layoutsmt.expr.tree import Expr, Int
-from layoutsmt.expr.walk import substitute
+from layoutsmt.expr.tree import Expr, Int, substitute
+from layoutsmt.ir.spec import Spec
+from layoutsmt.ir.subjects import Access, Permute, Storage, Subject, SynthesizedPermute, label
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.picture.scene import Place
-from layoutsmt.prove.inquiry import Bench, Finding, Inquiry, Setting
-from layoutsmt.prove.permute import instructions
-from layoutsmt.prove.prover import Prover, storages_of
-from layoutsmt.prove.subjects import Access, Permute, PlannedPermute, Storage, Subject, label
-from layoutsmt.prove.well_formed import fits_shape
+from layoutsmt.solver.decide import UndecidedError
 from layoutsmt.solver.model import Model
-from layoutsmt.solver.search import UndecidedError
-from layoutsmt.spec.document import Spec
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +101,7 @@ def _candidates(specs: list[Spec], buffer: str | None, access: str | None) -> It
 
 
 def _access_names(subjects: Iterable[Subject]) -> list[str]:
-    return [x.name for x in subjects if isinstance(x, Access | Permute | PlannedPermute)]
+    return [x.name for x in subjects if isinstance(x, Access | Permute | SynthesizedPermute)]
 
 
 def _nothing_named(
@@ -194,7 +193,7 @@ def _first_instruction(
 
 
 def _require_shape(setting: Setting, storage: Storage) -> None:
-    fit = Bench(setting).decide("well-formed", fits_shape, storage)
+    fit = ProofContext(setting).decide("well-formed", fits_shape, storage)
     if not fit.is_proved:
         raise LayoutError(f"{label(storage)} cannot be drawn: {fit.message}")
 

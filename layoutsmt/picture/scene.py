@@ -1,9 +1,17 @@
-"""What a picture shows, as plain numbers and text. Every format draws these same values."""
+"""What a picture shows, as plain numbers and text. Every format draws these same values.
 
-from collections.abc import Mapping
+Colours that stay apart for colour-blind readers, and are light enough for dark text.
+
+The phrases that several formats share.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import groupby
 from typing import NamedTuple
+
+from layoutsmt.errors import counted
 
 # An element's coordinates, which may be outside the shape.
 Place = tuple[int, ...]
@@ -129,3 +137,49 @@ class Scene:
             return frozenset()
         culprits = (lane for lane in step.lanes if lane.is_witness)
         return self.marks.union(*map(self.grid.touched, culprits))
+
+
+# From Paul Tol's "light" scheme, ordered so that neighbours differ in lightness as well as hue.
+_HUES = ("77aadd", "eedd88", "ee8866", "99ddff", "bbcc33", "ffaabb", "44bb99", "dddddd")
+_PALEST = 0.5
+
+HUES = len(_HUES)
+INK = "#1b1f24"
+FAINT_INK = "#57606a"
+ALARM = "#a3001b"
+PAPER = "#ffffff"
+
+
+@cache
+def colour(number: int, period: int) -> str:
+    """One of `period` colours. Of 32 banks, the four of a 16-byte vector are tints of one hue."""
+    tints = max(period // HUES, 1)
+    hue, tint = divmod(number % period, tints)
+    white = _PALEST * tint / tints
+    return "#" + bytes(round(x + (255 - x) * white) for x in bytes.fromhex(_HUES[hue])).hex()
+
+
+@cache
+def terminal_colour(rgb: str) -> int:
+    """The nearest in xterm's cube, which more terminals have than 24-bit colour."""
+    levels = (0, 95, 135, 175, 215, 255)
+    r, g, b = (min(range(6), key=lambda i: abs(levels[i] - x)) for x in bytes.fromhex(rgb[1:]))
+    return 16 + 36 * r + 6 * g + b
+
+
+def numbered(noun: str, numbers: Iterable[int]) -> str:
+    """Such as `lane 3` or `lanes 0-3, 20-23`, for numbers in ascending order."""
+    listed = list(numbers)
+    runs = [[x for _, x in run] for _, run in groupby(enumerate(listed), lambda p: p[1] - p[0])]
+    spans = (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"{noun}{'s' * (len(listed) != 1)} {', '.join(spans)}"
+
+
+def step_summary(scene: Scene, step: Step) -> str:
+    if step.phases:
+        ideal = f"where {len(step.phases)} would do" if step.is_conflicted else "with no conflict"
+        cost = f"{counted(step.wavefronts, 'wavefront')} {ideal}"
+    else:
+        cost = step.fault or counted(len(step.lanes), "active lane")
+    unseen = [lane.number for lane in step.lanes if not scene.grid.touched(lane)]
+    return f"{step.title}: {cost}" + f" (not in view: {numbered('lane', unseen)})" * bool(unseen)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from layoutsmt.hardware.banks import BANKS
-from layoutsmt.picture.palette import ALARM, FAINT_INK, INK, PAPER, colour
-from layoutsmt.picture.scene import Phase, Request, Step
+from layoutsmt.picture.scene import ALARM, FAINT_INK, INK, PAPER, Phase, Request, Step, colour
 from layoutsmt.picture.shapes import Box, Drawing, element, text
 
 _FONT = 9

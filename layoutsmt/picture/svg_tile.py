@@ -4,8 +4,7 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from itertools import accumulate, groupby
 
-from layoutsmt.picture.palette import ALARM, FAINT_INK, INK, PAPER
-from layoutsmt.picture.scene import Heading, Lane, Scene, Spot, Step
+from layoutsmt.picture.scene import ALARM, FAINT_INK, INK, PAPER, Heading, Lane, Scene, Spot, Step
 from layoutsmt.picture.shapes import Box, Drawing, element, text, text_width
 
 _FONT, _TAG_FONT = 10, 8

@@ -8,8 +8,7 @@ import numpy as np
 
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.files import MAX_TEXT_CHARS
-from layoutsmt.ptx.faults import bad_ptx, unsupported
-from layoutsmt.ptx.scalars import DTYPES, storage
+from layoutsmt.ptx.errors import bad_ptx, unsupported
 from layoutsmt.ptx.syntax import (
     CARRY,
     Address,
@@ -31,6 +30,7 @@ from layoutsmt.ptx.syntax import (
     Variable,
 )
 from layoutsmt.ptx.tokens import Token, Tokens
+from layoutsmt.ptx.types import DTYPES, storage
 
 _ENDS_WITH_LINE = {".version", ".target", ".file", ".loc"}
 _LINKAGE = {".visible", ".extern", ".weak", ".common"}

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from layoutsmt.ptx.scalars import DTYPES
 from layoutsmt.ptx.tokens import Token
+from layoutsmt.ptx.types import DTYPES
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from layoutsmt.errors import LayoutError, quote
-from layoutsmt.ptx.faults import bad_ptx
+from layoutsmt.ptx.errors import bad_ptx
 
 # A comment or string that is never closed still matches, or each opening would rescan the rest.
 _TOKEN = re.compile(

@@ -1,15 +1,83 @@
-"""What `layoutsmt trace` prints: the figures of each source line, and then `verify`'s report."""
+"""What `layoutsmt trace` prints: the figures of each source line, and then `verify`'s report.
+
+Puts a traced instruction's cost into words.
+"""
 
 import json
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
-from layoutsmt.ptx import Figures, LineFigures, Location, Merge, Trace
+import numpy as np
+
+from layoutsmt.hardware.banks import BANK_BYTES, BANKS, WARP_LANES, bank_rule, is_merged
 from layoutsmt.report import as_json, as_text
-from layoutsmt.report.conflicts import explain_merge, place
 from layoutsmt.report.records import Report
+from layoutsmt.sim import (
+    Execution,
+    InstructionMetrics,
+    LineMetrics,
+    Location,
+    Merge,
+    Metrics,
+    Site,
+    Trace,
+)
+
+_LISTED = 8
+
+
+def place(instruction: InstructionMetrics) -> str:
+    return str(instruction.location or f"PTX line {instruction.site.line}")
+
+
+def explain_conflict(site: Site, worst: Execution) -> str:
+    lanes = _clash(site, worst)
+    addresses = sorted(set(lanes.values()))
+    first = addresses[0] // BANK_BYTES % BANKS
+    last = first + (site.width_bytes - 1) // BANK_BYTES
+    banks = f"bank {first}" if first == last else f"banks {first}-{last}"
+    verb = "read" if site.kind.startswith("ld") else "write"
+    return (
+        f"{site.opcode} conflicts {worst.ways} ways. In warp {worst.warp} of block "
+        f"{worst.block}, lanes {_numbers(sorted(lanes))} {verb} bytes {_numbers(addresses)}, "
+        f"which are all in {banks}"
+    )
+
+
+def explain_merge(merge: Merge) -> str:
+    verb = "loads" if merge.parts[0].site.kind == "ld" else "stores"
+    return (
+        f"ptxas may merge {len(merge.parts)} {verb} into one of {merge.width_bytes} bytes: "
+        f"{merge.separate.wavefronts} wavefronts apart (ideal {merge.separate.ideal}), "
+        f"{merge.merged.wavefronts} merged (ideal {merge.merged.ideal})"
+    )
+
+
+def _clash(site: Site, worst: Execution) -> dict[int, int]:
+    """The lanes of one phase that meet in its busiest bank, each with its address."""
+    rule = bank_rule(site.kind, site.width_bytes)
+    row = np.full((1, WARP_LANES), -1)
+    row[0, list(worst.lanes)] = worst.addresses
+    phases = rule.phases(bool(is_merged(rule, row, row >= 0)[0]))
+    groups: dict[tuple[tuple[int, ...], int], dict[int, int]] = defaultdict(dict)
+    for lane, address in zip(worst.lanes, worst.addresses, strict=True):
+        phase = next(each for each in phases if lane in each)
+        groups[phase, address // rule.chunk_bytes % rule.chunks_per_wavefront][lane] = address
+    return max(groups.values(), key=lambda x: len({at // rule.chunk_bytes for at in x.values()}))
+
+
+def _numbers(values: Sequence[int]) -> str:
+    steps = {b - a for a, b in pairwise(values)}
+    if len(values) > 2 and steps == {1}:
+        return f"{values[0]}-{values[-1]}"
+    if len(values) > 4 and len(steps) == 1:
+        return f"{values[0]}, {values[1]}, ..., {values[-1]}"
+    return ", ".join(map(str, values[:_LISTED])) + ", ..." * (len(values) > _LISTED)
+
 
 _WIDTH = 100
 _HEADINGS = ("", "executions", "wavefronts", "ideal", "excess", "sectors", "used")
@@ -44,12 +112,12 @@ def _printable(text: str) -> str:
     return "".join(x for x in text if x.isprintable() or x in "\n\t")
 
 
-def _table(lines: Sequence[LineFigures], code: Mapping[Location, str]) -> Iterator[str]:
+def _table(lines: Sequence[LineMetrics], code: Mapping[Location, str]) -> Iterator[str]:
     rows: list[tuple[Sequence[str], str]] = [(_HEADINGS, "")]
     for line in lines:
         text = code.get(line.location, "") if line.location else ""
         rows.append(((place(line.instructions[0]), *_cells(line.figures)), text))
-    rows.append((("total", *_cells(sum((line.figures for line in lines), Figures()))), ""))
+    rows.append((("total", *_cells(sum((line.figures for line in lines), Metrics()))), ""))
     widths = [max(len(cells[at]) for cells, _ in rows) for at in range(len(_HEADINGS))]
     yield f"{'':{widths[0]}}  {'shared memory':{sum(widths[1:5]) + 6}}  global memory"
     for (name, *cells), text in rows:
@@ -57,7 +125,7 @@ def _table(lines: Sequence[LineFigures], code: Mapping[Location, str]) -> Iterat
         yield "  ".join([name.ljust(widths[0]), *figures, _shortened(text)]).rstrip()
 
 
-def _cells(figures: Figures) -> list[str]:
+def _cells(figures: Metrics) -> list[str]:
     shared = (figures.executions, figures.wavefronts, figures.ideal, figures.excess)
     cells = list(map(str, shared)) if figures.executions else ["-"] * len(shared)
     if not figures.sectors:
@@ -78,8 +146,8 @@ def _merges(merges: Sequence[Merge]) -> Iterator[str]:
         key = place(first), first.site.kind, len(merge.parts), merge.width_bytes
         groups.setdefault(key, []).append(merge)
     for (where, *_), group in groups.items():
-        separate = sum((each.separate for each in group), Figures())
-        merged = sum((each.merged for each in group), Figures())
+        separate = sum((each.separate for each in group), Metrics())
+        merged = sum((each.merged for each in group), Metrics())
         text = explain_merge(replace(group[0], separate=separate, merged=merged))
         yield textwrap.fill(f"{where}: {text}", _WIDTH, subsequent_indent="  ")
 
@@ -109,7 +177,7 @@ def _trace(trace: Trace) -> dict[str, Any]:
     }
 
 
-def _figures(figures: Figures) -> dict[str, Any]:
+def _figures(figures: Metrics) -> dict[str, Any]:
     worst = figures.worst and asdict(figures.worst) | {"banks": figures.worst.banks}
     derived = {"excess": figures.excess, "fetched_bytes": figures.fetched_bytes, "worst": worst}
     return asdict(figures) | derived

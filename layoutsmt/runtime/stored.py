@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from layoutsmt.cuda.plan import Plan
+from layoutsmt.cuda.plan import Json, LaunchPlan, plan_from_json, plan_to_json
 from layoutsmt.errors import FileError, LayoutError, quote
 from layoutsmt.files import read_json, read_text
-from layoutsmt.runtime.plans import Json, plan_from_json, plan_to_json
 
 FORMAT_VERSION = 1
 RESULT_FILE = "result.json"
@@ -22,7 +21,7 @@ _AGAIN = "run the search again"
 class Winner(NamedTuple):
     path: Path
     source: str
-    plan: Plan
+    plan: LaunchPlan
     arch: str
     ran_on_gpu: bool
 
@@ -34,7 +33,7 @@ class Stored(NamedTuple):
     has_buckets: bool
 
 
-def sealed(source: str, plan: Plan) -> Json:
+def sealed(source: str, plan: LaunchPlan) -> Json:
     """The keys of a winner that `load` relies on. The hashes catch accidents, not forgery."""
     stored = plan_to_json(plan)
     return {"source_sha256": _sha256(source), "plan_sha256": _plan_sha256(stored), "plan": stored}

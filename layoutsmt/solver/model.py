@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from layoutsmt.expr.tree import Expr, Int
-from layoutsmt.expr.walk import substitute, variables
+from layoutsmt.expr.tree import Expr, Int, substitute, variables
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,9 +6,21 @@ model of it says nothing.
 
 from math import lcm
 
-from layoutsmt.expr.logic import all_of, lt, ne
-from layoutsmt.expr.tree import CONDITIONS, Expr, Int, Op, bounds, terms, variable, weighted_sum
-from layoutsmt.expr.walk import nodes, rebuild
+from layoutsmt.expr.tree import (
+    CONDITIONS,
+    Expr,
+    Int,
+    Op,
+    all_of,
+    bounds,
+    lt,
+    ne,
+    nodes,
+    rebuild,
+    terms,
+    variable,
+    weighted_sum,
+)
 
 _MAX_PERIOD = 1 << 32
 _MAX_PRODUCT_TERMS = 256

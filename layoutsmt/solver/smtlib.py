@@ -8,8 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from math import isfinite
 
-from layoutsmt.expr.tree import CONDITIONS, Expr, Int, Op, bounds
-from layoutsmt.expr.walk import nodes
+from layoutsmt.expr.tree import CONDITIONS, Expr, Int, Op, bounds, nodes
 
 BITWISE = frozenset({Op.AND, Op.OR, Op.XOR})
 

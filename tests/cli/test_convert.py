@@ -10,8 +10,8 @@ import pytest
 from click.testing import CliRunner
 
 import layoutsmt as ls
+from layoutsmt.api import convert as task
 from layoutsmt.cli.main import main
-from layoutsmt.tasks import convert as task
 
 SWIZZLED = "lambda r, c: 64*r + (c ^ r % 8 * 8)"
 

@@ -14,9 +14,9 @@ from click.testing import CliRunner
 
 import layoutsmt as ls
 from layoutsmt.cli.main import main
-from layoutsmt.spec import read
+from layoutsmt.frontends.toml import read
 from layoutsmt.testing import assert_proved
-from tests.trace.commands import strided
+from tests.tracing.commands import strided
 
 ROOT = Path(__file__).parents[2]
 UNKNOWN = """

@@ -121,7 +121,7 @@ def is_running(pid):
 ENDLESS = """
 import os, pathlib
 from layoutsmt.cli.main import main
-from layoutsmt.solver import backend, search
+from layoutsmt.solver import decide as search, z3_backend as backend
 search.QUICK_STEPS = (0,)
 check = backend.z3.Solver.check
 def announced(solver):
@@ -157,7 +157,7 @@ def test_ctrl_c_stops_the_solver_and_every_worker(jobs, tmp_path):
 
 def test_ctrl_c_in_a_destructor_is_not_lost(tmp_path):
     code = (
-        "from layoutsmt.cli.main import main; from layoutsmt.prove.prover import Prover\n"
+        "from layoutsmt.cli.main import main; from layoutsmt.claims.prover import Prover\n"
         "class Doomed:\n  def __del__(self): raise KeyboardInterrupt\n"
         "Prover.findings = lambda *_: Doomed() and []; main()"
     )

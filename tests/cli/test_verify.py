@@ -5,8 +5,8 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+from layoutsmt.claims.prover import Prover
 from layoutsmt.cli.main import main
-from layoutsmt.prove.prover import Prover
 
 SPECS = {
     "good.toml": '[buffer.t]\nlayout = "8:1"\ndtype = "f32"\n',

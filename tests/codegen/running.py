@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import layoutsmt as ls
-from layoutsmt.cuda.nvrtc import compile_cuda
+from layoutsmt.cuda.compile import compile_cuda
 
 _compiled = functools.cache(compile_cuda)
 

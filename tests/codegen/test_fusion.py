@@ -10,11 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import layoutsmt as ls
-from layoutsmt.codegen.functions import FUNCTIONS
-from layoutsmt.codegen.fusion import Apply, Fusion, Variable, X
-from layoutsmt.codegen.fusion_text import read_fusion
-from layoutsmt.codegen.problems.gemm import Gemm
+from layoutsmt.codegen.fusion import FUNCTIONS, Apply, Fusion, Variable, X, read_fusion
 from layoutsmt.codegen.render import _environment
+from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.layout.dtype import dtype
 
 ORACLES = {

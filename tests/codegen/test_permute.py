@@ -9,9 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 import layoutsmt as ls
+from layoutsmt.api.permute import permute_source
 from layoutsmt.cli.main import main
-from layoutsmt.cuda.nvrtc import compile_cuda
-from layoutsmt.tasks.permute import permute_source
+from layoutsmt.cuda.compile import compile_cuda
 from tests.maps import locations
 from tests.synth.permutes import BITS, permute_spec
 

@@ -8,12 +8,12 @@ import functools
 import numpy as np
 import pytest
 
+from layoutsmt.cuda.compile import compile_cuda
 from layoutsmt.cuda.driver import DriverError, open_gpu
-from layoutsmt.cuda.nvrtc import compile_cuda
 from layoutsmt.cuda.timing import time_launches
 from layoutsmt.errors import LayoutError
-from layoutsmt.ptx import TensorMap, run_ptx
-from tests.ptx.kernels import DATA
+from layoutsmt.sim import TensorMap, run_ptx
+from tests.sim.kernels import DATA
 
 SOURCE = """
 extern __shared__ int staged[];

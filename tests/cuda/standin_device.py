@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layoutsmt.calibration.kernel import KERNEL as PROBE
-from layoutsmt.cuda import flush
-from layoutsmt.ptx import TensorMap, run_ptx
+from layoutsmt.cuda import timing as flush
+from layoutsmt.gpu_checks.calibrate import KERNEL as PROBE
 from layoutsmt.ptx.parser import parse
-from layoutsmt.ptx.scalars import DTYPES, poison
+from layoutsmt.ptx.types import DTYPES, poison
+from layoutsmt.sim import TensorMap, run_ptx
 
 LAUNCH_US = 2.0
 WAVEFRONT_US = 0.001

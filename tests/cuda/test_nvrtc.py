@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from layoutsmt.cuda.nvrtc import compile_cuda, compile_ptx, nvrtc_version
+from layoutsmt.cuda.compile import compile_cuda, compile_ptx, nvrtc_version
 from layoutsmt.errors import LayoutError
-from tests.ptx.kernels import DATA
+from tests.sim.kernels import DATA
 
 pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
 

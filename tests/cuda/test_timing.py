@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from layoutsmt.cuda import flush
+from layoutsmt.cuda import timing as flush
+from layoutsmt.cuda.compile import compile_ptx
 from layoutsmt.cuda.driver import Gpu
-from layoutsmt.cuda.nvrtc import compile_ptx
 from layoutsmt.cuda.timing import Timing, time_launches
 from layoutsmt.errors import LayoutError
-from layoutsmt.ptx import run_ptx
+from layoutsmt.sim import run_ptx
 from tests.cuda import standin
 
 TWO_WORKLOADS = """

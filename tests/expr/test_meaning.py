@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given, settings
 
 from layoutsmt.errors import InternalError, LayoutError
-from layoutsmt.expr.arrays import tabulate
+from layoutsmt.expr.evaluate import tabulate
 from layoutsmt.expr.printing import to_c, to_python
-from layoutsmt.expr.tree import bounds, variable
-from layoutsmt.expr.walk import substitute
+from layoutsmt.expr.tree import bounds, substitute, variable
 from tests.formulas import NAMES, POINTS, RANGES, built, python_values, texts
 
 X, Y, Z = NAMES.values()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from layoutsmt.calibration.published import published_rows
+from layoutsmt.gpu_checks.bank_patterns import published_rows
 from layoutsmt.hardware.banks import bank_rule, count_wavefronts
 
 

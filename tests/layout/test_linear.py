@@ -5,7 +5,7 @@ import random
 import pytest
 
 import layoutsmt as ls
-from layoutsmt.layout import gf2
+from layoutsmt.expr import gf2
 from layoutsmt.layout.axis import AXES
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import FunctionLayout

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import layoutsmt as ls
 from layoutsmt import cute
-from layoutsmt.notation.layouts import read_layout
+from layoutsmt.notation.parse import read_layout
 
 ROWS = "Layout<Shape<_8,_64>,Stride<_64,_1>>"
 TYPE = "cute::Layout<cute::tuple<cute::C<8>, cute::C<64> >, cute::tuple<cute::C<64>, cute::C<1> > >"

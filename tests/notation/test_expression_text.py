@@ -1,8 +1,8 @@
 import pytest
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.expr.logic import lt
-from layoutsmt.notation.expression import Reader
+from layoutsmt.expr.tree import lt
+from layoutsmt.notation.python_expr import Reader
 from tests.formulas import NAMES
 
 

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import layoutsmt as ls
-from layoutsmt.notation.rewriting import rewritten
+from layoutsmt.notation.printing import rewritten
 
 SWIZZLED = ls.ComposeLayout(3, 3, 3, ls.TileLayout(ls.S[8, 64]))
 

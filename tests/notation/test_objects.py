@@ -1,4 +1,4 @@
-"""Stand-ins with the peers' fields. tests/peers has the real objects."""
+"""Stand-ins with the peers' fields. tests/upstream has the real objects."""
 
 from types import SimpleNamespace as Fields
 

@@ -8,7 +8,7 @@ import pytest
 
 import layoutsmt as ls
 from layoutsmt.errors import InexactError
-from layoutsmt.notation.layouts import is_triton, read_layout
+from layoutsmt.notation.parse import is_triton, read_layout
 from layoutsmt.notation.triton import read_triton, write_triton
 from tests import random_triton as generated
 from tests.random_triton import nvmma_text, swizzled_text

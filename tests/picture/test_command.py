@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import layoutsmt as ls
 from layoutsmt.cli.main import main
-from layoutsmt.picture.palette import INK, colour
+from layoutsmt.picture.scene import INK, colour
 from tests.picture.reading import SVG, grid
 
 ROOT = Path(__file__).parents[2]

@@ -2,7 +2,7 @@
 
 import json
 
-from layoutsmt.cuda.plan import Call, FreeSize, Plan, Scalar, Tensor
+from layoutsmt.cuda.plan import Call, FreeSize, LaunchPlan, Scalar, Tensor
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.runtime.stored import sealed
 
@@ -30,7 +30,9 @@ def plan(m, grain=1, tag=0, reads_output=False):
         Call("second", 1, 128, 0, ("workspace", "shift", "out", size, tag, int(reads_output))),
     )
     inputs = (a, Scalar("scale"), Scalar("shift", 0.5))
-    return Plan(inputs, out, calls, workspace, reads_output, FreeSize(m, grain) if grain else None)
+    return LaunchPlan(
+        inputs, out, calls, workspace, reads_output, FreeSize(m, grain) if grain else None
+    )
 
 
 def write(folder, plan, arch="sm_90", checked_on="gpu"):

@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 
 import layoutsmt as ls
-from layoutsmt.cuda.plan import Call, MapOf
-from layoutsmt.runtime.plans import plan_from_json, plan_to_json
+from layoutsmt.cuda.plan import Call, MapOf, plan_from_json, plan_to_json
 from layoutsmt.runtime.stored import read_stored
 from tests.runtime.folders import SOURCE, plan, write, write_buckets
 

@@ -1,12 +1,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from layoutsmt.expr.logic import all_of, eq, le, ne
-from layoutsmt.expr.tree import variable
-from layoutsmt.expr.walk import variables
-from layoutsmt.notation.expression import Reader
+from layoutsmt.expr.tree import all_of, eq, le, ne, variable, variables
+from layoutsmt.notation.python_expr import Reader
+from layoutsmt.solver.decide import find
 from layoutsmt.solver.relax import relaxed
-from layoutsmt.solver.search import find
 from tests.formulas import NAMES, texts
 
 

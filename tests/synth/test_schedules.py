@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import layoutsmt as ls
-from layoutsmt.prove.plans import IDLE
-from layoutsmt.prove.prover import Prover
-from layoutsmt.spec.read import read_specs
-from layoutsmt.synth.colouring import edge_colours
+from layoutsmt.claims.prover import Prover
+from layoutsmt.frontends.toml.read import read_specs
+from layoutsmt.ir.permute_schedule import IDLE
+from layoutsmt.synth.permute_schedule import edge_colours
 from tests.specs import results
 from tests.synth.permutes import BITS, checked, permute_spec, sweep
 

@@ -3,9 +3,9 @@
 import random
 from itertools import product
 
-from layoutsmt.layout import gf2
-from layoutsmt.synth.remaps import Field
-from layoutsmt.synth.xor import _is_echelon, _solve, _unknown_columns
+from layoutsmt.expr import gf2
+from layoutsmt.synth.swizzle.candidates import Field
+from layoutsmt.synth.swizzle.xor import _is_echelon, _solve, _unknown_columns
 
 BITS, BANKS = 5, 4
 

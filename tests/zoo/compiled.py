@@ -4,7 +4,7 @@ from pathlib import Path
 
 from layoutsmt.cuda.names import entries, select
 from layoutsmt.cuda.source import Source, build
-from layoutsmt.ptx import run_ptx
+from layoutsmt.sim import run_ptx
 
 SOURCES = Path(__file__).with_name("cuda")
 

@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 from numpy.lib.stride_tricks import sliding_window_view
 
 from layoutsmt.cuda.source import Source, build
-from layoutsmt.ptx import run_ptx
+from layoutsmt.sim import run_ptx
 from tests.zoo.compiled import SOURCES, launch
 from tests.zoo.inputs import normal, small_integers
 

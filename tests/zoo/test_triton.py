@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn
 
-from layoutsmt.ptx import run_ptx
+from layoutsmt.sim import run_ptx
 from tests.zoo.inputs import normal, small_integers
 
 PTX = Path(__file__).with_name("triton_ptx")

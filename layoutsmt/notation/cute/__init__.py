@@ -7,20 +7,20 @@ from layoutsmt.layout.indexing import Shape
 from layoutsmt.notation.cute.evaluation import evaluate
 from layoutsmt.notation.cute.thread_values import register_layout
 from layoutsmt.notation.cute.values import Swizzle, Tensor, ThreadValues, as_tensor
-from layoutsmt.notation.expression import Reader
-from layoutsmt.notation.reading import Reading
+from layoutsmt.notation.parsed import ParsedLayout
+from layoutsmt.notation.python_expr import Reader
 
 
 def read_cute(
     line: str, reader: Reader, shape: Shape | None, element_bits: int | None, units: str | None
-) -> Reading:
+) -> ParsedLayout:
     """`units` are the swizzle's, where the user gave them."""
     value = evaluate(line, reader, element_bits)
     if isinstance(value, ThreadValues):
         return register_layout(value, shape)
     if isinstance(value, Swizzle):
         _require_units(value, element_bits, units)
-        return Reading.of(value.layout, shape).in_units(units, element_bits)
+        return ParsedLayout.of(value.layout, shape).in_units(units, element_bits)
     tensor = as_tensor(value)
     if pointer := tensor.pointer:
         if element_bits not in (None, pointer.bits):
@@ -34,7 +34,7 @@ def read_cute(
             raise LayoutError("a swizzle of a pointer counts bytes; remove swizzle_units")
         units = "bytes"
     _require_units(tensor, element_bits, units)
-    reading = Reading.of(tensor.layout, shape).in_units(units, element_bits)
+    reading = ParsedLayout.of(tensor.layout, shape).in_units(units, element_bits)
     if not (pointer and reading.nested):
         return reading
     base = pointer.base(reading.nested)

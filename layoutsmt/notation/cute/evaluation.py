@@ -6,10 +6,10 @@ from inspect import signature
 
 from layoutsmt.errors import LayoutError, quote, unknown_name
 from layoutsmt.expr.tree import Int
+from layoutsmt.layout.cute.layout import Layout
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.layout.indexing import constant
-from layoutsmt.layout.nested import Layout
-from layoutsmt.layout.tile import MAX_ITERS
+from layoutsmt.layout.tirx.layouts import MAX_ITERS
 from layoutsmt.notation.cute.functions import FUNCTIONS, wgmma_atom
 from layoutsmt.notation.cute.pointers import Pointer, memory_space, printed_pointer
 from layoutsmt.notation.cute.syntax import MAX_NESTING, RIGHT_SHIFT, Tree, parse, too_deep
@@ -25,7 +25,7 @@ from layoutsmt.notation.cute.values import (
     swizzle,
     unexpected,
 )
-from layoutsmt.notation.expression import Reader
+from layoutsmt.notation.python_expr import Reader
 
 # Most operations ask the solver.
 MAX_OPERATIONS = 32

@@ -10,9 +10,9 @@ from typing import Any
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import maximum, minimum, product
-from layoutsmt.layout import nested_algebra as algebra
+from layoutsmt.layout.cute import algebra
+from layoutsmt.layout.cute.layout import Layout, leaves, make_layout, ordered_layout
 from layoutsmt.layout.indexing import constant
-from layoutsmt.layout.nested import Layout, leaves, make_layout, ordered_layout
 from layoutsmt.notation.cute.pointers import Pointer
 from layoutsmt.notation.cute.values import (
     Order,

@@ -6,16 +6,16 @@ from math import prod
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import AXES, MEMORY, Axis, Point, summed
+from layoutsmt.layout.cute.algebra import complement, right_inverse
+from layoutsmt.layout.cute.layout import Layout, make_layout
 from layoutsmt.layout.indexing import Shape, constant, dense_strides, flatten, tuple_text
-from layoutsmt.layout.iters import Iter
-from layoutsmt.layout.nested import Layout, make_layout
-from layoutsmt.layout.nested_algebra import complement, right_inverse
 from layoutsmt.layout.placement import Placement
+from layoutsmt.layout.tirx.iters import Iter
 from layoutsmt.notation.cute.values import ThreadValues
-from layoutsmt.notation.reading import Reading
+from layoutsmt.notation.parsed import ParsedLayout
 
 
-def register_layout(held: ThreadValues, shape: Shape | None) -> Reading:
+def register_layout(held: ThreadValues, shape: Shape | None) -> ParsedLayout:
     """Puts each element on `tx` and `m`. Repeats of the tile add values, the first mode fastest."""
     tiler = held.tiler or tuple(map(Layout, shape or ()))
     if not tiler:
@@ -54,7 +54,7 @@ def register_layout(held: ThreadValues, shape: Shape | None) -> Reading:
         return summed([(AXES["tx"], pair % threads), (MEMORY, value), *copies])
 
     placement = Placement(extents, tuple(it.extent for it in replicas), point, None, 1)
-    return Reading(placement.layout(), extents, scope="register")
+    return ParsedLayout(placement.layout(), extents, scope="register")
 
 
 def _require_plain(layout: Layout) -> None:

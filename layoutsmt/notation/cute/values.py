@@ -6,9 +6,9 @@ from typing import Any
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int
-from layoutsmt.layout.nested import Layout, Nested, leaves, make_layout
-from layoutsmt.layout.nested_algebra import composition
-from layoutsmt.layout.swizzle import SwizzleLayout
+from layoutsmt.layout.cute.algebra import composition
+from layoutsmt.layout.cute.layout import Layout, Nested, leaves, make_layout
+from layoutsmt.layout.tirx.layouts import SwizzleLayout
 from layoutsmt.notation.cute.pointers import Pointer
 
 

@@ -7,17 +7,16 @@ from collections.abc import Sequence
 from math import prod
 
 from layoutsmt.errors import InexactError
-from layoutsmt.expr.logic import all_of, negate, same
-from layoutsmt.expr.tree import Int
-from layoutsmt.layout import gf2
+from layoutsmt.expr import gf2
+from layoutsmt.expr.tree import Int, all_of, negate, same
 from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.facts import example
 from layoutsmt.layout.indexing import any_index, tuple_text, unflatten
 from layoutsmt.layout.linear import LinearLayout, log2, xor_sum
+from layoutsmt.layout.queries import example
 from layoutsmt.notation.triton.fields import Vector, is_size
 from layoutsmt.notation.triton.registers import LANE, REGISTER, WARP
-from layoutsmt.notation.triton.stages import SharedLayout
+from layoutsmt.notation.triton.shared import SharedLayout
 
 # Threads per step of each axis, for a warp of 32 lanes.
 _THREADS = {"laneid": 1, "tid_in_wg": 1, "tx": 1, "warpid": 32, "wid_in_wg": 32, "wgid": 128}

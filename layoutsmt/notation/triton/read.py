@@ -5,15 +5,15 @@ import re
 from layoutsmt.errors import LayoutError, quote
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.layout.indexing import Shape, constant, tuple_text
-from layoutsmt.notation.reading import Reading
-from layoutsmt.notation.source import one_line
+from layoutsmt.notation.parsed import ParsedLayout
+from layoutsmt.notation.python_expr import one_line
 from layoutsmt.notation.triton.fields import UnmodelledError, reach
 from layoutsmt.notation.triton.registers import linear_bases, register_layout
 from layoutsmt.notation.triton.shared import shared_layout, stated_tile
 from layoutsmt.notation.triton.syntax import MAX_RANK, SHARED_KINDS, Attribute, Parser, Type
 
 
-def read_triton(line: str, shape: Shape | None, element_bits: int | None) -> Reading:
+def read_triton(line: str, shape: Shape | None, element_bits: int | None) -> ParsedLayout:
     """A type states its own shape and width, and then those that are given must agree with it.
 
     No swizzle is one of addresses, not even that of `nvmma_shared`. Triton's loads and stores XOR
@@ -86,12 +86,14 @@ def _own_shape(attribute: Attribute) -> Shape:
     )
 
 
-def _reading(attribute: Attribute, shape: Shape, bits: int | None, stated: DType | None) -> Reading:
+def _reading(
+    attribute: Attribute, shape: Shape, bits: int | None, stated: DType | None
+) -> ParsedLayout:
     if not 0 < len(shape) <= MAX_RANK:
         raise LayoutError(f"a Triton layout has 1 to {MAX_RANK} dimensions, not {len(shape)}")
     if attribute.kind in SHARED_KINDS:
         layout = shared_layout(attribute, shape, bits).lowered()
-        return Reading(layout, shape, dtype=stated, scope="shared")
+        return ParsedLayout(layout, shape, dtype=stated, scope="shared")
     if attribute.kind.startswith("#"):
         raise UnmodelledError(
             f"the attribute {quote(attribute.kind)} is not modelled; give its bases as "
@@ -99,4 +101,4 @@ def _reading(attribute: Attribute, shape: Shape, bits: int | None, stated: DType
         )
     extents = tuple(constant(extent, "each extent of a Triton tensor") for extent in shape)
     layout = register_layout(attribute, extents, bits).lowered()
-    return Reading(layout, shape, dtype=stated, scope="register")
+    return ParsedLayout(layout, shape, dtype=stated, scope="register")

@@ -5,14 +5,13 @@ from contextlib import suppress
 from itertools import product
 
 from layoutsmt.errors import InexactError, LayoutError
-from layoutsmt.layout import gf2
+from layoutsmt.expr import gf2
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.linear import LinearLayout
 from layoutsmt.notation.triton.probe import registers_of, shared_of
 from layoutsmt.notation.triton.registers import LANE, LINEAR_KEYS, REGISTER, WARP, register_layout
-from layoutsmt.notation.triton.shared import shared_layout
-from layoutsmt.notation.triton.stages import SharedLayout
+from layoutsmt.notation.triton.shared import SharedLayout, shared_layout
 from layoutsmt.notation.triton.syntax import MAX_RANK, Attribute, Parser
 
 

@@ -1,0 +1,168 @@
+"""Writes a layout in another notation, and proves that the two are equal."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from layoutsmt.api.parse import read
+from layoutsmt.claims.context import Setting
+from layoutsmt.claims.prover import Prover
+from layoutsmt.errors import InexactError, LayoutError, unknown_name
+from layoutsmt.expr.tree import Expr, Int, variables
+from layoutsmt.ir.subjects import Equal, Storage
+from layoutsmt.layout import dtype as dtypes
+from layoutsmt.layout.axis import AXES
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.function import FunctionLayout
+from layoutsmt.layout.indexing import Shape, tuple_text
+from layoutsmt.layout.placement import Placement
+from layoutsmt.layout.tirx.canonical import fusable_chain
+from layoutsmt.layout.tirx.iters import R
+from layoutsmt.layout.tirx.layouts import TileLayout
+from layoutsmt.notation.parse import read_layout
+from layoutsmt.notation.parsed import ParsedLayout
+from layoutsmt.notation.printing import write_c, write_cute, write_tirx
+from layoutsmt.notation.triton import write_triton
+
+_WRITERS: dict[str, Callable[[Buffer], str]] = {
+    "tirx": write_tirx,
+    "cute": write_cute,
+    "triton": write_triton,
+}
+NOTATIONS = (*_WRITERS, "c")
+
+
+@dataclass(frozen=True, slots=True)
+class Conversion:
+    """`text` has the source's locations on `shape`. `notes` say what that rests on."""
+
+    text: str
+    shape: Shape
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def convert(
+    layout: object,
+    to: str,
+    *,
+    shape: Sequence[Int] | None = None,
+    dtype: str | None = None,
+    swizzle_units: str | None = None,
+    params: Mapping[str, Int] | None = None,
+) -> Conversion:
+    """What `parse` takes, as "tirx", "cute", "triton" or "c", and proved equal to it.
+
+    Raises `InexactError` if there is no such form, and another `LayoutError` on bad input.
+    """
+    if (notation := str(to).strip().lower()) not in NOTATIONS:
+        raise unknown_name("notation", str(to), NOTATIONS)
+    try:
+        reading = read(layout, shape, dtype, swizzle_units, params)
+        source = _buffer(reading, dtype, notation)
+    except InexactError as error:  # The text itself has no value, whatever the notation.
+        raise LayoutError(str(error)) from None
+    notes = (*_notes(source, notation), *_pointer_notes(reading))
+    if notation in ("cute", "triton") and (placed := _in_first_warps(source)) is not source:
+        source, notes = placed, (*notes, "its threads are taken to be the block's first")
+    try:
+        text, twin = write_c(source) if notation == "c" else [_WRITERS[notation](source)] * 2
+        _prove(source, twin)
+    except InexactError as reason:
+        lines = [f"found no equal form in {notation}: {reason}", *notes]
+        raise InexactError("\n".join(lines)) from None
+    return Conversion(text, source.shape, notes)
+
+
+def _buffer(reading: ParsedLayout, dtype: str | None, notation: str) -> Buffer:
+    element = dtypes.dtype(dtype) if dtype is not None else reading.dtype
+    if not element and not reading.element_bits and notation == "triton":
+        raise LayoutError("Triton's layouts can depend on the width of an element; give the dtype")
+    # Only the width matters, and with no swizzle of bytes not even that.
+    element = element or dtypes.DType("element", reading.element_bits or 8)
+    buffer = Buffer(
+        reading.shape,
+        element,
+        reading.layout,
+        scope=reading.scope,
+        base=reading.base or 0,
+        align=reading.align,
+        swizzles_address=reading.swizzles_address,
+    )
+    Placement.of(buffer.layout, buffer.shape, 1)  # Refuses a shape that does not fit.
+    if buffer.swizzles_address and reading.base is None and not reading.align:
+        return replace(buffer, align=_period_bytes(buffer))
+    return buffer
+
+
+def _period_bytes(buffer: Buffer) -> int:
+    return max(buffer.swizzle.size() * buffer.dtype.bits // 8, 1) if buffer.swizzle else 1
+
+
+def _notes(source: Buffer, notation: str) -> tuple[str, ...]:
+    if not source.swizzle:
+        return ("offsets count elements, and so does any swizzle",)
+    if not source.swizzles_address:
+        return ("the swizzle was taken in elements",)
+    taken = f"the swizzle was taken in bytes, on the addresses of {source.dtype.bits}-bit elements"
+    if notation == "cute":
+        return (taken,)
+    period = _period_bytes(source)
+    past, period = source.base % period, min(period, source.align or period)
+    base = f"{past} bytes past a multiple of {period}" if past else f"a multiple of {period} bytes"
+    return taken, f"{notation} counts elements from the base, which is taken to be {base}"
+
+
+def _pointer_notes(reading: ParsedLayout) -> tuple[str, ...]:
+    """The result is proved equal at the source's base, which no notation's result states."""
+    if reading.address is not None:
+        return (f"the result leaves out the pointer, whose address is {reading.address:#x}",)
+    if reading.align:
+        return (f"the result leaves out the pointer, which is aligned to {reading.align} bytes",)
+    return ()
+
+
+def _in_first_warps(source: Buffer) -> Buffer:
+    """Names the rest of the block, if the layout spans only a warp or a warpgroup."""
+    layout = source.layout
+    outer = {("thread", "warp"): "warpid", ("thread", "warpgroup"): "wgid"}
+    if not isinstance(layout, TileLayout) or (chain := fusable_chain(layout.axes)) not in outer:
+        return source
+    return replace(source, layout=TileLayout(layout.parts + R[1 : 1 @ AXES[outer[chain]]]))
+
+
+def _prove(source: Buffer, text: str) -> None:
+    """The text is read as a user's would be, so that a fault in a writer cannot pass."""
+    symbols = _symbols(source)
+    try:
+        reading = read_layout(
+            text,
+            shape=source.shape,
+            element_bits=source.dtype.bits,
+            params={x.name: x for x in symbols},
+            axes=source.axes,
+        )
+    except LayoutError as error:
+        raise InexactError(f"the only candidate does not read back: {error}") from None
+    result = Buffer(source.shape, source.dtype, reading.layout).layout
+    twin = replace(source, layout=result, swizzles_address=reading.swizzles_address)
+    # Whether elements collide is not asked here, and can be far harder than equality.
+    first = Storage("the input", source, overlap=True)
+    pair = Equal("conversion", first, Storage("the result", twin, overlap=True))
+    findings = Prover(Setting(symbols=symbols)).findings(pair)
+    if not findings:
+        raise InexactError(f"the only candidate does not fit the shape {tuple_text(source.shape)}")
+    if not findings[0].is_proved:
+        raise InexactError(f"the only candidate is not proved equal: {findings[0].message}")
+
+
+def _symbols(buffer: Buffer) -> tuple[Expr, ...]:
+    layout = buffer.unswizzled
+    if isinstance(layout, FunctionLayout):
+        own = {*layout.coordinates, *(copy.digit for copy in layout.copies)}
+        values = [x for _, x in layout.location]
+    else:
+        own, values = set(), list(layout.offset.values())
+        values += [x for it in layout.shard + layout.replica for x in (it.extent, it.stride)]
+    return tuple(x for x in variables(*values, *buffer.shape, *buffer.copies) if x not in own)

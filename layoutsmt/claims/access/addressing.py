@@ -1,0 +1,260 @@
+"""The claims `in-bounds`, `aligned`, `contiguous`, `address` and `race-free`.
+
+Whether an offset from the base can lie before a buffer's start, or past its end.
+
+A buffer with a capacity has all of that. A view, or a buffer with none, reaches from its lowest
+element to its highest.
+"""
+
+from collections.abc import Sequence
+
+from layoutsmt.claims.context import (
+    Finding,
+    Inquiry,
+    Twin,
+    byte_text,
+    element_text,
+    thread_text,
+    threads_witness,
+)
+from layoutsmt.errors import InexactError
+from layoutsmt.expr.tree import (
+    Expr,
+    Int,
+    all_of,
+    any_of,
+    inside,
+    le,
+    lt,
+    ne,
+    negate,
+    same,
+    variable,
+)
+from layoutsmt.ir.subjects import Access, Storage
+from layoutsmt.layout.elements import beyond_elements
+from layoutsmt.layout.indexing import Shape
+from layoutsmt.solver.decide import UndecidedError
+from layoutsmt.solver.model import Model
+
+
+def before_start(
+    inquiry: Inquiry, storage: Storage, offset: Int, active: Int, order: Sequence[Expr]
+) -> Model | None:
+    if not storage.has_room_below:
+        model = inquiry.find(active, lt(offset, 0), order=order)
+        if model or _has_own_capacity(storage):
+            return model
+    elif _has_own_capacity(storage):
+        active = all_of(active, lt(offset, 0))
+    return _beyond(inquiry, storage, 1, offset, active, order)
+
+
+def past_end(
+    inquiry: Inquiry, storage: Storage, offset: Int, active: Int, order: Sequence[Expr]
+) -> Model | None:
+    # A swizzle's span is rounded up if it has symbols, and knows nothing of the base.
+    if storage.buffer.swizzle and not _has_own_capacity(storage):
+        return _beyond(inquiry, storage, -1, offset, active, order)
+    return inquiry.find(active, le(storage.allocated(), offset), order=order)
+
+
+def _has_own_capacity(storage: Storage) -> bool:
+    return storage.capacity is not None and not storage.view_of
+
+
+def _beyond(
+    inquiry: Inquiry, storage: Storage, sign: int, offset: Int, active: Int, order: Sequence[Expr]
+) -> Model | None:
+    def find(condition: Int, first: Sequence[Expr]) -> Model | None:
+        return inquiry.find(condition, order=first)
+
+    try:
+        return beyond_elements(find, storage.buffer, sign, offset, active, order)
+    except InexactError as reason:
+        raise UndecidedError(f"{reason}; give the access an `at`") from None
+
+
+# Up to this version, the lanes that give no row of a matrix must hold valid addresses all the same.
+_LAST_TO_CHECK_IDLE_LANES = 75
+
+
+def in_bounds(inquiry: Inquiry, access: Access) -> Finding:
+    shape, schedule = access.buffer.shape, access.schedule
+    checks_all = inquiry.setting.arch.capability <= _LAST_TO_CHECK_IDLE_LANES
+    active = schedule.active if checks_all else access.active
+    if not access.at:
+        return _offset_in_bounds(inquiry, access, active)
+    model = inquiry.find(active, negate(inside(access.at, shape)), order=schedule.variables)
+    if not model:
+        return inquiry.proved("every coordinate is inside the shape")
+    message = (
+        f"{_actor(access, model)} is at {element_text(model, access.at)}, outside the shape "
+        f"{element_text(model, shape)} of {access.storage.name}"
+    )
+    if not model(access.active):
+        message += f"; on {inquiry.setting.arch} even a lane that gives no row needs an address"
+    witness = threads_witness(schedule, model) | {"at": model.each(access.at)}
+    return inquiry.refuted(model, message, witness)
+
+
+def _offset_in_bounds(inquiry: Inquiry, access: Access, active: Int) -> Finding:
+    (first,) = access.place
+    last = first + access.elements_per_lane - 1
+    order = access.schedule.variables
+    if model := past_end(inquiry, access.storage, last, active, order):
+        fault = f"ends before offset {model(last)}"
+    elif model := before_start(inquiry, access.storage, first, active, order):
+        fault = f"starts after offset {model(first)}"
+    else:
+        return inquiry.proved("every address is inside the buffer")
+    message = (
+        f"{_actor(access, model)} moves the offsets {model(first)} to {model(last)}, but "
+        f"{access.storage.name} {fault}"
+    )
+    return inquiry.refuted(model, message, _witness(access, model))
+
+
+def addressed(inquiry: Inquiry, access: Access, address: Int) -> Finding:
+    buffer = access.buffer
+    offset = (access.bit_address - 8 * buffer.base) // buffer.dtype.bits
+    model = inquiry.find(access.active, ne(address, offset), order=access.schedule.variables)
+    if not model:
+        return inquiry.proved("the kernel's own offset is the layout's")
+    message = (
+        f"{_actor(access, model)} computes the offset {model(address)}, but the layout has element "
+        f"{element_text(model, access.at)} at {model(offset)}"
+    )
+    offsets = {"kernel": model(address), "layout": model(offset)}
+    return inquiry.refuted(model, message, _witness(access, model) | {"offsets": offsets})
+
+
+def aligned(inquiry: Inquiry, access: Access) -> Finding:
+    width, schedule = access.bytes_per_lane, access.schedule
+    model = inquiry.find(
+        access.active, ne(access.bit_address % (8 * width), 0), order=schedule.variables
+    )
+    if not model:
+        return inquiry.proved(f"every address is a multiple of {width}")
+    message = (
+        f"{_actor(access, model)} starts at element {element_text(model, access.place)}, which is "
+        f"at {byte_text(model(access.bit_address))}: a {width}-byte access needs a multiple of "
+        f"{width}"
+    )
+    return inquiry.refuted(model, message, _witness(access, model))
+
+
+def contiguous(inquiry: Inquiry, access: Access) -> Finding:
+    """Holds if one dimension serves every vector. A refutation is about the likeliest one."""
+    failures: list[Finding] = []
+    undecided = None
+    for dim in _likely_dimensions(inquiry, access) if access.along is None else [access.along]:
+        try:
+            finding = _contiguous_along(inquiry, access, dim)
+        except UndecidedError as reason:
+            undecided = reason
+            continue
+        if finding.is_proved:
+            return finding
+        failures.append(finding)
+    if undecided:
+        raise undecided
+    return failures[0]
+
+
+def vector_dimension(inquiry: Inquiry, access: Access) -> int:
+    """The dimension along which vectors are contiguous, or else the likeliest."""
+    if access.along is not None or access.elements_per_lane == 1:
+        return access.along or 0
+    dims = _likely_dimensions(inquiry, access)
+    return next((dim for dim in dims if _contiguous_along(inquiry, access, dim).is_proved), dims[0])
+
+
+def _likely_dimensions(inquiry: Inquiry, access: Access) -> list[int]:
+    """The dimensions, from the one whose first two elements are closest."""
+    buffer = access.buffer
+    sample = (inquiry.find() if inquiry.setting.symbols else None) or Model({})
+    origin = (0,) * len(buffer.shape)
+
+    def rank(dim: int) -> tuple[bool, int, int]:
+        gap = buffer.bit_address(moved(origin, dim, 1)) - buffer.bit_address(origin)
+        return sample(buffer.shape[dim]) < 2, abs(sample(gap) - buffer.dtype.bits), -dim
+
+    return sorted(range(len(origin)), key=rank)
+
+
+def _contiguous_along(inquiry: Inquiry, access: Access, dim: int) -> Finding:
+    buffer, count = access.buffer, access.elements_per_lane
+    place = variable("place in vector", 1, count - 1)
+    at = moved(access.at, dim, place)
+    is_outside = le(buffer.shape[dim], at[dim])
+    wanted, found = access.bit_address + place * buffer.dtype.bits, buffer.bit_address(at)
+    model = inquiry.find(
+        access.active,
+        any_of(is_outside, ne(found, wanted)),
+        order=(*access.schedule.variables, place),
+    )
+    if not model:
+        return inquiry.proved(f"each vector is {count} adjacent elements along dimension {dim}")
+    if model(is_outside):
+        fault = f"is outside the shape {element_text(model, buffer.shape)}"
+    else:
+        fault = f"is at {byte_text(model(found))}, not {byte_text(model(wanted))}"
+    message = (
+        f"{_actor(access, model)} moves {count} elements from {element_text(model, access.at)} at "
+        f"{byte_text(model(access.bit_address))}, but along dimension {dim} element "
+        f"{element_text(model, at)} {fault}"
+    )
+    witness = _witness(access, model) | {"along": dim, "other_at": model.each(at)}
+    return inquiry.refuted(model, message, witness)
+
+
+def race_free(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
+    """`is_regular` says that the access is aligned, and that no two elements share an address."""
+    schedule = access.schedule
+    # A barrier keeps the steps of the synced loops apart, so both threads are in the same one.
+    twin = Twin(schedule.variables[access.synced_loops :])
+    address = access.bit_address
+    if is_regular:
+        # Aligned vectors meet only where they start together, and coordinates are far easier for
+        # the solver than addresses.
+        meet = same(access.place, twin.each(access.place))
+    else:
+        # A vector of 4-bit elements may start, and so end, in the middle of a byte.
+        first, last = address // 8, (address + 8 * access.bytes_per_lane - 1) // 8
+        meet = all_of(le(0, twin(last) - first), le(0, last - twin(first)))
+    model = inquiry.find(
+        access.active,
+        twin(access.active),
+        lt(schedule.tid, twin(schedule.tid)),
+        meet,
+        order=schedule.variables + twin.variables,
+    )
+    if not model:
+        when = " between two barriers" if access.synced_loops else ""
+        return inquiry.proved(
+            f"no two threads write one byte{when}; other accesses are not considered"
+        )
+    other = twin.view(model)
+    byte = max(model(address), other(address)) // 8
+    message = (
+        f"{_actor(access, model)}, for element {element_text(model, access.place)}, and "
+        f"{thread_text(schedule, other)}, for element {element_text(other, access.place)}, both "
+        f"write byte {byte}"
+    )
+    witness = threads_witness(schedule, model, other) | {"address": byte}
+    witness |= {"at": model.each(access.place), "other_at": other.each(access.place)}
+    return inquiry.refuted(model, message, witness)
+
+
+def moved(at: Shape, dim: int, distance: Int) -> Shape:
+    return (*at[:dim], at[dim] + distance, *at[dim + 1 :])
+
+
+def _actor(access: Access, model: Model) -> str:
+    return f"{access.instruction} by {thread_text(access.schedule, model)}"
+
+
+def _witness(access: Access, model: Model) -> dict[str, object]:
+    place = {"at": model.each(access.place), "address": model(access.byte_address)}
+    return threads_witness(access.schedule, model) | place

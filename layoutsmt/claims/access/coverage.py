@@ -1,0 +1,208 @@
+"""The claim `covers`: every element is touched.
+
+"For every element there is a thread" needs a quantifier, on which solvers give up. So the claim is
+proved by counting, or by a formula for the thread that touches each element, or by listing them.
+"""
+
+from collections.abc import Iterator
+from itertools import islice, product
+
+import numpy as np
+
+from layoutsmt.claims.access.addressing import moved
+from layoutsmt.claims.context import Finding, Inquiry, Twin, byte_text, element_text
+from layoutsmt.expr import tree
+from layoutsmt.expr.evaluate import all_points, count_points, evaluate, tabulate
+from layoutsmt.expr.tree import (
+    Expr,
+    Int,
+    all_of,
+    inside,
+    le,
+    lt,
+    ne,
+    negate,
+    same,
+    substitute,
+    variables,
+    within,
+)
+from layoutsmt.ir.subjects import Access
+from layoutsmt.layout.index_map.inverse import solved
+from layoutsmt.layout.indexing import Shape, any_index
+from layoutsmt.solver.decide import UndecidedError
+from layoutsmt.solver.model import Model
+
+MAX_LISTED = 1 << 24
+_MAX_CORNERS = 16
+_MAX_SAMPLES = 256
+
+
+def covers(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
+    """`is_regular` says that vectors are aligned and contiguous, and the layout is injective."""
+    if gap := uncovered(inquiry, access, is_regular):
+        model, at = gap
+        address = model(access.buffer.bit_address(at))
+        message = f"no thread touches element {element_text(model, at)}, at {byte_text(address)}"
+        witness = {"for": {}, "tids": [], "at": model.each(at), "address": address // 8}
+        return inquiry.refuted(model, message, witness)
+    return inquiry.proved("every element is touched")
+
+
+def uncovered(inquiry: Inquiry, access: Access, is_regular: bool) -> tuple[Model, Shape] | None:
+    """An element that no thread touches, or None if there is none."""
+    size = tree.product(access.buffer.shape)
+    total = _elements_moved(access)
+    shortage = inquiry.find(lt(total, size)) if total is not None else None
+    if is_regular and total is not None and not shortage and _never_repeats(inquiry, access):
+        return None
+    if inquiry.setting.symbols and not shortage and _has_toucher(inquiry, access):
+        return None
+    samples, are_all = _samples(inquiry, access, shortage)
+    gap = None
+    for fixed in samples:
+        is_listed, gap = _listed_gap(inquiry, access, fixed)
+        are_all &= is_listed
+        if gap or not is_listed:
+            break
+    if are_all and not gap:
+        inquiry.method = "exhaustive"
+        return None
+    for model, at in [gap] if gap else _likely_gaps(inquiry, access, Model(samples[0])):
+        if _is_untouched(inquiry, access, model, at):
+            inquiry.method = "exhaustive" if gap else inquiry.method
+            return model, at
+    if not inquiry.setting.symbols and _has_toucher(inquiry, access):
+        return None
+    raise UndecidedError("counting does not settle coverage, and there are too many cases to list")
+
+
+def _samples(
+    inquiry: Inquiry, access: Access, shortage: Model | None
+) -> tuple[list[dict[Expr, int]], bool]:
+    """Values of the symbols at which to seek a gap, and whether they stand for all values."""
+    symbols, given = inquiry.setting.symbols, inquiry.setting.given
+    is_symbolic = inquiry.is_symbolic(*access.buffer.shape, access.active, *_addresses(access))
+    if shortage or not is_symbolic:
+        sample = shortage or inquiry.find() or Model({})
+        return [{symbol: sample(symbol) for symbol in symbols}], not is_symbolic
+    first = inquiry.find() or Model({})
+    # Near the smallest values, since a tail's mask goes wrong within one tile of them.
+    reach = int(_MAX_SAMPLES ** (1 / len(symbols)))
+    is_few = count_points(symbols) <= _MAX_SAMPLES
+    ranges = [
+        range(int(x.range.lo), int(x.range.hi) + 1)
+        if is_few
+        else range(first(x), int(min(x.range.hi + 1, first(x) + reach)))
+        for x in symbols
+    ]
+    samples = (dict(zip(symbols, values, strict=True)) for values in product(*ranges))
+    return [sample for sample in samples if Model(sample)(given)], is_few
+
+
+def _has_toucher(inquiry: Inquiry, access: Access) -> bool:
+    """Solves `at` for the thread and the step, and proves that they touch any given element."""
+    buffer, count = access.buffer, access.elements_per_lane
+    if not access.at:
+        return False
+    place = tree.index("place in vector", count)
+    unknowns = (*_movers(access), place)
+    target, exists = any_index("target", buffer.shape)
+    for dim in reversed(range(len(target) if count > 1 else 1)):
+        at = moved(access.at, dim, place)
+        guess = solved(unknowns, at, target)
+        touches = substitute(
+            all_of(access.active, same(at, target)), dict(zip(unknowns, guess, strict=True))
+        )
+        in_range = all_of(*map(within, guess, (x.range for x in unknowns)))
+        is_apart = ne(buffer.bit_address(at), access.bit_address + place * buffer.dtype.bits)
+        if inquiry.rules_out(exists, negate(all_of(in_range, touches))) and (
+            count == 1 or inquiry.rules_out(access.active, inside(at, buffer.shape), is_apart)
+        ):
+            return True
+    return False
+
+
+def _addresses(access: Access) -> tuple[Int, Int]:
+    """Those of any thread's first element, and of any element."""
+    return access.bit_address, access.buffer.bit_address(any_index("at", access.buffer.shape)[0])
+
+
+def _movers(access: Access) -> list[Expr]:
+    """The variables that make a difference. The others only repeat the same moves."""
+    used = variables(access.active, *access.place)
+    return [x for x in access.schedule.variables if x in used]
+
+
+def _elements_moved(access: Access) -> Int | None:
+    """How many elements are moved, if the mask is simple enough to count."""
+    schedule = access.schedule
+    symbolic = {x.variable: x.extent for x in schedule.loops if isinstance(x.extent, Expr)}
+    ranges = {lt(x, extent): 1 for x, extent in symbolic.items()}
+    mask = substitute(access.active, {x: 1 for x in ranges if isinstance(x, Expr)})
+    masked = variables(mask)
+    if not set(masked) <= set(schedule.variables) - set(symbolic):
+        return None
+    if count_points(masked) > MAX_LISTED:
+        return None
+    count = sum(int(evaluate([mask], points)[0].sum()) for points in all_points(masked))
+    free = [symbolic.get(x, x.range.hi + 1) for x in _movers(access) if x not in masked]
+    extents = [tree.maximum(e, 0) if isinstance(e, Expr) else int(e) for e in free]
+    return count * access.elements_per_lane * tree.product(extents)
+
+
+def _never_repeats(inquiry: Inquiry, access: Access) -> bool:
+    movers = _movers(access)
+    twin = Twin(movers)
+    differ = negate(same(movers, twin.variables))
+    meet = same(access.at, twin.each(access.at))
+    return inquiry.rules_out(access.active, twin(access.active), differ, meet)
+
+
+def _listed_gap(
+    inquiry: Inquiry, access: Access, fixed: dict[Expr, int]
+) -> tuple[bool, tuple[Model, Shape] | None]:
+    """Whether the case is small enough to list and, if so, its first untouched element."""
+    buffer, model = access.buffer, Model(fixed)
+    at, _ = any_index("at", model.each(buffer.shape))
+    loops = [x for x in access.schedule.loops if isinstance(x.extent, Expr)]
+    pinned: dict[Expr, Int] = {x.variable: tree.index(x.name, model(x.extent)) for x in loops}
+    pinned |= fixed
+    active, start, element = (
+        substitute(x, pinned) for x in (access.active, access.bit_address, buffer.bit_address(at))
+    )
+    bases = [x for x in variables(buffer.base) if x not in fixed]
+    movers = [x for x in variables(active, start) if x not in bases]
+    if count_points(bases) * max(count_points(movers), count_points(at)) > MAX_LISTED:
+        return False, None
+    reach_bits = 8 * access.bytes_per_lane - buffer.dtype.bits
+    for values in product(*(range(int(x.range.hi) + 1) for x in bases)):
+        inquiry.deadline.remaining_s()
+        base = dict(zip(bases, values, strict=True))
+        is_active, starts = tabulate([active, substitute(start, base)], movers)
+        (wanted,) = tabulate([substitute(element, base)], at)
+        starts = np.unique(starts[is_active != 0])
+        missed = np.searchsorted(starts, wanted - reach_bits) == np.searchsorted(starts, wanted + 1)
+        if missed.any():
+            first = np.unravel_index(np.argmax(missed), model.each(buffer.shape))
+            return True, (model.updated(base), tuple(map(int, first)))
+    return True, None
+
+
+def _likely_gaps(inquiry: Inquiry, access: Access, model: Model) -> Iterator[tuple[Model, Shape]]:
+    """What a masked thread would have touched, and the corners of the shape."""
+    schedule, shape = access.schedule, access.buffer.shape
+    is_inside = inside(access.at, shape) if access.at else 0
+    is_masked = all_of(schedule.exists, negate(schedule.when), is_inside)
+    if masked := inquiry.find(is_masked, order=schedule.variables):
+        yield masked, masked.each(access.at)
+    corners = product(*((extent - 1, 0) for extent in model.each(shape)))
+    yield from ((model, corner) for corner in islice(corners, _MAX_CORNERS))
+
+
+def _is_untouched(inquiry: Inquiry, access: Access, model: Model, at: Shape) -> bool:
+    buffer = access.buffer
+    unknowns = [*inquiry.setting.symbols, *variables(buffer.base)]
+    gap_bits = buffer.bit_address(at) - access.bit_address
+    touches = all_of(le(0, gap_bits), le(gap_bits, 8 * access.bytes_per_lane - buffer.dtype.bits))
+    return not inquiry.find(same(unknowns, model.each(unknowns)), access.active, touches)

@@ -1,0 +1,247 @@
+"""The claim `delivers`, and the `at` that a fragment implies.
+
+A thread's registers count up through an instruction's values, and then through the loops.
+
+Inverts a register layout: which element does each register of each thread hold?
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layoutsmt.claims.access.addressing import moved, vector_dimension
+from layoutsmt.claims.context import (
+    Finding,
+    Inquiry,
+    assignments,
+    each_copy,
+    element_text,
+    thread_text,
+    threads_witness,
+)
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.evaluate import count_points, tabulate
+from layoutsmt.expr.interpolate import formula
+from layoutsmt.expr.tree import (
+    Expr,
+    Int,
+    all_of,
+    any_of,
+    eq,
+    index,
+    inside,
+    negate,
+    product,
+    substitute,
+    variables,
+)
+from layoutsmt.hardware.instructions import MATRIX_ROWS
+from layoutsmt.ir.subjects import Access
+from layoutsmt.layout.axis import MEMORY, Axis
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.indexing import Shape, any_index, constant
+from layoutsmt.solver.decide import UndecidedError
+
+MAX_REGISTERS = 1 << 22
+
+_Table = NDArray[np.int64]
+
+
+def _thread_axis(axis: Axis, lanes: int) -> tuple[int, int | None]:
+    """The threads in one step along an axis, and the steps after which it starts again."""
+    axes = {
+        "laneid": (1, lanes),
+        "tid_in_wg": (1, 4 * lanes),
+        "tx": (1, None),
+        "wid_in_wg": (lanes, 4),
+        "warpid": (lanes, None),
+        "wgid": (4 * lanes, None),
+    }
+    if axis.name not in axes:
+        raise LayoutError(f"a fragment is on m and the thread axes of one block, not on {axis}")
+    return axes[axis.name]
+
+
+def thread_place(axis: Axis, warp: Int, lane: Int, lanes: int) -> Int:
+    step, period = _thread_axis(axis, lanes)
+    place = (lanes * warp + lane) // step
+    return place % period if period else place
+
+
+def holder(fragment: Buffer, at: Shape, copy: Shape, lanes: int) -> tuple[Int, Int]:
+    """The first thread that has this copy of an element, and its register."""
+    point = fragment.unswizzled_point(at, copy)
+    register = fragment.elements_from_base(point.pop(MEMORY, 0))
+    return sum(x * _thread_axis(axis, lanes)[0] for axis, x in point.items()), register
+
+
+def require_fragment(buffer: Buffer, lanes: int) -> None:
+    if buffer.scope != "register":
+        raise LayoutError(f"a fragment is a buffer of registers, but this one is {buffer.scope}")
+    for axis in buffer.axes:
+        if axis != MEMORY:
+            _thread_axis(axis, lanes)
+
+
+@dataclass(frozen=True, slots=True)
+class Registers:
+    """`threads` threads hold `count` elements each. Any further threads repeat them."""
+
+    threads: int
+    count: int
+    lanes: int
+    _slot: Expr
+    _at: Shape
+
+    def element(self, warp: Int, lane: Int, register: Int) -> Shape:
+        slot = (self.lanes * warp + lane) % self.threads * self.count + register
+        return tuple(substitute(x, {self._slot: slot}) for x in self._at)
+
+
+@lru_cache(maxsize=64)  # `fix` reads a spec again for each layout that it tries.
+def inverted(fragment: Buffer, lanes: int) -> Registers:
+    table = _table(fragment, lanes)
+    (slot,), _ = any_index("slot", [table.size])
+    at = []
+    for column in np.unravel_index(
+        table.ravel(), [constant(x, "an extent") for x in fragment.shape]
+    ):
+        if (coordinate := formula(column, slot)) is None:
+            raise LayoutError("no formula for the element in each register was found; give `at`")
+        at.append(coordinate)
+    return Registers(len(table), table.shape[1], lanes, slot, tuple(at))
+
+
+def _table(fragment: Buffer, lanes: int) -> _Table:
+    """The row-major index of the element in each register of each thread."""
+    at, copy = any_index("at", fragment.shape)[0], any_index("copy", fragment.copies)[0]
+    tid, register = holder(fragment, at, copy, lanes)
+    unknowns = [*at, *copy]
+    is_constant = set(variables(tid, register, *fragment.shape, *fragment.copies)) <= set(unknowns)
+    if not is_constant or count_points(unknowns) > MAX_REGISTERS:
+        raise LayoutError(
+            f"to derive `at`, a fragment has no symbol, and fills at most {MAX_REGISTERS} registers"
+        )
+    tids, registers = tabulate([tid, register], unknowns)
+    shape = int(tids.max()) + 1, int(registers.max()) + 1
+    is_full = min(tids.min(), registers.min()) == 0 and prod(shape) <= len(tids)
+    if is_full:
+        table = np.full(shape, -1)
+        table[tids, registers] = np.arange(len(tids)) // int(count_points(copy))
+        if table.min() == 0:
+            return table
+    raise LayoutError(
+        "to derive `at`, a fragment must fill each register of each thread with one element"
+    )
+
+
+# A matrix instruction gives each lane one 32-bit register of each matrix: a quarter of a row.
+_LANES_PER_ROW = 4
+
+
+def values_per_instruction(access: Access) -> int:
+    matrices = access.instruction.matrices
+    return matrices * _per_register(access) if matrices else access.elements_per_lane
+
+
+def _per_register(access: Access) -> int:
+    return access.elements_per_lane // _LANES_PER_ROW
+
+
+def _source(access: Access, value: Int) -> tuple[Int, Int]:
+    """The lane whose address a thread's value comes from, and its place in that lane's vector."""
+    lane = access.schedule.lane
+    if not access.instruction.matrices:
+        return lane, value
+    count = _per_register(access)
+    first_row, within = MATRIX_ROWS * (value // count), value % count
+    group, run = lane // _LANES_PER_ROW, lane % _LANES_PER_ROW
+    if not access.instruction.trans:
+        return first_row + group, run * count + within
+    # .trans transposes 16-bit units, of which a register has two.
+    unit = count // 2
+    return first_row + 2 * run + within // unit, group * unit + within % unit
+
+
+def implied_at(access: Access, registers: Registers) -> Shape:
+    """Each lane addresses the element that the instruction would hand out from there first."""
+    schedule, op = access.schedule, access.instruction
+    lane: Int = schedule.lane
+    value: Int = 0
+    if op.address_lanes:
+        count, row = _per_register(access), lane % MATRIX_ROWS
+        value = lane % op.address_lanes // MATRIX_ROWS * count
+        lane, value = (
+            (row // 2, value + row % 2 * (count // 2))
+            if op.trans
+            else (_LANES_PER_ROW * row, value)
+        )
+    register = schedule.step * values_per_instruction(access) + value
+    return registers.element(schedule.warp, lane, register)
+
+
+def _extent(inquiry: Inquiry, access: Access, fragment: Buffer) -> str:
+    """Kernels often move a fragment in several accesses, so a part is no fault, but is said."""
+    schedule = access.schedule
+    at, has_at = any_index("at", fragment.shape)
+    copy, has_copy = any_index("copy", fragment.copies)
+    tid, register = holder(fragment, at, copy, schedule.lanes)
+    count = product(loop.extent for loop in schedule.loops) * values_per_instruction(access)
+    is_left = negate(inside([tid, register], [schedule.threads, count]))
+    try:
+        model = inquiry.find(has_at, has_copy, is_left, order=at + copy)
+    except UndecidedError:
+        return "may be only part of the fragment"
+    if model:
+        place = f"register {model(register)} of thread {model(tid)}"
+        return f"is only part of the fragment: {place} is not moved"
+    if schedule.when != 1:
+        return "may be only part of the fragment, because of `when`"
+    return "reaches every register of the fragment"
+
+
+def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
+    """Reads the fragment forwards, so it is also a check on `implied_at`, which inverts it."""
+    schedule, count = access.schedule, values_per_instruction(access)
+    value = index("value of instruction", count)
+    giver, place = _source(access, value)
+    start = tuple(substitute(x, {schedule.lane: giver}) for x in access.at)
+    at = moved(start, vector_dimension(inquiry, access), place)
+    register = schedule.step * count + value
+    here = {MEMORY: register} | {
+        axis: thread_place(axis, schedule.warp, schedule.lane, schedule.lanes)
+        for axis in fragment.axes
+        if axis != MEMORY
+    }
+
+    def location(copy: tuple[int, ...]) -> dict[str, Int]:
+        point = fragment.unswizzled_point(at, copy)
+        point[MEMORY] = fragment.elements_from_base(point.get(MEMORY, 0))
+        return {axis.name: x for axis, x in point.items()}
+
+    def is_here(copy: tuple[int, ...]) -> Int:
+        there = location(copy)
+        return all_of(*(eq(x, there.get(axis.name, 0)) for axis, x in here.items()))
+
+    is_right = all_of(inside(at, fragment.shape), any_of(*map(is_here, each_copy(fragment))))
+    model = inquiry.find(schedule.active, negate(is_right), order=(*schedule.variables, value))
+    if not model:
+        message = "each element that moves has its lane and register in the fragment"
+        return inquiry.proved(f"{message}; that {_extent(inquiry, access, fragment)}")
+    wanted = {name: model(x) for name, x in location(()).items()}
+    fault = f"the fragment keeps it at {assignments(wanted)}"
+    fault += ", and in its replicas" * bool(fragment.copies)
+    if not model(inside(at, fragment.shape)):
+        fault, wanted = "that is outside the shape", {}
+    message = (
+        f"{access.instruction} moves element {element_text(model, at)} "
+        f"{'from' if access.is_write else 'to'} register {model(register)} of "
+        f"{thread_text(schedule, model)}, but {fault}"
+    )
+    if access.instruction.matrices and model(register) == 1:
+        message += ". When neighbours in one register go astray, check .trans"
+    places = {"at": model.each(at), "register": model(register), "location": wanted}
+    return inquiry.refuted(model, message, threads_witness(schedule, model) | places)

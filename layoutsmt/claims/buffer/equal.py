@@ -1,0 +1,136 @@
+"""The claim `equal`: two buffers keep every element in the same set of locations."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from layoutsmt.claims.context import (
+    Finding,
+    Inquiry,
+    assignments,
+    byte_text,
+    each_copy,
+    element_text,
+)
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.tree import Int, all_of, any_of, eq, le, lt, negate
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.hardware.tmem import TCOL, TLANE, tmem_place
+from layoutsmt.ir.subjects import Equal, Storage
+from layoutsmt.layout.axis import MEMORY
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.indexing import any_index
+from layoutsmt.layout.tirx.canonical import fusable_chain, fused
+from layoutsmt.solver.model import Model
+
+_ADDRESS = "bit address"
+
+_Location = dict[str, Int]
+
+
+def equal(inquiry: Inquiry, pair: Equal) -> Finding:
+    if pair.a.printed_address is not None and pair.b.printed_address is not None:
+        # Reduced, two different addresses could be the same base.
+        pair = Equal(
+            pair.name, _at(pair.a, pair.a.printed_address), _at(pair.b, pair.b.printed_address)
+        )
+    one_way = not pair.a.buffer.copies and not pair.b.buffer.copies
+    for mine, theirs in [(pair.a, pair.b), (pair.b, pair.a)][: 2 - one_way]:
+        if finding := _stray_copy(inquiry, mine, theirs):
+            return finding
+    a, b = pair.a.buffer, pair.b.buffer
+    message = f"{pair.a.name} and {pair.b.name} keep every element in the same locations"
+    if a.scope != b.scope:
+        message += f", but of two memories: {a.scope} and {b.scope}"
+    if a.dtype.bits != b.dtype.bits:
+        message += f"; {a.dtype} and {b.dtype} differ in width, so only their starts are compared"
+    return inquiry.proved(message)
+
+
+def _at(storage: Storage, base: int) -> Storage:
+    return replace(storage, buffer=replace(storage.buffer, base=base))
+
+
+def _stray_copy(inquiry: Inquiry, mine: Storage, theirs: Storage) -> Finding | None:
+    """A copy of an element in `mine` that is none of its copies in `theirs`."""
+    a, b = mine.buffer, theirs.buffer
+    scopes = {a.scope, b.scope}
+    by_address = scopes <= {"shared", "global"} or scopes == {"tmem"}
+    arch, chain = inquiry.setting.arch, _common_chain(a, b)
+    locate = partial(_location, by_address=by_address, chain=chain, lanes=arch.warp_lanes)
+    at, has_at = any_index("at", a.shape)
+    copy, has_copy = any_index("copy", a.copies)
+    here = locate(a, at, copy)
+    matches = [_same(here, locate(b, at, digits)) for digits in each_copy(b)]
+    is_stray = negate(any_of(*matches))
+    if chain:
+        # Lane 32 of warp 0 would fuse to the same thread as lane 0 of warp 1, but does not exist.
+        is_stray = any_of(is_stray, _is_off_axis(a, at, copy, arch), _is_off_axis(b, at, (), arch))
+    if not (model := inquiry.find(has_at, has_copy, is_stray, order=at + copy)):
+        return None
+    first = _evaluated(locate(a, at, copy, chain=None), model)
+    second = _evaluated(locate(b, at, (), chain=None), model)
+    message = (
+        f"element {element_text(model, at)} is at {_text(first)} in {mine.name}, but at "
+        f"{_text(second)}{' and its replicas' * bool(b.copies)} in {theirs.name}"
+    )
+    locations = {mine.name: _in_bytes(first), theirs.name: _in_bytes(second)}
+    return inquiry.refuted(model, message, {"at": model.each(at), "locations": locations})
+
+
+def _common_chain(a: Buffer, b: Buffer) -> tuple[str, str] | None:
+    """The scopes that both span, if they do so with different thread axes."""
+    if {x for x in a.axes if x.is_thread()} == {x for x in b.axes if x.is_thread()}:
+        return None
+    try:
+        return chain if (chain := fusable_chain(a.axes)) == fusable_chain(b.axes) else None
+    except LayoutError:
+        return None
+
+
+def _location(
+    buffer: Buffer,
+    at: Sequence[Int],
+    copy: Sequence[Int],
+    by_address: bool,
+    chain: tuple[str, str] | None,
+    lanes: int,
+) -> _Location:
+    location: _Location = {}
+    point = buffer.unswizzled_point(at, copy)
+    if by_address and buffer.scope == "tmem":
+        location[TLANE.name], location[_ADDRESS] = tmem_place(buffer, point)
+        point = {axis: x for axis, x in point.items() if axis not in (MEMORY, TLANE, TCOL)}
+    elif by_address:
+        location[_ADDRESS] = buffer.bit_address_of_offset(point.pop(MEMORY, 0))
+    elif MEMORY in point or buffer.elem_offset != 0:
+        point[MEMORY] = buffer.elements_from_base(point.get(MEMORY, 0))
+    for axis, x in point.items():
+        whole, weight = fused(axis, chain, lanes)
+        location[whole.name] = location.get(whole.name, 0) + weight * x
+    return location
+
+
+def _same(a: _Location, b: _Location) -> Int:
+    return all_of(*(eq(a.get(axis, 0), b.get(axis, 0)) for axis in a | b))
+
+
+def _is_off_axis(buffer: Buffer, at: Sequence[Int], copy: Sequence[Int], arch: Arch) -> Int:
+    point = buffer.unswizzled_point(at, copy)
+    limited = [(x, arch.limit(axis)) for axis, x in point.items() if axis.is_thread()]
+    return any_of(*(any_of(lt(x, 0), le(limit, x)) for x, limit in limited if limit))
+
+
+def _evaluated(location: _Location, model: Model) -> dict[str, int]:
+    return {axis: model(x) for axis, x in location.items()}
+
+
+def _in_bytes(location: dict[str, int]) -> dict[str, int]:
+    rest = {axis: x for axis, x in location.items() if axis != _ADDRESS}
+    return rest | ({"address": location[_ADDRESS] // 8} if _ADDRESS in location else {})
+
+
+def _text(location: dict[str, int]) -> str:
+    parts = [byte_text(location[_ADDRESS])] if _ADDRESS in location else []
+    rest = {axis: x for axis, x in location.items() if axis != _ADDRESS}
+    return ", ".join(parts + [assignments(rest)] * bool(rest))

@@ -1,0 +1,81 @@
+"""The claim `no-overflow`: index arithmetic, as it is written, fits the index type."""
+
+from collections.abc import Sequence
+
+from layoutsmt.claims.context import Finding, Inquiry, element_text, thread_text, threads_witness
+from layoutsmt.expr.tree import Int, all_of, any_of, le, lt
+from layoutsmt.ir.subjects import Access, Storage
+from layoutsmt.layout.axis import MEMORY
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.elements import Element, any_element
+from layoutsmt.layout.function import Intermediate, arithmetic_of, tile_steps
+from layoutsmt.layout.tirx.layouts import TileLayout
+from layoutsmt.solver.model import Model
+
+INDEX_RANGES = {
+    "i32": (-(2**31), 2**31 - 1),
+    "u32": (0, 2**32 - 1),
+    "i64": (-(2**63), 2**63 - 1),
+    "u64": (0, 2**64 - 1),
+}
+
+
+def offsets_fit(inquiry: Inquiry, storage: Storage, index_type: str) -> Finding:
+    buffer, layout = storage.buffer, storage.buffer.unswizzled
+    element = any_element(buffer)
+    steps: list[Intermediate] = []
+    for arithmetic in filter(None, (buffer.inherited, arithmetic_of(layout))):
+        steps += arithmetic.steps_at(element.at, buffer.shape)
+    # Strides that were fitted to inherited arithmetic are ours, and no kernel computes with them.
+    if isinstance(layout, TileLayout) and not buffer.inherited:
+        steps += tile_steps(layout.shard + layout.replica, element.variables)
+    steps += _last_steps(buffer, element)
+    model = inquiry.find(element.exists, _overflows(steps, index_type), order=element.variables)
+    if not model:
+        return inquiry.proved(f"every offset, and each step towards it, fits {index_type}")
+    cause, value = _cause(steps, index_type, model)
+    message = f"for element {element_text(model, element.at)}, {cause}"
+    return inquiry.refuted(model, message, {"at": model.each(element.at), "value": value})
+
+
+def coordinates_fit(inquiry: Inquiry, access: Access, index_type: str) -> Finding:
+    schedule = access.schedule
+    own = [*access.steps, *(Intermediate("a coordinate", x) for x in access.place)]
+    # Every thread computes the mask, and one that wraps around would let it through.
+    steps = [*schedule.steps, *(s._replace(guard=all_of(s.guard, access.active)) for s in own)]
+    model = inquiry.find(schedule.exists, _overflows(steps, index_type), order=schedule.variables)
+    if not model:
+        return inquiry.proved(f"each step of its index arithmetic fits {index_type}")
+    cause, value = _cause(steps, index_type, model)
+    witness = threads_witness(schedule, model) | {"value": value}
+    return inquiry.refuted(model, f"for {thread_text(schedule, model)}, {cause}", witness)
+
+
+def _last_steps(buffer: Buffer, element: Element) -> list[Intermediate]:
+    offset = element.unswizzled.get(MEMORY, 0)
+    swizzled = buffer.swizzle(offset) if buffer.swizzle else offset
+    return [
+        *(Intermediate("the offset", x) for x in element.unswizzled.values()),
+        Intermediate("the swizzled offset", swizzled),
+        Intermediate("the offset with elem_offset", swizzled + buffer.elem_offset),
+    ]
+
+
+def _overflows(steps: Sequence[Intermediate], index_type: str) -> Int:
+    lo, hi = INDEX_RANGES[index_type]
+
+    def is_outside(s: Intermediate) -> Int:
+        if s.is_shift_count:
+            return le((hi - lo).bit_length(), s.value)
+        return any_of(lt(s.value, lo), lt(hi, s.value))
+
+    return any_of(*(all_of(step.guard, is_outside(step)) for step in steps))
+
+
+def _cause(steps: Sequence[Intermediate], index_type: str, model: Model) -> tuple[str, int]:
+    step = next(step for step in steps if model(_overflows([step], index_type)))
+    lo, hi = INDEX_RANGES[index_type]
+    value = model(step.value)
+    if step.is_shift_count:
+        return f"{step.text} shifts by {value}, which is undefined in {index_type}", value
+    return f"{step.text} is {value}, outside {index_type} ({lo} to {hi})", value

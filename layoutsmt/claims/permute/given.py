@@ -1,0 +1,277 @@
+"""The claims `correct` and `conflict-free` of a permute_layout with a given schedule.
+
+It is correct if every access is legal, every load sees the old data, every location gets the value
+that belongs there, and no element is left out. Each function below looks for one kind of fault.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from layoutsmt.claims.access.addressing import aligned, in_bounds
+from layoutsmt.claims.access.bank_conflicts import max_ways, worst_of
+from layoutsmt.claims.access.coverage import MAX_LISTED, uncovered
+from layoutsmt.claims.buffer.overflow import coordinates_fit
+from layoutsmt.claims.context import (
+    Finding,
+    Inquiry,
+    Twin,
+    byte_text,
+    element_text,
+    thread_text,
+    threads_witness,
+)
+from layoutsmt.expr.evaluate import count_points, tabulate
+from layoutsmt.expr.tree import (
+    Expr,
+    Int,
+    all_of,
+    any_of,
+    eq,
+    lt,
+    ne,
+    negate,
+    same,
+    substitute,
+    truth,
+    variable,
+    variables,
+)
+from layoutsmt.hardware.banks import Evidence
+from layoutsmt.hardware.instructions import INSTRUCTIONS
+from layoutsmt.ir.subjects import Access, Permute
+from layoutsmt.layout.indexing import any_index, unflatten
+from layoutsmt.solver.decide import UndecidedError
+from layoutsmt.solver.model import Model
+
+
+def correct(inquiry: Inquiry, permute: Permute, is_dst_injective: bool) -> Finding:
+    for finding in _checks(inquiry, permute, is_dst_injective):
+        if finding and finding.is_refuted:
+            return finding
+    order = "with a barrier between loads and stores" if permute.barrier else "with no barrier"
+    return inquiry.proved(
+        f"every element of {permute.dst.name} ends up with its value from {permute.src.name}, "
+        f"{'in place' if permute.in_place else 'in separate storage'} and {order}"
+    )
+
+
+def no_overflow(inquiry: Inquiry, permute: Permute, index_types: Sequence[str]) -> Finding:
+    """One schedule computes both sides' coordinates, so it must fit the types of both."""
+    load = _sides(permute)[0]
+    both = replace(load, at=permute.at + permute.store_at, steps=permute.steps)
+    for index_type in index_types:
+        if (finding := coordinates_fit(inquiry, both, index_type)).is_refuted:
+            break
+    return finding
+
+
+def conflict_free(inquiry: Inquiry, permute: Permute) -> Finding:
+    """For a permute that is correct, and has a side in shared memory."""
+    sides = [side for side in instructions(permute) if side.buffer.scope == "shared"]
+    findings = [max_ways(inquiry, side) for side in sides]
+    worst = max(findings, key=lambda f: (f.is_refuted, f.figures.ways if f.figures else 0))
+    figures = [finding.figures for finding in findings if finding.figures]
+    is_exact = len(figures) == len(findings)
+    weakest = max(findings, key=lambda finding: get_args(Evidence).index(finding.evidence))
+    # An inquiry gathers its queries, so the last proof has those of both sides.
+    obligations = (findings[-1] if worst.is_proved else worst).obligations
+    return replace(
+        worst,
+        obligations=obligations if inquiry.method == "smt" else (),
+        method=inquiry.method,
+        figures=worst_of(figures[0], figures[-1]) if is_exact else worst.figures,
+        excess=max((x.excess for x in findings if x.excess), key=lambda x: x.share, default=None),
+        evidence=weakest.evidence,
+    )
+
+
+def _checks(inquiry: Inquiry, permute: Permute, is_dst_injective: bool) -> Iterator[Finding | None]:
+    """In an order in which each check may rely on those before it."""
+    load, store = _sides(permute)
+    for side in (load, store):
+        yield in_bounds(inquiry, side)
+        yield _broken_vector(inquiry, side)
+        yield aligned(inquiry, _vectors(side))
+    if not is_dst_injective:
+        yield _shared_destination(inquiry, permute)
+    yield _wrong_store(inquiry, permute)
+    if permute.in_place and not permute.barrier:
+        yield _overwritten_load(inquiry, permute)
+    yield _unwritten(inquiry, store, is_dst_injective)
+
+
+def instructions(permute: Permute) -> tuple[Access, Access]:
+    """Its loads and its stores, each as an access with one step for each vector."""
+    load, store = _sides(permute)
+    return _vectors(load), _vectors(store)
+
+
+def _sides(permute: Permute) -> tuple[Access, Access]:
+    """The loads and the stores, with one `at` for each element of a vector."""
+    p = permute
+    return (
+        Access(p.name, p.src, INSTRUCTIONS["ld"], p.at, p.load_bytes, p.schedule),
+        Access(p.name, p.dst, INSTRUCTIONS["st"], p.store_at, p.store_bytes, p.schedule),
+    )
+
+
+def _starts_vector(side: Access) -> Int:
+    return eq(side.schedule.step % side.elements_per_lane, 0)
+
+
+def _vectors(side: Access) -> Access:
+    """The side's instructions: those of the steps that start a vector."""
+    when = all_of(side.schedule.when, _starts_vector(side))
+    return replace(side, schedule=replace(side.schedule, when=when))
+
+
+def _broken_vector(inquiry: Inquiry, side: Access) -> Finding | None:
+    schedule, count = side.schedule, side.elements_per_lane
+    if count == 1:
+        return None
+    place = variable("place in vector", 1, count - 1)
+    loops = [loop.variable for loop in schedule.loops]
+    digits = unflatten(schedule.step + place, [loop.extent for loop in schedule.loops])
+    if schedule.loops[-1].extent % count == 0:
+        digits = (*loops[:-1], loops[-1] + place)
+    later = dict(zip(loops, digits, strict=True))
+    is_part_masked = ne(truth(schedule.when), truth(substitute(schedule.when, later)))
+    wanted = side.bit_address + place * side.buffer.dtype.bits
+    found = substitute(side.bit_address, later)
+    model = inquiry.find(
+        schedule.exists,
+        _starts_vector(side),
+        any_of(is_part_masked, all_of(schedule.when, ne(found, wanted))),
+        order=(*schedule.variables, place),
+    )
+    if not model:
+        return None
+    if model(is_part_masked):
+        fault = "`when` masks only some of them"
+    else:
+        element = element_text(model, [substitute(x, later) for x in side.at])
+        fault = f"element {element} is at {byte_text(model(found))}, not {byte_text(model(wanted))}"
+    message = (
+        f"{side.instruction} by {thread_text(schedule, model)} joins {count} steps into one vector "
+        f"from element {element_text(model, side.at)} of {side.storage.name}, but {fault}"
+    )
+    return inquiry.refuted(model, message, threads_witness(schedule, model))
+
+
+def _shared_destination(inquiry: Inquiry, permute: Permute) -> Finding | None:
+    src, dst = permute.src.buffer, permute.dst.buffer
+    at, exists = any_index("at", dst.shape)
+    twin = Twin(at)
+    target, source = dst.bit_address(at), src.bit_address(at)
+    clash = all_of(exists, twin(exists), eq(target, twin(target)), ne(source, twin(source)))
+    if not (model := inquiry.find(clash, order=at + twin.variables)):
+        return None
+    other = twin.view(model)
+    message = (
+        f"elements {element_text(model, at)} and {element_text(other, at)} of {permute.dst.name} "
+        f"are both at {byte_text(model(target))}, which cannot hold both values"
+    )
+    return inquiry.refuted(model, message, {"at": model.each(at), "other_at": other.each(at)})
+
+
+def _wrong_store(inquiry: Inquiry, permute: Permute) -> Finding | None:
+    """A store of another element's value, which its own thread does not overwrite."""
+    schedule, src = permute.schedule, permute.src.buffer
+    # Elements that share an address in the source have the same value.
+    is_wrong = all_of(
+        negate(same(permute.at, permute.store_at)),
+        ne(src.bit_address(permute.at), src.bit_address(permute.store_at)),
+    )
+    if not (model := inquiry.find(schedule.active, is_wrong, order=schedule.variables)):
+        return None
+    target = permute.dst.buffer.bit_address(permute.store_at)
+    twin = Twin(loop.variable for loop in schedule.loops)
+    unknowns = variables(schedule.active, is_wrong, target, schedule.step, inquiry.setting.given)
+    overwrites = all_of(
+        twin(schedule.active), lt(schedule.step, twin(schedule.step)), eq(target, twin(target))
+    )
+    if inquiry.find(same(unknowns, model.each(unknowns)), overwrites):
+        model = _last_wrong_store(inquiry, permute, is_wrong, target)
+        if not model:
+            return None
+    message = (
+        f"{thread_text(schedule, model)} loads element {element_text(model, permute.at)} of "
+        f"{permute.src.name}, but stores it as element {element_text(model, permute.store_at)} of "
+        f"{permute.dst.name}"
+    )
+    places = {"at": model.each(permute.at), "store_at": model.each(permute.store_at)}
+    return inquiry.refuted(model, message, threads_witness(schedule, model) | places)
+
+
+def _last_wrong_store(
+    inquiry: Inquiry, permute: Permute, is_wrong: Int, target: Int
+) -> Model | None:
+    """Lists the stores, to find a wrong one that is its thread's last to that address."""
+    schedule = permute.schedule
+    unknowns: list[Expr] = list(schedule.variables)
+    is_listable = set(variables(schedule.active, is_wrong, target)) <= set(unknowns)
+    if not is_listable or inquiry.setting.symbols or count_points(unknowns) > MAX_LISTED:
+        raise UndecidedError("a wrong store is overwritten, and there are too many cases to list")
+    inquiry.method = "exhaustive"
+    columns = tabulate([schedule.active, is_wrong, schedule.tid, target, *unknowns], unknowns)
+    wrong, tids, targets, *values = (column[columns[0] != 0] for column in columns[1:])
+    # The rows are in the order of the steps, and this sort is stable.
+    rows = np.lexsort((targets, tids))
+    is_last = np.append((np.diff(targets[rows]) != 0) | (np.diff(tids[rows]) != 0), True)
+    if len(culprits := rows[is_last & (wrong[rows] != 0)]):
+        return Model({x: int(v[culprits.min()]) for x, v in zip(unknowns, values, strict=True)})
+    if permute.in_place and not permute.barrier:
+        raise UndecidedError("wrong stores are overwritten, but other loads may see them first")
+    return None
+
+
+def _overwritten_load(inquiry: Inquiry, permute: Permute) -> Finding | None:
+    """A load that, in some order of the threads, follows a store that changes its address."""
+    schedule = permute.schedule
+    load, store = _sides(permute)
+    twin = Twin(schedule.variables)
+    step = schedule.step
+    load_time = step - step % load.elements_per_lane
+    store_time = step - step % store.elements_per_lane + store.elements_per_lane - 1
+    model = inquiry.find(
+        schedule.active,
+        twin(all_of(schedule.active, ne(store.bit_address, load.bit_address))),
+        eq(load.bit_address, twin(store.bit_address)),
+        any_of(ne(schedule.tid, twin(schedule.tid)), lt(twin(store_time), load_time)),
+        order=schedule.variables + twin.variables,
+    )
+    if not model:
+        return None
+    other = twin.view(model)
+    message = (
+        f"{thread_text(schedule, model)} loads element {element_text(model, permute.at)} from "
+        f"{byte_text(model(load.bit_address))}, where {thread_text(schedule, other)} may already "
+        f"have stored element {element_text(other, permute.store_at)}; do all loads, then a "
+        "barrier, then all stores"
+    )
+    witness = threads_witness(schedule, model, other) | {"address": model(load.byte_address)}
+    return inquiry.refuted(model, message, witness)
+
+
+def _unwritten(inquiry: Inquiry, store: Access, is_injective: bool) -> Finding | None:
+    dst = store.buffer
+    copy, exists = any_index("copy", dst.copies)
+    origin = (0,) * len(dst.shape)
+    is_apart = ne(dst.bit_address(origin, copy), dst.bit_address(origin))
+    if copy and (model := inquiry.find(exists, is_apart, order=copy)):
+        address = model(dst.bit_address(origin, copy))
+        message = (
+            f"element {element_text(model, origin)} of {store.storage.name} has a replica at "
+            f"{byte_text(address)}, but a store writes only the first copy"
+        )
+        return inquiry.refuted(model, message, {"at": origin, "address": address // 8})
+    # Vectors are whole and contiguous, so the steps' elements are exactly the ones written.
+    elements = replace(store, bytes_per_lane=dst.dtype.bits // 8) if dst.dtype.bits >= 8 else None
+    if not (gap := uncovered(inquiry, elements or _vectors(store), is_injective)):
+        return None
+    model, at = gap
+    message = f"no thread stores element {element_text(model, at)} of {store.storage.name}"
+    return inquiry.refuted(model, message, {"at": model.each(at)})

@@ -1,0 +1,240 @@
+"""The only ways for a kernel to reach shared memory.
+
+A part prints one device function, and lists the subjects that the spec needs for it. Both come from
+the same expression, so the address that is proved is the address that runs. The function's integer
+parameters are the subject's loops; the kernel's template must keep them within their extents.
+
+Places buffers in a block's dynamic shared memory.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from operator import mul
+from typing import ClassVar
+
+from layoutsmt.claims.buffer.wgmma import start_address, with_offsets
+from layoutsmt.expr.printing import to_c
+from layoutsmt.expr.tree import Int, bounds, index
+from layoutsmt.hardware.banks import WAVEFRONT_BYTES
+from layoutsmt.hardware.hopper import (
+    CHUNK_BYTES,
+    TMA_ALIGN_BYTES,
+    WGMMA_K_BYTES,
+    descriptor_bits,
+    mode_swizzle,
+)
+from layoutsmt.ir.subjects import Access, Loop, Storage, Subject, Tma, Wgmma
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.dtype import DType
+from layoutsmt.layout.indexing import constant, unflatten
+from layoutsmt.layout.tirx.iters import S
+from layoutsmt.layout.tirx.layouts import TileLayout
+from layoutsmt.solver.model import Model
+from layoutsmt.synth.swizzle.candidates import Remap, mode
+
+_WORD_BYTES = 4
+
+
+class Part(ABC):
+    macros: ClassVar[str] = "parts"
+    macro: ClassVar[str]
+    """The macro that prints it, which is in the template `macros`."""
+
+    @property
+    @abstractmethod
+    def subjects(self) -> tuple[Subject, ...]: ...
+
+
+@dataclass(frozen=True)
+class AccessPart(Part):
+    access: Access
+
+    @property
+    def subjects(self) -> tuple[Subject, ...]:
+        return self.access.storage, self.access
+
+    @property
+    def parameters(self) -> list[str]:
+        return [x.name for x in self.access.schedule.variables]
+
+    @property
+    def words(self) -> int:
+        """The 32-bit registers that a thread gives or gets."""
+        return self.access.instruction.matrices or -(-self.access.bytes_per_lane // _WORD_BYTES)
+
+    @property
+    def address(self) -> str:
+        return to_c(self.access.byte_address)
+
+
+class Transfer(AccessPart):
+    """Between registers and shared memory: ld, st, ldmatrix or stmatrix."""
+
+    macro = "transfer"
+
+    @property
+    def guard(self) -> str | None:
+        when = self.access.schedule.when
+        return None if when == 1 else to_c(when)
+
+
+@dataclass(frozen=True)
+class _HardwarePart(Part):
+    """An address that the hardware extends by its own rule. `loops` pick the element it names."""
+
+    name: str
+    storage: Storage
+    loops: tuple[Loop, ...]
+
+    @property
+    def subjects(self) -> tuple[Subject, ...]:
+        return (self.storage,)
+
+    @property
+    def parameters(self) -> list[str]:
+        return [loop.name for loop in self.loops]
+
+    @property
+    def corner(self) -> tuple[Int, ...]:
+        """One loop for each leading dimension, and 0 in the rest."""
+        rest = len(self.storage.buffer.shape) - len(self.loops)
+        return (*(loop.variable for loop in self.loops), *[0] * rest)
+
+    @property
+    def address(self) -> str:
+        """TMA swizzles the address that it is given, which undoes the layout's swizzle."""
+        tma, address = self.storage.tma, self.storage.buffer.byte_address(self.corner)
+        return to_c(mode_swizzle(tma.swizzle_bytes)(address) if tma else address)
+
+
+class Mbarrier(_HardwarePart):
+    """The address of one in an array of mbarriers."""
+
+    macro = "mbarrier"
+
+
+class _TmaPart(_HardwarePart):
+    @property
+    def box(self) -> tuple[int, int]:
+        """The tensor map's rows and columns. The buffer may split the rows into slices."""
+        assert self.storage.tma
+        *rows, columns = self.storage.tma.box
+        return prod(rows), columns
+
+    @property
+    def swizzle_bytes(self) -> int:
+        assert self.storage.tma
+        return self.storage.tma.swizzle_bytes
+
+
+@dataclass(frozen=True)
+class TmaLoad(_TmaPart):
+    """One box of a stage of (slice, M or N, K). `sharers` blocks each load some for all."""
+
+    macro = "tma_load"
+
+    sharers: int
+
+    @property
+    def boxes(self) -> int:
+        return prod(self._counts)
+
+    @property
+    def corner(self) -> tuple[Int, ...]:
+        assert self.storage.tma
+        which = unflatten(index("box", self.boxes), self._counts)
+        return self.loops[0].variable, *map(mul, which, self.storage.tma.box[1:])
+
+    @property
+    def box(self) -> tuple[int, int]:
+        mn, k = super().box
+        return (mn, k) if self.is_k_major else (k, mn)
+
+    @property
+    def is_k_major(self) -> bool:
+        return self.storage.wgmma is not None and self.storage.wgmma.major == "K"
+
+    @property
+    def offsets(self) -> tuple[str, str]:
+        """Of the box within its stage, along M or N and along K."""
+        _, which, row, k = self.corner
+        return to_c(self.storage.buffer.shape[2] * which + row), to_c(k)
+
+    @property
+    def _counts(self) -> list[int]:
+        assert self.storage.tma
+        pairs = zip(self.storage.buffer.shape[1:], self.storage.tma.box[1:], strict=True)
+        return [constant(extent, "an extent") // side for extent, side in pairs]
+
+
+class TmaStore(_TmaPart):
+    macro = "tma_store"
+
+
+class Descriptor(_HardwarePart):
+    """A wgmma operand. It has a loop for each leading dimension, then one for the K step."""
+
+    macro = "descriptor"
+
+    @property
+    def operand(self) -> Wgmma:
+        assert self.storage.wgmma
+        return with_offsets(self.storage.buffer, self.storage.wgmma, Model({}))
+
+    @property
+    def corner(self) -> tuple[Int, ...]:
+        *leading, step = (loop.variable for loop in self.loops)
+        return (*leading, 0, step * (8 * WGMMA_K_BYTES // self.storage.buffer.dtype.bits))
+
+    @property
+    def address(self) -> str:
+        return to_c(start_address(self.storage.buffer, self.operand, self.corner))
+
+    @property
+    def bits(self) -> int:
+        operand = self.operand
+        # The PTX ISA encodes an offset that the walk does not use as 1.
+        lbo_bytes, sbo_bytes = operand.lbo_bytes or CHUNK_BYTES, operand.sbo_bytes or CHUNK_BYTES
+        return descriptor_bits(operand.swizzle_bytes, lbo_bytes, sbo_bytes)
+
+
+def allocate(
+    name: str,
+    shape: tuple[int, ...],
+    dtype: DType,
+    *,
+    after: Storage | None = None,
+    remap: Remap | None = None,
+    dense: TileLayout | None = None,
+    tma: Tma | None = None,
+    wgmma: Wgmma | None = None,
+) -> Storage:
+    """A buffer at byte 0, or past `after`. It is row-major unless `dense` gives another order.
+
+    That order is moved by `remap`, or by the swizzle mode of `tma`.
+
+    Bases count from the start of dynamic shared memory. A kernel aligns that to the longest
+    swizzle's period, so the banks and swizzles of absolute addresses are the same.
+    """
+    swizzle_bytes = tma.swizzle_bytes if tma else 0
+    remap = remap or mode(swizzle_bytes)
+    layout = remap.on(dense or TileLayout(S[shape]), shape, dtype.bits)
+    align_bytes = max(TMA_ALIGN_BYTES, mode_swizzle(swizzle_bytes).size())
+    base = -(-end_bytes(after) // align_bytes) * align_bytes if after else 0
+    buffer = Buffer(shape, dtype, layout, base=base, swizzles_address=bool(swizzle_bytes))
+    capacity = remap.span(prod(shape), dtype.bits, WAVEFRONT_BYTES)
+    return Storage(name, buffer, capacity=capacity, tma=tma, wgmma=wgmma)
+
+
+def pool(buffers: Sequence[Storage]) -> dict[str, Storage]:
+    """The same buffers by name, each with the claim that it meets none of the others."""
+    members = [replace(x, pool="shared") for x in buffers] if len(buffers) > 1 else []
+    return {x.name: replace(x, neighbours=tuple(y for y in members if y is not x)) for x in members}
+
+
+def end_bytes(storage: Storage) -> int:
+    """The first byte past an allocated buffer."""
+    buffer = storage.buffer
+    return int(bounds(buffer.base + (storage.capacity or 0) * buffer.dtype.bits // 8).hi)

@@ -1,0 +1,152 @@
+"""The problem D = epilogue(alpha * A * B + beta * C + bias)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from layoutsmt.codegen.fusion import Apply, Fusion, Node, Variable, X, read_fusion
+from layoutsmt.codegen.problem import (
+    Problem,
+    check_extent,
+    check_size,
+    checked_dtype,
+    checked_flag,
+    fused_operand,
+)
+from layoutsmt.cuda.plan import FREE_SIZE, OUTPUT, Operand, Scalar, Tensor
+from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.layout.dtype import DType
+
+LAYOUTS = ("nt", "nn", "tn", "tt")
+_BIAS = Variable("bias", ("col",))
+_C = Variable("c", ("row", "col"))
+
+
+@dataclass(frozen=True)
+class Gemm(Problem):
+    """Every array is row-major. A `t` in `layout` says that A or B is stored transposed.
+
+    So "nt" takes A(M, K) and B(N, K), as a linear layer does.
+    """
+
+    family = "gemm"
+
+    m: int
+    n: int
+    k: int
+    dtype: DType
+    layout: str
+    out_dtype: DType
+    alpha: float
+    beta: float
+    bias: bool
+    epilogue: Fusion
+
+    @classmethod
+    def of(
+        cls,
+        m: int,
+        n: int,
+        k: int,
+        dtype: str,
+        layout: str = "nt",
+        out_dtype: str | None = None,
+        alpha: float = 1,
+        beta: float = 0,
+        bias: bool = False,
+        epilogue: str | None = None,
+    ) -> Self:
+        if (layout := str(layout).strip().lower()) not in LAYOUTS:
+            raise unknown_name("layout", layout, LAYOUTS)
+        alpha, beta = _factor("alpha", alpha), _factor("beta", beta)
+        taken = ["a", "b", FREE_SIZE, *["alpha"] * (alpha != 1), *["beta", "c"] * (beta != 0)]
+        return cls(
+            m,
+            n,
+            k,
+            checked_dtype(dtype, ("f16", "bf16")),
+            layout,
+            checked_dtype(out_dtype or dtype, ("f16", "bf16", "f32"), "out_dtype"),
+            alpha,
+            beta,
+            checked_flag("bias", bias),
+            read_fusion(epilogue, taken, known=[_BIAS]),
+        )
+
+    def __post_init__(self) -> None:
+        for name, extent in zip("mnk", self.shape, strict=True):
+            check_extent(name, extent)
+        check_size(max(self.m * self.n, self.m * self.k, self.n * self.k))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.m, self.n, self.k
+
+    @property
+    def a(self) -> Tensor:
+        if self.layout[0] == "t":
+            return Tensor("a", (self.k, self.m), self.dtype, free_axis=1)
+        return Tensor("a", (self.m, self.k), self.dtype, free_axis=0)
+
+    @property
+    def b(self) -> Tensor:
+        shape = (self.n, self.k) if self.layout[1] == "t" else (self.k, self.n)
+        return Tensor("b", shape, self.dtype)
+
+    @cached_property
+    def fusion(self) -> Fusion:
+        """All that happens to a sum of products. An epilogue that names the bias places it."""
+        x: Node = X
+        if self.alpha != 1:
+            x = Apply("mul", (Variable("alpha"), x))
+        if self.beta != 0:
+            x = Apply("add", (x, Apply("mul", (Variable("beta"), _C))))
+        if self.bias and _BIAS not in self.epilogue.variables:
+            x = Apply("add", (x, _BIAS))
+        return self.epilogue.after(Fusion(x))
+
+    @property
+    def inputs(self) -> tuple[Operand, ...]:
+        return self.a, self.b, *map(self._operand, self.fusion.variables)
+
+    @property
+    def output(self) -> Tensor:
+        return Tensor(OUTPUT, (self.m, self.n), self.out_dtype, free_axis=0)
+
+    @property
+    def flops(self) -> int:
+        return 2 * self.m * self.n * self.k
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "family": self.family,
+            **dict(zip("mnk", self.shape, strict=True)),
+            "dtype": self.dtype.name,
+            "layout": self.layout,
+            "out_dtype": self.out_dtype.name,
+            "alpha": self.alpha,
+            "beta": self.beta,
+            "bias": self.bias,
+            "epilogue": str(self.epilogue) if self.epilogue else None,
+        }
+
+    def __str__(self) -> str:
+        text = f"gemm {self.m}x{self.n}x{self.k} {self.dtype}"
+        text += f" {self.layout}" * (self.layout != LAYOUTS[0])
+        text += f" to {self.out_dtype}" * (self.out_dtype != self.dtype)
+        return text + ", fused" * bool(self.fusion)
+
+    def _operand(self, variable: Variable) -> Operand:
+        operand = fused_operand(variable, {"row": self.m, "col": self.n}, self.out_dtype)
+        if isinstance(operand, Tensor):
+            return operand._replace(free_axis=0 if "row" in variable.axes else None)
+        is_factor = variable not in self.epilogue.variables
+        return Scalar(operand.name, getattr(self, operand.name)) if is_factor else operand
+
+
+def _factor(name: str, value: object) -> float:
+    if isinstance(value, int | float) and abs(value) <= float(np.finfo(np.float32).max):
+        return float(value)
+    raise LayoutError(f"{name} is {quote(value)}; use a finite number that fits an f32")

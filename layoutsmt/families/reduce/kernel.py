@@ -1,0 +1,275 @@
+"""Reductions: one pass over x and, if that splits the reduced axis, one over its partial results.
+
+There are no atomics, so the order of the operations is the same in every run.
+"""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from math import prod
+from typing import ClassVar, NamedTuple, Self
+
+from layoutsmt.codegen.fusion import Variable
+from layoutsmt.codegen.global_access import MAX_BLOCKS
+from layoutsmt.codegen.kernel import FAR, LAST_RESULTS, Kernel
+from layoutsmt.codegen.shared_access import Part
+from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, Call, Tensor
+from layoutsmt.families.reduce.passes import ColumnPass, End, Pass, ReduceConfig, RowPass
+from layoutsmt.families.reduce.problem import Reduce
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ir.subjects import Storage
+
+__all__ = ["ColumnReduce", "ReduceConfig", "Reduction", "RowReduce"]
+
+_OTHER_REGISTERS = 24
+_REDUCED_SPLITS = 2
+
+
+class Operator(NamedTuple):
+    """The PTX that combines two values, and the C of the value that changes nothing."""
+
+    instruction: str
+    identity: str
+
+
+# By accumulator. Plain min and max drop a NaN; numpy keeps it.
+_OPERATORS = {
+    "sum": {"f32": Operator("add.f32", "0"), "i64": Operator("add.s64", "0")},
+    "max": {
+        "f32": Operator("max.NaN.f32", "__uint_as_float(0xff800000)"),
+        "i64": Operator("max.s64", "-0x7fffffffffffffff - 1"),
+    },
+    "min": {
+        "f32": Operator("min.NaN.f32", "__uint_as_float(0x7f800000)"),
+        "i64": Operator("min.s64", "0x7fffffffffffffff"),
+    },
+}
+
+
+@dataclass(frozen=True)
+class Reduction(Kernel):
+    template = "reduce"
+    design: ClassVar[type[Pass]]
+
+    problem: Reduce
+    config: ReduceConfig
+
+    @property
+    @abstractmethod
+    def _finish_config(self) -> ReduceConfig:
+        """The partial results are few, so latency counts: most threads go to the reduced axis."""
+
+    @abstractmethod
+    def _reduced_extents(self) -> tuple[int, ...]:
+        """With a ragged last block, and a ragged third step."""
+
+    @abstractmethod
+    def _stretched_extents(self) -> tuple[int, ...]:
+        """With more than `FAR` results, or elements if there is only one result."""
+
+    @property
+    def name(self) -> str:
+        c, problem = self.config, self.problem
+        over = {"row": "rows", "col": "columns", None: "all"}[problem.kept_axis]
+        return (
+            f"reduce_{over}_{problem.op}_{problem.dtype}_sm{self.arch.capability}_"
+            f"{c.threads // c.row_threads}x{c.row_threads}_v{c.vector_bytes}{'p' * c.peels}"
+            f"_u{c.unroll}{f'_r{c.repeats}' * (c.repeats > 1)}{f'_s{c.splits}' * (c.splits > 1)}"
+        )
+
+    @property
+    def tiling(self) -> tuple[int, ...]:
+        return self.config.threads, self.config.row_threads, self.config.splits
+
+    @property
+    def threads(self) -> int:
+        return self.config.threads
+
+    @property
+    def registers(self) -> int:
+        c, count = self.config, self.first.vector_elements
+        loaded = c.repeats * c.unroll * (-(-c.vector_bytes // 4) + 1)
+        return (
+            loaded + max(c.repeats, count) * self.problem.accumulator.bits // 32 + _OTHER_REGISTERS
+        )
+
+    @property
+    def roundings(self) -> int:
+        return sum(x.roundings for x in self.passes)
+
+    @property
+    def operators(self) -> Mapping[str, Operator]:
+        return _OPERATORS[self.problem.op.removesuffix("sq")]
+
+    @cached_property
+    def passes(self) -> tuple[Pass, ...]:
+        problem, design, kind = self.problem, self.design, self.problem.accumulator
+        rows, columns = problem.rows, problem.columns
+        matrix = (1, rows * columns) if problem.axis == "all" else (rows, columns)
+        x, out = End("x", problem.dtype), End(OUTPUT, problem.out_dtype)
+        if self.config.splits == 1:
+            return (design("reduce", self.config, *matrix, x, out, kind, problem.accumulate),)
+        between = End(WORKSPACE, kind)
+        first = design("reduce", self.config, *matrix, x, between, kind)
+        config, shape = self._finish_config, first.target_shape
+        return first, design("finish", config, *shape, between, out, kind, problem.accumulate)
+
+    @property
+    def first(self) -> Pass:
+        return self.passes[0]
+
+    @property
+    def workspace(self) -> Tensor | None:
+        if len(self.passes) == 1:
+            return None
+        return Tensor(WORKSPACE, self.first.target_shape, self.problem.accumulator)
+
+    @property
+    def unflattens(self) -> bool:
+        """Whether a pass over all of x as one row must find each element's true row and column."""
+        return self.problem.axis == "all" and any(
+            x.axes for x in self.problem.prologue.variables if len(self.problem.shape) > 1
+        )
+
+    @property
+    def buffers(self) -> Sequence[Storage]:
+        return [x.partials for x in self.passes if x.partials]
+
+    @property
+    def coexisting(self) -> Sequence[Storage]:
+        """Each launch has one buffer."""
+        return ()
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        return [part for x in self.passes for part in x.parts]
+
+    def flaw(self) -> str | None:
+        c = self.config
+        if 8 * c.vector_bytes < self.problem.dtype.bits:
+            return "a vector is narrower than an element"
+        return "a row has more threads than the block" if c.row_threads > c.threads else None
+
+    def size_mismatch(self) -> str | None:
+        first = self.first
+        if self.config.peels and first.columns < first.vector_elements:
+            return "a row is shorter than the vector"
+        if not self.config.peels and first.columns % first.vector_elements:
+            return "the vector does not divide a row"
+        if self.config.splits > first.steps:
+            return "a split has no step"
+        return "too many blocks" if any(x.blocks > MAX_BLOCKS for x in self.passes) else None
+
+    def reduced(self) -> Self:
+        return self._resized(self._reduced_extents())
+
+    def stretched(self) -> Sequence[Self]:
+        return (self._resized(self._stretched_extents()),)
+
+    def last_blocks(self, call: Call) -> Set[int]:
+        launch = next(x for x in self.passes if x.entry == call.entry)
+        tiles = range(launch.tiles)[-LAST_RESULTS:]
+        return {launch.block(x, split) for x in tiles for split in range(launch.config.splits)}
+
+    def _resized(self, extents: tuple[int, ...]) -> Self:
+        problem = replace(self.problem, extents=extents)
+        config = replace(self.config, splits=min(self.config.splits, _REDUCED_SPLITS))
+        return replace(self, problem=problem, config=config)
+
+    def sizes(self, launch: Pass) -> dict[str, int]:
+        """The arguments of a pass that follow its two arrays."""
+        sizes = {"rows": launch.rows, "columns": launch.columns}
+        if launch.config.splits > 1:
+            sizes["splits"] = launch.config.splits
+        if self.unflattens and launch is self.first:
+            sizes["pitch"] = self.problem.columns
+        return sizes
+
+    def operands(self, launch: Pass) -> tuple[Variable, ...]:
+        """The arguments that follow those."""
+        before = self.problem.prologue.variables if launch is self.first else ()
+        after = self.problem.epilogue.variables if launch is self.passes[-1] else ()
+        return tuple(dict.fromkeys((*before, *after)))
+
+    def calls(self, resident_blocks: int) -> tuple[Call, ...]:
+        def call(x: Pass) -> Call:
+            fused = (variable.name for variable in self.operands(x))
+            args: tuple[str | int, ...] = (
+                x.source.name,
+                x.target.name,
+                *self.sizes(x).values(),
+                *fused,
+            )
+            return Call(x.entry, x.blocks, self.threads, self.shared_bytes, args)
+
+        return tuple(map(call, self.passes))
+
+    def sweeps(self) -> Mapping[str, Fraction]:
+        return {part.access.name: Fraction(x.blocks) for x in self.passes for part in x.exchange}
+
+
+class RowReduce(Reduction):
+    """Of each row, or of everything as one long row."""
+
+    design = RowPass
+
+    def flaw(self) -> str | None:
+        if self.config.repeats > 1 and self.config.row_threads > WARP_LANES:
+            return "a row that several warps share is repeated"
+        if self.config.peels and 8 * self.config.vector_bytes <= self.problem.dtype.bits:
+            return "a vector of one element leaves nothing to peel"
+        return super().flaw()
+
+    @property
+    def _finish_config(self) -> ReduceConfig:
+        width_bytes, threads = self.problem.accumulator.bits // 8, self.threads
+        return ReduceConfig(
+            threads=threads, row_threads=threads, vector_bytes=width_bytes, unroll=8
+        )
+
+    def _reduced_extents(self) -> tuple[int, ...]:
+        first, peels = self.first, self.config.peels
+        assert isinstance(first, RowPass)
+        count = first.vector_elements
+        columns = 2 * first.step_columns + count + peels
+        if len(self.problem.shape) == 1:
+            return (columns,)
+        if self.problem.axis == "all":
+            return 3, (2 * first.step_columns // (3 * count) + 1) * count + peels
+        return first.block_rows + 2, columns
+
+    def _stretched_extents(self) -> tuple[int, ...]:
+        *rows, columns = self._reduced_extents()
+        count = self.first.vector_elements
+        if self.problem.axis == "all" or not rows:
+            return *rows, FAR // prod(rows) // count * count + columns
+        return FAR + LAST_RESULTS, 3 * count + self.config.peels
+
+
+class ColumnReduce(Reduction):
+    design = ColumnPass
+
+    def flaw(self) -> str | None:
+        if self.config.repeats > 1 or self.config.peels:
+            return "only rows are repeated or peeled"
+        return super().flaw()
+
+    @property
+    def _finish_config(self) -> ReduceConfig:
+        # Eight partial results fill a sector.
+        return ReduceConfig(
+            threads=self.threads,
+            row_threads=min(self.config.row_threads * self.config.vector_bytes // 2, 8),
+            vector_bytes=self.problem.accumulator.bits // 8,
+            unroll=8,
+        )
+
+    def _reduced_extents(self) -> tuple[int, ...]:
+        first = self.first
+        assert isinstance(first, ColumnPass)
+        return 2 * first.step_rows + 1, first.block_columns + first.vector_elements
+
+    def _stretched_extents(self) -> tuple[int, ...]:
+        return 3, FAR + LAST_RESULTS * self.first.vector_elements

@@ -1,0 +1,337 @@
+"""One launch of a reduction: which thread loads what, and how the threads' values meet.
+
+A block's threads form `groups` of `row_threads`, each of which lies along a row. The reduced axis
+is walked in steps. If it is split, block s takes the steps s, s + splits and so on, so blocks that
+run together read neighbouring memory.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+from layoutsmt.codegen.global_access import (
+    WIDEST_BYTES,
+    GlobalArray,
+    GlobalTransfer,
+    counter,
+    loops,
+    size,
+)
+from layoutsmt.codegen.shared_access import Part, Transfer, allocate
+from layoutsmt.expr.tree import Expr, Int, all_of, eq, index, le, lt, select
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.instructions import INSTRUCTIONS
+from layoutsmt.ir.subjects import LANE, Access, Schedule, Storage
+from layoutsmt.layout.dtype import DType
+from layoutsmt.layout.indexing import Shape
+
+_ROWS, _COLUMNS, _SPLITS = size("rows"), size("columns"), size("splits")
+_TILE, _SPLIT, _STEP = counter("tile"), counter("split"), counter("step")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReduceConfig:
+    """A thread has `unroll` loads of `vector_bytes` in flight for each of its `repeats` rows.
+
+    A row that `peels` may start and end inside a vector: those ends are loaded element by element.
+    """
+
+    threads: int
+    row_threads: int
+    vector_bytes: int
+    unroll: int
+    repeats: int = 1
+    splits: int = 1
+    peels: bool = False
+
+
+class End(NamedTuple):
+    """An array that a pass reads or writes."""
+
+    name: str
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Pass(ABC):
+    """Reduces `source`, of `rows` and `columns`, to one value for each result and split."""
+
+    macro: ClassVar[str]
+
+    entry: str
+    config: ReduceConfig
+    rows: int
+    columns: int
+    source: End
+    target: End
+    accumulator: DType
+    reads_target: bool = False
+
+    @property
+    @abstractmethod
+    def tiles(self) -> int:
+        """The blocks along the axis that is kept."""
+
+    @property
+    @abstractmethod
+    def steps(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def roundings(self) -> int:
+        """At least the additions of one term: in its own thread, and then between threads."""
+
+    @property
+    @abstractmethod
+    def target_shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abstractmethod
+    def partials_shape(self) -> tuple[int, ...] | None:
+        """Of what warps exchange in shared memory, if they need to."""
+
+    @property
+    @abstractmethod
+    def loads(self) -> tuple[GlobalTransfer, ...]: ...
+
+    @property
+    @abstractmethod
+    def store(self) -> GlobalTransfer: ...
+
+    @abstractmethod
+    def block(self, tile: int, split: int) -> int:
+        """The `blockIdx.x` that takes them."""
+
+    @abstractmethod
+    def _exchange(self, partials: Storage) -> tuple[Transfer, Transfer]: ...
+
+    @property
+    def blocks(self) -> int:
+        return self.tiles * self.config.splits
+
+    @property
+    def groups(self) -> int:
+        return self.config.threads // self.config.row_threads
+
+    @property
+    def vector_elements(self) -> int:
+        return 8 * self.config.vector_bytes // self.source.dtype.bits
+
+    @cached_property
+    def partials(self) -> Storage | None:
+        shape = self.partials_shape
+        return allocate(f"{self.entry}_partials", shape, self.accumulator) if shape else None
+
+    @cached_property
+    def exchange(self) -> tuple[Transfer, ...]:
+        """A store to the partials and a load from them, or nothing."""
+        return self._exchange(self.partials) if self.partials else ()
+
+    @cached_property
+    def load_old(self) -> GlobalTransfer:
+        return replace(self.store, name=f"load_{self.target.name}", kind="ld", is_read_only=False)
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        old = (self.load_old,) if self.reads_target else ()
+        return *self.loads, *self.exchange, *old, self.store
+
+    @property
+    def _tid(self) -> Int:
+        return Schedule(self.config.threads).tid
+
+    @property
+    def _splits(self) -> tuple[Int, Int]:
+        """A block's split, and their number."""
+        return (_SPLIT, _SPLITS) if self.config.splits > 1 else (0, 1)
+
+    def _array(self, end: End, shape: Shape) -> GlobalArray:
+        sizes = {_ROWS: self.rows, _COLUMNS: self.columns, _SPLITS: self.config.splits}
+        return GlobalArray(end.name, shape, end.dtype, sizes)
+
+    def _schedule(self, when: Int, **extents: int) -> Schedule:
+        return Schedule(self.config.threads, loops(**extents), when)
+
+    def _shared(self, op: str, partials: Storage, at: Shape, schedule: Schedule) -> Transfer:
+        name = f"{'store' if op == 'st' else 'load'}_{partials.name}"
+        width_bytes = self.accumulator.bits // 8
+        return Transfer(
+            Access(name, partials, INSTRUCTIONS[op], at, width_bytes, schedule, covers=True)
+        )
+
+
+class RowPass(Pass):
+    """A group owns `repeats` rows, and steps along them."""
+
+    macro = "row_pass"
+
+    @property
+    def block_rows(self) -> int:
+        return self.groups * self.config.repeats
+
+    @property
+    def step_columns(self) -> int:
+        return self.config.unroll * self.config.row_threads * self.vector_elements
+
+    @property
+    def row_warps(self) -> int:
+        return -(-self.config.row_threads // WARP_LANES)
+
+    @property
+    def edge_loads(self) -> int:
+        """A thread's share of the elements before a row's first vector and after its last."""
+        return -(-2 * (self.vector_elements - 1) // self.config.row_threads)
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.rows // self.block_rows)
+
+    @property
+    def steps(self) -> int:
+        return -(-self.columns // self.step_columns)
+
+    @property
+    def roundings(self) -> int:
+        c = self.config
+        terms = -(-self.steps // c.splits) * c.unroll * self.vector_elements
+        return terms + c.peels * self.edge_loads + c.row_threads.bit_length()
+
+    @property
+    def target_shape(self) -> tuple[int, int]:
+        return self.rows, self.config.splits
+
+    @property
+    def partials_shape(self) -> tuple[int, ...] | None:
+        return (self.groups, self.row_warps) if self.row_warps > 1 else None
+
+    @cached_property
+    def loads(self) -> tuple[GlobalTransfer, ...]:
+        """Of the whole vectors, and then of the peeled ends, if any."""
+        c, count, row = self.config, self.vector_elements, self._row
+        x, thread = self._array(self.source, (_ROWS, _COLUMNS)), self._tid % c.row_threads
+        head = -(row * _COLUMNS) % count if c.peels else 0
+        vector = c.row_threads * (c.unroll * _STEP + index("i", c.unroll)) + thread
+        column = head + count * vector
+        when = x.holds((row, column + (count - 1) * c.peels))
+        schedule = self._schedule(when, tile=self.tiles, step=self.steps, r=c.repeats, i=c.unroll)
+        name = f"load_{x.name}"
+        body = GlobalTransfer(name, "ld", x, (row, column), c.vector_bytes, schedule, not c.peels)
+        if not c.peels:
+            return (body,)
+        slot = c.row_threads * index("i", self.edge_loads) + thread
+        at = row, select(lt(slot, head), slot, slot + (_COLUMNS - head) // count * count)
+        schedule = self._schedule(x.holds(at), tile=self.tiles, r=c.repeats, i=self.edge_loads)
+        return body, GlobalTransfer(f"{name}_edge", "ld", x, at, x.dtype.bits // 8, schedule, False)
+
+    @cached_property
+    def store(self) -> GlobalTransfer:
+        c, (split, splits) = self.config, self._splits
+        out = self._array(self.target, (_ROWS, splits))
+        when = all_of(eq(self._tid % c.row_threads, 0), lt(self._row, _ROWS))
+        schedule = self._schedule(when, tile=self.tiles, split=c.splits, r=c.repeats)
+        at, width_bytes = (self._row, split), out.dtype.bits // 8
+        return GlobalTransfer(f"store_{out.name}", "st", out, at, width_bytes, schedule)
+
+    def block(self, tile: int, split: int) -> int:
+        return tile * self.config.splits + split
+
+    @property
+    def _row(self) -> Int:
+        repeat: Expr = index("r", self.config.repeats)
+        return self.block_rows * _TILE + self.groups * repeat + self._tid // self.config.row_threads
+
+    def _exchange(self, partials: Storage) -> tuple[Transfer, Transfer]:
+        """Each warp stores its own partial, and then loads those of its row."""
+        everyone, leaders = self._schedule(1), self._schedule(eq(LANE, 0))
+        group, own = everyone.warp // self.row_warps, everyone.warp % self.row_warps
+        return (
+            self._shared("st", partials, (group, own), leaders),
+            self._shared("ld", partials, (group, LANE % self.row_warps), everyone),
+        )
+
+
+class ColumnPass(Pass):
+    """A thread owns a vector of columns. The groups take rows in turn, and the first one stores."""
+
+    macro = "column_pass"
+
+    @property
+    def block_columns(self) -> int:
+        return self.config.row_threads * self.vector_elements
+
+    @property
+    def step_rows(self) -> int:
+        return self.groups * self.config.unroll
+
+    @property
+    def teams(self) -> int:
+        """The groups that are left once those of each warp have been combined."""
+        return self.config.threads // max(self.config.row_threads, WARP_LANES)
+
+    @property
+    def store_elements(self) -> int:
+        """Results that are wider than the inputs may take several stores."""
+        return min(self.vector_elements, 8 * WIDEST_BYTES // self.target.dtype.bits)
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.columns // self.block_columns)
+
+    @property
+    def steps(self) -> int:
+        return -(-self.rows // self.step_rows)
+
+    @property
+    def roundings(self) -> int:
+        terms = -(-self.steps // self.config.splits) * self.config.unroll
+        return terms + WARP_LANES.bit_length() + self.teams
+
+    @property
+    def target_shape(self) -> tuple[int, int]:
+        return self.config.splits, self.columns
+
+    @property
+    def partials_shape(self) -> tuple[int, ...] | None:
+        # Threads are innermost, so a warp's scalars are adjacent whatever the vector's width.
+        shape = self.teams, self.vector_elements, self.config.row_threads
+        return shape if self.teams > 1 else None
+
+    @cached_property
+    def loads(self) -> tuple[GlobalTransfer, ...]:
+        c, x = self.config, self._array(self.source, (_ROWS, _COLUMNS))
+        row = self.groups * (c.unroll * _STEP + index("i", c.unroll)) + self._tid // c.row_threads
+        at = row, self._column
+        schedule = self._schedule(x.holds(at), tile=self.tiles, step=self.steps, i=c.unroll)
+        return (GlobalTransfer(f"load_{x.name}", "ld", x, at, c.vector_bytes, schedule),)
+
+    @cached_property
+    def store(self) -> GlobalTransfer:
+        c, (split, splits), count = self.config, self._splits, self.store_elements
+        out, pieces = self._array(self.target, (splits, _COLUMNS)), self.vector_elements // count
+        column = self._column + count * index("i", pieces)
+        when = all_of(lt(self._tid, c.row_threads), lt(column, _COLUMNS))
+        schedule = self._schedule(when, tile=self.tiles, split=c.splits, i=pieces)
+        width_bytes = count * out.dtype.bits // 8
+        return GlobalTransfer(
+            f"store_{out.name}", "st", out, (split, column), width_bytes, schedule
+        )
+
+    def block(self, tile: int, split: int) -> int:
+        return split * self.tiles + tile
+
+    @property
+    def _column(self) -> Int:
+        thread = self._tid % self.config.row_threads
+        return self.block_columns * _TILE + self.vector_elements * thread
+
+    def _exchange(self, partials: Storage) -> tuple[Transfer, Transfer]:
+        """Each team stores its vectors, and then the first group loads them all."""
+        width, count, tid = self.config.row_threads, self.vector_elements, self._tid
+        place = index("j", count), tid % width
+        leaders = self._schedule(le(LANE, width - 1) if width < WARP_LANES else 1, j=count)
+        first = self._schedule(lt(tid, width), team=self.teams, j=count)
+        return (
+            self._shared("st", partials, (tid // max(width, WARP_LANES), *place), leaders),
+            self._shared("ld", partials, (index("team", self.teams), *place), first),
+        )

@@ -1,0 +1,344 @@
+"""Writes subjects as a spec that reads back to the same verdicts.
+
+What a spec's keys cannot say is refused, since leaving it out would change what is claimed.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import tomlkit
+
+from layoutsmt.claims.buffer.overflow import INDEX_RANGES
+from layoutsmt.claims.prover import storages_of
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.printing import to_python
+from layoutsmt.expr.tree import Expr, Int, bounds, variables
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.ir.spec import FORMAT_VERSION, Spec
+from layoutsmt.ir.subjects import (
+    TABLES,
+    Access,
+    Equal,
+    Permute,
+    Schedule,
+    Storage,
+    Subject,
+    SynthesizedPermute,
+    label,
+)
+from layoutsmt.layout.axis import AXES, MEMORY
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.function import FunctionLayout, Intermediate
+from layoutsmt.layout.tirx.layouts import ComposeLayout
+from layoutsmt.notation.python_expr import Reader
+
+_Table = dict[str, Any]
+_Storages = Mapping[str, Storage]
+
+
+class UnwritableError(LayoutError):
+    """No keys of a spec say this."""
+
+
+def to_toml(spec: Spec, comment: str = "") -> str:
+    document = tomlkit.document()
+    for line in comment.splitlines():
+        document.add(tomlkit.comment(line))
+    for key, value in to_tables(spec).items():
+        if key == "params":
+            document[key] = _inlined(value)
+        elif isinstance(value, dict):
+            document[key] = {name: _inlined(keys) for name, keys in value.items()}
+        else:
+            document[key] = value
+    return tomlkit.dumps(document)
+
+
+def to_tables(spec: Spec) -> _Table:
+    _require(not spec.kernels, "a kernel to trace")
+    _require(not spec.rulings, "a claim about a whole module")
+    _require(not spec.notes, "a reader's notes of what it assumed or did not check")
+    setting, subjects = spec.setting, _with_storages(spec.subjects)
+    storages = {x.name: x for x in subjects if isinstance(x, Storage)}
+    tables: _Table = {
+        "version": FORMAT_VERSION,
+        # Only a spec that names no architecture may use another's tensor memory.
+        "arch": None if setting.arch.is_default else setting.arch.name,
+        "assume": [to_python(setting.given)] if setting.given != 1 else [],
+        "params": {name: [value] for name, value in spec.sweep.items()}
+        | {x.name: _range(x) for x in setting.symbols},
+        "axis": dict(_own_axes(subjects)),
+        **{kind: {} for kind in TABLES.values()},
+    }
+    for subject in subjects:
+        try:
+            keys = _present(_table(subject, storages, setting.arch))
+        except UnwritableError as error:
+            raise UnwritableError(f"{label(subject)}: {error}") from None
+        tables[TABLES[type(subject)]][subject.name] = keys
+    return {key: value for key, value in tables.items() if value}
+
+
+def _with_storages(subjects: Sequence[Subject]) -> list[Subject]:
+    """The subjects, and the buffers that they use. A spec knows each only by its name."""
+    named: dict[str, Subject] = {}
+    for subject in (*subjects, *(x for user in subjects for x in storages_of(user))):
+        first = named.setdefault(label(subject), subject)
+        _require(first == subject, f"two different tables under the name {label(subject)}")
+    return list(named.values())
+
+
+def _own_axes(subjects: Iterable[Subject]) -> Iterator[tuple[str, _Table]]:
+    for subject in subjects:
+        fragment = subject.fragment if isinstance(subject, Access) else None
+        buffer = subject.buffer if isinstance(subject, Storage) else fragment
+        for axis in buffer.axes if buffer else ():
+            if axis.name not in AXES:
+                keys = {"subscope": axis.subscope, "scope": axis.scope, "limit": axis.limit}
+                yield axis.name, _present(keys)
+
+
+def _table(subject: Subject, storages: _Storages, arch: Arch) -> _Table:
+    match subject:
+        case Storage() if subject.view_of:
+            return _view(subject, storages)
+        case Storage():
+            return _allocation(subject, storages)
+        case Access():
+            return _access(subject, storages, arch)
+        case Permute():
+            return _permute(subject, arch)
+        case SynthesizedPermute():
+            return _planned(subject)
+        case Equal():
+            return {"a": subject.a.name, "b": subject.b.name}
+
+
+def _allocation(storage: Storage, storages: _Storages) -> _Table:
+    buffer = storage.buffer
+    _require(storage.printed_address is None, "a printed address")
+    _require(storage.start == 0, "a start of shared memory other than byte 0")
+    _require(not (buffer.inherited and storage.index_type), "the arithmetic of a composition")
+    if isinstance(layout := buffer.layout, FunctionLayout):
+        offsets = [x for _, x in layout.location]
+        _require_same_overflows(layout.steps, offsets, storage.index_type)
+        # A lambda has its swizzle inside, and with symbols no end can be found for one.
+        is_symbolic = not set(variables(*offsets, *buffer.shape)) <= set(layout.coordinates)
+        has_end = storage.capacity is not None or not (layout.swizzle and is_symbolic)
+        _require(has_end, "a swizzled function of symbols that has no capacity")
+    mates = [x for x in storages.values() if x.pool and x.pool == storage.pool and not x.view_of]
+    return {
+        "layout": _layout(buffer),
+        "swizzle_units": "bytes" if buffer.swizzles_address else None,
+        "shape": [_value(extent) for extent in buffer.shape],
+        "dtype": buffer.dtype.name,
+        "scope": buffer.scope,
+        **_place(storage, mates),
+        "elem_offset": None if buffer.elem_offset == 0 else _value(buffer.elem_offset),
+        "capacity": None if storage.capacity is None else _value(storage.capacity),
+        "pool": storage.pool,
+        "aliases": _aliases(storage, mates) or None,
+        "overlap": storage.overlap or None,
+        **_buffer_claims(storage),
+    }
+
+
+def _layout(buffer: Buffer) -> str:
+    layout = buffer.layout
+    if isinstance(layout, FunctionLayout):
+        is_lambda = layout.axes == (MEMORY,) and not layout.copies and layout.shape == buffer.shape
+        _require(is_lambda and not buffer.swizzles_address, "a function that is no plain lambda")
+    if isinstance(layout, ComposeLayout) and buffer.swizzles_address:
+        layout = ComposeLayout(layout.swizzle.rescaled(buffer.dtype.bits, 8), layout.tile_layout)
+    return str(layout)
+
+
+def _place(storage: Storage, mates: Sequence[Storage]) -> _Table:
+    base, pool_align = storage.buffer.base, storage.buffer.align
+    if not pool_align:
+        return {"base": _value(base)}
+    if base == 0:
+        return {"align": pool_align}
+    # Only `after` gives a distance from an unknown base.
+    for before in (x for x in mates if x.buffer.base != base):
+        end_bits = 8 * before.buffer.base + before.allocated() * before.buffer.dtype.bits
+        for align in (1 << n for n in range(pool_align.bit_length())):
+            if (end_bits + 8 * align - 1) // (8 * align) * align == base:
+                return {"after": before.name, "align": align}
+    raise _unwritable("a distance from an aligned base that is not the end of another buffer")
+
+
+def _aliases(storage: Storage, mates: Sequence[Storage]) -> list[str]:
+    """Two buffers of a pool may meet only if neither is the other's neighbour."""
+
+    def apart(x: Storage) -> set[str]:
+        return {other.name for other in (mates if x.neighbours is None else x.neighbours)}
+
+    _require(apart(storage) <= {x.name for x in mates}, "a neighbour that is not in its pool")
+    others = (x for x in mates if x is not storage and x.name not in apart(storage))
+    return [x.name for x in others if storage.name not in apart(x)]
+
+
+def _view(storage: Storage, storages: _Storages) -> _Table:
+    """The chain of views is not kept, so this lays the view's strides over its owner."""
+    buffer, owner = storage.buffer, storages.get(storage.owner)
+    if not owner or isinstance(buffer.layout, FunctionLayout):
+        raise _unwritable("a view without strides, or without its buffer")
+    try:
+        again = owner.buffer.view(buffer.dtype).view(*buffer.shape, layout=buffer.layout)
+    except LayoutError as error:
+        raise _unwritable(f"this view's strides over {owner.name}: {error}") from None
+    _require(not (buffer.inherited and storage.index_type), "the arithmetic of a view's lambda")
+    _require(again == replace(buffer, inherited=None), f"this view's strides over {owner.name}")
+    capacity = owner.capacity
+    if capacity is not None:
+        capacity = capacity * owner.buffer.dtype.bits // buffer.dtype.bits
+    inherited = Storage(storage.name, buffer, capacity, view_of=owner.name, pool=owner.pool)
+    without_claims = replace(storage, overlap=False, index_type=None, tma=None, wgmma=None)
+    keeps_index_type = bool(storage.index_type or not owner.index_type)
+    _require(without_claims == inherited and keeps_index_type, "a view that its buffer contradicts")
+    name = owner.name if owner.name.isidentifier() else repr(owner.name)
+    cast = f".view('{buffer.dtype.name}')" if buffer.dtype != owner.buffer.dtype else ""
+    shape = ", ".join(map(to_python, buffer.shape))
+    return {
+        "view": f"{name}{cast}.view({shape}, layout={buffer.layout})",
+        "overlap": None if storage.overlap == owner.overlap else storage.overlap,
+        **_buffer_claims(storage),
+    }
+
+
+def _buffer_claims(storage: Storage) -> _Table:
+    keys: _Table = {"index_type": storage.index_type}
+    if tma := storage.tma:
+        keys["tma"] = {"box": list(tma.box), "swizzle": tma.swizzle_bytes}
+    if wgmma := storage.wgmma:
+        mode = {"major": wgmma.major, "swizzle": wgmma.swizzle_bytes}
+        keys["wgmma"] = _present(mode | {"lbo": wgmma.lbo_bytes, "sbo": wgmma.sbo_bytes})
+    return keys
+
+
+def _access(access: Access, storages: _Storages, arch: Arch) -> _Table:
+    schedule, index_type = access.schedule, access.storage.index_type
+    address = [] if access.address is None else [access.address]
+    _require_same_overflows(access.steps, [*access.at, *address], index_type)
+    _require_same_overflows(schedule.steps, [schedule.when], index_type)
+    return {
+        "buffer": access.storage.name,
+        "op": access.instruction.name,
+        "bytes": None if access.instruction.matrices else access.bytes_per_lane,
+        "at": [to_python(x) for x in access.at] or None,
+        "address": to_python(*address) if address else None,
+        "fragment": access.fragment and _fragment(access.fragment, access.buffer, storages),
+        **_schedule(schedule, arch),
+        "sync": [loop.name for loop in schedule.loops[: access.synced_loops]] or None,
+        "along": access.along,
+        "max_ways": access.max_ways,
+        "max_sectors": access.max_sectors,
+        "overlap": access.overlap or None,
+        "covers": access.covers or None,
+    }
+
+
+def _fragment(fragment: Buffer, memory: Buffer, storages: _Storages) -> str:
+    if name := next((x.name for x in storages.values() if x.buffer == fragment), None):
+        return name
+    as_text = Buffer(memory.shape, memory.dtype, fragment.layout)
+    _require(replace(fragment, given=1) == as_text, "a fragment that is more than its layout")
+    return _layout(fragment)
+
+
+def _permute(permute: Permute, arch: Arch) -> _Table:
+    for index_type in (permute.src.index_type, permute.dst.index_type):
+        _require_same_overflows(permute.steps, [*permute.at, *permute.store_at], index_type)
+        _require_same_overflows(permute.schedule.steps, [permute.schedule.when], index_type)
+    return {
+        "src": permute.src.name,
+        "dst": permute.dst.name,
+        "at": [to_python(x) for x in permute.at],
+        "store_at": [to_python(x) for x in permute.store_at],
+        **_schedule(permute.schedule, arch),
+        "load_bytes": permute.load_bytes,
+        "store_bytes": permute.store_bytes,
+        "in_place": permute.in_place,
+        "barrier": permute.barrier,
+    }
+
+
+def _planned(permute: SynthesizedPermute) -> _Table:
+    """The reader finds the schedule again, for these threads and widths."""
+    return {
+        "src": permute.src.name,
+        "dst": permute.dst.name,
+        "in_place": permute.in_place,
+        "threads": permute.plan.threads,
+        "load_bytes": permute.load_bytes,
+        "store_bytes": permute.store_bytes,
+    }
+
+
+def _schedule(schedule: Schedule, arch: Arch) -> _Table:
+    _require(schedule.lanes == arch.warp_lanes, f"a warp of {schedule.lanes} lanes on {arch}")
+    _require(all(x.name.isidentifier() for x in schedule.loops), "a loop without a plain name")
+    return {
+        "threads": schedule.threads,
+        "for": {loop.name: _value(loop.extent) for loop in schedule.loops} or None,
+        "when": None if schedule.when == 1 else to_python(schedule.when),
+    }
+
+
+def _require_same_overflows(
+    steps: Sequence[Intermediate], values: Sequence[Int], index_type: str | None
+) -> None:
+    """`no-overflow` is about the arithmetic as it was written, but values are printed simplified.
+
+    Values that code has built have no steps: their printed form is how they are first written.
+    """
+    if not (steps and index_type):
+        return
+    lo, hi = INDEX_RANGES[index_type]
+
+    def may_overflow(step: Intermediate) -> bool:
+        most = (hi - lo).bit_length() - 1 if step.is_shift_count else hi
+        return bounds(step.value).lo < lo or bounds(step.value).hi > most
+
+    reader = Reader({x.name: x for x in variables(*values)})
+    for value in values:
+        reader.read(to_python(value))
+    before, after = (
+        {x._replace(text="") for x in each if may_overflow(x)} for each in (steps, reader.steps)
+    )
+    _require(before == after, f"the steps of its arithmetic that may overflow {index_type}")
+
+
+def _require(can_be_written: bool, what: str) -> None:
+    if not can_be_written:
+        raise _unwritable(what)
+
+
+def _unwritable(what: str) -> UnwritableError:
+    return UnwritableError(f"a written spec cannot hold {what}")
+
+
+def _range(symbol: Expr) -> _Table:
+    lo, hi = symbol.range
+    return _present({"min": lo, "max": hi if symbol.range.is_finite else None})
+
+
+def _value(x: Int) -> int | str:
+    return x if isinstance(x, int) else to_python(x)
+
+
+def _present(keys: _Table) -> _Table:
+    return {key: value for key, value in keys.items() if value is not None}
+
+
+def _inlined(keys: _Table) -> _Table:
+    """Puts each table among the values on its key's line."""
+    return {key: _inline(x) if isinstance(x, dict) else x for key, x in keys.items()}
+
+
+def _inline(keys: _Table) -> Any:
+    table = tomlkit.inline_table()
+    table.update(keys)
+    return table

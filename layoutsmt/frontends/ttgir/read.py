@@ -1,0 +1,274 @@
+"""Turns a scanned module into subjects and notes.
+
+One `Storage` for each distinct layout and shape of a module.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from layoutsmt.claims.context import Finding, Setting
+from layoutsmt.errors import FileError, LayoutError, quote
+from layoutsmt.frontends.ttgir.allocation import Size, allocation_size, total_fits
+from layoutsmt.frontends.ttgir.lowering import Move, access_of
+from layoutsmt.frontends.ttgir.scan import (
+    Module,
+    Operation,
+    is_shared,
+    lost_parts,
+    may_move_shared,
+    outline,
+    scan,
+    staged_tiles,
+    unchecked,
+)
+from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch, arch
+from layoutsmt.hardware.banks import Kind
+from layoutsmt.ir.spec import Note, Ruling, Spec
+from layoutsmt.ir.subjects import Access, Storage, label
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.indexing import tuple_text
+from layoutsmt.layout.linear import LinearLayout
+from layoutsmt.notation.triton.fields import UnmodelledError, is_size
+from layoutsmt.notation.triton.read import element_dtype
+from layoutsmt.notation.triton.registers import register_layout
+from layoutsmt.notation.triton.shared import SharedLayout, shared_layout
+from layoutsmt.notation.triton.syntax import SHARED_KINDS, Attribute, Type, number
+
+
+@dataclass(frozen=True, slots=True)
+class Placed:
+    """A type's storage, and the model that it was lowered from."""
+
+    storage: Storage
+    model: LinearLayout | SharedLayout
+
+
+def allocation_of(found: Type) -> tuple[int, ...]:
+    """The shape that the encoding lays out, which for a subslice is not the type's own."""
+    whole = found.allocation[-len(found.shape) :] or found.shape
+    if len(whole) != len(found.shape) or any(map(int.__lt__, whole, found.shape)):
+        raise UnmodelledError("the type's shape does not lie within that of its allocation")
+    return whole
+
+
+def key_of(found: Type) -> tuple[object, ...]:
+    """Equal for types with one layout. In registers, the element's type makes no difference."""
+    assert found.encoding
+    is_typed = found.encoding.kind in SHARED_KINDS or found.encoding.kind == "dot_op"
+    return found.encoding, allocation_of(found), found.element if is_typed else None
+
+
+def name_of(found: Type) -> str:
+    """Such as `blocked1_128x64`, or `shared_2x128x64xf16`."""
+    assert found.encoding
+    extents = [*map(str, allocation_of(found))]
+    extents += [element_dtype(found.element).name] if found.encoding.kind in SHARED_KINDS else []
+    return f"{_name(found.encoding)}_{'x'.join(extents)}"
+
+
+def _name(attribute: Attribute) -> str:
+    if attribute.alias or not attribute.parent:
+        return (attribute.alias or attribute.kind)[:40]
+    keys = dict(attribute.fields)
+    number = keys.get("dim", keys.get("opIdx"))
+    return f"{attribute.kind}{number if isinstance(number, int) else ''}_{_name(attribute.parent)}"
+
+
+def placed(found: Type, name: str) -> Placed:
+    assert found.encoding
+    if found.encoding.kind.startswith("#"):
+        raise UnmodelledError(f"the attribute {quote(found.encoding.kind)} is not modelled")
+    if not found.shape:
+        raise UnmodelledError("the type has no constant extents")
+    shape, element = allocation_of(found), element_dtype(found.element)
+    model: LinearLayout | SharedLayout
+    if found.encoding.kind in SHARED_KINDS:
+        model, scope = shared_layout(found.encoding, shape, element.bits), "shared"
+    elif found.is_memdesc:
+        raise LayoutError(f"a memdesc needs a shared layout, not {found.encoding.kind}")
+    else:
+        model, scope = register_layout(found.encoding, shape, element.bits), "register"
+    return Placed(Storage(name, Buffer(shape, element, model.lowered(), scope=scope)), model)
+
+
+MAX_TTGIR_CHARS = 1 << 21
+MAX_SUBJECTS = 2000
+
+_MOVES: dict[str, Kind] = {
+    "ttg.local_load": "ld",
+    "ttg.local_store": "st",
+    "ttg.local_alloc": "st",
+    "ttg.async_copy_global_to_local": "cp.async",
+}
+
+
+def read_ttgir(text: str) -> Spec:
+    """What is not modelled becomes a note. What Triton itself would refuse is a `FileError`."""
+    if len(text) > MAX_TTGIR_CHARS:
+        raise FileError(f"the file is too long: the limit is {MAX_TTGIR_CHARS} characters")
+    module = scan(text)
+    ctas, line = module.settings.get("ttg.num-ctas", ("1", 1))
+    if ctas != "1":
+        cause = f"num-ctas is {quote(ctas)}, but layouts over several CTAs are not modelled"
+        raise FileError(f"{cause}; compile with num_ctas = 1", line)
+    reader = _Reader(module)
+    for operation in module.operations:
+        try:
+            reader.read(operation)
+        except LayoutError as error:
+            raise FileError(str(error), operation.line) from None
+    return reader.spec()
+
+
+def _target(module: Module) -> Arch | None:
+    found = module.settings.get("ttg.target") or module.settings.get("ttg.compute-capability")
+    try:
+        return arch(found[0].removeprefix("cuda:").removeprefix("hip:")) if found else None
+    except LayoutError as error:
+        raise FileError(str(error), found[1] if found else None) from None
+
+
+class _Reader:
+    def __init__(self, module: Module) -> None:
+        target = _target(module)
+        self._arch = target or DEFAULT_ARCH
+        self._lost, self._staged = lost_parts(module), staged_tiles(module)
+        self._placed: dict[object, Placed] = {}
+        self._skipped: dict[Type, str] = {}
+        self._subjects: dict[str, Storage | Access] = {}
+        self._lines: dict[str, int] = {}
+        self._notes: list[Note] = []
+        self._module = module
+        self._used = {name for x in module.operations for name, _ in x.operands}
+        self._unseen: Note | None = None
+        self._sizes: dict[int, Size] = {}
+        if not target:
+            self._notes.append(Note(f"the module names no target, so {self._arch} is assumed"))
+
+    def spec(self) -> Spec:
+        if not self._subjects:
+            causes = [f"no layout can be checked: {cause}" for cause in self._skipped.values()]
+            remedy = "no tensor has a layout; give Triton's TTGIR, which is kernel.asm['ttgir']"
+            raise FileError([*causes, remedy][0], 1)
+        subjects = tuple(self._subjects.values())
+        notes, rulings = tuple(self._notes), tuple(self._rulings())
+        return Spec(Setting(self._arch), subjects, self._lines, notes=notes, rulings=rulings)
+
+    def _rulings(self) -> Iterator[Ruling]:
+        if ruling := total_fits(self._module, self._sizes, self._arch):
+            yield ruling
+        # Otherwise a kernel would pass on its layouts alone.
+        if self._unseen and not any(isinstance(x, Access) for x in self._subjects.values()):
+            message = f"no access to shared memory can be checked, such as {self._unseen.text}"
+            yield Ruling(Finding("checked", "unknown", "smt", message), self._unseen.line or 1)
+
+    def read(self, operation: Operation) -> None:
+        types = [found for found in operation.types if found.encoding]
+        for found in types:
+            self._meet(found, operation.line)
+        memdesc = next((found for found in types if found.is_memdesc), None)
+        tensor = next((found for found in operation.types if not found.is_memdesc), None)
+        is_allocation = operation.name == "ttg.local_alloc"
+        if is_allocation:
+            self._allocate(operation, memdesc)
+        is_move = operation.name in _MOVES and (tensor or operation.operands or not is_allocation)
+        if is_move and not (memdesc and tensor):
+            raise LayoutError(f"{operation.name} needs the types of a tensor and of a memdesc")
+        try:
+            if is_move and memdesc and tensor:
+                self._move(operation, tensor, memdesc)
+            elif what := unchecked(operation):
+                raise UnmodelledError(what)
+        except UnmodelledError as reason:
+            self._notes.append(Note(f"{operation.name[:60]}: {reason}", line=operation.line))
+            if not self._unseen:
+                models = (self._model(found) for found in types)
+                layouts = [x if isinstance(x, LinearLayout) else None for x in models]
+                if may_move_shared(operation, layouts, self._used):
+                    self._unseen = self._notes[-1]
+
+    def _model(self, found: Type) -> LinearLayout | SharedLayout | None:
+        return None if found in self._skipped else self._placed[key_of(found)].model
+
+    def _allocate(self, operation: Operation, memdesc: Type | None) -> None:
+        if not memdesc:
+            raise LayoutError(f"{operation.name} needs the type of a memdesc, with its layout")
+        if len(self._sizes) == MAX_SUBJECTS:
+            raise LayoutError(f"there are too many allocations: the limit is {MAX_SUBJECTS}")
+        if is_shared(memdesc):
+            model = self._model(memdesc)
+            shared = model if isinstance(model, SharedLayout) else None
+            self._sizes[id(operation)] = allocation_size(memdesc, shared)
+
+    def _meet(self, found: Type, line: int) -> None:
+        if found in self._skipped:
+            return
+        try:
+            if (key := key_of(found)) not in self._placed:
+                self._placed[key] = placed(found, self._unused(name_of(found)))
+                self._add(self._placed[key].storage, line)
+        except UnmodelledError as reason:
+            if str(reason) not in self._skipped.values():
+                self._notes.append(Note(f"a layout, here and wherever used: {reason}", line=line))
+            self._skipped[found] = str(reason)
+        if len(self._subjects) + len(self._skipped) > MAX_SUBJECTS:
+            raise LayoutError(
+                f"there are too many layouts and accesses: the limit is {MAX_SUBJECTS}"
+            )
+
+    def _move(self, operation: Operation, tensor: Type, memdesc: Type) -> None:
+        if tensor.shape != memdesc.shape:
+            shapes = f"{tuple_text(tensor.shape)} and {tuple_text(memdesc.shape)}"
+            raise LayoutError(f"the tensor and the memdesc need one shape, but have {shapes}")
+        if not tensor.encoding or tensor in self._skipped or memdesc in self._skipped:
+            raise UnmodelledError("one of its layouts is not modelled")
+        if outline(memdesc) in self._lost:
+            raise UnmodelledError("it may go through a subslice whose place is not known")
+        registers, shared = self._placed[key_of(tensor)], self._placed[key_of(memdesc)]
+        if not isinstance(registers.model, LinearLayout):
+            raise UnmodelledError("its tensor is not in registers")
+        if not isinstance(shared.model, SharedLayout):
+            raise LayoutError(
+                "a memdesc needs a shared layout, and this one has a layout of registers"
+            )
+        kind, run = _MOVES[operation.name], _contiguity(operation)
+        if kind != "cp.async" and tensor.element != memdesc.element:
+            elements = f"{quote(tensor.element)} and {quote(memdesc.element)}"
+            raise LayoutError(f"the tensor and the memdesc need one element, but have {elements}")
+        is_staged = outline(memdesc, whole=True) in self._staged
+        move = Move(kind, registers.model, shared.model, shared.storage, run, is_staged)
+        name = self._unused(f"{operation.name.removeprefix('ttg.')}_{operation.line}")
+        self._add(access := access_of(name, move, self._arch), operation.line)
+        text = "; ".join(_assumed(access, move, registers.storage.name))
+        self._notes.append(Note(text, label(access), operation.line))
+
+    def _add(self, subject: Storage | Access, line: int) -> None:
+        self._subjects[subject.name] = subject
+        self._lines[label(subject)] = line
+
+    def _unused(self, name: str) -> str:
+        names = (f"{name}_{n}" if n > 1 else name for n in count(1))
+        return next(name for name in names if name not in self._subjects)
+
+
+def _contiguity(operation: Operation) -> int | None:
+    if not (words := operation.after("contiguity", "=")):
+        return None
+    if not (words[0].isascii() and words[0].isdigit() and is_size(number(words[0]))):
+        raise LayoutError(f"contiguity must be a power of two, not {quote(words[0])}")
+    return number(words[0])
+
+
+def _assumed(access: Access, move: Move, registers: str) -> Iterator[str]:
+    instruction = access.instruction
+    unit = "byte" if access.bytes_per_lane == 1 else "bytes"
+    width = "" if instruction.matrices else f" of {access.bytes_per_lane} {unit}"
+    way = "from" if access.is_write else "to"
+    yield f"{instruction}{width} {way} {registers}, as Triton 3.9 would emit it"
+    if move.kind == "cp.async" and move.run is None:
+        yield "global pointers that are contiguous and aligned for that width"
+    if move.registers.shape != move.shared.tile.shape:
+        yield "any subslice of this shape"
+    if access.overlap:
+        yield "threads that hold one element store one value"

@@ -1,0 +1,1 @@
+"""CuTe's layouts and their algebra."""

@@ -1,0 +1,236 @@
+"""CuTe's algebra. Where CuTe would return a layout that breaks the operation's law, this raises.
+
+A *tiler* is a layout, an extent, or a tuple of tilers that applies mode by mode.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from operator import mul
+from typing import Any, NamedTuple
+
+from layoutsmt.errors import InexactError, LayoutError, quote
+from layoutsmt.expr.polynomial import are_equal, exact_quotient, expanded
+from layoutsmt.expr.tree import Int, all_of, any_of, floordiv, le, lt, ne
+from layoutsmt.layout.axis import MEMORY
+from layoutsmt.layout.cute.layout import Layout, flat_layout, leaves, make_layout, nested_like
+from layoutsmt.layout.fit import fit
+from layoutsmt.layout.indexing import any_index, integer, integers, permutation, tuple_text
+from layoutsmt.layout.queries import example, refuse
+from layoutsmt.layout.tirx.canonical import merged
+from layoutsmt.layout.tirx.iters import Iter, Parts
+from layoutsmt.layout.tirx.layouts import SwizzleLayout
+
+
+def coalesce(layout: Layout, profile: Any = None) -> Layout:
+    """The same map of indices on the fewest modes. A tuple as `profile` keeps its modes apart."""
+    if isinstance(profile, tuple | list):
+        return _by_mode(coalesce, layout, profile)
+    return _wrapped(layout, flat_layout(merged(_checked(layout).iters[::-1])[::-1]))
+
+
+def composition(a: Layout | SwizzleLayout, b: Any) -> Layout:
+    """R with R(c) = a(b(c)), for each coordinate c of the tiler `b`."""
+    if isinstance(a, SwizzleLayout):
+        if (inner := _tiler(b)).swizzle:
+            raise InexactError("a layout has at most one swizzle")
+        return replace(inner, swizzle=a)
+    if isinstance(b, tuple | list):
+        return _by_mode(composition, a, b)
+    a, b = _checked(a), _tiler(b)
+    if b.swizzle:
+        raise InexactError("a swizzle applies last, so only the first layout may have one")
+    require_no_negative_index(a, Parts(b.iters).lowest(MEMORY) + b.offset)
+    with suppress(InexactError):
+        return _composed(a, b)
+    # A carry between two parts of a mode may fall where only their merger has a boundary.
+    return _composed(a, _wrapped(b, make_layout(*map(coalesce, b.modes))))
+
+
+def require_no_negative_index(layout: Layout, index: Int, given: Int = 1) -> None:
+    """C++ and Python would split a negative index differently."""
+    if len(layout.iters) > 1:
+        refuse(lt(index, 0), "the second layout gives the first a negative index", given)
+
+
+def _composed(a: Layout, b: Layout) -> Layout:
+    def piece(it: Iter) -> Layout:
+        parts = fit([it.extent], lambda at: {MEMORY: a.unswizzled(b.offset + it.stride * at[0])})
+        return flat_layout(parts.shard[::-1])
+
+    pieces = list(map(piece, b.iters))
+    start = a.unswizzled(b.offset)
+    at, exists = any_index("at", leaves(b.shape))
+    wanted = a.unswizzled(b.offset + Parts(b.iters).point(at).get(MEMORY, 0))
+    found = start + sum(map(Layout.unswizzled, pieces, at))
+    if model := example(all_of(exists, ne(found, wanted)), "the composition is wrong", at):
+        raise InexactError(
+            f"the composition is no layout: at {tuple_text(model.each(at))} it is {model(wanted)}, "
+            f"but the steps along each mode add up to {model(found)}"
+        )
+    shape = nested_like(b.shape, (each.shape for each in pieces))
+    return Layout(shape, nested_like(b.shape, (each.stride for each in pieces)), a.swizzle, start)
+
+
+def complement(layout: Layout, size: Int | None = None) -> Layout:
+    """The rising offsets at which copies of `layout` fill every offset below `size`, once.
+
+    As in CuTe, the last copy may reach past `size`, which by default is the layout's cosize.
+    """
+    gaps, pitch = _gaps(layout, must_fill=True)
+    size = layout.cosize() if size is None else integer(size, "the size")
+    refuse(le(size, 0), "the size must be positive")
+    copies = exact_quotient(size, pitch)
+    last = Iter(floordiv(size + pitch - 1, pitch) if copies is None else copies, pitch)
+    return coalesce(flat_layout([*gaps, last]))
+
+
+def _gaps(layout: Layout, must_fill: bool) -> tuple[list[Iter], Int]:
+    """The copies that fit between the layout's modes, and the pitch at which it all repeats."""
+    gaps = []
+    filled: Int = 1
+    for step in _rising(layout):
+        if step.stride == 0:
+            continue
+        count = exact_quotient(step.stride, filled)
+        if count is None and not must_fill:
+            count = floordiv(step.stride, filled)
+        if count is None or example(le(count, 0), "the modes interleave"):
+            raise InexactError(
+                f"{layout} has no complement: its stride {step.stride} is no multiple of "
+                f"{filled}, the room that the modes with smaller strides take"
+            )
+        gaps.append(Iter(count, filled))
+        filled = expanded(step.stride * step.extent)
+    return gaps, filled
+
+
+def right_inverse(layout: Layout) -> Layout:
+    """R with layout(R(i)) = i, for as many i as whole modes reach without a gap."""
+    steps, iters = _steps(layout), []
+    reached: Int = 1
+    while step := next((step for step in steps if are_equal(step.stride, reached)), None):
+        steps.remove(step)
+        iters.append(Iter(step.extent, step.index_stride))
+        reached = reached * step.extent
+    return coalesce(flat_layout(iters))
+
+
+def left_inverse(layout: Layout) -> Layout:
+    """L with L(layout(i)) = i, for every index i."""
+    if not (steps := _rising(layout)):
+        return flat_layout([])
+    if steps[0].stride == 0:
+        raise InexactError(f"{layout} has no left inverse, as a stride of 0 repeats offsets")
+    iters = [Iter(steps[0].stride, 0)]
+    for low, high in pairwise(steps):
+        room = exact_quotient(high.stride, low.stride)
+        if room is None or example(lt(room, low.extent), "the modes interleave"):
+            raise InexactError(
+                f"the offsets of {layout} do not split into its digits: the stride {high.stride} "
+                f"must be a multiple of {low.stride}, and at least {low.extent} times it"
+            )
+        iters.append(Iter(room, low.index_stride))
+    return coalesce(flat_layout([*iters, Iter(steps[-1].extent, steps[-1].index_stride)]))
+
+
+def logical_divide(layout: Layout, tiler: Any) -> Layout:
+    """The same elements, as (within a tile, which tile)."""
+    if isinstance(tiler, tuple | list):
+        return _by_mode(logical_divide, layout, tiler)
+    tile = _tiler(tiler)
+    tiles = make_layout(tile, complement(tile, _checked(layout).size()))
+    if not are_equal(tiles.size(), layout.size()) or any(s.stride == 0 for s in _steps(tile)):
+        raise InexactError(
+            f"copies of {tile} do not cover exactly the {layout.size()} elements of {layout}; pad "
+            "the layout to whole tiles"
+        )
+    return composition(layout, tiles)
+
+
+def logical_product(block: Layout, tiler: Any) -> Layout:
+    """Copies of `block` that do not overlap, placed as `tiler` says: (within a copy, which)."""
+    if isinstance(tiler, tuple | list):
+        return _by_mode(logical_product, block, tiler)
+    plain = Layout(_checked(block).shape, block.stride)
+    gaps, pitch = _gaps(plain, must_fill=False)
+    # The last mode extends, so its extent does not matter.
+    places = flat_layout([*(gap for gap in gaps if gap.extent != 1), Iter(1, pitch)])
+    return _wrapped(block, make_layout(plain, composition(places, tiler)))
+
+
+def tile_to_shape(atom: Layout, shape: Sequence[Int], order: Sequence[int] | None = None) -> Layout:
+    """Repeats `atom` until it has `shape`: first along the mode whose `order` is lowest."""
+    extents, modes = integers(shape, "the shape"), _checked(atom).modes
+    block = make_layout(*modes, *[Layout(1, 0)] * (len(extents) - len(modes)))
+    counts = [x for x in map(exact_quotient, extents, block.mode_sizes) if x is not None]
+    if len(counts) != len(block.modes):
+        raise InexactError(f"copies of {atom} do not fill the shape {tuple_text(extents)} exactly")
+    ranks = range(len(counts)) if order is None else _ranks(order, len(counts))
+    pitches = [1, *accumulate((counts[dim] for dim in sorted(ranks, key=ranks.__getitem__)), mul)]
+    copies = logical_product(block, Layout(counts, [pitches[rank] for rank in ranks])).modes[1]
+    return _wrapped(atom, make_layout(*map(make_layout, block.modes, copies.modes)))
+
+
+def _ranks(order: Sequence[int], count: int) -> tuple[int, ...]:
+    """As in CuTe's `Step`, only the order of the numbers matters."""
+    numbers = [x for x in integers(order, "the order") if isinstance(x, int)]
+    return permutation([sorted(numbers).index(x) for x in numbers], count)
+
+
+class _Step(NamedTuple):
+    """An iter, and how far one step along it moves the layout's index."""
+
+    extent: Int
+    stride: Int
+    index_stride: Int
+
+
+def _steps(layout: Layout) -> list[_Step]:
+    if _checked(layout).swizzle or layout.offset != 0:
+        raise InexactError("this needs a layout with no swizzle and no offset")
+    iters = coalesce(layout).iters
+    starts = accumulate((it.extent for it in iters), mul, initial=1)
+    steps = (_Step(it.extent, it.stride, x) for it, x in zip(iters, starts, strict=False))
+    return [step for step in steps if step.extent != 1]
+
+
+def _rising(layout: Layout) -> list[_Step]:
+    """By stride. With symbols the order is a guess, which each caller's divisions then confirm."""
+    steps = _steps(layout)
+    if example(any_of(*(lt(step.stride, 0) for step in steps)), "a stride is negative"):
+        raise InexactError(f"this needs strides from 0 up, which {layout} does not have")
+
+    def smaller_strides(step: _Step) -> int:
+        return sum(not example(le(step.stride, other.stride), "strides tie") for other in steps)
+
+    def divisors(step: _Step) -> int:
+        return sum(exact_quotient(step.stride, other.stride) is not None for other in steps)
+
+    return sorted(steps, key=lambda step: (smaller_strides(step), divisors(step)))
+
+
+def _by_mode(operation: Callable[[Layout, Any], Layout], layout: Layout, tilers: Any) -> Layout:
+    """Modes that have no tiler, or None, stay as they are."""
+    modes = list(_checked(layout).modes)
+    if len(tilers) > len(modes):
+        raise LayoutError(f"{layout} has only {len(modes)} modes, not {len(tilers)}")
+    for position, tiler in enumerate(tilers):
+        modes[position] = modes[position] if tiler is None else operation(modes[position], tiler)
+    return _wrapped(layout, make_layout(*modes))
+
+
+def _wrapped(original: Layout, plain: Layout) -> Layout:
+    return replace(plain, swizzle=original.swizzle, offset=original.offset)
+
+
+def _tiler(tiler: Any) -> Layout:
+    return _checked(tiler if isinstance(tiler, Layout) else Layout(integer(tiler, "a tiler")))
+
+
+def _checked(layout: Any) -> Layout:
+    if not isinstance(layout, Layout):
+        raise LayoutError(f"expected a cute.Layout, not {quote(layout)}")
+    refuse(any_of(*(le(it.extent, 0) for it in layout.iters)), "an extent is not positive")
+    return layout

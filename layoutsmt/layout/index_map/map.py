@@ -1,0 +1,340 @@
+"""`IndexMap`: an injective map from the coordinates of one shape into those of another.
+
+The box around a map's image.
+
+Turns a caller's Python function into expressions, by calling it on unknowns.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from inspect import signature
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from layoutsmt.errors import InexactError, LayoutError, quote
+from layoutsmt.expr import tree
+from layoutsmt.expr.evaluate import evaluate
+from layoutsmt.expr.polynomial import expanded
+from layoutsmt.expr.tree import (
+    MAX_SHIFT,
+    Expr,
+    Int,
+    Op,
+    all_of,
+    any_of,
+    bounds,
+    eq,
+    index,
+    inside,
+    le,
+    lt,
+    negate,
+    same,
+    substitute,
+    terms,
+    variable,
+    variables,
+)
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.function import lambda_names
+from layoutsmt.layout.index_map.inverse import solved
+from layoutsmt.layout.indexing import Shape, any_index, integer, integers, tuple_text
+from layoutsmt.layout.queries import example, refuse
+from layoutsmt.layout.views import View
+from layoutsmt.solver.model import Model
+
+
+def extent_of(output: Int, extents: Mapping[Expr, Int], domain: Int) -> Int:
+    """One more than the highest value of an output; with symbols, than a bound on it."""
+    if not set(variables(output, domain)) <= set(extents):
+        return expanded(1 + _bound(output, extents, is_upper=True))
+    low, high = map(int, bounds(output))
+    probe = high  # Interval arithmetic is usually exact.
+    while low < high:
+        if model := example(all_of(domain, le(probe, output)), "an output is this large"):
+            low = model(output)
+        else:
+            high = probe - 1
+        probe = (low + high + 1) // 2
+    return 1 + high
+
+
+def _bound(x: Int, extents: Mapping[Expr, Int], is_upper: bool) -> Int:
+    """In terms of the symbols alone. The caller proves that it is one."""
+    if isinstance(x, int) or set(variables(x)).isdisjoint(extents):
+        return x
+
+    def bound(arg: Int, is_same_side: bool = True) -> Int:
+        return _bound(arg, extents, is_upper == is_same_side)
+
+    match x.op:
+        case Op.VARIABLE:
+            return extents[x] - 1 if is_upper else 0
+        case Op.SUM:
+            return sum(weight * bound(term, weight > 0) for term, weight in terms(x))
+        case Op.MUL:
+            return bound(x.args[0]) * bound(x.args[1])
+        case Op.FLOORDIV:
+            return bound(x.args[0]) // bound(x.args[1], is_same_side=False)
+        case Op.MOD:
+            return bound(x.args[1]) - 1 if is_upper else 0
+    if isinstance(limit := x.range.hi if is_upper else x.range.lo, int):
+        return limit
+    raise InexactError(f"no formula for the extent of {x} was found; give out_shape")
+
+
+@dataclass(frozen=True, repr=False)
+class IndexMap:
+    """What `layout_transform` returns. The places of `shape` that it misses are its padding."""
+
+    input_shape: Shape
+    shape: Shape
+    _coordinates: tuple[Expr, ...]
+    _outputs: Shape
+
+    def __call__(self, *indices: Int) -> Shape:
+        return self._image(_index(indices, self.input_shape))
+
+    def _image(self, at: Sequence[Int]) -> Shape:
+        values = dict(zip(self._coordinates, at, strict=True))
+        return tuple(substitute(x, values) for x in self._outputs)
+
+    def inverse(self, *indices: Int) -> Shape | None:
+        """The input that lands here; None on padding. Symbols give a formula, valid off it."""
+        place = _index(indices, self.shape)
+        if variables(*place) or self._symbols:
+            return None if self.is_padding(*place) == 1 else self._preimage(place)
+        lands = all_of(inside(self._coordinates, self.input_shape), same(self._outputs, place))
+        model = example(lands, "an element lands there")
+        return model.each(self._coordinates) if model else None
+
+    def is_padding(self, *indices: Int) -> Int:
+        """Whether no input lands here. Symbols give the condition as a formula."""
+        place = _index(indices, self.shape)
+        if not (variables(*place) or self._symbols):
+            return self.inverse(*place) is None
+        return substitute(self._padding, dict(zip(self._place, place, strict=True)))
+
+    def apply(self, array: ArrayLike, pad_value: Any = 0) -> NDArray[Any]:
+        """A new array y with y[self(*i)] = array[i], and `pad_value` elsewhere."""
+        values = np.asarray(array)
+        pad = np.asarray(pad_value)
+        with np.errstate(invalid="ignore"):
+            if values.dtype.kind in "biu" and pad.astype(values.dtype) != pad:
+                raise LayoutError(f"an array of {values.dtype} cannot hold the pad_value {pad}")
+        result = np.full(self.constant_shape(), pad_value, values.dtype)
+        result[self.places(values.shape)] = values
+        return result
+
+    def view(self, buffer: Buffer) -> Buffer:
+        """The input's elements, where a buffer of the output's shape keeps them."""
+        cause = f"expected a buffer of the shape {tuple_text(self.shape)}"
+        refuse(not isinstance(buffer, Buffer) or len(buffer.shape) != len(self.shape), cause)
+        refuse(negate(same(buffer.shape, self.shape)), cause, buffer.given)
+        return buffer.through(View(self.input_shape, self._image))
+
+    def constant_shape(self) -> tuple[int, ...]:
+        if self._symbols:
+            raise LayoutError("arrays need a map with no symbols")
+        return tuple(extent for extent in self.shape if isinstance(extent, int))
+
+    def places(self, input_shape: Sequence[int]) -> tuple[NDArray[np.int64], ...]:
+        """numpy's index arrays, which give each input's place."""
+        if tuple(input_shape) != self.input_shape:
+            raise LayoutError(
+                f"expected an array of the shape {tuple_text(self.input_shape)}, not "
+                + tuple_text(input_shape)
+            )
+        grids = np.indices(input_shape).reshape(len(input_shape), -1)
+        columns = evaluate(self._outputs, dict(zip(self._coordinates, grids, strict=True)))
+        return tuple(column.astype(np.int64).reshape(input_shape) for column in columns)
+
+    @cached_property
+    def _symbols(self) -> list[Expr]:
+        present = variables(*self._outputs, *self.input_shape, *self.shape)
+        return [x for x in present if x not in self._coordinates]
+
+    @cached_property
+    def _place(self) -> tuple[Expr, ...]:
+        return any_index("place", self.shape)[0]
+
+    def _preimage(self, place: Sequence[Int]) -> Shape:
+        values = dict(zip(self._place, place, strict=True))
+        return tuple(substitute(x, values) for x in self._inverse)
+
+    @cached_property
+    def _inverse(self) -> list[Int]:
+        guess = solved(self._coordinates, self._outputs, self._place)
+        values = dict(zip(self._place, self._outputs, strict=True))
+        domain = inside(self._coordinates, self.input_shape)
+        for x, formula in zip(self._coordinates, guess, strict=True):
+            is_wrong = all_of(domain, negate(eq(substitute(formula, values), x)))
+            if example(is_wrong, "the inverse is wrong"):
+                raise InexactError(
+                    "no formula for the inverse was found; give numbers for every symbol"
+                )
+        return guess
+
+    @cached_property
+    def _padding(self) -> Int:
+        """The inverse leaves the input's shape there, or leads to an input that lands elsewhere."""
+        faults = [
+            *(lt(x, 0) for x in self._inverse),
+            *map(le, self.input_shape, self._inverse),
+            *(
+                negate(eq(a, b))
+                for a, b in zip(self._image(self._inverse), self._place, strict=True)
+            ),
+        ]
+        needed: Int = 0
+        for fault in faults:
+            if example(all_of(inside(self._place, self.shape), negate(needed), fault), "it pads"):
+                needed = any_of(needed, fault)
+        return needed
+
+    def __repr__(self) -> str:
+        names = lambda_names(self._coordinates, self._outputs)
+        outputs = tuple_text(substitute(x, names) for x in self._outputs)
+        return (
+            f"IndexMap(lambda {', '.join(x.name for x in names.values())}: {outputs}, "
+            f"from {tuple_text(self.input_shape)} into {tuple_text(self.shape)})"
+        )
+
+
+def proved_map(
+    input_shape: Shape, coordinates: tuple[Expr, ...], outputs: Shape, shape: Shape | None
+) -> IndexMap:
+    """Raises unless z3 proves the map injective, and inside `shape` or else a box around it."""
+    domain = inside(coordinates, input_shape)
+    if shape is None:
+        extents = dict(zip(coordinates, input_shape, strict=True))
+        shape = tuple(extent_of(x, extents, domain) for x in outputs)
+    if len(shape) != len(outputs):
+        raise LayoutError(f"the map gives {len(outputs)} coordinates, not {len(shape)}")
+    result = IndexMap(input_shape, shape, coordinates, outputs)
+    order = (*result._symbols, *coordinates)
+
+    def text(model: Model, at: Sequence[Int]) -> str:
+        return tuple_text(model.each(at))
+
+    is_outside = all_of(domain, negate(inside(outputs, shape)))
+    if model := example(is_outside, "the map leaves its shape", order):
+        raise LayoutError(
+            f"{with_symbols(model, result._symbols)}{text(model, coordinates)} maps to "
+            f"{text(model, outputs)}, which is outside {text(model, shape)}"
+        )
+    twins = tuple(variable(f"{x.name}'", *x.range) for x in coordinates)
+    collide = all_of(domain, inside(twins, input_shape), same(outputs, result._image(twins)))
+    differ = negate(same(coordinates, twins))
+    if model := example(all_of(collide, differ), "the map is not injective", order + twins):
+        raise LayoutError(
+            f"the map is not injective: {with_symbols(model, result._symbols)}"
+            f"{text(model, coordinates)} and {text(model, twins)} both map to "
+            + text(model, outputs)
+        )
+    return result
+
+
+def with_symbols(model: Model, symbols: Sequence[Expr]) -> str:
+    return "".join(f"with {x.name} = {model(x)}, " for x in symbols)
+
+
+def _index(indices: Sequence[Int], shape: Shape) -> Shape:
+    at = integers(indices, "the indices")
+    if len(at) != len(shape) or inside(at, shape) == 0:
+        raise LayoutError(f"{tuple_text(at)} is not inside the shape {tuple_text(shape)}")
+    return at
+
+
+_Operator = Callable[["_Unknown", Any], "_Unknown"]
+
+
+def _operators(
+    build: Callable[[Int, Int], Int], hazard: Callable[[Int], Int] = lambda _: 0, cause: str = ""
+) -> tuple[_Operator, _Operator]:
+    """An operator and its reflection. `hazard` finds right operands that are not allowed."""
+
+    def applied(a: Any, b: Any, domain: Int) -> _Unknown:
+        refuse(hazard(_value(b)), cause, domain)
+        return _Unknown(build(_value(a), _value(b)), domain)
+
+    return lambda a, b: applied(a, b, a.domain), lambda a, b: applied(b, a, a.domain)
+
+
+_DIVISOR = (lambda b: le(b, 0)), "a divisor can be zero or negative"
+_SHIFT = (lambda b: any_of(lt(b, 0), lt(MAX_SHIFT, b))), "a shift count can be out of range"
+
+
+class _Unknown:
+    """Unlike an `Expr`, whose `==` compares trees, it cannot send a function down one branch."""
+
+    def __init__(self, value: Int, domain: Int) -> None:
+        self.value = value
+        self.domain = domain
+
+    __add__, __radd__ = _operators(operator.add)
+    __sub__, __rsub__ = _operators(operator.sub)
+    __mul__, __rmul__ = _operators(tree.multiply)
+    __and__, __rand__ = _operators(tree.bit_and)
+    __or__, __ror__ = _operators(tree.bit_or)
+    __xor__, __rxor__ = _operators(tree.bit_xor)
+    __floordiv__, __rfloordiv__ = _operators(tree.floordiv, *_DIVISOR)
+    __mod__, __rmod__ = _operators(tree.mod, *_DIVISOR)
+    __lshift__, __rlshift__ = _operators(lambda a, b: a * tree.pow2(b), *_SHIFT)
+    __rshift__, __rrshift__ = _operators(lambda a, b: tree.floordiv(a, tree.pow2(b)), *_SHIFT)
+
+    def __divmod__(self, other: Any) -> tuple[_Unknown, _Unknown]:
+        return self // other, self % other
+
+    def __neg__(self) -> _Unknown:
+        return 0 - self
+
+    def __invert__(self) -> _Unknown:
+        return -1 - self
+
+    def _branch(self, *_: object) -> NoReturn:
+        raise LayoutError(
+            "a Python function cannot branch on a coordinate, or use it as a plain number; give "
+            "the lambda as text, where `if`, comparisons, min and max are allowed"
+        )
+
+    __bool__ = __abs__ = __index__ = __hash__ = __repr__ = _branch
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _branch
+
+    def __truediv__(self, other: Any) -> NoReturn:
+        raise LayoutError("/ gives a float; write //")
+
+    __rtruediv__ = __truediv__
+
+    def __pow__(self, other: Any) -> NoReturn:
+        raise LayoutError("a power is not allowed; write the product, or 1 << n")
+
+    __rpow__ = __pow__
+
+
+def _value(x: Any) -> Int:
+    return x.value if isinstance(x, _Unknown) else integer(x, "a value in the map")
+
+
+def traced(function: Callable[..., Any], shape: Shape) -> tuple[tuple[Expr, ...], Shape]:
+    """The function's coordinates, and its results in terms of them."""
+    try:
+        bound = signature(function).bind(*shape)
+    except (TypeError, ValueError):
+        raise LayoutError(
+            f"expected a function of {len(shape)} coordinates, not {quote(function)}"
+        ) from None
+    names = list(bound.arguments)
+    if len(names) != len(shape):
+        names = [f"i{dim}" for dim in range(len(shape))]
+    # The brackets keep a coordinate apart from a symbol that the function takes from outside.
+    at = tuple(index(f"[{name}]", extent) for name, extent in zip(names, shape, strict=True))
+    domain = inside(at, shape)
+    result = function(*(_Unknown(x, domain) for x in at))
+    return at, tuple(map(_value, result if isinstance(result, Iterable) else [result]))

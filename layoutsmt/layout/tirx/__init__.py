@@ -1,0 +1,1 @@
+"""TVM TIRx's layouts and their algebra."""

@@ -1,0 +1,1 @@
+"""Lifts the shared-memory accesses of a traced kernel into the IR."""

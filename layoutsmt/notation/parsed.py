@@ -1,0 +1,88 @@
+"""What a layout's text says."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.polynomial import expanded
+from layoutsmt.expr.tree import all_of, eq, negate, product, same
+from layoutsmt.hardware.fragments import Atom
+from layoutsmt.layout.buffer import Scope
+from layoutsmt.layout.cute.layout import Layout as NestedLayout
+from layoutsmt.layout.dtype import DType
+from layoutsmt.layout.function import Arithmetic, FunctionLayout
+from layoutsmt.layout.indexing import Shape, tuple_text
+from layoutsmt.layout.placement import Layout
+from layoutsmt.layout.queries import example
+from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, bare, is_bare
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedLayout:
+    """The layout's swizzle counts elements, even where `swizzles_address` says the text did not.
+
+    CuTe's text also gives `nested`, which is the same layout with its modes. The fields after
+    that are set where the text states them, as a printed tensor does. C++ prints only the
+    width of the dtype, and `base` stands for its `address`. A built-in fragment gives its `atom`.
+    A composition gives the arithmetic that it has `inherited` from its operands.
+    """
+
+    layout: Layout | SwizzleLayout
+    shape: Shape
+    swizzles_address: bool = False
+    nested: NestedLayout | None = None
+    dtype: DType | None = None
+    scope: Scope | None = None
+    base: int | None = None
+    align: int | None = None
+    element_bits: int | None = None
+    address: int | None = None
+    atom: Atom | None = None
+    inherited: Arithmetic | None = None
+
+    @staticmethod
+    def of(layout: Layout | SwizzleLayout | NestedLayout, shape: Shape | None) -> ParsedLayout:
+        """Without a shape, the layout has its own."""
+        match layout:
+            case NestedLayout(mode_sizes=modes):
+                tile = layout.to_tile()
+                # Another size is refuted later, but a buffer would stretch a bare swizzle to it.
+                is_stretchy = isinstance(tile, ComposeLayout) and is_bare(tile)
+                if shape and shape != modes and (is_stretchy or _regroups(shape, modes)):
+                    raise LayoutError(
+                        f"a CuTe layout's shape is its modes, here {tuple_text(modes)}; remove the "
+                        "shape, or write S[...] to index the layout row-major"
+                    )
+                return ParsedLayout(tile, shape or modes, nested=layout)
+            case ComposeLayout() if shape and is_bare(layout):
+                return ParsedLayout(bare(layout.swizzle, product(shape)), shape)
+            case FunctionLayout():
+                return ParsedLayout(layout, shape or layout.shape)
+        return ParsedLayout(layout, shape or layout.parts.extents or (1,))
+
+    def in_units(self, units: str | None, element_bits: int | None) -> ParsedLayout:
+        """The reading if the swizzle's numbers, as they stand, count these units."""
+        layout = self.layout
+        if units == "bytes" and isinstance(layout, FunctionLayout):
+            raise LayoutError("a lambda gives offsets in elements; remove swizzle_units")
+        if units != "bytes" or not isinstance(layout, SwizzleLayout | ComposeLayout):
+            return self
+        if element_bits is None:
+            raise LayoutError("a swizzle in bytes needs a dtype")
+        if isinstance(layout, SwizzleLayout):
+            return replace(self, layout=layout.rescaled(8, element_bits), swizzles_address=True)
+        swizzle = layout.swizzle.rescaled(8, element_bits)
+        return replace(
+            self,
+            layout=ComposeLayout(swizzle, layout.tile_layout),
+            swizzles_address=True,
+            nested=self.nested and replace(self.nested, swizzle=swizzle),
+        )
+
+
+def _regroups(shape: Shape, modes: Shape) -> bool:
+    """Whether the two can have one size and yet differ, so that an index splits in two ways."""
+    differ = negate(same(shape, modes)) if len(shape) == len(modes) else 1
+    has_one_size = eq(expanded(product(shape) - product(modes)), 0)
+    return bool(example(all_of(has_one_size, differ), "the shape regroups the layout's modes"))

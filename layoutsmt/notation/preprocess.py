@@ -1,0 +1,74 @@
+"""Removes comments from pasted text, in which `//` may also be Python's division.
+
+The CuTe DSL prints a run-time value as `?`, or as `?{div=8}` for a multiple of 8.
+"""
+
+import re
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.notation.python_expr import one_line
+
+_OPENING = re.compile(r"//|/\*|#")
+_REST_OF_LINE = re.compile(r"[^\r\n]*")
+_CPP = re.compile(
+    r"::|\{\s*\}|\b(layout|shape|int)\s*<|\b(make_shape|using|auto|constexpr)\b", re.IGNORECASE
+)
+# Elsewhere a `#` starts one of Triton's attributes, or is a mistake.
+_PYTHON = re.compile(r"\bmake_\w+\s*\(", re.IGNORECASE)
+# Strides that are printed, a slice or a lambda: C++ has none of them.
+_LONE_COLON = re.compile(r"(?<!:):(?!:)")
+_NUMERIC_STRIDES = re.compile(r":\s*\([-\d_()\s]*,[-\d_,()\s]*\)\s*")
+
+
+def without_comments(text: str) -> str:
+    """The text on one line. `//` starts a comment in C++, and wherever it could not divide."""
+    one_line(text)
+    text = text.removeprefix("\ufeff")
+    code, position = "", 0
+    is_cpp = is_python = has_colon = False
+    while opening := _OPENING.search(text, position):
+        piece = text[position : opening.start()]
+        code += piece
+        is_cpp = is_cpp or bool(_CPP.search(piece))
+        is_python = is_python or bool(_PYTHON.search(piece))
+        has_colon = has_colon or bool(_LONE_COLON.search(piece))
+        if opening[0] == "#":
+            is_comment = is_python
+        else:
+            is_comment = (is_cpp and not has_colon) or _ends_in_no_number(code)
+        if opening[0] == "/*":
+            if (end := text.find("*/", opening.end())) < 0:
+                raise LayoutError("a comment is never closed; add its */")
+            code, position = code + " ", end + 2
+        elif is_comment:
+            rest = _REST_OF_LINE.match(text, opening.end())
+            position = rest.end() if rest else len(text)
+        else:
+            code, position = code + opening[0], opening.end()
+    return one_line(code + text[position:])
+
+
+def _ends_in_no_number(code: str) -> bool:
+    if code.rstrip()[-1:] in ("", *",;=([{}>"):
+        return True
+    return bool(_NUMERIC_STRIDES.fullmatch(code, max(code.rfind(":"), 0)))
+
+
+_UNKNOWN = re.compile(r"\?(?:\s*\{\s*(?:i\d+)?\s*,?\s*(?:div\s*=\s*(\d{1,18}))?\s*\})?")
+
+
+def named_unknowns(text: str, prefix: str) -> tuple[str, dict[str, int]]:
+    """The text with `prefix_1`, `prefix_2`, ... for its unknowns, and the divisor of each."""
+    divisors: dict[str, int] = {}
+    if re.search(r"\blambda\b", text):  # There, a ? is C's conditional.
+        return text, divisors
+    stem = re.sub(r"\W|^(?=\d)", "_", prefix)
+
+    def named(match: re.Match[str]) -> str:
+        name = f"{stem}_{len(divisors) + 1}"
+        divisors[name] = int(match[1] or 1)
+        if not divisors[name]:
+            raise LayoutError("a run-time value cannot be a multiple of 0")
+        return name
+
+    return _UNKNOWN.sub(named, text), divisors

@@ -1,0 +1,227 @@
+"""Writes a buffer's layout in TIRx, in CuTe or as C. Each raises `InexactError` if it cannot.
+
+Writes a new layout in the notation that the old one was in, or else as a lambda.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from layoutsmt.errors import InexactError, InternalError, LayoutError
+from layoutsmt.expr.printing import to_c, to_python
+from layoutsmt.expr.tree import Expr, Int, Op, bounds, index, nodes, substitute, variables
+from layoutsmt.layout.axis import AXES, MEMORY, Axis
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.cute.layout import Layout, Nested, flat_layout, make_layout
+from layoutsmt.layout.function import FunctionLayout
+from layoutsmt.layout.indexing import Shape, any_index, dense_strides, tuple_text
+from layoutsmt.layout.placement import Placement
+from layoutsmt.layout.recover import strided
+from layoutsmt.layout.tirx.canonical import fusable_chain, fused, grouped, merged
+from layoutsmt.layout.tirx.iters import Iter, Parts
+from layoutsmt.layout.tirx.layouts import ComposeLayout
+from layoutsmt.notation.parse import is_triton, read_layout
+from layoutsmt.notation.preprocess import without_comments
+from layoutsmt.notation.tirx import is_tirx
+from layoutsmt.notation.triton import write_triton
+
+_C_TYPES = {"int": 1 << 31, "long long": 1 << 63}
+_MAX_C_OPERATIONS = 2000
+
+
+class CFunction(NamedTuple):
+    """`twin` is the function's expression printed as a lambda, which can be read back."""
+
+    text: str
+    twin: str
+
+
+def write_tirx(buffer: Buffer) -> str:
+    return repr(strided(buffer.layout, buffer.shape))
+
+
+def write_cute(buffer: Buffer) -> str:
+    """A swizzle of addresses keeps its pointer flag, and a register layout becomes `tv(...)`."""
+    layout = strided(buffer.layout, buffer.shape)
+    parts = layout.parts
+    if any(axis.is_thread() for axis in parts.axes):
+        return f"tv({_thread_values(parts, buffer.shape)}, {tuple_text(buffer.shape)})"
+    _require_offsets(parts.axes, parts.replica, "a CuTe layout")
+    modes = [flat_layout(merged(group)[::-1]) for group in grouped(parts, buffer.shape)]
+    plain = replace(make_layout(*modes), offset=dict(parts.offset).get(MEMORY, 0))
+    if not isinstance(layout, ComposeLayout):
+        return repr(plain)
+    if not (buffer.swizzles_address and layout.swizzle == buffer.swizzle):
+        return repr(replace(plain, swizzle=layout.swizzle))
+    bits = buffer.dtype.bits
+    swizzle = repr(replace(plain, swizzle=layout.swizzle.rescaled(bits, 8))).partition(" o ")[0]
+    return f"{swizzle} o smem_ptr[{bits}b](unset) o {plain}"
+
+
+def _thread_values(parts: Parts, shape: Shape) -> Layout:
+    """Each digit's stride becomes its step in the column-major index."""
+    chain = fusable_chain(parts.axes)
+
+    def in_block(it: Iter) -> Iter:
+        axis, weight = fused(it.axis, chain)
+        return Iter(it.extent, weight * it.stride, axis)
+
+    parts = Parts(
+        tuple(map(in_block, parts.shard)), tuple(map(in_block, parts.replica)), parts.offset
+    )
+    if parts.offset or not set(parts.axes) <= {AXES["tx"], MEMORY}:
+        raise InexactError("a thread-value layout has no offset, and only a block's threads")
+    digits: list[tuple[Iter, Int]] = [(it, 0) for it in parts.replica if it.stride != 0]
+    for group, pitch in zip(grouped(parts, shape), dense_strides(shape[::-1])[::-1], strict=True):
+        steps = dense_strides([it.extent for it in group])
+        digits += [(it, pitch * step) for it, step in zip(group, steps, strict=True)]
+    return make_layout(*(_mode(digits, axis) for axis in (AXES["tx"], MEMORY)))
+
+
+def _mode(digits: Sequence[tuple[Iter, Int]], axis: Axis) -> Layout:
+    pending = [(it, step) for it, step in digits if it.axis == axis and it.extent != 1]
+    iters = []
+    reached: Int = 1
+    while pending:
+        if not (found := next((each for each in pending if each[0].stride == reached), None)):
+            raise InexactError(
+                "a thread-value layout numbers its threads and values from 0, each once and with "
+                f"no gap, but no stride on {axis} is {reached}"
+            )
+        pending.remove(found)
+        iters.append(Iter(found[0].extent, found[1]))
+        reached *= found[0].extent
+    return flat_layout(merged(iters[::-1])[::-1])
+
+
+def write_c(buffer: Buffer) -> CFunction:
+    """The offset in elements from the base, in a type that holds every intermediate value."""
+    _require_offsets(buffer.axes, buffer.copies, "a C function")
+    placement = Placement.of(buffer.layout, buffer.shape, 1)
+    unknown = any_index("at", buffer.shape)[0]
+    plain = placement.point(unknown, ()).get(MEMORY, 0)
+    symbols = [x for x in variables(plain, *buffer.shape) if x not in unknown]
+    stem = "i"
+    while any(re.fullmatch(rf"{stem}\d+", x.name) for x in symbols):
+        stem += "i"
+    at = [index(f"{stem}{dim}", extent) for dim, extent in enumerate(buffer.shape)]
+    offset = substitute(plain, dict(zip(unknown, at, strict=True)))
+    if buffer.swizzles_address and buffer.base != 0:
+        offset = buffer.elements_from_base(offset)
+    elif placement.swizzle:
+        offset = placement.swizzle(offset)
+    kind, body = _c_type(offset, [*at, *symbols]), _c_expression(offset)
+    if kind != "int":
+        # A literal is an int, so `1 << n` or a sum of conditions would be computed as one.
+        body = re.sub(r"\b\d+\b", r"\g<0>LL", body)
+    parameters = ", ".join(f"{kind} {x.name}" for x in (*at, *symbols))
+    return CFunction(
+        f"__device__ inline {kind} element_offset({parameters}) {{\n  return {body};\n}}",
+        f"lambda {', '.join(x.name for x in at)}: {to_python(offset)}",
+    )
+
+
+def _c_type(offset: Int, parameters: Sequence[Expr]) -> str:
+    sizes = [bounds(x).magnitude for x in (offset, *parameters)]
+    for x in nodes(offset):
+        sizes += [bounds(part).magnitude for part in (x, *x.args)]
+        if x.op is Op.SUM:  # Every partial sum, in any order.
+            terms = zip(x.args, x.weights, strict=True)
+            sizes.append(sum(max(bounds(term).magnitude, 1) * abs(w) for term, w in terms))
+    for kind, limit in _C_TYPES.items():
+        if max(sizes) < limit:
+            return kind
+    raise InexactError("the offset may not fit 64 bits; give each symbol a max, or a value")
+
+
+def _c_expression(offset: Int) -> str:
+    operations: dict[Int, int] = {}
+    for x in nodes(offset):
+        operations[x] = 1 + sum(operations.get(part, 0) for part in x.args)
+    if operations.get(offset, 0) > _MAX_C_OPERATIONS:
+        raise InexactError(f"the expression has more than {_MAX_C_OPERATIONS} operations")
+    try:
+        return to_c(offset)
+    except InternalError:
+        raise InexactError("C would round a negative quotient of it towards zero") from None
+
+
+def _require_offsets(axes: Sequence[Axis], replicas: Sequence[object], what: str) -> None:
+    if others := [axis.name for axis in axes if axis != MEMORY]:
+        raise InexactError(f"{what} gives an offset, but this layout is on {' and '.join(others)}")
+    if replicas:
+        raise InexactError(f"{what} gives one offset, but this layout has replicas")
+
+
+_CPP = re.compile(r"\bLayout\s*<|\bmake_layout\b|_Atom\s*<")
+
+
+class Rewriting(NamedTuple):
+    text: str
+    has_own_shape: bool
+
+
+def rewritten(buffer: Buffer, old_text: str, names: list[str]) -> Rewriting:
+    """`names` are for the coordinates of a lambda."""
+    notation = _notation(without_comments(old_text))
+    with suppress(LayoutError):
+        # Only CuTe's pointer flag says, within the text, that a swizzle is one of addresses.
+        if notation == "cute" or buffer.swizzles_address:
+            return Rewriting(write_cute(buffer), True)
+        if notation == "c++" and not isinstance(buffer.layout, FunctionLayout):
+            return Rewriting(_cpp(buffer), True)
+        if notation == "tirx":
+            return Rewriting(write_tirx(buffer), False)
+        if notation == "triton":
+            return Rewriting(write_triton(buffer), False)
+    return Rewriting(lambda_text(names, to_python(offset_of(buffer, names))), False)
+
+
+def offset_of(buffer: Buffer, names: list[str]) -> Int:
+    """In elements, with a swizzle of addresses taken at an aligned base."""
+    at = tuple(map(index, names, buffer.shape))
+    offset = Placement.of(buffer.layout, buffer.shape, buffer.given).point(at, ()).get(MEMORY, 0)
+    swizzled: Int = buffer.swizzle(offset) if buffer.swizzle else offset
+    return swizzled
+
+
+def lambda_text(names: list[str], body: str) -> str:
+    return f"lambda {', '.join(names)}: {body}"
+
+
+def coordinate_names(old_text: str, rank: int, taken: set[str]) -> list[str]:
+    """Those of the old lambda, if it was one."""
+    if own := re.match(r"lambda\b([^:]*):", without_comments(old_text)):
+        return [name.strip() for name in own[1].split(",") if name.strip()]
+    names = {1: ["i"], 2: ["r", "c"]}.get(rank, [f"i{dim}" for dim in range(rank)])
+    while not taken.isdisjoint(names):
+        names = [f"{name}_" for name in names]
+    return names
+
+
+def _notation(line: str) -> Literal["lambda", "triton", "tirx", "c++", "cute"]:
+    if re.match(r"lambda\b", line):
+        return "lambda"
+    if is_triton(line):
+        return "triton"
+    return "tirx" if is_tirx(line) else "c++" if _CPP.search(line) else "cute"
+
+
+def _cpp(buffer: Buffer) -> str:
+    layout = read_layout(write_cute(buffer), element_bits=buffer.dtype.bits).nested
+    assert layout
+
+    def spelt(nested: Nested, template: str) -> str:
+        if isinstance(nested, tuple):
+            return f"{template}<{','.join(spelt(item, template) for item in nested)}>"
+        return f"Int<{nested}>"
+
+    plain = f"Layout<{spelt(layout.shape, 'Shape')}, {spelt(layout.stride, 'Stride')}>{{}}"
+    if not (swizzle := layout.swizzle):
+        return plain if layout.offset == 0 else repr(layout)
+    shift = swizzle.atom_len if swizzle.swizzle_inner else -swizzle.atom_len
+    offset = f"Int<{layout.offset}>{{}}, " if layout.offset != 0 else ""
+    numbers = f"{swizzle.swizzle_len},{swizzle.per_element},{shift}"
+    return f"composition(Swizzle<{numbers}>{{}}, {offset}{plain})"

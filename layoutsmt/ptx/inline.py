@@ -1,0 +1,215 @@
+"""Replaces each call with jumps to and from a copy of the callee.
+
+Every call site gets its own copy, with its own registers and local arrays, which together are the
+stack. So the flow graph stays a plain one, and lanes reconverge across calls as they do elsewhere.
+A call's `.param` variables are kept in local memory, and the callee's parameters are other names
+for them. Recursion is unrolled as far as a budget allows. A call through a pointer becomes a test
+and a call for each function that the kernel can point at.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from layoutsmt.errors import quote
+from layoutsmt.ptx.errors import bad_ptx, unsupported
+from layoutsmt.ptx.parser import operand_sizes, parse_function
+from layoutsmt.ptx.syntax import (
+    Address,
+    Entity,
+    Function,
+    Group,
+    Kernel,
+    Label,
+    Name,
+    Operand,
+    Pointer,
+    Register,
+    Scope,
+    Statement,
+    Variable,
+)
+
+_MAX_RECURSION = 64
+_MAX_STATEMENTS_WITH_RECURSION = 20_000
+_MAX_CALL_DEPTH = 256
+# Without recursion too, copies can multiply at each level of calls. A first copy is not counted.
+_MAX_TOKENS_COPIED = 1_000_000
+_MAX_DISPATCHES = 20_000
+_CALLS = ("call", "call.uni")
+_PARAM_SPACE = re.compile(r"\.param(?:::func)?(?=\.)")
+
+
+class Call(NamedTuple):
+    """`callee` is a name only if that is a register, which points at the function."""
+
+    results: tuple[Operand, ...]
+    callee: Function | Name
+    arguments: tuple[Operand, ...]
+
+
+def read_call(statement: Statement) -> Call:
+    """Takes apart `call (results), callee, (arguments)`, where either list may be left out."""
+    operands = list(statement.operands)
+    results = operands.pop(0) if operands and isinstance(operands[0], Group) else Group(())
+    name, arguments = (*operands, Group(()), Group(()))[:2]
+    if not (isinstance(name, Name) and isinstance(arguments, Group) and isinstance(results, Group)):
+        raise bad_ptx(statement.line, "call needs a function's name")
+    callee = statement.scope.find(name.text)
+    if callee is None:
+        raise bad_ptx(statement.line, f"{quote(name.text)} is not declared")
+    if not isinstance(callee, Function | Register):
+        raise bad_ptx(statement.line, f"call needs a function, which {quote(name.text)} is not")
+    return Call(results.items, callee if isinstance(callee, Function) else name, arguments.items)
+
+
+def link(kernel: Kernel) -> Kernel:
+    """The calls that remain are to no function with a body, or are too deep in a recursion."""
+    linker = _Linker(kernel)
+    linker.run()
+    shared = [item for item in kernel.module.names.values() if isinstance(item, Variable)]
+    variables = tuple(dict.fromkeys(shared + linker.variables))
+    return replace(kernel, variables=variables, statements=tuple(linker.statements))
+
+
+@dataclass(slots=True)
+class _PointerCall:
+    """`index` is where the call is, for the pointers that are none of the first `tried` targets."""
+
+    index: int
+    tried: int = 0
+
+
+class _Linker:
+    """Copies join the end of `statements`, so the shallowest calls are the first to be expanded."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        last_line = kernel.statements[-1].line if kernel.statements else kernel.line
+        self.statements = [_in_local_memory(item, is_in_kernel=True) for item in kernel.statements]
+        self.statements.append(Statement(last_line, None, "exit", (), Scope()))
+        self.variables = list(kernel.variables)
+        self._module = kernel.module
+        self._callers: list[tuple[Function, ...]] = [()] * len(self.statements)
+        self._copied: set[Function] = set()
+        self._tokens_copied = self._dispatches = 0
+        self._pointer_calls: list[_PointerCall] = []
+        self._leftovers: set[int] = set()
+        # The functions whose addresses are taken, with the sizes of their operands.
+        self._targets: list[tuple[Function, list[int]]] = []
+        self._reached: set[Entity] = set()
+
+    def run(self) -> None:
+        done = searched = 0
+        # A function that a pointer reaches may take the address of yet another.
+        while done < len(self.statements):
+            if self.statements[done].opcode in _CALLS and done not in self._leftovers:
+                self._expand(done)
+            done += 1
+            if done == len(self.statements) and self._pointer_calls:
+                self._find_targets(self.statements[searched:])
+                searched = done
+                for site in self._pointer_calls:
+                    self._dispatch(site)
+
+    def _expand(self, index: int) -> None:
+        statement = self.statements[index]
+        call = read_call(statement)
+        if isinstance(call.callee, Name):
+            self._pointer_calls.append(_PointerCall(index))
+        elif call.callee.has_body and self._may_copy(index, call.callee):
+            first = len(self.statements)
+            body = parse_function(call.callee, _bound(statement, call), first, self.variables)
+            callers = (*self._callers[index], call.callee)
+            self._divert(index, [_in_callee(item, index + 1) for item in body], callers)
+
+    def _may_copy(self, index: int, callee: Function) -> bool:
+        line, callers = self.statements[index].line, self._callers[index]
+        if callee in callers and (
+            len(callers) >= _MAX_RECURSION or len(self.statements) >= _MAX_STATEMENTS_WITH_RECURSION
+        ):
+            return False
+        if len(callers) >= _MAX_CALL_DEPTH:
+            raise unsupported(line, f"a nest of more than {_MAX_CALL_DEPTH} calls")
+        self._tokens_copied += len(callee.tokens) * (callee in self._copied)
+        self._copied.add(callee)
+        if self._tokens_copied > _MAX_TOKENS_COPIED:
+            raise unsupported(line, "a kernel that is so large once its calls are inlined")
+        return True
+
+    def _divert(self, index: int, body: list[Statement], callers: tuple[Function, ...]) -> None:
+        self.statements[index] = _jump(self.statements[index], len(self.statements))
+        self.statements += body
+        self._callers += [callers] * len(body)
+
+    def _find_targets(self, statements: list[Statement]) -> None:
+        pending = [x for item in statements if item.opcode not in _CALLS for x in item.entities()]
+        for item in pending:
+            if isinstance(item, Register) or item in self._reached:
+                continue
+            self._reached.add(item)
+            if isinstance(item, Function) and item.has_body:
+                self._targets.append((item, operand_sizes(item)))
+            elif isinstance(item, Variable):
+                names = (value.name for value in item.initial or () if isinstance(value, Pointer))
+                pending += filter(None, map(self._module.find, names))
+
+    def _dispatch(self, site: _PointerCall) -> None:
+        for function, sizes in self._targets[site.tried :]:
+            statement = self.statements[site.index]
+            self._dispatches += 1
+            if self._dispatches > _MAX_DISPATCHES:
+                raise unsupported(statement.line, "a kernel with so many calls through pointers")
+            if sizes == [item.size_bytes for item in _bound(statement, read_call(statement))]:
+                trial, leftover = _trial(statement, function)
+                back = _jump(replace(statement, guard=None), site.index + 1)
+                self._divert(site.index, [*trial, leftover, back], self._callers[site.index])
+                site.index = len(self.statements) - 2
+                self._leftovers.add(site.index)
+        site.tried = len(self._targets)
+
+
+def _trial(statement: Statement, function: Function) -> tuple[list[Statement], Statement]:
+    """What calls `function` in the lanes that point at it, and the call for the other lanes."""
+    target, matches = Name("call target"), Name("call matches")
+    scope = Scope(statement.scope, {target.text: function})
+    scope.names[matches.text] = Register(scope, matches.text, "pred")
+    results, pointer, arguments = read_call(statement)
+    assert isinstance(pointer, Name)
+    test = Statement(statement.line, None, "setp.eq.u64", (matches, pointer, target), scope)
+    operands = Group(results), target, Group(arguments)
+    call = Statement(statement.line, matches, "call", operands, scope)
+    return [test, call], replace(statement, guard=replace(matches, negated=True), scope=scope)
+
+
+def _bound(statement: Statement, call: Call) -> list[Variable]:
+    return [_variable(statement, item) for item in (*call.results, *call.arguments)]
+
+
+def _variable(call: Statement, operand: Operand) -> Variable:
+    found = call.scope.find(operand.text) if isinstance(operand, Name) else None
+    if not isinstance(found, Variable) or found.space != "local":
+        raise unsupported(call.line, "a call with operands that are not .param variables")
+    return found
+
+
+def _jump(statement: Statement, index: int) -> Statement:
+    target = Name("jump target")
+    scope = Scope(statement.scope, {target.text: Label(index)})
+    return replace(statement, opcode="bra", operands=(target,), scope=scope)
+
+
+def _in_callee(statement: Statement, return_index: int) -> Statement:
+    if statement.opcode in ("ret", "ret.uni"):
+        return _jump(statement, return_index)
+    return _in_local_memory(statement, is_in_kernel=False)
+
+
+def _in_local_memory(statement: Statement, *, is_in_kernel: bool) -> Statement:
+    """Sends an access to a call's parameter, though not to a kernel's, to local memory."""
+    if ".param" not in statement.opcode:
+        return statement
+    bases = (item.base for item in statement.operands if isinstance(item, Address))
+    found = (statement.scope.find(base.text) for base in bases if base)
+    if is_in_kernel and not any(isinstance(x, Variable) and x.space == "local" for x in found):
+        return statement
+    return replace(statement, opcode=_PARAM_SPACE.sub(".local", statement.opcode))

@@ -1,0 +1,240 @@
+"""`layoutsmt.load`.
+
+`LoadedKernel`: what `load` returns.
+
+Checks the arguments of a call against a plan, since a kernel itself checks nothing.
+"""
+
+import struct
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
+from numbers import Real
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from layoutsmt.cuda import INSTALL_REMEDY
+from layoutsmt.cuda.compile import compile_cuda
+from layoutsmt.cuda.driver import Gpu, current_index, open_gpu
+from layoutsmt.cuda.plan import ALIGN_BYTES, FREE_SIZE, LaunchPlan, Operand, Scalar, Tensor
+from layoutsmt.cuda.program import Binding, Program
+from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.runtime.frameworks import Framework, framework_of, long_name, type_name
+from layoutsmt.runtime.stored import read_stored
+
+_F32 = struct.Struct("<f")
+
+
+def in_order(inputs: Sequence[Operand], args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    """A value for each input, from its position, its name or its default."""
+    if len(args) == len(inputs) and not named:
+        return list(args)
+    names = [x.name for x in inputs]
+    if len(args) > len(inputs):
+        raise LayoutError(
+            f"the kernel takes {', '.join(names)}, but got {len(args)} arguments; "
+            "pass the output as out="
+        )
+    for name in named:
+        if name not in names:
+            raise unknown_name("input", name, names)
+        if name in names[: len(args)]:
+            raise LayoutError(f"{name} is given both by position and by name")
+    values = list(args)
+    for operand in inputs[len(args) :]:
+        default = operand.default if isinstance(operand, Scalar) else None
+        if (value := named.get(operand.name, default)) is None:
+            raise LayoutError(f"{operand.name} is missing; the kernel takes {', '.join(names)}")
+        values.append(value)
+    return values
+
+
+def scalar_bytes(name: str, value: object) -> bytes:
+    # Reading a number out of a device array would wait for the GPU.
+    if not isinstance(value, float | Real):
+        raise LayoutError(f"{name} is a {type_name(value)}; pass a Python or numpy number")
+    try:
+        return _F32.pack(float(value))
+    except OverflowError:
+        raise LayoutError(f"{name} is {quote(value)}, which does not fit an f32") from None
+
+
+def address_of(tensor: Tensor, array: Any, framework: Framework, device: int) -> int:
+    name, view = tensor.name, framework.view(tensor.name, array)
+    if view.device != device:
+        raise LayoutError(
+            f"{name} is on GPU {view.device}, but the kernel was loaded on GPU {device}; "
+            f"move it, or load with device={view.device}"
+        )
+    if view.dtype != framework.dtype(tensor.dtype):
+        raise LayoutError(
+            f"{name} has the dtype {view.dtype}, but the kernel takes {long_name(tensor.dtype)}"
+        )
+    if view.shape != tensor.shape:
+        raise LayoutError(f"{name} has the shape {view.shape}, but the kernel takes {tensor.shape}")
+    if not view.is_dense:
+        raise LayoutError(
+            f"{name} does not have the strides of a dense row-major array; use {framework.densify}"
+        )
+    if view.address % ALIGN_BYTES:
+        raise LayoutError(
+            f"{name} is not aligned: it must start at a multiple of {ALIGN_BYTES} bytes; use a copy"
+        )
+    return view.address
+
+
+def check_apart(
+    output: Tensor, start: int, inputs: Sequence[Operand], bound: Sequence[Any]
+) -> None:
+    """Blocks run in any order, so one could overwrite what another has yet to read."""
+    end = start + output.size_bytes
+    for x, address in zip(inputs, bound, strict=True):
+        if isinstance(x, Tensor) and address < end and start < address + x.size_bytes:
+            raise LayoutError(f"{output.name} overlaps {x.name}; give the output its own memory")
+
+
+_CACHED_SIZES = 4096
+
+
+class _Choice(NamedTuple):
+    """A program, and its operands at one free size."""
+
+    program: Program
+    size: int | None
+    inputs: tuple[Operand, ...]
+    output: Tensor
+    workspace: Tensor | None
+
+
+class LoadedKernel:
+    """Call it with the inputs, by position or by name. It returns the output without waiting."""
+
+    def __init__(self, programs: Sequence[Program], device: int, *, has_buckets: bool) -> None:
+        self._programs, self._device, self._has_buckets = programs, device, has_buckets
+        self._inputs = programs[-1].plan.inputs
+        self._choice = lru_cache(_CACHED_SIZES)(self._choose)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """Their names, in order."""
+        return tuple(x.name for x in self._inputs)
+
+    def __repr__(self) -> str:
+        operands = ", ".join(map(_described, self._inputs))
+        output = _described(self._programs[-1].plan.output)
+        return f"<layoutsmt kernel ({operands}) -> {output} on GPU {self._device}>"
+
+    def __call__(self, /, *args: Any, out: Any = None, stream: Any = None, **named: Any) -> Any:
+        values, device = in_order(self._inputs, args, named), self._device
+        framework = framework_of(self._inputs[0].name, values[0])
+        choice = self._choice(self._free_size(framework, values[0]) if self._has_buckets else None)
+        bindings: list[Binding] = [
+            scalar_bytes(x.name, value)
+            if isinstance(x, Scalar)
+            else address_of(x, value, framework, device)
+            for x, value in zip(choice.inputs, values, strict=True)
+        ]
+        handle = framework.stream_handle(stream, device)
+        if out is not None:
+            address = address_of(choice.output, out, framework, device)
+            check_apart(choice.output, address, choice.inputs, bindings)
+        elif choice.program.plan.reads_output:
+            raise LayoutError("this kernel accumulates into its output; pass that as out=")
+        else:
+            out, address = framework.empty(choice.output, device, stream)
+        bindings.append(address)
+        if choice.workspace:
+            # It is taken anew each time, so that streams never share it. The name keeps it alive
+            # until the launch, after which the allocator reuses it only in the stream's order.
+            _workspace, address = framework.workspace(choice.workspace, device, stream)
+            bindings.append(address)
+        choice.program.enqueue(tuple(bindings), choice.size, handle)
+        return out
+
+    def _free_size(self, framework: Framework, array: Any) -> int:
+        first = self._inputs[0]
+        assert isinstance(first, Tensor)
+        shape = framework.view(first.name, array).shape
+        if len(shape) != len(first.shape):
+            raise LayoutError(f"{first.name} has the shape {shape}, but it must be a matrix")
+        return shape[first.free_axis or 0]
+
+    def _choose(self, size: int | None) -> _Choice:
+        for program in self._programs:
+            plan = program.plan
+            if size is None or size == _own_size(plan):
+                return _Choice(program, None, plan.inputs, plan.output, plan.workspace)
+            if plan.free_size and plan.free_size.admits(size):
+                inputs = tuple(x.resized(size) if isinstance(x, Tensor) else x for x in plan.inputs)
+                workspace = plan.workspace.resized(size) if plan.workspace else None
+                return _Choice(program, size, inputs, plan.output.resized(size), workspace)
+        buckets = ", ".join(_range(program.plan) for program in self._programs)
+        raise LayoutError(
+            f"no bucket takes {FREE_SIZE} = {size}; they take {buckets}. Search with it in --m"
+        )
+
+
+def _own_size(plan: LaunchPlan) -> int:
+    return plan.output.shape[plan.output.free_axis or 0]
+
+
+def _range(plan: LaunchPlan) -> str:
+    if not plan.free_size:
+        return f"exactly {_own_size(plan)}"
+    limit, grain = plan.free_size
+    return f"multiples of {grain} " * (grain > 1) + f"up to {limit}"
+
+
+def _described(operand: Operand) -> str:
+    if isinstance(operand, Tensor):
+        return f"{operand.name}: {operand.dtype}{list(operand.shape)}"
+    return operand.name + f"={operand.default}" * (operand.default is not None)
+
+
+_MAX_DEVICES = 1 << 16
+
+
+def load(
+    folder: str | PathLike[str], allow_untimed: bool = False, *, device: int | None = None
+) -> LoadedKernel:
+    """The best kernel in a search's folder, as a callable on torch or CuPy arrays.
+
+    It is compiled and loaded here, on the GPU numbered `device` or else the current one, so do
+    this before capturing a graph. A kernel that has never run on a GPU needs `allow_untimed`.
+    """
+    if not isinstance(folder, str | PathLike):
+        raise LayoutError(f"the folder is {quote(folder)}; pass a path")
+    if device is not None and (type(device) is not int or not 0 <= device < _MAX_DEVICES):
+        raise LayoutError(f"device is {quote(device)}; pass the number of a GPU, such as 0")
+    winners, has_buckets = read_stored(Path(folder))
+    for winner in winners:
+        if not (winner.ran_on_gpu or allow_untimed):
+            raise LayoutError(
+                f"{winner.path} has never run on a GPU: it was checked on the CPU and ranked by an "
+                "estimate; search again on the GPU, or pass allow_untimed=True"
+            )
+    gpu = _gpu(current_index() if device is None else device)
+    for winner in winners:
+        if winner.arch != gpu.arch:
+            raise LayoutError(
+                f"{winner.path} is for the architecture {winner.arch}, but the {gpu.name} is "
+                f"{gpu.arch}; search again for this GPU"
+            )
+    programs = [_program(gpu, winner.source, winner.plan) for winner in winners]
+    return LoadedKernel(programs, gpu.index, has_buckets=has_buckets)
+
+
+@cache
+def _gpu(index: int) -> Gpu:
+    if (gpu := open_gpu(index)) is None:
+        raise LayoutError(
+            f"there is no NVIDIA GPU {index}; if there is one, use a driver from 580, and "
+            f"{INSTALL_REMEDY}"
+        )
+    return gpu
+
+
+@cache
+def _program(gpu: Gpu, source: str, plan: LaunchPlan) -> Program:
+    """Code is never unloaded, so loading a folder again must not add to it."""
+    return Program(gpu, compile_cuda(source, gpu.arch).cubin, plan)

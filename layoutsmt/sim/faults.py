@@ -1,0 +1,136 @@
+"""What can go wrong: a fault is the kernel's, an error is the input's."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.types import Addresses, Array
+
+FaultKind = Literal[
+    "out-of-bounds",
+    "misaligned",
+    "unwritten",
+    "race",
+    "in-flight",
+    "input-changed",
+    "unfenced",
+    "wgmma",
+    "mbarrier",
+    "cluster",
+    "registers",
+    "divergence",
+    "deadlock",
+    "trap",
+    "step-limit",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Thread:
+    """`index` counts through the block, x fastest."""
+
+    block: tuple[int, int, int]
+    index: int
+
+    def __str__(self) -> str:
+        warp, lane = divmod(self.index, WARP_LANES)
+        return f"thread {self.index} (warp {warp}, lane {lane})"
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    """Something that a kernel must not do, at a line of its PTX (counted from 1).
+
+    `source` is that line's origin, such as "kernel.cu:12", if the PTX has line information.
+    Where two instructions clash, as in a race, `other_line` and `other_source` give the second.
+    `threads` are those that are known to be at fault: the one at `line`, then the other.
+    """
+
+    kind: FaultKind
+    message: str
+    line: int
+    source: str | None = None
+    other_line: int | None = None
+    other_source: str | None = None
+    threads: tuple[Thread, ...] = ()
+
+    def __str__(self) -> str:
+        text = f"{_place(self.source, self.line)}: {self.kind}: {self.message}"
+        if self.other_line is None:
+            return text
+        return f"{text}; the other is at {_place(self.other_source, self.other_line)}"
+
+
+def _place(source: str | None, line: int) -> str:
+    return f"{source} (PTX line {line})" if source else f"PTX line {line}"
+
+
+def distinct(faults: Iterable[Fault]) -> list[Fault]:
+    """The first fault of each kind for each pair of source lines, or else of PTX lines.
+
+    A read that overtakes the write it races with also finds nothing written. That is one bug.
+    """
+    found: dict[tuple[FaultKind, frozenset[str | int | None]], Fault] = {}
+    for fault in faults:
+        places = fault.source or fault.line, fault.other_source or fault.other_line
+        found.setdefault((fault.kind, frozenset(places)), fault)
+    racing = {place for kind, places in found if kind == "race" for place in places}
+    return [
+        fault
+        for fault in found.values()
+        if fault.kind != "unwritten" or (fault.source or fault.line) not in racing
+    ]
+
+
+class FatalFaultError(Exception):
+    """A fault that ends the launch. Whoever catches it knows the line and the warp.
+
+    Memory knows only which `address` is bad, so its caller is asked to `blame` a lane.
+    """
+
+    def __init__(
+        self,
+        kind: FaultKind,
+        message: str,
+        address: int | None = None,
+        *,
+        other_line: int | None = None,
+        threads: Sequence[Thread] = (),
+    ) -> None:
+        super().__init__(message)
+        self.kind: FaultKind = kind
+        self.address = address
+        self.lane: int | None = None
+        self.other_line = other_line
+        self.threads = threads
+
+    def blame(self, lanes: Array, addresses: Addresses) -> None:
+        self.lane = int(lanes[(addresses == self.address).argmax()])
+
+
+class FaultLog:
+    """The first fault of each kind at each line. The scheduler keeps `line` and `actor` current."""
+
+    def __init__(self) -> None:
+        self.line = 0
+        self.actor = ""
+        self._faults: dict[tuple[FaultKind, int], Fault] = {}
+
+    def report(
+        self,
+        kind: FaultKind,
+        message: str,
+        line: int | None = None,
+        other_line: int | None = None,
+        threads: Sequence[Thread] = (),
+    ) -> None:
+        """A message that comes with `threads` names them itself, and so gets only their block."""
+        line = line or self.line
+        if (kind, line) not in self._faults:
+            text = f"{f'block {threads[0].block}' if threads else self.actor}: {message}"
+            fault = Fault(kind, text, line, other_line=other_line, threads=tuple(threads))
+            self._faults[kind, line] = fault
+
+    def faults(self) -> list[Fault]:
+        return list(self._faults.values())

@@ -1,0 +1,162 @@
+"""The calls that the linker leaves: to `printf`, to a failed `assert`, astray, or too deep.
+
+Formats what a thread passes to `printf`.
+"""
+
+import re
+import struct
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from layoutsmt.errors import quote
+from layoutsmt.ptx.errors import unsupported
+from layoutsmt.ptx.inline import Call
+from layoutsmt.ptx.syntax import Address, Name, Operand
+from layoutsmt.ptx.types import round_up
+from layoutsmt.sim.faults import FatalFaultError
+from layoutsmt.sim.instruction import Action, Reader
+from layoutsmt.sim.isa.forms import Forms
+from layoutsmt.sim.machine.lanes import Lanes
+from layoutsmt.sim.machine.memory import WINDOW_BITS, WINDOWS
+from layoutsmt.sim.machine.warp import Warp
+from layoutsmt.sim.operands import Operands
+
+# Given an address and a size, the bytes there.
+Fetch = Callable[[int, int], bytes]
+
+_MAX_STRING_BYTES = 4096
+_MAX_FIELD_CHARS = 4096
+_CONVERSION = re.compile(
+    r"%(?P<flags>[-+ #0]*)(?P<width>\*|\d{0,4})(?:\.(?P<precision>\*|\d{0,4}))?"
+    r"(?P<size>hh|h|ll|l|z|j|t)?(?P<kind>[diouxXcspeEfFgGaA%])"
+)
+
+
+def read_string(fetch: Fetch, address: int) -> str:
+    text = b""
+    while len(text) < _MAX_STRING_BYTES and (byte := fetch(address + len(text), 1)) != b"\0":
+        text += byte
+    return text.decode(errors="replace")
+
+
+def format_call(fetch: Fetch, template: str, address: int) -> tuple[str, int]:
+    """The text, and the number of arguments. They lie from `address`, each aligned to its size."""
+    count = 0
+
+    def take(code: str) -> int:
+        nonlocal address, count
+        size_bytes = struct.calcsize(code)
+        address, count = round_up(address, size_bytes) + size_bytes, count + 1
+        value: int = struct.unpack(code, fetch(address - size_bytes, size_bytes))[0]
+        return value
+
+    def field(text: str) -> str:
+        return (
+            str(max(-_MAX_FIELD_CHARS, min(take("i"), _MAX_FIELD_CHARS))) if text == "*" else text
+        )
+
+    def convert(match: re.Match[str]) -> str:
+        kind, size = match["kind"], match["size"] or ""
+        if kind == "%":
+            return "%"
+        spec = f"%{match['flags']}{field(match['width'])}"
+        if match["precision"] is not None and (digits := field(match["precision"]))[:1] != "-":
+            spec += f".{digits}"
+        if kind in "eEfFgGaA":
+            return float(take("d")).hex() if kind in "aA" else (spec + kind) % take("d")
+        if kind in "sp":
+            pointer = take("q")
+            if kind == "p":
+                return hex(pointer)
+            return (spec + kind) % (read_string(fetch, pointer) if pointer else "(null)")
+        code = "i" if size[:1] in ("", "h") else "q"
+        value = take(code if kind in "di" else code.upper())
+        return (spec + kind) % (value & 0xFF if kind == "c" else value)
+
+    return _CONVERSION.sub(convert, template), count
+
+
+FORMS = Forms()
+
+# So that a loop which prints cannot fill the host's memory. A GPU's buffer is bounded too.
+_MAX_PRINTS = 10_000
+
+
+@FORMS.add("call(?:.uni)?")
+def _call(op: Operands) -> Action:
+    call = op.call()
+    if isinstance(call.callee, Name):
+        return partial(_go_astray, op.reader(call.callee, "u64"))
+    name = call.callee.name
+    if call.callee.has_body:
+        return partial(_refuse, op.line, f"so deep a recursion of {quote(name)}")
+    if name == "vprintf" and (len(call.results), len(call.arguments)) == (1, 2):
+        return _print(op, call)
+    if name == "__assertfail" and len(call.arguments) == 5:
+        return _fail_assertion(op, call)
+    raise unsupported(op.line, f"a call to the external function {quote(name)}")
+
+
+def _go_astray(read_pointer: Reader, warp: Warp, lanes: Lanes) -> None:
+    lane = lanes.ids[0]
+    what = f"lane {lane} calls {read_pointer(warp)[lane]:#x}"
+    raise FatalFaultError("out-of-bounds", f"{what}, where no function has these parameters")
+
+
+def _refuse(line: int, what: str, warp: Warp, lanes: Lanes) -> None:
+    raise unsupported(line, what)
+
+
+def _fetch(warp: Warp, lane: int, address: int, size_bytes: int) -> bytes:
+    """From a generic address, with a check of its bounds alone."""
+    window = address >> WINDOW_BITS << WINDOW_BITS
+    spaces = {WINDOWS["local"]: warp.local[lane], WINDOWS["shared"]: warp.block.shared}
+    if window in spaces:
+        return spaces[window].load(np.array([address - window]), size_bytes).tobytes()
+    return warp.launch.memory.load(np.array([address]), size_bytes).tobytes()
+
+
+def _location(op: Operands, parameter: Operand) -> Reader:
+    if not isinstance(parameter, Name):
+        raise op.error("needs .param variables")
+    read = op.address(Address(parameter, 0))
+    return lambda warp: read(warp)[:1]
+
+
+def _argument(op: Operands, parameter: Operand, size_bytes: int) -> Callable[[Warp, int], int]:
+    at = _location(op, parameter)
+    return lambda warp, lane: (
+        warp.local[lane].load(at(warp), size_bytes).view(f"i{size_bytes}").item()
+    )
+
+
+def _print(op: Operands, call: Call) -> Action:
+    template, values = (_argument(op, parameter, 8) for parameter in call.arguments)
+    result = _location(op, call.results[0])
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for lane in lanes.ids.tolist():
+            fetch = partial(_fetch, warp, lane)
+            pattern = read_string(fetch, template(warp, lane))
+            text, count = format_call(fetch, pattern, values(warp, lane))
+            warp.local[lane].store(result(warp), np.array([[count]], np.int32).view(np.uint8))
+            if len(warp.launch.printed) < _MAX_PRINTS:
+                warp.launch.printed.append(text)
+
+    return execute
+
+
+def _fail_assertion(op: Operands, call: Call) -> Action:
+    condition, file = (_argument(op, parameter, 8) for parameter in call.arguments[:2])
+    line = _argument(op, call.arguments[2], 4)
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        lane = int(lanes.ids[0])
+        fetch = partial(_fetch, warp, lane)
+        where = f"{read_string(fetch, file(warp, lane))}:{line(warp, lane)}"
+        what = read_string(fetch, condition(warp, lane))
+        raise FatalFaultError("trap", f"lane {lane} fails the assertion at {where}: {what}")
+
+    return execute

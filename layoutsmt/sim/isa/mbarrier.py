@@ -1,0 +1,177 @@
+"""The mbarrier instructions."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.syntax import Number, Operand
+from layoutsmt.sim.faults import FatalFaultError
+from layoutsmt.sim.instruction import YIELD, Action, Reader, Wait
+from layoutsmt.sim.isa.forms import OWN_SHARED, SHARED, Forms
+from layoutsmt.sim.machine.lanes import Lanes, lanes_of
+from layoutsmt.sim.machine.mbarriers import Copy, MBarrier
+from layoutsmt.sim.machine.memory import WINDOWS
+from layoutsmt.sim.machine.warp import Warp
+from layoutsmt.sim.operands import SINK, Operands
+
+FORMS = Forms()
+
+_OBJECT = f"(?:.({OWN_SHARED}))?.b64"
+# A peer's mbarrier can be signalled, but not set up or waited on.
+_ANY_OBJECT = f"(?:.({SHARED}))?.b64"
+_SCOPE = "(?:.cta|.cluster)?"
+_TRUE, _FALSE = np.ones(WARP_LANES, np.bool_), np.zeros(WARP_LANES, np.bool_)
+
+
+class _Request(NamedTuple):
+    """Some lanes, with the shared address of their mbarrier and one more operand."""
+
+    bits: int
+    address: int
+    value: int
+
+
+def _requests(
+    op: Operands, location: Operand, space: str, read_value: Reader
+) -> Callable[[Warp, Lanes], list[_Request]]:
+    read_address = op.address(location, generic=not space)
+    window = 0 if space else WINDOWS["shared"]
+
+    def requests(warp: Warp, lanes: Lanes) -> list[_Request]:
+        addresses, values = read_address(warp) - window, read_value(warp)
+        found = []
+        while lanes.bits:
+            address, value = addresses[lanes.ids[0]], values[lanes.ids[0]]
+            alike = lanes.where((addresses == address) & (values == value))
+            found.append(_Request(alike.bits, int(address), int(value)))
+            lanes = lanes_of(lanes.bits & ~alike.bits)
+        return found
+
+    return requests
+
+
+def _signalled(
+    warp: Warp, space: str, request: _Request, *, returns_state: bool = False
+) -> MBarrier:
+    bits, address, _ = request
+    block = warp.block.cluster.owner(address) if space in ("", "shared::cluster") else warp.block
+    if returns_state and block is not warp.block:
+        raise FatalFaultError("mbarrier", "an arrival in another block cannot return a state")
+    return block.mbarriers.at(warp.clock, bits, address)
+
+
+@FORMS.add(f"mbarrier.init{_OBJECT}")
+def _initialise(op: Operands, space: str) -> Action:
+    location, count_operand = op.take(2)
+    requests = _requests(op, location, space, op.reader(count_operand, "u32"))
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for bits, address, count in requests(warp, lanes):
+            warp.block.mbarriers.initialise(warp.clock, bits.bit_length() - 1, address, count)
+
+    return execute
+
+
+@FORMS.add(f"mbarrier.inval{_OBJECT}")
+def _invalidate(op: Operands, space: str) -> Action:
+    requests = _requests(op, op.take(1)[0], space, op.reader(Number(0), "u32"))
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for bits, address, _ in requests(warp, lanes):
+            warp.block.mbarriers.invalidate(warp.clock, bits, address)
+
+    return execute
+
+
+@FORMS.add(f"mbarrier.expect_tx(?:.relaxed)?{_SCOPE}{_ANY_OBJECT}")
+def _expect(op: Operands, space: str) -> Action:
+    location, size = op.take(2)
+    requests = _requests(op, location, space, op.reader(size, "u32"))
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for request in requests(warp, lanes):
+            _signalled(warp, space, request).expect(request.value * request.bits.bit_count())
+
+    return execute
+
+
+@FORMS.add(f"mbarrier.arrive(.expect_tx)?(?:.release|(.relaxed))?{_SCOPE}{_ANY_OBJECT}")
+def _arrive(op: Operands, expects: str, relaxed: str, space: str) -> Action:
+    target, location, *amount = op.take(3) if expects else op.take(2, 3)
+    returns_state = target != SINK
+    if returns_state and space == "shared::cluster":
+        raise op.error("returns no state, so its first operand must be _")
+    write_state = op.writer(target, "b64")
+    requests = _requests(op, location, space, op.reader(amount[0] if amount else Number(1), "u32"))
+
+    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
+        states, completed = np.zeros(WARP_LANES, np.uint64), False
+        release = warp.clock.release_relaxed if relaxed else warp.clock.release
+        for request in requests(warp, lanes):
+            barrier = _signalled(warp, space, request, returns_state=returns_state)
+            first_phase = barrier.phase
+            barrier.learn(release(request.bits))
+            for lane in lanes_of(request.bits).ids.tolist():
+                states[lane] = barrier.phase
+                barrier.expect(request.value if expects else 0)
+                barrier.arrive(1 if expects else request.value)
+            completed |= barrier.phase != first_phase
+        warp.block.cluster.mbarrier_arrivals += 1
+        write_state(warp, lanes, states)
+        # Whoever was waiting goes first. If a stage was released too early, the producer then
+        # overwrites it before this warp has finished with it.
+        return YIELD if completed else None
+
+    return execute
+
+
+@FORMS.add(f"cp.async.mbarrier.arrive(.noinc)?{_OBJECT}")
+def _arrive_after_copies(op: Operands, is_counted: str, space: str) -> Action:
+    requests = _requests(op, op.take(1)[0], space, op.reader(Number(0), "u32"))
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for bits, address, _ in requests(warp, lanes):
+            barrier = warp.block.mbarriers.at(warp.clock, bits, address)
+            # One made-up byte holds the phase open until the copies have landed.
+            barrier.expect(1)
+            land = warp.copies.entrust(lanes_of(bits))
+            barrier.track(Copy(1, land, warp.clock.release_relaxed(bits)))
+            if is_counted:
+                barrier.arrive(bits.bit_count())
+        warp.block.cluster.mbarrier_arrivals += 1
+
+    return execute
+
+
+@FORMS.add(f"mbarrier.(try|test)_wait(.parity)?(?:.acquire|.relaxed)?{_SCOPE}{_OBJECT}")
+def _wait(op: Operands, mode: str, by_parity: str, space: str) -> Action:
+    target, location, phase, *time_limit = op.take(3, 4) if mode == "try" else op.take(3)
+    for operand in time_limit:
+        op.reader(operand, "u32")
+    write = op.writer(target, "pred")
+    # The state that an arrival returns is the number of its phase, so both forms have a parity.
+    requests = _requests(op, location, space, op.reader(phase, "u32" if by_parity else "b64"))
+
+    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
+        awaited = [
+            (warp.block.mbarriers.at(warp.clock, bits, address), bits, value % 2)
+            for bits, address, value in requests(warp, lanes)
+        ]
+
+        def is_over() -> bool:
+            awaited[:] = [
+                (each, bits, parity)
+                for each, bits, parity in awaited
+                if not each.lets_pass(warp.clock, bits, parity)
+            ]
+            return not awaited
+
+        # Sleeping until the answer is yes is a legal schedule, and spares running the spin loop.
+        write(warp, lanes, _TRUE)
+        if is_over():
+            return None
+        return Wait(is_over, lambda: awaited[0][0].describe(), lambda: write(warp, lanes, _FALSE))
+
+    return execute

@@ -1,0 +1,146 @@
+"""Instructions by which the lanes of a warp talk to each other."""
+
+import numpy as np
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.syntax import Operand
+from layoutsmt.ptx.types import Array, poison
+from layoutsmt.sim.instruction import Action, Exchange, Wait, Writer, named_bits
+from layoutsmt.sim.isa.forms import Forms
+from layoutsmt.sim.machine.lanes import LANE_BITS, LANE_IDS, Lanes, lanes_of, to_bits
+from layoutsmt.sim.machine.warp import Warp
+from layoutsmt.sim.operands import Operands
+
+FORMS = Forms()
+
+_Results = tuple[Array, ...]
+
+_POISON_WORD = poison(4).view(np.uint32)
+_REDUCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+@FORMS.add("shfl.sync.(up|down|bfly|idx).b32")
+def _shuffle(op: Operands, mode: str) -> Action:
+    targets, *sources, mask = op.take(5)
+
+    def combine(lanes: Lanes, _: Array, values: Array, step: Array, control: Array) -> _Results:
+        step = step & 31
+        # The control word has the lane bits that pick a segment, and the limit within it.
+        segment_bits = control >> 8 & 31
+        segment = LANE_IDS & segment_bits
+        limit = segment | control & 31 & ~segment_bits
+        if mode == "up":
+            source = LANE_IDS - step
+        elif mode == "down":
+            source = LANE_IDS + step
+        elif mode == "bfly":
+            source = LANE_IDS ^ step
+        else:
+            source = segment | step & ~segment_bits
+        in_range = source >= limit if mode == "up" else source <= limit
+        source = np.where(in_range, source, LANE_IDS)
+        return np.where(lanes.mask, values, _POISON_WORD)[source], in_range
+
+    reads = [op.reader(source, "b32") for source in (mask, *sources)]
+    return Exchange(op.opcode, reads, combine, _word_and_flag(op, targets))
+
+
+def _word_and_flag(op: Operands, targets: Operand) -> tuple[Writer, Writer]:
+    word, flag = op.pair(targets)
+    return op.writer(word, "b32"), op.writer(flag, "pred")
+
+
+@FORMS.add("vote.sync.(all|any|uni).(pred)")
+@FORMS.add("vote.sync.(ballot).(b32)")
+def _vote(op: Operands, mode: str, kind: str) -> Action:
+    target, source, mask = op.take(3)
+
+    def combine(lanes: Lanes, masks: Array, votes: Array) -> _Results:
+        voters = masks & lanes.bits
+        ayes = voters & to_bits(votes)
+        every, some = ayes == voters, ayes != 0
+        return ({"ballot": ayes, "all": every, "any": some, "uni": every | ~some}[mode],)
+
+    reads = op.reader(mask, "b32"), op.reader(source, "pred")
+    return Exchange(op.opcode, reads, combine, [op.writer(target, kind)])
+
+
+@FORMS.add("match.(any|all).sync.(b32|b64)")
+def _match(op: Operands, mode: str, kind: str) -> Action:
+    targets, source, mask = op.take(3)
+
+    def combine(lanes: Lanes, masks: Array, values: Array) -> _Results:
+        members = masks & lanes.bits
+        peers = members & (values[:, None] == values) @ LANE_BITS
+        agreed = peers == members
+        return peers if mode == "any" else peers * agreed, agreed
+
+    reads = op.reader(mask, "b32"), op.reader(source, kind)
+    return Exchange(op.opcode, reads, combine, _word_and_flag(op, targets))
+
+
+@FORMS.add("redux.sync.(add|min|max).(s32|u32)")
+@FORMS.add("redux.sync.(and|or|xor).(b32)")
+def _reduce(op: Operands, name: str, kind: str) -> Action:
+    target, source, mask = op.take(3)
+
+    def combine(lanes: Lanes, masks: Array, values: Array) -> _Results:
+        members, results = masks & lanes.bits, np.zeros_like(values)
+        for bits in set(members[lanes.ids].tolist()):
+            group = values[lanes_of(bits).ids]
+            results[members == bits] = _REDUCTIONS[name].reduce(group, dtype=values.dtype)
+        return (results,)
+
+    reads = op.reader(mask, "b32"), op.reader(source, kind)
+    return Exchange(op.opcode, reads, combine, [op.writer(target, kind)])
+
+
+@FORMS.add("elect.sync")
+def _elect(op: Operands) -> Action:
+    targets, mask = op.take(2)
+
+    def combine(lanes: Lanes, _: Array) -> _Results:
+        leader = lanes.ids[0]
+        return np.full(WARP_LANES, leader, np.uint32), leader == LANE_IDS
+
+    return Exchange(op.opcode, [op.reader(mask, "b32")], combine, _word_and_flag(op, targets))
+
+
+@FORMS.add("activemask.b32")
+def _active_mask(op: Operands) -> Action:
+    write = op.writer(op.take(1)[0], "b32")
+    return lambda warp, lanes: write(warp, lanes, np.full(WARP_LANES, lanes.bits, np.uint32))
+
+
+@FORMS.add("bar.warp.sync")
+def _sync_warp(op: Operands) -> Action:
+    read_mask = op.reader(op.take(1)[0], "b32")
+
+    # Not a Collective, because its lanes may meet from any instructions, even a later one.
+    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
+        members = named_bits(read_mask, warp, lanes) | lanes.bits
+        groups = set((read_mask(warp) | LANE_BITS)[lanes.ids].tolist())
+        warp.syncing_bits |= lanes.bits
+
+        def absent_bits() -> int:
+            return members & warp.live_bits & ~warp.syncing_bits
+
+        def is_over() -> bool:
+            if not absent_bits():
+                warp.syncing_bits &= ~members
+                for bits in groups:
+                    warp.clock.synchronise(bits)
+            return not warp.syncing_bits & lanes.bits
+
+        if is_over():
+            return None
+        return Wait(is_over, lambda: f"its own lanes {absent_bits():#010x}")
+
+    return execute

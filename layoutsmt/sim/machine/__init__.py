@@ -1,0 +1,1 @@
+"""The simulated machine: warps, memories, barriers and asynchronous units."""

@@ -1,0 +1,127 @@
+"""The commit groups of cp.async, bulk copies and wgmma.
+
+The rules for the registers that a wgmma uses while the warp runs on.
+
+A register's value is an array that moves share, so values are followed rather than names: moves
+are free, as the assembler removes them.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.types import Array
+from layoutsmt.sim.machine.lanes import ALL_LANES, Lanes, lanes_of
+
+# Given the lanes that are due. A copy that an mbarrier waits for is also given its thread.
+Completion = Callable[..., None]
+
+
+@dataclass(slots=True)
+class _Operation:
+    lanes: Lanes
+    group_by_lane: Array
+    complete: Completion
+
+
+class CommitGroups:
+    """A warp's unfinished operations of one kind. Each completes only when a wait forces it to.
+
+    Groups belong to threads, so lanes that have diverged may have committed different numbers.
+    """
+
+    def __init__(self) -> None:
+        self._commits_by_lane: Array = np.zeros(WARP_LANES, np.int64)
+        self._pending: list[_Operation] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._pending)
+
+    def issue(self, lanes: Lanes, complete: Completion) -> None:
+        self._pending.append(_Operation(lanes, self._commits_by_lane, complete))
+
+    def follow(self, complete: Completion) -> None:
+        """Adds a step that runs straight after the newest operation completes."""
+        newest = self._pending[-1]
+        self._pending.append(_Operation(newest.lanes, newest.group_by_lane, complete))
+
+    def commit(self, lanes: Lanes) -> None:
+        self._commits_by_lane = self._commits_by_lane + lanes.mask
+
+    def wait(self, lanes: Lanes, groups_left: int) -> None:
+        """Completes, oldest first, all but the newest `groups_left` groups of each lane."""
+        oldest_kept = self._commits_by_lane - groups_left
+        for operation in self._pending:
+            due = lanes.where(operation.group_by_lane < oldest_kept).bits & operation.lanes.bits
+            if due:
+                operation.complete(lanes_of(due))
+                operation.lanes = lanes_of(operation.lanes.bits & ~due)
+        self._pending = [operation for operation in self._pending if operation.lanes.bits]
+
+    def entrust(self, lanes: Lanes) -> Callable[[int], None]:
+        """What an mbarrier calls to complete all that these lanes have issued so far."""
+        operations = list(self._pending)
+
+        def complete(orderer: int) -> None:
+            for operation in operations:
+                if due := operation.lanes.bits & lanes.bits:
+                    operation.complete(lanes_of(due), orderer)
+                    operation.lanes = lanes_of(operation.lanes.bits & ~due)
+            self._pending = [operation for operation in self._pending if operation.lanes.bits]
+
+        return complete
+
+    def drain(self, lanes: Lanes = ALL_LANES) -> None:
+        self.commit(lanes)
+        self.wait(lanes, 0)
+
+
+def _storage(value: Array) -> Array:
+    return value if value.base is None else value.base
+
+
+class Accumulators:
+    """One warp's."""
+
+    def __init__(self) -> None:
+        # The line of each wgmma that has not retired, by the identity of its results.
+        self.pending: dict[int, int] = {}
+        self._results: WeakValueDictionary[int, Array] = WeakValueDictionary()
+        self._fenced_registers: list[Array] | None = None
+        self._is_open = False
+
+    def fence(self, registers: Sequence[Array]) -> None:
+        self._fenced_registers = list(registers)
+        self._is_open = True
+
+    def wait(self) -> None:
+        self._is_open = False
+
+    def lacks_fence(self, inputs: Iterable[Array]) -> bool:
+        """Whether a wgmma with these registers needs a `wgmma.fence` that it has not had.
+
+        Compilers move arithmetic past the fence, and the assembler orders it. So a fence covers
+        everything up to the next wait. After that only untouched registers need none.
+        """
+        if self._fenced_registers is None:
+            return True
+        if self._is_open:
+            return False
+        fresh = {id(_storage(value)) for value in inputs}.difference(self._results)
+        return bool(fresh and fresh - {id(_storage(value)) for value in self._fenced_registers})
+
+    def issue(self, results: Array, line: int) -> None:
+        storage = _storage(results)
+        self._results[id(storage)] = storage
+        self.pending[id(storage)] = line
+
+    def retire(self, results: Array) -> None:
+        del self.pending[id(_storage(results))]
+
+    def writer_of(self, value: Array) -> int | None:
+        """The line of the wgmma that has yet to fill this value in."""
+        return self.pending.get(id(value.base))

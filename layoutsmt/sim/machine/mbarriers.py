@@ -1,0 +1,142 @@
+"""Mbarriers: their phases, the copies that they track, and what a wait for them orders."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutsmt.sim.faults import FatalFaultError, FaultLog
+from layoutsmt.sim.machine.lanes import lanes_of
+from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
+from layoutsmt.sim.racecheck.clocks import WRITES, Timeline, View, WarpClock, join
+
+_MAX_MBARRIER_COUNT = 2**20 - 1
+# An mbarrier's state is kept in Python. Its bytes hold this, so that a stray store shows.
+_MBARRIER_MARK = np.frombuffer(b"mbarrier", np.uint8).reshape(1, 8)
+
+
+class Copy(NamedTuple):
+    """`land` is given the made-up thread that writes. `released` comes from the one that asked."""
+
+    size_bytes: int
+    land: Callable[[int], None]
+    released: View
+
+
+class _Origin(NamedTuple):
+    """An `mbarrier.init`."""
+
+    thread: int
+    time: int
+    line: int
+
+
+class MBarrier:
+    """A phase completes when all its arrivals have come and all its expected bytes have landed."""
+
+    def __init__(self, name: str, count: int, timeline: Timeline, own_thread: int) -> None:
+        if not 1 <= count <= _MAX_MBARRIER_COUNT:
+            raise FatalFaultError("mbarrier", f"{name} is given the count {count}")
+        self.name = name
+        self.phase = 0
+        self._count = count
+        self._missing_arrivals = count
+        self._missing_bytes = 0
+        self._copies: deque[Copy] = deque()
+        self._timeline = timeline
+        self._own_thread = own_thread
+        # What comes before the arrivals so far, and before the end of the last phase.
+        self._released = self._completed = timeline.blank_view()
+
+    def expect(self, size_bytes: int) -> None:
+        self._missing_bytes += size_bytes
+
+    def learn(self, released: View) -> None:
+        """Whoever waits for the current phase will come after this."""
+        self._released = join(self._released, released)
+
+    def arrive(self, count: int) -> None:
+        if count > self._missing_arrivals:
+            raise FatalFaultError(
+                "mbarrier",
+                f"{self.name} gets more than its {self._count} arrivals in one phase; "
+                "is a wait missing before this?",
+            )
+        self._missing_arrivals -= count
+        self._settle()
+
+    def track(self, copy: Copy) -> None:
+        self._copies.append(copy)
+
+    def lets_pass(self, clock: WarpClock, lane_bits: int, parity: int) -> bool:
+        """Answers waiting lanes, and lands only the copies that the answer depends on."""
+        while self.phase % 2 == parity and not self._missing_arrivals and self._copies:
+            copy = self._copies.popleft()
+            copy.land(self._own_thread)
+            self.learn(copy.released)
+            self._released[WRITES, self._own_thread] = self._timeline.tick()
+            self._missing_bytes -= copy.size_bytes
+            self._settle()
+        if self.phase % 2 == parity:
+            return False
+        clock.acquire(lane_bits, self._completed)
+        return True
+
+    def describe(self) -> str:
+        if self._missing_arrivals:
+            lack = f"lacks {self._missing_arrivals} of {self._count} arrivals"
+        elif self._missing_bytes > 0:
+            lack = f"expects {self._missing_bytes} bytes more than were copied"
+        else:
+            lack = f"received {-self._missing_bytes} bytes more than it expected"
+        return f"{self.name}, whose phase {self.phase} {lack}"
+
+    def _settle(self) -> None:
+        if not self._missing_arrivals and not self._missing_bytes:
+            self.phase += 1
+            self._missing_arrivals = self._count
+            self._completed = self._released
+
+
+class MBarriers:
+    """A block's mbarriers, by shared address."""
+
+    def __init__(self, shared: SharedMemory, rank: int, log: FaultLog) -> None:
+        self._shared = shared
+        self._rank = rank
+        self._log = log
+        self._by_address: dict[int, tuple[MBarrier, _Origin]] = {}
+        self._numbers: dict[int, int] = {}
+
+    def initialise(self, clock: WarpClock, lane: int, address: int, count: int) -> None:
+        line, timeline = self._log.line, clock.timeline
+        port = SharedPort(self._shared, clock, line, np.array([lane]))
+        port.store(np.array([address]), _MBARRIER_MARK)
+        number = self._numbers.setdefault(address, len(self._numbers))
+        own_thread = timeline.mbarrier_thread(self._rank, number)
+        origin = _Origin(clock.first_thread + lane, timeline.now, line)
+        barrier = MBarrier(self._name(address), count, timeline, own_thread)
+        self._by_address[address] = barrier, origin
+
+    def invalidate(self, clock: WarpClock, lane_bits: int, address: int) -> None:
+        self.at(clock, lane_bits, address)
+        del self._by_address[address]
+
+    def at(self, clock: WarpClock, lane_bits: int, address: int) -> MBarrier:
+        """The mbarrier that some lanes are about to use."""
+        mark = self._shared.load(np.array([address]), _MBARRIER_MARK.size)
+        if address not in self._by_address:
+            raise FatalFaultError("mbarrier", f"{self._name(address)} is not initialised")
+        if mark.tobytes() != _MBARRIER_MARK.tobytes():
+            raise FatalFaultError("mbarrier", f"{self._name(address)} has been overwritten")
+        barrier, origin = self._by_address[address]
+        if early := clock.unaware_bits(lane_bits, origin.thread, origin.time):
+            user = clock.timeline.thread(clock.first_thread + int(lanes_of(early).ids[0]))
+            maker = clock.timeline.thread(origin.thread)
+            message = f"{user} uses {barrier.name}, which {maker} initialised, with no barrier"
+            self._log.report("race", f"{message} to order them", None, origin.line, (user, maker))
+        return barrier
+
+    def _name(self, address: int) -> str:
+        return f"the mbarrier at byte {address - self._shared.base} of {self._shared.name}"

@@ -1,0 +1,125 @@
+"""The state spaces, with their bounds and alignment checks.
+
+Every access is a list of addresses with one width. An address must be a multiple of that width,
+so memory can be seen as a table of rows that wide, and an access is one numpy gather.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.ptx.types import Addresses, Array, Bytes
+from layoutsmt.sim.faults import FatalFaultError
+
+# A generic address is its space's window plus the address in that space.
+WINDOW_BITS = 56
+WINDOWS = {
+    space: index << WINDOW_BITS
+    for index, space in enumerate(("global", "shared", "local", "param"))
+}
+# From sm_80 the first KiB of a block's shared memory is the system's. Triton relies on the
+# alignment that this gives, and it makes a null address a fault.
+SHARED_BASE = 1024
+# A shared address holds its block's rank in the cluster from this bit up. So it names the same
+# byte in every block, and code that takes it for a small offset goes wrong in all but rank 0.
+RANK_SHIFT = 24
+# Arrays lie this far apart, so that no overrun of one reaches the next.
+_ARRAY_SPACING_BITS = 40
+
+
+def table(array: Array, width: int) -> Array:
+    return array[: len(array) - len(array) % width].reshape(-1, width)
+
+
+class Segment:
+    """Consecutive bytes at an address."""
+
+    def __init__(self, name: str, base: int, data: Bytes) -> None:
+        self.name = name
+        self.base = base
+        self.data = data
+
+    def rows(self, addresses: Addresses, width_bytes: int) -> Addresses:
+        """Where the accesses lie in the table of rows. A bad address is a fault."""
+        offsets = addresses - self.base
+        # Read as unsigned, a negative offset is a huge one.
+        if int(offsets.view(np.uint64).max()) + width_bytes > len(self.data):
+            outside = (offsets < 0) | (offsets > len(self.data) - width_bytes)
+            address = int(addresses[outside][0])
+            message = f"{self.describe(address, width_bytes)}, which has {len(self.data)} bytes"
+            raise FatalFaultError("out-of-bounds", message, address)
+        rows, excess = np.divmod(offsets, width_bytes)
+        if np.count_nonzero(excess):
+            address = int(addresses[excess != 0][0])
+            message = f"{self.describe(address, width_bytes)} is not aligned to its size"
+            raise FatalFaultError("misaligned", message, address)
+        return rows
+
+    def describe(self, address: int, width_bytes: int) -> str:
+        return f"a {width_bytes}-byte access at byte {int(address) - self.base} of {self.name}"
+
+    def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
+        return table(self.data, width_bytes).take(self.rows(addresses, width_bytes), axis=0)
+
+    def store(self, addresses: Addresses, values: Bytes) -> None:
+        if not self.data.flags.writeable:
+            raise LayoutError(f"the kernel writes to {self.name}, which is read-only")
+        width_bytes = values.shape[1]
+        table(self.data, width_bytes)[self.rows(addresses, width_bytes)] = values
+
+
+class GlobalMemory:
+    """The caller's arrays, each at a made-up address. Stores go straight into them."""
+
+    def __init__(self) -> None:
+        self._segments: dict[int, Segment] = {}
+
+    def map(self, name: str, data: Bytes) -> int:
+        index = len(self._segments) + 1
+        self._segments[index] = Segment(name, index << _ARRAY_SPACING_BITS, data)
+        return self._segments[index].base
+
+    def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
+        values = np.empty((len(addresses), width_bytes), np.uint8)
+        for segment, part in self._split(addresses):
+            values[part] = segment.load(addresses[part], width_bytes)
+        return values
+
+    def store(self, addresses: Addresses, values: Bytes) -> None:
+        for segment, part in self._split(addresses):
+            segment.store(addresses[part], values[part])
+
+    def _split(self, addresses: Addresses) -> Iterator[tuple[Segment, Array | slice]]:
+        # The nearest array, so that an index of -1 is blamed on the array that it was meant for.
+        nearest = (addresses + (1 << _ARRAY_SPACING_BITS - 1)) >> _ARRAY_SPACING_BITS
+        indices = set(nearest.tolist())
+        for index in indices:
+            part = slice(None) if len(indices) == 1 else nearest == index
+            if index not in self._segments:
+                address = int(addresses[part][0])
+                message = f"the global address {address % 2**64:#x} is in none of the arguments"
+                raise FatalFaultError("out-of-bounds", message, address)
+            yield self._segments[index], part
+
+
+class Port(NamedTuple):
+    """A memory as one instruction sees it. `lanes` has the lane behind each address."""
+
+    memory: Segment | GlobalMemory
+    lanes: Array
+
+    def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
+        try:
+            return self.memory.load(addresses, width_bytes)
+        except FatalFaultError as fault:
+            fault.blame(self.lanes, addresses)
+            raise
+
+    def store(self, addresses: Addresses, values: Bytes) -> None:
+        try:
+            self.memory.store(addresses, values)
+        except FatalFaultError as fault:
+            fault.blame(self.lanes, addresses)
+            raise

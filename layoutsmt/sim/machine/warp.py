@@ -1,0 +1,237 @@
+"""The state that instructions act on: a launch, its clusters, their blocks and their warps."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.debug_info import Locations
+from layoutsmt.ptx.types import Array, poison
+from layoutsmt.sim.faults import FatalFaultError, FaultLog, Thread
+from layoutsmt.sim.machine.async_groups import Accumulators, CommitGroups
+from layoutsmt.sim.machine.barriers import Barrier, BlockBarrier, ClusterBarrier
+from layoutsmt.sim.machine.lanes import LANE_IDS, Lanes, first_lanes
+from layoutsmt.sim.machine.mbarriers import MBarriers
+from layoutsmt.sim.machine.memory import RANK_SHIFT, GlobalMemory, Segment
+from layoutsmt.sim.machine.setmaxnreg import WARPGROUP_WARPS, RegisterPool
+from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
+from layoutsmt.sim.machine.tma import TensorMap
+from layoutsmt.sim.profile.counters import WavefrontCounter
+from layoutsmt.sim.profile.metrics import Dim3, Site
+from layoutsmt.sim.racecheck.clocks import Timeline, WarpClock
+from layoutsmt.sim.racecheck.divergence import DivergenceWatch
+from layoutsmt.sim.racecheck.shadow import Strength
+
+BARRIERS_PER_BLOCK = 16
+_BLOCK_VECTORS = (
+    "ntid",
+    "ctaid",
+    "nctaid",
+    "cluster_ctaid",
+    "cluster_nctaid",
+    "clusterid",
+    "nclusterid",
+)
+# These take the first register slots, in this order.
+SPECIAL_REGISTERS = (
+    *(f"%tid.{axis}" for axis in "xyz"),
+    "%laneid",
+    "%warpid",
+    *(f"%{name}.{axis}" for name in _BLOCK_VECTORS for axis in "xyz"),
+    "%cluster_ctarank",
+    "%cluster_nctarank",
+    "%dynamic_smem_size",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """What a kernel needs for itself. `registers` are the initial values of its own slots."""
+
+    registers: tuple[Array, ...]
+    static_shared_bytes: int
+    local_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """What all blocks share. `tensor_maps` is keyed by generic address."""
+
+    grid: Dim3
+    cluster: Dim3
+    block: Dim3
+    entry_registers: int
+    dynamic_shared_bytes: int
+    footprint: Footprint
+    params: Segment
+    memory: GlobalMemory
+    tensor_maps: dict[int, TensorMap]
+    counter: WavefrontCounter
+    locations: Locations
+    log: FaultLog = field(default_factory=FaultLog)
+    printed: list[str] = field(default_factory=list)
+
+    @property
+    def clusters(self) -> Dim3:
+        x, y, z = (extent // size for extent, size in zip(self.grid, self.cluster, strict=True))
+        return x, y, z
+
+    @property
+    def warps_per_block(self) -> int:
+        return math.ceil(math.prod(self.block) / WARP_LANES)
+
+
+def _coordinates(number: int, shape: Dim3) -> Dim3:
+    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
+
+
+@lru_cache(maxsize=1024)
+def _uniform(value: int) -> Array:
+    return np.full(WARP_LANES, value, np.uint32)
+
+
+class Cluster:
+    """Blocks that run together, in order of rank, and can reach each other's shared memory."""
+
+    def __init__(self, launch: Launch, number: int) -> None:
+        self.launch = launch
+        self.number = number
+        self.index = _coordinates(number, launch.clusters)
+        self.timeline = Timeline(math.prod(launch.cluster), launch.warps_per_block)
+        self.blocks = [Block(self, rank) for rank in range(math.prod(launch.cluster))]
+        self.barrier = ClusterBarrier([warp for block in self.blocks for warp in block.warps])
+        # Lets the scheduler tell threads that poll in vain from a pipeline that is moving.
+        self.mbarrier_arrivals = 0
+
+    def reach(self, rank: int) -> "Block":
+        """The block whose shared memory is about to be touched, which must be running."""
+        if not 0 <= rank < len(self.blocks):
+            message = f"this reaches for rank {rank}, in a cluster of {len(self.blocks)}"
+            raise FatalFaultError("out-of-bounds", message)
+        block = self.blocks[rank]
+        if not block.has_started or block.has_exited:
+            state = "has exited" if block.has_exited else "has not started"
+            message = f"this touches {block.name}, which {state}; is a cluster barrier missing?"
+            raise FatalFaultError("cluster", message)
+        return block
+
+    def owner(self, address: int) -> "Block":
+        """The block that a shared::cluster address is in. Alone, a block is blamed for them all."""
+        return self.reach(address >> RANK_SHIFT if len(self.blocks) > 1 else 0)
+
+
+class Block:
+    def __init__(self, cluster: Cluster, rank: int) -> None:
+        self.launch = launch = cluster.launch
+        self.cluster = cluster
+        self.rank = rank
+        self.index_in_cluster = _coordinates(rank, launch.cluster)
+        axes = zip(cluster.index, launch.cluster, self.index_in_cluster, strict=True)
+        x, y, z = (outer * size + inner for outer, size, inner in axes)
+        self.index = cluster.timeline.block_indices[rank] = x, y, z
+        self.name = f"block {self.index}"
+        self.has_started = self.has_exited = False
+        self.window = rank << RANK_SHIFT
+        shared_bytes = launch.footprint.static_shared_bytes + launch.dynamic_shared_bytes
+        is_alone = math.prod(launch.cluster) == 1
+        name = "shared memory" if is_alone else f"{self.name}'s shared memory"
+        self.shared = SharedMemory(name, self.window, shared_bytes, cluster.timeline, launch.log)
+        self.mbarriers = MBarriers(self.shared, rank, launch.log)
+        self.divergence = DivergenceWatch(launch.log, launch.locations)
+        # The PTX line of each copy that another block has aimed here, and that has yet to land.
+        self.incoming_copy_lines: list[int] = []
+        self.special_registers = self._special_registers()
+        warps = launch.warps_per_block
+        self.warps = [Warp(self, index) for index in range(warps)]
+        shadow = self.shared.shadow if is_alone else None
+        self.barriers = [
+            BlockBarrier(self.warps, self.divergence, shadow) for _ in range(BARRIERS_PER_BLOCK)
+        ]
+        self.warpgroup_barriers = [Barrier(self.warps) for _ in self.warps[::WARPGROUP_WARPS]]
+        self.register_pool = RegisterPool(warps, launch.entry_registers)
+
+    def exit(self) -> None:
+        """Called once the last thread has gone, to check what the block leaves behind."""
+        self.has_exited = True
+        for warp in self.warps:
+            warp.bulk_stores.drain()
+        log = self.launch.log
+        log.actor = self.name
+        if self.incoming_copy_lines:
+            log.line = self.incoming_copy_lines[0]
+            raise FatalFaultError("cluster", "it exits with no wait for this copy by another block")
+        if skipped := self.register_pool.first_skipped():
+            index, request = skipped
+            log.line = request.line
+            message = f"warp {index} never runs the {request} that others of its warpgroup run"
+            raise FatalFaultError("divergence", message)
+
+    def _special_registers(self) -> list[Array]:
+        launch = self.launch
+        in_grid = (*launch.block, *self.index, *launch.grid)
+        in_cluster = (
+            *self.index_in_cluster,
+            *launch.cluster,
+            *self.cluster.index,
+            *launch.clusters,
+        )
+        scalars = (self.rank, math.prod(launch.cluster), launch.dynamic_shared_bytes)
+        return [_uniform(value) for value in (*in_grid, *in_cluster, *scalars)]
+
+
+class Warp:
+    """32 threads' registers and unfinished operations.
+
+    A register is an array of 32 values that is replaced, never changed, so a move costs nothing.
+    The one exception is wgmma, which fills in its results when it retires.
+    """
+
+    def __init__(self, block: Block, index: int) -> None:
+        self.launch = block.launch
+        self.block = block
+        self.block_index = block.index
+        # The block barriers that it has waited at.
+        self.epoch = 0
+        self.index = index
+        self.name = f"{block.name}, warp {index}"
+        threads = math.prod(self.launch.block) - index * WARP_LANES
+        self.live_bits = first_lanes(min(threads, WARP_LANES)).bits
+        self.registers = [*self._special_registers(), *self.launch.footprint.registers]
+        self.copies = CommitGroups()
+        self.bulk_stores = CommitGroups()
+        self.wgmmas = CommitGroups()
+        self.accumulators = Accumulators()
+        self.syncing_bits = self.exited_bits = 0
+        timeline = block.cluster.timeline
+        self.clock = WarpClock(timeline, timeline.warp_row(block.rank, index))
+        self.visits: dict[Site, int] = {}
+        # Its latest `atom.cas` or `atom.exch`, if that changed nothing: line, lanes and addresses.
+        self.futile_swap: tuple[int, int, bytes] | None = None
+
+    def first_thread(self, bits: int) -> Thread:
+        return Thread(self.block_index, self.index * WARP_LANES + (bits & -bits).bit_length() - 1)
+
+    def port(
+        self, block: Block, line: int, lanes: Array, strength: Strength = "plain"
+    ) -> SharedPort:
+        return SharedPort(block.shared, self.clock, line, lanes, strength)
+
+    def write(self, slot: int, lanes: Lanes, value: Array) -> None:
+        if lanes.bits != self.live_bits:
+            value = np.where(lanes.mask, value, self.registers[slot])
+        self.registers[slot] = value
+
+    @cached_property
+    def local(self) -> list[Segment]:
+        """Each lane's local memory."""
+        size_bytes = self.launch.footprint.local_bytes
+        return [Segment("local memory", 0, poison(size_bytes)) for _ in range(WARP_LANES)]
+
+    def _special_registers(self) -> list[Array]:
+        size_x, size_y, _ = self.launch.block
+        thread = self.index * WARP_LANES + LANE_IDS
+        tid = (thread % size_x, thread // size_x % size_y, thread // (size_x * size_y))
+        own = [values.astype(np.uint32) for values in (*tid, LANE_IDS)]
+        return [*own, _uniform(self.index), *self.block.special_registers]

@@ -1,0 +1,237 @@
+"""Checks one statement's operands, and turns them into functions that read and write a warp."""
+
+import re
+from collections.abc import Callable, Container
+from dataclasses import replace
+
+import numpy as np
+
+from layoutsmt.errors import LayoutError, quote
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.dataflow import Uses
+from layoutsmt.ptx.errors import bad_ptx, unsupported
+from layoutsmt.ptx.inline import Call, read_call
+from layoutsmt.ptx.syntax import (
+    Address,
+    Entity,
+    FloatBits,
+    Function,
+    Group,
+    Label,
+    LabelTable,
+    Name,
+    Number,
+    Operand,
+    Pair,
+    Register,
+    Statement,
+    Variable,
+)
+from layoutsmt.ptx.types import DTYPES, Array, bit_width, storage
+from layoutsmt.sim.instruction import Elementwise, Execute, Reader, Writer
+from layoutsmt.sim.machine.lanes import LANE_BITS
+from layoutsmt.sim.machine.memory import WINDOWS
+from layoutsmt.sim.machine.warp import SPECIAL_REGISTERS
+from layoutsmt.sim.symbols import Symbols
+
+SINK = Name("_")
+
+# Any other name that ends in a digit is taken for a register that was never declared.
+_SPECIAL_NAME = re.compile(r"%(?:.*\D|(?:envreg|pm|clock|reserved_smem_offset_)[\d_]+)")
+
+_LANE_MASKS: dict[Operand, Array] = {
+    Name("%lanemask_eq"): LANE_BITS,
+    Name("%lanemask_lt"): LANE_BITS - 1,
+    Name("%lanemask_le"): LANE_BITS | LANE_BITS - 1,
+    Name("%lanemask_gt"): ~(LANE_BITS | LANE_BITS - 1),
+    Name("%lanemask_ge"): ~(LANE_BITS - 1),
+}
+
+
+class Operands:
+    """Readers give, and writers take, 32 values of the named PTX type.
+
+    `loose` allows a register wider than that type, as ld, st and cvt do.
+    """
+
+    def __init__(self, statement: Statement, symbols: Symbols, uses: Uses) -> None:
+        self.line = statement.line
+        self.opcode = statement.opcode
+        self._statement = statement
+        self._symbols = symbols
+        self._uses = uses
+
+    def __len__(self) -> int:
+        return len(self._statement.operands)
+
+    def error(self, message: str) -> LayoutError:
+        return bad_ptx(self.line, f"{self._statement.opcode} {message}")
+
+    def take(self, *counts: int) -> tuple[Operand, ...]:
+        """The operands, whose number must be one of `counts`."""
+        if len(self) not in counts:
+            raise self.error(f"takes {' or '.join(map(str, counts))} operands, not {len(self)}")
+        return self._statement.operands
+
+    def without_last(self) -> "Operands":
+        rest = self._statement.operands[:-1]
+        return Operands(replace(self._statement, operands=rest), self._symbols, self._uses)
+
+    def items(self, operand: Operand, count: int) -> tuple[Operand, ...]:
+        items = operand.items if isinstance(operand, Group) else (operand,)
+        if len(items) != count:
+            raise self.error(f"needs a vector of {count} here, not of {len(items)}")
+        return items
+
+    def pair(self, operand: Operand) -> tuple[Operand, Operand]:
+        """Both halves of `d|p`. A missing half is the sink."""
+        return (operand.first, operand.second) if isinstance(operand, Pair) else (operand, SINK)
+
+    def integer(self, operand: Operand, allowed: Container[int]) -> int:
+        match operand:
+            case Number(int(value)) if value in allowed:
+                return value
+        raise self.error("has an operand that must be a constant, and one of those it allows")
+
+    def label(self, operand: Operand) -> int:
+        if isinstance(operand, Name) and isinstance(found := self._find(operand), Label):
+            return found.index
+        raise self.error("needs a label")
+
+    def labels(self, operand: Operand) -> tuple[int, ...]:
+        if isinstance(operand, Name) and isinstance(found := self._find(operand), LabelTable):
+            return tuple(map(self.label, found.labels))
+        raise self.error("needs a .branchtargets list")
+
+    def is_read(self, target: Operand) -> bool:
+        return self._uses.is_read(self._statement, target)
+
+    def is_guess(self, target: Operand) -> bool:
+        return self._uses.is_guess(self._statement, target)
+
+    def call(self) -> Call:
+        return read_call(self._statement)
+
+    def reader(self, operand: Operand, type_name: str, *, loose: bool = False) -> Reader:
+        dtype, bits = DTYPES[type_name], storage(type_name)
+        if bits == np.uint32 and (masks := _LANE_MASKS.get(operand)) is not None:
+            return lambda warp: masks.view(dtype)
+        if (constant := self._constant(operand, type_name)) is not None:
+            values = np.full(WARP_LANES, constant % 2 ** bit_width(type_name), bits).view(dtype)
+            if bit_width(type_name) >= 32 and self._is_shared_variable(operand):
+                return lambda warp: values + warp.block.window
+            return lambda warp: values
+        slot, held_type = self._register(operand, type_name, loose)
+        if isinstance(operand, Name) and operand.negated:
+            if type_name != "pred":
+                raise self.error("can negate only a predicate")
+            return lambda warp: ~warp.registers[slot]
+        if storage(held_type) != bits:
+            return lambda warp: warp.registers[slot].astype(bits).view(dtype)
+        if dtype != bits:
+            return lambda warp: warp.registers[slot].view(dtype)
+        return lambda warp: warp.registers[slot]
+
+    def readers(self, operand: Operand, count: int, type_name: str) -> list[Reader]:
+        return [self.reader(item, type_name) for item in self.items(operand, count)]
+
+    def writer(self, operand: Operand, type_name: str, *, loose: bool = False) -> Writer:
+        if operand == SINK:
+            return lambda warp, lanes, value: None
+        slot, held_type = self._register(operand, type_name, loose)
+        if slot < len(SPECIAL_REGISTERS) or (isinstance(operand, Name) and operand.negated):
+            raise self.error("cannot write to this operand")
+        held = storage(held_type)
+        if held != storage(type_name):
+            extended = DTYPES[type_name] if type_name[0] == "s" else storage(type_name)
+            return lambda warp, lanes, value: warp.write(
+                slot, lanes, value.view(extended).astype(held)
+            )
+        return lambda warp, lanes, value: warp.write(slot, lanes, value.view(held))
+
+    def writers(self, operand: Operand, count: int, type_name: str) -> list[Writer]:
+        return [self.writer(item, type_name) for item in self.items(operand, count)]
+
+    def address(self, operand: Operand, *, generic: bool = False) -> Reader:
+        """Reads `[base + offset]` as int64, wrapping at the width of the base register."""
+        if not isinstance(operand, Address) or operand.coordinates:
+            raise self.error("needs an address, such as [%rd1+16]")
+        offset_bytes = operand.offset_bytes
+        found = self._find(operand.base) if operand.base else None
+        if generic and isinstance(found, Variable):
+            offset_bytes += WINDOWS.get(found.space, 0)
+        is_short = isinstance(found, Register) and bit_width(found.type_name) == 32
+        type_name = "u32" if is_short else "s64"
+        base = self.reader(operand.base or Number(0), type_name)
+        offset = self.reader(Number(offset_bytes), type_name)
+        return lambda warp: (base(warp) + offset(warp)).astype(np.int64, copy=False)
+
+    def compute(self, function: Callable[..., Array], result: str, *sources: str) -> Execute:
+        """The usual `d, a, b, ...`, given d's type and theirs: d = function(a, b, ...)."""
+        return self.elementwise(function, result, *sources).execute
+
+    def elementwise(
+        self, function: Callable[..., Array], result: str, *sources: str
+    ) -> Elementwise:
+        """As `compute`, for a function that does not rely on being given 32 values."""
+        target, *operands = self.take(1 + len(sources))
+        write = self.writer(target, result)
+        reads = [self.reader(*source) for source in zip(operands, sources, strict=True)]
+        return Elementwise(function, reads, write)
+
+    def _find(self, name: Name) -> Entity | None:
+        found = self._statement.scope.find(name.text)
+        if found is not None or name.text in SPECIAL_REGISTERS:
+            return found
+        if "." in name.text and self._statement.scope.find(name.text.partition(".")[0]):
+            raise unsupported(self.line, f"the part of a register, {quote(name.text)},")
+        if _SPECIAL_NAME.fullmatch(name.text):
+            raise unsupported(self.line, f"the special register {quote(name.text)}")
+        raise bad_ptx(self.line, f"{quote(name.text)} is not declared")
+
+    def _is_shared_variable(self, operand: Operand) -> bool:
+        found = self._statement.scope.find(operand.text) if isinstance(operand, Name) else None
+        return isinstance(found, Variable) and found.space == "shared"
+
+    def _register(self, operand: Operand, type_name: str, loose: bool) -> tuple[int, str]:
+        """A register's slot and declared type."""
+        if not isinstance(operand, Name):
+            raise self.error("needs a register here")
+        match self._find(operand):
+            case Register() as register:
+                slot, held_type = self._symbols.slot(register), register.type_name
+            case None:
+                slot, held_type, loose = SPECIAL_REGISTERS.index(operand.text), "u32", True
+            case _:
+                raise self.error(f"needs a register, which {quote(operand.text)} is not")
+        held_bits, bits = bit_width(held_type), bit_width(type_name)
+        if held_bits != bits and not (loose and held_bits > bits > 1):
+            raise self.error(f"needs a .{type_name}, but {quote(operand.text)} is a .{held_type}")
+        return slot, held_type
+
+    def _constant(self, operand: Operand, type_name: str) -> int | None:
+        """The bits of a literal or of a symbol's address; None for anything else."""
+        is_float = type_name in ("f16", "bf16", "f32", "f64")
+        match operand:
+            case Name("WARP_SZ"):
+                return WARP_LANES
+            case Name() if isinstance(function := self._find(operand), Function):
+                return function.address
+            case Name() if isinstance(variable := self._find(operand), Variable):
+                if variable not in self._symbols.addresses:
+                    what = f"the .{variable.space} variable {quote(variable.name)}"
+                    raise unsupported(self.line, what)
+                return self._symbols.addresses[variable]
+            case Number(int(value)) if not is_float:
+                return int(value != 0) if type_name == "pred" else value
+            case FloatBits(bits, own_type) if bit_width(own_type) == bit_width(type_name):
+                return bits
+            case FloatBits(bits, own_type) if is_float:
+                number = np.array(bits, storage(own_type)).view(DTYPES[own_type])
+            case Number(value) if is_float:
+                number = np.array(float(value))
+            case Number() | FloatBits():
+                raise self.error(f"needs a .{type_name}, not this floating-point constant")
+            case _:
+                return None
+        return int(number.astype(DTYPES[type_name]).view(storage(type_name)))

@@ -1,0 +1,148 @@
+"""What a run reports about the cost of its memory instructions."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from layoutsmt.hardware.banks import BANK_BYTES, BANKS, Kind
+from layoutsmt.ptx.debug_info import Location
+from layoutsmt.ptx.types import Addresses
+
+SECTOR_BYTES = 32
+Dim3 = tuple[int, int, int]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Site:
+    """A memory instruction in the PTX. `kind` names its bank rule; an atomic's is "st"."""
+
+    line: int
+    opcode: str
+    kind: Kind
+    width_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class SharedAccess:
+    """One warp's execution of a shared-memory instruction, as an observer is given it.
+
+    `addresses` has one entry for each of the active `lanes`, in bytes from the start of the
+    block's shared memory. `epoch` counts the block barriers that the warp has waited at.
+    """
+
+    site: Site
+    location: Location | None
+    block: Dim3
+    warp: int
+    lanes: Addresses
+    addresses: Addresses
+    epoch: int
+
+
+Observer = Callable[[SharedAccess], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Execution:
+    """One warp instruction and its cost. `addresses` are as in `SharedAccess`."""
+
+    block: Dim3
+    warp: int
+    lanes: tuple[int, ...]
+    addresses: tuple[int, ...]
+    ways: int
+    wavefronts: int
+    ideal: int
+
+    @property
+    def banks(self) -> tuple[int, ...]:
+        """The first bank of each active lane."""
+        return tuple(address // BANK_BYTES % BANKS for address in self.addresses)
+
+
+@dataclass(frozen=True, slots=True)
+class Metrics:
+    """Totals over warp instructions.
+
+    For shared memory: `executions`, `wavefronts` and `ideal`, with the `worst` execution, which
+    is the first with the most excess. For global memory: `requests`, the 32-byte `sectors` that
+    they fetch, the distinct `used_bytes` in those, and the `ideal_sectors` that could hold them.
+    """
+
+    executions: int = 0
+    wavefronts: int = 0
+    ideal: int = 0
+    worst: Execution | None = None
+    requests: int = 0
+    sectors: int = 0
+    ideal_sectors: int = 0
+    used_bytes: int = 0
+    ways: int = 0
+    """Of the worst phase of any execution, which need not be one of `worst`."""
+
+    @property
+    def excess(self) -> int:
+        return self.wavefronts - self.ideal
+
+    @property
+    def fetched_bytes(self) -> int:
+        return self.sectors * SECTOR_BYTES
+
+    def __add__(self, other: "Metrics") -> "Metrics":
+        executions = filter(None, (self.worst, other.worst))
+        return Metrics(
+            self.executions + other.executions,
+            self.wavefronts + other.wavefronts,
+            self.ideal + other.ideal,
+            max(executions, key=lambda each: each.wavefronts - each.ideal, default=None),
+            self.requests + other.requests,
+            self.sectors + other.sectors,
+            self.ideal_sectors + other.ideal_sectors,
+            self.used_bytes + other.used_bytes,
+            max(self.ways, other.ways),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class InstructionMetrics:
+    site: Site
+    location: Location | None
+    figures: Metrics
+
+
+@dataclass(frozen=True, slots=True)
+class LineMetrics:
+    """A source line. An instruction with no location makes a line of its own."""
+
+    location: Location | None
+    figures: Metrics
+    instructions: tuple[InstructionMetrics, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Merge:
+    """Adjacent shared accesses that ptxas may join into one of `width_bytes`.
+
+    `separate` is their cost as the PTX has them, which is what all other figures count, and
+    `merged` is the cost of the wide instruction. `parts` ascend in address.
+    """
+
+    parts: tuple[InstructionMetrics, ...]
+    width_bytes: int
+    separate: Metrics
+    merged: Metrics
+
+
+def total(instructions: Iterable[InstructionMetrics]) -> Metrics:
+    return sum((each.figures for each in instructions), Metrics())
+
+
+def by_line(instructions: Iterable[InstructionMetrics]) -> tuple[LineMetrics, ...]:
+    """In the order of the source, and then of the PTX."""
+    groups: dict[tuple[bool, str, int], list[InstructionMetrics]] = {}
+    for each in instructions:
+        key = (False, *each.location) if each.location else (True, "", each.site.line)
+        groups.setdefault(key, []).append(each)
+    return tuple(
+        LineMetrics(group[0].location, total(group), tuple(group))
+        for _, group in sorted(groups.items())
+    )

@@ -1,0 +1,1 @@
+"""Race detection: happens-before by vector clocks, shadow memory and barrier divergence."""

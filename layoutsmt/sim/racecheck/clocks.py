@@ -1,0 +1,163 @@
+"""Happens-before, as vector clocks: what each thread is sure to come after.
+
+Time is one counter for a whole cluster. An access is stamped with the time and its thread. A
+*view* gives, for every thread, the time up to which that thread's accesses come before the view's
+owner. Synchronising passes views on, and nothing else does, so the schedule plays no part.
+
+Asynchronous units get rows of 32 made-up threads beside the warps' own: a warpgroup's tensor core
+is one, and each mbarrier stands for the TMA loads that it tracks.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.sim.faults import Thread
+from layoutsmt.sim.machine.lanes import ALL_LANES, Lanes, lanes_of
+from layoutsmt.sim.machine.setmaxnreg import WARPGROUP_WARPS
+from layoutsmt.sim.profile.metrics import Dim3
+
+View = NDArray[np.int64]
+# A view has three planes. Reads have their own, since more instructions order a read than a
+# write. FENCED is for the writes that a proxy fence has also followed.
+WRITES, READS, FENCED = range(3)
+
+# A block with more mbarriers shares these among them, which can only hide a race.
+_MBARRIER_ROWS = 2
+
+
+def join(first: View | None, second: View) -> View:
+    """What comes before either, as a new view."""
+    return second.copy() if first is None else np.maximum(first, second)
+
+
+class Timeline:
+    """A cluster's time, and the numbering of its threads."""
+
+    def __init__(self, blocks: int, warps_per_block: int) -> None:
+        self.now = 1
+        self.block_indices: dict[int, Dim3] = {}
+        self._warps = warps_per_block
+        self._warpgroups = -(-warps_per_block // WARPGROUP_WARPS)
+        self._block_rows = self._warps + self._warpgroups + _MBARRIER_ROWS
+        self.rows = blocks * self._block_rows
+
+    def tick(self) -> int:
+        """Returns a time that no earlier access exceeds, and that every later one does."""
+        self.now += 1
+        return self.now - 1
+
+    def blank_view(self) -> View:
+        return np.zeros((3, self.rows * WARP_LANES), np.int64)
+
+    def warp_row(self, rank: int, warp: int) -> int:
+        return rank * self._block_rows + warp
+
+    def tensor_core_row(self, rank: int, warp: int) -> int:
+        return self.warp_row(rank, self._warps + warp // WARPGROUP_WARPS)
+
+    def mbarrier_thread(self, rank: int, number: int) -> int:
+        first = self.warp_row(rank, self._warps + self._warpgroups) * WARP_LANES
+        return first + number % (_MBARRIER_ROWS * WARP_LANES)
+
+    def thread(self, number: int) -> Thread:
+        """A tensor core goes by the first thread of its warpgroup."""
+        rank, index = divmod(int(number), self._block_rows * WARP_LANES)
+        if (unit := index // WARP_LANES - self._warps) >= 0:
+            index = unit * WARPGROUP_WARPS * WARP_LANES
+        return Thread(self.block_indices[rank], index)
+
+
+class WarpClock:
+    """The views of a warp's lanes. Lanes with one history share a view, so there are few.
+
+    `views` is keyed by bit masks that partition the lanes. A thread's own accesses need no entry.
+    """
+
+    def __init__(self, timeline: Timeline, row: int) -> None:
+        self.timeline = timeline
+        self.row = row
+        self.first_thread = row * WARP_LANES
+        self.views = {ALL_LANES.bits: timeline.blank_view()}
+        self.has_read = False
+        # What a flag written by this warp passes on: all that came before its last memory fence.
+        self.published: View | None = None
+
+    def release(self, bits: int, into: View | None = None) -> View:
+        """All that comes before some lanes, their own accesses included, added `into` a view."""
+        for own, view in self.views.items():
+            if own & bits:
+                into = view.copy() if into is None else np.maximum(into, view, out=into)
+        assert into is not None
+        into[:FENCED, self._threads(bits)] = self.timeline.tick()
+        return into
+
+    def release_relaxed(self, bits: int) -> View:
+        """What a signal with no `.release` passes on: reads, and writes from before a fence."""
+        released = self.release(bits)
+        released[WRITES] = released[FENCED] = 0
+        return join(self.published, released)
+
+    def acquire(self, bits: int, released: View) -> None:
+        for view in self._views_of(bits):
+            np.maximum(view, released, out=view)
+
+    def adopt(self, bits: int, released: View) -> None:
+        """As `acquire`, for a view that includes the lanes' own, so that they share one again."""
+        self.views = {own & ~bits: view for own, view in self.views.items() if own & ~bits}
+        self.views[bits] = released.copy()
+
+    def synchronise(self, bits: int) -> None:
+        """`bar.warp.sync`."""
+        if (view := self.views.get(bits)) is None:
+            self.adopt(bits, self.release(bits))
+        else:
+            view[:FENCED, self._threads(bits)] = self.timeline.tick()
+
+    def meet(self, lanes: Lanes) -> None:
+        """A `.sync` instruction that is no barrier, such as a shuffle, a vote or an mma.
+
+        It is no memory fence, so it publishes no write. But no lane leaves it until all have made
+        their reads, and kernels rely on that when one lane stores a shuffled sum over its terms.
+        """
+        if self.has_read:
+            self.has_read = lanes.bits != ALL_LANES.bits
+            self.learn_reads(lanes.bits, self._threads(lanes.bits), self.timeline.tick())
+
+    def learn_reads(self, bits: int, threads: slice | NDArray[np.intp], time: int) -> None:
+        for view in self._views_of(bits):
+            view[READS, threads] = time
+
+    def fence(self, lanes: Lanes) -> None:
+        self.published = self.release(lanes.bits, self.published)
+
+    def fence_proxy(self, lanes: Lanes) -> None:
+        """Covers every write that comes before it, so it may precede a barrier or follow it."""
+        time = self.timeline.tick()
+        for view in self._views_of(lanes.bits):
+            np.maximum(view[FENCED], view[WRITES], out=view[FENCED])
+            view[FENCED, self._threads(lanes.bits)] = time
+
+    def unaware_bits(self, lane_bits: int, thread: int, time: int) -> int:
+        """The lanes that are not sure to come after a write."""
+        bits = sum(own for own, view in self.views.items() if view[WRITES, thread] < time)
+        if thread // WARP_LANES == self.row:
+            bits &= ~(1 << thread % WARP_LANES)
+        return bits & lane_bits
+
+    def _threads(self, bits: int) -> slice | NDArray[np.intp]:
+        if bits == ALL_LANES.bits:
+            return row_threads(self.row)
+        return self.first_thread + lanes_of(bits).ids
+
+    def _views_of(self, bits: int) -> list[View]:
+        """Views that belong to these lanes alone, and so may be changed."""
+        for own, view in list(self.views.items()):
+            if own & bits and own & ~bits:
+                del self.views[own]
+                self.views[own & bits], self.views[own & ~bits] = view.copy(), view
+        return [view for own, view in self.views.items() if own & bits]
+
+
+def row_threads(row: int) -> slice:
+    return slice(row * WARP_LANES, (row + 1) * WARP_LANES)

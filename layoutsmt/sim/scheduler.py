@@ -1,0 +1,352 @@
+"""Runs a cluster. Warps take turns, and each runs until it blocks.
+
+No GPU lets one warp get so far ahead of the rest, but nothing forbids it. Races in shared memory
+are found on any schedule; this one is for the bugs that show only as a wrong result or a stray
+arrival. Neighbouring blocks take their warps in opposite orders.
+
+Blocks are as unfair: one leads, and another gets a turn only while no warp of the leader can run.
+The lead passes to the next rank from one cluster to the next, and at each cluster barrier.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import permutations
+from typing import NamedTuple
+
+from layoutsmt.sim.decode import Program
+from layoutsmt.sim.faults import FatalFaultError, Thread
+from layoutsmt.sim.instruction import SPIN, Exchange, Instruction, Jump, Switch, Wait, run_exchange
+from layoutsmt.sim.machine.lanes import Lanes, lanes_of
+from layoutsmt.sim.machine.warp import Block, Cluster, Warp
+from layoutsmt.sim.reconverge import Rank
+
+# A warp that spins on a flag in memory never blocks, yet the warp that sets the flag must run.
+_STEPS_PER_TURN = 50_000
+# Likewise a block that spins on a flag must lose the lead.
+_STEPS_PER_LEAD = 200_000
+# A kernel may poll an mbarrier and move on if it fails. Only after this many failures in a row,
+# with no arrival in between, is the cluster taken to be deadlocked.
+_TIME_OUTS_BEFORE_DEADLOCK = 64
+_MAX_WAITS_NAMED = 4
+
+
+@dataclass(slots=True)
+class StepBudget:
+    """Warp instructions, over the whole launch."""
+
+    limit: int
+    used: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class _Path:
+    """Lanes that run together. While they wait, `came_from` is the instruction they wait in."""
+
+    lanes: Lanes
+    index: int
+    came_from: int | None = None
+    wait: Wait | None = None
+
+
+class _Stalled(NamedTuple):
+    """A path before a shuffle or the like, with the `lanes` that run it and those that it lacks."""
+
+    path: _Path
+    line: int
+    exchange: Exchange
+    lanes: Lanes
+    absent_bits: int
+
+
+def run_cluster(program: Program, cluster: Cluster, budget: StepBudget) -> None:
+    runners = [_BlockRunner(program, block, budget) for block in cluster.blocks]
+    start, arrivals, time_outs = budget.used, 0, 0
+    while order := _by_priority(cluster, runners, budget.used - start):
+        if any(runner.take_turn() for runner in order):
+            continue
+        if any(runner.overtake() for runner in order):
+            continue
+        time_outs = time_outs + 1 if cluster.mbarrier_arrivals == arrivals else 1
+        arrivals = cluster.mbarrier_arrivals
+        warps = [warp for runner in order for warp in runner.warps]
+        if time_outs > _TIME_OUTS_BEFORE_DEADLOCK or not sum(warp.time_out() for warp in warps):
+            raise _deadlock(warps)
+
+
+def _by_priority(
+    cluster: Cluster, runners: list["_BlockRunner"], steps: int
+) -> list["_BlockRunner"]:
+    """The blocks that have not exited, the leader first."""
+    lead = (cluster.number + cluster.barrier.generation + steps // _STEPS_PER_LEAD) % len(runners)
+    return [runner for runner in runners[lead:] + runners[:lead] if runner.warps]
+
+
+def _deadlock(runners: list["_WarpRunner"]) -> FatalFaultError:
+    warps_by_wait: dict[tuple[Block, int, str], list[str]] = {}
+    waiters: dict[int, Thread] = {}
+    for runner in sorted(runners, key=lambda runner: (runner.warp.block.rank, runner.warp.index)):
+        warp = runner.warp
+        for (line, what), bits in runner.describe_waits().items():
+            warps_by_wait.setdefault((warp.block, line, what), []).append(str(warp.index))
+            waiters.setdefault(line, warp.first_thread(bits))
+    first, first_line, _ = next(iter(warps_by_wait))
+    waits: dict[Block, list[str]] = {}
+    for (block, line, what), warps in warps_by_wait.items():
+        whose = "" if block is first else f" of {block.name}"
+        text = f"at line {line}, warp {', '.join(warps)}{whose} waits for {what}"
+        waits.setdefault(block, []).append(text)
+    log = first.launch.log
+    log.actor, log.line = first.name, first_line
+    named = [text for texts in waits.values() for text in texts[:_MAX_WAITS_NAMED]]
+    return FatalFaultError(
+        "deadlock",
+        "no warp can run: " + "; ".join(named),
+        other_line=next((line for line in waiters if line != first_line), None),
+        threads=list(waiters.values())[:2],
+    )
+
+
+def _check_sources(warp: Warp, lanes: Lanes, instruction: Instruction) -> None:
+    for slot in instruction.sources:
+        if line := warp.accumulators.writer_of(warp.registers[slot]):
+            thread = warp.first_thread(lanes.bits)
+            message = f"{thread} uses an accumulator of a wgmma that it has not waited for"
+            warp.launch.log.report("wgmma", message, instruction.line, line, (thread,))
+
+
+def _self_sufficient(group: list[_Stalled]) -> list[_Stalled]:
+    """What is left once those that lack a lane from outside it have been dropped."""
+    present_bits = sum(each.lanes.bits for each in group)
+    kept = [each for each in group if not each.absent_bits & ~present_bits]
+    return kept if len(kept) == len(group) else _self_sufficient(kept)
+
+
+class _BlockRunner:
+    """Gives turns to the warps of one block in a ring. `warps` are those that have not exited."""
+
+    def __init__(self, program: Program, block: Block, budget: StepBudget) -> None:
+        warps = block.warps[::-1] if sum(block.index) % 2 else block.warps
+        self.warps = [_WarpRunner(program, warp, budget) for warp in warps]
+        self._block = block
+        self._next = 0
+
+    def take_turn(self) -> bool:
+        """Runs the next warp that can run, and says whether there was one."""
+        self._block.has_started = True
+        for position in (*range(self._next, len(self.warps)), *range(self._next)):
+            if self.warps[position].take_turn(overtake=False):
+                self._next = position if self._retire(position) else position + 1
+                return True
+        self._next = 0
+        return False
+
+    def overtake(self) -> bool:
+        for position, runner in enumerate(self.warps):
+            if runner.take_turn(overtake=True):
+                self._retire(position)
+                return True
+        return False
+
+    def _retire(self, position: int) -> bool:
+        if self.warps[position].warp.live_bits:
+            return False
+        del self.warps[position]
+        if not self.warps:
+            self._block.exit()
+        return True
+
+
+class _WarpRunner:
+    """The control state of one warp: where each of its lanes is."""
+
+    def __init__(self, program: Program, warp: Warp, budget: StepBudget) -> None:
+        self.warp = warp
+        self._instructions = program.instructions
+        self._order = program.order
+        self._budget = budget
+        self._paths = [_Path(lanes_of(warp.live_bits), 0)]
+
+    def take_turn(self, *, overtake: bool) -> bool:
+        """Runs until some lanes must wait, and says whether anything happened.
+
+        Lanes stay behind others of their warp that wait on an mbarrier, so as to reconverge with
+        them. `overtake` lifts that, for when those are waiting for something these lanes will do.
+        """
+        self.warp.launch.log.actor = self.warp.name
+        start = self._budget.used
+        woke = self._wake()
+        while self._budget.used < start + _STEPS_PER_TURN:
+            path, meeting = self._choose(overtake), None
+            if path is None:
+                if not (meeting := self._find_meeting()):
+                    break
+                path = meeting[0].path
+            try:
+                if meeting:
+                    self._meet(meeting)
+                else:
+                    self._advance(path)
+            except FatalFaultError as fault:
+                raise self._blamed(fault, path) from None
+            if path.wait is SPIN:
+                continue
+            if path.wait:
+                break
+            if len(self._paths) > 1:
+                self._wake()
+        return woke or self._budget.used > start
+
+    def time_out(self) -> bool:
+        """Abandons the waits that allow it, and says whether there were any."""
+        found = False
+        for path in self._paths:
+            if path.wait and path.wait.time_out:
+                path.wait.time_out()
+                path.wait, found = None, True
+        return found
+
+    def describe_waits(self) -> dict[tuple[int, str], int]:
+        """Some lanes that wait, by their line and what they wait for."""
+        waits = {}
+        for path in self._paths:
+            if path.wait:
+                waits[self._instructions[path.index - 1].line, path.wait.describe()] = (
+                    path.lanes.bits
+                )
+            elif absent_bits := self._absent_bits(path):
+                line = self._instructions[path.index].line
+                waits[line, f"its own lanes {absent_bits:#010x}"] = path.lanes.bits
+        return waits
+
+    def _blamed(self, fault: FatalFaultError, path: _Path) -> FatalFaultError:
+        """With a bad address it is that lane's fault, and otherwise the first running lane's."""
+        lanes = self._enabled(self._instructions[path.index - 1], path)
+        bits = lanes.bits or path.lanes.bits if fault.lane is None else 1 << fault.lane
+        thread = self.warp.first_thread(bits)
+        return FatalFaultError(fault.kind, f"{thread}: {fault}", threads=(thread,))
+
+    def _wake(self) -> bool:
+        woke = False
+        for path in self._paths:
+            if path.wait and path.wait.is_over():
+                path.wait, woke = None, True
+        return woke
+
+    def _choose(self, overtake: bool) -> _Path | None:
+        if len(self._paths) > 1:
+            self._reconverge()
+        for path in self._paths:
+            if path.wait is None:
+                if not self._absent_bits(path):
+                    return path
+            elif path.wait.time_out and not overtake:
+                break
+        return None
+
+    def _find_meeting(self) -> list[_Stalled] | None:
+        """Paths at different instructions of one spelling, which lack only each other."""
+        by_opcode: dict[str, list[_Stalled]] = {}
+        for path in self._paths:
+            instruction = self._instructions[path.index]
+            if not path.wait and (exchange := instruction.exchange):
+                lanes, absent_bits = self._enabled(instruction, path), self._absent_bits(path)
+                if absent_bits:
+                    stalled = _Stalled(path, instruction.line, exchange, lanes, absent_bits)
+                    by_opcode.setdefault(exchange.opcode, []).append(stalled)
+        return next(filter(None, map(_self_sufficient, by_opcode.values())), None)
+
+    def _meet(self, meeting: Sequence[_Stalled]) -> None:
+        """From sm_70 they exchange values, even where lanes have skipped the earlier by mistake."""
+        warp, log = self.warp, self.warp.launch.log
+        for one, other in permutations(meeting, 2):
+            are_partners = one.absent_bits & other.lanes.bits
+            if are_partners and self._order.must_reach(one.path.index, other.path.index):
+                threads = [warp.first_thread(each.lanes.bits) for each in (one, other)]
+                message = (
+                    f"{threads[0]} names {threads[1]} in its member mask, "
+                    "but that thread skips this instruction and runs a later one"
+                )
+                log.report("divergence", message, one.line, other.line, threads)
+        log.line = meeting[0].line
+        for each in meeting:
+            self._step_over(each.path, 1)
+        run_exchange(warp, [(each.exchange, each.lanes) for each in meeting])
+
+    def _reconverge(self) -> None:
+        """Puts the paths that are furthest behind first, and joins those that have met."""
+        paths: list[_Path] = []
+        ready: dict[int, _Path] = {}
+        for path in sorted(self._paths, key=self._rank):
+            if path.wait or (met := ready.setdefault(path.index, path)) is path:
+                paths.append(path)
+            else:
+                met.lanes = lanes_of(met.lanes.bits | path.lanes.bits)
+        self._paths = paths
+
+    def _rank(self, path: _Path) -> Rank:
+        if path.wait:
+            return self._order.rank(path.index - 1)
+        return self._order.rank(path.index, path.came_from)
+
+    def _absent_bits(self, path: _Path) -> int:
+        """The lanes that the path's next instruction needs, and that are elsewhere."""
+        elsewhere = self.warp.live_bits & ~path.lanes.bits
+        instruction = self._instructions[path.index]
+        if not elsewhere or instruction.members is None:
+            return 0
+        lanes = self._enabled(instruction, path)
+        return elsewhere & instruction.members(self.warp, lanes) if lanes.bits else 0
+
+    def _enabled(self, instruction: Instruction, path: _Path) -> Lanes:
+        guard = instruction.guard
+        return path.lanes if guard is None else path.lanes.where(guard(self.warp))
+
+    def _advance(self, path: _Path) -> None:
+        """Runs to the next jump or wait; in a diverged warp, where paths may meet, one step."""
+        warp, log = self.warp, self.warp.launch.log
+        is_diverged = len(self._paths) > 1
+        while True:
+            instruction = self._instructions[path.index]
+            log.line = instruction.line
+            if instruction.batch and not is_diverged:
+                self._step_over(path, instruction.batch.count)
+                instruction.batch.execute(warp, path.lanes)
+                continue
+            self._step_over(path, 1)
+            lanes = self._enabled(instruction, path)
+            if lanes.bits:
+                if instruction.sources and warp.accumulators.pending:
+                    _check_sources(warp, lanes, instruction)
+                if isinstance(instruction.effect, Jump):
+                    self._jump(path, lanes, instruction.effect.target)
+                    return
+                if isinstance(instruction.effect, Switch):
+                    for part, target in instruction.effect.split(warp, lanes):
+                        self._jump(path, part, target)
+                    return
+                path.wait = instruction.effect(warp, lanes)
+            if path.wait or is_diverged:
+                return
+
+    def _step_over(self, path: _Path, count: int) -> None:
+        budget = self._budget
+        budget.used += count
+        path.index += count
+        path.came_from = path.index - 1
+        if budget.used > budget.limit:
+            raise FatalFaultError(
+                "step-limit",
+                f"still running after {budget.limit} warp instructions; "
+                "if no loop is endless, raise max_steps",
+            )
+
+    def _jump(self, path: _Path, lanes: Lanes, target: int | None) -> None:
+        if staying_bits := path.lanes.bits & ~lanes.bits:
+            path.lanes = lanes_of(staying_bits)
+        else:
+            self._paths.remove(path)
+        if target is None:
+            self.warp.live_bits &= ~lanes.bits
+            self.warp.exited_bits |= lanes.bits
+        else:
+            self._paths.append(_Path(lanes, target, path.came_from))

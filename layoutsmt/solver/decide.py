@@ -1,0 +1,232 @@
+"""Looks for values that make a condition true: which theory to try, and for how long.
+
+Budgets are in z3's resource units, not seconds, so a verdict is the same on every machine.
+"""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from layoutsmt.errors import InternalError
+from layoutsmt.expr.evaluate import all_points, batch_points, count_points, evaluate
+from layoutsmt.expr.tree import Expr, Int, Op, nodes, substitute, truth, variable, variables
+from layoutsmt.solver.model import Model, nearest_zero
+from layoutsmt.solver.relax import relaxed
+from layoutsmt.solver.smtlib import BITWISE, BitVectorScript, IntegerScript, Script
+from layoutsmt.solver.z3_backend import Session
+
+Method = Literal["smt", "exhaustive"]
+
+# Each theory gets a short turn before either gets a long one. A million units take about 0.3 s.
+QUICK_STEPS = (300_000, 3_000_000)
+LAST_STEPS = 40_000_000
+# Points times nodes: a few seconds of numpy.
+EXHAUSTIVE_WORK = 1 << 30
+_CHEAP_WORK = 1 << 22
+# Beyond this, multipliers make bit-vectors slower than integers.
+_NARROW_BITS = 20
+# z3 builds a circuit before it counts steps or looks at the clock, at about 5 KiB an adder.
+_MAX_ADDERS = 1 << 16
+_NEAR = 15
+
+
+class UndecidedError(Exception):
+    """No method within its budget could answer. The message is the reason."""
+
+
+@dataclass(frozen=True, slots=True)
+class Deadline:
+    """A moment on the monotonic clock, or None for no limit."""
+
+    moment: float | None = None
+
+    @classmethod
+    def after(cls, seconds: float | None) -> "Deadline":
+        return cls(None if seconds is None else time.monotonic() + seconds)
+
+    def has_passed(self) -> bool:
+        return self.moment is not None and self.moment <= time.monotonic()
+
+    def remaining_s(self) -> float | None:
+        if self.moment is None:
+            return None
+        if (left := self.moment - time.monotonic()) <= 0:
+            raise UndecidedError("the time limit was reached")
+        return left
+
+
+NO_DEADLINE = Deadline()
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """`model` is None when the condition can never hold. `script` is the one that z3 answered."""
+
+    model: Model | None
+    method: Method
+    script: Script | None = None
+
+
+def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEADLINE) -> Answer:
+    """Decides `condition`, or raises `UndecidedError`.
+
+    A model has been replayed without the solver, and is as small as could be found: first in the
+    variables of `order`, then in the rest.
+    """
+    condition = truth(condition)
+    if isinstance(condition, int):
+        return Answer(Model({}) if condition else None, "smt", BitVectorScript(condition))
+    present = variables(condition)
+    unknowns = [x for x in dict.fromkeys([*order, *present]) if x in present]
+    work = count_points(unknowns) * len(nodes(condition))
+    attempts = _Attempts(condition, deadline)
+    outcome = attempts.run(QUICK_STEPS[:1])
+    if outcome is None and (script := _relaxed_proof(condition, deadline)):
+        return Answer(None, "smt", script)
+    outcome = outcome or attempts.run(QUICK_STEPS[1:])
+    if outcome is None and work <= EXHAUSTIVE_WORK:
+        return Answer(_replayed(condition, _first(condition, unknowns, deadline)), "exhaustive")
+    outcome = outcome or attempts.run([LAST_STEPS])
+    if outcome is None:
+        deadline.remaining_s()
+        raise UndecidedError("z3 gave no answer within its budget, and there are too many cases")
+    model = outcome if isinstance(outcome, Model) else None
+    if _replayed(condition, model) and model:
+        if work <= _CHEAP_WORK:
+            model = _first(condition, unknowns, NO_DEADLINE)
+            if model is None:
+                raise InternalError("z3 found a model that enumeration does not")
+        else:
+            model = _shrink(condition, attempts, model, unknowns)
+    return Answer(_replayed(condition, model), "smt", attempts.script)
+
+
+def quick_proof(condition: Int, deadline: Deadline = NO_DEADLINE) -> Script | None:
+    """A script by which z3 quickly shows that `condition` never holds. None says nothing."""
+    if isinstance(condition, int):
+        return None if condition else BitVectorScript(condition)
+    attempts = _Attempts(truth(condition), deadline)
+    if (outcome := attempts.run(QUICK_STEPS)) is None:
+        return _relaxed_proof(condition, deadline)
+    return attempts.script if outcome == "unsat" else None
+
+
+def quick_model(condition: Int, deadline: Deadline = NO_DEADLINE) -> Model | None:
+    """Values that z3 quickly finds to meet `condition`. None says nothing."""
+    if isinstance(condition, int):
+        return Model({}) if condition else None
+    outcome = _Attempts(truth(condition), deadline).run(QUICK_STEPS)
+    return _replayed(condition, outcome) if isinstance(outcome, Model) else None
+
+
+def rules_out(condition: Int, deadline: Deadline = NO_DEADLINE) -> bool:
+    return quick_proof(condition, deadline) is not None
+
+
+def _relaxed_proof(condition: Int, deadline: Deadline) -> Script | None:
+    is_bounded = all(x.range.is_finite for x in variables(condition))
+    return None if is_bounded else quick_proof(relaxed(condition), deadline)
+
+
+class _Attempts:
+    def __init__(self, condition: Int, deadline: Deadline) -> None:
+        self._scripts = _scripts(condition)
+        self._sessions: dict[Script, Session] = {}
+        self.deadline = deadline
+
+    @property
+    def script(self) -> Script:
+        """The one that answered last."""
+        return self._scripts[0]
+
+    def run(
+        self, budgets: Sequence[int], at_most: Sequence[tuple[Int, Int]] = ()
+    ) -> Model | Literal["unsat"] | None:
+        """None if no theory answers. One that does goes first the next time."""
+        for steps in budgets:
+            for script in self._scripts:
+                if script not in self._sessions:
+                    self._sessions[script] = Session(script)
+                outcome = self._sessions[script].check(steps, self.deadline.remaining_s(), at_most)
+                if outcome != "unknown":
+                    self._scripts.sort(key=lambda other: other is not script)
+                    return outcome
+        return None
+
+
+def _scripts(condition: Int) -> list[Script]:
+    """The theories that can express the condition in little memory, the likelier one first."""
+    bits, integers = BitVectorScript(condition), IntegerScript(condition)
+    scripts: list[Script] = [bits] if bits.is_possible and bits.adders <= _MAX_ADDERS else []
+    scripts += [integers] if integers.is_possible else []
+    parts = nodes(condition)
+    has_bits = any(x.op in BITWISE or x.op is Op.POW2 for x in parts)
+    is_narrow = all(x.range.magnitude < 1 << _NARROW_BITS for x in parts)
+    is_linear = not any(x.op in (Op.MUL, Op.FLOORDIV, Op.MOD) for x in parts)
+    return scripts if has_bits or (is_narrow and not is_linear) else scripts[::-1]
+
+
+def _first(condition: Int, unknowns: Sequence[Expr], deadline: Deadline) -> Model | None:
+    for points in all_points(unknowns, batch_points(condition)):
+        deadline.remaining_s()
+        (holds,) = evaluate([condition], points)
+        if holds.any():
+            position = np.argmax(holds)
+            return Model({x: int(values[position]) for x, values in points.items()})
+    return None
+
+
+def _shrink(condition: Int, attempts: _Attempts, model: Model, unknowns: Sequence[Expr]) -> Model:
+    """Bisects each variable in turn. Where z3 gives up, only smaller values are searched."""
+    # The verdict is in, so the time limit ends the search but must not undo it.
+    deadline, attempts.deadline = attempts.deadline, NO_DEADLINE
+    fixed: list[tuple[Int, Int]] = []
+    is_hard = False
+    for position, x in enumerate(unknowns):
+        low = probe = _least(x)
+        while low < model(x) and not deadline.has_passed():
+            outcome = None if is_hard else attempts.run(QUICK_STEPS[:1], [*fixed, (x, probe)])
+            if outcome is None:
+                is_hard = True
+                limits = {y: (min(_least(y), model(y)), _near(y, model)) for y in unknowns}
+                limits |= {y: (model(y), model(y)) for y in unknowns[:position]}
+                outcome = _within(condition, limits | {x: (low, probe)})
+            if isinstance(outcome, Model):
+                model = outcome
+            else:
+                low = probe + 1
+            # A needle has one model only, and the step just below it shows that at once.
+            is_first = probe == x.range.lo
+            probe = model(x) - 1 if is_first else (low + model(x) - 1) // 2
+        fixed += [(x, model(x)), (model(x), x)]
+    return model
+
+
+def _least(x: Expr) -> int:
+    return int(x.range.lo) if x.range.lo > -np.inf else nearest_zero(x)
+
+
+def _near(x: Expr, model: Model) -> int:
+    return int(min(x.range.hi, max(model(x), _least(x) + _NEAR)))
+
+
+def _within(condition: Int, limits: Mapping[Expr, tuple[int, int]]) -> Model | None:
+    """A quick search in narrower ranges, which make for short bit-vectors."""
+    narrow = {x: lo if lo == hi else variable(x.name, lo, hi) for x, (lo, hi) in limits.items()}
+    if isinstance(rest := substitute(condition, narrow), int):
+        found = Model({}) if rest else None
+    else:
+        outcome = _Attempts(rest, NO_DEADLINE).run(QUICK_STEPS[:1])
+        found = outcome if isinstance(outcome, Model) else None
+    return found and Model({x: found(value) for x, value in narrow.items()})
+
+
+def _replayed(condition: Int, model: Model | None) -> Model | None:
+    if model is not None:
+        in_range = all(x.range.lo <= model(x) <= x.range.hi for x in variables(condition))
+        if not (in_range and model(condition)):
+            raise InternalError("a counterexample does not replay")
+    return model

@@ -1,0 +1,115 @@
+"""What an architecture lets a kernel use. The assembler would check it, but a trace runs none."""
+
+import re
+from functools import cache, partial
+
+from layoutsmt.errors import LayoutError, quote
+from layoutsmt.hardware.arch import ARCHES, Arch, arch
+from layoutsmt.ptx.syntax import Group, Kernel, Name, Operand, Statement
+from layoutsmt.sim.machine.warp import SPECIAL_REGISTERS
+from layoutsmt.sim.symbols import Symbols
+
+# The most that ptxas 13.0 assembles. With the suffix `a`, it allows all of a block's.
+_MAX_STATIC_BYTES = 48 * 1024
+_TARGET = re.compile(r"^[ \t]*\.target\s[^\n/]*?\b(sm_\d+)([af]?)\b", re.MULTILINE)
+# The first architecture of each opcode that holds a match. Only what a trace models is listed.
+# tests/tracing/test_targets.py asks ptxas.
+_SINCE = {
+    72: (r"^cvt\.pack|^wmma.*\.[su](8|32)",),
+    75: (
+        r"^(ldmatrix|movmatrix|mma|tanh)\.|^ex2.*f16|^cvt\.pack\.sat\.[su][24]\.",
+        r"L2::(64|128)B",
+    ),
+    80: (
+        r"^(cp\.async|mbarrier|redux|createpolicy|applypriority)\.|L2::(256B|cache_hint|evict)",
+        r"\.(bf16|tf32|NaN|relu)|^(min|max).*f16|^cvt.*f16x2\.f32",
+        r"^mma.*(m16n8k(16|32|64)|f64)|^wmma.*(m16n16k8|f64)",
+    ),
+    86: (r"\.xorsign",),
+    89: (r"\.(e4m3|e5m2)",),
+    90: (
+        r"cluster|^(cp\.async\.bulk|stmatrix|wgmma|setmaxnreg|elect|griddepcontrol)\.",
+        r"^(mapa|getctarank|fence\.proxy\.async)|^prefetch.*tensormap",
+        r"^mbarrier.*\.(try_wait|expect_tx|relaxed)|^(atom|red)\..*\.v[248]\.",
+        r"^(add|sub|mul|setp?|tanh|ex2|atom|red)\..*bf16|^(add|min|max)\..*([su]16x2|relu)",
+        # sm_80 converts bf16 only to and from f32.
+        r"^cvt(?!.*\.(bf16(x2)?\.f32|f32\.bf16)$).*bf16",
+        r"^cvt\.r[nz]\..*tf32|^mma.*m16.*f64",
+    ),
+    100: (r"^cvt\.r[nz]\..*satfinite.*tf32",),
+}
+# No modelled opcode is longer, and the patterns would be slow on a huge one.
+_MAX_OPCODE_CHARS = 200
+_CLUSTERS_SINCE = 90
+_CLUSTER_DIRECTIVES = (".reqnctapercluster", ".explicitcluster", ".maxclusterrank")
+_CLUSTER_REGISTERS = frozenset(name for name in SPECIAL_REGISTERS if "cluster" in name)
+
+
+def stated_target(ptx: str) -> Arch | None:
+    found = _TARGET.search(ptx)
+    return arch(found[1] + found[2]) if found and found[1] in ARCHES else None
+
+
+def target_of(ptx: str, given: Arch) -> Arch:
+    """PTX runs on its own target and on later ones, unless a suffix ties it to its own."""
+    own = stated_target(ptx)
+    return own if own and (own.suffix or own.capability > given.capability) else given
+
+
+def require_fit(kernel: Kernel, target: Arch, dynamic_bytes: int) -> None:
+    """For a kernel that is linked."""
+    _require_instructions(kernel, target)
+    static_bytes = Symbols(kernel).footprint().static_shared_bytes
+    if static_bytes > _MAX_STATIC_BYTES and target.suffix != "a":
+        other = f", or compile for {target}a" if target.capability >= 90 else ""
+        raise LayoutError(
+            f"the kernel has {static_bytes} bytes of static shared memory, and {target.target} "
+            f"allows {_MAX_STATIC_BYTES}; make it dynamic, with extern __shared__{other}"
+        )
+    if (total_bytes := static_bytes + dynamic_bytes) > target.shared_bytes:
+        raise LayoutError(
+            f"static and dynamic shared memory come to {total_bytes} bytes, and exceed the "
+            f"{target.shared_bytes} that a block has on {target}"
+        )
+
+
+def _require_instructions(kernel: Kernel, target: Arch) -> None:
+    if any(directive in kernel.directives for directive in _CLUSTER_DIRECTIVES):
+        target.require("clusters", _CLUSTERS_SINCE)
+    needs_of = cache(partial(_opcode_needs, target))
+    for statement in kernel.statements:
+        if needs := needs_of(statement.opcode):
+            what = quote(statement.opcode)
+        elif target.capability < _CLUSTERS_SINCE and (operand := _newer_operand(statement)):
+            what, needs = operand, f"sm_{_CLUSTERS_SINCE} or later"
+        else:
+            continue
+        raise LayoutError(
+            f"PTX line {statement.line}: {target.target} has no {what}; it needs arch {needs}"
+        )
+
+
+def _opcode_needs(target: Arch, opcode: str) -> str | None:
+    """The architecture to ask for, if `target` will not do."""
+    spelling = opcode[:_MAX_OPCODE_CHARS]
+    since = max((n for n, x in _SINCE.items() if re.search("|".join(x), spelling)), default=0)
+    if opcode.startswith("wgmma") and target.capability != 90:
+        return "sm_90"
+    if target.capability < since:
+        return f"sm_{since} or later"
+    if opcode.startswith("setmaxnreg") and target.capability != 90 and not target.suffix:
+        return f"{target}a"
+    return None
+
+
+def _newer_operand(statement: Statement) -> str | None:
+    """One that came with clusters, in an instruction that is older."""
+    if statement.opcode.startswith("mbarrier.arrive.") and len(statement.operands) > 2:
+        return None if "noComplete" in statement.opcode else "count in mbarrier.arrive"
+    items = (x for each in statement.operands for x in _items(each))
+    names = (x.text for x in items if isinstance(x, Name))
+    return next((quote(name) for name in names if name in _CLUSTER_REGISTERS), None)
+
+
+def _items(operand: Operand) -> tuple[Operand, ...]:
+    return operand.items if isinstance(operand, Group) else (operand,)

@@ -1,0 +1,155 @@
+"""Finds the accesses that may touch shared memory, but did not in a run.
+
+Compilers make copies of an access, of which a run needs only some. Line information names whole
+statements, so it cannot tell those from the two arms of `flag ? t[c][x] : t[x][c]`. An access is
+taken for a copy only if it also has the same address, or is the other part of an unrolled loop.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from layoutsmt.ptx.cfg import Branches
+from layoutsmt.ptx.dataflow import Definitions, generic_shared_accesses
+from layoutsmt.ptx.debug_info import Locations
+from layoutsmt.ptx.syntax import Kernel, Statement
+from layoutsmt.sim import Site
+
+_SHARED_ACCESS = re.compile(r"(?:(?:ld|st)(?:matrix)?|atom|red|cp\.async\.c[ag]|wmma)\..*shared")
+_NEVER = "this run never reached it"
+_SOME = "this run reached only some of the line's accesses"
+_GENERIC = "its pointer may be to shared memory, which it never touched in this run"
+_CHOSEN = "the arguments choose between two addresses, and this run took only one"
+
+
+def find_unreached(kernel: Kernel, locations: Locations, ran: Iterable[Site]) -> Iterator[str]:
+    """`ran` has the instructions that touched the block's own shared memory."""
+    statements, generic = kernel.statements, generic_shared_accesses(kernel)
+    # Each call has its own copy of a function's statements, all with the same PTX lines.
+    missing = Counter((x.line, x.opcode) for x in statements)
+    missing.subtract((site.line, site.opcode) for site in ran)
+    # What goes to another block is listed with its `mapa`.
+    has_mapa = any(x.opcode.startswith("mapa") for x in statements)
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for index, x in enumerate(statements):
+        is_remote = has_mapa and "::cluster" in x.opcode
+        if index in generic or (_SHARED_ACCESS.match(x.opcode) and not is_remote):
+            groups[locations.origin(x.line) or x.line, x.opcode.partition(".")[0]].append(index)
+    definitions = Definitions(statements)
+    code, chosen = _Code(statements, definitions), definitions.chosen_by_arguments()
+    for group in groups.values():
+        reached = {at for at in group if missing[statements[at].line, statements[at].opcode] <= 0}
+        if rest := code.without_copies(set(group) - reached, reached):
+            cause = _SOME if reached else _NEVER
+            yield _gap(
+                statements[min(rest)], locations, _GENERIC if min(rest) in generic else cause
+            )
+        # A generic pointer's other value is, as a rule, to global memory.
+        elif rest := (reached & chosen) - generic:
+            yield _gap(statements[min(rest)], locations, _CHOSEN)
+
+
+def _gap(statement: Statement, locations: Locations, cause: str) -> str:
+    place = locations.text(statement.line) or f"PTX line {statement.line}"
+    if (caller := locations.caller(statement.line)) and str(caller) != place:
+        place += f", inlined at {caller}"
+    return f"{place}: {statement.opcode}: {cause}"
+
+
+class _Code:
+    """Statements go by their index."""
+
+    def __init__(self, statements: Sequence[Statement], definitions: Definitions) -> None:
+        self._statements, self._definitions = statements, definitions
+
+    def without_copies(self, unreached: set[int], reached: set[int]) -> set[int]:
+        """All are from one statement of the source. A copy of a copy is one too."""
+        if not (unreached and reached):
+            return unreached
+        addresses = self._definitions.address_classes(unreached | reached)
+        untaken = {at: self._untaken_arms(at, reached) for at in unreached}
+        parts = unreached - self._passed_over(unreached, reached)
+
+        def is_other_part(at: int, other: int) -> bool:
+            return all(other in arm for arm in untaken[at]) and self._is_other_part(
+                at, other, parts
+            )
+
+        found = reached
+        while found and unreached:
+            known = {addresses[at] for at in found}
+            # One stands for all that run together.
+            others = {self._deciders[at]: at for at in found}.values()
+            found = {
+                at
+                for at in unreached
+                if addresses[at] in known
+                or (at in parts and any(is_other_part(at, other) for other in others))
+            }
+            unreached = unreached - found
+        return unreached
+
+    def _untaken_arms(self, index: int, reached: set[int]) -> list[set[int]]:
+        """Those that hold it, of the branches that chose one of `reached` in its place."""
+        found = []
+        for branch in self._deciders[index]:
+            arms = self._arms.get(branch, [])
+            mine = set().union(*(arm for arm in arms if index in arm))
+            if any((reached & arm) - mine for arm in arms):
+                found.append(mine)
+        return found
+
+    def _passed_over(self, unreached: set[int], reached: set[int]) -> set[int]:
+        """Those whose loop ran without them. An outer loop may hold a remainder's straight code."""
+        nests = {self._loops(at) for at in unreached | reached}
+        ran = {self._loops(at) for at in reached}
+        innermost = {x for x in ran if x and not any(x < other for other in nests)}
+        return {at for at in unreached if self._loops(at) in innermost}
+
+    def _is_other_part(self, index: int, other: int, unreached: set[int]) -> bool:
+        """Whether only a trip count decides between them: an unrolled loop and its remainder."""
+        if self._loops(index) == self._loops(other):
+            return False
+        mine, theirs = self._deciders[index], self._deciders[other]
+        definitions = self._definitions
+        if not definitions.inputs_of_guards(mine) <= definitions.inputs_of_guards(theirs):
+            return False
+        if self._conditions(index, other) > self._conditions(other, index):
+            return False
+        own_loops = self._loops(index) - self._loops(other)
+        # One test skips a part. Another loop of the source has a test of its own before that.
+        tests = [self._deciders[x] - theirs - own_loops for x in own_loops]
+        if min(map(len, tests), default=0) > 1:
+            return False
+        is_unrolled = any(sum(x in self._deciders[at] for at in unreached) > 1 for x in own_loops)
+        return is_unrolled or definitions.guards_take_remainder(mine - theirs)
+
+    def _conditions(self, index: int, other: int) -> int:
+        """How many tests it is under within its own part of the loop."""
+        own = self._deciders[index] - self._deciders[other]
+        if loops := self._loops(index) - self._loops(other):
+            return len(own.difference(*(self._deciders[x] for x in loops)))
+        return sum(not self._definitions.guards_take_remainder(frozenset([x])) for x in own)
+
+    def _loops(self, index: int) -> frozenset[int]:
+        """The branches that may repeat it."""
+        return self._deciders[index] & self._latches
+
+    @cached_property
+    def _latches(self) -> set[int]:
+        return {x for x, arms in self._arms.items() if any(x in arm for arm in arms)}
+
+    @cached_property
+    def _arms(self) -> dict[int, list[set[int]]]:
+        branches = Branches(self._statements)
+        return {x: branches.arms(x) for x in range(len(self._statements)) if branches.is_branch(x)}
+
+    @cached_property
+    def _deciders(self) -> dict[int, frozenset[int]]:
+        """The statements whose guards decide whether each runs."""
+        found = {at: {at} if x.guard else set() for at, x in enumerate(self._statements)}
+        for branch, arms in self._arms.items():
+            for at in set().union(*arms) & found.keys():
+                found[at].add(branch)
+        return {at: frozenset(deciders) for at, deciders in found.items()}
