@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from layoutsmt.api.parse import read
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.cute.algebra import (
     coalesce,
@@ -18,6 +18,7 @@ from layoutsmt.layout.cute.algebra import (
 from layoutsmt.layout.cute.layout import Layout, make_layout
 from layoutsmt.notation.parse import operands
 from layoutsmt.notation.preprocess import without_comments
+from layoutsmt.text import quote
 
 __all__ = [
     "Layout",

@@ -89,8 +89,8 @@ FAULTS = {
     ),
     "race-free: threads": (
         "claims/access/addressing.py",
-        "lt(schedule.tid, twin(schedule.tid))",
-        "lt(schedule.tid + 1, twin(schedule.tid))",
+        "lt(domain.tid, twin(domain.tid))",
+        "lt(domain.tid + 1, twin(domain.tid))",
         RANDOM,
     ),
     "race-free: bytes": (
@@ -102,7 +102,7 @@ FAULTS = {
     "race-free: sync": (
         "claims/access/addressing.py",
         "[access.synced_loops :]",
-        "[len(schedule.loops) :]",
+        "[len(domain.loops) :]",
         KERNELS,
     ),
     "covers": (
@@ -149,7 +149,7 @@ FAULTS = {
     ),
     "correct: in place": (
         "claims/permute/given.py",
-        "ne(schedule.tid, twin(schedule.tid))",
+        "ne(domain.tid, twin(domain.tid))",
         "0",
         EDGES,
     ),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from layoutsmt.api.verify import Tables
 from layoutsmt.claims.prover import Prover
-from layoutsmt.errors import LayoutError, located, quote, unknown_name
+from layoutsmt.errors import LayoutError, located, unknown_name
 from layoutsmt.files import MAX_TOML_CHARS, parse_toml, read_text
 from layoutsmt.frontends.toml.edit import Edits, edited, edited_text
 from layoutsmt.frontends.toml.read import read_specs, read_toml
@@ -15,6 +15,7 @@ from layoutsmt.repair.draft import Draft
 from layoutsmt.repair.repair import Repairer, concluded, needs_repair
 from layoutsmt.repair.sweeps import combined
 from layoutsmt.report.fixes import BufferFix, Fix
+from layoutsmt.text import quote
 
 
 def fix(spec: str | os.PathLike[str] | Tables, *, buffer: str | None = None) -> Fix:

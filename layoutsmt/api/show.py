@@ -9,7 +9,7 @@ from typing import Any
 
 from layoutsmt.api.verify import load
 from layoutsmt.claims.context import Inquiry, Setting, assignments
-from layoutsmt.errors import LayoutError, printable, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import all_of, eq, variables
 from layoutsmt.frontends.toml.read import single_spec
 from layoutsmt.ir.spec import Spec
@@ -18,6 +18,7 @@ from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index, constant
 from layoutsmt.picture.focus import choose
 from layoutsmt.picture.picture import Picture
+from layoutsmt.text import printable, quote
 
 
 def show(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from layoutsmt.cuda.source import Defines, Source, build, read_source
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.arch import arch as find_arch
 from layoutsmt.ptx.inline import link
@@ -14,6 +14,7 @@ from layoutsmt.ptx.parser import parse
 from layoutsmt.ptx.types import Array
 from layoutsmt.sim import DEFAULT_MAX_STEPS, Trace, run_ptx
 from layoutsmt.sim.launch import Argument, checked_count
+from layoutsmt.text import quote
 from layoutsmt.tracing import triton
 from layoutsmt.tracing.launch import required_block
 from layoutsmt.tracing.target import require_fit, stated_target, target_of

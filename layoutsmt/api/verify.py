@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from layoutsmt.claims.prover import Prover
-from layoutsmt.errors import FileError, LayoutError, quote
+from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.files import MAX_TOML_CHARS, read_text
 from layoutsmt.frontends.toml.read import read_specs, read_toml
 from layoutsmt.ir.spec import Spec
 from layoutsmt.ir.subjects import Access, Subject, label
 from layoutsmt.report.records import BadInput, Report, Result, Unchecked
+from layoutsmt.text import quote
 
 Tables = Mapping[str, Any]
 Source = tuple[str, Path | Tables]

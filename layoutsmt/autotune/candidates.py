@@ -17,12 +17,13 @@ from layoutsmt.autotune.results import Funnel
 from layoutsmt.claims.access.bank_conflicts import survey
 from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.codegen.problem import Problem
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.families import FAMILIES
 from layoutsmt.families.cost import estimate_us
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.devices import Device
 from layoutsmt.ir.subjects import Access
+from layoutsmt.text import quote
 
 Value = int | tuple[int, ...]
 # Dimensions whose one value is itself a list.

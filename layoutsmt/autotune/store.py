@@ -10,7 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from layoutsmt.errors import LayoutError, printable
+from layoutsmt.errors import LayoutError
+from layoutsmt.text import printable
 
 FORMAT_VERSION = 1
 STORE_FILE = "store.sqlite"

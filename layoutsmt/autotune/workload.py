@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 from layoutsmt.autotune.candidates import NO_LIMITS, Limits, require_candidates
 from layoutsmt.codegen.problem import Problem
-from layoutsmt.errors import LayoutError, located, quote, unknown_name
+from layoutsmt.errors import LayoutError, located, unknown_name
 from layoutsmt.families import FAMILIES
 from layoutsmt.families.base import Family
 from layoutsmt.files import MAX_TOML_CHARS, parse_toml, read_text
 from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.devices import DEVICES, device
+from layoutsmt.text import quote
 
 FORMAT_VERSION = 1
 MAX_BUCKETS = 64

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from layoutsmt.expr.tree import Expr, Int, all_of, substitute, variable, variables
 from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch
 from layoutsmt.hardware.banks import Evidence
-from layoutsmt.ir.subjects import Schedule
+from layoutsmt.ir.subjects import IterationDomain
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import tuple_text
 from layoutsmt.solver import decide as search
@@ -180,30 +180,30 @@ def each_copy(buffer: Buffer) -> list[tuple[int, ...]]:
     return list(product(*map(range, extents)))
 
 
-def loop_values(schedule: Schedule, model: Model) -> dict[str, int]:
-    return {loop.name: model(loop.variable) for loop in schedule.loops}
+def loop_values(domain: IterationDomain, model: Model) -> dict[str, int]:
+    return {loop.name: model(loop.variable) for loop in domain.loops}
 
 
-def step_text(schedule: Schedule, model: Model) -> str:
+def step_text(domain: IterationDomain, model: Model) -> str:
     """Such as ` at i = 3`, with its leading space, or nothing if there are no loops."""
-    return f" at {assignments(loop_values(schedule, model))}" if schedule.loops else ""
+    return f" at {assignments(loop_values(domain, model))}" if domain.loops else ""
 
 
-def thread_text(schedule: Schedule, model: Model) -> str:
+def thread_text(domain: IterationDomain, model: Model) -> str:
     """Such as `thread 34 (warp 1, lane 2) at i = 3`."""
-    warp, lane = divmod(tid := model(schedule.tid), schedule.lanes)
-    several = schedule.threads > schedule.lanes
+    warp, lane = divmod(tid := model(domain.tid), domain.lanes)
+    several = domain.threads > domain.lanes
     who = f"thread {tid} (warp {warp}, lane {lane})" if several else f"lane {lane}"
-    return who + step_text(schedule, model)
+    return who + step_text(domain, model)
 
 
-def threads_witness(schedule: Schedule, model: Model, *others: Model) -> dict[str, Any]:
+def threads_witness(domain: IterationDomain, model: Model, *others: Model) -> dict[str, Any]:
     witness: dict[str, Any] = {
-        "for": loop_values(schedule, model),
-        "tids": [each(schedule.tid) for each in (model, *others)],
+        "for": loop_values(domain, model),
+        "tids": [each(domain.tid) for each in (model, *others)],
     }
     if others:
-        witness["other_for"] = loop_values(schedule, others[0])
+        witness["other_for"] = loop_values(domain, others[0])
     return witness
 
 

@@ -4,8 +4,8 @@ import os
 
 import click
 
-from layoutsmt.errors import printable
 from layoutsmt.report.records import Report
+from layoutsmt.text import printable
 
 
 def echo_styled(text: str) -> None:

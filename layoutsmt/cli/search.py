@@ -17,10 +17,11 @@ import click
 
 from layoutsmt.autotune.workload import MAX_BUCKETS, Job, read_workload
 from layoutsmt.cli.search_run import run_search, search_options
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.families.copy.problem import Copy
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.reduce.problem import Reduce
+from layoutsmt.text import quote
 
 
 @click.command()

@@ -38,9 +38,10 @@ from layoutsmt.autotune.workers.on_ray import LOCAL
 from layoutsmt.autotune.workload import Job
 from layoutsmt.codegen.problem import Problem
 from layoutsmt.cuda.timing import Timing
-from layoutsmt.errors import LayoutError, counted, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.devices import device
 from layoutsmt.runtime.stored import RESULT_FILE
+from layoutsmt.text import counted, quote
 
 _T = TypeVar("_T")
 

@@ -16,10 +16,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from layoutsmt.cuda.plan import OUTPUT, WORKSPACE
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.notation.python_expr import parse_python
 from layoutsmt.numpy_types import numpy_dtype
+from layoutsmt.text import quote
 
 
 class Function(NamedTuple):

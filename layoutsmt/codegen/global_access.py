@@ -25,7 +25,8 @@ from layoutsmt.expr.tree import (
     variables,
 )
 from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.ir.subjects import Access, Loop, Schedule, Storage, Subject
+from layoutsmt.integers import ceil_div
+from layoutsmt.ir.subjects import Access, IterationDomain, Loop, Storage, Subject
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.indexing import Shape, flatten
@@ -79,15 +80,15 @@ class GlobalTransfer(Part):
     array: GlobalArray
     at: Shape
     width_bytes: int
-    schedule: Schedule
+    domain: IterationDomain
     covers: bool = True
     is_read_only: bool = True
     """Whether to load as if nothing wrote the array, which frees the load to pass stores."""
 
     @cached_property
     def access(self) -> Access:
-        array, schedule = self.array, self.schedule
-        real: dict[Expr, Int] = {counter(x.name): x.variable for x in schedule.loops}
+        array, domain = self.array, self.domain
+        real: dict[Expr, Int] = {counter(x.name): x.variable for x in domain.loops}
         real |= array.sizes
         shape, at = (tuple(substitute(x, real) for x in xs) for xs in (array.shape, self.at))
         return Access(
@@ -96,7 +97,7 @@ class GlobalTransfer(Part):
             INSTRUCTIONS[self.kind],
             at,
             self.width_bytes,
-            Schedule(schedule.threads, schedule.loops, substitute(schedule.when, real)),
+            IterationDomain(domain.threads, domain.loops, substitute(domain.when, real)),
             along=len(shape) - 1,
             covers=self.covers,
         )
@@ -107,18 +108,18 @@ class GlobalTransfer(Part):
 
     @property
     def words(self) -> int:
-        return -(-self.width_bytes // _WORD_BYTES)
+        return ceil_div(self.width_bytes, _WORD_BYTES)
 
     @property
     def parameters(self) -> list[str]:
         """The sizes, loops, warp and lane that it uses."""
-        used = {x.name for x in variables(self._offset, self.schedule.when)}
-        return [x.name for x in (*self.array.sizes, *self.schedule.variables) if x.name in used]
+        used = {x.name for x in variables(self._offset, self.domain.when)}
+        return [x.name for x in (*self.array.sizes, *self.domain.variables) if x.name in used]
 
     @cached_property
     def index_type(self) -> str:
         """32 bits are far cheaper to divide, but are safe only if the sizes are constants."""
-        return "int" if magnitude(self._offset, self.schedule.when) < 2**31 else "i64"
+        return "int" if magnitude(self._offset, self.domain.when) < 2**31 else "i64"
 
     @property
     def offset(self) -> str:
@@ -126,7 +127,7 @@ class GlobalTransfer(Part):
 
     @property
     def guard(self) -> str:
-        return self._printed(self.schedule.when)
+        return self._printed(self.domain.when)
 
     def coordinate(self, dim: int) -> str:
         return self._printed(self.at[dim])

@@ -107,29 +107,29 @@ def _planned(permute: SynthesizedPermute) -> Routine:
 
 def _written(permute: Permute) -> Routine:
     """A round is the fewest steps that make whole loads and whole stores."""
-    schedule, bits = permute.schedule, permute.src.buffer.dtype.bits
-    extents = [constant(loop.extent, "a loop's extent, in a function,") for loop in schedule.loops]
+    domain, bits = permute.domain, permute.src.buffer.dtype.bits
+    extents = [constant(loop.extent, "a loop's extent, in a function,") for loop in domain.loops]
     counts = 8 * permute.load_bytes // bits, 8 * permute.store_bytes // bits
     steps = lcm(*counts)
-    tid, turn = unknowns(schedule.threads, rounds := prod(extents) // steps)
+    tid, turn = unknowns(domain.threads, rounds := prod(extents) // steps)
 
     def vector(at: Shape, start: int, count: int) -> Vector:
-        digits = tid // schedule.lanes, tid % schedule.lanes
+        digits = tid // domain.lanes, tid % domain.lanes
         values = dict(
             zip(
-                schedule.variables,
+                domain.variables,
                 (*unflatten(steps * turn + start, extents), *digits),
                 strict=True,
             )
         )
         here = tuple(substitute(x, values) for x in at)
-        return Vector(here, tuple(range(start, start + count)), substitute(schedule.when, values))
+        return Vector(here, tuple(range(start, start + count)), substitute(domain.when, values))
 
     loads, stores = (
         [vector(at, start, count) for start in range(0, steps, count)]
         for at, count in zip((permute.at, permute.store_at), counts, strict=True)
     )
-    return Routine(schedule.threads, rounds, loads, stores)
+    return Routine(domain.threads, rounds, loads, stores)
 
 
 class _Printer:

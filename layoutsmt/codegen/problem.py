@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 from layoutsmt.codegen.fusion import Axis, Variable
 from layoutsmt.cuda.plan import Operand, Scalar, Tensor
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.layout.dtype import DType, dtype
+from layoutsmt.text import quote
 
 # Gemm sizes, TMA coordinates and block indices are 32-bit integers, with room for a ragged tile.
 MAX_EXTENT = 2**31 - 2**16

@@ -25,6 +25,7 @@ from layoutsmt.hardware.hopper import (
     descriptor_bits,
     mode_swizzle,
 )
+from layoutsmt.integers import ceil_div, round_up
 from layoutsmt.ir.subjects import Access, Loop, Storage, Subject, Tma, Wgmma
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
@@ -57,12 +58,12 @@ class AccessPart(Part):
 
     @property
     def parameters(self) -> list[str]:
-        return [x.name for x in self.access.schedule.variables]
+        return [x.name for x in self.access.domain.variables]
 
     @property
     def words(self) -> int:
         """The 32-bit registers that a thread gives or gets."""
-        return self.access.instruction.matrices or -(-self.access.bytes_per_lane // _WORD_BYTES)
+        return self.access.instruction.matrices or ceil_div(self.access.bytes_per_lane, _WORD_BYTES)
 
     @property
     def address(self) -> str:
@@ -76,7 +77,7 @@ class Transfer(AccessPart):
 
     @property
     def guard(self) -> str | None:
-        when = self.access.schedule.when
+        when = self.access.domain.when
         return None if when == 1 else to_c(when)
 
 
@@ -222,7 +223,7 @@ def allocate(
     remap = remap or mode(swizzle_bytes)
     layout = remap.on(dense or TileLayout(S[shape]), shape, dtype.bits)
     align_bytes = max(TMA_ALIGN_BYTES, mode_swizzle(swizzle_bytes).size())
-    base = -(-end_bytes(after) // align_bytes) * align_bytes if after else 0
+    base = round_up(end_bytes(after), align_bytes) if after else 0
     buffer = Buffer(shape, dtype, layout, base=base, swizzles_address=bool(swizzle_bytes))
     capacity = remap.span(prod(shape), dtype.bits, WAVEFRONT_BYTES)
     return Storage(name, buffer, capacity=capacity, tma=tma, wgmma=wgmma)

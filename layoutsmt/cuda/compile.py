@@ -19,7 +19,8 @@ from typing import Any
 
 from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.cuda.bindings import load_bindings
-from layoutsmt.errors import InternalError, LayoutError, quote
+from layoutsmt.errors import InternalError, LayoutError
+from layoutsmt.text import quote
 
 SOURCE_NAME = "kernel.cu"
 _ERRORS_SHOWN = 3

@@ -27,8 +27,9 @@ from layoutsmt.cuda.calls import (
     owned,
 )
 from layoutsmt.cuda.memory import Array, DeviceArrays, are_aliased
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.sim import TensorMap
+from layoutsmt.text import quote
 
 TENSOR_MAP_BYTES = 128
 # The encoder's manual asks for 64, and CUDA 13's header declares the type with 128.

@@ -19,8 +19,9 @@ from layoutsmt.cuda.compile import (
     include_folders,
 )
 from layoutsmt.cuda.names import Entry, entries, select, split_signature
-from layoutsmt.errors import LayoutError, located, quote
+from layoutsmt.errors import LayoutError, located
 from layoutsmt.files import read_text
+from layoutsmt.text import quote
 
 Defines = Mapping[str, object] | Sequence[str]
 

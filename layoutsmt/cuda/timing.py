@@ -15,6 +15,7 @@ from layoutsmt.cuda.calls import DEFAULT_STREAM, call, owned
 from layoutsmt.cuda.compile import compile_cuda
 from layoutsmt.cuda.driver import Gpu
 from layoutsmt.errors import LayoutError
+from layoutsmt.integers import ceil_div
 
 KERNEL = "flush_l2"
 SOURCE = """
@@ -41,7 +42,7 @@ def l2_flush(gpu: Gpu) -> Iterator[Callable[[], None]]:
     A memset alone leaves L2 full of dirty lines, and the next kernel would pay to write them back.
     Reading the buffer afterwards replaces them with clean ones.
     """
-    blocks = -(-max(2 * gpu.l2_bytes, _MIN_BYTES) // BLOCK_BYTES)
+    blocks = ceil_div(max(2 * gpu.l2_bytes, _MIN_BYTES), BLOCK_BYTES)
     size_bytes = blocks * BLOCK_BYTES
     with (
         gpu,

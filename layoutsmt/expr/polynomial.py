@@ -8,7 +8,7 @@ A product that would multiply out to too much is also an unknown.
 from math import inf
 from typing import Any
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.printing import to_python
 from layoutsmt.expr.tree import (
     Expr,
@@ -21,6 +21,7 @@ from layoutsmt.expr.tree import (
     variable,
     weighted_sum,
 )
+from layoutsmt.text import quote
 
 _MAX_POWER = 64
 _MAX_PRODUCT_TERMS = 256

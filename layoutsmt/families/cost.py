@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.hardware.devices import SM_PARTITIONS, Device
+from layoutsmt.integers import ceil_div
 
 # Assumed: round figures of the right size, the same for every device.
 LAUNCH_US = 3
@@ -73,13 +74,13 @@ def streaming_cycles(
     resident: int,
 ) -> float:
     """Of the busiest SM. A block's instructions are counted by warp."""
-    own_blocks = -(-blocks // device.multiprocessors)
+    own_blocks = ceil_div(blocks, device.multiprocessors)
     bytes_per_cycle = 1e3 * device.memory_gb_per_s / device.clock_mhz
     memory = cache = 0.0
     for size_bytes, run_bytes in streams:
         memory += size_bytes * (1 + _RUN_BYTES / min(run_bytes, _LONG_RUN_BYTES)) / bytes_per_cycle
         cache += l2_cycles(size_bytes, run_bytes) * own_blocks / blocks
     issue = own_blocks * block_instructions / SM_PARTITIONS
-    latency = -(-own_blocks // resident) * block_latency_cycles
+    latency = ceil_div(own_blocks, resident) * block_latency_cycles
     idle = memory * (_TAIL_BLOCKS / own_blocks + _IDLE_SHARE / resident)
     return overlapped(memory, cache, issue, latency) + idle

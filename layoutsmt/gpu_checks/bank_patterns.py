@@ -34,6 +34,7 @@ from layoutsmt.hardware.banks import (
     is_merged,
 )
 from layoutsmt.hardware.instructions import INSTRUCTIONS, MATRIX_ROW_BYTES, MATRIX_ROWS, Instruction
+from layoutsmt.integers import ceil_div
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +90,7 @@ class Pattern:
     def least_wavefronts(self) -> int:
         """What its distinct bytes need under any rule, since a bank gives one word a pass."""
         size_bytes = len(set(self.addresses_bytes) - {None}) * self.probe.width_bytes
-        return -(-size_bytes // WAVEFRONT_BYTES)
+        return ceil_div(size_bytes, WAVEFRONT_BYTES)
 
     def evidence(self, arch: Arch) -> Evidence:
         instruction, width_bytes = self.probe.instruction, self.probe.width_bytes

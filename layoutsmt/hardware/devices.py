@@ -3,9 +3,11 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import ARCHES, Arch, arch
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.integers import ceil_div, round_up
+from layoutsmt.text import quote
 
 # From the CUDA C++ Programming Guide's table of compute capabilities; the same from 8.0 to 9.0.
 _MAX_THREAD_REGISTERS = 255
@@ -31,13 +33,13 @@ class Device:
 
     def blocks_per_sm(self, threads: int, registers: int, shared_bytes: int) -> int:
         """How many blocks of a kernel an SM runs at once."""
-        registers = -(-registers // _REGISTER_GRAIN) * _REGISTER_GRAIN
+        registers = round_up(registers, _REGISTER_GRAIN)
         partition_warps = _SM_REGISTERS // (SM_PARTITIONS * WARP_LANES * registers)
         sm_shared_bytes = self.arch.shared_bytes + _RESERVED_SHARED_BYTES
         return min(
             self.sm_blocks,
             self.sm_threads // threads,
-            SM_PARTITIONS * partition_warps // -(-threads // WARP_LANES),
+            SM_PARTITIONS * partition_warps // ceil_div(threads, WARP_LANES),
             sm_shared_bytes // (shared_bytes + _RESERVED_SHARED_BYTES),
         )
 
@@ -71,6 +73,6 @@ def has_kernels(arch_name: str) -> bool:
 
 def max_registers(threads: int) -> int:
     """The most registers per thread with which a block of this size can run."""
-    partition_warps = -(-threads // (SM_PARTITIONS * WARP_LANES))
+    partition_warps = ceil_div(threads, SM_PARTITIONS * WARP_LANES)
     share = _SM_REGISTERS // (SM_PARTITIONS * WARP_LANES * partition_warps)
     return min(share // _REGISTER_GRAIN * _REGISTER_GRAIN, _MAX_THREAD_REGISTERS)

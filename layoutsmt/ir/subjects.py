@@ -7,6 +7,7 @@ from layoutsmt.expr.tree import Expr, Int, all_of, index, lt
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.hopper import Major
 from layoutsmt.hardware.instructions import Instruction
+from layoutsmt.integers import ceil_div
 from layoutsmt.ir.permute_schedule import PermuteSchedule
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
@@ -92,7 +93,7 @@ class Loop:
 
 
 @dataclass(frozen=True, slots=True)
-class Schedule:
+class IterationDomain:
     """Who takes part: each thread of a block, at each value of the loops, where `when` holds.
 
     `steps` is the arithmetic of `when`, as it was written.
@@ -110,7 +111,7 @@ class Schedule:
 
     @property
     def warp(self) -> Expr:
-        return index("warp", -(-self.threads // self.lanes))
+        return index("warp", ceil_div(self.threads, self.lanes))
 
     @property
     def tid(self) -> Int:
@@ -150,7 +151,7 @@ class Access:
     instruction: Instruction
     at: Shape
     bytes_per_lane: int
-    schedule: Schedule = Schedule()
+    domain: IterationDomain = IterationDomain()
     along: int | None = None
     max_ways: int | None = None
     overlap: bool = False
@@ -178,9 +179,9 @@ class Access:
     @property
     def active(self) -> Int:
         """Whether the thread gives an address."""
-        schedule = self.schedule
-        lanes = self.instruction.address_lanes or schedule.lanes
-        return all_of(schedule.active, lt(schedule.lane, lanes) if lanes < schedule.lanes else 1)
+        domain = self.domain
+        lanes = self.instruction.address_lanes or domain.lanes
+        return all_of(domain.active, lt(domain.lane, lanes) if lanes < domain.lanes else 1)
 
     @property
     def bit_address(self) -> Int:
@@ -210,7 +211,7 @@ class Permute:
     dst: Storage
     at: Shape
     store_at: Shape
-    schedule: Schedule
+    domain: IterationDomain
     load_bytes: int
     store_bytes: int
     in_place: bool = False

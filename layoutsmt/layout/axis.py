@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Int
+from layoutsmt.text import quote
 
 # From the inside out.
 SCOPES = ("thread", "warp", "warpgroup", "cta", "cluster", "grid")

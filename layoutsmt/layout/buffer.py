@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, cast, get_args
 
-from layoutsmt.errors import InexactError, LayoutError, quote, unknown_name
+from layoutsmt.errors import InexactError, LayoutError, unknown_name
 from layoutsmt.expr.tree import Expr, Int, all_of, any_of, index, inside, lt, ne, product
 from layoutsmt.layout import dtype as dtypes
 from layoutsmt.layout import views
@@ -23,6 +23,7 @@ from layoutsmt.layout.queries import example, refuse
 from layoutsmt.layout.tirx.iters import Parts, S
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout, bare, is_bare
 from layoutsmt.solver.model import Model
+from layoutsmt.text import quote
 
 Scope = Literal["shared", "global", "register", "tmem"]
 

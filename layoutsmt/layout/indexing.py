@@ -8,9 +8,10 @@ from collections.abc import Iterable, Sequence
 from math import inf
 from typing import Any
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import from_sympy
 from layoutsmt.expr.tree import Expr, Int, all_of, floordiv, index, lt, mod, product, variable
+from layoutsmt.text import quote
 
 Shape = tuple[Int, ...]
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import prod
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr import gf2
 from layoutsmt.expr.tree import Int, index
 from layoutsmt.layout.axis import MEMORY, Axis, Point
@@ -19,6 +19,7 @@ from layoutsmt.layout.indexing import Shape, any_index, flatten, tuple_text
 from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.tirx.iters import Iter, Parts
 from layoutsmt.layout.tirx.layouts import MAX_SWIZZLE_BITS, ComposeLayout, SwizzleLayout, TileLayout
+from layoutsmt.text import quote
 
 MAX_BITS = 40
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import exact_quotient, expanded
 from layoutsmt.expr.tree import Int, any_of, floordiv, le, lt, mod, ne, product
 from layoutsmt.layout.indexing import (
@@ -19,6 +19,7 @@ from layoutsmt.layout.indexing import (
     tuple_text,
 )
 from layoutsmt.layout.queries import refuse
+from layoutsmt.text import quote
 
 
 class View(NamedTuple):

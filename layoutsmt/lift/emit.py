@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layoutsmt.errors import LayoutError, printable
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.evaluate import Array
 from layoutsmt.expr.interpolate import Points, fit_mask, fit_values
 from layoutsmt.expr.printing import to_python
@@ -26,6 +26,7 @@ from layoutsmt.layout.indexing import dense_strides
 from layoutsmt.lift.recording import IDLE, Copies, Recording, Tile, find_tiles
 from layoutsmt.ptx.dataflow import Dependence, find_dependence
 from layoutsmt.sim import Site
+from layoutsmt.text import printable
 from layoutsmt.tracing.launch import Finished
 from layoutsmt.tracing.unreached import find_unreached
 

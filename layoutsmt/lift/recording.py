@@ -22,6 +22,7 @@ from layoutsmt.cuda.names import demangled
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.evaluate import Array
 from layoutsmt.hardware.banks import BANK_BYTES, WARP_LANES, WAVEFRONT_BYTES
+from layoutsmt.integers import ceil_div
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.notation.python_expr import Reader
 from layoutsmt.ptx.syntax import Variable
@@ -63,7 +64,7 @@ class Recording:
         for warps in self._rows[site].values():
             rows = {warp: np.frombuffer(data, np.int32) for warp, data in warps.items()}
             count = max(map(len, rows.values())) // WARP_LANES
-            table = np.full((count, -(-threads // WARP_LANES), WARP_LANES), IDLE, np.int32)
+            table = np.full((count, ceil_div(threads, WARP_LANES), WARP_LANES), IDLE, np.int32)
             for warp, data in rows.items():
                 table[: len(data) // WARP_LANES, warp] = data.reshape(-1, WARP_LANES)
             steps |= {step.tobytes(): step for step in table.reshape(count, -1)[:, :threads]}
@@ -277,9 +278,9 @@ def _declared(
 def _guessed(name: str, span: range, accesses: Sequence[Copies], kind: DType | None = None) -> Tile:
     kind = kind or min(map(_element, accesses), key=lambda each: each.bits)
     element_bytes = kind.bits // 8
-    shape: tuple[int, ...] = (-(-len(span) // element_bytes),)
+    shape: tuple[int, ...] = (ceil_div(len(span), element_bytes),)
     if row_bytes := _row_bytes(len(span), accesses):
-        shape = -(-len(span) // row_bytes), row_bytes // element_bytes
+        shape = ceil_div(len(span), row_bytes), row_bytes // element_bytes
     return Tile(name, span.start, kind, shape, False, tuple(accesses))
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from inspect import signature
 from typing import Any
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Expr, Int, all_of, index, inside, variables
 from layoutsmt.layout.axis import MEMORY, Axis
 from layoutsmt.layout.buffer import Buffer
@@ -18,6 +18,7 @@ from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.notation.python_expr import Names, Reader, Source, parse_python
 from layoutsmt.notation.tirx import read_tirx
+from layoutsmt.text import quote
 
 
 def read_lambda(text: str, shape: Shape, params: Names, given: Int) -> FunctionLayout:

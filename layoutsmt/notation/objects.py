@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.cute.layout import Layout as NestedLayout
 from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.tirx.iters import Parts
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
+from layoutsmt.text import quote
 
 
 def layout_text(obj: object) -> str:

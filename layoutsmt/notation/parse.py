@@ -15,7 +15,7 @@ from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int, all_of, any_of, le, product
 from layoutsmt.hardware.fragments import Atom, Operand
 from layoutsmt.layout.axis import MEMORY, Axis, Point
@@ -37,6 +37,7 @@ from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.preprocess import without_comments
 from layoutsmt.notation.python_expr import Names, Reader, split_list
 from layoutsmt.notation.tirx import is_tirx, read_tirx
+from layoutsmt.text import quote
 
 MAX_COMPOSITIONS = 16
 

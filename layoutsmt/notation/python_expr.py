@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr import tree
 from layoutsmt.expr import tree as logic
 from layoutsmt.expr.tree import (
@@ -30,6 +30,7 @@ from layoutsmt.expr.tree import (
 )
 from layoutsmt.layout.function import Intermediate
 from layoutsmt.solver.decide import UndecidedError, find
+from layoutsmt.text import quote
 
 MAX_TEXT_CHARS = 20_000
 MAX_DEPTH = 200

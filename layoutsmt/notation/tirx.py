@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import AXES, Axis, OnAxis
 from layoutsmt.layout.indexing import integer
 from layoutsmt.layout.tirx.iters import Iter, Parts, R, S
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
 from layoutsmt.notation.python_expr import Reader, Source, one_line, parse_python
+from layoutsmt.text import quote
 
 _CONSTRUCTORS: dict[str, Callable[..., object]] = {
     "TileLayout": TileLayout,

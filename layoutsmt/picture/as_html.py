@@ -7,12 +7,12 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from layoutsmt.errors import counted
 from layoutsmt.picture.as_svg import legend
 from layoutsmt.picture.scene import Scene, Step, step_summary
 from layoutsmt.picture.shapes import document, element
 from layoutsmt.picture.svg_banks import wavefront_chart
 from layoutsmt.picture.svg_tile import Tile
+from layoutsmt.text import counted
 
 
 def to_html(scene: Scene) -> str:

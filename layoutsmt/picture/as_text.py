@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from click import style
 
-from layoutsmt.errors import counted
 from layoutsmt.picture.scene import (
     Phase,
     Scene,
@@ -15,6 +14,7 @@ from layoutsmt.picture.scene import (
     step_summary,
     terminal_colour,
 )
+from layoutsmt.text import counted
 
 _PROSE_WIDTH = 100
 _VERDICTS = {"proved": "green", "refuted": "red", "unknown": "yellow"}

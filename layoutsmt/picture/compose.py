@@ -20,10 +20,11 @@ import numpy as np
 from layoutsmt.claims.access.coalescing import SECTOR_BYTES
 from layoutsmt.claims.access.fragments import holder, require_fragment
 from layoutsmt.claims.context import Inquiry, Setting, assignments, byte_text, step_text
-from layoutsmt.errors import InternalError, LayoutError, printable
+from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.expr.evaluate import evaluate
 from layoutsmt.expr.tree import Int, eq
 from layoutsmt.hardware.banks import BANK_BYTES, BankRule, count_wavefronts, is_merged
+from layoutsmt.integers import ceil_div
 from layoutsmt.ir.subjects import Access, Storage, SynthesizedPermute, label
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.indexing import Shape, any_index, constant, flatten, tuple_text, unflatten
@@ -45,6 +46,7 @@ from layoutsmt.picture.scene import (
 from layoutsmt.picture.window import Size, Window, is_inside
 from layoutsmt.solver.decide import UndecidedError
 from layoutsmt.solver.model import Model
+from layoutsmt.text import printable
 
 
 class _Scheme(NamedTuple):
@@ -172,10 +174,10 @@ class Steps(NamedTuple):
 
 def steps_around(focus: Focus, access: Access, limit: int) -> Steps:
     """Up to `limit` instructions around the focus's own, with the warp fastest."""
-    schedule = access.schedule
-    counters = schedule.variables[:-1]
-    extents = [max(focus.model(loop.extent), 1) for loop in schedule.loops]
-    extents.append(-(-schedule.threads // schedule.lanes))
+    domain = access.domain
+    counters = domain.variables[:-1]
+    extents = [max(focus.model(loop.extent), 1) for loop in domain.loops]
+    extents.append(ceil_div(domain.threads, domain.lanes))
     total = prod(extents)
     own = constant(flatten(focus.model.each(counters), extents), "an instruction")
     first = max(min(own - limit // 2, total - limit), 0)
@@ -183,7 +185,7 @@ def steps_around(focus: Focus, access: Access, limit: int) -> Steps:
     counts = np.array([unflatten(number, extents) for number in numbers], object)
 
     points = {x: counts[:, [i]] for i, x in enumerate(counters)}
-    points[schedule.lane] = np.arange(schedule.lanes)[None, :]
+    points[domain.lane] = np.arange(domain.lanes)[None, :]
     roots = [focus.fixed(x) for x in (access.active, access.bit_address, *access.place)]
     table = np.stack(evaluate(roots, points), axis=-1).tolist()
 
@@ -199,8 +201,8 @@ def steps_around(focus: Focus, access: Access, limit: int) -> Steps:
 
 def _step(focus: Focus, access: Access, model: Model, rows: list[list[int]], is_own: bool) -> Step:
     """Each lane's row has whether it is active, its bit address and its place."""
-    schedule, shape = access.schedule, focus.shape
-    warp = model(schedule.warp)
+    domain, shape = access.domain, focus.shape
+    warp = model(domain.warp)
     culprits = focus.witness_tids if is_own else []
     bits, width = access.buffer.dtype.bits, 8 * access.bytes_per_lane
     lanes = []
@@ -209,8 +211,8 @@ def _step(focus: Focus, access: Access, model: Model, rows: list[list[int]], is_
             at = tuple(place) if access.at else None
             # Outside the shape a layout has no meaning, and so the lane has no address.
             moved = range(bit, bit + width, bits) if not at or is_inside(at, shape) else range(0)
-            lanes.append(Lane(number, at, moved, warp * schedule.lanes + number in culprits))
-    title = f"{access.instruction} by warp {warp}{step_text(schedule, model)}"
+            lanes.append(Lane(number, at, moved, warp * domain.lanes + number in culprits))
+    title = f"{access.instruction} by warp {warp}{step_text(domain, model)}"
     step = Step(title, tuple(lanes), fault=_fault(lanes, width), is_witness=bool(culprits))
     if step.fault or not lanes or access.buffer.scope != "shared":
         return step

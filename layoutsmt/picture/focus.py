@@ -8,7 +8,7 @@ from layoutsmt.claims.buffer.well_formed import fits_shape
 from layoutsmt.claims.context import Finding, Inquiry, ProofContext, Setting
 from layoutsmt.claims.permute.given import instructions
 from layoutsmt.claims.prover import Prover, storages_of
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Expr, Int, substitute
 from layoutsmt.ir.spec import Spec
 from layoutsmt.ir.subjects import Access, Permute, Storage, Subject, SynthesizedPermute, label
@@ -16,6 +16,7 @@ from layoutsmt.layout.buffer import Buffer
 from layoutsmt.picture.scene import Place
 from layoutsmt.solver.decide import UndecidedError
 from layoutsmt.solver.model import Model
+from layoutsmt.text import quote
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,10 +172,10 @@ def _is_blamed(side: _Side, witness: Mapping[str, Any], params: Mapping[Expr, in
 
 
 def _thread(access: Access, witness: Mapping[str, Any], params: Mapping[Expr, int]) -> Model:
-    schedule = access.schedule
-    warp, lane = divmod(witness["tids"][0], schedule.lanes)
-    loops = {loop.variable: witness["for"][loop.name] for loop in schedule.loops}
-    return Model({**params, **loops, schedule.warp: warp, schedule.lane: lane})
+    domain = access.domain
+    warp, lane = divmod(witness["tids"][0], domain.lanes)
+    loops = {loop.variable: witness["for"][loop.name] for loop in domain.loops}
+    return Model({**params, **loops, domain.warp: warp, domain.lane: lane})
 
 
 def _first_instruction(
@@ -186,7 +187,7 @@ def _first_instruction(
         model = None
         if access:
             active = substitute(access.active, params)
-            model = inquiry.find(active, order=access.schedule.variables)
+            model = inquiry.find(active, order=access.domain.variables)
         return (model or inquiry.find() or Model({})).updated(params)
     except UndecidedError as reason:
         raise LayoutError(f"no values were found to draw with ({reason}); give some") from None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from click import unstyle
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.files import write_whole
 from layoutsmt.picture.as_html import to_html
 from layoutsmt.picture.as_svg import to_svg
@@ -15,6 +15,7 @@ from layoutsmt.picture.as_text import grid_lines, to_text
 from layoutsmt.picture.compose import compose
 from layoutsmt.picture.focus import Focus
 from layoutsmt.picture.window import Size
+from layoutsmt.text import quote
 
 _IMAGE = Size(rows=128, columns=128)
 _TEXT_ROWS = 64

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from layoutsmt.errors import counted
+from layoutsmt.text import counted
 
 # An element's coordinates, which may be outside the shape.
 Place = tuple[int, ...]

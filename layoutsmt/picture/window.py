@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
+from layoutsmt.integers import ceil_div
 from layoutsmt.layout.indexing import constant, flatten, unflatten
 from layoutsmt.picture.scene import Heading, Place, Spot
 
@@ -73,7 +74,7 @@ class Window:
 
 
 def _folded_shape(shape: Place) -> Place:
-    return (-(-shape[0] // _WRAP), min(shape[0], _WRAP)) if len(shape) == 1 else shape
+    return (ceil_div(shape[0], _WRAP), min(shape[0], _WRAP)) if len(shape) == 1 else shape
 
 
 def _folded(at: Place, shape: Place) -> Place:

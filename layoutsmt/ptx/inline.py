@@ -11,7 +11,6 @@ import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from layoutsmt.errors import quote
 from layoutsmt.ptx.errors import bad_ptx, unsupported
 from layoutsmt.ptx.parser import operand_sizes, parse_function
 from layoutsmt.ptx.syntax import (
@@ -29,6 +28,7 @@ from layoutsmt.ptx.syntax import (
     Statement,
     Variable,
 )
+from layoutsmt.text import quote
 
 _MAX_RECURSION = 64
 _MAX_STATEMENTS_WITH_RECURSION = 20_000

@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.files import MAX_TEXT_CHARS
 from layoutsmt.ptx.errors import bad_ptx, unsupported
 from layoutsmt.ptx.syntax import (
@@ -31,6 +31,7 @@ from layoutsmt.ptx.syntax import (
 )
 from layoutsmt.ptx.tokens import Token, Tokens
 from layoutsmt.ptx.types import DTYPES, storage
+from layoutsmt.text import quote
 
 _ENDS_WITH_LINE = {".version", ".target", ".file", ".loc"}
 _LINKAGE = {".visible", ".extern", ".weak", ".common"}

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.ptx.errors import bad_ptx
+from layoutsmt.text import quote
 
 # A comment or string that is never closed still matches, or each opening would rescan the rest.
 _TOKEN = re.compile(

@@ -65,7 +65,3 @@ def pack(rows: Array) -> Array:
 def poison(size_bytes: int) -> Bytes:
     """What memory and registers hold until they are written."""
     return np.full((size_bytes + 1) // 2, _POISON_HALF, np.uint16).view(np.uint8)[:size_bytes]
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple

@@ -5,9 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from layoutsmt.errors import FileError, LayoutError, quote
+from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.files import read_json
 from layoutsmt.report.records import Regression, Report, Result
+from layoutsmt.text import quote
 
 FORMAT_VERSION = 1
 

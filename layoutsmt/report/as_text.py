@@ -8,8 +8,8 @@ from itertools import groupby
 
 from click import style
 
-from layoutsmt.errors import printable
 from layoutsmt.report.records import Report, Result, Unchecked
+from layoutsmt.text import printable
 
 _WIDTH = 100
 _INDENT = " " * 26

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
 
-from layoutsmt.errors import printable
 from layoutsmt.report.as_text import summary
 from layoutsmt.report.records import Report, Result
+from layoutsmt.text import printable
 
 Status = Literal["pass", "failure", "error", "tolerated", "unchecked"]
 

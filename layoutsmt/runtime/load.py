@@ -18,9 +18,10 @@ from layoutsmt.cuda.compile import compile_cuda
 from layoutsmt.cuda.driver import Gpu, current_index, open_gpu
 from layoutsmt.cuda.plan import ALIGN_BYTES, FREE_SIZE, LaunchPlan, Operand, Scalar, Tensor
 from layoutsmt.cuda.program import Binding, Program
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.runtime.frameworks import Framework, framework_of, long_name, type_name
 from layoutsmt.runtime.stored import read_stored
+from layoutsmt.text import quote
 
 _F32 = struct.Struct("<f")
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layoutsmt.cuda.plan import Json, LaunchPlan, plan_from_json, plan_to_json
-from layoutsmt.errors import FileError, LayoutError, quote
+from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.files import read_json, read_text
+from layoutsmt.text import quote
 
 FORMAT_VERSION = 1
 RESULT_FILE = "result.json"

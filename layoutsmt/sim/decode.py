@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from layoutsmt.errors import quote
 from layoutsmt.ptx.dataflow import Uses
 from layoutsmt.ptx.errors import UnsupportedPtxError
 from layoutsmt.ptx.syntax import Entity, Group, Kernel, Name, Register, Statement
@@ -31,6 +30,7 @@ from layoutsmt.sim.operands import Operands
 from layoutsmt.sim.profile.vectorize import Run, find_runs
 from layoutsmt.sim.reconverge import FlowOrder
 from layoutsmt.sim.symbols import Symbols
+from layoutsmt.text import quote
 
 # A result keeps the array of its whole batch alive.
 _MAX_BATCH = 64

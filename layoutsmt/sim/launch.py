@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.integers import ceil_div, round_up
 from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.ptx.errors import UnsupportedPtxError, bad_ptx, unsupported
 from layoutsmt.ptx.inline import link
 from layoutsmt.ptx.parser import parse
 from layoutsmt.ptx.syntax import Kernel, Variable
-from layoutsmt.ptx.types import DTYPES, Array, poison, round_up
+from layoutsmt.ptx.types import DTYPES, Array, poison
 from layoutsmt.sim.decode import Program, decode
 from layoutsmt.sim.faults import FatalFaultError, Fault, distinct
 from layoutsmt.sim.machine.memory import WINDOWS, GlobalMemory, Segment
@@ -38,6 +39,7 @@ from layoutsmt.sim.profile.metrics import (
 from layoutsmt.sim.profile.vectorize import merges, widenings
 from layoutsmt.sim.scheduler import StepBudget, run_cluster
 from layoutsmt.sim.symbols import Symbols
+from layoutsmt.text import quote
 
 Argument = Array | TensorMap | int | float | np.generic
 
@@ -314,7 +316,9 @@ def _chosen_clusters(launch: Launch, blocks: int | Set[int] | None) -> Iterable[
     if blocks is None:
         return range(count)
     if not isinstance(blocks, Set):
-        return _spread(-(-checked_count("blocks", blocks, 1) // math.prod(launch.cluster)), count)
+        return _spread(
+            ceil_div(checked_count("blocks", blocks, 1), math.prod(launch.cluster)), count
+        )
     if not blocks or not all(0 <= block < math.prod(launch.grid) for block in blocks):
         raise LayoutError(f"blocks must name some of the grid's {math.prod(launch.grid)}")
     (nx, ny, _), (cx, cy, cz) = launch.grid, launch.cluster

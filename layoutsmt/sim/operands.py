@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.dataflow import Uses
 from layoutsmt.ptx.errors import bad_ptx, unsupported
@@ -33,6 +33,7 @@ from layoutsmt.sim.machine.lanes import LANE_BITS
 from layoutsmt.sim.machine.memory import WINDOWS
 from layoutsmt.sim.machine.warp import SPECIAL_REGISTERS
 from layoutsmt.sim.symbols import Symbols
+from layoutsmt.text import quote
 
 SINK = Name("_")
 

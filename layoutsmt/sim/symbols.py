@@ -7,12 +7,14 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.integers import round_up
 from layoutsmt.ptx.syntax import Function, Kernel, Pointer, Register, Variable
-from layoutsmt.ptx.types import Array, Bytes, poison, round_up, storage
+from layoutsmt.ptx.types import Array, Bytes, poison, storage
 from layoutsmt.sim.machine.memory import SHARED_BASE, GlobalMemory
 from layoutsmt.sim.machine.warp import SPECIAL_REGISTERS, Footprint
+from layoutsmt.text import quote
 
 # Our own limit, on a variable whose bytes the text need not list.
 _MAX_BYTES = 1 << 26

@@ -3,11 +3,12 @@
 import re
 from functools import cache, partial
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import ARCHES, Arch, arch
 from layoutsmt.ptx.syntax import Group, Kernel, Name, Operand, Statement
 from layoutsmt.sim.machine.warp import SPECIAL_REGISTERS
 from layoutsmt.sim.symbols import Symbols
+from layoutsmt.text import quote
 
 # The most that ptxas 13.0 assembles. With the suffix `a`, it allows all of a block's.
 _MAX_STATIC_BYTES = 48 * 1024

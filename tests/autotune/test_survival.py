@@ -28,7 +28,7 @@ NO_WORK = """
 from layoutsmt.autotune import build as steps
 steps.compile_cuda = steps.layout_flaw = steps._prover = None
 """
-NO_GPU_WORK = NO_WORK + "from layoutsmt.autotune import bench; bench._bench = None"
+NO_GPU_WORK = NO_WORK + "from layoutsmt.autotune import measure as bench; bench._bench = None"
 
 
 def records(folder):

@@ -122,7 +122,7 @@ def test_both_sides_are_coalesced(problem):
     """Each instruction of the first block moves only whole sectors."""
     kernel = best(problem)
     for access in (kernel.load.access, kernel.store.access):
-        unknowns, width = access.schedule.variables, access.bytes_per_lane
+        unknowns, width = access.domain.variables, access.bytes_per_lane
         first = access.byte_address.subs(**{x.name: 0 for x in unknowns if "tile" in x.name})
         (addresses,) = tabulate([first], [x for x in unknowns if "tile" not in x.name])
         sectors = {len(set(warp // 32)) for warp in addresses.reshape(-1, 32)}

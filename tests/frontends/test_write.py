@@ -13,7 +13,7 @@ from layoutsmt.frontends.toml.write import UnwritableError, to_toml
 from layoutsmt.hardware.arch import arch
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.ir.spec import Note, Spec
-from layoutsmt.ir.subjects import LANE, TABLES, Loop, Schedule, Storage, Tma, Wgmma
+from layoutsmt.ir.subjects import LANE, TABLES, IterationDomain, Loop, Storage, Tma, Wgmma
 from layoutsmt.layout.function import Arithmetic, Intermediate
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -183,25 +183,25 @@ CHANGES = [
         ACCESS,
         alone,
         {"name": "z", "storage": OTHER, "instruction": INSTRUCTIONS["ld"], "at": (LANE,)}
-        | {"bytes_per_lane": 8, "schedule": Schedule(), "along": 0, "max_ways": 2}
+        | {"bytes_per_lane": 8, "domain": IterationDomain(), "along": 0, "max_ways": 2}
         | {"overlap": True, "covers": True, "steps": WRAPS, "address": 0, "max_sectors": 4}
         | {"fragment": ls.Buffer((64,), "f32", ls.parse("S[64:1@tx]")), "synced_loops": 1},
     ),
     (
-        ACCESS.schedule,
-        lambda schedule: alone(replace(ACCESS, schedule=schedule)),
+        ACCESS.domain,
+        lambda domain: alone(replace(ACCESS, domain=domain)),
         {"threads": 64, "loops": (), "when": lt(LANE, 4), "steps": WRAPS, "lanes": 64},
     ),
     (
         Loop("i", 2),
-        lambda loop: alone(replace(ACCESS, schedule=Schedule(loops=(loop,)))),
+        lambda loop: alone(replace(ACCESS, domain=IterationDomain(loops=(loop,)))),
         {"name": "j", "extent": 3},
     ),
     (
         GIVEN,
         alone,
         {"name": "z", "src": OTHER, "dst": OTHER, "at": (0,), "store_at": (0,), "barrier": False}
-        | {"schedule": Schedule(64), "load_bytes": 8, "store_bytes": 8, "in_place": True}
+        | {"domain": IterationDomain(64), "load_bytes": 8, "store_bytes": 8, "in_place": True}
         | {"steps": WRAPS},
     ),
     (

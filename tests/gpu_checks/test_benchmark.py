@@ -25,7 +25,7 @@ reduce.short = { shape = [8, 64], dtype = "f16" }
 reduce.ragged = { shape = [3, 1001], op = "min", dtype = "bf16" }
 """
 ONE_TEST = """
-from layoutsmt.search.benchmark import run
+from layoutsmt.gpu_checks import benchmark as run
 gpu_tests = run.gpu_tests
 run.gpu_tests = lambda device: {"reduce_tiny": gpu_tests(device)["reduce_tiny"]}
 run.calibrate_fully = run.calibrate_smoke
@@ -33,7 +33,7 @@ run.calibrate_fully = run.calibrate_smoke
 # The clock stands still but for each compilation, which takes 10 s unless told otherwise.
 SLOW_COMPILER = """
 import time
-from layoutsmt.autotune import budget, steps
+from layoutsmt.autotune import budget, build as steps
 compiler, clock, delays_s = steps.compile_cuda, [0], []
 budget.time = type("Clock", (), {"monotonic": lambda: clock[0]})
 def slowly(*args):
@@ -44,7 +44,7 @@ from layoutsmt.autotune import tuner
 tuner._window = lambda site: 1
 """
 SPOIL_THE_SECOND = """
-from layoutsmt.autotune import steps
+from layoutsmt.autotune import build as steps
 from tests.autotune.processes import WRONG, starting_with
 compile_cuda, seen = steps.compile_cuda, []
 def spoil(source, arch):
@@ -54,7 +54,7 @@ steps.compile_cuda = spoil
 """
 REFUSE_THE_TEST = """
 from layoutsmt.cuda.driver import DriverError
-from layoutsmt.autotune import bench
+from layoutsmt.autotune import measure as bench
 is_right = bench.is_right
 def refusing(gpu, entrant, case):
     if entrant.plan.output.shape == (5,):
@@ -65,7 +65,7 @@ bench.is_right = refusing
 # As on a GPU, every later call in the process fails too.
 FAULT_IN_LOAD = """
 from layoutsmt.cuda.calls import call
-from layoutsmt.search.benchmark import tests
+from layoutsmt.gpu_checks import smoke_tests as tests
 def faulting(*args):
     from tests.cuda.standin_library import device
     device.pending_fault = "ILLEGAL_ADDRESS"
@@ -73,7 +73,7 @@ def faulting(*args):
 tests._call_and_replay = faulting
 """
 FAULT_IN_SET_UP = """
-from layoutsmt.autotune import bench
+from layoutsmt.autotune import measure as bench
 noise = bench.noise
 def faulting(plan):
     from tests.cuda.standin_library import device
@@ -185,7 +185,7 @@ def test_a_driver_that_never_answers_is_cut_off_by_the_budget(tmp_path):
 
 
 def test_a_run_that_is_killed_keeps_its_tests(tmp_path):
-    setup = "import os; from layoutsmt.search.benchmark import run\n"
+    setup = "import os; from layoutsmt.gpu_checks import benchmark as run\n"
     done, report = benchmark(tmp_path, setup=setup + "run._calibrated = lambda *_: os._exit(9)")
     assert (done.returncode, report["tests"][0]["verdict"], report["results"]) == (9, "passed", [])
 

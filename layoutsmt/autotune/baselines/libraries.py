@@ -29,6 +29,7 @@ from layoutsmt.cuda.plan import Tensor, Values
 from layoutsmt.families.base import numpy_type
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.reduce.problem import Reduce
+from layoutsmt.integers import ceil_div
 from layoutsmt.runtime.frameworks import long_name
 
 _Launch = tuple[str, Callable[[], object]]
@@ -162,7 +163,7 @@ NUMPY = Library("numpy", ("gemm", "reduce", "copy"), _numpy)
 
 def _device_copy(problem: Problem, inputs: Values, stack: ExitStack) -> Peer:
     # A copy both reads and writes each byte.
-    size_bytes = -(-problem.traffic_bytes // 2)
+    size_bytes = ceil_div(problem.traffic_bytes, 2)
     source, target = (
         stack.enter_context(owned("cuMemAlloc", "cuMemFree", size_bytes)) for _ in range(2)
     )

@@ -10,7 +10,8 @@ from unittest import mock
 
 from layoutsmt.autotune.store import release
 from layoutsmt.autotune.workers.base import HangError, LostError, T, Worker
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
+from layoutsmt.text import quote
 
 LOCAL = "local"
 # The one version on which `_start_local` was seen to work. pyproject.toml pins it too. Before

@@ -80,12 +80,12 @@ _LAST_TO_CHECK_IDLE_LANES = 75
 
 
 def in_bounds(inquiry: Inquiry, access: Access) -> Finding:
-    shape, schedule = access.buffer.shape, access.schedule
+    shape, domain = access.buffer.shape, access.domain
     checks_all = inquiry.setting.arch.capability <= _LAST_TO_CHECK_IDLE_LANES
-    active = schedule.active if checks_all else access.active
+    active = domain.active if checks_all else access.active
     if not access.at:
         return _offset_in_bounds(inquiry, access, active)
-    model = inquiry.find(active, negate(inside(access.at, shape)), order=schedule.variables)
+    model = inquiry.find(active, negate(inside(access.at, shape)), order=domain.variables)
     if not model:
         return inquiry.proved("every coordinate is inside the shape")
     message = (
@@ -94,14 +94,14 @@ def in_bounds(inquiry: Inquiry, access: Access) -> Finding:
     )
     if not model(access.active):
         message += f"; on {inquiry.setting.arch} even a lane that gives no row needs an address"
-    witness = threads_witness(schedule, model) | {"at": model.each(access.at)}
+    witness = threads_witness(domain, model) | {"at": model.each(access.at)}
     return inquiry.refuted(model, message, witness)
 
 
 def _offset_in_bounds(inquiry: Inquiry, access: Access, active: Int) -> Finding:
     (first,) = access.place
     last = first + access.elements_per_lane - 1
-    order = access.schedule.variables
+    order = access.domain.variables
     if model := past_end(inquiry, access.storage, last, active, order):
         fault = f"ends before offset {model(last)}"
     elif model := before_start(inquiry, access.storage, first, active, order):
@@ -118,7 +118,7 @@ def _offset_in_bounds(inquiry: Inquiry, access: Access, active: Int) -> Finding:
 def addressed(inquiry: Inquiry, access: Access, address: Int) -> Finding:
     buffer = access.buffer
     offset = (access.bit_address - 8 * buffer.base) // buffer.dtype.bits
-    model = inquiry.find(access.active, ne(address, offset), order=access.schedule.variables)
+    model = inquiry.find(access.active, ne(address, offset), order=access.domain.variables)
     if not model:
         return inquiry.proved("the kernel's own offset is the layout's")
     message = (
@@ -130,9 +130,9 @@ def addressed(inquiry: Inquiry, access: Access, address: Int) -> Finding:
 
 
 def aligned(inquiry: Inquiry, access: Access) -> Finding:
-    width, schedule = access.bytes_per_lane, access.schedule
+    width, domain = access.bytes_per_lane, access.domain
     model = inquiry.find(
-        access.active, ne(access.bit_address % (8 * width), 0), order=schedule.variables
+        access.active, ne(access.bit_address % (8 * width), 0), order=domain.variables
     )
     if not model:
         return inquiry.proved(f"every address is a multiple of {width}")
@@ -192,7 +192,7 @@ def _contiguous_along(inquiry: Inquiry, access: Access, dim: int) -> Finding:
     model = inquiry.find(
         access.active,
         any_of(is_outside, ne(found, wanted)),
-        order=(*access.schedule.variables, place),
+        order=(*access.domain.variables, place),
     )
     if not model:
         return inquiry.proved(f"each vector is {count} adjacent elements along dimension {dim}")
@@ -211,9 +211,9 @@ def _contiguous_along(inquiry: Inquiry, access: Access, dim: int) -> Finding:
 
 def race_free(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
     """`is_regular` says that the access is aligned, and that no two elements share an address."""
-    schedule = access.schedule
+    domain = access.domain
     # A barrier keeps the steps of the synced loops apart, so both threads are in the same one.
-    twin = Twin(schedule.variables[access.synced_loops :])
+    twin = Twin(domain.variables[access.synced_loops :])
     address = access.bit_address
     if is_regular:
         # Aligned vectors meet only where they start together, and coordinates are far easier for
@@ -226,9 +226,9 @@ def race_free(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
     model = inquiry.find(
         access.active,
         twin(access.active),
-        lt(schedule.tid, twin(schedule.tid)),
+        lt(domain.tid, twin(domain.tid)),
         meet,
-        order=schedule.variables + twin.variables,
+        order=domain.variables + twin.variables,
     )
     if not model:
         when = " between two barriers" if access.synced_loops else ""
@@ -239,10 +239,10 @@ def race_free(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
     byte = max(model(address), other(address)) // 8
     message = (
         f"{_actor(access, model)}, for element {element_text(model, access.place)}, and "
-        f"{thread_text(schedule, other)}, for element {element_text(other, access.place)}, both "
+        f"{thread_text(domain, other)}, for element {element_text(other, access.place)}, both "
         f"write byte {byte}"
     )
-    witness = threads_witness(schedule, model, other) | {"address": byte}
+    witness = threads_witness(domain, model, other) | {"address": byte}
     witness |= {"at": model.each(access.place), "other_at": other.each(access.place)}
     return inquiry.refuted(model, message, witness)
 
@@ -252,9 +252,9 @@ def moved(at: Shape, dim: int, distance: Int) -> Shape:
 
 
 def _actor(access: Access, model: Model) -> str:
-    return f"{access.instruction} by {thread_text(access.schedule, model)}"
+    return f"{access.instruction} by {thread_text(access.domain, model)}"
 
 
 def _witness(access: Access, model: Model) -> dict[str, object]:
     place = {"at": model.each(access.place), "address": model(access.byte_address)}
-    return threads_witness(access.schedule, model) | place
+    return threads_witness(access.domain, model) | place

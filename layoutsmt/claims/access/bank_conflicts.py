@@ -61,11 +61,9 @@ _LANES_SHOWN = 4
 
 def survey(access: Access, rule: BankRule) -> tuple[BankCost, Model] | None:
     """The exact figures and the first instruction with the worst phase, if there are few enough."""
-    used = [
-        x for x in variables(access.active, access.byte_address) if x is not access.schedule.lane
-    ]
-    unknowns = [x for x in used if x not in access.schedule.variables]
-    unknowns += [x for x in access.schedule.variables if x in used]
+    used = [x for x in variables(access.active, access.byte_address) if x is not access.domain.lane]
+    unknowns = [x for x in used if x not in access.domain.variables]
+    unknowns += [x for x in access.domain.variables if x in used]
     if count_points(unknowns) > MAX_INSTRUCTIONS:
         return None
     figures, worst = BankCost(0, 0, 0), Model({})
@@ -79,7 +77,7 @@ def survey(access: Access, rule: BankRule) -> tuple[BankCost, Model] | None:
 def total_cost(access: Access, arch: Arch) -> tuple[int, int]:
     """The wavefronts of all of a block's instructions, and what they would be with no conflict."""
     rule = access.instruction.bank_rule(arch, access.bytes_per_lane)
-    costs = [cost for _, cost in _costs(access, rule, list(access.schedule.variables[:-1]))]
+    costs = [cost for _, cost in _costs(access, rule, list(access.domain.variables[:-1]))]
     return sum(int(c.wavefronts.sum()) for c in costs), sum(int(c.ideal.sum()) for c in costs)
 
 
@@ -97,7 +95,7 @@ def worst_of(a: BankCost, b: BankCost) -> BankCost:
 
 def explain(access: Access, rule: BankRule, model: Model) -> tuple[str, dict[str, Any], BankCost]:
     """The message, witness and figures of the instruction that `model` picks."""
-    schedule = access.schedule
+    domain = access.domain
     unknowns = variables(access.active, access.byte_address)
     addresses, active = _lanes(access, rule, {x: np.array([model(x)], object) for x in unknowns})
     figures = figures_of(count_wavefronts(rule, addresses, active))
@@ -109,25 +107,25 @@ def explain(access: Access, rule: BankRule, model: Model) -> tuple[str, dict[str
         chunk = int(addresses[0, lane]) // rule.chunk_bytes
         crowds[phase_of[lane], chunk % rule.chunks_per_wavefront].setdefault(chunk, lane)
     (phase, slot), crowd = max(crowds.items(), key=lambda item: len(item[1]))
-    culprits = [model.updated({schedule.lane: lane}) for lane in crowd.values()]
+    culprits = [model.updated({domain.lane: lane}) for lane in crowd.values()]
 
     banks = rule.chunk_bytes // BANK_BYTES
     bank_text = f"bank {slot}" if banks == 1 else f"banks {slot * banks}-{(slot + 1) * banks - 1}"
     shown = [
-        f"lane {each(schedule.lane)} at {element_text(each, access.place)}, "
+        f"lane {each(domain.lane)} at {element_text(each, access.place)}, "
         f"byte {each(access.byte_address)}"
         for each in culprits[:_LANES_SHOWN]
     ]
     shown += [f"and {len(culprits) - len(shown)} more"] * (len(culprits) > len(shown))
     message = (
-        f"{access.instruction} by warp {model(schedule.warp)}{step_text(schedule, model)} takes "
+        f"{access.instruction} by warp {model(domain.warp)}{step_text(domain, model)} takes "
         f"{figures.wavefronts} wavefronts where {figures.ideal} would do. Lanes "
         f"{_runs_text(phase)} are one phase{' of a merged load' * merged}, and need "
         f"{len(crowd)} different addresses in {bank_text}: {'; '.join(shown)}"
     )
     witness = {
-        "for": loop_values(schedule, model),
-        "tids": [each(schedule.tid) for each in culprits],
+        "for": loop_values(domain, model),
+        "tids": [each(domain.tid) for each in culprits],
         "at": [each.each(access.place) for each in culprits],
         "addresses": [each(access.byte_address) for each in culprits],
         "bank": slot * banks,
@@ -153,7 +151,7 @@ def _lanes(
 ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
     """A row of addresses, and one of active flags, for each instruction."""
     points = {x: values[:, None] for x, values in instructions.items()}
-    points[access.schedule.lane] = np.arange(rule.lanes)[None, :]
+    points[access.domain.lane] = np.arange(rule.lanes)[None, :]
     addresses, active = evaluate([access.byte_address, access.active], points)
     if addresses.dtype == object:
         # Banks need only know which addresses share a row, so the rows can be renumbered.
@@ -182,8 +180,8 @@ class _Warp:
 
     def __init__(self, access: Access, rule: BankRule) -> None:
         self.rule = rule
-        self.any_lane = access.schedule.lane
-        self.variables: tuple[Expr, ...] = access.schedule.variables
+        self.any_lane = access.domain.lane
+        self.variables: tuple[Expr, ...] = access.domain.variables
         self._active = access.active
         self._chunk = access.byte_address // self.rule.chunk_bytes
 

@@ -131,17 +131,17 @@ def _addresses(access: Access) -> tuple[Int, Int]:
 def _movers(access: Access) -> list[Expr]:
     """The variables that make a difference. The others only repeat the same moves."""
     used = variables(access.active, *access.place)
-    return [x for x in access.schedule.variables if x in used]
+    return [x for x in access.domain.variables if x in used]
 
 
 def _elements_moved(access: Access) -> Int | None:
     """How many elements are moved, if the mask is simple enough to count."""
-    schedule = access.schedule
-    symbolic = {x.variable: x.extent for x in schedule.loops if isinstance(x.extent, Expr)}
+    domain = access.domain
+    symbolic = {x.variable: x.extent for x in domain.loops if isinstance(x.extent, Expr)}
     ranges = {lt(x, extent): 1 for x, extent in symbolic.items()}
     mask = substitute(access.active, {x: 1 for x in ranges if isinstance(x, Expr)})
     masked = variables(mask)
-    if not set(masked) <= set(schedule.variables) - set(symbolic):
+    if not set(masked) <= set(domain.variables) - set(symbolic):
         return None
     if count_points(masked) > MAX_LISTED:
         return None
@@ -165,7 +165,7 @@ def _listed_gap(
     """Whether the case is small enough to list and, if so, its first untouched element."""
     buffer, model = access.buffer, Model(fixed)
     at, _ = any_index("at", model.each(buffer.shape))
-    loops = [x for x in access.schedule.loops if isinstance(x.extent, Expr)]
+    loops = [x for x in access.domain.loops if isinstance(x.extent, Expr)]
     pinned: dict[Expr, Int] = {x.variable: tree.index(x.name, model(x.extent)) for x in loops}
     pinned |= fixed
     active, start, element = (
@@ -191,10 +191,10 @@ def _listed_gap(
 
 def _likely_gaps(inquiry: Inquiry, access: Access, model: Model) -> Iterator[tuple[Model, Shape]]:
     """What a masked thread would have touched, and the corners of the shape."""
-    schedule, shape = access.schedule, access.buffer.shape
+    domain, shape = access.domain, access.buffer.shape
     is_inside = inside(access.at, shape) if access.at else 0
-    is_masked = all_of(schedule.exists, negate(schedule.when), is_inside)
-    if masked := inquiry.find(is_masked, order=schedule.variables):
+    is_masked = all_of(domain.exists, negate(domain.when), is_inside)
+    if masked := inquiry.find(is_masked, order=domain.variables):
         yield masked, masked.each(access.at)
     corners = product(*((extent - 1, 0) for extent in model.each(shape)))
     yield from ((model, corner) for corner in islice(corners, _MAX_CORNERS))

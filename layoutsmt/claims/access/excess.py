@@ -43,7 +43,7 @@ def worst_excess(inquiry: Inquiry, access: Access, meter: Meter, witness: Model 
     used = [access.active, access.bit_address]
     given = inquiry.setting.given if inquiry.is_symbolic(*used) else 1
     # By name, so that the samples do not depend on the order in which a formula was built.
-    unknowns = sorted(set(variables(*used, given)) - {access.schedule.lane}, key=lambda x: x.name)
+    unknowns = sorted(set(variables(*used, given)) - {access.domain.lane}, key=lambda x: x.name)
     level = excess = 0
 
     def record(points: Points) -> None:
@@ -54,7 +54,7 @@ def worst_excess(inquiry: Inquiry, access: Access, meter: Meter, witness: Model 
         excess = max(excess, int(excesses[allowed].max(initial=0)))
 
     if count_points(unknowns) <= MAX_ENUMERATED:
-        for points in all_points(unknowns, BATCH_POINTS // access.schedule.lanes):
+        for points in all_points(unknowns, BATCH_POINTS // access.domain.lanes):
             record(points)
         return excess
     model = witness or search.quick_model(all_of(given, access.active))

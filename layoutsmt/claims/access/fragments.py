@@ -153,7 +153,7 @@ def _per_register(access: Access) -> int:
 
 def _source(access: Access, value: Int) -> tuple[Int, Int]:
     """The lane whose address a thread's value comes from, and its place in that lane's vector."""
-    lane = access.schedule.lane
+    lane = access.domain.lane
     if not access.instruction.matrices:
         return lane, value
     count = _per_register(access)
@@ -168,8 +168,8 @@ def _source(access: Access, value: Int) -> tuple[Int, Int]:
 
 def implied_at(access: Access, registers: Registers) -> Shape:
     """Each lane addresses the element that the instruction would hand out from there first."""
-    schedule, op = access.schedule, access.instruction
-    lane: Int = schedule.lane
+    domain, op = access.domain, access.instruction
+    lane: Int = domain.lane
     value: Int = 0
     if op.address_lanes:
         count, row = _per_register(access), lane % MATRIX_ROWS
@@ -179,18 +179,18 @@ def implied_at(access: Access, registers: Registers) -> Shape:
             if op.trans
             else (_LANES_PER_ROW * row, value)
         )
-    register = schedule.step * values_per_instruction(access) + value
-    return registers.element(schedule.warp, lane, register)
+    register = domain.step * values_per_instruction(access) + value
+    return registers.element(domain.warp, lane, register)
 
 
 def _extent(inquiry: Inquiry, access: Access, fragment: Buffer) -> str:
     """Kernels often move a fragment in several accesses, so a part is no fault, but is said."""
-    schedule = access.schedule
+    domain = access.domain
     at, has_at = any_index("at", fragment.shape)
     copy, has_copy = any_index("copy", fragment.copies)
-    tid, register = holder(fragment, at, copy, schedule.lanes)
-    count = product(loop.extent for loop in schedule.loops) * values_per_instruction(access)
-    is_left = negate(inside([tid, register], [schedule.threads, count]))
+    tid, register = holder(fragment, at, copy, domain.lanes)
+    count = product(loop.extent for loop in domain.loops) * values_per_instruction(access)
+    is_left = negate(inside([tid, register], [domain.threads, count]))
     try:
         model = inquiry.find(has_at, has_copy, is_left, order=at + copy)
     except UndecidedError:
@@ -198,21 +198,21 @@ def _extent(inquiry: Inquiry, access: Access, fragment: Buffer) -> str:
     if model:
         place = f"register {model(register)} of thread {model(tid)}"
         return f"is only part of the fragment: {place} is not moved"
-    if schedule.when != 1:
+    if domain.when != 1:
         return "may be only part of the fragment, because of `when`"
     return "reaches every register of the fragment"
 
 
 def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
     """Reads the fragment forwards, so it is also a check on `implied_at`, which inverts it."""
-    schedule, count = access.schedule, values_per_instruction(access)
+    domain, count = access.domain, values_per_instruction(access)
     value = index("value of instruction", count)
     giver, place = _source(access, value)
-    start = tuple(substitute(x, {schedule.lane: giver}) for x in access.at)
+    start = tuple(substitute(x, {domain.lane: giver}) for x in access.at)
     at = moved(start, vector_dimension(inquiry, access), place)
-    register = schedule.step * count + value
+    register = domain.step * count + value
     here = {MEMORY: register} | {
-        axis: thread_place(axis, schedule.warp, schedule.lane, schedule.lanes)
+        axis: thread_place(axis, domain.warp, domain.lane, domain.lanes)
         for axis in fragment.axes
         if axis != MEMORY
     }
@@ -227,7 +227,7 @@ def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
         return all_of(*(eq(x, there.get(axis.name, 0)) for axis, x in here.items()))
 
     is_right = all_of(inside(at, fragment.shape), any_of(*map(is_here, each_copy(fragment))))
-    model = inquiry.find(schedule.active, negate(is_right), order=(*schedule.variables, value))
+    model = inquiry.find(domain.active, negate(is_right), order=(*domain.variables, value))
     if not model:
         message = "each element that moves has its lane and register in the fragment"
         return inquiry.proved(f"{message}; that {_extent(inquiry, access, fragment)}")
@@ -239,9 +239,9 @@ def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
     message = (
         f"{access.instruction} moves element {element_text(model, at)} "
         f"{'from' if access.is_write else 'to'} register {model(register)} of "
-        f"{thread_text(schedule, model)}, but {fault}"
+        f"{thread_text(domain, model)}, but {fault}"
     )
     if access.instruction.matrices and model(register) == 1:
         message += ". When neighbours in one register go astray, check .trans"
     places = {"at": model.each(at), "register": model(register), "location": wanted}
-    return inquiry.refuted(model, message, threads_witness(schedule, model) | places)
+    return inquiry.refuted(model, message, threads_witness(domain, model) | places)

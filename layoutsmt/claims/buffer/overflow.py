@@ -39,16 +39,16 @@ def offsets_fit(inquiry: Inquiry, storage: Storage, index_type: str) -> Finding:
 
 
 def coordinates_fit(inquiry: Inquiry, access: Access, index_type: str) -> Finding:
-    schedule = access.schedule
+    domain = access.domain
     own = [*access.steps, *(Intermediate("a coordinate", x) for x in access.place)]
     # Every thread computes the mask, and one that wraps around would let it through.
-    steps = [*schedule.steps, *(s._replace(guard=all_of(s.guard, access.active)) for s in own)]
-    model = inquiry.find(schedule.exists, _overflows(steps, index_type), order=schedule.variables)
+    steps = [*domain.steps, *(s._replace(guard=all_of(s.guard, access.active)) for s in own)]
+    model = inquiry.find(domain.exists, _overflows(steps, index_type), order=domain.variables)
     if not model:
         return inquiry.proved(f"each step of its index arithmetic fits {index_type}")
     cause, value = _cause(steps, index_type, model)
-    witness = threads_witness(schedule, model) | {"value": value}
-    return inquiry.refuted(model, f"for {thread_text(schedule, model)}, {cause}", witness)
+    witness = threads_witness(domain, model) | {"value": value}
+    return inquiry.refuted(model, f"for {thread_text(domain, model)}, {cause}", witness)
 
 
 def _last_steps(buffer: Buffer, element: Element) -> list[Intermediate]:

@@ -113,39 +113,39 @@ def _sides(permute: Permute) -> tuple[Access, Access]:
     """The loads and the stores, with one `at` for each element of a vector."""
     p = permute
     return (
-        Access(p.name, p.src, INSTRUCTIONS["ld"], p.at, p.load_bytes, p.schedule),
-        Access(p.name, p.dst, INSTRUCTIONS["st"], p.store_at, p.store_bytes, p.schedule),
+        Access(p.name, p.src, INSTRUCTIONS["ld"], p.at, p.load_bytes, p.domain),
+        Access(p.name, p.dst, INSTRUCTIONS["st"], p.store_at, p.store_bytes, p.domain),
     )
 
 
 def _starts_vector(side: Access) -> Int:
-    return eq(side.schedule.step % side.elements_per_lane, 0)
+    return eq(side.domain.step % side.elements_per_lane, 0)
 
 
 def _vectors(side: Access) -> Access:
     """The side's instructions: those of the steps that start a vector."""
-    when = all_of(side.schedule.when, _starts_vector(side))
-    return replace(side, schedule=replace(side.schedule, when=when))
+    when = all_of(side.domain.when, _starts_vector(side))
+    return replace(side, domain=replace(side.domain, when=when))
 
 
 def _broken_vector(inquiry: Inquiry, side: Access) -> Finding | None:
-    schedule, count = side.schedule, side.elements_per_lane
+    domain, count = side.domain, side.elements_per_lane
     if count == 1:
         return None
     place = variable("place in vector", 1, count - 1)
-    loops = [loop.variable for loop in schedule.loops]
-    digits = unflatten(schedule.step + place, [loop.extent for loop in schedule.loops])
-    if schedule.loops[-1].extent % count == 0:
+    loops = [loop.variable for loop in domain.loops]
+    digits = unflatten(domain.step + place, [loop.extent for loop in domain.loops])
+    if domain.loops[-1].extent % count == 0:
         digits = (*loops[:-1], loops[-1] + place)
     later = dict(zip(loops, digits, strict=True))
-    is_part_masked = ne(truth(schedule.when), truth(substitute(schedule.when, later)))
+    is_part_masked = ne(truth(domain.when), truth(substitute(domain.when, later)))
     wanted = side.bit_address + place * side.buffer.dtype.bits
     found = substitute(side.bit_address, later)
     model = inquiry.find(
-        schedule.exists,
+        domain.exists,
         _starts_vector(side),
-        any_of(is_part_masked, all_of(schedule.when, ne(found, wanted))),
-        order=(*schedule.variables, place),
+        any_of(is_part_masked, all_of(domain.when, ne(found, wanted))),
+        order=(*domain.variables, place),
     )
     if not model:
         return None
@@ -155,10 +155,10 @@ def _broken_vector(inquiry: Inquiry, side: Access) -> Finding | None:
         element = element_text(model, [substitute(x, later) for x in side.at])
         fault = f"element {element} is at {byte_text(model(found))}, not {byte_text(model(wanted))}"
     message = (
-        f"{side.instruction} by {thread_text(schedule, model)} joins {count} steps into one vector "
+        f"{side.instruction} by {thread_text(domain, model)} joins {count} steps into one vector "
         f"from element {element_text(model, side.at)} of {side.storage.name}, but {fault}"
     )
-    return inquiry.refuted(model, message, threads_witness(schedule, model))
+    return inquiry.refuted(model, message, threads_witness(domain, model))
 
 
 def _shared_destination(inquiry: Inquiry, permute: Permute) -> Finding | None:
@@ -179,44 +179,44 @@ def _shared_destination(inquiry: Inquiry, permute: Permute) -> Finding | None:
 
 def _wrong_store(inquiry: Inquiry, permute: Permute) -> Finding | None:
     """A store of another element's value, which its own thread does not overwrite."""
-    schedule, src = permute.schedule, permute.src.buffer
+    domain, src = permute.domain, permute.src.buffer
     # Elements that share an address in the source have the same value.
     is_wrong = all_of(
         negate(same(permute.at, permute.store_at)),
         ne(src.bit_address(permute.at), src.bit_address(permute.store_at)),
     )
-    if not (model := inquiry.find(schedule.active, is_wrong, order=schedule.variables)):
+    if not (model := inquiry.find(domain.active, is_wrong, order=domain.variables)):
         return None
     target = permute.dst.buffer.bit_address(permute.store_at)
-    twin = Twin(loop.variable for loop in schedule.loops)
-    unknowns = variables(schedule.active, is_wrong, target, schedule.step, inquiry.setting.given)
+    twin = Twin(loop.variable for loop in domain.loops)
+    unknowns = variables(domain.active, is_wrong, target, domain.step, inquiry.setting.given)
     overwrites = all_of(
-        twin(schedule.active), lt(schedule.step, twin(schedule.step)), eq(target, twin(target))
+        twin(domain.active), lt(domain.step, twin(domain.step)), eq(target, twin(target))
     )
     if inquiry.find(same(unknowns, model.each(unknowns)), overwrites):
         model = _last_wrong_store(inquiry, permute, is_wrong, target)
         if not model:
             return None
     message = (
-        f"{thread_text(schedule, model)} loads element {element_text(model, permute.at)} of "
+        f"{thread_text(domain, model)} loads element {element_text(model, permute.at)} of "
         f"{permute.src.name}, but stores it as element {element_text(model, permute.store_at)} of "
         f"{permute.dst.name}"
     )
     places = {"at": model.each(permute.at), "store_at": model.each(permute.store_at)}
-    return inquiry.refuted(model, message, threads_witness(schedule, model) | places)
+    return inquiry.refuted(model, message, threads_witness(domain, model) | places)
 
 
 def _last_wrong_store(
     inquiry: Inquiry, permute: Permute, is_wrong: Int, target: Int
 ) -> Model | None:
     """Lists the stores, to find a wrong one that is its thread's last to that address."""
-    schedule = permute.schedule
-    unknowns: list[Expr] = list(schedule.variables)
-    is_listable = set(variables(schedule.active, is_wrong, target)) <= set(unknowns)
+    domain = permute.domain
+    unknowns: list[Expr] = list(domain.variables)
+    is_listable = set(variables(domain.active, is_wrong, target)) <= set(unknowns)
     if not is_listable or inquiry.setting.symbols or count_points(unknowns) > MAX_LISTED:
         raise UndecidedError("a wrong store is overwritten, and there are too many cases to list")
     inquiry.method = "exhaustive"
-    columns = tabulate([schedule.active, is_wrong, schedule.tid, target, *unknowns], unknowns)
+    columns = tabulate([domain.active, is_wrong, domain.tid, target, *unknowns], unknowns)
     wrong, tids, targets, *values = (column[columns[0] != 0] for column in columns[1:])
     # The rows are in the order of the steps, and this sort is stable.
     rows = np.lexsort((targets, tids))
@@ -230,29 +230,29 @@ def _last_wrong_store(
 
 def _overwritten_load(inquiry: Inquiry, permute: Permute) -> Finding | None:
     """A load that, in some order of the threads, follows a store that changes its address."""
-    schedule = permute.schedule
+    domain = permute.domain
     load, store = _sides(permute)
-    twin = Twin(schedule.variables)
-    step = schedule.step
+    twin = Twin(domain.variables)
+    step = domain.step
     load_time = step - step % load.elements_per_lane
     store_time = step - step % store.elements_per_lane + store.elements_per_lane - 1
     model = inquiry.find(
-        schedule.active,
-        twin(all_of(schedule.active, ne(store.bit_address, load.bit_address))),
+        domain.active,
+        twin(all_of(domain.active, ne(store.bit_address, load.bit_address))),
         eq(load.bit_address, twin(store.bit_address)),
-        any_of(ne(schedule.tid, twin(schedule.tid)), lt(twin(store_time), load_time)),
-        order=schedule.variables + twin.variables,
+        any_of(ne(domain.tid, twin(domain.tid)), lt(twin(store_time), load_time)),
+        order=domain.variables + twin.variables,
     )
     if not model:
         return None
     other = twin.view(model)
     message = (
-        f"{thread_text(schedule, model)} loads element {element_text(model, permute.at)} from "
-        f"{byte_text(model(load.bit_address))}, where {thread_text(schedule, other)} may already "
+        f"{thread_text(domain, model)} loads element {element_text(model, permute.at)} from "
+        f"{byte_text(model(load.bit_address))}, where {thread_text(domain, other)} may already "
         f"have stored element {element_text(other, permute.store_at)}; do all loads, then a "
         "barrier, then all stores"
     )
-    witness = threads_witness(schedule, model, other) | {"address": model(load.byte_address)}
+    witness = threads_witness(domain, model, other) | {"address": model(load.byte_address)}
     return inquiry.refuted(model, message, witness)
 
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from layoutsmt.claims.access.bank_conflicts import figures_of
 from layoutsmt.claims.context import Excess, Finding, Inquiry, each_copy
-from layoutsmt.errors import counted
 from layoutsmt.expr.evaluate import count_points, tabulate
 from layoutsmt.expr.tree import Expr, Int, substitute, variables
 from layoutsmt.hardware.banks import BANK_BYTES, Cost, Evidence
@@ -20,6 +19,7 @@ from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index, tuple_text
 from layoutsmt.solver.decide import NO_DEADLINE, Deadline, UndecidedError, find
 from layoutsmt.solver.model import Model
+from layoutsmt.text import counted
 
 _MAX_LISTED = 1 << 26
 _MAX_PLACEMENTS = 1 << 12

@@ -15,7 +15,8 @@ from layoutsmt.expr.tree import Int, all_of, bounds, index, lt, negate
 from layoutsmt.families.copy.index_map import Route, permuted, route_of
 from layoutsmt.families.copy.problem import Copy
 from layoutsmt.families.copy.tiles import CopyConfig, Tiling, fitted, staging
-from layoutsmt.ir.subjects import Access, Schedule, Storage
+from layoutsmt.integers import ceil_div
+from layoutsmt.ir.subjects import Access, IterationDomain, Storage
 from layoutsmt.layout.index_map.map import IndexMap, proved_map
 from layoutsmt.layout.indexing import Shape
 
@@ -67,11 +68,13 @@ class TileCopy(Kernel):
 
     @property
     def registers(self) -> int:
-        return self.thread_loads * (-(-self.config.load_bytes // 4) + 1) + _OTHER_REGISTERS
+        return self.thread_loads * (ceil_div(self.config.load_bytes, 4) + 1) + _OTHER_REGISTERS
 
     @property
     def tiles(self) -> tuple[int, ...]:
-        return tuple(-(-x // t) for x, t in zip(self.route.extents, self.config.tile, strict=True))
+        return tuple(
+            ceil_div(x, t) for x, t in zip(self.route.extents, self.config.tile, strict=True)
+        )
 
     @property
     def blocks(self) -> int:
@@ -84,7 +87,9 @@ class TileCopy(Kernel):
 
     @property
     def fill_blocks(self) -> int:
-        return -(-prod(self.problem.out_shape) // self.fill_elements) if self.fill_elements else 0
+        return (
+            ceil_div(prod(self.problem.out_shape), self.fill_elements) if self.fill_elements else 0
+        )
 
     @property
     def pad_words(self) -> tuple[int, int]:
@@ -109,30 +114,30 @@ class TileCopy(Kernel):
     def load(self) -> GlobalTransfer:
         route, point = self.route, self._point(self.moves.load_at)
         *at, is_padding = route.at(point, (*route.source_at, route.is_padding))
-        schedule = self._schedule(self.moves.loads, point, negate(is_padding))
+        domain = self._domain(self.moves.loads, point, negate(is_padding))
         # That a transform reads all of x follows from its inverse, and from the stores' coverage.
         covers = route.scatters or not self.has_fixed_sizes
         c = self.config
         # With no barrier in the way, the assembler would move read-only loads past a store.
         return GlobalTransfer(
-            "load_x", "ld", route.source, tuple(at), c.load_bytes, schedule, covers, c.is_staged
+            "load_x", "ld", route.source, tuple(at), c.load_bytes, domain, covers, c.is_staged
         )
 
     @cached_property
     def store(self) -> GlobalTransfer:
         route, point = self.route, self._point(self.moves.store_at)
-        at, schedule = route.at(point, route.target_at), self._schedule(self.moves.stores, point)
+        at, domain = route.at(point, route.target_at), self._domain(self.moves.stores, point)
         width_bytes, covers = self.config.store_bytes, not route.scatters
-        return GlobalTransfer("store_out", "st", route.target, at, width_bytes, schedule, covers)
+        return GlobalTransfer("store_out", "st", route.target, at, width_bytes, domain, covers)
 
     @cached_property
     def fill(self) -> GlobalTransfer:
         out = self.route.target._replace(name="flat_out", shape=(prod(self.problem.out_shape),))
         threads = self.threads
-        everyone = Schedule(threads, loops(tile=self.fill_blocks, i=_FILL_STORES))
+        everyone = IterationDomain(threads, loops(tile=self.fill_blocks, i=_FILL_STORES))
         at = (threads * everyone.step + everyone.tid,)
-        schedule = replace(everyone, when=out.holds(at))
-        return GlobalTransfer("store_pad", "st", out, at, self.moves.element_bytes, schedule)
+        domain = replace(everyone, when=out.holds(at))
+        return GlobalTransfer("store_pad", "st", out, at, self.moves.element_bytes, domain)
 
     @property
     def parts(self) -> Sequence[Part]:
@@ -218,11 +223,11 @@ class TileCopy(Kernel):
         ]
         return tuple(t * n + x for t, n, x in zip(self.config.tile, numbers, in_tile, strict=True))
 
-    def _schedule(self, inner: Schedule, point: Shape, when: Int = 1) -> Schedule:
+    def _domain(self, inner: IterationDomain, point: Shape, when: Int = 1) -> IterationDomain:
         outer = loops(**{f"tile{dim}": count for dim, count in enumerate(self.tiles)})
         limits = zip(point, self.route.shape, strict=True)
         masks = (lt(x, extent) for x, extent in limits if bounds(x).hi >= bounds(extent).lo)
-        return Schedule(self.threads, outer + inner.loops, all_of(*masks, when))
+        return IterationDomain(self.threads, outer + inner.loops, all_of(*masks, when))
 
     def _on_corner(self, index_map: IndexMap, most_elements: int) -> Self:
         """The same design, for the map on a corner of x."""

@@ -12,7 +12,7 @@ import numpy as np
 from layoutsmt.codegen.global_access import magnitude
 from layoutsmt.codegen.problem import MAX_ELEMENTS, Problem, check_extent, check_size, checked_dtype
 from layoutsmt.cuda.plan import OUTPUT, Operand, Tensor
-from layoutsmt.errors import InternalError, LayoutError, quote
+from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.expr.printing import to_c, to_python
 from layoutsmt.expr.tree import index
 from layoutsmt.layout.dtype import DType
@@ -20,6 +20,7 @@ from layoutsmt.layout.index_map.map import IndexMap, proved_map
 from layoutsmt.layout.indexing import permutation, tuple_text
 from layoutsmt.notation.lambdas import read_index_map
 from layoutsmt.numpy_types import numpy_dtype
+from layoutsmt.text import quote
 
 # numpy 1 holds no more.
 MAX_RANK = 32

@@ -17,7 +17,7 @@ from layoutsmt.families.copy.index_map import Route
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import BANK_BYTES, WAVEFRONT_BYTES
 from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.ir.subjects import Access, Schedule, Storage
+from layoutsmt.ir.subjects import Access, IterationDomain, Storage
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.indexing import Shape, flatten, unflatten
 from layoutsmt.synth.swizzle.search import remap_for
@@ -95,8 +95,8 @@ class Tiling:
         return self.elements // (self.store_elements * self.config.threads)
 
     @property
-    def loads(self) -> Schedule:
-        return self._schedule(piece=self.thread_pieces, i=self.piece_loads)
+    def loads(self) -> IterationDomain:
+        return self._domain(piece=self.thread_pieces, i=self.piece_loads)
 
     @property
     def load_at(self) -> Shape:
@@ -104,8 +104,8 @@ class Tiling:
         return *outer, last + index("i", self.piece_loads) * (self.load_elements // self.across)
 
     @property
-    def stores(self) -> Schedule:
-        return self._schedule(i=self.thread_stores)
+    def stores(self) -> IterationDomain:
+        return self._domain(i=self.thread_stores)
 
     @property
     def store_at(self) -> Shape:
@@ -123,21 +123,23 @@ class Tiling:
     def shared_accesses(self, tile: Storage) -> tuple[Access, Access]:
         """The tile is kept in the order of writing."""
 
-        def access(name: str, op: str, at: Sequence[Int], count: int, who: Schedule) -> Access:
+        def access(
+            name: str, op: str, at: Sequence[Int], count: int, who: IterationDomain
+        ) -> Access:
             place = unflatten(flatten(at, self.config.tile), tile.buffer.shape)
             width_bytes = count * self.element_bytes
             return Access(name, tile, INSTRUCTIONS[op], place, width_bytes, who, covers=True)
 
         line = list(self._corner)
         line[self.order[-1]] += index("j", self.across)
-        lines = self._schedule(piece=self.thread_pieces, j=self.across)
+        lines = self._domain(piece=self.thread_pieces, j=self.across)
         return (
             access("store_tile", "st", line, self.depth, lines),
             access("load_tile", "ld", self.store_at, self.store_elements, self.stores),
         )
 
-    def _schedule(self, **extents: int) -> Schedule:
-        return Schedule(self.config.threads, loops(**extents))
+    def _domain(self, **extents: int) -> IterationDomain:
+        return IterationDomain(self.config.threads, loops(**extents))
 
 
 @cache

@@ -15,7 +15,8 @@ from layoutsmt.expr.printing import to_c
 from layoutsmt.expr.tree import Int, all_of, lt, minimum
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.ir.subjects import Access, Loop, Schedule, Storage, Subject
+from layoutsmt.integers import ceil_div
+from layoutsmt.ir.subjects import Access, IterationDomain, Loop, Storage, Subject
 from layoutsmt.layout.buffer import Buffer
 
 
@@ -24,24 +25,24 @@ class Place(NamedTuple):
 
     tile: tuple[int, int]
     at: tuple[Int, Int]
-    schedule: Schedule
+    domain: IterationDomain
 
-    def tiled(self, shape: tuple[int, ...]) -> tuple[tuple[Int, ...], Schedule]:
+    def tiled(self, shape: tuple[int, ...]) -> tuple[tuple[Int, ...], IterationDomain]:
         """The same in each tile of an array, whose leading dimensions count matrices."""
         *leading, rows, columns = shape
         matrices = [Loop(f"matrix{dim}", extent) for dim, extent in enumerate(leading)]
-        top = Loop("tile_row", -(-rows // self.tile[0]))
-        left = Loop("tile_column", -(-columns // self.tile[1]))
+        top = Loop("tile_row", ceil_div(rows, self.tile[0]))
+        left = Loop("tile_column", ceil_div(columns, self.tile[1]))
         row = self.tile[0] * top.variable + self.at[0]
         column = self.tile[1] * left.variable + self.at[1]
-        loops = (*matrices, top, left, *self.schedule.loops)
-        return (*(x.variable for x in matrices), row, column), replace(self.schedule, loops=loops)
+        loops = (*matrices, top, left, *self.domain.loops)
+        return (*(x.variable for x in matrices), row, column), replace(self.domain, loops=loops)
 
     def masked(self, name: str, tensor: Tensor, op: str, width_bytes: int) -> Access:
         """An access that is left out where its first element is past the matrix's edges."""
-        at, schedule = self.tiled(tensor.shape)
-        schedule = replace(schedule, when=all_of(*map(lt, at[-2:], tensor.shape[-2:])))
-        return Access(name, _storage(tensor), INSTRUCTIONS[op], at, width_bytes, schedule)
+        at, domain = self.tiled(tensor.shape)
+        domain = replace(domain, when=all_of(*map(lt, at[-2:], tensor.shape[-2:])))
+        return Access(name, _storage(tensor), INSTRUCTIONS[op], at, width_bytes, domain)
 
 
 class _GlobalPart(Part):
@@ -118,9 +119,9 @@ class Fuse(_GlobalPart):
     @property
     def subjects(self) -> tuple[Subject, ...]:
         shape = self.problem.output.shape
-        at, schedule = self.place.tiled(shape)
+        at, domain = self.place.tiled(shape)
         row, column = (minimum(x, extent - 1) for x, extent in zip(at, shape, strict=True))
-        return _with_storages(_operand_loads(self.problem, row, column, schedule))
+        return _with_storages(_operand_loads(self.problem, row, column, domain))
 
 
 @dataclass(frozen=True)
@@ -136,13 +137,13 @@ class Finish(Part):
 
     @property
     def blocks(self) -> int:
-        return -(-self.problem.m * self.problem.n // self.threads)
+        return ceil_div(self.problem.m * self.problem.n, self.threads)
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
         problem, block = self.problem, Loop("block", self.blocks)
-        element = self.threads * block.variable + Schedule(self.threads).tid
-        once = Schedule(self.threads, (block,), when=lt(element, problem.m * problem.n))
+        element = self.threads * block.variable + IterationDomain(self.threads).tid
+        once = IterationDomain(self.threads, (block,), when=lt(element, problem.m * problem.n))
         split = Loop("split", self.partials.shape[0])
         each_split = replace(once, loops=(block, split))
         at = element // problem.n, element % problem.n
@@ -155,17 +156,21 @@ class Finish(Part):
         )
 
 
-def _operand_loads(problem: Gemm, row: Int, column: Int, schedule: Schedule) -> Iterator[Access]:
+def _operand_loads(
+    problem: Gemm, row: Int, column: Int, domain: IterationDomain
+) -> Iterator[Access]:
     variables: dict[str, Variable] = {x.name: x for x in problem.fusion.variables}
     for x in problem.inputs:
         if isinstance(x, Tensor) and x.name in variables:
             at = tuple(row if axis == "row" else column for axis in variables[x.name].axes)
             named = x._replace(name=f"{x.name}_operand")
-            yield _element(f"read_{named.name}", named, "ld", at, schedule)
+            yield _element(f"read_{named.name}", named, "ld", at, domain)
 
 
-def _element(name: str, tensor: Tensor, op: str, at: tuple[Int, ...], schedule: Schedule) -> Access:
-    return Access(name, _storage(tensor), INSTRUCTIONS[op], at, tensor.dtype.bits // 8, schedule)
+def _element(
+    name: str, tensor: Tensor, op: str, at: tuple[Int, ...], domain: IterationDomain
+) -> Access:
+    return Access(name, _storage(tensor), INSTRUCTIONS[op], at, tensor.dtype.bits // 8, domain)
 
 
 def _storage(tensor: Tensor) -> Storage:

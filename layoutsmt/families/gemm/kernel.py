@@ -25,7 +25,8 @@ from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.devices import Device
 from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.ir.subjects import LANE, Access, Loop, Schedule, Storage
+from layoutsmt.integers import ceil_div, round_up
+from layoutsmt.ir.subjects import LANE, Access, IterationDomain, Loop, Storage
 from layoutsmt.layout.dtype import dtype
 
 ELEMENT_BYTES = 2
@@ -124,7 +125,9 @@ class GemmKernel(Kernel):
         """With those that lie past M but complete a cluster."""
         c, cluster = self.config, self.cluster_blocks
         return (
-            -(-self.problem.m // (cluster * c.block_m)) * cluster * -(-self.problem.n // c.block_n)
+            ceil_div(self.problem.m, cluster * c.block_m)
+            * cluster
+            * ceil_div(self.problem.n, c.block_n)
         )
 
     @property
@@ -134,7 +137,7 @@ class GemmKernel(Kernel):
 
     @property
     def steps(self) -> int:
-        return -(-self.problem.k // self.config.block_k)
+        return ceil_div(self.problem.k, self.config.block_k)
 
     @property
     def stage_bytes(self) -> int:
@@ -204,13 +207,13 @@ class GemmKernel(Kernel):
         has_order = self.tasks > device.multiprocessors and problem.n > c.block_n
         return replace(
             c,
-            band_tiles=min(c.band_tiles, -(-problem.m // c.block_m)) if has_order else 1,
-            stages=min(c.stages, -(-self.steps // c.splits) * self._block_tasks(device) + 1),
+            band_tiles=min(c.band_tiles, ceil_div(problem.m, c.block_m)) if has_order else 1,
+            stages=min(c.stages, ceil_div(self.steps, c.splits) * self._block_tasks(device) + 1),
         )
 
     def _block_tasks(self, device: Device) -> int:
         """The most that one block takes."""
-        return -(-self.tasks // self.grid(device.multiprocessors))
+        return ceil_div(self.tasks, self.grid(device.multiprocessors))
 
     def flaw(self) -> str | None:
         if self.warp_m % FRAGMENT or self.warp_n % (2 * FRAGMENT):
@@ -238,7 +241,7 @@ class GemmKernel(Kernel):
         """If the problem has a second band of tiles, also a shallow one that has a short one."""
         c, (m, n, _) = self.config, self.grains
         cluster_rows = self.cluster_blocks * c.block_m
-        band_rows = -(-c.band_tiles // self.cluster_blocks) * cluster_rows
+        band_rows = ceil_div(c.band_tiles, self.cluster_blocks) * cluster_rows
         if self.problem.m <= band_rows:
             return (self.reduced(),)
         rows = band_rows + cluster_rows + m
@@ -248,7 +251,7 @@ class GemmKernel(Kernel):
         c, (m, n, _) = self.config, self.grains
         return (
             self._resized(FAR + 3 * m, 3 * n, self._least_depth),
-            self._resized(3 * m, -(-FAR // c.block_n) * c.block_n + 3 * n, self._least_depth),
+            self._resized(3 * m, round_up(FAR, c.block_n) + 3 * n, self._least_depth),
         )
 
     def last_blocks(self, call: Call) -> Set[int]:
@@ -298,17 +301,17 @@ class GemmKernel(Kernel):
         row = top + LANE // 4 + 8 * (first // 2 % 2)
         column = left + 8 * (first // 4) + 2 * (LANE % 4) + first % 2
         tile = self.config.block_m, self.config.block_n
-        return Place(tile, (row, column), Schedule(WARP_LANES * self.math_warps, (i, j)))
+        return Place(tile, (row, column), IterationDomain(WARP_LANES * self.math_warps, (i, j)))
 
     def _slab_store(self, slabs: Storage, *slot: Loop, by_matrices: bool) -> Access:
         """Stores a warp's accumulators, packed in pairs, in its slab: stmatrix takes four pairs."""
         i = Loop("i", self.slab_columns // (FRAGMENT if by_matrices else 4))
-        schedule = Schedule(WARP_LANES * self.math_warps, (*slot, i))
+        domain = IterationDomain(WARP_LANES * self.math_warps, (*slot, i))
         if by_matrices:
             op, width_bytes = "stmatrix.x4", 16
             row, column = LANE % 16, 16 * i.variable + 8 * (LANE // 16)
         else:
             op, width_bytes = "st", 2 * ELEMENT_BYTES
             row, column = LANE // 4 + 8 * (i.variable % 2), 8 * (i.variable // 2) + 2 * (LANE % 4)
-        at = (schedule.warp, *(loop.variable for loop in slot), row, column)
-        return Access("stage_d", slabs, INSTRUCTIONS[op], at, width_bytes, schedule, covers=True)
+        at = (domain.warp, *(loop.variable for loop in slot), row, column)
+        return Access("stage_d", slabs, INSTRUCTIONS[op], at, width_bytes, domain, covers=True)

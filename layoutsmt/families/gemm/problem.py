@@ -16,8 +16,9 @@ from layoutsmt.codegen.problem import (
     fused_operand,
 )
 from layoutsmt.cuda.plan import FREE_SIZE, OUTPUT, Operand, Scalar, Tensor
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.layout.dtype import DType
+from layoutsmt.text import quote
 
 LAYOUTS = ("nt", "nn", "tn", "tt")
 _BIAS = Variable("bias", ("col",))

@@ -13,7 +13,7 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.devices import Device
 from layoutsmt.hardware.hopper import CHUNK_BYTES
 from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.ir.subjects import LANE, Access, Loop, Schedule, Storage
+from layoutsmt.ir.subjects import LANE, Access, IterationDomain, Loop, Storage
 from layoutsmt.layout.indexing import unflatten
 from layoutsmt.synth.swizzle.search import remap_for
 
@@ -105,7 +105,7 @@ class MmaGemm(GemmKernel):
 
     def fragment_corner(self, fragment: Int) -> tuple[Int, Int]:
         row, column = unflatten(
-            Schedule(self.threads).warp, (self.config.warps_m, self.config.warps_n)
+            IterationDomain(self.threads).warp, (self.config.warps_m, self.config.warps_n)
         )
         return self.warp_m * row + FRAGMENT * fragment, self.warp_n * column
 
@@ -145,7 +145,7 @@ class MmaGemm(GemmKernel):
     def _copy(self, operand: int, ring: Storage, stage: Loop) -> CopyIn:
         side, elements = self.sides[operand], self.load_elements[operand]
         i, tile = Loop("i", self.copies[operand]), self._tile(side)
-        place = Schedule(self.threads, (i,))
+        place = IterationDomain(self.threads, (i,))
         at = _vector_at(self.threads * i.variable + place.tid, elements, tile[1])
         access = Access(
             f"copy_{ring.name}",
@@ -153,7 +153,7 @@ class MmaGemm(GemmKernel):
             INSTRUCTIONS["cp.async" if elements > 1 else "st"],
             (stage.variable, *at),
             elements * ELEMENT_BYTES,
-            Schedule(self.threads, (stage, i)),
+            IterationDomain(self.threads, (stage, i)),
             covers=True,
         )
         return CopyIn(access, side.tensor, Place(tile, at, place))
@@ -169,18 +169,16 @@ class MmaGemm(GemmKernel):
         row, column = side.stored(mn, FRAGMENT * k.variable + 8 * k_half)
         op = INSTRUCTIONS["ldmatrix.x4" if side.is_k_major else "ldmatrix.x4.trans"]
         at = (stage.variable, row + LANE % 8, column)
-        schedule = Schedule(self.threads, (stage, i, k))
-        return Transfer(Access(f"load_{ring.name}", ring, op, at, CHUNK_BYTES, schedule))
+        domain = IterationDomain(self.threads, (stage, i, k))
+        return Transfer(Access(f"load_{ring.name}", ring, op, at, CHUNK_BYTES, domain))
 
     def _store_d(self, slabs: Storage) -> CopyOut:
         elements = CHUNK_BYTES // ELEMENT_BYTES
         i = Loop("i", FRAGMENT * self.slab_columns // (WARP_LANES * elements))
         at = _vector_at(WARP_LANES * i.variable + LANE, elements, self.slab_columns)
-        schedule, op = Schedule(self.threads, (i,)), INSTRUCTIONS["ld"]
-        load = Access(
-            "store_d", slabs, op, (schedule.warp, *at), CHUNK_BYTES, schedule, covers=True
-        )
-        place = Place((FRAGMENT, self.slab_columns), at, Schedule(WARP_LANES, (i,)))
+        domain, op = IterationDomain(self.threads, (i,)), INSTRUCTIONS["ld"]
+        load = Access("store_d", slabs, op, (domain.warp, *at), CHUNK_BYTES, domain, covers=True)
+        place = Place((FRAGMENT, self.slab_columns), at, IterationDomain(WARP_LANES, (i,)))
         return CopyOut(load, self.target, place)
 
 

@@ -20,7 +20,7 @@ from layoutsmt.families.gemm.kernel import ELEMENT_BYTES, FRAGMENT, GemmConfig, 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.devices import Device, max_registers
 from layoutsmt.hardware.hopper import CHUNK_BYTES
-from layoutsmt.ir.subjects import Loop, Schedule, Storage, Tma, Wgmma
+from layoutsmt.ir.subjects import IterationDomain, Loop, Storage, Tma, Wgmma
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.layout.indexing import unflatten
 from layoutsmt.layout.tirx.iters import S
@@ -162,7 +162,7 @@ class WgmmaGemm(GemmKernel):
         return *maps, *names[len(maps) :]
 
     def fragment_corner(self, fragment: Int) -> tuple[Int, Int]:
-        c, warps = self.config, Schedule(WARP_LANES * self.math_warps).warp
+        c, warps = self.config, IterationDomain(WARP_LANES * self.math_warps).warp
         row, column, warp = unflatten(
             warps, (c.warps_m // WARPGROUP_WARPS, c.warps_n, WARPGROUP_WARPS)
         )

@@ -33,6 +33,7 @@ from layoutsmt.families.gemm.sm90 import WGMMA_ROWS, WgmmaConfig, WgmmaGemm
 from layoutsmt.hardware.banks import WAVEFRONT_BYTES
 from layoutsmt.hardware.devices import SM_PARTITIONS, Device
 from layoutsmt.hardware.hopper import CHUNK_BYTES
+from layoutsmt.integers import ceil_div
 
 HOPPER = 90
 # Assumed: the share of an H100's peak that mma.sync can reach.
@@ -42,7 +43,7 @@ _HOPPER_MMA_SHARE = 0.6
 def cycles(kernel: MmaGemm | WgmmaGemm, device: Device, resident: int) -> float:
     """Those of the busiest SM. Its resident blocks hide each other's waits."""
     c = kernel.config
-    tasks = -(-kernel.tasks // device.multiprocessors)
+    tasks = ceil_div(kernel.tasks, device.multiprocessors)
     resident = min(resident, tasks)
     flops_per_cycle = 1e6 * device.tensor_tflops / device.clock_mhz / device.multiprocessors
     start = LOAD_LATENCY_CYCLES
@@ -78,14 +79,14 @@ def cycles(kernel: MmaGemm | WgmmaGemm, device: Device, resident: int) -> float:
     ends = start + l2_cycles(output_bytes, store_bytes)
     if kernel.workspace:
         ends += l2_cycles(output_bytes, LINE_BYTES)
-    return tasks * (-(-kernel.steps // c.splits) * step + ends / resident)
+    return tasks * (ceil_div(kernel.steps, c.splits) * step + ends / resident)
 
 
 def _wave_rows(kernel: MmaGemm | WgmmaGemm, device: Device) -> float:
     """The distinct rows of A and B that one block on each SM reads, and so takes from memory."""
     c, problem = kernel.config, kernel.problem
     tiles = max(min(kernel.tasks, device.multiprocessors) // c.splits, 1)
-    tiles_m, tiles_n = -(-problem.m // c.block_m), -(-problem.n // c.block_n)
+    tiles_m, tiles_n = ceil_div(problem.m, c.block_m), ceil_div(problem.n, c.block_n)
     height = min(max(c.band_tiles, tiles / tiles_n), tiles_m, tiles)
     return c.splits * (min(height * c.block_m, problem.m) + tiles / height * c.block_n)
 
@@ -145,9 +146,9 @@ def _candidates(problem: Gemm, device: Device) -> Iterator[GemmKernel]:
 def _points(space: Space, problem: Gemm, device: Device) -> Iterator[dict[str, Any]]:
     """With the fields that follow from the problem. K is split only if tiles are few."""
     for point in points(space):
-        tiles = -(-problem.m // point["block_m"]) * -(-problem.n // point["block_n"])
+        tiles = ceil_div(problem.m, point["block_m"]) * ceil_div(problem.n, point["block_n"])
         if point["splits"] == 1 or tiles < 2 * device.multiprocessors:
-            point["band_tiles"] = -(-point.pop("band_rows") // point["block_m"])
+            point["band_tiles"] = ceil_div(point.pop("band_rows"), point["block_m"])
             yield point | {"store_elements": store_elements(problem, point["splits"])}
 
 

@@ -19,6 +19,7 @@ from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, Call, Tensor
 from layoutsmt.families.reduce.passes import ColumnPass, End, Pass, ReduceConfig, RowPass
 from layoutsmt.families.reduce.problem import Reduce
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.integers import ceil_div
 from layoutsmt.ir.subjects import Storage
 
 __all__ = ["ColumnReduce", "ReduceConfig", "Reduction", "RowReduce"]
@@ -90,7 +91,7 @@ class Reduction(Kernel):
     @property
     def registers(self) -> int:
         c, count = self.config, self.first.vector_elements
-        loaded = c.repeats * c.unroll * (-(-c.vector_bytes // 4) + 1)
+        loaded = c.repeats * c.unroll * (ceil_div(c.vector_bytes, 4) + 1)
         return (
             loaded + max(c.repeats, count) * self.problem.accumulator.bits // 32 + _OTHER_REGISTERS
         )

@@ -22,7 +22,8 @@ from layoutsmt.codegen.shared_access import Part, Transfer, allocate
 from layoutsmt.expr.tree import Expr, Int, all_of, eq, index, le, lt, select
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.ir.subjects import LANE, Access, Schedule, Storage
+from layoutsmt.integers import ceil_div
+from layoutsmt.ir.subjects import LANE, Access, IterationDomain, Storage
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.indexing import Shape
 
@@ -139,7 +140,7 @@ class Pass(ABC):
 
     @property
     def _tid(self) -> Int:
-        return Schedule(self.config.threads).tid
+        return IterationDomain(self.config.threads).tid
 
     @property
     def _splits(self) -> tuple[Int, Int]:
@@ -150,14 +151,14 @@ class Pass(ABC):
         sizes = {_ROWS: self.rows, _COLUMNS: self.columns, _SPLITS: self.config.splits}
         return GlobalArray(end.name, shape, end.dtype, sizes)
 
-    def _schedule(self, when: Int, **extents: int) -> Schedule:
-        return Schedule(self.config.threads, loops(**extents), when)
+    def _domain(self, when: Int, **extents: int) -> IterationDomain:
+        return IterationDomain(self.config.threads, loops(**extents), when)
 
-    def _shared(self, op: str, partials: Storage, at: Shape, schedule: Schedule) -> Transfer:
+    def _shared(self, op: str, partials: Storage, at: Shape, domain: IterationDomain) -> Transfer:
         name = f"{'store' if op == 'st' else 'load'}_{partials.name}"
         width_bytes = self.accumulator.bits // 8
         return Transfer(
-            Access(name, partials, INSTRUCTIONS[op], at, width_bytes, schedule, covers=True)
+            Access(name, partials, INSTRUCTIONS[op], at, width_bytes, domain, covers=True)
         )
 
 
@@ -176,25 +177,25 @@ class RowPass(Pass):
 
     @property
     def row_warps(self) -> int:
-        return -(-self.config.row_threads // WARP_LANES)
+        return ceil_div(self.config.row_threads, WARP_LANES)
 
     @property
     def edge_loads(self) -> int:
         """A thread's share of the elements before a row's first vector and after its last."""
-        return -(-2 * (self.vector_elements - 1) // self.config.row_threads)
+        return ceil_div(2 * (self.vector_elements - 1), self.config.row_threads)
 
     @property
     def tiles(self) -> int:
-        return -(-self.rows // self.block_rows)
+        return ceil_div(self.rows, self.block_rows)
 
     @property
     def steps(self) -> int:
-        return -(-self.columns // self.step_columns)
+        return ceil_div(self.columns, self.step_columns)
 
     @property
     def roundings(self) -> int:
         c = self.config
-        terms = -(-self.steps // c.splits) * c.unroll * self.vector_elements
+        terms = ceil_div(self.steps, c.splits) * c.unroll * self.vector_elements
         return terms + c.peels * self.edge_loads + c.row_threads.bit_length()
 
     @property
@@ -214,24 +215,24 @@ class RowPass(Pass):
         vector = c.row_threads * (c.unroll * _STEP + index("i", c.unroll)) + thread
         column = head + count * vector
         when = x.holds((row, column + (count - 1) * c.peels))
-        schedule = self._schedule(when, tile=self.tiles, step=self.steps, r=c.repeats, i=c.unroll)
+        domain = self._domain(when, tile=self.tiles, step=self.steps, r=c.repeats, i=c.unroll)
         name = f"load_{x.name}"
-        body = GlobalTransfer(name, "ld", x, (row, column), c.vector_bytes, schedule, not c.peels)
+        body = GlobalTransfer(name, "ld", x, (row, column), c.vector_bytes, domain, not c.peels)
         if not c.peels:
             return (body,)
         slot = c.row_threads * index("i", self.edge_loads) + thread
         at = row, select(lt(slot, head), slot, slot + (_COLUMNS - head) // count * count)
-        schedule = self._schedule(x.holds(at), tile=self.tiles, r=c.repeats, i=self.edge_loads)
-        return body, GlobalTransfer(f"{name}_edge", "ld", x, at, x.dtype.bits // 8, schedule, False)
+        domain = self._domain(x.holds(at), tile=self.tiles, r=c.repeats, i=self.edge_loads)
+        return body, GlobalTransfer(f"{name}_edge", "ld", x, at, x.dtype.bits // 8, domain, False)
 
     @cached_property
     def store(self) -> GlobalTransfer:
         c, (split, splits) = self.config, self._splits
         out = self._array(self.target, (_ROWS, splits))
         when = all_of(eq(self._tid % c.row_threads, 0), lt(self._row, _ROWS))
-        schedule = self._schedule(when, tile=self.tiles, split=c.splits, r=c.repeats)
+        domain = self._domain(when, tile=self.tiles, split=c.splits, r=c.repeats)
         at, width_bytes = (self._row, split), out.dtype.bits // 8
-        return GlobalTransfer(f"store_{out.name}", "st", out, at, width_bytes, schedule)
+        return GlobalTransfer(f"store_{out.name}", "st", out, at, width_bytes, domain)
 
     def block(self, tile: int, split: int) -> int:
         return tile * self.config.splits + split
@@ -243,7 +244,7 @@ class RowPass(Pass):
 
     def _exchange(self, partials: Storage) -> tuple[Transfer, Transfer]:
         """Each warp stores its own partial, and then loads those of its row."""
-        everyone, leaders = self._schedule(1), self._schedule(eq(LANE, 0))
+        everyone, leaders = self._domain(1), self._domain(eq(LANE, 0))
         group, own = everyone.warp // self.row_warps, everyone.warp % self.row_warps
         return (
             self._shared("st", partials, (group, own), leaders),
@@ -276,15 +277,15 @@ class ColumnPass(Pass):
 
     @property
     def tiles(self) -> int:
-        return -(-self.columns // self.block_columns)
+        return ceil_div(self.columns, self.block_columns)
 
     @property
     def steps(self) -> int:
-        return -(-self.rows // self.step_rows)
+        return ceil_div(self.rows, self.step_rows)
 
     @property
     def roundings(self) -> int:
-        terms = -(-self.steps // self.config.splits) * self.config.unroll
+        terms = ceil_div(self.steps, self.config.splits) * self.config.unroll
         return terms + WARP_LANES.bit_length() + self.teams
 
     @property
@@ -302,8 +303,8 @@ class ColumnPass(Pass):
         c, x = self.config, self._array(self.source, (_ROWS, _COLUMNS))
         row = self.groups * (c.unroll * _STEP + index("i", c.unroll)) + self._tid // c.row_threads
         at = row, self._column
-        schedule = self._schedule(x.holds(at), tile=self.tiles, step=self.steps, i=c.unroll)
-        return (GlobalTransfer(f"load_{x.name}", "ld", x, at, c.vector_bytes, schedule),)
+        domain = self._domain(x.holds(at), tile=self.tiles, step=self.steps, i=c.unroll)
+        return (GlobalTransfer(f"load_{x.name}", "ld", x, at, c.vector_bytes, domain),)
 
     @cached_property
     def store(self) -> GlobalTransfer:
@@ -311,11 +312,9 @@ class ColumnPass(Pass):
         out, pieces = self._array(self.target, (splits, _COLUMNS)), self.vector_elements // count
         column = self._column + count * index("i", pieces)
         when = all_of(lt(self._tid, c.row_threads), lt(column, _COLUMNS))
-        schedule = self._schedule(when, tile=self.tiles, split=c.splits, i=pieces)
+        domain = self._domain(when, tile=self.tiles, split=c.splits, i=pieces)
         width_bytes = count * out.dtype.bits // 8
-        return GlobalTransfer(
-            f"store_{out.name}", "st", out, (split, column), width_bytes, schedule
-        )
+        return GlobalTransfer(f"store_{out.name}", "st", out, (split, column), width_bytes, domain)
 
     def block(self, tile: int, split: int) -> int:
         return split * self.tiles + tile
@@ -329,8 +328,8 @@ class ColumnPass(Pass):
         """Each team stores its vectors, and then the first group loads them all."""
         width, count, tid = self.config.row_threads, self.vector_elements, self._tid
         place = index("j", count), tid % width
-        leaders = self._schedule(le(LANE, width - 1) if width < WARP_LANES else 1, j=count)
-        first = self._schedule(lt(tid, width), team=self.teams, j=count)
+        leaders = self._domain(le(LANE, width - 1) if width < WARP_LANES else 1, j=count)
+        first = self._domain(lt(tid, width), team=self.teams, j=count)
         return (
             self._shared("st", partials, (tid // max(width, WARP_LANES), *place), leaders),
             self._shared("ld", partials, (index("team", self.teams), *place), first),

@@ -16,8 +16,9 @@ from layoutsmt.codegen.problem import (
     fused_operand,
 )
 from layoutsmt.cuda.plan import OUTPUT, Operand, Tensor
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.layout.dtype import DType, dtype
+from layoutsmt.text import quote
 
 REDUCE_OPS = ("sum", "max", "min", "sumsq")
 Reduced = Literal[0, 1, "all"]

@@ -19,6 +19,7 @@ from layoutsmt.families.reduce.problem import Reduce
 from layoutsmt.families.reduce.reference import cases
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.devices import Device
+from layoutsmt.integers import ceil_div
 
 SPACE: Space = {
     "threads": (128, 256, 512, 1024),
@@ -62,7 +63,7 @@ def _is_wasteful(first: Pass) -> bool:
     c = first.config
     if c.repeats * c.unroll > min(_MAX_LOADS_IN_FLIGHT, MAX_THREAD_BYTES // c.vector_bytes):
         return True
-    vectors = -(-first.columns // first.vector_elements)
+    vectors = ceil_div(first.columns, first.vector_elements)
     if isinstance(first, ColumnPass):
         is_too_deep = c.unroll > 1 and first.step_rows >= 2 * first.rows
         return c.row_threads >= 2 * vectors or is_too_deep
@@ -85,7 +86,7 @@ def _pass_cycles(launch: Pass, device: Device, resident: int) -> float:
     c, count, steps = (
         launch.config,
         launch.vector_elements,
-        -(-launch.steps // launch.config.splits),
+        ceil_div(launch.steps, launch.config.splits),
     )
     row_bytes = launch.columns * launch.source.dtype.bits // 8
     run_bytes = c.row_threads * c.vector_bytes
@@ -96,7 +97,7 @@ def _pass_cycles(launch: Pass, device: Device, resident: int) -> float:
     latency = (steps + c.peels) * LOAD_LATENCY_CYCLES + _SHUFFLE_CYCLES * shuffles
     latency += BARRIER_CYCLES * bool(launch.partials_shape)
     # Masked loads are issued like the rest.
-    loads = c.repeats * (steps * c.unroll + c.peels * -(-2 * count // c.row_threads))
+    loads = c.repeats * (steps * c.unroll + c.peels * ceil_div(2 * count, c.row_threads))
     instructions = loads * (_LOAD_INSTRUCTIONS + 2 * count) + _THREAD_INSTRUCTIONS
     instructions += (count if is_columns else c.repeats) * (2 * shuffles + _RESULT_INSTRUCTIONS)
     written_bytes = prod(launch.target_shape) * launch.target.dtype.bits // 8

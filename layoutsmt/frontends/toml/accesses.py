@@ -26,36 +26,34 @@ from layoutsmt.hardware.instructions import (
     named_memory,
     named_width_bytes,
 )
-from layoutsmt.ir.subjects import Access, Loop, Schedule, Storage
+from layoutsmt.ir.subjects import Access, IterationDomain, Loop, Storage
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import Intermediate
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.layout.placement import Placement
 from layoutsmt.notation.python_expr import Reader
 
-SCHEDULE_KEYS = ("at", "threads", "for", "when")
+DOMAIN_KEYS = ("at", "threads", "for", "when")
 
 
-def one_warp(arch: Arch) -> Schedule:
-    return Schedule(arch.warp_lanes, lanes=arch.warp_lanes)
+def one_warp(arch: Arch) -> IterationDomain:
+    return IterationDomain(arch.warp_lanes, lanes=arch.warp_lanes)
 
 
-def read_schedule(table: Table, params: Params, default: Schedule) -> Schedule:
-    schedule = default
+def read_domain(table: Table, params: Params, default: IterationDomain) -> IterationDomain:
+    domain = default
     if "threads" in table:
-        schedule = replace(
-            schedule, threads=params.constant(table, "threads", 1, MAX_BLOCK_THREADS)
-        )
+        domain = replace(domain, threads=params.constant(table, "threads", 1, MAX_BLOCK_THREADS))
     if "for" in table:
-        schedule = replace(schedule, loops=_loops(table.table("for"), params))
+        domain = replace(domain, loops=_loops(table.table("for"), params))
     if "when" not in table:
-        return schedule
-    reader = thread_reader(params, schedule)
+        return domain
+    reader = thread_reader(params, domain)
     when = truth(table.expression("when", reader))
     with table.at("when"):
-        reader.refuse_hazards(all_of(params.given, schedule.exists))
-        params.require_possible(all_of(schedule.exists, when), "no thread ever meets `when`")
-    return replace(schedule, when=when, steps=tuple(reader.steps))
+        reader.refuse_hazards(all_of(params.given, domain.exists))
+        params.require_possible(all_of(domain.exists, when), "no thread ever meets `when`")
+    return replace(domain, when=when, steps=tuple(reader.steps))
 
 
 def _loops(extents: Table, params: Params) -> tuple[Loop, ...]:
@@ -72,9 +70,9 @@ def _loops(extents: Table, params: Params) -> tuple[Loop, ...]:
 
 
 def read_coordinates(
-    table: Table, key: str, params: Params, schedule: Schedule, active: Int, rank: int
+    table: Table, key: str, params: Params, domain: IterationDomain, active: Int, rank: int
 ) -> tuple[Shape, tuple[Intermediate, ...]]:
-    reader = thread_reader(params, schedule)
+    reader = thread_reader(params, domain)
     at = table.expressions(key, reader)
     with table.at(key):
         if len(at) != rank:
@@ -83,14 +81,14 @@ def read_coordinates(
     return at, tuple(reader.steps)
 
 
-def thread_reader(params: Params, schedule: Schedule) -> Reader:
+def thread_reader(params: Params, domain: IterationDomain) -> Reader:
     threads = {
-        "tid": schedule.tid,
-        "threadIdx.x": schedule.tid,
-        "lane": schedule.lane,
-        "warp": schedule.warp,
+        "tid": domain.tid,
+        "threadIdx.x": domain.tid,
+        "lane": domain.lane,
+        "warp": domain.warp,
     }
-    return Reader({**params.names, **threads, **{x.name: x.variable for x in schedule.loops}})
+    return Reader({**params.names, **threads, **{x.name: x.variable for x in domain.loops}})
 
 
 def read_width(
@@ -128,7 +126,7 @@ def read_fragment(
             if reading.atom:
                 reading.atom.require(arch, memory.dtype.name)
             fragment = Buffer(memory.shape, memory.dtype, reading.layout, given=params.given)
-        require_fragment(fragment, access.schedule.lanes)
+        require_fragment(fragment, access.domain.lanes)
         Placement.of(fragment.layout, fragment.shape, params.given)  # Raises unless the shape fits.
     return fragment
 
@@ -137,7 +135,7 @@ def derived(table: Table, params: Params, access: Access) -> Access:
     """With the `at` that its fragment implies. By default all its threads move all of it."""
     assert access.fragment
     with table.at("fragment"):
-        registers = inverted(access.fragment, access.schedule.lanes)
+        registers = inverted(access.fragment, access.domain.lanes)
         values = values_per_instruction(access)
         if registers.threads > MAX_BLOCK_THREADS:
             raise LayoutError(f"the fragment has more than {MAX_BLOCK_THREADS} threads")
@@ -149,21 +147,21 @@ def derived(table: Table, params: Params, access: Access) -> Access:
     step = Loop("step" + "'" * ("step" in params.names), registers.count // values)
     has_threads = any(axis.is_thread() for axis in access.fragment.axes)
     whole = replace(
-        access.schedule,
-        threads=registers.threads if has_threads else access.schedule.threads,
+        access.domain,
+        threads=registers.threads if has_threads else access.domain.threads,
         loops=(step,) if step.extent != 1 else (),
     )
-    schedule = read_schedule(table, params, whole)
+    domain = read_domain(table, params, whole)
     with table.at("for"):
-        moved = product(loop.extent for loop in schedule.loops) * values
+        moved = product(loop.extent for loop in domain.loops) * values
         cause = f"the loops move more than the {registers.count} elements that a thread holds"
         params.require_never(lt(registers.count, moved), cause)
-    access = replace(access, schedule=schedule)
+    access = replace(access, domain=domain)
     return replace(access, at=implied_at(access, registers))
 
 
 ACCESS_KEYS = (
-    *("buffer", "op", *SCHEDULE_KEYS, "address", "fragment", "bytes", "along", "sync"),
+    *("buffer", "op", *DOMAIN_KEYS, "address", "fragment", "bytes", "along", "sync"),
     *("max_ways", "max_sectors", "overlap", "covers"),
 )
 
@@ -177,16 +175,16 @@ def read_access(
     if access.fragment and "at" not in table:
         access = derived(table, params, access)
     else:
-        access = replace(access, schedule=read_schedule(table, params, access.schedule))
+        access = replace(access, domain=read_domain(table, params, access.domain))
     if access.instruction.matrices:
         _require_whole_warps(table, params, access)
     if "at" in table or not (access.fragment or "address" in table):
         rank = len(access.buffer.shape)
-        at, steps = read_coordinates(table, "at", params, access.schedule, access.active, rank)
+        at, steps = read_coordinates(table, "at", params, access.domain, access.active, rank)
         access = replace(access, at=at, steps=steps)
     if "address" in table:
         access = _with_address(table, params, access)
-    return replace(access, synced_loops=_synced_loops(table, access.schedule))
+    return replace(access, synced_loops=_synced_loops(table, access.domain))
 
 
 def _instruction(table: Table, params: Params, storage: Storage, arch: Arch) -> Access:
@@ -224,7 +222,7 @@ def _instruction(table: Table, params: Params, storage: Storage, arch: Arch) -> 
 
 
 def _with_address(table: Table, params: Params, access: Access) -> Access:
-    reader = thread_reader(params, access.schedule)
+    reader = thread_reader(params, access.domain)
     address = table.expression("address", reader)
     with table.at("address"):
         reader.refuse_hazards(all_of(params.given, access.active))
@@ -233,20 +231,20 @@ def _with_address(table: Table, params: Params, access: Access) -> Access:
     return replace(access, address=address, steps=(*access.steps, *reader.steps))
 
 
-def _synced_loops(table: Table, schedule: Schedule) -> int:
+def _synced_loops(table: Table, domain: IterationDomain) -> int:
     names = table.names("sync")
-    if sorted(names) != sorted(loop.name for loop in schedule.loops[: len(names)]):
-        order = ", ".join(loop.name for loop in schedule.loops) or "none"
+    if sorted(names) != sorted(loop.name for loop in domain.loops[: len(names)]):
+        order = ", ".join(loop.name for loop in domain.loops) or "none"
         raise table.error("sync", f"this lists the outermost loops of `for`, which has {order}")
     return len(names)
 
 
 def _require_whole_warps(table: Table, params: Params, access: Access) -> None:
-    schedule = access.schedule
+    domain = access.domain
     cause = f"{access.instruction.kind} is executed by all 32 lanes of a warp together"
-    if schedule.threads % schedule.lanes:
+    if domain.threads % domain.lanes:
         raise table.error("threads", f"{cause}; use a multiple of 32")
-    differs = ne(schedule.when, substitute(schedule.when, {schedule.lane: 0}))
+    differs = ne(domain.when, substitute(domain.when, {domain.lane: 0}))
     with table.at("when"):
         cause = f"`when` differs within a warp, but {cause}"
-        params.require_never(all_of(schedule.exists, differs), cause)
+        params.require_never(all_of(domain.exists, differs), cause)

@@ -9,7 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import get_args
 
 from layoutsmt.claims.buffer.overflow import INDEX_RANGES
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Expr, Int, lt, negate, same, substitute, variables, within
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.pools import pooled, with_neighbours
@@ -27,6 +27,7 @@ from layoutsmt.notation.lambdas import ViewText
 from layoutsmt.notation.parse import SWIZZLE_UNITS
 from layoutsmt.notation.preprocess import named_unknowns, without_comments
 from layoutsmt.notation.python_expr import Reader
+from layoutsmt.text import quote
 
 _OWN_KEYS = ("view", "overlap", "index_type", "tma", "wgmma")
 

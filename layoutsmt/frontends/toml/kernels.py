@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.layout.indexing import constant
 from layoutsmt.notation.python_expr import Names, Reader, split_list
+from layoutsmt.text import quote
 
 MAX_ARRAY_BYTES = 1 << 30
 _MAX_CHARS = 4096

@@ -14,7 +14,7 @@ from itertools import product
 from math import inf
 from typing import Any
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Expr, Int, all_of, eq, variable
 from layoutsmt.frontends.toml.table import Table, read_value
 from layoutsmt.layout.axis import AXES, SCOPES, Axis
@@ -23,6 +23,7 @@ from layoutsmt.notation.parse import read_layout
 from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.python_expr import MAX_TERMS, Names, Reader, Source, parse_python
 from layoutsmt.solver.decide import UndecidedError, find
+from layoutsmt.text import quote
 
 THREAD_NAMES = ("tid", "lane", "warp")
 # Every result lists them all.

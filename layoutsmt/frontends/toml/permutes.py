@@ -13,10 +13,10 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr import tree
 from layoutsmt.expr.tree import variables
 from layoutsmt.frontends.toml.accesses import (
-    SCHEDULE_KEYS,
+    DOMAIN_KEYS,
     one_warp,
     read_coordinates,
-    read_schedule,
+    read_domain,
     read_width,
 )
 from layoutsmt.frontends.toml.buffers import memory_at, require_one_shape
@@ -34,7 +34,7 @@ from layoutsmt.solver.model import Model
 from layoutsmt.synth.permute_schedule import Side, find_plan, keeps_vectors
 
 PERMUTE_KEYS = (
-    *("src", "dst", *SCHEDULE_KEYS, "store_at"),
+    *("src", "dst", *DOMAIN_KEYS, "store_at"),
     *("in_place", "load_bytes", "store_bytes", "barrier"),
 )
 
@@ -58,9 +58,9 @@ def read_permute(
 
         plan = plan_for(table, params, src, dst, in_place, arch)
         return SynthesizedPermute(table.path[-1], src, dst, plan, in_place)
-    schedule = read_schedule(table, params, one_warp(arch))
+    domain = read_domain(table, params, one_warp(arch))
     (at, load_steps), (store_at, store_steps) = (
-        read_coordinates(table, key, params, schedule, schedule.active, len(a.shape))
+        read_coordinates(table, key, params, domain, domain.active, len(a.shape))
         for key in ("at", "store_at" if "store_at" in table else "at")
     )
     widths = []
@@ -69,14 +69,12 @@ def read_permute(
         count = 8 * widths[-1] // a.dtype.bits
         with table.at(key):
             cause = f"a vector joins {count} steps, which does not divide the steps of `for`"
-            params.require_never(
-                tree.product(loop.extent for loop in schedule.loops) % count, cause
-            )
+            params.require_never(tree.product(loop.extent for loop in domain.loops) % count, cause)
     load_bytes, store_bytes = widths
     barrier = table.flag("barrier", default=True)
     name, steps = table.path[-1], load_steps + store_steps
     return Permute(
-        name, src, dst, at, store_at, schedule, load_bytes, store_bytes, in_place, barrier, steps
+        name, src, dst, at, store_at, domain, load_bytes, store_bytes, in_place, barrier, steps
     )
 
 
@@ -131,7 +129,7 @@ def plan_for(
                 rules = {x: rule for x, rule in rules.items() if keeps_vectors(rows, others, x)}
         return Side(rows, rules)
 
-    threads = read_schedule(table, params, one_warp(arch)).threads
+    threads = read_domain(table, params, one_warp(arch)).threads
     sides = (
         side(src, INSTRUCTIONS["ld"], "load_bytes"),
         side(dst, INSTRUCTIONS["st"], "store_bytes"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Int, all_of, index, le
 from layoutsmt.frontends.toml.table import KeyedError, Table
 from layoutsmt.ir.subjects import Storage
@@ -11,6 +11,7 @@ from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.elements import any_element
 from layoutsmt.solver.decide import UndecidedError, find
+from layoutsmt.text import quote
 
 AFTER_ALIGN_BYTES = 16
 # Each buffer lists the others.

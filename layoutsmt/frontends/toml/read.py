@@ -11,7 +11,7 @@ from typing import Any
 
 from layoutsmt import files
 from layoutsmt.claims.context import Setting, assignments
-from layoutsmt.errors import FileError, printable, quote, unknown_name
+from layoutsmt.errors import FileError, unknown_name
 from layoutsmt.frontends.toml.accesses import ACCESS_KEYS, read_access
 from layoutsmt.frontends.toml.buffers import (
     BUFFER_KEYS,
@@ -28,6 +28,7 @@ from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch, arch
 from layoutsmt.ir.spec import FORMAT_VERSION, Note, Spec
 from layoutsmt.ir.subjects import TABLES, Storage, Subject, label
 from layoutsmt.layout.indexing import constant
+from layoutsmt.text import printable, quote
 
 OMITTED_KEYS = ("buffer", "reason")
 

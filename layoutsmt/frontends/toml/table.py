@@ -9,11 +9,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.notation.objects import layout_text
 from layoutsmt.notation.python_expr import Reader, split_list
+from layoutsmt.text import quote
 
 MAX_NAME_CHARS = 64
 MAX_DIMENSIONS = 32

@@ -20,8 +20,8 @@ from layoutsmt.ir.subjects import (
     TABLES,
     Access,
     Equal,
+    IterationDomain,
     Permute,
-    Schedule,
     Storage,
     Subject,
     SynthesizedPermute,
@@ -219,10 +219,10 @@ def _buffer_claims(storage: Storage) -> _Table:
 
 
 def _access(access: Access, storages: _Storages, arch: Arch) -> _Table:
-    schedule, index_type = access.schedule, access.storage.index_type
+    domain, index_type = access.domain, access.storage.index_type
     address = [] if access.address is None else [access.address]
     _require_same_overflows(access.steps, [*access.at, *address], index_type)
-    _require_same_overflows(schedule.steps, [schedule.when], index_type)
+    _require_same_overflows(domain.steps, [domain.when], index_type)
     return {
         "buffer": access.storage.name,
         "op": access.instruction.name,
@@ -230,8 +230,8 @@ def _access(access: Access, storages: _Storages, arch: Arch) -> _Table:
         "at": [to_python(x) for x in access.at] or None,
         "address": to_python(*address) if address else None,
         "fragment": access.fragment and _fragment(access.fragment, access.buffer, storages),
-        **_schedule(schedule, arch),
-        "sync": [loop.name for loop in schedule.loops[: access.synced_loops]] or None,
+        **_domain(domain, arch),
+        "sync": [loop.name for loop in domain.loops[: access.synced_loops]] or None,
         "along": access.along,
         "max_ways": access.max_ways,
         "max_sectors": access.max_sectors,
@@ -251,13 +251,13 @@ def _fragment(fragment: Buffer, memory: Buffer, storages: _Storages) -> str:
 def _permute(permute: Permute, arch: Arch) -> _Table:
     for index_type in (permute.src.index_type, permute.dst.index_type):
         _require_same_overflows(permute.steps, [*permute.at, *permute.store_at], index_type)
-        _require_same_overflows(permute.schedule.steps, [permute.schedule.when], index_type)
+        _require_same_overflows(permute.domain.steps, [permute.domain.when], index_type)
     return {
         "src": permute.src.name,
         "dst": permute.dst.name,
         "at": [to_python(x) for x in permute.at],
         "store_at": [to_python(x) for x in permute.store_at],
-        **_schedule(permute.schedule, arch),
+        **_domain(permute.domain, arch),
         "load_bytes": permute.load_bytes,
         "store_bytes": permute.store_bytes,
         "in_place": permute.in_place,
@@ -277,13 +277,13 @@ def _planned(permute: SynthesizedPermute) -> _Table:
     }
 
 
-def _schedule(schedule: Schedule, arch: Arch) -> _Table:
-    _require(schedule.lanes == arch.warp_lanes, f"a warp of {schedule.lanes} lanes on {arch}")
-    _require(all(x.name.isidentifier() for x in schedule.loops), "a loop without a plain name")
+def _domain(domain: IterationDomain, arch: Arch) -> _Table:
+    _require(domain.lanes == arch.warp_lanes, f"a warp of {domain.lanes} lanes on {arch}")
+    _require(all(x.name.isidentifier() for x in domain.loops), "a loop without a plain name")
     return {
-        "threads": schedule.threads,
-        "for": {loop.name: _value(loop.extent) for loop in schedule.loops} or None,
-        "when": None if schedule.when == 1 else to_python(schedule.when),
+        "threads": domain.threads,
+        "for": {loop.name: _value(loop.extent) for loop in domain.loops} or None,
+        "when": None if domain.when == 1 else to_python(domain.when),
     }
 
 

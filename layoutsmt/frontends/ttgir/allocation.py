@@ -15,15 +15,17 @@ from operator import or_
 from typing import NamedTuple
 
 from layoutsmt.claims.context import Finding, Verdict
-from layoutsmt.errors import FileError, quote
+from layoutsmt.errors import FileError
 from layoutsmt.frontends.ttgir.scan import Module, Operation, Value, values_in
 from layoutsmt.hardware.arch import Arch
+from layoutsmt.integers import ceil_div
 from layoutsmt.ir.spec import Ruling
 from layoutsmt.layout.indexing import constant
 from layoutsmt.notation.triton.fields import UnmodelledError
 from layoutsmt.notation.triton.read import element_dtype
 from layoutsmt.notation.triton.shared import SharedLayout, places_per_element
 from layoutsmt.notation.triton.syntax import Type
+from layoutsmt.text import quote
 
 _VIEWS = ("ttg.memdesc_", "arith.select")
 # A value that is given to one of these may be used where it is not followed.
@@ -157,7 +159,7 @@ def allocation_size(memdesc: Type, layout: SharedLayout | None) -> Size:
         else:
             count *= places_per_element(memdesc.encoding)
         is_known = True
-    return Size(-(-count * bits // 8), is_known)
+    return Size(ceil_div(count * bits, 8), is_known)
 
 
 def total_fits(module: Module, sizes: Mapping[int, Size], arch: Arch) -> Ruling | None:

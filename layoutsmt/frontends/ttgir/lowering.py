@@ -18,7 +18,7 @@ from layoutsmt.expr.tree import all_of, eq
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS, Arch
 from layoutsmt.hardware.banks import BANK_BYTES, WARP_LANES, WAVEFRONT_BYTES, Kind
 from layoutsmt.hardware.instructions import MATRIX_ROW_BYTES, Instruction
-from layoutsmt.ir.subjects import Access, Loop, Schedule, Storage
+from layoutsmt.ir.subjects import Access, IterationDomain, Loop, Storage
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.layout.linear import LinearLayout, element, log2
@@ -148,8 +148,8 @@ def access_of(name: str, move: Move, arch: Arch) -> Access:
 
     counts = {"subslice": starts, "step": lowering.repeats}
     loops = {Loop(key, 1 << len(x)): x for key, x in counts.items() if x}
-    schedule = Schedule(WARP_LANES << len(warps), tuple(loops))
-    indices = [(lowering.lanes, schedule.lane), (warps, schedule.warp)]
+    domain = IterationDomain(WARP_LANES << len(warps), tuple(loops))
+    indices = [(lowering.lanes, domain.lane), (warps, domain.warp)]
     indices += [(x, loop.variable) for loop, x in loops.items()]
     storage, count = _on_any_stage(move), 8 * lowering.bytes_per_lane // bits
     along = _dimension_of_run(tile, count, [step for group, _ in indices for step in group])
@@ -162,12 +162,10 @@ def access_of(name: str, move: Move, arch: Arch) -> Access:
     overlap = bool(copies) and move.kind == "st"
     if move.kind == "cp.async":
         # Only the first of them copies it.
-        copy_bits = (schedule.tid // (1 << log2(choice) - len(own)) % 2 for choice in copies)
-        schedule = replace(schedule, when=all_of(*(eq(bit, 0) for bit in copy_bits)))
+        copy_bits = (domain.tid // (1 << log2(choice) - len(own)) % 2 for choice in copies)
+        domain = replace(domain, when=all_of(*(eq(bit, 0) for bit in copy_bits)))
     instruction, width = lowering.instruction, lowering.bytes_per_lane
-    return Access(
-        name, storage, instruction, at, width, schedule, along=along or 0, overlap=overlap
-    )
+    return Access(name, storage, instruction, at, width, domain, along=along or 0, overlap=overlap)
 
 
 def _require_modelled(move: Move, arch: Arch) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from layoutsmt.claims.context import Finding, Setting
-from layoutsmt.errors import FileError, LayoutError, quote
+from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.frontends.ttgir.allocation import Size, allocation_size, total_fits
 from layoutsmt.frontends.ttgir.lowering import Move, access_of
 from layoutsmt.frontends.ttgir.scan import (
@@ -34,6 +34,7 @@ from layoutsmt.notation.triton.read import element_dtype
 from layoutsmt.notation.triton.registers import register_layout
 from layoutsmt.notation.triton.shared import SharedLayout, shared_layout
 from layoutsmt.notation.triton.syntax import SHARED_KINDS, Attribute, Type, number
+from layoutsmt.text import quote
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,11 +14,12 @@ import re
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
-from layoutsmt.errors import FileError, LayoutError, quote
+from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.files import MAX_LEVELS
 from layoutsmt.layout.linear import LinearLayout
 from layoutsmt.notation.triton.registers import LANE, REGISTER, WARP
 from layoutsmt.notation.triton.syntax import SHARED_KINDS, Parser, Type, number
+from layoutsmt.text import quote
 
 _DOTTED = re.compile(r'"?([A-Za-z_]\w*)\.([\w.-]+)"?')
 _OLD_DIALECTS = {"triton_gpu": "ttg", "triton_nvidia_gpu": "ttng", "nvidia_gpu": "ttng"}

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from operator import mul
 from typing import Any, NamedTuple
 
-from layoutsmt.errors import InexactError, LayoutError, quote
+from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr.polynomial import are_equal, exact_quotient, expanded
 from layoutsmt.expr.tree import Int, all_of, any_of, floordiv, le, lt, ne
 from layoutsmt.layout.axis import MEMORY
@@ -21,6 +21,7 @@ from layoutsmt.layout.queries import example, refuse
 from layoutsmt.layout.tirx.canonical import merged
 from layoutsmt.layout.tirx.iters import Iter, Parts
 from layoutsmt.layout.tirx.layouts import SwizzleLayout
+from layoutsmt.text import quote
 
 
 def coalesce(layout: Layout, profile: Any = None) -> Layout:

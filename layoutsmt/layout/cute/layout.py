@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import expanded
 from layoutsmt.expr.tree import Int, product
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.indexing import Shape, constant, dense_strides, integer, unflatten
 from layoutsmt.layout.tirx.iters import Iter, Parts, amount_text
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
+from layoutsmt.text import quote
 
 Nested = Int | tuple["Nested", ...]
 

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from layoutsmt.errors import InexactError, LayoutError, quote
+from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr import tree
 from layoutsmt.expr.evaluate import evaluate
 from layoutsmt.expr.polynomial import expanded
@@ -48,6 +48,7 @@ from layoutsmt.layout.indexing import Shape, any_index, integer, integers, tuple
 from layoutsmt.layout.queries import example, refuse
 from layoutsmt.layout.views import View
 from layoutsmt.solver.model import Model
+from layoutsmt.text import quote
 
 
 def extent_of(output: Int, extents: Mapping[Expr, Int], domain: Int) -> Int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import expanded
 from layoutsmt.expr.tree import (
     Int,
@@ -26,6 +26,7 @@ from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.index_map.map import IndexMap, proved_map, with_symbols
 from layoutsmt.layout.indexing import Shape, any_index, constant, dimension, integers, tuple_text
 from layoutsmt.layout.queries import example, refuse
+from layoutsmt.text import quote
 
 MAX_PIECES = 256
 

@@ -12,13 +12,14 @@ from typing import Any, overload
 
 import numpy as np
 
-from layoutsmt.errors import InexactError, LayoutError, quote
+from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr.polynomial import expanded
 from layoutsmt.expr.tree import Int, product, variables
 from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
 from layoutsmt.layout.indexing import Shape, flatten, integer, integers, reindex, unflatten
 from layoutsmt.layout.tirx.iters import Iter, Parts, S, amount_text, iters_text
 from layoutsmt.layout.tirx.methods import Algebra
+from layoutsmt.text import quote
 
 MAX_ITERS = 64
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from layoutsmt.errors import InexactError, LayoutError, quote
+from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr.polynomial import are_equal
 from layoutsmt.expr.tree import Int, product
 from layoutsmt.layout.axis import scope_chain
@@ -22,6 +22,7 @@ from layoutsmt.layout.tirx import iters as flaws
 from layoutsmt.layout.tirx.canonical import canonical, grouped, joined, require_size, separators
 from layoutsmt.layout.tirx.iters import Parts, S
 from layoutsmt.layout.tirx.tiling import Tiling, packed, sliced, tile_counts, unpacked
+from layoutsmt.text import quote
 
 if TYPE_CHECKING:
     from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout

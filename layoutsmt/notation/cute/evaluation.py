@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from inspect import signature
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.cute.layout import Layout
 from layoutsmt.layout.dtype import dtype
@@ -26,6 +26,7 @@ from layoutsmt.notation.cute.values import (
     unexpected,
 )
 from layoutsmt.notation.python_expr import Reader
+from layoutsmt.text import quote
 
 # Most operations ask the solver.
 MAX_OPERATIONS = 32

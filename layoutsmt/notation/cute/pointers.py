@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import bounds
 from layoutsmt.hardware.hopper import SWIZZLE_MODES_BYTES, mode_swizzle
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Scope
 from layoutsmt.layout.cute.layout import Layout
 from layoutsmt.layout.dtype import DType
+from layoutsmt.text import quote
 
 _SPACES: dict[str, Scope | None] = {"smem": "shared", "gmem": "global", "rmem": "register"}
 _SPACES["generic"] = None

@@ -8,7 +8,8 @@ from typing import Any
 
 from lark import Lark, UnexpectedInput
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
+from layoutsmt.text import quote
 
 MAX_NESTING = 32
 # What the grammar sees of a `>>` that closes no template.

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from layoutsmt.errors import LayoutError, quote, unknown_name
+from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.layout.indexing import tuple_text
 from layoutsmt.layout.linear import MAX_BITS, log2
 from layoutsmt.notation.triton.syntax import MAX_RANK, Attribute, Value
+from layoutsmt.text import quote
 
 Vector = tuple[int, ...]
 

@@ -2,7 +2,7 @@
 
 import re
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.layout.indexing import Shape, constant, tuple_text
 from layoutsmt.notation.parsed import ParsedLayout
@@ -11,6 +11,7 @@ from layoutsmt.notation.triton.fields import UnmodelledError, reach
 from layoutsmt.notation.triton.registers import linear_bases, register_layout
 from layoutsmt.notation.triton.shared import shared_layout, stated_tile
 from layoutsmt.notation.triton.syntax import MAX_RANK, SHARED_KINDS, Attribute, Parser, Type
+from layoutsmt.text import quote
 
 
 def read_triton(line: str, shape: Shape | None, element_bits: int | None) -> ParsedLayout:

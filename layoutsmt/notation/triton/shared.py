@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.gf2 import combine
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import MEMORY
@@ -27,6 +27,7 @@ from layoutsmt.notation.triton.fields import (
     unknown_attribute,
 )
 from layoutsmt.notation.triton.syntax import Attribute
+from layoutsmt.text import quote
 
 
 @dataclass(frozen=True, slots=True)

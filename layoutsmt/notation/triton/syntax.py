@@ -9,7 +9,8 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
+from layoutsmt.text import quote
 
 _MAX_DIGITS = 18
 _CLOSERS = {"<": ">", "[": "]", "{": "}", "(": ")"}

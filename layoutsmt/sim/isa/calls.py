@@ -10,11 +10,10 @@ from functools import partial
 
 import numpy as np
 
-from layoutsmt.errors import quote
+from layoutsmt.integers import round_up
 from layoutsmt.ptx.errors import unsupported
 from layoutsmt.ptx.inline import Call
 from layoutsmt.ptx.syntax import Address, Name, Operand
-from layoutsmt.ptx.types import round_up
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.instruction import Action, Reader
 from layoutsmt.sim.isa.forms import Forms
@@ -22,6 +21,7 @@ from layoutsmt.sim.machine.lanes import Lanes
 from layoutsmt.sim.machine.memory import WINDOW_BITS, WINDOWS
 from layoutsmt.sim.machine.warp import Warp
 from layoutsmt.sim.operands import Operands
+from layoutsmt.text import quote
 
 # Given an address and a size, the bytes there.
 Fetch = Callable[[int, int], bytes]

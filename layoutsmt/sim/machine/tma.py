@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layoutsmt.errors import LayoutError, quote
+from layoutsmt.errors import LayoutError
 from layoutsmt.ptx.types import Addresses, Array, Bytes
+from layoutsmt.text import quote
 
 # Both units move shared memory in chunks of this size, and a swizzle only permutes chunks.
 CHUNK_BYTES = 16

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from layoutsmt.hardware.banks import bank_rule, count_wavefronts
+from layoutsmt.integers import ceil_div
 from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.ptx.types import Addresses, Array
 from layoutsmt.sim.machine.lanes import Lanes
@@ -127,7 +128,7 @@ class WavefrontCounter:
         self._figures[site] += Metrics(
             requests=len(active),
             sectors=int(_distinct(ordered // SECTOR_BYTES).sum()),
-            ideal_sectors=int((-(-used_bytes // SECTOR_BYTES)).sum()),
+            ideal_sectors=int((ceil_div(used_bytes, SECTOR_BYTES)).sum()),
             used_bytes=int(used_bytes.sum()),
         )
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.integers import ceil_div
 from layoutsmt.sim.faults import Thread
 from layoutsmt.sim.machine.lanes import ALL_LANES, Lanes, lanes_of
 from layoutsmt.sim.machine.setmaxnreg import WARPGROUP_WARPS
@@ -38,7 +39,7 @@ class Timeline:
         self.now = 1
         self.block_indices: dict[int, Dim3] = {}
         self._warps = warps_per_block
-        self._warpgroups = -(-warps_per_block // WARPGROUP_WARPS)
+        self._warpgroups = ceil_div(warps_per_block, WARPGROUP_WARPS)
         self._block_rows = self._warps + self._warpgroups + _MBARRIER_ROWS
         self.rows = blocks * self._block_rows
 

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.integers import ceil_div
 from layoutsmt.ptx.types import Addresses, Array
 from layoutsmt.sim.faults import FaultKind, FaultLog
 from layoutsmt.sim.machine.lanes import LANE_IDS, lanes_of
@@ -174,7 +175,7 @@ class Shadow:
         self._timeline = timeline
         self._log = log
         self._cell_bytes = _WIDEST_CELL_BYTES
-        cells = -(-size_bytes // _WIDEST_CELL_BYTES)
+        cells = ceil_div(size_bytes, _WIDEST_CELL_BYTES)
         # The last plain write. A TMA load is by one thread, but is ordered by an mbarrier's.
         self._times: Array = np.full(cells, _UNWRITTEN, np.int64)
         self._orderers: Array = np.zeros(cells, np.intp)

@@ -50,14 +50,14 @@ class Sample:
 
     def __init__(self, access: Access, setting: Setting) -> None:
         self._access, self._arch = access, setting.arch
-        lane, active = access.schedule.lane, all_of(access.active, setting.given)
+        lane, active = access.domain.lane, all_of(access.active, setting.given)
         unknowns = [
             x
             for x in variables(active, access.bit_address, *access.at, access.buffer.base)
             if x is not lane
         ]
         self._points, self.is_whole = _points(unknowns, setting.given)
-        self._points[lane] = np.arange(access.schedule.lanes)[None, :]
+        self._points[lane] = np.arange(access.domain.lanes)[None, :]
         self._active = self._values(active) != 0
         self.is_whole &= not access.buffer.align
 

@@ -15,6 +15,7 @@ import numpy as np
 from layoutsmt.expr import gf2
 from layoutsmt.expr.tree import Expr, Int, all_of, index, le, ne
 from layoutsmt.hardware.banks import BANK_BYTES, is_merged
+from layoutsmt.integers import ceil_div
 from layoutsmt.solver.decide import find
 from layoutsmt.synth.swizzle.candidates import Field, Remap, XorMap
 from layoutsmt.synth.swizzle.patterns import Pattern
@@ -35,7 +36,7 @@ def xor_maps(
     size, line = int(np.prod(extents)), line_bytes // unit_bytes
     # The number of a line of banks picks a shuffle within it.
     forms: list[tuple[tuple[Field, ...], int]] = [
-        ((Field(line, -(-size // line)),), min(line, size & -size))
+        ((Field(line, ceil_div(size, line)),), min(line, size & -size))
     ]
     if size.bit_count() > 1:
         # The coordinates pick a shuffle within each power-of-two run of a row.

@@ -1,0 +1,21 @@
+"""Puts values into messages."""
+
+QUOTE_CHARS = 60
+
+
+def quote(value: object) -> str:
+    """A user's value as it appears in a message: escaped, and cut to fit a line."""
+    try:
+        text = repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits.
+        return "a huge number"
+    return text if len(text) <= QUOTE_CHARS else text[: QUOTE_CHARS - 4] + "..." + text[-1]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def printable(text: str) -> str:
+    """A file's name may hold control characters, which a terminal obeys and XML forbids."""
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
