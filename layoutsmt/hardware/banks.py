@@ -5,6 +5,7 @@ costs as many wavefronts as its busiest bank has distinct words (its *ways*), an
 costs the sum over its phases. `docs/hardware.md` lists the sources.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal, NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 WARP_LANES = 32
+WAVE_LANES = 64
 # Documented in the CUDA C++ Programming Guide, for compute capability 5.x and later.
 BANKS = 32
 BANK_BYTES = 4
@@ -77,6 +79,31 @@ def bank_rule(kind: Kind, bytes_per_lane: int) -> BankRule:
     chunk_bytes = max(bytes_per_lane, BANK_BYTES)
     phase = run_of(WAVEFRONT_BYTES // chunk_bytes)
     return BankRule(chunk_bytes, phase, merges=kind == "ld" and bytes_per_lane > BANK_BYTES)
+
+
+def _lds(
+    width_bytes: int, banks: int, phase: Iterable[int], evidence: Evidence = "documented"
+) -> tuple[BankRule, Evidence]:
+    return BankRule(width_bytes, tuple(phase), banks=banks, lanes=WAVE_LANES), evidence
+
+
+# AMD's rules, by instruction and bytes per lane. The number of banks depends on the instruction,
+# and not only on the chip. An instruction that is not listed has no published rule. That none of
+# them merges is inferred.
+LDS_RULES: dict[str, dict[tuple[Kind, int], tuple[BankRule, Evidence]]] = {
+    "gfx942": {
+        ("ld", 4): _lds(4, 32, range(32)),
+        ("ld", 8): _lds(8, 32, range(16)),
+        ("ld", 16): _lds(16, 32, (*range(4), *range(20, 24))),
+        ("st", 16): _lds(16, 32, range(8)),
+    },
+    "gfx950": {
+        ("ld", 4): _lds(4, 64, range(64)),
+        ("ld", 8): _lds(8, 64, range(32)),
+        ("ld", 16): _lds(16, 64, (*range(4), *range(12, 16), *range(20, 28))),
+        ("st", 8): _lds(8, 32, range(16), "measured"),
+    },
+}
 
 
 def is_merged(

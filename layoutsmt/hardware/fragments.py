@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.hardware.arch import Arch
+from layoutsmt.hardware.arch import WARPGROUP_WARPS, Arch, Feature
 from layoutsmt.layout.axis import AXES
 from layoutsmt.layout.indexing import tuple_text
 from layoutsmt.layout.tirx.canonical import without_units
@@ -19,7 +19,6 @@ from layoutsmt.layout.tirx.layouts import TileLayout
 Operand = Literal["a", "b", "c"]
 
 _REGISTER_BITS = 32
-_WARPGROUP_WARPS = 4
 _LANE = AXES["laneid"]
 _GROUP, _RUN = Iter(8, 4, _LANE), Iter(4, 1, _LANE)
 
@@ -49,13 +48,15 @@ class Atom:
     def require(self, arch: Arch, dtype: str) -> None:
         """An accumulator's dtype does not say what the inputs are, so the earliest are assumed."""
         name = f"m{self.m}n{self.n}k{self.k}"
+        feature: Feature = "mma.m16n8k16"
         if self.is_wgmma:
-            arch.require(f"wgmma.{name}", since=90, until=90)
-        elif self.operand == "c":
-            arch.require(f"mma.{name}", since=75 if self.k == 8 else 80)
-        else:
-            since = 75 if (self.k, dtype) == (8, "f16") else 89 if dtype in ("e4m3", "e5m2") else 80
-            arch.require(f"mma.{name} on {dtype}", since)
+            feature = "wgmma"
+        elif self.k == 8 and (self.operand == "c" or dtype == "f16"):
+            feature = "mma.m16n8k8"
+        elif self.operand != "c" and dtype in ("e4m3", "e5m2"):
+            feature = "mma on fp8"
+        inputs = "" if self.is_wgmma or self.operand == "c" else f" on {dtype}"
+        arch.require(feature, what=f"{'wgmma' if self.is_wgmma else 'mma'}.{name}{inputs}")
 
     def tiled(self, shape: Sequence[int], units: tuple[int, int], bits: int) -> TileLayout:
         """The fragment of a block's tile, for `units` warps or warpgroups along M and N.
@@ -99,6 +100,6 @@ class Atom:
         if self.operand != "c" and self.k not in depths:
             raise LayoutError(f"there is no such instruction with k{self.k} on {bits}-bit elements")
         halves = 1 if self.operand == "b" else 2
-        warps = [Iter(_WARPGROUP_WARPS, 1, AXES["wid_in_wg"])] if self.is_wgmma else []
+        warps = [Iter(WARPGROUP_WARPS, 1, AXES["wid_in_wg"])] if self.is_wgmma else []
         columns = [Iter(self.shape[1] // (4 * run), halves * run), _RUN, Iter(run, 1)]
         return [*warps, Iter(halves, run), _GROUP], columns

@@ -4,14 +4,12 @@ import re
 from dataclasses import dataclass
 
 from layoutsmt.errors import LayoutError, unknown_name
-from layoutsmt.hardware.amd import LDS_RULES, LdsRule
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.hardware.banks import BANK_BYTES, BankRule, Evidence, Kind, bank_rule
+from layoutsmt.hardware.banks import BANK_BYTES, LDS_RULES, BankRule, Evidence, Kind, bank_rule
 
 MATRIX_ROWS = 8
 MATRIX_ROW_BYTES = 16
 
-_SINCE: dict[Kind, int] = {"ld": 0, "st": 0, "cp.async": 80, "ldmatrix": 75, "stmatrix": 90}
 # Where third parties have measured the phases of wide accesses; see docs/hardware.md.
 _MEASURED_ON: dict[Kind, tuple[int, ...]] = {
     "ld": (70, 75, 80, 89),
@@ -48,17 +46,18 @@ class Instruction:
         return (4, 8, 16) if self.kind == "cp.async" else (1, 2, 4, 8, 16)
 
     def require(self, arch: Arch) -> None:
-        arch.require(self.kind, _SINCE[self.kind])
+        arch.require(self.kind)
 
     def bank_rule(self, arch: Arch, bytes_per_lane: int) -> BankRule:
         if arch.is_amd:
-            return self._lds_rule(arch, bytes_per_lane).rule
+            return self._lds_rule(arch, bytes_per_lane)[0]
         return bank_rule(self.kind, bytes_per_lane)
 
-    def _lds_rule(self, arch: Arch, bytes_per_lane: int) -> LdsRule:
-        if found := LDS_RULES.get((arch.name, self.kind, bytes_per_lane)):
+    def _lds_rule(self, arch: Arch, bytes_per_lane: int) -> tuple[BankRule, Evidence]:
+        rules = LDS_RULES[arch.name]
+        if found := rules.get((self.kind, bytes_per_lane)):
             return found
-        known = ", ".join(f"{kind} of {n}" for name, kind, n in LDS_RULES if name == arch.name)
+        known = ", ".join(f"{kind} of {width_bytes}" for kind, width_bytes in rules)
         raise LayoutError(
             f"no bank rule is known for {self} of {bytes_per_lane} bytes on {arch}; there are "
             f"rules for {known} bytes"
@@ -67,7 +66,7 @@ class Instruction:
     def evidence(self, arch: Arch, bytes_per_lane: int) -> Evidence:
         """How well the bank rule for this instruction is known."""
         if arch.is_amd:
-            return self._lds_rule(arch, bytes_per_lane).evidence
+            return self._lds_rule(arch, bytes_per_lane)[1]
         if self.kind in ("ld", "st") and bytes_per_lane <= BANK_BYTES:
             return "documented"
         is_measured = arch.capability in _MEASURED_ON.get(self.kind, ()) and self.matrices != 1
