@@ -1,1 +1,1 @@
-"""Architectures and instructions as data, each rule beside its evidence."""
+"""What GPUs do, as data: architectures, the bank rule, instructions and occupancy."""

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from layoutsmt.errors import LayoutError, unknown_name
-from layoutsmt.hardware.banks import BANKS, LDS_RULES, WARP_LANES, WAVE_LANES, Kind
+from layoutsmt.hardware.banks import AMD_WAVE_LANES, BANKS, LDS_RULES, WARP_LANES, Kind
 from layoutsmt.layout.axis import Axis
 
 MAX_BLOCK_THREADS = 1024
@@ -125,8 +125,8 @@ _ROWS = (
     Arch("sm_120", 99 * _KIB, _BLACKWELL),
     Arch("sm_121", 99 * _KIB, _BLACKWELL),
     # LDS per workgroup is from ROCm's table of GPU specifications.
-    Arch("gfx942", 64 * _KIB, _BASIC, WAVE_LANES),
-    Arch("gfx950", 160 * _KIB, _BASIC, WAVE_LANES),
+    Arch("gfx942", 64 * _KIB, _BASIC, AMD_WAVE_LANES),
+    Arch("gfx950", 160 * _KIB, _BASIC, AMD_WAVE_LANES),
 )
 ARCHES = {row.name: row for row in _ROWS}
 DEFAULT_ARCH = replace(ARCHES["sm_90"], is_default=True)

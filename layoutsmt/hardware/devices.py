@@ -1,4 +1,8 @@
-"""One GPU for each architecture that kernels are generated for, and how many blocks it holds."""
+"""The GPUs that kernels are generated for, one row for each architecture, and their occupancy.
+
+>>> device("sm_80").blocks_per_sm(threads=256, registers=128, shared_bytes=48 * 1024)
+2
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,12 +19,13 @@ _SM_REGISTERS = 64 * 1024
 _RESERVED_SHARED_BYTES = 1024
 # An SM is four partitions. Each has a tensor core and a quarter of the registers.
 SM_PARTITIONS = 4
+# A thread is allocated its registers in multiples of this.
 _REGISTER_GRAIN = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Device:
-    """Nominal peaks. `tensor_tflops` is for dense 16-bit inputs with f32 accumulation."""
+    """A GPU's nominal peaks. `tensor_tflops` is for dense 16-bit inputs with f32 accumulators."""
 
     name: str
     arch: Arch
@@ -32,7 +37,7 @@ class Device:
     sm_blocks: int
 
     def blocks_per_sm(self, threads: int, registers: int, shared_bytes: int) -> int:
-        """How many blocks of a kernel an SM runs at once."""
+        """Returns a kernel's occupancy: how many of its blocks (CTAs) an SM runs at once."""
         registers = round_up(registers, _REGISTER_GRAIN)
         partition_warps = _SM_REGISTERS // (SM_PARTITIONS * WARP_LANES * registers)
         sm_shared_bytes = self.arch.shared_bytes + _RESERVED_SHARED_BYTES
@@ -72,7 +77,7 @@ def has_kernels(arch_name: str) -> bool:
 
 
 def max_registers(threads: int) -> int:
-    """The most registers per thread with which a block of this size can run."""
+    """Returns the most registers per thread that still give a block an occupancy of one."""
     partition_warps = ceil_div(threads, SM_PARTITIONS * WARP_LANES)
     share = _SM_REGISTERS // (SM_PARTITIONS * WARP_LANES * partition_warps)
     return min(share // _REGISTER_GRAIN * _REGISTER_GRAIN, _MAX_THREAD_REGISTERS)

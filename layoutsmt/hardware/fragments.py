@@ -1,7 +1,11 @@
-"""Where tensor-core instructions keep their operands in registers, from the PTX ISA.
+"""The register fragments of mma and wgmma, as layouts. The source is the PTX ISA.
 
 In every fragment, lane 4g + t has row g of each 8 rows, and the t-th of 4 runs along a row. A run
 is one 32-bit register of an input, or 2 elements of an accumulator.
+
+>>> accumulator = Atom(is_wgmma=False, m=16, n=8, k=16, operand="c")
+>>> accumulator.tiled((16, 8), units=(1, 1), bits=32).size("m")  # Registers per lane.
+4
 """
 
 from collections.abc import Sequence
@@ -46,7 +50,10 @@ class Atom:
         return {"a": (self.m, self.k), "b": (self.n, self.k), "c": (self.m, self.n)}[self.operand]
 
     def require(self, arch: Arch, dtype: str) -> None:
-        """An accumulator's dtype does not say what the inputs are, so the earliest are assumed."""
+        """Refuses an architecture without the instruction.
+
+        An accumulator's dtype does not say what the inputs are, so the oldest are assumed.
+        """
         name = f"m{self.m}n{self.n}k{self.k}"
         feature: Feature = "mma.m16n8k16"
         if self.is_wgmma:
@@ -59,7 +66,7 @@ class Atom:
         arch.require(feature, what=f"{'wgmma' if self.is_wgmma else 'mma'}.{name}{inputs}")
 
     def tiled(self, shape: Sequence[int], units: tuple[int, int], bits: int) -> TileLayout:
-        """The fragment of a block's tile, for `units` warps or warpgroups along M and N.
+        """Repeats the atom over a block's tile, with `units` warps or warpgroups along M and N.
 
         Each unit has one rectangle of the tile, and they are numbered N fastest. Registers count
         through an instruction's values, then along N, M and K.
@@ -90,7 +97,7 @@ class Atom:
         return TileLayout.from_iters(without_units(rows + columns), without_units(replica))
 
     def _iters(self, bits: int) -> tuple[list[Iter], list[Iter]]:
-        """Those of one instruction's rows, and those of its columns."""
+        """Returns the iters that lay out one instruction's rows, and then its columns."""
         if self.operand != "c" and bits > _REGISTER_BITS:
             raise LayoutError(
                 f"the fragments of {bits}-bit inputs are not built in; write the layout as tv(...)"

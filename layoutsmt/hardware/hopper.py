@@ -1,4 +1,7 @@
-"""Where TMA puts a box, and where wgmma reads its operands. `docs/hardware.md` has the sources."""
+"""TMA's tensor maps and wgmma's matrix descriptors: their limits, swizzle modes and addressing.
+
+`docs/hardware.md` lists the sources.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -26,7 +29,7 @@ _DESCRIPTOR_MODES = {0: 0, 128: 1, 64: 2, 32: 3}
 
 
 def mode_swizzle(swizzle_bytes: int) -> SwizzleLayout:
-    """A swizzle mode, on absolute byte addresses: `Swizzle<B, 4, 3>` with B from 0 to 3."""
+    """Returns a mode's swizzle of absolute byte addresses: `Swizzle<B, 4, 3>`, B from 0 to 3."""
     return SwizzleLayout(4, SWIZZLE_MODES_BYTES.index(swizzle_bytes), 3)
 
 
@@ -39,7 +42,7 @@ class Walk(NamedTuple):
 
 
 def descriptor_walk(major: Major, swizzle_bytes: int, element_bytes: int, mn: Int, k: Int) -> Walk:
-    """The PTX ISA's canonical layouts, for element (mn, k) of one K step."""
+    """Finds element (mn, k) of one K step in the PTX ISA's canonical layouts."""
     row_bytes = swizzle_bytes or CHUNK_BYTES
     row, column = (mn, k) if major == "K" else (k, mn)
     column_bytes = column * element_bytes
@@ -51,5 +54,5 @@ def descriptor_walk(major: Major, swizzle_bytes: int, element_bytes: int, mn: In
 
 
 def descriptor_bits(swizzle_bytes: int, lbo_bytes: int, sbo_bytes: int) -> int:
-    """A descriptor with a base offset of 0, lacking only the start address in bits 0 to 13."""
+    """Encodes a descriptor with a base offset of 0. The caller adds the start in bits 0 to 13."""
     return _DESCRIPTOR_MODES[swizzle_bytes] << 62 | sbo_bytes >> 4 << 32 | lbo_bytes >> 4 << 16

@@ -1,4 +1,8 @@
-"""The memory instructions that an access can name. Widths and versions are the PTX ISA's."""
+"""The memory instructions that an access can name, with the PTX ISA's spellings and widths.
+
+>>> instruction("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16").name
+'ldmatrix.x4.trans'
+"""
 
 import re
 from dataclasses import dataclass
@@ -10,17 +14,23 @@ from layoutsmt.hardware.banks import BANK_BYTES, LDS_RULES, BankRule, Evidence, 
 MATRIX_ROWS = 8
 MATRIX_ROW_BYTES = 16
 
+_PLAIN: tuple[Kind, ...] = ("ld", "st", "cp.async")
+_MATRIX: tuple[Kind, ...] = ("ldmatrix", "stmatrix")
+# Qualifiers of the PTX spelling that leave the instruction's kind as it is.
+_QUALIFIERS = re.compile(r"\.(sync|aligned|m8n8|shared(::cta)?|global|ca|cg)(?=\.|$)")
+_ALIASES = {"load": "ld", "store": "st", "lds": "ld", "sts": "st", "cp_async": "cp.async"}
+_ALIASES |= {"ds_read": "ld", "ds_write": "st"}
 # Where third parties have measured the phases of wide accesses; see docs/hardware.md.
-_MEASURED_ON: dict[Kind, tuple[int, ...]] = {
-    "ld": (70, 75, 80, 89),
-    "st": (80, 89),
-    "ldmatrix": (89,),
+_MEASURED_ON: dict[Kind, tuple[str, ...]] = {
+    "ld": ("sm_70", "sm_75", "sm_80", "sm_89"),
+    "st": ("sm_80", "sm_89"),
+    "ldmatrix": ("sm_89",),
 }
 
 
 @dataclass(frozen=True, slots=True)
 class Instruction:
-    """`matrices` is the 1, 2 or 4 of a matrix instruction, and 0 for the rest."""
+    """A load, a store or a copy. `matrices` is the x1, x2 or x4 of ldmatrix or stmatrix, or 0."""
 
     kind: Kind
     matrices: int = 0
@@ -64,20 +74,18 @@ class Instruction:
         )
 
     def evidence(self, arch: Arch, bytes_per_lane: int) -> Evidence:
-        """How well the bank rule for this instruction is known."""
+        """Says how well the bank rule for this instruction is known."""
         if arch.is_amd:
             return self._lds_rule(arch, bytes_per_lane)[1]
         if self.kind in ("ld", "st") and bytes_per_lane <= BANK_BYTES:
             return "documented"
-        is_measured = arch.capability in _MEASURED_ON.get(self.kind, ()) and self.matrices != 1
+        is_measured = arch.name in _MEASURED_ON.get(self.kind, ()) and self.matrices != 1
         return "measured" if is_measured else "inferred"
 
     def __str__(self) -> str:
         return self.name
 
 
-_PLAIN: tuple[Kind, ...] = ("ld", "st", "cp.async")
-_MATRIX: tuple[Kind, ...] = ("ldmatrix", "stmatrix")
 INSTRUCTIONS = {
     op.name: op
     for op in (
@@ -86,14 +94,9 @@ INSTRUCTIONS = {
     )
 }
 
-# Qualifiers of the PTX spelling that leave the instruction's kind as it is.
-_QUALIFIERS = re.compile(r"\.(sync|aligned|m8n8|shared(::cta)?|global|ca|cg)(?=\.|$)")
-_ALIASES = {"load": "ld", "store": "st", "lds": "ld", "sts": "st", "cp_async": "cp.async"}
-_ALIASES |= {"ds_read": "ld", "ds_write": "st"}
-
 
 def named_memory(name: str) -> str | None:
-    """The one memory that an op's spelling addresses, if it says. cp.async's has both."""
+    """Returns "shared" or "global" if an op's spelling names exactly one. cp.async names both."""
     words = set(re.split(r"[.:]", name.strip().lower()))
     is_shared = not words.isdisjoint({"shared", "lds", "sts", "ds_read", "ds_write"})
     if is_shared == ("global" in words):
@@ -102,13 +105,13 @@ def named_memory(name: str) -> str | None:
 
 
 def named_width_bytes(name: str) -> int | None:
-    """cp.async can pass L1 by, with `.cg`, only for 16 bytes."""
+    """Returns the width that a spelling implies: `cp.async.cg` bypasses L1 only for 16 bytes."""
     is_cg = "cg" in name.strip().lower().split(".")
     return 16 if is_cg and instruction(name).kind == "cp.async" else None
 
 
 def instruction(name: str) -> Instruction:
-    """Takes `ldmatrix.x4`, and also PTX's `ldmatrix.sync.aligned.m8n8.x4.shared.b16`."""
+    """Looks up `ldmatrix.x4`, and also PTX's `ldmatrix.sync.aligned.m8n8.x4.shared.b16`."""
     key = _QUALIFIERS.sub("", name.strip().lower())
     if key.startswith(_MATRIX):
         key = re.sub(r"\.trans(\.x\d)", r"\1.trans", key.removesuffix(".b16"))

@@ -1,4 +1,4 @@
-"""Blackwell's tensor memory: 128 lanes by 512 columns of 32-bit cells (PTX ISA)."""
+"""Addresses in tensor memory (TMEM): 128 lanes by 512 columns of 32-bit cells (PTX ISA)."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ TLANE, TCOL = AXES["TLane"], AXES["TCol"]
 
 
 class TmemPlace(NamedTuple):
-    """`bit` counts along the lane, from column 0."""
+    """A place in tensor memory. `bit` counts along the lane, from column 0."""
 
     lane: Int
     bit: Int
@@ -30,7 +30,7 @@ def _names_axes(buffer: Addressing) -> bool:
 
 
 def tmem_place(buffer: Addressing, point: Point) -> TmemPlace:
-    """Where an element starts, given its point before any swizzle.
+    """Finds where an element starts, given its point before any swizzle.
 
     TVM names the axes, and counts `TCol` in elements. CuTe has strides alone, in elements of the
     address space: a lane's is 65536 for f32, and 262144 for 8-bit types.
