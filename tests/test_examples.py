@@ -4,7 +4,6 @@ import doctest
 import re
 import shlex
 import tomllib
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -13,9 +12,7 @@ import layoutsmt as ls
 import layoutsmt.expr
 from layoutsmt.cli.main import main
 from layoutsmt.testing import assert_proved
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.manual import PAGES, ROOT, TUTORIAL, blocks, commands, is_shown
 
 # The subject that each broken example first fails on, and every claim that it fails.
 FAULTS = {
@@ -32,13 +29,12 @@ GOOD, BAD = (sorted(ROOT.glob(f"examples/{kind}/*")) for kind in ("proved", "ref
 
 
 def snippets(language, containing=""):
+    """The tutorial is left out, since its steps build on each other: test_commands.py runs it."""
     return [
         pytest.param(text, id=f"{page.stem}-{number}")
         for page in PAGES
-        for number, text in enumerate(
-            re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
-        )
-        if containing in text
+        for number, text in enumerate(text for kind, text in blocks(page) if kind == language)
+        if containing in text and page != TUTORIAL
     ]
 
 
@@ -63,16 +59,18 @@ def test_python_in_the_docs(code, monkeypatch):
     exec(code, {})
 
 
-@pytest.mark.parametrize("text", snippets("toml", "[buffer."))
-def test_specs_in_the_docs(text):
+@pytest.mark.parametrize("text", snippets("toml", "[buffer.") + snippets("toml", "[kernel."))
+def test_specs_in_the_docs(text, monkeypatch):
+    monkeypatch.chdir(ROOT)
     assert ls.verify(tomllib.loads(text)).ok
 
 
 @pytest.mark.parametrize("text", snippets("console", "$ layoutsmt "))
 def test_output_in_the_docs(text, monkeypatch):
     monkeypatch.chdir(ROOT)
-    command, output = text.replace("\\\n", "").split("\n", 1)
-    assert CliRunner().invoke(main, shlex.split(command)[2:]).output == output
+    for command, shown in commands(text):
+        output = CliRunner().invoke(main, shlex.split(command)[1:]).output
+        assert is_shown(output, shown), output
 
 
 def test_the_example_in_the_expression_package():
