@@ -1,3 +1,3 @@
-"""Compile, launch and time CUDA kernels. The only part that imports cuda-python."""
+"""Compiles, launches and times CUDA kernels. No other package imports cuda-python."""
 
 INSTALL_REMEDY = "install the cuda extra: in layoutsmt's checkout, run pip install '.[cuda]'"

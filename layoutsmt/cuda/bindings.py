@@ -1,4 +1,4 @@
-"""Load cuda-python on demand, so that the rest of layoutsmt works without it."""
+"""Loads cuda-python on demand, so that the rest of layoutsmt works without it."""
 
 import importlib
 from typing import Any
@@ -7,9 +7,9 @@ from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.errors import LayoutError
 
 
-def load_bindings(name: str) -> Any:
-    """The module `cuda.bindings.<name>`."""
+def cuda_module(name: str) -> Any:
+    """Imports `cuda.<name>`, such as `cuda.bindings.driver`."""
     try:
-        return importlib.import_module(f"cuda.bindings.{name}")
+        return importlib.import_module(f"cuda.{name}")
     except ImportError as error:
         raise LayoutError(f"cuda-python is not installed; {INSTALL_REMEDY}") from error

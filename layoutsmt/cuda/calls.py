@@ -1,10 +1,10 @@
-"""Call the CUDA driver, and turn its status codes into exceptions."""
+"""Calls the CUDA driver, and turns its status codes into exceptions."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from layoutsmt.cuda.bindings import load_bindings
+from layoutsmt.cuda.bindings import cuda_module
 
 DEFAULT_STREAM = 0
 # The code of a call that the driver is too old to have.
@@ -34,9 +34,13 @@ class DriverError(RuntimeError):
         return f"{self.call} failed with {self.code}" + (f"; {remedy}" if remedy else "")
 
 
+def driver_api() -> Any:
+    return cuda_module("bindings.driver")
+
+
 def call(name: str, *args: object) -> Any:
-    """The result of a driver function, or the list of them if it has none or several."""
-    function = getattr(load_bindings("driver"), name)
+    """Calls a driver function, and returns its result, or a list if it has none or several."""
+    function = getattr(driver_api(), name)
     try:
         status, *results = function(*args)
     except RuntimeError as error:  # The library, or this function of it, is missing.
@@ -47,23 +51,23 @@ def call(name: str, *args: object) -> Any:
 
 def check(name: str, status: int) -> None:
     if status != 0:
-        codes = {int(code): code.name for code in load_bindings("driver").CUresult}
+        codes = {int(code): code.name for code in driver_api().CUresult}
         raise DriverError(name, codes.get(status, f"error {status}"))
 
 
 def constant(enumeration: str, name: str) -> Any:
-    return getattr(getattr(load_bindings("driver"), enumeration), name)
+    return getattr(getattr(driver_api(), enumeration), name)
 
 
 def clean_up(name: str, *args: object) -> None:
-    """A call that may fail: once a kernel has faulted it does, and would hide the first error."""
+    """Ignores the call's failure, which after a kernel's fault would hide the first error."""
     with suppress(DriverError):
         call(name, *args)
 
 
 @contextmanager
 def owned(create: str, destroy: str, *args: object) -> Iterator[Any]:
-    """The handle that one driver function creates, until another destroys it."""
+    """Yields the handle that one driver function creates, and destroys it with another."""
     handle = call(create, *args)
     try:
         yield handle

@@ -1,24 +1,33 @@
-"""Find a GPU, and run kernels on it.
+"""Finds a GPU, loads kernels on it, and launches them on numpy arrays.
 
-gpu = open_gpu()
-with gpu, gpu.prepare(cubin, kernel="add", grid=4, block=256, args=[a, out, 1024]) as launch:
-    launch()
-    launch.download(out)
+For example:
+
+    gpu = open_gpu()
+    with gpu, gpu.prepare(cubin, kernel="add", grid=4, block=256, args=[a, out, 1024]) as launch:
+        launch()
+        launch.download(out)
 """
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Self
+from itertools import combinations
+from typing import Any, NamedTuple, Self
 
-from layoutsmt.cuda.calls import MISSING_FUNCTION, DriverError, call, clean_up, constant
-from layoutsmt.cuda.launch import Argument, Extents, Launch, prepare_launch
-from layoutsmt.cuda.memory import Array, DeviceArrays
+import numpy as np
+
+from layoutsmt.cuda.calls import DEFAULT_STREAM, MISSING_FUNCTION, call, clean_up, constant, owned
+from layoutsmt.cuda.calls import DriverError as DriverError
+from layoutsmt.cuda.memory import Array, DeviceArrays, are_aliased
+from layoutsmt.cuda.parameters import Argument, ParameterBlock
 from layoutsmt.errors import LayoutError
+from layoutsmt.sim import TensorMap
+from layoutsmt.text import quote
 
-__all__ = ["DriverError", "Gpu", "Launch", "current_index", "open_gpu"]
+_Extents = int | Sequence[int]
 
+_ELF_MAGIC = b"\x7fELF"
 _NAME_BYTES = 256
 # These say that there is no such GPU, or no driver. Any other says that one is there, but broken.
 _ABSENT = {
@@ -27,6 +36,54 @@ _ABSENT = {
     "CUDA_ERROR_NO_DEVICE",
     "CUDA_ERROR_STUB_LIBRARY",
 }
+
+
+class LoadedFunction(NamedTuple):
+    """A `CUfunction`, and the size of each of its parameters."""
+
+    handle: Any
+    parameter_bytes: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Launch:
+    """A kernel with its arguments on the GPU. Calling it enqueues it on the default stream."""
+
+    _function: LoadedFunction
+    _geometry: tuple[int, ...]
+    _parameters: ParameterBlock
+    _arrays: list[Array] = field(repr=False)
+    _memory: DeviceArrays
+    _is_open: bool = True
+
+    def __call__(self) -> None:
+        self._check_open()
+        handle, parameters = self._function.handle, self._parameters.address
+        call("cuLaunchKernel", handle, *self._geometry, DEFAULT_STREAM, parameters, 0)
+
+    def upload(self, *arrays: Array) -> None:
+        """Copies these arguments to the GPU again; by default, all of them."""
+        self._check_open()
+        for array in arrays or self._arrays:
+            self._memory.upload(array)
+
+    def download(self, *arrays: Array) -> None:
+        """Waits for the GPU, then copies these arguments back; by default, all that are writeable.
+
+        A kernel's fault surfaces here, as a `DriverError`.
+        """
+        self._check_open()
+        call("cuCtxSynchronize")
+        for array in arrays or [item for item in self._arrays if item.flags.writeable]:
+            self._memory.download(array)
+
+    def _check_open(self) -> None:
+        if not self._is_open:
+            raise LayoutError("this launch has been freed; use it inside its `with` block")
+
+    def _close(self) -> None:
+        self._is_open = False
+        clean_up("cuCtxSynchronize")  # Its code and its arrays must outlive a running kernel.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +103,7 @@ class Gpu:
 
     @property
     def index(self) -> int:
-        """Its place among the visible devices, as torch and CuPy count them."""
+        """The GPU's number among the visible devices, as torch and CuPy count them."""
         return int(self._device)
 
     def __enter__(self) -> Self:
@@ -68,12 +125,12 @@ class Gpu:
         cubin: bytes,
         *,
         kernel: str,
-        grid: Extents,
-        block: Extents,
+        grid: _Extents,
+        block: _Extents,
         shared_bytes: int = 0,
         args: Sequence[Argument] = (),
     ) -> Iterator[Launch]:
-        """Load a kernel and upload its arguments, for the length of a `with` block.
+        """Loads a kernel and uploads its arguments, for the length of a `with` block.
 
         The keywords are those of `run_ptx`. A cubin records a parameter's width but not its type,
         so a Python int or float is passed as an integer or a float of that width, and a numpy
@@ -83,15 +140,21 @@ class Gpu:
         So call `Launch.upload` on a shared output before checking it: it still holds the results
         of the last kernel.
         """
-        with (
-            self,
-            prepare_launch(self._memory, cubin, kernel, grid, block, shared_bytes, args) as launch,
-        ):
+        shared_bytes = _count("shared_bytes", shared_bytes, minimum=0)
+        geometry = (*_shape("grid", grid), *_shape("block", block), shared_bytes)
+        arrays, memory = _arrays(args), self._memory
+        with self, loaded_module(cubin) as module, ExitStack() as stack:
+            function = find_function(module, kernel, shared_bytes)
+            parameters = ParameterBlock(
+                args, function.parameter_bytes, lambda x: stack.enter_context(memory.hold(x))
+            )
+            launch = Launch(function, geometry, parameters, arrays, memory)
+            stack.callback(launch._close)
             yield launch
 
     @contextmanager
     def resident(self, *arrays: Array) -> Iterator[None]:
-        """Upload arrays once, for all the launches that are prepared inside the `with` block."""
+        """Uploads arrays once, for all the launches that are prepared inside the `with` block."""
         with self, ExitStack() as stack:
             for array in arrays:
                 stack.enter_context(self._memory.hold(array))
@@ -99,7 +162,7 @@ class Gpu:
 
 
 def current_index() -> int:
-    """The device that this thread uses, as after `torch.cuda.set_device`, or else the first."""
+    """Returns the device that this thread uses, as after `torch.cuda.set_device`, or else 0."""
     try:
         return int(call("cuCtxGetDevice"))
     except (DriverError, LayoutError):
@@ -107,7 +170,7 @@ def current_index() -> int:
 
 
 def open_gpu(index: int = 0) -> Gpu | None:
-    """A visible device, or None without one, a driver, or the `cuda` extra.
+    """Opens a visible device, or returns None without one, a driver, or the `cuda` extra.
 
     A driver that fails raises `LayoutError`, so that nothing goes untimed by accident.
     """
@@ -139,3 +202,70 @@ def open_gpu(index: int = 0) -> Gpu | None:
 def _attribute(device: Any, name: str) -> int:
     attribute = constant("CUdevice_attribute", f"CU_DEVICE_ATTRIBUTE_{name}")
     return int(call("cuDeviceGetAttribute", attribute, device))
+
+
+@contextmanager
+def loaded_module(cubin: bytes) -> Iterator[Any]:
+    if not isinstance(cubin, bytes) or not cubin.startswith(_ELF_MAGIC):
+        raise LayoutError("this is not a cubin; pass compile_cuda(source, gpu.arch).cubin")
+    with owned("cuModuleLoadData", "cuModuleUnload", cubin) as module:
+        yield module
+
+
+def find_function(module: Any, kernel: str, shared_bytes: int) -> LoadedFunction:
+    """Finds a kernel, and allows it this much dynamic shared memory."""
+    try:
+        handle = call("cuModuleGetFunction", module, kernel.encode())
+    except DriverError as error:
+        if error.code != "CUDA_ERROR_NOT_FOUND":
+            raise
+        raise LayoutError(
+            f'the cubin has no kernel {quote(kernel)}; check the name, and declare it extern "C"'
+        ) from error
+    if shared_bytes:
+        # Static memory counts towards the default 48 KB too, so this is set for any size.
+        limit = constant("CUfunction_attribute", "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES")
+        call("cuFuncSetAttribute", handle, limit, shared_bytes)
+    return LoadedFunction(handle, _parameter_bytes(handle))
+
+
+def _parameter_bytes(handle: Any) -> tuple[int, ...]:
+    """The driver marks the end of the list by refusing the next index."""
+    sizes_bytes: list[int] = []
+    while True:
+        try:
+            _, size_bytes = call("cuFuncGetParamInfo", handle, len(sizes_bytes))
+        except DriverError as error:
+            if error.code != "CUDA_ERROR_INVALID_VALUE":
+                raise
+            return tuple(sizes_bytes)
+        sizes_bytes.append(size_bytes)
+
+
+def _arrays(args: Sequence[Argument]) -> list[Array]:
+    if not isinstance(args, list | tuple):
+        raise LayoutError(f"args must be a list or a tuple, not {type(args).__name__}")
+    arrays = {
+        index: value.array if isinstance(value, TensorMap) else value
+        for index, value in enumerate(args)
+        if isinstance(value, np.ndarray | TensorMap)
+    }
+    for first, second in combinations(arrays, 2):
+        if are_aliased(arrays[first], arrays[second]):
+            raise LayoutError(
+                f"args[{first}] and args[{second}] overlap in part; pass a copy of one of them"
+            )
+    return list(arrays.values())
+
+
+def _count(name: str, value: object, minimum: int) -> int:
+    if not isinstance(value, int | np.integer) or not minimum <= int(value) < 2**31:
+        raise LayoutError(f"{name} must be an integer from {minimum} to 2^31 - 1: {quote(value)}")
+    return int(value)
+
+
+def _shape(name: str, value: _Extents) -> list[int]:
+    extents = value if isinstance(value, tuple | list) else (value,)
+    if not 1 <= len(extents) <= 3:
+        raise LayoutError(f"{name} must have one to three extents, not {len(extents)}")
+    return [_count(f"an extent of {name}", extent, minimum=1) for extent in (*extents, 1, 1)[:3]]

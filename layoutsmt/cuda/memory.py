@@ -23,7 +23,7 @@ class _Allocation:
 
 
 class DeviceArrays:
-    """An array is known by its span of host memory, so a reshaped view shares its copy.
+    """Keeps one copy on the device for each span of host memory, so a reshaped view shares it.
 
     The copy has the array's own strides: the gaps between a tensor map's rows travel with it.
     """
@@ -33,7 +33,7 @@ class DeviceArrays:
 
     @contextmanager
     def hold(self, array: Array) -> Iterator[int]:
-        """The array's device address. The first holder uploads it, and the last frees it."""
+        """Yields the array's device address. The first holder uploads it, and the last frees it."""
         span = _span(array)
         is_new = span not in self._allocations
         if is_new:
@@ -77,7 +77,7 @@ class DeviceArrays:
 
 
 def are_aliased(first: Array, second: Array) -> bool:
-    """Whether two arrays share elements on the host, but would not on the device."""
+    """Says whether two arrays share elements on the host, but would not on the device."""
     return _span(first) != _span(second) and np.shares_memory(first, second)
 
 

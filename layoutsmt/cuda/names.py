@@ -1,4 +1,8 @@
-"""Finds a kernel of a PTX module by the name that its author gave it."""
+"""Finds a kernel of a PTX module by the name that its author gave it.
+
+>>> select(entries(".entry _ZN2ns4gemmILi32EEEvPf() {}"), "gemm").signature
+'ns::gemm<32>(float*)'
+"""
 
 import ctypes
 import re
@@ -15,7 +19,7 @@ _LISTED, _LISTED_CHARS = 20, 160
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """`symbol` is the name in the PTX, and `signature` the same as C++: `a::b<32>(float*)`."""
+    """A kernel's names: its `symbol` in the PTX, and its C++ `signature`, `a::b<32>(float*)`."""
 
     symbol: str
     signature: str
@@ -25,7 +29,7 @@ class Entry:
         return split_signature(self.signature)[0]
 
     def is_called(self, wanted: str) -> bool:
-        """Namespaces, template arguments and parameters may each be left out."""
+        """Matches a name, which may leave out namespaces, template arguments and parameters."""
         forms = (self.signature, self.name, self.name.partition("<")[0])
         plain = _plain(wanted)
         if any(f"::{_plain(form)}".endswith(f"::{plain}") for form in forms):
@@ -40,7 +44,7 @@ def entries(ptx: str) -> list[Entry]:
 
 
 def select(known: Sequence[Entry], wanted: str | None, templates: Sequence[str] = ()) -> Entry:
-    """`templates` names the kernels of the source that have no code until they get arguments."""
+    """Picks one kernel. The error also lists `templates`, which have no code yet."""
     found = list(known)
     if wanted is not None:
         exact = [x for x in known if wanted.strip() in (x.symbol, x.name)]
@@ -63,7 +67,7 @@ def select(known: Sequence[Entry], wanted: str | None, templates: Sequence[str] 
 
 
 def split_signature(text: str) -> tuple[str, str]:
-    """The name, and the bracketed parameters if there are any."""
+    """Returns the name, and the bracketed parameters if there are any."""
     depth = 0
     for at in reversed(range(len(text)) if text.endswith(")") else ()):
         depth += (text[at] == ")") - (text[at] == "(")
@@ -73,13 +77,13 @@ def split_signature(text: str) -> tuple[str, str]:
 
 
 def _plain(name: str) -> str:
-    """Without what two spellings of one name can differ in."""
+    """Drops spaces, `const` and integer suffixes, in which spellings of one name can differ."""
     name = re.sub(r"\bconst\b|(?<=\d)[uUlL]+\b(?=\s*[,>])", "", name)
     return "".join(name.split()).removeprefix("::")
 
 
 def demangled(symbol: str) -> str:
-    """By the C++ runtime, which z3 and NVRTC need too. Without it, the symbol stands as it is."""
+    """Demangles with libstdc++. Where that is absent, as on macOS, the symbol stands as it is."""
     if not symbol.startswith("_Z"):
         return symbol
     try:

@@ -1,17 +1,16 @@
-"""How to run a generated kernel: its operands and its launches, as plain data.
+"""A launch plan: a generated kernel's operands and launches, as plain data and as JSON.
 
-A plan is stored with each winner, so that a later release can run it without the generator.
-
-A plan as it is stored in `result.json`.
+`result.json` stores a plan with each winner, so that a later release can run it without the
+generator.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
-from layoutsmt.cuda.launch import Argument
 from layoutsmt.cuda.memory import Array
+from layoutsmt.cuda.parameters import Argument
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.sim import TensorMap
 
@@ -21,6 +20,8 @@ OUTPUT = "out"
 WORKSPACE = "workspace"
 # The rows of a gemm, the one size that may be smaller at run time than it was in the search.
 FREE_SIZE = "m"
+
+Json = dict[str, Any]
 
 
 class Tensor(NamedTuple):
@@ -36,7 +37,7 @@ class Tensor(NamedTuple):
         return prod(self.shape) * self.dtype.bits // 8
 
     def resized(self, size: int) -> "Tensor":
-        """The same tensor at another free size."""
+        """Returns the same tensor at another free size."""
         shape = (size if axis == self.free_axis else x for axis, x in enumerate(self.shape))
         return self._replace(shape=tuple(shape))
 
@@ -57,7 +58,7 @@ class MapOf(NamedTuple):
 
 
 class FreeSize(NamedTuple):
-    """The same launches serve every multiple of `grain` up to `limit`."""
+    """The sizes that a plan's launches serve: every multiple of `grain` up to `limit`."""
 
     limit: int
     grain: int
@@ -72,7 +73,7 @@ Values = Mapping[str, Array | float]
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One launch. Among `args`, a string names an operand or the free size."""
+    """One kernel launch. Among `args`, a string names an operand or the free size."""
 
     entry: str
     grid: int
@@ -83,7 +84,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class LaunchPlan:
-    """`calls` run in order on one stream. The workspace needs no initial value."""
+    """The `calls` to run in order on one stream. The workspace needs no initial value."""
 
     inputs: tuple[Operand, ...]
     output: Tensor
@@ -92,22 +93,36 @@ class LaunchPlan:
     reads_output: bool = False
     free_size: FreeSize | None = None
 
+    def resized(self, size: int) -> "LaunchPlan":
+        """Returns the plan for another free size, which `free_size` must admit."""
+        assert self.free_size
+        return replace(
+            self,
+            inputs=tuple(x.resized(size) if isinstance(x, Tensor) else x for x in self.inputs),
+            output=self.output.resized(size),
+            workspace=self.workspace and self.workspace.resized(size),
+            free_size=self.free_size._replace(limit=size),
+        )
+
+    def bind(
+        self, call: Call, values: Mapping[str, Argument], map_of: Callable[[MapOf], Argument]
+    ) -> list[Argument]:
+        """Lists a call's arguments, given each operand's value and a way to make tensor maps."""
+        named = {**values, FREE_SIZE: self.free_size.limit} if self.free_size else values
+        return [
+            map_of(x) if isinstance(x, MapOf) else named[x] if isinstance(x, str) else x
+            for x in call.args
+        ]
+
     def arguments(self, call: Call, values: Values) -> list[Argument]:
-        """For `run_ptx` or `Gpu.prepare`, from host arrays of the plan's own shapes."""
+        """Binds host arrays of the plan's own shapes, for `run_ptx` or `Gpu.prepare`."""
 
-        def bound(arg: str | int | MapOf) -> Argument:
-            if isinstance(arg, MapOf):
-                array = values[arg.tensor]
-                assert not isinstance(array, float)
-                return TensorMap(array, arg.box, arg.swizzle_bytes)
-            if arg == FREE_SIZE and self.free_size:
-                return self.free_size.limit
-            return values[arg] if isinstance(arg, str) else arg
+        def map_of(arg: MapOf) -> TensorMap:
+            array = values[arg.tensor]
+            assert not isinstance(array, float)
+            return TensorMap(array, arg.box, arg.swizzle_bytes)
 
-        return [bound(arg) for arg in call.args]
-
-
-Json = dict[str, Any]
+        return self.bind(call, values, map_of)
 
 
 def plan_to_json(plan: LaunchPlan) -> Json:
@@ -140,13 +155,8 @@ def _operand_to_json(operand: Operand) -> Json:
 
 
 def _call_to_json(call: Call) -> Json:
-    return {
-        "entry": call.entry,
-        "grid": call.grid,
-        "block": call.block,
-        "shared_bytes": call.shared_bytes,
-        "args": [arg._asdict() if isinstance(arg, MapOf) else arg for arg in call.args],
-    }
+    args = [arg._asdict() if isinstance(arg, MapOf) else arg for arg in call.args]
+    return asdict(call) | {"args": args}
 
 
 def _tensor(stored: Json) -> Tensor:

@@ -1,4 +1,4 @@
-"""Turns anyone's CUDA or PTX into PTX and one of its kernels."""
+"""Turns a user's CUDA or PTX into PTX, and picks one of its kernels."""
 
 import json
 import os
@@ -11,13 +11,12 @@ from pathlib import Path
 from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.cuda.compile import (
     SOURCE_NAME,
-    STAND_INS,
     CompileError,
-    compile_unit,
+    compile_ptx,
     compile_with_nvcc,
     find_nvcc,
-    include_folders,
 )
+from layoutsmt.cuda.headers import STAND_INS, include_folders
 from layoutsmt.cuda.names import Entry, entries, select, split_signature
 from layoutsmt.errors import LayoutError, located
 from layoutsmt.files import read_text
@@ -31,8 +30,8 @@ _CPP_NAME = re.compile(r"[\w\s:<>,()*&+\-/\[\]]+", re.ASCII)
 _TEMPLATE = re.compile(
     r"\btemplate\s*<[^;{}]{0,2000}?\b__global__\b[^;{}]{0,500}?\b(?!__)(\w+)\s*\(", re.ASCII
 )
-_HOST_CODE = re.compile(r"host function|host variable|(?:cannot|could not) open source file")
 # A variable that points to the kernel. It instantiates a template, and the PTX spells its symbol.
+# NVRTC's name expressions would do the same, but nvcc has none.
 _POINTER = "layoutsmt_chosen_kernel"
 _POINTER_IN_PTX = re.compile(rf"^.*\.global\b.*\b{_POINTER}\s*=\s*([\w$]+);", re.MULTILINE)
 _PROTOTYPE = re.compile(r"^(?:\.\w+ )?\.entry\b[^{;]*;", re.MULTILINE)
@@ -45,7 +44,7 @@ _HOST_REMEDY = (
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """CUDA or PTX. `path` is the file that it was read from, if any."""
+    """The text of a CUDA or PTX file, with its compiler flags. `path` is where it was read from."""
 
     text: str = field(repr=False)
     path: Path | None = None
@@ -68,6 +67,7 @@ def read_source(path: Path, include: Sequence[str | os.PathLike[str]], defines: 
 
 
 def build(source: Source, kernel: str | None, arch: str) -> tuple[str, Entry]:
+    """Returns the PTX and the kernel that is named. A name like `k<32>` is instantiated."""
     if not isinstance(kernel, str | None):
         raise LayoutError(f"a kernel's name is text, not {quote(kernel)}")
     if source.is_ptx:
@@ -88,7 +88,7 @@ def _instantiated(source: Source, kernel: str, arch: str) -> tuple[str, Entry]:
         known = entries(_compile(source, arch))  # Raises if the name is not to blame.
         names = [x.signature for x in known] + [f"{x}<...>" for x in _templates(source)]
         listed = ", ".join(names)[:600] or "no kernel"
-        raise LayoutError(f"with {quote(kernel)}, {error}\nThe file has {listed}") from None
+        raise CompileError(error.log, f"with {quote(kernel)}, ", f"The file has {listed}") from None
     found = _POINTER_IN_PTX.search(ptx)
     ptx = _PROTOTYPE.sub("", _POINTER_IN_PTX.sub("", ptx))  # Only the pointer needed them.
     return ptx, select(entries(ptx), found[1] if found else kernel)
@@ -99,31 +99,32 @@ def _templates(source: Source) -> list[str]:
 
 
 def _compile(source: Source, arch: str, ending: str = "") -> str:
-    """By NVRTC, which is quicker and gives the same PTX everywhere, or else by nvcc."""
+    """Uses NVRTC, which is quicker and gives the same PTX everywhere, or else nvcc."""
     name = str(source.path or SOURCE_NAME).encode(errors="replace").decode()
     # As directives, defines mean the same to both compilers, and pass through no shell.
     defines = "".join(f"#define {define}\n" for define in _defines(source.defines))
     start = f"{defines}#line 1 {json.dumps(name, ensure_ascii=False)}\n" if defines else ""
     text, options = start + source.text + ending, [f"-I{x}" for x in _folders(source)]
-    nvcc = None if "\0" in text else find_nvcc()
     try:
         return _with_nvrtc(text, arch, name, options)
     except LayoutError as error:
-        if nvcc:
+        if "\0" not in text and (nvcc := find_nvcc()):
             return compile_with_nvcc(nvcc, text, arch, name, options)
-        if isinstance(error, CompileError) and (_HOST_CODE.search(error.log) or "<<<" in text):
+        if isinstance(error, CompileError) and (
+            error.has_host_code or error.missing_header or "<<<" in text
+        ):
             has_headers = any((x / "cuda_fp16.h").exists() for x in include_folders())
             remedy = _HOST_REMEDY if has_headers else f"For CUDA's headers, {INSTALL_REMEDY}"
-            raise LayoutError(f"{error}\n{remedy}") from None
+            raise CompileError(error.log, remedy=remedy) from None
         raise
 
 
 def _with_nvrtc(text: str, arch: str, name: str, options: Sequence[str]) -> str:
     options = [*options, *(f"-I{x}" for x in include_folders()), "--device-int128"]
     with suppress(CompileError):
-        return compile_unit(text, arch, name, options, STAND_INS)
+        return compile_ptx(text, arch, name, options, STAND_INS)
     # What nvcc gives unasked takes longer to compile than most kernels, so it comes second.
-    return compile_unit(text, arch, name, [*options, "--pre-include=cuda_runtime.h"], STAND_INS)
+    return compile_ptx(text, arch, name, [*options, "--pre-include=cuda_runtime.h"], STAND_INS)
 
 
 def _folders(source: Source) -> Iterator[Path]:

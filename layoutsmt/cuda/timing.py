@@ -1,7 +1,4 @@
-"""Time GPU work with CUDA events and a cold L2.
-
-Flush L2 before a timed launch, and leave it clean.
-"""
+"""Times GPU work with CUDA events, flushing L2 before each launch."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,8 +14,8 @@ from layoutsmt.cuda.driver import Gpu
 from layoutsmt.errors import LayoutError
 from layoutsmt.integers import ceil_div
 
-KERNEL = "flush_l2"
-SOURCE = """
+FLUSH_KERNEL = "flush_l2"
+FLUSH_SOURCE = """
 // The buffer holds zeros, but the compiler cannot know that, and so keeps the load.
 extern "C" __global__ void flush_l2(uint4* buffer) {
   uint4& vector = buffer[blockIdx.x * blockDim.x + threadIdx.x];
@@ -26,53 +23,20 @@ extern "C" __global__ void flush_l2(uint4* buffer) {
   if (x.x | x.y | x.z | x.w) vector.x = 0;
 }
 """
-THREADS = 512
-BLOCK_BYTES = 16 * THREADS
+FLUSH_THREADS = 512
+FLUSH_BLOCK_BYTES = 16 * FLUSH_THREADS
 
 # Flushing this much also keeps the GPU busy while Python enqueues the timed work. An idle GPU
 # would record the first event at once, and Python's own delay would count as the kernel's.
 _MIN_BYTES = 256 * 2**20
 _WORD_BYTES = 4
-
-
-@contextmanager
-def l2_flush(gpu: Gpu) -> Iterator[Callable[[], None]]:
-    """A function that enqueues one flush on the default stream.
-
-    A memset alone leaves L2 full of dirty lines, and the next kernel would pay to write them back.
-    Reading the buffer afterwards replaces them with clean ones.
-    """
-    blocks = ceil_div(max(2 * gpu.l2_bytes, _MIN_BYTES), BLOCK_BYTES)
-    size_bytes = blocks * BLOCK_BYTES
-    with (
-        gpu,
-        owned("cuMemAlloc", "cuMemFree", size_bytes) as buffer,
-        gpu.prepare(
-            _cubin(gpu.arch),
-            kernel=KERNEL,
-            grid=blocks,
-            block=THREADS,
-            args=[np.uint64(int(buffer))],
-        ) as read,
-    ):
-
-        def flush() -> None:
-            call("cuMemsetD32Async", buffer, 0, size_bytes // _WORD_BYTES, DEFAULT_STREAM)
-            read()
-
-        yield flush
-
-
-@cache
-def _cubin(arch: str) -> bytes:
-    return compile_cuda(SOURCE, arch).cubin
-
-
 _US_PER_MS = 1000
 
 
 @dataclass(frozen=True)
 class Timing:
+    """The measured time of one launch."""
+
     median_us: float
     spread_us: float
     """The interquartile range."""
@@ -85,21 +49,21 @@ class Timing:
         return cls(float(median), float(upper - lower), len(times_us))
 
     def ties(self, other: "Timing") -> bool:
-        """Whether the difference is inside the noise, which is half of each one's spread."""
+        """Says whether the difference is inside the noise, which is half of each one's spread."""
         return abs(self.median_us - other.median_us) <= (self.spread_us + other.spread_us) / 2
 
 
 def time_launches(
     gpu: Gpu, launches: Sequence[Callable[[], object]], *, samples: int = 50, warmup: int = 10
 ) -> list[Timing]:
-    """Time callables that enqueue work on the default stream, such as a `Launch` or torch's.
+    """Times callables that enqueue work on the default stream, such as a `Launch` or torch's.
 
     They take turns, for `warmup` untimed rounds and then `samples` timed ones, so that a drift in
     clocks or temperature affects all alike.
     """
     if samples < 1 or warmup < 0:
         raise LayoutError(f"use samples >= 1 and warmup >= 0, not {samples} and {warmup}")
-    with gpu, l2_flush(gpu) as flush, ExitStack() as stack:
+    with gpu, _l2_flush(gpu) as flush, ExitStack() as stack:
 
         def event() -> Any:
             return stack.enter_context(owned("cuEventCreate", "cuEventDestroy", 0))
@@ -117,3 +81,36 @@ def time_launches(
             Timing.of([_US_PER_MS * call("cuEventElapsedTime", *pair) for pair in pairs])
             for pairs in zip(*rounds, strict=True)
         ]
+
+
+@contextmanager
+def _l2_flush(gpu: Gpu) -> Iterator[Callable[[], None]]:
+    """Yields a function that enqueues one flush on the default stream.
+
+    A memset alone leaves L2 full of dirty lines, and the next kernel would pay to write them back.
+    Reading the buffer afterwards replaces them with clean ones.
+    """
+    blocks = ceil_div(max(2 * gpu.l2_bytes, _MIN_BYTES), FLUSH_BLOCK_BYTES)
+    size_bytes = blocks * FLUSH_BLOCK_BYTES
+    with (
+        gpu,
+        owned("cuMemAlloc", "cuMemFree", size_bytes) as buffer,
+        gpu.prepare(
+            _cubin(gpu.arch),
+            kernel=FLUSH_KERNEL,
+            grid=blocks,
+            block=FLUSH_THREADS,
+            args=[np.uint64(int(buffer))],
+        ) as read,
+    ):
+
+        def flush() -> None:
+            call("cuMemsetD32Async", buffer, 0, size_bytes // _WORD_BYTES, DEFAULT_STREAM)
+            read()
+
+        yield flush
+
+
+@cache
+def _cubin(arch: str) -> bytes:
+    return compile_cuda(FLUSH_SOURCE, arch).cubin

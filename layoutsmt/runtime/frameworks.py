@@ -12,13 +12,11 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.layout.dtype import DType
 from layoutsmt.numpy_types import numpy_dtype
 
-_KINDS = {"f": "float", "bf": "bfloat", "i": "int", "u": "uint"}
-_FLOAT8 = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
 # CuPy's pool would hand these out again, and nothing says when the last graph on one is gone.
 _CAPTURED_WORKSPACES: list[object] = []
 
 
-class View(NamedTuple):
+class ArrayView(NamedTuple):
     """An array as a kernel sees it. `dtype` is the framework's own."""
 
     address: int
@@ -29,6 +27,8 @@ class View(NamedTuple):
 
 
 class Framework(ABC):
+    """The arrays, streams and allocator of one library."""
+
     name: ClassVar[str]
     densify: ClassVar[str]
     """How to make an array dense and row-major."""
@@ -38,22 +38,22 @@ class Framework(ABC):
         self.dtype = cache(self._dtype)
 
     @abstractmethod
-    def view(self, name: str, array: Any) -> View: ...
+    def view(self, name: str, array: Any) -> ArrayView: ...
 
     @abstractmethod
     def stream_handle(self, stream: Any, device: int) -> int:
-        """Of this stream, or of the current one for None."""
+        """Returns the driver's handle of this stream, or for None of the current one."""
 
     @abstractmethod
     def empty(self, tensor: Tensor, device: int, stream: Any) -> tuple[Any, int]:
-        """An array and its address.
+        """Allocates an array, and returns it with its address.
 
         Both allocators reuse memory in the order of the stream that was current when it was
         taken, so that must be the stream of the launch.
         """
 
     def workspace(self, tensor: Tensor, device: int, stream: Any) -> tuple[Any, int]:
-        """As `empty`, for an array that the caller drops after the launch.
+        """Allocates, as `empty` does, an array that the caller drops after the launch.
 
         A graph that captures the launch needs it at every replay. torch sees to that with a pool
         that is private to the graph.
@@ -63,7 +63,7 @@ class Framework(ABC):
     @abstractmethod
     def _dtype(self, dtype: DType) -> Any: ...
 
-    def _stranger(self, name: str, array: object) -> LayoutError:
+    def _foreign_array(self, name: str, array: object) -> LayoutError:
         return LayoutError(
             f"{name} is a {type_name(array)}; pass a {self.name} array, as the first"
         )
@@ -76,14 +76,14 @@ class Framework(ABC):
         )
 
 
-class Torch(Framework):
+class _Torch(Framework):
     name = "torch"
     densify = "its .contiguous()"
 
-    def view(self, name: str, array: Any) -> View:
+    def view(self, name: str, array: Any) -> ArrayView:
         torch = self._module
         if not isinstance(array, torch.Tensor):
-            raise self._stranger(name, array)
+            raise self._foreign_array(name, array)
         if not array.is_cuda:
             raise LayoutError(f"{name} is on the device {array.device}; move it with .cuda()")
         if array.requires_grad and torch.is_grad_enabled():
@@ -93,7 +93,7 @@ class Torch(Framework):
             )
         is_dense = array.layout == torch.strided and array.is_contiguous()
         address = array.data_ptr() if is_dense else 0
-        return View(address, tuple(array.shape), array.dtype, array.get_device(), is_dense)
+        return ArrayView(address, tuple(array.shape), array.dtype, array.get_device(), is_dense)
 
     def stream_handle(self, stream: Any, device: int) -> int:
         if stream is None:
@@ -116,15 +116,15 @@ class Torch(Framework):
         return getattr(self._module, long_name(dtype))
 
 
-class CuPy(Framework):
+class _CuPy(Framework):
     name = "CuPy"
     densify = "cupy.ascontiguousarray of it"
 
-    def view(self, name: str, array: Any) -> View:
+    def view(self, name: str, array: Any) -> ArrayView:
         if not isinstance(array, self._module.ndarray):
-            raise self._stranger(name, array)
+            raise self._foreign_array(name, array)
         is_dense = array.flags.c_contiguous
-        return View(array.data.ptr, array.shape, array.dtype, array.device.id, is_dense)
+        return ArrayView(array.data.ptr, array.shape, array.dtype, array.device.id, is_dense)
 
     def stream_handle(self, stream: Any, device: int) -> int:
         cuda = self._module.cuda
@@ -155,7 +155,7 @@ class CuPy(Framework):
 
 
 def framework_of(name: str, array: object) -> Framework:
-    for package, array_type, kind in (("torch", "Tensor", Torch), ("cupy", "ndarray", CuPy)):
+    for package, array_type, kind in (("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy)):
         module = sys.modules.get(package)
         if module and isinstance(array, getattr(module, array_type)):
             return _framework(kind, module)
@@ -163,8 +163,8 @@ def framework_of(name: str, array: object) -> Framework:
 
 
 def long_name(dtype: DType) -> str:
-    """Such as "bfloat16": the name in torch."""
-    return _FLOAT8.get(dtype.name) or f"{_KINDS[dtype.name.rstrip('0123456789')]}{dtype.bits}"
+    """Returns the name that numpy and torch share, such as "bfloat16"."""
+    return numpy_dtype(dtype.name).name
 
 
 def type_name(value: object) -> str:

@@ -1,8 +1,6 @@
-"""`layoutsmt.load`.
+"""`layoutsmt.load`, and the callable that it returns.
 
-`LoadedKernel`: what `load` returns.
-
-Checks the arguments of a call against a plan, since a kernel itself checks nothing.
+Each call's arguments are checked against the launch plan, since a kernel itself checks nothing.
 """
 
 import struct
@@ -11,7 +9,7 @@ from functools import cache, lru_cache
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.cuda.compile import compile_cuda
@@ -24,91 +22,12 @@ from layoutsmt.runtime.stored import read_stored
 from layoutsmt.text import quote
 
 _F32 = struct.Struct("<f")
-
-
-def in_order(inputs: Sequence[Operand], args: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-    """A value for each input, from its position, its name or its default."""
-    if len(args) == len(inputs) and not named:
-        return list(args)
-    names = [x.name for x in inputs]
-    if len(args) > len(inputs):
-        raise LayoutError(
-            f"the kernel takes {', '.join(names)}, but got {len(args)} arguments; "
-            "pass the output as out="
-        )
-    for name in named:
-        if name not in names:
-            raise unknown_name("input", name, names)
-        if name in names[: len(args)]:
-            raise LayoutError(f"{name} is given both by position and by name")
-    values = list(args)
-    for operand in inputs[len(args) :]:
-        default = operand.default if isinstance(operand, Scalar) else None
-        if (value := named.get(operand.name, default)) is None:
-            raise LayoutError(f"{operand.name} is missing; the kernel takes {', '.join(names)}")
-        values.append(value)
-    return values
-
-
-def scalar_bytes(name: str, value: object) -> bytes:
-    # Reading a number out of a device array would wait for the GPU.
-    if not isinstance(value, float | Real):
-        raise LayoutError(f"{name} is a {type_name(value)}; pass a Python or numpy number")
-    try:
-        return _F32.pack(float(value))
-    except OverflowError:
-        raise LayoutError(f"{name} is {quote(value)}, which does not fit an f32") from None
-
-
-def address_of(tensor: Tensor, array: Any, framework: Framework, device: int) -> int:
-    name, view = tensor.name, framework.view(tensor.name, array)
-    if view.device != device:
-        raise LayoutError(
-            f"{name} is on GPU {view.device}, but the kernel was loaded on GPU {device}; "
-            f"move it, or load with device={view.device}"
-        )
-    if view.dtype != framework.dtype(tensor.dtype):
-        raise LayoutError(
-            f"{name} has the dtype {view.dtype}, but the kernel takes {long_name(tensor.dtype)}"
-        )
-    if view.shape != tensor.shape:
-        raise LayoutError(f"{name} has the shape {view.shape}, but the kernel takes {tensor.shape}")
-    if not view.is_dense:
-        raise LayoutError(
-            f"{name} does not have the strides of a dense row-major array; use {framework.densify}"
-        )
-    if view.address % ALIGN_BYTES:
-        raise LayoutError(
-            f"{name} is not aligned: it must start at a multiple of {ALIGN_BYTES} bytes; use a copy"
-        )
-    return view.address
-
-
-def check_apart(
-    output: Tensor, start: int, inputs: Sequence[Operand], bound: Sequence[Any]
-) -> None:
-    """Blocks run in any order, so one could overwrite what another has yet to read."""
-    end = start + output.size_bytes
-    for x, address in zip(inputs, bound, strict=True):
-        if isinstance(x, Tensor) and address < end and start < address + x.size_bytes:
-            raise LayoutError(f"{output.name} overlaps {x.name}; give the output its own memory")
-
-
+_MAX_DEVICES = 1 << 16
 _CACHED_SIZES = 4096
 
 
-class _Choice(NamedTuple):
-    """A program, and its operands at one free size."""
-
-    program: Program
-    size: int | None
-    inputs: tuple[Operand, ...]
-    output: Tensor
-    workspace: Tensor | None
-
-
 class LoadedKernel:
-    """Call it with the inputs, by position or by name. It returns the output without waiting."""
+    """A kernel to call with its inputs, by position or name. A call does not wait for it."""
 
     def __init__(self, programs: Sequence[Program], device: int, *, has_buckets: bool) -> None:
         self._programs, self._device, self._has_buckets = programs, device, has_buckets
@@ -117,7 +36,7 @@ class LoadedKernel:
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """Their names, in order."""
+        """The names of the inputs, in order."""
         return tuple(x.name for x in self._inputs)
 
     def __repr__(self) -> str:
@@ -126,30 +45,31 @@ class LoadedKernel:
         return f"<layoutsmt kernel ({operands}) -> {output} on GPU {self._device}>"
 
     def __call__(self, /, *args: Any, out: Any = None, stream: Any = None, **named: Any) -> Any:
-        values, device = in_order(self._inputs, args, named), self._device
+        values, device = _in_order(self._inputs, args, named), self._device
         framework = framework_of(self._inputs[0].name, values[0])
-        choice = self._choice(self._free_size(framework, values[0]) if self._has_buckets else None)
+        size = self._free_size(framework, values[0]) if self._has_buckets else None
+        program, plan, size = self._choice(size)
         bindings: list[Binding] = [
-            scalar_bytes(x.name, value)
+            _scalar_bytes(x.name, value)
             if isinstance(x, Scalar)
-            else address_of(x, value, framework, device)
-            for x, value in zip(choice.inputs, values, strict=True)
+            else _address_of(x, value, framework, device)
+            for x, value in zip(plan.inputs, values, strict=True)
         ]
         handle = framework.stream_handle(stream, device)
         if out is not None:
-            address = address_of(choice.output, out, framework, device)
-            check_apart(choice.output, address, choice.inputs, bindings)
-        elif choice.program.plan.reads_output:
+            address = _address_of(plan.output, out, framework, device)
+            _check_apart(plan.output, address, plan.inputs, bindings)
+        elif plan.reads_output:
             raise LayoutError("this kernel accumulates into its output; pass that as out=")
         else:
-            out, address = framework.empty(choice.output, device, stream)
+            out, address = framework.empty(plan.output, device, stream)
         bindings.append(address)
-        if choice.workspace:
+        if plan.workspace:
             # It is taken anew each time, so that streams never share it. The name keeps it alive
             # until the launch, after which the allocator reuses it only in the stream's order.
-            _workspace, address = framework.workspace(choice.workspace, device, stream)
+            _workspace, address = framework.workspace(plan.workspace, device, stream)
             bindings.append(address)
-        choice.program.enqueue(tuple(bindings), choice.size, handle)
+        program.enqueue(tuple(bindings), size, handle)
         return out
 
     def _free_size(self, framework: Framework, array: Any) -> int:
@@ -160,45 +80,24 @@ class LoadedKernel:
             raise LayoutError(f"{first.name} has the shape {shape}, but it must be a matrix")
         return shape[first.free_axis or 0]
 
-    def _choose(self, size: int | None) -> _Choice:
+    def _choose(self, size: int | None) -> tuple[Program, LaunchPlan, int | None]:
+        """Picks the first bucket that takes a size. The size becomes None if it is its own."""
         for program in self._programs:
             plan = program.plan
             if size is None or size == _own_size(plan):
-                return _Choice(program, None, plan.inputs, plan.output, plan.workspace)
+                return program, plan, None
             if plan.free_size and plan.free_size.admits(size):
-                inputs = tuple(x.resized(size) if isinstance(x, Tensor) else x for x in plan.inputs)
-                workspace = plan.workspace.resized(size) if plan.workspace else None
-                return _Choice(program, size, inputs, plan.output.resized(size), workspace)
+                return program, plan.resized(size), size
         buckets = ", ".join(_range(program.plan) for program in self._programs)
         raise LayoutError(
             f"no bucket takes {FREE_SIZE} = {size}; they take {buckets}. Search with it in --m"
         )
 
 
-def _own_size(plan: LaunchPlan) -> int:
-    return plan.output.shape[plan.output.free_axis or 0]
-
-
-def _range(plan: LaunchPlan) -> str:
-    if not plan.free_size:
-        return f"exactly {_own_size(plan)}"
-    limit, grain = plan.free_size
-    return f"multiples of {grain} " * (grain > 1) + f"up to {limit}"
-
-
-def _described(operand: Operand) -> str:
-    if isinstance(operand, Tensor):
-        return f"{operand.name}: {operand.dtype}{list(operand.shape)}"
-    return operand.name + f"={operand.default}" * (operand.default is not None)
-
-
-_MAX_DEVICES = 1 << 16
-
-
 def load(
     folder: str | PathLike[str], allow_untimed: bool = False, *, device: int | None = None
 ) -> LoadedKernel:
-    """The best kernel in a search's folder, as a callable on torch or CuPy arrays.
+    """Loads the best kernel in a search's folder, as a callable on torch or CuPy arrays.
 
     It is compiled and loaded here, on the GPU numbered `device` or else the current one, so do
     this before capturing a graph. A kernel that has never run on a GPU needs `allow_untimed`.
@@ -239,3 +138,90 @@ def _gpu(index: int) -> Gpu:
 def _program(gpu: Gpu, source: str, plan: LaunchPlan) -> Program:
     """Code is never unloaded, so loading a folder again must not add to it."""
     return Program(gpu, compile_cuda(source, gpu.arch).cubin, plan)
+
+
+def _in_order(
+    inputs: Sequence[Operand], args: Sequence[Any], named: Mapping[str, Any]
+) -> list[Any]:
+    """Finds a value for each input, from its position, its name or its default."""
+    if len(args) == len(inputs) and not named:
+        return list(args)
+    names = [x.name for x in inputs]
+    if len(args) > len(inputs):
+        raise LayoutError(
+            f"the kernel takes {', '.join(names)}, but got {len(args)} arguments; "
+            "pass the output as out="
+        )
+    for name in named:
+        if name not in names:
+            raise unknown_name("input", name, names)
+        if name in names[: len(args)]:
+            raise LayoutError(f"{name} is given both by position and by name")
+    values = list(args)
+    for operand in inputs[len(args) :]:
+        default = operand.default if isinstance(operand, Scalar) else None
+        if (value := named.get(operand.name, default)) is None:
+            raise LayoutError(f"{operand.name} is missing; the kernel takes {', '.join(names)}")
+        values.append(value)
+    return values
+
+
+def _scalar_bytes(name: str, value: object) -> bytes:
+    # Reading a number out of a device array would wait for the GPU.
+    if not isinstance(value, float | Real):
+        raise LayoutError(f"{name} is a {type_name(value)}; pass a Python or numpy number")
+    try:
+        return _F32.pack(float(value))
+    except OverflowError:
+        raise LayoutError(f"{name} is {quote(value)}, which does not fit an f32") from None
+
+
+def _address_of(tensor: Tensor, array: Any, framework: Framework, device: int) -> int:
+    name, view = tensor.name, framework.view(tensor.name, array)
+    if view.device != device:
+        raise LayoutError(
+            f"{name} is on GPU {view.device}, but the kernel was loaded on GPU {device}; "
+            f"move it, or load with device={view.device}"
+        )
+    if view.dtype != framework.dtype(tensor.dtype):
+        raise LayoutError(
+            f"{name} has the dtype {view.dtype}, but the kernel takes {long_name(tensor.dtype)}"
+        )
+    if view.shape != tensor.shape:
+        raise LayoutError(f"{name} has the shape {view.shape}, but the kernel takes {tensor.shape}")
+    if not view.is_dense:
+        raise LayoutError(
+            f"{name} does not have the strides of a dense row-major array; use {framework.densify}"
+        )
+    if view.address % ALIGN_BYTES:
+        raise LayoutError(
+            f"{name} is not aligned: it must start at a multiple of {ALIGN_BYTES} bytes; use a copy"
+        )
+    return view.address
+
+
+def _check_apart(
+    output: Tensor, start: int, inputs: Sequence[Operand], bound: Sequence[Any]
+) -> None:
+    """Refuses an overlap: blocks run in any order, so one could overwrite another's input."""
+    end = start + output.size_bytes
+    for x, address in zip(inputs, bound, strict=True):
+        if isinstance(x, Tensor) and address < end and start < address + x.size_bytes:
+            raise LayoutError(f"{output.name} overlaps {x.name}; give the output its own memory")
+
+
+def _own_size(plan: LaunchPlan) -> int:
+    return plan.output.shape[plan.output.free_axis or 0]
+
+
+def _range(plan: LaunchPlan) -> str:
+    if not plan.free_size:
+        return f"exactly {_own_size(plan)}"
+    limit, grain = plan.free_size
+    return f"multiples of {grain} " * (grain > 1) + f"up to {limit}"
+
+
+def _described(operand: Operand) -> str:
+    if isinstance(operand, Tensor):
+        return f"{operand.name}: {operand.dtype}{list(operand.shape)}"
+    return operand.name + f"={operand.default}" * (operand.default is not None)

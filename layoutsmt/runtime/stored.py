@@ -20,6 +20,8 @@ _AGAIN = "run the search again"
 
 
 class Winner(NamedTuple):
+    """The best kernel for one problem. `path` is its source file."""
+
     path: Path
     source: str
     plan: LaunchPlan
@@ -28,14 +30,14 @@ class Winner(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """One winner for a single problem, or else one for each bucket, the smallest first."""
+    """A folder's winner, or one for each of its size buckets, the smallest first."""
 
     winners: tuple[Winner, ...]
     has_buckets: bool
 
 
 def sealed(source: str, plan: LaunchPlan) -> Json:
-    """The keys of a winner that `load` relies on. The hashes catch accidents, not forgery."""
+    """Returns a winner's keys that `load` relies on. The hashes catch accidents, not forgery."""
     stored = plan_to_json(plan)
     return {"source_sha256": _sha256(source), "plan_sha256": _plan_sha256(stored), "plan": stored}
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layoutsmt.cuda import timing as flush
+from layoutsmt.cuda.timing import FLUSH_BLOCK_BYTES, FLUSH_KERNEL
 from layoutsmt.gpu_checks.calibrate import KERNEL as PROBE
 from layoutsmt.ptx.parser import parse
 from layoutsmt.ptx.types import DTYPES, poison
@@ -148,9 +148,9 @@ class Device:
     def launch(self, function, grid, block, shared_bytes, values):
         """`values` holds each parameter's bytes."""
         ptx = self.get(function.module, Module).ptx
-        if function.name == flush.KERNEL:  # Far too large to interpret, and it changes nothing.
-            self.memory(int.from_bytes(values[0], "little"), grid[0] * flush.BLOCK_BYTES)
-            self.flushed_bytes.append(grid[0] * flush.BLOCK_BYTES)
+        if function.name == FLUSH_KERNEL:  # Far too large to interpret, and it changes nothing.
+            self.memory(int.from_bytes(values[0], "little"), grid[0] * FLUSH_BLOCK_BYTES)
+            self.flushed_bytes.append(grid[0] * FLUSH_BLOCK_BYTES)
             self.clock_us += MEMSET_US
             return
         args = [self._argument(*pair) for pair in zip(function.params, values, strict=True)]

@@ -5,7 +5,15 @@ import sys
 
 import pytest
 
-from layoutsmt.cuda.compile import compile_cuda, compile_ptx, nvrtc_version
+from layoutsmt.cuda.compile import (
+    CompileError,
+    compile_cuda,
+    compile_ptx,
+    compile_with_nvcc,
+    find_nvcc,
+    nvrtc_version,
+)
+from layoutsmt.cuda.source import Source, build
 from layoutsmt.errors import LayoutError
 from tests.sim.kernels import DATA
 
@@ -19,13 +27,13 @@ DOUBLE = 'extern "C" __global__ void twice(float* x) { x[threadIdx.x] *= 2; }'
     [("sm_80", "sm_80"), ("sm_86", "sm_86"), ("sm_89", "sm_89"), ("sm_90", "sm_90a")],
 )
 def test_build(arch, target):
-    build = compile_cuda(DOUBLE, arch)
-    assert f".target {target}\n" in build.ptx
-    assert build.ptx == compile_ptx(DOUBLE, arch)
-    assert build.cubin.startswith(b"\x7fELF")
-    assert build.registers > 0
-    assert (build.spill_bytes, build.stack_bytes, build.warnings) == (0, 0, ())
-    assert pickle.loads(pickle.dumps(build)) == build
+    built = compile_cuda(DOUBLE, arch)
+    assert f".target {target}\n" in built.ptx
+    assert built.ptx == compile_ptx(DOUBLE, arch)
+    assert built.cubin.startswith(b"\x7fELF")
+    assert built.registers > 0
+    assert (built.spill_bytes, built.stack_bytes, built.warnings) == (0, 0, ())
+    assert pickle.loads(pickle.dumps(built)) == built
 
 
 def test_spills():
@@ -37,9 +45,9 @@ def test_spills():
       #pragma unroll
       for (int i = 0; i < 64; ++i) x[i] = held[63 - i];
     }"""
-    build = compile_cuda(source + DOUBLE, "sm_80")
-    assert build.registers == 24
-    assert build.spill_bytes >= build.stack_bytes >= 4 * (64 - 24)
+    built = compile_cuda(source + DOUBLE, "sm_80")
+    assert built.registers == 24
+    assert built.spill_bytes >= built.stack_bytes >= 4 * (64 - 24)
 
 
 def test_a_missing_wgmma_fence_is_a_warning():
@@ -63,6 +71,39 @@ def test_a_missing_wgmma_fence_is_a_warning():
 def test_bad_input(source, arch, message):
     with pytest.raises(LayoutError, match=message):
         compile_cuda(source, arch)
+
+
+@pytest.mark.parametrize(
+    ("source", "data"),
+    [
+        ("\n__global__ void f() { x = 1; }", ("kernel.cu", 2, None, False)),
+        ('\n\n#include "a b.h"', ("kernel.cu", 3, "a b.h", False)),
+        ("int f() { return 0; }", ("kernel.cu", 1, None, True)),
+        ('__global__ void f() { asm volatile("jog;"); }', (None, None, None, False)),
+    ],
+)
+def test_a_compile_error_carries_its_cause(source, data):
+    with pytest.raises(CompileError) as raised:
+        compile_cuda(source, "sm_80")
+    error = pickle.loads(pickle.dumps(raised.value))
+    assert (error.file, error.line, error.missing_header, error.has_host_code) == data
+    assert str(error) == str(raised.value)
+
+
+@pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
+def test_nvcc_gives_the_same_data():
+    with pytest.raises(CompileError) as raised:
+        compile_with_nvcc(find_nvcc(), "\n#include <absent.h>", "sm_80", "k.cu", [])
+    error = raised.value
+    assert (error.file, error.line, error.missing_header) == ("k.cu", 2, "absent.h")
+
+
+@pytest.mark.parametrize("kernel", [None, "k<1>"])
+def test_a_remedy_keeps_the_data(kernel, monkeypatch):
+    monkeypatch.setattr("layoutsmt.cuda.source.find_nvcc", lambda: None)
+    with pytest.raises(CompileError, match="give its folder with -I") as raised:
+        build(Source("#include <absent.h>"), kernel, "sm_80")
+    assert (raised.value.line, raised.value.missing_header) == (1, "absent.h")
 
 
 def test_an_empty_log_leaves_one_byte_strings_alone():

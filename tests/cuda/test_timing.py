@@ -7,10 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from layoutsmt.cuda import timing as flush
 from layoutsmt.cuda.compile import compile_ptx
 from layoutsmt.cuda.driver import Gpu
-from layoutsmt.cuda.timing import Timing, time_launches
+from layoutsmt.cuda.timing import (
+    FLUSH_SOURCE,
+    FLUSH_THREADS,
+    Timing,
+    time_launches,
+)
 from layoutsmt.errors import LayoutError
 from layoutsmt.sim import run_ptx
 from tests.cuda import standin
@@ -53,9 +57,9 @@ def test_interleaved_and_cold():
 
 def test_the_flush_reads_every_vector():
     """Each that is not zero is marked."""
-    buffer = np.ones((3 * flush.THREADS, 4), np.uint32)
-    ptx = compile_ptx(flush.SOURCE, "sm_80")
-    assert not run_ptx(ptx, grid=3, block=flush.THREADS, args=[buffer]).faults
+    buffer = np.ones((3 * FLUSH_THREADS, 4), np.uint32)
+    ptx = compile_ptx(FLUSH_SOURCE, "sm_80")
+    assert not run_ptx(ptx, grid=3, block=FLUSH_THREADS, args=[buffer]).faults
     assert (buffer == [0, 1, 1, 1]).all()
 
 
