@@ -17,7 +17,7 @@ from layoutsmt.errors import FileError, LayoutError
 # People write TOML. Programs write the rest: TTGIR, PTX, preprocessed CUDA and reports.
 MAX_TOML_CHARS = 1 << 20
 MAX_TEXT_CHARS = 1 << 25
-MAX_JSON_BYTES = 1 << 26
+_MAX_JSON_BYTES = 1 << 26
 MAX_LEVELS = 64
 MAX_DIGITS = 1000
 
@@ -31,7 +31,7 @@ _DEEP_KEY = re.compile(rf"(?:\.[ \t]*+{_KEY_PART}[ \t]*+){{{MAX_LEVELS}}}")
 def read_text(
     path: Path, limit: int = MAX_TEXT_CHARS, *, newline: str | None = None, errors: str = "strict"
 ) -> str:
-    """UTF-8, less any byte order mark. `newline` and `errors` are those of `open`."""
+    """Reads UTF-8, and drops any byte order mark. `newline` and `errors` go to `open`."""
     with _reading(path, encoding="utf-8-sig", newline=newline, errors=errors) as file:
         text: str = file.read(limit + 1)
     if len(text) > limit:
@@ -41,9 +41,9 @@ def read_text(
 
 def read_json(path: Path) -> Any:
     with _reading(path, mode="rb") as file:
-        data = file.read(MAX_JSON_BYTES + 1)
-    if len(data) > MAX_JSON_BYTES:
-        raise FileError(f"the file is too long: the limit is {MAX_JSON_BYTES} bytes")
+        data = file.read(_MAX_JSON_BYTES + 1)
+    if len(data) > _MAX_JSON_BYTES:
+        raise FileError(f"the file is too long: the limit is {_MAX_JSON_BYTES} bytes")
     return parse_json(data)
 
 
@@ -64,7 +64,7 @@ def parse_json(data: str | bytes) -> Any:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """For text from `read_text(path, MAX_TOML_CHARS)`."""
+    """Parses text that came from `read_text(path, MAX_TOML_CHARS)`."""
     if deep := _DEEP_KEY.search(text):
         raise FileError(f"the key is {_TOO_DEEP}", text.count("\n", 0, deep.start()) + 1)
     try:
@@ -83,7 +83,7 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def _require_bounded(document: object, notation: str) -> None:
-    """Afterwards any part can be printed and compared, whatever Python's own limits are."""
+    """Limits depth and digits, so that Python can print and compare any part of the document."""
     level, ceiling = [document], 10**MAX_DIGITS
     for _ in range(MAX_LEVELS + 1):
         below: list[object] = []
@@ -113,6 +113,7 @@ def _reading(path: Path, **options: Any) -> Iterator[IO[Any]]:
 
 
 def write_whole(path: Path, text: str) -> None:
+    """Writes a file atomically."""
     with writing(path):
         # A link, such as /dev/stdout, is written through and not replaced.
         target = path.resolve()
@@ -129,6 +130,7 @@ def write_whole(path: Path, text: str) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turns a failure to write into bad input that names the path."""
     try:
         yield
     except OSError as error:

@@ -8,7 +8,7 @@ _ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    """For a type of whole bytes, such as f32, u8 or bf16."""
+    """Converts the name of a type of whole bytes, such as f32, u8 or bf16."""
     if name not in _ML_DTYPES:
         return np.dtype(f"{name[0]}{int(name[1:]) // 8}")
     # Importing it takes longer than all the rest of a search that is found in the store.

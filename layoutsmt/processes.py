@@ -23,7 +23,7 @@ def cores() -> int:
 
 @contextmanager
 def starting_workers() -> Iterator[None]:
-    """A child inherits the mask, so Ctrl-C cannot reach it before `become_worker`."""
+    """Blocks SIGINT. A child inherits that, so Ctrl-C cannot reach it before `become_worker`."""
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield
@@ -45,6 +45,7 @@ def _end_with_parent() -> None:
 
 
 def map_in_order(function: Callable[[T], R], items: Sequence[T], jobs: int) -> list[R]:
+    """Maps in up to `jobs` worker processes, and kills them on an error or on Ctrl-C."""
     others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(min(jobs, len(items)), CONTEXT, become_worker) as pool:
         try:

@@ -4,7 +4,7 @@ QUOTE_CHARS = 60
 
 
 def quote(value: object) -> str:
-    """A user's value as it appears in a message: escaped, and cut to fit a line."""
+    """Shows a user's value in a message: escaped, and cut to fit a line."""
     try:
         text = repr(value)
     except ValueError:  # Python refuses to print an integer of thousands of digits.
@@ -17,5 +17,5 @@ def counted(count: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """A file's name may hold control characters, which a terminal obeys and XML forbids."""
+    """Escapes control characters, as in a file's name: a terminal obeys and XML forbids them."""
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)

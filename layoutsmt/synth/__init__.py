@@ -1,1 +1,1 @@
-"""Finds swizzles, paddings and permute schedules. Nothing here is trusted: `prove` confirms it."""
+"""Finds swizzles, paddings and permute schedules. Nothing here is trusted: `claims` proves it."""

@@ -1,15 +1,13 @@
 """Finds a permute's schedule: with no conflict if it can, then as a formula, then the cheapest.
 
-Parts a permute's elements into blocks that are whole vectors of both buffers.
-
-Colours the edges of a bipartite multigraph with as few colours as its largest degree (Kőnig).
+For each pair of vector widths, the elements are partitioned into blocks that are whole vectors of
+both buffers. The blocks are then dealt out to threads by simple formulas, by a linear map over
+GF(2), and last by a table that edge colouring makes free of conflicts.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations, product
-from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +16,7 @@ from layoutsmt.expr import gf2
 from layoutsmt.expr.interpolate import formula
 from layoutsmt.expr.tree import Expr, Int, index, lt, substitute
 from layoutsmt.hardware.banks import BankRule
+from layoutsmt.integers import ceil_div
 from layoutsmt.ir.permute_schedule import (
     IDLE,
     BlockFormula,
@@ -27,109 +26,29 @@ from layoutsmt.ir.permute_schedule import (
     instructions,
     unknowns,
 )
+from layoutsmt.synth.edge_colouring import edge_colours
 from layoutsmt.synth.swizzle.candidates import Field, XorMap
 
 # A thread holds a whole block, and 16 vectors of 16 bytes are a quarter of its registers.
-MAX_BLOCK_BYTES = 256
+_MAX_BLOCK_BYTES = 256
 _MAX_JOINS = 32
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Blocks:
-    """`firsts` rise. The vectors' elements count from a block's first."""
+class _Blocks:
+    """Each block's first element, in rising order, and its vectors' elements, counted from that."""
 
     firsts: Table
     loads: tuple[tuple[int, ...], ...]
     stores: tuple[tuple[int, ...], ...]
 
 
-def blocks_of(
-    src: Table, dst: Table, bits: int, load_bytes: int, store_bytes: int
-) -> Blocks | None:
-    """From rows of bit addresses. None if the vectors do not join up in one small pattern."""
-    sides = (src, 8 * load_bytes), (dst, 8 * store_bytes)
-    owners = _owners([rows[0] // width for rows, width in sides if width > bits], src.shape[1])
-    if owners is None:
-        return None
-    firsts, members = np.unique(owners), np.flatnonzero(owners == 0)
-    if len(members) * bits > 8 * MAX_BLOCK_BYTES or len(firsts) * len(members) != len(owners):
-        return None
-    elements = firsts[:, None] + members
-    if elements.max() >= len(owners) or (owners[elements] != firsts[:, None]).any():
-        return None
-    patterns = []
-    for rows, width in sides:
-        if len(members) % (count := width // bits):
-            return None
-        vectors = members[np.argsort(rows[0, members], kind="stable")].reshape(-1, count)
-        found = rows[:, firsts[:, None, None] + vectors]
-        if (found != found[..., :1] // width * width + bits * np.arange(count)).any():
-            return None
-        patterns.append(tuple(map(tuple, vectors.tolist())))
-    return Blocks(firsts, patterns[0], patterns[1])
-
-
-def keeps_vectors(rows: Table, others: Table, width_bytes: int) -> bool:
-    """Whether elements that share an aligned vector at the bit addresses `rows` do at `others`."""
-    order = np.argsort(rows, axis=1, kind="stable")
-    vectors, places = np.divmod(np.take_along_axis(rows, order, 1), 8 * width_bytes)
-    starts = np.take_along_axis(others, order, 1) - places
-    is_split = (np.diff(vectors) == 0) & (np.diff(starts) != 0)
-    return not ((starts % (8 * width_bytes)).any() or is_split.any())
-
-
-def _owners(vector_numbers: list[Table], size: int) -> Table | None:
-    """For each element, the least that it is joined to by a chain of shared vectors."""
-    owners = np.arange(size)
-    groups = [np.unique(numbers, return_inverse=True)[1] for numbers in vector_numbers]
-    for _ in range(_MAX_JOINS):
-        before = owners
-        for group in groups:
-            least = np.full(size, size)
-            np.minimum.at(least, group, owners)
-            owners = least[group]
-        if np.array_equal(before, owners):
-            return owners
-    return None
-
-
-def edge_colours(edges: Sequence[tuple[int, int]]) -> list[int]:
-    """No two edges of a colour share their left end, or their right."""
-    ends = [((0, left), (1, right)) for left, right in edges]
-    degree = max(Counter(end for pair in ends for end in pair).values())
-    edge_at: defaultdict[tuple[int, int], dict[int, int]] = defaultdict(dict)
-    free: defaultdict[tuple[int, int], set[int]] = defaultdict(lambda: set(range(degree)))
-    colours = [0] * len(edges)
-
-    def paint(edge: int, colour: int) -> None:
-        colours[edge] = colour
-        for end in ends[edge]:
-            edge_at[end][colour] = edge
-            free[end].remove(colour)
-
-    def strip(edge: int) -> None:
-        for end in ends[edge]:
-            del edge_at[end][colours[edge]]
-            free[end].add(colours[edge])
-
-    for edge, (left, right) in enumerate(ends):
-        wanted, spare = min(free[left]), min(free[right])
-        # Swapping the two colours along their path from the right end frees `wanted` there. The
-        # graph is bipartite, so that path cannot reach the left end.
-        path, end, colour = [], right, wanted
-        while colour in edge_at[end]:
-            path.append(step := edge_at[end][colour])
-            end, colour = ends[step][1 - end[0]], wanted + spare - colour
-        for step in path:
-            strip(step)
-        for step in path:
-            paint(step, wanted + spare - colours[step])
-        paint(edge, wanted)
-    return colours
-
-
 class Side(NamedTuple):
-    """A row of bit addresses for each copy, and the rule for each width. Global memory has none."""
+    """The source or the destination of a permute.
+
+    It has a row of bit addresses for each copy, and for each vector width a bank rule, which is
+    None in global memory.
+    """
 
     bit_addresses: Table
     rules: dict[int, BankRule | None]
@@ -146,30 +65,79 @@ class _Rank(NamedTuple):
 
 
 def find_plan(src: Side, dst: Side, bits: int, threads: int, lanes: int) -> PermuteSchedule | None:
-    """None if the buffers have no vectors of the widths allowed."""
+    """Returns the best schedule, or None if the buffers have no vectors of the widths allowed."""
     best: tuple[_Rank, PermuteSchedule] | None = None
     for widths in sorted(product(src.rules, dst.rules), key=lambda pair: (-min(pair), -max(pair))):
-        if blocks := blocks_of(src.bit_addresses, dst.bit_addresses, bits, *widths):
+        if blocks := _blocks_of(src.bit_addresses, dst.bit_addresses, bits, *widths):
             search = _Search(
                 blocks, src, dst, src.rules[widths[0]], dst.rules[widths[1]], threads, lanes
             )
-            hope = search.hope()
-            for plan in search.plans():
-                if best and best[0] <= hope._replace(
-                    is_table=not isinstance(plan.blocks, BlockFormula)
-                ):
+            bound = search.lower_bound()
+            for schedule in search.schedules():
+                is_table = not isinstance(schedule.blocks, BlockFormula)
+                if best and best[0] <= bound._replace(is_table=is_table):
                     break
-                rank = search.rank(plan)
+                rank = search.rank(*search.cost(schedule.firsts()), schedule.rounds, is_table)
                 if not best or rank < best[0]:
-                    best = rank, plan
+                    best = rank, schedule
     return best[1] if best else None
+
+
+def _blocks_of(
+    src: Table, dst: Table, bits: int, load_bytes: int, store_bytes: int
+) -> _Blocks | None:
+    """Partitions rows of bit addresses, if their vectors join up in one small pattern."""
+    sides = (src, 8 * load_bytes), (dst, 8 * store_bytes)
+    owners = _owners([rows[0] // width for rows, width in sides if width > bits], src.shape[1])
+    if owners is None:
+        return None
+    firsts, members = np.unique(owners), np.flatnonzero(owners == 0)
+    if len(members) * bits > 8 * _MAX_BLOCK_BYTES or len(firsts) * len(members) != len(owners):
+        return None
+    elements = firsts[:, None] + members
+    if elements.max() >= len(owners) or (owners[elements] != firsts[:, None]).any():
+        return None
+    patterns = []
+    for rows, width in sides:
+        if len(members) % (count := width // bits):
+            return None
+        vectors = members[np.argsort(rows[0, members], kind="stable")].reshape(-1, count)
+        found = rows[:, firsts[:, None, None] + vectors]
+        if (found != found[..., :1] // width * width + bits * np.arange(count)).any():
+            return None
+        patterns.append(tuple(map(tuple, vectors.tolist())))
+    return _Blocks(firsts, patterns[0], patterns[1])
+
+
+def keeps_vectors(rows: Table, others: Table, width_bytes: int) -> bool:
+    """Says whether each aligned vector at the bit addresses `rows` is also one at `others`."""
+    order = np.argsort(rows, axis=1, kind="stable")
+    vectors, places = np.divmod(np.take_along_axis(rows, order, 1), 8 * width_bytes)
+    starts = np.take_along_axis(others, order, 1) - places
+    is_split = (np.diff(vectors) == 0) & (np.diff(starts) != 0)
+    return not ((starts % (8 * width_bytes)).any() or is_split.any())
+
+
+def _owners(vector_numbers: list[Table], size: int) -> Table | None:
+    """Finds, for each element, the least that it is joined to by a chain of shared vectors."""
+    owners = np.arange(size)
+    groups = [np.unique(numbers, return_inverse=True)[1] for numbers in vector_numbers]
+    for _ in range(_MAX_JOINS):
+        before = owners
+        for group in groups:
+            least = np.full(size, size)
+            np.minimum.at(least, group, owners)
+            owners = least[group]
+        if np.array_equal(before, owners):
+            return owners
+    return None
 
 
 @dataclass(frozen=True)
 class _Search:
     """Deals one pattern's blocks out to the threads."""
 
-    blocks: Blocks
+    blocks: _Blocks
     src: Side
     dst: Side
     load_rule: BankRule | None
@@ -183,57 +151,53 @@ class _Search:
 
     @property
     def rounds(self) -> int:
-        return ceil(self.count / self.threads)
+        return ceil_div(self.count, self.threads)
 
     def _shared(self) -> list[tuple[tuple[tuple[int, ...], ...], Table, BankRule]]:
+        """Lists the vectors, bit addresses and bank rule of each side in shared memory."""
         sides = (
             (self.blocks.loads, self.src, self.load_rule),
             (self.blocks.stores, self.dst, self.store_rule),
         )
         return [(vectors, side.bit_addresses, rule) for vectors, side, rule in sides if rule]
 
-    def rank(self, plan: PermuteSchedule) -> _Rank:
-        excess, wavefronts = self._cost(plan.firsts())
-        return self._rank(
-            excess, plan.rounds, not isinstance(plan.blocks, BlockFormula), wavefronts
-        )
-
-    def hope(self) -> _Rank:
-        """The rank of a formula whose phases are all full and free of conflicts."""
+    def lower_bound(self) -> _Rank:
+        """Ranks a formula whose phases are all full and free of conflicts."""
         phases = (
-            len(vectors) * len(addresses) * ceil(self.count / len(rule.first_phase))
+            len(vectors) * len(addresses) * ceil_div(self.count, len(rule.first_phase))
             for vectors, addresses, rule in self._shared()
         )
-        return self._rank(0, self.rounds, False, sum(phases))
+        return self.rank(0, sum(phases), self.rounds, is_table=False)
 
-    def _rank(self, excess: int, rounds: int, is_table: bool, wavefronts: int) -> _Rank:
+    def rank(self, excess: int, wavefronts: int, rounds: int, is_table: bool) -> _Rank:
         counts = [rounds * len(vectors) for vectors in (self.blocks.loads, self.blocks.stores)]
-        scalars = ceil(self.src.bit_addresses.shape[1] / self.threads)
+        scalars = ceil_div(self.src.bit_addresses.shape[1], self.threads)
         return _Rank(excess, max(counts) > scalars, is_table, wavefronts, sum(counts))
 
-    def _cost(self, firsts: Table) -> tuple[int, int]:
+    def cost(self, firsts: Table) -> tuple[int, int]:
+        """Counts the wavefronts that conflicts add, and then all of them."""
         costs = [cost_of(instructions(firsts, x), rows, rule) for x, rows, rule in self._shared()]
         wavefronts = sum(int(cost.wavefronts.sum()) for cost in costs)
         return wavefronts - sum(int(cost.ideal.sum()) for cost in costs), wavefronts
 
-    def plans(self) -> Iterator[PermuteSchedule]:
-        """The simplest first. A table comes last."""
+    def schedules(self) -> Iterator[PermuteSchedule]:
+        """Yields the simplest formula first, and a table last."""
         tid, turn = unknowns(self.threads, self.rounds)
         position = index("block", self.count)
         orders = [
             x for x in (formula(order, position) for order in self._orders()) if x is not None
         ]
         for number, first in product(self._numberings(tid, turn), dict.fromkeys(orders)):
-            yield self._plan(first, position, number)
+            yield self._by_formula(first, position, number)
         by_index = formula(self.blocks.firsts, position)
         if by_index is not None and self.count.bit_count() == self.threads.bit_count() == 1:
-            yield self._plan(by_index, position, self._linear(self.threads * turn + tid))
+            yield self._by_formula(by_index, position, self._linear(self.threads * turn + tid))
         if (table := self._coloured()) is not None:
             yield PermuteSchedule(
                 self.threads, len(table), table, self.blocks.loads, self.blocks.stores
             )
 
-    def _plan(self, first: Int, position: Expr, number: Int) -> PermuteSchedule:
+    def _by_formula(self, first: Int, position: Expr, number: Int) -> PermuteSchedule:
         is_active = lt(number, self.count) if self.count % self.threads else 1
         blocks = BlockFormula(substitute(first, {position: number}), is_active)
         return PermuteSchedule(
@@ -241,7 +205,7 @@ class _Search:
         )
 
     def _orders(self) -> list[Table]:
-        """By address, that of a side in global memory first, so that its accesses coalesce."""
+        """Orders the blocks by each side's address: global memory's first, so that it coalesces."""
         firsts = self.blocks.firsts
         sides = (
             (self.dst, self.src) if self.load_rule and not self.store_rule else (self.src, self.dst)
@@ -274,7 +238,7 @@ class _Search:
 
         def excess(column: int) -> int:
             numbers = [gf2.combine([*columns, column], x) for x in range(2 << len(columns))]
-            return self._cost(self.blocks.firsts[numbers][None, :])[0]
+            return self.cost(self.blocks.firsts[numbers][None, :])[0]
 
         for bit in range(len(units)):
             span = gf2.Span.of(columns)
@@ -286,7 +250,7 @@ class _Search:
         return number
 
     def _coloured(self) -> Table | None:
-        """A block is an edge from its source's banks to its target's. A colour is a phase."""
+        """Builds a table. A block is an edge from source to target banks; a colour is a phase."""
         shared = self._shared()
         if not shared or any(
             len(x) > 1 or rule.phases() != shared[0][2].phases() for x, _, rule in shared
@@ -294,14 +258,12 @@ class _Search:
             return None
         firsts = self.blocks.firsts
         slots = [
-            (
-                rows[0, firsts + vectors[0][0]]
-                // (8 * rule.chunk_bytes)
-                % rule.chunks_per_wavefront
-            ).tolist()
+            rows[0, firsts + vectors[0][0]] // (8 * rule.chunk_bytes) % rule.chunks_per_wavefront
             for vectors, rows, rule in shared
         ]
-        colours = np.array(edge_colours(list(zip(slots[0], slots[-1], strict=True))))
+        colours = np.array(
+            edge_colours(list(zip(slots[0].tolist(), slots[-1].tolist(), strict=True)))
+        )
         phases = [
             [warp + lane for lane in phase if warp + lane < self.threads]
             for warp in range(0, self.threads, self.lanes)

@@ -1,7 +1,5 @@
 """An access as an array of offsets, on which numpy costs a layout in microseconds."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -19,14 +17,14 @@ from layoutsmt.layout.axis import MEMORY
 from layoutsmt.solver.decide import find
 from layoutsmt.solver.model import Model
 
-MAX_INSTRUCTIONS = 1 << 13
+_MAX_INSTRUCTIONS = 1 << 13
 # Values tried for a variable with no limit. Banks repeat long before.
 _UNBOUNDED_VALUES = 64
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Pattern:
-    """One row for each instruction. Unless `is_whole`, they are a sample.
+class AccessPattern:
+    """An access's offsets, with a row for each instruction. Unless `is_whole`, they are a sample.
 
     `offsets_bytes` count from `start_bytes`, where the buffer's offset 0 is.
     """
@@ -46,7 +44,7 @@ class Pattern:
 
 
 class Sample:
-    """Some, and if there are few then all, of an access's instructions."""
+    """A sample of an access's instructions, which holds them all if there are few."""
 
     def __init__(self, access: Access, setting: Setting) -> None:
         self._access, self._arch = access, setting.arch
@@ -65,7 +63,7 @@ class Sample:
         return np.atleast_2d(evaluate([x], self._points)[0])
 
     def vector_dimension(self) -> int:
-        """The one along which the most vectors' second elements follow their first."""
+        """Guesses the dimension that vectors run along: the one whose stride is nearest to 1."""
         access = self._access
         if access.along is not None or access.elements_per_lane == 1:
             return access.along or 0
@@ -80,8 +78,8 @@ class Sample:
 
         return min(range(len(access.at)), key=distance)
 
-    def pattern(self, dim: int) -> Pattern | None:
-        """None if a vector along `dim` is misaligned or broken."""
+    def pattern(self, dim: int) -> AccessPattern | None:
+        """Evaluates the offsets, or returns None if a vector along `dim` is misaligned or split."""
         access, buffer = self._access, self._access.buffer
         bits = self._values(access.bit_address)
         faults = bits % (8 * access.bytes_per_lane) != 0
@@ -91,7 +89,7 @@ class Sample:
         if faults[self._active].any():
             return None
         start = self._values(buffer.base + buffer.elem_offset * buffer.dtype.bits // 8)
-        return Pattern(
+        return AccessPattern(
             access.name,
             access.instruction.bank_rule(self._arch, access.bytes_per_lane),
             access.bytes_per_lane,
@@ -104,19 +102,19 @@ class Sample:
 
 
 def _points(unknowns: list[Expr], given: Int) -> tuple[dict[Expr, Any], bool]:
-    """A column of values for each unknown, and whether the rows are all that there are."""
+    """Returns a column of values for each unknown, and whether the rows are exhaustive."""
     first = find(given).model or Model({})
     lows = [int(x.range.lo) if x.range.is_finite else first(x) for x in unknowns]
     counts = [
         int(x.range.hi) - low + 1 if x.range.is_finite else _UNBOUNDED_VALUES
         for x, low in zip(unknowns, lows, strict=True)
     ]
-    is_few = prod(counts) <= MAX_INSTRUCTIONS
+    is_few = prod(counts) <= _MAX_INSTRUCTIONS
     if is_few:
         digits = np.indices(counts).reshape(len(counts), prod(counts))
     else:
         rng = np.random.default_rng(0)
-        digits = np.array([rng.integers(min(n, 1 << 16), size=MAX_INSTRUCTIONS) for n in counts])
+        digits = np.array([rng.integers(min(n, 1 << 16), size=_MAX_INSTRUCTIONS) for n in counts])
         # Random values seldom meet the assumptions, so half of the rows have values that do.
         for row, (x, low) in enumerate(zip(unknowns, lows, strict=True)):
             if x in variables(given):

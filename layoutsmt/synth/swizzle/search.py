@@ -1,9 +1,8 @@
 """Finds a buffer's layout: with no extra memory if it can, and then with the least arithmetic.
 
-Finds the layout of a tile that a generated kernel passes through shared memory.
+A candidate is a skeleton with a remap on it. It *serves* an access whose bank conflicts it keeps
+within the limit. `fix` searches with `Finder`, and generated kernels with `remap_for`.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -24,9 +23,9 @@ from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.tirx.layouts import TileLayout
 from layoutsmt.solver.decide import UndecidedError, find
 from layoutsmt.solver.model import Model
-from layoutsmt.synth.swizzle import candidates as remaps
-from layoutsmt.synth.swizzle.candidates import Padding, Remap, rising_extents, skeletons
-from layoutsmt.synth.swizzle.patterns import Pattern, Sample
+from layoutsmt.synth.swizzle.candidates import Padding, Remap, mode, paddings, swizzles
+from layoutsmt.synth.swizzle.patterns import AccessPattern, Sample
+from layoutsmt.synth.swizzle.skeletons import rising_extents, skeletons
 from layoutsmt.synth.swizzle.xor import xor_maps
 
 # Up to this many accesses, a clash is sought among all subsets of each size.
@@ -41,7 +40,7 @@ class _Base:
 
     buffer: Buffer
     skeleton: TileLayout
-    patterns: Mapping[str, Pattern]
+    patterns: Mapping[str, AccessPattern]
 
     @cached_property
     def size(self) -> int:
@@ -66,6 +65,8 @@ class _Base:
 
 @dataclass(frozen=True)
 class Candidate:
+    """A layout to try. `span` is the elements that it occupies, with any padding."""
+
     base: _Base
     remap: Remap
 
@@ -95,8 +96,9 @@ class Candidate:
 
 
 class Finder:
-    """`accesses_under` gives the accesses to the buffer, and to its views, under another layout.
+    """Searches for the layouts of one buffer.
 
+    `accesses_under` gives the accesses to the buffer, and to its views, under another layout.
     `swizzle_bytes` is the mode that TMA or wgmma imposes. `is_legal` says whether the buffer's own
     claims allow a candidate.
     """
@@ -126,7 +128,7 @@ class Finder:
         self.is_exhaustive = True
 
     def solutions(self, names: Collection[str] | None = None) -> Iterator[Candidate]:
-        """The layouts that serve these accesses, or all of them, in order of preference.
+        """Yields the layouts that serve these accesses, or all of them, in order of preference.
 
         They may break the vectors of any other access.
         """
@@ -136,18 +138,18 @@ class Finder:
                 yield candidate
 
     def padded_solutions(self) -> Iterator[Candidate]:
-        """Those that only pad, the smallest first."""
+        """Yields the layouts that serve every access by padding alone, the smallest first."""
         padded = (Candidate(base, x) for base in self._bases() for x in _paddings(base))
         for candidate in sorted(padded, key=lambda candidate: candidate.span):
             if all(map(candidate.serves, self._dims)) and self._is_legal(candidate):
                 yield candidate
 
     def keeps_vectors(self) -> bool:
-        """Whether any skeleton has every vector aligned and contiguous."""
+        """Says whether any skeleton has every vector aligned and contiguous."""
         return any(self._bases())
 
     def clash(self) -> tuple[str, ...]:
-        """The fewest accesses that no layout serves together. Past 8, none can be left out."""
+        """Finds the fewest accesses that no layout serves together; past 8, an irreducible set."""
         names = list(self._dims)
         if len(names) > _MAX_EXACT_CLASH:
             for name in self._dims:
@@ -158,14 +160,14 @@ class Finder:
         return next((x for x in subsets if not any(self.solutions(x))), tuple(names))
 
     def compromises(self, clash: Collection[str]) -> Iterator[Candidate]:
-        """By their wavefronts in all. XOR maps are tried with each access of the clash left out."""
+        """Ranks layouts by total wavefronts. XOR maps leave out each clashing access in turn."""
         candidates = list(self._candidates((), sparing=self._dims))
         for name in clash:
             candidates += self._xor_maps([x for x in self._dims if x != name], self._bases())
         return filter(self._is_legal, sorted(candidates, key=lambda x: (x.wavefronts(), x.span)))
 
     def _candidates(self, names: Collection[str], sparing: Collection[str]) -> Iterator[Candidate]:
-        """XOR maps are solved for `names`. No candidate breaks a vector of `sparing`."""
+        """Yields layouts that keep the vectors of `sparing`, with XOR maps solved for `names`."""
         bases, larger = [], []
         for base in self._bases(sparing):
             bases.append(base)
@@ -181,12 +183,10 @@ class Finder:
         yield from sorted(larger, key=lambda candidate: candidate.span)
         yield from self._xor_maps(names, (base for base in bases if not base.is_dense))
 
-    def _swizzles(self, base: _Base) -> Iterator[Remap]:
+    def _swizzles(self, base: _Base) -> Iterable[Remap]:
         if self._swizzle_bytes is not None:
-            yield remaps.mode(self._swizzle_bytes)
-            return
-        yield from remaps.modes()
-        yield from remaps.swizzles(base.unit_bytes, base.bytes_of(base.size), base.line_bytes)
+            return [mode(self._swizzle_bytes)]
+        return swizzles(base.unit_bytes, base.bytes_of(base.size), base.line_bytes)
 
     def _xor_maps(self, names: Collection[str], bases: Iterable[_Base]) -> Iterator[Candidate]:
         for base in bases if names and self._swizzle_bytes is None else ():
@@ -214,7 +214,7 @@ class Finder:
             self.is_exhaustive &= not any((x.start_bytes % unit_bytes).any() for x in patterns)
 
     def _bases(self, names: Collection[str] | None = None) -> Iterator[_Base]:
-        """Those that keep the vectors of these accesses, or of all, with only their patterns."""
+        """Yields the bases that keep these accesses' vectors, or all, with only their patterns."""
         key = tuple(self._dims if names is None else names)
         for whole in self._every_base():
             if whole.patterns.keys() >= set(key):
@@ -222,7 +222,7 @@ class Finder:
                 yield self._narrowed.setdefault((whole, key), base)
 
     def _every_base(self) -> Iterator[_Base]:
-        """Each is made when it is first needed, since the first usually serves."""
+        """Builds each base when it is first needed, since the first usually serves."""
         yield from filter(None, list(self._known.values()))
         for skeleton in self._skeletons:
             if (key := skeleton.canonicalize()) not in self._known:
@@ -238,21 +238,21 @@ class Finder:
 
 
 def _paddings(base: _Base) -> Iterator[Remap]:
-    """After each row or plane, and after each power-of-two number of lines."""
+    """Pads after each row or plane, and after each power-of-two number of lines."""
     size_bytes = base.bytes_of(base.size)
     pitches = map(base.bytes_of, accumulate(rising_extents(base.skeleton), mul))
     lines = (base.line_bytes << bits for bits in range(size_bytes.bit_length()))
     periods = [x for x in dict.fromkeys([*pitches, *lines]) if 0 < x < size_bytes]
-    return remaps.paddings(base.unit_bytes, periods, base.line_bytes)
+    return paddings(base.unit_bytes, periods, base.line_bytes)
 
 
 @cache
 def remap_for(
     accesses: tuple[Access, ...], arch: Arch, *, by_padding: bool = False
 ) -> Remap | None:
-    """What `fix` would put on the dense, row-major tile that all of `accesses` are to.
+    """Finds the remap that `fix` would put on the dense, row-major tile of all these accesses.
 
-    The order of its dimensions is kept, so the remap also suits a ring of such tiles.
+    The order of its dimensions is kept, so the remap also suits pipeline stages of such tiles.
     """
     tile = accesses[0].buffer
     assert isinstance(tile.layout, TileLayout)

@@ -18,7 +18,7 @@ from layoutsmt.hardware.banks import BANK_BYTES, is_merged
 from layoutsmt.integers import ceil_div
 from layoutsmt.solver.decide import find
 from layoutsmt.synth.swizzle.candidates import Field, Remap, XorMap
-from layoutsmt.synth.swizzle.patterns import Pattern
+from layoutsmt.synth.swizzle.patterns import AccessPattern
 
 _FAMILY = "an XOR map"
 
@@ -27,9 +27,9 @@ _Constraint = tuple[int, int, int]
 
 
 def xor_maps(
-    patterns: Sequence[Pattern], unit_bytes: int, extents: Sequence[int], line_bytes: int
+    patterns: Sequence[AccessPattern], unit_bytes: int, extents: Sequence[int], line_bytes: int
 ) -> Iterator[Remap]:
-    """At most one of each form, for a dense layout of `extents` units, the fastest first.
+    """Yields at most one map of each form, for a dense layout of `extents` units, fastest first.
 
     Raises `UndecidedError` if z3 gives up.
     """
@@ -53,7 +53,9 @@ def xor_maps(
         yield from _any_linear_map(patterns, unit_bytes, Field(1, size))
 
 
-def _any_linear_map(patterns: Sequence[Pattern], unit_bytes: int, whole: Field) -> Iterator[Remap]:
+def _any_linear_map(
+    patterns: Sequence[AccessPattern], unit_bytes: int, whole: Field
+) -> Iterator[Remap]:
     """Solves for the bank bits alone. Any rows that make the matrix invertible can follow them."""
     found = _constraints(patterns, unit_bytes, (whole,))
     slots = patterns[0].rule.banks * BANK_BYTES // unit_bytes
@@ -70,7 +72,7 @@ def _any_linear_map(patterns: Sequence[Pattern], unit_bytes: int, whole: Field) 
 
 
 def _is_echelon(columns: Sequence[Expr]) -> Int:
-    """Each column has only bits that earlier ones have, or else is the next bit alone.
+    """Requires each column to have only bits that earlier ones have, or to be the next bit alone.
 
     An invertible change of the bank bits keeps every conflict, and brings any map to this form.
     Without it z3 must refute each map once for each such change: ten million times for 32 banks.
@@ -84,7 +86,7 @@ def _transposed(vectors: Sequence[int], bits: int) -> list[int]:
 
 
 def _constraints(
-    patterns: Sequence[Pattern], unit_bytes: int, fields: Sequence[Field]
+    patterns: Sequence[AccessPattern], unit_bytes: int, fields: Sequence[Field]
 ) -> frozenset[_Constraint]:
     constraints: set[_Constraint] = set()
     for pattern in patterns:
@@ -115,7 +117,7 @@ def _unknown_columns(fields: Sequence[Field], reach: int) -> tuple[Expr, ...]:
 def _solve(
     constraints: frozenset[_Constraint], columns: tuple[Expr, ...], form: Int = 1
 ) -> tuple[int, ...] | None:
-    """The columns are minimised from the last, so that high bits go unused."""
+    """Solves for the columns, minimising from the last so that high bits go unused."""
 
     def image(difference: int) -> Int:
         chosen: list[Int] = [x for bit, x in enumerate(columns) if difference >> bit & 1]
