@@ -16,7 +16,7 @@ from layoutsmt.layout.cute.algebra import (
     tile_to_shape,
 )
 from layoutsmt.layout.cute.layout import Layout, make_layout
-from layoutsmt.notation.parse import operands
+from layoutsmt.notation.composition import operands
 from layoutsmt.notation.preprocess import without_comments
 from layoutsmt.text import quote
 
@@ -36,7 +36,7 @@ __all__ = [
 
 
 def parse(text: object, *, params: Mapping[str, Int] | None = None) -> Layout:
-    """The layout that CuTe's text, or a pycute or tensor-layouts object, describes.
+    """Reads CuTe's text, or a pycute or tensor-layouts object.
 
     A swizzle of a pointer is converted to elements.
     """

@@ -41,9 +41,9 @@ _APPLY: dict[Op, Callable[..., Any]] = {
 
 
 def evaluate(roots: Sequence[Int], points: Mapping[Expr, Array]) -> list[Array]:
-    """The value of each root, in the shape that the variables' arrays broadcast to."""
+    """Returns the values of each root, in the shape that the variables' arrays broadcast to."""
     order = nodes(*roots)
-    is_narrow = all(_magnitude(x) < _INT64_SAFE for x in (*order, *roots))
+    is_narrow = all(peak_magnitude(x) < _INT64_SAFE for x in (*order, *roots))
     dtype = np.dtype(np.int64 if is_narrow else object)
     values: dict[Expr, Array] = {}
 
@@ -65,8 +65,8 @@ def evaluate(roots: Sequence[Int], points: Mapping[Expr, Array]) -> list[Array]:
     return [np.broadcast_to(value(root), shape) for root in roots]
 
 
-def _magnitude(x: Int) -> float:
-    """A limit on every number that is met while `x` is computed from its arguments."""
+def peak_magnitude(x: Int) -> float:
+    """Bounds every number that arises while `x` is computed from its arguments, in any order."""
     if isinstance(x, int):
         return abs(x)
     if x.op is Op.SUM:
@@ -76,21 +76,21 @@ def _magnitude(x: Int) -> float:
 
 
 def batch_points(root: Int) -> int:
-    """How many points to `evaluate` at once, given that it keeps the values of every node."""
+    """Returns how many points `evaluate` can take at once, as it keeps every node's values."""
     parts = nodes(root)
-    value_bytes = 8 if all(_magnitude(x) < _INT64_SAFE for x in parts) else _WIDE_VALUE_BYTES
+    value_bytes = 8 if all(peak_magnitude(x) < _INT64_SAFE for x in parts) else _WIDE_VALUE_BYTES
     return max(min(BATCH_POINTS, _BATCH_BYTES // (value_bytes * len(parts) + 1)), 1)
 
 
 def count_points(unknowns: Sequence[Expr]) -> float:
-    """How many assignments the variables have; infinite if one has no limit."""
+    """Counts the assignments of the variables. The count is infinite if one is unbounded."""
     if not all(x.range.is_finite for x in unknowns):
         return math.inf
     return math.prod(x.range.hi - x.range.lo + 1 for x in unknowns)
 
 
 def all_points(unknowns: Sequence[Expr], batch: int = BATCH_POINTS) -> Iterator[dict[Expr, Array]]:
-    """Every assignment, in batches, in lexicographic order."""
+    """Yields every assignment, in batches, in lexicographic order."""
     total = int(count_points(unknowns))
     for start in range(0, total, batch):
         rest: Array = np.arange(start, min(start + batch, total))
@@ -103,6 +103,13 @@ def all_points(unknowns: Sequence[Expr], batch: int = BATCH_POINTS) -> Iterator[
 
 
 def tabulate(roots: Sequence[Int], unknowns: Sequence[Expr]) -> list[Array]:
-    """The value of each root at every assignment, in lexicographic order."""
+    """Evaluates each root at every assignment, in lexicographic order."""
     batches = [evaluate(roots, points) for points in all_points(unknowns)]
     return [np.concatenate(column) for column in zip(*batches, strict=True)]
+
+
+def first_solution(condition: Int, points: Mapping[Expr, Array]) -> dict[Expr, int] | None:
+    """Returns the first of the points at which the condition holds, if any."""
+    (holds,) = evaluate([condition], points)
+    first = holds.argmax()
+    return {x: int(values[first]) for x, values in points.items()} if holds[first] else None

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
+
+from layoutsmt.expr.tree import Int
 
 
-def units(count: int) -> tuple[int, ...]:
-    """The identity matrix."""
-    return tuple(1 << bit for bit in range(count))
+def units(bits: int) -> tuple[int, ...]:
+    """Returns the identity matrix."""
+    return tuple(1 << bit for bit in range(bits))
 
 
 def combine(columns: Sequence[int], choice: int) -> int:
-    """The XOR of the columns whose bits are set in `choice`: a matrix times a vector."""
+    """Multiplies a matrix by a vector: XORs the columns whose bits are set in `choice`."""
     total = 0
     for bit, column in enumerate(columns):
         total ^= column * (choice >> bit & 1)
@@ -21,10 +24,10 @@ def combine(columns: Sequence[int], choice: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """What some columns can reach. A *choice* is a set of columns, as `combine` takes it.
+    """A column space, in echelon form. A *choice* is a set of columns, as `combine` takes it.
 
-    Each pivot is a vector with a highest bit of its own, and the choice that gives it. `kernel`
-    is a basis of the choices that give zero: one for each column that the earlier ones reach.
+    Each pivot is a vector with a highest bit of its own, and the choice that gives it. `kernel` is
+    a basis of the choices that give zero: one for each column that depends on earlier ones.
     """
 
     pivots: tuple[tuple[int, int], ...]
@@ -47,7 +50,7 @@ class Span:
         return len(self.pivots)
 
     def solve(self, target: int) -> int | None:
-        """A choice that gives `target`, from the earliest independent columns, if there is one."""
+        """Returns a choice of the earliest independent columns that gives `target`, if any."""
         rest, choice = _reduced(self.pivots, target)
         return None if rest else choice
 
@@ -60,16 +63,48 @@ def rank(columns: Iterable[int]) -> int:
 
 
 def inverse(columns: Iterable[int], bits: int) -> tuple[int, ...] | None:
-    """A right inverse, or None if the columns miss a vector of this many bits."""
+    """Returns a right inverse, or None if the columns do not span all vectors of this many bits."""
     choices = tuple(map(Span.of(columns).solve, units(bits)))
     found = tuple(choice for choice in choices if choice is not None)
     return found if len(found) == bits else None
 
 
 def _reduced(pivots: Sequence[tuple[int, int]], vector: int) -> tuple[int, int]:
-    """What is left of the vector, and the choice that was taken from it. Pivots descend."""
+    """Eliminates the pivots, which descend. Returns the remainder and the choice that was used."""
     choice = 0
     for pivot, made_of in pivots:
         if vector ^ pivot < vector:
             vector, choice = vector ^ pivot, choice ^ made_of
     return vector, choice
+
+
+def xor_sum(indices: Iterable[tuple[Sequence[int], Int]]) -> Int:
+    """Returns the XOR of `combine(columns, x)` over the pairs, where `x` may be an expression.
+
+    Bits that move together become one field, and fields that share no bit are added. So a swizzle
+    comes out as it would be written by hand, and strides have no XOR at all.
+    """
+    layers: list[tuple[int, Int]] = []
+    for columns, x in indices:
+        ones = {(i, one) for i, c in enumerate(columns) for one in units(c.bit_length()) if c & one}
+        for mask, value in bit_fields(x, ones):
+            free = next((i for i, (used, _) in enumerate(layers) if not used & mask), None)
+            if free is None:
+                layers.append((mask, value))
+            else:
+                layers[free] = layers[free][0] | mask, layers[free][1] + value
+    total: Int = 0
+    for _, value in layers:
+        total ^= value
+    return total
+
+
+def bit_fields(x: Int, weights: Collection[tuple[int, int]]) -> Iterator[tuple[int, Int]]:
+    """Joins (bit of x, weight) pairs into fields: runs of neighbouring bits whose weights double.
+
+    Yields each field's value with all its bits set, and its value as an expression.
+    """
+    for bit, weight in sorted(weights):
+        if weight % 2 or (bit - 1, weight // 2) not in weights:
+            size = 1 << next(n for n in count(1) if (bit + n, weight << n) not in weights)
+            yield (size - 1) * weight, x // (1 << bit) % size * weight

@@ -1,19 +1,16 @@
-"""Finds an expression for values that are known at some points only.
+"""Finds formulas for tables of numbers. A formula is returned only if it gives every entry.
 
-The values are taken to be a sum, or an XOR, of weighted bits of the variables' digits. The weights
-come from elimination on a sample. A formula is returned only if it gives the value at every point.
-
-Finds a formula for a table of numbers.
+>>> from layoutsmt.expr.tree import index
+>>> formula(np.array([0, 8, 16, 1, 9, 17]), index("i", 6))
+8 * (i % 3) + i // 3
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
-from operator import xor
-from typing import NamedTuple
+from itertools import islice
 
 import numpy as np
 
+from layoutsmt.expr import gf2
 from layoutsmt.expr.evaluate import Array, evaluate
 from layoutsmt.expr.tree import Expr, Int, all_of, bounds, eq, le, lt
 
@@ -22,28 +19,53 @@ Points = Mapping[Expr, Array]
 _SAMPLE_POINTS = 384
 
 
-class _Bit(NamedTuple):
-    digit: Int
-    position: int
+def formula(values: Array, position: Expr) -> Int | None:
+    """Fits a whole table, as strided digits of the position or else as XORs of its bits."""
+    first = int(values[0])
+    if (digits := table_strides(values, len(values))) is not None:
+        return sum((position // unit % extent * stride for unit, extent, stride in digits), first)
+    bases = [int(values[unit]) ^ first for unit in gf2.units((len(values) - 1).bit_length())]
+    guess = first ^ gf2.xor_sum([(bases, position)])
+    found = evaluate([guess], {position: np.arange(len(values))})[0]
+    return guess if np.array_equal(found, values) else None
+
+
+def table_strides(values: Array, size: int) -> list[tuple[int, int, int]] | None:
+    """Splits a table's index into strided digits: (unit, extent, stride), the fastest first.
+
+    `values` may be only the start of a table of `size` entries. None means that no strides fit.
+    """
+    digits, unit = [], 1
+    while len(steps := np.diff(values[::unit])):
+        carries = np.flatnonzero(steps != steps[0])
+        extent = int(carries[0]) + 1 if len(carries) else size // unit
+        if size % (unit * extent) or (carries % extent != extent - 1).any():
+            return None
+        digits.append((unit, extent, int(steps[0])))
+        unit *= extent
+    return digits
 
 
 def fit_values(
     values: Array, points: Points, digits: Sequence[Int], modulus: int = 0
 ) -> Int | None:
-    """A formula in the bits of `digits`. With a `modulus`, a sum may also wrap around at that."""
+    """Fits values at scattered points, as a sum or an XOR of weighted bits of `digits`.
+
+    The weights come from elimination on a sample. With a `modulus`, a sum may wrap around at it.
+    """
     chosen = np.random.default_rng(0).permutation(len(values))[:_SAMPLE_POINTS]
     sample = {x: column[chosen] for x, column in points.items()}
-    bits = [_Bit(x, at) for x in digits for at in range(int(bounds(x).hi).bit_length())]
-    known = dict(zip(digits, evaluate(digits, sample), strict=True))
-    rows = np.stack([np.ones_like(chosen), *(known[x] >> at & 1 for x, at in bits)], axis=1)
-    for guess in _guesses(rows, values[chosen], bits, modulus):
+    known = zip(digits, evaluate(digits, sample), strict=True)
+    bits = (column >> bit & 1 for x, column in known for bit in range(_width(x)))
+    rows = np.stack([np.ones_like(chosen), *bits], axis=1)
+    for guess in _guesses(rows, values[chosen], digits, modulus):
         if np.array_equal(evaluate([guess], points)[0], values):
             return guess
     return None
 
 
 def fit_mask(mask: Array, points: Points, terms: Sequence[Int]) -> Int | None:
-    """Limits on some of `terms` that hold at exactly the points of the mask."""
+    """Returns bounds on some of `terms` that hold at exactly the points of the mask, if any do."""
     limits: list[tuple[Int, Array]] = []
     for term, values in zip(terms, evaluate(terms, points), strict=True):
         low, high = int(values[mask].min()), int(values[mask].max())
@@ -59,25 +81,25 @@ def fit_mask(mask: Array, points: Points, terms: Sequence[Int]) -> Int | None:
     return all_of(*chosen)
 
 
-def _guesses(rows: Array, values: Array, bits: Sequence[_Bit], modulus: int) -> Iterator[Int]:
-    weights = _sum_weights(rows, values)
+def _guesses(rows: Array, values: Array, digits: Sequence[Int], modulus: int) -> Iterator[Int]:
+    """Yields formulas that fit a sample. A row has a 1, and then the digits' bits at a point."""
+    weights, top = _sum_weights(rows, values), int(values.max()).bit_length()
     if np.array_equal(rows @ weights, values):
-        yield _as_sum(weights, bits)
-    if (masks := _xor_weights(rows, values)) is not None:
-        yield _as_xor(masks, bits)
+        yield _as_sum(weights, digits)
+    masks, linear_bits = _xor_masks(rows, values)
+    if linear_bits == top:
+        yield _as_xor(masks, digits)
     if modulus and np.array_equal(rows @ weights % modulus, values):
-        yield _as_sum(weights % modulus, bits) % modulus
-    # A swizzled tile in a ring of stages: an XOR below some bit, and a sum above it.
-    for split in range(int(values.max()).bit_length() - 1, 0, -1):
+        yield _as_sum(weights % modulus, digits) % modulus
+    # A swizzled tile in one of several pipeline stages: an XOR below some bit, and a sum above it.
+    for split in range(min(top - 1, linear_bits), 0, -1):
         weights = _sum_weights(rows, values >> split)
-        if not np.array_equal(rows @ weights, values >> split):
-            continue
-        if (masks := _xor_weights(rows, values % (1 << split))) is not None:
-            yield _as_sum(weights, bits) * (1 << split) + _as_xor(masks, bits)
+        if np.array_equal(rows @ weights, values >> split):
+            yield _as_sum(weights, digits) * (1 << split) + _as_xor(masks % (1 << split), digits)
 
 
 def _sum_weights(rows: Array, values: Array) -> Array:
-    """Gauss-Jordan on pivots of 1 or -1, which keeps to the integers. It may fit only some rows."""
+    """Solves rows @ weights = values by Gauss-Jordan on pivots of +-1. Some rows may not fit."""
     table = np.column_stack([rows, values])
     pivots: dict[int, int] = {}
     for column in range(rows.shape[1]):
@@ -91,69 +113,36 @@ def _sum_weights(rows: Array, values: Array) -> Array:
     return np.array([table[pivots[x], -1] if x in pivots else 0 for x in range(rows.shape[1])])
 
 
-def _xor_weights(rows: Array, values: Array) -> Array | None:
-    table = np.column_stack([rows, values])
-    pivots: dict[int, int] = {}
-    is_free = np.ones(len(table), bool)
-    for column in range(rows.shape[1]):
-        if (is_unit := is_free & (table[:, column] == 1)).any():
-            row = pivots[column] = int(is_unit.argmax())
-            pivot = table[row].copy()
-            table ^= np.outer(table[:, column], pivot)
-            table[row], is_free[row] = pivot, False
-    if table[is_free, -1].any():
-        return None
-    return np.array([table[pivots[x], -1] if x in pivots else 0 for x in range(rows.shape[1])])
+def _xor_masks(rows: Array, values: Array) -> tuple[Array, int]:
+    """Returns what each column XORs into the values' low bits, and how many bits that fits."""
+
+    def packed(bits: Array) -> int:
+        return int.from_bytes(np.packbits(bits.astype(bool)).tobytes())
+
+    span, masks = gf2.Span.of(map(packed, rows.T)), np.zeros(rows.shape[1], np.int64)
+    for bit in range(top := int(values.max()).bit_length()):
+        if (choice := span.solve(packed(values >> bit & 1))) is None:
+            return masks, bit
+        masks |= [(choice >> column & 1) << bit for column in range(len(masks))]
+    return masks, top
 
 
-def _as_sum(weights: Array, bits: Sequence[_Bit]) -> Int:
-    constant, *rest = map(int, weights)
-    return sum(_fields([(bit, w) for bit, w in zip(bits, rest, strict=True) if w]), constant)
-
-
-def _as_xor(masks: Array, bits: Sequence[_Bit]) -> Int:
-    constant, *rest = map(int, masks)
-    by_shift = defaultdict(list)
-    for bit, mask in zip(bits, rest, strict=True):
-        for target in range(mask.bit_length()):
-            if mask >> target & 1:
-                by_shift[bit.digit, target - bit.position].append((bit, 1 << target))
-    return reduce(xor, (x for moved in by_shift.values() for x in _fields(moved)), constant)
-
-
-def _fields(weighted: Sequence[tuple[_Bit, int]]) -> Iterator[Int]:
-    """Neighbouring bits whose weights double are one field of their digit."""
-    at = 0
-    while at < len(weighted):
-        (digit, low), weight = weighted[at]
-        n = 1
-        while weighted[at + n : at + n + 1] == [((digit, low + n), weight << n)]:
-            n += 1
-        yield digit // (1 << low) % (1 << n) * weight
-        at += n
-
-
-def formula(values: Array, position: Expr) -> Int | None:
-    """Strided digits of the position or XORs of its bits, if either gives every value."""
-    positions = {position: np.arange(len(values))}
-    guesses = (guess(values, position) for guess in (_as_strides, _as_bits))
-    return next((x for x in guesses if np.array_equal(evaluate([x], positions)[0], values)), None)
-
-
-def _as_strides(values: Array, position: Expr) -> Int:
-    """Each digit ends at the first divisor of the size where the values leave its line."""
-    total: Int = int(values[0])
-    moves, unit = values - values[0], 1
-    while unit < len(values):
-        line = moves[::unit]
-        ends = (n for n in range(2, len(line)) if len(line) % n == 0 and line[n] != n * line[1])
-        extent = next(ends, len(line))
-        total += position // unit % extent * int(line[1])
-        unit *= extent
+def _as_sum(weights: Array, digits: Sequence[Int]) -> Int:
+    total: Int = int(weights[0])
+    for own, x in _by_digit(weights, digits):
+        total += sum(value for _, value in gf2.bit_fields(x, set(enumerate(own))))
     return total
 
 
-def _as_bits(values: Array, position: Expr) -> Int:
-    units = (1 << bit for bit in range((len(values) - 1).bit_length()))
-    bases = (position // unit % 2 * int(values[unit] ^ values[0]) for unit in units)
-    return reduce(xor, bases, int(values[0]))
+def _as_xor(masks: Array, digits: Sequence[Int]) -> Int:
+    return int(masks[0]) ^ gf2.xor_sum(_by_digit(masks, digits))
+
+
+def _by_digit(weights: Array, digits: Sequence[Int]) -> list[tuple[list[int], Int]]:
+    """Pairs each digit with the weights of its bits. The first weight is the constant's."""
+    rest = map(int, weights[1:])
+    return [(list(islice(rest, _width(x))), x) for x in digits]
+
+
+def _width(digit: Int) -> int:
+    return int(bounds(digit).hi).bit_length()

@@ -22,12 +22,12 @@ class Interval(NamedTuple):
 
     @property
     def signed_bits(self) -> int:
-        """The width of the narrowest two's-complement integer that holds a finite interval."""
+        """Returns the width of the narrowest two's-complement type that holds the interval."""
         return 1 + max(int(max(self.hi, 0)), int(max(-self.lo - 1, 0))).bit_length()
 
     @property
     def mask(self) -> int | None:
-        """The bits that a value may set, or None if it can be negative or has no limit."""
+        """Returns the bits that a value may set, or None if it can be negative or is unbounded."""
         if self.lo < 0 or isinf(self.hi):
             return None
         return (1 << int(self.hi).bit_length()) - 1
@@ -57,7 +57,7 @@ def bit_and(a: Interval, b: Interval) -> Interval:
 
 
 def bit_mix(a: Interval, b: Interval) -> Interval:
-    """For OR and XOR, which change no bit of one operand above the other's highest."""
+    """Bounds an OR or XOR, which changes no bit of one operand above the other's highest bit."""
     for narrow, wide in sorted([(a, b), (b, a)], key=lambda pair: pair[0].hi):
         if (mask := narrow.mask) is not None:
             lo = wide.lo if isinf(wide.lo) else int(wide.lo) & ~mask

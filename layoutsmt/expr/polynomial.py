@@ -1,15 +1,15 @@
-"""Algebra on extents and strides that may be symbols. sympy is imported only if one is.
+"""Polynomial algebra on symbolic extents and strides. sympy is imported only when there is a
+symbol.
 
-An expression is read as a polynomial, in which anything but a sum or a product is an unknown of its
-own. So an answer holds for every value of the symbols, and a "no" only means "not as polynomials".
-A product that would multiply out to too much is also an unknown.
+Any operation but a sum or a product counts as an opaque atom, and so does a product that is too
+large to expand. So an answer holds for every value of the symbols, while a "no" means only "not as
+polynomials".
 """
 
 from math import inf
 from typing import Any
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.expr.printing import to_python
 from layoutsmt.expr.tree import (
     Expr,
     Int,
@@ -17,6 +17,7 @@ from layoutsmt.expr.tree import (
     multiply,
     nodes,
     product,
+    sympy_symbol,
     terms,
     variable,
     weighted_sum,
@@ -28,11 +29,11 @@ _MAX_PRODUCT_TERMS = 256
 
 
 def expanded(x: Int) -> Int:
-    """A sum of products, in an order that makes equal polynomials the same expression."""
+    """Expands to a sum of products, ordered so that equal polynomials are the same expression."""
     if isinstance(x, int):
         return x
     atoms: dict[Any, Expr] = {}
-    return _rebuilt(to_sympy(x, atoms).expand(), atoms)
+    return _rebuilt(_to_sympy(x, atoms).expand(), atoms)
 
 
 def are_equal(a: Int, b: Int) -> bool:
@@ -40,18 +41,27 @@ def are_equal(a: Int, b: Int) -> bool:
 
 
 def exact_quotient(a: Int, divisor: Int) -> Int | None:
-    """The q with a = q * divisor, or None."""
+    """Returns the q with a = q * divisor, or None if there is no such polynomial."""
     if isinstance(a, int) and isinstance(divisor, int):
         return a // divisor if divisor and a % divisor == 0 else None
     if divisor == 0:
         return None
     atoms: dict[Any, Expr] = {}
-    quotient = (to_sympy(a, atoms) / to_sympy(divisor, atoms)).cancel()
+    quotient = (_to_sympy(a, atoms) / _to_sympy(divisor, atoms)).cancel()
     return _rebuilt(quotient.expand(), atoms) if quotient.as_numer_denom()[1] == 1 else None
 
 
-def to_sympy(root: Int, atoms: dict[Any, Expr]) -> Any:
-    """Records in `atoms` what each of sympy's symbols stands for."""
+def from_sympy(polynomial: Any) -> Int:
+    """Converts a user's sympy polynomial. Each symbol gets the range that its assumptions give."""
+    atoms = {
+        x: variable(x.name, 1 if x.is_positive else 0 if x.is_nonnegative else -inf)
+        for x in polynomial.free_symbols
+    }
+    return _rebuilt(polynomial, atoms)
+
+
+def _to_sympy(root: Int, atoms: dict[Any, Expr]) -> Any:
+    """Converts to a sympy polynomial, and records in `atoms` what each symbol stands for."""
     import sympy
 
     done: dict[Int, Any] = {}
@@ -59,21 +69,18 @@ def to_sympy(root: Int, atoms: dict[Any, Expr]) -> Any:
     def converted(x: Int) -> Any:
         return done[x] if isinstance(x, Expr) else sympy.Integer(x)
 
-    for x, is_open in _parts(root).items():
+    for x, is_open in _polynomial_nodes(root).items():
         if is_open and x.op is Op.SUM:
             done[x] = sympy.Add(*(converted(term) * weight for term, weight in terms(x)))
         elif is_open:
             done[x] = sympy.Mul(*map(converted, x.args))
         else:
-            sign = "positive" if x.range.lo > 0 else "nonnegative" if x.range.lo == 0 else "real"
-            done[x] = sympy.Symbol(repr(x), integer=True, **{sign: True})
-            if atoms.setdefault(done[x], x) is not x:
-                raise LayoutError(f"two symbols are named {quote(repr(x))}; rename one")
+            done[x] = sympy_symbol(x, atoms)
     return converted(root)
 
 
-def _parts(root: Int) -> dict[Expr, bool]:
-    """The polynomial's nodes, each after its arguments, and whether it is multiplied out."""
+def _polynomial_nodes(root: Int) -> dict[Expr, bool]:
+    """Maps each node, in evaluation order, to whether it is expanded rather than an atom."""
     order = nodes(root)
     sizes: dict[Int, tuple[int, int]] = {1: (1, 0)}  # At most these terms, of at most this degree.
     opened = set()
@@ -93,37 +100,6 @@ def _parts(root: Int) -> dict[Expr, bool]:
         if x in reached and x in opened:
             reached.update(x.args)
     return {x: x in opened for x in order if x in reached}
-
-
-def exported(root: Int) -> Any:
-    """For a caller, so with sympy's own functions in place of the unknowns that stand for them."""
-    import sympy
-
-    to_python(root)  # sympy walks it as a tree, so it must be short enough to write out.
-    functions = {
-        Op.MUL: sympy.Mul,
-        Op.FLOORDIV: lambda a, b: sympy.floor(a / b),
-        Op.MOD: sympy.Mod,
-        Op.MIN: sympy.Min,
-        Op.MAX: sympy.Max,
-    }
-    atoms: dict[Any, Expr] = {}
-    polynomial = to_sympy(root, atoms)
-    used = {name: atoms[name] for name in polynomial.free_symbols if atoms[name].args}
-    if any(x.op not in functions for x in used.values()):
-        raise LayoutError(
-            f"sympy has no form for the bit operations or conditions of {quote(root)}"
-        )
-    return polynomial.subs({k: functions[x.op](*map(exported, x.args)) for k, x in used.items()})
-
-
-def from_sympy(polynomial: Any) -> Int:
-    """A caller's expression. Each of its symbols has the range that its assumptions give."""
-    atoms = {
-        x: variable(x.name, 1 if x.is_positive else 0 if x.is_nonnegative else -inf)
-        for x in polynomial.free_symbols
-    }
-    return _rebuilt(polynomial, atoms)
 
 
 def _rebuilt(x: Any, atoms: dict[Any, Expr]) -> Int:

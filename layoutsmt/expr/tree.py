@@ -1,33 +1,42 @@
-"""The nodes of an expression, and the arithmetic that builds them.
+"""`Expr`: the nodes of an integer expression, and how they are built, rewritten and printed.
 
-Each node knows an interval that holds its value. The constructors use it to drop what cannot
-matter, such as `% 64` on a value below 64, so an expression means what was written only while its
-variables stay in their ranges. Every operation is total: a divisor below 1 counts as 1 and a shift
-count is clamped. Text that could reach those cases is refused when it is read.
+>>> lane = index("lane", 32)
+>>> (128 + lane) % 64, lane // 8 * 8 + 1
+(lane, 8 * (lane // 8) + 1)
+>>> bounds(4 * lane), substitute(lt(lane, 16), {lane: 3})
+(Interval(lo=0, hi=124), 1)
 
-Visits and rewrites expressions. Nothing here recurses, so depth costs no stack.
+Each node knows an interval that holds its value. The constructors use it to simplify, as they drop
+`% 64` above, so an expression means what was written only while its variables stay in range. A
+condition is an expression that is 0 or 1. Comparisons are left to the solver, so that no proof
+rests on our interval arithmetic alone.
 
-Conditions: expressions that are 0 or 1.
-
-Comparisons are not decided from intervals here. That is the solver's job, so that a proof does not
-rest on our own reasoning about ranges alone.
+Every operation is total: a divisor below 1 counts as 1, and a shift count is clamped. The parsers
+refuse text that could reach those cases. No traversal recurses, so depth costs no stack.
 """
 
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from enum import Enum, auto
+from contextlib import suppress
+from enum import Enum, IntEnum, auto
 from math import gcd, inf
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 from weakref import WeakValueDictionary
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr import interval
 from layoutsmt.expr.interval import Bound, Interval, hull
+from layoutsmt.text import quote
 
 MAX_SHIFT = 128
-MAX_VALUE_BITS = 400
+_MAX_VALUE_BITS = 400
+# Text repeats what an expression shares, so it can be exponentially longer.
+_MAX_PRINTED_CHARS = 1 << 15
+_MAX_UNNAMED_CHARS = 100
+_BIT = Interval(0, 1)
 
 
 class Op(Enum):
@@ -51,6 +60,8 @@ class Op(Enum):
 
 
 CONDITIONS = frozenset({Op.LT, Op.EQ, Op.NOT, Op.ALL, Op.ANY})
+_SIGNS = {Op.MUL: "*", Op.FLOORDIV: "//", Op.MOD: "%", Op.AND: "&", Op.OR: "|", Op.XOR: "^"}
+_SIGNS |= {Op.LT: "<", Op.EQ: "==", Op.ALL: "and", Op.ANY: "or"}
 
 
 _Operator = Callable[["Expr", "Int"], "Int"]
@@ -59,7 +70,7 @@ _Operator = Callable[["Expr", "Int"], "Int"]
 def _operators(
     build: Callable[[Int, Int], Int], commutes: bool = False
 ) -> tuple[_Operator, _Operator]:
-    """An operator and its reflection. An operand of another type answers for itself."""
+    """Returns an operator method and its reflected twin, such as `__add__` and `__radd__`."""
 
     def forward(a: Expr, b: Int) -> Int:
         return build(a, b) if isinstance(b, Int) else NotImplemented
@@ -101,20 +112,39 @@ class Expr:
         raise LayoutError(f"a number is needed here, but {self!r} depends on a symbol")
 
     def __repr__(self) -> str:
-        from layoutsmt.expr.printing import described
-
-        return described(self)
+        with suppress(LayoutError):
+            return source_code(self, python_operation)
+        return _abbreviated(self)
 
     def subs(self, **values: int) -> Int:
-        """With numbers for symbols, by name."""
-
-        return assigned(self, values)
+        """Replaces symbols, by name, with numbers. Each must be in its symbol's range."""
+        numbers = {x: operator.index(values[x.name]) for x in variables(self) if x.name in values}
+        for x, number in numbers.items():
+            lo, hi = x.range
+            if not lo <= number <= hi:
+                raise LayoutError(f"{x} is from {lo} to {hi}, so it cannot be {number}")
+        return substitute(self, numbers)
 
     def _sympy_(self) -> Any:
-        """sympy's hook, for `sympify`."""
-        from layoutsmt.expr.polynomial import exported
+        """Converts to sympy. This is the hook that `sympy.sympify` calls."""
+        import sympy
 
-        return exported(self)
+        source_code(self, python_operation)  # sympy walks it as a tree, so it must be this short.
+        functions = {Op.MUL: sympy.Mul, Op.MOD: sympy.Mod, Op.MIN: sympy.Min, Op.MAX: sympy.Max}
+        functions[Op.FLOORDIV] = lambda a, b: sympy.floor(a / b)
+        symbols: dict[Any, Expr] = {}
+        done: dict[Int, Any] = {}
+        for x in nodes(self):
+            args = [done.get(arg, arg) for arg in x.args]
+            if x.op is Op.SUM:
+                done[x] = sympy.Add(*map(operator.mul, args, x.weights))
+            else:
+                done[x] = functions[x.op](*args) if x.op in functions else sympy_symbol(x, symbols)
+        if any(symbols[symbol].args for symbol in done[self].free_symbols):
+            raise LayoutError(
+                f"sympy has no form for the bit operations or conditions of {quote(self)}"
+            )
+        return done[self]
 
     def __neg__(self) -> Int:
         return weighted_sum([(self, -1)])
@@ -137,11 +167,11 @@ _NODES: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
 def node(
     op: Op, args: tuple[Int, ...], range: Interval, name: str = "", weights: tuple[int, ...] = ()
 ) -> Expr:
-    """The one node with these parts, as they stand."""
+    """Returns the hash-consed node with exactly these fields. It does not simplify."""
     key = (op, args, range, name, weights)
     if (found := _NODES.get(key)) is None:
-        if any(1 << MAX_VALUE_BITS < abs(bound) < inf for bound in range):
-            raise LayoutError(f"a value is too large: the limit is 2^{MAX_VALUE_BITS}")
+        if any(1 << _MAX_VALUE_BITS < abs(bound) < inf for bound in range):
+            raise LayoutError(f"a value is too large: the limit is 2^{_MAX_VALUE_BITS}")
         found = _NODES[key] = object.__new__(Expr)
         for slot, value in zip(("op", "args", "range", "name", "weights"), key, strict=True):
             object.__setattr__(found, slot, value)
@@ -151,14 +181,14 @@ def node(
 
 
 def variable(name: str, lo: Bound, hi: Bound = inf) -> Expr:
-    """An unknown from `lo` to `hi`, both included."""
+    """Returns an unknown from `lo` to `hi`, both included."""
     if lo > hi:
         raise LayoutError(f"{name} has no value from {lo} to {hi}")
     return node(Op.VARIABLE, (), Interval(lo, hi), name)
 
 
 def index(name: str, extent: Int) -> Expr:
-    """An unknown below the largest `extent`. With a symbolic extent, `lt` must say the rest."""
+    """Returns an unknown in [0, extent). If the extent is symbolic, the caller must add an `lt`."""
     return variable(name, 0, max(bounds(extent).hi - 1, 0))
 
 
@@ -167,7 +197,7 @@ def bounds(x: Int) -> Interval:
 
 
 def terms(x: Int) -> list[tuple[Int, int]]:
-    """`x` as (term, weight) pairs, of which the last is the constant's: (1, constant)."""
+    """Returns `x` as (term, weight) pairs. The last pair is (1, the constant)."""
     if isinstance(x, int):
         return [(1, x)]
     return list(zip(x.args, x.weights, strict=True)) if x.op is Op.SUM else [(x, 1), (1, 0)]
@@ -185,8 +215,8 @@ def weighted_sum(parts: Iterable[tuple[Int, int]]) -> Int:
     if not constant and list(kept.values()) == [1]:
         return next(iter(kept))
     kept[1] = constant
-    if any(weight.bit_length() > MAX_VALUE_BITS for weight in kept.values()):
-        raise LayoutError(f"a value is too large: the limit is 2^{MAX_VALUE_BITS}")
+    if any(weight.bit_length() > _MAX_VALUE_BITS for weight in kept.values()):
+        raise LayoutError(f"a value is too large: the limit is 2^{_MAX_VALUE_BITS}")
     spans = [interval.product(bounds(term), bounds(weight)) for term, weight in kept.items()]
     total = Interval(sum(span.lo for span in spans), sum(span.hi for span in spans))
     return node(Op.SUM, tuple(kept), total, weights=tuple(kept.values()))
@@ -209,9 +239,9 @@ def product(factors: Iterable[Int]) -> Int:
 
 def floordiv(a: Int, divisor: Int) -> Int:
     divisor = maximum(divisor, 1)
-    if isinstance(divisor, Expr) and a in (0, divisor):
-        return int(a is divisor)
     if isinstance(divisor, Expr):
+        if a in (0, divisor):
+            return int(a is divisor)
         return node(Op.FLOORDIV, (a, divisor), interval.quotient(bounds(a), divisor.range))
     whole, rest = _split(a, divisor)
     if isinstance(rest, int) or _is_below(rest, divisor):
@@ -228,9 +258,9 @@ def floordiv(a: Int, divisor: Int) -> Int:
 
 def mod(a: Int, divisor: Int) -> Int:
     divisor = maximum(divisor, 1)
-    if isinstance(divisor, Expr) and a in (0, divisor):
-        return 0
     if isinstance(divisor, Expr):
+        if a in (0, divisor):
+            return 0
         return node(Op.MOD, (a, divisor), interval.remainder(bounds(a), divisor.range))
     _, rest = _split(a, divisor)
     if isinstance(rest, int) or _is_below(rest, divisor):
@@ -244,7 +274,7 @@ def mod(a: Int, divisor: Int) -> Int:
 
 
 def _split(a: Int, divisor: int) -> tuple[Int, Int]:
-    """`whole` and `rest` with a = whole * divisor + rest.
+    """Returns (whole, rest) such that a = whole * divisor + rest.
 
     The least value of `rest`, if it has one, is in [0, divisor), so C divides it as Python does.
     """
@@ -257,7 +287,7 @@ def _split(a: Int, divisor: int) -> tuple[Int, Int]:
 
 
 def _without_low_digits(x: Expr, divisor: int) -> tuple[int, Int] | None:
-    """A factor of the divisor and x // factor, if the smaller terms of x never add up to it."""
+    """Returns (f, x // f) for a factor f of the divisor that the small terms of x never reach."""
     for factor in sorted({gcd(divisor, weight) for _, weight in terms(x)[:-1]} - {1}, reverse=True):
         high, low = _split(x, factor)
         if isinstance(low, int) or _is_below(low, factor):
@@ -303,7 +333,7 @@ def bit_xor(a: Int, b: Int) -> Int:
 
 
 def _mix(op: Op, a: Int, b: Int) -> Int:
-    """Moves the terms above the narrow operand's bits out, which leaves a row's offset linear."""
+    """Builds an OR or XOR. Terms above the narrow operand's bits stay outside it, and so linear."""
     wide, narrow = sorted((a, b), key=lambda side: -bounds(side).magnitude)
     above: Int = 0
     if (mask := bounds(narrow).mask) is not None:
@@ -328,9 +358,6 @@ def maximum(a: Int, b: Int) -> Int:
     if x.lo >= y.hi or y.lo >= x.hi:
         return a if x.lo >= y.hi else b
     return node(Op.MAX, (a, b), Interval(max(x.lo, y.lo), max(x.hi, y.hi)))
-
-
-_BIT = Interval(0, 1)
 
 
 def lt(a: Int, b: Int) -> Int:
@@ -421,7 +448,7 @@ _BUILD: dict[Op, Callable[..., Int]] = {
 
 
 def nodes(*roots: Int) -> list[Expr]:
-    """Every distinct node, each after its arguments."""
+    """Returns every distinct node, each after its arguments."""
     done: dict[Expr, None] = {}
     stack = [(root, False) for root in reversed(roots)]
     while stack:
@@ -441,7 +468,7 @@ def variables(*roots: Int) -> list[Expr]:
 
 
 def rebuild(x: Expr, args: Sequence[Int]) -> Int:
-    """The operation of `x` on other arguments."""
+    """Applies the operation of `x` to other arguments, and simplifies."""
     if tuple(args) == x.args:
         return x
     if x.op is Op.SUM:
@@ -450,7 +477,7 @@ def rebuild(x: Expr, args: Sequence[Int]) -> Int:
 
 
 def substitute(root: Int, replacements: Mapping[Expr, Int]) -> Int:
-    """`root` with nodes replaced, all at once. Numbers for all its variables give a number."""
+    """Replaces nodes, all at once. With a number for every variable, the result is a number."""
     new: dict[Int, Int] = {}
     for x in nodes(root):
         if x in replacements:
@@ -460,10 +487,107 @@ def substitute(root: Int, replacements: Mapping[Expr, Int]) -> Int:
     return new.get(root, root)
 
 
-def assigned(root: Int, values: Mapping[str, int]) -> Int:
-    """`root` with numbers for the variables of these names, each of which must be in its range."""
-    numbers = {x: operator.index(values[x.name]) for x in variables(root) if x.name in values}
-    for x, number in numbers.items():
-        if not x.range.lo <= number <= x.range.hi:
-            raise LayoutError(f"{x} is from {x.range.lo} to {x.range.hi}, so it cannot be {number}")
-    return substitute(root, numbers)
+def sympy_symbol(x: Expr, symbols: dict[Any, Expr]) -> Any:
+    """Returns a sympy symbol that stands for `x`, and records it in `symbols`."""
+    import sympy
+
+    sign = "positive" if x.range.lo > 0 else "nonnegative" if x.range.lo == 0 else "real"
+    symbol = sympy.Symbol(repr(x), integer=True, **{sign: True})
+    if symbols.setdefault(symbol, x) is not x:
+        raise LayoutError(f"two symbols are named {quote(repr(x))}; rename one")
+    return symbol
+
+
+class Precedence(IntEnum):
+    """Python and C agree on these levels. A looser operator gets parentheses as an operand."""
+
+    LOOSE = 0
+    SUM = 1
+    PRODUCT = 2
+    ATOM = 3
+
+
+class Printed(NamedTuple):
+    """The text of a subexpression, and the precedence of its outermost operator."""
+
+    text: str
+    precedence: Precedence = Precedence.LOOSE
+
+    def at(self, needed: Precedence) -> str:
+        return self.text if self.precedence >= needed else f"({self.text})"
+
+
+def source_code(root: Int, print_operation: Callable[[Expr, Sequence[Printed]], Printed]) -> str:
+    """Prints an expression, given a function that prints one node from its printed arguments."""
+    done: dict[Expr, Printed] = {}
+    for x in nodes(root):
+        done[x] = print_operation(x, [_code(arg, done) for arg in x.args])
+        if len(done[x].text) > _MAX_PRINTED_CHARS:
+            raise LayoutError(
+                f"an expression is too long to write out: the limit is {_MAX_PRINTED_CHARS} "
+                "characters"
+            )
+    return _code(root, done).text
+
+
+def _abbreviated(root: Expr) -> str:
+    """Prints an expression for a message, with `$1`, `$2`, ... for its long or shared parts."""
+    order = nodes(root)
+    uses = Counter(arg for x in order for arg in x.args)
+    done: dict[Expr, Printed] = {}
+    parts: list[str] = []
+    for x in order:
+        code = done[x] = python_operation(x, [_code(arg, done) for arg in x.args])
+        if x.args and x is not root and (uses[x] > 1 or len(code.text) > _MAX_UNNAMED_CHARS):
+            done[x] = Printed(f"${len(parts) + 1}", Precedence.ATOM)
+            parts.append(f"{done[x].text} = {code.text}")
+    return f"({done[root].text}, where {', '.join(parts)})" if parts else done[root].text
+
+
+def _code(x: Int, done: Mapping[Expr, Printed]) -> Printed:
+    if isinstance(x, Expr):
+        return done[x]
+    return Printed(str(x), Precedence.ATOM if x >= 0 else Precedence.SUM)
+
+
+def python_operation(x: Expr, args: Sequence[Printed]) -> Printed:
+    """Prints one node as Python."""
+    match x.op:
+        case Op.VARIABLE:
+            return Printed(x.name, Precedence.ATOM)
+        case Op.SUM:
+            return _sum_code(args, x.weights)
+        case Op.POW2:
+            return Printed(f"1 << {args[0].at(Precedence.ATOM)}")
+        case Op.MIN | Op.MAX:
+            return Printed(f"{x.op.name.lower()}({args[0].text}, {args[1].text})", Precedence.ATOM)
+        case Op.SELECT:
+            return Printed("{1} if {0} else {2}".format(*(arg.at(Precedence.SUM) for arg in args)))
+        case Op.NOT:
+            return Printed(f"not {args[0].at(Precedence.ATOM)}")
+    return infix(_SIGNS[x.op], args)
+
+
+def infix(sign: str, args: Sequence[Printed]) -> Printed:
+    if sign in ("*", "//", "/", "%"):
+        left, right = args[0].at(Precedence.PRODUCT), args[1].at(Precedence.ATOM)
+        return Printed(f"{left} {sign} {right}", Precedence.PRODUCT)
+    needed = Precedence.SUM if sign in ("<", "==") else Precedence.ATOM
+    return Printed(f" {sign} ".join(arg.at(needed) for arg in args))
+
+
+def _sum_code(args: Sequence[Printed], weights: Sequence[int]) -> Printed:
+    parts = [
+        (w, arg.at(Precedence.PRODUCT) if abs(w) == 1 else f"{abs(w)} * {arg.at(Precedence.ATOM)}")
+        for arg, w in zip(args[:-1], weights, strict=False)
+    ]
+    if constant := weights[-1]:
+        parts.append((constant, str(abs(constant))))
+    # Positive terms go first, so that the text stays above zero for as long as it can.
+    parts.sort(key=lambda part: part[0] < 0)
+    text = " ".join(f"{'-' if weight < 0 else '+'} {part}" for weight, part in parts)
+    if text.startswith("-"):
+        return Printed(f"0 {text}", Precedence.SUM)
+    return Printed(
+        text.removeprefix("+ "), Precedence.SUM if len(parts) > 1 else Precedence.PRODUCT
+    )

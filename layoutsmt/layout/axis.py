@@ -13,7 +13,7 @@ from layoutsmt.text import quote
 # From the inside out.
 SCOPES = ("thread", "warp", "warpgroup", "cta", "cluster", "grid")
 TMEM_LANES = 128
-# Of 32 bits each. `TCol` counts elements, so this is its limit only where there is no dtype.
+# A column is 32 bits. `TCol` counts elements, so this is its limit only where there is no dtype.
 TMEM_COLUMNS = 512
 
 
@@ -44,7 +44,7 @@ class Axis:
 
     @staticmethod
     def get(name: str | Axis, declared: Iterable[Axis] = ()) -> Axis:
-        """The axis with this name, among those built in and those `declared`."""
+        """Looks up an axis by name, among the built-in ones and those `declared`."""
         if isinstance(name, Axis):
             return name
         known = AXES | {axis.name: axis for axis in declared}
@@ -73,7 +73,7 @@ class Axis:
 
 @dataclass(frozen=True, slots=True)
 class OnAxis:
-    """What `4 @ laneid` gives: a stride or, in a sum such as `1 @ laneid + 2`, an offset."""
+    """The value of `4 @ laneid`: a stride or, in a sum such as `1 @ laneid + 2`, an offset."""
 
     amounts: tuple[tuple[Axis, Int], ...]
 
@@ -89,7 +89,7 @@ class OnAxis:
 
 
 def on_axis(amount: OnAxis | Int) -> OnAxis:
-    """A bare number is on `m`."""
+    """Puts a bare number on the memory axis, `m`."""
     return amount if isinstance(amount, OnAxis) else amount @ MEMORY
 
 
@@ -119,7 +119,7 @@ AXES |= {
 
 
 def row_axis(axes: Collection[Axis]) -> Axis:
-    """Where an element's bits lie. Tensor memory and Trainium's have rows that stand in for `m`."""
+    """Returns the axis along which an element's bits lie: `m`, or a row of TMEM or Trainium's."""
     if AXES["TCol"] in axes:
         return AXES["TCol"]
     return AXES["F"] if AXES["F"] in axes and MEMORY not in axes else MEMORY
@@ -133,7 +133,7 @@ def summed(amounts: Iterable[tuple[Axis, Int]]) -> Point:
 
 
 def scope_chain(axes: Iterable[Axis]) -> tuple[str, str] | None:
-    """The innermost and outermost scope that the thread axes link; None if there are none."""
+    """Returns the innermost and outermost scope that the thread axes link, if there are any."""
     links = {(a.subscope, a.scope): a for a in axes if a.subscope and a.scope}
     chain = sorted(links, key=lambda link: SCOPES.index(link[0]))
     for inner, outer in pairwise(chain):

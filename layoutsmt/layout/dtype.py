@@ -37,7 +37,7 @@ for _bits in (64, 32, 16, 8, 4):
 
 
 def dtype(name: str | DType) -> DType:
-    """The type with this name, or with any of its names in numpy, torch, CUDA or CUTLASS."""
+    """Looks up a type by our name for it, or by its name in numpy, torch, CUDA or CUTLASS."""
     if isinstance(name, DType):
         return name
     key = str(name).strip().lower()

@@ -1,15 +1,15 @@
-"""Finds the iters that express a map, if any do.
+"""Fits strides to a function: probes it for the only candidate, and then proves that with z3.
 
-Merged iters are unique to their map. The fastest has the stride f(1) - f(0), and its extent is the
-first divisor of the size at which f leaves that line. So a few probes give the only candidate, and
-z3 then proves or refutes it. That makes slices, views and compositions exact and complete.
+A strided map has only one fully merged form. Its fastest iter has the stride f(1) - f(0), and its
+extent is the first divisor of the size at which f leaves that line. So a few probes give the only
+candidate, which makes slices, views and compositions both exact and complete.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from math import isqrt, prod
 
 from layoutsmt.errors import InexactError
-from layoutsmt.expr.evaluate import all_points, count_points, evaluate
+from layoutsmt.expr.evaluate import all_points, count_points, first_solution
 from layoutsmt.expr.polynomial import are_equal, expanded
 from layoutsmt.expr.tree import Expr, Int, all_of, negate, same, variables
 from layoutsmt.layout.axis import MEMORY, Point
@@ -24,7 +24,7 @@ _EARLY_ELEMENTS = 1 << 10
 
 
 def fit(shape: Sequence[Int], place: Callable[[Shape], Point], given: Int = 1) -> Parts:
-    """The shard and offset that put each element of `shape`, row-major, where `place` does.
+    """Returns the shard and offset that put each element of `shape` where `place` does.
 
     A symbolic extent must be one iter. Raises `InexactError` if there are no such iters.
     """
@@ -49,7 +49,7 @@ def fit(shape: Sequence[Int], place: Callable[[Shape], Point], given: Int = 1) -
         error = list(map(expanded, error))
     is_wrong = all_of(given, exists, negate(same(error, [0] * len(error))))
     what = "the result differs from the operand"
-    if model := _early_example(is_wrong, digits) or example(is_wrong, what, digits):
+    if model := _early_counterexample(is_wrong, digits) or example(is_wrong, what, digits):
         raise InexactError(
             "no strides give these locations: the only candidate misplaces element "
             + tuple_text(model.each(at))
@@ -57,18 +57,16 @@ def fit(shape: Sequence[Int], place: Callable[[Shape], Point], given: Int = 1) -
     return parts
 
 
-def _early_example(condition: Int, digits: Sequence[Expr]) -> Model | None:
-    """A wrong candidate mostly fails within its first elements, and z3 is slow at nested `//`."""
+def _early_counterexample(condition: Int, digits: Sequence[Expr]) -> Model | None:
+    """Tries the first elements, where a wrong candidate mostly fails. z3 is slow at nested `//`."""
     if not set(variables(condition)) <= set(digits) or not count_points(digits) < 1 << 62:
         return None
-    points = next(all_points(digits, _EARLY_ELEMENTS))
-    (holds,) = evaluate([condition], points)
-    first = holds.argmax()
-    return Model({x: int(values[first]) for x, values in points.items()}) if holds[first] else None
+    values = first_solution(condition, next(all_points(digits, _EARLY_ELEMENTS)))
+    return None if values is None else Model(values)
 
 
 def _runs(shape: Sequence[Int]) -> Iterator[slice]:
-    """Each symbolic dimension alone, and each run of constant ones together."""
+    """Yields each symbolic dimension alone, and each run of constant dimensions together."""
     first = 0
     for dim, extent in enumerate([*shape, None]):
         if not isinstance(extent, int):
@@ -102,7 +100,7 @@ def _iter(extent: Int, step: Point) -> Iter:
 
 
 def _difference(a: Point, b: Point) -> Point:
-    """Without the axes on which they plainly agree."""
+    """Returns a - b, without the axes on which the two are equal as polynomials."""
     pairs = {axis: (a.get(axis, 0), b.get(axis, 0)) for axis in a | b}
     return {axis: x - y for axis, (x, y) in pairs.items() if not are_equal(x, y)}
 
@@ -117,7 +115,7 @@ def _divisors(extents: Sequence[int]) -> list[int]:
 
 
 def _primes(number: int) -> Iterator[int]:
-    """With repeats. A factor too large to split is taken whole, which can only miss an answer."""
+    """Yields the prime factors, with repeats. A huge one stays whole, which can only miss a fit."""
     for trial in range(2, _MAX_TRIAL_DIVISOR):
         if trial > isqrt(number):
             break

@@ -1,7 +1,4 @@
-"""Row-major indexing, on numbers and on expressions.
-
-Symbols, for extents, strides and offsets that are not known yet.
-"""
+"""Shapes and row-major indexing, on numbers and symbols alike, and checks of users' integers."""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -16,8 +13,15 @@ from layoutsmt.text import quote
 Shape = tuple[Int, ...]
 
 
+def symbol(name: str, min: int = 1, max: int | None = None) -> Expr:
+    """Returns an integer from `min` to `max`, both included. A proof holds for each value."""
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise LayoutError(f"a symbol needs a name of letters and digits, not {quote(name)}")
+    return variable(name, constant(min, "min"), inf if max is None else constant(max, "max"))
+
+
 def integer(value: Any, what: str) -> Int:
-    """A caller's number or symbol. numpy's and sympy's are welcome; floats and text are not."""
+    """Converts a user's integer or symbol, also numpy's or sympy's. Floats and text are refused."""
     if isinstance(value, Expr):
         return value
     if hasattr(value, "free_symbols"):
@@ -43,7 +47,7 @@ def constant(value: Any, what: str, least: int | None = None) -> int:
 
 
 def dimension(value: Any, rank: int) -> int:
-    """As in numpy, a negative one counts from the end."""
+    """Checks the number of a dimension. As in numpy, a negative one counts from the end."""
     dim = constant(value, "a dimension")
     if not -rank <= dim < rank:
         raise LayoutError(f"there is no dimension {quote(dim)} among {rank}")
@@ -58,9 +62,9 @@ def permutation(values: Any, rank: int) -> tuple[int, ...]:
 
 
 def any_index(name: str, shape: Sequence[Int]) -> tuple[tuple[Expr, ...], Int]:
-    """Unknown coordinates in `shape`, and the condition that keeps them below symbolic extents.
+    """Returns unknown coordinates, and the condition that keeps them below symbolic extents.
 
-    A spec's names have no brackets, so these cannot be mistaken for one of them.
+    Their names have brackets, so they cannot clash with a name in a spec.
     """
     at = tuple(index(f"{name}[{dim}]", extent) for dim, extent in enumerate(shape))
     return at, all_of(*(lt(x, e) for x, e in zip(at, shape, strict=True) if isinstance(e, Expr)))
@@ -74,7 +78,7 @@ def flatten(at: Sequence[Int], shape: Sequence[Int]) -> Int:
 
 
 def unflatten(flat: Int, shape: Sequence[Int]) -> Shape:
-    """The leading digit is not reduced, so an index past the end extrapolates."""
+    """Splits a flat index. The leading digit is not reduced, so one past the end extrapolates."""
     digits = []
     for extent in reversed(shape[1:]):
         digits.append(mod(flat, extent))
@@ -83,7 +87,7 @@ def unflatten(flat: Int, shape: Sequence[Int]) -> Shape:
 
 
 def reindex(at: Sequence[Int], shape: Sequence[Int], new_shape: Sequence[Int]) -> Shape:
-    """The coordinates in `new_shape` of the element that is `at` in `shape`.
+    """Converts the coordinates `at` in `shape` to those of the same element in `new_shape`.
 
     Runs of dimensions with equal products are handled apart. That spares the solver divisions,
     which it cannot undo when an extent is a symbol.
@@ -96,16 +100,20 @@ def reindex(at: Sequence[Int], shape: Sequence[Int], new_shape: Sequence[Int]) -
     return unflatten(flatten(at, shape), new_shape)
 
 
+def own_coordinates(coords: Sequence[Int], shape: Sequence[Int] | None, own: Shape) -> Shape:
+    """Converts the arguments of a layout's `apply` to coordinates in its `own` extents."""
+    at = integers(coords, "the coordinates")
+    if shape is None and len(at) == 1:
+        return unflatten(at[0], own)
+    shape = own if shape is None else integers(shape, "the shape")
+    if len(at) != len(shape):
+        raise LayoutError(f"expected {len(shape)} coordinates, not {len(at)}")
+    return at if shape == own else reindex(at, shape, own)
+
+
 def dense_strides(shape: Sequence[Int]) -> Shape:
     return tuple(product(shape[dim + 1 :]) for dim in range(len(shape)))
 
 
 def tuple_text(values: Iterable[object]) -> str:
     return f"({', '.join(map(str, values))})"
-
-
-def symbol(name: str, min: int = 1, max: int | None = None) -> Expr:
-    """An integer from `min` to `max`, both included. Whatever is proved holds for each value."""
-    if not (isinstance(name, str) and name.isidentifier()):
-        raise LayoutError(f"a symbol needs a name of letters and digits, not {quote(name)}")
-    return variable(name, constant(min, "min"), inf if max is None else constant(max, "max"))

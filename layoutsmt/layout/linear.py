@@ -1,7 +1,11 @@
-"""`LinearLayout`: a map from hardware to elements that is linear over GF(2), as Triton's are.
+"""`LinearLayout`: Triton's map from hardware locations to elements, which is linear over GF(2).
 
-With the bases 1, 2, 5, 10 on `m` and the shape (4, 4), offset 6 = 0b0110 holds element 2 ^ 5 = 7,
-which is (1, 3). That direction is the reverse of every other layout here: `lowered` turns it round.
+With the bases 1, 2, 5, 10 on `m`, offset 6 = 0b0110 holds element 2 ^ 5 = 7, which is (1, 3). That
+direction is the reverse of every other layout here, and `lowered` inverts it:
+
+>>> layout = LinearLayout((4, 4), ((MEMORY, (1, 2, 5, 10)),)).lowered()
+>>> layout.apply(1, 3), layout.swizzle
+({'m': 6}, SwizzleLayout(0, 2, 2))
 """
 
 from __future__ import annotations
@@ -14,9 +18,8 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr import gf2
 from layoutsmt.expr.tree import Int, index
 from layoutsmt.layout.axis import MEMORY, Axis, Point
-from layoutsmt.layout.function import FunctionLayout, ReplicaDigit
+from layoutsmt.layout.function import FunctionLayout, Layout, ReplicaDigit
 from layoutsmt.layout.indexing import Shape, any_index, flatten, tuple_text
-from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.tirx.iters import Iter, Parts
 from layoutsmt.layout.tirx.layouts import MAX_SWIZZLE_BITS, ComposeLayout, SwizzleLayout, TileLayout
 from layoutsmt.text import quote
@@ -26,10 +29,10 @@ MAX_BITS = 40
 
 @dataclass(frozen=True, slots=True)
 class LinearLayout:
-    """For each axis, the element that each bit of its index stands for, from the lowest bit up.
+    """Lists, for each axis, the *basis* of each bit of its index, from the lowest bit up.
 
-    An element is its row-major index in `shape`. A location holds the XOR of the bases of its set
-    bits, so a basis that is zero, or that the others give, makes replicas.
+    A basis is an element's row-major index in `shape`. A location holds the XOR of the bases of its
+    set bits, so a basis that is zero, or that depends on the others, makes replicas.
     """
 
     shape: tuple[int, ...]
@@ -48,7 +51,7 @@ class LinearLayout:
 
     @property
     def columns(self) -> tuple[int, ...]:
-        """Every basis, axis after axis. A *place* is a location with its bits in this order."""
+        """Returns every basis, axis after axis. A *place* packs a location's bits in this order."""
         return tuple(basis for _, bases in self.bases for basis in bases)
 
     @property
@@ -66,15 +69,14 @@ class LinearLayout:
         return tuple(element // prod(self.shape[d + 1 :]) % n for d, n in enumerate(self.shape))
 
     def element_at(self, indices: Sequence[tuple[Sequence[int], Int]]) -> Shape:
-        """The coordinates that some indices select, each from its own list of elements."""
-        at: list[Int] = []
-        for dim in range(len(self.shape)):
-            parts = [([self.coordinates(b)[dim] for b in bases], x) for bases, x in indices]
-            at.append(xor_sum(parts))
-        return tuple(at)
+        """Returns the coordinates of the element that some (bases, index) pairs select."""
+        return tuple(
+            gf2.xor_sum(([self.coordinates(b)[dim] for b in bases], x) for bases, x in indices)
+            for dim in range(len(self.shape))
+        )
 
     def inverse(self) -> tuple[int, ...]:
-        """For each bit of an element, the place of its first replica."""
+        """Returns, for each bit of an element, the place of its first replica."""
         if (places := gf2.inverse(self.columns, self.bits)) is None:
             span = gf2.Span.of(self.columns)
             missed = next(x for x in gf2.units(self.bits) if x not in span)
@@ -91,7 +93,7 @@ class LinearLayout:
         return point
 
     def lowered(self) -> Layout:
-        """From elements to locations: by strides and a swizzle if they can, else by a function."""
+        """Inverts the map: to strides and a swizzle if they can express it, else to a function."""
         places, copies = self.inverse(), gf2.Span.of(self.columns).kernel
         if tile := self._strided(places, copies):
             return tile
@@ -106,7 +108,7 @@ class LinearLayout:
         at, copy = any_index("at", self.shape)[0], index("copy[0]", 1 << len(copies))
         indices = [*zip(self._by_dimension(places), at, strict=True), (copies, copy)]
         location: Point = {
-            axis: xor_sum([([self.point(p)[axis] for p in group], x) for group, x in indices])
+            axis: gf2.xor_sum([([self.point(p)[axis] for p in group], x) for group, x in indices])
             for axis, _ in self.bases
         }
         replicas = (ReplicaDigit(copy, 1 << len(copies)),) if copies else ()
@@ -117,7 +119,7 @@ class LinearLayout:
         return [per_bit[at : at + log2(n)] for at, n in zip(starts, self.shape, strict=True)]
 
     def _strided(self, places: Sequence[int], copies: Sequence[int]) -> TileLayout | None:
-        """Adding is XOR only while every bit has a place of its own."""
+        """Returns strides if every bit has a place of its own, since only then is adding XOR."""
         if any(place.bit_count() != 1 for place in (*places, *copies)):
             return None
         groups = (self._iters(group) or [Iter(1, 1)] for group in self._by_dimension(places))
@@ -152,38 +154,8 @@ def element(at: Sequence[int], shape: Sequence[int]) -> int:
     return flat
 
 
-def xor_sum(indices: Sequence[tuple[Sequence[int], Int]]) -> Int:
-    """The XOR of `gf2.combine(columns, x)` over the pairs, as an expression.
-
-    Bits that move together become one field, and fields that share no bit are added. So a
-    swizzle comes out as it would be written by hand, and strides have no XOR at all.
-    """
-    layers: list[tuple[int, Int]] = []
-    for columns, x in indices:
-        for source, target, width in _fields(columns):
-            mask = (1 << width) - 1 << target
-            value = x // (1 << source) % (1 << width) * (1 << target)
-            free = next((i for i, (used, _) in enumerate(layers) if not used & mask), None)
-            if free is None:
-                layers.append((mask, value))
-            else:
-                layers[free] = layers[free][0] | mask, layers[free][1] + value
-    total: Int = 0
-    for _, value in layers:
-        total ^= value
-    return total
-
-
-def _fields(columns: Sequence[int]) -> Iterator[tuple[int, int, int]]:
-    """Each diagonal run of ones in the matrix: its first column, first row and length."""
-    ones = {(i, j) for i, c in enumerate(columns) for j in range(c.bit_length()) if c >> j & 1}
-    for i, j in sorted(ones):
-        if (i - 1, j - 1) not in ones:
-            yield i, j, next(n for n in range(1, len(ones) + 1) if (i + n, j + n) not in ones)
-
-
 def _likely_swizzles(places: Sequence[int]) -> Iterator[SwizzleLayout]:
-    """A swizzle gives each bit of its source field a place with two bits, one in each field."""
+    """Guesses swizzles from the places with two bits set: one bit in each of the two fields."""
     mixed = sorted(place for place in places if place.bit_count() > 1)
     if mixed:
         low = log2(mixed[0] & -mixed[0])

@@ -1,4 +1,4 @@
-"""The questions that operations on layouts put to the solver, which is loaded on the first one."""
+"""Solver checks of the preconditions and results of layout operations. z3 loads on first use."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,10 @@ from layoutsmt.solver.model import Model
 
 
 def example(condition: Int, what: str, order: Sequence[Expr] = ()) -> Model | None:
-    """Values that meet the condition, or None if z3 proves that none do. `what` words it."""
+    """Returns values that meet the condition, or None if z3 proves that there are none.
+
+    `what` states the condition in words, for the error that is raised if z3 gives up.
+    """
     if isinstance(condition, int):
         return Model({}) if condition else None
     from layoutsmt.solver.decide import UndecidedError, find
@@ -20,7 +23,7 @@ def example(condition: Int, what: str, order: Sequence[Expr] = ()) -> Model | No
 
 
 def refuse(fault: Int, cause: str, given: Int = 1) -> None:
-    """Raises if `fault` can happen where `given` holds, and says for which values."""
+    """Raises, with a counterexample, if `fault` can happen where `given` holds."""
     if model := example(all_of(given, fault), cause):
         values = ", ".join(f"{x.name} = {model(x)}" for x in variables(fault)[:4])
         raise LayoutError(f"{cause} (for {values})" if values else cause)

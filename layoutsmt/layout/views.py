@@ -1,4 +1,4 @@
-"""numpy's views, as maps from a view's coordinates to those of the array that it is a view of."""
+"""numpy's views, each as a map from the view's coordinates to those of its parent."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ class View(NamedTuple):
 
 
 def listed(args: Sequence[Any]) -> Any:
-    """What was passed, whether as `f(2, 3)` or as `f((2, 3))`."""
+    """Returns the list of arguments, whether the call was `f(2, 3)` or `f((2, 3))`."""
     return args[0] if len(args) == 1 and isinstance(args[0], Iterable) else args
 
 
 def reshaped(shape: Shape, wanted: Any, given: Int) -> View:
-    """One extent may be -1, for whatever is left."""
+    """Reshapes. One extent may be -1, which stands for whatever is left."""
     new, size = integers(wanted, "the shape"), product(shape)
     if new.count(-1) > 1:
         raise LayoutError("only one extent may be -1")
@@ -56,27 +56,27 @@ def permuted(shape: Shape, dims: Any) -> View:
 
 
 def region(shape: Shape, key: Any, given: Int) -> View:
-    """As in TVM, an integer keeps its dimension, with the extent 1. Nothing is clipped."""
+    """Slices. As in TVM, an integer keeps its dimension, with the extent 1. Nothing is clipped."""
     keys = list(key) if isinstance(key, tuple) else [key]
     gaps = [position for position, item in enumerate(keys) if item is Ellipsis] or [len(keys)]
     keys[gaps[0] : gaps[0] + 1] = []
     if len(gaps) > 1 or len(keys) > len(shape):
         raise LayoutError(f"give at most {len(shape)} indices, and at most one `...`")
     keys[gaps[0] : gaps[0]] = [slice(None)] * (len(shape) - len(keys))
-    runs = [_run(dim, extent, keys[dim], given) for dim, extent in enumerate(shape)]
+    runs = [_slice(dim, extent, keys[dim], given) for dim, extent in enumerate(shape)]
     return View(
         tuple(run.length for run in runs),
         lambda at: [run.first + run.step * x for run, x in zip(runs, at, strict=True)],
     )
 
 
-class _Run(NamedTuple):
+class _Slice(NamedTuple):
     first: Int
     step: int
     length: Int
 
 
-def _run(dim: int, extent: Int, key: Any, given: Int) -> _Run:
+def _slice(dim: int, extent: Int, key: Any, given: Int) -> _Slice:
     def position(value: Any, default: Int) -> Int:
         if value is None:
             return default
@@ -89,18 +89,18 @@ def _run(dim: int, extent: Int, key: Any, given: Int) -> _Run:
         if key is None:
             raise LayoutError("None is not an index; use expand_dims to add a dimension")
         first = position(key, 0)
-        return _checked(_Run(first, 1, 1), first + 1, dim, extent, given)
+        return _checked(_Slice(first, 1, 1), first + 1, dim, extent, given)
     step = 1 if key.step is None else constant(key.step, "a step")
     if step == 0:
         raise LayoutError("a step cannot be 0")
     first = position(key.start, 0 if step > 0 else extent - 1)
     stop = position(key.stop, extent if step > 0 else -1)
     distance = expanded(stop - first if step > 0 else first - stop)
-    run = _Run(first, step, floordiv(distance + abs(step) - 1, abs(step)))
+    run = _Slice(first, step, floordiv(distance + abs(step) - 1, abs(step)))
     return _checked(run, stop, dim, extent, given)
 
 
-def _checked(run: _Run, stop: Int, dim: int, extent: Int, given: Int) -> _Run:
+def _checked(run: _Slice, stop: Int, dim: int, extent: Int, given: Int) -> _Slice:
     is_outside = any_of(lt(run.first, 0), le(extent, run.first), lt(stop, -1), lt(extent, stop))
     refuse(is_outside, f"the region leaves dimension {dim}, whose extent is {extent}", given)
     refuse(le(run.length, 0), f"the region is empty in dimension {dim}", given)

@@ -1,1 +1,1 @@
-"""Reads the text that people write layouts and expressions in. Nothing is ever executed."""
+"""Parses and prints layouts and expressions, in each notation. No input is ever executed."""

@@ -1,11 +1,13 @@
-"""Layouts and index maps that are written as lambdas: `lambda r, c: r*64 + c`.
+"""Parses Python's syntax for layouts, index maps and views.
 
-Views of a buffer, written as in Python: `a[0:8, 16:32].permute(1, 0)`.
+A layout or an index map is a lambda, such as `lambda r, c: r*64 + c`. A view is a chain of slices
+and methods, such as `a[0:8, 16:32].permute(1, 0)`.
 """
 
 import ast
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from inspect import signature
 from typing import Any
 
@@ -20,6 +22,11 @@ from layoutsmt.notation.python_expr import Names, Reader, Source, parse_python
 from layoutsmt.notation.tirx import read_tirx
 from layoutsmt.text import quote
 
+_VIEW_METHODS = (
+    *("view", "permute", "local", "reshape", "flatten", "flip", "squeeze", "expand_dims"),
+    *("broadcast_to", "repeat", "tile"),
+)
+
 
 def read_lambda(text: str, shape: Shape, params: Names, given: Int) -> FunctionLayout:
     source = parse_python(text)
@@ -30,11 +37,11 @@ def read_lambda(text: str, shape: Shape, params: Names, given: Int) -> FunctionL
 
 
 def read_index_map(text: str, shape: Shape, params: Names) -> tuple[tuple[Expr, ...], Shape]:
-    """The coordinates and the outputs of `lambda i: (i // 4, i % 4)`, as TVM prints it too."""
+    """Returns the coordinates and outputs of `lambda i: (i // 4, i % 4)`, also in TVM's form."""
     source = parse_python(text)
     match source.root:
         case ast.Call(ast.Attribute(attr="index_map" | "from_func"), [function]):
-            source = parse_python(source.text(function))
+            source = replace(source, root=function)
     coordinates, body, reader = _opened(source, shape, params)
     items = body.elts if isinstance(body, ast.Tuple | ast.List) else [body]
     outputs = tuple(reader.value(source, item) for item in items)
@@ -45,7 +52,7 @@ def read_index_map(text: str, shape: Shape, params: Names) -> tuple[tuple[Expr, 
 def _opened(
     source: Source, shape: Shape, params: Names
 ) -> tuple[tuple[Expr, ...], ast.expr, Reader]:
-    """The lambda's coordinates, its body, and a reader that knows its names."""
+    """Returns the lambda's coordinates, its body, and a reader that knows its names."""
     match source.root:
         case ast.Lambda(ast.arguments([], args, None, [], [], None, []), body):
             names = [arg.arg for arg in args]
@@ -65,14 +72,8 @@ def _opened(
     return coordinates, body, Reader({**params, **dict(zip(names, coordinates, strict=True))})
 
 
-METHODS = (
-    *("view", "permute", "local", "reshape", "flatten", "flip", "squeeze", "expand_dims"),
-    *("broadcast_to", "repeat", "tile"),
-)
-
-
 class ViewText:
-    """`root` names the buffer that the chain of views starts from."""
+    """A parsed chain of views. `root` names the buffer that the chain starts from."""
 
     def __init__(self, text: str) -> None:
         self._source = parse_python(text)
@@ -94,7 +95,7 @@ class ViewText:
 
     @property
     def replaces_layout(self) -> bool:
-        """Whether it names offsets in the storage, and not the elements of its root."""
+        """Says whether the view names offsets in the storage, rather than its root's elements."""
         return any(
             (isinstance(step.func, ast.Attribute) and step.func.attr == "local")
             or any(
@@ -140,8 +141,8 @@ class ViewText:
 
 def _called(buffer: Buffer, call: ast.Call, args: list[Any], keywords: dict[str, Any]) -> Buffer:
     assert isinstance(call.func, ast.Attribute)
-    if (name := call.func.attr) not in METHODS:
-        raise unknown_name("view method", name, METHODS)
+    if (name := call.func.attr) not in _VIEW_METHODS:
+        raise unknown_name("view method", name, _VIEW_METHODS)
     method = getattr(buffer, name)
     try:
         signature(method).bind(*args, **keywords)

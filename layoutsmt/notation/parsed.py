@@ -1,4 +1,4 @@
-"""What a layout's text says."""
+"""`ParsedLayout`: a layout, with everything else that its text states."""
 
 from __future__ import annotations
 
@@ -8,24 +8,24 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import expanded
 from layoutsmt.expr.tree import all_of, eq, negate, product, same
 from layoutsmt.hardware.fragments import Atom
+from layoutsmt.layout.arithmetic import Arithmetic
 from layoutsmt.layout.buffer import Scope
 from layoutsmt.layout.cute.layout import Layout as NestedLayout
 from layoutsmt.layout.dtype import DType
-from layoutsmt.layout.function import Arithmetic, FunctionLayout
+from layoutsmt.layout.function import FunctionLayout, Layout
 from layoutsmt.layout.indexing import Shape, tuple_text
-from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.queries import example
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, bare, is_bare
 
 
 @dataclass(frozen=True, slots=True)
 class ParsedLayout:
-    """The layout's swizzle counts elements, even where `swizzles_address` says the text did not.
+    """The result of any parser. The layout's swizzle counts elements, whatever the text counted.
 
-    CuTe's text also gives `nested`, which is the same layout with its modes. The fields after
-    that are set where the text states them, as a printed tensor does. C++ prints only the
-    width of the dtype, and `base` stands for its `address`. A built-in fragment gives its `atom`.
-    A composition gives the arithmetic that it has `inherited` from its operands.
+    CuTe's text also gives `nested`, which is the same layout with its modes. The fields after that
+    are set where the text states them, as a printed tensor does. C++ prints only the width of the
+    dtype, and `base` stands for its `address`. A built-in fragment gives its `atom`. A composition
+    gives the arithmetic that it has `inherited` from its operands.
     """
 
     layout: Layout | SwizzleLayout
@@ -43,7 +43,7 @@ class ParsedLayout:
 
     @staticmethod
     def of(layout: Layout | SwizzleLayout | NestedLayout, shape: Shape | None) -> ParsedLayout:
-        """Without a shape, the layout has its own."""
+        """Pairs a layout with a shape, which by default is the layout's own."""
         match layout:
             case NestedLayout(mode_sizes=modes):
                 tile = layout.to_tile()
@@ -62,7 +62,7 @@ class ParsedLayout:
         return ParsedLayout(layout, shape or layout.parts.extents or (1,))
 
     def in_units(self, units: str | None, element_bits: int | None) -> ParsedLayout:
-        """The reading if the swizzle's numbers, as they stand, count these units."""
+        """Converts the swizzle to elements, given the units that its numbers were written in."""
         layout = self.layout
         if units == "bytes" and isinstance(layout, FunctionLayout):
             raise LayoutError("a lambda gives offsets in elements; remove swizzle_units")
@@ -82,7 +82,7 @@ class ParsedLayout:
 
 
 def _regroups(shape: Shape, modes: Shape) -> bool:
-    """Whether the two can have one size and yet differ, so that an index splits in two ways."""
+    """Says whether the two can have one size and yet differ, so an index splits in two ways."""
     differ = negate(same(shape, modes)) if len(shape) == len(modes) else 1
     has_one_size = eq(expanded(product(shape) - product(modes)), 0)
     return bool(example(all_of(has_one_size, differ), "the shape regroups the layout's modes"))

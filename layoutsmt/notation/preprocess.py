@@ -1,7 +1,4 @@
-"""Removes comments from pasted text, in which `//` may also be Python's division.
-
-The CuTe DSL prints a run-time value as `?`, or as `?{div=8}` for a multiple of 8.
-"""
+"""Prepares pasted text for the parsers: comments, run-time values and printed TiledCopies."""
 
 import re
 
@@ -18,10 +15,15 @@ _PYTHON = re.compile(r"\bmake_\w+\s*\(", re.IGNORECASE)
 # Strides that are printed, a slice or a lambda: C++ has none of them.
 _LONE_COLON = re.compile(r"(?<!:):(?!:)")
 _NUMERIC_STRIDES = re.compile(r":\s*\([-\d_()\s]*,[-\d_,()\s]*\)\s*")
+_UNKNOWN = re.compile(r"\?(?:\s*\{\s*(?:i\d+)?\s*,?\s*(?:div\s*=\s*(\d{1,18}))?\s*\})?")
+# A TiledCopy's labels, as C++ prints them or as the DSL does.
+_PRINTED_TILER = r"tiler[_ ]mn ?:"
+_LAYOUT = r"(?:tiledlayout_tv|tv layout tiled) ?:"
+_NEXT = rf"(?={_PRINTED_TILER}|{_LAYOUT}|copy[_ ]atom|thrid ?:|$)"
 
 
 def without_comments(text: str) -> str:
-    """The text on one line. `//` starts a comment in C++, and wherever it could not divide."""
+    """Returns the code on one line. `//` is a comment in C++, and wherever it could not divide."""
     one_line(text)
     text = text.removeprefix("\ufeff")
     code, position = "", 0
@@ -54,11 +56,11 @@ def _ends_in_no_number(code: str) -> bool:
     return bool(_NUMERIC_STRIDES.fullmatch(code, max(code.rfind(":"), 0)))
 
 
-_UNKNOWN = re.compile(r"\?(?:\s*\{\s*(?:i\d+)?\s*,?\s*(?:div\s*=\s*(\d{1,18}))?\s*\})?")
-
-
 def named_unknowns(text: str, prefix: str) -> tuple[str, dict[str, int]]:
-    """The text with `prefix_1`, `prefix_2`, ... for its unknowns, and the divisor of each."""
+    """Names the CuTe DSL's run-time values, `?` and `?{div=8}`, as `prefix_1`, `prefix_2`, ...
+
+    Returns the new text, and the known divisor of each name.
+    """
     divisors: dict[str, int] = {}
     if re.search(r"\blambda\b", text):  # There, a ? is C's conditional.
         return text, divisors
@@ -72,3 +74,16 @@ def named_unknowns(text: str, prefix: str) -> tuple[str, dict[str, int]]:
         return name
 
     return _UNKNOWN.sub(named, text), divisors
+
+
+def thread_value_text(line: str) -> str | None:
+    """Finds a printed TiledCopy among the pasted lines, and returns it as `tv(LAYOUT, TILER)`."""
+    tilers, layouts = (
+        re.findall(f"{label}(.*?){_NEXT}", line, re.IGNORECASE)
+        for label in (_PRINTED_TILER, _LAYOUT)
+    )
+    if not tilers and not layouts:
+        return None
+    if len(tilers) != 1 or len(layouts) != 1:
+        raise LayoutError("paste one TiledCopy, with both its Tiler_MN and its TiledLayout_TV")
+    return f"tv({layouts[0].strip()}, {tilers[0].strip()})"

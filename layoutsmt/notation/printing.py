@@ -1,6 +1,6 @@
-"""Writes a buffer's layout in TIRx, in CuTe or as C. Each raises `InexactError` if it cannot.
+"""Writes a buffer's layout as TIRx, CuTe or C, or in the notation of the text that it replaces.
 
-Writes a new layout in the notation that the old one was in, or else as a lambda.
+Each `write_*` function raises `InexactError` if its notation cannot express the layout.
 """
 
 import re
@@ -10,29 +10,29 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from layoutsmt.errors import InexactError, InternalError, LayoutError
+from layoutsmt.expr.evaluate import peak_magnitude
 from layoutsmt.expr.printing import to_c, to_python
-from layoutsmt.expr.tree import Expr, Int, Op, bounds, index, nodes, substitute, variables
+from layoutsmt.expr.tree import Expr, Int, index, nodes, product, substitute, variables
 from layoutsmt.layout.axis import AXES, MEMORY, Axis
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.cute.layout import Layout, Nested, flat_layout, make_layout
-from layoutsmt.layout.function import FunctionLayout
-from layoutsmt.layout.indexing import Shape, any_index, dense_strides, tuple_text
-from layoutsmt.layout.placement import Placement
-from layoutsmt.layout.recover import strided
-from layoutsmt.layout.tirx.canonical import fusable_chain, fused, grouped, merged
-from layoutsmt.layout.tirx.iters import Iter, Parts
-from layoutsmt.layout.tirx.layouts import ComposeLayout
-from layoutsmt.notation.parse import is_triton, read_layout
+from layoutsmt.layout.cute.layout import Layout, Nested, flat_layout, leaves, make_layout
+from layoutsmt.layout.function import FunctionLayout, Placement, strided
+from layoutsmt.layout.indexing import Shape, any_index, constant, dense_strides, tuple_text
+from layoutsmt.layout.tirx.canonical import fusable_chain, fused_iter, grouped, merged
+from layoutsmt.layout.tirx.iters import Iter, Parts, dense_order
+from layoutsmt.layout.tirx.layouts import ComposeLayout, TileLayout
+from layoutsmt.notation.parse import is_triton
 from layoutsmt.notation.preprocess import without_comments
 from layoutsmt.notation.tirx import is_tirx
 from layoutsmt.notation.triton import write_triton
 
 _C_TYPES = {"int": 1 << 31, "long long": 1 << 63}
 _MAX_C_OPERATIONS = 2000
+_CPP = re.compile(r"\bLayout\s*<|\bmake_layout\b|_Atom\s*<")
 
 
 class CFunction(NamedTuple):
-    """`twin` is the function's expression printed as a lambda, which can be read back."""
+    """A device function. `twin` is its expression as a lambda, which can be parsed and proved."""
 
     text: str
     twin: str
@@ -43,34 +43,29 @@ def write_tirx(buffer: Buffer) -> str:
 
 
 def write_cute(buffer: Buffer) -> str:
-    """A swizzle of addresses keeps its pointer flag, and a register layout becomes `tv(...)`."""
-    layout = strided(buffer.layout, buffer.shape)
-    parts = layout.parts
-    if any(axis.is_thread() for axis in parts.axes):
-        return f"tv({_thread_values(parts, buffer.shape)}, {tuple_text(buffer.shape)})"
+    """Writes CuTe. A swizzle of addresses keeps its pointer, and registers become `tv(...)`."""
+    tile = strided(buffer.layout, buffer.shape)
+    if any(axis.is_thread() for axis in tile.axes):
+        return f"tv({_thread_values(tile.parts, buffer.shape)}, {tuple_text(buffer.shape)})"
+    layout = _cute_layout(tile, buffer.shape)
+    if not (layout.swizzle and buffer.swizzles_address and layout.swizzle == buffer.swizzle):
+        return repr(layout)
+    bits, plain = buffer.dtype.bits, replace(layout, swizzle=None)
+    in_bytes = layout.swizzle.rescaled(bits, 8)
+    return f"Sw<{in_bytes.cute_arguments}> o smem_ptr[{bits}b](unset) o {plain}"
+
+
+def _cute_layout(tile: TileLayout | ComposeLayout, shape: Shape) -> Layout:
+    parts = tile.parts
     _require_offsets(parts.axes, parts.replica, "a CuTe layout")
-    modes = [flat_layout(merged(group)[::-1]) for group in grouped(parts, buffer.shape)]
-    plain = replace(make_layout(*modes), offset=dict(parts.offset).get(MEMORY, 0))
-    if not isinstance(layout, ComposeLayout):
-        return repr(plain)
-    if not (buffer.swizzles_address and layout.swizzle == buffer.swizzle):
-        return repr(replace(plain, swizzle=layout.swizzle))
-    bits = buffer.dtype.bits
-    swizzle = repr(replace(plain, swizzle=layout.swizzle.rescaled(bits, 8))).partition(" o ")[0]
-    return f"{swizzle} o smem_ptr[{bits}b](unset) o {plain}"
+    modes = make_layout(*(flat_layout(merged(group)[::-1]) for group in grouped(parts, shape)))
+    return replace(modes, swizzle=tile.swizzle, offset=dict(parts.offset).get(MEMORY, 0))
 
 
 def _thread_values(parts: Parts, shape: Shape) -> Layout:
-    """Each digit's stride becomes its step in the column-major index."""
+    """Inverts a register layout: each digit's stride becomes its step in the column-major index."""
     chain = fusable_chain(parts.axes)
-
-    def in_block(it: Iter) -> Iter:
-        axis, weight = fused(it.axis, chain)
-        return Iter(it.extent, weight * it.stride, axis)
-
-    parts = Parts(
-        tuple(map(in_block, parts.shard)), tuple(map(in_block, parts.replica)), parts.offset
-    )
+    parts = parts.mapped(lambda it: fused_iter(it, chain))
     if parts.offset or not set(parts.axes) <= {AXES["tx"], MEMORY}:
         raise InexactError("a thread-value layout has no offset, and only a block's threads")
     digits: list[tuple[Iter, Int]] = [(it, 0) for it in parts.replica if it.stride != 0]
@@ -81,23 +76,18 @@ def _thread_values(parts: Parts, shape: Shape) -> Layout:
 
 
 def _mode(digits: Sequence[tuple[Iter, Int]], axis: Axis) -> Layout:
-    pending = [(it, step) for it, step in digits if it.axis == axis and it.extent != 1]
-    iters = []
-    reached: Int = 1
-    while pending:
-        if not (found := next((each for each in pending if each[0].stride == reached), None)):
-            raise InexactError(
-                "a thread-value layout numbers its threads and values from 0, each once and with "
-                f"no gap, but no stride on {axis} is {reached}"
-            )
-        pending.remove(found)
-        iters.append(Iter(found[0].extent, found[1]))
-        reached *= found[0].extent
+    own = [(it, step) for it, step in digits if it.axis == axis and it.extent != 1]
+    iters = [Iter(own[k][0].extent, own[k][1]) for k in dense_order([it for it, _ in own])]
+    if len(iters) < len(own):
+        raise InexactError(
+            "a thread-value layout numbers its threads and values from 0, each once and with "
+            f"no gap, but no stride on {axis} is {product(it.extent for it in iters)}"
+        )
     return flat_layout(merged(iters[::-1])[::-1])
 
 
 def write_c(buffer: Buffer) -> CFunction:
-    """The offset in elements from the base, in a type that holds every intermediate value."""
+    """Writes the offset in elements from the base, in a type that holds every intermediate."""
     _require_offsets(buffer.axes, buffer.copies, "a C function")
     placement = Placement.of(buffer.layout, buffer.shape, 1)
     unknown = any_index("at", buffer.shape)[0]
@@ -124,14 +114,9 @@ def write_c(buffer: Buffer) -> CFunction:
 
 
 def _c_type(offset: Int, parameters: Sequence[Expr]) -> str:
-    sizes = [bounds(x).magnitude for x in (offset, *parameters)]
-    for x in nodes(offset):
-        sizes += [bounds(part).magnitude for part in (x, *x.args)]
-        if x.op is Op.SUM:  # Every partial sum, in any order.
-            terms = zip(x.args, x.weights, strict=True)
-            sizes.append(sum(max(bounds(term).magnitude, 1) * abs(w) for term, w in terms))
+    peak = max(map(peak_magnitude, (offset, *parameters, *nodes(offset))))
     for kind, limit in _C_TYPES.items():
-        if max(sizes) < limit:
+        if peak < limit:
             return kind
     raise InexactError("the offset may not fit 64 bits; give each symbol a max, or a value")
 
@@ -155,23 +140,20 @@ def _require_offsets(axes: Sequence[Axis], replicas: Sequence[object], what: str
         raise InexactError(f"{what} gives one offset, but this layout has replicas")
 
 
-_CPP = re.compile(r"\bLayout\s*<|\bmake_layout\b|_Atom\s*<")
-
-
 class Rewriting(NamedTuple):
     text: str
     has_own_shape: bool
 
 
 def rewritten(buffer: Buffer, old_text: str, names: list[str]) -> Rewriting:
-    """`names` are for the coordinates of a lambda."""
+    """Writes a layout in the notation of `old_text`, or else as a lambda of `names`."""
     notation = _notation(without_comments(old_text))
     with suppress(LayoutError):
         # Only CuTe's pointer flag says, within the text, that a swizzle is one of addresses.
         if notation == "cute" or buffer.swizzles_address:
             return Rewriting(write_cute(buffer), True)
         if notation == "c++" and not isinstance(buffer.layout, FunctionLayout):
-            return Rewriting(_cpp(buffer), True)
+            return Rewriting(_write_cpp(buffer), True)
         if notation == "tirx":
             return Rewriting(write_tirx(buffer), False)
         if notation == "triton":
@@ -180,11 +162,8 @@ def rewritten(buffer: Buffer, old_text: str, names: list[str]) -> Rewriting:
 
 
 def offset_of(buffer: Buffer, names: list[str]) -> Int:
-    """In elements, with a swizzle of addresses taken at an aligned base."""
-    at = tuple(map(index, names, buffer.shape))
-    offset = Placement.of(buffer.layout, buffer.shape, buffer.given).point(at, ()).get(MEMORY, 0)
-    swizzled: Int = buffer.swizzle(offset) if buffer.swizzle else offset
-    return swizzled
+    """Returns the offset in elements, with a swizzle of addresses taken at an aligned base."""
+    return buffer.placement().offset(tuple(map(index, names, buffer.shape)))
 
 
 def lambda_text(names: list[str], body: str) -> str:
@@ -192,7 +171,7 @@ def lambda_text(names: list[str], body: str) -> str:
 
 
 def coordinate_names(old_text: str, rank: int, taken: set[str]) -> list[str]:
-    """Those of the old lambda, if it was one."""
+    """Returns the names of the old lambda's coordinates, or fresh ones if it was no lambda."""
     if own := re.match(r"lambda\b([^:]*):", without_comments(old_text)):
         return [name.strip() for name in own[1].split(",") if name.strip()]
     names = {1: ["i"], 2: ["r", "c"]}.get(rank, [f"i{dim}" for dim in range(rank)])
@@ -209,9 +188,10 @@ def _notation(line: str) -> Literal["lambda", "triton", "tirx", "c++", "cute"]:
     return "tirx" if is_tirx(line) else "c++" if _CPP.search(line) else "cute"
 
 
-def _cpp(buffer: Buffer) -> str:
-    layout = read_layout(write_cute(buffer), element_bits=buffer.dtype.bits).nested
-    assert layout
+def _write_cpp(buffer: Buffer) -> str:
+    layout = _cute_layout(strided(buffer.layout, buffer.shape), buffer.shape)
+    for number in (layout.offset, *leaves(layout.shape), *leaves(layout.stride)):
+        constant(number, "each number of a C++ layout")
 
     def spelt(nested: Nested, template: str) -> str:
         if isinstance(nested, tuple):
@@ -219,9 +199,7 @@ def _cpp(buffer: Buffer) -> str:
         return f"Int<{nested}>"
 
     plain = f"Layout<{spelt(layout.shape, 'Shape')}, {spelt(layout.stride, 'Stride')}>{{}}"
-    if not (swizzle := layout.swizzle):
+    if not layout.swizzle:
         return plain if layout.offset == 0 else repr(layout)
-    shift = swizzle.atom_len if swizzle.swizzle_inner else -swizzle.atom_len
     offset = f"Int<{layout.offset}>{{}}, " if layout.offset != 0 else ""
-    numbers = f"{swizzle.swizzle_len},{swizzle.per_element},{shift}"
-    return f"composition(Swizzle<{numbers}>{{}}, {offset}{plain})"
+    return f"composition(Swizzle<{layout.swizzle.cute_arguments}>{{}}, {offset}{plain})"

@@ -1,9 +1,7 @@
-"""Integer expressions, with Python's syntax and meaning.
+"""Parses integer expressions, with Python's syntax and meaning, within limits on their size.
 
 People paste C. So whatever C would read differently is refused rather than silently given either
 meaning: by its form where that is enough, and else as a *hazard* that the solver must rule out.
-
-Python syntax as a tree, within limits on its size.
 """
 
 import ast
@@ -11,29 +9,23 @@ import operator
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr import tree
-from layoutsmt.expr import tree as logic
-from layoutsmt.expr.tree import (
-    MAX_SHIFT,
-    Expr,
-    Int,
-    Op,
-    all_of,
-    any_of,
-    bounds,
-    lt,
-    negate,
-    variables,
-)
-from layoutsmt.layout.function import Intermediate
-from layoutsmt.solver.decide import UndecidedError, find
+from layoutsmt.expr.tree import MAX_SHIFT, Expr, Int, Op, all_of, any_of, bounds, lt, negate
+from layoutsmt.layout.arithmetic import Intermediate
+from layoutsmt.layout.queries import example
 from layoutsmt.text import quote
 
 MAX_TEXT_CHARS = 20_000
 MAX_DEPTH = 200
+_MAX_INTEGER_BITS = 128
+# These two count a value with its names expanded.
+# Each use of a sum copies its terms, and z3 recurses on depth.
+MAX_LEVELS = 1024
+MAX_TERMS = 1024
 
 _REMEDIES = {
     "?": "write `a if c else b` for C's `c ? a : b`",
@@ -41,10 +33,40 @@ _REMEDIES = {
     "=": "write `==` to compare",
 }
 
+_Binary = Callable[[Int, Int], Int]
+_ARITHMETIC: dict[type[ast.operator], _Binary] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: tree.multiply,
+    ast.Div: tree.floordiv,
+    ast.FloorDiv: tree.floordiv,
+    ast.Mod: tree.mod,
+    ast.BitAnd: tree.bit_and,
+    ast.BitOr: tree.bit_or,
+    ast.BitXor: tree.bit_xor,
+    ast.LShift: lambda a, count: tree.multiply(a, tree.pow2(count)),
+    ast.RShift: lambda a, count: tree.floordiv(a, tree.pow2(count)),
+}
+_COMPARISONS: dict[type[ast.cmpop], _Binary] = {
+    ast.Lt: lt,
+    ast.LtE: tree.le,
+    ast.Gt: lambda a, b: lt(b, a),
+    ast.GtE: lambda a, b: tree.le(b, a),
+    ast.Eq: tree.eq,
+    ast.NotEq: tree.ne,
+}
+_UNARY: dict[type[ast.unaryop], Callable[[Int], Int]] = {
+    ast.UAdd: lambda a: a,
+    ast.USub: operator.neg,
+    ast.Invert: lambda a: -1 - a,
+    ast.Not: negate,
+}
+_FUNCTIONS: dict[str, _Binary] = {"min": tree.minimum, "max": tree.maximum}
+
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """`encoded` is the text as bytes, since that is what a node's columns count."""
+    """A syntax tree and its text. The text is `encoded`, since a node's columns count bytes."""
 
     root: ast.expr
     encoded: bytes
@@ -86,14 +108,14 @@ def parse_python(text: str) -> Source:
 
 
 def split_list(text: str) -> list[str]:
-    """The items of `a, b`, `(a, b)` or `[a, b]`; anything else is a list of one."""
+    """Returns the items of `a, b`, `(a, b)` or `[a, b]`. Anything else is a list of one."""
     source = parse_python(text)
     items = source.root.elts if isinstance(source.root, ast.Tuple | ast.List) else [source.root]
     return [source.text(item) for item in items]
 
 
 def _require_no_repeated_keyword(nodes: list[ast.AST]) -> None:
-    """Python refuses one only when it compiles, and here the last would silently win."""
+    """Refuses `f(a=1, a=2)`, which `ast.parse` accepts. The last would silently win."""
     for call in (node for node in nodes if isinstance(node, ast.Call)):
         if len({each.arg for each in call.keywords}) < len(call.keywords):
             raise LayoutError("a call gives one keyword twice; remove one")
@@ -113,56 +135,26 @@ def _syntax_error(line: str, error: SyntaxError) -> LayoutError:
     return LayoutError(f"cannot read {quote(line)} at column {error.offset or len(line)}: {cause}")
 
 
-MAX_INTEGER_BITS = 128
-# With its names written out. Each use of a sum copies its terms, and z3 recurses on depth.
-MAX_LEVELS = 1024
-MAX_TERMS = 1024
-
-_Binary = Callable[[Int, Int], Int]
-
-_ARITHMETIC: dict[type[ast.operator], _Binary] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: tree.multiply,
-    ast.Div: tree.floordiv,
-    ast.FloorDiv: tree.floordiv,
-    ast.Mod: tree.mod,
-    ast.BitAnd: tree.bit_and,
-    ast.BitOr: tree.bit_or,
-    ast.BitXor: tree.bit_xor,
-    ast.LShift: lambda a, count: tree.multiply(a, tree.pow2(count)),
-    ast.RShift: lambda a, count: tree.floordiv(a, tree.pow2(count)),
-}
-_COMPARISONS: dict[type[ast.cmpop], _Binary] = {
-    ast.Lt: lt,
-    ast.LtE: logic.le,
-    ast.Gt: lambda a, b: lt(b, a),
-    ast.GtE: lambda a, b: logic.le(b, a),
-    ast.Eq: logic.eq,
-    ast.NotEq: logic.ne,
-}
-_UNARY: dict[type[ast.unaryop], Callable[[Int], Int]] = {
-    ast.UAdd: lambda a: a,
-    ast.USub: operator.neg,
-    ast.Invert: lambda a: -1 - a,
-    ast.Not: negate,
-}
-_FUNCTIONS: dict[str, _Binary] = {"min": tree.minimum, "max": tree.maximum}
-
-
 # A `Source` is a named expression, which is read where it is used.
 Names = Mapping[str, Int | Source]
 
 
 class _Hazard(NamedTuple):
+    """A `condition` under which `value` makes C and Python differ, or leaves C undefined."""
+
     condition: Int
     value: Int
     cause: str
+    remedy: str
+
+
+class _LetError(LayoutError):
+    """An error that already names the innermost named expression in which it arose."""
 
 
 @dataclass(slots=True)
 class _Body:
-    """What one text does. Its guards count from the text's start, wherever that is used."""
+    """The value, steps and hazards of one text. Its guards are relative to where it is used."""
 
     value: Int = 0
     steps: list[Intermediate] = field(default_factory=list)
@@ -203,16 +195,11 @@ class Reader:
     def refuse_hazards(self, domain: Int = 1) -> None:
         """Raises if a hazard that was read since the last call can happen where `domain` holds."""
         hazards, self._hazards = self._hazards, []
-        for hazard in hazards:
-            try:
-                model = find(all_of(domain, hazard.condition)).model
-            except UndecidedError:
-                raise LayoutError(f"z3 could not rule out that {hazard.cause}") from None
-            if model:
-                causes = variables(hazard.condition)[:4]
-                values = ", ".join(f"{x.name} = {model(x)}" for x in causes)
-                example = f" (it is {model(hazard.value)} at {values})" if causes else ""
-                raise LayoutError(hazard.cause.replace(";", f"{example};", 1))
+        for condition, value, cause, remedy in hazards:
+            if model := example(all_of(domain, condition), f"{cause}; {remedy}"):
+                values = ", ".join(f"{x.name} = {model(x)}" for x in tree.variables(condition)[:4])
+                witness = f" (it is {model(value)} at {values})" if values else ""
+                raise LayoutError(f"{cause}{witness}; {remedy}")
 
     def _read_body(self, source: Source, node: ast.expr) -> _Body:
         outer, self._body = self._body, _Body()
@@ -223,7 +210,7 @@ class Reader:
             self._body = outer
 
     def _used_lets(self, body: _Body) -> list[tuple[_Body, Int]]:
-        """Each with the condition that any use of it is reached. The paths to one may be 2^n."""
+        """Returns each named expression once, with the guard of all its uses, which may be 2^n."""
         guards: dict[str, list[Int]] = {}
         for name, guard in body.uses:
             guards.setdefault(name, []).append(guard)
@@ -237,7 +224,7 @@ class Reader:
         return found[::-1]
 
     def _value(self, source: Source, node: ast.expr, guard: Int) -> Int:
-        """`guard` is the condition under which C would evaluate this node at all."""
+        """Evaluates a node. `guard` is the condition under which C would evaluate it at all."""
         value = self._evaluate(source, node, guard)
         _require_small(value)
         self._body.steps.append(Intermediate(quote(source.text(node)), value, guard))
@@ -274,7 +261,7 @@ class Reader:
                 condition = self._value(source, test, guard)
                 then = self._value(source, body, all_of(guard, condition))
                 otherwise = self._value(source, orelse, all_of(guard, negate(condition)))
-                return logic.select(condition, then, otherwise)
+                return tree.select(condition, then, otherwise)
             case ast.Call(ast.Name(name), [first, *rest], []) if name in _FUNCTIONS and rest:
                 result = self._value(source, first, guard)
                 for operand in rest:
@@ -303,9 +290,10 @@ class Reader:
             return self._read_body(source, source.root)
         except RecursionError:
             raise LayoutError("the named expressions are nested too deeply") from None
+        except _LetError:
+            raise
         except LayoutError as error:
-            is_blamed = str(error).startswith("in let.")
-            raise (error if is_blamed else LayoutError(f"in let.{name}, {error}")) from None
+            raise _LetError(f"in let.{name}, {error}") from None
         finally:
             del self._expanding[name]
 
@@ -327,34 +315,31 @@ class Reader:
         return result
 
     def _note_hazards(self, source: Source, node: ast.BinOp, a: Int, b: Int, guard: Int) -> None:
-        left, right = (
-            quote(source.text(side)).replace(";", ",") for side in (node.left, node.right)
-        )
+        left, right = (quote(source.text(side)) for side in (node.left, node.right))
 
-        def note(value: Int, lo: int, hi: float, cause: str) -> None:
+        def note(value: Int, lo: int, hi: float, cause: str, remedy: str) -> None:
             if bounds(value).lo < lo or bounds(value).hi > hi:
                 is_above = lt(hi, value) if isinstance(hi, int) else 0
                 condition = all_of(guard, any_of(lt(value, lo), is_above))
-                self._body.hazards.append(_Hazard(condition, value, cause))
+                self._body.hazards.append(_Hazard(condition, value, cause, remedy))
 
-        unlimited = float("inf")
         if isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod):
-            note(b, 1, unlimited, f"the divisor {right} can be zero or negative; keep it positive")
+            note(b, 1, inf, f"the divisor {right} can be zero or negative", "keep it positive")
         if isinstance(node.op, ast.Div):
             remedy = "C rounds / towards zero, so write // to round down"
-            note(a, 0, unlimited, f"{left} can be negative; {remedy}")
+            note(a, 0, inf, f"{left} can be negative", remedy)
         if isinstance(node.op, ast.Mod):
             remedy = "C's % would then be negative too, so add a multiple of the divisor first"
-            note(a, 0, unlimited, f"{left} can be negative; {remedy}")
+            note(a, 0, inf, f"{left} can be negative", remedy)
         if isinstance(node.op, ast.LShift | ast.RShift):
-            cause = f"the shift count {right} can be negative or too large; use 0 to {MAX_SHIFT}"
-            note(b, 0, MAX_SHIFT, cause)
+            cause = f"the shift count {right} can be negative or too large"
+            note(b, 0, MAX_SHIFT, cause, f"use 0 to {MAX_SHIFT}")
 
 
 def _require_small(value: Int) -> None:
     if not isinstance(value, Expr):
-        if value.bit_length() > MAX_INTEGER_BITS:
-            raise LayoutError(f"a number is too large: the limit is 2^{MAX_INTEGER_BITS}")
+        if value.bit_length() > _MAX_INTEGER_BITS:
+            raise LayoutError(f"a number is too large: the limit is 2^{_MAX_INTEGER_BITS}")
     elif value.depth > MAX_LEVELS:
         raise LayoutError(f"the value is nested too deeply: the limit is {MAX_LEVELS} levels")
     elif len(value.args) - (value.op is Op.SUM) > MAX_TERMS:

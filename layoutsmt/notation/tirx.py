@@ -1,4 +1,4 @@
-"""TVM TIRx layouts, as they are written in source and as TVMScript prints them."""
+"""Parses TVM TIRx layouts, as they are written in source and as TVMScript prints them."""
 
 import ast
 import re
@@ -115,7 +115,7 @@ class _Builder:
 
 
 def _last_name(node: ast.expr) -> str:
-    """`S` for each of `S`, `T.S` and `tvm.tirx.layout.S`."""
+    """Drops the namespace: returns `S` for each of `S`, `T.S` and `tvm.tirx.layout.S`."""
     match node:
         case ast.Name(name) | ast.Attribute(attr=name) | ast.Constant(value=str(name)):
             return name

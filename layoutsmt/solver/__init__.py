@@ -1,1 +1,1 @@
-"""Decides whether a condition can hold. This is the only part that imports z3."""
+"""Decides whether a condition can hold. This is the only package that imports z3."""

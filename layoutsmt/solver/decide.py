@@ -1,17 +1,26 @@
-"""Looks for values that make a condition true: which theory to try, and for how long.
+"""The decision procedure: finds values that make a condition true, or proves that there are none.
 
-Budgets are in z3's resource units, not seconds, so a verdict is the same on every machine.
+A claim is proved by asking for a counterexample:
+
+>>> from layoutsmt.expr.tree import index, le
+>>> lane = index("lane", 32)
+>>> find(le(32, lane ^ 5)).model is None
+True
+>>> find(le(32, 3 * lane)).model(lane)
+11
+
+It tries bit-vectors and integers in z3, then a relaxation, then enumeration. Budgets are in z3's
+resource units, not seconds, so a verdict is the same on every machine.
 """
 
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Literal
 
-import numpy as np
-
 from layoutsmt.errors import InternalError
-from layoutsmt.expr.evaluate import all_points, batch_points, count_points, evaluate
+from layoutsmt.expr.evaluate import all_points, batch_points, count_points, first_solution
 from layoutsmt.expr.tree import Expr, Int, Op, nodes, substitute, truth, variable, variables
 from layoutsmt.solver.model import Model, nearest_zero
 from layoutsmt.solver.relax import relaxed
@@ -63,7 +72,10 @@ NO_DEADLINE = Deadline()
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """`model` is None when the condition can never hold. `script` is the one that z3 answered."""
+    """A decision. `model` is None if the condition never holds, and `script` is the query.
+
+    A condition that folds to a constant is labelled `smt` too, though z3 is not called for it.
+    """
 
     model: Model | None
     method: Method
@@ -88,7 +100,7 @@ def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEA
         return Answer(None, "smt", script)
     outcome = outcome or attempts.run(QUICK_STEPS[1:])
     if outcome is None and work <= EXHAUSTIVE_WORK:
-        return Answer(_replayed(condition, _first(condition, unknowns, deadline)), "exhaustive")
+        return Answer(_replayed(condition, _enumerate(condition, unknowns, deadline)), "exhaustive")
     outcome = outcome or attempts.run([LAST_STEPS])
     if outcome is None:
         deadline.remaining_s()
@@ -96,7 +108,7 @@ def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEA
     model = outcome if isinstance(outcome, Model) else None
     if _replayed(condition, model) and model:
         if work <= _CHEAP_WORK:
-            model = _first(condition, unknowns, NO_DEADLINE)
+            model = _enumerate(condition, unknowns, NO_DEADLINE)
             if model is None:
                 raise InternalError("z3 found a model that enumeration does not")
         else:
@@ -105,7 +117,7 @@ def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEA
 
 
 def quick_proof(condition: Int, deadline: Deadline = NO_DEADLINE) -> Script | None:
-    """A script by which z3 quickly shows that `condition` never holds. None says nothing."""
+    """Returns a script that z3 quickly finds unsatisfiable. None means only "not shown"."""
     if isinstance(condition, int):
         return None if condition else BitVectorScript(condition)
     attempts = _Attempts(truth(condition), deadline)
@@ -115,7 +127,7 @@ def quick_proof(condition: Int, deadline: Deadline = NO_DEADLINE) -> Script | No
 
 
 def quick_model(condition: Int, deadline: Deadline = NO_DEADLINE) -> Model | None:
-    """Values that z3 quickly finds to meet `condition`. None says nothing."""
+    """Returns a model that z3 quickly finds. None means only "not found"."""
     if isinstance(condition, int):
         return Model({}) if condition else None
     outcome = _Attempts(truth(condition), deadline).run(QUICK_STEPS)
@@ -132,6 +144,8 @@ def _relaxed_proof(condition: Int, deadline: Deadline) -> Script | None:
 
 
 class _Attempts:
+    """Tries each theory that can express a condition, with growing budgets."""
+
     def __init__(self, condition: Int, deadline: Deadline) -> None:
         self._scripts = _scripts(condition)
         self._sessions: dict[Script, Session] = {}
@@ -139,13 +153,13 @@ class _Attempts:
 
     @property
     def script(self) -> Script:
-        """The one that answered last."""
+        """Returns the script that z3 answered last."""
         return self._scripts[0]
 
     def run(
         self, budgets: Sequence[int], at_most: Sequence[tuple[Int, Int]] = ()
     ) -> Model | Literal["unsat"] | None:
-        """None if no theory answers. One that does goes first the next time."""
+        """Returns None if no theory answers. A theory that answers goes first the next time."""
         for steps in budgets:
             for script in self._scripts:
                 if script not in self._sessions:
@@ -158,7 +172,7 @@ class _Attempts:
 
 
 def _scripts(condition: Int) -> list[Script]:
-    """The theories that can express the condition in little memory, the likelier one first."""
+    """Returns the theories that can express the condition in little memory, the likelier first."""
     bits, integers = BitVectorScript(condition), IntegerScript(condition)
     scripts: list[Script] = [bits] if bits.is_possible and bits.adders <= _MAX_ADDERS else []
     scripts += [integers] if integers.is_possible else []
@@ -169,18 +183,16 @@ def _scripts(condition: Int) -> list[Script]:
     return scripts if has_bits or (is_narrow and not is_linear) else scripts[::-1]
 
 
-def _first(condition: Int, unknowns: Sequence[Expr], deadline: Deadline) -> Model | None:
+def _enumerate(condition: Int, unknowns: Sequence[Expr], deadline: Deadline) -> Model | None:
     for points in all_points(unknowns, batch_points(condition)):
         deadline.remaining_s()
-        (holds,) = evaluate([condition], points)
-        if holds.any():
-            position = np.argmax(holds)
-            return Model({x: int(values[position]) for x, values in points.items()})
+        if (values := first_solution(condition, points)) is not None:
+            return Model(values)
     return None
 
 
 def _shrink(condition: Int, attempts: _Attempts, model: Model, unknowns: Sequence[Expr]) -> Model:
-    """Bisects each variable in turn. Where z3 gives up, only smaller values are searched."""
+    """Minimizes a model by bisection. Where z3 gives up, only small values are searched."""
     # The verdict is in, so the time limit ends the search but must not undo it.
     deadline, attempts.deadline = attempts.deadline, NO_DEADLINE
     fixed: list[tuple[Int, Int]] = []
@@ -198,7 +210,7 @@ def _shrink(condition: Int, attempts: _Attempts, model: Model, unknowns: Sequenc
                 model = outcome
             else:
                 low = probe + 1
-            # A needle has one model only, and the step just below it shows that at once.
+            # Where there is only one model, probing just below it shows that at once.
             is_first = probe == x.range.lo
             probe = model(x) - 1 if is_first else (low + model(x) - 1) // 2
         fixed += [(x, model(x)), (model(x), x)]
@@ -206,7 +218,7 @@ def _shrink(condition: Int, attempts: _Attempts, model: Model, unknowns: Sequenc
 
 
 def _least(x: Expr) -> int:
-    return int(x.range.lo) if x.range.lo > -np.inf else nearest_zero(x)
+    return int(x.range.lo) if x.range.lo > -inf else nearest_zero(x)
 
 
 def _near(x: Expr, model: Model) -> int:
@@ -214,7 +226,7 @@ def _near(x: Expr, model: Model) -> int:
 
 
 def _within(condition: Int, limits: Mapping[Expr, tuple[int, int]]) -> Model | None:
-    """A quick search in narrower ranges, which make for short bit-vectors."""
+    """Searches quickly in narrower ranges, which make for short bit-vectors."""
     narrow = {x: lo if lo == hi else variable(x.name, lo, hi) for x, (lo, hi) in limits.items()}
     if isinstance(rest := substitute(condition, narrow), int):
         found = Model({}) if rest else None

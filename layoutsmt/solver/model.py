@@ -1,4 +1,4 @@
-"""An assignment of numbers to variables."""
+"""`Model`: an assignment of numbers to variables, such as a counterexample."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from layoutsmt.expr.tree import Expr, Int, substitute, variables
 
 @dataclass(frozen=True, slots=True)
 class Model:
-    """A variable that has no value here made no difference, and takes the one nearest zero."""
+    """Evaluates expressions when called. A variable with no value takes the one nearest zero."""
 
     values: Mapping[Expr, int]
 

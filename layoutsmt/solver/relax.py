@@ -27,7 +27,7 @@ _MAX_PRODUCT_TERMS = 256
 
 
 def relaxed(condition: Int) -> Int:
-    """Each bounded value that depends on an unbounded one becomes a variable of its own."""
+    """Replaces each bounded value that depends on an unbounded one with a fresh variable."""
     new: dict[Int, Int] = {}
     facts = []
     split = _with_low_parts(condition)
@@ -65,7 +65,7 @@ def _with_low_parts(condition: Int) -> Int:
 
 
 def _periods(condition: Int) -> dict[Expr, int]:
-    """For each node, a step of its value that no division or bit operation above it can see."""
+    """Maps each node to a step of its value that no division or bit operation above it can see."""
     periods = dict.fromkeys(nodes(condition), 1)
     for x in reversed(periods):
         period = 1 if x.op in CONDITIONS else periods[x]

@@ -16,7 +16,7 @@ _CONNECTIVES = {Op.NOT: "not", Op.ALL: "and", Op.ANY: "or"}
 
 
 class Script(ABC):
-    """One definition per node. Names are numbered, so no text of a user's reaches the solver."""
+    """A query with one definition per node. Names are numbered, so no user's text reaches z3."""
 
     logic: str
 
@@ -27,7 +27,7 @@ class Script(ABC):
     @property
     @abstractmethod
     def is_possible(self) -> bool:
-        """Whether this theory can express the condition."""
+        """Says whether this theory can express the condition."""
 
     @abstractmethod
     def sort(self, x: Expr) -> str: ...
@@ -54,7 +54,7 @@ class Script(ABC):
         return "\n".join(lines)
 
     def standalone(self) -> str:
-        """For any solver. Comments give the variables their meaning."""
+        """Returns a complete file for any solver, with comments that name the variables."""
         variables = ((x, name) for x, name in self.names.items() if x.op is Op.VARIABLE)
         legend = [f"; {name} is {x.name!a}" for x, name in variables]
         if isinstance(self.condition, int):
@@ -76,7 +76,7 @@ class Script(ABC):
         return self.compare(x.op, *x.args)
 
     def choice(self, x: Expr) -> tuple[str, Int, Int]:
-        """A `SELECT`, `MIN` or `MAX` as a test and its two outcomes."""
+        """Returns a `SELECT`, `MIN` or `MAX` as a test and its two outcomes."""
         if x.op is Op.SELECT:
             return self.boolean(x.args[0]), x.args[1], x.args[2]
         a, b = x.args
@@ -115,7 +115,7 @@ class IntegerScript(Script):
         return _call("ite", [test, self._number(then), self._number(otherwise)])
 
     def _bitwise(self, x: Expr, a: str, b: str) -> str:
-        """a | b and a ^ b are a + b less the common bits, once and twice."""
+        """Uses a | b = a + b - (a & b) and a ^ b = a + b - 2 * (a & b)."""
         powers = [1 << bit for bit in range((_narrow_mask(x) or 0).bit_length())]
         both = [f"(ite (= 1 (mod (div {a} {p}) 2) (mod (div {b} {p}) 2)) {p} 0)" for p in powers]
         common = _call("+", ["0", "0", *both])
@@ -144,7 +144,7 @@ class BitVectorScript(Script):
 
     @property
     def adders(self) -> int:
-        """Roughly how many one-bit adders its products, quotients and shifts come to."""
+        """Estimates the circuit for the products, quotients and shifts, in one-bit adders."""
         return sum(map(_adders, self.names))
 
     def sort(self, x: Expr) -> str:
@@ -212,7 +212,7 @@ def _exponent(x: Int) -> Int | None:
 
 
 def _as_shift(x: Expr) -> tuple[Int, Int] | None:
-    """A product as a value and the count that it is shifted by."""
+    """Returns (value, count) if the product is value << count."""
     pairs = ((value, _exponent(factor)) for value, factor in (x.args, x.args[::-1]))
     return next(((value, count) for value, count in pairs if count is not None), None)
 

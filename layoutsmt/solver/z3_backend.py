@@ -1,4 +1,4 @@
-"""One conversation with z3 about one script."""
+"""Runs z3 on a script, within a resource limit, and reads back its model."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -19,7 +19,7 @@ _INTERRUPT_S = 0.01
 
 
 class Session:
-    """Has a context of its own, so that no earlier query can change an answer or its cost."""
+    """Checks one script in its own z3 context, so no earlier query can change an answer or cost."""
 
     def __init__(self, script: Script) -> None:
         self._script = script
@@ -58,9 +58,9 @@ class Session:
         return "unsat" if answer == z3.unsat else "unknown"
 
     def _interruptibly(self, solver: z3.Solver) -> z3.CheckSatResult:
-        """Python handles Ctrl-C only between calls, so the call is made by another thread.
+        """Runs the check in another thread, since Python handles Ctrl-C only between calls.
 
-        z3's own handler would turn it into an answer of unknown.
+        z3's own handler would turn Ctrl-C into an answer of unknown.
         """
         with ThreadPoolExecutor(1) as thread:
             answer = thread.submit(solver.check)

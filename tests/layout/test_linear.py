@@ -9,7 +9,7 @@ from layoutsmt.expr import gf2
 from layoutsmt.layout.axis import AXES
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import FunctionLayout
-from layoutsmt.layout.linear import LinearLayout, xor_sum
+from layoutsmt.layout.linear import LinearLayout
 from tests.triton_maps import holds
 
 M, LANE, WARP = (AXES[name] for name in ("m", "laneid", "warpid"))
@@ -35,7 +35,7 @@ def test_elimination_agrees_with_listing_every_choice():
 def test_the_expression_is_the_product_of_the_matrix():
     for columns in matrices():
         for x in range(1 << len(columns)):
-            assert xor_sum([(columns, x)]) == gf2.combine(columns, x)
+            assert gf2.xor_sum([(columns, x)]) == gf2.combine(columns, x)
 
 
 def test_lowering_keeps_every_replica_of_every_element():

@@ -19,7 +19,7 @@ def test_whatever_can_happen_still_can(text, x, z):
     assert find(weaker).model is not None
 
 
-def test_a_ring_index_stays_below_its_length():
+def test_a_pipeline_stage_stays_below_the_stage_count():
     k, stages = variable("k", 0), variable("stages", 2, 8)
     assert find(relaxed(le(stages, k % stages))).model is None
     assert find(relaxed(eq(k % stages, stages - 1))).model is not None

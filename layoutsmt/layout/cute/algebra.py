@@ -19,20 +19,20 @@ from layoutsmt.layout.fit import fit
 from layoutsmt.layout.indexing import any_index, integer, integers, permutation, tuple_text
 from layoutsmt.layout.queries import example, refuse
 from layoutsmt.layout.tirx.canonical import merged
-from layoutsmt.layout.tirx.iters import Iter, Parts
+from layoutsmt.layout.tirx.iters import Iter, Parts, dense_order
 from layoutsmt.layout.tirx.layouts import SwizzleLayout
 from layoutsmt.text import quote
 
 
 def coalesce(layout: Layout, profile: Any = None) -> Layout:
-    """The same map of indices on the fewest modes. A tuple as `profile` keeps its modes apart."""
+    """Merges modes, keeping the map of indices. A tuple as `profile` keeps its modes apart."""
     if isinstance(profile, tuple | list):
         return _by_mode(coalesce, layout, profile)
     return _wrapped(layout, flat_layout(merged(_checked(layout).iters[::-1])[::-1]))
 
 
 def composition(a: Layout | SwizzleLayout, b: Any) -> Layout:
-    """R with R(c) = a(b(c)), for each coordinate c of the tiler `b`."""
+    """Returns R with R(c) = a(b(c)), for each coordinate c of the tiler `b`."""
     if isinstance(a, SwizzleLayout):
         if (inner := _tiler(b)).swizzle:
             raise InexactError("a layout has at most one swizzle")
@@ -50,7 +50,7 @@ def composition(a: Layout | SwizzleLayout, b: Any) -> Layout:
 
 
 def require_no_negative_index(layout: Layout, index: Int, given: Int = 1) -> None:
-    """C++ and Python would split a negative index differently."""
+    """Refuses a negative index, which C++ and Python would split differently."""
     if len(layout.iters) > 1:
         refuse(lt(index, 0), "the second layout gives the first a negative index", given)
 
@@ -75,7 +75,7 @@ def _composed(a: Layout, b: Layout) -> Layout:
 
 
 def complement(layout: Layout, size: Int | None = None) -> Layout:
-    """The rising offsets at which copies of `layout` fill every offset below `size`, once.
+    """Returns the rising offsets at which copies of `layout` fill each offset below `size` once.
 
     As in CuTe, the last copy may reach past `size`, which by default is the layout's cosize.
     """
@@ -88,44 +88,40 @@ def complement(layout: Layout, size: Int | None = None) -> Layout:
 
 
 def _gaps(layout: Layout, must_fill: bool) -> tuple[list[Iter], Int]:
-    """The copies that fit between the layout's modes, and the pitch at which it all repeats."""
+    """Returns the copies that fit between the layout's modes, and the pitch of the whole."""
     gaps = []
     filled: Int = 1
-    for step in _rising(layout):
-        if step.stride == 0:
+    for mode in _sorted_modes(layout):
+        if mode.stride == 0:
             continue
-        count = exact_quotient(step.stride, filled)
+        count = exact_quotient(mode.stride, filled)
         if count is None and not must_fill:
-            count = floordiv(step.stride, filled)
+            count = floordiv(mode.stride, filled)
         if count is None or example(le(count, 0), "the modes interleave"):
             raise InexactError(
-                f"{layout} has no complement: its stride {step.stride} is no multiple of "
+                f"{layout} has no complement: its stride {mode.stride} is no multiple of "
                 f"{filled}, the room that the modes with smaller strides take"
             )
         gaps.append(Iter(count, filled))
-        filled = expanded(step.stride * step.extent)
+        filled = expanded(mode.stride * mode.extent)
     return gaps, filled
 
 
 def right_inverse(layout: Layout) -> Layout:
-    """R with layout(R(i)) = i, for as many i as whole modes reach without a gap."""
-    steps, iters = _steps(layout), []
-    reached: Int = 1
-    while step := next((step for step in steps if are_equal(step.stride, reached)), None):
-        steps.remove(step)
-        iters.append(Iter(step.extent, step.index_stride))
-        reached = reached * step.extent
-    return coalesce(flat_layout(iters))
+    """Returns R with layout(R(i)) = i, for as many i as whole modes reach without a gap."""
+    modes = _flat_modes(layout)
+    order = dense_order([Iter(mode.extent, mode.stride) for mode in modes])
+    return coalesce(flat_layout([Iter(modes[k].extent, modes[k].index_stride) for k in order]))
 
 
 def left_inverse(layout: Layout) -> Layout:
-    """L with L(layout(i)) = i, for every index i."""
-    if not (steps := _rising(layout)):
+    """Returns L with L(layout(i)) = i, for every index i."""
+    if not (modes := _sorted_modes(layout)):
         return flat_layout([])
-    if steps[0].stride == 0:
+    if modes[0].stride == 0:
         raise InexactError(f"{layout} has no left inverse, as a stride of 0 repeats offsets")
-    iters = [Iter(steps[0].stride, 0)]
-    for low, high in pairwise(steps):
+    iters = [Iter(modes[0].stride, 0)]
+    for low, high in pairwise(modes):
         room = exact_quotient(high.stride, low.stride)
         if room is None or example(lt(room, low.extent), "the modes interleave"):
             raise InexactError(
@@ -133,16 +129,16 @@ def left_inverse(layout: Layout) -> Layout:
                 f"must be a multiple of {low.stride}, and at least {low.extent} times it"
             )
         iters.append(Iter(room, low.index_stride))
-    return coalesce(flat_layout([*iters, Iter(steps[-1].extent, steps[-1].index_stride)]))
+    return coalesce(flat_layout([*iters, Iter(modes[-1].extent, modes[-1].index_stride)]))
 
 
 def logical_divide(layout: Layout, tiler: Any) -> Layout:
-    """The same elements, as (within a tile, which tile)."""
+    """Regroups the same elements as (index within a tile, which tile)."""
     if isinstance(tiler, tuple | list):
         return _by_mode(logical_divide, layout, tiler)
     tile = _tiler(tiler)
     tiles = make_layout(tile, complement(tile, _checked(layout).size()))
-    if not are_equal(tiles.size(), layout.size()) or any(s.stride == 0 for s in _steps(tile)):
+    if not are_equal(tiles.size(), layout.size()) or any(s.stride == 0 for s in _flat_modes(tile)):
         raise InexactError(
             f"copies of {tile} do not cover exactly the {layout.size()} elements of {layout}; pad "
             "the layout to whole tiles"
@@ -151,7 +147,7 @@ def logical_divide(layout: Layout, tiler: Any) -> Layout:
 
 
 def logical_product(block: Layout, tiler: Any) -> Layout:
-    """Copies of `block` that do not overlap, placed as `tiler` says: (within a copy, which)."""
+    """Repeats `block` without overlap, as `tiler` says: (index within a copy, which copy)."""
     if isinstance(tiler, tuple | list):
         return _by_mode(logical_product, block, tiler)
     plain = Layout(_checked(block).shape, block.stride)
@@ -175,45 +171,45 @@ def tile_to_shape(atom: Layout, shape: Sequence[Int], order: Sequence[int] | Non
 
 
 def _ranks(order: Sequence[int], count: int) -> tuple[int, ...]:
-    """As in CuTe's `Step`, only the order of the numbers matters."""
+    """Ranks the numbers of an order. As in CuTe's `Step`, their values do not matter."""
     numbers = [x for x in integers(order, "the order") if isinstance(x, int)]
     return permutation([sorted(numbers).index(x) for x in numbers], count)
 
 
-class _Step(NamedTuple):
-    """An iter, and how far one step along it moves the layout's index."""
+class _FlatMode(NamedTuple):
+    """A mode of a coalesced layout, and how far one step along it moves the layout's index."""
 
     extent: Int
     stride: Int
     index_stride: Int
 
 
-def _steps(layout: Layout) -> list[_Step]:
+def _flat_modes(layout: Layout) -> list[_FlatMode]:
     if _checked(layout).swizzle or layout.offset != 0:
         raise InexactError("this needs a layout with no swizzle and no offset")
     iters = coalesce(layout).iters
     starts = accumulate((it.extent for it in iters), mul, initial=1)
-    steps = (_Step(it.extent, it.stride, x) for it, x in zip(iters, starts, strict=False))
-    return [step for step in steps if step.extent != 1]
+    modes = (_FlatMode(it.extent, it.stride, x) for it, x in zip(iters, starts, strict=False))
+    return [mode for mode in modes if mode.extent != 1]
 
 
-def _rising(layout: Layout) -> list[_Step]:
-    """By stride. With symbols the order is a guess, which each caller's divisions then confirm."""
-    steps = _steps(layout)
-    if example(any_of(*(lt(step.stride, 0) for step in steps)), "a stride is negative"):
+def _sorted_modes(layout: Layout) -> list[_FlatMode]:
+    """Sorts the modes by stride. With symbols it guesses, and the callers' divisions check."""
+    modes = _flat_modes(layout)
+    if example(any_of(*(lt(mode.stride, 0) for mode in modes)), "a stride is negative"):
         raise InexactError(f"this needs strides from 0 up, which {layout} does not have")
 
-    def smaller_strides(step: _Step) -> int:
-        return sum(not example(le(step.stride, other.stride), "strides tie") for other in steps)
+    def smaller_strides(mode: _FlatMode) -> int:
+        return sum(not example(le(mode.stride, other.stride), "strides tie") for other in modes)
 
-    def divisors(step: _Step) -> int:
-        return sum(exact_quotient(step.stride, other.stride) is not None for other in steps)
+    def divisors(mode: _FlatMode) -> int:
+        return sum(exact_quotient(mode.stride, other.stride) is not None for other in modes)
 
-    return sorted(steps, key=lambda step: (smaller_strides(step), divisors(step)))
+    return sorted(modes, key=lambda mode: (smaller_strides(mode), divisors(mode)))
 
 
 def _by_mode(operation: Callable[[Layout, Any], Layout], layout: Layout, tilers: Any) -> Layout:
-    """Modes that have no tiler, or None, stay as they are."""
+    """Applies an operation mode by mode. A mode with no tiler, or with None, stays as it is."""
     modes = list(_checked(layout).modes)
     if len(tilers) > len(modes):
         raise LayoutError(f"{layout} has only {len(modes)} modes, not {len(tilers)}")

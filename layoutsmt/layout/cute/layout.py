@@ -1,4 +1,11 @@
-"""CuTe's layouts: nested modes, each split with its leftmost part fastest."""
+"""CuTe's layouts: nested modes, each split with its leftmost part fastest.
+
+>>> layout = Layout(((2, 2), 8), ((1, 16), 2))
+>>> layout(3, 1), layout(7), layout.cosize()
+(19, 19, 32)
+>>> layout.to_tile()
+TileLayout(S[(2, 2, 8):(16, 1, 2)])
+"""
 
 from __future__ import annotations
 
@@ -20,7 +27,7 @@ Nested = Int | tuple["Nested", ...]
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
 class Layout:
-    """`swizzle o offset o shape:stride`. With no strides, it is column-major."""
+    """CuTe's `swizzle o offset o shape:stride`. With no strides, it is column-major."""
 
     shape: Nested
     stride: Nested
@@ -49,14 +56,14 @@ class Layout:
 
     @property
     def modes(self) -> tuple[Layout, ...]:
-        """The top-level modes, without the swizzle and the offset."""
+        """Returns the top-level modes, without the swizzle and the offset."""
         if isinstance(self.shape, tuple) and isinstance(self.stride, tuple):
             return tuple(map(Layout, self.shape, self.stride))
         return (Layout(self.shape, self.stride),)
 
     @property
     def iters(self) -> tuple[Iter, ...]:
-        """Every extent with its stride, the fastest first."""
+        """Returns every extent with its stride, the fastest first."""
         return tuple(map(Iter, leaves(self.shape), leaves(self.stride)))
 
     @property
@@ -67,11 +74,11 @@ class Layout:
         return expanded(product(leaves(self.shape)))
 
     def cosize(self) -> Int:
-        """One more than the highest offset."""
+        """Returns one more than the highest offset."""
         return self.to_tile().span()
 
     def __call__(self, *coords: Any) -> Int:
-        """The offset of an index or a coordinate. An index past the end extends the last mode."""
+        """Returns the offset of an index or coordinate. One past the end extends the last mode."""
         offset = self.unswizzled(coords[0] if len(coords) == 1 else coords)
         return self.swizzle(offset) if self.swizzle else offset
 
@@ -85,28 +92,27 @@ class Layout:
         return self.offset + sum(map(Layout.unswizzled, self.modes, coordinate))
 
     def to_tile(self) -> TileLayout | ComposeLayout:
-        """The same map on coordinates in `mode_sizes`. A tile's last iter is its fastest."""
+        """Returns the same map as a TIRx layout, on coordinates in `mode_sizes`."""
         shard = tuple(it for mode in self.modes for it in reversed(mode.iters))
         tile = TileLayout(Parts(shard) + self.offset)
         return ComposeLayout(self.swizzle, tile) if self.swizzle else tile
 
     def __repr__(self) -> str:
         prefixes = [_text(self.offset)] if self.swizzle or self.offset != 0 else []
-        if sw := self.swizzle:
-            shift = sw.atom_len if sw.swizzle_inner else -sw.atom_len
-            prefixes.insert(0, f"Sw<{sw.swizzle_len},{sw.per_element},{shift}>")
+        if self.swizzle:
+            prefixes.insert(0, f"Sw<{self.swizzle.cute_arguments}>")
         return " o ".join([*prefixes, f"{_text(self.shape)}:{_text(self.stride)}"])
 
 
 def make_layout(*modes: Layout) -> Layout:
-    """The layout that has these as its top-level modes."""
+    """Returns the layout that has these as its top-level modes."""
     if not all(isinstance(m, Layout) and not m.swizzle and m.offset == 0 for m in modes):
         raise LayoutError("each mode must be a cute.Layout with no swizzle and no offset")
     return Layout(tuple(mode.shape for mode in modes), tuple(mode.stride for mode in modes))
 
 
 def ordered_layout(shape: Nested, order: Nested | None = None, row_major: bool = False) -> Layout:
-    """The dense layout whose modes are the faster, the lower their numbers in `order` are."""
+    """Returns a dense layout, in which a mode with a lower number in `order` is faster."""
     extents = leaves(shape)
     if order is None:
         strides = dense_strides(extents) if row_major else leaves(Layout(shape).stride)
@@ -132,7 +138,7 @@ def _ranked(shape: Nested, order: Nested) -> Iterator[tuple[Nested, int]]:
 
 
 def flat_layout(iters: Sequence[Iter]) -> Layout:
-    """From iters with the fastest first. With none, it is the layout of one element."""
+    """Builds a layout from iters, the fastest first. With none, it has one element."""
     modes = [Layout(it.extent, it.stride) for it in iters] or [Layout(1, 0)]
     return make_layout(*modes) if len(modes) > 1 else modes[0]
 
@@ -144,7 +150,7 @@ def leaves(nested: Nested) -> Shape:
 
 
 def nested_like(pattern: Nested, items: Iterator[Nested]) -> Nested:
-    """`pattern`, with each of its leaves replaced by the next item."""
+    """Returns `pattern`, with each of its leaves replaced by the next item."""
     if isinstance(pattern, tuple):
         return tuple(nested_like(part, items) for part in pattern)
     return next(items)

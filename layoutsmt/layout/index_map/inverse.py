@@ -26,7 +26,7 @@ _Equation = tuple[Int, Int]
 
 
 def solved(coordinates: Sequence[Expr], outputs: Sequence[Int], values: Sequence[Int]) -> list[Int]:
-    """The coordinates at which the outputs have these values; 0 for any that was not found."""
+    """Returns the coordinates at which the outputs have these values; 0 for any not found."""
     solver = _Solver(coordinates, outputs)
     pending = list(zip(outputs, values, strict=True))
     while pending:
@@ -45,7 +45,7 @@ class _Solver:
         self._divisions = [x.args for x in nodes(*outputs) if x.op in (Op.FLOORDIV, Op.MOD)]
 
     def known(self, x: Int) -> Int | None:
-        """`x` in terms of the outputs' values and the symbols, if it is known yet."""
+        """Returns `x` in terms of the outputs' values and the symbols, if it is known yet."""
         if isinstance(x, int) or self._unknowns.isdisjoint(variables(x)):
             return x
         if x in self.facts or not x.args:
@@ -70,7 +70,7 @@ class _Solver:
                 yield dividend, quotient * by + remainder
 
     def choices(self) -> Iterator[_Equation]:
-        """The least dividend that has a known quotient or remainder, where the other is free."""
+        """Picks the least dividend where only one of its quotient and remainder is known."""
         for dividend, divisor in self._divisions:
             pieces = _quotient(dividend, divisor), mod(dividend, divisor), divisor
             quotient, remainder, by = map(self.known, pieces)
@@ -89,7 +89,7 @@ class _Solver:
         return mod(weighted_sum(rest), modulus), mod(value - shift, modulus)
 
     def _parted(self, x: Int) -> tuple[Int, list[tuple[Int, int]]]:
-        """The value of a sum's known terms, and its other terms with their weights."""
+        """Returns the value of a sum's known terms, and its other terms with their weights."""
         values = [(term, weight, self.known(term)) for term, weight in terms(x)]
         known = weighted_sum((value, weight) for _, weight, value in values if value is not None)
         return known, [(term, weight) for term, weight, value in values if value is None]
@@ -113,7 +113,7 @@ class _Solver:
             left = mod(left, size)
 
     def _factored(self, term: Int) -> tuple[Int, Int]:
-        """A term as an unknown digit times a known factor, such as a symbolic pitch."""
+        """Splits a term into an unknown digit and a known factor, such as a symbolic pitch."""
         if isinstance(term, Expr) and term.op is Op.MUL:
             for digit, other in (term.args, term.args[::-1]):
                 if (factor := self.known(other)) is not None:

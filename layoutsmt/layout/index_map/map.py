@@ -1,8 +1,6 @@
 """`IndexMap`: an injective map from the coordinates of one shape into those of another.
 
-The box around a map's image.
-
-Turns a caller's Python function into expressions, by calling it on unknowns.
+`traced` turns a user's Python function into expressions, and `proved_map` proves them injective.
 """
 
 from __future__ import annotations
@@ -29,11 +27,11 @@ from layoutsmt.expr.tree import (
     all_of,
     any_of,
     bounds,
-    eq,
     index,
     inside,
     le,
     lt,
+    ne,
     negate,
     same,
     substitute,
@@ -51,48 +49,9 @@ from layoutsmt.solver.model import Model
 from layoutsmt.text import quote
 
 
-def extent_of(output: Int, extents: Mapping[Expr, Int], domain: Int) -> Int:
-    """One more than the highest value of an output; with symbols, than a bound on it."""
-    if not set(variables(output, domain)) <= set(extents):
-        return expanded(1 + _bound(output, extents, is_upper=True))
-    low, high = map(int, bounds(output))
-    probe = high  # Interval arithmetic is usually exact.
-    while low < high:
-        if model := example(all_of(domain, le(probe, output)), "an output is this large"):
-            low = model(output)
-        else:
-            high = probe - 1
-        probe = (low + high + 1) // 2
-    return 1 + high
-
-
-def _bound(x: Int, extents: Mapping[Expr, Int], is_upper: bool) -> Int:
-    """In terms of the symbols alone. The caller proves that it is one."""
-    if isinstance(x, int) or set(variables(x)).isdisjoint(extents):
-        return x
-
-    def bound(arg: Int, is_same_side: bool = True) -> Int:
-        return _bound(arg, extents, is_upper == is_same_side)
-
-    match x.op:
-        case Op.VARIABLE:
-            return extents[x] - 1 if is_upper else 0
-        case Op.SUM:
-            return sum(weight * bound(term, weight > 0) for term, weight in terms(x))
-        case Op.MUL:
-            return bound(x.args[0]) * bound(x.args[1])
-        case Op.FLOORDIV:
-            return bound(x.args[0]) // bound(x.args[1], is_same_side=False)
-        case Op.MOD:
-            return bound(x.args[1]) - 1 if is_upper else 0
-    if isinstance(limit := x.range.hi if is_upper else x.range.lo, int):
-        return limit
-    raise InexactError(f"no formula for the extent of {x} was found; give out_shape")
-
-
 @dataclass(frozen=True, repr=False)
 class IndexMap:
-    """What `layout_transform` returns. The places of `shape` that it misses are its padding."""
+    """The result of `layout_transform`. The places of `shape` that it misses are its padding."""
 
     input_shape: Shape
     shape: Shape
@@ -107,7 +66,10 @@ class IndexMap:
         return tuple(substitute(x, values) for x in self._outputs)
 
     def inverse(self, *indices: Int) -> Shape | None:
-        """The input that lands here; None on padding. Symbols give a formula, valid off it."""
+        """Returns the input that maps here, or None on padding. Symbols give a formula.
+
+        The formula is valid wherever `is_padding` does not hold.
+        """
         place = _index(indices, self.shape)
         if variables(*place) or self._symbols:
             return None if self.is_padding(*place) == 1 else self._preimage(place)
@@ -116,14 +78,14 @@ class IndexMap:
         return model.each(self._coordinates) if model else None
 
     def is_padding(self, *indices: Int) -> Int:
-        """Whether no input lands here. Symbols give the condition as a formula."""
+        """Says whether no input maps here. With symbols, it returns the condition."""
         place = _index(indices, self.shape)
         if not (variables(*place) or self._symbols):
             return self.inverse(*place) is None
         return substitute(self._padding, dict(zip(self._place, place, strict=True)))
 
     def apply(self, array: ArrayLike, pad_value: Any = 0) -> NDArray[Any]:
-        """A new array y with y[self(*i)] = array[i], and `pad_value` elsewhere."""
+        """Returns a new array y with y[self(*i)] = array[i], and `pad_value` elsewhere."""
         values = np.asarray(array)
         pad = np.asarray(pad_value)
         with np.errstate(invalid="ignore"):
@@ -134,7 +96,7 @@ class IndexMap:
         return result
 
     def view(self, buffer: Buffer) -> Buffer:
-        """The input's elements, where a buffer of the output's shape keeps them."""
+        """Views a buffer of the output's shape through the input's coordinates."""
         cause = f"expected a buffer of the shape {tuple_text(self.shape)}"
         refuse(not isinstance(buffer, Buffer) or len(buffer.shape) != len(self.shape), cause)
         refuse(negate(same(buffer.shape, self.shape)), cause, buffer.given)
@@ -146,7 +108,7 @@ class IndexMap:
         return tuple(extent for extent in self.shape if isinstance(extent, int))
 
     def places(self, input_shape: Sequence[int]) -> tuple[NDArray[np.int64], ...]:
-        """numpy's index arrays, which give each input's place."""
+        """Returns numpy index arrays that give the place of each input."""
         if tuple(input_shape) != self.input_shape:
             raise LayoutError(
                 f"expected an array of the shape {tuple_text(self.input_shape)}, not "
@@ -175,7 +137,7 @@ class IndexMap:
         values = dict(zip(self._place, self._outputs, strict=True))
         domain = inside(self._coordinates, self.input_shape)
         for x, formula in zip(self._coordinates, guess, strict=True):
-            is_wrong = all_of(domain, negate(eq(substitute(formula, values), x)))
+            is_wrong = all_of(domain, ne(substitute(formula, values), x))
             if example(is_wrong, "the inverse is wrong"):
                 raise InexactError(
                     "no formula for the inverse was found; give numbers for every symbol"
@@ -184,14 +146,11 @@ class IndexMap:
 
     @cached_property
     def _padding(self) -> Int:
-        """The inverse leaves the input's shape there, or leads to an input that lands elsewhere."""
+        """Returns the condition that the inverse leaves the input's shape, or does not map back."""
         faults = [
             *(lt(x, 0) for x in self._inverse),
             *map(le, self.input_shape, self._inverse),
-            *(
-                negate(eq(a, b))
-                for a, b in zip(self._image(self._inverse), self._place, strict=True)
-            ),
+            *map(ne, self._image(self._inverse), self._place),
         ]
         needed: Int = 0
         for fault in faults:
@@ -211,11 +170,11 @@ class IndexMap:
 def proved_map(
     input_shape: Shape, coordinates: tuple[Expr, ...], outputs: Shape, shape: Shape | None
 ) -> IndexMap:
-    """Raises unless z3 proves the map injective, and inside `shape` or else a box around it."""
+    """Builds a map, once z3 proves it injective and inside `shape`, by default its bounding box."""
     domain = inside(coordinates, input_shape)
     if shape is None:
         extents = dict(zip(coordinates, input_shape, strict=True))
-        shape = tuple(extent_of(x, extents, domain) for x in outputs)
+        shape = tuple(_extent_of(x, extents, domain) for x in outputs)
     if len(shape) != len(outputs):
         raise LayoutError(f"the map gives {len(outputs)} coordinates, not {len(shape)}")
     result = IndexMap(input_shape, shape, coordinates, outputs)
@@ -246,6 +205,45 @@ def with_symbols(model: Model, symbols: Sequence[Expr]) -> str:
     return "".join(f"with {x.name} = {model(x)}, " for x in symbols)
 
 
+def _extent_of(output: Int, extents: Mapping[Expr, Int], domain: Int) -> Int:
+    """Returns one more than an output's maximum or, with symbols, than an upper bound on it."""
+    if not set(variables(output, domain)) <= set(extents):
+        return expanded(1 + _bound(output, extents, is_upper=True))
+    low, high = map(int, bounds(output))
+    probe = high  # Interval arithmetic is usually exact.
+    while low < high:
+        if model := example(all_of(domain, le(probe, output)), "an output is this large"):
+            low = model(output)
+        else:
+            high = probe - 1
+        probe = (low + high + 1) // 2
+    return 1 + high
+
+
+def _bound(x: Int, extents: Mapping[Expr, Int], is_upper: bool) -> Int:
+    """Guesses a bound in terms of the symbols alone. The caller proves it."""
+    if isinstance(x, int) or set(variables(x)).isdisjoint(extents):
+        return x
+
+    def bound(arg: Int, is_same_side: bool = True) -> Int:
+        return _bound(arg, extents, is_upper == is_same_side)
+
+    match x.op:
+        case Op.VARIABLE:
+            return extents[x] - 1 if is_upper else 0
+        case Op.SUM:
+            return sum(weight * bound(term, weight > 0) for term, weight in terms(x))
+        case Op.MUL:
+            return bound(x.args[0]) * bound(x.args[1])
+        case Op.FLOORDIV:
+            return bound(x.args[0]) // bound(x.args[1], is_same_side=False)
+        case Op.MOD:
+            return bound(x.args[1]) - 1 if is_upper else 0
+    if isinstance(limit := x.range.hi if is_upper else x.range.lo, int):
+        return limit
+    raise InexactError(f"no formula for the extent of {x} was found; give out_shape")
+
+
 def _index(indices: Sequence[Int], shape: Shape) -> Shape:
     at = integers(indices, "the indices")
     if len(at) != len(shape) or inside(at, shape) == 0:
@@ -253,17 +251,17 @@ def _index(indices: Sequence[Int], shape: Shape) -> Shape:
     return at
 
 
-_Operator = Callable[["_Unknown", Any], "_Unknown"]
+_Operator = Callable[["_Tracer", Any], "_Tracer"]
 
 
 def _operators(
     build: Callable[[Int, Int], Int], hazard: Callable[[Int], Int] = lambda _: 0, cause: str = ""
 ) -> tuple[_Operator, _Operator]:
-    """An operator and its reflection. `hazard` finds right operands that are not allowed."""
+    """Returns an operator and its reflected twin. `hazard` finds illegal right operands."""
 
-    def applied(a: Any, b: Any, domain: Int) -> _Unknown:
+    def applied(a: Any, b: Any, domain: Int) -> _Tracer:
         refuse(hazard(_value(b)), cause, domain)
-        return _Unknown(build(_value(a), _value(b)), domain)
+        return _Tracer(build(_value(a), _value(b)), domain)
 
     return lambda a, b: applied(a, b, a.domain), lambda a, b: applied(b, a, a.domain)
 
@@ -272,8 +270,8 @@ _DIVISOR = (lambda b: le(b, 0)), "a divisor can be zero or negative"
 _SHIFT = (lambda b: any_of(lt(b, 0), lt(MAX_SHIFT, b))), "a shift count can be out of range"
 
 
-class _Unknown:
-    """Unlike an `Expr`, whose `==` compares trees, it cannot send a function down one branch."""
+class _Tracer:
+    """A coordinate in a traced function. Unlike `Expr`, it refuses `==`, which could branch."""
 
     def __init__(self, value: Int, domain: Int) -> None:
         self.value = value
@@ -290,13 +288,13 @@ class _Unknown:
     __lshift__, __rlshift__ = _operators(lambda a, b: a * tree.pow2(b), *_SHIFT)
     __rshift__, __rrshift__ = _operators(lambda a, b: tree.floordiv(a, tree.pow2(b)), *_SHIFT)
 
-    def __divmod__(self, other: Any) -> tuple[_Unknown, _Unknown]:
+    def __divmod__(self, other: Any) -> tuple[_Tracer, _Tracer]:
         return self // other, self % other
 
-    def __neg__(self) -> _Unknown:
+    def __neg__(self) -> _Tracer:
         return 0 - self
 
-    def __invert__(self) -> _Unknown:
+    def __invert__(self) -> _Tracer:
         return -1 - self
 
     def _branch(self, *_: object) -> NoReturn:
@@ -320,11 +318,11 @@ class _Unknown:
 
 
 def _value(x: Any) -> Int:
-    return x.value if isinstance(x, _Unknown) else integer(x, "a value in the map")
+    return x.value if isinstance(x, _Tracer) else integer(x, "a value in the map")
 
 
 def traced(function: Callable[..., Any], shape: Shape) -> tuple[tuple[Expr, ...], Shape]:
-    """The function's coordinates, and its results in terms of them."""
+    """Calls a function on unknown coordinates. Returns them, and its results in terms of them."""
     try:
         bound = signature(function).bind(*shape)
     except (TypeError, ValueError):
@@ -337,5 +335,5 @@ def traced(function: Callable[..., Any], shape: Shape) -> tuple[tuple[Expr, ...]
     # The brackets keep a coordinate apart from a symbol that the function takes from outside.
     at = tuple(index(f"[{name}]", extent) for name, extent in zip(names, shape, strict=True))
     domain = inside(at, shape)
-    result = function(*(_Unknown(x, domain) for x in at))
+    result = function(*(_Tracer(x, domain) for x in at))
     return at, tuple(map(_value, result if isinstance(result, Iterable) else [result]))

@@ -28,7 +28,7 @@ from layoutsmt.layout.indexing import Shape, any_index, constant, dimension, int
 from layoutsmt.layout.queries import example, refuse
 from layoutsmt.text import quote
 
-MAX_PIECES = 256
+_MAX_PIECES = 256
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -70,7 +70,7 @@ class Partition:
         return self.pieces[0].shape
 
     def source(self, *indices: int) -> tuple[int, Shape]:
-        """The piece that holds an element of the whole, and its coordinates there."""
+        """Returns the piece that holds an element of the whole, and its coordinates there."""
         at = [constant(x, "an index") for x in indices]
         self.pieces[0].constant_shape()
         sources = ((k, piece.inverse(*at)) for k, piece in enumerate(self.pieces))
@@ -86,12 +86,12 @@ class Partition:
         return whole
 
     def views(self, buffer: Buffer) -> tuple[Buffer, ...]:
-        """Each piece, as a view of a buffer that holds the whole."""
+        """Returns each piece as a view of a buffer that holds the whole."""
         return tuple(piece.view(buffer) for piece in self.pieces)
 
 
 def concat(shapes: Iterable[Sequence[Int] | Buffer], axis: int = 0) -> Partition:
-    """Arrays of these shapes, one after another along `axis`."""
+    """Places arrays of these shapes one after another along `axis`."""
     parts = _shapes(shapes)
     dim = dimension(axis, len(parts[0]))
     cause = f"the shapes may differ only in dimension {dim}"
@@ -107,7 +107,7 @@ def concat(shapes: Iterable[Sequence[Int] | Buffer], axis: int = 0) -> Partition
 
 
 def stack(shapes: Iterable[Sequence[Int] | Buffer], axis: int = 0) -> Partition:
-    """Arrays of one shape, numbered by a new dimension at `axis`."""
+    """Places arrays of one shape along a new dimension at `axis`."""
     first, *_ = parts = _shapes(shapes)
     for part in parts:
         _require_same(part, first, "the shapes must all be the same")
@@ -120,7 +120,7 @@ def stack(shapes: Iterable[Sequence[Int] | Buffer], axis: int = 0) -> Partition:
 def split(
     shape: Sequence[Int] | Buffer, indices_or_sections: int | Sequence[Int], axis: int = 0
 ) -> Partition:
-    """As numpy's: into so many equal pieces, or at these positions."""
+    """Splits as numpy does: into so many equal pieces, or at these positions."""
     (whole,) = _shapes([shape])
     extent = whole[dim := dimension(axis, len(whole))]
     if isinstance(indices_or_sections, Iterable):
@@ -135,7 +135,7 @@ def split(
 
 
 def positive_shape(shape: Sequence[Int] | Buffer) -> Shape:
-    """An empty shape would make every claim about it true."""
+    """Reads a shape and refuses an empty one, about which every claim would be true."""
     extents = integers(getattr(shape, "shape", shape), "a shape")
     cause = f"the extents of {tuple_text(extents)} must be positive"
     refuse(any_of(*(le(extent, 0) for extent in extents)), cause)
@@ -143,7 +143,7 @@ def positive_shape(shape: Sequence[Int] | Buffer) -> Shape:
 
 
 def _may_equal(a: Int, b: Int) -> bool:
-    """Most pairs of pieces are far apart, and z3 would take minutes over thousands of them."""
+    """Compares intervals first, as z3 would take minutes over thousands of far-apart pairs."""
     return bounds(a).lo <= bounds(b).hi and bounds(b).lo <= bounds(a).hi
 
 
@@ -160,8 +160,8 @@ def _with(shape: Sequence[Int], dim: int, value: Int) -> Shape:
 
 
 def _require_count(count: int) -> None:
-    if not 1 <= count <= MAX_PIECES:
-        raise LayoutError(f"a partition has 1 to {MAX_PIECES} pieces, not {quote(count)}")
+    if not 1 <= count <= _MAX_PIECES:
+        raise LayoutError(f"a partition has 1 to {_MAX_PIECES} pieces, not {quote(count)}")
 
 
 def _require_same(a: Shape, b: Shape, cause: str) -> None:

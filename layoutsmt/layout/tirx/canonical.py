@@ -1,6 +1,7 @@
-"""Rewrites iters without changing their map: merges neighbours, and cuts them to fit a shape.
+"""Rewrites iters without changing their map.
 
-Fuses and splits CUDA's thread axes: lane l of warp w is thread 32w + l.
+It merges neighbours, groups iters by the dimensions of a shape, and fuses or splits CUDA's thread
+axes, on which lane l of warp w is thread 32w + l.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -17,13 +18,23 @@ from layoutsmt.layout.tirx.iters import Iter, Parts
 # The iters of each dimension of a shape.
 Groups = tuple[tuple[Iter, ...], ...]
 
-UNIT = Iter(1, 1)
+_UNIT = Iter(1, 1)
+# A thread axis, and the two that it splits into: the outer, then the inner.
+_SPLITS = [
+    tuple(AXES[name] for name in names.split())
+    for names in (
+        "tx warpid laneid",
+        "tx wgid tid_in_wg",
+        "tid_in_wg wid_in_wg laneid",
+        "warpid wgid wid_in_wg",
+    )
+]
 
 
 def canonical(parts: Parts) -> Parts:
     replica = sorted(parts.replica, key=lambda it: (it.axis.name, str(it.stride), str(it.extent)))
     offset = tuple((axis, expanded(x)) for axis, x in summed(parts.offset).items())
-    return Parts(merged(parts.shard) or (UNIT,), without_units(replica), offset)
+    return Parts(merged(parts.shard) or (_UNIT,), without_units(replica), offset)
 
 
 def without_units(iters: Iterable[Iter]) -> tuple[Iter, ...]:
@@ -42,7 +53,7 @@ def merged(iters: Iterable[Iter]) -> tuple[Iter, ...]:
 
 
 def unique_form(iters: Iterable[Iter]) -> tuple[Iter, ...]:
-    """Two shards have one map exactly if they have one such form. A zero stride has no axis."""
+    """Returns a form that two shards share exactly if they have the same map."""
     return merged(replace(it, axis=MEMORY) if it.stride == 0 else it for it in iters)
 
 
@@ -57,7 +68,7 @@ def require_size(parts: Parts, shape: Shape) -> None:
 
 
 def grouped(parts: Parts, shape: Shape) -> Groups:
-    """Keeps the iters as they are written if cutting them is enough, and else merges them first."""
+    """Groups the iters by dimension. They are merged first only if cutting them is not enough."""
     require_size(parts, shape)
     try:
         return _cut(without_units(parts.shard), shape)
@@ -84,7 +95,7 @@ def _cut(iters: Sequence[Iter], shape: Shape) -> Groups:
                     f"the layout cannot be grouped by {tuple_text(shape)}: dimension {dim} still "
                     f"needs a factor of {needed}, and the next iter has the extent {it.extent}"
                 )
-        groups.append(tuple(group) or (UNIT,))
+        groups.append(tuple(group) or (_UNIT,))
     return tuple(groups)
 
 
@@ -97,7 +108,7 @@ def separators(groups: Groups) -> tuple[int, ...]:
 
 
 def locator(parts: Parts, shape: Shape) -> Callable[[Sequence[Int]], Point]:
-    """The map on coordinates in `shape`. It divides as little as it can, for the solver's sake."""
+    """Returns the map on coordinates in `shape`, with as few divisions as it can, for z3's sake."""
     try:
         groups = tuple(map(merged, grouped(parts, shape)))
     except InexactError:
@@ -108,18 +119,6 @@ def locator(parts: Parts, shape: Shape) -> Callable[[Sequence[Int]], Point]:
     return lambda at: whole.point([*chain.from_iterable(map(unflatten, at, extents))])
 
 
-# An axis, and the two that it splits into: the outer, then the inner.
-_SPLITS = [
-    tuple(AXES[name] for name in names.split())
-    for names in (
-        "tx warpid laneid",
-        "tx wgid tid_in_wg",
-        "tid_in_wg wid_in_wg laneid",
-        "warpid wgid wid_in_wg",
-    )
-]
-
-
 def is_cuda(target: str | None) -> bool:
     if target is not None and str(target).strip().lower() != "cuda":
         raise unknown_name("target", str(target), ["cuda"])
@@ -127,13 +126,13 @@ def is_cuda(target: str | None) -> bool:
 
 
 def fusable_chain(axes: Collection[Axis]) -> tuple[str, str] | None:
-    """The scopes that the thread axes span. Nothing says how a user's own axis would fuse."""
+    """Returns the scopes that the thread axes span, or None if one of them is user-defined."""
     chain = scope_chain(axes)
     return chain if all(axis in AXES.values() for axis in axes if axis.is_thread()) else None
 
 
 def fused(axis: Axis, chain: tuple[str, str] | None, lanes: int = 32) -> tuple[Axis, int]:
-    """The one axis that spans the part of `chain` inside a block, and the weight of `axis` on it.
+    """Returns the axis that spans the part of `chain` inside a CTA, and `axis`'s weight on it.
 
     On (thread, cta), `warpid` gives (`tx`, 32).
     """
@@ -145,27 +144,24 @@ def fused(axis: Axis, chain: tuple[str, str] | None, lanes: int = 32) -> tuple[A
     return whole, threads[axis.subscope] // threads[chain[0]]
 
 
+def fused_iter(it: Iter, chain: tuple[str, str] | None) -> Iter:
+    axis, weight = fused(it.axis, chain)
+    return Iter(it.extent, it.stride * weight, axis)
+
+
 def fuse(parts: Parts) -> Parts:
-    """As in TVM, only a layout that is sharded over threads of one block is changed."""
+    """Fuses thread axes. As in TVM, only a layout sharded over one CTA's threads changes."""
     parts = canonical(parts)
     chain = fusable_chain(parts.axes) if any(it.axis.is_thread() for it in parts.shard) else None
     if chain is None or SCOPES.index(chain[1]) > SCOPES.index("cta"):
         return parts
-
-    def moved(axis: Axis, amount: Int) -> tuple[Axis, Int]:
-        whole, weight = fused(axis, chain)
-        return whole, amount * weight
-
-    def moved_iter(it: Iter) -> Iter:
-        axis, stride = moved(it.axis, it.stride)
-        return Iter(it.extent, stride, axis)
-
-    shard, replica = (tuple(map(moved_iter, iters)) for iters in (parts.shard, parts.replica))
-    return canonical(Parts(shard, replica, tuple(moved(*amount) for amount in parts.offset)))
+    starts = (fused_iter(Iter(1, amount, axis), chain) for axis, amount in parts.offset)
+    offset = tuple((it.axis, it.stride) for it in starts)
+    return canonical(replace(parts.mapped(lambda it: fused_iter(it, chain)), offset=offset))
 
 
 def splits(parts: Parts) -> Iterator[Parts]:
-    """The layout itself, and then each way to write it on finer thread axes."""
+    """Yields the layout itself, and then each way to write it on finer thread axes."""
     yield parts
     for axis, outer, inner in _SPLITS:
         if axis in parts.axes and (finer := _split(parts, axis, outer, inner)):
@@ -173,7 +169,7 @@ def splits(parts: Parts) -> Iterator[Parts]:
 
 
 def _split(parts: Parts, axis: Axis, outer: Axis, inner: Axis) -> Parts | None:
-    """None if the places on the inner axis could carry into the outer one."""
+    """Splits a thread axis in two, unless the inner axis could carry into the outer one."""
     assert inner.limit
     width = inner.limit
 

@@ -1,16 +1,13 @@
-"""Iters, and the `S[...] + R[...] + offset` syntax that lists them.
-
-What can be wrong with iters, as conditions for the solver.
-"""
+"""`Iter`, the `S[...] + R[...] + offset` syntax that lists iters, and when they are ill-formed."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.expr.polynomial import expanded
+from layoutsmt.expr.polynomial import are_equal, expanded
 from layoutsmt.expr.tree import (
     Expr,
     Int,
@@ -46,7 +43,7 @@ class Iter:
 
 @dataclass(frozen=True, slots=True)
 class Parts:
-    """A sum of `S[...]`, `R[...]` and offsets: what a `TileLayout` is made of."""
+    """A sum of `S[...]`, `R[...]` and offsets, from which a `TileLayout` is built."""
 
     shard: tuple[Iter, ...] = ()
     replica: tuple[Iter, ...] = ()
@@ -57,28 +54,35 @@ class Parts:
         return tuple(it.extent for it in self.shard)
 
     @property
+    def iters(self) -> tuple[Iter, ...]:
+        return self.shard + self.replica
+
+    @property
     def axes(self) -> tuple[Axis, ...]:
-        iters = self.shard + self.replica
-        return tuple(dict.fromkeys([*(it.axis for it in iters), *dict(self.offset)]))
+        return tuple(dict.fromkeys([*(it.axis for it in self.iters), *dict(self.offset)]))
+
+    def mapped(self, change: Callable[[Iter], Iter]) -> Parts:
+        """Applies a function to every iter, and keeps the offset."""
+        return Parts(tuple(map(change, self.shard)), tuple(map(change, self.replica)), self.offset)
 
     def point(self, digits: Sequence[Int], copy: Sequence[Int] = ()) -> Point:
-        """The location for these shard digits and, if any are given, these replica digits."""
-        pairs = zip(self.shard + self.replica, (*digits, *copy), strict=False)
+        """Returns the location for these shard digits and, if any are given, replica digits."""
+        pairs = zip(self.iters, (*digits, *copy), strict=False)
         return summed([*((it.axis, digit * it.stride) for it, digit in pairs), *self.offset])
 
     def span(self, axes: Collection[Axis]) -> Int:
-        """One more than the highest location, summed over `axes`."""
-        iters = [it for it in self.shard + self.replica if it.axis in axes]
+        """Returns one more than the highest location, summed over `axes`."""
+        iters = [it for it in self.iters if it.axis in axes]
         reach = sum((it.extent - 1) * maximum(it.stride, 0) for it in iters)
         return expanded(1 + reach + sum(x for axis, x in self.offset if axis in axes))
 
     def lowest(self, axis: Axis) -> Int:
-        iters = [it for it in self.shard + self.replica if it.axis == axis]
+        iters = [it for it in self.iters if it.axis == axis]
         reach = sum((it.extent - 1) * minimum(it.stride, 0) for it in iters)
         return expanded(reach + summed(self.offset).get(axis, 0))
 
     def in_memory(self) -> Parts:
-        """Without the iters and offsets on thread axes."""
+        """Drops the iters and offsets that are on thread axes."""
         shard, replica = (
             tuple(it for it in iters if it.axis.is_memory()) for iters in (self.shard, self.replica)
         )
@@ -102,7 +106,7 @@ class Parts:
 
 class _Shard:
     def __getitem__(self, key: Any) -> Parts:
-        """`S[(8, 4):(4, 1)]`, `S[8:2]`, or `S[8, 4]` for dense strides."""
+        """Reads `S[(8, 4):(4, 1)]`, `S[8:2]`, or `S[8, 4]` for dense strides."""
         return Parts(shard=_iters(key))
 
 
@@ -139,6 +143,16 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, tuple | list) else (value,)
 
 
+def dense_order(iters: Sequence[Iter]) -> list[int]:
+    """Returns the positions of the iters that fill 0, 1, 2, ... with no gap, the fastest first."""
+    left, order = dict(enumerate(iters)), []
+    reached: Int = 1
+    while found := [k for k, it in left.items() if are_equal(it.stride, reached)]:
+        order.append(found[0])
+        reached *= left.pop(found[0]).extent
+    return order
+
+
 def iters_text(iters: Sequence[Iter]) -> str:
     extents = [str(it.extent) for it in iters]
     strides = [amount_text(it.stride, it.axis) for it in iters]
@@ -154,7 +168,7 @@ def amount_text(amount: Int, axis: Axis) -> str:
 
 
 def is_empty(parts: Parts) -> Int:
-    return any_of(*(le(it.extent, 0) for it in parts.shard + parts.replica))
+    return any_of(*(le(it.extent, 0) for it in parts.iters))
 
 
 def is_out_of_range(parts: Parts) -> Int:
@@ -165,8 +179,8 @@ def is_out_of_range(parts: Parts) -> Int:
 
 
 def overlaps(parts: Parts) -> Int:
-    """Differences of digits, not all zero in the shard, that sum to zero on every axis."""
-    iters = parts.shard + parts.replica
+    """Returns the condition that two elements collide: their digits' differences cancel out."""
+    iters = parts.iters
     reaches = [bounds(it.extent).hi - 1 for it in iters]
     deltas = [variable(f"delta[{k}]", -reach, reach) for k, reach in enumerate(reaches)]
     limits = [

@@ -1,32 +1,293 @@
-"""`TileLayout`: strided digits over named axes.
+"""TVM TIRx's layouts: `TileLayout`, `SwizzleLayout` and `ComposeLayout`, and their algebra.
 
-`SwizzleLayout`, an XOR of one field of an offset into another, and `ComposeLayout`.
+>>> tile = TileLayout(S[(8, 64) : (64, 1)])
+>>> tile.apply(1, 0), tile.canonicalize()
+({'m': 64}, TileLayout(S[512:1]))
+>>> ComposeLayout(SwizzleLayout(3, 3, 3), tile).apply(1, 0)
+{'m': 72}
+>>> tile.slice([8, 64], [(2, 4), (8, 16)])
+TileLayout(S[(2, 8):(64, 1)] + 136)
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from types import MappingProxyType
-from typing import Any, overload
+from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
 
 from layoutsmt.errors import InexactError, LayoutError
-from layoutsmt.expr.polynomial import expanded
+from layoutsmt.expr.polynomial import are_equal, expanded
 from layoutsmt.expr.tree import Int, product, variables
-from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
-from layoutsmt.layout.indexing import Shape, flatten, integer, integers, reindex, unflatten
-from layoutsmt.layout.tirx.iters import Iter, Parts, S, amount_text, iters_text
-from layoutsmt.layout.tirx.methods import Algebra
+from layoutsmt.layout.axis import MEMORY, Axis, Point, scope_chain, summed
+from layoutsmt.layout.base import BaseLayout
+from layoutsmt.layout.indexing import (
+    Shape,
+    constant,
+    integer,
+    integers,
+    own_coordinates,
+    permutation,
+)
+from layoutsmt.layout.queries import example
+from layoutsmt.layout.tirx.canonical import (
+    canonical,
+    fuse,
+    grouped,
+    is_cuda,
+    joined,
+    require_size,
+    separators,
+    splits,
+)
+from layoutsmt.layout.tirx.iters import (
+    Iter,
+    Parts,
+    S,
+    amount_text,
+    is_empty,
+    is_out_of_range,
+    iters_text,
+    overlaps,
+)
+from layoutsmt.layout.tirx.tiling import Tiling, packed, sliced, summands, tile_counts, unpacked
 from layoutsmt.text import quote
 
 MAX_ITERS = 64
+MAX_SWIZZLE_BITS = 24
+_TRAINIUM_AXES = ("P", "F", "Bank")
+
+_Result = TypeVar("_Result", "TileLayout", "ComposeLayout")
+
+
+class StridedLayout(BaseLayout, Generic[_Result]):
+    """The algebra that tile, swizzle and composed layouts share, with TVM's names and arguments.
+
+    Each operation works on the iters, and keeps the swizzle. One with no exact answer raises
+    `InexactError`, or returns None where TVM does.
+    """
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def parts(self) -> Parts:
+        """Returns the iters and offsets, before any swizzle."""
+
+    @property
+    def swizzle(self) -> SwizzleLayout | None:
+        return None
+
+    @abstractmethod
+    def _over(self, parts: Parts, widening: tuple[int, int] = (1, 1)) -> _Result:
+        """Puts this layout's swizzle over other iters, whose elements are wider by a ratio."""
+
+    def _sized(self, shape: Shape) -> Parts:
+        """Returns the iters. A bare swizzle repeats, so it stretches to the size of the shape."""
+        is_bare = self.swizzle and canonical(self.parts) == S[self.swizzle.size()]
+        return S[product(shape)] if is_bare else self.parts
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.parts.axes
+
+    def apply(self, *coords: Int, shape: Sequence[Int] | None = None) -> dict[str, Int]:
+        """As in TVM, the coordinates are not checked against the extents."""
+        point = self.parts.point(own_coordinates(coords, shape, self.parts.extents))
+        return {axis.name: x for axis, x in swizzled(point, self.swizzle).items()}
+
+    def canonicalize(self, target: str | None = None) -> _Result:
+        return self._over((fuse if is_cuda(target) else canonical)(self.parts))
+
+    def group(self, shape: Sequence[Int]) -> tuple[_Result, tuple[int, ...]]:
+        """Returns the same map, and `seps`: dimension d has `shard[seps[d]:seps[d + 1]]`."""
+        shape = _shape(shape)
+        parts = self._sized(shape)
+        groups = grouped(parts, shape)
+        return self._over(joined(parts, groups)), separators(groups)
+
+    def tile(
+        self, outer: TileLayout, outer_shape: Sequence[Int], inner_shape: Sequence[Int]
+    ) -> _Result:
+        """Repeats this layout, at the places that `outer` gives in units of its span."""
+        return self._combine(outer, Tiling(_shape(outer_shape), _shape(inner_shape), True))
+
+    def tile_to(self, to_shape: Sequence[Int], current_shape: Sequence[Int]) -> _Result:
+        """Repeats this layout, row-major, until it fills `to_shape`."""
+        counts = tile_counts(_shape(to_shape), _shape(current_shape))
+        return self.tile(TileLayout(S[counts]), counts, current_shape)
+
+    def direct_sum(
+        self, left: TileLayout, left_shape: Sequence[Int], right_shape: Sequence[Int]
+    ) -> _Result:
+        """Repeats this layout, at the places that `left` gives in elements."""
+        return self._combine(left, Tiling(_shape(left_shape), _shape(right_shape), False))
+
+    def _combine(self, outer: TileLayout, tiling: Tiling) -> _Result:
+        if _operand(outer).swizzle:
+            raise InexactError("a swizzle applies last, so only the inner layout may have one")
+        return self._over(tiling.combine(self._sized(tiling.inner_shape), outer.parts))
+
+    def is_tile_inner(
+        self,
+        tile_layout: _Strided,
+        tiled_shape: Sequence[Int],
+        inner_shape: Sequence[Int],
+        *,
+        target: str | None = None,
+    ) -> TileLayout | None:
+        """Returns the outer layout by which this one tiles to `tile_layout`, if any."""
+        counts = _counts(tile_layout, _shape(tiled_shape), _shape(inner_shape))
+        if counts is None:
+            return None
+        return self._outer_of(tile_layout, Tiling(counts, _shape(inner_shape), True), target)
+
+    def is_tile_outer(
+        self,
+        tile_layout: _Strided,
+        tiled_shape: Sequence[Int],
+        outer_shape: Sequence[Int],
+        *,
+        target: str | None = None,
+    ) -> TileLayout | ComposeLayout | None:
+        """Returns the inner layout that this one tiles to `tile_layout`, if any."""
+        counts = _counts(tile_layout, _shape(tiled_shape), _shape(outer_shape))
+        if counts is None:
+            return None
+        return self._inner_of(tile_layout, Tiling(_shape(outer_shape), counts, True), target)
+
+    def is_direct_sum_right(
+        self,
+        sum_layout: _Strided,
+        interleaved_shape: Sequence[Int],
+        right_shape: Sequence[Int],
+        *,
+        target: str | None = None,
+    ) -> TileLayout | None:
+        """Returns the left term of `sum_layout`, if this is its right term."""
+        tiling = summands(_shape(interleaved_shape), _shape(right_shape), side=1)
+        return self._outer_of(sum_layout, tiling, target)
+
+    def is_direct_sum_left(
+        self,
+        sum_layout: _Strided,
+        interleaved_shape: Sequence[Int],
+        left_shape: Sequence[Int],
+        *,
+        target: str | None = None,
+    ) -> TileLayout | ComposeLayout | None:
+        """Returns the right term of `sum_layout`, if this is its left term."""
+        tiling = summands(_shape(interleaved_shape), _shape(left_shape), side=0)
+        return self._inner_of(sum_layout, tiling, target)
+
+    def _outer_of(self, whole: _Strided, tiling: Tiling, target: str | None) -> TileLayout | None:
+        if _operand(whole).swizzle != self.swizzle:
+            return None
+        inner = self._sized(tiling.inner_shape)
+        outer = _recognised(lambda z: tiling.outer_of(z, inner), whole, tiling, target)
+        return TileLayout(outer) if outer else None
+
+    def _inner_of(
+        self, whole: _Strided, tiling: Tiling, target: str | None
+    ) -> TileLayout | ComposeLayout | None:
+        if self.swizzle:
+            return None
+        inner = _recognised(
+            lambda z: tiling.inner_of(z, self.parts), _operand(whole), tiling, target
+        )
+        return whole._over(inner) if inner else None
+
+    def slice(
+        self, shape: Sequence[Int], region: Iterable[Sequence[Int]], *, explain: bool = False
+    ) -> _Result | None:
+        """Returns the layout of a box, given as a (begin, end) for each dimension of `shape`.
+
+        If no strides give it, the result is None or, with `explain`, an `InexactError`.
+        """
+        shape = _shape(shape)
+        if isinstance(region, str) or not isinstance(region, Iterable):
+            raise LayoutError(f"the region must be a list of (begin, end), not {quote(region)}")
+        box = list(map(_begin_and_end, region))
+        try:
+            return self._over(sliced(self._sized(shape), shape, box))
+        except InexactError:
+            if explain:
+                raise
+            return None
+
+    def unpack(self, num: int) -> _Result:
+        """Makes each element `num` narrower ones."""
+        count = constant(num, "the count", least=1)
+        return self._over(unpacked(self.parts, count), (1, count))
+
+    def pack(self, num: int) -> _Result:
+        """Makes each `num` consecutive elements one wider one."""
+        count = constant(num, "the count", least=1)
+        return self._over(packed(self.parts, count), (count, 1))
+
+    def storage(self) -> _Result:
+        """Returns the layout of what one thread holds, which has no thread axes."""
+        return self._over(self.parts.in_memory())
+
+    def permute_dims(self, perm: Sequence[int]) -> _Result:
+        """Reorders the iters: new iter j is the old iter `perm[j]`."""
+        return self.permute_by_groups(range(len(self.parts.shard) + 1), perm)
+
+    def permute_by_groups(self, seps: Sequence[int], perm: Sequence[int]) -> _Result:
+        """Reorders the groups that `group` gave: new group j is the old group `perm[j]`."""
+        shard = self.parts.shard
+        cuts = [constant(sep, "each of seps") for sep in integers(seps, "seps")]
+        if not cuts or (cuts[0], cuts[-1]) != (0, len(shard)) or cuts != sorted(cuts):
+            raise LayoutError(f"seps must rise from 0 to {len(shard)}, the number of iters")
+        groups = [shard[begin:end] for begin, end in pairwise(cuts)]
+        return self._over(joined(self.parts, (groups[k] for k in permutation(perm, len(groups)))))
+
+    def compatible_with_shape(self, shape: Sequence[Int]) -> bool:
+        """Says whether `shape` has as many elements as the layout."""
+        shape = _shape(shape)
+        try:
+            require_size(self._sized(shape), shape)
+        except LayoutError:
+            return False
+        return True
+
+    def verify_well_formed(self) -> bool:
+        """Says whether z3 proves that extents are positive, and locations distinct and in range.
+
+        As in TVM, thread axes that form no chain of scopes raise an error.
+        """
+        scope_chain(self.parts.axes)
+        checks = is_empty, is_out_of_range, overlaps
+        return not any(example(check(self.parts), "the layout is ill-formed") for check in checks)
+
+    def is_trivial(self) -> bool:
+        """Says whether element x is at x on one memory axis, and nowhere else."""
+        parts = TileLayout(canonical(self.parts)).parts
+        first = parts.shard[0]
+        is_dense = first.axis.is_memory() and are_equal(first.stride, 1)
+        return is_dense and not self.swizzle and parts == Parts((first,))
+
+    def is_trainium(self) -> bool:
+        return all(it.axis.is_thread() or it.axis.name in _TRAINIUM_AXES for it in self.parts.shard)
+
+    def get_scope(self) -> tuple[str, str] | None:
+        """Returns the (unit, container) that the thread axes span, if the shard has any."""
+        return scope_chain(self.parts.axes) if self.has_thread_axis() else None
+
+    def has_thread_axis(self) -> bool:
+        return any(it.axis.is_thread() for it in self.parts.shard)
+
+    def has_memory_axis(self) -> bool:
+        return any(it.axis.is_memory() for it in self.parts.shard)
 
 
 @dataclass(frozen=True, slots=True, init=False, repr=False)
-class TileLayout(Algebra["TileLayout"]):
-    """Element x is kept at every point D(x) + r + `offset`.
+class TileLayout(StridedLayout["TileLayout"]):
+    """Strides over named axes: element x is at every point D(x) + r + `offset`.
 
     D(x) splits x into one digit per `shard` iter, the last fastest, and adds up digit times stride
     on each axis. r is the same sum for any digits of the `replica` iters.
@@ -39,15 +300,15 @@ class TileLayout(Algebra["TileLayout"]):
     def __init__(self, spec: Parts) -> None:
         if not isinstance(spec, Parts):
             raise LayoutError(f"TileLayout takes S[...] + R[...] + offsets, not {quote(spec)}")
-        if not all(isinstance(it, Iter) for it in spec.shard + spec.replica):
+        if not all(isinstance(it, Iter) for it in spec.iters):
             raise LayoutError("the shard and the replica must be lists of Iter")
-        if len(spec.shard + spec.replica) > MAX_ITERS:
+        if len(spec.iters) > MAX_ITERS:
             raise LayoutError(f"the layout has too many iters: the limit is {MAX_ITERS}")
         totals = summed((axis, integer(amount, "an offset")) for axis, amount in spec.offset)
         axes = spec.axes
         if len({axis.name for axis in axes}) < len(axes):
             raise LayoutError("two different axes of the layout have one name; rename one")
-        numbers = [x for it in spec.shard + spec.replica for x in (it.extent, it.stride)]
+        numbers = [x for it in spec.iters for x in (it.extent, it.stride)]
         symbols = variables(*numbers, *totals.values())
         if len({x.name for x in symbols}) < len(symbols):
             raise LayoutError("two symbols of the layout have one name, but different ranges")
@@ -77,48 +338,26 @@ class TileLayout(Algebra["TileLayout"]):
         return MappingProxyType(dict(self._offset))
 
     @property
-    def axes(self) -> tuple[Axis, ...]:
-        return self.parts.axes
-
-    @property
     def extents(self) -> Shape:
         return self.parts.extents
 
-    def apply(self, *coords: Int, shape: Sequence[Int] | None = None) -> dict[str, Int]:
-        """Where an element is, leaving replicas out.
-
-        Give its flat index, one digit per shard iter, or its coordinates in `shape`. They are not
-        checked against the extents.
-        """
-        return {axis.name: x for axis, x in self.point(self.digits(coords, shape)).items()}
-
     def digits(self, coords: Sequence[Int], shape: Sequence[Int] | None = None) -> Shape:
-        """One digit per shard iter, from any of the forms that `apply` takes."""
-        at = integers(coords, "the coordinates")
-        if shape is None and len(at) == 1:
-            return unflatten(at[0], self.extents)
-        shape = self.extents if shape is None else integers(shape, "the shape")
-        if len(at) != len(shape):
-            raise LayoutError(f"expected {len(shape)} coordinates, not {len(at)}")
-        return at if shape == self.extents else reindex(at, shape, self.extents)
+        """Returns one digit per shard iter, from any of the forms that `apply` takes."""
+        return own_coordinates(coords, shape, self.extents)
 
     def point(self, digits: Sequence[Int], copy: Sequence[Int] = ()) -> Point:
-        """The location for these shard digits and, if any are given, these replica digits."""
+        """Returns the location for these shard digits and, if any are given, replica digits."""
         return self.parts.point(digits, copy)
 
     def size(self, axis: Axis | str | None = None) -> Int:
-        """The number of elements, or the product of the shard extents on one axis."""
+        """Returns the number of elements, or the product of the shard extents on one axis."""
         chosen = self.axes if axis is None else (Axis.get(axis, self.axes),)
         return expanded(product(it.extent for it in self.shard if it.axis in chosen))
 
     def span(self, axis: Axis | str | None = None) -> Int:
-        """One more than the highest location on an axis; by default, on all memory axes summed."""
+        """By default, the reaches of all memory axes are summed."""
         memory = [a for a in self.axes if a.is_memory()]
         return self.parts.span(memory if axis is None else [Axis.get(axis, self.axes)])
-
-    def is_in_memory(self) -> bool:
-        """Whether every location is an offset on `m`."""
-        return set(self.axes) <= {MEMORY}
 
     def __str__(self) -> str:
         parts = [f"S{iters_text(self.shard)}"]
@@ -129,11 +368,8 @@ class TileLayout(Algebra["TileLayout"]):
         return f"TileLayout({self})"
 
 
-MAX_SWIZZLE_BITS = 24
-
-
 @dataclass(frozen=True, slots=True, repr=False)
-class SwizzleLayout(Algebra["ComposeLayout"]):
+class SwizzleLayout(StridedLayout["ComposeLayout"]):
     """CuTe's `Swizzle<B, M, S>`, with the parameters in TVM's order: M, B, S.
 
     The low field is the B bits from bit M, and the high field is S bits above it. The high field
@@ -168,7 +404,7 @@ class SwizzleLayout(Algebra["ComposeLayout"]):
         return S[self.size()]
 
     @property
-    def _swizzle(self) -> SwizzleLayout:
+    def swizzle(self) -> SwizzleLayout:
         return self
 
     def _over(self, parts: Parts, widening: tuple[int, int] = (1, 1)) -> ComposeLayout:
@@ -178,33 +414,32 @@ class SwizzleLayout(Algebra["ComposeLayout"]):
         return ComposeLayout(self.rescaled(narrower, wider), TileLayout(parts))
 
     def __call__(self, offset: Any) -> Any:
-        """The swizzled offset, for a number, an expression or an array."""
+        """Swizzles an offset, which may be a number, an expression or an array."""
         low = 1 << self.per_element
         high = low << self.atom_len
         source, target = (high, low) if self.swizzle_inner else (low, high)
         return offset ^ offset // source % (1 << self.swizzle_len) * target
 
-    def apply(self, *coords: Int, shape: Sequence[Int] | None = None) -> dict[str, Int]:
-        at = integers(coords, "the coordinates")
-        extents = (self.size(),) if shape is None else integers(shape, "the shape")
-        if len(at) != len(extents):
-            raise LayoutError(f"expected {len(extents)} coordinates, not {len(at)}")
-        return {MEMORY.name: self(flatten(at, extents))}
-
     def size(self) -> int:
-        """The period: every aligned block of this many offsets is permuted in the same way."""
+        """Returns the period: every aligned run of this many offsets is permuted alike."""
         return 1 << self.per_element + self.swizzle_len + self.atom_len
 
     @property
     def block(self) -> int:
-        """No offset leaves its aligned block of this many."""
+        """Returns the size of the aligned block that an offset never leaves."""
         return self.size() >> (self.atom_len if self.swizzle_inner else 0)
 
-    def span(self) -> int:
-        return self.size()
+    def span(self, axis: Axis | str | None = None) -> int:
+        return self.size() if axis is None or Axis.get(axis) == MEMORY else 1
+
+    @property
+    def cute_arguments(self) -> str:
+        """Returns the `B,M,S` of CuTe's `Swizzle<B,M,S>`."""
+        shift = self.atom_len if self.swizzle_inner else -self.atom_len
+        return f"{self.swizzle_len},{self.per_element},{shift}"
 
     def rescaled(self, from_bits: int, to_bits: int) -> SwizzleLayout:
-        """The same permutation of memory, on offsets that count units of another width."""
+        """Returns the same permutation of memory, for offsets in units of another width."""
         per_element = self.per_element + from_bits.bit_length() - to_bits.bit_length()
         if per_element < 0 and self.swizzle_len:
             raise InexactError(
@@ -217,14 +452,8 @@ class SwizzleLayout(Algebra["ComposeLayout"]):
         return f"SwizzleLayout({_arguments(self)})"
 
 
-def _arguments(swizzle: SwizzleLayout, *middle: str) -> str:
-    numbers = map(str, (swizzle.per_element, swizzle.swizzle_len, swizzle.atom_len))
-    flag = () if swizzle.swizzle_inner else ("swizzle_inner=False",)
-    return ", ".join((*numbers, *middle, *flag))
-
-
 @dataclass(frozen=True, slots=True, init=False, repr=False)
-class ComposeLayout(Algebra["ComposeLayout"]):
+class ComposeLayout(StridedLayout["ComposeLayout"]):
     """A tile layout on `m`, then a swizzle. The tile's offset is added before the XOR."""
 
     swizzle: SwizzleLayout
@@ -253,7 +482,7 @@ class ComposeLayout(Algebra["ComposeLayout"]):
         tile = TileLayout(tile) if isinstance(tile, Parts) else tile
         if not isinstance(swizzle, SwizzleLayout) or not isinstance(tile, TileLayout):
             raise LayoutError("ComposeLayout takes a SwizzleLayout and a TileLayout")
-        if not tile.is_in_memory():
+        if not set(tile.axes) <= {MEMORY}:
             raise LayoutError("a swizzle permutes memory, so its tile may use no axis but m")
         object.__setattr__(self, "swizzle", swizzle)
         object.__setattr__(self, "tile_layout", tile)
@@ -261,10 +490,6 @@ class ComposeLayout(Algebra["ComposeLayout"]):
     @property
     def parts(self) -> Parts:
         return self.tile_layout.parts
-
-    @property
-    def _swizzle(self) -> SwizzleLayout:
-        return self.swizzle
 
     def _over(self, parts: Parts, widening: tuple[int, int] = (1, 1)) -> ComposeLayout:
         return self.swizzle._over(parts, widening)
@@ -285,25 +510,20 @@ class ComposeLayout(Algebra["ComposeLayout"]):
     def swizzle_inner(self) -> bool:
         return self.swizzle.swizzle_inner
 
-    def apply(self, *coords: Int, shape: Sequence[Int] | None = None) -> dict[str, Int]:
-        offset = self.tile_layout.apply(*coords, shape=shape).get(MEMORY.name, 0)
-        return {MEMORY.name: self.swizzle(offset)}
-
     def size(self, axis: Axis | str | None = None) -> Int:
         return self.tile_layout.size(axis)
 
     def span(self, axis: Axis | str | None = None) -> Int:
-        """One more than the highest offset, which the swizzle may move past the tile's own.
+        """Returns one more than the highest offset, which the swizzle may move past the tile's.
 
-        With symbols, this is the tile's span rounded up to the block that the swizzle stays in:
-        room enough to allocate, but no bound to hold an access to.
+        With symbols, this is the tile's span rounded up to the swizzle's block. That is room enough
+        to allocate, but too loose a bound to check an access against.
         """
         span = self.tile_layout.span(axis)
         if axis is not None and Axis.get(axis) != MEMORY:
             return span
         swizzle, block = self.swizzle, self.swizzle.block
-        iters = self.tile_layout.shard + self.tile_layout.replica
-        steps = [(it.extent, it.stride) for it in iters]
+        steps = [(it.extent, it.stride) for it in self.parts.iters]
         numbers = [(e, s) for e, s in steps if isinstance(e, int) and isinstance(s, int)]
         if not isinstance(span, int) or len(numbers) < len(steps):
             return (span + block - 1) // block * block
@@ -313,10 +533,65 @@ class ComposeLayout(Algebra["ComposeLayout"]):
         highest = swizzle(block_start + top - _shortfalls(numbers, top)).max()
         return period_start * swizzle.size() + int(highest) + 1
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return f"ComposeLayout({_arguments(self.swizzle, repr(self.tile_layout))})"
 
-    __repr__ = __str__
+
+_Strided = TileLayout | SwizzleLayout | ComposeLayout
+
+
+def bare(swizzle: SwizzleLayout, size: Int) -> ComposeLayout:
+    """Returns a swizzle on its own, as the layout of `size` consecutive elements."""
+    return ComposeLayout(swizzle, TileLayout(S[size]))
+
+
+def is_bare(layout: ComposeLayout) -> bool:
+    """Recognises a swizzle on its own, which TVM 0.26 and later put over `S[period:1]`."""
+    return layout == bare(layout.swizzle, layout.swizzle.size())
+
+
+def swizzled(point: Point, swizzle: SwizzleLayout | None) -> Point:
+    return point | {MEMORY: swizzle(point.get(MEMORY, 0))} if swizzle else point
+
+
+def _shape(shape: Sequence[Int]) -> Shape:
+    return integers(shape, "a shape")
+
+
+def _begin_and_end(bounds: Sequence[Int]) -> Shape:
+    if isinstance(bounds, range) and bounds.step != 1:
+        raise LayoutError("a region has no step; take a view of a Buffer for that")
+    pair = (bounds.start, bounds.stop) if isinstance(bounds, range) else bounds
+    return integers(pair, "a (begin, end) of the region")
+
+
+def _operand(layout: _Strided) -> _Strided:
+    if not isinstance(layout, StridedLayout):
+        raise LayoutError(f"expected a tile, swizzle or composed layout, not {quote(layout)}")
+    return layout
+
+
+def _counts(whole: _Strided, shape: Shape, part_shape: Shape) -> Shape | None:
+    require_size(_operand(whole)._sized(shape), shape)
+    try:
+        return tile_counts(shape, part_shape)
+    except InexactError:
+        return None
+
+
+def _recognised(
+    recognise: Callable[[Parts], Parts | None], whole: _Strided, tiling: Tiling, target: str | None
+) -> Parts | None:
+    """Tries the whole as it is written and, for CUDA, on each other choice of thread axes."""
+    parts = whole._sized(tiling.outer_shape + tiling.inner_shape)
+    forms = [parts, *(splits(fuse(parts)) if is_cuda(target) else ())]
+    return next(filter(None, map(recognise, forms)), None)
+
+
+def _arguments(swizzle: SwizzleLayout, *middle: str) -> str:
+    numbers = map(str, (swizzle.per_element, swizzle.swizzle_len, swizzle.atom_len))
+    flag = () if swizzle.swizzle_inner else ("swizzle_inner=False",)
+    return ", ".join((*numbers, *middle, *flag))
 
 
 def _pair(swizzle: Any, tile_layout: Any) -> tuple[Any, Any]:
@@ -330,7 +605,7 @@ def _spelt_out(
 
 
 def _shortfalls(steps: Sequence[tuple[int, int]], limit: int) -> np.ndarray[Any, Any]:
-    """Every distance, up to `limit`, that an offset can be below the highest one."""
+    """Returns every distance, up to `limit`, by which an offset can be below the highest one."""
     reached = np.zeros(limit + 1, dtype=bool)
     reached[0] = True
     for extent, stride in steps:
@@ -341,13 +616,3 @@ def _shortfalls(steps: Sequence[tuple[int, int]], limit: int) -> np.ndarray[Any,
             reached[more * abs(stride) :] |= reached[: -more * abs(stride)].copy()
             covered += more
     return np.flatnonzero(reached)
-
-
-def bare(swizzle: SwizzleLayout, size: Int) -> ComposeLayout:
-    """A swizzle on its own, as the layout of `size` consecutive elements."""
-    return ComposeLayout(swizzle, TileLayout(S[size]))
-
-
-def is_bare(layout: ComposeLayout) -> bool:
-    """TVM 0.26 and later spell a swizzle on its own as one over `S[period:1]`."""
-    return layout == bare(layout.swizzle, layout.swizzle.size())

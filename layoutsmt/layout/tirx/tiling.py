@@ -1,10 +1,6 @@
-"""Combines an inner layout with an outer one, and recovers either from the combination.
+"""TIRx's operations on iters: tiling and direct sums with their inverses, slicing, and packing.
 
 `tile` steps the outer layout in whole inner tiles. A direct sum is the same without that scaling.
-
-The layout of a box of another layout's elements.
-
-The layout of the same bytes, counted in wider or narrower elements.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -52,7 +48,7 @@ class Tiling:
         return canonical(joined(rest, chain.from_iterable(pairs)))
 
     def outer_of(self, whole: Parts, inner: Parts) -> Parts | None:
-        """The outer layout that `combine` needs to make `whole`."""
+        """Returns the outer layout that `combine` needs to make `whole`, if there is one."""
         inner = canonical(inner)
         grouped(inner, self.inner_shape)
         scaled = self._rest(whole, inner, side=0)
@@ -70,12 +66,12 @@ class Tiling:
         return None
 
     def _scales(self, inner: Parts) -> _Scales:
-        """The room that one inner tile takes on each axis that it steps along."""
-        axes = {it.axis for it in inner.shard + inner.replica} if self.is_scaled else ()
+        """Returns the span of one inner tile on each axis that it steps along."""
+        axes = {it.axis for it in inner.iters} if self.is_scaled else ()
         return {axis: inner.span([axis]) for axis in axes}
 
     def _implied_scales(self, whole: Parts, outer: Parts) -> _Scales:
-        """Leaving the outer offset out, the whole's span is the product of the other two."""
+        """Divides the whole's span by the outer one's, both without the outer offset."""
         scales = {}
         for axis in {it.axis for it in outer.replica} if self.is_scaled else ():
             start = dict(outer.offset).get(axis, 0)
@@ -84,7 +80,7 @@ class Tiling:
         return scales
 
     def _rest(self, whole: Parts, known: Parts, side: int) -> Parts | None:
-        """The only candidate: one side's share of the iters, and what else `known` leaves."""
+        """Returns the only candidate for one side: its iters, and whatever `known` leaves."""
         interleaved = chain.from_iterable(zip(self.outer_shape, self.inner_shape, strict=True))
         try:
             groups = grouped(whole, tuple(interleaved))
@@ -95,6 +91,16 @@ class Tiling:
         offset = summed([*whole.offset, *((axis, -x) for axis, x in known.offset)])
         amounts = tuple((axis, expanded(x)) for axis, x in offset.items())
         return joined(Parts((), replica, amounts), groups[side::2])
+
+
+def summands(interleaved: Shape, known: Shape, side: int) -> Tiling:
+    """Reads the interleaved shape of a direct sum, given the extents of one side."""
+    if len(interleaved) != 2 * len(known) or not all(map(are_equal, interleaved[side::2], known)):
+        raise LayoutError(
+            f"the shape {tuple_text(interleaved)} must list a left and then a right extent for "
+            f"each dimension, and the {('left', 'right')[side]} ones must be {tuple_text(known)}"
+        )
+    return Tiling(interleaved[::2], interleaved[1::2], False)
 
 
 def tile_counts(shape: Shape, tile_shape: Shape) -> Shape:
@@ -111,15 +117,12 @@ def _require_one_rank(a: Shape, b: Shape) -> None:
 
 
 def _scaled(parts: Parts, scales: _Scales) -> Parts:
-    def scaled(iters: Iterable[Iter]) -> tuple[Iter, ...]:
-        return tuple(replace(it, stride=it.stride * scales.get(it.axis, 1)) for it in iters)
-
-    return Parts(scaled(parts.shard), scaled(parts.replica), parts.offset)
+    return parts.mapped(lambda it: replace(it, stride=it.stride * scales.get(it.axis, 1)))
 
 
 def _unscaled(parts: Parts, scales: _Scales) -> Parts | None:
     iters = []
-    for it in parts.shard + parts.replica:
+    for it in parts.iters:
         stride = it.stride if it.extent == 1 else exact_quotient(it.stride, scales.get(it.axis, 1))
         if stride is None:
             return None
@@ -166,7 +169,7 @@ def _are_same(a: Parts, b: Parts) -> bool:
 
 
 def sliced(parts: Parts, shape: Shape, region: Sequence[Shape]) -> Parts:
-    """With symbols, the result holds for all values that keep the region inside the shape."""
+    """Slices a box. With symbols, the result holds wherever the box is inside the shape."""
     if len(region) != len(shape) or any(len(bounds) != 2 for bounds in region):
         raise LayoutError(f"give one (begin, end) for each of the {len(shape)} dimensions")
     require_size(parts, shape)
@@ -190,7 +193,7 @@ def sliced(parts: Parts, shape: Shape, region: Sequence[Shape]) -> Parts:
 
 
 def _refined(parts: Parts, shape: Shape, region: Sequence[Shape]) -> tuple[Shape, Shape, Shape]:
-    """The shape, begins and extents, with each dimension that is kept whole split into its iters.
+    """Returns the shape, begins and extents, with each unsliced dimension split into its iters.
 
     `fit` takes a symbolic extent for one iter, which such a dimension need not be.
     """
@@ -207,14 +210,14 @@ def _refined(parts: Parts, shape: Shape, region: Sequence[Shape]) -> tuple[Shape
 
 
 def unpacked(parts: Parts, count: int) -> Parts:
-    """Each element becomes `count` neighbours in memory."""
+    """Makes each element `count` neighbours in memory."""
     axis = row_axis(parts.axes)
     scaled = _rescaled(parts, axis, lambda x: expanded(x * count))
     return replace(scaled, shard=(*scaled.shard, Iter(count, 1, axis)))
 
 
 def packed(parts: Parts, count: int) -> Parts:
-    """Each run of `count` elements becomes one. It must fill an aligned run of memory."""
+    """Makes each run of `count` elements one. It must fill an aligned run of memory."""
     if count == 1:
         return parts
     size = product(parts.extents)
@@ -237,11 +240,8 @@ def packed(parts: Parts, count: int) -> Parts:
 
 
 def _rescaled(parts: Parts, axis: Axis, scale: Callable[[Int], Int]) -> Parts:
-    def rescaled(iters: Iterable[Iter]) -> tuple[Iter, ...]:
-        return tuple(
-            replace(it, stride=scale(it.stride)) if it.axis == axis and it.extent != 1 else it
-            for it in iters
-        )
+    def rescaled(it: Iter) -> Iter:
+        return replace(it, stride=scale(it.stride)) if it.axis == axis and it.extent != 1 else it
 
     offset = tuple((a, scale(x) if a == axis else x) for a, x in parts.offset)
-    return Parts(rescaled(parts.shard), rescaled(parts.replica), offset)
+    return replace(parts.mapped(rescaled), offset=offset)

@@ -1,4 +1,4 @@
-"""CuTe layouts, in source or as printed, by C++, the DSL, pycute and tensor-layouts."""
+"""Parses CuTe layouts, in source or as printed by C++, the DSL, pycute and tensor-layouts."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from layoutsmt.notation.python_expr import Reader
 def read_cute(
     line: str, reader: Reader, shape: Shape | None, element_bits: int | None, units: str | None
 ) -> ParsedLayout:
-    """`units` are the swizzle's, where the user gave them."""
+    """Reads one layout. `units` are those of its swizzle, if the user gave them."""
     value = evaluate(line, reader, element_bits)
     if isinstance(value, ThreadValues):
         return register_layout(value, shape)

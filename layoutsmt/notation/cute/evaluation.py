@@ -1,4 +1,4 @@
-"""Gives a syntax tree its value."""
+"""Evaluates the syntax tree of a CuTe expression."""
 
 import re
 from collections.abc import Callable
@@ -11,10 +11,10 @@ from layoutsmt.layout.dtype import dtype
 from layoutsmt.layout.indexing import constant
 from layoutsmt.layout.tirx.layouts import MAX_ITERS
 from layoutsmt.notation.cute.functions import FUNCTIONS, wgmma_atom
-from layoutsmt.notation.cute.pointers import Pointer, memory_space, printed_pointer
 from layoutsmt.notation.cute.syntax import MAX_NESTING, RIGHT_SHIFT, Tree, parse, too_deep
 from layoutsmt.notation.cute.values import (
     Order,
+    Pointer,
     Swizzle,
     Tensor,
     Value,
@@ -22,6 +22,8 @@ from layoutsmt.notation.cute.values import (
     as_numbers,
     chained,
     is_numbers,
+    memory_space,
+    printed_pointer,
     swizzle,
     unexpected,
 )
@@ -29,7 +31,7 @@ from layoutsmt.notation.python_expr import Reader
 from layoutsmt.text import quote
 
 # Most operations ask the solver.
-MAX_OPERATIONS = 32
+_MAX_OPERATIONS = 32
 _OPERATIONS = re.compile(r"compose|composition|_inverse|logical_|tile_to_shape|complement")
 
 _CONSTANTS: dict[str, Value] = {"_": None, "none": None}
@@ -40,11 +42,11 @@ _ATOM = re.compile(r"layout_(k|mn)_(?:inter|sw(32|64|128))_atom")
 
 
 def evaluate(line: str, reader: Reader, element_bits: int | None) -> Value:
-    """The value of the last statement. Those before it define names."""
+    """Returns the value of the last statement. The statements before it define names."""
     tree, text = parse(line)
     links = sum(len(chain.children) for chain in tree.find_data("chain"))
-    if links + len(_OPERATIONS.findall(line.lower())) > MAX_OPERATIONS:
-        raise LayoutError(f"there are too many operations: the limit is {MAX_OPERATIONS}")
+    if links + len(_OPERATIONS.findall(line.lower())) > _MAX_OPERATIONS:
+        raise LayoutError(f"there are too many operations: the limit is {_MAX_OPERATIONS}")
     evaluator = _Evaluator(text, reader, element_bits)
     return [evaluator.statement(child) for child in tree.children][-1]
 
@@ -115,7 +117,7 @@ class _Evaluator:
         return self._reader.read(word)
 
     def _arithmetic(self, tree: Tree) -> Int:
-        """The reader sees each operand under its own name if it has one, for its messages' sake."""
+        """Leaves the operators to the reader. A symbol keeps its own name, for the messages."""
         outer, words = self._reader.names, []
         operands: dict[str, Int] = {}
         for position, child in enumerate(tree.children):
@@ -173,7 +175,7 @@ class _Evaluator:
         return [self._value(tree)]
 
     def _pointer(self, arguments: list[Tree]) -> list[Value]:
-        """The DSL's `ptr<f16, smem, align<1024>, S<3,4,3>>`, as links: its swizzle, then itself."""
+        """Reads the DSL's `ptr<f16, smem, align<1024>, S<3,4,3>>` as `swizzle o pointer`."""
         if len(arguments) < 2:
             raise LayoutError("expected a dtype and a memory space, as in ptr<f16, smem>")
         element, space = dtype(self._written(arguments[0])), self._written(arguments[1])
@@ -193,7 +195,7 @@ class _Evaluator:
         return [*links, Pointer(element.bits, scope, element, align=align)]
 
     def _width(self, arguments: list[Tree]) -> int:
-        """A capitalised name, such as `Element`, is the kernel's own name for the dtype."""
+        """Returns a type's bits. A capitalised name, such as `Element`, stands for the dtype."""
         name = self._written(arguments[0]) if len(arguments) == 1 else ""
         try:
             return dtype(name).bits
@@ -209,7 +211,7 @@ class _Evaluator:
 
 
 def _opened(call: Tree) -> tuple[str, list[Tree]]:
-    """The name and the arguments, which stand between either <> or ()."""
+    """Returns a call's name and its arguments, which stand between either <> or ()."""
     name, first, *rest = call.children
     if any(more.children for more in rest):
         raise LayoutError(f"give {quote(str(name))} its arguments in <> or in (), not in both")

@@ -13,9 +13,9 @@ from layoutsmt.expr.tree import maximum, minimum, product
 from layoutsmt.layout.cute import algebra
 from layoutsmt.layout.cute.layout import Layout, leaves, make_layout, ordered_layout
 from layoutsmt.layout.indexing import constant
-from layoutsmt.notation.cute.pointers import Pointer
 from layoutsmt.notation.cute.values import (
     Order,
+    Pointer,
     Swizzle,
     Tensor,
     ThreadValues,
@@ -54,7 +54,7 @@ def _swizzle(width: Value, base: Value, shift: Value = None, /, *, is_dsl: bool 
 
 
 def _composed_layout(a: Value, b: Value, c: Value = None, /, *, offset: Value = None) -> Tensor:
-    """CuTe has the offset between the two maps, and tensor-layouts has it last."""
+    """Takes the offset between the two maps, as CuTe does, or last, as tensor-layouts does."""
     if c is not None and offset is not None:
         raise LayoutError("a composed layout has one offset; remove the other")
     last = offset if c is None else c
@@ -87,7 +87,7 @@ def _require_every_mode(layout: Layout, tiler: Any) -> None:
 
 
 def _mapped(operation: Callable[..., Layout], value: Value, *arguments: Any) -> Tensor:
-    """These operations renumber the elements, so the pointer and the swizzle's units stay."""
+    """Applies an operation that renumbers elements, so the pointer and the swizzle's units stay."""
     tensor = as_tensor(value)
     return replace(tensor, layout=operation(tensor.layout, *arguments))
 
@@ -157,7 +157,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
 
 
 def wgmma_atom(is_k_major: bool, row_bytes: int, element_bits: int) -> Tensor:
-    """Eight rows of `row_bytes`, with their 16-byte chunks swizzled by address.
+    """Returns eight rows of `row_bytes`, with their 16-byte chunks swizzled by address.
 
     Source: `Layout_K_SW128_Atom` and its kin, in CUTLASS 4.2's `mma_traits_sm90_gmma.hpp`.
     """

@@ -2,7 +2,6 @@
 
 import re
 from functools import cache
-from importlib.util import cache_from_source
 from itertools import accumulate
 from typing import Any
 
@@ -75,7 +74,7 @@ Tree = Any
 
 
 def parse(line: str) -> tuple[Tree, str]:
-    """The tree, and the text that its positions count in. That keeps the columns of `line`."""
+    """Returns the tree, and the text that its positions refer to, with the columns of `line`."""
     for pattern, cause in _REFUSALS.items():
         if re.search(pattern, line, re.IGNORECASE):
             raise LayoutError(cause)
@@ -96,7 +95,7 @@ def parse(line: str) -> tuple[Tree, str]:
 
 
 def _with_marked_shifts(text: str) -> str:
-    """As in C++, `>>` shifts unless the innermost open bracket is a template's. Columns stay."""
+    """Marks each `>>` that shifts: as in C++, unless the innermost open bracket is a template's."""
     characters, opened = list(text), list[str]()
     for match in re.finditer(r"<<|[<>(){}]", text):
         token, start = match[0], match.start()
@@ -124,6 +123,4 @@ def _remedy(line: str) -> str:
 
 @cache
 def _parser() -> Lark:
-    # Building the tables takes longer than most proofs, so lark keeps them beside the bytecode.
-    tables = f"{cache_from_source(__file__)}.lark"
-    return Lark(_GRAMMAR, parser="lalr", propagate_positions=True, cache=tables)
+    return Lark(_GRAMMAR, parser="lalr", propagate_positions=True)

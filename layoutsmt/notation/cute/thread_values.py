@@ -1,4 +1,4 @@
-"""Thread-value layouts. CuTe's point from (thread, value) to an element, and ours the other way."""
+"""Inverts CuTe's thread-value (TV) layouts, which point from (thread, value) to an element."""
 
 from collections.abc import Sequence
 from math import prod
@@ -8,8 +8,8 @@ from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import AXES, MEMORY, Axis, Point, summed
 from layoutsmt.layout.cute.algebra import complement, right_inverse
 from layoutsmt.layout.cute.layout import Layout, make_layout
+from layoutsmt.layout.function import Placement
 from layoutsmt.layout.indexing import Shape, constant, dense_strides, flatten, tuple_text
-from layoutsmt.layout.placement import Placement
 from layoutsmt.layout.tirx.iters import Iter
 from layoutsmt.notation.cute.values import ThreadValues
 from layoutsmt.notation.parsed import ParsedLayout
@@ -66,7 +66,7 @@ def _require_plain(layout: Layout) -> None:
 
 
 def _extents(tiler: Sequence[Layout], shape: Shape | None) -> tuple[int, ...]:
-    """By default, the least shape that whole tiles fill."""
+    """Returns the shape, which by default is the least that whole tiles fill."""
     shape = shape or tuple(mode.size() * complement(mode).size() for mode in tiler)
     if len(shape) < len(tiler):
         raise LayoutError(f"the tiler has {len(tiler)} modes, so the shape needs as many or more")
@@ -79,7 +79,7 @@ def _split(mode: Layout, extent: int) -> Layout | None:
 
 
 def _inverse(layout: Layout, size: int) -> Layout | None:
-    """None unless the layout reaches each index below `size` once, apart from its strides of 0."""
+    """Inverts a layout if it reaches each index below `size` once, apart from its strides of 0."""
     reached = prod(constant(it.extent, "an extent") for it in layout.iters if it.stride != 0)
     inverse = right_inverse(layout)
     return inverse if inverse.size() == reached == size else None

@@ -1,15 +1,27 @@
-"""The values of CuTe's expressions, and how `o` joins them."""
+"""The values of CuTe's expressions, such as swizzles, pointers and tensors, and their `o`."""
 
+import re
 from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
-from layoutsmt.errors import LayoutError
-from layoutsmt.expr.tree import Int
+from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.expr.tree import Int, bounds
+from layoutsmt.hardware.hopper import SWIZZLE_MODES_BYTES, mode_swizzle
+from layoutsmt.layout.axis import MEMORY
+from layoutsmt.layout.buffer import Scope
 from layoutsmt.layout.cute.algebra import composition
 from layoutsmt.layout.cute.layout import Layout, Nested, leaves, make_layout
+from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.tirx.layouts import SwizzleLayout
-from layoutsmt.notation.cute.pointers import Pointer
+from layoutsmt.text import quote
+
+_SPACES: dict[str, Scope | None] = {"smem": "shared", "gmem": "global", "rmem": "register"}
+_SPACES["generic"] = None
+_PRINTED_POINTER = re.compile(
+    r"(?:(?P<space>.mem)_)?(?:sub)?ptr\[(?P<bits>\d+)b\]"
+    r"\((?:unset|(?P<nil>\(nil\))|(?P<address>(?:0x)?[\da-f]{1,16})(?:\.0)?)\)"
+)
 
 
 class Order(Enum):
@@ -19,10 +31,37 @@ class Order(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Swizzle:
-    """The CuTe DSL writes swizzles of bytes with no flag, which `may_be_in_bytes` records."""
+    """A swizzle as it was written. It `may_be_in_bytes` if it is the DSL's, which has no flag."""
 
     layout: SwizzleLayout
     may_be_in_bytes: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    bits: int
+    scope: Scope | None
+    dtype: DType | None = None
+    address: int | None = None
+    align: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.bits < 1 or self.bits.bit_count() != 1:
+            raise LayoutError(f"the width of a dtype is a power of two, not {self.bits} bits")
+
+    def base(self, layout: Layout) -> int | None:
+        """Returns the least address that every swizzle and bank treats like the printed one.
+
+        The printed address is generic or a host's, so it is no position in shared memory. Room is
+        left below for negative strides. The layout's swizzle is in elements.
+        """
+        if self.address is None or self.scope == "register":
+            return None
+        own_period = layout.swizzle.size() * self.bits // 8 if layout.swizzle else 0
+        period = max(own_period, mode_swizzle(max(SWIZZLE_MODES_BYTES)).size())
+        lowest = bounds(layout.to_tile().parts.lowest(MEMORY)).lo
+        room = -(lowest * self.bits // 8) if isinstance(lowest, int) and lowest < 0 else 0
+        return room + (self.address - room) % period
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +115,7 @@ def as_number(value: Value) -> Int:
 
 
 def as_tensor(value: Value) -> Tensor:
-    """A shape alone is column-major."""
+    """Takes a layout, or a shape alone, which is column-major."""
     if is_numbers(value):
         return Tensor(Layout(value))
     if not isinstance(value, Tensor):
@@ -85,7 +124,7 @@ def as_tensor(value: Value) -> Tensor:
 
 
 def as_layout(value: Value) -> Layout:
-    """For a layout that gives indices rather than addresses."""
+    """Takes a layout that gives indices rather than addresses."""
     tensor = as_tensor(value)
     if tensor.pointer or tensor.may_be_in_bytes:
         raise LayoutError(
@@ -109,8 +148,22 @@ def swizzle(width: Value, base: Value, shift: Value, *, is_dsl: bool = False) ->
     return Swizzle(SwizzleLayout(m, b, abs(s), s >= 0), is_dsl and is_mode)
 
 
+def printed_pointer(text: str) -> Pointer:
+    """Reads `smem_ptr[16b](0x7f00c000)`, or the flag `smem_ptr[16b](unset)`."""
+    if not (match := _PRINTED_POINTER.fullmatch(text.replace(" ", "").lower())):
+        raise LayoutError(f"expected `unset` or the address of a whole byte in {quote(text)}")
+    address = int(match["address"], 16) if match["address"] else 0 if match["nil"] else None
+    return Pointer(int(match["bits"]), memory_space(match["space"] or "generic"), address=address)
+
+
+def memory_space(name: str) -> Scope | None:
+    if name.lower() not in _SPACES:
+        raise unknown_name("memory space", name, _SPACES)
+    return _SPACES[name.lower()]
+
+
 def chained(*links: Value) -> Tensor:
-    """`a o b o c`, in which the last applies first."""
+    """Composes `a o b o c`, in which the last applies first."""
     result = as_tensor(links[-1])
     for link in reversed(links[:-1]):
         result = _after(link, result)

@@ -1,4 +1,4 @@
-"""The keys of an attribute, each checked as it is read."""
+"""Reads the keys of a Triton attribute, and checks each value."""
 
 from collections.abc import Sequence
 
@@ -18,14 +18,14 @@ class UnmodelledError(LayoutError):
 
 
 class Fields:
-    """A key that is not among `known` could change the layout, so it is refused."""
+    """An attribute's keys. One that is not `known` could change the layout, so it is refused."""
 
     def __init__(self, attribute: Attribute, *known: str) -> None:
         self.kind = attribute.kind
         self._values = dict(attribute.fields)
         for key in self._values:
             if key not in known and key not in _CLUSTER_KEYS:
-                raise UnmodelledError(str(unknown_name(f"{self.kind} key", key, known)))
+                raise UnmodelledError(*unknown_name(f"{self.kind} key", key, known).args)
         spreads = [key for key in ("CGALayout", "block") if self._values.get(key, ()) != ()]
         spreads += [k for k in _CLUSTER_KEYS[:2] if k in self and set(self.numbers(k)) - {1}]
         if spreads:
@@ -75,7 +75,7 @@ class Fields:
         return vector
 
     def order(self) -> Vector:
-        """The dimensions, from the fastest to the slowest."""
+        """Returns the dimensions, from the fastest to the slowest."""
         order = self.numbers("order")
         if sorted(order) != list(range(len(order))):
             raise self.error("order", f"a list of each of 0 to {len(order) - 1}, once")
@@ -99,7 +99,7 @@ def is_size(value: int) -> bool:
 
 
 def reach(bases: Sequence[Vector]) -> Vector:
-    """The smallest shape, of powers of two, that holds these coordinates."""
+    """Returns the smallest shape, of powers of two, that holds these coordinates."""
     if len({len(basis) for basis in bases}) != 1:
         raise LayoutError("the attribute needs some bases, each with one number per dimension")
     return tuple(1 << max(column).bit_length() for column in zip(*bases, strict=True))
@@ -123,7 +123,7 @@ def unknown_attribute(attribute: Attribute, wanted: str, known: Sequence[str]) -
 
 
 def _vector(value: Value) -> Vector:
-    """Empty unless the value is a short list of numbers."""
+    """Returns a short list of numbers as a tuple, and anything else as the empty tuple."""
     items = value if isinstance(value, tuple) and len(value) <= MAX_RANK else ()
     numbers = tuple(item for item in items if isinstance(item, int))
     return numbers if len(numbers) == len(items) else ()

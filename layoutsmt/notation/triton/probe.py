@@ -1,7 +1,4 @@
-"""Finds the one linear layout that a buffer can be, from where it puts a few of its elements.
-
-That is only a candidate, which z3 then compares with the buffer on every element.
-"""
+"""Fits a linear layout to a buffer: probes one element per bit, and proves the result with z3."""
 
 from collections.abc import Sequence
 from math import prod
@@ -12,7 +9,7 @@ from layoutsmt.expr.tree import Int, all_of, negate, same
 from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index, tuple_text, unflatten
-from layoutsmt.layout.linear import LinearLayout, log2, xor_sum
+from layoutsmt.layout.linear import LinearLayout, log2
 from layoutsmt.layout.queries import example
 from layoutsmt.notation.triton.fields import Vector, is_size
 from layoutsmt.notation.triton.registers import LANE, REGISTER, WARP
@@ -24,7 +21,7 @@ _THREAD = Axis.get("tx")
 
 
 def shared_of(buffer: Buffer, rank: int) -> SharedLayout:
-    """With the last `rank` dimensions as the tile."""
+    """Fits a shared-memory layout, whose tile is the buffer's last `rank` dimensions."""
     stages, shape = buffer.shape[:-rank], _sizes(buffer.shape[-rank:], "extent")
     if buffer.copies or set(buffer.axes) - {MEMORY}:
         raise InexactError("a shared attribute has no replica, and no axis but m")
@@ -35,10 +32,8 @@ def shared_of(buffer: Buffer, rank: int) -> SharedLayout:
     def probe(element: int) -> int:
         return _number(offset([*[0] * len(stages), *unflatten(element, shape)]))
 
-    if buffer.swizzles_address and buffer.swizzle and buffer.align:
-        period_bytes = buffer.swizzle.size() * buffer.dtype.bits // 8
-        if buffer.align < period_bytes:
-            raise InexactError(f"the offsets depend on the base; align it to {period_bytes} bytes")
+    if buffer.align and buffer.align < (period_bytes := buffer.address_period_bits // 8):
+        raise InexactError(f"the offsets depend on the base; align it to {period_bytes} bytes")
     if probe(0):
         raise InexactError(f"the first element is at offset {probe(0)}, but Triton's is at 0")
     offsets = [probe(unit) for unit in gf2.units(log2(prod(shape)))]
@@ -92,13 +87,13 @@ def registers_of(buffer: Buffer) -> LinearLayout:
     digits_up = [*reversed(digits[: len(shape)]), *reversed(digits[len(shape) :])]
     groups = [([next(columns) for _ in range(log2(int(x.range.hi) + 1))], x) for x in digits_up]
     actual = place(digits, lanes)
-    wanted = [xor_sum([([p[axis] for p in group], x) for group, x in groups]) for axis in actual]
+    wanted = [gf2.xor_sum(([p[axis] for p in group], x) for group, x in groups) for axis in actual]
     _require_same(buffer, digits[: len(shape)], 1, list(actual.values()), wanted)
     return found
 
 
 def _inverted(shape: Vector, widths: Sequence[tuple[Axis, int]], places: list[int]) -> LinearLayout:
-    """`places` has one entry for each bit of an element, and then for each bit of a replica."""
+    """Builds the layout from `places`: one for each bit of an element, and then of a replica."""
     bits = sum(width for _, width in widths)
     if min(places, default=0) < 0 or gf2.rank(places) < len(places):
         raise InexactError("in Triton's layouts no location is negative or holds two elements")
@@ -112,7 +107,7 @@ def _inverted(shape: Vector, widths: Sequence[tuple[Axis, int]], places: list[in
 
 
 def _pads(offsets: Sequence[int]) -> tuple[tuple[int, int], ...]:
-    """Doubling an index doubles its offset, plus the padding of the interval that it reaches."""
+    """Finds the padding: doubling an index doubles its offset, and adds its interval's."""
     doubled = [1, *(2 * offset for offset in offsets)]
     gaps = [offset - before for offset, before in zip(offsets, doubled, strict=False)]
     if not all(gap == 0 or (gap > 0 and is_size(gap)) for gap in gaps):

@@ -15,7 +15,7 @@ from layoutsmt.text import quote
 
 
 def read_triton(line: str, shape: Shape | None, element_bits: int | None) -> ParsedLayout:
-    """A type states its own shape and width, and then those that are given must agree with it.
+    """Reads a layout. A type states its own shape and width, and any that are given must agree.
 
     No swizzle is one of addresses, not even that of `nvmma_shared`. Triton's loads and stores XOR
     the offset and then add the base, and it is Triton's allocator that aligns the base so that TMA
@@ -42,7 +42,7 @@ def read_triton(line: str, shape: Shape | None, element_bits: int | None) -> Par
 
 
 def element_dtype(name: str) -> DType:
-    """Where layoutsmt has no such type, the unsigned integer that takes as much memory."""
+    """Converts an MLIR element type. One that layoutsmt lacks becomes an unsigned of its size."""
     if name.startswith("!tt.ptr<"):
         return dtype("u64")
     try:

@@ -1,4 +1,4 @@
-"""The attributes that spread a tensor over registers, lanes and warps."""
+"""Converts Triton's distributed attributes, such as `blocked` and `dot_op`, to linear layouts."""
 
 from collections.abc import Iterable, Sequence
 from math import prod
@@ -20,7 +20,7 @@ REGISTER, LANE, WARP = MEMORY, AXES["laneid"], AXES["warpid"]
 LINEAR_KEYS = {REGISTER: "register", LANE: "lane", WARP: "warp"}
 
 # An axis takes the next so many places along a dimension, or with None holds that many replicas.
-_Step = tuple[Axis, int | None, int]
+_Spread = tuple[Axis, int | None, int]
 
 
 def register_layout(attribute: Attribute, shape: Vector, element_bits: int | None) -> LinearLayout:
@@ -28,7 +28,7 @@ def register_layout(attribute: Attribute, shape: Vector, element_bits: int | Non
     match attribute.kind:
         case "blocked":
             steps, order = _blocked(attribute, shape)
-            return without_spare_registers(_tiled(steps, order, shape))
+            return _without_spare_registers(_tiled(steps, order, shape))
         case "nvidia_mma" | "mma":
             return _accumulator(attribute, shape)
         case "dot_op":
@@ -46,14 +46,14 @@ def linear_bases(attribute: Attribute) -> dict[Axis, tuple[Vector, ...]]:
     return {axis: fields.bases(key) for axis, key in LINEAR_KEYS.items()}
 
 
-def without_spare_registers(layout: LinearLayout) -> LinearLayout:
+def _without_spare_registers(layout: LinearLayout) -> LinearLayout:
     """Drops the registers that only repeat others of the same thread."""
     registers = tuple(filter(None, layout.on(REGISTER)))
     return LinearLayout(layout.shape, tuple((dict(layout.bases) | {REGISTER: registers}).items()))
 
 
-def _tiled(steps: Iterable[_Step], order: Sequence[int], shape: Vector) -> LinearLayout:
-    """Further registers repeat the steps' tile over a larger shape, along `order`.
+def _tiled(steps: Iterable[_Spread], order: Sequence[int], shape: Vector) -> LinearLayout:
+    """Builds the steps' tile, and repeats it in further registers, along `order`, to fill `shape`.
 
     Steps past the end of a smaller shape hold replicas.
     """
@@ -72,7 +72,7 @@ def _tiled(steps: Iterable[_Step], order: Sequence[int], shape: Vector) -> Linea
     return LinearLayout(shape, tuple((axis, tuple(found)) for axis, found in bases.items()))
 
 
-def _blocked(attribute: Attribute, shape: Vector) -> tuple[list[_Step], Vector]:
+def _blocked(attribute: Attribute, shape: Vector) -> tuple[list[_Spread], Vector]:
     keys = {REGISTER: "sizePerThread", LANE: "threadsPerWarp", WARP: "warpsPerCTA"}
     fields = Fields(attribute, *keys.values(), "order")
     order = fields.order()
@@ -83,8 +83,8 @@ def _blocked(attribute: Attribute, shape: Vector) -> tuple[list[_Step], Vector]:
     return [(axis, dim, sizes[axis][dim]) for axis in keys for dim in order], order
 
 
-def _mma(attribute: Attribute, shape: Vector) -> tuple[int, tuple[int, int], list[_Step]]:
-    """The version, the rows and columns of one warp's instruction, and the warps' steps."""
+def _mma(attribute: Attribute, shape: Vector) -> tuple[int, tuple[int, int], list[_Spread]]:
+    """Returns the version, the rows and columns of one warp's instruction, and the warps' steps."""
     keys = ("version", "versionMajor", "versionMinor", "warpsPerCTA", "instrShape")
     fields = Fields(attribute, *keys)
     is_oldest = "version" in fields and "versionMajor" not in fields
@@ -109,8 +109,8 @@ def _mma(attribute: Attribute, shape: Vector) -> tuple[int, tuple[int, int], lis
     return version, (rows, columns), [(WARP, dim, warps[dim]) for dim in order]
 
 
-def _fragment(inner: int, outer: int, run: int, rows: int, columns: int) -> list[_Step]:
-    """Every mma fragment: 8 rows of 4 lanes, with `run` neighbours in each lane, and repeats."""
+def _fragment(inner: int, outer: int, run: int, rows: int, columns: int) -> list[_Spread]:
+    """Returns an mma fragment: 8 rows of 4 lanes, `run` neighbours in each lane, and repeats."""
     first = [(REGISTER, inner, run), (LANE, inner, 4), (LANE, outer, 8)]
     return [*first, (REGISTER, outer, rows // 8), (REGISTER, inner, columns // (4 * run))]
 
@@ -126,7 +126,7 @@ def _operand(attribute: Attribute, shape: Vector, element_bits: int | None) -> L
     is_a, parent = fields.number("opIdx", (0, 1)) == 0, fields.parent()
     k, other = (len(shape) - 1, len(shape) - 2)[:: 1 if is_a else -1]
 
-    def shared_along_k(steps: Iterable[_Step]) -> list[_Step]:
+    def shared_along_k(steps: Iterable[_Spread]) -> list[_Spread]:
         """Threads that differ only along the other operand's dimension hold the same elements."""
         return [(axis, None if dim == k else dim, count) for axis, dim, count in steps]
 
@@ -153,11 +153,11 @@ def _slice(attribute: Attribute, shape: Vector, element_bits: int | None) -> Lin
     dim = fields.number("dim", range(len(shape) + 1))
     # An extent of 1 leaves every element's row-major index as it was.
     parent = register_layout(fields.parent(), (*shape[:dim], 1, *shape[dim:]), element_bits)
-    return without_spare_registers(LinearLayout(shape, parent.bases))
+    return _without_spare_registers(LinearLayout(shape, parent.bases))
 
 
 def _linear(attribute: Attribute, shape: Vector) -> LinearLayout:
-    """Triton stretches and cuts the bases to a shape that is not their own, as it does a tile."""
+    """Reads explicit bases. Like Triton, it stretches or cuts them to a shape not their own."""
     written = linear_bases(attribute)
     own = reach([basis for bases in written.values() for basis in bases])
     require_rank("linear", len(own), shape)

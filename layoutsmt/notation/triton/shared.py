@@ -1,7 +1,4 @@
-"""The attributes that place a tile in shared memory.
-
-`SharedLayout`: what every shared attribute comes to, a linear tile with stages and padding.
-"""
+"""Converts Triton's shared-memory attributes, such as `swizzled_shared`, to a `SharedLayout`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +8,9 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.gf2 import combine
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import MEMORY
-from layoutsmt.layout.function import FunctionLayout
+from layoutsmt.layout.function import FunctionLayout, Layout
 from layoutsmt.layout.indexing import Shape, any_index, constant, dense_strides, flatten, tuple_text
 from layoutsmt.layout.linear import LinearLayout, element, log2, require_powers_of_two
-from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.tirx.iters import Iter
 from layoutsmt.layout.tirx.layouts import ComposeLayout, TileLayout
 from layoutsmt.notation.triton.fields import (
@@ -29,11 +25,24 @@ from layoutsmt.notation.triton.fields import (
 from layoutsmt.notation.triton.syntax import Attribute
 from layoutsmt.text import quote
 
+# Triton lays a tile out in TMA boxes, which have at most this extent along each dimension.
+_MAX_BOX = 256
+_CHUNK_BYTES = 16
+_SWIZZLE_ROWS = 8
+_SWIZZLE_KEYS = ("vec", "perPhase", "maxPhase", "order")
+# These only permute a tile, unless it is `fp4Padded`.
+_KEYS = {
+    "swizzled_shared": _SWIZZLE_KEYS,
+    "shared": (*_SWIZZLE_KEYS, "hasLeadingOffset"),
+    "nvmma_shared": ("swizzlingByteWidth", "transposed", "elementBitWidth", "fp4Padded", "rank"),
+}
+
 
 @dataclass(frozen=True, slots=True)
 class SharedLayout:
-    """The tiles of the `stages` follow each other. Then each pair of `pads`, (interval, padding),
-    leaves that many elements free after every interval.
+    """A linear tile, repeated for each pipeline stage, and then padded.
+
+    Each (interval, padding) of `pads` leaves that many elements free after every interval.
     """
 
     stages: Shape
@@ -56,16 +65,16 @@ class SharedLayout:
         stages = tuple(map(Iter, self.stages, steps))
         if isinstance(inner, ComposeLayout) and not self.pads:
             # The swizzle's fields lie within one tile, so it does the same in every stage.
-            tile = inner.tile_layout
-            return ComposeLayout(inner.swizzle, _behind(stages, tile.shard, tile))
+            tile = TileLayout.from_iters(stages + inner.parts.shard, inner.parts.replica)
+            return ComposeLayout(inner.swizzle, tile)
         is_periodic = not self.stages or all(interval <= size for interval, _ in self.pads)
         if isinstance(inner, TileLayout) and is_periodic:
             shard = tuple(piece for it in inner.shard for piece in self._padded_iters(it))
-            return _behind(stages, shard, inner)
+            return TileLayout.from_iters(stages + shard, inner.replica)
         return self._function()
 
     def _padded_iters(self, it: Iter) -> list[Iter]:
-        """Padding is linear between intervals, so a digit is cut where it crosses one."""
+        """Cuts an iter where it crosses an interval, since padding is linear only between them."""
         assert isinstance(it.extent, int)
         assert isinstance(it.stride, int)
         end = it.extent * it.stride
@@ -81,25 +90,8 @@ class SharedLayout:
         return replace(inner, shape=self.shape, coordinates=at, location=((MEMORY, location),))
 
 
-def _behind(stages: tuple[Iter, ...], shard: tuple[Iter, ...], tile: TileLayout) -> TileLayout:
-    return TileLayout.from_iters(stages + shard, tile.replica)
-
-
-# Triton lays a tile out in TMA boxes, which have at most this extent along each dimension.
-_MAX_BOX = 256
-_CHUNK_BYTES = 16
-_SWIZZLE_ROWS = 8
-_SWIZZLE_KEYS = ("vec", "perPhase", "maxPhase", "order")
-# These only permute a tile, unless it is `fp4Padded`.
-_KEYS = {
-    "swizzled_shared": _SWIZZLE_KEYS,
-    "shared": (*_SWIZZLE_KEYS, "hasLeadingOffset"),
-    "nvmma_shared": ("swizzlingByteWidth", "transposed", "elementBitWidth", "fp4Padded", "rank"),
-}
-
-
 def shared_layout(attribute: Attribute, shape: Shape, element_bits: int | None) -> SharedLayout:
-    """Dimensions before those that the attribute speaks of count stages."""
+    """Reads an attribute on a shape. Dimensions before the attribute's own are stages."""
     match attribute.kind:
         case "swizzled_shared" | "shared":
             return _swizzled(attribute, shape, element_bits)
@@ -119,7 +111,7 @@ def shared_layout(attribute: Attribute, shape: Shape, element_bits: int | None) 
 
 
 def places_per_element(attribute: Attribute) -> int:
-    """How much room a swizzled tile takes, which is known even where its order is not."""
+    """Returns a swizzled tile's room per element, which is known even where its order is not."""
     if attribute.kind not in _KEYS:
         raise UnmodelledError(f"the size of {quote(attribute.kind)} is not known")
     # Each 8 bytes of packed fp4 are followed by 8 of padding.
@@ -127,7 +119,7 @@ def places_per_element(attribute: Attribute) -> int:
 
 
 def stated_tile(attribute: Attribute, shape: Shape | None) -> LinearLayout:
-    """The tile of a `shared_linear` or a `padded_shared`, which mostly state their own shape."""
+    """Reads the tile of a `shared_linear` or `padded_shared`, which mostly state its shape."""
     if attribute.kind == "shared_linear" or "offset" in dict(attribute.fields):
         bases = Fields(attribute, "offset", "alignment").bases("offset")
         own = reach(bases)
@@ -204,13 +196,13 @@ def _nvmma(attribute: Attribute, shape: Shape, element_bits: int | None) -> Shar
 def _rows(
     columns: list[int], rows: list[int], vec: int, per_phase: int, max_phase: int
 ) -> list[int]:
-    """The bases of rows whose columns are XORed with `row // per_phase % max_phase * vec`."""
+    """Returns the bases of rows whose columns XOR with `row // per_phase % max_phase * vec`."""
     shifts = [(1 << bit) // per_phase % max_phase * vec for bit in range(len(rows))]
     return columns + [row ^ combine(columns, x) for row, x in zip(rows, shifts, strict=True)]
 
 
 def _dense(shape: Vector, order: Sequence[int]) -> list[int]:
-    """The bases that count through these dimensions, the first one fastest."""
+    """Returns the bases that count through these dimensions, the first one fastest."""
     return [prod(shape[dim + 1 :]) << bit for dim in order for bit in range(log2(shape[dim]))]
 
 

@@ -1,7 +1,4 @@
-"""Attributes and types as they are written, with aliases resolved.
-
-MLIR's text as tokens, and a cursor over them.
-"""
+"""Parses MLIR's text for Triton's attributes and types, and resolves their aliases."""
 
 from __future__ import annotations
 
@@ -12,6 +9,14 @@ from typing import NamedTuple, TypeAlias
 from layoutsmt.errors import LayoutError
 from layoutsmt.text import quote
 
+MAX_RANK = 8
+SHARED_KINDS = ("swizzled_shared", "nvmma_shared", "shared_linear", "padded_shared", "shared")
+_REGISTER_KINDS = ("blocked", "linear", "nvidia_mma", "mma", "dot_op", "slice")
+_MEMDESCS = ("!ttg.memdesc", "!tt.memdesc", "!triton_gpu.memdesc")
+_MAX_DEPTH = 12
+# An attribute is hashed at each use, so a long one would cost far more than its text.
+_MAX_TOKENS = 2000
+_EXTENT = re.compile(r" ?([0-9]+) ?x")
 _MAX_DIGITS = 18
 _CLOSERS = {"<": ">", "[": "]", "{": "}", "(": ")"}
 _TOKEN = re.compile(
@@ -21,27 +26,27 @@ _TOKEN = re.compile(
 )
 
 
-class Token(NamedTuple):
+class _MlirToken(NamedTuple):
     text: str
     line: int
 
 
-def tokenize(text: str) -> list[Token]:
-    """Without comments."""
+def _tokenize(text: str) -> list[_MlirToken]:
+    """Splits the text into tokens, and drops comments."""
     tokens, line = [], 1
     for word in _TOKEN.findall(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))):
         if word == "\n":
             line += 1
         elif not word.startswith("//"):
-            tokens.append(Token(word, line))
+            tokens.append(_MlirToken(word, line))
     return tokens
 
 
-class Cursor:
-    """Past the end, every token is the empty string."""
+class _Cursor:
+    """A position in the tokens. Past the end, every token is the empty string."""
 
     def __init__(self, text: str) -> None:
-        self._tokens = tokenize(text)
+        self._tokens = _tokenize(text)
         self._position = 0
 
     @property
@@ -78,7 +83,7 @@ class Cursor:
         return number(self.take())
 
     def until(self, *stops: str) -> list[str]:
-        """The tokens before the first of `stops` that is outside all brackets."""
+        """Takes the tokens before the first of `stops` that is outside all brackets."""
         taken: list[str] = []
         awaited: list[str] = []
         while awaited or self.peek() not in stops:
@@ -99,23 +104,13 @@ def number(digits: str) -> int:
     return int(digits)
 
 
-MAX_RANK = 8
-MEMDESCS = ("!ttg.memdesc", "!tt.memdesc", "!triton_gpu.memdesc")
-REGISTER_KINDS = ("blocked", "linear", "nvidia_mma", "mma", "dot_op", "slice")
-SHARED_KINDS = ("swizzled_shared", "nvmma_shared", "shared_linear", "padded_shared", "shared")
-
-_MAX_DEPTH = 12
-# An attribute is hashed at each use, so a long one would cost far more than its text.
-_MAX_TOKENS = 2000
-_EXTENT = re.compile(r" ?([0-9]+) ?x")
-
 # A word, such as `true`, or anything else that no modelled key takes, is kept as its text.
 Value: TypeAlias = "int | str | tuple[Value, ...] | Attribute"
 
 
 @dataclass(frozen=True, slots=True)
 class Attribute:
-    """`kind` is the name without Triton's prefix. An unknown one keeps its whole name, and no keys.
+    """A layout attribute. `kind` has no `#ttg.`; an unknown one keeps its whole name, and no keys.
 
     `pads` has the (interval, padding) pairs of a `padded_shared`.
     """
@@ -133,10 +128,17 @@ class Attribute:
     def chain(self) -> tuple[Attribute, ...]:
         return (self, *self.parent.chain) if self.parent else (self,)
 
+    def __str__(self) -> str:
+        """Prints the attribute as Triton does."""
+        keys = [f"{key} = {_value_text(x)}" for key, x in self.fields if key != "alignment"]
+        after = "".join(f", {key} = {x}" for key, x in self.fields if key == "alignment")
+        pads = f"[{', '.join(f'{n}:+{padding}' for n, padding in self.pads)}] " if self.pads else ""
+        return f"#ttg.{self.kind}<{pads}{{{', '.join(keys)}}}{after}>"
+
 
 @dataclass(frozen=True, slots=True)
 class Type:
-    """A tensor or a memdesc. A part of an allocation states that one's shape too."""
+    """A tensor or a memdesc. A subslice also states the shape of its whole `allocation`."""
 
     shape: tuple[int, ...]
     element: str
@@ -145,7 +147,7 @@ class Type:
     is_memdesc: bool = False
 
 
-class Parser(Cursor):
+class Parser(_Cursor):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.aliases: dict[str, Attribute] = {}
@@ -156,7 +158,7 @@ class Parser(Cursor):
         return self.peek().startswith("#") and self.peek(1) == "="
 
     def definition(self) -> Attribute:
-        """`#name = attribute`."""
+        """Reads `#name = attribute`."""
         if (name := self.peek()) in self.aliases:
             raise LayoutError(f"{quote(name)} is defined twice; keep one of the definitions")
         self.take()
@@ -169,7 +171,7 @@ class Parser(Cursor):
         return _is_type_alias(self.peek()) and self.peek(1) == "="
 
     def type_definition(self) -> None:
-        """`!name = type`."""
+        """Reads `!name = type`."""
         if (name := self.take()) in self._types:
             raise LayoutError(f"{quote(name)} is defined twice; keep one of the definitions")
         self.expect("=")
@@ -184,7 +186,7 @@ class Parser(Cursor):
         self._types[name] = self._text(words)
 
     def resolved(self, word: str) -> str:
-        """The word, or the text that it is an alias of."""
+        """Returns the text that a word is an alias of, or else the word itself."""
         if not _is_type_alias(word):
             return word
         if word not in self._types:
@@ -207,7 +209,7 @@ class Parser(Cursor):
         if name in self.aliases:
             return self.aliases[name]
         prefix, _, kind = name.partition(".")
-        if prefix not in ("#ttg", "#triton_gpu") or kind not in REGISTER_KINDS + SHARED_KINDS:
+        if prefix not in ("#ttg", "#triton_gpu") or kind not in _REGISTER_KINDS + SHARED_KINDS:
             if self.accept("<"):
                 self.until(">")
                 self.take()
@@ -266,14 +268,14 @@ class Parser(Cursor):
         return tuple(items)
 
     def at_type(self) -> bool:
-        """Some operations print a memdesc as its angle brackets alone."""
+        """Says whether a type starts here. Some operations print a memdesc as `<...>` alone."""
         if isinstance(self._types.get(self.peek()), Type):
             return True
         if self.peek() == "<":
             return (
                 self.at_number(1) and self.peek(2)[:1] == "x" and not self.peek(-1)[-1:].isalnum()
             )
-        return self.peek() in ("tensor", *MEMDESCS) and self.peek(1) == "<"
+        return self.peek() in ("tensor", *_MEMDESCS) and self.peek(1) == "<"
 
     def type(self) -> Type:
         if isinstance(known := self._types.get(self.peek()), Type):
@@ -298,12 +300,16 @@ class Parser(Cursor):
         return Type(shape, element, encoding, allocation, is_memdesc)
 
 
+def _value_text(value: Value) -> str:
+    return f"[{', '.join(map(_value_text, value))}]" if isinstance(value, tuple) else str(value)
+
+
 def _is_type_alias(word: str) -> bool:
     return word.startswith("!") and len(word) > 1 and "." not in word
 
 
 def _extents(text: str) -> tuple[tuple[int, ...], str]:
-    """`128x64xf16` as its extents and what follows them."""
+    """Splits `128x64xf16` into its extents and the text that follows them."""
     shape, position = [], 0
     while match := _EXTENT.match(text, position):
         shape.append(number(match[1]))
