@@ -162,21 +162,21 @@ def _ways_per_phase(
     return ways
 
 
-class Request(NamedTuple):
+class BankRequest(NamedTuple):
     """Lanes that want the same words, which a broadcast serves together."""
 
     banks: range
     lanes: tuple[int, ...]
 
 
-class Phase(NamedTuple):
+class BankPhase(NamedTuple):
     """The lanes of a phase, active or not, and the requests that wait at each group of banks."""
 
     lanes: tuple[int, ...]
-    queues: tuple[tuple[Request, ...], ...]
+    queues: tuple[tuple[BankRequest, ...], ...]
 
     @property
-    def wavefronts(self) -> tuple[tuple[Request, ...], ...]:
+    def wavefronts(self) -> tuple[tuple[BankRequest, ...], ...]:
         """Serves each queue in lane order. The hardware's order may differ, but not the count."""
         return tuple(tuple(filter(None, turn)) for turn in zip_longest(*self.queues))
 
@@ -185,7 +185,7 @@ class Phase(NamedTuple):
 class BankExplanation:
     """How the banks serve one instruction. A phase with no active lane has no queues."""
 
-    phases: tuple[Phase, ...]
+    phases: tuple[BankPhase, ...]
     is_merged: bool
 
     @property
@@ -197,7 +197,7 @@ class BankExplanation:
         return sum(bool(phase.queues) for phase in self.phases)
 
     @property
-    def worst(self) -> tuple[Request, ...]:
+    def worst(self) -> tuple[BankRequest, ...]:
         """The longest queue, whose length is the ways. Of equals, the lowest lane's is taken."""
         queues = (queue for phase in self.phases for queue in phase.queues)
         return max(queues, key=lambda queue: (len(queue), -queue[0].lanes[0]), default=())
@@ -240,13 +240,13 @@ def explain_banks(rule: BankRule, addresses: Mapping[int, int]) -> BankExplanati
     return found
 
 
-def _phase(rule: BankRule, lanes: tuple[int, ...], addresses: Mapping[int, int]) -> Phase:
+def _phase(rule: BankRule, lanes: tuple[int, ...], addresses: Mapping[int, int]) -> BankPhase:
     wanting: dict[int, list[int]] = {}
     for lane in filter(addresses.__contains__, lanes):
         wanting.setdefault(addresses[lane] // rule.chunk_bytes, []).append(lane)
     width = rule.chunk_bytes // BANK_BYTES
-    queues: dict[int, list[Request]] = {}
+    queues: dict[int, list[BankRequest]] = {}
     for chunk, group in wanting.items():
         bank = chunk % rule.chunks_per_wavefront * width
-        queues.setdefault(bank, []).append(Request(range(bank, bank + width), tuple(group)))
-    return Phase(lanes, tuple(map(tuple, queues.values())))
+        queues.setdefault(bank, []).append(BankRequest(range(bank, bank + width), tuple(group)))
+    return BankPhase(lanes, tuple(map(tuple, queues.values())))
