@@ -1,4 +1,4 @@
-"""Layouts as plain lists, worked out from their fields alone."""
+"""An oracle for layouts: lists each element's locations, from the layout's fields alone."""
 
 from itertools import product
 
@@ -35,7 +35,7 @@ def swizzled(swizzle, offset):
 
 
 def locations(layout):
-    """For each flat index, the set of points that hold it."""
+    """Returns, for each flat index, the set of points that hold it."""
     if isinstance(layout, ls.ComposeLayout):
         return [
             {add([("m", swizzled(layout.swizzle, dict(point).get("m", 0)))]) for point in points}
@@ -47,7 +47,7 @@ def locations(layout):
 
 
 def by_thread(layout):
-    """The same, with every thread axis counted in threads."""
+    """Returns the locations, with every thread axis counted in threads."""
 
     def fused(point):
         return add([("tx", x * THREADS[a]) if a in THREADS else (a, x) for a, x in point])
@@ -61,7 +61,7 @@ def is_injective(layout):
 
 
 def has_strides(points, cuts=()):
-    """Whether any iters give these points, by trying every way to factor their number.
+    """Says whether any iters give these points, by trying every way to factor their number.
 
     Each of `cuts` is a number of elements at which an iter must end.
     """

@@ -45,7 +45,7 @@ def shard_of(layout):
 
 @st.composite
 def shapes(draw, size, rank=None):
-    """Any shape with `size` elements."""
+    """Draws any shape with `size` elements."""
     shape = []
     for _ in range((rank or draw(st.integers(1, 3))) - 1):
         shape.append(draw(st.sampled_from([d for d in range(1, size + 1) if size % d == 0])))
@@ -55,7 +55,7 @@ def shapes(draw, size, rank=None):
 
 @st.composite
 def groupable_shapes(draw, layout, rank):
-    """A shape whose dimensions end between the layout's iters."""
+    """Draws a shape whose dimensions end between the layout's iters."""
     sizes = [it.extent for it in shard_of(layout)]
     cuts = sorted(draw(st.integers(0, len(sizes))) for _ in range(rank - 1))
     return tuple(prod(sizes[a:b]) for a, b in zip([0, *cuts], [*cuts, len(sizes)], strict=True))

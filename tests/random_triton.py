@@ -19,7 +19,7 @@ class Sample(NamedTuple):
 
 
 def spread(rng, bits, rank):
-    """Powers of two whose product is 2^bits."""
+    """Returns powers of two whose product is 2^bits."""
     dims = [rng.randrange(rank) for _ in range(bits)]
     return [1 << dims.count(dim) for dim in range(rank)]
 
@@ -160,7 +160,7 @@ def samples(kind, count):
 
 
 def round_trip(rng):
-    """A module that stores a tensor to shared memory, and loads it in another layout."""
+    """Returns a module that stores a tensor to shared memory, and loads it in another layout."""
     bits, capability = rng.choice([8, 16, 16, 16, 32, 64]), rng.choice([80, 90])
     shape = [1 << rng.randint(3, 6) for _ in range(2)]
     hopper = nvmma_text(rng.choice([32, 64, 128]), rng.random() < 0.5, bits)
@@ -221,7 +221,7 @@ ttg.target = "cuda:{capability}", "ttg.threads-per-warp" = 32 : i32}} {{
 
 
 def scratch_user(rng):
-    """A module with one conversion, reduction or scan, which may or may not need shared memory."""
+    """Returns a module with one conversion, reduction or scan, which may need shared memory."""
     shape = [1 << rng.randint(2, 6) for _ in range(2)]
     extents = "x".join(map(str, shape))
     bases = shuffled(rng, unit_bases(shape))
@@ -286,7 +286,7 @@ warpsPerCTA = [4, 1], order = [1, 0]}}>
 
 
 def tile_statements(rng, names, depth=0):
-    """Allocations and their uses, in loops and branches. `names` has the tiles in scope."""
+    """Returns allocations and uses, in loops and branches. `names` has the tiles in scope."""
     names, lines = list(names), []
     for _ in range(rng.randint(2, 5 - depth)):
         new = f"%t{rng.getrandbits(40)}"

@@ -20,7 +20,7 @@ def buffer_of(text, shape=None, dtype=None):
 
 
 def locations(buffer):
-    """Coordinates, and their locations by axis: of every replica of every element, or a sample."""
+    """Returns coordinates and their locations by axis, for every replica or a sample."""
     extents = buffer.shape + buffer.copies
     total, rank = prod(extents), len(buffer.shape)
     flat = np.random.default_rng(0).choice(total, min(total, MAX_POINTS), replace=False)
@@ -35,7 +35,7 @@ def locations(buffer):
 
 
 def holds(buffer, bases):
-    """Whether the bases put each element wherever the buffer does, and nowhere else."""
+    """Says whether the bases put each element wherever the buffer does, and nowhere else."""
     at, found = locations(buffer)
     held = np.zeros_like(at)
     for axis, x in found.items():

@@ -22,8 +22,7 @@ from layoutsmt.text import quote
 MAX_TEXT_CHARS = 20_000
 MAX_DEPTH = 200
 _MAX_INTEGER_BITS = 128
-# These two count a value with its names expanded.
-# Each use of a sum copies its terms, and z3 recurses on depth.
+# Limits on a value with its names expanded: z3 recurses on depth, and each use copies a sum.
 MAX_LEVELS = 1024
 MAX_TERMS = 1024
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import are_equal, expanded
 from layoutsmt.expr.tree import (
@@ -151,6 +153,20 @@ def dense_order(iters: Sequence[Iter]) -> list[int]:
         order.append(found[0])
         reached *= left.pop(found[0]).extent
     return order
+
+
+def shortfalls(steps: Sequence[tuple[int, int]], limit: int) -> np.ndarray[Any, Any]:
+    """Returns every distance up to `limit` by which an offset can be below the highest one."""
+    reached = np.zeros(limit + 1, dtype=bool)
+    reached[0] = True
+    for extent, stride in steps:
+        # Digits 0 to `covered` - 1 are done, and each pass doubles them.
+        covered = 1
+        while stride and covered < extent and covered * abs(stride) <= limit:
+            more = min(covered, extent - covered)
+            reached[more * abs(stride) :] |= reached[: -more * abs(stride)].copy()
+            covered += more
+    return np.flatnonzero(reached)
 
 
 def iters_text(iters: Sequence[Iter]) -> str:

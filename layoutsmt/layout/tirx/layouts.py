@@ -18,8 +18,6 @@ from itertools import pairwise
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar, overload
 
-import numpy as np
-
 from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr.polynomial import are_equal, expanded
 from layoutsmt.expr.tree import Int, product, variables
@@ -53,8 +51,17 @@ from layoutsmt.layout.tirx.iters import (
     is_out_of_range,
     iters_text,
     overlaps,
+    shortfalls,
 )
-from layoutsmt.layout.tirx.tiling import Tiling, packed, sliced, summands, tile_counts, unpacked
+from layoutsmt.layout.tirx.tiling import (
+    TileProduct,
+    checked_region,
+    packed,
+    sliced,
+    summands,
+    tile_counts,
+    unpacked,
+)
 from layoutsmt.text import quote
 
 MAX_ITERS = 64
@@ -114,7 +121,7 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         self, outer: TileLayout, outer_shape: Sequence[Int], inner_shape: Sequence[Int]
     ) -> _Result:
         """Repeats this layout, at the places that `outer` gives in units of its span."""
-        return self._combine(outer, Tiling(_shape(outer_shape), _shape(inner_shape), True))
+        return self._combine(outer, TileProduct(_shape(outer_shape), _shape(inner_shape), True))
 
     def tile_to(self, to_shape: Sequence[Int], current_shape: Sequence[Int]) -> _Result:
         """Repeats this layout, row-major, until it fills `to_shape`."""
@@ -125,9 +132,9 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         self, left: TileLayout, left_shape: Sequence[Int], right_shape: Sequence[Int]
     ) -> _Result:
         """Repeats this layout, at the places that `left` gives in elements."""
-        return self._combine(left, Tiling(_shape(left_shape), _shape(right_shape), False))
+        return self._combine(left, TileProduct(_shape(left_shape), _shape(right_shape), False))
 
-    def _combine(self, outer: TileLayout, tiling: Tiling) -> _Result:
+    def _combine(self, outer: TileLayout, tiling: TileProduct) -> _Result:
         if _operand(outer).swizzle:
             raise InexactError("a swizzle applies last, so only the inner layout may have one")
         return self._over(tiling.combine(self._sized(tiling.inner_shape), outer.parts))
@@ -144,7 +151,7 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         counts = _counts(tile_layout, _shape(tiled_shape), _shape(inner_shape))
         if counts is None:
             return None
-        return self._outer_of(tile_layout, Tiling(counts, _shape(inner_shape), True), target)
+        return self._outer_of(tile_layout, TileProduct(counts, _shape(inner_shape), True), target)
 
     def is_tile_outer(
         self,
@@ -158,7 +165,7 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         counts = _counts(tile_layout, _shape(tiled_shape), _shape(outer_shape))
         if counts is None:
             return None
-        return self._inner_of(tile_layout, Tiling(_shape(outer_shape), counts, True), target)
+        return self._inner_of(tile_layout, TileProduct(_shape(outer_shape), counts, True), target)
 
     def is_direct_sum_right(
         self,
@@ -184,7 +191,9 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         tiling = summands(_shape(interleaved_shape), _shape(left_shape), side=0)
         return self._inner_of(sum_layout, tiling, target)
 
-    def _outer_of(self, whole: _Strided, tiling: Tiling, target: str | None) -> TileLayout | None:
+    def _outer_of(
+        self, whole: _Strided, tiling: TileProduct, target: str | None
+    ) -> TileLayout | None:
         if _operand(whole).swizzle != self.swizzle:
             return None
         inner = self._sized(tiling.inner_shape)
@@ -192,7 +201,7 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         return TileLayout(outer) if outer else None
 
     def _inner_of(
-        self, whole: _Strided, tiling: Tiling, target: str | None
+        self, whole: _Strided, tiling: TileProduct, target: str | None
     ) -> TileLayout | ComposeLayout | None:
         if self.swizzle:
             return None
@@ -209,9 +218,7 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         If no strides give it, the result is None or, with `explain`, an `InexactError`.
         """
         shape = _shape(shape)
-        if isinstance(region, str) or not isinstance(region, Iterable):
-            raise LayoutError(f"the region must be a list of (begin, end), not {quote(region)}")
-        box = list(map(_begin_and_end, region))
+        box = checked_region(region)
         try:
             return self._over(sliced(self._sized(shape), shape, box))
         except InexactError:
@@ -530,7 +537,7 @@ class ComposeLayout(StridedLayout["ComposeLayout"]):
         start, top = divmod(span - 1, block)
         # The swizzle repeats, so the arithmetic can be done within its first period.
         period_start, block_start = divmod(start * block, swizzle.size())
-        highest = swizzle(block_start + top - _shortfalls(numbers, top)).max()
+        highest = swizzle(block_start + top - shortfalls(numbers, top)).max()
         return period_start * swizzle.size() + int(highest) + 1
 
     def __repr__(self) -> str:
@@ -558,13 +565,6 @@ def _shape(shape: Sequence[Int]) -> Shape:
     return integers(shape, "a shape")
 
 
-def _begin_and_end(bounds: Sequence[Int]) -> Shape:
-    if isinstance(bounds, range) and bounds.step != 1:
-        raise LayoutError("a region has no step; take a view of a Buffer for that")
-    pair = (bounds.start, bounds.stop) if isinstance(bounds, range) else bounds
-    return integers(pair, "a (begin, end) of the region")
-
-
 def _operand(layout: _Strided) -> _Strided:
     if not isinstance(layout, StridedLayout):
         raise LayoutError(f"expected a tile, swizzle or composed layout, not {quote(layout)}")
@@ -580,7 +580,10 @@ def _counts(whole: _Strided, shape: Shape, part_shape: Shape) -> Shape | None:
 
 
 def _recognised(
-    recognise: Callable[[Parts], Parts | None], whole: _Strided, tiling: Tiling, target: str | None
+    recognise: Callable[[Parts], Parts | None],
+    whole: _Strided,
+    tiling: TileProduct,
+    target: str | None,
 ) -> Parts | None:
     """Tries the whole as it is written and, for CUDA, on each other choice of thread axes."""
     parts = whole._sized(tiling.outer_shape + tiling.inner_shape)
@@ -602,17 +605,3 @@ def _spelt_out(
     per_element: int, swizzle_len: int, atom_len: int, tile_layout: Any, swizzle_inner: bool = True
 ) -> tuple[Any, Any]:
     return SwizzleLayout(per_element, swizzle_len, atom_len, swizzle_inner), tile_layout
-
-
-def _shortfalls(steps: Sequence[tuple[int, int]], limit: int) -> np.ndarray[Any, Any]:
-    """Returns every distance, up to `limit`, by which an offset can be below the highest one."""
-    reached = np.zeros(limit + 1, dtype=bool)
-    reached[0] = True
-    for extent, stride in steps:
-        # Digits 0 to `covered` - 1 are done, and each pass doubles them.
-        covered = 1
-        while stride and covered < extent and covered * abs(stride) <= limit:
-            more = min(covered, extent - covered)
-            reached[more * abs(stride) :] |= reached[: -more * abs(stride)].copy()
-            covered += more
-    return np.flatnonzero(reached)

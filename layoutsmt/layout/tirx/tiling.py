@@ -13,7 +13,7 @@ from layoutsmt.expr.polynomial import are_equal, exact_quotient, expanded
 from layoutsmt.expr.tree import Int, all_of, le, lt, product
 from layoutsmt.layout.axis import Axis, Point, row_axis, summed
 from layoutsmt.layout.fit import fit
-from layoutsmt.layout.indexing import Shape, tuple_text
+from layoutsmt.layout.indexing import Shape, integers, tuple_text
 from layoutsmt.layout.queries import example
 from layoutsmt.layout.tirx.canonical import (
     canonical,
@@ -25,13 +25,14 @@ from layoutsmt.layout.tirx.canonical import (
     unique_form,
 )
 from layoutsmt.layout.tirx.iters import Iter, Parts
+from layoutsmt.text import quote
 
 _Scales = Mapping[Axis, Int]
 
 
 @dataclass(frozen=True, slots=True)
-class Tiling:
-    """Index c of the whole is index c % `inner_shape` of inner tile c // `inner_shape`."""
+class TileProduct:
+    """Combines two layouts. Index c is index c % `inner_shape` of tile c // `inner_shape`."""
 
     outer_shape: Shape
     inner_shape: Shape
@@ -93,14 +94,14 @@ class Tiling:
         return joined(Parts((), replica, amounts), groups[side::2])
 
 
-def summands(interleaved: Shape, known: Shape, side: int) -> Tiling:
+def summands(interleaved: Shape, known: Shape, side: int) -> TileProduct:
     """Reads the interleaved shape of a direct sum, given the extents of one side."""
     if len(interleaved) != 2 * len(known) or not all(map(are_equal, interleaved[side::2], known)):
         raise LayoutError(
             f"the shape {tuple_text(interleaved)} must list a left and then a right extent for "
             f"each dimension, and the {('left', 'right')[side]} ones must be {tuple_text(known)}"
         )
-    return Tiling(interleaved[::2], interleaved[1::2], False)
+    return TileProduct(interleaved[::2], interleaved[1::2], False)
 
 
 def tile_counts(shape: Shape, tile_shape: Shape) -> Shape:
@@ -166,6 +167,19 @@ def _are_same(a: Parts, b: Parts) -> bool:
         and _replicas_left(b.replica, a.replica) == ()
         and all(are_equal(*(start.get(axis, 0) for start in starts)) for axis in a.axes + b.axes)
     )
+
+
+def checked_region(region: Iterable[Sequence[Int]]) -> list[Shape]:
+    if isinstance(region, str) or not isinstance(region, Iterable):
+        raise LayoutError(f"the region must be a list of (begin, end), not {quote(region)}")
+    return list(map(_begin_and_end, region))
+
+
+def _begin_and_end(bounds: Sequence[Int]) -> Shape:
+    if isinstance(bounds, range) and bounds.step != 1:
+        raise LayoutError("a region has no step; take a view of a Buffer for that")
+    pair = (bounds.start, bounds.stop) if isinstance(bounds, range) else bounds
+    return integers(pair, "a (begin, end) of the region")
 
 
 def sliced(parts: Parts, shape: Shape, region: Sequence[Shape]) -> Parts:
