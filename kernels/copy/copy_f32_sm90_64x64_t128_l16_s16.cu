@@ -27,9 +27,10 @@ using Element = float;
 
 constexpr int THREADS = 128;
 constexpr int BITS = 32, LOAD_ELEMENTS = 4, LOAD_WORDS = 4;
-// A thread's pieces of the tile. Each is ACROSS lines that have DEPTH elements in the order of out.
-constexpr int PIECES = 2, ACROSS = 4, DEPTH = 4;
-constexpr int PIECE_LOADS = ACROSS * DEPTH / LOAD_ELEMENTS, LINE_WORDS = (DEPTH * BITS + 31) / 32;
+// Each thread holds SUBTILES subtiles in registers. A subtile's rows are contiguous in out.
+constexpr int SUBTILES = 2, SUBTILE_ROWS = 4, SUBTILE_COLUMNS = 4;
+constexpr int SUBTILE_LOADS = SUBTILE_ROWS * SUBTILE_COLUMNS / LOAD_ELEMENTS;
+constexpr int ROW_WORDS = (SUBTILE_COLUMNS * BITS + 31) / 32;
 
 // Swizzles repeat every 1024 bytes at most, so what holds for offsets holds for addresses.
 extern __shared__ __align__(1024) unsigned char shared_memory[];
@@ -38,23 +39,23 @@ DEVICE u32 shared(int offset_bytes) {
   return static_cast<u32>(__cvta_generic_to_shared(shared_memory)) + offset_bytes;
 }
 
-// Proved as access.load_x. Returns false if it is masked, and then `words` keep their values.
+// Proved as access.load_x. Returns false if it is predicated off, and then `words` keep their values.
 DEVICE bool load_x(u32 (&words)[4], const void* array,
-    i64 n0, i64 n1, i64 tile0, i64 tile1, i64 piece, i64 i, i64 warp, i64 lane) {
-  const i64 offset = (64 * tile1 + 32 * piece + 8 * warp + 4 * (lane >> 4) + i) * n0 + 64 * tile0 +
+    i64 n0, i64 n1, i64 tile0, i64 tile1, i64 subtile, i64 i, i64 warp, i64 lane) {
+  const i64 offset = (64 * tile1 + 32 * subtile + 8 * warp + 4 * (lane >> 4) + i) * n0 + 64 * tile0 +
       4 * (lane & 15);
-  const bool is_inside = (64 * tile0 + 4 * (lane & 15) < n0) &&
-      (64 * tile1 + 32 * piece + 8 * warp + 4 * (lane >> 4) + i < n1);
+  const bool in_bounds = (64 * tile0 + 4 * (lane & 15) < n0) &&
+      (64 * tile1 + 32 * subtile + 8 * warp + 4 * (lane >> 4) + i < n1);
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0;\n"
                "@p ld.global.nc.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4]; }"
                : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-               : "l"(static_cast<const char*>(array) + 4 * i64(offset)), "r"(int(is_inside)));
-  return is_inside;
+               : "l"(static_cast<const char*>(array) + 4 * i64(offset)), "r"(int(in_bounds)));
+  return in_bounds;
 }
 
 // Proved as access.store_tile.
-DEVICE void store_tile(const u32 (&words)[4], int piece, int j, int warp, int lane) {
-  const u32 address = shared(1024 * (lane & 15) + 256 * j + 128 * piece +
+DEVICE void store_tile(const u32 (&words)[4], int subtile, int j, int warp, int lane) {
+  const u32 address = shared(1024 * (lane & 15) + 256 * j + 128 * subtile +
                              4 * ((8 * warp + 4 * (lane >> 4)) ^ (4 * (lane & 7))));
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
                :: "r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
@@ -70,27 +71,27 @@ DEVICE void load_tile(u32 (&words)[4], int i, int warp, int lane) {
                : "r"(address) : "memory");
 }
 
-// Proved as access.store_out. Returns false if it is masked.
+// Proved as access.store_out. Returns false if it is predicated off.
 DEVICE bool store_out(const u32 (&words)[4], void* array,
     i64 n0, i64 n1, i64 tile0, i64 tile1, i64 i, i64 warp, i64 lane) {
   const i64 offset = (64 * tile0 + 8 * i + 2 * warp + (lane >> 4)) * n1 + 64 * tile1 + 4 * (lane & 15);
-  const bool is_inside = (64 * tile0 + 8 * i + 2 * warp + (lane >> 4) < n0) &&
+  const bool in_bounds = (64 * tile0 + 8 * i + 2 * warp + (lane >> 4) < n0) &&
       (64 * tile1 + 4 * (lane & 15) < n1);
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0;\n"
                "@p st.global.v4.b32 [%4], {%0, %1, %2, %3}; }"
                :: "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]),
-                  "l"(static_cast<const char*>(array) + 4 * i64(offset)), "r"(int(is_inside)));
-  return is_inside;
+                  "l"(static_cast<const char*>(array) + 4 * i64(offset)), "r"(int(in_bounds)));
+  return in_bounds;
 }
 
-// The bits of element j of a vector whose elements are BITS wide.
+// Extracts element j of a vector whose elements are BITS wide.
 template <int BITS>
 DEVICE u64 unpack(const u32* words, int j) {
   if constexpr (BITS == 64) return words[2 * j] | u64(words[2 * j + 1]) << 32;
   else return words[j * BITS / 32] >> j * BITS % 32 & ~0u >> (32 - BITS);
 }
 
-// Sets that element, which must be 0.
+// Inserts element j, whose bits must be 0 beforehand.
 template <int BITS>
 DEVICE void pack(u32* words, int j, u64 bits) {
   if constexpr (BITS == 64) words[2 * j] = u32(bits), words[2 * j + 1] = u32(bits >> 32);
@@ -100,7 +101,7 @@ DEVICE void pack(u32* words, int j, u64 bits) {
 // Word j of a vector of padding.
 DEVICE u32 pad(int j) { return j % 2 ? 0x00000000u : 0x00000000u; }
 
-// Without the second bound, the assembler saves registers by putting loads off.
+// Without minBlocksPerMultiprocessor = 1, ptxas delays loads to save registers for occupancy.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     copy(const void* x, void* out, i64 n0, i64 n1) {
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
@@ -109,31 +110,33 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   rest /= tiles1;
   const u32 tile0 = rest;
 
-  // Every load is issued before the first is needed.
-  u32 loaded[PIECES][PIECE_LOADS][LOAD_WORDS];
+  // Issue every load before the first use, to keep them all in flight.
+  u32 loaded[SUBTILES][SUBTILE_LOADS][LOAD_WORDS];
 #pragma unroll
-  for (int n = 0; n < PIECES * PIECE_LOADS; ++n) {
-    const int piece = n / PIECE_LOADS, i = n % PIECE_LOADS;
+  for (int n = 0; n < SUBTILES * SUBTILE_LOADS; ++n) {
+    const int subtile = n / SUBTILE_LOADS, i = n % SUBTILE_LOADS;
 #pragma unroll
-    for (int j = 0; j < LOAD_WORDS; ++j) loaded[piece][i][j] = pad(j);
-    load_x(loaded[piece][i], x, n0, n1, tile0, tile1, piece, i, warp, lane);
+    for (int j = 0; j < LOAD_WORDS; ++j) loaded[subtile][i][j] = pad(j);
+    load_x(loaded[subtile][i], x, n0, n1, tile0, tile1, subtile, i, warp, lane);
   }
+  // Transpose each subtile in registers, one row at a time.
 #pragma unroll
-  for (int n = 0; n < PIECES * ACROSS; ++n) {
-    const int piece = n / ACROSS, j = n % ACROSS;
-    u32 line[LINE_WORDS] = {};
+  for (int n = 0; n < SUBTILES * SUBTILE_ROWS; ++n) {
+    const int subtile = n / SUBTILE_ROWS, j = n % SUBTILE_ROWS;
+    u32 row[ROW_WORDS] = {};
 #pragma unroll
-    for (int k = 0; k < DEPTH; ++k) {
-      const int element = k * ACROSS + j;
-      pack<BITS>(line, k, unpack<BITS>(loaded[piece][element / LOAD_ELEMENTS], element % LOAD_ELEMENTS));
+    for (int k = 0; k < SUBTILE_COLUMNS; ++k) {
+      const int element = k * SUBTILE_ROWS + j;
+      const u32* words = loaded[subtile][element / LOAD_ELEMENTS];
+      pack<BITS>(row, k, unpack<BITS>(words, element % LOAD_ELEMENTS));
     }
-    store_tile(line, piece, j, warp, lane);
+    store_tile(row, subtile, j, warp, lane);
   }
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    u32 line[4];
-    load_tile(line, i, warp, lane);
-    store_out(line, out, n0, n1, tile0, tile1, i, warp, lane);
+    u32 row[4];
+    load_tile(row, i, warp, lane);
+    store_out(row, out, n0, n1, tile0, tile1, i, warp, lane);
   }
 }

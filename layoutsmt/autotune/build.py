@@ -23,7 +23,7 @@ from layoutsmt.cuda.compile import compile_cuda, compile_ptx, nvrtc_version
 from layoutsmt.cuda.plan import Json, plan_from_json, plan_to_json
 from layoutsmt.errors import LayoutError
 from layoutsmt.families import FAMILIES
-from layoutsmt.families.base import Case
+from layoutsmt.families.reference import Case
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.devices import Device
 from layoutsmt.ir.subjects import label
@@ -157,7 +157,8 @@ class Preparer:
         drafted = step(draft, (kernel,), _identity(kernel))
         if drafted["flaw"]:
             return Loser(kernel, estimate_us, "banks", drafted["flaw"])
-        proved = step(prove, (kernel,), drafted["spec"], release())
+        # The subjects are what is proved, so the printed spec must not stand for them in the key.
+        proved = step(prove, (kernel,), _identity(kernel))
         if proved["flaw"]:
             return Loser(kernel, estimate_us, "prove", proved["flaw"])
         unit = drafted["source"], kernel.arch.name

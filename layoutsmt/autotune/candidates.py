@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from math import isclose
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_origin
 
 from layoutsmt.autotune.results import Funnel
 from layoutsmt.claims.access.bank_conflicts import survey
@@ -26,8 +26,6 @@ from layoutsmt.ir.subjects import Access
 from layoutsmt.text import quote
 
 Value = int | tuple[int, ...]
-# Dimensions whose one value is itself a list.
-_SHAPES = ("tile",)
 
 
 @dataclass(frozen=True)
@@ -37,10 +35,12 @@ class Limits:
     allowed: Mapping[str, tuple[Value, ...]]
 
     @classmethod
-    def of(cls, table: Mapping[str, object]) -> Self:
+    def of(cls, table: Mapping[str, object], configs: Sequence[type]) -> Self:
+        """A field of the `configs` that is a tuple takes a list as its one value."""
+        shapes = {x.name for c in configs for x in fields(c) if get_origin(x.type) is tuple}
         return cls(
             {
-                name: (_shapes if name in _SHAPES else _integers)(name, given)
+                name: (_shapes if name in shapes else _integers)(name, given)
                 for name, given in table.items()
             }
         )
@@ -58,8 +58,8 @@ class Limits:
             if name not in known:
                 raise unknown_name("search dimension", name, known)
 
-    def without(self, name: str) -> "Limits":
-        return Limits({key: values for key, values in self.allowed.items() if key != name})
+    def without(self, names: Sequence[str]) -> "Limits":
+        return Limits({key: values for key, values in self.allowed.items() if key not in names})
 
     def select(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
         """A design that lacks a dimension is not limited by it."""

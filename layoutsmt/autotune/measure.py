@@ -13,8 +13,6 @@ from functools import cache
 from importlib import metadata
 from typing import Any, NamedTuple, TypeVar
 
-from layoutsmt.autotune.baselines import ready_peers
-from layoutsmt.autotune.baselines.base import Library
 from layoutsmt.autotune.budget import ENDLESS, LATE, Budget
 from layoutsmt.autotune.results import Baseline, Finalist, Loser
 from layoutsmt.autotune.store import Key, Store, release
@@ -38,7 +36,8 @@ from layoutsmt.cuda.plan import Json, LaunchPlan, Values, plan_to_json
 from layoutsmt.cuda.timing import Timing
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.families import FAMILIES
-from layoutsmt.families.base import Case
+from layoutsmt.families.baselines import ready_baselines
+from layoutsmt.families.reference import Case
 
 _T = TypeVar("_T")
 
@@ -80,15 +79,17 @@ def trial(entrant: Entrant, rounds: Rounds) -> Json:
     return {"flaw": None, "timing": astuple(timing)}
 
 
-def final(entrants: Sequence[Entrant], libraries: Sequence[Library], rounds: Rounds) -> Json:
-    """Times kernels that are known to be right, in turns with the peers that agree with them."""
+def final(entrants: Sequence[Entrant], libraries: Sequence[str], rounds: Rounds) -> Json:
+    """Times kernels known to be right, in turns with the baselines that agree with them."""
     bench = _bench()
+    known = FAMILIES[bench.problem.family].baselines
+    builders = {name: known[name] for name in libraries if name in known}
     with explained(f"timing {bench.problem}"):
         expected = output_of(bench.gpu, entrants[0], bench.noise)
-        with ready_peers(libraries, bench.problem, bench.noise, expected) as (peers, skipped):
-            launches = [peer.launch for peer in peers]
+        with ready_baselines(builders, bench.problem, bench.noise, expected) as (ready, skipped):
+            launches = [x.launch for x in ready]
             ours, theirs = time_together(bench.gpu, entrants, bench.noise, launches, rounds)
-    timed = [(peer.name, astuple(timing)) for peer, timing in zip(peers, theirs, strict=True)]
+    timed = [(x.name, astuple(timing)) for x, timing in zip(ready, theirs, strict=True)]
     return {"flaw": None, "timings": list(map(astuple, ours)), "peers": timed, "skipped": skipped}
 
 
@@ -130,7 +131,7 @@ def _bench() -> _Bench:
 
 _SHORT = Rounds(warmup=2, timed=5)
 # Importing torch, and Triton's tuning of its own kernel.
-PEERS_S = 120
+BASELINES_S = 120
 # A design's kernels share their barriers and loops, so after this many hangs in a row the rest
 # would only spend a deadline each.
 _MAX_HANGS = 3
@@ -150,7 +151,7 @@ class Comparison(NamedTuple):
 
     timed: Sequence[Finalist]
     losers: Sequence[Loser] = ()
-    peers: Sequence[Baseline] = ()
+    baselines: Sequence[Baseline] = ()
     skipped: Mapping[str, str] = {}
 
 
@@ -180,7 +181,7 @@ class Measurer:
         return replace(finalist, timing=Timing(*found["timing"]))
 
     def compare(
-        self, finalists: Sequence[Finalist], libraries: Sequence[Library], rounds: Rounds
+        self, finalists: Sequence[Finalist], libraries: Sequence[str], rounds: Rounds
     ) -> Comparison:
         """Times them in turns. If that fails, each has a round alone, to find the culprit."""
         found = self._final(finalists, libraries, rounds)
@@ -194,9 +195,9 @@ class Measurer:
             others = self.compare(rest, libraries, rounds)
             return others._replace(losers=[*losers, *others.losers])
         if libraries:
-            skipped = {
-                x.name: f"timing beside the peers ended in {found['flaw']}" for x in libraries
-            }
+            skipped = dict.fromkeys(
+                libraries, f"timing beside the baselines ended in {found['flaw']}"
+            )
             return self.compare(rest, (), rounds)._replace(skipped=skipped)
         return Comparison((), [x.fallen("check", found["flaw"]) for x in rest])
 
@@ -225,12 +226,12 @@ class Measurer:
             raise
 
     def _final(
-        self, finalists: Sequence[Finalist], libraries: Sequence[Library], rounds: Rounds
+        self, finalists: Sequence[Finalist], libraries: Sequence[str], rounds: Rounds
     ) -> Json:
         args = list(map(_entrant, finalists)), libraries, rounds
-        on = rounds, [x.name for x in libraries], self.model.torch
+        on = rounds, list(libraries), self.model.torch
         return self._outcome(
-            "final", finalists, final, *args, on=on, extra_s=PEERS_S * bool(libraries)
+            "final", finalists, final, *args, on=on, extra_s=BASELINES_S * bool(libraries)
         )
 
     def _outcome(
@@ -304,9 +305,9 @@ def _comparison(finalists: Sequence[Finalist], found: Json) -> Comparison:
     timed = (
         replace(x, timing=Timing(*y)) for x, y in zip(finalists, found["timings"], strict=True)
     )
-    peers = (Baseline(name, Timing(*timing)) for name, timing in found["peers"])
+    baselines = (Baseline(name, Timing(*timing)) for name, timing in found["peers"])
     return Comparison(
         sorted(timed, key=lambda x: x.rank_us),
-        peers=sorted(peers, key=lambda x: x.timing.median_us),
+        baselines=sorted(baselines, key=lambda x: x.timing.median_us),
         skipped=found["skipped"],
     )

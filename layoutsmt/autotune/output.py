@@ -147,7 +147,7 @@ def write_result(result: SearchResult, folder: Path) -> None:
 
 
 def write_buckets(results: Sequence[SearchResult], folder: Path) -> None:
-    """Lists gemms that differ only in m, smallest first, each already in its `bucket_folder`."""
+    """Lists problems that differ only in m, smallest first, each already in its `bucket_folder`."""
     prepare_result(folder, is_timed=results[0].is_timed)
     problems = [result.problem.as_json() for result in results]
     buckets = [(x["m"], bucket_folder(Path(), x["m"])) for x in problems]

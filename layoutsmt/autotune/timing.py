@@ -15,7 +15,7 @@ from layoutsmt.cuda.memory import Array
 from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, LaunchPlan, Scalar, Tensor, Values
 from layoutsmt.cuda.timing import Timing, time_launches
 from layoutsmt.errors import InternalError, LayoutError
-from layoutsmt.families.base import Case, fill_with_noise, numpy_type
+from layoutsmt.families.reference import Case, fill_with_noise, numpy_type
 
 # These are a generated kernel's fault. Any other failure is the machine's or the problem's.
 _KERNEL_FAULTS = {

@@ -14,8 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, Protocol, Self, TypeVar
 
-from layoutsmt.autotune.baselines import TORCH
-from layoutsmt.autotune.baselines.base import Library
 from layoutsmt.autotune.budget import ENDLESS, LATE, Budget
 from layoutsmt.autotune.build import Preparer
 from layoutsmt.autotune.candidates import NO_LIMITS, Limits, Ranked, ranked, screen, why_passed_over
@@ -136,7 +134,7 @@ class Request(NamedTuple):
     trials: int = DEFAULT_TRIALS
     budget: Budget = ENDLESS
     limits: Limits = NO_LIMITS
-    libraries: Sequence[Library] = (TORCH,)
+    libraries: Sequence[str] = ("torch",)
     on_failure: Callable[[Loser], None] = lambda loser: None
     rounds: Rounds = Rounds()
 
@@ -201,7 +199,7 @@ class Tuner:
             funnel.rows(timed=measurer is not None),
             tuple(final.timed),
             tuple(losers),
-            next(iter(final.peers), None),
+            next(iter(final.baselines), None),
         )
 
     def _screened(self, problem: Problem, limits: Limits) -> tuple[Funnel, list[Ranked]]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable
-from inspect import Parameter, signature
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,14 +16,13 @@ from layoutsmt.hardware.devices import DEVICES, device
 from layoutsmt.text import quote
 
 FORMAT_VERSION = 1
-MAX_BUCKETS = 64
 
 # A name becomes a folder.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
 class Job(NamedTuple):
-    """One problem, or the buckets of a gemm, the smallest first."""
+    """One problem, or its buckets, the smallest first."""
 
     problems: tuple[Problem, ...]
     limits: Limits = NO_LIMITS
@@ -39,7 +37,7 @@ def read_workload(path: Path) -> dict[str, Job]:
         _check_version(document.pop("version", None))
         with located("[limits]"):
             shared = _table(document.pop("limits", {}), FAMILIES)
-            limits = {family: _limits(table) for family, table in shared.items()}
+            limits = {name: _limits(FAMILIES[name], table) for name, table in shared.items()}
         for family, tables in document.items():
             with located(f"[{family}]"):
                 named = _table(tables)
@@ -86,24 +84,15 @@ def _check_version(version: object) -> None:
 
 
 def _job(family: Family, value: object, shared: Limits) -> Job:
-    parameters = signature(family.problem).parameters
-    keys = _table(value, (*parameters, "limits"))
-    for name, parameter in parameters.items():
-        if parameter.default is Parameter.empty and name not in keys:
-            raise LayoutError(f"the key {quote(name)} is missing")
-    limits = shared | _limits(keys.pop("limits", {}))
+    keys = _table(value, (*(x.name for x in family.options), "limits"))
+    limits = shared | _limits(family, keys.pop("limits", {}))
     limits.check(family.configs)
-    if not isinstance(buckets := keys.get("m"), list):
-        return Job((family.problem(**keys),), limits)
-    if not 0 < len(buckets) <= MAX_BUCKETS:
-        raise LayoutError(f"m has {len(buckets)} buckets; give 1 to {MAX_BUCKETS}")
-    problems = {family.problem(**keys | {"m": m}) for m in buckets}
-    return Job(tuple(sorted(problems, key=lambda x: x.shape)), limits)
+    return Job(family.problems(keys), limits)
 
 
 def _check_values(problem: Problem, limits: Limits) -> None:
-    """The GPU is not known yet, so any will do. A reduction's splits follow from its size."""
-    limits = limits.without("splits") if problem.family == "reduce" else limits
+    """The GPU is not known yet, so any will do, and what follows from its size is unchecked."""
+    limits = limits.without(FAMILIES[problem.family].device_dimensions)
     errors = []
     for name in dict.fromkeys((DEFAULT_ARCH.name, *map(str, DEVICES))):
         try:
@@ -113,10 +102,10 @@ def _check_values(problem: Problem, limits: Limits) -> None:
     raise errors[0]
 
 
-def _limits(value: object) -> Limits:
+def _limits(family: Family, value: object) -> Limits:
     if not isinstance(value, dict):
         raise LayoutError(f"the limits are {quote(value)}; write a table, such as {{ stages = 4 }}")
-    return Limits.of(_table(value))
+    return Limits.of(_table(value), family.configs)
 
 
 def _table(value: object, known: Collection[str] | None = None) -> dict[str, Any]:

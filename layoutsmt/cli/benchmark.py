@@ -18,8 +18,8 @@ from layoutsmt.autotune.workload import read_workloads
 from layoutsmt.cli.search_run import COUNT, jobs_option, measured, seconds
 from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.errors import InternalError, LayoutError
+from layoutsmt.families import FAMILIES
 from layoutsmt.gpu_checks.benchmark import (
-    TARGETS,
     Measurement,
     Report,
     Standing,
@@ -44,17 +44,17 @@ def entry_lines(entry: Outcome | Measurement | Calibration) -> Iterator[str]:
     if isinstance(entry, Outcome):
         yield f"{entry.name}: {entry.verdict}" + (f": {entry.reason}" if entry.reason else "")
         return
-    speed = "" if entry.speed is None else f", {entry.speed:.3f} times the fastest peer's speed"
+    speed = "" if entry.speed is None else f", {entry.speed:.3f} times the fastest baseline's speed"
     yield f"{entry.name}: {measured(entry.timing)}{speed}"
     yield f"  {entry.kernel}, the best of {entry.trials}"
-    yield from (f"  {peer.name}: {measured(peer.timing)}" for peer in entry.peers)
-    yield from (f"  {name} is left out: {why}" for name, why in entry.skipped_peers.items())
+    yield from (f"  {baseline.name}: {measured(baseline.timing)}" for baseline in entry.baselines)
+    yield from (f"  {name} is left out: {why}" for name, why in entry.skipped_baselines.items())
 
 
 def standing_line(standing: Standing) -> str:
     if standing.mean is None:
         return f"{standing.family}: no problem was timed beside a peer"
-    target = TARGETS[standing.family]
+    target = FAMILIES[standing.family].target
     wanted = f"{target.mean}" + (f" with one above {target.best}" if target.best else "")
     return (
         f"{standing.family}: geometric mean {standing.mean:.3f}, best {standing.best:.3f}, over "

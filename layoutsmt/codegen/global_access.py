@@ -1,7 +1,7 @@
-"""Masked loads and stores of global memory, printed for any size and proved for the real one.
+"""Predicated loads and stores of global memory, printed for any size and proved for the real one.
 
-An address is written once, over unknown sizes and unbounded block and step numbers. The C is that
-expression. The claims are about the same expression with the problem's numbers put in.
+An address is written once, over symbolic sizes and unbounded loop counters. The CUDA prints that
+expression, and the claims are about the same expression with the problem's sizes substituted.
 """
 
 import re
@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from layoutsmt.codegen.shared_access import Part
+from layoutsmt.codegen.shared_access import WORD_BYTES, DeviceFunction
 from layoutsmt.expr.printing import to_c
 from layoutsmt.expr.tree import (
     Expr,
@@ -33,46 +33,45 @@ from layoutsmt.layout.indexing import Shape, flatten
 
 MAX_BLOCKS = 2**31 - 1
 WIDEST_BYTES = 16
-_WORD_BYTES = 4
 
 
 def size(name: str) -> Expr:
-    """An extent that a kernel takes as an argument."""
+    """Returns the symbol for an extent that the kernel takes as an argument."""
     return variable(name, 1)
 
 
 def counter(name: str) -> Expr:
-    """A loop whose extent depends on the sizes."""
+    """Returns the symbol for a loop counter whose extent depends on the sizes."""
     return variable(name, 0)
 
 
 def magnitude(*roots: Int) -> float:
-    """A limit on every number that C meets on the way to these."""
-    parts = (terms(x) for x in (*nodes(*roots), *roots))
-    return max(sum(bounds(x).magnitude * abs(weight) for x, weight in part) for part in parts)
+    """Bounds the absolute value of every intermediate result in the C for these expressions."""
+    sums = (terms(x) for x in (*nodes(*roots), *roots))
+    return max(sum(bounds(x).magnitude * abs(weight) for x, weight in each) for each in sums)
 
 
 class GlobalArray(NamedTuple):
-    """Dense and row-major. `sizes` has the real value of each unknown in `shape`."""
+    """A dense, row-major array. `sizes` gives the real value of each symbol in `shape`."""
 
     name: str
     shape: Shape
     dtype: DType
     sizes: Mapping[Expr, int]
 
-    def holds(self, at: Shape) -> Int:
-        """For coordinates that are not negative."""
+    def contains(self, at: Shape) -> Int:
+        """Returns the bounds predicate for coordinates that are known not to be negative."""
         return all_of(*map(lt, at, self.shape))
 
 
 @dataclass(frozen=True, eq=False)
-class GlobalTransfer(Part):
-    """Between registers and global memory, where `schedule.when` holds.
+class GlobalTransfer(DeviceFunction):
+    """A load or store between registers and global memory, predicated on `domain.when`.
 
-    A loop of the schedule may stand in the expressions as the `counter` of its name.
+    A loop of the domain may appear in the expressions as the `counter` of the same name.
     """
 
-    macros = "global_parts"
+    macros = "global_access"
     macro = "global_transfer"
 
     name: str
@@ -82,11 +81,13 @@ class GlobalTransfer(Part):
     width_bytes: int
     domain: IterationDomain
     covers: bool = True
+    """Whether to claim that the launch touches every element of the array."""
     is_read_only: bool = True
-    """Whether to load as if nothing wrote the array, which frees the load to pass stores."""
+    """Whether to use ld.global.nc, which the compiler may reorder with stores."""
 
     @cached_property
     def access(self) -> Access:
+        """The access that is proved, with the problem's sizes and loop bounds substituted."""
         array, domain = self.array, self.domain
         real: dict[Expr, Int] = {counter(x.name): x.variable for x in domain.loops}
         real |= array.sizes
@@ -104,21 +105,21 @@ class GlobalTransfer(Part):
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
-        return self.access.storage, self.access
+        return (self.access,)
 
     @property
     def words(self) -> int:
-        return ceil_div(self.width_bytes, _WORD_BYTES)
+        return ceil_div(self.width_bytes, WORD_BYTES)
 
     @property
     def parameters(self) -> list[str]:
-        """The sizes, loops, warp and lane that it uses."""
+        """The names of the sizes, loop counters, warp and lane that the function uses."""
         used = {x.name for x in variables(self._offset, self.domain.when)}
         return [x.name for x in (*self.array.sizes, *self.domain.variables) if x.name in used]
 
     @cached_property
     def index_type(self) -> str:
-        """32 bits are far cheaper to divide, but are safe only if the sizes are constants."""
+        """32-bit division is far cheaper, but is safe only where the sizes are constants."""
         return "int" if magnitude(self._offset, self.domain.when) < 2**31 else "i64"
 
     @property
@@ -138,8 +139,8 @@ class GlobalTransfer(Part):
 
     def _printed(self, x: Int) -> str:
         # A user's map may shift, or choose between, literals alone, which C would do in 32 bits.
-        is_risky = self.index_type == "i64" and not self.array.sizes
-        return re.sub(r"\b\d+\b", r"\g<0>ll", to_c(x)) if is_risky else to_c(x)
+        needs_suffix = self.index_type == "i64" and not self.array.sizes
+        return re.sub(r"\b\d+\b", r"\g<0>ll", to_c(x)) if needs_suffix else to_c(x)
 
 
 def loops(**extents: int) -> tuple[Loop, ...]:

@@ -1,17 +1,19 @@
-"""`Kernel`: one configuration of one design, for one problem and architecture."""
+"""`Kernel`: one config of one kernel template, for one problem and one architecture."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from layoutsmt.claims.access.bank_conflicts import total_cost
 from layoutsmt.claims.context import Setting
 from layoutsmt.codegen.problem import Problem
 from layoutsmt.codegen.render import render
-from layoutsmt.codegen.shared_access import Part, end_bytes, pool
+from layoutsmt.codegen.shared_access import DeviceFunction, end_bytes, pool
 from layoutsmt.cuda.plan import Call, LaunchPlan, Tensor
 from layoutsmt.frontends.toml.write import to_toml
 from layoutsmt.hardware.arch import Arch
@@ -19,20 +21,22 @@ from layoutsmt.hardware.devices import Device, max_registers
 from layoutsmt.ir.spec import Spec
 from layoutsmt.ir.subjects import Access, Storage, Subject
 
-# The first offset that 16 bits cannot hold.
-FAR = 1 << 16
-# So many of a stretched problem's last results are checked.
+# The first offset that 16 bits cannot hold. A `stretched` problem reaches past it.
+FAR_OFFSET = 1 << 16
+# How many of a stretched problem's last output elements are checked.
 LAST_RESULTS = 3
 
 
 @dataclass(frozen=True)
 class Kernel(ABC):
-    """The source depends on the problem's dtype and operation, but never on its sizes.
+    """A candidate of a search. It prints its own CUDA, and lists the subjects to prove.
 
-    Those are arguments, so the PTX that is checked on a `reduced` problem is the PTX that ships.
+    The source depends on the problem's dtype and operation, but not on its sizes. Those are kernel
+    arguments, so the PTX that is simulated on a `reduced` problem is the PTX that ships.
     """
 
     template: ClassVar[str]
+    """The stem of a `.cu.j2` file in the folder of the subclass's module."""
 
     problem: Problem
     config: Any
@@ -41,12 +45,12 @@ class Kernel(ABC):
     @property
     @abstractmethod
     def name(self) -> str:
-        """The stem of its files, which tells the configurations of a design apart."""
+        """The stem of the kernel's files, which is different for each config."""
 
     @property
     @abstractmethod
     def tiling(self) -> tuple[int, ...]:
-        """How it shares out the work. Kernels with one tiling differ only in details."""
+        """The tile shape and split factors. The tuner spreads its trials over distinct tilings."""
 
     @property
     @abstractmethod
@@ -55,61 +59,62 @@ class Kernel(ABC):
     @property
     @abstractmethod
     def registers(self) -> int:
-        """A guess at the registers per thread, for use before the compiler gives the number."""
+        """An estimate of the registers per thread, for use before the kernel is compiled."""
 
     @property
-    @abstractmethod
     def buffers(self) -> Sequence[Storage]:
-        """What it keeps in shared memory."""
+        """The buffers in dynamic shared memory."""
+        return ()
 
     @property
     @abstractmethod
-    def parts(self) -> Sequence[Part]: ...
+    def device_functions(self) -> Sequence[DeviceFunction]:
+        """The functions through which the template reaches memory, in the order of printing."""
 
-    @abstractmethod
-    def flaw(self) -> str | None:
-        """Why the configuration's own numbers do not fit together, if they do not."""
+    def config_error(self) -> str | None:
+        """Says why the config's fields are inconsistent with each other, if they are."""
+        return None
 
-    @abstractmethod
     def size_mismatch(self) -> str | None:
-        """Why it cannot take the problem's sizes, if it cannot."""
+        """Says why the config cannot handle the problem's sizes, if it cannot."""
+        return None
 
     @abstractmethod
     def reduced(self) -> Self:
-        """The same kernel on a small problem that still has several blocks and wraps every loop."""
+        """Returns this kernel on a small problem that still has several blocks and iterations."""
 
     @abstractmethod
     def stretched(self) -> Sequence[Self]:
-        """The same kernel on thin problems whose last blocks are `FAR` into every array.
+        """Returns this kernel on thin problems that test offsets past `FAR_OFFSET` in every array.
 
-        Only those blocks are run, so their number costs nothing.
+        Only their last blocks are simulated, so a large grid costs nothing.
         """
 
     def small_problems(self) -> Sequence[Self]:
-        """The same kernel on each problem that is run whole on the CPU."""
+        """Returns this kernel on each problem whose whole grid is simulated."""
         return (self.reduced(),)
 
     def last_blocks(self, call: Call) -> Set[int]:
-        """Enough of a launch's blocks to make the output's `LAST_RESULTS`."""
+        """Returns the blocks of a launch that produce the output's `LAST_RESULTS`."""
         return set(range(call.grid)[-LAST_RESULTS:])
 
     @abstractmethod
     def calls(self, resident_blocks: int) -> tuple[Call, ...]:
-        """Its launches on a device that runs `resident_blocks` of the first one at once."""
+        """Returns the launches, for a GPU on which one wave of the first has `resident_blocks`."""
 
-    @abstractmethod
-    def sweeps(self) -> Mapping[str, Fraction]:
-        """How often a launch runs through the whole schedule of each shared access, by name."""
+    def access_repeats(self) -> Mapping[str, Fraction]:
+        """Says how often the launches run through each shared access's whole iteration domain."""
+        return {}
 
     def effective_config(self, device: Device) -> Hashable:
-        """The same for two kernels whose differences do not matter to this problem and device."""
+        """Returns a key that is equal for configs that behave alike on this problem and device."""
         config: Hashable = self.config
         return config
 
     def broken_limit(self) -> str | None:
-        """Why it cannot be built for the architecture, if it cannot."""
-        if flaw := self.flaw():
-            return flaw
+        """Says why the kernel cannot be built for its architecture, if it cannot."""
+        if error := self.config_error():
+            return error
         if self.registers > max_registers(self.threads):
             return "too many registers"
         fits = self.least_shared_bytes <= self.arch.shared_bytes
@@ -117,32 +122,32 @@ class Kernel(ABC):
 
     @property
     def least_shared_bytes(self) -> int:
-        """A lower bound on `shared_bytes`, for use before its layouts have been found."""
+        """A lower bound on `shared_bytes`, for use before the swizzles have been searched for."""
         return self.shared_bytes
 
     @property
     def coexisting(self) -> Sequence[Storage]:
-        """The buffers that hold data at the same time, and so must be disjoint."""
+        """The buffers that are live at the same time, and so must be disjoint."""
         return self.buffers
 
     @property
     def least_registers(self) -> int:
-        """What the compiler must give each thread, or the kernel would wait for more for ever."""
+        """The registers per thread that ptxas must allocate, or setmaxnreg would never return."""
         return 0
 
     @property
     def roundings(self) -> int:
-        """The most additions that one term goes through, where a check's sums are not exact."""
+        """The most additions that one term goes through, which bounds an inexact sum's error."""
         return 0
 
     @property
     def has_fixed_sizes(self) -> bool:
-        """The exception: its sizes are in its source, so a `reduced` one is compiled afresh."""
+        """Whether the sizes are in the source after all, so that `reduced` must be recompiled."""
         return False
 
     @property
     def workspace(self) -> Tensor | None:
-        """What one launch leaves for the next."""
+        """The scratch array through which one launch passes results to the next, if any."""
         return None
 
     def plan(self, resident_blocks: int) -> LaunchPlan:
@@ -157,7 +162,13 @@ class Kernel(ABC):
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
-        found = dict.fromkeys(subject for part in self.parts for subject in part.subjects)
+        """What the prover must prove: every access and every buffer, each buffer first."""
+        found = dict.fromkeys(
+            subject
+            for function in self.device_functions
+            for x in function.subjects
+            for subject in ((x.storage, x) if isinstance(x, Access) else (x,))
+        )
         pooled = pool(self.coexisting)
         return tuple(_in_pool(subject, pooled) for subject in found)
 
@@ -166,14 +177,16 @@ class Kernel(ABC):
         return [x for x in self.subjects if isinstance(x, Access) and x.buffer.scope == "shared"]
 
     def wavefronts(self) -> int:
-        """The prover's count for all its launches, which a trace must reproduce."""
-        sweeps = self.sweeps()
-        return int(sum(sweeps[x.name] * total_cost(x, self.arch)[0] for x in self.shared_accesses))
+        """Counts the shared-memory wavefronts of all launches. The simulator must find as many."""
+        repeats = self.access_repeats()
+        return int(sum(repeats[x.name] * total_cost(x, self.arch)[0] for x in self.shared_accesses))
 
     def source(self) -> str:
-        return render(self.template, kernel=self, config=self.config, dtype=self.problem.dtype)
+        folder, dtype = Path(inspect.getfile(type(self))).parent, self.problem.dtype
+        return render(self.template, folder, kernel=self, config=self.config, dtype=dtype)
 
     def spec(self) -> str:
+        """Prints the `subjects` as a spec, with which users can repeat the proofs."""
         comment = (
             f"Generated by layoutsmt: the claims about {self.name}.cu\n"
             "A shared buffer's base counts from the start of dynamic shared memory."

@@ -27,8 +27,8 @@ _WORD_BITS = 32
 _INT_LIMIT = 1 << 31
 
 
-class Vector(NamedTuple):
-    """One instruction: its first element, and which of the round's elements it moves."""
+class _VectorAccess(NamedTuple):
+    """One load or store: its first element, and which of the round's elements it moves."""
 
     at: Shape
     slots: tuple[int, ...]
@@ -36,13 +36,13 @@ class Vector(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Routine:
-    """One round of a schedule. `first` is given by a formula, or by `table` for each thread."""
+class _Round:
+    """One round of a schedule. A thread's first element comes from `formula` or from `table`."""
 
     threads: int
     rounds: int
-    loads: Sequence[Vector]
-    stores: Sequence[Vector]
+    loads: Sequence[_VectorAccess]
+    stores: Sequence[_VectorAccess]
     formula: BlockFormula | None = None
     table: Sequence[Sequence[int]] = ()
 
@@ -50,12 +50,16 @@ class Routine:
 def permute_function(
     permute: Permute | SynthesizedPermute, name: str, arch: Arch, notes: Sequence[str]
 ) -> str:
-    """`notes` go in its comment."""
+    """Returns the function's CUDA source, with the `notes` in its header comment."""
     if arch.is_amd:
         raise LayoutError(f"the function is CUDA, which {arch} does not run")
-    routine = _planned(permute) if isinstance(permute, SynthesizedPermute) else _written(permute)
+    routine = (
+        _synthesized_round(permute)
+        if isinstance(permute, SynthesizedPermute)
+        else _given_round(permute)
+    )
     src, dst = permute.src.buffer, permute.dst.buffer
-    printer = _Printer()
+    printer = _CPrinter()
     bits, slots = src.dtype.bits, [slot for vector in routine.loads for slot in vector.slots]
     # A load of less than a word still has a register of its own.
     stride_bits = max(8 * permute.load_bytes, _WORD_BITS)
@@ -93,47 +97,49 @@ def permute_function(
     )
 
 
-def _planned(permute: SynthesizedPermute) -> Routine:
+def _synthesized_round(permute: SynthesizedPermute) -> _Round:
     plan, shape = permute.plan, permute.src.buffer.shape
     first = variable("[first]", 0, int(plan.firsts().max()))
     loads, stores = (
-        [Vector(unflatten(first + vector[0], shape), vector) for vector in vectors]
+        [_VectorAccess(unflatten(first + vector[0], shape), vector) for vector in vectors]
         for vectors in (plan.loads, plan.stores)
     )
     if isinstance(plan.blocks, BlockFormula):
-        return Routine(plan.threads, plan.rounds, loads, stores, formula=plan.blocks)
-    return Routine(plan.threads, plan.rounds, loads, stores, table=plan.blocks.tolist())
+        return _Round(plan.threads, plan.rounds, loads, stores, formula=plan.blocks)
+    return _Round(plan.threads, plan.rounds, loads, stores, table=plan.blocks.tolist())
 
 
-def _written(permute: Permute) -> Routine:
-    """A round is the fewest steps that make whole loads and whole stores."""
+def _given_round(permute: Permute) -> _Round:
+    """Unrolls the fewest steps of a user's schedule that make whole loads and whole stores."""
     domain, bits = permute.domain, permute.src.buffer.dtype.bits
     extents = [constant(loop.extent, "a loop's extent, in a function,") for loop in domain.loops]
     counts = 8 * permute.load_bytes // bits, 8 * permute.store_bytes // bits
     steps = lcm(*counts)
-    tid, turn = unknowns(domain.threads, rounds := prod(extents) // steps)
+    tid, round_index = unknowns(domain.threads, rounds := prod(extents) // steps)
 
-    def vector(at: Shape, start: int, count: int) -> Vector:
+    def vector(at: Shape, start: int, count: int) -> _VectorAccess:
         digits = tid // domain.lanes, tid % domain.lanes
         values = dict(
             zip(
                 domain.variables,
-                (*unflatten(steps * turn + start, extents), *digits),
+                (*unflatten(steps * round_index + start, extents), *digits),
                 strict=True,
             )
         )
         here = tuple(substitute(x, values) for x in at)
-        return Vector(here, tuple(range(start, start + count)), substitute(domain.when, values))
+        return _VectorAccess(
+            here, tuple(range(start, start + count)), substitute(domain.when, values)
+        )
 
     loads, stores = (
         [vector(at, start, count) for start in range(0, steps, count)]
         for at, count in zip((permute.at, permute.store_at), counts, strict=True)
     )
-    return Routine(domain.threads, rounds, loads, stores)
+    return _Round(domain.threads, rounds, loads, stores)
 
 
-class _Printer:
-    """Users' symbols become parameters, under names that cannot clash with C's or with ours."""
+class _CPrinter:
+    """Prints C. A user's symbols become parameters, with names that clash with nothing else."""
 
     def __init__(self) -> None:
         self.parameters: dict[Expr, str] = {}
@@ -154,11 +160,11 @@ class _Printer:
         except InternalError:
             raise LayoutError("C would round a negative quotient in `at` towards zero") from None
 
-    def guard(self, vector: Vector) -> str | None:
+    def guard(self, vector: _VectorAccess) -> str | None:
         return None if vector.is_active == 1 else self.c(vector.is_active)
 
     def offset(self, buffer: Buffer, at: Shape, copy: Shape, pointer: str) -> str:
-        """In bytes from the base. A swizzle of addresses needs the pointer's own low bits."""
+        """Prints the byte offset from the base. An address swizzle needs the base's low bits."""
         if buffer.swizzle and buffer.swizzles_address:
             period = buffer.swizzle.size() * buffer.dtype.bits // 8
             if buffer.align and buffer.align < period:
@@ -168,17 +174,17 @@ class _Printer:
 
 
 def _words(positions: Sequence[int], bits: int) -> list[str]:
-    """C for the registers of a store, from where in the loaded words each of its elements is."""
-    piece = min(bits, _WORD_BITS)
-    sources = [start + part for start in positions for part in range(0, bits, piece)]
+    """Prints a store's registers, given each element's bit position among the loaded words."""
+    unit = min(bits, _WORD_BITS)
+    sources = [start + bit for start in positions for bit in range(0, bits, unit)]
     words = []
-    for begin in range(0, len(sources), _WORD_BITS // piece):
+    for begin in range(0, len(sources), _WORD_BITS // unit):
         runs: list[list[int]] = []
-        for place, source in enumerate(sources[begin : begin + _WORD_BITS // piece]):
+        for place, source in enumerate(sources[begin : begin + _WORD_BITS // unit]):
             if runs and source == runs[-1][0] + runs[-1][2] and source % _WORD_BITS:
-                runs[-1][2] += piece
+                runs[-1][2] += unit
             else:
-                runs.append([source, place * piece, piece])
+                runs.append([source, place * unit, unit])
         words.append(" | ".join(_field(*run) for run in runs))
     return words
 

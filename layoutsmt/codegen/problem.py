@@ -1,44 +1,49 @@
-"""What every family of problems has, and the checks of their arguments."""
+"""`Problem`: what a kernel must compute. The functions here check a problem's arguments."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import Field, fields
 from typing import Any, ClassVar
 
-from layoutsmt.codegen.fusion import Axis, Variable
+from layoutsmt.codegen.fusion import Axis, FusedVariable, Fusion
 from layoutsmt.cuda.plan import Operand, Scalar, Tensor
 from layoutsmt.errors import LayoutError
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.text import quote
 
-# Gemm sizes, TMA coordinates and block indices are 32-bit integers, with room for a ragged tile.
+# Matrix extents, TMA coordinates and block indices are 32-bit, with room for a partial tile.
 MAX_EXTENT = 2**31 - 2**16
 # Far more than any GPU holds, and far less than a 64-bit offset reaches.
 MAX_ELEMENTS = 2**40
 
 
 class Problem(ABC):
-    """A frozen dataclass. Its classmethod `of` takes the keys of a workload's table."""
+    """The base of each family's frozen dataclass. `family` is the name in `FAMILIES`."""
 
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
     family: ClassVar[str]
 
     dtype: DType
-
-    @property
-    @abstractmethod
-    def shape(self) -> tuple[int, ...]: ...
+    shape: tuple[int, ...]
 
     @property
     @abstractmethod
     def inputs(self) -> tuple[Operand, ...]:
-        """In the order in which a loaded kernel takes them."""
+        """The operands, in the order in which a loaded kernel takes them."""
 
     @property
     @abstractmethod
     def output(self) -> Tensor: ...
 
-    @abstractmethod
+    def options(self) -> dict[str, Any]:
+        """Returns the JSON values of the family's options, which make the same problem again.
+
+        By default, they are the dataclass's fields.
+        """
+        return {x.name: _json_value(getattr(self, x.name)) for x in fields(self)}
+
     def as_json(self) -> dict[str, Any]:
-        """The family, and the keys from which `of` makes it again."""
+        return {"family": self.family, **self.options()}
 
     @property
     def reads_output(self) -> bool:
@@ -46,17 +51,24 @@ class Problem(ABC):
 
     @property
     def flops(self) -> int:
-        """Those that run on the tensor cores."""
+        """The floating-point operations that run on tensor cores."""
         return 0
 
     @property
     def traffic_bytes(self) -> int:
-        """Each input read once, and the output written once."""
+        """The least DRAM traffic, with each input read once and the output written once."""
         tensors = [*self.inputs, *[self.output] * (1 + self.reads_output)]
         return sum(x.size_bytes for x in tensors if isinstance(x, Tensor))
 
 
-def fused_operand(variable: Variable, extents: Mapping[Axis, int], dtype: DType) -> Operand:
+def _json_value(value: object) -> object:
+    if isinstance(value, DType | Fusion):
+        return str(value) if value else None
+    return list(value) if isinstance(value, tuple) else value
+
+
+def fused_operand(variable: FusedVariable, extents: Mapping[Axis, int], dtype: DType) -> Operand:
+    """Returns the scalar or tensor that a fused expression's variable stands for."""
     if not variable.axes:
         return Scalar(variable.name)
     return Tensor(variable.name, tuple(extents[axis] for axis in variable.axes), dtype)

@@ -1,22 +1,25 @@
-"""Fills in the CUDA templates."""
+"""Renders the Jinja templates of CUDA source, and gives them helpers for inline PTX."""
 
 import functools
 from collections.abc import Iterable
+from pathlib import Path
 
 import jinja2
 
+_SHARED_TEMPLATES = Path(__file__).with_name("templates")
 _OPERANDS_PER_LINE = 16
 _LINE_CHARS = 96
 
 
-def render(template: str, **values: object) -> str:
-    return _environment().get_template(f"{template}.cu.j2").render(values)
+def render(template: str, folder: Path = _SHARED_TEMPLATES, /, **values: object) -> str:
+    """Fills in `template`.cu.j2. Templates are looked up in `folder`, then among the shared."""
+    return _environment(folder).get_template(f"{template}.cu.j2").render(values)
 
 
 @functools.cache
-def _environment() -> jinja2.Environment:
+def _environment(folder: Path = _SHARED_TEMPLATES) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("layoutsmt.codegen"),
+        loader=jinja2.FileSystemLoader([folder, _SHARED_TEMPLATES]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -31,13 +34,13 @@ def _ints(names: Iterable[str]) -> str:
 
 
 def _operands(first: int, count: int, indent: int = 0) -> str:
-    """A vector of inline PTX, such as `{%1, %2}`. A long one continues in a new string literal."""
+    """Prints a PTX vector operand, such as `{%1, %2}`. A long one spans several string literals."""
     names = [f"%{number}" for number in range(first, first + count)]
     return "{" + f', "\n{" " * indent}"'.join(_lines(names, _OPERANDS_PER_LINE)) + "}"
 
 
 def _bind(constraint: str, array: str, count: int, indent: int = 0) -> str:
-    """The C side of such a vector, such as `"r"(x[0]), "r"(x[1])`."""
+    """Prints the asm constraints of such a vector, such as `"r"(x[0]), "r"(x[1])`."""
     names = [f'"{constraint}"({array}[{number}])' for number in range(count)]
     return f",\n{' ' * indent}".join(_lines(names, 4))
 

@@ -1,10 +1,9 @@
-"""The only ways for a kernel to reach shared memory.
+"""Shared-memory allocation, and the device functions through which a kernel reaches shared memory.
 
-A part prints one device function, and lists the subjects that the spec needs for it. Both come from
-the same expression, so the address that is proved is the address that runs. The function's integer
-parameters are the subject's loops; the kernel's template must keep them within their extents.
-
-Places buffers in a block's dynamic shared memory.
+A `DeviceFunction` prints one function, and lists the subjects to prove about it. Both come from one
+address expression, so the address that is proved is the address that runs. The function's integer
+parameters are the subject's loop counters, which the kernel's template must keep within their
+extents.
 """
 
 from abc import ABC, abstractmethod
@@ -35,26 +34,31 @@ from layoutsmt.layout.tirx.layouts import TileLayout
 from layoutsmt.solver.model import Model
 from layoutsmt.synth.swizzle.candidates import Remap, mode
 
-_WORD_BYTES = 4
+WORD_BYTES = 4
 
 
-class Part(ABC):
-    macros: ClassVar[str] = "parts"
+class DeviceFunction(ABC):
+    """A generated CUDA function, with the proof obligations for the addresses in it."""
+
+    macros: ClassVar[str] = "shared_access"
     macro: ClassVar[str]
-    """The macro that prints it, which is in the template `macros`."""
+    """The Jinja macro that prints the function. It is in the template named by `macros`."""
 
     @property
     @abstractmethod
-    def subjects(self) -> tuple[Subject, ...]: ...
+    def subjects(self) -> tuple[Subject, ...]:
+        """The accesses and buffers to prove. An access's own buffer need not be listed."""
 
 
 @dataclass(frozen=True)
-class AccessPart(Part):
+class SharedAccessFunction(DeviceFunction):
+    """A function that issues one shared-memory instruction, whose `access` is proved."""
+
     access: Access
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
-        return self.access.storage, self.access
+        return (self.access,)
 
     @property
     def parameters(self) -> list[str]:
@@ -62,18 +66,18 @@ class AccessPart(Part):
 
     @property
     def words(self) -> int:
-        """The 32-bit registers that a thread gives or gets."""
-        return self.access.instruction.matrices or ceil_div(self.access.bytes_per_lane, _WORD_BYTES)
+        """The number of 32-bit registers that each thread supplies or receives."""
+        return self.access.instruction.matrices or ceil_div(self.access.bytes_per_lane, WORD_BYTES)
 
     @property
     def address(self) -> str:
         return to_c(self.access.byte_address)
 
 
-class Transfer(AccessPart):
-    """Between registers and shared memory: ld, st, ldmatrix or stmatrix."""
+class SharedTransfer(SharedAccessFunction):
+    """A move between registers and shared memory: ld, st, ldmatrix or stmatrix."""
 
-    macro = "transfer"
+    macro = "shared_transfer"
 
     @property
     def guard(self) -> str | None:
@@ -82,8 +86,8 @@ class Transfer(AccessPart):
 
 
 @dataclass(frozen=True)
-class _HardwarePart(Part):
-    """An address that the hardware extends by its own rule. `loops` pick the element it names."""
+class _AddressFunction(DeviceFunction):
+    """A start address, from which the hardware derives the rest. `loops` select its element."""
 
     name: str
     storage: Storage
@@ -98,55 +102,56 @@ class _HardwarePart(Part):
         return [loop.name for loop in self.loops]
 
     @property
-    def corner(self) -> tuple[Int, ...]:
-        """One loop for each leading dimension, and 0 in the rest."""
+    def origin(self) -> tuple[Int, ...]:
+        """The element addressed: a loop counter in each leading dimension, and 0 in the rest."""
         rest = len(self.storage.buffer.shape) - len(self.loops)
         return (*(loop.variable for loop in self.loops), *[0] * rest)
 
     @property
     def address(self) -> str:
-        """TMA swizzles the address that it is given, which undoes the layout's swizzle."""
-        tma, address = self.storage.tma, self.storage.buffer.byte_address(self.corner)
+        """The layout's swizzle is undone here, since TMA swizzles the address that it is given."""
+        tma, address = self.storage.tma, self.storage.buffer.byte_address(self.origin)
         return to_c(mode_swizzle(tma.swizzle_bytes)(address) if tma else address)
 
 
-class Mbarrier(_HardwarePart):
-    """The address of one in an array of mbarriers."""
+class MbarrierAddress(_AddressFunction):
+    """The address of one mbarrier in an array of them."""
 
     macro = "mbarrier"
 
 
-class _TmaPart(_HardwarePart):
+class _TmaCopy(_AddressFunction):
+    @property
+    def tma(self) -> Tma:
+        assert self.storage.tma
+        return self.storage.tma
+
     @property
     def box(self) -> tuple[int, int]:
         """The tensor map's rows and columns. The buffer may split the rows into slices."""
-        assert self.storage.tma
-        *rows, columns = self.storage.tma.box
+        *rows, columns = self.tma.box
         return prod(rows), columns
-
-    @property
-    def swizzle_bytes(self) -> int:
-        assert self.storage.tma
-        return self.storage.tma.swizzle_bytes
 
 
 @dataclass(frozen=True)
-class TmaLoad(_TmaPart):
-    """One box of a stage of (slice, M or N, K). `sharers` blocks each load some for all."""
+class TmaLoad(_TmaCopy):
+    """A TMA load of one box into a buffer whose shape is (stage, slice, M or N, K).
+
+    Each of the cluster's `multicast_blocks` loads some of a stage's boxes, and multicasts them.
+    """
 
     macro = "tma_load"
 
-    sharers: int
+    multicast_blocks: int
 
     @property
     def boxes(self) -> int:
         return prod(self._counts)
 
     @property
-    def corner(self) -> tuple[Int, ...]:
-        assert self.storage.tma
+    def origin(self) -> tuple[Int, ...]:
         which = unflatten(index("box", self.boxes), self._counts)
-        return self.loops[0].variable, *map(mul, which, self.storage.tma.box[1:])
+        return self.loops[0].variable, *map(mul, which, self.tma.box[1:])
 
     @property
     def box(self) -> tuple[int, int]:
@@ -159,23 +164,24 @@ class TmaLoad(_TmaPart):
 
     @property
     def offsets(self) -> tuple[str, str]:
-        """Of the box within its stage, along M or N and along K."""
-        _, which, row, k = self.corner
+        """The C for the box's offsets within its stage, along M or N and along K."""
+        _, which, row, k = self.origin
         return to_c(self.storage.buffer.shape[2] * which + row), to_c(k)
 
     @property
     def _counts(self) -> list[int]:
-        assert self.storage.tma
-        pairs = zip(self.storage.buffer.shape[1:], self.storage.tma.box[1:], strict=True)
+        pairs = zip(self.storage.buffer.shape[1:], self.tma.box[1:], strict=True)
         return [constant(extent, "an extent") // side for extent, side in pairs]
 
 
-class TmaStore(_TmaPart):
+class TmaStore(_TmaCopy):
+    """A TMA store of one box."""
+
     macro = "tma_store"
 
 
-class Descriptor(_HardwarePart):
-    """A wgmma operand. It has a loop for each leading dimension, then one for the K step."""
+class WgmmaDescriptor(_AddressFunction):
+    """A wgmma matrix descriptor. It has a loop for each leading dimension, then one along K."""
 
     macro = "descriptor"
 
@@ -185,18 +191,18 @@ class Descriptor(_HardwarePart):
         return with_offsets(self.storage.buffer, self.storage.wgmma, Model({}))
 
     @property
-    def corner(self) -> tuple[Int, ...]:
+    def origin(self) -> tuple[Int, ...]:
         *leading, step = (loop.variable for loop in self.loops)
         return (*leading, 0, step * (8 * WGMMA_K_BYTES // self.storage.buffer.dtype.bits))
 
     @property
     def address(self) -> str:
-        return to_c(start_address(self.storage.buffer, self.operand, self.corner))
+        return to_c(start_address(self.storage.buffer, self.operand, self.origin))
 
     @property
     def bits(self) -> int:
         operand = self.operand
-        # The PTX ISA encodes an offset that the walk does not use as 1.
+        # The PTX ISA encodes an offset that the layout does not use as 1.
         lbo_bytes, sbo_bytes = operand.lbo_bytes or CHUNK_BYTES, operand.sbo_bytes or CHUNK_BYTES
         return descriptor_bits(operand.swizzle_bytes, lbo_bytes, sbo_bytes)
 
@@ -212,12 +218,13 @@ def allocate(
     tma: Tma | None = None,
     wgmma: Wgmma | None = None,
 ) -> Storage:
-    """A buffer at byte 0, or past `after`. It is row-major unless `dense` gives another order.
+    """Places a buffer in dynamic shared memory, at byte 0 or past `after`.
 
-    That order is moved by `remap`, or by the swizzle mode of `tma`.
+    It is row-major unless `dense` gives another order. That order is then swizzled or padded by
+    `remap`, or by the swizzle mode of `tma`.
 
     Bases count from the start of dynamic shared memory. A kernel aligns that to the longest
-    swizzle's period, so the banks and swizzles of absolute addresses are the same.
+    swizzle's period, so offsets have the same banks and swizzles as absolute addresses.
     """
     swizzle_bytes = tma.swizzle_bytes if tma else 0
     remap = remap or mode(swizzle_bytes)
@@ -230,12 +237,12 @@ def allocate(
 
 
 def pool(buffers: Sequence[Storage]) -> dict[str, Storage]:
-    """The same buffers by name, each with the claim that it meets none of the others."""
+    """Returns the buffers by name, each with the claim that it overlaps none of the others."""
     members = [replace(x, pool="shared") for x in buffers] if len(buffers) > 1 else []
     return {x.name: replace(x, neighbours=tuple(y for y in members if y is not x)) for x in members}
 
 
 def end_bytes(storage: Storage) -> int:
-    """The first byte past an allocated buffer."""
+    """Returns the first byte past an allocated buffer."""
     buffer = storage.buffer
     return int(bounds(buffer.base + (storage.capacity or 0) * buffer.dtype.bits // 8).hi)

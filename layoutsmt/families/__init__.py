@@ -1,7 +1,11 @@
-"""Each family's candidates, cost model and test case."""
+"""The kinds of kernel that `search` generates. Each has a folder, and a place in `FAMILIES`.
 
-from layoutsmt.families.copy.space import FAMILY as COPY
-from layoutsmt.families.gemm.space import FAMILY as GEMM
-from layoutsmt.families.reduce.space import FAMILY as REDUCE
+    >>> [str(x) for x in FAMILIES["gemm"].problems({"m": [64, 1], "n": 8, "k": 8, "dtype": "f16"})]
+    ['gemm 1x8x8 f16', 'gemm 64x8x8 f16']
 
-FAMILIES = {"gemm": GEMM, "reduce": REDUCE, "copy": COPY}
+The commands, a workload's tables and the benchmark are all built from this list.
+"""
+
+from layoutsmt.families import copy, gemm, reduce
+
+FAMILIES = {x.name: x for x in (gemm.FAMILY, reduce.FAMILY, copy.FAMILY)}

@@ -1,140 +1,110 @@
-"""What a search needs to know about a family of problems.
+"""`Family`: all that the tuner, the command line and the benchmark know about a kind of kernel."""
 
-Inputs on which a right kernel agrees with numpy.
-
-They have few bits, so that f32 sums are exact in any order. So the comparison is bit for bit,
-unless a fused function is approximate or a sum must round.
-
-A space of configurations: every combination of some values, sensible or not.
-"""
-
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from inspect import Parameter, signature
 from itertools import product
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any, Literal, NamedTuple
 
 from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.codegen.problem import Problem
-from layoutsmt.cuda.memory import Array
-from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, LaunchPlan, Operand, Scalar, Tensor, Values
+from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.families.baselines import BaselineBuilder
+from layoutsmt.families.reference import Case
 from layoutsmt.hardware.devices import Device
-from layoutsmt.layout.dtype import DType
-from layoutsmt.numpy_types import numpy_dtype
+from layoutsmt.text import quote
 
-_NOISE_BATCH = 1 << 22
+MAX_BUCKETS = 64
+REQUIRED = Parameter.empty
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Case:
-    """A right result is from `low` to `high`. `initial` is what an output that is read holds."""
-
-    inputs: Values
-    low: Array
-    high: Array
-    initial: Array | None = None
-    is_bitwise: bool = False
-    loosened: "Callable[[int], Case] | None" = None
-    """For sums that round: the case for a kernel with so many `roundings`."""
-
-    @classmethod
-    def of(
-        cls, inputs: Values, result: Any, slack: Any, output: Tensor, initial: Array | None = None
-    ) -> "Case":
-        """Rounds an unrounded `result`, give or take `slack`, to the output's dtype."""
-
-        def rounded(values: Any) -> Array:
-            return np.broadcast_to(values, output.shape).astype(numpy_type(output.dtype))
-
-        with np.errstate(over="ignore", invalid="ignore"):
-            if not np.any(slack):
-                return cls(inputs, exact := rounded(result), exact, initial)
-            slack = np.where(np.isfinite(result), slack, 0)
-            return cls(inputs, rounded(result - slack), rounded(result + slack), initial)
-
-    def allowing(self, roundings: int) -> "Case":
-        return self.loosened(roundings) if self.loosened else self
-
-    def blank_output(self) -> Array:
-        """Unless the kernel reads it, every element is wrong."""
-        if self.initial is not None:
-            return self.initial.copy()
-        with np.errstate(invalid="ignore"):
-            is_near_zero = (self.low <= 0) & (self.high >= 0)
-        return np.where(is_near_zero, 99, 0).astype(self.low.dtype)
-
-    def values(self, plan: LaunchPlan, output: Array) -> Values:
-        """With a workspace full of NaN, if the plan has one."""
-        values = {**self.inputs, OUTPUT: output}
-        if plan.workspace:
-            values[WORKSPACE] = np.empty(plan.workspace.shape, numpy_type(plan.workspace.dtype))
-            np.reshape(values[WORKSPACE], -1).view(np.uint8)[:] = 0xFF
-        return values
-
-    def accepts(self, output: Array) -> bool:
-        """Unless it `is_bitwise`, the payload of a NaN and the sign of a zero are free."""
-        # Comparing bytes is far quicker than comparing 16-bit floats, and mostly settles it.
-        if (is_same := output.tobytes() == self.low.tobytes()) or self.is_bitwise:
-            return is_same
-        with np.errstate(invalid="ignore"):
-            is_between = (self.low <= output) & (output <= self.high)
-            return bool(np.all(is_between | (np.isnan(output) & np.isnan(self.low))))
-
-    def accepts_last(self, output: Array, count: int) -> bool:
-        low, high, last = (x.reshape(-1)[-count:] for x in (self.low, self.high, output))
-        return replace(self, low=low, high=high).accepts(last)
-
-
-def numpy_type(dtype: DType) -> Any:
-    return numpy_dtype(dtype.name)
-
-
-def small_integers(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    """From -2 to 2 but never 0, so that every element that is dropped or repeated shows."""
-    values = rng.integers(-2, 2, shape, np.int8)
-    values += values >= 0
-    return values
-
-
-def fused_values(rng: np.random.Generator, operands: Iterable[Operand]) -> dict[str, Array | float]:
-    """Positive, as roots and logarithms want them, and each different from its neighbours."""
-    values: dict[str, Array | float] = {}
-    for number, x in enumerate(operands):
-        if isinstance(x, Scalar):
-            values[x.name] = (1 + number) / 16 if x.default is None else x.default
-        else:
-            grain = 1 if x.dtype.name[0] == "i" else 8
-            values[x.name] = (rng.integers(1, 32, x.shape) / grain).astype(numpy_type(x.dtype))
-    return values
-
-
-def fill_with_noise(array: Array) -> None:
-    """Uniform in [-1, 1], for timing: small integers toggle fewer bits, and so run faster."""
-    rng, flat = np.random.default_rng(array.size), array.reshape(-1)
-    for start in range(0, flat.size, _NOISE_BATCH):
-        batch = flat[start : start + _NOISE_BATCH]
-        if array.dtype.kind in "iu":
-            batch[:] = rng.integers(0, 128, batch.size)
-        else:
-            batch[:] = 2 * rng.random(batch.size, np.float32) - 1
-
-
-class Family(NamedTuple):
-    """`cycles` estimates those of the busiest SM, given how many blocks it holds at once."""
-
-    problem: Callable[..., Problem]
-    candidates: Callable[[Any, Device], Iterable[Kernel]]
-    cycles: Callable[[Any, Device, int], float]
-    cases: Callable[[Any], Sequence[Case]]
-    configs: tuple[type, ...]
-
-
-# A key that is a tuple names fields that vary together.
+# The values of each search dimension. A key that is a tuple names dimensions that vary together.
 Space = dict[str | tuple[str, ...], tuple[Any, ...]]
 
 
+class Option(NamedTuple):
+    """A keyword of a family's `problem`, which is also a workload's key and a flag of `search`.
+
+    Its default is the keyword's. An option of the kind `buckets` takes one size or a list, each of
+    which is tuned by itself. It must be the plan's `FREE_SIZE`, and the first of `Problem.shape`.
+    """
+
+    name: str
+    help: str
+    kind: Literal["text", "int", "float", "flag", "ints", "buckets"] = "text"
+    metavar: str | None = None
+    example: str = ""
+    """A list of integers to show in the error, if the flag's text is not one."""
+
+
+class SmokeTest(NamedTuple):
+    """A small problem that `benchmark` runs first, to test the kernels on a real GPU.
+
+    `limits` are as in a workload. `benchmark --smoke` runs only the tests that are tiny.
+    """
+
+    problem: Problem
+    limits: Mapping[str, object] = {}
+    is_tiny: bool = False
+
+
+class SpeedupTarget(NamedTuple):
+    """The speedups over the fastest baseline must reach a geometric `mean`, and one pass `best`."""
+
+    mean: float
+    best: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    name: str
+    summary: str
+    """The help of `layoutsmt search NAME`."""
+    problem: Callable[..., Problem]
+    """Checks the values of the `options`, which it takes as keywords, and makes the problem."""
+    options: Sequence[Option]
+    configs: Sequence[type]
+    """The dataclasses of its kernels' configs, whose fields a user can limit."""
+    device_dimensions: Sequence[str] = ()
+    """The config fields whose values follow from the GPU's size, and cannot be checked early."""
+    candidates: Callable[[Any, Device], Iterable[Kernel]]
+    """Lists the search space of a problem. The tuner prunes the configs that cannot work."""
+    cycles: Callable[[Any, Device, int], float]
+    """Estimates a kernel's cycles on the busiest SM, given the occupancy in blocks per SM."""
+    cases: Callable[[Any], Sequence[Case]]
+    """Makes the inputs and the numpy reference results that check a problem's kernels."""
+    baselines: Mapping[str, BaselineBuilder]
+    """By library. A search times "torch" and a benchmark all, but "numpy" only in a smoke run."""
+    target: SpeedupTarget
+    smoke_tests: Callable[[Device], Mapping[str, SmokeTest]]
+
+    def default(self, option: Option) -> Any:
+        """Returns the option's default value, or `REQUIRED`."""
+        return signature(self.problem).parameters[option.name].default
+
+    def problems(self, values: Mapping[str, Any]) -> tuple[Problem, ...]:
+        """Makes the problem that the options' values describe, or its buckets, smallest first."""
+        known = [x.name for x in self.options]
+        for name in values:
+            if name not in known:
+                raise unknown_name("key", name, known)
+        for x in self.options:
+            if x.name not in values and self.default(x) is REQUIRED:
+                raise LayoutError(f"the key {quote(x.name)} is missing")
+        name = next((x.name for x in self.options if x.kind == "buckets"), "")
+        if not isinstance(sizes := values.get(name), list | tuple):
+            return (self.problem(**values),)
+        if not 0 < len(sizes) <= MAX_BUCKETS:
+            raise LayoutError(f"{name} has {len(sizes)} buckets; give 1 to {MAX_BUCKETS}")
+        buckets = {self.problem(**{**values, name: size}) for size in sizes}
+        return tuple(sorted(buckets, key=lambda x: x.shape))
+
+
 def points(space: Space) -> Iterator[dict[str, Any]]:
+    """Yields every combination of the space's values, whether or not it makes a valid config.
+
+    >>> list(points({"stages": (2, 3), ("warps_m", "warps_n"): ((4, 1),)}))
+    [{'stages': 2, 'warps_m': 4, 'warps_n': 1}, {'stages': 3, 'warps_m': 4, 'warps_n': 1}]
+    """
     for choices in product(*space.values()):
         point: dict[str, Any] = {}
         for key, choice in zip(space, choices, strict=True):

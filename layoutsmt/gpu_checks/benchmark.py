@@ -9,8 +9,6 @@ from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
-from layoutsmt.autotune.baselines import GPU_LIBRARIES, NUMPY
-from layoutsmt.autotune.baselines.base import Library
 from layoutsmt.autotune.budget import LATE, Budget
 from layoutsmt.autotune.candidates import Limits, require_candidates
 from layoutsmt.autotune.measure import with_gpu
@@ -22,6 +20,7 @@ from layoutsmt.cuda.compile import nvrtc_version
 from layoutsmt.cuda.driver import Gpu
 from layoutsmt.cuda.timing import Timing
 from layoutsmt.errors import InternalError, LayoutError
+from layoutsmt.families import FAMILIES
 from layoutsmt.gpu_checks.calibrate import Calibration, calibrate_fully, calibrate_smoke
 from layoutsmt.gpu_checks.smoke_tests import (
     FAILURES,
@@ -34,35 +33,27 @@ from layoutsmt.gpu_checks.smoke_tests import (
 from layoutsmt.hardware.devices import Device
 
 
-class Target(NamedTuple):
-    """The geometric mean must reach `mean`, and the best problem must exceed `best`."""
-
-    mean: float
-    best: float = 0
-
-
-TARGETS = {"gemm": Target(0.95, best=1), "reduce": Target(0.97), "copy": Target(0.97)}
-
-
 class Measurement(NamedTuple):
-    """`peers` are fastest first."""
+    """`baselines` are fastest first."""
 
     name: str
     problem: Problem
     kernel: str
     trials: int
     timing: Timing
-    peers: tuple[Baseline, ...]
-    skipped_peers: Mapping[str, str]
+    baselines: tuple[Baseline, ...]
+    skipped_baselines: Mapping[str, str]
 
     @property
     def speed(self) -> float | None:
-        """As a multiple of the fastest peer's."""
-        return self.peers[0].timing.median_us / self.timing.median_us if self.peers else None
+        """As a multiple of the fastest baseline's."""
+        return (
+            self.baselines[0].timing.median_us / self.timing.median_us if self.baselines else None
+        )
 
 
 class Standing(NamedTuple):
-    """`is_met` is None unless each of the family's problems has been timed beside a peer."""
+    """`is_met` is None unless each of the family's problems has been timed beside a baseline."""
 
     family: str
     compared: int
@@ -97,7 +88,8 @@ class Report:
             "smoke": self.is_smoke,
             "complete": len(self.results) == len(self.problems),
             "targets": [
-                x._asdict() | {"target": TARGETS[x.family]._asdict()} for x in self.standings()
+                x._asdict() | {"target": FAMILIES[x.family].target._asdict()}
+                for x in self.standings()
             ],
             "results": list(map(_result, self.results)),
             "mishaps": [x._asdict() for x in self.mishaps],
@@ -112,14 +104,14 @@ class Report:
         ]
         if not speeds:
             return Standing(family, 0, problems, None, None, None)
-        mean, best, target = prod(speeds) ** (1 / len(speeds)), max(speeds), TARGETS[family]
+        mean, best, target = prod(speeds) ** (1 / len(speeds)), max(speeds), FAMILIES[family].target
         is_met = mean >= target.mean and best > target.best
         is_judged = len(speeds) == problems and not self.is_smoke
         return Standing(family, len(speeds), problems, mean, best, is_met if is_judged else None)
 
 
 def _result(result: Measurement) -> dict[str, Any]:
-    fastest = next(iter(result.peers), None)
+    fastest = next(iter(result.baselines), None)
     return {
         "name": result.name,
         "family": result.problem.family,
@@ -130,8 +122,8 @@ def _result(result: Measurement) -> dict[str, Any]:
         "peer": fastest.name if fastest else None,
         "peer_us": fastest.timing.median_us if fastest else None,
         "speed": result.speed,
-        "peers": [{"name": x.name, **_time(x.timing)} for x in result.peers],
-        "skipped_peers": dict(result.skipped_peers),
+        "peers": [{"name": x.name, **_time(x.timing)} for x in result.baselines],
+        "skipped_peers": dict(result.skipped_baselines),
     }
 
 
@@ -146,27 +138,32 @@ _CALIBRATION_SHARE = 0.25
 _TEST_TRIALS = 3
 # A test's kernel takes microseconds.
 _TEST_DEADLINE_S = 10
-# A gemm takes longer to prove, to compile and to check, and Triton tunes itself on it.
-_GEMM_WEIGHT = 3
+# A tensor-core kernel takes longer to prove, to compile and to check, and Triton autotunes its own.
+_TENSOR_CORE_WEIGHT = 3
 
 
 class Settings(NamedTuple):
     tests: Mapping[str, GpuTest]
-    libraries: Sequence[Library]
+    libraries: Sequence[str]
     trials: int
     rounds: Rounds
     calibrate: Callable[[Gpu], Calibration]
 
 
+def _gpu_libraries() -> list[str]:
+    names = dict.fromkeys(name for family in FAMILIES.values() for name in family.baselines)
+    return [name for name in names if name != "numpy"]
+
+
 def full_settings(trials: int, device: Device) -> Settings:
-    return Settings(gpu_tests(device), GPU_LIBRARIES, trials, Rounds(), calibrate_fully)
+    return Settings(gpu_tests(device), _gpu_libraries(), trials, Rounds(), calibrate_fully)
 
 
 def smoke_settings(trials: int, device: Device) -> Settings:
-    """The tiny tests, and a peer that is always there."""
-    tests = {name: x for name, x in gpu_tests(device).items() if name.endswith("_tiny")}
+    """The tiny tests, and a baseline that is always there."""
+    tests = gpu_tests(device, only_tiny=True)
     rounds = Rounds(warmup=1, timed=2)
-    return Settings(tests, (*GPU_LIBRARIES, NUMPY), min(trials, 2), rounds, calibrate_smoke)
+    return Settings(tests, (*_gpu_libraries(), "numpy"), min(trials, 2), rounds, calibrate_smoke)
 
 
 def run_benchmark(
@@ -188,7 +185,7 @@ def run_benchmark(
         yield outcome
     yield _calibrated(tuner.limited(budget.part(_CALIBRATION_SHARE)), report, settings)
     planned, cutoff = map(budget.part, _PROBLEMS_SHARES)
-    weights = [_GEMM_WEIGHT if x.flops else 1 for x in report.problems.values()]
+    weights = [_TENSOR_CORE_WEIGHT if x.flops else 1 for x in report.problems.values()]
     for place, (name, problem) in enumerate(report.problems.items()):
         share = planned.part(weights[place] / sum(weights[place:]))
         failed = partial(on_failure, name)
@@ -226,7 +223,7 @@ def _calibrated(tuner: Tuner, report: Report, settings: Settings) -> Outcome | C
 
 
 def _measured(
-    tuner: Tuner, name: str, problem: Problem, request: Request, libraries: Sequence[Library]
+    tuner: Tuner, name: str, problem: Problem, request: Request, libraries: Sequence[str]
 ) -> Iterator[Outcome | Measurement]:
     assert tuner.measurer
     if request.budget.is_spent:
@@ -235,7 +232,7 @@ def _measured(
     try:
         result = tuner.search(problem, request)
         # The winner is timed anew, since the least of many noisy times flatters it.
-        timed, losers, peers, skipped = tuner.measurer.compare(
+        timed, losers, baselines, skipped = tuner.measurer.compare(
             result.winners, libraries, request.rounds
         )
         if not (timing := timed[0].timing if timed else None):
@@ -244,6 +241,6 @@ def _measured(
         yield Outcome(name, "failed" if isinstance(error, InternalError) else "skipped", str(error))
         return
     kernel, trials = result.winners[0].kernel.name, result.funnel[-1].entered
-    yield Measurement(name, problem, kernel, trials, timing, tuple(peers), skipped)
+    yield Measurement(name, problem, kernel, trials, timing, tuple(baselines), skipped)
     if wrong := wrong_trials(result):
         yield Outcome(name, "failed", wrong)

@@ -2,26 +2,22 @@
 
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from layoutsmt.autotune.baselines.base import UnavailableError
-from layoutsmt.autotune.baselines.libraries import TorchArrays
 from layoutsmt.autotune.candidates import Limits
-from layoutsmt.autotune.measure import PEERS_S, OutOfTimeError
+from layoutsmt.autotune.measure import BASELINES_S, OutOfTimeError
 from layoutsmt.autotune.output import bucket_folder, write_buckets, write_result
 from layoutsmt.autotune.results import SearchResult
 from layoutsmt.autotune.timing import Rounds
 from layoutsmt.autotune.tuner import Request, Tuner
-from layoutsmt.autotune.workload import read_workload
 from layoutsmt.codegen.problem import Problem
 from layoutsmt.cuda.driver import DriverError
+from layoutsmt.cuda.plan import FREE_SIZE
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.families import FAMILIES
-from layoutsmt.families.gemm.problem import Gemm
-from layoutsmt.families.gemm.space import HOPPER
+from layoutsmt.families.baselines import TorchArrays, UnavailableError
 from layoutsmt.hardware.devices import Device
 from layoutsmt.runtime.load import LoadedKernel, load
 
@@ -47,18 +43,17 @@ class GpuTest(NamedTuple):
     limits: Limits
 
 
-def gpu_tests(device: Device) -> dict[str, GpuTest]:
+def gpu_tests(device: Device, only_tiny: bool = False) -> dict[str, GpuTest]:
     """The families take turns, so that a shortage of time costs none of them all its tests."""
-    named = []
-    for name, ((problem,), limits) in read_workload(
-        Path(__file__).with_name("smoke_tests.toml")
-    ).items():
-        if isinstance(problem, Gemm) and "persistent" in name:
-            problem = replace(problem, m=problem.m * device.multiprocessors)
-        if device.arch.capability == HOPPER or not name.startswith("wgmma"):
-            named.append((name, GpuTest(problem, limits)))
-    families = ([x for x in named if x[1].problem.family == family] for family in FAMILIES)
-    return dict(filter(None, chain.from_iterable(zip_longest(*families))))
+    by_family = (
+        [
+            (name, GpuTest(x.problem, Limits.of(x.limits, family.configs)))
+            for name, x in family.smoke_tests(device).items()
+            if x.is_tiny or not only_tiny
+        ]
+        for family in FAMILIES.values()
+    )
+    return dict(filter(None, chain.from_iterable(zip_longest(*by_family))))
 
 
 def run_test(tuner: Tuner, name: str, test: GpuTest, request: Request) -> Iterator[Outcome]:
@@ -73,7 +68,7 @@ def run_test(tuner: Tuner, name: str, test: GpuTest, request: Request) -> Iterat
         yield Outcome(name, "passed")
         name += ".load"
         # Importing torch may take longer than a test is allowed.
-        if absence := measurer.run(_torch_absence, extra_s=PEERS_S):
+        if absence := measurer.run(_torch_absence, extra_s=BASELINES_S):
             yield Outcome(name, "skipped", f"it needs torch, but {absence}")
             return
         measurer.run(_load_test, result)
@@ -111,13 +106,14 @@ def _load_test(result: SearchResult) -> None:
 def _stored_and_loaded(result: SearchResult, folder: Path) -> tuple[LoadedKernel, Problem]:
     """With the problem to try it on, which for a kernel that can be a bucket has fewer rows."""
     problem, free = result.problem, result.winners[0].plan.free_size
-    if not (free and isinstance(problem, Gemm)):
+    if not free:
         write_result(result, folder)
         return load(folder), problem
-    (bucket := bucket_folder(folder, problem.m)).mkdir()
+    (bucket := bucket_folder(folder, free.limit)).mkdir()
     write_result(result, bucket)
     write_buckets([result], folder)
-    return load(folder), replace(problem, m=free.limit // 3 // free.grain * free.grain or problem.m)
+    smaller = {FREE_SIZE: free.limit // 3 // free.grain * free.grain or free.limit}
+    return load(folder), FAMILIES[problem.family].problem(**problem.options() | smaller)
 
 
 def _call_and_replay(

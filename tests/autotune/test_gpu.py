@@ -17,10 +17,11 @@ from layoutsmt.autotune import timing as trials, tuner
 tuner.Request.__new__.__defaults__ = (*tuner.Request.__new__.__defaults__[:-1], trials.Rounds(0, 1))
 """
 TWO_LAUNCHES = """
+from dataclasses import replace
 from layoutsmt.families import FAMILIES
 family = FAMILIES["reduce"]
 split = lambda *args: (x for x in family.candidates(*args) if x.workspace)
-FAMILIES["reduce"] = family._replace(candidates=split)
+FAMILIES["reduce"] = replace(family, candidates=split)
 """
 
 

@@ -19,27 +19,37 @@ AXES = kernel_for(Copy.of([9, 70, 50, 36], "f32", [2, 0, 3, 1]), 4, 128, 16, 8)
 TRANSFORM = best(Copy.of([1024, 512], "f32", transform="lambda i, j: 1024 * j + i"))
 KERNELS = [WGMMA, CLUSTER, MMA, BANDED, SPLIT, ROWS, PEELED, COLUMNS, EVERYTHING, AXES, TRANSFORM]
 
-TOP = "tile / (band * tiles_n) * band"
+TOP = "tile / (group_m * tiles_n) * group_m"
 OFFSET = "(i64(row) * pitch + column)"
 NARROW = "i64(offset)", "u16(offset)"
 # Each replaces the first occurrence after the anchor.
 FAULTS = {
-    "second-band-at-the-top": (WGMMA, "struct Scheduler", TOP, "0"),
-    "second-band-a-tile-down": (BANDED, "struct Scheduler", TOP, "tile / (band * tiles_n)"),
-    "second-band-not-restarted": (CLUSTER, "struct Scheduler", " % (band * tiles_n)", ""),
-    "short-band-taken-as-whole": (BANDED, "struct Scheduler", "clusters_m - top", "band"),
-    "last-band-lost": (MMA, "u32 tasks()", "clusters_m", "min(clusters_m, u32(BAND_TILES))"),
-    "rank-ignored": (CLUSTER, "struct Scheduler", "* CLUSTER + rank", "* CLUSTER"),
-    "splits-overlap": (SPLIT, "struct Scheduler", "int(first) * BLOCK_K", "0"),
-    "persistent-stride": (WGMMA, "void consume", "index += gridDim.x", "index += 2 * gridDim.x"),
-    "16-bit-tile-offset": (MMA, "struct Tile", OFFSET, f"u16{OFFSET}"),
+    "second-group-at-the-top": (WGMMA, "struct TileScheduler", TOP, "0"),
+    "second-group-a-tile-down": (BANDED, "struct TileScheduler", TOP, "tile / (group_m * tiles_n)"),
+    "second-group-not-restarted": (CLUSTER, "struct TileScheduler", " % (group_m * tiles_n)", ""),
+    "short-group-taken-as-whole": (
+        BANDED,
+        "struct TileScheduler",
+        "clusters_m - first_m",
+        "group_m",
+    ),
+    "last-group-lost": (MMA, "u32 work_tiles()", "clusters_m", "min(clusters_m, u32(GROUP_M))"),
+    "rank-ignored": (CLUSTER, "struct TileScheduler", "* CLUSTER + rank", "* CLUSTER"),
+    "splits-overlap": (SPLIT, "struct TileScheduler", "int(k_begin) * BLOCK_K", "0"),
+    "persistent-stride": (
+        WGMMA,
+        "void consumer_mainloop",
+        "index += gridDim.x",
+        "index += 2 * gridDim.x",
+    ),
+    "16-bit-tile-offset": (MMA, "struct Tile {", OFFSET, f"u16{OFFSET}"),
     "16-bit-tma-row": (WGMMA, "void copy_a", '"r"(row)', '"r"(row & 0xffff)'),
     "16-bit-tma-column": (CLUSTER, "void store_d", '"r"(column)', '"r"(column & 0xffff)'),
     "16-bit-split-offset": (
         SPLIT,
-        "void write_out",
-        "i64(task.split) * m * n",
-        "u16(task.split * m * n)",
+        "void run_epilogue",
+        "i64(work.split) * m * n",
+        "u16(work.split * m * n)",
     ),
     "16-bit-finish": (SPLIT, "finish(const", "d[element]", "d[u16(element)]"),
     "16-bit-bias": (BANDED, "float epilogue", "[col]", "[u16(col)]"),

@@ -1,4 +1,4 @@
-"""Builds generated kernels, and runs their plans on the interpreter."""
+"""Builds generated kernels, and runs their plans on the simulator."""
 
 import functools
 import importlib.metadata

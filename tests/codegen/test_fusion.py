@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import layoutsmt as ls
-from layoutsmt.codegen.fusion import FUNCTIONS, Apply, Fusion, Variable, X, read_fusion
+from layoutsmt.codegen.fusion import FUNCTIONS, Apply, FusedVariable, Fusion, X, read_fusion
 from layoutsmt.codegen.render import _environment
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.layout.dtype import dtype
@@ -50,7 +50,7 @@ extern "C" __global__ void run(float* x, float s_operand) {
 """
 
 
-def on_the_interpreter(fusion, x, s):
+def on_the_simulator(fusion, x, s):
     pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
     source, found = (
         _environment().from_string(KERNEL).render(f=fusion, dtype=dtype("f32")),
@@ -69,7 +69,7 @@ def test_both_forms_agree_with_python(text):
     x, fusion = np.array([-20.3, -3.7, -1, -0.001, 0.3, 1.5, 2.0001, 31.1], "f4"), read_fusion(text)
     wanted = [ORACLES[text](float(each), 1.5) for each in x]
     value, slack = fusion.evaluate({"x": x, "s": 1.5})
-    found = on_the_interpreter(fusion, x, 1.5)
+    found = on_the_simulator(fusion, x, 1.5)
     np.testing.assert_allclose(found, wanted, rtol=1e-5)
     assert np.all(abs(found - value) <= slack)
     assert np.all(slack <= 1e-4 * abs(value) + 1e-30)
@@ -77,11 +77,11 @@ def test_both_forms_agree_with_python(text):
 
 def test_maximum_and_minimum_keep_a_nan():
     x = np.array([np.nan, 1], "f4")
-    found = on_the_interpreter(read_fusion("minimum(maximum(x, 0), 5)"), x, 0.0)
+    found = on_the_simulator(read_fusion("minimum(maximum(x, 0), 5)"), x, 0.0)
     assert np.array_equal(found, x, equal_nan=True)
 
 
-LEAVES = st.sampled_from([X, Variable("s"), Variable("v", ("row",)), 0.1, 1e30, math.inf])
+LEAVES = st.sampled_from([X, FusedVariable("s"), FusedVariable("v", ("row",)), 0.1, 1e30, math.inf])
 TREES = st.recursive(
     LEAVES,
     lambda nodes: st.sampled_from(sorted(FUNCTIONS)).flatmap(

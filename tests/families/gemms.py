@@ -1,8 +1,8 @@
 """Small gemms which between them take every value of every search dimension, and every option."""
 
+from layoutsmt.families.gemm.mainloop_sm80 import MmaConfig, MmaGemm
+from layoutsmt.families.gemm.mainloop_sm90 import WgmmaConfig, WgmmaGemm
 from layoutsmt.families.gemm.problem import Gemm
-from layoutsmt.families.gemm.sm80 import MmaConfig, MmaGemm
-from layoutsmt.families.gemm.sm90 import WgmmaConfig, WgmmaGemm
 from layoutsmt.hardware.arch import arch
 
 

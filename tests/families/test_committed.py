@@ -9,7 +9,7 @@ import pytest
 from tests.autotune.commands import run_on_cpu
 
 ROOT = Path(__file__).parents[2]
-MANUAL = (ROOT / "docs/search.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/contributing.md").read_text(encoding="utf-8")
 COMMANDS = {
     folder: shlex.split(command)
     for command, folder in re.findall(r"^layoutsmt (.*) -o kernels/(\w+)$", MANUAL, re.MULTILINE)
@@ -30,4 +30,4 @@ def test_the_manual_has_a_command_for_each_folder():
 def test_regenerates_byte_for_byte(folder, tmp_path):
     pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
     assert run_on_cpu(*COMMANDS[folder], "-o", tmp_path).exit_code == 0
-    assert contents(tmp_path) == contents(ROOT / "kernels" / folder), "see docs/search.md"
+    assert contents(tmp_path) == contents(ROOT / "kernels" / folder), "see docs/contributing.md"

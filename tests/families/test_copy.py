@@ -1,4 +1,4 @@
-"""Copies against numpy, on the interpreter."""
+"""Copies against numpy, on the simulator."""
 
 import json
 from math import prod
@@ -10,11 +10,12 @@ import layoutsmt as ls
 from layoutsmt.autotune.build import simulate
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.evaluate import tabulate
-from layoutsmt.families.copy.index_map import route_of
-from layoutsmt.families.copy.kernel import TileCopy
+from layoutsmt.families.copy import FAMILY
+from layoutsmt.families.copy.kernel import CopyKernel
+from layoutsmt.families.copy.mapping import mapping_of
+from layoutsmt.families.copy.partition import CopyConfig, fitted
 from layoutsmt.families.copy.problem import Copy
-from layoutsmt.families.copy.space import FAMILY, SPACE
-from layoutsmt.families.copy.tiles import CopyConfig, fitted
+from layoutsmt.families.copy.space import SPACE
 from layoutsmt.families.cost import estimate_us
 from layoutsmt.hardware.arch import arch
 from layoutsmt.hardware.devices import device
@@ -23,12 +24,12 @@ from tests.families.streaming import TYPES, build, run, run_last_block, sparse, 
 
 
 def kernel_for(problem, kib, threads, load, store, is_staged=True, favours_reads=False):
-    route = route_of(problem)
+    mapping = mapping_of(problem)
     config = CopyConfig(
         tile=(), threads=threads, load_bytes=load, store_bytes=store, is_staged=is_staged
     )
-    config = fitted(config, route, 8192 * kib // problem.dtype.bits, favours_reads)
-    return TileCopy(problem, config, arch("sm_90"), route)
+    config = fitted(config, mapping, 8192 * kib // problem.dtype.bits, favours_reads)
+    return CopyKernel(problem, config, arch("sm_90"), mapping)
 
 
 def best(problem):
@@ -85,7 +86,7 @@ def test_a_permutation_agrees_with_numpy(kernel):
 
 
 def test_those_kernels_take_every_value_of_every_dimension():
-    sizes_bytes = {x.moves.elements * x.moves.element_bytes for x in PERMUTATIONS}
+    sizes_bytes = {x.partition.elements * x.partition.element_bytes for x in PERMUTATIONS}
     assert sizes_bytes == set(SPACE["tile_bytes"])
     assert {x.threads for x in PERMUTATIONS} == set(SPACE["threads"])
     for name in ("load_bytes", "store_bytes"):
@@ -100,7 +101,7 @@ def test_a_transform_agrees_with_numpy(name, tmp_path):
     wanted = np.full([x.max() + 1 for x in places], float(pad or 0)).astype(x.dtype)
     wanted[places] = x
     kernel = best(problem)
-    assert kernel.route.scatters == (name == "no inverse")
+    assert kernel.mapping.scatters == (name == "no inverse")
     assert_copies(kernel, x, wanted)
     (path := tmp_path / "spec.toml").write_text(kernel.spec())
     assert ls.verify(path).exit_code == 0
@@ -149,7 +150,7 @@ def test_its_spec_verifies(kernel, tmp_path):
     ("right", "wrong", "reason"),
     [
         ("__syncthreads();", "", "a fault: race"),
-        ("k * ACROSS + j", "j * ACROSS + k", "a wrong result"),
+        ("k * SUBTILE_ROWS + j", "j * SUBTILE_ROWS + k", "a wrong result"),
         (" < n0", " <= n0", "a fault: out-of-bounds"),
         (" ^ ", " + 0 * ", "other wavefronts than the prover counted"),
     ],

@@ -62,7 +62,7 @@ def resized(kernel, m, n, k):
 @pytest.mark.parametrize("space", [MMA_SPACE, WGMMA_SPACE], ids=["mma", "wgmma"])
 def test_the_samples_take_every_value_of_every_dimension(space):
     configs = [
-        asdict(x.config) for x in GEMMS if ("is_padded" in space) == (x.template == "gemm_mma")
+        asdict(x.config) for x in GEMMS if ("is_padded" in space) == (x.template == "mainloop_sm80")
     ]
     for key, choices in space.items():
         for place, name in enumerate([key] if isinstance(key, str) else key):
@@ -105,7 +105,7 @@ def test_is_right_on_ragged_sizes_with_the_provers_wavefronts(kernel):
 
 
 @pytest.mark.parametrize("kernel", [WGMMA, CLUSTER, MMA], ids=["wgmma", "cluster", "mma"])
-@pytest.mark.parametrize("shape", [(1, 8, 8), (520, 72, 64)], ids=["tiny", "short-band"])
+@pytest.mark.parametrize("shape", [(1, 8, 8), (520, 72, 64)], ids=["tiny", "short-group"])
 def test_fewer_steps_than_stages(kernel, shape):
     assert_right(resized(kernel, *shape))
 
@@ -127,8 +127,8 @@ def test_a_vector_that_would_cross_the_edge_is_refuted():
     assert failed == {(f"access.read_{x}", y) for x in "ab" for y in ("aligned", "contiguous")}
 
 
-def test_an_unswizzled_ring_is_refuted(monkeypatch):
-    monkeypatch.setattr("layoutsmt.families.gemm.sm80.remap_for", lambda *_, **__: None)
+def test_an_unswizzled_stage_is_refuted(monkeypatch):
+    monkeypatch.setattr("layoutsmt.families.gemm.mainloop_sm80.remap_for", lambda *_, **__: None)
     kernel = replace(MMA)
     assert layout_flaw(kernel) == "bank conflicts in ldmatrix.x4"
     results = ls.verify(tomllib.loads(kernel.spec())).results
@@ -170,19 +170,31 @@ FAULTS = {
     "reader-swizzle": (MMA, "void load_a", " & 7)", " & 3)", WRONG),
     "writer-swizzle": (MMA, "void copy_b", ") & 7)", ") & 3)", WRONG),
     "no-zero-fill": (MMA, "void copy_b", "16 : 0", "16 : 16", "a fault: out-of-bounds"),
-    "unmasked-store": (MMA, "void store_d", "!slab.has(row, column)", "false", "a fault"),
+    "unmasked-store": (MMA, "void store_d", "!subtile.contains(row, column)", "false", "a fault"),
     "stmatrix-swizzle": (WGMMA, "void stage_d", "(lane & 7)", "(lane & 3)", WRONG),
-    "descriptor-swizzle": (WGMMA, "u64 describe_a", "0x40000040", "0x80000040", WRONG),
-    "descriptor-stride": (WGMMA, "u64 describe_a", "0x40000040", "0x40000020", WRONG),
-    "stage-barrier": (MMA, "void await_stage", "__syncthreads();", "", "a fault"),
-    "epilogue-barrier": (MMA, "// The slabs reuse", "__syncthreads();", "", "a fault: race"),
-    "loose-wait": (MMA, "void await_stage", "STAGES - 2", "STAGES - 1", "a fault: in-flight"),
-    "full-wait": (WGMMA, "void consume", "await(full_barrier(", "(void)((", "a fault"),
-    "empty-wait": (WGMMA, "void produce", "await(empty_barrier(", "(void)((", "a fault"),
-    "proxy-fence": (WGMMA, "struct Exit", "fence_proxy();", "", "a fault: unfenced"),
-    "cluster-exit": (CLUSTER, "must outlive the other", "sync_cluster();", "", "a fault: cluster"),
-    "cluster-share": (CLUSTER, "void produce", "box + rank", "box", "a"),
-    "bias-by-row": (FUSED, "float epilogue", "[col]", "[row]", WRONG),
+    "descriptor-swizzle": (WGMMA, "u64 descriptor_a", "0x40000040", "0x80000040", WRONG),
+    "descriptor-stride": (WGMMA, "u64 descriptor_a", "0x40000040", "0x40000020", WRONG),
+    "stage-barrier": (MMA, "void wait_stage", "__syncthreads();", "", "a fault"),
+    "epilogue-barrier": (MMA, "// The epilogue reuses", "__syncthreads();", "", "a fault: race"),
+    "loose-wait": (MMA, "void wait_stage", "STAGES - 2", "STAGES - 1", "a fault: in-flight"),
+    "full-wait": (
+        WGMMA,
+        "void consumer_mainloop",
+        "mbarrier_wait(full_barrier(",
+        "(void)((",
+        "a fault",
+    ),
+    "empty-wait": (
+        WGMMA,
+        "void producer_mainloop",
+        "mbarrier_wait(empty_barrier(",
+        "(void)((",
+        "a fault",
+    ),
+    "proxy-fence": (WGMMA, "struct Epilogue", "fence_proxy_async();", "", "a fault: unfenced"),
+    "cluster-exit": (CLUSTER, "must not exit while", "cluster_sync();", "", "a fault: cluster"),
+    "cluster-share": (CLUSTER, "void producer_mainloop", "box + rank", "box", "a"),
+    "bias-by-row": (FUSED, "float epilogue_op", "[col]", "[row]", WRONG),
     "coarse-silu": (FUSED, "float fused_silu", "1 + ", "1.02f + ", WRONG),
 }
 

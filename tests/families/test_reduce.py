@@ -1,4 +1,4 @@
-"""Reductions against numpy, on the interpreter."""
+"""Reductions against numpy, on the simulator."""
 
 import json
 from dataclasses import replace
@@ -9,9 +9,11 @@ import pytest
 import layoutsmt as ls
 from layoutsmt.autotune.build import simulate
 from layoutsmt.errors import LayoutError
-from layoutsmt.families.reduce.kernel import ColumnReduce, ReduceConfig, RowReduce
+from layoutsmt.families.reduce import FAMILY
+from layoutsmt.families.reduce.kernel import ColumnReduce, RowReduce
+from layoutsmt.families.reduce.passes import ReduceConfig
 from layoutsmt.families.reduce.problem import REDUCE_OPS, Reduce
-from layoutsmt.families.reduce.space import FAMILY, SPACE
+from layoutsmt.families.reduce.space import SPACE
 from layoutsmt.hardware.arch import arch
 from layoutsmt.hardware.devices import device
 from tests.autotune.commands import assert_bad_input, run_on_cpu

@@ -248,8 +248,8 @@ def test_the_target_for_gemms(speeds, mean, is_met):
     problem = FAMILIES["gemm"].problem(8, 8, 8, "f16")
     report = Report("GPU", {"a": problem, "b": problem}, is_smoke=False)
     for name, speed in zip(report.problems, speeds, strict=True):
-        peers = (Baseline("peer", Timing(speed, 0, 1)),) if speed else ()
-        report.results.append(Measurement(name, problem, "k", 1, Timing(1, 0, 1), peers, {}))
+        baselines = (Baseline("library", Timing(speed, 0, 1)),) if speed else ()
+        report.results.append(Measurement(name, problem, "k", 1, Timing(1, 0, 1), baselines, {}))
     (standing,) = report.standings()
     assert (standing.mean, standing.is_met) == (pytest.approx(mean, abs=1e-3), is_met)
 

@@ -22,8 +22,8 @@ from layoutsmt.notation.lambdas import read_index_map
 from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.text import quote
 
-# numpy 1 holds no more.
-MAX_RANK = 32
+# numpy 1 allows no more dimensions.
+_MAX_RANK = 32
 _MAX_MAGNITUDE = 2**56
 
 _DTYPES = (
@@ -39,14 +39,14 @@ _DTYPES = (
 
 @dataclass(frozen=True)
 class Copy(Problem):
-    """Both arrays are row-major. `order` is numpy's `axes`, or any proved index map.
+    """Both arrays are row-major. `order` is numpy's `axes`, or an index map proved injective.
 
-    `pad_bits` fill the places of the output that a map misses.
+    `pad_bits` fill the elements of the output that the map does not reach.
     """
 
     family = "copy"
 
-    extents: tuple[int, ...]
+    shape: tuple[int, ...]
     dtype: DType
     order: tuple[int, ...] | IndexMap
     pad_bits: int = 0
@@ -60,8 +60,8 @@ class Copy(Problem):
         transform: str | None = None,
         pad_value: float | str | None = None,
     ) -> Self:
-        if not isinstance(shape, list | tuple) or not 1 <= len(shape) <= MAX_RANK:
-            raise LayoutError(f"shape is {quote(shape)}; give from 1 to {MAX_RANK} extents")
+        if not isinstance(shape, list | tuple) or not 1 <= len(shape) <= _MAX_RANK:
+            raise LayoutError(f"shape is {quote(shape)}; give from 1 to {_MAX_RANK} extents")
         for extent in shape:
             check_extent("an extent of the shape", extent, MAX_ELEMENTS)
         check_size(prod(shape))
@@ -76,18 +76,14 @@ class Copy(Problem):
         return cls(extents, kind, _checked_map(transform, extents), pad_bits)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.extents
-
-    @property
     def out_shape(self) -> tuple[int, ...]:
         if isinstance(self.order, IndexMap):
             return self.order.constant_shape()
-        return tuple(self.extents[axis] for axis in self.order)
+        return tuple(self.shape[axis] for axis in self.order)
 
     @property
     def is_padded(self) -> bool:
-        return prod(self.out_shape) > prod(self.extents)
+        return prod(self.out_shape) > prod(self.shape)
 
     @property
     def pad_value(self) -> int | float:
@@ -98,10 +94,10 @@ class Copy(Problem):
 
     @property
     def transform(self) -> str | None:
-        """Text that reads back to the same map. It holds nothing that the user wrote."""
+        """The map as a lambda that reads back to it, and that holds none of the user's text."""
         if not isinstance(self.order, IndexMap):
             return None
-        at = [index(f"i{dim}", extent) for dim, extent in enumerate(self.extents)]
+        at = [index(f"i{dim}", extent) for dim, extent in enumerate(self.shape)]
         outputs = tuple_text(map(to_python, self.order(*at)))
         return f"lambda {', '.join(x.name for x in at)}: {outputs}"
 
@@ -113,8 +109,8 @@ class Copy(Problem):
     def output(self) -> Tensor:
         return Tensor(OUTPUT, self.out_shape, self.dtype)
 
-    def as_json(self) -> dict[str, Any]:
-        keys = {"family": self.family, "shape": list(self.shape), "dtype": self.dtype.name}
+    def options(self) -> dict[str, Any]:
+        keys: dict[str, Any] = {"shape": list(self.shape), "dtype": self.dtype.name}
         if not isinstance(self.order, IndexMap):
             return keys | {"axes": list(self.order)}
         # JSON has no NaN or infinity.
@@ -142,8 +138,8 @@ def _checked_map(text: object, extents: tuple[int, ...]) -> IndexMap:
     if not isinstance(text, str):
         raise LayoutError(f"transform is {quote(text)}; give text, such as 'lambda i, j: (j, i)'")
     coordinates, outputs = read_index_map(text, extents, {})
-    if not 1 <= len(outputs) <= MAX_RANK:
-        raise LayoutError(f"the transform gives {len(outputs)} coordinates, not 1 to {MAX_RANK}")
+    if not 1 <= len(outputs) <= _MAX_RANK:
+        raise LayoutError(f"the transform gives {len(outputs)} coordinates, not 1 to {_MAX_RANK}")
     if magnitude(*outputs) > _MAX_MAGNITUDE:
         raise LayoutError("a value in the transform may pass 2^56, which a kernel cannot hold")
     try:
@@ -159,7 +155,7 @@ def _checked_map(text: object, extents: tuple[int, ...]) -> IndexMap:
 
 
 def _pad_bits(value: object, dtype: DType) -> int:
-    """A float is rounded, but must not overflow. An integer must be exact."""
+    """Encodes the padding. A float is rounded but must not overflow, and an integer must fit."""
     number, kind = _number(value), numpy_dtype(dtype.name).type
     if dtype.name[0] in "iu":
         if number % 1 == 0 and np.iinfo(kind).min <= number <= np.iinfo(kind).max:

@@ -1,1 +1,76 @@
-"""GEMM kernels."""
+"""Tensor-core GEMMs with fused epilogues.
+
+A kernel is a `tile_scheduler`, one of `mainloop_sm80` and `mainloop_sm90`, and an `epilogue`, with
+`split_k` if tiles are few. Each `.cu.j2` holds the CUDA, and the `.py` of its name the addresses.
+"""
+
+from layoutsmt.families.base import Family, Option, SmokeTest, SpeedupTarget
+from layoutsmt.families.gemm.baselines import BASELINES
+from layoutsmt.families.gemm.cost import cycles
+from layoutsmt.families.gemm.mainloop_sm80 import MmaConfig
+from layoutsmt.families.gemm.mainloop_sm90 import WgmmaConfig
+from layoutsmt.families.gemm.problem import Gemm
+from layoutsmt.families.gemm.reference import cases
+from layoutsmt.families.gemm.space import candidates
+from layoutsmt.hardware.devices import Device
+
+_OPTIONS = (
+    Option("m", "The rows of D. Several are tuned as buckets.", "buckets", "M[,M...]"),
+    Option("n", "The columns of D.", "int"),
+    Option("k", "The length of each sum.", "int"),
+    Option("dtype", "Of A and B: f16 or bf16."),
+    Option(
+        "layout",
+        "nn, nt, tn or tt. Arrays are row-major: n is A(M, K) or B(K, N), and t its transpose.",
+    ),
+    Option("out_dtype", "Of D, C and vectors: f16, bf16 or f32.  [default: the dtype]"),
+    Option("alpha", "The product's factor.", "float"),
+    Option("beta", "The factor of C(M, N).", "float"),
+    Option("bias", "Add a vector of N elements to each row.", "flag"),
+    Option("epilogue", "Applied last, such as 'silu(x * scale + bias)'.", metavar="EXPR"),
+)
+
+
+def _smoke_tests(device: Device) -> dict[str, SmokeTest]:
+    """Every option occurs, on sizes that leave partial tiles."""
+    tests = {
+        "gemm_tiny": SmokeTest(Gemm.of(24, 40, 72, "f16"), is_tiny=True),
+        "gemm_nt": SmokeTest(Gemm.of(1000, 1544, 1032, "bf16")),
+        "gemm_nn_bias": SmokeTest(Gemm.of(333, 520, 264, "f16", "nn", bias=True)),
+        "gemm_tn_beta": SmokeTest(Gemm.of(264, 392, 333, "bf16", "tn", alpha=0.5, beta=2)),
+        "gemm_tt_f32": SmokeTest(Gemm.of(200, 136, 328, "f16", "tt", out_dtype="f32")),
+        "gemm_odd_pitches": SmokeTest(Gemm.of(131, 77, 201, "bf16")),
+        "gemm_skinny": SmokeTest(Gemm.of(5, 264, 8200, "f16")),
+        "gemm_fused": SmokeTest(Gemm.of(150, 200, 136, "f16", epilogue="silu(x * scale + bias)")),
+    }
+    if not device.arch.has("wgmma"):
+        return tests
+    # So much shared memory that an SM holds one block, and enough rows to give it several tiles.
+    persistent = {"block_m": 64, "block_n": 128, "block_k": 64, "stages": 6, "is_persistent": True}
+    m = 72 * device.multiprocessors
+    return tests | {
+        "wgmma_persistent_tiny": SmokeTest(
+            Gemm.of(m, 136, 72, "bf16"), persistent | {"cluster_blocks": 1}, is_tiny=True
+        ),
+        "wgmma_persistent_clusters_tiny": SmokeTest(
+            Gemm.of(m, 136, 72, "f16"), persistent | {"cluster_blocks": 2}, is_tiny=True
+        ),
+        "wgmma_split_k_tiny": SmokeTest(
+            Gemm.of(72, 72, 136, "f16"), {"block_m": 64, "block_n": 64, "splits": 2}, is_tiny=True
+        ),
+    }
+
+
+FAMILY = Family(
+    name=Gemm.family,
+    summary="D(M, N) = epilogue(alpha * A * B + beta * C + bias).",
+    problem=Gemm.of,
+    options=_OPTIONS,
+    configs=(MmaConfig, WgmmaConfig),
+    candidates=candidates,
+    cycles=cycles,
+    cases=cases,
+    baselines=BASELINES,
+    target=SpeedupTarget(0.95, best=1),
+    smoke_tests=_smoke_tests,
+)

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from layoutsmt.codegen.fusion import Apply, Fusion, Node, Variable, X, read_fusion
+from layoutsmt.codegen.fusion import Apply, FusedVariable, Fusion, Node, X, read_fusion
 from layoutsmt.codegen.problem import (
     Problem,
     check_extent,
@@ -21,8 +21,8 @@ from layoutsmt.layout.dtype import DType
 from layoutsmt.text import quote
 
 LAYOUTS = ("nt", "nn", "tn", "tt")
-_BIAS = Variable("bias", ("col",))
-_C = Variable("c", ("row", "col"))
+_BIAS = FusedVariable("bias", ("col",))
+_C = FusedVariable("c", ("row", "col"))
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Gemm(Problem):
         check_size(max(self.m * self.n, self.m * self.k, self.n * self.k))
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]  # Every problem is frozen.
         return self.m, self.n, self.k
 
     @property
@@ -98,12 +98,12 @@ class Gemm(Problem):
 
     @cached_property
     def fusion(self) -> Fusion:
-        """All that happens to a sum of products. An epilogue that names the bias places it."""
+        """The whole epilogue, with alpha, beta and the bias, unless the user's places the bias."""
         x: Node = X
         if self.alpha != 1:
-            x = Apply("mul", (Variable("alpha"), x))
+            x = Apply("mul", (FusedVariable("alpha"), x))
         if self.beta != 0:
-            x = Apply("add", (x, Apply("mul", (Variable("beta"), _C))))
+            x = Apply("add", (x, Apply("mul", (FusedVariable("beta"), _C))))
         if self.bias and _BIAS not in self.epilogue.variables:
             x = Apply("add", (x, _BIAS))
         return self.epilogue.after(Fusion(x))
@@ -120,26 +120,13 @@ class Gemm(Problem):
     def flops(self) -> int:
         return 2 * self.m * self.n * self.k
 
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "family": self.family,
-            **dict(zip("mnk", self.shape, strict=True)),
-            "dtype": self.dtype.name,
-            "layout": self.layout,
-            "out_dtype": self.out_dtype.name,
-            "alpha": self.alpha,
-            "beta": self.beta,
-            "bias": self.bias,
-            "epilogue": str(self.epilogue) if self.epilogue else None,
-        }
-
     def __str__(self) -> str:
         text = f"gemm {self.m}x{self.n}x{self.k} {self.dtype}"
         text += f" {self.layout}" * (self.layout != LAYOUTS[0])
         text += f" to {self.out_dtype}" * (self.out_dtype != self.dtype)
         return text + ", fused" * bool(self.fusion)
 
-    def _operand(self, variable: Variable) -> Operand:
+    def _operand(self, variable: FusedVariable) -> Operand:
         operand = fused_operand(variable, {"row": self.m, "col": self.n}, self.out_dtype)
         if isinstance(operand, Tensor):
             return operand._replace(free_axis=0 if "row" in variable.axes else None)

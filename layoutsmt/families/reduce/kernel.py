@@ -1,6 +1,6 @@
-"""Reductions: one pass over x and, if that splits the reduced axis, one over its partial results.
+"""A reduction's launches: one pass over x and, if the reduced axis is split, one over the partials.
 
-There are no atomics, so the order of the operations is the same in every run.
+There are no atomics, so the result is deterministic.
 """
 
 from abc import abstractmethod
@@ -11,40 +11,38 @@ from functools import cached_property
 from math import prod
 from typing import ClassVar, NamedTuple, Self
 
-from layoutsmt.codegen.fusion import Variable
+from layoutsmt.codegen.fusion import FusedVariable
 from layoutsmt.codegen.global_access import MAX_BLOCKS
-from layoutsmt.codegen.kernel import FAR, LAST_RESULTS, Kernel
-from layoutsmt.codegen.shared_access import Part
+from layoutsmt.codegen.kernel import FAR_OFFSET, LAST_RESULTS, Kernel
+from layoutsmt.codegen.shared_access import DeviceFunction
 from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, Call, Tensor
-from layoutsmt.families.reduce.passes import ColumnPass, End, Pass, ReduceConfig, RowPass
+from layoutsmt.families.reduce.passes import ColumnPass, Pass, PassArray, ReduceConfig, RowPass
 from layoutsmt.families.reduce.problem import Reduce
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import ceil_div
 from layoutsmt.ir.subjects import Storage
 
-__all__ = ["ColumnReduce", "ReduceConfig", "Reduction", "RowReduce"]
-
 _OTHER_REGISTERS = 24
 _REDUCED_SPLITS = 2
 
 
-class Operator(NamedTuple):
-    """The PTX that combines two values, and the C of the value that changes nothing."""
+class _Operator(NamedTuple):
+    """The PTX instruction that combines two values, and the C for its identity element."""
 
     instruction: str
     identity: str
 
 
-# By accumulator. Plain min and max drop a NaN; numpy keeps it.
+# The keys are the op and the accumulator's type. Without .NaN, min and max would drop a NaN.
 _OPERATORS = {
-    "sum": {"f32": Operator("add.f32", "0"), "i64": Operator("add.s64", "0")},
+    "sum": {"f32": _Operator("add.f32", "0"), "i64": _Operator("add.s64", "0")},
     "max": {
-        "f32": Operator("max.NaN.f32", "__uint_as_float(0xff800000)"),
-        "i64": Operator("max.s64", "-0x7fffffffffffffff - 1"),
+        "f32": _Operator("max.NaN.f32", "__uint_as_float(0xff800000)"),
+        "i64": _Operator("max.s64", "-0x7fffffffffffffff - 1"),
     },
     "min": {
-        "f32": Operator("min.NaN.f32", "__uint_as_float(0x7f800000)"),
-        "i64": Operator("min.s64", "0x7fffffffffffffff"),
+        "f32": _Operator("min.NaN.f32", "__uint_as_float(0x7f800000)"),
+        "i64": _Operator("min.s64", "0x7fffffffffffffff"),
     },
 }
 
@@ -52,7 +50,7 @@ _OPERATORS = {
 @dataclass(frozen=True)
 class Reduction(Kernel):
     template = "reduce"
-    design: ClassVar[type[Pass]]
+    pass_type: ClassVar[type[Pass]]
 
     problem: Reduce
     config: ReduceConfig
@@ -60,15 +58,15 @@ class Reduction(Kernel):
     @property
     @abstractmethod
     def _finish_config(self) -> ReduceConfig:
-        """The partial results are few, so latency counts: most threads go to the reduced axis."""
+        """The second pass's config. It is latency-bound, so most threads go to the reduced axis."""
 
     @abstractmethod
     def _reduced_extents(self) -> tuple[int, ...]:
-        """With a ragged last block, and a ragged third step."""
+        """Returns a small shape with a partial last block and a partial third loop iteration."""
 
     @abstractmethod
     def _stretched_extents(self) -> tuple[int, ...]:
-        """With more than `FAR` results, or elements if there is only one result."""
+        """Returns a shape with more than `FAR_OFFSET` results, or elements if it has one result."""
 
     @property
     def name(self) -> str:
@@ -101,21 +99,21 @@ class Reduction(Kernel):
         return sum(x.roundings for x in self.passes)
 
     @property
-    def operators(self) -> Mapping[str, Operator]:
+    def operators(self) -> Mapping[str, _Operator]:
         return _OPERATORS[self.problem.op.removesuffix("sq")]
 
     @cached_property
     def passes(self) -> tuple[Pass, ...]:
-        problem, design, kind = self.problem, self.design, self.problem.accumulator
+        problem, pass_type, kind = self.problem, self.pass_type, self.problem.accumulator
         rows, columns = problem.rows, problem.columns
         matrix = (1, rows * columns) if problem.axis == "all" else (rows, columns)
-        x, out = End("x", problem.dtype), End(OUTPUT, problem.out_dtype)
+        x, out = PassArray("x", problem.dtype), PassArray(OUTPUT, problem.out_dtype)
         if self.config.splits == 1:
-            return (design("reduce", self.config, *matrix, x, out, kind, problem.accumulate),)
-        between = End(WORKSPACE, kind)
-        first = design("reduce", self.config, *matrix, x, between, kind)
+            return (pass_type("reduce", self.config, *matrix, x, out, kind, problem.accumulate),)
+        partials = PassArray(WORKSPACE, kind)
+        first = pass_type("reduce", self.config, *matrix, x, partials, kind)
         config, shape = self._finish_config, first.target_shape
-        return first, design("finish", config, *shape, between, out, kind, problem.accumulate)
+        return first, pass_type("finish", config, *shape, partials, out, kind, problem.accumulate)
 
     @property
     def first(self) -> Pass:
@@ -140,14 +138,14 @@ class Reduction(Kernel):
 
     @property
     def coexisting(self) -> Sequence[Storage]:
-        """Each launch has one buffer."""
+        """No two buffers are live together, since each launch has only one."""
         return ()
 
     @property
-    def parts(self) -> Sequence[Part]:
-        return [part for x in self.passes for part in x.parts]
+    def device_functions(self) -> Sequence[DeviceFunction]:
+        return [function for x in self.passes for function in x.device_functions]
 
-    def flaw(self) -> str | None:
+    def config_error(self) -> str | None:
         c = self.config
         if 8 * c.vector_bytes < self.problem.dtype.bits:
             return "a vector is narrower than an element"
@@ -175,12 +173,12 @@ class Reduction(Kernel):
         return {launch.block(x, split) for x in tiles for split in range(launch.config.splits)}
 
     def _resized(self, extents: tuple[int, ...]) -> Self:
-        problem = replace(self.problem, extents=extents)
+        problem = replace(self.problem, shape=extents)
         config = replace(self.config, splits=min(self.config.splits, _REDUCED_SPLITS))
         return replace(self, problem=problem, config=config)
 
     def sizes(self, launch: Pass) -> dict[str, int]:
-        """The arguments of a pass that follow its two arrays."""
+        """Returns the size arguments of a pass, which follow its two arrays."""
         sizes = {"rows": launch.rows, "columns": launch.columns}
         if launch.config.splits > 1:
             sizes["splits"] = launch.config.splits
@@ -188,40 +186,35 @@ class Reduction(Kernel):
             sizes["pitch"] = self.problem.columns
         return sizes
 
-    def operands(self, launch: Pass) -> tuple[Variable, ...]:
-        """The arguments that follow those."""
+    def operands(self, launch: Pass) -> tuple[FusedVariable, ...]:
+        """Returns the fused operands of a pass, which follow its sizes."""
         before = self.problem.prologue.variables if launch is self.first else ()
         after = self.problem.epilogue.variables if launch is self.passes[-1] else ()
         return tuple(dict.fromkeys((*before, *after)))
 
     def calls(self, resident_blocks: int) -> tuple[Call, ...]:
         def call(x: Pass) -> Call:
-            fused = (variable.name for variable in self.operands(x))
-            args: tuple[str | int, ...] = (
-                x.source.name,
-                x.target.name,
-                *self.sizes(x).values(),
-                *fused,
-            )
-            return Call(x.entry, x.blocks, self.threads, self.shared_bytes, args)
+            args: list[str | int] = [x.source.name, x.target.name, *self.sizes(x).values()]
+            args += (variable.name for variable in self.operands(x))
+            return Call(x.entry, x.blocks, self.threads, self.shared_bytes, tuple(args))
 
         return tuple(map(call, self.passes))
 
-    def sweeps(self) -> Mapping[str, Fraction]:
-        return {part.access.name: Fraction(x.blocks) for x in self.passes for part in x.exchange}
+    def access_repeats(self) -> Mapping[str, Fraction]:
+        return {y.access.name: Fraction(x.blocks) for x in self.passes for y in x.shared_transfers}
 
 
 class RowReduce(Reduction):
-    """Of each row, or of everything as one long row."""
+    """Reduces each row, or the whole array as one long row."""
 
-    design = RowPass
+    pass_type = RowPass
 
-    def flaw(self) -> str | None:
+    def config_error(self) -> str | None:
         if self.config.repeats > 1 and self.config.row_threads > WARP_LANES:
             return "a row that several warps share is repeated"
         if self.config.peels and 8 * self.config.vector_bytes <= self.problem.dtype.bits:
             return "a vector of one element leaves nothing to peel"
-        return super().flaw()
+        return super().config_error()
 
     @property
     def _finish_config(self) -> ReduceConfig:
@@ -245,17 +238,19 @@ class RowReduce(Reduction):
         *rows, columns = self._reduced_extents()
         count = self.first.vector_elements
         if self.problem.axis == "all" or not rows:
-            return *rows, FAR // prod(rows) // count * count + columns
-        return FAR + LAST_RESULTS, 3 * count + self.config.peels
+            return *rows, FAR_OFFSET // prod(rows) // count * count + columns
+        return FAR_OFFSET + LAST_RESULTS, 3 * count + self.config.peels
 
 
 class ColumnReduce(Reduction):
-    design = ColumnPass
+    """Reduces each column."""
 
-    def flaw(self) -> str | None:
+    pass_type = ColumnPass
+
+    def config_error(self) -> str | None:
         if self.config.repeats > 1 or self.config.peels:
             return "only rows are repeated or peeled"
-        return super().flaw()
+        return super().config_error()
 
     @property
     def _finish_config(self) -> ReduceConfig:
@@ -273,4 +268,4 @@ class ColumnReduce(Reduction):
         return 2 * first.step_rows + 1, first.block_columns + first.vector_elements
 
     def _stretched_extents(self) -> tuple[int, ...]:
-        return 3, FAR + LAST_RESULTS * self.first.vector_elements
+        return 3, FAR_OFFSET + LAST_RESULTS * self.first.vector_elements

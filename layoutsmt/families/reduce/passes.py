@@ -1,8 +1,9 @@
-"""One launch of a reduction: which thread loads what, and how the threads' values meet.
+"""One launch of a reduction: which thread loads what, and how the block combines its threads' sums.
 
-A block's threads form `groups` of `row_threads`, each of which lies along a row. The reduced axis
-is walked in steps. If it is split, block s takes the steps s, s + splits and so on, so blocks that
-run together read neighbouring memory.
+A block's threads form `groups` of `row_threads`, each of which lies along a row. A thread reduces
+serially in a loop of `steps`, then across its warp by shuffles, then across warps in shared memory.
+If the reduced axis is split, block s takes the steps s, s + splits and so on, so that concurrent
+blocks read adjacent memory.
 """
 
 from abc import ABC, abstractmethod
@@ -18,7 +19,7 @@ from layoutsmt.codegen.global_access import (
     loops,
     size,
 )
-from layoutsmt.codegen.shared_access import Part, Transfer, allocate
+from layoutsmt.codegen.shared_access import DeviceFunction, SharedTransfer, allocate
 from layoutsmt.expr.tree import Expr, Int, all_of, eq, index, le, lt, select
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.instructions import INSTRUCTIONS
@@ -33,9 +34,10 @@ _TILE, _SPLIT, _STEP = counter("tile"), counter("split"), counter("step")
 
 @dataclass(frozen=True, kw_only=True)
 class ReduceConfig:
-    """A thread has `unroll` loads of `vector_bytes` in flight for each of its `repeats` rows.
+    """Each thread keeps `unroll` loads of `vector_bytes` in flight for each of `repeats` rows.
 
-    A row that `peels` may start and end inside a vector: those ends are loaded element by element.
+    `splits` blocks share the reduced axis. With `peels`, rows need not be aligned to the vector:
+    the head and tail of each are peeled off, and loaded one element at a time.
     """
 
     threads: int
@@ -47,7 +49,7 @@ class ReduceConfig:
     peels: bool = False
 
 
-class End(NamedTuple):
+class PassArray(NamedTuple):
     """An array that a pass reads or writes."""
 
     name: str
@@ -64,24 +66,25 @@ class Pass(ABC):
     config: ReduceConfig
     rows: int
     columns: int
-    source: End
-    target: End
+    source: PassArray
+    target: PassArray
     accumulator: DType
     reads_target: bool = False
 
     @property
     @abstractmethod
     def tiles(self) -> int:
-        """The blocks along the axis that is kept."""
+        """The number of blocks along the axis that is kept."""
 
     @property
     @abstractmethod
-    def steps(self) -> int: ...
+    def steps(self) -> int:
+        """The loop iterations that cover the reduced axis, over all splits."""
 
     @property
     @abstractmethod
     def roundings(self) -> int:
-        """At least the additions of one term: in its own thread, and then between threads."""
+        """An upper bound on one term's additions, within its thread and then between threads."""
 
     @property
     @abstractmethod
@@ -90,7 +93,7 @@ class Pass(ABC):
     @property
     @abstractmethod
     def partials_shape(self) -> tuple[int, ...] | None:
-        """Of what warps exchange in shared memory, if they need to."""
+        """The shape of the warps' partial results in shared memory, if warps must combine any."""
 
     @property
     @abstractmethod
@@ -102,10 +105,10 @@ class Pass(ABC):
 
     @abstractmethod
     def block(self, tile: int, split: int) -> int:
-        """The `blockIdx.x` that takes them."""
+        """Returns the `blockIdx.x` that computes this split of this tile."""
 
     @abstractmethod
-    def _exchange(self, partials: Storage) -> tuple[Transfer, Transfer]: ...
+    def _shared_transfers(self, partials: Storage) -> tuple[SharedTransfer, SharedTransfer]: ...
 
     @property
     def blocks(self) -> int:
@@ -125,18 +128,18 @@ class Pass(ABC):
         return allocate(f"{self.entry}_partials", shape, self.accumulator) if shape else None
 
     @cached_property
-    def exchange(self) -> tuple[Transfer, ...]:
-        """A store to the partials and a load from them, or nothing."""
-        return self._exchange(self.partials) if self.partials else ()
+    def shared_transfers(self) -> tuple[SharedTransfer, ...]:
+        """The store of the partials to shared memory and their load, if there are partials."""
+        return self._shared_transfers(self.partials) if self.partials else ()
 
     @cached_property
     def load_old(self) -> GlobalTransfer:
         return replace(self.store, name=f"load_{self.target.name}", kind="ld", is_read_only=False)
 
     @property
-    def parts(self) -> tuple[Part, ...]:
+    def device_functions(self) -> tuple[DeviceFunction, ...]:
         old = (self.load_old,) if self.reads_target else ()
-        return *self.loads, *self.exchange, *old, self.store
+        return *self.loads, *self.shared_transfers, *old, self.store
 
     @property
     def _tid(self) -> Int:
@@ -144,26 +147,28 @@ class Pass(ABC):
 
     @property
     def _splits(self) -> tuple[Int, Int]:
-        """A block's split, and their number."""
+        """A block's split and the number of splits, which are constants if there is only one."""
         return (_SPLIT, _SPLITS) if self.config.splits > 1 else (0, 1)
 
-    def _array(self, end: End, shape: Shape) -> GlobalArray:
+    def _array(self, end: PassArray, shape: Shape) -> GlobalArray:
         sizes = {_ROWS: self.rows, _COLUMNS: self.columns, _SPLITS: self.config.splits}
         return GlobalArray(end.name, shape, end.dtype, sizes)
 
     def _domain(self, when: Int, **extents: int) -> IterationDomain:
         return IterationDomain(self.config.threads, loops(**extents), when)
 
-    def _shared(self, op: str, partials: Storage, at: Shape, domain: IterationDomain) -> Transfer:
+    def _shared(
+        self, op: str, partials: Storage, at: Shape, domain: IterationDomain
+    ) -> SharedTransfer:
         name = f"{'store' if op == 'st' else 'load'}_{partials.name}"
         width_bytes = self.accumulator.bits // 8
-        return Transfer(
+        return SharedTransfer(
             Access(name, partials, INSTRUCTIONS[op], at, width_bytes, domain, covers=True)
         )
 
 
 class RowPass(Pass):
-    """A group owns `repeats` rows, and steps along them."""
+    """Reduces rows. Each group of threads owns `repeats` rows, and loops along them."""
 
     macro = "row_pass"
 
@@ -181,7 +186,7 @@ class RowPass(Pass):
 
     @property
     def edge_loads(self) -> int:
-        """A thread's share of the elements before a row's first vector and after its last."""
+        """Each thread's loads of the peeled elements at a row's head and tail."""
         return ceil_div(2 * (self.vector_elements - 1), self.config.row_threads)
 
     @property
@@ -208,13 +213,13 @@ class RowPass(Pass):
 
     @cached_property
     def loads(self) -> tuple[GlobalTransfer, ...]:
-        """Of the whole vectors, and then of the peeled ends, if any."""
+        """The load of the aligned vectors, and then that of the peeled elements, if any."""
         c, count, row = self.config, self.vector_elements, self._row
         x, thread = self._array(self.source, (_ROWS, _COLUMNS)), self._tid % c.row_threads
         head = -(row * _COLUMNS) % count if c.peels else 0
         vector = c.row_threads * (c.unroll * _STEP + index("i", c.unroll)) + thread
         column = head + count * vector
-        when = x.holds((row, column + (count - 1) * c.peels))
+        when = x.contains((row, column + (count - 1) * c.peels))
         domain = self._domain(when, tile=self.tiles, step=self.steps, r=c.repeats, i=c.unroll)
         name = f"load_{x.name}"
         body = GlobalTransfer(name, "ld", x, (row, column), c.vector_bytes, domain, not c.peels)
@@ -222,7 +227,7 @@ class RowPass(Pass):
             return (body,)
         slot = c.row_threads * index("i", self.edge_loads) + thread
         at = row, select(lt(slot, head), slot, slot + (_COLUMNS - head) // count * count)
-        domain = self._domain(x.holds(at), tile=self.tiles, r=c.repeats, i=self.edge_loads)
+        domain = self._domain(x.contains(at), tile=self.tiles, r=c.repeats, i=self.edge_loads)
         return body, GlobalTransfer(f"{name}_edge", "ld", x, at, x.dtype.bits // 8, domain, False)
 
     @cached_property
@@ -242,8 +247,8 @@ class RowPass(Pass):
         repeat: Expr = index("r", self.config.repeats)
         return self.block_rows * _TILE + self.groups * repeat + self._tid // self.config.row_threads
 
-    def _exchange(self, partials: Storage) -> tuple[Transfer, Transfer]:
-        """Each warp stores its own partial, and then loads those of its row."""
+    def _shared_transfers(self, partials: Storage) -> tuple[SharedTransfer, SharedTransfer]:
+        """Each warp stores its own partial, and then loads the partials of its whole row."""
         everyone, leaders = self._domain(1), self._domain(eq(LANE, 0))
         group, own = everyone.warp // self.row_warps, everyone.warp % self.row_warps
         return (
@@ -253,7 +258,7 @@ class RowPass(Pass):
 
 
 class ColumnPass(Pass):
-    """A thread owns a vector of columns. The groups take rows in turn, and the first one stores."""
+    """Reduces columns. Each thread owns a vector of them, and the groups take rows in turn."""
 
     macro = "column_pass"
 
@@ -266,13 +271,13 @@ class ColumnPass(Pass):
         return self.groups * self.config.unroll
 
     @property
-    def teams(self) -> int:
-        """The groups that are left once those of each warp have been combined."""
+    def partial_slots(self) -> int:
+        """The partial results that each column still has after the shuffles within each warp."""
         return self.config.threads // max(self.config.row_threads, WARP_LANES)
 
     @property
     def store_elements(self) -> int:
-        """Results that are wider than the inputs may take several stores."""
+        """The results in one store. Results that are wider than the inputs may need several."""
         return min(self.vector_elements, 8 * WIDEST_BYTES // self.target.dtype.bits)
 
     @property
@@ -286,7 +291,7 @@ class ColumnPass(Pass):
     @property
     def roundings(self) -> int:
         terms = ceil_div(self.steps, self.config.splits) * self.config.unroll
-        return terms + WARP_LANES.bit_length() + self.teams
+        return terms + WARP_LANES.bit_length() + self.partial_slots
 
     @property
     def target_shape(self) -> tuple[int, int]:
@@ -295,15 +300,15 @@ class ColumnPass(Pass):
     @property
     def partials_shape(self) -> tuple[int, ...] | None:
         # Threads are innermost, so a warp's scalars are adjacent whatever the vector's width.
-        shape = self.teams, self.vector_elements, self.config.row_threads
-        return shape if self.teams > 1 else None
+        shape = self.partial_slots, self.vector_elements, self.config.row_threads
+        return shape if self.partial_slots > 1 else None
 
     @cached_property
     def loads(self) -> tuple[GlobalTransfer, ...]:
         c, x = self.config, self._array(self.source, (_ROWS, _COLUMNS))
         row = self.groups * (c.unroll * _STEP + index("i", c.unroll)) + self._tid // c.row_threads
         at = row, self._column
-        domain = self._domain(x.holds(at), tile=self.tiles, step=self.steps, i=c.unroll)
+        domain = self._domain(x.contains(at), tile=self.tiles, step=self.steps, i=c.unroll)
         return (GlobalTransfer(f"load_{x.name}", "ld", x, at, c.vector_bytes, domain),)
 
     @cached_property
@@ -324,13 +329,13 @@ class ColumnPass(Pass):
         thread = self._tid % self.config.row_threads
         return self.block_columns * _TILE + self.vector_elements * thread
 
-    def _exchange(self, partials: Storage) -> tuple[Transfer, Transfer]:
-        """Each team stores its vectors, and then the first group loads them all."""
+    def _shared_transfers(self, partials: Storage) -> tuple[SharedTransfer, SharedTransfer]:
+        """Each slot's threads store their vectors, and then the first group loads every slot."""
         width, count, tid = self.config.row_threads, self.vector_elements, self._tid
         place = index("j", count), tid % width
         leaders = self._domain(le(LANE, width - 1) if width < WARP_LANES else 1, j=count)
-        first = self._domain(lt(tid, width), team=self.teams, j=count)
+        first = self._domain(lt(tid, width), slot=self.partial_slots, j=count)
         return (
             self._shared("st", partials, (tid // max(width, WARP_LANES), *place), leaders),
-            self._shared("ld", partials, (index("team", self.teams), *place), first),
+            self._shared("ld", partials, (index("slot", self.partial_slots), *place), first),
         )

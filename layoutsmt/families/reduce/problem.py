@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from layoutsmt.codegen.fusion import Axis, Fusion, Variable, read_fusion
+from layoutsmt.codegen.fusion import Axis, FusedVariable, Fusion, read_fusion
 from layoutsmt.codegen.problem import (
     MAX_ELEMENTS,
     Problem,
@@ -25,7 +25,7 @@ Reduced = Literal[0, 1, "all"]
 
 _FLOATS, _INTEGERS = ("f32", "f16", "bf16"), ("i32", "i64")
 _F32, _I64 = dtype("f32"), dtype("i64")
-# By the shape's rank.
+# The spellings of the reduced axis, for each rank of the shape.
 _AXES: dict[int, dict[str, Reduced]] = {
     1: {"0": "all", "-1": "all", "all": "all"},
     2: {"0": 0, "1": 1, "-1": 1, "-2": 0, "all": "all"},
@@ -34,7 +34,7 @@ _AXES: dict[int, dict[str, Reduced]] = {
 
 @dataclass(frozen=True)
 class Reduce(Problem):
-    """x is row-major, and one of rank 1 is a single row. `axis` is the one that vanishes.
+    """x is row-major, and is a single row if its rank is 1. `axis` is the one that is reduced.
 
     With `accumulate`, the output's old value is one more term, which skips the prologue and is
     never squared.
@@ -42,7 +42,7 @@ class Reduce(Problem):
 
     family = "reduce"
 
-    extents: tuple[int, ...]
+    shape: tuple[int, ...]
     axis: Reduced
     op: str
     dtype: DType
@@ -83,16 +83,16 @@ class Reduce(Problem):
         return cls(tuple(shape), reduced, op, kind, out, adds, before, after)
 
     def __post_init__(self) -> None:
-        for extent in self.extents:
+        for extent in self.shape:
             check_extent("an extent of the shape", extent, MAX_ELEMENTS)
-        check_size(prod(self.extents))
+        check_size(prod(self.shape))
         if self.out_dtype.name in _INTEGERS and (self.accumulator != _I64 or self.epilogue):
             raise LayoutError(
                 f"out_dtype is {self.out_dtype}, but floats and fused expressions give an f32; "
                 f"use one of {', '.join(_FLOATS)}"
             )
         for x in self.prologue.variables:
-            if len(self.extents) == 1 and "row" in x.axes:
+            if len(self.shape) == 1 and "row" in x.axes:
                 raise LayoutError(f"a shape of one extent is a single row; write {x.name}[col]")
         for x in self.epilogue.variables:
             if x.axes not in ((), (self.kept_axis,)):
@@ -100,16 +100,12 @@ class Reduce(Problem):
                 raise LayoutError(f"the epilogue has {x}, but that axis is reduced; use {remedy}")
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.extents
-
-    @property
     def rows(self) -> int:
-        return prod(self.extents[:-1])
+        return prod(self.shape[:-1])
 
     @property
     def columns(self) -> int:
-        return self.extents[-1]
+        return self.shape[-1]
 
     @property
     def kept_axis(self) -> Axis | None:
@@ -121,11 +117,11 @@ class Reduce(Problem):
 
     @property
     def vector_dtype(self) -> DType:
-        """Of the vectors that the fused expressions name."""
+        """The dtype of the vectors that the fused expressions name."""
         return self.dtype if self.dtype.name in _FLOATS else _F32
 
     @property
-    def variables(self) -> tuple[Variable, ...]:
+    def variables(self) -> tuple[FusedVariable, ...]:
         return tuple(dict.fromkeys((*self.prologue.variables, *self.epilogue.variables)))
 
     @property
@@ -142,19 +138,6 @@ class Reduce(Problem):
     @property
     def reads_output(self) -> bool:
         return self.accumulate
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "family": self.family,
-            "shape": list(self.shape),
-            "axis": self.axis,
-            "op": self.op,
-            "dtype": self.dtype.name,
-            "out_dtype": self.out_dtype.name,
-            "accumulate": self.accumulate,
-            "prologue": str(self.prologue) if self.prologue else None,
-            "epilogue": str(self.epilogue) if self.epilogue else None,
-        }
 
     def __str__(self) -> str:
         over = {"row": "row", "col": "column", None: "total"}[self.kept_axis]

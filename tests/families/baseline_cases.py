@@ -1,7 +1,7 @@
-"""Checks that a library's peers compute the problems that they claim to, on any device."""
+"""Checks that a library's baselines compute the problems that they claim to, on any device."""
 
-from layoutsmt.autotune.baselines import ready_peers
 from layoutsmt.families import FAMILIES
+from layoutsmt.families.baselines import ready_baselines
 
 _GEMM = {"m": 20, "n": 24, "k": 40, "dtype": "f16"}
 _REDUCE = {"shape": [12, 12], "dtype": "bf16"}
@@ -35,20 +35,22 @@ PROBLEMS = [
 
 def check_library(library):
     for family, keys, unable in PROBLEMS:
-        if family not in library.families:
+        if not (build := FAMILIES[family].baselines.get(library)):
             continue
         problem = FAMILIES[family].problem(**keys)
         case = FAMILIES[family].cases(problem)[0]
-        with ready_peers([library], problem, case.inputs, case.low) as (peers, skipped):
-            assert len(peers) == (library.name not in unable), (keys, skipped)
+        with ready_baselines({library: build}, problem, case.inputs, case.low) as (
+            baselines,
+            skipped,
+        ):
+            assert len(baselines) == (library not in unable), (keys, skipped)
             # Being left out for an error, or for a wrong result, would hide a mistake.
             assert all(reason.startswith("it ") for reason in skipped.values()), (keys, skipped)
 
 
 def check_fakes():
-    from layoutsmt.autotune.baselines.libraries import CUPY, TORCH
     from tests.cuda import standin_arrays
 
     standin_arrays.install()
-    check_library(TORCH)
-    check_library(CUPY)
+    check_library("torch")
+    check_library("CuPy")

@@ -1,7 +1,8 @@
-"""Where a copy takes each element from and to.
+"""The index mapping of a copy: where each element is read, and where it is written.
 
-A kernel tiles a route's points. They are the output's elements where the inverse map is known, so
-that padding is written along with the rest, and otherwise the input's.
+A kernel tiles the mapping's iteration space. That is the output if the inverse map is known, so
+that the kernel gathers, and writes the padding along with the rest. Otherwise it is the input, and
+the kernel scatters.
 """
 
 from collections.abc import Sequence
@@ -42,10 +43,10 @@ _SAMPLES = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Route:
-    """`target_at` gets `source_at`, unless it `is_padding`, for each `point` in `shape`.
+class CopyMapping:
+    """For each `point` in `shape`, target[`target_at`] = source[`source_at`], or else padding.
 
-    `read_order` lists the dimensions by falling stride in the source. A route that `scatters` has
+    `read_order` lists the dimensions by falling stride in the source. A mapping that `scatters` has
     its points in the source's order, and in no known order in the target.
     """
 
@@ -70,20 +71,20 @@ class Route:
 
     @cached_property
     def store_elements(self) -> int:
-        """The most that one store can take."""
+        """The elements in the widest vectorized store."""
         return 1 if self.scatters else self._widest(len(self.point) - 1)
 
     @cached_property
     def load_elements(self) -> dict[int, int]:
-        """The most that one load can take along the last dimension, and along the fastest read."""
+        """The widest vectorized load along the last dimension, and along the source's fastest."""
         return {dim: self._load_elements(dim) for dim in (len(self.point) - 1, self.read_order[-1])}
 
     def at(self, point: Sequence[Int], formulas: Sequence[Int]) -> Shape:
-        """The formulas at another point, which may lie in a ragged tile's overhang."""
+        """Evaluates the formulas at another point, which in a partial tile may be out of bounds."""
         if any(
             x.op in (Op.FLOORDIV, Op.MOD) and isinstance(x.args[1], Expr) for x in nodes(*formulas)
         ):
-            # Out there, a dividend might be negative or a divisor 0.
+            # Out of bounds, a dividend might be negative or a divisor 0.
             point = [minimum(x, extent - 1) for x, extent in zip(point, self.shape, strict=True)]
         values = dict(zip(self.point, point, strict=True))
         return tuple(substitute(x, values) for x in formulas)
@@ -101,7 +102,7 @@ class Route:
         return count
 
     def _is_vector(self, dim: int, count: int) -> bool:
-        """Whether each run of `count` points is all padding, or one aligned vector of x."""
+        """Proves that each run of `count` points is all padding, or one aligned vector of x."""
         start, step = (
             count * index("run", self.extents[dim] // count),
             variable("step", 1, count - 1),
@@ -116,9 +117,9 @@ class Route:
         return rules_out(any_of(ne(is_padding, is_other_padding), is_broken))
 
 
-def route_of(problem: Copy) -> Route:
+def mapping_of(problem: Copy) -> CopyMapping:
     if not isinstance(problem.order, IndexMap):
-        return permuted(*_merged(problem.extents, problem.order), problem.dtype)
+        return permuted(*_merged(problem.shape, problem.order), problem.dtype)
     try:
         return _gathered(problem.order, problem.dtype)
     # No formula for the inverse was found, or none that z3 can settle or C can compute.
@@ -126,19 +127,19 @@ def route_of(problem: Copy) -> Route:
         return _scattered(problem.order, problem.dtype)
 
 
-def permuted(extents: Sequence[int], axes: Sequence[int], dtype: DType) -> Route:
-    """The output's extents are the kernel's arguments."""
+def permuted(extents: Sequence[int], axes: Sequence[int], dtype: DType) -> CopyMapping:
+    """Returns the mapping of a permutation, whose output extents are kernel arguments."""
     dims = range(len(axes))
     point, shape = tuple(variable(f"at{d}", 0) for d in dims), tuple(size(f"n{d}") for d in dims)
     sizes = {x: extents[axis] for x, axis in zip(shape, axes, strict=True)}
     order = tuple(map(axes.index, dims))
     source = GlobalArray("x", tuple(shape[d] for d in order), dtype, sizes)
     target = GlobalArray(OUTPUT, shape, dtype, sizes)
-    return Route(point, shape, source, tuple(point[d] for d in order), target, point, order)
+    return CopyMapping(point, shape, source, tuple(point[d] for d in order), target, point, order)
 
 
 def _merged(extents: Sequence[int], axes: Sequence[int]) -> tuple[list[int], list[int]]:
-    """The same permutation with no extent of 1, and with axes that stay together joined."""
+    """Coalesces a permutation: drops extents of 1, and joins axes that stay adjacent."""
     kept = [axis for axis in axes if extents[axis] > 1] or [0]
     follows = {later: earlier for earlier, later in pairwise(sorted(kept))}
     runs: list[list[int]] = []
@@ -151,7 +152,7 @@ def _merged(extents: Sequence[int], axes: Sequence[int]) -> tuple[list[int], lis
     return [prod(extents[axis] for axis in run) for run in stored], list(map(stored.index, runs))
 
 
-def _gathered(index_map: IndexMap, dtype: DType) -> Route:
+def _gathered(index_map: IndexMap, dtype: DType) -> CopyMapping:
     out_shape = index_map.constant_shape()
     place = _point(out_shape)
     inverse = index_map.inverse(*place) or ()
@@ -168,18 +169,18 @@ def _gathered(index_map: IndexMap, dtype: DType) -> Route:
     # Flat, so that a vector may run on from one row of x into the next.
     source = GlobalArray("x", (prod(index_map.input_shape),), dtype, {})
     target = GlobalArray(OUTPUT, shape, dtype, {})
-    route = Route(point, shape, source, (offset,), target, point, (), is_padding)
-    return replace(route, read_order=_read_order(route, index_map))
+    mapping = CopyMapping(point, shape, source, (offset,), target, point, (), is_padding)
+    return replace(mapping, read_order=_read_order(mapping, index_map))
 
 
-def _scattered(index_map: IndexMap, dtype: DType) -> Route:
+def _scattered(index_map: IndexMap, dtype: DType) -> CopyMapping:
     shape = index_map.input_shape
     point, order = _point(shape), tuple(range(len(shape)))
     source, target = (
         GlobalArray("x", shape, dtype, {}),
         GlobalArray(OUTPUT, index_map.shape, dtype, {}),
     )
-    return Route(point, shape, source, point, target, index_map(*point), order, scatters=True)
+    return CopyMapping(point, shape, source, point, target, index_map(*point), order, scatters=True)
 
 
 def _point(shape: Sequence[Int]) -> tuple[Expr, ...]:
@@ -187,7 +188,7 @@ def _point(shape: Sequence[Int]) -> tuple[Expr, ...]:
 
 
 def _digits(coordinate: Expr, extent: int, formulas: Sequence[Int]) -> list[int]:
-    """Splits a dimension where the formulas divide it, which uncovers a transpose that is fused."""
+    """Splits a dimension where the formulas divide it, which exposes a flattened transpose."""
     divisions = (x for x in nodes(*formulas) if x.op in (Op.FLOORDIV, Op.MOD))
     divisors = {x.args[1] for x in divisions if x.args[0] is coordinate}
     cuts = [extent]
@@ -197,21 +198,21 @@ def _digits(coordinate: Expr, extent: int, formulas: Sequence[Int]) -> list[int]
     return [high // low for high, low in pairwise([*cuts, 1]) if high > low]
 
 
-def _read_order(route: Route, index_map: IndexMap) -> tuple[int, ...]:
-    """By the median stride at some elements. Only speed depends on it."""
-    rng, dims = np.random.default_rng(0), range(len(route.point))
+def _read_order(mapping: CopyMapping, index_map: IndexMap) -> tuple[int, ...]:
+    """Sorts the dimensions by their median stride in a sample. Only speed depends on the order."""
+    rng, dims = np.random.default_rng(0), range(len(mapping.point))
     extents = [x for x in index_map.input_shape if isinstance(x, int)]
     at = _point(extents)
     inputs = {x: rng.integers(extent, size=_SAMPLES) for x, extent in zip(at, extents, strict=True)}
-    points = evaluate(unflatten(flatten(index_map(*at), index_map.shape), route.shape), inputs)
+    points = evaluate(unflatten(flatten(index_map(*at), index_map.shape), mapping.shape), inputs)
 
-    own = dict(zip(route.point, points, strict=True))
-    (offsets,) = evaluate(route.source_at, own)
+    own = dict(zip(mapping.point, points, strict=True))
+    (offsets,) = evaluate(mapping.source_at, own)
 
     def stride(dim: int) -> float:
-        beside = np.minimum(points[dim] ^ 1, route.extents[dim] - 1)
-        moved = own | {route.point[dim]: beside}
-        others, is_padding = evaluate([*route.source_at, route.is_padding], moved)
+        beside = np.minimum(points[dim] ^ 1, mapping.extents[dim] - 1)
+        moved = own | {mapping.point[dim]: beside}
+        others, is_padding = evaluate([*mapping.source_at, mapping.is_padding], moved)
         gaps = np.abs(others - offsets)[(is_padding == 0) & (beside != points[dim])]
         return float(np.median(gaps)) if gaps.size else np.inf
 

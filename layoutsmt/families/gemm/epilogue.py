@@ -1,0 +1,75 @@
+"""A GEMM's epilogue: the fused elementwise operation, and the stores of the accumulators to D."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from layoutsmt.codegen.fusion import FusedVariable
+from layoutsmt.codegen.shared_access import SharedAccessFunction
+from layoutsmt.cuda.plan import Tensor
+from layoutsmt.expr.tree import Int, minimum
+from layoutsmt.families.gemm.problem import Gemm
+from layoutsmt.families.gemm.tile_access import ThreadMap, TileAccess, global_access
+from layoutsmt.ir.subjects import Access, IterationDomain, Subject
+
+
+@dataclass(frozen=True)
+class SubtileStore(TileAccess, SharedAccessFunction):
+    """Copies a vector of an epilogue subtile from shared memory to `tensor`."""
+
+    macros = "epilogue"
+    macro = "subtile_store"
+
+    tensor: Tensor
+    thread_map: ThreadMap
+
+    @property
+    def subjects(self) -> tuple[Subject, ...]:
+        write = self.thread_map.predicated("write_d", self.tensor, "st", self.access.bytes_per_lane)
+        return self.access, write
+
+
+@dataclass(frozen=True)
+class DirectStore(TileAccess):
+    """Stores one or two `elements` straight from the accumulator registers to `tensor`."""
+
+    macros = "epilogue"
+    macro = "direct_store"
+
+    tensor: Tensor
+    thread_map: ThreadMap
+    elements: int
+
+    @property
+    def subjects(self) -> tuple[Subject, ...]:
+        width_bytes = self.elements * self.tensor.dtype.bits // 8
+        return (self.thread_map.predicated("write_d", self.tensor, "st", width_bytes),)
+
+
+@dataclass(frozen=True)
+class FusedEpilogue(TileAccess):
+    """Applies the fused expression to an accumulator. Its operands' coordinates are clamped."""
+
+    macros = "epilogue"
+    macro = "fused_epilogue"
+
+    problem: Gemm
+    thread_map: ThreadMap
+
+    @property
+    def subjects(self) -> tuple[Subject, ...]:
+        shape = self.problem.output.shape
+        at, domain = self.thread_map.tiled(shape)
+        row, column = (minimum(x, extent - 1) for x, extent in zip(at, shape, strict=True))
+        return tuple(operand_loads(self.problem, row, column, domain))
+
+
+def operand_loads(
+    problem: Gemm, row: Int, column: Int, domain: IterationDomain
+) -> Iterator[Access]:
+    """Yields the loads of C, the bias and any other fused tensor, for one element of D."""
+    variables: dict[str, FusedVariable] = {x.name: x for x in problem.fusion.variables}
+    for x in problem.inputs:
+        if isinstance(x, Tensor) and x.name in variables:
+            at = tuple(row if axis == "row" else column for axis in variables[x.name].axes)
+            named = x._replace(name=f"{x.name}_operand")
+            yield global_access(f"read_{named.name}", named, "ld", at, domain)

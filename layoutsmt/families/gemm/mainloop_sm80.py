@@ -1,0 +1,209 @@
+"""The SM80 GEMM: a multistage cp.async pipeline, ldmatrix and mma.sync.
+
+It handles any alignment, and runs on later architectures too.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+
+from layoutsmt.codegen.shared_access import DeviceFunction, SharedTransfer, allocate
+from layoutsmt.expr.tree import Int
+from layoutsmt.families.gemm.epilogue import SubtileStore
+from layoutsmt.families.gemm.kernel import (
+    ELEMENT_BYTES,
+    FRAGMENT,
+    GemmConfig,
+    GemmKernel,
+    GemmOperand,
+)
+from layoutsmt.families.gemm.tile_access import ThreadMap, TileLoad
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.devices import Device
+from layoutsmt.hardware.hopper import CHUNK_BYTES
+from layoutsmt.hardware.instructions import INSTRUCTIONS
+from layoutsmt.ir.subjects import LANE, Access, IterationDomain, Loop, Storage
+from layoutsmt.layout.indexing import unflatten
+from layoutsmt.synth.swizzle.search import remap_for
+
+# An estimate for addresses, counters and predicates.
+_OTHER_REGISTERS = 40
+
+
+@dataclass(frozen=True, kw_only=True)
+class MmaConfig(GemmConfig):
+    """The copy widths of A and B. Copies of 2 bytes, which cp.async lacks, go through registers.
+
+    The shared layouts are the best swizzles that the search finds, or the best paddings if
+    `is_padded`.
+    """
+
+    copy_a_bytes: int
+    copy_b_bytes: int
+    is_padded: bool
+
+
+@dataclass(frozen=True)
+class MmaGemm(GemmKernel):
+    """In its private methods, `ab` is 0 for the operand A and 1 for B."""
+
+    template = "mainloop_sm80"
+
+    config: MmaConfig
+
+    @property
+    def name(self) -> str:
+        c = self.config
+        return f"{super().name}_v{c.copy_a_bytes}x{c.copy_b_bytes}" + "_padded" * c.is_padded
+
+    @property
+    def threads(self) -> int:
+        return WARP_LANES * self.math_warps
+
+    @property
+    def registers(self) -> int:
+        fragments = (self.warp_m + self.warp_n) // FRAGMENT
+        # Each fragment is four registers, and is double-buffered. Each copy keeps an address.
+        return self.accumulators + 2 * 4 * fragments + sum(self.copies) + _OTHER_REGISTERS
+
+    @property
+    def load_elements(self) -> tuple[int, int]:
+        return self.config.copy_a_bytes // ELEMENT_BYTES, self.config.copy_b_bytes // ELEMENT_BYTES
+
+    @property
+    def copies(self) -> tuple[int, ...]:
+        """The copies that each thread issues to fill one stage of A, and one of B."""
+        return tuple(vectors // self.threads for vectors in self._stage_vectors)
+
+    @property
+    def least_shared_bytes(self) -> int:
+        return self.config.stages * self.stage_bytes
+
+    def effective_config(self, device: Device) -> GemmConfig:
+        """Also ignores padding, which is only another way to avoid bank conflicts."""
+        config = super().effective_config(device)
+        assert isinstance(config, MmaConfig)
+        return replace(config, is_padded=False)
+
+    def config_error(self) -> str | None:
+        # Register fragments are double-buffered, and each stage must start on the first buffer.
+        if self.config.block_k % (2 * FRAGMENT):
+            return "a stage is not whole pairs of fragments"
+        if any(vectors % self.threads for vectors in self._stage_vectors):
+            return "the threads cannot share a copy evenly"
+        return super().config_error()
+
+    @cached_property
+    def buffers(self) -> Sequence[Storage]:
+        a = self._stages(0, after=None)
+        subtiles = [self._subtiles()] if self.has_shared_epilogue else []
+        return a, self._stages(1, after=a), *subtiles
+
+    @property
+    def coexisting(self) -> Sequence[Storage]:
+        """The epilogue's buffer is left out, since it reuses the memory of A and B."""
+        return self.buffers[:2]
+
+    @cached_property
+    def device_functions(self) -> Sequence[DeviceFunction]:
+        functions: list[DeviceFunction] = []
+        for ab, stages in enumerate(self.buffers[:2]):
+            functions += self._copy(ab, stages, self.stage), self._load(ab, stages, self.stage)
+        for d in self.buffers[2:]:
+            functions += (
+                SharedTransfer(self._subtile_store(d, uses_stmatrix=False)),
+                self._store_d(d),
+            )
+        return *functions, *self._epilogue_functions()
+
+    def fragment_origin(self, fragment: Int) -> tuple[Int, Int]:
+        row, column = unflatten(
+            IterationDomain(self.threads).warp, (self.config.warps_m, self.config.warps_n)
+        )
+        return self.warp_m * row + FRAGMENT * fragment, self.warp_n * column
+
+    def grid(self, resident_blocks: int) -> int:
+        return self.work_tiles
+
+    def access_repeats(self) -> Mapping[str, Fraction]:
+        cycles = Fraction(self.tiles * self.k_tiles, self.config.stages)
+        mainloop = dict.fromkeys(("copy_a", "copy_b", "load_a", "load_b"), cycles)
+        return mainloop | dict.fromkeys(
+            ("stage_d", "store_d"), Fraction(self.tiles * self.subtiles)
+        )
+
+    @property
+    def _stage_vectors(self) -> tuple[int, int]:
+        c, (a_elements, b_elements) = self.config, self.load_elements
+        return c.block_m * c.block_k // a_elements, c.block_n * c.block_k // b_elements
+
+    def _tile(self, operand: GemmOperand) -> tuple[int, int]:
+        """Returns a stage's shape, which has the same major dimension as the matrix."""
+        return operand.stored(operand.extent, self.config.block_k)
+
+    def _stages(self, ab: int, after: Storage | None) -> Storage:
+        """Allocates an operand's pipeline stages, with the layout that is found for one of them."""
+        operand, once = self.operands[ab], Loop("stage", 1)
+        name, tile = operand.tensor.name, self._tile(operand)
+        plain = allocate(name, (1, *tile), self.problem.dtype)
+        accesses = self._copy(ab, plain, once).access, self._load(ab, plain, once).access
+        remap = remap_for(accesses, self.arch, by_padding=self.config.is_padded)
+        shape = (self.config.stages, *tile)
+        return allocate(name, shape, self.problem.dtype, after=after, remap=remap)
+
+    def _subtiles(self) -> Storage:
+        """Allocates the epilogue's subtiles over the stages, which are idle after the mainloop."""
+        shape = (self.math_warps, FRAGMENT, self.subtile_columns)
+        plain = allocate("d", shape, self.target.dtype)
+        accesses = self._subtile_store(plain, uses_stmatrix=False), self._store_d(plain).access
+        return allocate("d", shape, self.target.dtype, remap=remap_for(accesses, self.arch))
+
+    def _copy(self, ab: int, stages: Storage, stage: Loop) -> TileLoad:
+        operand, elements = self.operands[ab], self.load_elements[ab]
+        i, tile = Loop("i", self.copies[ab]), self._tile(operand)
+        one_stage = IterationDomain(self.threads, (i,))
+        at = _vector_at(self.threads * i.variable + one_stage.tid, elements, tile[1])
+        access = Access(
+            f"copy_{stages.name}",
+            stages,
+            INSTRUCTIONS["cp.async" if elements > 1 else "st"],
+            (stage.variable, *at),
+            elements * ELEMENT_BYTES,
+            IterationDomain(self.threads, (stage, i)),
+            covers=True,
+        )
+        return TileLoad(access, operand.tensor, ThreadMap(tile, at, one_stage))
+
+    def _load(self, ab: int, stages: Storage, stage: Loop) -> SharedTransfer:
+        operand = self.operands[ab]
+        i, k = (
+            Loop("i", operand.warp_extent // FRAGMENT),
+            Loop("k", self.config.block_k // FRAGMENT),
+        )
+        # ldmatrix fills registers in the order of its lanes' 8x8 matrices. mma.sync wants the four
+        # of A column by column, and those of B, which make two operands, row by row.
+        slow, fast = LANE // 16, LANE // 8 % 2
+        mn_half, k_half = (slow, fast) if ab else (fast, slow)
+        mn = self.fragment_origin(0)[ab] + FRAGMENT * i.variable + 8 * mn_half
+        row, column = operand.stored(mn, FRAGMENT * k.variable + 8 * k_half)
+        op = INSTRUCTIONS["ldmatrix.x4" if operand.is_k_major else "ldmatrix.x4.trans"]
+        at = (stage.variable, row + LANE % 8, column)
+        domain = IterationDomain(self.threads, (stage, i, k))
+        return SharedTransfer(Access(f"load_{stages.name}", stages, op, at, CHUNK_BYTES, domain))
+
+    def _store_d(self, subtiles: Storage) -> SubtileStore:
+        elements = CHUNK_BYTES // ELEMENT_BYTES
+        i = Loop("i", FRAGMENT * self.subtile_columns // (WARP_LANES * elements))
+        at = _vector_at(WARP_LANES * i.variable + LANE, elements, self.subtile_columns)
+        domain, op = IterationDomain(self.threads, (i,)), INSTRUCTIONS["ld"]
+        load = Access("store_d", subtiles, op, (domain.warp, *at), CHUNK_BYTES, domain, covers=True)
+        thread_map = ThreadMap(
+            (FRAGMENT, self.subtile_columns), at, IterationDomain(WARP_LANES, (i,))
+        )
+        return SubtileStore(load, self.target, thread_map)
+
+
+def _vector_at(vector: Int, elements: int, columns: int) -> tuple[Int, Int]:
+    """Returns the row and column of a tile's vector, counted in row-major order."""
+    return vector // (columns // elements), vector % (columns // elements) * elements

@@ -1,0 +1,231 @@
+"""The warp-specialized SM90 GEMM: a TMA producer, wgmma consumers and an mbarrier pipeline."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+
+from layoutsmt.codegen.shared_access import (
+    DeviceFunction,
+    MbarrierAddress,
+    SharedTransfer,
+    TmaLoad,
+    TmaStore,
+    WgmmaDescriptor,
+    allocate,
+)
+from layoutsmt.cuda.plan import MapOf
+from layoutsmt.expr.tree import Int
+from layoutsmt.families.gemm.kernel import (
+    ELEMENT_BYTES,
+    FRAGMENT,
+    GemmConfig,
+    GemmKernel,
+    GemmOperand,
+)
+from layoutsmt.hardware.arch import WARPGROUP_WARPS
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.devices import Device, max_registers
+from layoutsmt.hardware.hopper import CHUNK_BYTES
+from layoutsmt.ir.subjects import IterationDomain, Loop, Storage, Tma, Wgmma
+from layoutsmt.layout.dtype import dtype
+from layoutsmt.layout.indexing import unflatten
+from layoutsmt.layout.tirx.iters import S
+from layoutsmt.layout.tirx.layouts import TileLayout
+
+WGMMA_ROWS = WARPGROUP_WARPS * FRAGMENT
+# The epilogue is double-buffered: a warp fills one slot while TMA stores the other.
+_SLOTS = 2
+_SLOT = Loop("slot", _SLOTS)
+# An estimate for descriptors, counters and the epilogue's packed pairs.
+_OTHER_REGISTERS = 32
+# After setmaxnreg. One producer and two consumer warpgroups are launched with 168 each.
+_PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
+_MBARRIER = dtype("u64")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WgmmaConfig(GemmConfig):
+    """If `producer_warps` is a whole warpgroup, setmaxnreg gives its registers to the consumers.
+
+    Each of a cluster's `cluster_blocks` loads part of B's tile, and multicasts it. A persistent
+    kernel launches one wave of blocks, each of which loops over tiles.
+    """
+
+    swizzle_bytes: int
+    producer_warps: int
+    cluster_blocks: int
+    is_persistent: bool
+
+
+@dataclass(frozen=True)
+class WgmmaGemm(GemmKernel):
+    """A pipeline stage of an operand is cut into *slices*, each the M or N of one wgmma.
+
+    Along the matrix's contiguous dimension it is also cut into *panels*, one swizzle atom wide. The
+    buffers have slices as a dimension of their own, so that the claim `descriptor` covers every
+    start address that the kernel uses.
+    """
+
+    template = "mainloop_sm90"
+
+    config: WgmmaConfig
+
+    @property
+    def name(self) -> str:
+        c = self.config
+        name = f"{super().name}_sw{c.swizzle_bytes}_p{c.producer_warps}_c{c.cluster_blocks}"
+        return name + "_persistent" * c.is_persistent
+
+    @property
+    def cluster_blocks(self) -> int:
+        return self.config.cluster_blocks
+
+    @property
+    def threads(self) -> int:
+        return WARP_LANES * (self.math_warps + self.config.producer_warps)
+
+    @property
+    def setmaxnreg(self) -> tuple[int, int] | None:
+        """The registers of a producer thread and of a consumer thread, if they are reallocated."""
+        reallocates = self.config.producer_warps == WARPGROUP_WARPS
+        return (_PRODUCER_REGISTERS, _CONSUMER_REGISTERS) if reallocates else None
+
+    @property
+    def least_registers(self) -> int:
+        return max_registers(self.threads) if self.setmaxnreg else 0
+
+    @property
+    def registers(self) -> int:
+        return self.least_registers or self.accumulators + _OTHER_REGISTERS
+
+    @property
+    def load_elements(self) -> tuple[int, int]:
+        return CHUNK_BYTES // ELEMENT_BYTES, CHUNK_BYTES // ELEMENT_BYTES
+
+    @property
+    def least_shared_bytes(self) -> int:
+        subtiles = (
+            self.has_shared_epilogue * self.math_warps * _SLOTS * FRAGMENT * self.subtile_columns
+        )
+        barriers_bytes = 2 * self.config.stages * _MBARRIER.bits // 8
+        return self.config.stages * self.stage_bytes + subtiles * ELEMENT_BYTES + barriers_bytes
+
+    def effective_config(self, device: Device) -> GemmConfig:
+        config = super().effective_config(device)
+        assert isinstance(config, WgmmaConfig)
+        return replace(config, is_persistent=self._work_tiles_per_block(device) > 1)
+
+    def config_error(self) -> str | None:
+        c, layout = self.config, self.problem.layout
+        if c.warps_m % WARPGROUP_WARPS:
+            return "the warps along M are not whole warpgroups"
+        if self.setmaxnreg and self.math_warps != 2 * WARPGROUP_WARPS:
+            return "only two warpgroups need a producer's registers"
+        if self.setmaxnreg and self.accumulators + _OTHER_REGISTERS > _CONSUMER_REGISTERS:
+            return "too many registers"
+        a_row = c.block_k if layout[0] == "n" else WGMMA_ROWS
+        b_row = c.block_k if layout[1] == "t" else self.warp_n
+        if a_row % self._panel or b_row % self._panel:
+            return "a row is not whole swizzles"
+        return super().config_error()
+
+    @cached_property
+    def buffers(self) -> Sequence[Storage]:
+        c, (operand_a, operand_b) = self.config, self.operands
+        a = self._stages(operand_a, WGMMA_ROWS, 1, after=None)
+        b = self._stages(operand_b, self.warp_n, c.cluster_blocks, after=a)
+        subtiles = [self._subtiles(after=b)] if self.has_shared_epilogue else []
+        full = allocate("full", (c.stages,), _MBARRIER, after=[b, *subtiles][-1])
+        return a, b, *subtiles, full, allocate("empty", (c.stages,), _MBARRIER, after=full)
+
+    @cached_property
+    def tma_copies(self) -> Sequence[TmaLoad | TmaStore]:
+        """The TMA copies of A, B and D, in the order of the kernel's tensor map arguments."""
+        a, b, *subtiles, _, _ = self.buffers
+        warp = Loop("warp", self.math_warps)
+        return (
+            TmaLoad("copy_a", a, (self.stage,), multicast_blocks=1),
+            TmaLoad("copy_b", b, (self.stage,), multicast_blocks=self.cluster_blocks),
+            *(TmaStore("store_d", d, (warp, _SLOT)) for d in subtiles),
+        )
+
+    @cached_property
+    def device_functions(self) -> Sequence[DeviceFunction]:
+        a, b, *subtiles, full, empty = self.buffers
+        return (
+            *(MbarrierAddress(f"{x.name}_barrier", x, (self.stage,)) for x in (full, empty)),
+            *self.tma_copies,
+            self._descriptor(a),
+            self._descriptor(b),
+            *(SharedTransfer(self._subtile_store(d, _SLOT, uses_stmatrix=True)) for d in subtiles),
+            *self._epilogue_functions(),
+        )
+
+    @property
+    def matrix_arguments(self) -> tuple[str | MapOf, ...]:
+        names = self.problem.a.name, self.problem.b.name, self.target.name
+        maps = [
+            MapOf(x, y.box, y.tma.swizzle_bytes)
+            for x, y in zip(names, self.tma_copies, strict=False)
+        ]
+        return *maps, *names[len(maps) :]
+
+    def fragment_origin(self, fragment: Int) -> tuple[Int, Int]:
+        c, warps = self.config, IterationDomain(WARP_LANES * self.math_warps).warp
+        row, column, warp = unflatten(
+            warps, (c.warps_m // WARPGROUP_WARPS, c.warps_n, WARPGROUP_WARPS)
+        )
+        slice_a = row * (self.warp_m // FRAGMENT) + fragment
+        return WGMMA_ROWS * slice_a + FRAGMENT * warp, self.warp_n * column
+
+    def grid(self, resident_blocks: int) -> int:
+        resident = max(resident_blocks // self.cluster_blocks, 1) * self.cluster_blocks
+        return min(self.work_tiles, resident) if self.config.is_persistent else self.work_tiles
+
+    def access_repeats(self) -> Mapping[str, Fraction]:
+        return {"stage_d": Fraction(self.tiles * self.subtiles, _SLOTS)}
+
+    @property
+    def _panel(self) -> int:
+        return self.config.swizzle_bytes // ELEMENT_BYTES
+
+    def _stages(
+        self, operand: GemmOperand, rows: int, multicast_blocks: int, after: Storage | None
+    ) -> Storage:
+        """Allocates an operand's pipeline stages, in the shape (stage, slice, M or N, K).
+
+        A TMA box is one panel, or one block's part of a panel that is multicast.
+        """
+        c, panel, slices = self.config, self._panel, operand.extent // rows
+        stage_size = operand.extent * c.block_k
+        if operand.is_k_major:
+            panels = c.block_k // panel
+            extents = (c.stages, operand.extent, panels, panel)
+            strides = (stage_size, panel, operand.extent * panel, 1)
+            box_rows = operand.extent // (multicast_blocks if panels % multicast_blocks else 1)
+            box = (1, max(box_rows // rows, 1), min(box_rows, rows), panel)
+        else:
+            panels = operand.extent // panel
+            extents = (c.stages, panels, panel, c.block_k)
+            strides = (stage_size, panel * c.block_k, 1, panel)
+            box = (1, 1, panel, c.block_k // (multicast_blocks if panels % multicast_blocks else 1))
+        return allocate(
+            operand.tensor.name,
+            (c.stages, slices, rows, c.block_k),
+            self.problem.dtype,
+            after=after,
+            dense=TileLayout(S[extents:strides]),
+            tma=Tma(box, c.swizzle_bytes),
+            wgmma=Wgmma("K" if operand.is_k_major else "MN", c.swizzle_bytes),
+        )
+
+    def _subtiles(self, after: Storage) -> Storage:
+        subtile = (FRAGMENT, self.subtile_columns)
+        tma = Tma((1, 1, *subtile), ELEMENT_BYTES * self.subtile_columns)
+        shape = (self.math_warps, _SLOTS, *subtile)
+        return allocate("d", shape, self.target.dtype, after=after, tma=tma)
+
+    def _descriptor(self, stages: Storage) -> WgmmaDescriptor:
+        within = Loop("slice", stages.buffer.shape[1]), Loop("k", self.config.block_k // FRAGMENT)
+        return WgmmaDescriptor(f"descriptor_{stages.name}", stages, (self.stage, *within))
