@@ -9,11 +9,11 @@ from layoutsmt.cuda.source import Defines, Source, build, read_source
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.arch import arch as find_arch
-from layoutsmt.ptx.inline import link
-from layoutsmt.ptx.parser import parse
+from layoutsmt.ptx.inline import load_kernel
 from layoutsmt.ptx.types import Array
-from layoutsmt.sim import DEFAULT_MAX_STEPS, Trace, run_ptx
-from layoutsmt.sim.launch import Argument, checked_count
+from layoutsmt.sim import DEFAULT_MAX_STEPS, Trace, run_kernel
+from layoutsmt.sim.arguments import Argument
+from layoutsmt.sim.launch import checked_count
 from layoutsmt.text import quote
 from layoutsmt.tracing import triton
 from layoutsmt.tracing.launch import required_block
@@ -63,16 +63,15 @@ def trace(
     if target.is_amd:
         raise LayoutError(f"only NVIDIA's kernels can be traced, and the arch is {target}")
     ptx, entry = build(given, kernel, target.target)
-    linked = link(parse(ptx)[entry.symbol])
+    loaded = load_kernel(ptx, entry.symbol)
     shared_bytes = checked_count("shared_bytes", 0 if shared_bytes is None else shared_bytes, 0)
-    require_fit(linked, target_of(ptx, target) if given.is_ptx else target, shared_bytes)
-    return run_ptx(
-        ptx,
+    require_fit(loaded, target_of(ptx, target) if given.is_ptx else target, shared_bytes)
+    return run_kernel(
+        loaded,
         grid=grid,
-        block=required_block(linked) if block is None else block,
+        block=required_block(loaded) if block is None else block,
         shared_bytes=shared_bytes,
         args=args,
-        kernel=entry.symbol,
         max_steps=max_steps,
         blocks=blocks,
         variables=variables,

@@ -6,7 +6,6 @@ Recovers where an instruction's threads go, as expressions of the thread and the
 import itertools
 import json
 import math
-import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from layoutsmt.hardware.instructions import Instruction
 from layoutsmt.ir.spec import FORMAT_VERSION
 from layoutsmt.layout.indexing import dense_strides
 from layoutsmt.lift.recording import IDLE, Copies, Recording, Tile, find_tiles
-from layoutsmt.ptx.dataflow import Dependence, find_dependence
+from layoutsmt.ptx.dataflow import Dataflow, Dependence
 from layoutsmt.sim import Site
 from layoutsmt.text import printable
 from layoutsmt.tracing.launch import Finished
@@ -172,11 +171,12 @@ def emit_spec(finished: Finished, recording: Recording, launch: Mapping[str, obj
     """`launch` has the keys of a kernel table that repeats the run."""
     arch = finished.target
     tables = []
+    dataflow = Dataflow(finished.kernel.statements)
     # With the buffer that each touches, where that is known.
-    gaps: dict[str, str | None] = dict.fromkeys(_unseen(finished, recording))
+    gaps: dict[str, str | None] = dict.fromkeys(_unseen(finished, recording, dataflow))
     taken: set[str] = set()
     recovered: set[Site] = set()
-    dependence = find_dependence(finished.kernel)
+    dependence = dataflow.data_dependence()
     for tile in find_tiles(finished, recording):
         name, accesses = _fresh(tile.name, taken), []
         for copies in (part for x in tile.accesses for part in _parts(x, dependence)):
@@ -194,7 +194,7 @@ def emit_spec(finished: Finished, recording: Recording, launch: Mapping[str, obj
     if not recovered:
         return Emitted(None, tuple(gaps))
     top = f'{_heading(finished)}version = {FORMAT_VERSION}\narch = "{arch.target}"\n'
-    conflicted = {each.site for each in finished.trace.instructions if each.figures.excess}
+    conflicted = {each.site for each in finished.trace.instructions if each.metrics.excess}
     if lacks_conflict := bool(conflicted - recovered):
         note = "An access that was not recovered conflicts, so verify traces the kernel as well."
         tables.append(_table("kernel.traced", note, launch))
@@ -202,19 +202,19 @@ def emit_spec(finished: Finished, recording: Recording, launch: Mapping[str, obj
     return Emitted(text, tuple(gaps), bool(conflicted & recovered), lacks_conflict)
 
 
-def _unseen(finished: Finished, recording: Recording) -> Iterator[str]:
-    opcodes = {x.opcode for x in finished.kernel.statements if ".prefetch" not in x.opcode}
-    units = (unit for start, unit in _UNSEEN.items() if any(x.startswith(start) for x in opcodes))
+def _unseen(finished: Finished, recording: Recording, dataflow: Dataflow) -> Iterator[str]:
+    opcodes = {x.opcode for x in finished.kernel.statements if not x.opcode.has("prefetch")}
+    units = (unit for start, unit in _UNSEEN.items() if any(x.is_a(start) for x in opcodes))
     for unit in dict.fromkeys(units):
         yield f"{unit}; state its layout with the buffer's {unit.lower()} key before you run fix"
     for statement in finished.kernel.statements:
-        if statement.opcode.startswith("mapa"):
-            place = finished.locations.text(statement.line) or f"PTX line {statement.line}"
+        if statement.opcode.mnemonic == "mapa":
+            place = finished.kernel.locations.place(statement.line)
             yield f"{place}: mapa: any access to another block's shared memory"
     if finished.trace.faults:
         yield "whatever the kernel's faults kept it from running"
     else:
-        yield from find_unreached(finished.kernel, finished.locations, recording.locations)
+        yield from find_unreached(dataflow, finished.kernel.locations, recording.locations)
 
 
 def _omitted(gaps: Mapping[str, str | None]) -> Iterator[str]:
@@ -249,10 +249,10 @@ def _buffer(name: str, tile: Tile) -> str:
 
 
 def _instruction(site: Site, arch: Arch) -> Instruction:
-    if not site.opcode.startswith(site.kind):
+    if not site.opcode.is_a(site.kind):
         raise LayoutError("a spec has no such op")
-    count = re.search(r"\.x([124])\b", site.opcode) if site.kind.endswith("matrix") else None
-    op = Instruction(site.kind, int(count[1]) if count else 0, ".trans" in site.opcode)
+    matrices = site.opcode.vector if site.kind.endswith("matrix") else 0
+    op = Instruction(site.kind, matrices, site.opcode.has("trans"))
     op.require(arch)
     if site.width_bytes not in op.widths_bytes:
         raise LayoutError(f"a spec has no access of {site.width_bytes} bytes")

@@ -27,7 +27,7 @@ from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.notation.python_expr import Reader
 from layoutsmt.ptx.syntax import Variable
 from layoutsmt.sim import Location, SharedAccess, Site
-from layoutsmt.sim.profile.metrics import Dim3
+from layoutsmt.sim.lanes import Dim3
 from layoutsmt.tracing.launch import Finished, shared_variables
 
 MAX_RECORDED = 1 << 20
@@ -223,7 +223,7 @@ def _joined(
 def _by_variable(
     finished: Finished, recording: Recording, starts: dict[Variable, int]
 ) -> dict[Variable, list[Copies]]:
-    groups: dict[tuple[Variable, object, str], list[tuple[Site, Array]]] = defaultdict(list)
+    groups: dict[tuple[Variable, object, object], list[tuple[Site, Array]]] = defaultdict(list)
     for site in sorted(recording.locations, key=lambda site: site.line):
         table = recording.table(site, math.prod(finished.block))
         if (table != IDLE).any():
@@ -286,8 +286,8 @@ def _guessed(name: str, span: range, accesses: Sequence[Copies], kind: DType | N
 
 def _element(copies: Copies) -> DType:
     kind, bits = "u", 8 * min(copies.site.width_bytes, BANK_BYTES)
-    if match := re.search(r"\.([busf])(8|16|32|64)$", copies.site.opcode):
-        kind, bits = match[1], int(match[2])
+    if (type_name := copies.site.opcode.type_name)[1:] in ("8", "16", "32", "64"):
+        kind, bits = type_name[0], int(type_name[1:])
     return dtype(f"{'f' if kind == 'f' else 'u'}{bits}")
 
 

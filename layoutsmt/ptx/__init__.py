@@ -1,1 +1,5 @@
-"""The PTX front end: syntax, inlining, the control-flow graph and dataflow. It runs nothing."""
+"""The PTX front end: syntax, opcodes, inlining, the control-flow graph and dataflow.
+
+It runs nothing. `inline.load_kernel` turns text into the kernel that the simulator and every
+analysis take.
+"""

@@ -1,81 +1,141 @@
-"""Finds the statements of a kernel that a branch decides about."""
+"""A kernel's control-flow graph, with its reverse postorder, loops and post-dominators.
 
-from collections.abc import Sequence
+A node is a statement's index, and the index after the last stands for the kernel's end.
 
-from layoutsmt.ptx.syntax import Label, LabelTable, Name, Statement
+>>> from layoutsmt.ptx.inline import load_kernel
+>>> kernel = load_kernel(".entry k() { .reg .pred p; L: nanosleep.u32 1; @p bra L; }")
+>>> cfg = ControlFlowGraph(kernel.statements)
+>>> cfg.successors, cfg.loops[1], cfg.post_dominators[1]
+([[1], [0, 2], [3], []], (0,), 2)
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from layoutsmt.ptx.errors import unsupported
+from layoutsmt.ptx.syntax import Label, LabelTable, Statement
+
+_Node = TypeVar("_Node", bound=Hashable)
+
+# Our own limit. Finding loops takes time in the square of the depth.
+_MAX_LOOP_DEPTH = 256
 
 
-class Branches:
-    """Statements go by their index. The one after the last stands for the kernel's end."""
+class ControlFlowGraph:
+    """`successors` lists a jump's targets before its fall-through. `targets` has all of those."""
 
     def __init__(self, statements: Sequence[Statement]) -> None:
-        end = len(statements)
-        self._successors = [*(_successors(x, at, end) for at, x in enumerate(statements)), set()]
-        self._joins = _post_dominators(self._successors)
+        self.statements = statements
+        self.end = len(statements)
+        self.successors: list[list[int]] = []
+        self.targets: set[int] = set()
+        for index, statement in enumerate(statements):
+            taken = self._taken(statement)
+            self.targets.update(taken or ())
+            following = [index + 1] if taken is None or statement.predicate else []
+            self.successors.append(list(dict.fromkeys((taken or []) + following)))
+        self.successors.append([])
 
-    def is_branch(self, index: int) -> bool:
-        return len(self._successors[index]) > 1
+    def is_branch(self, node: int) -> bool:
+        return len(self.successors[node]) > 1
 
-    def region(self, index: int) -> set[int]:
-        """What can run after a branch and before its paths have all met again."""
-        return set().union(*self.arms(index))
+    def arms(self, branch: int) -> list[set[int]]:
+        """Returns what can run on each way out of a branch, before all the ways have met again.
 
-    def arms(self, index: int) -> list[set[int]]:
-        """The region, for each way that the branch can go. A loop's arm ends at the branch."""
-        return [self._arm(index, start) for start in self._successors[index]]
+        A loop's arm ends at the branch itself.
+        """
+        join = self.post_dominators.get(branch)
 
-    def _arm(self, index: int, start: int) -> set[int]:
-        found: set[int] = set()
-        stack = [start]
-        while stack:
-            if (node := stack.pop()) != self._joins.get(index) and node not in found:
-                found.add(node)
-                stack += self._successors[node] if node != index else ()
+        def ahead(node: int) -> set[int]:
+            return set() if node == branch else {x for x in self.successors[node] if x != join}
+
+        return [reachable([x] if x != join else [], ahead) for x in self.successors[branch]]
+
+    def must_reach(self, start: int, goal: int) -> bool:
+        """Whether every path from `start` passes `goal`, unless a predicated exit cuts it short."""
+        before = reachable([start], lambda node: set(self.successors[node]) - {goal, self.end})
+        return not any(self.successors[node] in ([], [self.end]) for node in before)
+
+    @cached_property
+    def predecessors(self) -> list[list[int]]:
+        found: list[list[int]] = [[] for _ in self.successors]
+        for node, successors in enumerate(self.successors):
+            for successor in successors:
+                found[successor].append(node)
         return found
 
+    @cached_property
+    def positions(self) -> dict[int, int]:
+        """The position of each reachable node in reverse postorder, listed in that order."""
+        return _reverse_postorder(self.successors, 0)
 
-def _successors(statement: Statement, index: int, end: int) -> set[int]:
-    root = statement.opcode.partition(".")[0]
-    if root in ("bra", "brx"):
-        taken = _targets(statement, statement.operands[-1])
-    elif root in ("ret", "exit"):
-        taken = {end}
-    else:
-        return {index + 1}
-    return taken | {index + 1} if statement.guard else taken
+    @cached_property
+    def loops(self) -> dict[int, tuple[int, ...]]:
+        """The loops around each reachable node, outermost first, by their headers' positions."""
+        loops: dict[int, tuple[int, ...]] = dict.fromkeys(self.positions, ())
+        for header, position in self.positions.items():
+            for node in self._loop_body(header):
+                loops[node] += (position,)
+                if len(loops[node]) > _MAX_LOOP_DEPTH:
+                    what = f"a nest of more than {_MAX_LOOP_DEPTH} loops"
+                    raise unsupported(self.statements[node].line, what)
+        return loops
+
+    @cached_property
+    def post_dominators(self) -> dict[int, int]:
+        """The immediate post-dominator of each node that can reach the end.
+
+        This is Cooper, Harvey and Kennedy's method, on the reversed graph.
+        """
+        positions = _reverse_postorder(self.predecessors, self.end)
+        nearest, is_changed = {self.end: self.end}, True
+        while is_changed:
+            is_changed = False
+            for node in list(positions)[1:]:
+                join, *others = (x for x in self.successors[node] if x in nearest)
+                for other in others:
+                    while join != other:
+                        other, join = sorted((join, other), key=positions.__getitem__)
+                        join = nearest[join]
+                is_changed |= nearest.get(node) != join
+                nearest[node] = join
+        return nearest
+
+    def _taken(self, statement: Statement) -> list[int] | None:
+        """Returns where a jump or an exit leads, and None for any other statement."""
+        if statement.opcode.mnemonic in ("ret", "exit"):
+            return [self.end]
+        if statement.opcode.mnemonic not in ("bra", "brx"):
+            return None
+        found = statement.find(statement.operands[-1]) if statement.operands else None
+        labels = map(statement.find, found.labels) if isinstance(found, LabelTable) else [found]
+        return [label.index for label in labels if isinstance(label, Label)]
+
+    def _loop_body(self, header: int) -> set[int]:
+        """Returns the nodes that lead back to `header`, which are none if it heads no loop."""
+        positions, start = self.positions, self.positions[header]
+
+        def behind(node: int) -> list[int]:
+            return [x for x in self.predecessors[node] if positions.get(x, -1) >= start]
+
+        return reachable(behind(header), behind)
 
 
-def _targets(statement: Statement, operand: object) -> set[int]:
-    found = statement.scope.find(operand.text) if isinstance(operand, Name) else None
-    if isinstance(found, LabelTable):
-        return {index for label in found.labels for index in _targets(statement, label)}
-    return {found.index} if isinstance(found, Label) else set()
+def reachable(
+    starts: Iterable[_Node], successors: Callable[[_Node], Iterable[_Node]]
+) -> set[_Node]:
+    """Returns the starts and every node that they lead to, in any graph."""
+    found: set[_Node] = set()
+    pending = list(starts)
+    while pending:
+        if (node := pending.pop()) not in found:
+            found.add(node)
+            pending += successors(node)
+    return found
 
 
-def _post_dominators(successors: Sequence[set[int]]) -> dict[int, int]:
-    """The nearest of each node that can reach the end, by Cooper, Harvey and Kennedy's method."""
-    end = len(successors) - 1
-    predecessors: list[list[int]] = [[] for _ in successors]
-    for node, targets in enumerate(successors):
-        for target in targets:
-            predecessors[target].append(node)
-    order = reverse_postorder(predecessors, end)
-    rank = {node: position for position, node in enumerate(order)}
-    nearest, is_changed = {end: end}, True
-    while is_changed:
-        is_changed = False
-        for node in order[1:]:
-            join, *others = (x for x in successors[node] if x in nearest)
-            for other in others:
-                while join != other:
-                    other, join = sorted((join, other), key=rank.__getitem__)
-                    join = nearest[join]
-            is_changed |= nearest.get(node) != join
-            nearest[node] = join
-    return nearest
-
-
-def reverse_postorder(successors: Sequence[Sequence[int]], start: int) -> list[int]:
+def _reverse_postorder(successors: Sequence[Sequence[int]], start: int) -> dict[int, int]:
     finished = []
     seen = {start}
     stack = [(start, iter(successors[start]))]
@@ -88,4 +148,4 @@ def reverse_postorder(successors: Sequence[Sequence[int]], start: int) -> list[i
         else:
             seen.add(child)
             stack.append((child, iter(successors[child])))
-    return finished[::-1]
+    return {node: position for position, node in enumerate(reversed(finished))}

@@ -1,7 +1,9 @@
-"""Finds the source line that a line of PTX was compiled from."""
+"""Finds the source line that a line of PTX was compiled from, by its `.loc` directives."""
 
 import re
 from bisect import bisect_right
+from functools import cached_property
+from operator import itemgetter
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -26,51 +28,64 @@ class Location(NamedTuple):
         return f"{PurePath(self.path).name}:{self.line}"
 
 
+class _Mark(NamedTuple):
+    """What holds from one line of PTX up to the next mark."""
+
+    ptx_line: int
+    location: Location | None = None
+    origin: Origin = ()
+
+
 class Locations:
-    """Code that is inlined from another file belongs to the line that calls into that file."""
+    """A module's line table. Code inlined from another file belongs to the line that calls it."""
 
     def __init__(self, ptx: str) -> None:
-        paths = dict(_FILE.findall(ptx))
-        self._starts = [0]
-        self._locations: list[Location | None] = [None]
-        # For each position, the innermost frame in the outermost frame's file. A `.loc` names
-        # only its direct caller, whose own `.loc` has come before.
-        own_frames: dict[tuple[str, ...], tuple[str, ...]] = {}
-        self._paths = paths
-        self._origins: list[Origin] = [()]
-        origins: dict[tuple[str, ...], Origin] = {}
-        for number, text in enumerate(ptx.split("\n"), 1):
-            if mark := _MARK.search(text):
-                position, caller = mark.groups("")[:3], mark.groups("")[3:]
-                frame = own_frames.get(caller, caller) if caller[0] else position
-                if frame[0] == position[0]:
-                    frame = position
-                own_frames[position] = frame
-                # Line 0 marks code that the compiler made up.
-                is_known = frame[0] in paths and int(frame[1])
-                callers = origins.get(caller, (caller,))[-_MAX_FRAMES:] if caller[0] else ()
-                origins[position] = (position, *callers)
-                self._origins.append(origins[position] if is_known else ())
-                self._starts.append(number)
-                self._locations.append(
-                    Location(paths[frame[0]], int(frame[1])) if is_known else None
-                )
+        self._ptx = ptx
 
     def at(self, ptx_line: int) -> Location | None:
-        """None if the compiler left no line information there."""
-        return self._locations[bisect_right(self._starts, ptx_line) - 1]
+        """Returns the source line, or None if the compiler left no line information there."""
+        return self._mark(ptx_line).location
+
+    def place(self, ptx_line: int) -> str:
+        """Returns "kernel.cu:12", or "PTX line 80" where there is no line information."""
+        return str(self.at(ptx_line) or f"PTX line {ptx_line}")
 
     def origin(self, ptx_line: int) -> Origin:
-        """Empty if the compiler left no line information there."""
-        return self._origins[bisect_right(self._starts, ptx_line) - 1]
+        """Returns the inline stack, which is empty where there is no line information."""
+        return self._mark(ptx_line).origin
 
     def caller(self, ptx_line: int) -> Location | None:
-        """The outermost call that it is inlined at, if any."""
+        """Returns the outermost call that the line is inlined at, if there is one."""
         for file, line, _ in self.origin(ptx_line)[1:][-1:]:
             return Location(self._paths[file], int(line)) if file in self._paths else None
         return None
 
-    def text(self, ptx_line: int | None) -> str | None:
-        """Such as "kernel.cu:12"."""
-        location = self.at(ptx_line) if ptx_line else None
-        return str(location) if location else None
+    def _mark(self, ptx_line: int) -> _Mark:
+        return self._marks[bisect_right(self._marks, ptx_line, key=itemgetter(0)) - 1]
+
+    @cached_property
+    def _paths(self) -> dict[str, str]:
+        return dict(_FILE.findall(self._ptx))
+
+    @cached_property
+    def _marks(self) -> list[_Mark]:
+        marks = [_Mark(0)]
+        # For each position, the innermost frame in the outermost frame's file. A `.loc` names
+        # only its direct caller, whose own `.loc` has come before.
+        own_frames: dict[tuple[str, ...], tuple[str, ...]] = {}
+        origins: dict[tuple[str, ...], Origin] = {}
+        for number, text in enumerate(self._ptx.split("\n"), 1):
+            if mark := _MARK.search(text):
+                position, caller = mark.groups("")[:3], mark.groups("")[3:]
+                frame = own_frames.get(caller, caller) if caller[0] else position
+                file, line, _ = own_frames[position] = (
+                    position if frame[0] == position[0] else frame
+                )
+                callers = origins.get(caller, (caller,))[-_MAX_FRAMES:] if caller[0] else ()
+                origin = origins[position] = (position, *callers)
+                # Line 0 marks code that the compiler made up.
+                if file in self._paths and int(line):
+                    marks.append(_Mark(number, Location(self._paths[file], int(line)), origin))
+                else:
+                    marks.append(_Mark(number))
+        return marks

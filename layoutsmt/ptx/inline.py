@@ -1,4 +1,4 @@
-"""Replaces each call with jumps to and from a copy of the callee.
+"""Inlines device functions: each call becomes jumps to and from a copy of the callee.
 
 Every call site gets its own copy, with its own registers and local arrays, which together are the
 stack. So the flow graph stays a plain one, and lanes reconverge across calls as they do elsewhere.
@@ -7,26 +7,27 @@ for them. Recursion is unrolled as far as a budget allows. A call through a poin
 and a call for each function that the kernel can point at.
 """
 
-import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from layoutsmt.ptx.errors import bad_ptx, unsupported
-from layoutsmt.ptx.parser import operand_sizes, parse_function
+from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.ptx.errors import PtxError, unsupported
+from layoutsmt.ptx.opcode import parse_opcode
+from layoutsmt.ptx.parser import operand_sizes, parse, parse_function
 from layoutsmt.ptx.syntax import (
-    Address,
+    DeviceFunction,
     Entity,
-    Function,
     Group,
     Kernel,
     Label,
     Name,
     Operand,
-    Pointer,
     Register,
     Scope,
     Statement,
+    SymbolAddress,
     Variable,
+    names_in,
 )
 from layoutsmt.text import quote
 
@@ -36,66 +37,85 @@ _MAX_CALL_DEPTH = 256
 # Without recursion too, copies can multiply at each level of calls. A first copy is not counted.
 _MAX_TOKENS_COPIED = 1_000_000
 _MAX_DISPATCHES = 20_000
-_CALLS = ("call", "call.uni")
-_PARAM_SPACE = re.compile(r"\.param(?:::func)?(?=\.)")
+_CALLS = (parse_opcode("call"), parse_opcode("call.uni"))
 
 
-class Call(NamedTuple):
-    """`callee` is a name only if that is a register, which points at the function."""
+class CallOperands(NamedTuple):
+    """The operands of a call. `callee` is a name only for a register that points at a function."""
 
     results: tuple[Operand, ...]
-    callee: Function | Name
+    callee: DeviceFunction | Name
     arguments: tuple[Operand, ...]
 
 
-def read_call(statement: Statement) -> Call:
+def load_kernel(ptx: str, name: str | None = None) -> Kernel:
+    """Parses a module, and inlines the calls of one kernel. `name` is needed if it has several.
+
+    The calls that remain are to no function with a body, or are too deep in a recursion.
+    """
+    if not isinstance(ptx, str):
+        raise LayoutError(f"the PTX must be a str, not {type(ptx).__name__}")
+    kernel = _select(parse(ptx), name)
+    inliner = _Inliner(kernel)
+    inliner.run()
+    shared = [item for item in kernel.module.names.values() if isinstance(item, Variable)]
+    variables = tuple(dict.fromkeys(shared + inliner.variables))
+    return replace(kernel, variables=variables, statements=tuple(inliner.statements))
+
+
+def _select(kernels: dict[str, Kernel], name: str | None) -> Kernel:
+    if not kernels:
+        raise LayoutError("the PTX has no kernel (.entry)")
+    if name is None:
+        if len(kernels) > 1:
+            raise LayoutError(f"choose a kernel; the PTX has {', '.join(kernels)}"[:400])
+        return next(iter(kernels.values()))
+    if not isinstance(name, str) or name not in kernels:
+        raise unknown_name("kernel", str(name), kernels)
+    return kernels[name]
+
+
+def read_call(statement: Statement) -> CallOperands:
     """Takes apart `call (results), callee, (arguments)`, where either list may be left out."""
     operands = list(statement.operands)
     results = operands.pop(0) if operands and isinstance(operands[0], Group) else Group(())
     name, arguments = (*operands, Group(()), Group(()))[:2]
     if not (isinstance(name, Name) and isinstance(arguments, Group) and isinstance(results, Group)):
-        raise bad_ptx(statement.line, "call needs a function's name")
-    callee = statement.scope.find(name.text)
+        raise PtxError("call needs a function's name", statement.line)
+    callee = statement.find(name)
     if callee is None:
-        raise bad_ptx(statement.line, f"{quote(name.text)} is not declared")
-    if not isinstance(callee, Function | Register):
-        raise bad_ptx(statement.line, f"call needs a function, which {quote(name.text)} is not")
-    return Call(results.items, callee if isinstance(callee, Function) else name, arguments.items)
-
-
-def link(kernel: Kernel) -> Kernel:
-    """The calls that remain are to no function with a body, or are too deep in a recursion."""
-    linker = _Linker(kernel)
-    linker.run()
-    shared = [item for item in kernel.module.names.values() if isinstance(item, Variable)]
-    variables = tuple(dict.fromkeys(shared + linker.variables))
-    return replace(kernel, variables=variables, statements=tuple(linker.statements))
+        raise PtxError(f"{quote(name.text)} is not declared", statement.line)
+    if not isinstance(callee, DeviceFunction | Register):
+        raise PtxError(f"call needs a function, which {quote(name.text)} is not", statement.line)
+    return CallOperands(
+        results.items, callee if isinstance(callee, DeviceFunction) else name, arguments.items
+    )
 
 
 @dataclass(slots=True)
 class _PointerCall:
-    """`index` is where the call is, for the pointers that are none of the first `tried` targets."""
+    """An indirect call, now at `index`, for pointers to none of the first `tried` targets."""
 
     index: int
     tried: int = 0
 
 
-class _Linker:
-    """Copies join the end of `statements`, so the shallowest calls are the first to be expanded."""
+class _Inliner:
+    """Appends each copy to `statements`, so that the shallowest calls are inlined first."""
 
     def __init__(self, kernel: Kernel) -> None:
         last_line = kernel.statements[-1].line if kernel.statements else kernel.line
         self.statements = [_in_local_memory(item, is_in_kernel=True) for item in kernel.statements]
-        self.statements.append(Statement(last_line, None, "exit", (), Scope()))
+        self.statements.append(Statement(last_line, None, parse_opcode("exit"), (), Scope()))
         self.variables = list(kernel.variables)
         self._module = kernel.module
-        self._callers: list[tuple[Function, ...]] = [()] * len(self.statements)
-        self._copied: set[Function] = set()
+        self._callers: list[tuple[DeviceFunction, ...]] = [()] * len(self.statements)
+        self._copied: set[DeviceFunction] = set()
         self._tokens_copied = self._dispatches = 0
         self._pointer_calls: list[_PointerCall] = []
         self._leftovers: set[int] = set()
         # The functions whose addresses are taken, with the sizes of their operands.
-        self._targets: list[tuple[Function, list[int]]] = []
+        self._targets: list[tuple[DeviceFunction, list[int]]] = []
         self._reached: set[Entity] = set()
 
     def run(self) -> None:
@@ -122,7 +142,7 @@ class _Linker:
             callers = (*self._callers[index], call.callee)
             self._divert(index, [_in_callee(item, index + 1) for item in body], callers)
 
-    def _may_copy(self, index: int, callee: Function) -> bool:
+    def _may_copy(self, index: int, callee: DeviceFunction) -> bool:
         line, callers = self.statements[index].line, self._callers[index]
         if callee in callers and (
             len(callers) >= _MAX_RECURSION or len(self.statements) >= _MAX_STATEMENTS_WITH_RECURSION
@@ -136,7 +156,9 @@ class _Linker:
             raise unsupported(line, "a kernel that is so large once its calls are inlined")
         return True
 
-    def _divert(self, index: int, body: list[Statement], callers: tuple[Function, ...]) -> None:
+    def _divert(
+        self, index: int, body: list[Statement], callers: tuple[DeviceFunction, ...]
+    ) -> None:
         self.statements[index] = _jump(self.statements[index], len(self.statements))
         self.statements += body
         self._callers += [callers] * len(body)
@@ -147,10 +169,12 @@ class _Linker:
             if isinstance(item, Register) or item in self._reached:
                 continue
             self._reached.add(item)
-            if isinstance(item, Function) and item.has_body:
+            if isinstance(item, DeviceFunction) and item.has_body:
                 self._targets.append((item, operand_sizes(item)))
             elif isinstance(item, Variable):
-                names = (value.name for value in item.initial or () if isinstance(value, Pointer))
+                names = (
+                    value.name for value in item.initial or () if isinstance(value, SymbolAddress)
+                )
                 pending += filter(None, map(self._module.find, names))
 
     def _dispatch(self, site: _PointerCall) -> None:
@@ -161,32 +185,32 @@ class _Linker:
                 raise unsupported(statement.line, "a kernel with so many calls through pointers")
             if sizes == [item.size_bytes for item in _bound(statement, read_call(statement))]:
                 trial, leftover = _trial(statement, function)
-                back = _jump(replace(statement, guard=None), site.index + 1)
+                back = _jump(replace(statement, predicate=None), site.index + 1)
                 self._divert(site.index, [*trial, leftover, back], self._callers[site.index])
                 site.index = len(self.statements) - 2
                 self._leftovers.add(site.index)
         site.tried = len(self._targets)
 
 
-def _trial(statement: Statement, function: Function) -> tuple[list[Statement], Statement]:
-    """What calls `function` in the lanes that point at it, and the call for the other lanes."""
+def _trial(statement: Statement, function: DeviceFunction) -> tuple[list[Statement], Statement]:
+    """Returns a test and a call for the lanes that point at `function`, and the others' call."""
     target, matches = Name("call target"), Name("call matches")
     scope = Scope(statement.scope, {target.text: function})
     scope.names[matches.text] = Register(scope, matches.text, "pred")
     results, pointer, arguments = read_call(statement)
     assert isinstance(pointer, Name)
-    test = Statement(statement.line, None, "setp.eq.u64", (matches, pointer, target), scope)
-    operands = Group(results), target, Group(arguments)
-    call = Statement(statement.line, matches, "call", operands, scope)
-    return [test, call], replace(statement, guard=replace(matches, negated=True), scope=scope)
+    line, operands = statement.line, (Group(results), target, Group(arguments))
+    test = Statement(line, None, parse_opcode("setp.eq.u64"), (matches, pointer, target), scope)
+    call = Statement(line, matches, parse_opcode("call"), operands, scope)
+    return [test, call], replace(statement, predicate=replace(matches, negated=True), scope=scope)
 
 
-def _bound(statement: Statement, call: Call) -> list[Variable]:
+def _bound(statement: Statement, call: CallOperands) -> list[Variable]:
     return [_variable(statement, item) for item in (*call.results, *call.arguments)]
 
 
 def _variable(call: Statement, operand: Operand) -> Variable:
-    found = call.scope.find(operand.text) if isinstance(operand, Name) else None
+    found = call.find(operand)
     if not isinstance(found, Variable) or found.space != "local":
         raise unsupported(call.line, "a call with operands that are not .param variables")
     return found
@@ -195,21 +219,21 @@ def _variable(call: Statement, operand: Operand) -> Variable:
 def _jump(statement: Statement, index: int) -> Statement:
     target = Name("jump target")
     scope = Scope(statement.scope, {target.text: Label(index)})
-    return replace(statement, opcode="bra", operands=(target,), scope=scope)
+    return replace(statement, opcode=parse_opcode("bra"), operands=(target,), scope=scope)
 
 
 def _in_callee(statement: Statement, return_index: int) -> Statement:
-    if statement.opcode in ("ret", "ret.uni"):
+    if statement.opcode.text in ("ret", "ret.uni"):
         return _jump(statement, return_index)
     return _in_local_memory(statement, is_in_kernel=False)
 
 
 def _in_local_memory(statement: Statement, *, is_in_kernel: bool) -> Statement:
     """Sends an access to a call's parameter, though not to a kernel's, to local memory."""
-    if ".param" not in statement.opcode:
+    opcode = statement.opcode
+    if opcode.mnemonic not in ("ld", "st", "cvta") or not opcode.has("param", "param::func"):
         return statement
-    bases = (item.base for item in statement.operands if isinstance(item, Address))
-    found = (statement.scope.find(base.text) for base in bases if base)
+    found = map(statement.find, names_in(statement.addresses))
     if is_in_kernel and not any(isinstance(x, Variable) and x.space == "local" for x in found):
         return statement
-    return replace(statement, opcode=_PARAM_SPACE.sub(".local", statement.opcode))
+    return replace(statement, opcode=opcode.in_space("local"))

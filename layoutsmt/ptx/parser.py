@@ -1,4 +1,9 @@
-"""Reads PTX text. It knows the grammar, and nothing about any one instruction."""
+"""Parses PTX text. It knows the grammar, and nothing about any one instruction.
+
+>>> (statement,) = parse(".entry k() { @!p st.shared.b32 [tile+4], 7; }")["k"].statements
+>>> statement.opcode.space, statement.predicate.negated, statement.addresses[0].offset_bytes
+('shared', True, 4)
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,13 +13,15 @@ import numpy as np
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.files import MAX_TEXT_CHARS
-from layoutsmt.ptx.errors import bad_ptx, unsupported
+from layoutsmt.ptx.debug_info import Locations
+from layoutsmt.ptx.errors import PtxError, unsupported
+from layoutsmt.ptx.opcode import parse_opcode
 from layoutsmt.ptx.syntax import (
     CARRY,
     Address,
+    DeviceFunction,
     Entity,
     FloatBits,
-    Function,
     Group,
     Kernel,
     Label,
@@ -23,10 +30,10 @@ from layoutsmt.ptx.syntax import (
     Number,
     Operand,
     Pair,
-    Pointer,
     Register,
     Scope,
     Statement,
+    SymbolAddress,
     Variable,
 )
 from layoutsmt.ptx.tokens import Token, Tokens
@@ -47,11 +54,11 @@ _CODE_SPACING_BYTES = 16
 
 
 def parse(text: str) -> dict[str, Kernel]:
-    """The kernels of a module, by name."""
+    """Returns the kernels of a module, by name."""
     if len(text) > MAX_TEXT_CHARS:
         raise LayoutError(f"the PTX is too long: the limit is {MAX_TEXT_CHARS} characters")
     tokens = Tokens(text)
-    scope = Scope()
+    scope, locations = Scope(), Locations(text)
     scope.names[CARRY.text] = Register(scope, CARRY.text, "pred")
     kernels: dict[str, Kernel] = {}
     while tokens.next.kind != "end":
@@ -71,50 +78,45 @@ def parse(text: str) -> dict[str, Kernel]:
             if tokens.integer() != 64:
                 raise unsupported(line, "an address size other than 64")
         elif tokens.accept(".entry"):
-            kernel = _kernel(tokens, scope)
+            kernel = _kernel(tokens, scope, locations)
             if kernels.setdefault(kernel.name, kernel) is not kernel:
-                raise bad_ptx(kernel.line, f"the kernel {quote(kernel.name)} is defined twice")
+                raise PtxError(f"the kernel {quote(kernel.name)} is defined twice", kernel.line)
         else:
             raise tokens.expected("a PTX directive such as .version or .entry")
     return kernels
 
 
-def _kernel(tokens: Tokens, module: Scope) -> Kernel:
+def _kernel(tokens: Tokens, module: Scope, locations: Locations) -> Kernel:
     line, name = tokens.next.line, tokens.name()
     scope = Scope(module)
-    params: list[Variable] = []
-    if tokens.accept("("):
-        while not tokens.accept(")"):
-            if params:
-                tokens.expect(",")
-            tokens.expect(".param")
-            params.append(_variable(tokens, scope, "param", *_attributes(tokens)))
-    directives = dict(_directives(tokens))
+    params, directives = _parameters(tokens, scope), dict(_directives(tokens))
     variables: list[Variable] = []
-    body = _body(tokens, scope, 0, variables, {})
-    return Kernel(name, line, tuple(params), directives, tuple(variables), tuple(body), module)
+    body = tuple(_body(tokens, scope, 0, variables, {}))
+    return Kernel(name, line, tuple(params), directives, tuple(variables), body, module, locations)
 
 
 def _declare_function(tokens: Tokens, module: Scope) -> None:
-    """Only the name is read, so that a function which nothing calls can hold anything."""
+    """Reads only the name, so that a function which nothing calls can hold anything."""
     item, depth = tokens.take_item(), 0
     for kind, text, _ in item:
         depth += (text == "(") - (text == ")")
         if kind == "name" and not depth:
             known = module.names.get(text)
-            if not isinstance(known, Function):
+            if not isinstance(known, DeviceFunction):
                 address = _CODE_BASE + _CODE_SPACING_BYTES * len(module.names)
-                _declare(module, text, Function(text, address, tuple(item), module), item[0].line)
+                _declare(
+                    module, text, DeviceFunction(text, address, tuple(item), module), item[0].line
+                )
             elif not known.has_body:
-                module.names[text] = Function(text, known.address, tuple(item), module)
+                module.names[text] = DeviceFunction(text, known.address, tuple(item), module)
             return
-    raise bad_ptx(item[0].line, "this .func has no name")
+    raise PtxError("this .func has no name", item[0].line)
 
 
 def parse_function(
-    function: Function, bound: Sequence[Variable], first_index: int, variables: list[Variable]
+    function: DeviceFunction, bound: Sequence[Variable], first_index: int, variables: list[Variable]
 ) -> list[Statement]:
-    """A fresh copy of its body, whose results and then parameters stand for those in `bound`.
+    """Parses a fresh copy of the body, whose results and then parameters stand for `bound`.
 
     Labels count from `first_index`. The variables that it declares are added to `variables`.
     """
@@ -122,39 +124,41 @@ def parse_function(
     tokens = _tokens_of(function)
     formals = [item.name for item in _signature(tokens)]
     if len(formals) != len(bound):
-        raise bad_ptx(line, f"{quote(function.name)} is called with the wrong number of operands")
+        raise PtxError(f"{quote(function.name)} is called with the wrong number of operands", line)
     dict(_directives(tokens))
     scope = Scope(function.module, dict(zip(formals, bound, strict=True)))
     body = _body(tokens, scope, first_index, variables, function.statics)
-    return [*body, Statement(last_line, None, "ret", (), scope)]
+    return [*body, Statement(last_line, None, parse_opcode("ret"), (), scope)]
 
 
-def operand_sizes(function: Function) -> list[int]:
-    """The bytes of its results and then of its parameters."""
+def operand_sizes(function: DeviceFunction) -> list[int]:
+    """Returns the size in bytes of each of a function's results, and then of each parameter."""
     return [item.size_bytes for item in _signature(_tokens_of(function))]
 
 
-def _tokens_of(function: Function) -> Tokens:
+def _tokens_of(function: DeviceFunction) -> Tokens:
     return Tokens(chain(function.tokens, [Token("end", "", function.tokens[-1].line)]))
 
 
 def _signature(tokens: Tokens) -> list[Variable]:
-    results = _formals(tokens)
+    results = _parameters(tokens)
     tokens.name()
-    return results + _formals(tokens)
+    return results + _parameters(tokens)
 
 
-def _formals(tokens: Tokens) -> list[Variable]:
-    formals: list[Variable] = []
+def _parameters(tokens: Tokens, kernel_scope: Scope | None = None) -> list[Variable]:
+    """Reads a kernel's parameters into its scope, or else a function's, which are local memory."""
+    params: list[Variable] = []
+    space = "param" if kernel_scope else "local"
     if tokens.accept("("):
         while not tokens.accept(")"):
-            if formals:
+            if params:
                 tokens.expect(",")
-            if tokens.next.text == ".reg":
+            if tokens.next.text == ".reg" and not kernel_scope:
                 raise unsupported(tokens.next.line, "a function with .reg parameters")
             tokens.expect(".param")
-            formals.append(_variable(tokens, Scope(), "local", *_attributes(tokens)))
-    return formals
+            params.append(_variable(tokens, kernel_scope or Scope(), space, *_attributes(tokens)))
+    return params
 
 
 def _directives(tokens: Tokens) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -205,12 +209,13 @@ def _body(
         elif tokens.next.kind == "directive":
             raise unsupported(line, f"the directive {quote(word)}")
         else:
-            guard = _name(tokens) if tokens.accept("@") else None
+            predicate = _name(tokens) if tokens.accept("@") else None
             word = tokens.name()
-            if guard is None and tokens.accept(":"):
+            if predicate is None and tokens.accept(":"):
                 _declare(scope, word, _labelled(tokens, first_index + len(statements)), line)
             else:
-                statements.append(Statement(line, guard, word, _operands(tokens, ";"), scope))
+                opcode, operands = parse_opcode(word), _operands(tokens, ";")
+                statements.append(Statement(line, predicate, opcode, operands, scope))
     return statements
 
 
@@ -224,7 +229,7 @@ def _labelled(tokens: Tokens, index: int) -> Label | LabelTable:
 
 def _declare(scope: Scope, name: str, item: Entity, line: int) -> None:
     if scope.names.setdefault(name, item) is not item:
-        raise bad_ptx(line, f"{quote(name)} is declared twice")
+        raise PtxError(f"{quote(name)} is declared twice", line)
 
 
 def _declare_registers(tokens: Tokens, scope: Scope) -> None:
@@ -252,14 +257,14 @@ def _declare_variables(tokens: Tokens, scope: Scope) -> list[Variable]:
 
 
 def _attributes(tokens: Tokens) -> tuple[str, int]:
-    """A declaration's type, and its alignment in bytes."""
+    """Reads a declaration's type, and its alignment in bytes."""
     type_name, align_bytes, is_pointer = "", 1, False
     while tokens.next.kind == "directive":
         _, word, line = tokens.take()
         if word == ".align":
             value = tokens.integer()
             if value.bit_count() != 1:
-                raise bad_ptx(line, f"the alignment {value} is not a power of two")
+                raise PtxError(f"the alignment {value} is not a power of two", line)
             # After `.ptr`, the space and the alignment are those of what is pointed at.
             align_bytes = align_bytes if is_pointer else value
         elif word == ".ptr" or (is_pointer and word in _SPACES):
@@ -285,21 +290,21 @@ def _variable(
         extent = 0 if tokens.next.text == "]" else tokens.integer()
         count = extent if count is None else count * extent
         if count > _MAX_ELEMENTS:
-            raise bad_ptx(line, f"{quote(name)} is too large for a GPU")
+            raise PtxError(f"{quote(name)} is too large for a GPU", line)
         tokens.expect("]")
     has_initial = space in ("const", "global") and tokens.accept("=")
     initial = _initial(tokens, type_name) if has_initial else ()
     if initial and count == 0:
         count = len(initial)
     if initial and len(initial) > (count or 1):
-        raise bad_ptx(line, f"{quote(name)} has more values than elements")
+        raise PtxError(f"{quote(name)} has more values than elements", line)
     variable = Variable(name, space, type_name, count, align_bytes, initial)
     _declare(scope, name, variable, line)
     return variable
 
 
-def _initial(tokens: Tokens, type_name: str) -> tuple[int | Pointer, ...] | None:
-    """None unless it is a flat list of numbers and addresses. Any use of that is refused."""
+def _initial(tokens: Tokens, type_name: str) -> tuple[int | SymbolAddress, ...] | None:
+    """Reads an initializer. All but a flat list of numbers and addresses gives None."""
     is_list, values = tokens.accept("{"), []
     while (value := _initial_value(tokens, type_name)) is not None:
         values.append(value)
@@ -312,13 +317,13 @@ def _initial(tokens: Tokens, type_name: str) -> tuple[int | Pointer, ...] | None
     return None
 
 
-def _initial_value(tokens: Tokens, type_name: str) -> int | Pointer | None:
+def _initial_value(tokens: Tokens, type_name: str) -> int | SymbolAddress | None:
     if tokens.next.kind == "name":
         is_generic = tokens.accept("generic") and tokens.accept("(")
         name = tokens.name()
         if is_generic:
             tokens.expect(")")
-        return Pointer(name, tokens.integer() if tokens.accept("+") else 0)
+        return SymbolAddress(name, tokens.integer() if tokens.accept("+") else 0)
     if tokens.next.kind != "number" and tokens.next.text != "-":
         return None
     match _scalar(tokens):

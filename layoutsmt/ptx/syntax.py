@@ -1,8 +1,10 @@
-"""A PTX module as the parser leaves it: names unresolved, opcodes unchecked."""
+"""The syntax tree of a PTX module. Names are resolved on demand, and opcodes are unchecked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from layoutsmt.ptx.debug_info import Locations
+from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.tokens import Token
 from layoutsmt.ptx.types import DTYPES
 
@@ -30,7 +32,7 @@ class FloatBits:
 
 @dataclass(frozen=True, slots=True)
 class Group:
-    """`{a, b}`, or the `(a, b)` of a call."""
+    """A vector `{a, b}`, or the `(a, b)` of a call."""
 
     items: tuple["Operand", ...]
 
@@ -45,7 +47,7 @@ class Pair:
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    """`[base + offset]`, or a tensor map with its coordinates: `[base, {x, y}]`."""
+    """An address `[base + offset]`, or a tensor map with its coordinates: `[base, {x, y}]`."""
 
     base: Name | None
     offset_bytes: int
@@ -59,8 +61,8 @@ Operand = Name | Number | FloatBits | Group | Pair | Address
 
 
 @dataclass(frozen=True, slots=True)
-class Pointer:
-    """An address among a variable's first values."""
+class SymbolAddress:
+    """The address of a variable or a function, in a variable's initializer."""
 
     name: str
     offset_bytes: int
@@ -70,7 +72,8 @@ class Pointer:
 class Variable:
     """A declaration in a state space. `count` is None for a scalar, and 0 for `name[]`.
 
-    `initial` lists the bits of its first elements, and the rest are 0. None if not understood.
+    `initial` lists the bits of its first elements, and the rest are 0. It is None if the
+    initializer was not understood.
     """
 
     name: str
@@ -78,7 +81,7 @@ class Variable:
     type_name: str
     count: int | None
     align_bytes: int
-    initial: tuple[int | Pointer, ...] | None = ()
+    initial: tuple[int | SymbolAddress, ...] | None = ()
 
     @property
     def size_bytes(self) -> int:
@@ -87,7 +90,7 @@ class Variable:
 
 @dataclass(frozen=True, slots=True)
 class Register:
-    """Inline assembly reuses names, so the scope is part of a register's identity."""
+    """A register. Inline assembly reuses names, so the scope is part of its identity."""
 
     scope: "Scope"
     name: str
@@ -96,7 +99,7 @@ class Register:
 
 @dataclass(frozen=True, slots=True)
 class Label:
-    """The index of the statement that follows it."""
+    """A label holds the index of the statement that follows it."""
 
     index: int
 
@@ -109,7 +112,7 @@ class LabelTable:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Function:
+class DeviceFunction:
     """A `.func`, which is parsed anew for each call. All calls share its `statics`.
 
     `address` is what a pointer to it holds.
@@ -126,7 +129,7 @@ class Function:
         return self.tokens[-1].text == "}"
 
 
-Entity = Register | Variable | Label | LabelTable | Function
+Entity = Register | Variable | Label | LabelTable | DeviceFunction
 
 
 @dataclass(slots=True, eq=False)
@@ -153,28 +156,36 @@ class Scope:
 
 @dataclass(frozen=True, slots=True)
 class Statement:
+    """One instruction: `@predicate opcode operands;`."""
+
     line: int
-    guard: Name | None
-    opcode: str
+    predicate: Name | None
+    opcode: Opcode
     operands: tuple[Operand, ...]
     scope: Scope
 
+    @property
+    def addresses(self) -> list[Address]:
+        return [operand for operand in self.operands if isinstance(operand, Address)]
+
+    def find(self, operand: Operand | None) -> Entity | None:
+        """Returns what the operand names here, or None if it is not a declared name."""
+        return self.scope.find(operand.text) if isinstance(operand, Name) else None
+
     def entities(self) -> Iterator[Entity]:
-        """What its operands name."""
+        """Yields what its operands name, coordinates included, but not the results of `d|p`."""
         for operand in self.operands:
-            for item in operand.items if isinstance(operand, Group) else (operand,):
-                for name in (
-                    (item.base, *item.coordinates) if isinstance(item, Address) else (item,)
-                ):
-                    if isinstance(name, Name) and (found := self.scope.find(name.text)):
-                        yield found
+            if isinstance(operand, Address):
+                yield from filter(None, map(self.find, (operand.base, *operand.coordinates)))
+            else:
+                yield from filter(None, map(self.find, elements(operand)))
 
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
     """An `.entry`. `directives` holds those before its body, such as `.reqntid`.
 
-    Until it is linked, `variables` are only those that its body declares.
+    Until its calls are inlined, `variables` are only those that its body declares.
     """
 
     name: str
@@ -184,3 +195,23 @@ class Kernel:
     variables: tuple[Variable, ...]
     statements: tuple[Statement, ...]
     module: Scope
+    locations: Locations
+
+
+def elements(operand: Operand) -> tuple[Operand, ...]:
+    """Returns a vector's items. Any other operand is its own only element."""
+    return operand.items if isinstance(operand, Group) else (operand,)
+
+
+def names_in(operands: Iterable[Operand | None]) -> Iterator[Name]:
+    """Yields the names in the operands: alone, in vectors, in pairs and as bases of addresses."""
+    for operand in operands:
+        match operand:
+            case Name():
+                yield operand
+            case Group(items):
+                yield from names_in(items)
+            case Pair(first, second):
+                yield from (first, second)
+            case Address(base):
+                yield from names_in([base])

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from layoutsmt.errors import LayoutError
-from layoutsmt.ptx.errors import bad_ptx
+from layoutsmt.ptx.errors import PtxError
 from layoutsmt.text import quote
 
 # A comment or string that is never closed still matches, or each opening would rescan the rest.
@@ -44,7 +43,7 @@ def _scan(text: str) -> Iterator[Token]:
 
 
 class Tokens:
-    """A cursor. `next` is the token that has not been taken yet."""
+    """A cursor over tokens. `next` is the first that has not been taken."""
 
     def __init__(self, source: str | Iterable[Token]) -> None:
         self._rest = _scan(source) if isinstance(source, str) else iter(source)
@@ -52,7 +51,7 @@ class Tokens:
 
     def take(self) -> Token:
         if self.next.kind == "end":
-            raise bad_ptx(self.next.line, "the text ends too early")
+            raise PtxError("the text ends too early", self.next.line)
         token, self.next = self.next, next(self._rest)
         return token
 
@@ -93,6 +92,6 @@ class Tokens:
             if depth <= 0 and text in (";", "}"):
                 return taken
 
-    def expected(self, what: str) -> LayoutError:
+    def expected(self, what: str) -> PtxError:
         found = "the end of the text" if self.next.kind == "end" else quote(self.next.text)
-        return bad_ptx(self.next.line, f"expected {what}, found {found}")
+        return PtxError(f"expected {what}, found {found}", self.next.line)

@@ -1,5 +1,6 @@
-"""PTX's scalar types, as numpy sees them."""
+"""Maps PTX's scalar types to numpy's dtypes."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,13 @@ Array = NDArray[Any]
 Addresses = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
-
 _LAZY_TYPES = ("bf16", "e4m3", "e5m2")
+# Repeated, this is a NaN in f16, bf16, f32 and f64, and an index far outside any array.
+_POISON_HALF = 0x7FFD
 
 
 class _Types(dict[str, np.dtype[Any]]):
-    """Those that numpy lacks are added when first used, since their library is slow to import."""
+    """Adds the types that numpy lacks when first used, since ml_dtypes is slow to import."""
 
     def __contains__(self, name: object) -> bool:
         return name in _LAZY_TYPES or super().__contains__(name)
@@ -39,29 +41,28 @@ DTYPES = _Types(
     }
 )
 
-# Repeated, this is a NaN in f16, bf16, f32 and f64, and an index far outside any array.
-_POISON_HALF = 0x7FFD
 
-
+@cache
 def bit_width(type_name: str) -> int:
     return 1 if type_name == "pred" else 8 * DTYPES[type_name].itemsize
 
 
+@cache
 def storage(type_name: str) -> np.dtype[Any]:
-    """How a register of this type is kept: as its bits, whatever they mean."""
+    """Returns the dtype that holds a register of this type: its bits, whatever they mean."""
     return DTYPES["pred" if type_name == "pred" else f"b{bit_width(type_name)}"]
 
 
 def unpack(register: Array, type_name: str) -> Array:
-    """A row for each lane, of the elements in its register, lowest first."""
+    """Splits each lane's register into a row of elements, the lowest first."""
     return np.ascontiguousarray(register).view(DTYPES[type_name]).reshape(len(register), -1)
 
 
 def pack(rows: Array) -> Array:
-    """The inverse of `unpack`."""
+    """Joins each row of elements into a register, which undoes `unpack`."""
     return np.ascontiguousarray(rows).view(f"u{rows[0].nbytes}")[:, 0]
 
 
 def poison(size_bytes: int) -> Bytes:
-    """What memory and registers hold until they are written."""
+    """Returns the bytes that memory and registers hold until they are written."""
     return np.full((size_bytes + 1) // 2, _POISON_HALF, np.uint16).view(np.uint8)[:size_bytes]

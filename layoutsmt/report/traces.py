@@ -1,4 +1,4 @@
-"""What `layoutsmt trace` prints: the figures of each source line, and then `verify`'s report.
+"""What `layoutsmt trace` prints: the metrics of each source line, and then `verify`'s report.
 
 Puts a traced instruction's cost into words.
 """
@@ -116,21 +116,21 @@ def _table(lines: Sequence[LineMetrics], code: Mapping[Location, str]) -> Iterat
     rows: list[tuple[Sequence[str], str]] = [(_HEADINGS, "")]
     for line in lines:
         text = code.get(line.location, "") if line.location else ""
-        rows.append(((place(line.instructions[0]), *_cells(line.figures)), text))
-    rows.append((("total", *_cells(sum((line.figures for line in lines), Metrics()))), ""))
+        rows.append(((place(line.instructions[0]), *_cells(line.metrics)), text))
+    rows.append((("total", *_cells(sum((line.metrics for line in lines), Metrics()))), ""))
     widths = [max(len(cells[at]) for cells, _ in rows) for at in range(len(_HEADINGS))]
     yield f"{'':{widths[0]}}  {'shared memory':{sum(widths[1:5]) + 6}}  global memory"
     for (name, *cells), text in rows:
-        figures = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-        yield "  ".join([name.ljust(widths[0]), *figures, _shortened(text)]).rstrip()
+        numbers = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
+        yield "  ".join([name.ljust(widths[0]), *numbers, _shortened(text)]).rstrip()
 
 
-def _cells(figures: Metrics) -> list[str]:
-    shared = (figures.executions, figures.wavefronts, figures.ideal, figures.excess)
-    cells = list(map(str, shared)) if figures.executions else ["-"] * len(shared)
-    if not figures.sectors:
+def _cells(metrics: Metrics) -> list[str]:
+    shared = (metrics.executions, metrics.wavefronts, metrics.ideal, metrics.excess)
+    cells = list(map(str, shared)) if metrics.executions else ["-"] * len(shared)
+    if not metrics.sectors:
         return [*cells, "-", "-"]
-    return [*cells, str(figures.sectors), f"{100 * figures.used_bytes // figures.fetched_bytes}%"]
+    return [*cells, str(metrics.sectors), f"{100 * metrics.used_bytes // metrics.fetched_bytes}%"]
 
 
 def _shortened(code: str) -> str:
@@ -160,7 +160,7 @@ def _trace(trace: Trace) -> dict[str, Any]:
                 "file": line.location and line.location.path,
                 "line": line.location and line.location.line,
                 "ptx_lines": [each.site.line for each in line.instructions],
-                **_figures(line.figures),
+                **_metrics(line.metrics),
             }
             for line in trace.lines
         ],
@@ -169,15 +169,15 @@ def _trace(trace: Trace) -> dict[str, Any]:
                 "source": place(merge.parts[0]),
                 "ptx_lines": [each.site.line for each in merge.parts],
                 "bytes": merge.width_bytes,
-                "separate": _figures(merge.separate),
-                "merged": _figures(merge.merged),
+                "separate": _metrics(merge.separate),
+                "merged": _metrics(merge.merged),
             }
             for merge in trace.merges
         ],
     }
 
 
-def _figures(figures: Metrics) -> dict[str, Any]:
-    worst = figures.worst and asdict(figures.worst) | {"banks": figures.worst.banks}
-    derived = {"excess": figures.excess, "fetched_bytes": figures.fetched_bytes, "worst": worst}
-    return asdict(figures) | derived
+def _metrics(metrics: Metrics) -> dict[str, Any]:
+    worst = metrics.worst and asdict(metrics.worst) | {"banks": metrics.worst.banks}
+    derived = {"excess": metrics.excess, "fetched_bytes": metrics.fetched_bytes, "worst": worst}
+    return asdict(metrics) | derived

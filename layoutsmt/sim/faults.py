@@ -1,11 +1,13 @@
-"""What can go wrong: a fault is the kernel's, an error is the input's."""
+"""Faults: what a kernel does wrong as it runs. Bad input is an error instead."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.ptx.types import Addresses, Array
+from layoutsmt.sim.lanes import Dim3
 
 FaultKind = Literal[
     "out-of-bounds",
@@ -28,9 +30,9 @@ FaultKind = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Thread:
-    """`index` counts through the block, x fastest."""
+    """A thread of a block. `index` counts through the block, x fastest."""
 
-    block: tuple[int, int, int]
+    block: Dim3
     index: int
 
     def __str__(self) -> str:
@@ -66,23 +68,6 @@ def _place(source: str | None, line: int) -> str:
     return f"{source} (PTX line {line})" if source else f"PTX line {line}"
 
 
-def distinct(faults: Iterable[Fault]) -> list[Fault]:
-    """The first fault of each kind for each pair of source lines, or else of PTX lines.
-
-    A read that overtakes the write it races with also finds nothing written. That is one bug.
-    """
-    found: dict[tuple[FaultKind, frozenset[str | int | None]], Fault] = {}
-    for fault in faults:
-        places = fault.source or fault.line, fault.other_source or fault.other_line
-        found.setdefault((fault.kind, frozenset(places)), fault)
-    racing = {place for kind, places in found if kind == "race" for place in places}
-    return [
-        fault
-        for fault in found.values()
-        if fault.kind != "unwritten" or (fault.source or fault.line) not in racing
-    ]
-
-
 class FatalFaultError(Exception):
     """A fault that ends the launch. Whoever catches it knows the line and the warp.
 
@@ -110,9 +95,10 @@ class FatalFaultError(Exception):
 
 
 class FaultLog:
-    """The first fault of each kind at each line. The scheduler keeps `line` and `actor` current."""
+    """Keeps the first fault of a kind at each line. The scheduler sets `line` and `actor`."""
 
-    def __init__(self) -> None:
+    def __init__(self, locations: Locations) -> None:
+        self.locations = locations
         self.line = 0
         self.actor = ""
         self._faults: dict[tuple[FaultKind, int], Fault] = {}
@@ -125,12 +111,30 @@ class FaultLog:
         other_line: int | None = None,
         threads: Sequence[Thread] = (),
     ) -> None:
-        """A message that comes with `threads` names them itself, and so gets only their block."""
+        """Logs a fault. A message with `threads` names them itself, so it gets only their block."""
         line = line or self.line
         if (kind, line) not in self._faults:
             text = f"{f'block {threads[0].block}' if threads else self.actor}: {message}"
-            fault = Fault(kind, text, line, other_line=other_line, threads=tuple(threads))
+            source, other_source = self._source(line), self._source(other_line)
+            fault = Fault(kind, text, line, source, other_line, other_source, tuple(threads))
             self._faults[kind, line] = fault
 
     def faults(self) -> list[Fault]:
-        return list(self._faults.values())
+        """Returns the first of each kind for each pair of source lines, or else of PTX lines.
+
+        A read that overtakes the write it races with also finds nothing written. That is one bug.
+        """
+        found: dict[tuple[FaultKind, frozenset[str | int | None]], Fault] = {}
+        for fault in self._faults.values():
+            places = fault.source or fault.line, fault.other_source or fault.other_line
+            found.setdefault((fault.kind, frozenset(places)), fault)
+        racing = {place for kind, places in found if kind == "race" for place in places}
+        return [
+            fault
+            for fault in found.values()
+            if fault.kind != "unwritten" or (fault.source or fault.line) not in racing
+        ]
+
+    def _source(self, line: int | None) -> str | None:
+        location = self.locations.at(line) if line else None
+        return str(location) if location else None

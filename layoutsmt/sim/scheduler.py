@@ -1,4 +1,4 @@
-"""Runs a cluster. Warps take turns, and each runs until it blocks.
+"""The warp scheduler, which runs one cluster. Warps take turns, and each runs until it blocks.
 
 No GPU lets one warp get so far ahead of the rest, but nothing forbids it. Races in shared memory
 are found on any schedule; this one is for the bugs that show only as a wrong result or a stray
@@ -13,12 +13,21 @@ from dataclasses import dataclass
 from itertools import permutations
 from typing import NamedTuple
 
-from layoutsmt.sim.decode import Program
+from layoutsmt.ptx.opcode import Opcode
+from layoutsmt.sim.decode import DecodedKernel
 from layoutsmt.sim.faults import FatalFaultError, Thread
-from layoutsmt.sim.instruction import SPIN, Exchange, Instruction, Jump, Switch, Wait, run_exchange
-from layoutsmt.sim.machine.lanes import Lanes, lanes_of
-from layoutsmt.sim.machine.warp import Block, Cluster, Warp
-from layoutsmt.sim.reconverge import Rank
+from layoutsmt.sim.isa.instruction import (
+    SPIN,
+    DecodedInstruction,
+    Exchange,
+    Jump,
+    Switch,
+    Wait,
+    run_exchange,
+)
+from layoutsmt.sim.lanes import Lanes, lanes_of
+from layoutsmt.sim.machine.hierarchy import Block, Cluster, Warp
+from layoutsmt.sim.reconverge import Rank, rank
 
 # A warp that spins on a flag in memory never blocks, yet the warp that sets the flag must run.
 _STEPS_PER_TURN = 50_000
@@ -32,7 +41,7 @@ _MAX_WAITS_NAMED = 4
 
 @dataclass(slots=True)
 class StepBudget:
-    """Warp instructions, over the whole launch."""
+    """Counts the warp instructions of the whole launch against `max_steps`."""
 
     limit: int
     used: int = 0
@@ -49,7 +58,7 @@ class _Path:
 
 
 class _Stalled(NamedTuple):
-    """A path before a shuffle or the like, with the `lanes` that run it and those that it lacks."""
+    """A path at a shuffle or the like. `lanes` run it, and it also needs `absent_bits`."""
 
     path: _Path
     line: int
@@ -58,8 +67,8 @@ class _Stalled(NamedTuple):
     absent_bits: int
 
 
-def run_cluster(program: Program, cluster: Cluster, budget: StepBudget) -> None:
-    runners = [_BlockRunner(program, block, budget) for block in cluster.blocks]
+def run_cluster(kernel: DecodedKernel, cluster: Cluster, budget: StepBudget) -> None:
+    runners = [_BlockRunner(kernel, block, budget) for block in cluster.blocks]
     start, arrivals, time_outs = budget.used, 0, 0
     while order := _by_priority(cluster, runners, budget.used - start):
         if any(runner.take_turn() for runner in order):
@@ -76,7 +85,7 @@ def run_cluster(program: Program, cluster: Cluster, budget: StepBudget) -> None:
 def _by_priority(
     cluster: Cluster, runners: list["_BlockRunner"], steps: int
 ) -> list["_BlockRunner"]:
-    """The blocks that have not exited, the leader first."""
+    """Returns the blocks that have not exited, the leader first."""
     lead = (cluster.number + cluster.barrier.generation + steps // _STEPS_PER_LEAD) % len(runners)
     return [runner for runner in runners[lead:] + runners[:lead] if runner.warps]
 
@@ -106,7 +115,7 @@ def _deadlock(runners: list["_WarpRunner"]) -> FatalFaultError:
     )
 
 
-def _check_sources(warp: Warp, lanes: Lanes, instruction: Instruction) -> None:
+def _check_sources(warp: Warp, lanes: Lanes, instruction: DecodedInstruction) -> None:
     for slot in instruction.sources:
         if line := warp.accumulators.writer_of(warp.registers[slot]):
             thread = warp.first_thread(lanes.bits)
@@ -115,18 +124,18 @@ def _check_sources(warp: Warp, lanes: Lanes, instruction: Instruction) -> None:
 
 
 def _self_sufficient(group: list[_Stalled]) -> list[_Stalled]:
-    """What is left once those that lack a lane from outside it have been dropped."""
+    """Drops the paths that need a lane from outside the group, until none does."""
     present_bits = sum(each.lanes.bits for each in group)
     kept = [each for each in group if not each.absent_bits & ~present_bits]
     return kept if len(kept) == len(group) else _self_sufficient(kept)
 
 
 class _BlockRunner:
-    """Gives turns to the warps of one block in a ring. `warps` are those that have not exited."""
+    """Runs the warps of one block round-robin. `warps` are those that have not exited."""
 
-    def __init__(self, program: Program, block: Block, budget: StepBudget) -> None:
+    def __init__(self, kernel: DecodedKernel, block: Block, budget: StepBudget) -> None:
         warps = block.warps[::-1] if sum(block.index) % 2 else block.warps
-        self.warps = [_WarpRunner(program, warp, budget) for warp in warps]
+        self.warps = [_WarpRunner(kernel, warp, budget) for warp in warps]
         self._block = block
         self._next = 0
 
@@ -159,10 +168,10 @@ class _BlockRunner:
 class _WarpRunner:
     """The control state of one warp: where each of its lanes is."""
 
-    def __init__(self, program: Program, warp: Warp, budget: StepBudget) -> None:
+    def __init__(self, kernel: DecodedKernel, warp: Warp, budget: StepBudget) -> None:
         self.warp = warp
-        self._instructions = program.instructions
-        self._order = program.order
+        self._instructions = kernel.instructions
+        self._cfg = kernel.cfg
         self._budget = budget
         self._paths = [_Path(lanes_of(warp.live_bits), 0)]
 
@@ -206,20 +215,19 @@ class _WarpRunner:
         return found
 
     def describe_waits(self) -> dict[tuple[int, str], int]:
-        """Some lanes that wait, by their line and what they wait for."""
+        """Returns the lanes that wait, by their line and what they wait for."""
         waits = {}
         for path in self._paths:
             if path.wait:
-                waits[self._instructions[path.index - 1].line, path.wait.describe()] = (
-                    path.lanes.bits
-                )
+                line = self._instructions[path.index - 1].line
+                waits[line, path.wait.describe()] = path.lanes.bits
             elif absent_bits := self._absent_bits(path):
                 line = self._instructions[path.index].line
                 waits[line, f"its own lanes {absent_bits:#010x}"] = path.lanes.bits
         return waits
 
     def _blamed(self, fault: FatalFaultError, path: _Path) -> FatalFaultError:
-        """With a bad address it is that lane's fault, and otherwise the first running lane's."""
+        """Blames the lane that gave the bad address, or else the first lane that ran."""
         lanes = self._enabled(self._instructions[path.index - 1], path)
         bits = lanes.bits or path.lanes.bits if fault.lane is None else 1 << fault.lane
         thread = self.warp.first_thread(bits)
@@ -244,8 +252,8 @@ class _WarpRunner:
         return None
 
     def _find_meeting(self) -> list[_Stalled] | None:
-        """Paths at different instructions of one spelling, which lack only each other."""
-        by_opcode: dict[str, list[_Stalled]] = {}
+        """Finds paths at different instructions of one opcode that lack only each other."""
+        by_opcode: dict[Opcode, list[_Stalled]] = {}
         for path in self._paths:
             instruction = self._instructions[path.index]
             if not path.wait and (exchange := instruction.exchange):
@@ -256,11 +264,11 @@ class _WarpRunner:
         return next(filter(None, map(_self_sufficient, by_opcode.values())), None)
 
     def _meet(self, meeting: Sequence[_Stalled]) -> None:
-        """From sm_70 they exchange values, even where lanes have skipped the earlier by mistake."""
+        """Runs their exchange, as sm_70 on does even where lanes skipped the earlier by mistake."""
         warp, log = self.warp, self.warp.launch.log
         for one, other in permutations(meeting, 2):
             are_partners = one.absent_bits & other.lanes.bits
-            if are_partners and self._order.must_reach(one.path.index, other.path.index):
+            if are_partners and self._cfg.must_reach(one.path.index, other.path.index):
                 threads = [warp.first_thread(each.lanes.bits) for each in (one, other)]
                 message = (
                     f"{threads[0]} names {threads[1]} in its member mask, "
@@ -285,11 +293,11 @@ class _WarpRunner:
 
     def _rank(self, path: _Path) -> Rank:
         if path.wait:
-            return self._order.rank(path.index - 1)
-        return self._order.rank(path.index, path.came_from)
+            return rank(self._cfg, path.index - 1)
+        return rank(self._cfg, path.index, path.came_from)
 
     def _absent_bits(self, path: _Path) -> int:
-        """The lanes that the path's next instruction needs, and that are elsewhere."""
+        """Returns the lanes that the path's next instruction needs, and that are elsewhere."""
         elsewhere = self.warp.live_bits & ~path.lanes.bits
         instruction = self._instructions[path.index]
         if not elsewhere or instruction.members is None:
@@ -297,9 +305,9 @@ class _WarpRunner:
         lanes = self._enabled(instruction, path)
         return elsewhere & instruction.members(self.warp, lanes) if lanes.bits else 0
 
-    def _enabled(self, instruction: Instruction, path: _Path) -> Lanes:
-        guard = instruction.guard
-        return path.lanes if guard is None else path.lanes.where(guard(self.warp))
+    def _enabled(self, instruction: DecodedInstruction, path: _Path) -> Lanes:
+        predicate = instruction.predicate
+        return path.lanes if predicate is None else path.lanes.where(predicate(self.warp))
 
     def _advance(self, path: _Path) -> None:
         """Runs to the next jump or wait; in a diverged warp, where paths may meet, one step."""

@@ -6,7 +6,6 @@ Makes the arrays and numbers that a spec or a flag describes.
 """
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,13 +29,13 @@ from layoutsmt.hardware.arch import Arch
 from layoutsmt.layout.dtype import DType
 from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.debug_info import Locations
-from layoutsmt.ptx.inline import link
-from layoutsmt.ptx.parser import parse
+from layoutsmt.ptx.errors import PtxError
+from layoutsmt.ptx.inline import load_kernel
 from layoutsmt.ptx.syntax import Address, Kernel, Name, Variable
-from layoutsmt.sim import DEFAULT_MAX_STEPS, Observer, TensorMap, Trace, run_ptx
-from layoutsmt.sim.launch import Argument
-from layoutsmt.sim.machine.memory import SHARED_BASE
-from layoutsmt.sim.symbols import Symbols
+from layoutsmt.sim import DEFAULT_MAX_STEPS, Observer, TensorMap, Trace, run_kernel
+from layoutsmt.sim.addresses import SHARED_BASE
+from layoutsmt.sim.arguments import Argument, ArgumentTypeError
+from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.tracing.target import require_fit, target_of
 
 # Triton appends this many pointers to scratch memory, which few kernels use.
@@ -136,13 +135,12 @@ def _loaded(path: Path) -> NDArray[Any]:
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    """`kernel` is linked: it holds the device functions that it calls."""
+    """A run that has ended. `kernel` has the device functions that it calls inlined."""
 
     source: Source
     target: Arch
     entry: Entry
     kernel: Kernel = field(repr=False)
-    locations: Locations = field(repr=False)
     block: tuple[int, ...]
     trace: Trace
 
@@ -152,10 +150,16 @@ def execute(run: KernelRun, arch: Arch, folder: Path, observer: Observer | None 
     source = read_source(folder / run.file, [folder / x for x in run.include], run.defines)
     ptx, entry = build(source, run.kernel, arch.target)
     target = target_of(ptx, arch) if source.is_ptx else arch
+    # A user who gave CUDA has never seen the PTX's lines and mangled names.
     try:
         return _launched(run, folder, observer, source, target, ptx, entry)
-    except LayoutError as error:
-        raise type(error)(_in_source_terms(str(error), ptx, entry)) from None
+    except PtxError as error:
+        error.locations = Locations(ptx)
+        raise
+    except ArgumentTypeError as error:
+        if entry.signature == entry.symbol or not error.param.name.startswith("_Z"):
+            raise
+        raise LayoutError(error.describe(f"that parameter of {entry.signature[:200]}")) from None
 
 
 def _launched(
@@ -167,7 +171,7 @@ def _launched(
     ptx: str,
     entry: Entry,
 ) -> Finished:
-    kernel = link(parse(ptx)[entry.symbol])
+    kernel = load_kernel(ptx, entry.symbol)
     block = run.block or required_block(kernel)
     # With none, the first access would be reported as the kernel's fault.
     if run.shared_bytes is None and any(x.count == 0 for x in shared_variables(kernel)):
@@ -181,19 +185,18 @@ def _launched(
         declared = ", ".join(x.type_name + f"[{x.count}]" * bool(x.count) for x in kernel.params)
         name = entry.signature[:200] if "(" in entry.signature else f"{entry.name}({declared})"
         raise LayoutError(f"{name} takes {len(kernel.params)} arguments, not {len(args)}")
-    trace = run_ptx(
-        ptx,
+    trace = run_kernel(
+        kernel,
         grid=run.grid,
         block=block,
         shared_bytes=run.shared_bytes or 0,
         args=args,
-        kernel=entry.symbol,
         max_steps=run.max_steps or DEFAULT_MAX_STEPS,
         blocks=run.blocks,
         observer=observer,
         variables=dict(zip(run.variables, arrays, strict=True)),
     )
-    return Finished(source, target, entry, kernel, Locations(ptx), block, trace)
+    return Finished(source, target, entry, kernel, block, trace)
 
 
 def _made(named: Mapping[str, Described], folder: Path, seed: int) -> Iterator[Any]:
@@ -203,17 +206,3 @@ def _made(named: Mapping[str, Described], folder: Path, seed: int) -> Iterator[A
             yield make_argument(described, folder, np.random.default_rng([seed, at]))
         except LayoutError as error:
             raise type(error)(f"{name}: {error}") from None
-
-
-def _in_source_terms(message: str, ptx: str, entry: Entry) -> str:
-    """A user who gave CUDA has never seen the PTX's lines and mangled names."""
-    locations = Locations(ptx)
-
-    def located(match: re.Match[str]) -> str:
-        source = locations.text(int(match[1]))
-        return f"{source}, PTX line {match[1]}" if source else match[0]
-
-    if entry.signature != entry.symbol:
-        name = f"that parameter of {entry.signature[:200]}"
-        message = re.sub(r"the parameter '_Z[^']*'", lambda _: name, message)
-    return re.sub(r"(?:^PTX |(?<=\())line (\d{1,9})\b", located, message)

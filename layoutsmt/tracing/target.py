@@ -4,10 +4,12 @@ import re
 from functools import cache, partial
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.hardware.arch import ARCHES, Arch, arch
-from layoutsmt.ptx.syntax import Group, Kernel, Name, Operand, Statement
-from layoutsmt.sim.machine.warp import SPECIAL_REGISTERS
-from layoutsmt.sim.symbols import Symbols
+from layoutsmt.hardware.arch import ARCHES, Arch, arch, arches_with
+from layoutsmt.ptx.errors import PtxError
+from layoutsmt.ptx.opcode import Opcode
+from layoutsmt.ptx.syntax import Kernel, Name, Statement, elements
+from layoutsmt.sim.machine.hierarchy import SPECIAL_REGISTERS
+from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.text import quote
 
 # The most that ptxas 13.0 assembles. With the suffix `a`, it allows all of a block's.
@@ -41,7 +43,6 @@ _SINCE = {
 }
 # No modelled opcode is longer, and the patterns would be slow on a huge one.
 _MAX_OPCODE_CHARS = 200
-_CLUSTERS_SINCE = 90
 _CLUSTER_DIRECTIVES = (".reqnctapercluster", ".explicitcluster", ".maxclusterrank")
 _CLUSTER_REGISTERS = frozenset(name for name in SPECIAL_REGISTERS if "cluster" in name)
 
@@ -58,11 +59,11 @@ def target_of(ptx: str, given: Arch) -> Arch:
 
 
 def require_fit(kernel: Kernel, target: Arch, dynamic_bytes: int) -> None:
-    """For a kernel that is linked."""
+    """Checks the instructions and the shared memory of a kernel whose calls are inlined."""
     _require_instructions(kernel, target)
     static_bytes = Symbols(kernel).footprint().static_shared_bytes
     if static_bytes > _MAX_STATIC_BYTES and target.suffix != "a":
-        other = f", or compile for {target}a" if target.capability >= 90 else ""
+        other = f", or compile for {target}a" if target.has("suffix a") else ""
         raise LayoutError(
             f"the kernel has {static_bytes} bytes of static shared memory, and {target.target} "
             f"allows {_MAX_STATIC_BYTES}; make it dynamic, with extern __shared__{other}"
@@ -76,41 +77,35 @@ def require_fit(kernel: Kernel, target: Arch, dynamic_bytes: int) -> None:
 
 def _require_instructions(kernel: Kernel, target: Arch) -> None:
     if any(directive in kernel.directives for directive in _CLUSTER_DIRECTIVES):
-        target.require("clusters", _CLUSTERS_SINCE)
+        target.require("clusters")
     needs_of = cache(partial(_opcode_needs, target))
     for statement in kernel.statements:
         if needs := needs_of(statement.opcode):
-            what = quote(statement.opcode)
-        elif target.capability < _CLUSTERS_SINCE and (operand := _newer_operand(statement)):
-            what, needs = operand, f"sm_{_CLUSTERS_SINCE} or later"
+            what = quote(statement.opcode.text)
+        elif not target.has("clusters") and (operand := _newer_operand(statement)):
+            what, needs = operand, arches_with("clusters")
         else:
             continue
-        raise LayoutError(
-            f"PTX line {statement.line}: {target.target} has no {what}; it needs arch {needs}"
-        )
+        raise PtxError(f"{target.target} has no {what}; it needs arch {needs}", statement.line)
 
 
-def _opcode_needs(target: Arch, opcode: str) -> str | None:
+def _opcode_needs(target: Arch, opcode: Opcode) -> str | None:
     """The architecture to ask for, if `target` will not do."""
-    spelling = opcode[:_MAX_OPCODE_CHARS]
+    spelling = opcode.text[:_MAX_OPCODE_CHARS]
     since = max((n for n, x in _SINCE.items() if re.search("|".join(x), spelling)), default=0)
-    if opcode.startswith("wgmma") and target.capability != 90:
-        return "sm_90"
+    if opcode.mnemonic == "wgmma" and not target.has("wgmma"):
+        return arches_with("wgmma")
     if target.capability < since:
         return f"sm_{since} or later"
-    if opcode.startswith("setmaxnreg") and target.capability != 90 and not target.suffix:
+    if opcode.mnemonic == "setmaxnreg" and target.compile_target == target.name:
         return f"{target}a"
     return None
 
 
 def _newer_operand(statement: Statement) -> str | None:
     """One that came with clusters, in an instruction that is older."""
-    if statement.opcode.startswith("mbarrier.arrive.") and len(statement.operands) > 2:
-        return None if "noComplete" in statement.opcode else "count in mbarrier.arrive"
-    items = (x for each in statement.operands for x in _items(each))
+    if statement.opcode.is_a("mbarrier.arrive") and len(statement.operands) > 2:
+        return None if statement.opcode.has("noComplete") else "count in mbarrier.arrive"
+    items = (x for each in statement.operands for x in elements(each))
     names = (x.text for x in items if isinstance(x, Name))
     return next((quote(name) for name in names if name in _CLUSTER_REGISTERS), None)
-
-
-def _items(operand: Operand) -> tuple[Operand, ...]:
-    return operand.items if isinstance(operand, Group) else (operand,)

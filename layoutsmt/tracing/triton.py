@@ -10,7 +10,7 @@ from layoutsmt.frontends.toml.kernels import MAX_ARRAY_BYTES
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.sim import TensorMap
-from layoutsmt.sim.launch import Argument
+from layoutsmt.sim.arguments import Argument
 
 # Triton's launcher appends a pointer for each, in this order. Older releases have fewer.
 _SCRATCH_SIZES = ("global_scratch_size", "profile_scratch_size")

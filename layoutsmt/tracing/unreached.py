@@ -5,39 +5,36 @@ statements, so it cannot tell those from the two arms of `flag ? t[c][x] : t[x][
 taken for a copy only if it also has the same address, or is the other part of an unrolled loop.
 """
 
-import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 
-from layoutsmt.ptx.cfg import Branches
-from layoutsmt.ptx.dataflow import Definitions, generic_shared_accesses
+from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.debug_info import Locations
-from layoutsmt.ptx.syntax import Kernel, Statement
+from layoutsmt.ptx.syntax import Statement
 from layoutsmt.sim import Site
 
-_SHARED_ACCESS = re.compile(r"(?:(?:ld|st)(?:matrix)?|atom|red|cp\.async\.c[ag]|wmma)\..*shared")
 _NEVER = "this run never reached it"
 _SOME = "this run reached only some of the line's accesses"
 _GENERIC = "its pointer may be to shared memory, which it never touched in this run"
 _CHOSEN = "the arguments choose between two addresses, and this run took only one"
 
 
-def find_unreached(kernel: Kernel, locations: Locations, ran: Iterable[Site]) -> Iterator[str]:
+def find_unreached(dataflow: Dataflow, locations: Locations, ran: Iterable[Site]) -> Iterator[str]:
     """`ran` has the instructions that touched the block's own shared memory."""
-    statements, generic = kernel.statements, generic_shared_accesses(kernel)
+    statements, generic = dataflow.statements, dataflow.generic_shared_accesses()
     # Each call has its own copy of a function's statements, all with the same PTX lines.
     missing = Counter((x.line, x.opcode) for x in statements)
     missing.subtract((site.line, site.opcode) for site in ran)
     # What goes to another block is listed with its `mapa`.
-    has_mapa = any(x.opcode.startswith("mapa") for x in statements)
+    has_mapa = any(x.opcode.mnemonic == "mapa" for x in statements)
     groups: dict[Hashable, list[int]] = defaultdict(list)
     for index, x in enumerate(statements):
-        is_remote = has_mapa and "::cluster" in x.opcode
-        if index in generic or (_SHARED_ACCESS.match(x.opcode) and not is_remote):
-            groups[locations.origin(x.line) or x.line, x.opcode.partition(".")[0]].append(index)
-    definitions = Definitions(statements)
-    code, chosen = _Code(statements, definitions), definitions.chosen_by_arguments()
+        is_remote = has_mapa and x.opcode.space == "shared::cluster"
+        is_access = x.opcode.is_access or x.opcode.is_a("cp.async.ca", "cp.async.cg")
+        if index in generic or (is_access and x.opcode.is_shared and not is_remote):
+            groups[locations.origin(x.line) or x.line, x.opcode.mnemonic].append(index)
+    code, chosen = _Code(dataflow), dataflow.chosen_by_arguments()
     for group in groups.values():
         reached = {at for at in group if missing[statements[at].line, statements[at].opcode] <= 0}
         if rest := code.without_copies(set(group) - reached, reached):
@@ -51,7 +48,7 @@ def find_unreached(kernel: Kernel, locations: Locations, ran: Iterable[Site]) ->
 
 
 def _gap(statement: Statement, locations: Locations, cause: str) -> str:
-    place = locations.text(statement.line) or f"PTX line {statement.line}"
+    place = locations.place(statement.line)
     if (caller := locations.caller(statement.line)) and str(caller) != place:
         place += f", inlined at {caller}"
     return f"{place}: {statement.opcode}: {cause}"
@@ -60,14 +57,14 @@ def _gap(statement: Statement, locations: Locations, cause: str) -> str:
 class _Code:
     """Statements go by their index."""
 
-    def __init__(self, statements: Sequence[Statement], definitions: Definitions) -> None:
-        self._statements, self._definitions = statements, definitions
+    def __init__(self, dataflow: Dataflow) -> None:
+        self._statements, self._dataflow = dataflow.statements, dataflow
 
     def without_copies(self, unreached: set[int], reached: set[int]) -> set[int]:
         """All are from one statement of the source. A copy of a copy is one too."""
         if not (unreached and reached):
             return unreached
-        addresses = self._definitions.address_classes(unreached | reached)
+        addresses = self._dataflow.address_classes(unreached | reached)
         untaken = {at: self._untaken_arms(at, reached) for at in unreached}
         parts = unreached - self._passed_over(unreached, reached)
 
@@ -112,8 +109,8 @@ class _Code:
         if self._loops(index) == self._loops(other):
             return False
         mine, theirs = self._deciders[index], self._deciders[other]
-        definitions = self._definitions
-        if not definitions.inputs_of_guards(mine) <= definitions.inputs_of_guards(theirs):
+        dataflow = self._dataflow
+        if not dataflow.predicate_inputs(mine) <= dataflow.predicate_inputs(theirs):
             return False
         if self._conditions(index, other) > self._conditions(other, index):
             return False
@@ -123,14 +120,14 @@ class _Code:
         if min(map(len, tests), default=0) > 1:
             return False
         is_unrolled = any(sum(x in self._deciders[at] for at in unreached) > 1 for x in own_loops)
-        return is_unrolled or definitions.guards_take_remainder(mine - theirs)
+        return is_unrolled or dataflow.predicates_take_remainder(mine - theirs)
 
     def _conditions(self, index: int, other: int) -> int:
         """How many tests it is under within its own part of the loop."""
         own = self._deciders[index] - self._deciders[other]
         if loops := self._loops(index) - self._loops(other):
             return len(own.difference(*(self._deciders[x] for x in loops)))
-        return sum(not self._definitions.guards_take_remainder(frozenset([x])) for x in own)
+        return sum(not self._dataflow.predicates_take_remainder(frozenset([x])) for x in own)
 
     def _loops(self, index: int) -> frozenset[int]:
         """The branches that may repeat it."""
@@ -142,13 +139,13 @@ class _Code:
 
     @cached_property
     def _arms(self) -> dict[int, list[set[int]]]:
-        branches = Branches(self._statements)
-        return {x: branches.arms(x) for x in range(len(self._statements)) if branches.is_branch(x)}
+        cfg = self._dataflow.cfg
+        return {x: cfg.arms(x) for x in range(len(self._statements)) if cfg.is_branch(x)}
 
     @cached_property
     def _deciders(self) -> dict[int, frozenset[int]]:
-        """The statements whose guards decide whether each runs."""
-        found = {at: {at} if x.guard else set() for at, x in enumerate(self._statements)}
+        """The statements whose predicates decide whether each runs."""
+        found = {at: {at} if x.predicate else set() for at, x in enumerate(self._statements)}
         for branch, arms in self._arms.items():
             for at in set().union(*arms) & found.keys():
                 found[at].add(branch)

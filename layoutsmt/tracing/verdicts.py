@@ -72,7 +72,8 @@ def judge(
 
 def _idle(finished: Finished) -> str:
     target = finished.target
-    can_add_suffix = target.capability > 90 and target.suffix != "a" and not finished.source.is_ptx
+    lacks_suffix = target.has("suffix a") and not target.compile_target.endswith("a")
+    can_add_suffix = lacks_suffix and not finished.source.is_ptx
     return (
         "the run touched neither shared nor global memory, so nothing was checked; see that its "
         f"code is compiled for {target.target}{f', and not only for {target}a' * can_add_suffix}, "
@@ -95,7 +96,7 @@ def _fault(blank: Result, fault: Fault) -> Result:
 def _conflict(
     blank: Result, spec: Spec, run: KernelRun, trace: Trace, line: LineMetrics
 ) -> Iterator[Result]:
-    over = [each for each in line.instructions if each.figures.ways > run.max_ways]
+    over = [each for each in line.instructions if each.metrics.ways > run.max_ways]
     cures = {
         part.site: merge
         for merge in trace.merges
@@ -103,8 +104,8 @@ def _conflict(
         for part in merge.parts
     }
     certain = [each for each in over if each.site not in cures]
-    culprit = max(certain or over, key=lambda each: each.figures.ways, default=None)
-    if culprit is None or (worst := culprit.figures.worst) is None:
+    culprit = max(certain or over, key=lambda each: each.metrics.ways, default=None)
+    if culprit is None or (worst := culprit.metrics.worst) is None:
         return
     site = culprit.site
     message = f"{place(culprit)}: {explain_conflict(site, worst)}"
@@ -113,14 +114,14 @@ def _conflict(
     yield replace(
         _with_excess(blank, certain or over),
         verdict="refuted" if certain else "unknown",
-        ways=culprit.figures.ways,
+        ways=culprit.metrics.ways,
         wavefronts=worst.wavefronts,
         ideal=worst.ideal,
         evidence=Instruction(site.kind).evidence(spec.setting.arch, site.width_bytes),
         source=str(culprit.location) if culprit.location else None,
         witness={
             "line": site.line,
-            "opcode": site.opcode,
+            "opcode": site.opcode.text,
             "block": worst.block,
             "tids": [WARP_LANES * worst.warp + lane for lane in worst.lanes],
             "addresses": worst.addresses,
@@ -134,7 +135,7 @@ def _with_excess(result: Result, instructions: Iterable[InstructionMetrics]) -> 
     excesses = (
         Excess(worst.wavefronts - worst.ideal, _full_ideal(x.site, worst))
         for x in instructions
-        if (worst := x.figures.worst)
+        if (worst := x.metrics.worst)
     )
     excess, full_ideal = max(excesses, key=lambda each: each.share, default=Excess(0, 1))
     return replace(result, excess=excess, full_ideal=full_ideal)

@@ -1,4 +1,4 @@
-"""IEEE formats in fractions: an oracle that shares no rounding with numpy or the interpreter."""
+"""IEEE formats in fractions: an oracle that shares no rounding with numpy or the simulator."""
 
 import math
 from fractions import Fraction

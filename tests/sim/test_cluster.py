@@ -98,7 +98,7 @@ def test_a_remote_arrival_has_no_state():
         run(SIGNAL.replace("_", "%rd0"))
 
 
-def test_spinning_on_a_flag_lets_the_peer_run(monkeypatch):
+def test_spinning_on_a_flag_lets_the_other_block_run(monkeypatch):
     monkeypatch.setattr("layoutsmt.sim.scheduler._STEPS_PER_LEAD", 500)
     body = f"""st.shared.u32 [own], 0; {SYNC} @%p1 bra spin;
         st.volatile.shared::cluster.u32 [remote], 7; bra end;

@@ -1,7 +1,7 @@
 """The race detector against happens-before as a graph, on random programs.
 
 A program is a list of steps, each of which some threads take. The oracle has a node for each
-thread's step, and shares nothing with the interpreter.
+thread's step, and shares nothing with the simulator.
 """
 
 from itertools import combinations

@@ -1,4 +1,4 @@
-"""Triton's kernels are known to work on hardware, so they check the interpreter from outside."""
+"""Triton's kernels are known to work on hardware, so they check the simulator from outside."""
 
 import json
 

@@ -46,7 +46,7 @@ CASES = {name: (STYLES, f"--kernel {name} {flags}") for name, flags in LAUNCHES.
 
 @pytest.fixture
 def traced(monkeypatch):
-    """The source line, thread and byte address of each access that the interpreter makes."""
+    """The source line, thread and byte address of each access that the simulator makes."""
     seen, record = set(), Recording.__call__
 
     def observe(self, access):

@@ -1,10 +1,10 @@
-"""The figures, verdicts and exit codes of `layoutsmt trace`."""
+"""The metrics, verdicts and exit codes of `layoutsmt trace`."""
 
 from dataclasses import replace
 
 import pytest
 
-from layoutsmt.sim import Merge, Metrics, run_ptx
+from layoutsmt.sim import Merge, Metrics, run_kernel
 from tests.tracing.commands import TRANSPOSE, TRANSPOSE_FLAGS, as_json, run, verdicts, written
 
 pytest.importorskip("cuda.bindings.nvrtc")
@@ -16,7 +16,7 @@ def kernel(tmp_path, *lines):
     return written(tmp_path / "k.cu", top + "\n".join(lines) + "\n}\n")
 
 
-def test_json_has_each_lines_figures():
+def test_json_has_each_lines_metrics():
     code, document = as_json("trace", TRANSPOSE, TRANSPOSE_FLAGS)
     keys = ("line", "executions", "wavefronts", "ideal", "excess", "sectors", "used_bytes")
     lines = document["trace"]["lines"]
@@ -60,12 +60,12 @@ def test_text_has_a_row_for_each_line(tmp_path):
 
 def test_a_conflict_that_a_merge_would_remove_is_unknown(tmp_path, monkeypatch):
     def with_merge(*args, **options):
-        trace = run_ptx(*args, **options)
-        parts = tuple(x for x in trace.instructions if x.figures.executions)
-        merge = Merge(parts, 8, parts[0].figures + parts[1].figures, Metrics(1, 2, 2, ways=1))
+        trace = run_kernel(*args, **options)
+        parts = tuple(x for x in trace.instructions if x.metrics.executions)
+        merge = Merge(parts, 8, parts[0].metrics + parts[1].metrics, Metrics(1, 2, 2, ways=1))
         return replace(trace, merges=(merge,))
 
-    monkeypatch.setattr("layoutsmt.tracing.launch.run_ptx", with_merge)
+    monkeypatch.setattr("layoutsmt.tracing.launch.run_kernel", with_merge)
     source = kernel(tmp_path, "volatile float* p = s + 2 * t; p[0] = 1; p[1] = 2;")
     done = run("trace", source, "--block 32 --arg 0")
     assert done.exit_code == 3

@@ -14,28 +14,27 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.syntax import Address, Operand
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.instruction import Action
-from layoutsmt.sim.isa.forms import Forms
+from layoutsmt.sim.isa.instruction import Action
+from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.isa.spellings import decodes
+from layoutsmt.sim.lanes import Lanes, lanes_of
 from layoutsmt.sim.machine.async_groups import CommitGroups
-from layoutsmt.sim.machine.lanes import Lanes, lanes_of
-from layoutsmt.sim.machine.mbarriers import Copy
+from layoutsmt.sim.machine.hierarchy import Block, Warp
+from layoutsmt.sim.machine.mbarriers import PendingCopy
 from layoutsmt.sim.machine.memory import GlobalMemory, Port
 from layoutsmt.sim.machine.tma import CHUNK_BYTES, TensorMap
-from layoutsmt.sim.machine.warp import Block, Warp
-from layoutsmt.sim.operands import Operands
 from layoutsmt.sim.profile.metrics import Site
-from layoutsmt.sim.racecheck.shadow import Access
-
-FORMS = Forms()
+from layoutsmt.sim.racecheck.shadow import WarpAccess
 
 _TMA_ALIGN_BYTES = 128
 _TMA = "cp.async.bulk.tensor.2d"
 _TILE = "(?:.tile)?"
 _TRACKED = "mbarrier::complete_tx::bytes"
+_MULTICAST = "(?:.multicast::cluster)?"
 _FROM_GLOBAL = f"global{_TILE}.{_TRACKED}"
 
 
-@FORMS.add("cp.async.(ca|cg).shared(?:::cta)?.global(?:.L2::(?:64|128|256)B)?")
+@decodes("cp.async.(ca|cg).shared(?:::cta)?.global(?:.L2::(?:64|128|256)B)?")
 def _copy(op: Operands, cache: str) -> Action:
     target, source, size, *source_size = op.take(3, 4)
     width_bytes = op.integer(size, (4, 8, 16) if cache == "ca" else (16,))
@@ -48,10 +47,10 @@ def _copy(op: Operands, cache: str) -> Action:
         sources, sizes_bytes = read_source(warp), read_source_bytes(warp)
         values = _read_padded(warp.launch.memory, lanes, sources, sizes_bytes, width_bytes)
         if (reading := lanes.where(sizes_bytes != 0)).bits:
-            warp.launch.counter.add_global(site, reading, sources)
+            warp.launch.profiler.add_global(site, reading, sources)
         access = warp.port(warp.block, op.line, lanes.ids).access(targets[lanes.ids], width_bytes)
         shared.begin_copy(access, values[lanes.ids])
-        warp.launch.counter.add(site, warp, lanes, targets)
+        warp.launch.profiler.add_shared(site, warp, lanes, targets)
 
         def land(due: Lanes, orderer: int | None = None) -> None:
             part = access._replace(lanes=due.ids, offsets=targets[due.ids] - shared.base)
@@ -65,7 +64,7 @@ def _copy(op: Operands, cache: str) -> Action:
 def _read_padded(
     memory: GlobalMemory, lanes: Lanes, addresses: Addresses, sizes_bytes: Array, width_bytes: int
 ) -> Bytes:
-    """Each lane's first `sizes_bytes`, then zeros. What is not read need not be in bounds."""
+    """Reads each lane's first `sizes_bytes`, then zeros. What is not read may be out of bounds."""
     values = np.zeros((WARP_LANES, width_bytes), np.uint8)
     whole = lanes.where(sizes_bytes == width_bytes)
     if whole.bits:
@@ -86,26 +85,26 @@ def _groups(warp: Warp, bulk: str) -> CommitGroups:
     return warp.bulk_stores if bulk else warp.copies
 
 
-@FORMS.add("cp.async(.bulk)?.commit_group")
+@decodes("cp.async(.bulk)?.commit_group")
 def _commit(op: Operands, bulk: str) -> Action:
     op.take(0)
     return lambda warp, lanes: _groups(warp, bulk).commit(lanes)
 
 
-@FORMS.add("cp.async(.bulk)?.wait_group")
-@FORMS.add("cp.async(.bulk).wait_group.read")
+@decodes("cp.async(.bulk)?.wait_group")
+@decodes("cp.async(.bulk).wait_group.read")
 def _wait(op: Operands, bulk: str) -> Action:
     groups_left = op.integer(op.take(1)[0], range(2**31))
     return lambda warp, lanes: _groups(warp, bulk).wait(lanes, groups_left)
 
 
-@FORMS.add("cp.async.wait_all")
+@decodes("cp.async.wait_all")
 def _wait_all(op: Operands) -> Action:
     op.take(0)
     return lambda warp, lanes: warp.copies.drain(lanes)
 
 
-class _Box(NamedTuple):
+class _BoxRequest(NamedTuple):
     """One lane's TMA request: a box of an array, and its chunks' addresses in `block`."""
 
     lane: int
@@ -116,9 +115,13 @@ class _Box(NamedTuple):
     chunks: Addresses
 
 
+def _tile_owner(op: Operands, warp: Warp, address: int) -> Block:
+    return warp.block.cluster.owner(address) if op.opcode.space == "shared::cluster" else warp.block
+
+
 def _boxes(
-    op: Operands, tensor: Operand, tile: Operand, scope: str = "cta"
-) -> Callable[[Warp, Lanes], Iterator[_Box]]:
+    op: Operands, tensor: Operand, tile: Operand
+) -> Callable[[Warp, Lanes], Iterator[_BoxRequest]]:
     if not isinstance(tensor, Address) or len(tensor.coordinates) != 2:
         raise op.error("needs a tensor map with two coordinates, such as [%rd1, {%r1, %r2}]")
     read_map = op.address(Address(tensor.base, tensor.offset_bytes), generic=True)
@@ -126,7 +129,7 @@ def _boxes(
     read_column, read_row = (op.reader(item, "s32") for item in tensor.coordinates)
     read_tile = op.address(tile)
 
-    def boxes(warp: Warp, lanes: Lanes) -> Iterator[_Box]:
+    def boxes(warp: Warp, lanes: Lanes) -> Iterator[_BoxRequest]:
         for lane in lanes.ids.tolist():
             tensor_map = warp.launch.tensor_maps.get(int(read_map(warp)[lane]))
             if tensor_map is None:
@@ -136,7 +139,7 @@ def _boxes(
                     "a map passed by value must be __grid_constant__",
                 )
             address = int(read_tile(warp)[lane])
-            block = warp.block if scope == "cta" else warp.block.cluster.owner(address)
+            block = _tile_owner(op, warp, address)
             block.shared.rows(np.array([address]), 1)
             if address % _TMA_ALIGN_BYTES:
                 raise FatalFaultError(
@@ -152,16 +155,18 @@ def _boxes(
                     f"TMA's innermost coordinate is {column}, or {start_bytes} bytes, which is "
                     f"not a multiple of {CHUNK_BYTES}",
                 )
-            yield _Box(lane, tensor_map, row, column, block, tensor_map.shared_chunks(address))
+            yield _BoxRequest(
+                lane, tensor_map, row, column, block, tensor_map.shared_chunks(address)
+            )
 
     return boxes
 
 
-@FORMS.add(f"{_TMA}.shared::(cta|cluster).{_FROM_GLOBAL}()")
-@FORMS.add(f"{_TMA}.shared::(cluster).{_FROM_GLOBAL}(.multicast::cluster)")
-def _load_tensor(op: Operands, scope: str, multicast: str) -> Action:
-    tile, tensor, barrier, *mask = op.take(4 if multicast else 3)
-    boxes, deliver = _boxes(op, tensor, tile, scope), _delivery(op, barrier, mask)
+@decodes(f"{_TMA}.shared::cta.{_FROM_GLOBAL}")
+@decodes(f"{_TMA}.shared::cluster.{_FROM_GLOBAL}{_MULTICAST}")
+def _load_tensor(op: Operands) -> Action:
+    tile, tensor, barrier, *mask = op.take(4 if op.opcode.has("multicast::cluster") else 3)
+    boxes, deliver = _boxes(op, tensor, tile), _delivery(op, barrier, mask)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for box in boxes(warp, lanes):
@@ -171,15 +176,15 @@ def _load_tensor(op: Operands, scope: str, multicast: str) -> Action:
     return execute
 
 
-@FORMS.add(f"cp.async.bulk.shared::(cta|cluster).global.{_TRACKED}()")
-@FORMS.add(f"cp.async.bulk.shared::(cluster).global.{_TRACKED}(.multicast::cluster)")
-def _load_bytes(op: Operands, scope: str, multicast: str) -> Action:
-    target, source, size, barrier, *mask = op.take(5 if multicast else 4)
+@decodes(f"cp.async.bulk.shared::cta.global.{_TRACKED}")
+@decodes(f"cp.async.bulk.shared::cluster.global.{_TRACKED}{_MULTICAST}")
+def _load_bytes(op: Operands) -> Action:
+    target, source, size, barrier, *mask = op.take(5 if op.opcode.has("multicast::cluster") else 4)
     spans, deliver = _spans(op, target, source, size), _delivery(op, barrier, mask)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for lane, chunks, sources in spans(warp, lanes):
-            block = warp.block if scope == "cta" else warp.block.cluster.owner(int(chunks[0]))
+            block = _tile_owner(op, warp, int(chunks[0]))
             deliver(warp, lane, block, chunks, warp.launch.memory.load(sources, CHUNK_BYTES))
 
     return execute
@@ -188,7 +193,7 @@ def _load_bytes(op: Operands, scope: str, multicast: str) -> Action:
 def _spans(
     op: Operands, target: Operand, source: Operand, size: Operand
 ) -> Callable[[Warp, Lanes], Iterator[tuple[int, Addresses, Addresses]]]:
-    """Each lane that copies any bytes, with the addresses of its chunks at both ends."""
+    """Decodes a bulk copy into each lane that copies, with its chunks' addresses at both ends."""
     read_target, read_source = op.address(target), op.address(source)
     read_size = op.reader(size, "u32")
 
@@ -210,7 +215,7 @@ def _spans(
 def _delivery(
     op: Operands, barrier: Operand, mask: Sequence[Operand]
 ) -> Callable[[Warp, int, Block, Addresses, Bytes], None]:
-    """Starts a lane's load into chunks of a block, or into their like in each block of a mask."""
+    """Decodes how a lane's load starts: into one block, or by multicast into each of a mask."""
     read_barrier = op.address(barrier)
     read_mask = op.reader(mask[0], "b16") if mask else None
 
@@ -220,7 +225,7 @@ def _delivery(
             shift = block.window - named.window
             mbarrier = block.mbarriers.at(warp.clock, 1 << lane, address + shift)
             access = _bulk_access(warp, lane, op.line, block, chunks + shift)
-            mbarrier.track(_begin(warp, block, access, values))
+            mbarrier.track(_begin_load(warp, block, access, values))
 
     return deliver
 
@@ -233,12 +238,12 @@ def _receivers(warp: Warp, mask: int) -> list[Block]:
     return [cluster.reach(rank) for rank in range(mask.bit_length()) if mask >> rank & 1]
 
 
-def _bulk_access(warp: Warp, lane: int, line: int, block: Block, chunks: Addresses) -> Access:
-    warp.launch.counter.bulk_copies += 1
+def _bulk_access(warp: Warp, lane: int, line: int, block: Block, chunks: Addresses) -> WarpAccess:
+    warp.launch.profiler.bulk_copies += 1
     return warp.port(block, line, np.full(len(chunks), lane)).access(chunks, CHUNK_BYTES)
 
 
-def _begin(warp: Warp, block: Block, access: Access, values: Bytes) -> Copy:
+def _begin_load(warp: Warp, block: Block, access: WarpAccess, values: Bytes) -> PendingCopy:
     """Starts a TMA load into a block."""
     block.shared.begin_copy(access, values)
     if block is not warp.block:
@@ -249,10 +254,10 @@ def _begin(warp: Warp, block: Block, access: Access, values: Bytes) -> Copy:
         if block is not warp.block:
             block.incoming_copy_lines.remove(access.line)
 
-    return Copy(values.size, land, warp.clock.release_relaxed(1 << int(access.lanes[0])))
+    return PendingCopy(values.size, land, warp.clock.release_relaxed(1 << int(access.lanes[0])))
 
 
-@FORMS.add(f"{_TMA}.global.shared::cta{_TILE}.bulk_group")
+@decodes(f"{_TMA}.global.shared::cta{_TILE}.bulk_group")
 def _store_tensor(op: Operands) -> Action:
     tensor, tile = op.take(2)
     boxes = _boxes(op, tensor, tile)
@@ -272,9 +277,9 @@ def _store_tensor(op: Operands) -> Action:
     return execute
 
 
-@FORMS.add("cp.async.bulk.prefetch.L2.global")
+@decodes("cp.async.bulk.prefetch.L2.global")
 def _prefetch_bytes(op: Operands) -> Action:
-    """No cache is modelled, but the PTX ISA aligns its address and size as it does a copy's."""
+    """Checks only alignment, which the PTX ISA demands as for a copy. No cache is modelled."""
     source, size = op.take(2)
     read_source, read_size = op.address(source), op.reader(size, "u32")
 
@@ -286,7 +291,7 @@ def _prefetch_bytes(op: Operands) -> Action:
     return execute
 
 
-@FORMS.add("cp.async.bulk.global.shared::cta.bulk_group")
+@decodes("cp.async.bulk.global.shared::cta.bulk_group")
 def _store_bytes(op: Operands) -> Action:
     spans = _spans(op, *op.take(3))
 

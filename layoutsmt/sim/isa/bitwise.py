@@ -1,4 +1,4 @@
-"""Logic, shifts and bit fields.
+"""Bit manipulation: `not`, `lop3`, shifts and bit fields.
 
 numpy, like PTX and unlike C, shifts every bit out when the amount reaches the width.
 """
@@ -6,15 +6,12 @@ numpy, like PTX and unlike C, shifts every bit out when the amount reaches the w
 import numpy as np
 
 from layoutsmt.ptx.types import Array, bit_width, storage
-from layoutsmt.sim.instruction import Action
-from layoutsmt.sim.isa.forms import BITS, INTEGERS, Forms
-from layoutsmt.sim.machine.lanes import Lanes
-from layoutsmt.sim.machine.warp import Warp
-from layoutsmt.sim.operands import Operands
+from layoutsmt.sim.isa.instruction import Action
+from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.isa.spellings import BITS, INTEGERS, decodes
+from layoutsmt.sim.lanes import Lanes
+from layoutsmt.sim.machine.hierarchy import Warp
 
-FORMS = Forms()
-
-_LOGIC = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 # The selectors that the last two bits of prmt's third operand stand for.
 _PERMUTE_MODES = {
     "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
@@ -26,22 +23,17 @@ _PERMUTE_MODES = {
 }
 
 
-@FORMS.add(f"(and|or|xor).(pred|{BITS})")
-def _logic(op: Operands, name: str, kind: str) -> Action:
-    return op.compute(_LOGIC[name], kind, kind, kind)
-
-
-@FORMS.add(f"not.(pred|{BITS})")
+@decodes(f"not.(pred|{BITS})")
 def _not(op: Operands, kind: str) -> Action:
     return op.compute(np.invert, kind, kind)
 
 
-@FORMS.add(f"cnot.({BITS})")
+@decodes(f"cnot.({BITS})")
 def _is_zero(op: Operands, kind: str) -> Action:
     return op.compute(lambda a: (a == 0).astype(a.dtype), kind, kind)
 
 
-@FORMS.add("lop3.b32")
+@decodes("lop3.b32")
 def _lookup(op: Operands) -> Action:
     target, *sources, table_operand = op.take(5)
     write = op.writer(target, "b32")
@@ -59,8 +51,8 @@ def _lookup(op: Operands) -> Action:
     return execute
 
 
-@FORMS.add(f"(shl).({BITS})")
-@FORMS.add(f"(shr).({BITS}|{INTEGERS})")
+@decodes(f"(shl).({BITS})")
+@decodes(f"(shr).({BITS}|{INTEGERS})")
 def _shift(op: Operands, name: str, kind: str) -> Action:
     shift, bits = np.left_shift if name == "shl" else np.right_shift, bit_width(kind)
     return op.compute(lambda a, n: shift(a, np.minimum(n, bits).astype(a.dtype)), kind, kind, "u32")
@@ -71,7 +63,7 @@ def _join(low: Array, high: Array) -> Array:
     return joined
 
 
-@FORMS.add("shf.(l|r).(clamp|wrap).b32")
+@decodes("shf.(l|r).(clamp|wrap).b32")
 def _funnel_shift(op: Operands, direction: str, mode: str) -> Action:
     def shift(low: Array, high: Array, amount: Array) -> Array:
         amount = _limited(amount, mode)
@@ -81,7 +73,7 @@ def _funnel_shift(op: Operands, direction: str, mode: str) -> Action:
     return op.compute(shift, "b32", "b32", "b32", "u32")
 
 
-@FORMS.add(f"prmt.b32(?:.({'|'.join(_PERMUTE_MODES)}))?")
+@decodes(f"prmt.b32(?:.({'|'.join(_PERMUTE_MODES)}))?")
 def _permute(op: Operands, mode: str) -> Action:
     def permute(low: Array, high: Array, selectors: Array) -> Array:
         if mode:
@@ -102,7 +94,7 @@ def _limited(amount: Array, mode: str) -> Array:
     return np.minimum(amount, 32) if mode == "clamp" else amount & 31
 
 
-@FORMS.add("bmsk.(clamp|wrap).b32")
+@decodes("bmsk.(clamp|wrap).b32")
 def _mask(op: Operands, mode: str) -> Action:
     def mask(start: Array, length: Array) -> Array:
         return _low_ones(_limited(length, mode)) << _limited(start, mode)
@@ -110,7 +102,7 @@ def _mask(op: Operands, mode: str) -> Action:
     return op.compute(mask, "b32", "u32", "u32")
 
 
-@FORMS.add("szext.(clamp|wrap).([su]32)")
+@decodes("szext.(clamp|wrap).([su]32)")
 def _extend(op: Operands, mode: str, kind: str) -> Action:
     def extend(value: Array, length: Array) -> Array:
         spare = (32 - _limited(length, mode)).astype(value.dtype)
@@ -120,7 +112,7 @@ def _extend(op: Operands, mode: str, kind: str) -> Action:
     return op.compute(extend, kind, kind, "u32")
 
 
-@FORMS.add("fns.b32")
+@decodes("fns.b32")
 def _find_nth_bit(op: Operands) -> Action:
     def find(mask: int, base: int, offset: int) -> int:
         last = 31 if offset > 0 else 0 if offset < 0 else base
@@ -135,7 +127,7 @@ def _find_nth_bit(op: Operands) -> Action:
     return op.compute(compute, "s32", "b32", "u32", "s32")
 
 
-@FORMS.add("bfe.([su]32|[su]64)")
+@decodes("bfe.([su]32|[su]64)")
 def _extract(op: Operands, kind: str) -> Action:
     def extract(value: Array, start: Array, length: Array) -> Array:
         start, length = (start & 255).astype(value.dtype), (length & 255).astype(value.dtype)
@@ -148,7 +140,7 @@ def _extract(op: Operands, kind: str) -> Action:
     return op.compute(extract, kind, kind, "u32", "u32")
 
 
-@FORMS.add("bfi.(b32|b64)")
+@decodes("bfi.(b32|b64)")
 def _insert(op: Operands, kind: str) -> Action:
     def insert(source: Array, into: Array, start: Array, length: Array) -> Array:
         start, length = (start & 255).astype(into.dtype), (length & 255).astype(into.dtype)
@@ -158,7 +150,7 @@ def _insert(op: Operands, kind: str) -> Action:
     return op.compute(insert, kind, kind, kind, "u32", "u32")
 
 
-@FORMS.add("(popc|clz).(b32|b64)")
+@decodes("(popc|clz).(b32|b64)")
 def _count(op: Operands, name: str, kind: str) -> Action:
     bits = bit_width(kind)
 
@@ -170,7 +162,7 @@ def _count(op: Operands, name: str, kind: str) -> Action:
     return op.compute(count, "u32", kind)
 
 
-@FORMS.add("bfind(.shiftamt)?.([su]32|[su]64)")
+@decodes("bfind(.shiftamt)?.([su]32|[su]64)")
 def _find_top_bit(op: Operands, as_shift: str, kind: str) -> Action:
     bits = bit_width(kind)
 
@@ -182,7 +174,7 @@ def _find_top_bit(op: Operands, as_shift: str, kind: str) -> Action:
     return op.compute(find, "s32", kind)
 
 
-@FORMS.add("brev.(b32|b64)")
+@decodes("brev.(b32|b64)")
 def _reverse(op: Operands, kind: str) -> Action:
     def reverse(values: Array) -> Array:
         bits = np.unpackbits(values.byteswap().view(np.uint8), bitorder="big")

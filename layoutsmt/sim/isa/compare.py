@@ -1,18 +1,17 @@
-"""Comparison and selection."""
+"""Comparison and selection: `setp`, `set`, `testp`, `slct` and `selp`."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from layoutsmt.ptx.types import DTYPES, Array, bit_width, pack, unpack
-from layoutsmt.sim.instruction import Action
-from layoutsmt.sim.isa.forms import BITS, INTEGERS, Forms
+from layoutsmt.sim.isa.instruction import Action
+from layoutsmt.sim.isa.integer import OPERATIONS
+from layoutsmt.sim.isa.operands import SINK, Operands
 from layoutsmt.sim.isa.rounding import flush_subnormals
-from layoutsmt.sim.machine.lanes import Lanes
-from layoutsmt.sim.machine.warp import Warp
-from layoutsmt.sim.operands import SINK, Operands
-
-FORMS = Forms()
+from layoutsmt.sim.isa.spellings import BITS, INTEGERS, decodes
+from layoutsmt.sim.lanes import Lanes
+from layoutsmt.sim.machine.hierarchy import Warp
 
 _Test = Callable[[Array, Array], Array]
 
@@ -37,7 +36,6 @@ _TESTS: dict[str, _Test] = {
     "num": lambda a, b: ~(np.isnan(a) | np.isnan(b)),
     "nan": lambda a, b: np.isnan(a) | np.isnan(b),
 }
-_JOINS: dict[str, _Test] = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
 _CLASSES: dict[str, Callable[[Array], Array]] = {
     "finite": np.isfinite,
     "infinite": np.isinf,
@@ -52,27 +50,25 @@ _SET_TYPES = "[su]16|[su]32|f16|bf16|f32"
 _FLOAT_TESTS = "(?:eq|ne|lt|le|gt|ge)u?|num|nan"
 
 
-@FORMS.add(f"setp.(eq|ne){_JOIN}().({BITS})")
-@FORMS.add(f"setp.(eq|ne|lt|le|gt|ge){_JOIN}().({INTEGERS})")
-@FORMS.add(f"setp.(lo|ls|hi|hs){_JOIN}().(u16|u32|u64)")
-@FORMS.add(f"setp.({_FLOAT_TESTS}){_JOIN}(.ftz)?.(f32)")
-@FORMS.add(f"setp.({_FLOAT_TESTS}){_JOIN}(.ftz)?.(f16)")
-@FORMS.add(f"setp.({_FLOAT_TESTS}){_JOIN}().(bf16|f64)")
-def _set_predicate(op: Operands, name: str, join: str, ftz: str, kind: str) -> Action:
+@decodes(f"setp.(eq|ne){_JOIN}.({BITS})")
+@decodes(f"setp.(eq|ne|lt|le|gt|ge){_JOIN}.({INTEGERS})")
+@decodes(f"setp.(lo|ls|hi|hs){_JOIN}.(u16|u32|u64)")
+@decodes(f"setp.({_FLOAT_TESTS}){_JOIN}(?:.ftz)?.(f16|f32)")
+@decodes(f"setp.({_FLOAT_TESTS}){_JOIN}.(bf16|f64)")
+def _set_predicate(op: Operands, name: str, join: str, kind: str) -> Action:
     targets, left, right, *other = op.take(4 if join else 3)
     first, second = op.pair(targets)
     write, write_opposite = op.writer(first, "pred"), op.writer(second, "pred")
     read_left, read_right = op.reader(left, kind), op.reader(right, kind)
     read_other = op.reader(other[0], "pred") if join else None
-    test, has_opposite = _TESTS[name], second != SINK
+    test, has_opposite = _test(op, name), second != SINK
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        a, b = read_left(warp), read_right(warp)
-        result = test(flush_subnormals(a), flush_subnormals(b)) if ftz else test(a, b)
+        result = test(read_left(warp), read_right(warp))
         opposite = ~result
         if read_other:
             c = read_other(warp)
-            result, opposite = _JOINS[join](result, c), _JOINS[join](opposite, c)
+            result, opposite = OPERATIONS[join](result, c), OPERATIONS[join](opposite, c)
         write(warp, lanes, result)
         if has_opposite:
             write_opposite(warp, lanes, opposite)
@@ -80,24 +76,31 @@ def _set_predicate(op: Operands, name: str, join: str, ftz: str, kind: str) -> A
     return execute
 
 
-def _test_elements(name: str, join: str, ftz: str, kind: str) -> Callable[..., Array]:
-    """From the registers `a, b[, c]`, a row for each lane, with an outcome for each element."""
-
-    def test(a: Array, b: Array, *other: Array) -> Array:
-        a, b = (unpack(register, kind.removesuffix("x2")) for register in (a, b))
-        holds = _TESTS[name](*map(flush_subnormals, (a, b))) if ftz else _TESTS[name](a, b)
-        return _JOINS[join](holds, other[0][:, None]) if join else holds
-
+def _test(op: Operands, name: str) -> _Test:
+    test = _TESTS[name]
+    if op.opcode.has("ftz"):
+        return lambda a, b: test(flush_subnormals(a), flush_subnormals(b))
     return test
 
 
-@FORMS.add(f"setp.({_FLOAT_TESTS}){_JOIN}(.ftz)?.(f16x2)")
-@FORMS.add(f"setp.({_FLOAT_TESTS}){_JOIN}().(bf16x2)")
-def _set_predicate_pair(op: Operands, name: str, join: str, ftz: str, kind: str) -> Action:
+def _test_elements(op: Operands, name: str, join: str) -> Callable[..., Array]:
+    """Returns a function from the registers `a, b[, c]` to each lane's row of outcomes."""
+    test, element = _test(op, name), op.opcode.type_name.removesuffix("x2")
+
+    def test_each(a: Array, b: Array, *other: Array) -> Array:
+        holds = test(unpack(a, element), unpack(b, element))
+        return OPERATIONS[join](holds, other[0][:, None]) if join else holds
+
+    return test_each
+
+
+@decodes(f"setp.({_FLOAT_TESTS}){_JOIN}(?:.ftz)?.(f16x2)")
+@decodes(f"setp.({_FLOAT_TESTS}){_JOIN}.(bf16x2)")
+def _set_predicate_pair(op: Operands, name: str, join: str, kind: str) -> Action:
     targets, left, right, *other = op.take(4 if join else 3)
     writes = [op.writer(target, "pred") for target in op.pair(targets)]
     reads = [op.reader(left, kind), op.reader(right, kind), *(op.reader(c, "pred") for c in other)]
-    test = _test_elements(name, join, ftz, kind)
+    test = _test_elements(op, name, join)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for write, holds in zip(writes, test(*[read(warp) for read in reads]).T, strict=True):
@@ -106,15 +109,15 @@ def _set_predicate_pair(op: Operands, name: str, join: str, ftz: str, kind: str)
     return execute
 
 
-@FORMS.add(f"set.(eq|ne){_JOIN}().({_SET_TYPES}).({BITS})")
-@FORMS.add(f"set.(eq|ne|lt|le|gt|ge){_JOIN}().({_SET_TYPES}).({INTEGERS})")
-@FORMS.add(f"set.(lo|ls|hi|hs){_JOIN}().({_SET_TYPES}).(u16|u32|u64)")
-@FORMS.add(f"set.({_FLOAT_TESTS}){_JOIN}(.ftz)?.({_SET_TYPES}).(f16|f32)")
-@FORMS.add(f"set.({_FLOAT_TESTS}){_JOIN}().({_SET_TYPES}).(bf16|f64)")
-@FORMS.add(f"set.({_FLOAT_TESTS}){_JOIN}(.ftz)?.(u32|s32|f16x2).(f16x2)")
-@FORMS.add(f"set.({_FLOAT_TESTS}){_JOIN}().(u32|s32|bf16x2).(bf16x2)")
-def _set(op: Operands, name: str, join: str, ftz: str, to: str, kind: str) -> Action:
-    test = _test_elements(name, join, ftz, kind)
+@decodes(f"set.(eq|ne){_JOIN}.({_SET_TYPES}).({BITS})")
+@decodes(f"set.(eq|ne|lt|le|gt|ge){_JOIN}.({_SET_TYPES}).({INTEGERS})")
+@decodes(f"set.(lo|ls|hi|hs){_JOIN}.({_SET_TYPES}).(u16|u32|u64)")
+@decodes(f"set.({_FLOAT_TESTS}){_JOIN}(?:.ftz)?.({_SET_TYPES}).(f16|f32)")
+@decodes(f"set.({_FLOAT_TESTS}){_JOIN}.({_SET_TYPES}).(bf16|f64)")
+@decodes(f"set.({_FLOAT_TESTS}){_JOIN}(?:.ftz)?.(u32|s32|f16x2).(f16x2)")
+@decodes(f"set.({_FLOAT_TESTS}){_JOIN}.(u32|s32|bf16x2).(bf16x2)")
+def _set(op: Operands, name: str, join: str, to: str, kind: str) -> Action:
+    test = _test_elements(op, name, join)
     # True is 1.0 in a float, and all ones in an integer or in its half.
     if to[0] in "su":
         true = np.array(-1, DTYPES["s16" if kind.endswith("x2") else f"s{bit_width(to)}"])
@@ -127,12 +130,12 @@ def _set(op: Operands, name: str, join: str, ftz: str, to: str, kind: str) -> Ac
     return op.compute(compare, to, kind, kind, *(["pred"] if join else []))
 
 
-@FORMS.add(f"testp.({'|'.join(_CLASSES)}).(f32|f64)")
+@decodes(f"testp.({'|'.join(_CLASSES)}).(f32|f64)")
 def _classify(op: Operands, name: str, kind: str) -> Action:
     return op.compute(_CLASSES[name], "pred", kind)
 
 
-@FORMS.add(f"slct.({BITS}|{INTEGERS}|f32|f64).(s32|f32)")
+@decodes(f"slct.({BITS}|{INTEGERS}|f32|f64).(s32|f32)")
 def _select_by_sign(op: Operands, kind: str, sign_kind: str) -> Action:
     def select(a: Array, b: Array, sign: Array) -> Array:
         return np.where(sign >= 0, a, b)
@@ -140,7 +143,7 @@ def _select_by_sign(op: Operands, kind: str, sign_kind: str) -> Action:
     return op.compute(select, kind, kind, kind, sign_kind)
 
 
-@FORMS.add(f"selp.({BITS}|{INTEGERS}|f32|f64)")
+@decodes(f"selp.({BITS}|{INTEGERS}|f32|f64)")
 def _select(op: Operands, kind: str) -> Action:
     def select(if_true: Array, if_false: Array, condition: Array) -> Array:
         return np.where(condition, if_true, if_false)

@@ -1,31 +1,48 @@
-"""Jumps, block barriers, `setmaxnreg`, and the instructions that have no effect on this machine."""
+"""Control flow: branches, exits, traps, and the calls that are left after inlining.
 
-from collections.abc import Callable, Sequence
+Those are calls to vprintf, to __assertfail, to a bad indirect target or past the recursion limit.
+"""
+
+import re
+import struct
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.syntax import Operand
-from layoutsmt.ptx.types import DTYPES
+from layoutsmt.integers import round_up
+from layoutsmt.ptx.errors import unsupported
+from layoutsmt.ptx.inline import CallOperands, read_call
+from layoutsmt.ptx.syntax import Address, Name, Operand
+from layoutsmt.sim.addresses import WINDOW_BITS, WINDOWS
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.instruction import Action, Jump, Switch, Wait
-from layoutsmt.sim.isa.forms import Forms, live_warp, no_effect
-from layoutsmt.sim.machine.barriers import Meeting
-from layoutsmt.sim.machine.lanes import Lanes
-from layoutsmt.sim.machine.setmaxnreg import REGISTER_COUNTS, Request
-from layoutsmt.sim.machine.warp import BARRIERS_PER_BLOCK, Warp
-from layoutsmt.sim.operands import Operands
+from layoutsmt.sim.isa.instruction import Action, Jump, Reader, Switch
+from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.isa.spellings import decodes
+from layoutsmt.sim.lanes import Lanes
+from layoutsmt.sim.machine.hierarchy import Warp
+from layoutsmt.text import quote
 
-FORMS = Forms()
+# It is given an address and a size, and returns the bytes there.
+_Fetch = Callable[[int, int], bytes]
+
+# So that a loop which prints cannot fill the host's memory. A GPU's buffer is bounded too.
+_MAX_PRINTS = 10_000
+_MAX_STRING_BYTES = 4096
+_MAX_FIELD_CHARS = 4096
+_CONVERSION = re.compile(
+    r"%(?P<flags>[-+ #0]*)(?P<width>\*|\d{0,4})(?:\.(?P<precision>\*|\d{0,4}))?"
+    r"(?P<size>hh|h|ll|l|z|j|t)?(?P<kind>[diouxXcspeEfFgGaA%])"
+)
 
 
-@FORMS.add("bra(?:.uni)?")
+@decodes("bra(?:.uni)?")
 def _branch(op: Operands) -> Action:
     (target,) = op.take(1)
     return Jump(op.label(target))
 
 
-@FORMS.add("brx.idx(?:.uni)?")
+@decodes("brx.idx(?:.uni)?")
 def _switch(op: Operands) -> Action:
     index, table = op.take(2)
     read, targets = op.reader(index, "u32"), op.labels(table)
@@ -38,16 +55,16 @@ def _switch(op: Operands) -> Action:
             raise FatalFaultError("out-of-bounds", message)
         return [(lanes.where(cases == case), targets[case]) for case in taken]
 
-    return Switch(targets, split)
+    return Switch(split)
 
 
-@FORMS.add("ret(?:.uni)?|exit")
+@decodes("ret(?:.uni)?|exit")
 def _exit(op: Operands) -> Action:
     op.take(0)
     return Jump(None)
 
 
-@FORMS.add("trap")
+@decodes("trap")
 def _trap(op: Operands) -> Action:
     op.take(0)
 
@@ -57,105 +74,123 @@ def _trap(op: Operands) -> Action:
     return execute
 
 
-@FORMS.add("bar(?:.cta)?.(sync|arrive)")
-@FORMS.add("barrier(?:.cta)?.(sync|arrive)(?:.aligned)?")
-def _barrier(op: Operands, mode: str) -> Action:
-    arrive = _arrival(op, op.take(1, 2) if mode == "sync" else op.take(2), waits=mode == "sync")
+@decodes("call(?:.uni)?")
+def _call(op: Operands) -> Action:
+    call = read_call(op.statement)
+    if isinstance(call.callee, Name):
+        return partial(_call_bad_target, op.reader(call.callee, "u64"))
+    name = call.callee.name
+    if call.callee.has_body:
+        return partial(_refuse, op.line, f"so deep a recursion of {quote(name)}")
+    if name == "vprintf" and (len(call.results), len(call.arguments)) == (1, 2):
+        return _print(op, call)
+    if name == "__assertfail" and len(call.arguments) == 5:
+        return _fail_assertion(op, call)
+    raise unsupported(op.line, f"a call to the external function {quote(name)}")
 
-    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
-        _, wait = arrive(warp, lanes)
-        return wait if mode == "sync" else None
+
+def _call_bad_target(read_pointer: Reader, warp: Warp, lanes: Lanes) -> None:
+    lane = lanes.ids[0]
+    what = f"lane {lane} calls {read_pointer(warp)[lane]:#x}"
+    raise FatalFaultError("out-of-bounds", f"{what}, where no function has these parameters")
+
+
+def _refuse(line: int, what: str, warp: Warp, lanes: Lanes) -> None:
+    raise unsupported(line, what)
+
+
+def _fetch(warp: Warp, lane: int, address: int, size_bytes: int) -> bytes:
+    """Reads from a generic address, and checks only its bounds."""
+    window = address >> WINDOW_BITS << WINDOW_BITS
+    spaces = {WINDOWS["local"]: warp.local[lane], WINDOWS["shared"]: warp.block.shared}
+    if window in spaces:
+        return spaces[window].load(np.array([address - window]), size_bytes).tobytes()
+    return warp.launch.memory.load(np.array([address]), size_bytes).tobytes()
+
+
+def _location(op: Operands, parameter: Operand) -> Reader:
+    if not isinstance(parameter, Name):
+        raise op.error("needs .param variables")
+    read = op.address(Address(parameter, 0))
+    return lambda warp: read(warp)[:1]
+
+
+def _argument(op: Operands, parameter: Operand, size_bytes: int) -> Callable[[Warp, int], int]:
+    at = _location(op, parameter)
+    return lambda warp, lane: (
+        warp.local[lane].load(at(warp), size_bytes).view(f"i{size_bytes}").item()
+    )
+
+
+def _print(op: Operands, call: CallOperands) -> Action:
+    template, values = (_argument(op, parameter, 8) for parameter in call.arguments)
+    result = _location(op, call.results[0])
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for lane in lanes.ids.tolist():
+            fetch = partial(_fetch, warp, lane)
+            pattern = _read_string(fetch, template(warp, lane))
+            text, count = _format_call(fetch, pattern, values(warp, lane))
+            warp.local[lane].store(result(warp), np.array([[count]], np.int32).view(np.uint8))
+            if len(warp.launch.printed) < _MAX_PRINTS:
+                warp.launch.printed.append(text)
 
     return execute
 
 
-@FORMS.add("bar(?:.cta)?.red.(?:(popc).u32|(and|or).pred)")
-@FORMS.add("barrier(?:.cta)?.red.(?:(popc)(?:.aligned)?.u32|(and|or)(?:.aligned)?.pred)")
-def _reducing_barrier(op: Operands, counts: str, logic: str) -> Action:
-    target, *operands, vote = op.take(3, 4)
-    arrive, read_vote = _arrival(op, operands, waits=True), op.reader(vote, "pred")
-    kind = "u32" if counts else "pred"
-    write = op.writer(target, kind)
+def _fail_assertion(op: Operands, call: CallOperands) -> Action:
+    condition, file = (_argument(op, parameter, 8) for parameter in call.arguments[:2])
+    line = _argument(op, call.arguments[2], 4)
 
-    def execute(warp: Warp, lanes: Lanes) -> Wait:
-        meeting, wait = arrive(warp, lanes)
-        meeting.voters += lanes.bits.bit_count()
-        meeting.ayes += lanes.where(read_vote(warp)).bits.bit_count()
-
-        def is_over() -> bool:
-            if not wait.is_over():
-                return False
-            result = meeting.ayes == meeting.voters if logic == "and" else meeting.ayes
-            write(warp, lanes, np.full(WARP_LANES, result, DTYPES[kind]))
-            return True
-
-        return Wait(is_over, wait.describe)
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        lane = int(lanes.ids[0])
+        fetch = partial(_fetch, warp, lane)
+        where = f"{_read_string(fetch, file(warp, lane))}:{line(warp, lane)}"
+        what = _read_string(fetch, condition(warp, lane))
+        raise FatalFaultError("trap", f"lane {lane} fails the assertion at {where}: {what}")
 
     return execute
 
 
-def _arrival(
-    op: Operands, operands: Sequence[Operand], *, waits: bool
-) -> Callable[[Warp, Lanes], tuple[Meeting, Wait]]:
-    """`operands` are the barrier's number, and perhaps its count of threads."""
-    read_number, *read_threads = (op.reader(operand, "u32") for operand in operands)
-    is_aligned = op.opcode.startswith("bar.") or ".aligned" in op.opcode
+def _read_string(fetch: _Fetch, address: int) -> str:
+    text = b""
+    while len(text) < _MAX_STRING_BYTES and (byte := fetch(address + len(text), 1)) != b"\0":
+        text += byte
+    return text.decode(errors="replace")
 
-    def arrive(warp: Warp, lanes: Lanes) -> tuple[Meeting, Wait]:
-        number = int(read_number(warp)[lanes.ids[0]])
-        threads = int(read_threads[0](warp)[lanes.ids[0]]) if read_threads else None
-        if number >= BARRIERS_PER_BLOCK:
-            raise FatalFaultError("out-of-bounds", f"there is no barrier {number}")
-        if threads is not None and (not threads or threads % WARP_LANES):
-            message = f"barrier {number} is for {threads} threads, which are not whole warps"
-            raise FatalFaultError("divergence", message)
-        barrier = warp.block.barriers[number]
-        if waits:
-            warp.epoch += 1
-            meeting = barrier.attend(warp, lanes.bits, threads, op.line if is_aligned else None)
-        else:
-            meeting = barrier.signal(warp, lanes.bits, threads)
-        return meeting, Wait(
-            lambda: barrier.has_passed(meeting),
-            lambda: f"barrier {number}, where {barrier.describe()}",
+
+def _format_call(fetch: _Fetch, template: str, address: int) -> tuple[str, int]:
+    """Returns printf's text and its count of arguments, which lie aligned from `address` on."""
+    count = 0
+
+    def take(code: str) -> int:
+        nonlocal address, count
+        size_bytes = struct.calcsize(code)
+        address, count = round_up(address, size_bytes) + size_bytes, count + 1
+        value: int = struct.unpack(code, fetch(address - size_bytes, size_bytes))[0]
+        return value
+
+    def field(text: str) -> str:
+        return (
+            str(max(-_MAX_FIELD_CHARS, min(take("i"), _MAX_FIELD_CHARS))) if text == "*" else text
         )
 
-    return arrive
+    def convert(match: re.Match[str]) -> str:
+        kind, size = match["kind"], match["size"] or ""
+        if kind == "%":
+            return "%"
+        spec = f"%{match['flags']}{field(match['width'])}"
+        if match["precision"] is not None and (digits := field(match["precision"]))[:1] != "-":
+            spec += f".{digits}"
+        if kind in "eEfFgGaA":
+            return float(take("d")).hex() if kind in "aA" else (spec + kind) % take("d")
+        if kind in "sp":
+            pointer = take("q")
+            if kind == "p":
+                return hex(pointer)
+            return (spec + kind) % (_read_string(fetch, pointer) if pointer else "(null)")
+        code = "i" if size[:1] in ("", "h") else "q"
+        value = take(code if kind in "di" else code.upper())
+        return (spec + kind) % (value & 0xFF if kind == "c" else value)
 
-
-@FORMS.add("membar.(?:cta|gl|sys)")
-@FORMS.add("fence(?:.sc|.acq_rel)?.(?:cta|cluster|gpu|sys)")
-@FORMS.add("fence.mbarrier_init.release.cluster")
-def _fence(op: Operands) -> Action:
-    op.take(0)
-    return lambda warp, lanes: warp.clock.fence(lanes)
-
-
-@FORMS.add("fence.proxy.async(?:(.global)|.shared::cta|.shared::cluster)?")
-def _proxy_fence(op: Operands, only_global: str) -> Action:
-    op.take(0)
-    return no_effect if only_global else lambda warp, lanes: warp.clock.fence_proxy(lanes)
-
-
-@FORMS.add("setmaxnreg.(inc|dec).sync.aligned.u32")
-def _set_registers(op: Operands, action: str) -> Action:
-    registers = op.integer(op.take(1)[0], range(2**32))
-    if registers not in REGISTER_COUNTS:
-        raise op.error(f"needs a multiple of 8 from 24 to 256, not {registers}")
-
-    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
-        pool = warp.block.register_pool
-        pool.announce(warp.index, Request(action, registers, op.line))
-        if pool.grant(warp.index, registers):
-            return None
-        return Wait(
-            lambda: pool.grant(warp.index, registers), lambda: pool.describe(warp.index, registers)
-        )
-
-    return live_warp(execute)
-
-
-@FORMS.add("nanosleep.u32")
-def _sleep(op: Operands) -> Action:
-    op.reader(op.take(1)[0], "u32")
-    return no_effect
+    return _CONVERSION.sub(convert, template), count

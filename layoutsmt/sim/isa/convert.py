@@ -1,4 +1,4 @@
-"""`cvt`, between integers and floats of every width."""
+"""Conversion by `cvt`, between integers and floats of every width."""
 
 from collections.abc import Callable
 from fractions import Fraction
@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 
 from layoutsmt.ptx.types import DTYPES, Array, bit_width, pack, unpack
-from layoutsmt.sim.instruction import Action
-from layoutsmt.sim.isa.forms import Forms
+from layoutsmt.sim.isa.instruction import Action
+from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.rounding import (
     flush_subnormals,
     integer_for_rounding,
@@ -16,13 +16,11 @@ from layoutsmt.sim.isa.rounding import (
     round_to,
     saturate,
 )
-from layoutsmt.sim.operands import Operands
-
-FORMS = Forms()
+from layoutsmt.sim.isa.spellings import decodes
 
 _INTEGERS = "[su]8|[su]16|[su]32|[su]64"
 _FLOATS = "f16|bf16|f32|f64"
-_MODES = "rn|rz|rm|rp"
+_FTZ_SAT = "(?:.ftz)?(?:.sat)?"
 _TO_WHOLE: dict[str, Callable[[Array], Array]] = {
     "rni": np.rint,
     "rzi": np.trunc,
@@ -37,7 +35,8 @@ _LARGEST = {
     "e5m2": 57344.0,
 }
 # The manual writes these two in either order.
-_CLAMPS = "(.relu|.satfinite|.relu.satfinite|.satfinite.relu)"
+_CLAMPS = "(?:.relu|.satfinite|.relu.satfinite|.satfinite.relu)"
+_SATURATES = "(?:.satfinite(?:.relu)?|.relu.satfinite)"
 _TF32_DROPPED_BITS = 13
 
 
@@ -47,14 +46,14 @@ def _convert(op: Operands, function: Callable[[Array], Array], to: str, source: 
     return lambda warp, lanes: write(warp, lanes, function(read(warp)))
 
 
-@FORMS.add(f"cvt(.sat)?.({_INTEGERS}).({_INTEGERS})")
+@decodes(f"cvt(.sat)?.({_INTEGERS}).({_INTEGERS})")
 def _resize(op: Operands, sat: str, to: str, source: str) -> Action:
     limits = np.iinfo(DTYPES[to]), np.iinfo(DTYPES[source])
     low, high = max(limit.min for limit in limits), min(limit.max for limit in limits)
     return _convert(op, lambda a: (a.clip(low, high) if sat else a).astype(DTYPES[to]), to, source)
 
 
-@FORMS.add(f"cvt.({_MODES}).({_FLOATS}).({_INTEGERS})")
+@decodes(f"cvt.(r[nzmp]).({_FLOATS}).({_INTEGERS})")
 def _from_integer(op: Operands, mode: str, to: str, source: str) -> Action:
     def convert(values: Array) -> Array:
         if bit_width(source) < 64 or (to, mode) == ("f64", "rn"):
@@ -67,9 +66,10 @@ def _from_integer(op: Operands, mode: str, to: str, source: str) -> Action:
 
 
 # The result is clamped to the integer's range with or without `.sat`.
-@FORMS.add(f"cvt.(rni|rzi|rmi|rpi)(.ftz)?(?:.sat)?.({_INTEGERS}).(f32)")
-@FORMS.add(f"cvt.(rni|rzi|rmi|rpi)()(?:.sat)?.({_INTEGERS}).(f16|bf16|f64)")
-def _to_integer(op: Operands, mode: str, ftz: str, to: str, source: str) -> Action:
+@decodes(f"cvt.(r[nzmp]i)(?:.ftz)?(?:.sat)?.({_INTEGERS}).(f32)")
+@decodes(f"cvt.(r[nzmp]i)(?:.sat)?.({_INTEGERS}).(f16|bf16|f64)")
+def _to_integer(op: Operands, mode: str, to: str, source: str) -> Action:
+    ftz = op.opcode.has("ftz")
     dtype, limits = DTYPES[to], np.iinfo(DTYPES[to])
     is_long = 64 in (bit_width(to), bit_width(source))
     from_nan = np.array(is_long << bit_width(to) - 1, np.uint64).astype(dtype)
@@ -84,61 +84,69 @@ def _to_integer(op: Operands, mode: str, ftz: str, to: str, source: str) -> Acti
     return _convert(op, to_integer, to, source)
 
 
-@FORMS.add(rf"cvt(?:.(rni|rzi|rmi|rpi))?(.ftz)?(.sat)?.({_FLOATS}).(\4)")
-@FORMS.add("cvt()(.ftz)?(.sat)?.(f32|f64).(f16|bf16)")
-@FORMS.add("cvt()(.ftz)?(.sat)?.(f64).(f32)")
-@FORMS.add(f"cvt.({_MODES})(.ftz)?(.sat)?.(f16|bf16).(f32|f64)")
-@FORMS.add(f"cvt.({_MODES})(.ftz)?(.sat)?.(f32).(f64)")
-@FORMS.add(f"cvt(?:.({_MODES}))?()().(f16).(bf16)")
-@FORMS.add(f"cvt(?:.({_MODES}))?()().(bf16).(f16)")
-def _between_floats(op: Operands, mode: str, ftz: str, sat: str, to: str, source: str) -> Action:
+@decodes(rf"cvt(?:.r[nzmp]i)?{_FTZ_SAT}.({_FLOATS}).(\1)")
+@decodes(f"cvt{_FTZ_SAT}.(f32|f64).(f16|bf16)")
+@decodes(f"cvt{_FTZ_SAT}.(f64).(f32)")
+@decodes(f"cvt.r[nzmp]{_FTZ_SAT}.(f16|bf16).(f32|f64)")
+@decodes(f"cvt.r[nzmp]{_FTZ_SAT}.(f32).(f64)")
+@decodes("cvt(?:.r[nzmp])?.(f16).(bf16)")
+@decodes("cvt(?:.r[nzmp])?.(bf16).(f16)")
+def _between_floats(op: Operands, to: str, source: str) -> Action:
+    to_whole = _TO_WHOLE.get(op.opcode.pick(*_TO_WHOLE), np.asarray)
+    direction = op.opcode.pick("rz", "rm", "rp") or "rn"
+    ftz, sat = op.opcode.has("ftz"), op.opcode.has("sat")
+
     def flushed(values: Array) -> Array:
         return flush_subnormals(values) if ftz and values.dtype == np.float32 else values
 
     def convert(values: Array) -> Array:
-        exact = flushed(values).astype(np.float64 if source == "f64" else np.float32)
-        exact = _TO_WHOLE[mode](exact) if mode in _TO_WHOLE else exact
-        direction = mode if mode in ("rz", "rm", "rp") else "rn"
+        exact = to_whole(flushed(values).astype(np.float64 if source == "f64" else np.float32))
         return flushed(round_to(saturate(exact) if sat else exact, DTYPES[to], direction))
 
     return _convert(op, convert, to, source)
 
 
-def _clamped(values: Array, clamps: str, to: str) -> Array:
-    values = rectify(values) if ".relu" in clamps else values
-    return values.clip(-_LARGEST[to], _LARGEST[to]) if ".satfinite" in clamps else values
+def _clamper(op: Operands, to: str) -> Callable[[Array], Array]:
+    floor = rectify if op.opcode.has("relu") else np.asarray
+    if op.opcode.has("satfinite"):
+        return lambda values: floor(values).clip(-_LARGEST[to], _LARGEST[to])
+    return floor
 
 
-@FORMS.add(f"cvt.(rn|rz){_CLAMPS}.(f16|bf16).f32")
-def _clamp(op: Operands, mode: str, clamps: str, to: str) -> Action:
-    return _convert(op, lambda a: round_to(_clamped(a, clamps, to), DTYPES[to], mode), to, "f32")
+@decodes(f"cvt.(rn|rz){_CLAMPS}.(f16|bf16).f32")
+def _clamp(op: Operands, mode: str, to: str) -> Action:
+    clamp = _clamper(op, to)
+    return _convert(op, lambda a: round_to(clamp(a), DTYPES[to], mode), to, "f32")
 
 
-@FORMS.add(f"cvt.(rn|rz){_CLAMPS}?.(f16|bf16)x2.f32")
-@FORMS.add("cvt.(rn)(.satfinite(?:.relu)?|.relu.satfinite).(e4m3|e5m2)x2.f32")
-def _round_pair(op: Operands, mode: str, clamps: str, to: str) -> Action:
+@decodes(f"cvt.(rn|rz){_CLAMPS}?.(f16|bf16)x2.f32")
+@decodes(f"cvt.(rn){_SATURATES}.(e4m3|e5m2)x2.f32")
+def _round_pair(op: Operands, mode: str, to: str) -> Action:
+    clamp = _clamper(op, to)
+
     def convert(high: Array, low: Array) -> Array:
-        return pack(round_to(_clamped(np.array([low, high]).T, clamps, to), DTYPES[to], mode))
+        return pack(round_to(clamp(np.array([low, high]).T), DTYPES[to], mode))
 
     return op.compute(convert, f"b{2 * bit_width(to)}", "f32", "f32")
 
 
-@FORMS.add("cvt.rn(.satfinite(?:.relu)?|.relu.satfinite).(e4m3|e5m2)x2.(f16)x2")
-@FORMS.add("cvt.rn(.relu)?.(f16)x2.(e4m3|e5m2)x2")
-def _between_pairs(op: Operands, clamps: str, to: str, source: str) -> Action:
+@decodes(f"cvt.rn{_SATURATES}.(e4m3|e5m2)x2.(f16)x2")
+@decodes("cvt.rn(?:.relu)?.(f16)x2.(e4m3|e5m2)x2")
+def _between_pairs(op: Operands, to: str, source: str) -> Action:
+    clamp = _clamper(op, to)
+
     def convert(pairs: Array) -> Array:
-        exact = unpack(pairs, source).astype(np.float32)
-        return pack(_clamped(exact, clamps, to).astype(DTYPES[to]))
+        return pack(clamp(unpack(pairs, source).astype(np.float32)).astype(DTYPES[to]))
 
     return _convert(op, convert, f"b{2 * bit_width(to)}", f"b{2 * bit_width(source)}")
 
 
-@FORMS.add(f"cvt.(rna|rn|rz){_CLAMPS}?.tf32.f32")
-def _to_tf32(op: Operands, mode: str, clamps: str) -> Action:
-    half = 1 << _TF32_DROPPED_BITS - 1
+@decodes(f"cvt.(rna|rn|rz){_CLAMPS}?.tf32.f32")
+def _to_tf32(op: Operands, mode: str) -> Action:
+    clamp, half = _clamper(op, "tf32"), 1 << _TF32_DROPPED_BITS - 1
 
     def convert(values: Array) -> Array:
-        bits = _clamped(values, clamps, "tf32").view(np.uint32)
+        bits = clamp(values).view(np.uint32)
         to_even = half - 1 + (bits >> _TF32_DROPPED_BITS & 1)
         bias = to_even if mode == "rn" else half * (mode == "rna")
         # A NaN's payload could carry into its sign, or be dropped whole.
@@ -148,8 +156,8 @@ def _to_tf32(op: Operands, mode: str, clamps: str) -> Action:
     return op.compute(convert, "b32", "f32")
 
 
-@FORMS.add("cvt.pack.sat.([su])(16).s32")
-@FORMS.add("cvt.pack.sat.([su])(8|4|2).s32.b32")
+@decodes("cvt.pack.sat.([su])(16).s32")
+@decodes("cvt.pack.sat.([su])(8|4|2).s32.b32")
 def _pack_integers(op: Operands, sign: str, width: str) -> Action:
     bits = int(width)
     low = -(1 << bits - 1) if sign == "s" else 0

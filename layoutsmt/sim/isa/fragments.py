@@ -25,7 +25,7 @@ def register_type(type_name: str) -> str:
 
 
 def operand_values(words: Array, type_name: str) -> Array:
-    """The elements packed along the last axis, in a type that multiplies them exactly."""
+    """Unpacks the elements along the last axis, into a type that multiplies them exactly."""
     if type_name == "tf32":
         return (words.view(np.uint32) & _TF32_BITS).view(np.float32)
     if type_name in ("s4", "u4"):
@@ -37,14 +37,14 @@ def operand_values(words: Array, type_name: str) -> Array:
 
 
 def operand_matrix(registers: Sequence[Array], rows: int, type_name: str) -> Array:
-    """A, or B transposed."""
+    """Assembles A, or B transposed, from the registers of its fragment."""
     values = operand_values(np.array(registers), type_name)
     # From (block column, row, column in block).
     return values.reshape(-1, rows, values.shape[1] // 8).transpose(1, 0, 2).reshape(rows, -1)
 
 
 def accumulator_registers(matrix: Array, type_name: str) -> Array:
-    """The elements of each register, one register to a row. Only f16 has two to a lane."""
+    """Splits a matrix into accumulator registers, one to a row. Only f16 has two to a lane."""
     # From (block row, g, block column, t, pair) to (block column, block row, pair, g, t).
     blocks = matrix.reshape(len(matrix) // 8, 8, -1, 4, 2)
     if type_name == "f16":
@@ -53,7 +53,7 @@ def accumulator_registers(matrix: Array, type_name: str) -> Array:
 
 
 def accumulate(products: Array, addends: Array, *, saturates: bool = False) -> Array:
-    """The sums, in the type of the addends. Integers wrap unless they saturate."""
+    """Adds in the type of the addends. Integers wrap unless they saturate."""
     sums: Array = products + addends
     if addends.dtype.kind == "i":
         limits = np.iinfo(addends.dtype)

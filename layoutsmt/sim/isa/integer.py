@@ -1,61 +1,62 @@
-"""Integer arithmetic. numpy's arrays wrap on overflow, as PTX's integers do.
-
-Arithmetic on integers wider than a register, through each thread's carry flag.
-
-A subtraction adds the complement, so it sets the flag when it does *not* borrow. The manual says
-the opposite, but nvcc's own 128-bit division reads the flag with `addc` after `subc.cc`.
-"""
+"""Integer arithmetic and logic. numpy's arrays wrap on overflow, as PTX's integers do."""
 
 import numpy as np
 
 from layoutsmt.ptx.syntax import CARRY
 from layoutsmt.ptx.types import DTYPES, Array, bit_width, pack, storage, unpack
-from layoutsmt.sim.instruction import Action
-from layoutsmt.sim.isa.forms import INTEGERS, Forms
-from layoutsmt.sim.machine.lanes import Lanes
-from layoutsmt.sim.machine.warp import Warp
-from layoutsmt.sim.operands import Operands
+from layoutsmt.sim.isa.instruction import Action
+from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.isa.spellings import BITS, INTEGERS, decodes
+from layoutsmt.sim.lanes import Lanes
+from layoutsmt.sim.machine.hierarchy import Warp
 
-FORMS = Forms()
+# Atomics and `redux` have these names too.
+OPERATIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
 
-_BINARY = {"add": np.add, "sub": np.subtract, "min": np.minimum, "max": np.maximum}
 
-
-@FORMS.add(f"(add|sub|min|max).({INTEGERS})")
+@decodes(f"(add|sub|min|max).({INTEGERS})")
+@decodes(f"(and|or|xor).(pred|{BITS})")
 def _binary(op: Operands, name: str, kind: str) -> Action:
-    return op.compute(_BINARY[name], kind, kind, kind)
+    return op.compute(OPERATIONS[name], kind, kind, kind)
 
 
-@FORMS.add("(add|min|max)().([su]16)x2")
-@FORMS.add("(min|max)(.relu).(s16)x2")
-@FORMS.add("(min|max)(.relu).(s32)")
-@FORMS.add("(min|max)().(s16)x2(.relu)")
-@FORMS.add("(min|max)().(s32)(.relu)")
-def _packed(op: Operands, name: str, relu: str, kind: str, late_relu: str = "") -> Action:
+@decodes("(add|min|max).[su]16x2")
+@decodes("(min|max).(?:relu.(?:s16x2|s32)|(?:s16x2|s32).relu)")
+def _packed(op: Operands, name: str) -> Action:
+    kind, relu = op.opcode.type_name.removesuffix("x2"), op.opcode.has("relu")
+
     def compute(a: Array, b: Array) -> Array:
-        results = _BINARY[name](unpack(a, kind), unpack(b, kind))
-        return pack(np.maximum(results, 0) if relu or late_relu else results)
+        results = OPERATIONS[name](unpack(a, kind), unpack(b, kind))
+        return pack(np.maximum(results, 0) if relu else results)
 
     return op.compute(compute, "b32", "b32", "b32")
 
 
-@FORMS.add("(add|sub).sat.s32")
+@decodes("(add|sub).sat.s32")
 def _saturating(op: Operands, name: str) -> Action:
     def compute(a: Array, b: Array) -> Array:
-        exact: Array = _BINARY[name](a.astype(np.int64), b)
+        exact: Array = OPERATIONS[name](a.astype(np.int64), b)
         return exact.clip(-(2**31), 2**31 - 1).astype(np.int32)
 
     return op.compute(compute, "s32", "s32", "s32")
 
 
-@FORMS.add(f"sad.({INTEGERS})")
+@decodes(f"sad.({INTEGERS})")
 def _add_distance(op: Operands, kind: str) -> Action:
     return op.compute(lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, *[kind] * 4)
 
 
-@FORMS.add("vabsdiff4.([su])32.([su])32.([su])32(.sat|.add)?")
+@decodes("vabsdiff4.([su])32.([su])32.([su])32(.sat|.add)?")
 def _byte_distances(op: Operands, to: str, a_sign: str, b_sign: str, mode: str) -> Action:
-    """The only video instruction that CUDA's SIMD intrinsics still compile to."""
+    """Decodes the only video instruction that CUDA's SIMD intrinsics still compile to."""
 
     def compute(a: Array, b: Array, addend: Array) -> Array:
         distances = np.abs(unpack(a, f"{a_sign}8").astype(np.int32) - unpack(b, f"{b_sign}8"))
@@ -69,7 +70,7 @@ def _byte_distances(op: Operands, to: str, a_sign: str, b_sign: str, mode: str) 
     return op.compute(compute, "b32", "b32", "b32", "b32")
 
 
-@FORMS.add("(mul|mad)24.(lo|hi).([su]32)")
+@decodes("(mul|mad)24.(lo|hi).([su]32)")
 def _multiply_24(op: Operands, name: str, part: str, kind: str) -> Action:
     def compute(a: Array, b: Array, *addend: Array) -> Array:
         whole = (a << 8 >> 8).astype(np.int64) * (b << 8 >> 8)
@@ -79,13 +80,13 @@ def _multiply_24(op: Operands, name: str, part: str, kind: str) -> Action:
     return op.compute(compute, *[kind] * (3 if name == "mul" else 4))
 
 
-@FORMS.add("(neg|abs).(s16|s32|s64)")
+@decodes("(neg|abs).(s16|s32|s64)")
 def _unary(op: Operands, name: str, kind: str) -> Action:
     return op.compute(np.negative if name == "neg" else np.abs, kind, kind)
 
 
-@FORMS.add(f"(mul|mad).(lo|hi).({INTEGERS})")
-@FORMS.add("(mul|mad).(wide).([su]16|[su]32)")
+@decodes(f"(mul|mad).(lo|hi).({INTEGERS})")
+@decodes("(mul|mad).(wide).([su]16|[su]32)")
 def _multiply(op: Operands, name: str, part: str, kind: str) -> Action:
     bits = bit_width(kind)
     double = f"{kind[0]}{2 * bits}"
@@ -104,7 +105,7 @@ def _multiply(op: Operands, name: str, part: str, kind: str) -> Action:
     return op.compute(lambda a, b, c: product(a, b) + c, result, kind, kind, result)
 
 
-@FORMS.add(f"(div|rem).({INTEGERS})")
+@decodes(f"(div|rem).({INTEGERS})")
 def _divide(op: Operands, name: str, kind: str) -> Action:
     unsigned = storage(kind)
 
@@ -118,11 +119,10 @@ def _divide(op: Operands, name: str, kind: str) -> Action:
     return op.compute(divide, kind, kind, kind)
 
 
-@FORMS.add("dp(2)a.(lo|hi).([su]32).([su]32)")
-@FORMS.add("dp(4)a().([su]32).([su]32)")
-def _dot(op: Operands, count: str, half: str, a_kind: str, b_kind: str) -> Action:
-    """Compilers also use these to multiply and add values that they know to be small."""
-    terms, first = int(count), 2 * (half == "hi")
+@decodes("(?:dp2a.(?:lo|hi)|dp4a).([su]32).([su]32)")
+def _dot(op: Operands, a_kind: str, b_kind: str) -> Action:
+    """Decodes `dp2a` and `dp4a`, which compilers also use on values that they know to be small."""
+    terms, first = 2 if op.opcode.mnemonic == "dp2a" else 4, 2 * op.opcode.has("hi")
 
     def field(x: Array, number: int, bits: int) -> Array:
         # An arithmetic shift extends the sign of a signed kind.
@@ -134,14 +134,16 @@ def _dot(op: Operands, count: str, half: str, a_kind: str, b_kind: str) -> Actio
     return op.compute(dot, "u32", a_kind, b_kind, "u32")
 
 
-_KINDS = "[su]32|[su]64"
+@decodes("(?:add|sub|mad.(?:lo|hi)).cc.([su]32|[su]64)")
+@decodes("(?:addc|subc|madc.(?:lo|hi))(?:.cc)?.([su]32|[su]64)")
+def _with_carry(op: Operands, kind: str) -> Action:
+    """Decodes arithmetic on integers wider than a register, through each thread's carry flag.
 
-
-@FORMS.add(f"(add|sub)(c?)()(.cc).({_KINDS})")
-@FORMS.add(f"(add|sub)(c)()().({_KINDS})")
-@FORMS.add(f"(mad)(c?).(lo|hi)(.cc).({_KINDS})")
-@FORMS.add(f"(mad)(c).(lo|hi)().({_KINDS})")
-def _with_carry(op: Operands, name: str, takes: str, part: str, gives: str, kind: str) -> Action:
+    A subtraction adds the complement, so it sets the flag when it does *not* borrow. The manual
+    says the opposite, but nvcc's own 128-bit division reads the flag with `addc` after `subc.cc`.
+    """
+    name, part = op.opcode.mnemonic.removesuffix("c"), op.opcode.pick("lo", "hi")
+    takes, gives = op.opcode.mnemonic != name, op.opcode.has("cc")
     target, *sources = op.take(4 if name == "mad" else 3)
     write, reads = op.writer(target, kind), [op.reader(source, kind) for source in sources]
     read_carry, write_carry = op.reader(CARRY, "pred"), op.writer(CARRY, "pred")

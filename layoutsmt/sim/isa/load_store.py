@@ -1,27 +1,24 @@
-"""Loads and stores: `ld`, `st`, `ldmatrix` and `stmatrix`.
+"""Loads and stores: `ld`, `st`, `ldmatrix` and `stmatrix`."""
 
-`ld.const`. It has a cache of its own, so it is counted neither in sectors nor in wavefronts.
-"""
-
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.syntax import Operand
+from layoutsmt.hardware.banks import WARP_LANES, Kind
+from layoutsmt.ptx.opcode import Opcode
+from layoutsmt.ptx.syntax import elements
 from layoutsmt.ptx.types import DTYPES, Addresses, Array
+from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.instruction import Action, Mergeable
-from layoutsmt.sim.isa.forms import SHARED, Forms, matrix_transfer
-from layoutsmt.sim.machine.lanes import Lanes, first_lanes, lanes_of
-from layoutsmt.sim.machine.memory import RANK_SHIFT, WINDOW_BITS, WINDOWS, Port
+from layoutsmt.sim.isa.instruction import Action, Mergeable, matrix_transfer
+from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.isa.spellings import SHARED, decodes
+from layoutsmt.sim.lanes import Lanes, first_lanes, lanes_of
+from layoutsmt.sim.machine.hierarchy import Warp
+from layoutsmt.sim.machine.memory import Port
 from layoutsmt.sim.machine.shared import SharedPort
-from layoutsmt.sim.machine.warp import Warp
-from layoutsmt.sim.operands import Operands
 from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.shadow import Strength
-
-FORMS = Forms()
 
 _MAX_ACCESS_BYTES = 16
 _MAY_BE_SHARED = ("shared", "shared::cluster", "")
@@ -29,12 +26,15 @@ _MATRIX_ROWS = 8
 _MATRIX_ROW_BYTES = 16
 _SPACE_OF_WINDOW = {base >> WINDOW_BITS: space for space, base in WINDOWS.items()}
 
+_WEAK = ".volatile|.weak"
+_SPACES = f"{SHARED}|global|local"
 _SCOPE = "(?:cta|cluster|gpu|sys)"
-_VALUE = "(?:.v([24]))?.([bsu](?:8|16|32|64)|f32|f64)"
+_VALUE = "(?:.v[24])?.(?:[bsu](?:8|16|32|64)|f32|f64)"
 # Cache policies, which change no value. `without_hints` leaves `.nc`, and all those of `ldu`.
 _EVICTION = "(?:.L1::(?:evict_normal|evict_unchanged|evict_first|evict_last|no_allocate))?"
 _LOAD_HINTS = f"(?:.(?:ca|cg|cs|lu|cv))?(?:.nc)?{_EVICTION}(?:.L2::(?:64|128|256)B)?"
-_MATRICES = "sync.aligned.(?:m8n8.x([124])(.trans)?|x([124])(.trans)?.m8n8).shared(?:::cta)?.b16"
+# The manual puts the count and `.trans` after the shape, and CUTLASS before it.
+_MATRICES = "sync.aligned.(?:m8n8.x[124](?:.trans)?|x[124](?:.trans)?.m8n8).shared(?:::cta)?.b16"
 
 
 def route(
@@ -51,7 +51,7 @@ def route(
         warp.block.divergence.visit(warp, site, lanes.bits)
         yield warp.port(warp.block, site.line, ids, strength), ids, addresses[ids]
         # Reached only if that part did not fault, so that the addresses are known to be aligned.
-        warp.launch.counter.add(site, warp, lanes, addresses)
+        warp.launch.profiler.add_shared(site, warp, lanes, addresses)
     elif space == "shared::cluster":
         ranks = addresses >> RANK_SHIFT
         for rank in sorted(set(ranks[ids].tolist())):
@@ -65,7 +65,7 @@ def route(
     elif space == "global":
         warp.block.divergence.visit(warp, site, lanes.bits)
         yield Port(warp.launch.memory, ids), ids, addresses[ids]
-        warp.launch.counter.add_global(site, lanes, addresses)
+        warp.launch.profiler.add_global(site, lanes, addresses)
     elif space == "local":
         for lane in ids.tolist():
             own = lanes_of(1 << lane).ids
@@ -83,94 +83,91 @@ def route(
             yield from route(warp, site, reach, inside, addresses - WINDOWS[space], strength)
 
 
-def _strength(opcode: str) -> Strength:
-    ordering = opcode.split(".")[1]
-    if ordering in ("relaxed", "acquire", "release"):
-        return "atomic"
-    return "volatile" if ordering == "volatile" else "plain"
-
-
-def vector(op: Operands, length: str, kind: str) -> tuple[int, int]:
-    """The number of values that a lane moves, and their bytes."""
-    count = int(length or 1)
-    width_bytes = count * DTYPES[kind].itemsize
+def access_site(op: Operands, kind: Kind) -> Site:
+    """Describes an `ld`, an `st` or an atomic, whose width is that of its vector."""
+    width_bytes = op.opcode.vector * DTYPES[op.opcode.type_name].itemsize
     if width_bytes > _MAX_ACCESS_BYTES:
         raise op.error(f"moves more than {_MAX_ACCESS_BYTES} bytes a lane")
-    return count, width_bytes
+    return Site(op.line, op.opcode, kind, width_bytes)
 
 
-@FORMS.add(
-    f"ld(?:.volatile|.weak|.(?:relaxed|acquire).{_SCOPE})?(?:.({SHARED}|global|local|param))?{_VALUE}"
-)
-@FORMS.add(f"ldu?.(global){_LOAD_HINTS}{_VALUE}")
-def _load(op: Operands, qualifier: str, length: str, kind: str) -> Action:
-    space = qualifier.removesuffix("::cta")
-    count, width_bytes = vector(op, length, kind)
+def _strength(opcode: Opcode) -> Strength:
+    if opcode.has("relaxed", "acquire", "release"):
+        return "atomic"
+    return "volatile" if opcode.has("volatile") else "plain"
+
+
+@decodes(f"ld(?:{_WEAK}|.(?:relaxed|acquire).{_SCOPE})?(?:.(?:{_SPACES}|param))?{_VALUE}")
+@decodes(f"ldu?.global{_LOAD_HINTS}{_VALUE}")
+def _load(op: Operands) -> Action:
+    space, kind, site = op.opcode.space, op.opcode.type_name, access_site(op, "ld")
     targets, source = op.take(2)
-    items = op.items(targets, count)
-    writes = [op.writer(target, kind, loose=True) for target in items]
-    address = op.address(source, generic=not space)
-    site, strength = Site(op.line, op.opcode, "ld", width_bytes), _strength(op.opcode)
+    write = op.vector_writer(targets, op.opcode.vector, kind, loose=True)
+    address, strength = op.address(source, generic=not space), _strength(op.opcode)
     is_mergeable = (space, strength) == ("shared", "plain")
-    if count == 1 and op.is_guess(items[0]):
+    results, used = list(map(op.statement.find, elements(targets))), None
+    if len(results) == 1 and op.dataflow.is_cas_guess(results[0]):
         strength = "atomic"
-    used = _used_elements(op, items) if count > 1 and space in _MAY_BE_SHARED else None
+    # The spare elements of a vector may be unwritten, or another thread's.
+    if len(results) > 1 and space in _MAY_BE_SHARED:
+        flags = list(map(op.dataflow.is_used, results))
+        used = np.array(flags) if any(flags) and not all(flags) else None
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        by_lane = np.zeros((WARP_LANES, width_bytes), np.uint8)
+        by_lane = np.zeros((WARP_LANES, site.width_bytes), np.uint8)
         for memory, ids, addresses in route(warp, site, space, lanes, address(warp), strength):
             if used is not None and isinstance(memory, SharedPort):
-                by_lane[ids] = memory.load(addresses, width_bytes, used)
+                by_lane[ids] = memory.load(addresses, site.width_bytes, used)
             else:
-                by_lane[ids] = memory.load(addresses, width_bytes)
-        for write, values in zip(writes, by_lane.view(DTYPES[kind]).T, strict=True):
-            write(warp, lanes, values)
+                by_lane[ids] = memory.load(addresses, site.width_bytes)
+        write(warp, lanes, by_lane.view(DTYPES[kind]).T)
 
     return Mergeable(site, execute) if is_mergeable else execute
 
 
-def _used_elements(op: Operands, targets: Sequence[Operand]) -> Array | None:
-    """Which elements of a vector the kernel goes on to read, if only some."""
-    used = [op.is_read(target) for target in targets]
-    return np.array(used) if any(used) and not all(used) else None
+@decodes(f"ld.const{_VALUE}")
+def _load_constant(op: Operands) -> Action:
+    """Constant memory has a cache of its own, so this counts neither sectors nor wavefronts."""
+    targets, source = op.take(2)
+    count, kind = op.opcode.vector, op.opcode.type_name
+    write, address = op.vector_writer(targets, count, kind, loose=True), op.address(source)
+    width_bytes = count * DTYPES[kind].itemsize
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        by_lane = np.zeros((WARP_LANES, width_bytes), np.uint8)
+        by_lane[lanes.ids] = warp.launch.memory.load(address(warp)[lanes.ids], width_bytes)
+        write(warp, lanes, by_lane.view(DTYPES[kind]).T)
+
+    return execute
 
 
-@FORMS.add(
-    f"st(?:.volatile|.weak|.(?:relaxed|release).{_SCOPE})?(?:.({SHARED}|global|local))?{_VALUE}"
-)
-def _store(op: Operands, qualifier: str, length: str, kind: str) -> Action:
-    space = qualifier.removesuffix("::cta")
-    count, width_bytes = vector(op, length, kind)
+@decodes(f"st(?:{_WEAK}|.(?:relaxed|release).{_SCOPE})?(?:.(?:{_SPACES}))?{_VALUE}")
+def _store(op: Operands) -> Action:
+    space, site = op.opcode.space, access_site(op, "st")
     target, sources = op.take(2)
-    reads = [op.reader(source, kind, loose=True) for source in op.items(sources, count)]
-    address = op.address(target, generic=not space)
-    site, strength = Site(op.line, op.opcode, "st", width_bytes), _strength(op.opcode)
-    releases = op.opcode.startswith("st.release")
+    read = op.vector_reader(sources, op.opcode.vector, op.opcode.type_name, loose=True)
+    address, strength = op.address(target, generic=not space), _strength(op.opcode)
+    releases = op.opcode.has("release")
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         if releases:
             warp.clock.fence(lanes)
-        by_lane = np.array([read(warp) for read in reads]).T.copy().view(np.uint8)
+        by_lane = np.array(read(warp)).T.copy().view(np.uint8)
         for memory, ids, addresses in route(warp, site, space, lanes, address(warp), strength):
             memory.store(addresses, by_lane[ids])
 
     return Mergeable(site, execute) if (space, strength) == ("shared", "plain") else execute
 
 
-def _transposed(matrices: Array) -> Array:
-    """Transposes each 8x8 matrix of 16-bit values."""
-    return matrices.view(np.uint16).reshape(-1, 8, 8).transpose(0, 2, 1).copy()
-
-
 # Lanes 8m to 8m+7 give the rows of matrix m. Lane l holds elements 2l and 2l+1 of each matrix, in
 # row-major order, so a register across the warp has exactly the bytes of its matrix.
 
 
-@FORMS.add(f"ldmatrix.{_MATRICES}")
-def _load_matrices(op: Operands, *modifiers: str) -> Action:
-    count, transposes = _matrix_modifiers(modifiers)
+@decodes(f"ldmatrix.{_MATRICES}")
+def _load_matrices(op: Operands) -> Action:
+    count, transposes = op.opcode.vector, op.opcode.has("trans")
     targets, source = op.take(2)
-    writes, address = op.writers(targets, count, "b32"), op.address(source)
+    write, address = op.vector_writer(targets, count, "b32"), op.address(source)
     site = Site(op.line, op.opcode, "ldmatrix", _MATRIX_ROW_BYTES)
     row_lanes = first_lanes(count * _MATRIX_ROWS)
 
@@ -178,48 +175,31 @@ def _load_matrices(op: Operands, *modifiers: str) -> Action:
         addresses = address(warp)
         port = warp.port(warp.block, op.line, row_lanes.ids)
         rows = port.load(addresses[row_lanes.ids], _MATRIX_ROW_BYTES)
-        warp.launch.counter.add(site, warp, row_lanes, addresses)
-        registers = (_transposed(rows) if transposes else rows).view(np.uint32).reshape(count, -1)
-        for write, values in zip(writes, registers, strict=True):
-            write(warp, lanes, values)
+        warp.launch.profiler.add_shared(site, warp, row_lanes, addresses)
+        registers = (_transposed(rows) if transposes else rows).view(np.uint32)
+        write(warp, lanes, registers.reshape(count, -1))
 
     return matrix_transfer(execute)
 
 
-@FORMS.add(f"stmatrix.{_MATRICES}")
-def _store_matrices(op: Operands, *modifiers: str) -> Action:
-    count, transposes = _matrix_modifiers(modifiers)
+@decodes(f"stmatrix.{_MATRICES}")
+def _store_matrices(op: Operands) -> Action:
+    count, transposes = op.opcode.vector, op.opcode.has("trans")
     target, sources = op.take(2)
-    reads, address = op.readers(sources, count, "b32"), op.address(target)
+    read, address = op.vector_reader(sources, count, "b32"), op.address(target)
     site = Site(op.line, op.opcode, "stmatrix", _MATRIX_ROW_BYTES)
     row_lanes = first_lanes(count * _MATRIX_ROWS)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        addresses = address(warp)
-        registers = np.array([read(warp) for read in reads])
+        addresses, registers = address(warp), np.array(read(warp))
         rows = (_transposed(registers) if transposes else registers).view(np.uint8)
         port = warp.port(warp.block, op.line, row_lanes.ids)
         port.store(addresses[row_lanes.ids], rows.reshape(-1, _MATRIX_ROW_BYTES))
-        warp.launch.counter.add(site, warp, row_lanes, addresses)
+        warp.launch.profiler.add_shared(site, warp, row_lanes, addresses)
 
     return matrix_transfer(execute)
 
 
-def _matrix_modifiers(modifiers: tuple[str, ...]) -> tuple[int, bool]:
-    """The count and `.trans`, which the manual puts after the shape and CUTLASS before it."""
-    return int(next(filter(str.isdigit, modifiers))), ".trans" in modifiers
-
-
-@FORMS.add("ld.const(?:.v([24]))?.([bsu](?:8|16|32|64)|f32|f64)")
-def _load_constant(op: Operands, length: str, kind: str) -> Action:
-    targets, source = op.take(2)
-    writes = [op.writer(target, kind, loose=True) for target in op.items(targets, int(length or 1))]
-    address, width_bytes = op.address(source), len(writes) * DTYPES[kind].itemsize
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        by_lane = np.zeros((WARP_LANES, width_bytes), np.uint8)
-        by_lane[lanes.ids] = warp.launch.memory.load(address(warp)[lanes.ids], width_bytes)
-        for write, values in zip(writes, by_lane.view(DTYPES[kind]).T, strict=True):
-            write(warp, lanes, values)
-
-    return execute
+def _transposed(matrices: Array) -> Array:
+    """Transposes each 8x8 matrix of 16-bit values."""
+    return matrices.view(np.uint16).reshape(-1, 8, 8).transpose(0, 2, 1).copy()

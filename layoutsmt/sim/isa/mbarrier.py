@@ -1,4 +1,4 @@
-"""The mbarrier instructions."""
+"""The mbarrier instructions: init, arrive, expect_tx and the waits."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,26 +7,25 @@ import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.syntax import Number, Operand
+from layoutsmt.sim.addresses import WINDOWS
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.instruction import YIELD, Action, Reader, Wait
-from layoutsmt.sim.isa.forms import OWN_SHARED, SHARED, Forms
-from layoutsmt.sim.machine.lanes import Lanes, lanes_of
-from layoutsmt.sim.machine.mbarriers import Copy, MBarrier
-from layoutsmt.sim.machine.memory import WINDOWS
-from layoutsmt.sim.machine.warp import Warp
-from layoutsmt.sim.operands import SINK, Operands
+from layoutsmt.sim.isa.instruction import YIELD, Action, Wait
+from layoutsmt.sim.isa.operands import SINK, Operands
+from layoutsmt.sim.isa.spellings import OWN_SHARED, SHARED, decodes
+from layoutsmt.sim.lanes import Lanes, lanes_of
+from layoutsmt.sim.machine.hierarchy import Warp
+from layoutsmt.sim.machine.mbarriers import MBarrier, PendingCopy
 
-FORMS = Forms()
-
-_OBJECT = f"(?:.({OWN_SHARED}))?.b64"
-# A peer's mbarrier can be signalled, but not set up or waited on.
-_ANY_OBJECT = f"(?:.({SHARED}))?.b64"
+_OBJECT = f"(?:.(?:{OWN_SHARED}))?.b64"
+# Another block's mbarrier can be signalled, but not set up or waited on.
+_ANY_OBJECT = f"(?:.(?:{SHARED}))?.b64"
 _SCOPE = "(?:.cta|.cluster)?"
+_ZERO = Number(0)
 _TRUE, _FALSE = np.ones(WARP_LANES, np.bool_), np.zeros(WARP_LANES, np.bool_)
 
 
-class _Request(NamedTuple):
-    """Some lanes, with the shared address of their mbarrier and one more operand."""
+class _LaneGroup(NamedTuple):
+    """Lanes that agree on the shared address of their mbarrier, and on one more operand."""
 
     bits: int
     address: int
@@ -34,18 +33,19 @@ class _Request(NamedTuple):
 
 
 def _requests(
-    op: Operands, location: Operand, space: str, read_value: Reader
-) -> Callable[[Warp, Lanes], list[_Request]]:
-    read_address = op.address(location, generic=not space)
-    window = 0 if space else WINDOWS["shared"]
+    op: Operands, location: Operand, value: Operand = _ZERO, type_name: str = "u32"
+) -> Callable[[Warp, Lanes], list[_LaneGroup]]:
+    read_value = op.reader(value, type_name)
+    read_address = op.address(location, generic=not op.opcode.space)
+    window = 0 if op.opcode.space else WINDOWS["shared"]
 
-    def requests(warp: Warp, lanes: Lanes) -> list[_Request]:
+    def requests(warp: Warp, lanes: Lanes) -> list[_LaneGroup]:
         addresses, values = read_address(warp) - window, read_value(warp)
         found = []
         while lanes.bits:
             address, value = addresses[lanes.ids[0]], values[lanes.ids[0]]
             alike = lanes.where((addresses == address) & (values == value))
-            found.append(_Request(alike.bits, int(address), int(value)))
+            found.append(_LaneGroup(alike.bits, int(address), int(value)))
             lanes = lanes_of(lanes.bits & ~alike.bits)
         return found
 
@@ -53,19 +53,19 @@ def _requests(
 
 
 def _signalled(
-    warp: Warp, space: str, request: _Request, *, returns_state: bool = False
+    op: Operands, warp: Warp, request: _LaneGroup, *, returns_state: bool = False
 ) -> MBarrier:
     bits, address, _ = request
-    block = warp.block.cluster.owner(address) if space in ("", "shared::cluster") else warp.block
+    block = warp.block if op.opcode.space == "shared" else warp.block.cluster.owner(address)
     if returns_state and block is not warp.block:
         raise FatalFaultError("mbarrier", "an arrival in another block cannot return a state")
     return block.mbarriers.at(warp.clock, bits, address)
 
 
-@FORMS.add(f"mbarrier.init{_OBJECT}")
-def _initialise(op: Operands, space: str) -> Action:
-    location, count_operand = op.take(2)
-    requests = _requests(op, location, space, op.reader(count_operand, "u32"))
+@decodes(f"mbarrier.init{_OBJECT}")
+def _initialise(op: Operands) -> Action:
+    location, count = op.take(2)
+    requests = _requests(op, location, count)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for bits, address, count in requests(warp, lanes):
@@ -74,9 +74,9 @@ def _initialise(op: Operands, space: str) -> Action:
     return execute
 
 
-@FORMS.add(f"mbarrier.inval{_OBJECT}")
-def _invalidate(op: Operands, space: str) -> Action:
-    requests = _requests(op, op.take(1)[0], space, op.reader(Number(0), "u32"))
+@decodes(f"mbarrier.inval{_OBJECT}")
+def _invalidate(op: Operands) -> Action:
+    requests = _requests(op, op.take(1)[0])
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for bits, address, _ in requests(warp, lanes):
@@ -85,32 +85,32 @@ def _invalidate(op: Operands, space: str) -> Action:
     return execute
 
 
-@FORMS.add(f"mbarrier.expect_tx(?:.relaxed)?{_SCOPE}{_ANY_OBJECT}")
-def _expect(op: Operands, space: str) -> Action:
+@decodes(f"mbarrier.expect_tx(?:.relaxed)?{_SCOPE}{_ANY_OBJECT}")
+def _expect(op: Operands) -> Action:
     location, size = op.take(2)
-    requests = _requests(op, location, space, op.reader(size, "u32"))
+    requests = _requests(op, location, size)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for request in requests(warp, lanes):
-            _signalled(warp, space, request).expect(request.value * request.bits.bit_count())
+            _signalled(op, warp, request).expect(request.value * request.bits.bit_count())
 
     return execute
 
 
-@FORMS.add(f"mbarrier.arrive(.expect_tx)?(?:.release|(.relaxed))?{_SCOPE}{_ANY_OBJECT}")
-def _arrive(op: Operands, expects: str, relaxed: str, space: str) -> Action:
+@decodes(f"mbarrier.arrive(.expect_tx)?(?:.release|(.relaxed))?{_SCOPE}{_ANY_OBJECT}")
+def _arrive(op: Operands, expects: str, relaxed: str) -> Action:
     target, location, *amount = op.take(3) if expects else op.take(2, 3)
     returns_state = target != SINK
-    if returns_state and space == "shared::cluster":
+    if returns_state and op.opcode.space == "shared::cluster":
         raise op.error("returns no state, so its first operand must be _")
     write_state = op.writer(target, "b64")
-    requests = _requests(op, location, space, op.reader(amount[0] if amount else Number(1), "u32"))
+    requests = _requests(op, location, amount[0] if amount else Number(1))
 
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         states, completed = np.zeros(WARP_LANES, np.uint64), False
         release = warp.clock.release_relaxed if relaxed else warp.clock.release
         for request in requests(warp, lanes):
-            barrier = _signalled(warp, space, request, returns_state=returns_state)
+            barrier = _signalled(op, warp, request, returns_state=returns_state)
             first_phase = barrier.phase
             barrier.learn(release(request.bits))
             for lane in lanes_of(request.bits).ids.tolist():
@@ -127,9 +127,9 @@ def _arrive(op: Operands, expects: str, relaxed: str, space: str) -> Action:
     return execute
 
 
-@FORMS.add(f"cp.async.mbarrier.arrive(.noinc)?{_OBJECT}")
-def _arrive_after_copies(op: Operands, is_counted: str, space: str) -> Action:
-    requests = _requests(op, op.take(1)[0], space, op.reader(Number(0), "u32"))
+@decodes(f"cp.async.mbarrier.arrive(.noinc)?{_OBJECT}")
+def _arrive_after_copies(op: Operands, is_counted: str) -> Action:
+    requests = _requests(op, op.take(1)[0])
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for bits, address, _ in requests(warp, lanes):
@@ -137,7 +137,7 @@ def _arrive_after_copies(op: Operands, is_counted: str, space: str) -> Action:
             # One made-up byte holds the phase open until the copies have landed.
             barrier.expect(1)
             land = warp.copies.entrust(lanes_of(bits))
-            barrier.track(Copy(1, land, warp.clock.release_relaxed(bits)))
+            barrier.track(PendingCopy(1, land, warp.clock.release_relaxed(bits)))
             if is_counted:
                 barrier.arrive(bits.bit_count())
         warp.block.cluster.mbarrier_arrivals += 1
@@ -145,14 +145,14 @@ def _arrive_after_copies(op: Operands, is_counted: str, space: str) -> Action:
     return execute
 
 
-@FORMS.add(f"mbarrier.(try|test)_wait(.parity)?(?:.acquire|.relaxed)?{_SCOPE}{_OBJECT}")
-def _wait(op: Operands, mode: str, by_parity: str, space: str) -> Action:
+@decodes(f"mbarrier.(try|test)_wait(.parity)?(?:.acquire|.relaxed)?{_SCOPE}{_OBJECT}")
+def _wait(op: Operands, mode: str, by_parity: str) -> Action:
     target, location, phase, *time_limit = op.take(3, 4) if mode == "try" else op.take(3)
     for operand in time_limit:
         op.reader(operand, "u32")
     write = op.writer(target, "pred")
     # The state that an arrival returns is the number of its phase, so both forms have a parity.
-    requests = _requests(op, location, space, op.reader(phase, "u32" if by_parity else "b64"))
+    requests = _requests(op, location, phase, "u32" if by_parity else "b64")
 
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         awaited = [

@@ -1,23 +1,22 @@
-"""`mov`, and `cvta` between generic addresses and those of one state space."""
+"""`mov`, and conversions of addresses between state spaces and between a cluster's blocks."""
 
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.syntax import Group, Name, Operand
-from layoutsmt.ptx.types import DTYPES, bit_width, storage, unpack
-from layoutsmt.sim.instruction import Action
-from layoutsmt.sim.isa.forms import BITS, INTEGERS, Forms
-from layoutsmt.sim.machine.lanes import Lanes
-from layoutsmt.sim.machine.memory import RANK_SHIFT, WINDOW_BITS, WINDOWS
-from layoutsmt.sim.machine.warp import Warp
-from layoutsmt.sim.operands import Operands
+from layoutsmt.ptx.types import Array, bit_width, pack, storage, unpack
+from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS
+from layoutsmt.sim.isa.instruction import Action
+from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.isa.spellings import BITS, INTEGERS, SHARED, decodes
+from layoutsmt.sim.lanes import Lanes
+from layoutsmt.sim.machine.hierarchy import Warp
 
-FORMS = Forms()
-
+_RANK_MASK = 0xFF
 _CLOCK_BITS = {"%clock": 32, "%clock64": 64, "%globaltimer": 64}
 
 
-@FORMS.add(f"mov.(pred|{BITS}|{INTEGERS}|f32|f64)")
+@decodes(f"mov.(pred|{BITS}|{INTEGERS}|f32|f64)")
 def _move(op: Operands, kind: str) -> Action:
     target, source = op.take(2)
     if isinstance(source, Group):
@@ -30,7 +29,7 @@ def _move(op: Operands, kind: str) -> Action:
     read_target = op.reader(target, kind)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        # Compilers move accumulators that a wgmma has yet to fill, and the assembler removes those
+        # Compilers move accumulators that a wgmma has yet to fill, and ptxas removes those
         # moves. A whole warp's move shares the array, so it sees the results. A move by some of
         # the lanes makes a new array, which must be brought up to date.
         new = read(warp)
@@ -46,11 +45,11 @@ def _move(op: Operands, kind: str) -> Action:
 
 
 def _read_clock(op: Operands, target: Operand, kind: str) -> Action:
-    """Time is not modelled. The clock counts the launch's wavefronts, which is all that is."""
+    """Decodes a read of a clock. Time is not modelled, so it counts the launch's wavefronts."""
     write = op.writer(target, kind)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        wavefronts, _ = warp.launch.counter.totals()
+        wavefronts, _ = warp.launch.profiler.totals()
         write(warp, lanes, np.full(WARP_LANES, wavefronts).astype(storage(kind)))
 
     return execute
@@ -65,44 +64,52 @@ def _part_type(op: Operands, parts: Group, kind: str) -> str:
 
 def _pack(op: Operands, target: Operand, parts: Group, kind: str) -> Action:
     write = op.writer(target, kind)
-    reads = op.readers(parts, len(parts.items), _part_type(op, parts, kind))
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        by_lane = np.array([read(warp) for read in reads]).T.copy()
-        write(warp, lanes, by_lane.view(DTYPES[kind])[:, 0])
-
-    return execute
+    read = op.vector_reader(parts, len(parts.items), _part_type(op, parts, kind))
+    return lambda warp, lanes: write(warp, lanes, pack(np.array(read(warp)).T))
 
 
 def _unpack(op: Operands, parts: Group, source: Operand, kind: str) -> Action:
     part_type = _part_type(op, parts, kind)
-    writes, read = op.writers(parts, len(parts.items), part_type), op.reader(source, kind)
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        # Views, since Triton splits f16 accumulators before the wgmma has filled them in.
-        for write, part in zip(writes, unpack(read(warp), part_type).T, strict=True):
-            write(warp, lanes, part)
-
-    return execute
+    write, read = op.vector_writer(parts, len(parts.items), part_type), op.reader(source, kind)
+    # The parts are views, since Triton splits f16 accumulators before the wgmma has filled them in.
+    return lambda warp, lanes: write(warp, lanes, unpack(read(warp), part_type).T)
 
 
-@FORMS.add("cvta(.to)?.(global|const|shared|local|param).u64")
-@FORMS.add("cvta(.to)?.(shared)::(?:cta|cluster).u64")
+@decodes("cvta(.to)?.(global|const|shared|local|param).u64")
+@decodes("cvta(.to)?.(shared)::(?:cta|cluster).u64")
 def _convert_address(op: Operands, from_generic: str, space: str) -> Action:
     # Constant variables are kept as read-only global arrays.
     window = np.uint64(WINDOWS["global" if space == "const" else space])
     return op.compute(lambda a: a - window if from_generic else a + window, "u64", "u64")
 
 
-@FORMS.add("isspacep.(global|local)()")
-@FORMS.add("isspacep.(shared)(?:::(cta|cluster))?")
-def _is_in_space(op: Operands, space: str, scope: str) -> Action:
+@decodes(f"isspacep.(?:global|local|{SHARED})")
+def _is_in_space(op: Operands) -> Action:
     target, source = op.take(2)
     write, read = op.writer(target, "pred"), op.reader(source, "u64")
-    is_own = space == "shared" and scope != "cluster"
+    window = WINDOWS["shared" if op.opcode.is_shared else op.opcode.space]
+    is_own = op.opcode.space == "shared"
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        offsets = read(warp) - np.uint64(WINDOWS[space] + (warp.block.window if is_own else 0))
+        offsets = read(warp) - np.uint64(window + (warp.block.window if is_own else 0))
         write(warp, lanes, offsets >> (RANK_SHIFT if is_own else WINDOW_BITS) == 0)
 
     return execute
+
+
+@decodes("mapa.shared::cluster.(u32|u64)")
+@decodes("mapa.(u64)")
+def _map(op: Operands, kind: str) -> Action:
+    # A bad rank is a fault only once the address is used: kernels map in every lane, and use few.
+    def move(address: Array, rank: Array) -> Array:
+        field = np.minimum(rank, _RANK_MASK).astype(address.dtype) << RANK_SHIFT
+        moved: Array = address - (address & _RANK_MASK << RANK_SHIFT) + field
+        return moved
+
+    return op.compute(move, kind, kind, "u32")
+
+
+@decodes("getctarank.shared::cluster.(u32|u64)")
+@decodes("getctarank.(u64)")
+def _rank(op: Operands, kind: str) -> Action:
+    return op.compute(lambda a: (a >> RANK_SHIFT & _RANK_MASK).astype(np.uint32), "u32", kind)

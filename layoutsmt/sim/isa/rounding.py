@@ -38,7 +38,7 @@ def _to_odd_f32(exact: Array) -> Array:
 
 
 def round_fraction(exact: Fraction, mode: str) -> float:
-    """To f64."""
+    """Rounds an exact value to f64, in one of the modes of `round_to`."""
     try:
         nearest = float(exact)
     except OverflowError:
@@ -52,7 +52,7 @@ def round_fraction(exact: Fraction, mode: str) -> float:
 
 
 def sum_for_rounding(a: Array, b: Array, mode: str) -> Array:
-    """The f64 sum, such that rounding it to f32 gives what rounding the exact sum would.
+    """Adds in f64, such that rounding the result to f32 gives what rounding the exact sum would.
 
     An inexact sum is moved to its neighbour with an odd last bit ("round to odd"), which no
     narrower format can mistake for a tie or for an exact value.
@@ -66,7 +66,7 @@ def sum_for_rounding(a: Array, b: Array, mode: str) -> Array:
 
 
 def integer_for_rounding(values: Array) -> Array:
-    """64-bit integers as f64, such that rounding those to f32 gives what rounding these would."""
+    """Converts 64-bit integers to f64, such that rounding those to f32 rounds only once."""
     low = values & 0xFFFFFFFF
     return sum_for_rounding((values - low).astype(np.float64), low.astype(np.float64), "rn")
 
@@ -77,10 +77,10 @@ def flush_subnormals(values: Array) -> Array:
 
 
 def rectify(values: Array) -> Array:
-    """`.relu`, which keeps a NaN."""
+    """Applies `.relu`, which keeps a NaN."""
     return np.where(values <= 0, 0, values)
 
 
 def saturate(values: Array) -> Array:
-    """Clamps to [0, 1], with NaN as 0."""
+    """Applies `.sat`, which clamps to [0, 1] and makes a NaN 0."""
     return np.where(values > 0, np.minimum(values, 1), 0).astype(values.dtype)

@@ -1,32 +1,23 @@
-"""Instructions by which the lanes of a warp talk to each other."""
+"""Warp-level primitives: shuffles, votes, `match`, `redux`, `elect` and `__syncwarp`."""
 
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.syntax import Operand
 from layoutsmt.ptx.types import Array, poison
-from layoutsmt.sim.instruction import Action, Exchange, Wait, Writer, named_bits
-from layoutsmt.sim.isa.forms import Forms
-from layoutsmt.sim.machine.lanes import LANE_BITS, LANE_IDS, Lanes, lanes_of, to_bits
-from layoutsmt.sim.machine.warp import Warp
-from layoutsmt.sim.operands import Operands
-
-FORMS = Forms()
+from layoutsmt.sim.isa.instruction import Action, Exchange, Wait, Writer, named_bits
+from layoutsmt.sim.isa.integer import OPERATIONS
+from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.isa.spellings import decodes
+from layoutsmt.sim.lanes import LANE_BITS, LANE_IDS, Lanes, lanes_of, to_bits
+from layoutsmt.sim.machine.hierarchy import Warp
 
 _Results = tuple[Array, ...]
 
 _POISON_WORD = poison(4).view(np.uint32)
-_REDUCTIONS: dict[str, np.ufunc] = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
-@FORMS.add("shfl.sync.(up|down|bfly|idx).b32")
+@decodes("shfl.sync.(up|down|bfly|idx).b32")
 def _shuffle(op: Operands, mode: str) -> Action:
     targets, *sources, mask = op.take(5)
 
@@ -57,37 +48,37 @@ def _word_and_flag(op: Operands, targets: Operand) -> tuple[Writer, Writer]:
     return op.writer(word, "b32"), op.writer(flag, "pred")
 
 
-@FORMS.add("vote.sync.(all|any|uni).(pred)")
-@FORMS.add("vote.sync.(ballot).(b32)")
+@decodes("vote.sync.(all|any|uni).(pred)")
+@decodes("vote.sync.(ballot).(b32)")
 def _vote(op: Operands, mode: str, kind: str) -> Action:
     target, source, mask = op.take(3)
 
     def combine(lanes: Lanes, masks: Array, votes: Array) -> _Results:
         voters = masks & lanes.bits
-        ayes = voters & to_bits(votes)
-        every, some = ayes == voters, ayes != 0
-        return ({"ballot": ayes, "all": every, "any": some, "uni": every | ~some}[mode],)
+        true_votes = voters & to_bits(votes)
+        every, some = true_votes == voters, true_votes != 0
+        return ({"ballot": true_votes, "all": every, "any": some, "uni": every | ~some}[mode],)
 
     reads = op.reader(mask, "b32"), op.reader(source, "pred")
     return Exchange(op.opcode, reads, combine, [op.writer(target, kind)])
 
 
-@FORMS.add("match.(any|all).sync.(b32|b64)")
+@decodes("match.(any|all).sync.(b32|b64)")
 def _match(op: Operands, mode: str, kind: str) -> Action:
     targets, source, mask = op.take(3)
 
     def combine(lanes: Lanes, masks: Array, values: Array) -> _Results:
         members = masks & lanes.bits
-        peers = members & (values[:, None] == values) @ LANE_BITS
-        agreed = peers == members
-        return peers if mode == "any" else peers * agreed, agreed
+        matching = members & (values[:, None] == values) @ LANE_BITS
+        agreed = matching == members
+        return matching if mode == "any" else matching * agreed, agreed
 
     reads = op.reader(mask, "b32"), op.reader(source, kind)
     return Exchange(op.opcode, reads, combine, _word_and_flag(op, targets))
 
 
-@FORMS.add("redux.sync.(add|min|max).(s32|u32)")
-@FORMS.add("redux.sync.(and|or|xor).(b32)")
+@decodes("redux.sync.(add|min|max).(s32|u32)")
+@decodes("redux.sync.(and|or|xor).(b32)")
 def _reduce(op: Operands, name: str, kind: str) -> Action:
     target, source, mask = op.take(3)
 
@@ -95,14 +86,14 @@ def _reduce(op: Operands, name: str, kind: str) -> Action:
         members, results = masks & lanes.bits, np.zeros_like(values)
         for bits in set(members[lanes.ids].tolist()):
             group = values[lanes_of(bits).ids]
-            results[members == bits] = _REDUCTIONS[name].reduce(group, dtype=values.dtype)
+            results[members == bits] = OPERATIONS[name].reduce(group, dtype=values.dtype)
         return (results,)
 
     reads = op.reader(mask, "b32"), op.reader(source, kind)
     return Exchange(op.opcode, reads, combine, [op.writer(target, kind)])
 
 
-@FORMS.add("elect.sync")
+@decodes("elect.sync")
 def _elect(op: Operands) -> Action:
     targets, mask = op.take(2)
 
@@ -113,13 +104,13 @@ def _elect(op: Operands) -> Action:
     return Exchange(op.opcode, [op.reader(mask, "b32")], combine, _word_and_flag(op, targets))
 
 
-@FORMS.add("activemask.b32")
+@decodes("activemask.b32")
 def _active_mask(op: Operands) -> Action:
     write = op.writer(op.take(1)[0], "b32")
     return lambda warp, lanes: write(warp, lanes, np.full(WARP_LANES, lanes.bits, np.uint32))
 
 
-@FORMS.add("bar.warp.sync")
+@decodes("bar.warp.sync")
 def _sync_warp(op: Operands) -> Action:
     read_mask = op.reader(op.take(1)[0], "b32")
 

@@ -3,8 +3,6 @@
 Each warp multiplies its own 16 rows. At issue its accumulators are replaced by fresh poison, which
 is overwritten in place when it retires. So a copy of such a register, or a later wgmma that takes
 it as input, sees the result, and arithmetic before the wait sees NaN.
-
-Where a wgmma matrix descriptor says its operand lies (PTX ISA, "Matrix Descriptor Format").
 """
 
 from collections.abc import Callable, Sequence
@@ -19,57 +17,52 @@ from layoutsmt.ptx.errors import unsupported
 from layoutsmt.ptx.syntax import Group, Number, Operand
 from layoutsmt.ptx.types import DTYPES, Addresses, Array, poison
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.instruction import Action, Reader, Wait
-from layoutsmt.sim.isa.forms import Forms, whole_warp
 from layoutsmt.sim.isa.fragments import (
     accumulate,
     accumulator_registers,
     operand_matrix,
     operand_values,
 )
-from layoutsmt.sim.machine.lanes import Lanes
-from layoutsmt.sim.machine.setmaxnreg import WARPGROUP_WARPS
+from layoutsmt.sim.isa.instruction import Action, Reader, Wait, whole_warp
+from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.isa.spellings import decodes
+from layoutsmt.sim.lanes import WARPGROUP_WARPS, Lanes
+from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.shared import AsyncRead
 from layoutsmt.sim.machine.tma import CHUNK_BYTES, swizzled
-from layoutsmt.sim.machine.warp import Warp
-from layoutsmt.sim.operands import Operands
 from layoutsmt.sim.racecheck.clocks import row_threads
 
-DEPTH = 16
-CHUNK_ELEMENTS = 8
-BASE_OFFSET_BITS = 7 << 49
+_DEPTH = 16
+_CHUNK_ELEMENTS = 8
+_BASE_OFFSET_BITS = 7 << 49
 _SWIZZLE_BYTES_BY_MODE = (0, 128, 64, 32)
+_ROWS_PER_WARP = 16
+_WIDTHS = "|".join(map(str, range(8, 257, 8)))
+_MMA = f"wgmma.mma_async.sync.aligned.m64n({_WIDTHS})"
 
 
 @lru_cache(maxsize=1024)
-def operand_chunks(descriptor: int, first: int, count: int, k_major: bool) -> Addresses:
-    """The 16-byte chunks that hold rows `first` to `first + count` of M or N, for 16 values of K.
+def _operand_chunks(descriptor: int, first: int, count: int, k_major: bool) -> Addresses:
+    """Decodes a matrix descriptor (PTX ISA, "Matrix Descriptor Format") into 16-byte chunks.
 
-    In order, they spell the operand with shape (count, 16) if it is K-major, else (16, count).
-    The unit of every layout is 8 lines that lie one swizzle span apart. A line runs along the
-    major axis.
+    They hold rows `first` to `first + count` of M or N, for 16 values of K. In order, they spell
+    the operand with shape (count, 16) if it is K-major, else (16, count). The unit of every layout
+    is 8 lines that lie one swizzle span apart. A line runs along the major axis.
     """
     start, leading, stride = ((descriptor >> at & 0x3FFF) * CHUNK_BYTES for at in (0, 16, 32))
     swizzle_bytes = _SWIZZLE_BYTES_BY_MODE[descriptor >> 62]
     line_bytes = swizzle_bytes or CHUNK_BYTES
     if k_major:
         line = np.arange(first, first + count)[:, None]
-        chunk = np.arange(DEPTH // CHUNK_ELEMENTS)
+        chunk = np.arange(_DEPTH // _CHUNK_ELEMENTS)
         group_step, span_step = stride, leading
     else:
-        line = np.arange(DEPTH)[:, None]
-        chunk = np.arange(first // CHUNK_ELEMENTS, (first + count) // CHUNK_ELEMENTS)
+        line = np.arange(_DEPTH)[:, None]
+        chunk = np.arange(first // _CHUNK_ELEMENTS, (first + count) // _CHUNK_ELEMENTS)
         group_step, span_step = (stride, leading) if swizzle_bytes else (leading, stride)
     span, within_span = np.divmod(chunk * CHUNK_BYTES, line_bytes)
     offsets = line // 8 * group_step + line % 8 * line_bytes + span * span_step + within_span
     return swizzled(start + offsets.ravel(), swizzle_bytes)
-
-
-FORMS = Forms()
-
-_ROWS_PER_WARP = 16
-_WIDTHS = "|".join(map(str, range(8, 257, 8)))
-_MMA = f"wgmma.mma_async.sync.aligned.m64n({_WIDTHS})"
 
 
 class _Input(NamedTuple):
@@ -99,47 +92,45 @@ def _shared_input(
 
     def fetch(warp: Warp) -> _Input:
         descriptor = _uniform(read_descriptor, warp, "descriptors")
-        if descriptor & BASE_OFFSET_BITS:
+        if descriptor & _BASE_OFFSET_BITS:
             raise unsupported(op.line, f"the base offset in the descriptor {descriptor:#x}")
         first = warp.index % WARPGROUP_WARPS * rows if per_warp else 0
-        chunks = warp.block.window + operand_chunks(descriptor, first, rows, k_major)
+        chunks = warp.block.window + _operand_chunks(descriptor, first, rows, k_major)
         port = warp.port(warp.block, op.line, np.zeros(len(chunks), np.intp))
         read = warp.block.shared.begin_async_read(port.access(chunks, CHUNK_BYTES))
         values = operand_values(read.values, kind)
-        matrix = values.reshape(rows, -1) if k_major else values.reshape(DEPTH, rows).T
+        matrix = values.reshape(rows, -1) if k_major else values.reshape(_DEPTH, rows).T
         return _Input(matrix, read)
 
     return fetch
 
 
 def _register_input(op: Operands, operand: Operand, kind: str) -> Callable[[Warp], _Input]:
-    reads = op.readers(operand, 4, "b32")
+    read = op.vector_reader(operand, 4, "b32")
 
     def fetch(warp: Warp) -> _Input:
-        registers = [read(warp) for read in reads]
+        registers = read(warp)
         return _Input(operand_matrix(registers, _ROWS_PER_WARP, kind), None, registers)
 
     return fetch
 
 
 def _all_operands(op: Operands, kind: str) -> tuple[Operand, ...]:
-    """Only floats can be negated, and only 16-bit ones transposed. The others get the defaults."""
+    """Fills in the defaults. Only floats can be negated, and only 16-bit ones transposed."""
     _, a, *_ = op.take(4, 6, 7, 8)
     most = 7 if isinstance(a, Group) else 8
     given = op.take(most if "16" in kind else 4 if kind in ("s8", "u8") else 6)
     return (*given, *map(Number, (1, 1, 0, 0)[len(given) - 4 :]))
 
 
-@FORMS.add(rf"{_MMA}k16().(f32).(f16|bf16).(\4)")
-@FORMS.add(f"{_MMA}k16().(f16).(f16).(f16)")
-@FORMS.add(f"{_MMA}k8().(f32).(tf32).(tf32)")
-@FORMS.add(f"{_MMA}k32().(f32|f16).(e4m3|e5m2).(e4m3|e5m2)")
-@FORMS.add(f"{_MMA}k32(.satfinite)?.(s32).([su]8).([su]8)")
-@FORMS.add(f"{_MMA}k32().(s32).([su]8).([su]8)(.satfinite)")
-def _multiply(
-    op: Operands, width: str, early: str, sums: str, kind: str, b_kind: str, late: str = ""
-) -> Action:
-    columns, saturates = int(width), bool(early or late)
+@decodes(f"{_MMA}k16.(?:f32.f16.f16|f32.bf16.bf16|f16.f16.f16)")
+@decodes(f"{_MMA}k8.f32.tf32.tf32")
+@decodes(f"{_MMA}k32.(?:f32|f16).(?:e4m3|e5m2).(?:e4m3|e5m2)")
+@decodes(f"{_MMA}k32(?:.satfinite)?.s32.[su]8.[su]8")
+@decodes(f"{_MMA}k32.s32.[su]8.[su]8.satfinite")
+def _multiply(op: Operands, width: str) -> Action:
+    columns, saturates = int(width), op.opcode.has("satfinite")
+    sums, kind, b_kind = op.opcode.types
     d, a, b, scale_d, scale_a, scale_b, *transposes = _all_operands(op, kind)
     if isinstance(a, Group):
         transposes.pop()
@@ -150,20 +141,19 @@ def _multiply(
     read_accumulate = op.reader(scale_d, "pred")
     sign = op.integer(scale_a, (1, -1)) * op.integer(scale_b, (1, -1))
     count = _ROWS_PER_WARP * columns * DTYPES[sums].itemsize // (4 * WARP_LANES)
-    reads, writes = op.readers(d, count, "b32"), op.writers(d, count, "b32")
+    read_d, write_d = op.vector_reader(d, count, "b32"), op.vector_writer(d, count, "b32")
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         warp.clock.synchronise(lanes.bits)
         left, right = fetch_a(warp), fetch_b(warp)
         accumulates = _uniform(read_accumulate, warp, "scale-d predicates")
-        addends = [read(warp) for read in reads] if accumulates else []
+        addends = read_d(warp) if accumulates else []
         if warp.accumulators.lacks_fence(chain(addends, left.registers)):
             thread = warp.first_thread(lanes.bits)
             message = f"{thread} starts a wgmma with no wgmma.fence since it set the registers"
             warp.launch.log.report("wgmma", message, threads=(thread,))
         results = poison(count * WARP_LANES * 4).view(DTYPES[sums]).reshape(count, -1)
-        for write, register in zip(writes, results, strict=True):
-            write(warp, lanes, register)
+        write_d(warp, lanes, results)
         warp.accumulators.issue(results, op.line)
 
         def retire(due: Lanes) -> None:
@@ -179,19 +169,19 @@ def _multiply(
     return whole_warp(execute)
 
 
-@FORMS.add("wgmma.fence.sync.aligned")
+@decodes("wgmma.fence.sync.aligned")
 def _fence(op: Operands) -> Action:
     op.take(0)
     return whole_warp(lambda warp, lanes: warp.accumulators.fence(warp.registers))
 
 
-@FORMS.add("wgmma.commit_group.sync.aligned")
+@decodes("wgmma.commit_group.sync.aligned")
 def _commit(op: Operands) -> Action:
     op.take(0)
     return whole_warp(lambda warp, lanes: warp.wgmmas.commit(lanes))
 
 
-@FORMS.add("wgmma.wait_group.sync.aligned")
+@decodes("wgmma.wait_group.sync.aligned")
 def _wait(op: Operands) -> Action:
     groups_left = op.integer(op.take(1)[0], range(2**31))
 
@@ -200,8 +190,8 @@ def _wait(op: Operands) -> Action:
     def execute(warp: Warp, lanes: Lanes) -> Wait:
         group = warp.index // WARPGROUP_WARPS
         barrier = warp.block.warpgroup_barriers[group]
-        meeting = barrier.arrive(warp, lanes.bits, WARPGROUP_WARPS * WARP_LANES)
-        if barrier.has_passed(meeting):
+        phase = barrier.arrive(warp, lanes.bits, WARPGROUP_WARPS * WARP_LANES)
+        if barrier.has_passed(phase):
             first = group * WARPGROUP_WARPS
             members = warp.block.warps[first : first + WARPGROUP_WARPS]
             for member in members:
@@ -211,7 +201,7 @@ def _wait(op: Operands) -> Action:
             for member in members:
                 member.clock.learn_reads(lanes.bits, unit, time)
         return Wait(
-            lambda: barrier.has_passed(meeting),
+            lambda: barrier.has_passed(phase),
             lambda: f"the rest of its warpgroup, of which {barrier.describe()}",
         )
 

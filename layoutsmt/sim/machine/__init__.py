@@ -1,1 +1,1 @@
-"""The simulated machine: warps, memories, barriers and asynchronous units."""
+"""The simulated GPU: the thread hierarchy, memories, barriers and asynchronous units."""

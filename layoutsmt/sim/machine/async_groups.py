@@ -1,10 +1,4 @@
-"""The commit groups of cp.async, bulk copies and wgmma.
-
-The rules for the registers that a wgmma uses while the warp runs on.
-
-A register's value is an array that moves share, so values are followed rather than names: moves
-are free, as the assembler removes them.
-"""
+"""Asynchronous work in flight: commit groups of copies and wgmmas, and wgmma's accumulators."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,17 +8,22 @@ import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.types import Array
-from layoutsmt.sim.machine.lanes import ALL_LANES, Lanes, lanes_of
+from layoutsmt.sim.lanes import ALL_LANES, Lanes, lanes_of
 
-# Given the lanes that are due. A copy that an mbarrier waits for is also given its thread.
-Completion = Callable[..., None]
+# It is given the lanes that are due, and the mbarrier's thread if an mbarrier waits for it.
+_Completion = Callable[..., None]
 
 
 @dataclass(slots=True)
-class _Operation:
+class _AsyncOp:
     lanes: Lanes
     group_by_lane: Array
-    complete: Completion
+    complete: _Completion
+
+    def finish(self, lanes: Lanes, *orderer: int) -> None:
+        if due := lanes.bits & self.lanes.bits:
+            self.complete(lanes_of(due), *orderer)
+            self.lanes = lanes_of(self.lanes.bits & ~due)
 
 
 class CommitGroups:
@@ -35,19 +34,19 @@ class CommitGroups:
 
     def __init__(self) -> None:
         self._commits_by_lane: Array = np.zeros(WARP_LANES, np.int64)
-        self._pending: list[_Operation] = []
+        self._pending: list[_AsyncOp] = []
 
     @property
     def busy(self) -> bool:
         return bool(self._pending)
 
-    def issue(self, lanes: Lanes, complete: Completion) -> None:
-        self._pending.append(_Operation(lanes, self._commits_by_lane, complete))
+    def issue(self, lanes: Lanes, complete: _Completion) -> None:
+        self._pending.append(_AsyncOp(lanes, self._commits_by_lane, complete))
 
-    def follow(self, complete: Completion) -> None:
+    def follow(self, complete: _Completion) -> None:
         """Adds a step that runs straight after the newest operation completes."""
         newest = self._pending[-1]
-        self._pending.append(_Operation(newest.lanes, newest.group_by_lane, complete))
+        self._pending.append(_AsyncOp(newest.lanes, newest.group_by_lane, complete))
 
     def commit(self, lanes: Lanes) -> None:
         self._commits_by_lane = self._commits_by_lane + lanes.mask
@@ -56,22 +55,17 @@ class CommitGroups:
         """Completes, oldest first, all but the newest `groups_left` groups of each lane."""
         oldest_kept = self._commits_by_lane - groups_left
         for operation in self._pending:
-            due = lanes.where(operation.group_by_lane < oldest_kept).bits & operation.lanes.bits
-            if due:
-                operation.complete(lanes_of(due))
-                operation.lanes = lanes_of(operation.lanes.bits & ~due)
-        self._pending = [operation for operation in self._pending if operation.lanes.bits]
+            operation.finish(lanes.where(operation.group_by_lane < oldest_kept))
+        self._forget_finished()
 
     def entrust(self, lanes: Lanes) -> Callable[[int], None]:
-        """What an mbarrier calls to complete all that these lanes have issued so far."""
+        """Returns what an mbarrier calls to complete all that these lanes have issued so far."""
         operations = list(self._pending)
 
         def complete(orderer: int) -> None:
             for operation in operations:
-                if due := operation.lanes.bits & lanes.bits:
-                    operation.complete(lanes_of(due), orderer)
-                    operation.lanes = lanes_of(operation.lanes.bits & ~due)
-            self._pending = [operation for operation in self._pending if operation.lanes.bits]
+                operation.finish(lanes, orderer)
+            self._forget_finished()
 
         return complete
 
@@ -79,13 +73,20 @@ class CommitGroups:
         self.commit(lanes)
         self.wait(lanes, 0)
 
+    def _forget_finished(self) -> None:
+        self._pending = [operation for operation in self._pending if operation.lanes.bits]
+
 
 def _storage(value: Array) -> Array:
     return value if value.base is None else value.base
 
 
 class Accumulators:
-    """One warp's."""
+    """Tracks the registers that a warp's wgmmas use while the warp runs on.
+
+    A register's value is an array that moves share, so values are followed rather than names: moves
+    are free, as ptxas removes them.
+    """
 
     def __init__(self) -> None:
         # The line of each wgmma that has not retired, by the identity of its results.
@@ -104,7 +105,7 @@ class Accumulators:
     def lacks_fence(self, inputs: Iterable[Array]) -> bool:
         """Whether a wgmma with these registers needs a `wgmma.fence` that it has not had.
 
-        Compilers move arithmetic past the fence, and the assembler orders it. So a fence covers
+        Compilers move arithmetic past the fence, and ptxas orders it. So a fence covers
         everything up to the next wait. After that only untouched registers need none.
         """
         if self._fenced_registers is None:
@@ -123,5 +124,5 @@ class Accumulators:
         del self.pending[id(_storage(results))]
 
     def writer_of(self, value: Array) -> int | None:
-        """The line of the wgmma that has yet to fill this value in."""
+        """Returns the line of the wgmma that has yet to fill this value in, if there is one."""
         return self.pending.get(id(value.base))

@@ -6,24 +6,26 @@ from typing import Protocol
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.machine.lanes import ALL_LANES
+from layoutsmt.sim.lanes import ALL_LANES
 from layoutsmt.sim.racecheck.clocks import View, WarpClock, join
 from layoutsmt.sim.racecheck.divergence import DivergenceWatch, Visitor
 from layoutsmt.sim.racecheck.shadow import Shadow
 
 
-class Member(Visitor, Protocol):
+class _Member(Visitor, Protocol):
+    """What a barrier needs to know of a warp."""
+
     clock: WarpClock
     exited_bits: int
 
 
 @dataclass(slots=True)
-class Meeting:
-    """One use of a barrier. `bar.red` counts its `voters`, and the `ayes` among them."""
+class BarrierPhase:
+    """One use of a barrier. `bar.red` counts its `voters`, and the `true_votes` among them."""
 
     is_over: bool = False
     voters: int = 0
-    ayes: int = 0
+    true_votes: int = 0
 
 
 class Barrier:
@@ -33,25 +35,25 @@ class Barrier:
     lanes has arrived or exited.
     """
 
-    def __init__(self, warps: Sequence[Member]) -> None:
-        self.meeting = Meeting()
+    def __init__(self, warps: Sequence[_Member]) -> None:
+        self.phase = BarrierPhase()
         self._warps = warps
         self._expected_threads: int | None = None
         self._arrived_threads = 0
-        self._partly_arrived: dict[Member, int] = {}
+        self._partly_arrived: dict[_Member, int] = {}
 
-    def arrive(self, warp: Member, lane_bits: int, threads: int | None) -> Meeting:
-        """With no `threads`, every live warp must come."""
-        meeting = self.meeting
+    def arrive(self, warp: _Member, lane_bits: int, threads: int | None) -> BarrierPhase:
+        """Counts these lanes in. With no count of `threads`, every live warp must come."""
+        phase = self.phase
         self._expected_threads = threads
         self._partly_arrived[warp] = self._partly_arrived.get(warp, 0) | lane_bits
         self._settle()
-        return meeting
+        return phase
 
-    def has_passed(self, meeting: Meeting) -> bool:
-        if not meeting.is_over:
+    def has_passed(self, phase: BarrierPhase) -> bool:
+        if not phase.is_over:
             self._settle()  # Those it waits for may have exited since.
-        return meeting.is_over
+        return phase.is_over
 
     def describe(self) -> str:
         return f"{self._arrived_threads} of {self._needed_threads()} threads have arrived"
@@ -71,8 +73,8 @@ class Barrier:
 
     def _complete(self) -> None:
         self._arrived_threads = 0
-        self.meeting.is_over = True
-        self.meeting = Meeting()
+        self.phase.is_over = True
+        self.phase = BarrierPhase()
 
 
 class BlockBarrier(Barrier):
@@ -82,24 +84,24 @@ class BlockBarrier(Barrier):
     """
 
     def __init__(
-        self, warps: Sequence[Member], watch: DivergenceWatch, shadow: Shadow | None
+        self, warps: Sequence[_Member], watch: DivergenceWatch, shadow: Shadow | None
     ) -> None:
         super().__init__(warps)
         self._watch = watch
         self._shadow = shadow
         self._released: View | None = None
-        self._waiting_bits: dict[Member, int] = {}
+        self._waiting_bits: dict[_Member, int] = {}
         self._aligned_waits: dict[Visitor, dict[int, int]] = {}
 
-    def signal(self, warp: Member, lane_bits: int, threads: int | None) -> Meeting:
-        """`bar.arrive`."""
+    def signal(self, warp: _Member, lane_bits: int, threads: int | None) -> BarrierPhase:
+        """Runs `bar.arrive`, which releases the lanes' accesses and waits for nothing."""
         self._released = warp.clock.release(lane_bits | warp.exited_bits, self._released)
         return self.arrive(warp, lane_bits, threads)
 
     def attend(
-        self, warp: Member, lane_bits: int, threads: int | None, aligned_line: int | None
-    ) -> Meeting:
-        """`bar.sync`. All must run an aligned barrier at one instruction, so its line matters."""
+        self, warp: _Member, lane_bits: int, threads: int | None, aligned_line: int | None
+    ) -> BarrierPhase:
+        """Runs `bar.sync`. All must run an aligned one at one instruction, so its line matters."""
         self._waiting_bits[warp] = self._waiting_bits.get(warp, 0) | lane_bits
         if aligned_line is not None:
             by_line = self._aligned_waits.setdefault(warp, {})
@@ -131,14 +133,14 @@ class BlockBarrier(Barrier):
 class ClusterBarrier:
     """Counts threads, which must each arrive and wait in turn. To exit is to arrive."""
 
-    def __init__(self, warps: Sequence[Member]) -> None:
+    def __init__(self, warps: Sequence[_Member]) -> None:
         self.generation = 0
         self._arrived_bits = dict.fromkeys(warps, 0)
         self._owing_wait_bits = dict.fromkeys(warps, 0)
         self._released: View | None = None
         self._passed: View | None = None
 
-    def arrive(self, warp: Member, lane_bits: int, released: View) -> None:
+    def arrive(self, warp: _Member, lane_bits: int, released: View) -> None:
         if again := lane_bits & self._owing_wait_bits[warp]:
             message = f"lanes {again:#010x} arrive at the cluster's barrier twice, with no wait"
             raise FatalFaultError("cluster", message)
@@ -146,13 +148,13 @@ class ClusterBarrier:
         self._owing_wait_bits[warp] |= lane_bits
         self._released = join(self._released, released)
 
-    def begin_wait(self, warp: Member, lane_bits: int) -> None:
+    def begin_wait(self, warp: _Member, lane_bits: int) -> None:
         if early := lane_bits & ~self._owing_wait_bits[warp]:
             message = f"lanes {early:#010x} wait at the cluster's barrier, but have not arrived"
             raise FatalFaultError("cluster", message)
         self._owing_wait_bits[warp] &= ~lane_bits
 
-    def has_passed(self, warp: Member, lane_bits: int) -> bool:
+    def has_passed(self, warp: _Member, lane_bits: int) -> bool:
         if self._arrived_bits[warp] & lane_bits and not self._missing_threads():
             self._arrived_bits = dict.fromkeys(self._arrived_bits, 0)
             self.generation += 1

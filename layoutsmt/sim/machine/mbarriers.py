@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutsmt.sim.faults import FatalFaultError, FaultLog
-from layoutsmt.sim.machine.lanes import lanes_of
+from layoutsmt.sim.lanes import lanes_of
 from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
 from layoutsmt.sim.racecheck.clocks import WRITES, Timeline, View, WarpClock, join
 
@@ -16,16 +16,20 @@ _MAX_MBARRIER_COUNT = 2**20 - 1
 _MBARRIER_MARK = np.frombuffer(b"mbarrier", np.uint8).reshape(1, 8)
 
 
-class Copy(NamedTuple):
-    """`land` is given the made-up thread that writes. `released` comes from the one that asked."""
+class PendingCopy(NamedTuple):
+    """A copy that an mbarrier tracks.
+
+    `land` is given the made-up thread that writes. `released` is the view of the one that issued
+    it.
+    """
 
     size_bytes: int
     land: Callable[[int], None]
     released: View
 
 
-class _Origin(NamedTuple):
-    """An `mbarrier.init`."""
+class _Init(NamedTuple):
+    """The thread, time and line of an `mbarrier.init`."""
 
     thread: int
     time: int
@@ -43,7 +47,7 @@ class MBarrier:
         self._count = count
         self._missing_arrivals = count
         self._missing_bytes = 0
-        self._copies: deque[Copy] = deque()
+        self._copies: deque[PendingCopy] = deque()
         self._timeline = timeline
         self._own_thread = own_thread
         # What comes before the arrivals so far, and before the end of the last phase.
@@ -53,7 +57,7 @@ class MBarrier:
         self._missing_bytes += size_bytes
 
     def learn(self, released: View) -> None:
-        """Whoever waits for the current phase will come after this."""
+        """Orders `released` before whoever waits for the current phase."""
         self._released = join(self._released, released)
 
     def arrive(self, count: int) -> None:
@@ -66,7 +70,7 @@ class MBarrier:
         self._missing_arrivals -= count
         self._settle()
 
-    def track(self, copy: Copy) -> None:
+    def track(self, copy: PendingCopy) -> None:
         self._copies.append(copy)
 
     def lets_pass(self, clock: WarpClock, lane_bits: int, parity: int) -> bool:
@@ -106,7 +110,7 @@ class MBarriers:
         self._shared = shared
         self._rank = rank
         self._log = log
-        self._by_address: dict[int, tuple[MBarrier, _Origin]] = {}
+        self._by_address: dict[int, tuple[MBarrier, _Init]] = {}
         self._numbers: dict[int, int] = {}
 
     def initialise(self, clock: WarpClock, lane: int, address: int, count: int) -> None:
@@ -115,27 +119,27 @@ class MBarriers:
         port.store(np.array([address]), _MBARRIER_MARK)
         number = self._numbers.setdefault(address, len(self._numbers))
         own_thread = timeline.mbarrier_thread(self._rank, number)
-        origin = _Origin(clock.first_thread + lane, timeline.now, line)
+        init = _Init(clock.first_thread + lane, timeline.now, line)
         barrier = MBarrier(self._name(address), count, timeline, own_thread)
-        self._by_address[address] = barrier, origin
+        self._by_address[address] = barrier, init
 
     def invalidate(self, clock: WarpClock, lane_bits: int, address: int) -> None:
         self.at(clock, lane_bits, address)
         del self._by_address[address]
 
     def at(self, clock: WarpClock, lane_bits: int, address: int) -> MBarrier:
-        """The mbarrier that some lanes are about to use."""
+        """Returns the mbarrier that some lanes are about to use, and checks that they may."""
         mark = self._shared.load(np.array([address]), _MBARRIER_MARK.size)
         if address not in self._by_address:
             raise FatalFaultError("mbarrier", f"{self._name(address)} is not initialised")
         if mark.tobytes() != _MBARRIER_MARK.tobytes():
             raise FatalFaultError("mbarrier", f"{self._name(address)} has been overwritten")
-        barrier, origin = self._by_address[address]
-        if early := clock.unaware_bits(lane_bits, origin.thread, origin.time):
+        barrier, init = self._by_address[address]
+        if early := clock.unaware_bits(lane_bits, init.thread, init.time):
             user = clock.timeline.thread(clock.first_thread + int(lanes_of(early).ids[0]))
-            maker = clock.timeline.thread(origin.thread)
+            maker = clock.timeline.thread(init.thread)
             message = f"{user} uses {barrier.name}, which {maker} initialised, with no barrier"
-            self._log.report("race", f"{message} to order them", None, origin.line, (user, maker))
+            self._log.report("race", f"{message} to order them", None, init.line, (user, maker))
         return barrier
 
     def _name(self, address: int) -> str:

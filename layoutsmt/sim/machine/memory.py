@@ -13,28 +13,17 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FatalFaultError
 
-# A generic address is its space's window plus the address in that space.
-WINDOW_BITS = 56
-WINDOWS = {
-    space: index << WINDOW_BITS
-    for index, space in enumerate(("global", "shared", "local", "param"))
-}
-# From sm_80 the first KiB of a block's shared memory is the system's. Triton relies on the
-# alignment that this gives, and it makes a null address a fault.
-SHARED_BASE = 1024
-# A shared address holds its block's rank in the cluster from this bit up. So it names the same
-# byte in every block, and code that takes it for a small offset goes wrong in all but rank 0.
-RANK_SHIFT = 24
 # Arrays lie this far apart, so that no overrun of one reaches the next.
 _ARRAY_SPACING_BITS = 40
 
 
 def table(array: Array, width: int) -> Array:
+    """Views the array as rows of `width`, leaving out a last row that is incomplete."""
     return array[: len(array) - len(array) % width].reshape(-1, width)
 
 
 class Segment:
-    """Consecutive bytes at an address."""
+    """A range of bytes at an address, such as one array or a thread's local memory."""
 
     def __init__(self, name: str, base: int, data: Bytes) -> None:
         self.name = name
@@ -42,7 +31,7 @@ class Segment:
         self.data = data
 
     def rows(self, addresses: Addresses, width_bytes: int) -> Addresses:
-        """Where the accesses lie in the table of rows. A bad address is a fault."""
+        """Returns the row of `table` that each access is. A bad address is a fault."""
         offsets = addresses - self.base
         # Read as unsigned, a negative offset is a huge one.
         if int(offsets.view(np.uint64).max()) + width_bytes > len(self.data):
@@ -105,7 +94,7 @@ class GlobalMemory:
 
 
 class Port(NamedTuple):
-    """A memory as one instruction sees it. `lanes` has the lane behind each address."""
+    """A memory as one instruction sees it. `lanes` has the lane to blame for each address."""
 
     memory: Segment | GlobalMemory
     lanes: Array

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.sim.faults import FatalFaultError
+from layoutsmt.sim.lanes import WARPGROUP_WARPS
 
-WARPGROUP_WARPS = 4
 SM_REGISTERS = 64 * 1024
 REGISTER_COUNTS = range(24, 257, 8)
 
 
-class Request(NamedTuple):
+class RegisterRequest(NamedTuple):
     action: str
     registers: int
     line: int
@@ -20,23 +20,23 @@ class Request(NamedTuple):
 
 
 class RegisterPool:
-    """Starts empty: a warp can take only what another has given up. Counts are per thread.
+    """A block's spare registers, counted per thread. A warp can take only what another gave up.
 
-    `entry_registers` is an upper bound. With fewer there is less to give up and more to take, so
-    a warp that waits for ever here does so on a GPU too.
+    `entry_registers` is an upper bound. With fewer there is less to give up and more to take, so a
+    warp that waits for ever here does so on a GPU too.
     """
 
     def __init__(self, warps: int, entry_registers: int) -> None:
         self._entry_registers = entry_registers
         self._held = [entry_registers] * warps
-        self._requests: list[list[Request]] = [[] for _ in range(warps)]
+        self._requests: list[list[RegisterRequest]] = [[] for _ in range(warps)]
 
-    def announce(self, warp: int, request: Request) -> None:
+    def announce(self, warp: int, request: RegisterRequest) -> None:
         """Checks a request against the warp's own count, and against its warpgroup's requests."""
         earlier, held = self._requests[warp], self._held[warp]
         for other in self._warpgroup(warp):
             for theirs in self._requests[other][len(earlier) :][:1]:
-                if str(theirs) != str(request):
+                if (theirs.action, theirs.registers) != (request.action, request.registers):
                     message = f"it runs {request} where warp {other} of its warpgroup ran {theirs}"
                     raise FatalFaultError("divergence", message)
         if request.action == "dec" and request.registers > held:
@@ -58,8 +58,8 @@ class RegisterPool:
             f"has {WARP_LANES * self._free()} (threads start with at most {self._entry_registers})"
         )
 
-    def first_skipped(self) -> tuple[int, Request] | None:
-        """A warp, and a request that others of its warpgroup have made and it has not."""
+    def first_skipped(self) -> tuple[int, RegisterRequest] | None:
+        """Finds a warp, and a request that others of its warpgroup have made and it has not."""
         for warp, own in enumerate(self._requests):
             for other in self._warpgroup(warp):
                 if len(self._requests[other]) > len(own):

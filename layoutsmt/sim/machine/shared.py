@@ -5,17 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutsmt.ptx.types import Addresses, Array, Bytes, poison
+from layoutsmt.sim.addresses import SHARED_BASE
 from layoutsmt.sim.faults import FatalFaultError, FaultLog
-from layoutsmt.sim.machine.memory import SHARED_BASE, Segment, table
+from layoutsmt.sim.machine.memory import Segment, table
 from layoutsmt.sim.racecheck.clocks import Timeline, View, WarpClock, join
-from layoutsmt.sim.racecheck.shadow import Access, Shadow, Strength
+from layoutsmt.sim.racecheck.shadow import Shadow, Strength, WarpAccess
 
 
 class AsyncRead(NamedTuple):
     """A read by wgmma or TMA, which may happen at any time until it is waited for."""
 
     memory: "SharedMemory"
-    access: Access
+    access: WarpAccess
     began: int
     values: Bytes
 
@@ -24,7 +25,7 @@ class AsyncRead(NamedTuple):
 
 
 class SharedMemory(Segment):
-    """The plain `load` and `store` of a segment check only the address."""
+    """`read` and `write` go through the race detector. `load` and `store` check only bounds."""
 
     def __init__(
         self, name: str, window: int, size_bytes: int, timeline: Timeline, log: FaultLog
@@ -36,14 +37,14 @@ class SharedMemory(Segment):
         # By offset, what a thread comes after once it has read that flag.
         self._flags: dict[int, View] = {}
 
-    def read(self, access: Access, used: Array | None = None) -> Bytes:
-        """`used` flags the elements of a vector that count as read; None stands for all."""
+    def read(self, access: WarpAccess, used: Array | None = None) -> Bytes:
+        """Reads the bytes. `used` flags the elements of a vector that count as read, if not all."""
         self.shadow.read(access if used is None else _elements(access, used))
         if access.strength != "plain":
             self._acquire_flags(access)
         return self._gather(self.data, access)
 
-    def write(self, access: Access, values: Bytes) -> None:
+    def write(self, access: WarpAccess, values: Bytes) -> None:
         is_atomic = access.strength == "atomic"
         self.shadow.write(access, None if is_atomic else self._gather(self.data, access) != values)
         self._scatter(self.data, access, values)
@@ -52,29 +53,29 @@ class SharedMemory(Segment):
         if access.strength != "plain":
             self._release_flags(access)
 
-    def begin_async_read(self, access: Access) -> AsyncRead:
+    def begin_async_read(self, access: WarpAccess) -> AsyncRead:
         began = self.shadow.begin_async_read(access)
         return AsyncRead(self, access, began, self._gather(self.data, access))
 
-    def begin_copy(self, access: Access, values: Bytes) -> None:
-        """From now on the hardware may write these bytes at any moment, so the old data is gone."""
+    def begin_copy(self, access: WarpAccess, values: Bytes) -> None:
+        """Poisons the bytes, since from now on the hardware may write them at any moment."""
         self.shadow.begin_copy(access, self._gather(self._settled, access) != values)
         self._scatter(self._settled, access, values)
         self._check_collisions(self._settled, access, values)
         self._scatter(self.data, access, poison(access.width_bytes))
 
-    def land_copy(self, access: Access, values: Bytes, orderer: int | None = None) -> None:
+    def land_copy(self, access: WarpAccess, values: Bytes, orderer: int | None = None) -> None:
         self.shadow.land_copy(access, orderer)
         self._scatter(self.data, access, values)
 
-    def _gather(self, data: Bytes, access: Access) -> Bytes:
+    def _gather(self, data: Bytes, access: WarpAccess) -> Bytes:
         return table(data, access.width_bytes).take(access.offsets // access.width_bytes, axis=0)
 
-    def _scatter(self, data: Bytes, access: Access, values: Bytes) -> None:
+    def _scatter(self, data: Bytes, access: WarpAccess, values: Bytes) -> None:
         table(data, access.width_bytes)[access.offsets // access.width_bytes] = values
 
-    def _check_collisions(self, data: Bytes, access: Access, values: Bytes) -> None:
-        """A lane whose value is not there after the store has lost to another lane."""
+    def _check_collisions(self, data: Bytes, access: WarpAccess, values: Bytes) -> None:
+        """Reports a lane whose value is not there after the store: it lost to another lane."""
         stored = self._gather(data, access)
         if stored.tobytes() != values.tobytes():
             lost = (stored != values).any(axis=1)
@@ -82,18 +83,18 @@ class SharedMemory(Segment):
             winner = int(np.argmax((access.offsets == access.offsets[loser]) & ~lost))
             self.shadow.report_collision(access, loser, winner)
 
-    def _release_flags(self, access: Access) -> None:
+    def _release_flags(self, access: WarpAccess) -> None:
         if (published := access.clock.published) is not None:
             for offset in set(access.offsets.tolist()):
                 self._flags[offset] = join(self._flags.get(offset), published)
 
-    def _acquire_flags(self, access: Access) -> None:
+    def _acquire_flags(self, access: WarpAccess) -> None:
         for offset in self._flags.keys() & access.offsets.tolist() if self._flags else ():
             readers = access.lanes[access.offsets == offset].tolist()
             access.clock.acquire(sum(1 << lane for lane in readers), self._flags[offset])
 
 
-def _elements(access: Access, chosen: Array) -> Access:
+def _elements(access: WarpAccess, chosen: Array) -> WarpAccess:
     width_bytes = access.width_bytes // len(chosen)
     offsets = access.offsets[:, None] + width_bytes * np.flatnonzero(chosen)
     lanes = access.lanes.repeat(offsets.shape[1])
@@ -109,14 +110,14 @@ class SharedPort(NamedTuple):
     lanes: Array
     strength: Strength = "plain"
 
-    def access(self, addresses: Addresses, width_bytes: int) -> Access:
-        """A bad address is a fault."""
+    def access(self, addresses: Addresses, width_bytes: int) -> WarpAccess:
+        """Checks the addresses, and describes the access for the race detector."""
         try:
             offsets = self.memory.rows(addresses, width_bytes) * width_bytes
         except FatalFaultError as fault:
             fault.blame(self.lanes, addresses)
             raise
-        return Access(self.clock, self.line, self.lanes, offsets, width_bytes, self.strength)
+        return WarpAccess(self.clock, self.line, self.lanes, offsets, width_bytes, self.strength)
 
     def load(self, addresses: Addresses, width_bytes: int, used: Array | None = None) -> Bytes:
         return self.memory.read(self.access(addresses, width_bytes), used)

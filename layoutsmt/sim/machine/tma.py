@@ -1,7 +1,4 @@
-"""Tensor maps: how TMA cuts a two-dimensional array into boxes.
-
-The shared-memory swizzle of TMA and wgmma (PTX ISA, "Swizzling Modes").
-"""
+"""Tensor maps, and the shared-memory swizzle of TMA and wgmma (PTX ISA, "Swizzling Modes")."""
 
 from dataclasses import dataclass
 
@@ -11,9 +8,16 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.text import quote
 
-# Both units move shared memory in chunks of this size, and a swizzle only permutes chunks.
+# TMA and wgmma move shared memory in chunks of this size, and a swizzle only permutes chunks.
 CHUNK_BYTES = 16
 _LINE_BYTES = 128
+TENSOR_MAP_BYTES = 128
+# The limits of cuTensorMapEncodeTiled.
+_MAX_BOX_EXTENT = 256
+_SWIZZLE_BYTES = (0, 32, 64, 128)
+_ELEMENT_BYTES = (1, 2, 4, 8)
+
+_Window = tuple[slice, ...]
 
 
 def swizzled(addresses: Addresses, swizzle_bytes: int) -> Addresses:
@@ -25,15 +29,6 @@ def swizzled(addresses: Addresses, swizzle_bytes: int) -> Addresses:
         return addresses
     chunks_per_span = swizzle_bytes // CHUNK_BYTES
     return addresses ^ (addresses // _LINE_BYTES % chunks_per_span * CHUNK_BYTES)
-
-
-TENSOR_MAP_BYTES = 128
-# The limits of cuTensorMapEncodeTiled.
-_MAX_BOX_EXTENT = 256
-_SWIZZLE_BYTES = (0, 32, 64, 128)
-_ELEMENT_BYTES = (1, 2, 4, 8)
-
-_Window = tuple[slice, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,7 +65,7 @@ class TensorMap:
         return self.box[0] * self.box_row_bytes
 
     def shared_chunks(self, address: int) -> Addresses:
-        """Where each 16 bytes of a box, in row-major order, lie in a tile at `address`."""
+        """Returns where each 16 bytes of a box, in row-major order, lie in a tile at `address`."""
         dense = np.arange(address, address + self.box_bytes, CHUNK_BYTES, dtype=np.int64)
         return swizzled(dense, self.swizzle_bytes)
 

@@ -1,1 +1,1 @@
-"""The profiler: wavefronts, bank conflicts and sectors for each instruction."""
+"""The profiler: wavefronts, bank conflicts and sectors for each memory instruction."""

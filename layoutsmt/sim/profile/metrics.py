@@ -1,14 +1,15 @@
-"""What a run reports about the cost of its memory instructions."""
+"""The metrics that a run reports for its memory instructions."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from layoutsmt.hardware.banks import BANK_BYTES, BANKS, Kind
 from layoutsmt.ptx.debug_info import Location
+from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.types import Addresses
+from layoutsmt.sim.lanes import Dim3
 
 SECTOR_BYTES = 32
-Dim3 = tuple[int, int, int]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -16,7 +17,7 @@ class Site:
     """A memory instruction in the PTX. `kind` names its bank rule; an atomic's is "st"."""
 
     line: int
-    opcode: str
+    opcode: Opcode
     kind: Kind
     width_bytes: int
 
@@ -77,7 +78,7 @@ class Metrics:
     ideal_sectors: int = 0
     used_bytes: int = 0
     ways: int = 0
-    """Of the worst phase of any execution, which need not be one of `worst`."""
+    """The conflict degree of the worst phase of any execution, which need not be `worst`."""
 
     @property
     def excess(self) -> int:
@@ -106,23 +107,28 @@ class Metrics:
 class InstructionMetrics:
     site: Site
     location: Location | None
-    figures: Metrics
+    metrics: Metrics
 
 
 @dataclass(frozen=True, slots=True)
 class LineMetrics:
-    """A source line. An instruction with no location makes a line of its own."""
+    """The metrics of a source line. An instruction with no location makes a line of its own."""
 
     location: Location | None
-    figures: Metrics
+    metrics: Metrics
     instructions: tuple[InstructionMetrics, ...]
+
+    @property
+    def figures(self) -> Metrics:
+        """An alias of `metrics`, which is part of the public interface."""
+        return self.metrics
 
 
 @dataclass(frozen=True, slots=True)
 class Merge:
-    """Adjacent shared accesses that ptxas may join into one of `width_bytes`.
+    """Adjacent shared accesses that ptxas may merge into one of `width_bytes`.
 
-    `separate` is their cost as the PTX has them, which is what all other figures count, and
+    `separate` is their cost as the PTX has them, which is what all other metrics count, and
     `merged` is the cost of the wide instruction. `parts` ascend in address.
     """
 
@@ -133,11 +139,11 @@ class Merge:
 
 
 def total(instructions: Iterable[InstructionMetrics]) -> Metrics:
-    return sum((each.figures for each in instructions), Metrics())
+    return sum((each.metrics for each in instructions), Metrics())
 
 
 def by_line(instructions: Iterable[InstructionMetrics]) -> tuple[LineMetrics, ...]:
-    """In the order of the source, and then of the PTX."""
+    """Groups instructions by line, in the order of the source and then of the PTX."""
     groups: dict[tuple[bool, str, int], list[InstructionMetrics]] = {}
     for each in instructions:
         key = (False, *each.location) if each.location else (True, "", each.site.line)

@@ -1,14 +1,15 @@
-"""Finds the narrow shared loads, or stores, that ptxas may join into a wide one.
+"""Finds the narrow shared loads, or stores, that ptxas may vectorize into a wide one.
 
-It joins neighbours in straight-line code whose addresses differ by a constant, if it can prove that
-the first is aligned. Here neighbours are found in the text, and alignment is taken from the run.
+It merges neighbours in a basic block whose addresses differ by a constant, if it can prove that the
+first is aligned. Here neighbours are found in the PTX, and alignment is taken from the run.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from layoutsmt.ptx.syntax import Address, Group, Name, Number, Operand, Pair, Statement
+from layoutsmt.ptx.cfg import ControlFlowGraph
+from layoutsmt.ptx.syntax import Address, Name, Number, Statement, names_in
 from layoutsmt.sim.profile.metrics import InstructionMetrics, Merge, Metrics, Site, total
 
 # Accesses of one width that ascend in address with no gap.
@@ -23,63 +24,53 @@ _FENCES = frozenset(
 
 
 class _Value(NamedTuple):
-    """An unknown, plus a constant."""
+    """A register's value, as an unknown plus a constant."""
 
     root: Hashable
     offset: int
 
 
 class _Values:
-    """What straight-line code has put in its registers."""
+    """Tracks what straight-line code has put in its registers."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, _Value] = {}
 
     def of(self, statement: Statement, name: Name | None) -> _Value:
-        entity = name and statement.scope.find(name.text)
+        entity = statement.find(name)
         return self._known.get(entity, _Value(entity, 0))
 
     def step(self, statement: Statement) -> None:
         match statement.operands:
             case (Name() as target, Name() as source, Number(int(amount))) if (
-                statement.opcode in _ADDITIONS and not statement.guard
+                statement.opcode.text in _ADDITIONS and not statement.predicate
             ):
                 root, offset = self.of(statement, source)
-                self._known[statement.scope.find(target.text)] = _Value(root, offset + amount)
-            case (targets, *_):
-                for name in _names(targets):
-                    self._known[statement.scope.find(name.text)] = _Value(object(), 0)
+                self._known[statement.find(target)] = _Value(root, offset + amount)
+            case (targets, *_) if not isinstance(targets, Address):
+                for name in names_in([targets]):
+                    self._known[statement.find(name)] = _Value(object(), 0)
 
 
-def _names(operand: Operand) -> Iterator[Name]:
-    if isinstance(operand, Pair):
-        yield from (operand.first, operand.second)
-    else:
-        items = operand.items if isinstance(operand, Group) else (operand,)
-        yield from (item for item in items if isinstance(item, Name))
-
-
-def find_runs(
-    statements: Sequence[Statement], sites: Mapping[int, Site], targets: Container[int | None]
-) -> Iterator[Run]:
-    """`sites` has the plain shared accesses and `targets` the labels, by statement index."""
+def find_runs(cfg: ControlFlowGraph, sites: Mapping[int, Site]) -> Iterator[Run]:
+    """Yields the runs among `sites`, which are the plain shared accesses by statement index."""
     values = _Values()
     groups: dict[Hashable, dict[int, Site]] = defaultdict(dict)
     kind = None
-    for index, statement in enumerate(statements):
+    for index, statement in enumerate(cfg.statements):
         site = sites.get(index)
         # A load and a store may overlap, so neither passes the other.
         turns = site is not None and site.kind != kind
-        if turns or index in targets or statement.opcode.partition(".")[0] in _FENCES:
+        if turns or index in cfg.targets or statement.opcode.mnemonic in _FENCES:
             yield from _runs(groups.values())
             groups.clear()
-        if index in targets:
+        if index in cfg.targets:
             values = _Values()
         if site:
-            kind, guard = site.kind, statement.guard
-            (address,) = (item for item in statement.operands if isinstance(item, Address))
+            kind, predicate = site.kind, statement.predicate
+            (address,) = statement.addresses
             root, offset = values.of(statement, address.base)
-            key = root, site.width_bytes, guard, values.of(statement, guard)
+            key = root, site.width_bytes, predicate, values.of(statement, predicate)
             groups[key].setdefault(offset + address.offset_bytes, site)
         values.step(statement)
     yield from _runs(groups.values())
@@ -97,7 +88,7 @@ def _runs(groups: Iterable[Mapping[int, Site]]) -> Iterator[Run]:
 
 
 def _widths(run: Run, start: int) -> list[int]:
-    """The bytes of each wider access that could begin here, widest first."""
+    """Returns the bytes of each wider access that could begin at `start`, widest first."""
     own = run[start].width_bytes
     return [width for width in _WIDTHS_BYTES if own < width <= own * (len(run) - start)]
 

@@ -1,1 +1,1 @@
-"""Race detection: happens-before by vector clocks, shadow memory and barrier divergence."""
+"""The race detector: happens-before by vector clocks, shadow memory and barrier divergence."""

@@ -14,9 +14,7 @@ from numpy.typing import NDArray
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import ceil_div
 from layoutsmt.sim.faults import Thread
-from layoutsmt.sim.machine.lanes import ALL_LANES, Lanes, lanes_of
-from layoutsmt.sim.machine.setmaxnreg import WARPGROUP_WARPS
-from layoutsmt.sim.profile.metrics import Dim3
+from layoutsmt.sim.lanes import ALL_LANES, WARPGROUP_WARPS, Dim3, Lanes, lanes_of
 
 View = NDArray[np.int64]
 # A view has three planes. Reads have their own, since more instructions order a read than a
@@ -28,7 +26,7 @@ _MBARRIER_ROWS = 2
 
 
 def join(first: View | None, second: View) -> View:
-    """What comes before either, as a new view."""
+    """Returns a new view of all that comes before either."""
     return second.copy() if first is None else np.maximum(first, second)
 
 
@@ -62,7 +60,7 @@ class Timeline:
         return first + number % (_MBARRIER_ROWS * WARP_LANES)
 
     def thread(self, number: int) -> Thread:
-        """A tensor core goes by the first thread of its warpgroup."""
+        """Converts a number to its thread. A tensor core goes by its warpgroup's first thread."""
         rank, index = divmod(int(number), self._block_rows * WARP_LANES)
         if (unit := index // WARP_LANES - self._warps) >= 0:
             index = unit * WARPGROUP_WARPS * WARP_LANES
@@ -85,7 +83,7 @@ class WarpClock:
         self.published: View | None = None
 
     def release(self, bits: int, into: View | None = None) -> View:
-        """All that comes before some lanes, their own accesses included, added `into` a view."""
+        """Adds all that comes before some lanes, their own accesses included, `into` a view."""
         for own, view in self.views.items():
             if own & bits:
                 into = view.copy() if into is None else np.maximum(into, view, out=into)
@@ -94,7 +92,7 @@ class WarpClock:
         return into
 
     def release_relaxed(self, bits: int) -> View:
-        """What a signal with no `.release` passes on: reads, and writes from before a fence."""
+        """Returns what a signal with no `.release` passes on: reads, and fenced writes."""
         released = self.release(bits)
         released[WRITES] = released[FENCED] = 0
         return join(self.published, released)
@@ -104,19 +102,19 @@ class WarpClock:
             np.maximum(view, released, out=view)
 
     def adopt(self, bits: int, released: View) -> None:
-        """As `acquire`, for a view that includes the lanes' own, so that they share one again."""
+        """Acquires a view that includes the lanes' own, so that they share one view again."""
         self.views = {own & ~bits: view for own, view in self.views.items() if own & ~bits}
         self.views[bits] = released.copy()
 
     def synchronise(self, bits: int) -> None:
-        """`bar.warp.sync`."""
+        """Orders the lanes' accesses among themselves, as `bar.warp.sync` does."""
         if (view := self.views.get(bits)) is None:
             self.adopt(bits, self.release(bits))
         else:
             view[:FENCED, self._threads(bits)] = self.timeline.tick()
 
     def meet(self, lanes: Lanes) -> None:
-        """A `.sync` instruction that is no barrier, such as a shuffle, a vote or an mma.
+        """Orders lanes at a `.sync` instruction that is no barrier: a shuffle, a vote or an mma.
 
         It is no memory fence, so it publishes no write. But no lane leaves it until all have made
         their reads, and kernels rely on that when one lane stores a shuffled sum over its terms.
@@ -140,7 +138,7 @@ class WarpClock:
             view[FENCED, self._threads(lanes.bits)] = time
 
     def unaware_bits(self, lane_bits: int, thread: int, time: int) -> int:
-        """The lanes that are not sure to come after a write."""
+        """Returns the lanes that are not sure to come after a thread's write at that time."""
         bits = sum(own for own, view in self.views.items() if view[WRITES, thread] < time)
         if thread // WARP_LANES == self.row:
             bits &= ~(1 << thread % WARP_LANES)
@@ -152,7 +150,7 @@ class WarpClock:
         return self.first_thread + lanes_of(bits).ids
 
     def _views_of(self, bits: int) -> list[View]:
-        """Views that belong to these lanes alone, and so may be changed."""
+        """Returns views that belong to these lanes alone, and so may be changed."""
         for own, view in list(self.views.items()):
             if own & bits and own & ~bits:
                 del self.views[own]

@@ -8,13 +8,12 @@ that each have a barrier of their own.
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.sim.faults import FaultLog, Thread
 from layoutsmt.sim.profile.metrics import Site
 
 
 class Visitor(Protocol):
-    """`visits` gives the lanes that have run each memory instruction."""
+    """A warp, as this check sees it. `visits` has the lanes that ran each memory instruction."""
 
     live_bits: int
     visits: dict[Site, int]
@@ -23,9 +22,8 @@ class Visitor(Protocol):
 
 
 class DivergenceWatch:
-    def __init__(self, log: FaultLog, locations: Locations) -> None:
+    def __init__(self, log: FaultLog) -> None:
         self._log = log
-        self._locations = locations
         # A warp and a barrier's line: a thread that waited there while the warp waited elsewhere.
         self._passed_without: dict[tuple[Visitor, int], tuple[int, Thread]] = {}
         # An access that only exited threads have run: the barrier they missed, and one of them.
@@ -34,7 +32,7 @@ class DivergenceWatch:
     def complete(
         self, warps: Sequence[Visitor], waits: Mapping[Visitor, Mapping[int, int]], *, is_full: bool
     ) -> None:
-        """An aligned barrier of the whole block passes. `waits` has each warp's lanes by line."""
+        """Checks an aligned barrier of the whole block. `waits` has each warp's lanes by line."""
         threads = {
             line: warp.first_thread(bits)
             for warp, by_line in waits.items()
@@ -86,9 +84,9 @@ class DivergenceWatch:
 
         The flow graph is then that of a skipped barrier, but the store often has no source line.
         """
-        has_lines = self._locations.at(barrier_line) is not None
-        return has_lines and _is_output(site) and self._locations.at(site.line) is None
+        has_lines = self._log.locations.at(barrier_line) is not None
+        return has_lines and _is_output(site) and self._log.locations.at(site.line) is None
 
 
 def _is_output(site: Site) -> bool:
-    return site.opcode.startswith("st.") and ".shared" not in site.opcode
+    return site.opcode.mnemonic == "st" and not site.opcode.is_shared

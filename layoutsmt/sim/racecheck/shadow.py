@@ -1,11 +1,9 @@
-"""What is known of each byte of a block's shared memory, and the faults that follow from it.
+"""Shadow memory: finds races, and reads of unwritten or in-flight bytes, in shared memory.
 
-Two accesses race if they share a byte, one writes, and neither happens before the other. Exempt
-are two writes of one value, which compilers emit for replicated data, and two strong accesses.
+Two accesses race if they share a byte, one writes, and neither happens before the other. Exempt are
+two writes of one value, which compilers emit for replicated data, and two strong accesses.
 
 Bytes are tracked in cells, as wide as the narrowest access so far.
-
-The latest access of one sort by every thread to every cell, in memory that does not grow.
 """
 
 from collections.abc import Iterator
@@ -14,112 +12,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import ceil_div
 from layoutsmt.ptx.types import Addresses, Array
 from layoutsmt.sim.faults import FaultKind, FaultLog
-from layoutsmt.sim.machine.lanes import LANE_IDS, lanes_of
+from layoutsmt.sim.lanes import lanes_of
 from layoutsmt.sim.racecheck.clocks import FENCED, READS, WRITES, Timeline, WarpClock
-
-_LOG_ENTRIES = 256
-
-
-class Clash(NamedTuple):
-    """An earlier access, by `thread` at `line`, to the cell at `position` among those asked of."""
-
-    position: int
-    thread: int
-    line: int
-
-
-class _Entry(NamedTuple):
-    cells: Array
-    lanes: Array
-    time: int
-    line: int
-
-
-class History:
-    """Any number of threads may read a cell at once, and a write must come after them all.
-
-    The latest time by each warp settles almost every question. The detail by lane is 32 times as
-    large, so it waits in a log, which a block barrier usually discards unread.
-    """
-
-    def __init__(self, rows: int, cells: int) -> None:
-        self._times = np.zeros((rows, cells), np.int64)
-        self._latest = np.zeros(rows, np.int64)
-        self._logs: dict[int, list[_Entry]] = {}
-        self._by_lane: dict[int, tuple[Array, Array]] = {}
-        self._unit_lines: dict[int, Array] = {}
-        self.is_empty = True
-
-    def add(self, row: int, cells: Array, lanes: Array | None, time: int, line: int) -> None:
-        """`lanes` has an entry for each of `cells`, or is None for a unit that acts as one."""
-        self.is_empty = False
-        self._times[row][cells] = self._latest[row] = time
-        if lanes is None:
-            if row not in self._unit_lines:
-                self._unit_lines[row] = np.zeros(self._times.shape[1], np.int32)
-            self._unit_lines[row][cells] = line
-            return
-        log = self._logs.setdefault(row, [])
-        log.append(_Entry(cells, lanes, time, line))
-        if len(log) == _LOG_ENTRIES:
-            self._detail(row)
-
-    def forget(self) -> None:
-        """Every access so far comes before every access to come."""
-        self._logs.clear()
-        self.is_empty = True
-
-    def refine(self, factor: int) -> None:
-        """Splits each cell into `factor` cells."""
-        for row in list(self._logs):
-            self._detail(row)
-        self._times = self._times.repeat(factor, axis=1)
-        self._unit_lines = {row: lines.repeat(factor) for row, lines in self._unit_lines.items()}
-        for row, (times, lines) in self._by_lane.items():
-            self._by_lane[row] = times.repeat(factor, axis=0), lines.repeat(factor, axis=0)
-
-    def clash(
-        self, cells: Array, threads: Array, known: Array, only_row: int | None = None
-    ) -> Clash | None:
-        """An access to a cell, not by its entry in `threads`, that is later than `known`."""
-        known = known.reshape(-1, WARP_LANES)
-        floors = known.min(axis=1)
-        rows = np.flatnonzero(self._latest > floors)
-        if only_row is not None:
-            rows = rows[rows == only_row]
-        if not len(rows):
-            return None
-        suspect = self._times[rows[:, None], cells] > floors[rows, None]
-        for index in np.flatnonzero(suspect.any(axis=1)).tolist():
-            row, positions = int(rows[index]), np.flatnonzero(suspect[index])
-            if row in self._unit_lines:
-                line = self._unit_lines[row][cells[positions[0]]]
-                return Clash(int(positions[0]), row * WARP_LANES, int(line))
-            times, lines = self._detail(row)
-            others = threads[positions, None] != row * WARP_LANES + LANE_IDS
-            late = (times[cells[positions]] > known[row]) & others
-            if np.count_nonzero(late):
-                which, lane = np.argwhere(late)[0].tolist()
-                position = int(positions[which])
-                return Clash(position, row * WARP_LANES + lane, int(lines[cells[position], lane]))
-        return None
-
-    def _detail(self, row: int) -> tuple[Array, Array]:
-        """A warp's times and lines, by cell and lane."""
-        if row not in self._by_lane:
-            shape = self._times.shape[1], WARP_LANES
-            self._by_lane[row] = np.zeros(shape, np.int64), np.zeros(shape, np.int32)
-        times, lines = self._by_lane[row]
-        for cells, lanes, time, line in self._logs.pop(row, ()):
-            places = cells * WARP_LANES + lanes
-            times.reshape(-1)[places] = time
-            lines.reshape(-1)[places] = line
-        return times, lines
-
+from layoutsmt.sim.racecheck.history import Clash, History
 
 # A volatile access is strong between warps, where kernels use it for flags. Between the lanes of
 # a warp it is the old way to do without `__syncwarp`, which lanes that run apart have broken.
@@ -129,10 +27,11 @@ _WIDEST_CELL_BYTES = 16
 # Times that no view reaches, so that one comparison finds all that can be wrong with a read.
 _UNWRITTEN = 2**62
 _IN_FLIGHT = _UNWRITTEN + 1
+_COPY = "the destination of an asynchronous copy by {other}, which has not been waited for"
 
 
-class Access(NamedTuple):
-    """One instruction's. `offsets` are aligned to the width, and `lanes` has the lane of each."""
+class WarpAccess(NamedTuple):
+    """One warp instruction's access. `offsets` are aligned, and `lanes` has the lane of each."""
 
     clock: WarpClock
     line: int
@@ -143,9 +42,9 @@ class Access(NamedTuple):
 
 
 class _Touch(NamedTuple):
-    """An access, with the lane of each of its cells."""
+    """An access split into cells, with the lane of each cell."""
 
-    access: Access
+    access: WarpAccess
     cells: Array
     lanes: Array
 
@@ -170,6 +69,8 @@ def _steps(count: int, factor: int) -> Array:
 
 
 class Shadow:
+    """Keeps the last write to each cell of a block's shared memory, and the accesses since."""
+
     def __init__(self, name: str, size_bytes: int, timeline: Timeline, log: FaultLog) -> None:
         self._name = name
         self._timeline = timeline
@@ -186,14 +87,14 @@ class Shadow:
         # All other accesses, by their strength and whether they write.
         self._histories: dict[tuple[Strength, bool], History] = {}
 
-    def read(self, access: Access) -> None:
+    def read(self, access: WarpAccess) -> None:
         touch = self._touch(access)
         self._check_read(touch)
         self._remember(touch, writes=False)
         access.clock.has_read = True
 
-    def write(self, access: Access, changed: Array | None) -> None:
-        """`changed` says which bytes of each lane get a new value; None stands for all."""
+    def write(self, access: WarpAccess, changed: Array | None) -> None:
+        """Checks a store. `changed` flags each lane's bytes that get a new value, if not all."""
         touch = self._touch(access)
         self._check_write(touch, changed, is_copy=False)
         if access.strength == "plain":
@@ -203,22 +104,22 @@ class Shadow:
             self._remember(touch, writes=True)
             self._times[touch.cells[self._times[touch.cells] == _UNWRITTEN]] = 0
 
-    def report_collision(self, access: Access, loser: int, winner: int) -> None:
-        """Two entries of one store, with one address and different values."""
+    def report_collision(self, access: WarpAccess, loser: int, winner: int) -> None:
+        """Reports two lanes of one store that have one address and different values."""
         cells = access.offsets // self._cell_bytes
         other = access.clock.first_thread + int(access.lanes[winner])
         what = "writes one value where {other} writes another, in the same instruction"
         clash = Clash(loser, other, access.line)
         self._report("race", _Touch(access, cells, access.lanes), what, clash)
 
-    def begin_copy(self, access: Access, changed: Array) -> None:
+    def begin_copy(self, access: WarpAccess, changed: Array) -> None:
         touch = self._touch(access)
         self._check_write(touch, changed, is_copy=True)
         self._stamp(touch, _IN_FLIGHT)
         self._copies[touch.cells] += 1
 
-    def land_copy(self, access: Access, orderer: int | None) -> None:
-        """From now on the copy is a write by `orderer`, or else by the lanes that waited for it."""
+    def land_copy(self, access: WarpAccess, orderer: int | None) -> None:
+        """Makes the copy a write by `orderer`, or else by the lanes that waited for it."""
         touch = self._touch(access)
         # Lanes that share a destination began one copy, but may land it separately.
         left = np.maximum(self._copies.take(touch.cells) - 1, 0)
@@ -227,8 +128,8 @@ class Shadow:
         self._orderers[touch.cells] = touch.threads if orderer is None else orderer
         self._needs_proxy_fence[touch.cells] = False
 
-    def begin_async_read(self, access: Access) -> int:
-        """By wgmma or TMA. Returns the time to give `end_async_read`."""
+    def begin_async_read(self, access: WarpAccess) -> int:
+        """Starts a read by wgmma or TMA, and returns the time to give `end_async_read`."""
         touch = self._touch(access)
         self._check_read(touch)
         if np.count_nonzero(stored := self._needs_proxy_fence.take(touch.cells)):
@@ -239,8 +140,8 @@ class Shadow:
                 self._report_write("unfenced", part, late & (times < _UNWRITTEN), what)
         return self._timeline.tick()
 
-    def end_async_read(self, access: Access, began: int, unit_row: int | None) -> None:
-        """From now on it is a read by a tensor core, or else by the lane that waited for TMA."""
+    def end_async_read(self, access: WarpAccess, began: int, unit_row: int | None) -> None:
+        """Makes it a read by a tensor core, or else by the lane that waited for TMA."""
         touch = self._touch(access)
         times = self._times.take(touch.cells)
         if np.count_nonzero(late := times > began):
@@ -250,11 +151,11 @@ class Shadow:
         self._remember(touch, writes=False, unit_row=unit_row)
 
     def forget(self) -> None:
-        """Every access so far comes before every access to come."""
+        """Drops the history, once every access so far comes before every access to come."""
         for history in self._histories.values():
             history.forget()
 
-    def _touch(self, access: Access) -> _Touch:
+    def _touch(self, access: WarpAccess) -> _Touch:
         if access.width_bytes < self._cell_bytes:
             self._refine(self._cell_bytes // access.width_bytes)
         cells, factor = access.offsets // self._cell_bytes, access.width_bytes // self._cell_bytes
@@ -305,7 +206,7 @@ class Shadow:
         self._report_write("race", touch, late & (times < _UNWRITTEN), _race(False, True))
 
     def _check_write(self, whole: _Touch, changed: Array | None, *, is_copy: bool) -> None:
-        """A copy may repeat a copy that is still in flight."""
+        """Checks it against earlier accesses. A copy may repeat a copy that is still in flight."""
         for touch, view in whole.by_view():
             times, orderers = self._times.take(touch.cells), self._orderers.take(touch.cells)
             late = (view[WRITES].take(orderers) < times) & (times != _UNWRITTEN)
@@ -326,7 +227,7 @@ class Shadow:
     def _check_histories(
         self, touch: _Touch, view: Array, store: tuple[_Touch, Array | None] | None
     ) -> None:
-        """`store` is the whole of a write, with its changed bytes. A read has none."""
+        """Checks it against all but plain writes. `store` is the whole write and its changes."""
         access, writes = touch.access, store is not None
         for (strength, wrote), history in self._histories.items():
             if not (writes or wrote) or history.is_empty:
@@ -360,9 +261,6 @@ class Shadow:
         byte = touch.cells[position] * self._cell_bytes
         message = f"at byte {byte} of {self._name}, {threads[0]} {what}"
         self._log.report(kind, message, access.line, clash.line if clash else None, threads)
-
-
-_COPY = "the destination of an asynchronous copy by {other}, which has not been waited for"
 
 
 def _race(writes: bool, other_writes: bool) -> str:

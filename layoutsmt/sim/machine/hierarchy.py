@@ -1,4 +1,4 @@
-"""The state that instructions act on: a launch, its clusters, their blocks and their warps."""
+"""The thread hierarchy, whose state instructions act on: launch, cluster, block (CTA) and warp."""
 
 import math
 from dataclasses import dataclass, field
@@ -7,39 +7,32 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.ptx.types import Array, poison
+from layoutsmt.sim.addresses import RANK_SHIFT
 from layoutsmt.sim.faults import FatalFaultError, FaultLog, Thread
+from layoutsmt.sim.lanes import LANE_IDS, WARPGROUP_WARPS, Dim3, Lanes, coordinates, first_lanes
 from layoutsmt.sim.machine.async_groups import Accumulators, CommitGroups
 from layoutsmt.sim.machine.barriers import Barrier, BlockBarrier, ClusterBarrier
-from layoutsmt.sim.machine.lanes import LANE_IDS, Lanes, first_lanes
 from layoutsmt.sim.machine.mbarriers import MBarriers
-from layoutsmt.sim.machine.memory import RANK_SHIFT, GlobalMemory, Segment
-from layoutsmt.sim.machine.setmaxnreg import WARPGROUP_WARPS, RegisterPool
+from layoutsmt.sim.machine.memory import GlobalMemory, Segment
+from layoutsmt.sim.machine.setmaxnreg import RegisterPool
 from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
 from layoutsmt.sim.machine.tma import TensorMap
-from layoutsmt.sim.profile.counters import WavefrontCounter
-from layoutsmt.sim.profile.metrics import Dim3, Site
+from layoutsmt.sim.profile.counters import Profiler
+from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.clocks import Timeline, WarpClock
 from layoutsmt.sim.racecheck.divergence import DivergenceWatch
 from layoutsmt.sim.racecheck.shadow import Strength
 
 BARRIERS_PER_BLOCK = 16
-_BLOCK_VECTORS = (
-    "ntid",
-    "ctaid",
-    "nctaid",
-    "cluster_ctaid",
-    "cluster_nctaid",
-    "clusterid",
-    "nclusterid",
-)
+_GRID_VECTORS = ("ntid", "ctaid", "nctaid")
+_CLUSTER_VECTORS = ("cluster_ctaid", "cluster_nctaid", "clusterid", "nclusterid")
 # These take the first register slots, in this order.
 SPECIAL_REGISTERS = (
     *(f"%tid.{axis}" for axis in "xyz"),
     "%laneid",
     "%warpid",
-    *(f"%{name}.{axis}" for name in _BLOCK_VECTORS for axis in "xyz"),
+    *(f"%{name}.{axis}" for name in _GRID_VECTORS + _CLUSTER_VECTORS for axis in "xyz"),
     "%cluster_ctarank",
     "%cluster_nctarank",
     "%dynamic_smem_size",
@@ -48,7 +41,7 @@ SPECIAL_REGISTERS = (
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    """What a kernel needs for itself. `registers` are the initial values of its own slots."""
+    """The resources that a kernel declares. `registers` are the initial values of its slots."""
 
     registers: tuple[Array, ...]
     static_shared_bytes: int
@@ -56,8 +49,8 @@ class Footprint:
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
-    """What all blocks share. `tensor_maps` is keyed by generic address."""
+class LaunchState:
+    """The state that all blocks share. `tensor_maps` is keyed by generic address."""
 
     grid: Dim3
     cluster: Dim3
@@ -65,12 +58,11 @@ class Launch:
     entry_registers: int
     dynamic_shared_bytes: int
     footprint: Footprint
-    params: Segment
     memory: GlobalMemory
+    params: Segment
     tensor_maps: dict[int, TensorMap]
-    counter: WavefrontCounter
-    locations: Locations
-    log: FaultLog = field(default_factory=FaultLog)
+    profiler: Profiler
+    log: FaultLog
     printed: list[str] = field(default_factory=list)
 
     @property
@@ -83,10 +75,6 @@ class Launch:
         return math.ceil(math.prod(self.block) / WARP_LANES)
 
 
-def _coordinates(number: int, shape: Dim3) -> Dim3:
-    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
-
-
 @lru_cache(maxsize=1024)
 def _uniform(value: int) -> Array:
     return np.full(WARP_LANES, value, np.uint32)
@@ -95,10 +83,10 @@ def _uniform(value: int) -> Array:
 class Cluster:
     """Blocks that run together, in order of rank, and can reach each other's shared memory."""
 
-    def __init__(self, launch: Launch, number: int) -> None:
+    def __init__(self, launch: LaunchState, number: int) -> None:
         self.launch = launch
         self.number = number
-        self.index = _coordinates(number, launch.clusters)
+        self.index = coordinates(number, launch.clusters)
         self.timeline = Timeline(math.prod(launch.cluster), launch.warps_per_block)
         self.blocks = [Block(self, rank) for rank in range(math.prod(launch.cluster))]
         self.barrier = ClusterBarrier([warp for block in self.blocks for warp in block.warps])
@@ -106,7 +94,7 @@ class Cluster:
         self.mbarrier_arrivals = 0
 
     def reach(self, rank: int) -> "Block":
-        """The block whose shared memory is about to be touched, which must be running."""
+        """Returns the block whose shared memory is about to be touched, which must be running."""
         if not 0 <= rank < len(self.blocks):
             message = f"this reaches for rank {rank}, in a cluster of {len(self.blocks)}"
             raise FatalFaultError("out-of-bounds", message)
@@ -118,16 +106,18 @@ class Cluster:
         return block
 
     def owner(self, address: int) -> "Block":
-        """The block that a shared::cluster address is in. Alone, a block is blamed for them all."""
+        """Returns the block that a shared::cluster address is in. A lone block owns them all."""
         return self.reach(address >> RANK_SHIFT if len(self.blocks) > 1 else 0)
 
 
 class Block:
+    """A thread block (CTA): its shared memory, its barriers and its warps."""
+
     def __init__(self, cluster: Cluster, rank: int) -> None:
         self.launch = launch = cluster.launch
         self.cluster = cluster
         self.rank = rank
-        self.index_in_cluster = _coordinates(rank, launch.cluster)
+        self.index_in_cluster = coordinates(rank, launch.cluster)
         axes = zip(cluster.index, launch.cluster, self.index_in_cluster, strict=True)
         x, y, z = (outer * size + inner for outer, size, inner in axes)
         self.index = cluster.timeline.block_indices[rank] = x, y, z
@@ -139,7 +129,7 @@ class Block:
         name = "shared memory" if is_alone else f"{self.name}'s shared memory"
         self.shared = SharedMemory(name, self.window, shared_bytes, cluster.timeline, launch.log)
         self.mbarriers = MBarriers(self.shared, rank, launch.log)
-        self.divergence = DivergenceWatch(launch.log, launch.locations)
+        self.divergence = DivergenceWatch(launch.log)
         # The PTX line of each copy that another block has aimed here, and that has yet to land.
         self.incoming_copy_lines: list[int] = []
         self.special_registers = self._special_registers()
@@ -153,7 +143,7 @@ class Block:
         self.register_pool = RegisterPool(warps, launch.entry_registers)
 
     def exit(self) -> None:
-        """Called once the last thread has gone, to check what the block leaves behind."""
+        """Checks what the block leaves behind, once its last thread has exited."""
         self.has_exited = True
         for warp in self.warps:
             warp.bulk_stores.drain()
@@ -170,19 +160,14 @@ class Block:
 
     def _special_registers(self) -> list[Array]:
         launch = self.launch
-        in_grid = (*launch.block, *self.index, *launch.grid)
-        in_cluster = (
-            *self.index_in_cluster,
-            *launch.cluster,
-            *self.cluster.index,
-            *launch.clusters,
-        )
-        scalars = (self.rank, math.prod(launch.cluster), launch.dynamic_shared_bytes)
-        return [_uniform(value) for value in (*in_grid, *in_cluster, *scalars)]
+        in_grid = launch.block + self.index + launch.grid
+        in_cluster = self.index_in_cluster + launch.cluster + self.cluster.index + launch.clusters
+        scalars = self.rank, math.prod(launch.cluster), launch.dynamic_shared_bytes
+        return [_uniform(value) for value in in_grid + in_cluster + scalars]
 
 
 class Warp:
-    """32 threads' registers and unfinished operations.
+    """The registers and the unfinished asynchronous operations of 32 threads.
 
     A register is an array of 32 values that is replaced, never changed, so a move costs nothing.
     The one exception is wgmma, which fills in its results when it retires.
@@ -216,6 +201,7 @@ class Warp:
     def port(
         self, block: Block, line: int, lanes: Array, strength: Strength = "plain"
     ) -> SharedPort:
+        """Returns a block's shared memory as these lanes of one instruction see it."""
         return SharedPort(block.shared, self.clock, line, lanes, strength)
 
     def write(self, slot: int, lanes: Lanes, value: Array) -> None:
@@ -225,7 +211,7 @@ class Warp:
 
     @cached_property
     def local(self) -> list[Segment]:
-        """Each lane's local memory."""
+        """The local memory of each lane, which is made when it is first used."""
         size_bytes = self.launch.footprint.local_bytes
         return [Segment("local memory", 0, poison(size_bytes)) for _ in range(WARP_LANES)]
 

@@ -1,4 +1,4 @@
-"""Sets of lanes of one warp."""
+"""Sets of a warp's lanes, and the numbering of threads."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 
 from layoutsmt.hardware.banks import WARP_LANES
 
+Dim3 = tuple[int, int, int]
+
+WARPGROUP_WARPS = 4
 LANE_IDS = np.arange(WARP_LANES)
 LANE_BITS = (1 << LANE_IDS).astype(np.uint32)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Lanes:
-    """One set in three forms: `bits` for set algebra, `mask` and `ids` for numpy."""
+    """A set of lanes in three forms: `bits` for set algebra, `mask` and `ids` for numpy."""
 
     bits: int
     mask: NDArray[np.bool_]
@@ -36,6 +39,11 @@ def first_lanes(count: int) -> Lanes:
 
 def to_bits(mask: NDArray[np.bool_]) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
+
+
+def coordinates(number: int, shape: Dim3) -> Dim3:
+    """Returns the (x, y, z) of a thread, block or cluster that is numbered with x fastest."""
+    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
 
 
 ALL_LANES = first_lanes(WARP_LANES)

@@ -1,22 +1,19 @@
 """Checks one statement's operands, and turns them into functions that read and write a warp."""
 
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.dataflow import Uses
-from layoutsmt.ptx.errors import bad_ptx, unsupported
-from layoutsmt.ptx.inline import Call, read_call
+from layoutsmt.ptx.dataflow import Dataflow
+from layoutsmt.ptx.errors import PtxError, unsupported
 from layoutsmt.ptx.syntax import (
     Address,
+    DeviceFunction,
     Entity,
     FloatBits,
-    Function,
-    Group,
     Label,
     LabelTable,
     Name,
@@ -26,13 +23,21 @@ from layoutsmt.ptx.syntax import (
     Register,
     Statement,
     Variable,
+    elements,
 )
 from layoutsmt.ptx.types import DTYPES, Array, bit_width, storage
-from layoutsmt.sim.instruction import Elementwise, Execute, Reader, Writer
-from layoutsmt.sim.machine.lanes import LANE_BITS
-from layoutsmt.sim.machine.memory import WINDOWS
-from layoutsmt.sim.machine.warp import SPECIAL_REGISTERS
-from layoutsmt.sim.symbols import Symbols
+from layoutsmt.sim.addresses import WINDOWS
+from layoutsmt.sim.isa.instruction import (
+    Elementwise,
+    Execute,
+    Reader,
+    VectorReader,
+    VectorWriter,
+    Writer,
+)
+from layoutsmt.sim.lanes import LANE_BITS, Lanes
+from layoutsmt.sim.machine.hierarchy import SPECIAL_REGISTERS, Warp
+from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.text import quote
 
 SINK = Name("_")
@@ -50,42 +55,33 @@ _LANE_MASKS: dict[Operand, Array] = {
 
 
 class Operands:
-    """Readers give, and writers take, 32 values of the named PTX type.
+    """A statement's operands. Readers give, and writers take, 32 values of the named PTX type.
 
     `loose` allows a register wider than that type, as ld, st and cvt do.
     """
 
-    def __init__(self, statement: Statement, symbols: Symbols, uses: Uses) -> None:
+    def __init__(self, statement: Statement, symbols: Symbols, dataflow: Dataflow) -> None:
         self.line = statement.line
         self.opcode = statement.opcode
-        self._statement = statement
+        self.statement = statement
         self._symbols = symbols
-        self._uses = uses
+        self.dataflow = dataflow
 
-    def __len__(self) -> int:
-        return len(self._statement.operands)
-
-    def error(self, message: str) -> LayoutError:
-        return bad_ptx(self.line, f"{self._statement.opcode} {message}")
+    def error(self, message: str) -> PtxError:
+        return PtxError(f"{self.opcode} {message}", self.line)
 
     def take(self, *counts: int) -> tuple[Operand, ...]:
-        """The operands, whose number must be one of `counts`."""
-        if len(self) not in counts:
-            raise self.error(f"takes {' or '.join(map(str, counts))} operands, not {len(self)}")
-        return self._statement.operands
+        """Returns the operands, whose number must be one of `counts`."""
+        if (count := len(self.statement.operands)) not in counts:
+            raise self.error(f"takes {' or '.join(map(str, counts))} operands, not {count}")
+        return self.statement.operands
 
     def without_last(self) -> "Operands":
-        rest = self._statement.operands[:-1]
-        return Operands(replace(self._statement, operands=rest), self._symbols, self._uses)
-
-    def items(self, operand: Operand, count: int) -> tuple[Operand, ...]:
-        items = operand.items if isinstance(operand, Group) else (operand,)
-        if len(items) != count:
-            raise self.error(f"needs a vector of {count} here, not of {len(items)}")
-        return items
+        rest = self.statement.operands[:-1]
+        return Operands(replace(self.statement, operands=rest), self._symbols, self.dataflow)
 
     def pair(self, operand: Operand) -> tuple[Operand, Operand]:
-        """Both halves of `d|p`. A missing half is the sink."""
+        """Returns both halves of `d|p`. A missing half is the sink."""
         return (operand.first, operand.second) if isinstance(operand, Pair) else (operand, SINK)
 
     def integer(self, operand: Operand, allowed: Container[int]) -> int:
@@ -104,22 +100,14 @@ class Operands:
             return tuple(map(self.label, found.labels))
         raise self.error("needs a .branchtargets list")
 
-    def is_read(self, target: Operand) -> bool:
-        return self._uses.is_read(self._statement, target)
-
-    def is_guess(self, target: Operand) -> bool:
-        return self._uses.is_guess(self._statement, target)
-
-    def call(self) -> Call:
-        return read_call(self._statement)
-
     def reader(self, operand: Operand, type_name: str, *, loose: bool = False) -> Reader:
         dtype, bits = DTYPES[type_name], storage(type_name)
         if bits == np.uint32 and (masks := _LANE_MASKS.get(operand)) is not None:
             return lambda warp: masks.view(dtype)
         if (constant := self._constant(operand, type_name)) is not None:
             values = np.full(WARP_LANES, constant % 2 ** bit_width(type_name), bits).view(dtype)
-            if bit_width(type_name) >= 32 and self._is_shared_variable(operand):
+            found = self.statement.find(operand)
+            if isinstance(found, Variable) and found.space == "shared" and bits.itemsize >= 4:
                 return lambda warp: values + warp.block.window
             return lambda warp: values
         slot, held_type = self._register(operand, type_name, loose)
@@ -133,8 +121,11 @@ class Operands:
             return lambda warp: warp.registers[slot].view(dtype)
         return lambda warp: warp.registers[slot]
 
-    def readers(self, operand: Operand, count: int, type_name: str) -> list[Reader]:
-        return [self.reader(item, type_name) for item in self.items(operand, count)]
+    def vector_reader(
+        self, operand: Operand, count: int, type_name: str, *, loose: bool = False
+    ) -> VectorReader:
+        reads = [self.reader(item, type_name, loose=loose) for item in self._items(operand, count)]
+        return lambda warp: [read(warp) for read in reads]
 
     def writer(self, operand: Operand, type_name: str, *, loose: bool = False) -> Writer:
         if operand == SINK:
@@ -150,8 +141,16 @@ class Operands:
             )
         return lambda warp, lanes, value: warp.write(slot, lanes, value.view(held))
 
-    def writers(self, operand: Operand, count: int, type_name: str) -> list[Writer]:
-        return [self.writer(item, type_name) for item in self.items(operand, count)]
+    def vector_writer(
+        self, operand: Operand, count: int, type_name: str, *, loose: bool = False
+    ) -> VectorWriter:
+        writes = [self.writer(item, type_name, loose=loose) for item in self._items(operand, count)]
+
+        def write_all(warp: Warp, lanes: Lanes, values: Iterable[Array]) -> None:
+            for write, value in zip(writes, values, strict=True):
+                write(warp, lanes, value)
+
+        return write_all
 
     def address(self, operand: Operand, *, generic: bool = False) -> Reader:
         """Reads `[base + offset]` as int64, wrapping at the width of the base register."""
@@ -168,34 +167,35 @@ class Operands:
         return lambda warp: (base(warp) + offset(warp)).astype(np.int64, copy=False)
 
     def compute(self, function: Callable[..., Array], result: str, *sources: str) -> Execute:
-        """The usual `d, a, b, ...`, given d's type and theirs: d = function(a, b, ...)."""
+        """Decodes the usual `d, a, b, ...` as d = function(a, b, ...), given all their types."""
         return self.elementwise(function, result, *sources).execute
 
     def elementwise(
         self, function: Callable[..., Array], result: str, *sources: str
     ) -> Elementwise:
-        """As `compute`, for a function that does not rely on being given 32 values."""
+        """Decodes as `compute` does, for a function that takes arrays of any length."""
         target, *operands = self.take(1 + len(sources))
         write = self.writer(target, result)
         reads = [self.reader(*source) for source in zip(operands, sources, strict=True)]
         return Elementwise(function, reads, write)
 
+    def _items(self, operand: Operand, count: int) -> tuple[Operand, ...]:
+        if len(items := elements(operand)) != count:
+            raise self.error(f"needs a vector of {count} here, not of {len(items)}")
+        return items
+
     def _find(self, name: Name) -> Entity | None:
-        found = self._statement.scope.find(name.text)
+        found = self.statement.scope.find(name.text)
         if found is not None or name.text in SPECIAL_REGISTERS:
             return found
-        if "." in name.text and self._statement.scope.find(name.text.partition(".")[0]):
+        if "." in name.text and self.statement.scope.find(name.text.partition(".")[0]):
             raise unsupported(self.line, f"the part of a register, {quote(name.text)},")
         if _SPECIAL_NAME.fullmatch(name.text):
             raise unsupported(self.line, f"the special register {quote(name.text)}")
-        raise bad_ptx(self.line, f"{quote(name.text)} is not declared")
-
-    def _is_shared_variable(self, operand: Operand) -> bool:
-        found = self._statement.scope.find(operand.text) if isinstance(operand, Name) else None
-        return isinstance(found, Variable) and found.space == "shared"
+        raise PtxError(f"{quote(name.text)} is not declared", self.line)
 
     def _register(self, operand: Operand, type_name: str, loose: bool) -> tuple[int, str]:
-        """A register's slot and declared type."""
+        """Returns a register's slot and its declared type."""
         if not isinstance(operand, Name):
             raise self.error("needs a register here")
         match self._find(operand):
@@ -211,12 +211,12 @@ class Operands:
         return slot, held_type
 
     def _constant(self, operand: Operand, type_name: str) -> int | None:
-        """The bits of a literal or of a symbol's address; None for anything else."""
+        """Returns the bits of a literal or of a symbol's address, and None for anything else."""
         is_float = type_name in ("f16", "bf16", "f32", "f64")
         match operand:
             case Name("WARP_SZ"):
                 return WARP_LANES
-            case Name() if isinstance(function := self._find(operand), Function):
+            case Name() if isinstance(function := self._find(operand), DeviceFunction):
                 return function.address
             case Name() if isinstance(variable := self._find(operand), Variable):
                 if variable not in self._symbols.addresses:

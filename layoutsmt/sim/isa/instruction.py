@@ -1,17 +1,15 @@
-"""A decoded instruction: all that the scheduler knows about the instruction set.
+"""What an instruction decodes to, which is all that the scheduler knows of the instruction set."""
 
-Runs a shuffle, a vote or the like, among lanes that have met at one instruction or several.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.types import Array
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.machine.lanes import LANE_BITS, Lanes, lanes_of
-from layoutsmt.sim.machine.warp import Warp
+from layoutsmt.sim.lanes import ALL_LANES, LANE_BITS, Lanes, lanes_of
+from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.profile.metrics import Site
 
 
@@ -34,30 +32,38 @@ SPIN = Wait(lambda: True, lambda: "a lock")
 
 Reader = Callable[[Warp], Array]
 Writer = Callable[[Warp, Lanes, Array], None]
+VectorReader = Callable[[Warp], list[Array]]
+VectorWriter = Callable[[Warp, Lanes, Iterable[Array]], None]
 Execute = Callable[[Warp, Lanes], Wait | None]
-Members = Callable[[Warp, Lanes], int]
+_Members = Callable[[Warp, Lanes], int]
 
 
 @dataclass(frozen=True, slots=True)
 class Collective:
     """Runs only once the live lanes among `members`, a bit mask, have all reached it."""
 
-    members: Members
+    members: _Members
     execute: Execute
 
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
-    """A collective whose members may meet from different instructions with the same `opcode`.
+    """A shuffle, a vote or the like, whose lanes may meet from several instructions of `opcode`.
 
     `reads` give the member mask and then the operands. `combine` is given the lanes that have met
     and those values, and returns a value for each of `writes`.
     """
 
-    opcode: str
+    opcode: Opcode
     reads: Sequence[Reader]
     combine: Callable[..., Sequence[Array]]
     writes: Sequence[Writer]
+
+    def members(self, warp: Warp, lanes: Lanes) -> int:
+        return named_bits(self.reads[0], warp, lanes)
+
+    def execute(self, warp: Warp, lanes: Lanes) -> None:
+        run_exchange(warp, [(self, lanes)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,15 +95,14 @@ class Jump:
 
 @dataclass(frozen=True, slots=True)
 class Switch:
-    """Sends each lane to one of `targets`. `split` gives the lanes that go to each."""
+    """An indirect branch. `split` gives each target that is taken, with the lanes that go there."""
 
-    targets: tuple[int, ...]
     split: Callable[[Warp, Lanes], list[tuple[Lanes, int]]]
 
 
 @dataclass(frozen=True, slots=True)
 class Mergeable:
-    """A plain shared load or store, which the assembler may join with its neighbours."""
+    """A plain shared load or store, which ptxas may merge with its neighbours."""
 
     site: Site
     execute: Execute
@@ -107,15 +112,16 @@ Action = Execute | Collective | Exchange | Elementwise | Mergeable | Jump | Swit
 
 
 @dataclass(frozen=True, slots=True)
-class Instruction:
-    """`sources` are the slots of registers that must not await a wgmma's results.
+class DecodedInstruction:
+    """An instruction as the scheduler runs it.
 
-    `batch` starts with this instruction, and may be run in its place.
+    `sources` are the slots of registers that must not await a wgmma's results. `batch` starts with
+    this instruction, and may be run in its place.
     """
 
     line: int
-    guard: Reader | None
-    members: Members | None
+    predicate: Reader | None
+    members: _Members | None
     effect: Execute | Jump | Switch
     sources: tuple[int, ...] = ()
     exchange: Exchange | None = None
@@ -123,19 +129,12 @@ class Instruction:
 
 
 def named_bits(read_mask: Reader, warp: Warp, lanes: Lanes) -> int:
-    """The lanes that the running ones name in their member masks."""
+    """Returns the lanes that the running ones name in their member masks."""
     return int(np.bitwise_or.reduce(read_mask(warp)[lanes.ids]))
 
 
-def at_one_instruction(exchange: Exchange) -> Collective:
-    return Collective(
-        lambda warp, lanes: named_bits(exchange.reads[0], warp, lanes),
-        lambda warp, lanes: run_exchange(warp, [(exchange, lanes)]),
-    )
-
-
 def run_exchange(warp: Warp, parts: Sequence[tuple[Exchange, Lanes]]) -> None:
-    """Each part's lanes read and write the operands of their own instruction."""
+    """Runs one exchange, in which each part's lanes use the operands of their own instruction."""
     (first, met), *others = parts
     values = [read(warp) for read in first.reads]
     for exchange, lanes in others:
@@ -150,3 +149,45 @@ def run_exchange(warp: Warp, parts: Sequence[tuple[Exchange, Lanes]]) -> None:
     for exchange, lanes in parts:
         for write, result in zip(exchange.writes, results, strict=True):
             write(warp, lanes, result)
+
+
+def no_effect(warp: Warp, lanes: Lanes) -> None:
+    """Runs a hint, or a fence that orders nothing in shared memory."""
+
+
+def live_warp(execute: Execute) -> Collective:
+    """Wraps an `.aligned` instruction that all lanes must run together, unless they have exited."""
+
+    def checked(warp: Warp, lanes: Lanes) -> Wait | None:
+        _require_lanes(lanes, warp.live_bits, "the whole warp")
+        return execute(warp, lanes)
+
+    return Collective(lambda warp, lanes: ALL_LANES.bits, checked)
+
+
+def whole_warp(execute: Execute) -> Collective:
+    """Wraps an `.aligned` matrix instruction, which is undefined unless all 32 lanes run it."""
+
+    def checked(warp: Warp, lanes: Lanes) -> Wait | None:
+        _require_lanes(lanes, ALL_LANES.bits, "all 32 lanes")
+        warp.clock.meet(lanes)
+        return execute(warp, lanes)
+
+    return Collective(lambda warp, lanes: ALL_LANES.bits, checked)
+
+
+def matrix_transfer(execute: Execute) -> Collective:
+    """Wraps a load or store by the warp as one. No lane owns a byte, so it is ordered with all."""
+
+    def ordered(warp: Warp, lanes: Lanes) -> None:
+        warp.clock.synchronise(lanes.bits)
+        execute(warp, lanes)
+        warp.clock.synchronise(lanes.bits)
+
+    return whole_warp(ordered)
+
+
+def _require_lanes(lanes: Lanes, bits: int, who: str) -> None:
+    if lanes.bits != bits:
+        message = f"this instruction needs {who}, but only {lanes.bits:#010x} run it"
+        raise FatalFaultError("divergence", message)

@@ -1,0 +1,52 @@
+"""The table of the opcodes that the simulator knows, each with the function that decodes it."""
+
+import re
+from collections.abc import Callable
+from functools import cache, partial
+from typing import TypeVar
+
+from layoutsmt.ptx.opcode import Opcode
+from layoutsmt.sim.isa.instruction import Action
+from layoutsmt.sim.isa.operands import Operands
+
+Decoder = Callable[[Operands], Action]
+_Builder = TypeVar("_Builder", bound=Callable[..., Action])
+
+INTEGERS = "[su]16|[su]32|[su]64"
+BITS = "b16|b32|b64"
+OWN_SHARED = "shared|shared::cta"
+SHARED = f"{OWN_SHARED}|shared::cluster"
+
+_BUILDERS: dict[str, Callable[..., Action]] = {}
+
+
+def decodes(spelling: str) -> Callable[[_Builder], _Builder]:
+    """Registers a function as the decoder of the opcodes that a spelling matches.
+
+    A spelling is a regular expression whose dots are literal. It must match the whole opcode, so
+    no unknown modifier is passed over. The function gets the operands, then each group ("" if
+    absent). It asks `op.opcode` about the modifiers that are optional or have no fixed place.
+    """
+
+    def register(builder: _Builder) -> _Builder:
+        _BUILDERS[spelling] = builder
+        return builder
+
+    return register
+
+
+def listed_decoder(opcode: Opcode) -> Decoder | None:
+    for spelling, builder in _BUILDERS.items():
+        if match := _pattern(spelling).fullmatch(opcode.text):
+            return partial(_build, builder, match.groups(""))
+    return None
+
+
+def _build(builder: Callable[..., Action], groups: tuple[str, ...], operands: Operands) -> Action:
+    return builder(operands, *groups)
+
+
+@cache
+def _pattern(spelling: str) -> re.Pattern[str]:
+    """Compiles a spelling when it is first needed, since all of them would slow every import."""
+    return re.compile(spelling.replace(".", r"\."))

@@ -1,0 +1,140 @@
+"""The symbol table: gives a kernel's registers their slots and its variables their memory."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.integers import round_up
+from layoutsmt.ptx.syntax import DeviceFunction, Kernel, Register, SymbolAddress, Variable
+from layoutsmt.ptx.types import Array, Bytes, poison, storage
+from layoutsmt.sim.addresses import SHARED_BASE
+from layoutsmt.sim.machine.hierarchy import SPECIAL_REGISTERS, Footprint
+from layoutsmt.sim.machine.memory import GlobalMemory
+from layoutsmt.text import quote
+
+# Our own limit, on a variable whose bytes the text need not list.
+_MAX_VARIABLE_BYTES = 1 << 26
+# The limits of sm_80 and sm_90, from the CUDA C++ Programming Guide.
+_MAX_PARAM_BYTES = 32764
+_MAX_LOCAL_BYTES = 512 * 1024
+
+
+class Symbols:
+    """Lays out a kernel's variables. `memory` starts with the global and constant ones."""
+
+    def __init__(self, kernel: Kernel, variables: Mapping[str, Array] | None = None) -> None:
+        self.addresses: dict[Variable, int] = {}
+        self._slots: dict[Register, int] = {}
+        # A module's variables take room only in the kernels that use them.
+        named = (item for statement in kernel.statements for item in statement.entities())
+        used = {item for item in named if isinstance(item, Variable)}
+        shared = [item for item in kernel.variables if item in used and item.space == "shared"]
+        local = [item for item in kernel.variables if item in used and item.space == "local"]
+
+        self.param_bytes = self._place(kernel.params, 0)
+        self._local_bytes = self._place(local, 0)
+        if self.param_bytes > _MAX_PARAM_BYTES or self._local_bytes > _MAX_LOCAL_BYTES:
+            raise LayoutError("the kernel's parameters or local arrays are too large for a GPU")
+
+        self.memory = GlobalMemory()
+        self.addresses |= _map_variables(kernel, used, variables or {}, self.memory)
+
+        # All arrays of unstated size start at one address, after the static ones.
+        dynamic = [item for item in shared if item.count == 0]
+        static_end = self._place((item for item in shared if item.count != 0), SHARED_BASE)
+        start = round_up(static_end, max((item.align_bytes for item in dynamic), default=1))
+        self.addresses |= dict.fromkeys(dynamic, start)
+        self._static_shared_bytes = start - SHARED_BASE
+
+    def slot(self, register: Register) -> int:
+        return self._slots.setdefault(register, len(SPECIAL_REGISTERS) + len(self._slots))
+
+    def footprint(self) -> Footprint:
+        """Returns what the kernel needs. Its registers are all known only once it is decoded."""
+        types = [register.type_name for register in self._slots]
+        initial = {type_name: _unwritten_register(type_name) for type_name in set(types)}
+        registers = tuple(initial[type_name] for type_name in types)
+        return Footprint(registers, self._static_shared_bytes, self._local_bytes)
+
+    def _place(self, variables: Iterable[Variable], address: int) -> int:
+        for variable in variables:
+            self.addresses[variable] = round_up(address, variable.align_bytes)
+            address = self.addresses[variable] + variable.size_bytes
+        return address
+
+
+def _unwritten_register(type_name: str) -> Array:
+    if type_name == "pred":
+        return np.ones(WARP_LANES, np.bool_)
+    dtype = storage(type_name)
+    return poison(WARP_LANES * dtype.itemsize).view(dtype)
+
+
+def _map_variables(
+    kernel: Kernel, used: set[Variable], given: Mapping[str, Array], memory: GlobalMemory
+) -> dict[Variable, int]:
+    """Maps and initializes the global and constant variables, and returns their addresses.
+
+    One whose initializer is not understood gets none, so its use is refused. An array in `given` is
+    that variable's memory, as if copied by `cudaMemcpyToSymbol` and back.
+    """
+    by_name = {item.name: item for item in kernel.variables if item.space in ("global", "const")}
+    for name in given:
+        if name not in by_name:
+            raise unknown_name("variable", str(name), by_name)
+    functions = {
+        x.name: x.address for x in kernel.module.names.values() if isinstance(x, DeviceFunction)
+    }
+    contents: dict[Variable, Bytes] = {}
+    addresses: dict[Variable, int] = {}
+    pending = [item for item in by_name.values() if item in used]
+    for variable in pending:
+        if variable in addresses:
+            continue
+        if variable.name in given:
+            data = _given_bytes(variable, given[variable.name])
+        elif (targets := _targets(variable, by_name, functions)) is not None:
+            data = contents[variable] = np.zeros(variable.size_bytes, np.uint8)
+            pending += targets
+        else:
+            continue
+        view = data.view()
+        view.flags.writeable = data.flags.writeable and variable.space == "global"
+        addresses[variable] = memory.map(variable.name, view)
+    pointers = functions | {item.name: address for item, address in addresses.items()}
+    for variable, data in contents.items():
+        _initialise(variable, data, pointers)
+    return addresses
+
+
+def _targets(
+    variable: Variable, by_name: Mapping[str, Variable], functions: Mapping[str, int]
+) -> list[Variable] | None:
+    """Returns the variables that its initializer points at, or None if that is not understood."""
+    if variable.initial is None or not 0 < variable.size_bytes <= _MAX_VARIABLE_BYTES:
+        return None
+    names = [item.name for item in variable.initial if isinstance(item, SymbolAddress)]
+    names = [name for name in names if name not in functions]
+    return [by_name[name] for name in names] if all(name in by_name for name in names) else None
+
+
+def _initialise(variable: Variable, data: Bytes, addresses: Mapping[str, int]) -> None:
+    elements = data.view(storage(variable.type_name))
+    for index, item in enumerate(variable.initial or ()):
+        value = (
+            addresses.get(item.name, 0) + item.offset_bytes
+            if isinstance(item, SymbolAddress)
+            else item
+        )
+        elements[index] = value % (1 << 8 * elements.itemsize)
+
+
+def _given_bytes(variable: Variable, array: object) -> Bytes:
+    what = f"the variable {quote(variable.name)}"
+    if not isinstance(array, np.ndarray) or not array.flags.c_contiguous or array.dtype.hasobject:
+        raise LayoutError(f"{what} needs a C-contiguous numpy array of numbers")
+    if variable.count != 0 and array.nbytes != variable.size_bytes:
+        raise LayoutError(f"{what} has {variable.size_bytes} bytes, not {array.nbytes}")
+    return array.reshape(-1).view(np.uint8)

@@ -1,0 +1,108 @@
+"""The per-thread last-access table of the race detector, in memory that does not grow."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.types import Array
+from layoutsmt.sim.lanes import LANE_IDS
+
+_LOG_ENTRIES = 256
+
+
+class Clash(NamedTuple):
+    """A conflicting earlier access, by `thread` at `line`, to the cell at `position` of a query."""
+
+    position: int
+    thread: int
+    line: int
+
+
+class _LogEntry(NamedTuple):
+    cells: Array
+    lanes: Array
+    time: int
+    line: int
+
+
+class History:
+    """Keeps each thread's latest access of one sort to each cell. A write must follow them all.
+
+    The latest time by each warp settles almost every question. The detail by lane is 32 times as
+    large, so it waits in a log, which a block barrier usually discards unread.
+    """
+
+    def __init__(self, rows: int, cells: int) -> None:
+        self._times = np.zeros((rows, cells), np.int64)
+        self._latest = np.zeros(rows, np.int64)
+        self._logs: dict[int, list[_LogEntry]] = {}
+        self._by_lane: dict[int, tuple[Array, Array]] = {}
+        self._unit_lines: dict[int, Array] = {}
+        self.is_empty = True
+
+    def add(self, row: int, cells: Array, lanes: Array | None, time: int, line: int) -> None:
+        """Records an access. `lanes` has the lane of each cell, or is None for a tensor core."""
+        self.is_empty = False
+        self._times[row][cells] = self._latest[row] = time
+        if lanes is None:
+            if row not in self._unit_lines:
+                self._unit_lines[row] = np.zeros(self._times.shape[1], np.int32)
+            self._unit_lines[row][cells] = line
+            return
+        log = self._logs.setdefault(row, [])
+        log.append(_LogEntry(cells, lanes, time, line))
+        if len(log) == _LOG_ENTRIES:
+            self._detail(row)
+
+    def forget(self) -> None:
+        """Drops the log, once every access so far comes before every access to come."""
+        self._logs.clear()
+        self.is_empty = True
+
+    def refine(self, factor: int) -> None:
+        """Splits each cell into `factor` cells."""
+        for row in list(self._logs):
+            self._detail(row)
+        self._times = self._times.repeat(factor, axis=1)
+        self._unit_lines = {row: lines.repeat(factor) for row, lines in self._unit_lines.items()}
+        for row, (times, lines) in self._by_lane.items():
+            self._by_lane[row] = times.repeat(factor, axis=0), lines.repeat(factor, axis=0)
+
+    def clash(
+        self, cells: Array, threads: Array, known: Array, only_row: int | None = None
+    ) -> Clash | None:
+        """Finds an access to a cell, not by its entry in `threads`, that is later than `known`."""
+        known = known.reshape(-1, WARP_LANES)
+        floors = known.min(axis=1)
+        rows = np.flatnonzero(self._latest > floors)
+        if only_row is not None:
+            rows = rows[rows == only_row]
+        if not len(rows):
+            return None
+        suspect = self._times[rows[:, None], cells] > floors[rows, None]
+        for index in np.flatnonzero(suspect.any(axis=1)).tolist():
+            row, positions = int(rows[index]), np.flatnonzero(suspect[index])
+            if row in self._unit_lines:
+                line = self._unit_lines[row][cells[positions[0]]]
+                return Clash(int(positions[0]), row * WARP_LANES, int(line))
+            times, lines = self._detail(row)
+            others = threads[positions, None] != row * WARP_LANES + LANE_IDS
+            late = (times[cells[positions]] > known[row]) & others
+            if np.count_nonzero(late):
+                which, lane = np.argwhere(late)[0].tolist()
+                position = int(positions[which])
+                return Clash(position, row * WARP_LANES + lane, int(lines[cells[position], lane]))
+        return None
+
+    def _detail(self, row: int) -> tuple[Array, Array]:
+        """Applies a warp's log, and returns its times and lines by cell and lane."""
+        if row not in self._by_lane:
+            shape = self._times.shape[1], WARP_LANES
+            self._by_lane[row] = np.zeros(shape, np.int64), np.zeros(shape, np.int32)
+        times, lines = self._by_lane[row]
+        for cells, lanes, time, line in self._logs.pop(row, ()):
+            places = cells * WARP_LANES + lanes
+            times.reshape(-1)[places] = time
+            lines.reshape(-1)[places] = line
+        return times, lines
