@@ -15,13 +15,13 @@ from layoutsmt.ptx.errors import PtxError, unsupported
 from layoutsmt.ptx.opcode import parse_opcode
 from layoutsmt.ptx.parser import operand_sizes, parse, parse_function
 from layoutsmt.ptx.syntax import (
-    DeviceFunction,
     Entity,
     Group,
     Kernel,
     Label,
     Name,
     Operand,
+    PtxFunction,
     Register,
     Scope,
     Statement,
@@ -44,7 +44,7 @@ class CallOperands(NamedTuple):
     """The operands of a call. `callee` is a name only for a register that points at a function."""
 
     results: tuple[Operand, ...]
-    callee: DeviceFunction | Name
+    callee: PtxFunction | Name
     arguments: tuple[Operand, ...]
 
 
@@ -85,10 +85,10 @@ def read_call(statement: Statement) -> CallOperands:
     callee = statement.find(name)
     if callee is None:
         raise PtxError(f"{quote(name.text)} is not declared", statement.line)
-    if not isinstance(callee, DeviceFunction | Register):
+    if not isinstance(callee, PtxFunction | Register):
         raise PtxError(f"call needs a function, which {quote(name.text)} is not", statement.line)
     return CallOperands(
-        results.items, callee if isinstance(callee, DeviceFunction) else name, arguments.items
+        results.items, callee if isinstance(callee, PtxFunction) else name, arguments.items
     )
 
 
@@ -109,13 +109,13 @@ class _Inliner:
         self.statements.append(Statement(last_line, None, parse_opcode("exit"), (), Scope()))
         self.variables = list(kernel.variables)
         self._module = kernel.module
-        self._callers: list[tuple[DeviceFunction, ...]] = [()] * len(self.statements)
-        self._copied: set[DeviceFunction] = set()
+        self._callers: list[tuple[PtxFunction, ...]] = [()] * len(self.statements)
+        self._copied: set[PtxFunction] = set()
         self._tokens_copied = self._dispatches = 0
         self._pointer_calls: list[_PointerCall] = []
         self._leftovers: set[int] = set()
         # The functions whose addresses are taken, with the sizes of their operands.
-        self._targets: list[tuple[DeviceFunction, list[int]]] = []
+        self._targets: list[tuple[PtxFunction, list[int]]] = []
         self._reached: set[Entity] = set()
 
     def run(self) -> None:
@@ -142,7 +142,7 @@ class _Inliner:
             callers = (*self._callers[index], call.callee)
             self._divert(index, [_in_callee(item, index + 1) for item in body], callers)
 
-    def _may_copy(self, index: int, callee: DeviceFunction) -> bool:
+    def _may_copy(self, index: int, callee: PtxFunction) -> bool:
         line, callers = self.statements[index].line, self._callers[index]
         if callee in callers and (
             len(callers) >= _MAX_RECURSION or len(self.statements) >= _MAX_STATEMENTS_WITH_RECURSION
@@ -156,9 +156,7 @@ class _Inliner:
             raise unsupported(line, "a kernel that is so large once its calls are inlined")
         return True
 
-    def _divert(
-        self, index: int, body: list[Statement], callers: tuple[DeviceFunction, ...]
-    ) -> None:
+    def _divert(self, index: int, body: list[Statement], callers: tuple[PtxFunction, ...]) -> None:
         self.statements[index] = _jump(self.statements[index], len(self.statements))
         self.statements += body
         self._callers += [callers] * len(body)
@@ -169,7 +167,7 @@ class _Inliner:
             if isinstance(item, Register) or item in self._reached:
                 continue
             self._reached.add(item)
-            if isinstance(item, DeviceFunction) and item.has_body:
+            if isinstance(item, PtxFunction) and item.has_body:
                 self._targets.append((item, operand_sizes(item)))
             elif isinstance(item, Variable):
                 names = (
@@ -192,7 +190,7 @@ class _Inliner:
         site.tried = len(self._targets)
 
 
-def _trial(statement: Statement, function: DeviceFunction) -> tuple[list[Statement], Statement]:
+def _trial(statement: Statement, function: PtxFunction) -> tuple[list[Statement], Statement]:
     """Returns a test and a call for the lanes that point at `function`, and the others' call."""
     target, matches = Name("call target"), Name("call matches")
     scope = Scope(statement.scope, {target.text: function})

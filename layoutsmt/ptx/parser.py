@@ -19,7 +19,6 @@ from layoutsmt.ptx.opcode import parse_opcode
 from layoutsmt.ptx.syntax import (
     CARRY,
     Address,
-    DeviceFunction,
     Entity,
     FloatBits,
     Group,
@@ -30,6 +29,7 @@ from layoutsmt.ptx.syntax import (
     Number,
     Operand,
     Pair,
+    PtxFunction,
     Register,
     Scope,
     Statement,
@@ -102,19 +102,19 @@ def _declare_function(tokens: Tokens, module: Scope) -> None:
         depth += (text == "(") - (text == ")")
         if kind == "name" and not depth:
             known = module.names.get(text)
-            if not isinstance(known, DeviceFunction):
+            if not isinstance(known, PtxFunction):
                 address = _CODE_BASE + _CODE_SPACING_BYTES * len(module.names)
                 _declare(
-                    module, text, DeviceFunction(text, address, tuple(item), module), item[0].line
+                    module, text, PtxFunction(text, address, tuple(item), module), item[0].line
                 )
             elif not known.has_body:
-                module.names[text] = DeviceFunction(text, known.address, tuple(item), module)
+                module.names[text] = PtxFunction(text, known.address, tuple(item), module)
             return
     raise PtxError("this .func has no name", item[0].line)
 
 
 def parse_function(
-    function: DeviceFunction, bound: Sequence[Variable], first_index: int, variables: list[Variable]
+    function: PtxFunction, bound: Sequence[Variable], first_index: int, variables: list[Variable]
 ) -> list[Statement]:
     """Parses a fresh copy of the body, whose results and then parameters stand for `bound`.
 
@@ -131,12 +131,12 @@ def parse_function(
     return [*body, Statement(last_line, None, parse_opcode("ret"), (), scope)]
 
 
-def operand_sizes(function: DeviceFunction) -> list[int]:
+def operand_sizes(function: PtxFunction) -> list[int]:
     """Returns the size in bytes of each of a function's results, and then of each parameter."""
     return [item.size_bytes for item in _signature(_tokens_of(function))]
 
 
-def _tokens_of(function: DeviceFunction) -> Tokens:
+def _tokens_of(function: PtxFunction) -> Tokens:
     return Tokens(chain(function.tokens, [Token("end", "", function.tokens[-1].line)]))
 
 

@@ -112,7 +112,7 @@ class LabelTable:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class DeviceFunction:
+class PtxFunction:
     """A `.func`, which is parsed anew for each call. All calls share its `statics`.
 
     `address` is what a pointer to it holds.
@@ -129,7 +129,7 @@ class DeviceFunction:
         return self.tokens[-1].text == "}"
 
 
-Entity = Register | Variable | Label | LabelTable | DeviceFunction
+Entity = Register | Variable | Label | LabelTable | PtxFunction
 
 
 @dataclass(slots=True, eq=False)

@@ -11,7 +11,6 @@ from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.errors import PtxError, unsupported
 from layoutsmt.ptx.syntax import (
     Address,
-    DeviceFunction,
     Entity,
     FloatBits,
     Label,
@@ -20,6 +19,7 @@ from layoutsmt.ptx.syntax import (
     Number,
     Operand,
     Pair,
+    PtxFunction,
     Register,
     Statement,
     Variable,
@@ -216,7 +216,7 @@ class Operands:
         match operand:
             case Name("WARP_SZ"):
                 return WARP_LANES
-            case Name() if isinstance(function := self._find(operand), DeviceFunction):
+            case Name() if isinstance(function := self._find(operand), PtxFunction):
                 return function.address
             case Name() if isinstance(variable := self._find(operand), Variable):
                 if variable not in self._symbols.addresses:

@@ -7,7 +7,7 @@ import numpy as np
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import round_up
-from layoutsmt.ptx.syntax import DeviceFunction, Kernel, Register, SymbolAddress, Variable
+from layoutsmt.ptx.syntax import Kernel, PtxFunction, Register, SymbolAddress, Variable
 from layoutsmt.ptx.types import Array, Bytes, poison, storage
 from layoutsmt.sim.addresses import SHARED_BASE
 from layoutsmt.sim.machine.hierarchy import SPECIAL_REGISTERS, Footprint
@@ -85,7 +85,7 @@ def _map_variables(
         if name not in by_name:
             raise unknown_name("variable", str(name), by_name)
     functions = {
-        x.name: x.address for x in kernel.module.names.values() if isinstance(x, DeviceFunction)
+        x.name: x.address for x in kernel.module.names.values() if isinstance(x, PtxFunction)
     }
     contents: dict[Variable, Bytes] = {}
     addresses: dict[Variable, int] = {}
