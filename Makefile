@@ -2,18 +2,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# With torch installed, each search in the suite would import it, and time it as a baseline.
+# So the libraries that we compare with get an environment of their own.
+UPSTREAM_VENV := $(VENV)-upstream
+PARALLEL := -n auto --maxprocesses 8
 
-# The fast test files of every part: about a minute.
-QUICK := test_files.py test_parsers.py expr hardware solver/test_relax.py \
-	$(addprefix layout/test_,layouts.py linear.py tirx_vectors.py) \
-	$(addprefix notation/test_,cute_text.py expression_text.py layout_text.py objects.py) \
-	$(addprefix claims/test_,accesses.py buffers.py) frontends/test_read.py synth/test_xor.py \
-	$(addprefix sim/test_,barriers.py control.py faults.py integers.py launch.py memory.py) \
-	$(addprefix codegen/test_,committed.py fusion.py) cuda/test_nvrtc.py runtime/test_stored.py \
-	$(addprefix autotune/test_,cpu.py store.py) $(addprefix tracing/test_,arguments.py output.py) \
-	picture/test_command.py cli/test_verify.py
-
-.PHONY: demo quick test lint gate
+.PHONY: demo quick test upstream lint gate
 
 demo: $(VENV)/installed
 	$(BIN)/layoutsmt verify examples/proved/swizzled_tile.toml
@@ -23,10 +17,13 @@ demo: $(VENV)/installed
 	$(BIN)/layoutsmt search gemm --m 512 --n 512 --k 512 --dtype bf16 --trials 4 -o out/demo
 
 quick: $(VENV)/installed
-	$(BIN)/pytest -q $(addprefix tests/,$(QUICK))
+	$(BIN)/pytest -q $(PARALLEL) -m "not slow and not upstream"
 
 test: $(VENV)/installed
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/pytest -q $(PARALLEL)
+
+upstream: $(UPSTREAM_VENV)/installed
+	$(UPSTREAM_VENV)/bin/pytest -q $(PARALLEL) -m upstream --no-skips
 
 gate: $(VENV)/installed
 	$(BIN)/layoutsmt verify kernels examples/proved --format github -j 2
@@ -40,4 +37,10 @@ lint: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[cuda,dev,ray]'
+	touch $@
+
+# The tests import little of these libraries, so compiling all of them would be wasted.
+$(UPSTREAM_VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(UPSTREAM_VENV)
+	$(UPSTREAM_VENV)/bin/pip install --quiet --no-compile --editable '.[cuda,dev,upstream]'
 	touch $@

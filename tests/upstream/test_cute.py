@@ -13,6 +13,8 @@ import layoutsmt as ls
 from layoutsmt import cute
 from layoutsmt.notation.parse import read_layout
 
+pytestmark = pytest.mark.upstream
+
 PACKAGES = Path(sysconfig.get_path("purelib"))
 INCLUDES = [
     PACKAGES / path
@@ -151,18 +153,18 @@ def test_printed_copies_are_partitioned_as_in_cpp(tmp_path):
 
 @pytest.mark.parametrize("package", ["pycute", "tensor_layouts"])
 def test_python_objects_and_their_text(package):
-    peer, rng = pytest.importorskip(package), random.Random(0)
+    library, rng = pytest.importorskip(package), random.Random(0)
     for _ in range(100):
         a, b, c, d, e, f = (rng.randint(1, 6) for _ in range(6))
-        layout = peer.Layout(*rng.choice([(((a, b), c), ((d, 8 * e), f)), (a, d), ((a,), (d,))]))
-        swizzle = peer.Swizzle(rng.randint(1, 2), rng.randint(0, 2), rng.choice([2, 3, -2]))
-        outer, offset = rng.choice([swizzle, swizzle, peer.Layout(64, 3)]), rng.choice([0, 4])
+        layout = library.Layout(*rng.choice([(((a, b), c), ((d, 8 * e), f)), (a, d), ((a,), (d,))]))
+        swizzle = library.Swizzle(rng.randint(1, 2), rng.randint(0, 2), rng.choice([2, 3, -2]))
+        outer, offset = rng.choice([swizzle, swizzle, library.Layout(64, 3)]), rng.choice([0, 4])
         if package == "pycute":
-            composed = peer.ComposedLayout(outer, offset, layout)
+            composed = library.ComposedLayout(outer, offset, layout)
         else:
-            composed = peer.ComposedLayout(outer, layout, offset=offset)
+            composed = library.ComposedLayout(outer, layout, offset=offset)
         for obj in (layout, composed):
-            indices = range(peer.size(layout))
+            indices = range(library.size(layout))
             for form in (obj, str(obj), repr(obj)):
                 assert list(map(cute.parse(form), indices)) == list(map(obj, indices)), form
 
@@ -171,11 +173,13 @@ def test_tvm_objects_and_their_text():
     tvm = pytest.importorskip("tvm.tirx.layout")
     from tvm.tirx import Var, const
 
-    def layouts(peer, n, four):
-        rows = peer.TileLayout(peer.S[(n, four) : (8, 1)] + 3)
-        shard = peer.S[(8, 4, 2) : (4 @ peer.laneid, 1 @ peer.laneid, -1)]
-        threads = peer.TileLayout(shard + peer.R[2 : 1 @ peer.warpid] + 1 @ peer.laneid + 3)
-        return rows, threads, peer.ComposeLayout(3, 2, 4, rows, False)
+    def layouts(library, n, four):
+        rows = library.TileLayout(library.S[(n, four) : (8, 1)] + 3)
+        shard = library.S[(8, 4, 2) : (4 @ library.laneid, 1 @ library.laneid, -1)]
+        threads = library.TileLayout(
+            shard + library.R[2 : 1 @ library.warpid] + 1 @ library.laneid + 3
+        )
+        return rows, threads, library.ComposeLayout(3, 2, 4, rows, False)
 
     n = ls.symbol("n")
     theirs = layouts(tvm, Var("n", "int32"), const(4, "int64"))

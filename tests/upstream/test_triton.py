@@ -1,7 +1,7 @@
 """Our reading of each attribute, and our choice of instructions, are Triton's own.
 
 Triton is used through private bindings, as they are in 3.9. It may be installed here, or in the
-Python that TRITON_PYTHON names.
+Python that TRITON_PYTHON names. TRITON_FULL_SAMPLES=1 doubles the costly samples.
 """
 
 import json
@@ -26,8 +26,9 @@ from tests import random_triton as generated
 from tests.triton_maps import buffer_of, holds
 
 PYTHON = os.environ.get("TRITON_PYTHON") or (find_spec("triton") and sys.executable)
+DIVISOR = 1 if os.environ.get("TRITON_FULL_SAMPLES") else 2
 
-pytestmark = pytest.mark.skipif(not PYTHON, reason="needs triton 3.9")
+pytestmark = [pytest.mark.upstream, pytest.mark.skipif(not PYTHON, reason="needs triton 3.9")]
 
 
 def ask_triton(name, questions):
@@ -45,7 +46,7 @@ def ask_bases(samples):
 
 @pytest.mark.parametrize("kind", generated.LINEAR_KINDS)
 def test_each_attribute_has_tritons_layout(kind):
-    samples = generated.samples(kind, 200)
+    samples = generated.samples(kind, 200 // DIVISOR)
     for sample, bases in zip(samples, ask_bases(samples), strict=True):
         assert bases, sample.type
         assert holds(buffer_of(sample.type), bases), (sample.type, bases)
@@ -90,7 +91,7 @@ def emitted(ptx):
 
 
 def test_the_compiled_kernel_has_the_instructions_and_conflicts_that_we_derive():
-    texts, seen = generated.samples(generated.round_trip, 240), Counter()
+    texts, seen = generated.samples(generated.round_trip, 240 // DIVISOR), Counter()
     for text, kernel in zip(
         texts, ask_triton("compiled", ({"text": x} for x in texts)), strict=True
     ):
@@ -111,12 +112,12 @@ def test_the_compiled_kernel_has_the_instructions_and_conflicts_that_we_derive()
         assert is_clean == is_proved if ours == theirs else is_clean >= is_proved, text
         seen["same" if ours == theirs else "joined", is_proved, is_clean] += 1
     print(seen)
-    assert min(seen["same", verdict, verdict] for verdict in (True, False)) >= 10
+    assert min(seen["same", verdict, verdict] for verdict in (True, False)) >= 10 // DIVISOR
 
 
 def test_the_ways_are_those_that_triton_counts():
     """Its counter knows only ld and st, which is all that sm_70 has, and aborts on padding."""
-    texts = generated.samples(generated.round_trip, 240)
+    texts = generated.samples(generated.round_trip, 240 // DIVISOR)
     texts = [re.sub(r"cuda:\d+", "cuda:70", x) for x in texts if not re.search("padded|async", x)]
     questions, ours = [], []
     for text in texts:

@@ -13,19 +13,21 @@ import pytest
 import layoutsmt as ls
 from tests.maps import locations
 
-pytestmark = pytest.mark.skipif(not find_spec("tvm"), reason="needs apache-tvm 0.26 or later")
+pytestmark = [
+    pytest.mark.upstream,
+    pytest.mark.skipif(not find_spec("tvm"), reason="needs apache-tvm 0.26 or later"),
+]
 
 NAMES = {name: getattr(ls, name) for name in ("TileLayout", "S", "m", "laneid", "warpid")}
 NAMES["ComposeLayout"] = ls.ComposeLayout
 
 
 def ask_tvm(questions):
-    script, lines = (
-        Path(__file__).with_name("tvm_answers.py"),
-        "\n".join(map(json.dumps, questions)),
-    )
+    """TVM's answer to each question, by question."""
+    script = Path(__file__).with_name("tvm_answers.py")
+    lines = "\n".join(map(json.dumps, questions))
     output = subprocess.check_output([sys.executable, script], input=lines, text=True, timeout=120)
-    return list(map(json.loads, output.splitlines()))
+    return dict(zip(questions, map(json.loads, output.splitlines()), strict=True))
 
 
 def tile(rng, axes):
@@ -68,12 +70,20 @@ OPERATIONS = [
 ]
 
 
-@pytest.mark.parametrize("operation", OPERATIONS)
-def test_layouts(operation):
+def questions(operation):
     rng = random.Random(operation)
-    questions = [question(operation, rng) for _ in range(60)]
-    answers = dict(zip(questions, ask_tvm(questions), strict=True))
-    answered = {text: answer for text, answer in answers.items() if answer is not None}
+    return [question(operation, rng) for _ in range(60)]
+
+
+@pytest.fixture(scope="module")
+def answers():
+    """One process answers for every operation, since starting TVM is most of the cost."""
+    return ask_tvm([text for operation in OPERATIONS for text in questions(operation)])
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+def test_layouts(operation, answers):
+    answered = {text: answers[text] for text in questions(operation) if answers[text] is not None}
     assert len(answered) > 15
     for text, theirs in answered.items():
         ours = eval(text, dict(NAMES))
@@ -86,8 +96,10 @@ def test_layouts(operation):
 def test_index_maps():
     maps = ["[i // 4, j, i % 4]", "[j, i]", "[8 * i + j]", "[i, j // 3, j % 3]"]
     shape, at = [6, 8], [5, 7]
+    ours = {}
     for outputs in maps:
+        index_map = ls.layout_transform(shape, f"lambda i, j: {outputs}")
         tvm_map = f"IndexMap.from_func(lambda i, j: {outputs})"
-        theirs = ask_tvm([f"{tvm_map}.map_shape({shape})", f"{tvm_map}.map_indices({at})"])
-        ours = ls.layout_transform(shape, f"lambda i, j: {outputs}")
-        assert [list(ours.shape), list(ours(*at))] == theirs
+        ours[f"{tvm_map}.map_shape({shape})"] = list(index_map.shape)
+        ours[f"{tvm_map}.map_indices({at})"] = list(index_map(*at))
+    assert ours == ask_tvm(list(ours))

@@ -15,6 +15,7 @@ import triton
 import triton.experimental.gluon.language
 from triton._C.libtriton import gluon_ir, ir, nvidia
 from triton.backends.compiler import GPUTarget
+from triton.runtime.cache import triton_key
 
 
 def layouts(folder, types, warps):
@@ -84,18 +85,22 @@ def shared(folder, text):
     return module.get_int_attr("ttg.shared")
 
 
+QUESTIONS = {ask.__name__: ask for ask in (bases, ways, compiled, shared)}
+
+
 def main():
     for line in sys.stdin.read().splitlines():
         name, arguments = json.loads(line)
+        if name == "compiled":
+            # Triton hashes its whole library once in a process, which takes several times as
+            # long as a compilation. The forks inherit the hash.
+            triton_key()
         with tempfile.TemporaryDirectory() as folder:
             answer = Path(folder, "answer")
             if (child := os.fork()) == 0:
                 try:
-                    ask = {"bases": bases, "ways": ways, "compiled": compiled, "shared": shared}[
-                        name
-                    ]
                     os.dup2(2, 1)
-                    answer.write_text(json.dumps(ask(Path(folder), **arguments)))
+                    answer.write_text(json.dumps(QUESTIONS[name](Path(folder), **arguments)))
                 except Exception as error:
                     print(error, file=sys.stderr, flush=True)
                 finally:

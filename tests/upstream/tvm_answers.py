@@ -3,8 +3,10 @@
 import json
 import sys
 
-import tvm
-from tvm.tirx import layout as tirx
+sys.modules["torch"] = None  # TVM would spend seconds importing it.
+
+import tvm  # noqa: E402
+from tvm.tirx import layout as tirx  # noqa: E402
 
 
 def plain(value):
