@@ -1,4 +1,4 @@
-"""The `layoutsmt` command, and the exit code for each way of failing."""
+"""The `layoutsmt` command: it loads a subcommand, and gives each failure its exit code."""
 
 import atexit
 import errno
@@ -16,41 +16,45 @@ import click
 from layoutsmt.errors import LayoutError
 from layoutsmt.report.records import ExitCode
 
-_MODULES = {
-    "verify": "verify",
-    "fix": "fix",
-    "trace": "trace",
-    "show": "show",
-    "permute": "permute",
-    "convert": "convert",
-    "schema": "schema",
-    "search": "search",
-    "benchmark": "benchmark",
-    "calibrate": "calibrate",
+# Each command is the function of that name, in the module of that name beside this one. The
+# summaries are kept here so that `--help` imports none of them.
+_SUMMARIES = {
+    "verify": "Prove the claims in spec files or Triton's .ttgir.",
+    "fix": "Find a swizzle or padding that removes bank conflicts.",
+    "trace": "Simulate a kernel, and report its bank conflicts and faults.",
+    "show": "Draw a layout, or the banks that an access touches.",
+    "permute": "Print a spec's permutes as CUDA device functions.",
+    "convert": "Print a layout in another notation, proved to be equal.",
+    "schema": "Print the JSON Schema of spec files, for editors.",
+    "search": "Generate, prove and autotune CUDA kernels for a problem.",
+    "benchmark": "Time tuned kernels on the GPU, beside other libraries'.",
+    "calibrate": "Measure the bank rules on the GPU, and check the model.",
 }
-# As a shell reports SIGINT and SIGPIPE.
+# A shell reports SIGINT and SIGPIPE with these codes.
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
-# A full disk or quota, a limit on a file's size, a lost terminal, and a stream not open to write.
+# These mean a full disk or quota, a file size limit, a lost terminal and a read-only stream.
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
     """Imports only the command that is run, so that `verify` starts without the GPU side."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return list(_SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if cmd_name not in _SUMMARIES:
             return None
-        command: click.Command = getattr(
-            import_module(f"layoutsmt.cli.{_MODULES[cmd_name]}"), cmd_name
-        )
+        command: click.Command = getattr(import_module(f"layoutsmt.cli.{cmd_name}"), cmd_name)
         return command
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_SUMMARIES.items()))
+
     def main(self, *args: Any, **keywords: Any) -> Any:
-        with _written_output():
+        with _flushed_output():
             return super().main(*args, **keywords)
 
     def make_context(self, *args: Any, **keywords: Any) -> click.Context:
@@ -72,15 +76,18 @@ def _prepare_process() -> None:
 
 
 def _exit_if_interrupted(event: "sys.UnraisableHookArgs") -> None:
-    """Python drops a Ctrl-C that comes during a destructor, and z3's objects have many."""
+    """Exits on a Ctrl-C inside a destructor, which Python would drop. z3 runs many destructors."""
     if event.exc_type is KeyboardInterrupt:
         os._exit(_INTERRUPTED)
     sys.__unraisablehook__(event)
 
 
 @contextmanager
-def _written_output() -> Iterator[None]:
-    """Around all else, since a message about a failure can itself fail to be written."""
+def _flushed_output() -> Iterator[None]:
+    """Flushes stdout, and exits with an error if the output cannot be written.
+
+    It wraps all else, since a message about a failure can itself fail to be written.
+    """
     try:
         try:
             yield
@@ -99,7 +106,10 @@ def _written_output() -> Iterator[None]:
 
 @contextmanager
 def _exit_codes() -> Iterator[None]:
-    """click would exit with 1 for most of these, which a CI gate would read as a refutation."""
+    """Turns an exception into one line on stderr, and its exit code.
+
+    click would exit with 1 for most of them, which a CI gate would read as a refutation.
+    """
     try:
         yield
     except (click.ClickException, click.exceptions.Exit):
@@ -126,7 +136,7 @@ def _fail(message: str, code: ExitCode) -> NoReturn:
     sys.exit(code)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="layoutsmt")
 def main() -> None:
     """Prove GPU tile layouts and swizzles, and search them for fast kernels."""
