@@ -1,10 +1,12 @@
-"""The errors that every part raises."""
+"""The errors that every package raises. An error carries its place as data, never only as text."""
 
 import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from layoutsmt.text import QUOTE_CHARS, quote
+
+KeyPath = tuple[str, ...]
 
 
 class LayoutError(ValueError):
@@ -19,12 +21,30 @@ class FileError(LayoutError):
         self.line = line
 
 
+class KeyedError(LayoutError):
+    """Bad input at a key, such as `("access", "load", "bytes")`.
+
+    The TOML reader turns the path into a line, and the command line turns it into a flag.
+    """
+
+    def __init__(self, path: KeyPath, cause: str) -> None:
+        super().__init__(f"{'.'.join(path)}: {cause}" if path else cause)
+        self.path = path
+        self.cause = cause
+
+
+class UnknownNameError(LayoutError):
+    """The input uses a `name` that nothing defines."""
+
+    name: str
+
+
 class InexactError(LayoutError):
     """An operation has no exact answer for these operands. The message says why."""
 
 
 class InternalError(RuntimeError):
-    """Two parts of layoutsmt disagree, so neither answer can be shown."""
+    """Two independent computations disagree, so neither answer can be shown."""
 
 
 @contextmanager
@@ -36,8 +56,19 @@ def located(place: object) -> Iterator[None]:
         raise LayoutError(f"{place}: {error}") from None
 
 
+@contextmanager
+def blame(*path: str) -> Iterator[None]:
+    """Attributes any bad input met inside to a key, unless it already has one."""
+    try:
+        yield
+    except KeyedError:
+        raise
+    except LayoutError as error:
+        raise KeyedError(path, str(error)) from None
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> LayoutError:
-    """An error for a misspelt name, which suggests the nearest one or else lists them."""
+    """Returns the error for a misspelt name, which suggests the nearest one or else lists them."""
     choices = list(known)
     if nearest := difflib.get_close_matches(name[:QUOTE_CHARS], choices, n=1):
         remedy = f"did you mean {quote(nearest[0])}?"
@@ -45,4 +76,6 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> LayoutError:
         remedy = f"use one of {', '.join(choices)}"[:240]
     else:
         remedy = "none is defined"
-    return LayoutError(f"unknown {what} {quote(name)}; {remedy}")
+    error = UnknownNameError(f"unknown {what} {quote(name)}; {remedy}")
+    error.name = name
+    return error

@@ -14,6 +14,7 @@ from layoutsmt.frontends.toml.read import read_specs, read_toml
 from layoutsmt.frontends.toml.write import UnwritableError, to_toml
 from layoutsmt.ir.subjects import label
 from layoutsmt.layout.function import Intermediate
+from layoutsmt.synth.permute import with_schedules
 from tests.oracle import index_maps
 from tests.oracle.specs import decide
 from tests.oracle.text import BadInputError
@@ -59,7 +60,7 @@ def compare(tables):
         expected = error
     is_bad = isinstance(expected, BadInputError)
     try:
-        (spec,) = read_specs(tables)
+        (spec,) = map(with_schedules, read_specs(tables))
         prover = Prover(spec.setting)
         found = _findings(prover, spec.subjects)
     except ls.LayoutError as error:
@@ -107,7 +108,7 @@ def _disagreements(expected, found, counts):
 def _without_steps(x):
     """Steps hold their text, which is rewritten, and only `no-overflow` reads them."""
     if is_dataclass(x):
-        return type(x), *(_without_steps(getattr(x, field.name)) for field in fields(x))
+        return type(x), *(_without_steps(getattr(x, f.name)) for f in fields(x) if f.compare)
     if isinstance(x, tuple):
         return tuple(_without_steps(each) for each in x if not isinstance(each, Intermediate))
     return x.tolist() if isinstance(x, np.ndarray) else x
@@ -121,7 +122,7 @@ def _changes_on_rewriting(spec, prover, found, counts):
         counts["refused by the writer", _cause(error)] += 1
         return
     try:
-        (again,) = read_toml(text)
+        (again,) = map(with_schedules, read_toml(text))
     except ls.LayoutError as error:
         yield f"the written spec is refused: {error}"
         return

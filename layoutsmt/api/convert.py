@@ -1,23 +1,23 @@
-"""Writes a layout in another notation, and proves that the two are equal."""
+"""`convert`: writes a layout in another notation, and proves that the two are equal."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from layoutsmt.api.parse import read
-from layoutsmt.claims.context import Setting
 from layoutsmt.claims.prover import Prover
 from layoutsmt.errors import InexactError, LayoutError, unknown_name
-from layoutsmt.expr.tree import Expr, Int, variables
+from layoutsmt.expr.tree import Int
+from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Equal, Storage
 from layoutsmt.layout import dtype as dtypes
 from layoutsmt.layout.axis import AXES
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.indexing import Shape, tuple_text
 from layoutsmt.layout.placement import Placement
 from layoutsmt.layout.tirx.canonical import fusable_chain
 from layoutsmt.layout.tirx.iters import R
 from layoutsmt.layout.tirx.layouts import TileLayout
+from layoutsmt.notation.objects import symbols_of
 from layoutsmt.notation.parse import read_layout
 from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.printing import write_c, write_cute, write_tirx
@@ -33,7 +33,7 @@ NOTATIONS = (*_WRITERS, "c")
 
 @dataclass(frozen=True, slots=True)
 class Conversion:
-    """`text` has the source's locations on `shape`. `notes` say what that rests on."""
+    """A layout's `text`, which is proved equal to its source on `shape`, given the `notes`."""
 
     text: str
     shape: Shape
@@ -52,18 +52,18 @@ def convert(
     swizzle_units: str | None = None,
     params: Mapping[str, Int] | None = None,
 ) -> Conversion:
-    """What `parse` takes, as "tirx", "cute", "triton" or "c", and proved equal to it.
+    """Writes anything that `parse` takes as "tirx", "cute", "triton" or "c", and proves it equal.
 
     Raises `InexactError` if there is no such form, and another `LayoutError` on bad input.
     """
     if (notation := str(to).strip().lower()) not in NOTATIONS:
         raise unknown_name("notation", str(to), NOTATIONS)
     try:
-        reading = read(layout, shape, dtype, swizzle_units, params)
-        source = _buffer(reading, dtype, notation)
+        parsed = read(layout, shape, dtype, swizzle_units, params)
+        source = _buffer(parsed, dtype, notation)
     except InexactError as error:  # The text itself has no value, whatever the notation.
         raise LayoutError(str(error)) from None
-    notes = (*_notes(source, notation), *_pointer_notes(reading))
+    notes = (*_notes(source, notation), *_pointer_notes(parsed))
     if notation in ("cute", "triton") and (placed := _in_first_warps(source)) is not source:
         source, notes = placed, (*notes, "its threads are taken to be the block's first")
     try:
@@ -75,23 +75,23 @@ def convert(
     return Conversion(text, source.shape, notes)
 
 
-def _buffer(reading: ParsedLayout, dtype: str | None, notation: str) -> Buffer:
-    element = dtypes.dtype(dtype) if dtype is not None else reading.dtype
-    if not element and not reading.element_bits and notation == "triton":
+def _buffer(parsed: ParsedLayout, dtype: str | None, notation: str) -> Buffer:
+    element = dtypes.dtype(dtype) if dtype is not None else parsed.dtype
+    if not element and not parsed.element_bits and notation == "triton":
         raise LayoutError("Triton's layouts can depend on the width of an element; give the dtype")
     # Only the width matters, and with no swizzle of bytes not even that.
-    element = element or dtypes.DType("element", reading.element_bits or 8)
+    element = element or dtypes.DType("element", parsed.element_bits or 8)
     buffer = Buffer(
-        reading.shape,
+        parsed.shape,
         element,
-        reading.layout,
-        scope=reading.scope,
-        base=reading.base or 0,
-        align=reading.align,
-        swizzles_address=reading.swizzles_address,
+        parsed.layout,
+        scope=parsed.scope,
+        base=parsed.base or 0,
+        align=parsed.align,
+        swizzles_address=parsed.swizzles_address,
     )
     Placement.of(buffer.layout, buffer.shape, 1)  # Refuses a shape that does not fit.
-    if buffer.swizzles_address and reading.base is None and not reading.align:
+    if buffer.swizzles_address and parsed.base is None and not parsed.align:
         return replace(buffer, align=_period_bytes(buffer))
     return buffer
 
@@ -114,12 +114,12 @@ def _notes(source: Buffer, notation: str) -> tuple[str, ...]:
     return taken, f"{notation} counts elements from the base, which is taken to be {base}"
 
 
-def _pointer_notes(reading: ParsedLayout) -> tuple[str, ...]:
+def _pointer_notes(parsed: ParsedLayout) -> tuple[str, ...]:
     """The result is proved equal at the source's base, which no notation's result states."""
-    if reading.address is not None:
-        return (f"the result leaves out the pointer, whose address is {reading.address:#x}",)
-    if reading.align:
-        return (f"the result leaves out the pointer, which is aligned to {reading.align} bytes",)
+    if parsed.address is not None:
+        return (f"the result leaves out the pointer, whose address is {parsed.address:#x}",)
+    if parsed.align:
+        return (f"the result leaves out the pointer, which is aligned to {parsed.align} bytes",)
     return ()
 
 
@@ -134,9 +134,9 @@ def _in_first_warps(source: Buffer) -> Buffer:
 
 def _prove(source: Buffer, text: str) -> None:
     """The text is read as a user's would be, so that a fault in a writer cannot pass."""
-    symbols = _symbols(source)
+    symbols = tuple(symbols_of(source))
     try:
-        reading = read_layout(
+        parsed = read_layout(
             text,
             shape=source.shape,
             element_bits=source.dtype.bits,
@@ -145,8 +145,8 @@ def _prove(source: Buffer, text: str) -> None:
         )
     except LayoutError as error:
         raise InexactError(f"the only candidate does not read back: {error}") from None
-    result = Buffer(source.shape, source.dtype, reading.layout).layout
-    twin = replace(source, layout=result, swizzles_address=reading.swizzles_address)
+    result = Buffer(source.shape, source.dtype, parsed.layout).layout
+    twin = replace(source, layout=result, swizzles_address=parsed.swizzles_address)
     # Whether elements collide is not asked here, and can be far harder than equality.
     first = Storage("the input", source, overlap=True)
     pair = Equal("conversion", first, Storage("the result", twin, overlap=True))
@@ -155,14 +155,3 @@ def _prove(source: Buffer, text: str) -> None:
         raise InexactError(f"the only candidate does not fit the shape {tuple_text(source.shape)}")
     if not findings[0].is_proved:
         raise InexactError(f"the only candidate is not proved equal: {findings[0].message}")
-
-
-def _symbols(buffer: Buffer) -> tuple[Expr, ...]:
-    layout = buffer.unswizzled
-    if isinstance(layout, FunctionLayout):
-        own = {*layout.coordinates, *(copy.digit for copy in layout.copies)}
-        values = [x for _, x in layout.location]
-    else:
-        own, values = set(), list(layout.offset.values())
-        values += [x for it in layout.shard + layout.replica for x in (it.extent, it.stride)]
-    return tuple(x for x in variables(*values, *buffer.shape, *buffer.copies) if x not in own)

@@ -1,68 +1,92 @@
-"""Finds layouts under which a spec's accesses are proved."""
+"""`fix`: finds layouts under which a spec's accesses are proved."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from layoutsmt.api.verify import Tables
+from layoutsmt.api.sources import Tables, load, scheduled, source_of, typed_tables
 from layoutsmt.claims.prover import Prover
 from layoutsmt.errors import LayoutError, located, unknown_name
 from layoutsmt.files import MAX_TOML_CHARS, parse_toml, read_text
-from layoutsmt.frontends.toml.edit import Edits, edited, edited_text
-from layoutsmt.frontends.toml.read import read_specs, read_toml
+from layoutsmt.frontends.toml.edit import edited, edited_text
+from layoutsmt.frontends.toml.read import read_toml
 from layoutsmt.ir.spec import Spec
+from layoutsmt.ir.subjects import label, storages_of
+from layoutsmt.repair.describe import FixedCase, described
 from layoutsmt.repair.draft import Draft
-from layoutsmt.repair.repair import Repairer, concluded, needs_repair
-from layoutsmt.repair.sweeps import combined
+from layoutsmt.repair.repair import repaired
+from layoutsmt.repair.rewrite import checked, edits_for, read_back, spelling_of, with_texts_read
 from layoutsmt.report.fixes import BufferFix, Fix
-from layoutsmt.text import quote
+
+_NOTHING_TO_FIX = (
+    "There is nothing to fix: only an access to shared memory can have a bank conflict. Describe "
+    "one with `dtype`, `op` and `at`."
+)
 
 
-def fix(spec: str | os.PathLike[str] | Tables, *, buffer: str | None = None) -> Fix:
-    """New layouts for the shared buffers that have a bank conflict or a broken vector.
+def fix(spec: object, *, buffer: str | None = None, **keys: Any) -> Fix:
+    """Finds new layouts for the shared buffers that have a bank conflict or a broken vector.
 
-    Takes a spec file, or a dict with a spec's tables, and changes neither. `buffer` limits it to
-    one. Bad input raises `LayoutError`.
+    Takes a spec file, a dict with a spec's tables, or a `Buffer` or a layout with the `keys` that
+    `verify` takes, and changes none of them. `buffer` limits it to one buffer. Bad input raises
+    `LayoutError`.
+
+    >>> from layoutsmt import Buffer
+    >>> fix(Buffer((32, 32), "f32"), op="ld", at="lane, 0").buffers["tile"].family
+    'one swizzle'
     """
-    if isinstance(spec, Mapping):
-        fixes, edits = _fixes(spec, read_specs(spec), buffer)
-        return Fix(fixes, edited(spec, edits))
-    if not isinstance(spec, str | os.PathLike):
-        raise LayoutError(f"expected a path or a dict, not {quote(spec)}")
-    with located(os.fspath(spec)):
-        text = read_text(Path(spec), MAX_TOML_CHARS, newline="")
+    source = source_of(spec, keys, is_text_a_path=not keys)
+    if source is None:
+        tables, _ = typed_tables(spec, keys)
+        (first, *_), result = load(tables), fix(tables, buffer=buffer)
+        has_access = "access" in tables and first.storages["tile"].buffer.scope == "shared"
+        return result if has_access else replace(result, notes=(_NOTHING_TO_FIX,))
+    if isinstance(source, Spec):
+        (case,), fixes = _search(load(source), None, buffer)
+        fixes = checked(fixes, [case], [with_texts_read(case, fixes)])
+        return Fix(fixes, {}, spec=case.final.spec)
+    if not isinstance(source, Path):
+        return _fix_tables(source, load(source), buffer)
+    with located(os.fspath(spec) if isinstance(spec, str) else source):
+        text = read_text(source, MAX_TOML_CHARS, newline="")
         is_crlf, text = "\r\n" in text, text.replace("\r\n", "\n").replace("\r", "\n")
-        fixes, edits = _fixes(tables := parse_toml(text), read_toml(text), buffer)
-    text = edited_text(text, edits)
-    return Fix(fixes, edited(tables, edits), text.replace("\n", "\r\n") if is_crlf else text)
+        result = _fix_tables(parse_toml(text), read_toml(text), buffer, text)
+    return replace(result, text=(result.text or "").replace("\n", "\r\n")) if is_crlf else result
 
 
-def _fixes(
-    tables: Tables, cases: Sequence[Spec], only: str | None
-) -> tuple[dict[str, BufferFix], Edits]:
-    if not cases[0].subjects:
-        remedy = "run `layoutsmt trace --emit-spec`" if cases[0].kernels else "add a [buffer.NAME]"
+def _fix_tables(
+    tables: Tables, specs: Sequence[Spec], only: str | None, text: str | None = None
+) -> Fix:
+    cases, fixes = _search(specs, tables, only)
+    edits = edits_for(tables, cases, fixes)
+    text = text and edited_text(text, edits)
+    tables = parse_toml(text) if text else edited(tables, edits)
+    return Fix(checked(fixes, cases, read_back(tables, cases)) if edits else fixes, tables, text)
+
+
+def _search(
+    specs: Sequence[Spec], tables: Tables | None, only: str | None
+) -> tuple[list[FixedCase], dict[str, BufferFix]]:
+    names, cases = _buffers_to_fix(specs[0], only), []
+    for spec in specs:
+        scheduled(spec)  # Raises if a permute can have no schedule, whatever else needs a fix.
+        given = Draft(spec, Prover(spec.setting))
+        cases.append(FixedCase(given, *repaired(given, names), spelling_of(spec, tables)))
+    return cases, described(cases, names)
+
+
+def _buffers_to_fix(spec: Spec, only: str | None) -> list[str]:
+    if not spec.subjects:
+        remedy = "run `layoutsmt trace --emit-spec`" if spec.kernels else "add a [buffer.NAME]"
         raise LayoutError(f"the spec has no buffer to fix; {remedy}")
-    outcomes = []
-    for case in cases:
-        pinned = edited(tables, {("params", name): x for name, x in case.sweep.items()})
-        outcomes.append(_repaired(Draft(pinned, case, Prover(case.setting), {}), only))
-    if len(cases) == 1 and not cases[0].sweep:
-        draft, fixes = outcomes[0]
-        return fixes, draft.edits
-    return combined(tables, cases, outcomes)
-
-
-def _repaired(draft: Draft, only: str | None) -> tuple[Draft, dict[str, BufferFix]]:
-    shared = [x for x in draft.storages.values() if x.buffer.scope == "shared"]
-    owners = {storage.name: storage.owner for storage in shared}
+    storages = spec.storages
+    for subject in spec.subjects:
+        if any(storages.get(x.name) != x or x.owner not in storages for x in storages_of(subject)):
+            cause = f"{label(subject)} uses a buffer that the spec does not list"
+            raise LayoutError(f"{cause}, so it could not follow a new layout")
+    owners = {name: x.owner for name, x in storages.items() if x.buffer.scope == "shared"}
     if only is not None and only not in owners:
         raise unknown_name("shared buffer", str(only), owners)
-    fixes, is_swept = {}, bool(draft.spec.sweep)
-    names = list(dict.fromkeys(owners.values())) if only is None else [owners[only]]
-    for name in names:
-        if needs_repair(draft, name):
-            draft, fixes[name] = Repairer(draft, name, is_swept).repair()
-    # Only now is every layout in place, and a pool's claims are about several.
-    judged = {name: concluded(draft, name, fixes.get(name)) for name in names}
-    return draft, {name: fix for name, fix in judged.items() if fix}
+    return list(dict.fromkeys(owners.values())) if only is None else [owners[only]]

@@ -1,7 +1,4 @@
-"""Reads one layout.
-
-Proves an index map.
-"""
+"""`parse` and `layout_transform`: a layout or an index map, from its text or from an object."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
@@ -12,18 +9,17 @@ from layoutsmt.expr.tree import Int
 from layoutsmt.layout import dtype as dtypes
 from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.cute.layout import Layout as NestedLayout
 from layoutsmt.layout.index_map.map import IndexMap, proved_map, traced
 from layoutsmt.layout.index_map.partition import positive_shape
 from layoutsmt.layout.indexing import integer, integers, symbol
 from layoutsmt.layout.placement import Layout
-from layoutsmt.layout.tirx.iters import Parts
-from layoutsmt.layout.tirx.layouts import SwizzleLayout, TileLayout
+from layoutsmt.layout.tirx.layouts import SwizzleLayout
 from layoutsmt.notation.lambdas import read_index_map
-from layoutsmt.notation.objects import layout_text
+from layoutsmt.notation.objects import read_object, text_of
 from layoutsmt.notation.parse import SWIZZLE_UNITS, read_layout
 from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.preprocess import named_unknowns, without_comments
+from layoutsmt.notation.python_expr import Reader
 
 # Two run-time values are unrelated even in two layouts, so no two may get one symbol.
 _UNKNOWNS = count(1)
@@ -38,7 +34,7 @@ def parse(
     params: Mapping[str, Int] | None = None,
     axes: Iterable[Axis] = (),
 ) -> Layout | SwizzleLayout:
-    """The layout that text in any notation describes, or a TVM, pycute or tensor-layouts object.
+    """Reads a layout from text in any notation, or from a TVM, pycute or tensor-layouts object.
 
     A lambda needs its `shape`. A swizzle in bytes becomes the swizzle of elements that it is at an
     aligned base. That needs the element's width, from a pointer in the text or from `dtype`.
@@ -56,27 +52,28 @@ def read(
     params: Mapping[str, Int] | None = None,
     axes: Iterable[Axis] = (),
 ) -> ParsedLayout:
-    """All that `parse`'s arguments say."""
+    """Returns `parse`'s layout with all else that its text says, such as a pointer."""
     if swizzle_units not in (None, *SWIZZLE_UNITS):
         raise unknown_name("swizzle_units", str(swizzle_units), SWIZZLE_UNITS)
     extents = None if shape is None else integers(shape, "the shape")
     element_bits = None if dtype is None else dtypes.dtype(dtype).bits
-    source = TileLayout(source) if isinstance(source, Parts) else source
-    # Text would lose their symbols and their axes.
-    if isinstance(source, Layout | SwizzleLayout | NestedLayout):
-        return ParsedLayout.of(source, extents).in_units(swizzle_units, element_bits)
-    text, names = _with_unknowns(without_comments(layout_text(source)), checked_params(params))
+    names, own_axes = _checked_params(params), [Axis.get(axis) for axis in axes]
+    if (text := text_of(source)) is None:
+        layout = read_object(source, reader := Reader(names), own_axes)
+        reader.refuse_hazards()
+        return ParsedLayout.of(layout, extents).in_units(swizzle_units, element_bits)
+    text, names = _with_unknowns(without_comments(text), names)
     return read_layout(
         text,
         shape=extents,
         element_bits=element_bits,
         swizzle_units=swizzle_units,
         params=names,
-        axes=[Axis.get(axis) for axis in axes],
+        axes=own_axes,
     )
 
 
-def checked_params(params: Mapping[str, Int] | None) -> dict[str, Int]:
+def _checked_params(params: Mapping[str, Int] | None) -> dict[str, Int]:
     return {name: integer(x, f"the param {name}") for name, x in (params or {}).items()}
 
 
@@ -96,14 +93,14 @@ def layout_transform(
     out_shape: Sequence[Int] | None = None,
     params: Mapping[str, Int] | None = None,
 ) -> IndexMap:
-    """The map that a lambda, or its text, gives on the coordinates of `shape`.
+    """Proves the map that a lambda, or its text, gives on the coordinates of `shape`.
 
     Raises `LayoutError`, with an example, unless it is injective and stays inside `out_shape`. That
     is the box around its image by default. `params` gives the names that text may use.
     """
     extents = positive_shape(shape)
     if isinstance(index_map, str):
-        coordinates, outputs = read_index_map(index_map, extents, checked_params(params))
+        coordinates, outputs = read_index_map(index_map, extents, _checked_params(params))
     else:
         coordinates, outputs = traced(index_map, extents)
     box = None if out_shape is None else positive_shape(out_shape)

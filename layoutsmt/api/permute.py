@@ -1,48 +1,41 @@
-"""Proves a spec's permutes, and prints them as CUDA."""
+"""`permute`: proves a spec's permutes, and prints them as CUDA."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from layoutsmt.api.verify import Tables, load, results_of
+from layoutsmt.api.sources import Tables, load, scheduled
+from layoutsmt.api.verify import results_of
 from layoutsmt.claims.prover import Prover
 from layoutsmt.codegen.permute import permute_function
-from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.errors import LayoutError, located, unknown_name
 from layoutsmt.ir.spec import Spec
-from layoutsmt.ir.subjects import Permute, SynthesizedPermute
+from layoutsmt.ir.subjects import Permute, SynthesizedPermute, storages_of
 from layoutsmt.report.records import Report
 
 
 def permute_source(
     spec: str | os.PathLike[str] | Tables, name: str | None = None
 ) -> tuple[str, Report]:
-    """A device function for each permute, or the one named, whose `correct` is proved.
+    """Returns a device function for each permute, or the one named, that is proved `correct`.
 
     The report has their claims, and those of their buffers.
     """
     file = "<dict>" if isinstance(spec, Mapping) else os.fspath(spec)
-    try:
-        cases = load(spec if isinstance(spec, Mapping) else Path(spec))
-    except LayoutError as error:
-        raise LayoutError(f"{file}: {error}") from None
+    with located(file):
+        cases = list(map(scheduled, load(spec if isinstance(spec, Mapping) else Path(spec))))
     functions, results = [], []
     for case in cases:
-        prover = Prover(case.setting)
+        prover, arch = Prover(case.setting), case.setting.arch
+        suffix = "".join(f"_{key}{value}" for key, value in case.sweep.items()).replace("-", "m")
         for permute in _chosen(case, name):
             own = list(results_of(file, case, prover, [permute]))
-            buffers = list(
-                results_of(file, case, prover, dict.fromkeys([permute.src, permute.dst]))
-            )
+            buffers = list(results_of(file, case, prover, dict.fromkeys(storages_of(permute))))
             results += [*buffers, *own]
             if own and all(x.verdict == "proved" for x in (*buffers, own[0])):
-                suffix = "".join(f"_{key}{value}" for key, value in case.sweep.items()).replace(
-                    "-", "m"
-                )
                 notes = [f"Assumes {'; '.join(own[0].assumptions)}."]
                 notes += [f"{x.claim} is {x.verdict}: {x.message}." for x in own]
-                functions.append(
-                    permute_function(permute, permute.name + suffix, case.setting.arch, notes)
-                )
+                functions.append(permute_function(permute, permute.name + suffix, arch, notes))
     return "\n".join(functions), Report(tuple(results))
 
 

@@ -1,4 +1,4 @@
-"""Draws a layout, or what is refuted in a spec."""
+"""`show`: draws a layout, or what is refuted in a spec."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -7,15 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from layoutsmt.api.verify import load
-from layoutsmt.claims.context import Inquiry, Setting, assignments
+from layoutsmt.api.sources import layout_tables, load, scheduled, source_of
+from layoutsmt.claims.context import Inquiry, assignments
 from layoutsmt.errors import LayoutError, unknown_name
-from layoutsmt.expr.tree import all_of, eq, variables
-from layoutsmt.frontends.toml.read import single_spec
+from layoutsmt.expr.tree import all_of, eq
 from layoutsmt.ir.spec import Spec
-from layoutsmt.ir.subjects import Storage
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.indexing import any_index, constant
+from layoutsmt.layout.indexing import constant
+from layoutsmt.notation.objects import text_of
 from layoutsmt.picture.focus import choose
 from layoutsmt.picture.picture import Picture
 from layoutsmt.text import printable, quote
@@ -29,67 +28,43 @@ def show(
     params: Mapping[str, int] | None = None,
     **keys: Any,
 ) -> Picture:
-    """A picture of a spec (a path or a dict), a `Buffer`, or a layout in any notation.
+    """Draws a spec (a path or a dict), a `Buffer`, or a layout in any notation.
 
     `buffer` and `access` choose from a spec; the default is the first thing refuted. `params` picks
-    a case of a sweep and gives symbols their values. A layout takes a spec's `keys`, such as
-    `dtype`, `op` and `at`, with `loops` in place of `for`.
+    a case of a sweep and gives symbols their values. A buffer or a layout takes a spec's `keys`,
+    such as `dtype`, `op` and `at`, with `loops` in place of `for`. A layout object with no keys is
+    drawn as f32.
     """
     values = {name: constant(x, f"the param {name}") for name, x in (params or {}).items()}
-    path = _path(source)
-    if path is None and not isinstance(source, Mapping | Buffer):
-        return Picture(choose(_layout_specs(source, keys, values), buffer, access))
-    if keys:
-        raise LayoutError(f"{', '.join(keys)} can go with a layout, but not with a spec or buffer")
+    spec = source_of(source, keys, is_text_a_path=False)
+    if spec is None and not isinstance(source, Buffer):
+        return Picture(choose(_layout_specs(source, {**keys, "params": values}), buffer, access))
     try:
-        specs = [_buffer_spec(source)] if isinstance(source, Buffer) else _read(path or source)
-        return Picture(choose(_narrowed(specs, values), buffer, access))
+        if isinstance(spec, Path) and os.path.isdir(spec):
+            raise LayoutError("a picture is of one spec; name a file in this folder")
+        specs = load(layout_tables(source, keys) if spec is None else spec)
+        return Picture(choose(_narrowed(list(map(scheduled, specs)), values), buffer, access))
     except LayoutError as error:
-        raise LayoutError(f"{printable(str(path))}: {error}" if path else str(error)) from None
+        place = f"{printable(str(spec))}: " if isinstance(spec, Path) else ""
+        raise LayoutError(f"{place}{error}") from None
 
 
-def _path(source: object) -> Path | None:
-    """Text that ends like a spec's name is one even if it is missing, so that the error says so."""
-    if isinstance(source, str):
-        is_file = source.lower().endswith((".toml", ".ttgir")) or os.path.exists(source)
-        return Path(source) if is_file else None
-    return Path(source) if isinstance(source, os.PathLike) else None
-
-
-def _read(source: Any) -> list[Spec]:
-    if isinstance(source, Path) and os.path.isdir(source):
-        raise LayoutError("a picture is of one spec; name a file in this folder")
-    return load(source)
-
-
-def _layout_specs(layout: object, keys: Mapping[str, Any], params: dict[str, int]) -> list[Spec]:
-    given = {"for" if key == "loops" else key: x for key, x in keys.items() if x is not None}
-
-    def read(**defaults: str) -> list[Spec]:
-        return load(single_spec({**defaults, **given, "layout": layout}) | {"params": params})
-
+def _layout_specs(layout: object, keys: Mapping[str, Any]) -> list[Spec]:
+    if text_of(layout) is None and keys.keys() <= {"params", "shape"}:
+        keys = {"dtype": "f32", **keys}
     try:
-        return read()
+        return load(layout_tables(layout, keys))
     except LayoutError:
         # Banks depend on the element's width, but threads and registers do not.
         with suppress(LayoutError):
-            specs = read(dtype="f32")
-            if all(
-                isinstance(x, Storage) and not x.buffer.is_addressable for x in specs[0].subjects
-            ):
+            specs = load(layout_tables(layout, {**keys, "dtype": keys.get("dtype") or "f32"}))
+            if not specs[0].storages["tile"].buffer.is_addressable:
                 return specs
         raise
 
 
-def _buffer_spec(buffer: Buffer) -> Spec:
-    at, copy = any_index("at", buffer.shape)[0], any_index("copy", buffer.copies)[0]
-    parts = (*buffer.shape, *buffer.copies, *buffer.unswizzled_point(at, copy).values())
-    unknowns = variables(*parts, buffer.base, buffer.elem_offset, buffer.given)
-    symbols = tuple(x for x in unknowns if x not in (*at, *copy))
-    return Spec(Setting(symbols=symbols, given=buffer.given), (Storage("tile", buffer),))
-
-
 def _narrowed(specs: list[Spec], values: Mapping[str, int]) -> list[Spec]:
+    """Keeps the cases of a sweep that have these values, and gives them to the symbols."""
     if not values:
         return specs
     known = [*specs[0].sweep, *(symbol.name for symbol in specs[0].setting.symbols)]

@@ -1,49 +1,68 @@
-"""Proves every claim of some specs.
+"""`verify`: proves every claim of some specs.
 
 Imports are most of a small run's time, so what only some runs need is imported where it is used.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from layoutsmt.api.sources import SUFFIXES, Source, load, scheduled, source_of, typed_tables
 from layoutsmt.claims.prover import Prover
 from layoutsmt.errors import FileError, LayoutError
-from layoutsmt.files import MAX_TOML_CHARS, read_text
-from layoutsmt.frontends.toml.read import read_specs, read_toml
-from layoutsmt.ir.spec import Spec
+from layoutsmt.ir.spec import Note, Spec
 from layoutsmt.ir.subjects import Access, Subject, label
 from layoutsmt.report.records import BadInput, Report, Result, Unchecked
 from layoutsmt.text import quote
 
-Tables = Mapping[str, Any]
-Source = tuple[str, Path | Tables]
-
-_SUFFIXES = (".toml", ".ttgir")
 _NO_CLAIM = "there is no claim to verify; add a [buffer.NAME] with a layout and a dtype"
+_NO_DTYPE = "32-bit elements, as no dtype was given"
+_NO_SIZE = "whether the layout fits shared memory, which needs its dtype"
 
 
-def verify(spec: str | os.PathLike[str] | Tables, *, timeout_s: float | None = None) -> Report:
-    """Verifies a spec file, a folder of them, or a dict with a spec's tables.
+def verify(spec: object, *, timeout_s: float | None = None, **keys: Any) -> Report:
+    """Verifies a spec file, a folder of them, a dict with a spec's tables, a `Buffer` or a layout.
+
+    A `Buffer` or a layout takes the `keys` of a spec's buffer and of one access, such as `dtype`,
+    `shape`, `op` and `at`, with `loops` in place of `for`. Its claims hold for every value of its
+    symbols that `params` and `assume` allow. Text is a layout if it comes with keys.
 
     `timeout_s` limits each claim, which is then `unknown`. Bad input raises `LayoutError`.
+
+    >>> from layoutsmt import Buffer
+    >>> report = verify(Buffer((32, 32), "f32"), op="ld", at="lane, 0")
+    >>> [(x.claim, x.ways) for x in report.results if not x.holds]
+    [('conflict-free', 32)]
     """
-    if isinstance(spec, Mapping):
-        report = verify_all([("<dict>", spec)], timeout_s)
-    elif isinstance(spec, str | os.PathLike):
-        report = verify_all(spec_files([os.fspath(spec)]), timeout_s)
+    source = source_of(spec, keys, is_text_a_path=not keys)
+    sources: Iterable[tuple[str, Source]]
+    if source is None:
+        tables, is_untyped = typed_tables(spec, keys)
+        sources = [
+            ("<layout>", x) for x in (map(_untyped, load(tables)) if is_untyped else [tables])
+        ]
+    elif isinstance(source, Path):
+        sources = spec_files([spec if isinstance(spec, str) else str(source)])
     else:
-        raise LayoutError(f"expected a path or a dict, not {quote(spec)}")
+        sources = [("<spec>" if isinstance(source, Spec) else "<dict>", source)]
+    report = verify_all(sources, timeout_s)
     if report.errors:
         raise LayoutError("\n".join(f"{error.file}: {error.message}" for error in report.errors))
     return report
 
 
+def _untyped(spec: Spec) -> Spec:
+    """States what was assumed of a layout that came with no dtype, and what that left unchecked."""
+    (tile,) = spec.storages.values()
+    unchecked = [Note(_NO_SIZE)] if tile.buffer.scope == "global" else []
+    return replace(spec, notes=(Note(_NO_DTYPE, label(tile)), *unchecked))
+
+
 def spec_files(paths: Iterable[str]) -> Iterator[tuple[str, Path]]:
-    """Each file once, with its name as given. A folder stands for the visible specs below it."""
+    """Yields each file once, under its name as given. A folder stands for the specs below it."""
     seen = set()
     for given in paths:
         below = sorted(_specs_below(given), key=Path) if os.path.isdir(given) else []
@@ -64,18 +83,18 @@ def _specs_below(top: str) -> Iterator[str]:
         is_new = (place := os.path.realpath(folder)) not in visited
         visited.add(place)
         folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
-        specs = (name for name in files if is_new and name.lower().endswith(_SUFFIXES))
+        specs = (name for name in files if is_new and name.lower().endswith(SUFFIXES))
         yield from (os.path.join(folder, name) for name in specs if not name.startswith("."))
 
 
 def verify_all(
-    sources: Iterable[Source],
+    sources: Iterable[tuple[str, Source]],
     timeout_s: float | None,
     *,
     jobs: int = 1,
     keeps_obligations: bool = False,
 ) -> Report:
-    """Bad input in one source is recorded, and the others are still verified."""
+    """Verifies named sources. Bad input in one is recorded, and the others are still verified."""
     if timeout_s is not None and not (isinstance(timeout_s, int | float) and 0 < timeout_s < 1e9):
         raise LayoutError(
             f"the timeout must be a positive number of seconds, not {quote(timeout_s)}"
@@ -99,35 +118,23 @@ def verify_all(
     return Report(results, errors, tuple(unchecked))
 
 
-def _verify_one(timeout_s: float | None, keeps_obligations: bool, named: Source) -> Report:
+def _verify_one(
+    timeout_s: float | None, keeps_obligations: bool, named: tuple[str, Source]
+) -> Report:
     name, source = named
     folder = source.parent if isinstance(source, Path) else Path()
     results: list[Result] = []
     try:
-        specs = load(source)
+        limits = {"timeout_s": timeout_s, "keeps_obligations": keeps_obligations}
+        specs = [scheduled(spec, **limits) for spec in load(source)]
         for spec in specs:
-            setting = replace(
-                spec.setting, timeout_s=timeout_s, keeps_obligations=keeps_obligations
-            )
-            results += _results(name, spec, Prover(setting))
+            results += _results(name, spec, Prover(spec.setting))
         results += [result for spec in specs for result in _traced(name, spec, folder)]
     except LayoutError as error:
         line = error.line if isinstance(error, FileError) else None
         return Report(tuple(results), (BadInput(name, str(error), line),))
     unchecked = (Unchecked(name, x.text, x.line) for x in specs[0].notes if not x.subject)
     return Report(tuple(results), (), tuple(unchecked))
-
-
-def load(source: Path | Tables) -> list[Spec]:
-    if not isinstance(source, Path):
-        return read_specs(source)
-    if os.path.isdir(source):
-        raise LayoutError("the folder has no .toml or .ttgir file")
-    if source.suffix.lower() == ".ttgir":
-        from layoutsmt.frontends.ttgir import MAX_TTGIR_CHARS, read_ttgir
-
-        return [read_ttgir(read_text(source, MAX_TTGIR_CHARS))]
-    return read_toml(read_text(source, MAX_TOML_CHARS))
 
 
 def _results(file: str, spec: Spec, prover: Prover) -> Iterator[Result]:
@@ -137,12 +144,12 @@ def _results(file: str, spec: Spec, prover: Prover) -> Iterator[Result]:
         yield Result(
             file=file,
             subject="module",
-            claim=ruling.finding.claim,
-            verdict=ruling.finding.verdict,
+            claim=ruling.claim,
+            verdict=ruling.verdict,
             line=ruling.line,
-            method=ruling.finding.method,
-            witness=ruling.finding.witness,
-            message=ruling.finding.message,
+            method=ruling.method,
+            witness=ruling.witness,
+            message=ruling.message,
             assumptions=(str(spec.setting.arch), *ruling.assumptions),
         )
 
@@ -157,6 +164,7 @@ def _traced(file: str, spec: Spec, folder: Path) -> Iterator[Result]:
 def results_of(
     file: str, spec: Spec, prover: Prover, subjects: Iterable[Subject]
 ) -> Iterator[Result]:
+    """Proves these subjects of the spec."""
     for subject in subjects:
         notes = tuple(note.text for note in spec.notes if note.subject == label(subject))
         for finding in prover.findings(subject):

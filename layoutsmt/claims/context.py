@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from layoutsmt.expr.tree import Expr, Int, all_of, substitute, variable, variables
-from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch
 from layoutsmt.hardware.banks import Evidence
+from layoutsmt.ir.spec import Setting as Setting
+from layoutsmt.ir.spec import Verdict
 from layoutsmt.ir.subjects import IterationDomain
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import tuple_text
@@ -19,19 +20,6 @@ from layoutsmt.solver import decide as search
 from layoutsmt.solver.decide import Deadline, Method, UndecidedError
 from layoutsmt.solver.model import Model
 from layoutsmt.solver.smtlib import BitVectorScript, Script
-
-Verdict = Literal["proved", "refuted", "unknown"]
-
-
-@dataclass(frozen=True, slots=True)
-class Setting:
-    """What all claims of a spec take for granted. They hold for all `symbols` that meet `given`."""
-
-    arch: Arch = DEFAULT_ARCH
-    symbols: tuple[Expr, ...] = ()
-    given: Int = 1
-    timeout_s: float | None = None
-    keeps_obligations: bool = False
 
 
 class BankCost(NamedTuple):

@@ -14,15 +14,26 @@ from layoutsmt.claims.buffer.disjoint import Spacing, disjoint
 from layoutsmt.claims.buffer.equal import equal
 from layoutsmt.claims.buffer.tma import tma
 from layoutsmt.claims.buffer.wgmma import descriptor
-from layoutsmt.claims.context import Finding, ProofContext, Setting
+from layoutsmt.claims.context import Finding, ProofContext
 from layoutsmt.claims.permute import given as permute
 from layoutsmt.claims.permute import synthesized as planned
 from layoutsmt.expr.tree import CONDITIONS, Expr, index
 from layoutsmt.hardware.hopper import SWIZZLE_MODES_BYTES, mode_swizzle
-from layoutsmt.ir.subjects import Access, Equal, Permute, Storage, Subject, SynthesizedPermute
+from layoutsmt.ir.spec import Setting
+from layoutsmt.ir.subjects import (
+    Access,
+    Equal,
+    Permute,
+    Storage,
+    Subject,
+    SynthesizedPermute,
+    UnscheduledPermute,
+    storages_of,
+)
 
 # The longest period of any hardware rule: that of the 128-byte swizzle.
 _HARDWARE_PERIOD_BYTES = mode_swizzle(max(SWIZZLE_MODES_BYTES)).size()
+_NO_SCHEDULE = "the time limit was reached before a schedule was found"
 
 
 class _Form(NamedTuple):
@@ -83,6 +94,9 @@ class Prover:
                 yield from _planned_claims(
                     bench, replace(subject, src=storages[0], dst=storages[1])
                 )
+            case UnscheduledPermute():
+                # `synth.permute` replaces each of these, unless it runs out of time.
+                yield Finding("correct", "unknown", "exhaustive", _NO_SCHEDULE)
             case Equal():
                 yield bench.decide("equal", equal, Equal(subject.name, *storages))
 
@@ -177,18 +191,6 @@ def _planned_claims(bench: ProofContext, subject: SynthesizedPermute) -> Iterato
     yield (correct := bench.decide("correct", planned.correct, subject))
     if correct.is_proved and "shared" in (subject.src.buffer.scope, subject.dst.buffer.scope):
         yield bench.decide("conflict-free", planned.conflict_free, subject)
-
-
-def storages_of(subject: Subject) -> tuple[Storage, ...]:
-    match subject:
-        case Storage():
-            return (subject,)
-        case Access():
-            return (subject.storage,)
-        case Permute() | SynthesizedPermute():
-            return subject.src, subject.dst
-        case Equal():
-            return subject.a, subject.b
 
 
 def _placement(storage: Storage) -> Iterator[str]:

@@ -4,7 +4,8 @@ import sys
 
 import click
 
-from layoutsmt.api import convert as task
+from layoutsmt.api.convert import NOTATIONS
+from layoutsmt.api.convert import convert as convert_layout
 from layoutsmt.errors import InexactError
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.indexing import tuple_text
@@ -15,7 +16,7 @@ from layoutsmt.report.records import ExitCode
 
 @click.command()
 @click.argument("text")
-@click.option("--to", required=True, type=click.Choice(task.NOTATIONS, False))
+@click.option("--to", required=True, type=click.Choice(NOTATIONS, False))
 @click.option("--shape", help="Such as 64,64. A lambda or a Triton attribute needs it.")
 @click.option("--dtype", help="The element type, such as f16.")
 @click.option("--swizzle-units", type=click.Choice(SWIZZLE_UNITS, False))
@@ -28,7 +29,7 @@ def convert(
     swizzle_units: str | None,
     param: tuple[str, ...],
 ) -> None:
-    """Print a layout in another notation, once the two are proved equal.
+    """Print a layout in another notation, proved equal.
 
     What the proof rests on goes to standard error. Exits with 1 if there is no such form, and
     with 2 on bad input.
@@ -41,7 +42,7 @@ def convert(
         params[name] = _number(value, params)
     extents = None if shape is None else [_number(x, params) for x in split_list(shape)]
     try:
-        result = task.convert(
+        result = convert_layout(
             text, to, shape=extents, dtype=dtype, swizzle_units=swizzle_units, params=params
         )
     except InexactError as reason:

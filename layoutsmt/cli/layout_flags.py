@@ -1,74 +1,59 @@
-"""The flags that describe one layout and one access, in place of a spec file."""
+"""Flags that stand for a spec's keys, generated from the keys that the IR declares."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import click
 
-from layoutsmt.api.verify import Tables
-from layoutsmt.frontends.toml.read import single_spec
+from layoutsmt.errors import KeyedError
+from layoutsmt.ir.keys import Key, declared_keys
+from layoutsmt.ir.spec import ARCH_KEY
+from layoutsmt.ir.subjects import Access, Storage
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
-_OPTIONS = (
-    click.option("--dtype", help="Its element type, such as f16."),
-    click.option("--arch", help="Such as sm_80.  [default: sm_90]"),
-    click.option("--shape", help="Such as 64,64. A lambda needs it."),
-    click.option("--scope", help="shared, global, register or tmem."),
-    click.option("--base", metavar="BYTES", help="The first byte's address.  [default: 0]"),
-    click.option(
-        "--align", metavar="BYTES", help="With no --base, prove for every multiple of this."
-    ),
-    click.option("--capacity", metavar="ELEMENTS", help="The size of the allocation."),
-    click.option("--swizzle-units", help="elements or bytes."),
-    click.option("--index-type", help="i32, u32 or i64: claim that offsets fit it."),
-    click.option("--op", help="An access: ld, st, cp.async, ldmatrix.x4, stmatrix.x2.trans, ..."),
-    click.option(
-        "--at", multiple=True, help="Its coordinates, such as 'lane % 16, 8*(lane // 16)'."
-    ),
-    click.option(
-        "--fragment", help="The registers that it fills or drains, such as mma.m16n8k16.a."
-    ),
-    click.option("--address", help="The kernel's own element offset."),
-    click.option("--bytes", metavar="BYTES", help="For each thread.  [default: one element]"),
-    click.option("--threads", metavar="COUNT", help="In the block.  [default: 32]"),
-    click.option(
-        "--for", "loops", multiple=True, metavar="NAME=EXTENT", help="Loops, as in i=4,j=2."
-    ),
-    click.option("--when", help="A mask, such as 'lane < 16'."),
-    click.option("--along", metavar="DIM", help="The dimension that a vector runs along."),
-    click.option("--max-ways", metavar="WAYS", help="Tolerate conflicts up to this."),
-    click.option("--max-sectors", metavar="COUNT", help="Claim that a global access is coalesced."),
-    click.option(
-        "--covers", is_flag=True, default=None, help="Claim that every element is touched."
-    ),
-)
+# These describe one layout and one access, in place of a spec file.
+LAYOUT_KEYS = (ARCH_KEY, *declared_keys(Storage), *declared_keys(Access))
 
 
-def layout_flags(command: _Command) -> _Command:
-    """Adds every flag but the layout itself, which each command takes in its own way."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+def key_flags(keys: Sequence[Key]) -> Callable[[_Command], _Command]:
+    """Adds the flag of each key that has one. The command gets its value under the key's name."""
+
+    def decorate(command: _Command) -> _Command:
+        for key in reversed([key for key in keys if key.flag]):
+            flags, value = _usage(key)
+            form: dict[str, Any] = {"is_flag": True, "default": None}
+            if value:
+                form = {"metavar": value.removesuffix("..."), "multiple": value.endswith("...")}
+            command = click.option(*flags, key.name, help=key.help, **form)(command)
+        return command
+
+    return decorate
 
 
-def given_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in flags.items() if value not in (None, ())}
-
-
-def flag_tables(given: Mapping[str, Any]) -> Tables:
-    """The spec that the flags stand for."""
-    return single_spec(flag_keys(given))
-
-
-def flag_keys(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags as a spec would write them."""
-    keys = dict(given)
-    if "at" in keys:
-        keys["at"] = keys["at"][0] if len(keys["at"]) == 1 else keys["at"]
-    if "loops" in keys:
-        keys["for"] = _loops(keys.pop("loops"))
+def given_keys(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the flags that were given, as a spec would write their keys."""
+    keys = {key: value for key, value in flags.items() if value not in (None, ())}
+    if len(keys.get("at", ())) == 1:
+        (keys["at"],) = keys["at"]
+    if "for" in keys:
+        keys["for"] = _loops(keys["for"])
     return keys
+
+
+def flag_message(error: KeyedError, keys: Sequence[Key]) -> str:
+    """Words an error in a spec that was made of flags, and names the flag that is at fault."""
+    path = error.path[2:] if len(error.path) > 1 and error.path[0] != "params" else error.path
+    if not path:
+        return error.cause
+    flags = {key.name: _usage(key)[0][-1] for key in keys if key.flag}
+    return f"{' '.join([flags.get(path[0], path[0]), *path[1:]])}: {error.cause}"
+
+
+def _usage(key: Key) -> tuple[list[str], str]:
+    """Splits `-I --include FOLDER...` into the flags and the value."""
+    words = (key.flag or "").split()
+    return (words, "") if words[-1].startswith("-") else (words[:-1], words[-1])
 
 
 def _loops(options: tuple[str, ...]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What the commands that judge have in common in their output."""
+"""Prints reports, for the commands that give verdicts."""
 
 import os
 

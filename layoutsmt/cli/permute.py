@@ -15,10 +15,10 @@ from layoutsmt.report.as_text import to_text
 @click.option("--name", help="Print only this permute.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), help="Write the CUDA here.")
 def permute(spec: str, name: str | None, output: Path | None) -> None:
-    """Print a spec's permutes as CUDA device functions, finding any schedule that is not given.
+    """Print a spec's permutes as CUDA device functions.
 
-    Only those that are proved correct are printed. The verdicts go to standard error, and the exit
-    code is verify's.
+    A schedule is found for any that has none. Only those that are proved correct are printed. The
+    verdicts go to standard error, and the exit code is verify's.
     """
     source, report = permute_source(spec, name)
     click.echo(to_text(report), err=True)

@@ -1,13 +1,16 @@
 """`layoutsmt schema`."""
 
-from importlib.resources import files
+import json
 
 import click
+
+from layoutsmt.frontends.toml.schema import spec_schema
 
 
 @click.command()
 def schema() -> None:
-    """Print the JSON Schema of spec files, with which an editor completes and checks them."""
-    click.echo(
-        files("layoutsmt.frontends.toml").joinpath("schema.json").read_text("utf-8"), nl=False
-    )
+    """Print the JSON Schema of spec files.
+
+    With it, an editor completes and checks their keys.
+    """
+    click.echo(json.dumps(spec_schema(), indent=2))

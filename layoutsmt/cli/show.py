@@ -8,8 +8,12 @@ from typing import Any
 
 import click
 
-from layoutsmt.api import show as task
-from layoutsmt.cli.layout_flags import flag_keys, given_flags, layout_flags
+from layoutsmt.api.show import show as draw
+from layoutsmt.cli.layout_flags import LAYOUT_KEYS, flag_message, given_keys, key_flags
+from layoutsmt.errors import KeyedError, LayoutError
+
+# The layout itself is the argument.
+_KEYS = tuple(key for key in LAYOUT_KEYS if key.name != "layout")
 
 
 @click.command()
@@ -20,7 +24,7 @@ from layoutsmt.cli.layout_flags import flag_keys, given_flags, layout_flags
 @click.option(
     "--param", "params", multiple=True, metavar="NAME=VALUE", help="Draw with this value."
 )
-@layout_flags
+@key_flags(_KEYS)
 def show(
     source: str,
     output: Path | None,
@@ -29,13 +33,17 @@ def show(
     params: tuple[str, ...],
     **flags: Any,
 ) -> None:
-    """Draw a spec file, or a layout in any notation: its banks or lanes, an access and a witness.
+    """Draw a layout, an access and a counterexample.
 
-    Of a spec, the default is the first thing that is refuted. Exits with 0 if there is a picture,
-    whatever it shows, and 2 on bad input.
+    Takes a spec file, or a layout in any notation, and shows its banks or lanes. Of a spec, the
+    default is the first thing that is refuted. Exits with 0 if there is a picture, whatever it
+    shows, and 2 on bad input.
     """
-    keys = flag_keys(given_flags(flags))
-    picture = task.show(source, buffer=buffer, access=access, params=_values(params), **keys)
+    keys = given_keys(flags)
+    try:
+        picture = draw(source, buffer=buffer, access=access, params=_values(params), **keys)
+    except KeyedError as error:
+        raise LayoutError(flag_message(error, _KEYS)) from None
     if output:
         picture.save(output)
         return

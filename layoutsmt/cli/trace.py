@@ -14,11 +14,14 @@ from typing import Any
 
 import click
 
-from layoutsmt.cli.layout_flags import given_flags
+from layoutsmt.cli.layout_flags import flag_message, given_keys, key_flags
 from layoutsmt.cli.output import echo_errors, echo_styled
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import KeyedError, LayoutError
 from layoutsmt.files import write_whole
 from layoutsmt.frontends.toml.read import read_specs
+from layoutsmt.ir.kernel import KernelRun
+from layoutsmt.ir.keys import declared_keys
+from layoutsmt.ir.spec import ARCH_KEY
 from layoutsmt.lift.emit import emit_spec
 from layoutsmt.lift.recording import Recording
 from layoutsmt.report.records import BadInput, Report
@@ -27,7 +30,7 @@ from layoutsmt.sim import Location
 from layoutsmt.tracing.launch import Finished
 from layoutsmt.tracing.verdicts import judge
 
-_FLAGS = {"args": "arg", "defines": "define", "variables": "var"}
+_KEYS = declared_keys(KernelRun)
 # The file of an argument, a variable or a tensor map.
 _ARRAY_FILE = re.compile(r"^(\s*(?:tensor_?map\s*\(|\w+\s*=)?\s*)(.+\.npy)\b", re.IGNORECASE)
 
@@ -37,7 +40,10 @@ def trace_file(file: str, keys: Mapping[str, object], arch: str, emit: Path | No
     try:
         return _traced(file, keys, arch, emit)
     except LayoutError as error:
-        return TraceReport(Report((), (BadInput(file, _with_flag(str(error))),)))
+        message = (
+            flag_message(error, (ARCH_KEY, *_KEYS)) if isinstance(error, KeyedError) else str(error)
+        )
+        return TraceReport(Report((), (BadInput(file, message),)))
 
 
 def _traced(file: str, keys: Mapping[str, object], arch: str, emit: Path | None) -> TraceReport:
@@ -104,46 +110,13 @@ def _code(finished: Finished) -> dict[Location, str]:
     return {location: texts.get(location.line, "") for location in own}
 
 
-def _with_flag(message: str) -> str:
-    """Names the flag where the reader of specs has named its key."""
-    head, _, cause = message.partition(": ")
-    if head != "arch" and not head.startswith("kernel.flags"):
-        return message
-    key = head.removeprefix("kernel.flags").removeprefix(".")
-    return f"--{_FLAGS.get(key, key).replace('_', '-')}: {cause}" if key else cause
-
-
 _FORMATS = {"text": to_text, "json": to_json}
 
 
 @click.command()
 @click.argument("file", metavar="FILE.cu|FILE.ptx")
-@click.option("--kernel", metavar="NAME", help="Such as gemm, ns::gemm or 'transpose<32>'.")
-@click.option("-I", "--include", multiple=True, metavar="FOLDER", help="A folder of headers.")
-@click.option("-D", "--define", "defines", multiple=True, metavar="NAME[=VALUE]", help="A macro.")
 @click.option("--arch", default="sm_90", show_default=True, help="What CUDA is compiled for.")
-@click.option("--grid", metavar="X[,Y[,Z]]", help="In blocks.  [default: 1]")
-@click.option("--block", metavar="X[,Y[,Z]]", help="In threads.  [default: the PTX's .reqntid]")
-@click.option("--shared", metavar="BYTES", help="Dynamic shared memory.")
-@click.option(
-    "--arg",
-    "args",
-    multiple=True,
-    metavar="VALUE",
-    help="One for each parameter: 'f16[256,256]', 'f32[64]=0', 'i32[64]=0..9', a.npy, 256, 1.5, "
-    "'f16(1.5)' or 'tensormap(f16[256,256], box=[64,64], swizzle=128)'.",
-)
-@click.option(
-    "--var",
-    "variables",
-    multiple=True,
-    metavar="NAME=ARRAY",
-    help="The contents of a __constant__ or __device__ variable.",
-)
-@click.option("--seed", metavar="NUMBER", help="For the arrays' contents.  [default: 0]")
-@click.option("--blocks", metavar="COUNT", help="Run only this many, from the first to the last.")
-@click.option("--max-steps", metavar="COUNT", help="Warp instructions.  [default: 10000000]")
-@click.option("--max-ways", metavar="WAYS", help="Tolerate conflicts up to this.")
+@key_flags(_KEYS)
 @click.option("--emit-spec", type=click.Path(path_type=Path), help="Write a spec for fix here.")
 @click.option("--format", "output", type=click.Choice(list(_FORMATS), False), default="text")
 @click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
@@ -155,7 +128,7 @@ def trace(
     Exits with 0 if the run passed, 1 on a conflict or a fault, 2 on bad input, and 3 if the
     kernel could not be run to its end or judged.
     """
-    traced = trace_file(file, given_flags(flags), arch, emit_spec)
+    traced = trace_file(file, given_keys(flags), arch, emit_spec)
     if as_json or output == "json" or traced.report.results:
         echo_styled(_FORMATS["json" if as_json else output](traced))
     echo_errors(traced.report)

@@ -6,16 +6,20 @@ from typing import Any
 
 import click
 
-from layoutsmt.api.verify import Source, spec_files, verify_all
-from layoutsmt.cli.layout_flags import flag_tables, given_flags, layout_flags
+from layoutsmt.api.verify import spec_files, verify_all
+from layoutsmt.cli.layout_flags import LAYOUT_KEYS, flag_message, given_keys, key_flags
 from layoutsmt.cli.output import echo_errors, echo_styled
+from layoutsmt.errors import KeyedError
+from layoutsmt.frontends.toml.read import read_specs, single_spec
 from layoutsmt.report.as_json import read_results, to_json
 from layoutsmt.report.as_smt import write_obligations
 from layoutsmt.report.as_text import to_text
 from layoutsmt.report.baseline import against
 from layoutsmt.report.ci import to_github, to_junit
+from layoutsmt.report.records import BadInput, Report
 
 _FORMATS = {"text": to_text, "json": to_json, "junit": to_junit, "github": to_github}
+_FLAGS = "<flags>"
 
 
 @click.command()
@@ -30,8 +34,7 @@ _FORMATS = {"text": to_text, "json": to_json, "junit": to_junit, "github": to_gi
 )
 @click.option("--emit-smt", metavar="DIR", help="Write the obligations as SMT-LIB.")
 @click.option("-j", "--jobs", type=click.IntRange(1, 1024), default=1, help="Files at a time.")
-@click.option("--layout", help="A layout to verify in place of a file, in any notation.")
-@layout_flags
+@key_flags(LAYOUT_KEYS)
 def verify(
     paths: tuple[str, ...],
     output: str,
@@ -41,24 +44,27 @@ def verify(
     jobs: int,
     **flags: Any,
 ) -> None:
-    """Prove every claim in spec files or Triton's .ttgir, in folders of them, or in the flags.
+    """Prove a spec's layouts and accesses.
+
+    Takes spec files, Triton's .ttgir files, folders of them, or else a --layout and its flags.
 
     Exits with 0 if all is proved, 1 if something is refuted, 2 on bad input, and 3 if something
     is unknown.
     """
-    given = given_flags(flags)
+    given = given_keys(flags)
     if bool(paths) == bool(given):
         raise click.UsageError("give spec files, or else --layout and --dtype, but not both")
     if emit_smt == "":
         raise click.UsageError("--emit-smt needs the name of a folder")
     known = read_results(baseline) if baseline else None
-    sources: list[Source] = list(spec_files(paths))
-    report = verify_all(
-        sources or [("<flags>", flag_tables(given))],
-        timeout,
-        jobs=jobs,
-        keeps_obligations=bool(emit_smt),
-    )
+    try:
+        sources = (
+            spec_files(paths) if paths else [(_FLAGS, x) for x in read_specs(single_spec(given))]
+        )
+    except KeyedError as error:
+        report = Report((), (BadInput(_FLAGS, flag_message(error, LAYOUT_KEYS)),))
+    else:
+        report = verify_all(sources, timeout, jobs=jobs, keeps_obligations=bool(emit_smt))
     if known is not None:
         report = against(report, known)
     echo_styled(_FORMATS[output](report))

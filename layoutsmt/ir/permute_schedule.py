@@ -1,6 +1,6 @@
 """A permute's schedule as `synth` finds it, and as it is proved and printed.
 
-The elements are parted into *blocks* of one pattern, each made of whole vectors of both buffers. In
+The elements are split into *blocks* of one pattern, each made of whole vectors of both buffers. In
 each *round* a thread moves one block, so its registers are always indexed by constants.
 """
 
@@ -20,7 +20,7 @@ IDLE = -1
 
 @dataclass(frozen=True, slots=True)
 class BlockFormula:
-    """A block's first element, for a thread and a round in which `is_active` holds."""
+    """Gives the first element of a thread's block, in each round in which `is_active` holds."""
 
     first: Int
     is_active: Int = 1
@@ -28,7 +28,10 @@ class BlockFormula:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class PermuteSchedule:
-    """Elements are row-major indices. A vector lists its own, counted from its block's first."""
+    """Says which block each thread moves in each round, and with which vector loads and stores.
+
+    An element is a row-major index. A vector lists its elements relative to its block's first.
+    """
 
     threads: int
     rounds: int
@@ -37,7 +40,7 @@ class PermuteSchedule:
     stores: tuple[tuple[int, ...], ...]
 
     def firsts(self) -> Table:
-        """The first element of the block for each round and thread, or `IDLE`."""
+        """Returns the first element of the block for each round and thread, or `IDLE`."""
         if not isinstance(self.blocks, BlockFormula):
             return self.blocks
         tid, turn = unknowns(self.threads, self.rounds)
@@ -47,19 +50,19 @@ class PermuteSchedule:
 
 
 def unknowns(threads: int, rounds: int) -> tuple[Expr, Expr]:
-    """The brackets keep them apart from a spec's symbols."""
+    """Returns a formula's thread and round. Brackets keep their names apart from a spec's."""
     return index("[tid]", threads), index("[round]", rounds)
 
 
 def instructions(firsts: Table, vectors: tuple[tuple[int, ...], ...]) -> Table:
-    """For each instruction and thread, the element at the lowest address, or `IDLE`."""
+    """Returns the element at the lowest address, or `IDLE`, for each instruction and thread."""
     starts = np.array([vector[0] for vector in vectors])[None, :, None]
     elements = np.where(firsts[:, None, :] == IDLE, IDLE, firsts[:, None, :] + starts)
     return elements.reshape(-1, firsts.shape[1])
 
 
 def cost_of(elements: Table, bit_addresses: Table, rule: BankRule) -> Cost:
-    """Of each warp's instructions, for each copy: `bit_addresses` has a row for each."""
+    """Counts the wavefronts of each warp's instructions. `bit_addresses` has a row per replica."""
     spare = -elements.shape[1] % rule.lanes
     warps = np.pad(elements, ((0, 0), (0, spare)), constant_values=IDLE).reshape(-1, rule.lanes)
     addresses = bit_addresses[:, warps].reshape(-1, rule.lanes) // 8

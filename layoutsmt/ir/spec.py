@@ -1,18 +1,106 @@
-"""A spec that has been read."""
+"""`Spec`: all that a front end hands over, and the keys at the top of a spec file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal
 
-from layoutsmt.claims.context import Finding, Setting
-from layoutsmt.frontends.toml.kernels import KernelRun
-from layoutsmt.ir.subjects import Subject
+from layoutsmt.errors import LayoutError
+from layoutsmt.expr.tree import Expr, Int, all_of
+from layoutsmt.hardware.arch import ARCHES, DEFAULT_ARCH, Arch
+from layoutsmt.ir.kernel import KernelRun
+from layoutsmt.ir.keys import Key, declared_keys
+from layoutsmt.ir.subjects import Access, Equal, Permute, Storage, Subject
+from layoutsmt.layout.axis import SCOPES
+from layoutsmt.layout.queries import example
 
 FORMAT_VERSION = 1
+
+# Only a trace gives "passed", which says that the launches that ran were clean.
+Verdict = Literal["proved", "refuted", "unknown", "passed"]
+
+ARCH_KEY = Key(
+    "arch",
+    "text",
+    "The GPU, such as sm_80. The default is sm_90.",
+    flag="--arch ARCH",
+    choices=tuple(ARCHES),
+)
+SYMBOL_KEYS = (
+    Key("min", "expression", "The least value.", is_required=True),
+    Key("max", "expression", "The greatest value. With none, there is no bound."),
+)
+AXIS_KEYS = (
+    Key("limit", "expression", "How many places the axis has."),
+    Key("subscope", "text", "The unit that a thread axis counts.", choices=SCOPES),
+    Key("scope", "text", "What a thread axis counts within.", choices=SCOPES),
+)
+OMITTED_KEYS = (
+    Key("buffer", "text", "The buffer that it touches. The default is any."),
+    Key("reason", "text", "Where it is, and why it is left out.", is_required=True),
+)
+SPEC_KEYS = (
+    Key("version", "version", "The version of the spec format."),
+    ARCH_KEY,
+    Key("assume", "names", "Conditions on the params that every claim may take for granted."),
+    Key("params", "params", "Constants, sweeps (a list) and symbols (min and max)."),
+    Key("let", "named expressions", "Named expressions."),
+    Key("axis", AXIS_KEYS, "Axes for TIRx layouts.", is_named=True),
+    Key("buffer", declared_keys(Storage), "Tiles in memory or in registers.", is_named=True),
+    Key("access", declared_keys(Access), "Loads and stores, over their loops.", is_named=True),
+    Key(
+        "permute",
+        declared_keys(Permute),
+        "Copies between layouts. With no at, a schedule is found.",
+        is_named=True,
+    ),
+    Key(
+        "equal",
+        declared_keys(Equal),
+        "Pairs of buffers that put every element in the same place.",
+        is_named=True,
+    ),
+    Key(
+        "omitted",
+        OMITTED_KEYS,
+        "Accesses of the kernel's that the spec does not describe. verify lists each as not "
+        "checked, and fix proves no layout that it may touch.",
+        is_named=True,
+    ),
+    Key("kernel", declared_keys(KernelRun), "Kernels to trace on the CPU.", is_named=True),
+)
+
+# A subject is validated again under each layout that `fix` tries, with the same conditions.
+_example = lru_cache(maxsize=256)(example)
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """What all claims of a spec take for granted. They hold for all `symbols` that meet `given`."""
+
+    arch: Arch = DEFAULT_ARCH
+    symbols: tuple[Expr, ...] = ()
+    given: Int = 1
+    timeout_s: float | None = None
+    keeps_obligations: bool = False
+
+    def can_hold(self, condition: Int, cause: str) -> bool:
+        """Says whether any allowed values meet the condition. `cause` words a solver's timeout."""
+        return _example(all_of(self.given, condition), cause) is not None
+
+    def require_possible(self, condition: Int, cause: str) -> None:
+        """Refuses a condition that nothing meets, under which every claim would hold vacuously."""
+        if not self.can_hold(condition, cause):
+            raise LayoutError(cause)
+
+    def require_never(self, condition: Int, cause: str) -> None:
+        if self.can_hold(condition, cause):
+            raise LayoutError(cause)
 
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """What a reader assumed of a subject or, with no subject's label, what it did not check.
+    """What a front end assumed of the `subject` with this label or, with none, did not check.
 
     `buffer` is the only one that an access which was not checked can touch, if that is known.
     """
@@ -25,18 +113,23 @@ class Note:
 
 @dataclass(frozen=True, slots=True)
 class Ruling:
-    """A claim about a whole file, which its reader decided."""
+    """A claim about a whole module, which its front end decided."""
 
-    finding: Finding
+    claim: str
+    verdict: Verdict
+    method: str
+    message: str
     line: int
+    witness: Mapping[str, Any] = field(default_factory=dict)
     assumptions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Spec:
-    """`lines` gives the line of each subject's table, by its label.
+    """Subjects to prove and kernels to trace, under one setting.
 
-    `sweep` gives the values of the swept params that this reading of the file is for.
+    `lines` gives the line of each table, by its label. A file with swept params gives one spec for
+    each case, and `sweep` has that case's values.
     """
 
     setting: Setting
@@ -46,3 +139,7 @@ class Spec:
     notes: tuple[Note, ...] = ()
     kernels: tuple[KernelRun, ...] = ()
     rulings: tuple[Ruling, ...] = ()
+
+    @property
+    def storages(self) -> dict[str, Storage]:
+        return {x.name: x for x in self.subjects if isinstance(x, Storage)}

@@ -1,77 +1,236 @@
-"""What claims are about. Each class is one kind of table in a spec."""
+"""What claims are about: buffers, accesses, permutes and pairs. Each is one table of a spec.
 
-from dataclasses import dataclass, field
+A warp reads a column of a padded tile:
+
+>>> tile = Storage("tile", Buffer((32, 33), "f32"))
+>>> load = Access("load", tile, INSTRUCTIONS["ld"], at=(LANE, 0), bytes_per_lane=4)
+>>> label(load), load.byte_address
+('access.load', 132 * lane)
+
+A field's `Key` says how a spec states it. To add an opt-in claim, add such a field.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Annotated, NamedTuple, get_args
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Expr, Int, all_of, index, lt
+from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.hardware.hopper import Major
-from layoutsmt.hardware.instructions import Instruction
+from layoutsmt.hardware.hopper import SWIZZLE_MODES_BYTES, Major
+from layoutsmt.hardware.instructions import INSTRUCTIONS, Instruction
 from layoutsmt.integers import ceil_div
+from layoutsmt.ir.keys import Key, declared_keys
 from layoutsmt.ir.permute_schedule import PermuteSchedule
-from layoutsmt.layout.axis import MEMORY
-from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.axis import MEMORY, Axis
+from layoutsmt.layout.buffer import Buffer, Scope
 from layoutsmt.layout.elements import require_exact_span
 from layoutsmt.layout.function import Intermediate
 from layoutsmt.layout.indexing import Shape, flatten
 
 LANE = index("lane", WARP_LANES)
+# Every expression of an access may use these, so no symbol or loop may take one.
+THREAD_NAMES = ("tid", "lane", "warp")
+MAX_DIMENSIONS = 32
+
+INDEX_RANGES = {
+    "i32": (-(2**31), 2**31 - 1),
+    "u32": (0, 2**32 - 1),
+    "i64": (-(2**63), 2**63 - 1),
+    "u64": (0, 2**64 - 1),
+}
+
+_SWIZZLE_MODE = Key(
+    "swizzle",
+    "expression",
+    "The hardware's swizzle mode, in bytes.",
+    is_required=True,
+    choices=SWIZZLE_MODES_BYTES,
+)
+_AT = Key(
+    "at",
+    "expressions",
+    "The coordinates of a thread's first element, in terms of tid, lane, warp and the loops, "
+    "such as 'lane % 16, 8*(lane // 16)'.",
+    flag="--at COORDINATES...",
+)
+# These build a `Buffer`, which is also a public class and so knows nothing of specs.
+_BUFFER = (
+    Key(
+        "layout",
+        "text",
+        "The layout, in TIRx, CuTe, Triton or lambda notation.",
+        flag="--layout TEXT",
+    ),
+    Key(
+        "dtype",
+        "text",
+        "The element type, such as f16.",
+        flag="--dtype TYPE",
+        choices=(
+            *("f64", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "e2m1"),
+            *(f"{sign}{bits}" for sign in "iu" for bits in (64, 32, 16, 8, 4)),
+        ),
+    ),
+    Key(
+        "shape",
+        "expressions",
+        "The extents, such as 64,64. A lambda or a Triton attribute needs them.",
+        flag="--shape EXTENTS",
+    ),
+    Key(
+        "scope",
+        "text",
+        "shared, global, register or tmem. The default is shared, unless the axes say otherwise.",
+        flag="--scope SCOPE",
+        choices=get_args(Scope),
+    ),
+    Key("base", "expression", "The first byte's address. The default is 0.", flag="--base BYTES"),
+    Key(
+        "align",
+        "expression",
+        "With no base, claims must hold for every base that is a multiple of this.",
+        flag="--align BYTES",
+    ),
+    Key("elem_offset", "expression", "Elements from the base to offset 0."),
+    Key(
+        "swizzle_units",
+        "text",
+        "What the swizzle acts on: elements or bytes.",
+        flag="--swizzle-units UNITS",
+        choices=("elements", "bytes"),
+    ),
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Tma:
-    box: tuple[int, ...]
-    swizzle_bytes: int
+    """The box and the swizzle mode with which TMA copies a buffer."""
+
+    box: Annotated[
+        tuple[int, ...],
+        Key("box", "expressions", "The box, in the shape's order.", is_required=True),
+    ]
+    swizzle_bytes: Annotated[int, _SWIZZLE_MODE]
 
 
 @dataclass(frozen=True, slots=True)
 class Wgmma:
-    """An offset that is None is derived from the layout."""
+    """The descriptor through which wgmma reads a buffer."""
 
-    major: Major
-    swizzle_bytes: int
-    lbo_bytes: int | None = None
-    sbo_bytes: int | None = None
+    major: Annotated[
+        Major,
+        Key(
+            "major", "text", "The contiguous dimension.", is_required=True, choices=get_args(Major)
+        ),
+    ]
+    swizzle_bytes: Annotated[int, _SWIZZLE_MODE]
+    lbo_bytes: Annotated[
+        int | None, Key("lbo", "constant", "The leading byte offset. It is derived if left out.")
+    ] = None
+    sbo_bytes: Annotated[
+        int | None, Key("sbo", "constant", "The stride byte offset. It is derived if left out.")
+    ] = None
+
+
+class ViewChain(NamedTuple):
+    """Derives a view from the buffer named `parent`, whatever layout that has.
+
+    A chain that `replaces_layout` names offsets in the storage, and not its parent's elements.
+    """
+
+    parent: str
+    apply: Callable[[Buffer], Buffer]
+    replaces_layout: bool = False
+
+
+class After(NamedTuple):
+    """Places a buffer at the first multiple of `align_bytes` past the end of `parent`."""
+
+    parent: str
+    align_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
 class Storage:
-    """A named buffer, and what is claimed of it. `capacity` is in elements.
+    """A named buffer, and what is claimed of it.
 
     `view_of` names the buffer at the start of its chain of views. `neighbours` are the buffers of
     its pool that it must not meet. Shared memory's size is counted from `start`, which is 0 unless
     only the allocation's alignment is known. The base may stand for a `printed_address`, from
     which it differs by whole periods of every swizzle.
+
+    `view` and `after` record how the buffer was derived from another, so that it can be derived
+    again when `fix` changes that one. No claim reads them.
     """
 
     name: str
-    buffer: Buffer
-    capacity: Int | None = None
-    overlap: bool = False
-    index_type: str | None = None
-    tma: Tma | None = None
-    wgmma: Wgmma | None = None
+    buffer: Annotated[Buffer, _BUFFER]
+    capacity: Annotated[
+        Int | None,
+        Key("capacity", "expression", "The size of the allocation.", flag="--capacity ELEMENTS"),
+    ] = None
+    _: KW_ONLY
+    overlap: Annotated[bool, Key("overlap", "boolean", "Lets elements share a location.")] = False
+    index_type: Annotated[
+        str | None,
+        Key(
+            "index_type",
+            "choice",
+            "Adds the claim no-overflow: offsets fit i32, u32, i64 or u64.",
+            flag="--index-type TYPE",
+            choices=tuple(INDEX_RANGES),
+            aliases={
+                "int": "i32",
+                "int32": "i32",
+                "uint32": "u32",
+                "int64": "i64",
+                "uint64": "u64",
+            },
+        ),
+    ] = None
+    tma: Annotated[Tma | None, Key("tma", declared_keys(Tma), "Adds the claim tma.")] = None
+    wgmma: Annotated[
+        Wgmma | None, Key("wgmma", declared_keys(Wgmma), "Adds the claim descriptor.")
+    ] = None
     view_of: str | None = None
-    pool: str | None = None
+    view: Annotated[
+        ViewChain | None,
+        Key("view", "text", "A view of another buffer, in place of layout and dtype."),
+    ] = field(default=None, compare=False)
+    pool: Annotated[
+        str | None,
+        Key(
+            "pool", "text", "Buffers that name one pool share an allocation, and must be disjoint."
+        ),
+    ] = None
+    after: Annotated[
+        After | None, Key("after", "text", "The buffer whose pool this one joins, at its end.")
+    ] = field(default=None, compare=False)
     # Hashing these would make a pool cost its square.
-    neighbours: "tuple[Storage, ...] | None" = field(default=None, hash=False)
+    neighbours: Annotated[
+        "tuple[Storage, ...] | None",
+        Key("aliases", "names", "Buffers of the pool that this one may meet."),
+    ] = field(default=None, hash=False)
     start: Int = 0
     printed_address: int | None = None
 
     @property
     def has_room_below(self) -> bool:
-        """For negative offsets: a printed pointer may be into the middle of an allocation."""
+        """Whether offsets may be negative: a printed pointer may be inside an allocation."""
         return self.printed_address is not None
 
     @property
     def owner(self) -> str:
+        """The name of the buffer that owns the storage."""
         return self.view_of or self.name
 
     def shares_memory(self, other: "Storage") -> bool:
         return self.owner == other.owner or (self.pool is not None and self.pool == other.pool)
 
     def allocated(self) -> Int:
-        """The elements from its base to its end. A view ends where its own elements do."""
+        """Counts the elements from the base to the end. A view ends where its own elements do."""
         if self.capacity is not None and not self.view_of:
             return self.capacity
         try:
@@ -94,14 +253,40 @@ class Loop:
 
 @dataclass(frozen=True, slots=True)
 class IterationDomain:
-    """Who takes part: each thread of a block, at each value of the loops, where `when` holds.
+    """Each thread of a block takes part at each value of the loops where the predicate holds.
 
-    `steps` is the arithmetic of `when`, as it was written.
+    `steps` is the arithmetic of that predicate, `when`, as it was written.
     """
 
-    threads: int = WARP_LANES
-    loops: tuple[Loop, ...] = ()
-    when: Int = 1
+    threads: Annotated[
+        int,
+        Key(
+            "threads",
+            "constant",
+            "Threads in the block. The default is one warp.",
+            flag="--threads COUNT",
+            least=1,
+            most=MAX_BLOCK_THREADS,
+        ),
+    ] = WARP_LANES
+    loops: Annotated[
+        tuple[Loop, ...],
+        Key(
+            "for",
+            "named expressions",
+            "Loops and their extents, such as i=4,j=2. The last is the fastest.",
+            flag="--for NAME=EXTENT...",
+        ),
+    ] = ()
+    when: Annotated[
+        Int,
+        Key(
+            "when",
+            "expression",
+            "A predicate, such as 'lane < 16': only threads for which it holds take part.",
+            flag="--when CONDITION",
+        ),
+    ] = 1
     steps: tuple[Intermediate, ...] = ()
     lanes: int = WARP_LANES
 
@@ -119,17 +304,17 @@ class IterationDomain:
 
     @property
     def step(self) -> Int:
-        """Counts the values of the loops, the last fastest."""
+        """The flat index of the iteration, with the last loop fastest."""
         return flatten([x.variable for x in self.loops], [x.extent for x in self.loops])
 
     @property
     def variables(self) -> tuple[Expr, ...]:
-        """From the slowest to the fastest, which is the order in which witnesses are minimised."""
+        """The loops, the warp and the lane, in the order in which witnesses are minimised."""
         return (*(loop.variable for loop in self.loops), self.warp, self.lane)
 
     @property
     def exists(self) -> Int:
-        """What the variables' ranges do not already say: a partial warp, or a symbolic extent."""
+        """The bounds that the variables' ranges lack: a partial warp, or a symbolic extent."""
         symbolic = [lt(x.variable, x.extent) for x in self.loops if isinstance(x.extent, Expr)]
         return all_of(lt(self.tid, self.threads) if self.threads % self.lanes else 1, *symbolic)
 
@@ -142,25 +327,95 @@ class IterationDomain:
 class Access:
     """One instruction of a kernel. Each thread moves `bytes_per_lane` from the element `at`.
 
-    `address` is the kernel's own offset of that element. It stands alone if `at` is empty. A
-    barrier follows each step of the first `synced_loops` loops.
+    `address` is the kernel's own offset of that element. It stands alone if `at` is empty. `steps`
+    and `address_steps` are the arithmetic of the two, as it was written. A barrier follows each
+    iteration of the first `synced_loops` loops.
     """
 
     name: str
-    storage: Storage
-    instruction: Instruction
-    at: Shape
-    bytes_per_lane: int
-    domain: IterationDomain = IterationDomain()
-    along: int | None = None
-    max_ways: int | None = None
-    overlap: bool = False
-    covers: bool = False
+    storage: Annotated[
+        Storage, Key("buffer", "text", "A shared or global buffer.", is_required=True)
+    ]
+    instruction: Annotated[
+        Instruction,
+        Key(
+            "op",
+            "text",
+            "The instruction: ld, st, cp.async, ldmatrix.x4, stmatrix.x2.trans, ...",
+            flag="--op OP",
+            is_required=True,
+            choices=tuple(INSTRUCTIONS),
+        ),
+    ]
+    at: Annotated[Shape, _AT]
+    bytes_per_lane: Annotated[
+        int,
+        Key(
+            "bytes",
+            "expression",
+            "Bytes for each thread. The default is one element.",
+            flag="--bytes BYTES",
+        ),
+    ]
+    domain: Annotated[IterationDomain, declared_keys(IterationDomain)] = IterationDomain()
+    _: KW_ONLY
     steps: tuple[Intermediate, ...] = ()
-    address: Int | None = None
-    fragment: Buffer | None = None
-    synced_loops: int = 0
-    max_sectors: int | None = None
+    address: Annotated[
+        Int | None,
+        Key(
+            "address",
+            "expression",
+            "The kernel's own element offset from the base.",
+            flag="--address OFFSET",
+        ),
+    ] = None
+    address_steps: tuple[Intermediate, ...] = ()
+    fragment: Annotated[
+        Buffer | None,
+        Key(
+            "fragment",
+            "text",
+            "Adds the claim delivers: the registers that it fills or drains, such as "
+            "mma.m16n8k16.a.",
+            flag="--fragment LAYOUT",
+            choices=("mma.m16n8k16.a", "mma.m16n8k16.b", "mma.m16n8k16.c", "wgmma.m64n128k16.d"),
+        ),
+    ] = None
+    synced_loops: Annotated[
+        int, Key("sync", "names", "The outermost loops, each of whose steps ends with a barrier.")
+    ] = 0
+    along: Annotated[
+        int | None,
+        Key("along", "expression", "The dimension that a vector runs along.", flag="--along DIM"),
+    ] = None
+    max_ways: Annotated[
+        int | None,
+        Key(
+            "max_ways",
+            "constant",
+            "Tolerates bank conflicts of up to this many ways.",
+            flag="--max-ways WAYS",
+            least=1,
+            scope=("shared", "only shared memory has banks"),
+        ),
+    ] = None
+    max_sectors: Annotated[
+        int | None,
+        Key(
+            "max_sectors",
+            "constant",
+            "Adds the claim coalesced: a warp's instruction touches at most this many sectors.",
+            flag="--max-sectors COUNT",
+            least=1,
+            scope=("global", 'only global memory has sectors; set scope = "global"'),
+        ),
+    ] = None
+    overlap: Annotated[bool, Key("overlap", "boolean", "Lets threads write the same bytes.")] = (
+        False
+    )
+    covers: Annotated[
+        bool, Key("covers", "boolean", "Claims that every element is touched.", flag="--covers")
+    ] = False
 
     @property
     def buffer(self) -> Buffer:
@@ -195,7 +450,7 @@ class Access:
 
     @property
     def place(self) -> Shape:
-        """What names the first element: its coordinates, or else its offset."""
+        """The first element's coordinates, or else its offset."""
         return self.at if self.at or self.address is None else (self.address,)
 
 
@@ -207,16 +462,45 @@ class Permute:
     """
 
     name: str
+    src: Annotated[Storage, Key("src", "text", "The buffer that is read.", is_required=True)]
+    dst: Annotated[Storage, Key("dst", "text", "The buffer that is written.", is_required=True)]
+    at: Annotated[Shape, _AT]
+    store_at: Annotated[
+        Shape,
+        Key("store_at", "expressions", "Where a thread stores what it loaded. The default is at."),
+    ]
+    domain: Annotated[IterationDomain, declared_keys(IterationDomain)]
+    load_bytes: Annotated[
+        int, Key("load_bytes", "expression", "Joins a thread's consecutive loads into vectors.")
+    ]
+    store_bytes: Annotated[
+        int, Key("store_bytes", "expression", "Joins a thread's consecutive stores into vectors.")
+    ]
+    in_place: Annotated[bool, Key("in_place", "boolean", "The buffers share their storage.")] = (
+        False
+    )
+    barrier: Annotated[
+        bool,
+        Key(
+            "barrier",
+            "boolean",
+            "All loads come first, then a barrier, then all stores. The default is true.",
+        ),
+    ] = True
+    steps: tuple[Intermediate, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class UnscheduledPermute:
+    """A permute with no `at`. `synth.permute` finds its schedule, and any width that is None."""
+
+    name: str
     src: Storage
     dst: Storage
-    at: Shape
-    store_at: Shape
-    domain: IterationDomain
-    load_bytes: int
-    store_bytes: int
+    threads: int = WARP_LANES
+    load_bytes: int | None = None
+    store_bytes: int | None = None
     in_place: bool = False
-    barrier: bool = True
-    steps: tuple[Intermediate, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -240,22 +524,77 @@ class SynthesizedPermute:
 
 @dataclass(frozen=True, slots=True)
 class Equal:
+    """Two buffers that are claimed to put every element in the same place."""
+
     name: str
-    a: Storage
-    b: Storage
+    a: Annotated[Storage, Key("a", "text", "One buffer.", is_required=True)]
+    b: Annotated[Storage, Key("b", "text", "The other buffer.", is_required=True)]
 
 
-Subject = Storage | Access | Permute | SynthesizedPermute | Equal
+AnyPermute = Permute | UnscheduledPermute | SynthesizedPermute
+Subject = Storage | Access | AnyPermute | Equal
 
 TABLES: dict[type[Subject], str] = {
     Storage: "buffer",
     Access: "access",
-    Permute: "permute",
-    SynthesizedPermute: "permute",
+    **dict.fromkeys(get_args(AnyPermute), "permute"),
     Equal: "equal",
 }
 
 
+def table_path(subject: Subject) -> tuple[str, str]:
+    """Returns the path of the subject's table in a spec, such as `("access", "load_a")`."""
+    return TABLES[type(subject)], subject.name
+
+
 def label(subject: Subject) -> str:
-    """The subject's table in a spec, such as `access.load_a`."""
-    return f"{TABLES[type(subject)]}.{subject.name}"
+    """Returns the name by which reports know the subject, such as `access.load_a`."""
+    return ".".join(table_path(subject))
+
+
+def storages_of(subject: Subject) -> tuple[Storage, ...]:
+    """Returns the buffers that a subject is about."""
+    match subject:
+        case Storage():
+            return (subject,)
+        case Access():
+            return (subject.storage,)
+        case Equal():
+            return subject.a, subject.b
+    return subject.src, subject.dst
+
+
+def with_storages(subject: Subject, storages: Mapping[str, Storage]) -> Subject:
+    """Returns the subject with each of its buffers replaced by the one of that name."""
+    match subject:
+        case Storage():
+            return storages[subject.name]
+        case Access():
+            return replace(subject, storage=storages[subject.storage.name])
+        case Equal():
+            return replace(subject, a=storages[subject.a.name], b=storages[subject.b.name])
+    return replace(subject, src=storages[subject.src.name], dst=storages[subject.dst.name])
+
+
+def thread_axis(axis: Axis, lanes: int) -> tuple[int, int | None]:
+    """Returns the threads in one step along a fragment's axis, and the steps until it wraps."""
+    axes = {
+        "laneid": (1, lanes),
+        "tid_in_wg": (1, 4 * lanes),
+        "tx": (1, None),
+        "wid_in_wg": (lanes, 4),
+        "warpid": (lanes, None),
+        "wgid": (4 * lanes, None),
+    }
+    if axis.name not in axes:
+        raise LayoutError(f"a fragment is on m and the thread axes of one block, not on {axis}")
+    return axes[axis.name]
+
+
+def require_fragment(buffer: Buffer, lanes: int) -> None:
+    """Raises unless the buffer is in the registers of one block's threads."""
+    if buffer.scope != "register":
+        raise LayoutError(f"a fragment is a buffer of registers, but this one is {buffer.scope}")
+    for axis in buffer.axes:
+        if axis != MEMORY:
+            thread_axis(axis, lanes)

@@ -18,14 +18,15 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutsmt.claims.access.coalescing import SECTOR_BYTES
-from layoutsmt.claims.access.fragments import holder, require_fragment
-from layoutsmt.claims.context import Inquiry, Setting, assignments, byte_text, step_text
+from layoutsmt.claims.access.fragments import holder
+from layoutsmt.claims.context import Inquiry, assignments, byte_text, step_text
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.expr.evaluate import evaluate
 from layoutsmt.expr.tree import Int, eq
 from layoutsmt.hardware.banks import BANK_BYTES, BankRule, count_wavefronts, is_merged
 from layoutsmt.integers import ceil_div
-from layoutsmt.ir.subjects import Access, Storage, SynthesizedPermute, label
+from layoutsmt.ir.spec import Setting
+from layoutsmt.ir.subjects import Access, Storage, SynthesizedPermute, label, require_fragment
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.indexing import Shape, any_index, constant, flatten, tuple_text, unflatten
 from layoutsmt.picture.focus import Focus

@@ -5,13 +5,21 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from layoutsmt.claims.buffer.well_formed import fits_shape
-from layoutsmt.claims.context import Finding, Inquiry, ProofContext, Setting
+from layoutsmt.claims.context import Finding, Inquiry, ProofContext
 from layoutsmt.claims.permute.given import instructions
-from layoutsmt.claims.prover import Prover, storages_of
+from layoutsmt.claims.prover import Prover
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Expr, Int, substitute
-from layoutsmt.ir.spec import Spec
-from layoutsmt.ir.subjects import Access, Permute, Storage, Subject, SynthesizedPermute, label
+from layoutsmt.ir.spec import Setting, Spec
+from layoutsmt.ir.subjects import (
+    Access,
+    Permute,
+    Storage,
+    Subject,
+    SynthesizedPermute,
+    label,
+    storages_of,
+)
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.picture.scene import Place
 from layoutsmt.solver.decide import UndecidedError

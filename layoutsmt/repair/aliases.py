@@ -3,21 +3,19 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from operator import methodcaller
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.frontends.toml.edit import keys_of
-from layoutsmt.ir.subjects import Equal, Storage, SynthesizedPermute, label
-from layoutsmt.notation.lambdas import ViewText
+from layoutsmt.ir.subjects import Equal, Storage, SynthesizedPermute, ViewChain, label
 from layoutsmt.repair.draft import Draft
 
 
 def with_views_following(draft: Draft, name: str) -> Draft:
-    """A view with a layout of its own becomes a reshape, if that is proved to be the same."""
-    root = name if name.isidentifier() else repr(name)
+    """Makes each view that has a layout of its own a reshape, if that is proved to be the same."""
     for view in _relaid_views(draft, name):
-        text = f"{root}.reshape({', '.join(map(str, view.buffer.shape))})"
+        chain = ViewChain(name, methodcaller("reshape", view.buffer.shape))
         with suppress(LayoutError):
-            trial = draft.with_edits({("buffer", view.name, "view"): text})
+            trial = draft.with_storage(replace(view, view=chain))
             reshaped = trial.storages[view.name]
             findings = draft.prover.findings(Equal(view.name, view, reshaped))
             if reshaped.buffer.dtype == view.buffer.dtype and all(x.is_proved for x in findings):
@@ -25,8 +23,18 @@ def with_views_following(draft: Draft, name: str) -> Draft:
     return draft
 
 
+def reshaped_views(old: Draft, new: Draft) -> dict[str, str]:
+    """Returns the text of each view that `with_views_following` changed between two drafts."""
+    texts = {}
+    for name, view in new.storages.items():
+        if view.view is not old.storages[name].view:
+            root = view.owner if view.owner.isidentifier() else repr(view.owner)
+            texts[name] = f"{root}.reshape({', '.join(map(str, view.buffer.shape))})"
+    return texts
+
+
 def left_behind(old: Draft, new: Draft, name: str) -> Iterator[str]:
-    """A note for each that no longer finds an element where the buffer keeps it."""
+    """Yields a note for each view or alias that no longer finds the buffer's elements."""
     for view in _relaid_views(new, name):
         yield (
             f"The view {view.name} has a layout of its own, which does not follow {name}'s: data "
@@ -50,30 +58,26 @@ def left_behind(old: Draft, new: Draft, name: str) -> Iterator[str]:
 
 
 def other_changes(old: Draft, new: Draft, name: str) -> Iterator[str]:
-    """A note for each use that follows the new layout, but is not among the listed accesses."""
-    for path, text in new.edits.items():
-        if path[-1] == "view" and path not in old.edits:
-            yield f"The view {path[1]} becomes {text}, so that it takes the new layout too."
+    """Yields a note for each use that follows the new layout, but is not a listed access."""
+    for view, text in reshaped_views(old, new).items():
+        yield f"The view {view} becomes {text}, so that it takes the new layout too."
     for other in (x for x in new.storages.values() if not x.view_of and x.name != name):
         if other.buffer.base != old.storages[other.name].buffer.base:
             yield f"{other.name} comes after it, and moves to byte {other.buffer.base}."
-    for subject in new.spec.subjects:
-        if isinstance(subject, SynthesizedPermute) and name in (
-            subject.src.owner,
-            subject.dst.owner,
-        ):
-            yield f"{label(subject)} gets a new schedule; run `layoutsmt permute` on the new spec."
-        if isinstance(subject, Storage) and subject.owner == name:
-            if subject.tma:
-                yield f"The TMA copies of {subject.name} must take the new layout too."
-            if subject.wgmma:
-                yield f"The wgmma descriptors of {subject.name} must take the new layout too."
+    for x in new.subjects:
+        if isinstance(x, SynthesizedPermute) and name in (x.src.owner, x.dst.owner):
+            yield f"{label(x)} gets a new schedule; run `layoutsmt permute` on the new spec."
+        if isinstance(x, Storage) and x.owner == name:
+            if x.tma:
+                yield f"The TMA copies of {x.name} must take the new layout too."
+            if x.wgmma:
+                yield f"The wgmma descriptors of {x.name} must take the new layout too."
 
 
-def _relaid_views(draft: Draft, name: str) -> Iterator[Storage]:
-    for view in (x for x in draft.storages.values() if x.view_of == name):
-        if ViewText(keys_of(draft.tables, "buffer", view.name)["view"]).replaces_layout:
-            yield view
+def _relaid_views(draft: Draft, name: str) -> list[Storage]:
+    """A view that code built with no chain cannot be derived again, so it counts too."""
+    views = (x for x in draft.storages.values() if x.view_of == name)
+    return [x for x in views if not x.view or x.view.replaces_layout]
 
 
 def _may_meet(draft: Draft, name: str, other: str) -> bool:

@@ -1,160 +1,130 @@
-"""A spec with no sweep, as it is being changed."""
+"""One case of a spec, as `fix` changes its layouts."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from layoutsmt.claims.context import Finding
 from layoutsmt.claims.permute.given import instructions
-from layoutsmt.claims.prover import Prover, storages_of
-from layoutsmt.errors import LayoutError
-from layoutsmt.expr.printing import to_python
+from layoutsmt.claims.prover import Prover
 from layoutsmt.expr.tree import Int, index
-from layoutsmt.frontends.toml.edit import Edits, edited, keys_of
-from layoutsmt.frontends.toml.read import read_specs
-from layoutsmt.frontends.toml.table import plain_key
+from layoutsmt.hardware.banks import Cost
+from layoutsmt.ir.pools import with_buffer
 from layoutsmt.ir.spec import Spec
-from layoutsmt.ir.subjects import Access, Permute, Storage, Subject, label
+from layoutsmt.ir.subjects import Access, Permute, Storage, Subject, label, storages_of
+from layoutsmt.ir.validate import validate
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.tirx.iters import S
-from layoutsmt.layout.tirx.layouts import TileLayout
-from layoutsmt.notation.objects import layout_text
-from layoutsmt.notation.printing import Rewriting, coordinate_names, offset_of, rewritten
+from layoutsmt.layout.placement import Layout
+from layoutsmt.notation.printing import offset_of
 from layoutsmt.solver.decide import find
 from layoutsmt.solver.model import Model
+from layoutsmt.synth.permute import with_schedules
+from layoutsmt.synth.swizzle.patterns import Sample
 
 
 @dataclass(frozen=True)
 class Draft:
-    """`edits` lead to it from the user's spec. Drafts of one spec share their `prover`."""
+    """The drafts of one spec share a `prover`, which remembers the subjects that do not change."""
 
-    tables: Mapping[str, Any]
     spec: Spec
     prover: Prover
-    edits: Edits
 
     @cached_property
     def storages(self) -> dict[str, Storage]:
-        return {each.name: each for each in self.spec.subjects if isinstance(each, Storage)}
+        return self.spec.storages
 
-    def accesses(self, name: str) -> list[Access]:
-        """Those to the buffer and its views, under their subjects' labels."""
-        found = []
-        for subject in self.spec.subjects:
-            if isinstance(subject, Access):
-                found.append(replace(subject, name=label(subject)))
-            elif isinstance(subject, Permute):
-                found += _sides(subject)
-        return [access for access in found if access.storage.owner == name]
-
-    def access_findings(self, name: str) -> Iterator[tuple[str, Finding]]:
-        """On those of `accesses`. A permute's own claims do not say which side is at fault."""
-        for subject in self.spec.subjects:
-            if isinstance(subject, Access | Permute):
-                for access in [subject] if isinstance(subject, Access) else _sides(subject):
-                    if access.storage.owner == name:
-                        title = label(subject) if access is subject else access.name
-                        yield from ((title, x) for x in self.prover.findings(access))
+    @cached_property
+    def subjects(self) -> tuple[Subject, ...]:
+        """The subjects, with a schedule for each permute. Raises if one can have none."""
+        return with_schedules(self.spec).subjects
 
     @cached_property
     def sample(self) -> Model:
         """The least values of the symbols that `assume` allows."""
         return find(self.spec.setting.given).model or Model({})
 
-    def span(self, name: str) -> int:
-        return self.sample(self.storages[name].buffer.layout.span())
+    def with_storage(self, storage: Storage) -> Draft:
+        """Raises `LayoutError` if a view or a pool cannot follow, or the spec is then invalid."""
+        validate(spec := with_buffer(self.spec, storage))
+        return Draft(spec, self.prover)
 
-    def offset(self, name: str, names: list[str]) -> Int:
-        """In elements. A swizzle of addresses is taken at the buffer's start, if that is known."""
-        buffer = self.storages[name].buffer
-        if not (start := self.swizzle_phase(name)):
-            return offset_of(buffer, names)
-        assert buffer.swizzle
-        at = tuple(map(index, names, buffer.shape))
-        swizzled: Int = buffer.swizzle(start + buffer.unswizzled_point(at).get(MEMORY, 0))
-        return swizzled - start
+    def with_layout(self, name: str, layout: Layout, swizzles_address: bool = False) -> Draft:
+        old = self.storages[name]
+        buffer = replace(old.buffer, layout=layout, swizzles_address=False, inherited=None)
+        buffer = replace(buffer, swizzles_address=swizzles_address and bool(buffer.swizzle))
+        return self.with_storage(replace(old, buffer=buffer, printed_address=None))
 
-    def swizzle_phase(self, name: str) -> int | None:
-        """Elements from the last repeat of its swizzle of addresses to its start, if known."""
-        buffer = self.storages[name].buffer
-        if not (buffer.swizzles_address and buffer.swizzle):
-            return 0
-        if buffer.align and 8 * buffer.align < buffer.swizzle.size() * buffer.dtype.bits:
-            return None
-        start = 8 * buffer.base // buffer.dtype.bits + buffer.elem_offset
-        phase = start % buffer.swizzle.size()
-        return phase if isinstance(phase, int) else None
+    def with_addresses(self, name: str) -> Draft:
+        """Makes each `address` beside an `at` the offset that the buffer's layout gives."""
+
+        def updated(x: Subject) -> Subject:
+            if not (isinstance(x, Access) and x.storage.owner == name and x.address is not None):
+                return x
+            address = (x.bit_address - 8 * x.buffer.base) // x.buffer.dtype.bits
+            return replace(x, address=address, address_steps=())
+
+        subjects = tuple(map(updated, self.spec.subjects))
+        return Draft(replace(self.spec, subjects=subjects), self.prover)
+
+    def addressed(self, name: str) -> dict[str, Int]:
+        """Returns the `address` of each access to the buffer or its views that has one."""
+        own = (x for x in self.spec.subjects if isinstance(x, Access) and x.storage.owner == name)
+        return {x.name: x.address for x in own if x.address is not None}
+
+    def accesses(self, name: str) -> list[Access]:
+        """Returns the accesses to the buffer and its views, each named as a report names it."""
+        return [replace(access, name=title) for title, access in self._accesses(name)]
+
+    def access_findings(self, name: str) -> Iterator[tuple[str, Finding]]:
+        """Proves each of `accesses`, since a permute's claims do not say which side is at fault."""
+        for title, access in self._accesses(name):
+            yield from ((title, finding) for finding in self.prover.findings(access))
+
+    def _accesses(self, name: str) -> list[tuple[str, Access]]:
+        found: list[tuple[str, Access]] = []
+        for x in self.spec.subjects:
+            if isinstance(x, Access):
+                found.append((label(x), x))
+            elif isinstance(x, Permute):
+                found += zip(
+                    (f"{label(x)} loads", f"{label(x)} stores"), instructions(x), strict=True
+                )
+        return [(title, access) for title, access in found if access.storage.owner == name]
 
     def findings(self, name: str) -> Iterator[tuple[Subject, Finding]]:
-        """On everything that the buffer's layout can affect."""
-        for subject in self.spec.subjects:
+        """Proves every subject that the buffer's layout can affect."""
+        for subject in self.subjects:
             if any(map(self.storages[name].shares_memory, storages_of(subject))):
                 yield from ((subject, finding) for finding in self.prover.findings(subject))
 
-    def with_edits(self, edits: Edits) -> Draft:
-        tables = edited(self.tables, edits)
-        (spec,) = read_specs(tables)
-        return Draft(tables, spec, self.prover, {**self.edits, **edits})
+    def costs(self, name: str) -> dict[str, Cost | None]:
+        """Counts the wavefronts of each of `accesses`. None means that its vectors are illegal."""
+        samples = {x.name: Sample(x, self.spec.setting) for x in self.accesses(name)}
+        patterns = {title: x.pattern(x.vector_dimension()) for title, x in samples.items()}
+        return {title: x.cost() if x else None for title, x in patterns.items()}
 
-    def with_buffer(self, name: str, buffer: Buffer) -> Draft:
-        return self.with_layout(name, rewritten(buffer, self.text(name), self.names(name)))
+    def span(self, name: str) -> int:
+        return self.sample(self.storages[name].buffer.layout.span())
 
-    def with_layout(self, name: str, layout: Rewriting) -> Draft:
-        old, keys = self.storages[name].buffer, keys_of(self.tables, "buffer", name)
-        changes = {"layout": layout.text, "swizzle_units": None}
-        # What only the old text said needs a key now.
-        stated: dict[str, Any] = {"dtype": old.dtype.name}
-        stated |= {} if layout.has_own_shape else {"shape": list(old.shape)}
-        if keys.keys().isdisjoint(("base", "align", "after")):
-            stated |= {"base": old.base or None, "align": old.align}
-        changes |= {key: value for key, value in stated.items() if value and key not in keys}
-        return self.with_edits({("buffer", name, key): value for key, value in changes.items()})
-
-    def with_addresses(self, name: str) -> Draft:
-        """Each `address` beside an `at` becomes the new layout's offset."""
-        edits: Edits = {
-            ("access", x.name, "address"): to_python(
-                (x.bit_address - 8 * x.buffer.base) // x.buffer.dtype.bits
-            )
-            for x in self.spec.subjects
-            if isinstance(x, Access) and x.storage.owner == name and x.address is not None
-        }
-        return self.with_edits(edits) if edits else self
-
-    def text(self, name: str) -> str:
-        written = keys_of(self.tables, "buffer", name)["layout"]
-        return written if isinstance(written, str) else layout_text(written)
-
-    def names(self, name: str) -> list[str]:
-        """For the coordinates of a lambda."""
-        params = [
-            x for key, table in self.tables.items() if plain_key(key) == "params" for x in table
-        ]
-        return coordinate_names(self.text(name), len(self.storages[name].buffer.shape), set(params))
+    def offset(self, name: str, coordinates: list[str]) -> Int:
+        """Returns an element's offset. A swizzle of addresses is taken at the buffer's start."""
+        buffer = self.storages[name].buffer
+        if not (buffer.swizzle and (start := swizzle_phase(buffer))):
+            return offset_of(buffer, coordinates)
+        at = tuple(map(index, coordinates, buffer.shape))
+        swizzled: Int = buffer.swizzle(start + buffer.unswizzled_point(at).get(MEMORY, 0))
+        return swizzled - start
 
 
-def _sides(permute: Permute) -> list[Access]:
-    sides = zip(instructions(permute), ("loads", "stores"), strict=True)
-    return [replace(x, name=f"{label(permute)} {side}") for x, side in sides]
-
-
-def require_fixable(draft: Draft, name: str) -> None:
-    storage = draft.storages[name]
-    if storage.overlap or storage.buffer.copies:
-        raise LayoutError(f"{name} has replicas or overlaps, which a new layout would not keep")
-    if raw := next((access for access in draft.accesses(name) if not access.at), None):
-        raise LayoutError(f"{raw.name} has only an address, which no layout changes; give its `at`")
-    if "?" in draft.text(name):
-        try:
-            draft.with_layout(name, Rewriting(repr(TileLayout(S[storage.buffer.shape])), False))
-        except LayoutError as error:
-            if lost := re.search(rf"'({re.escape(name)}_\d+)'", str(error)):
-                raise LayoutError(
-                    f"a new layout of {name} has no `?`, but the spec uses {lost[1]} elsewhere; "
-                    "define it in [params]"
-                ) from None
+def swizzle_phase(buffer: Buffer) -> int | None:
+    """Returns how many elements into its swizzle's period a buffer starts, if that is known."""
+    if not (buffer.swizzles_address and buffer.swizzle):
+        return 0
+    if buffer.align and 8 * buffer.align < buffer.swizzle.size() * buffer.dtype.bits:
+        return None
+    start = 8 * buffer.base // buffer.dtype.bits + buffer.elem_offset
+    phase = start % buffer.swizzle.size()
+    return phase if isinstance(phase, int) else None

@@ -82,7 +82,7 @@ def _wrapped(head: str, text: str, indent: str) -> list[str]:
 
 
 def summary(report: Report) -> str:
-    counts = Counter(result.verdict for result in report.results)
+    counts = Counter[str](result.verdict for result in report.results)
     parts = [f"{counts[verdict]} {verdict}" for verdict in _VERDICTS if counts[verdict]]
     parts += [f"{len(report.unchecked)} not checked"] * bool(report.unchecked)
     parts += [f"{len(report.errors)} with bad input"] * bool(report.errors)

@@ -37,7 +37,8 @@ def outcomes(report: Report) -> Iterator[Outcome]:
         yield Outcome(error.file, error.line, "input", "error", "bad input", error.message)
     changes = {id(x.result): x for x in report.regressions or () if x.kind != "vanished"}
     for result in report.results:
-        status, kind, message = _STATUSES.get(result.verdict, "pass"), result.verdict, _text(result)
+        kind: str = result.verdict
+        status, message = _STATUSES.get(result.verdict, "pass"), _text(result)
         if change := changes.get(id(result)):
             status, kind = _STATUSES.get(change.kind, "failure"), change.change
         elif report.regressions is not None and not result.holds:

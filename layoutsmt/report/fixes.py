@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from layoutsmt.ir.spec import Spec, Verdict
 from layoutsmt.report.records import ExitCode
 
 FORMAT_VERSION = 1
 _BEST_FIRST = ("proved", "unknown", "refuted")
 
 
-def worst_verdict(*verdicts: str) -> str:
+def worst_verdict(*verdicts: Verdict) -> Verdict:
     return max(verdicts, key=_BEST_FIRST.index)
 
 
@@ -34,7 +35,7 @@ class BufferFix:
     c: str
     span: int
     family: str
-    verdict: str
+    verdict: Verdict
     wavefronts: Mapping[str, Wavefronts]
     clash: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -42,11 +43,16 @@ class BufferFix:
 
 @dataclass(frozen=True, slots=True)
 class Fix:
-    """`tables` is the spec with the new layouts. So is `text`, if the spec was a file."""
+    """`tables` is the spec with the new layouts. So is `text`, if the spec was a file.
+
+    A `Spec` value comes back as `spec` instead. `notes` says why there was nothing to fix.
+    """
 
     buffers: Mapping[str, BufferFix]
     tables: Mapping[str, Any] = field(repr=False)
     text: str | None = field(default=None, repr=False)
+    spec: Spec | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:

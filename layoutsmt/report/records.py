@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
+from layoutsmt.ir.spec import Verdict
+
 
 class ExitCode(IntEnum):
     PROVED = 0
@@ -21,7 +23,7 @@ class Result:
     file: str
     subject: str
     claim: str
-    verdict: str
+    verdict: Verdict
     line: int | None
     method: str
     ways: int | None = None
@@ -96,6 +98,7 @@ class Report:
     def exit_code(self) -> ExitCode:
         if self.errors or not self.results:
             return ExitCode.BAD_INPUT
+        faults: set[str]
         if self.regressions is None:
             faults = {result.verdict for result in self.results if not result.holds}
         else:

@@ -14,7 +14,6 @@ from click.testing import CliRunner
 
 import layoutsmt as ls
 from layoutsmt.cli.main import main
-from layoutsmt.frontends.toml import read
 from layoutsmt.testing import assert_proved
 from tests.tracing.commands import strided
 
@@ -299,11 +298,27 @@ def schema():
     return json.loads(CliRunner().invoke(main, ["schema"]).stdout)
 
 
-def test_the_schema_has_the_keys_that_are_read(schema):
-    assert set(schema["properties"]) == set(read.ROOT_KEYS)
-    for kind in ("buffer", "access", "permute", "equal", "axis", "kernel", "omitted"):
-        keys = schema["properties"][kind]["additionalProperties"]["properties"]
-        assert set(keys) == set(getattr(read, f"{kind.upper()}_KEYS"))
+def without_prose(schema):
+    if isinstance(schema, dict):
+        return {
+            k: without_prose(x) for k, x in schema.items() if k not in ("description", "examples")
+        }
+    return list(map(without_prose, schema)) if isinstance(schema, list) else schema
+
+
+def test_the_schema_checks_each_released_key_as_the_release_did(schema):
+    def compare(released, now):
+        keys = released.get("properties", {})
+        for key in keys:
+            compare(keys[key], now["properties"][key])
+        if isinstance(tables := released.get("additionalProperties"), dict):
+            compare(tables, now["additionalProperties"])
+        nested = {"properties"} | ({"additionalProperties"} if isinstance(tables, dict) else set())
+        assert all(now[k] == released[k] for k in released.keys() - nested)
+        assert now.keys() == released.keys()
+
+    released = json.loads((ROOT / "tests/cli/schema_v1.json").read_text())
+    compare(released, without_prose(schema))
 
 
 def test_the_schema_takes_our_specs_and_marks_mistakes(schema):

@@ -3,9 +3,9 @@ import tomllib
 import pytest
 
 import layoutsmt as ls
-from layoutsmt.frontends.toml.accesses import ACCESS_KEYS
-from layoutsmt.frontends.toml.buffers import BUFFER_KEYS
 from layoutsmt.frontends.toml.read import read_specs
+from layoutsmt.ir.keys import declared_keys
+from layoutsmt.ir.subjects import Access, Storage
 
 SPEC = """\
 arch = "sm_80"
@@ -59,6 +59,7 @@ def test_a_result_has_the_line_of_its_table(tmp_path):
         ('dtype = "f32"', "dtype = f32", "line 5: this is not valid TOML"),
         ('"f32"', '"f32"\nalign = 24', "line 6: buffer.tile.align: .*power of two"),
         ('"f32"', '"f32"\nbase = -4', "negative"),
+        ('"f32"', '"f32"\npool = ""', "line 6: buffer.tile.pool: .*1 to 64"),
         ('"f32"', '"f32"\nshape = [1024]', "a CuTe layout's shape is its modes"),
         ('"f32"', '"f32"\noverlap = "false"', "true or false"),
         ('"f32"', '"f32"\nscope = "register"', "line 9: access.read.buffer: .*shared or global"),
@@ -94,8 +95,8 @@ def test_bad_input_is_located_and_explained(tmp_path, old, new, message):
 )
 def test_a_value_of_any_type_gives_results_or_a_layout_error(value):
     places = [((), key) for key in ("version", "arch", "assume", "params", "equal", "permute")]
-    places += [(("buffer", "tile"), key) for key in BUFFER_KEYS]
-    places += [(("access", "read"), key) for key in ACCESS_KEYS]
+    places += [(("buffer", "tile"), key.name) for key in declared_keys(Storage)]
+    places += [(("access", "read"), key.name) for key in declared_keys(Access)]
     refused = 0
     for path, key in places:
         table = spec = tomllib.loads(SPEC)

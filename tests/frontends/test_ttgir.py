@@ -243,7 +243,7 @@ YIELD = "scf.yield %t, %u : !tile, i32 }"
 def test_allocations_that_are_live_together_must_fit(statements, verdict):
     """One tile takes 128 KiB of the 163 that a block has."""
     ruling = read_ttgir(tiles_module("\n".join(statements), rows=256)).rulings[0]
-    assert (ruling.finding.claim, ruling.finding.verdict) == ("well-formed", verdict)
+    assert (ruling.claim, ruling.verdict) == ("well-formed", verdict)
 
 
 NVMMA = "#ttg.nvmma_shared<{swizzlingByteWidth = 128, transposed = false, elementBitWidth = 8%s}>"
@@ -266,7 +266,7 @@ NVMMA = "#ttg.nvmma_shared<{swizzlingByteWidth = 128, transposed = false, elemen
 )
 def test_a_total_is_proved_only_if_every_size_is_known(memdesc, verdict, said):
     other = f"%b = ttg.local_alloc : () -> !ttg.memdesc<{memdesc}, #smem, mutable>"
-    finding = read_ttgir(tiles_module(f"{A}\n{other}\n{USE_A}", rows=256)).rulings[0].finding
+    finding = read_ttgir(tiles_module(f"{A}\n{other}\n{USE_A}", rows=256)).rulings[0]
     assert (finding.verdict, said in finding.message) == (verdict, True)
 
 

@@ -5,16 +5,24 @@ from pathlib import Path
 import pytest
 
 import layoutsmt as ls
-from layoutsmt.claims.context import Setting
-from layoutsmt.claims.prover import storages_of
 from layoutsmt.expr.tree import lt
 from layoutsmt.frontends.toml.read import read_specs, read_toml
 from layoutsmt.frontends.toml.write import UnwritableError, to_toml
 from layoutsmt.hardware.arch import arch
 from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.ir.spec import Note, Spec
-from layoutsmt.ir.subjects import LANE, TABLES, IterationDomain, Loop, Storage, Tma, Wgmma
+from layoutsmt.ir.spec import Note, Setting, Spec
+from layoutsmt.ir.subjects import (
+    LANE,
+    TABLES,
+    IterationDomain,
+    Loop,
+    Storage,
+    Tma,
+    Wgmma,
+    storages_of,
+)
 from layoutsmt.layout.function import Arithmetic, Intermediate
+from layoutsmt.synth.permute import with_schedules
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PLAIN = ("swizzled_tile", "unswizzled_tile", "hopper_stages", "tma_base")
@@ -134,7 +142,8 @@ def test_two_subjects_of_one_name_are_refused():
         "equal": {"e": {"a": "a", "b": "b"}},
     }
 )
-A, B, ACCESS, GIVEN, FOUND, EQUAL = SAMPLE.subjects
+A, B, ACCESS, GIVEN, UNSCHEDULED, EQUAL = SAMPLE.subjects
+FOUND = with_schedules(SAMPLE).subjects[-2]
 OTHER = replace(B, name="other")
 N = ls.symbol("n")
 WRAPS = (Intermediate("2^31", 1 << 31),)
@@ -185,7 +194,8 @@ CHANGES = [
         {"name": "z", "storage": OTHER, "instruction": INSTRUCTIONS["ld"], "at": (LANE,)}
         | {"bytes_per_lane": 8, "domain": IterationDomain(), "along": 0, "max_ways": 2}
         | {"overlap": True, "covers": True, "steps": WRAPS, "address": 0, "max_sectors": 4}
-        | {"fragment": ls.Buffer((64,), "f32", ls.parse("S[64:1@tx]")), "synced_loops": 1},
+        | {"fragment": ls.Buffer((64,), "f32", ls.parse("S[64:1@tx]")), "synced_loops": 1}
+        | {"address_steps": WRAPS},
     ),
     (
         ACCESS.domain,
@@ -205,6 +215,12 @@ CHANGES = [
         | {"steps": WRAPS},
     ),
     (
+        UNSCHEDULED,
+        alone,
+        {"name": "z", "src": OTHER, "dst": OTHER, "in_place": True, "threads": 64}
+        | {"load_bytes": 8, "store_bytes": 8},
+    ),
+    (
         FOUND,
         alone,
         {"name": "z", "src": OTHER, "dst": OTHER, "in_place": True}
@@ -212,10 +228,11 @@ CHANGES = [
     ),
     (EQUAL, alone, {"name": "z", "a": OTHER, "b": OTHER}),
 ]
-# How a run is made and reported, and a buffer's copy of the setting's assumptions.
+# How a run is made and reported, how a buffer was derived, and its copy of the assumptions.
 NOT_CLAIMED = {
     "Spec": {"lines"},
     "Setting": {"timeout_s", "keeps_obligations"},
+    "Storage": {"view", "after"},
     "Buffer": {"given"},
 }
 

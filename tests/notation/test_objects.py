@@ -1,4 +1,4 @@
-"""Stand-ins with the peers' fields. tests/upstream has the real objects."""
+"""Stand-ins with other libraries' fields. tests/upstream has the real objects."""
 
 from types import SimpleNamespace as Fields
 
@@ -7,7 +7,6 @@ import pytest
 
 import layoutsmt as ls
 from layoutsmt import cute
-from layoutsmt.notation.objects import layout_text
 
 ROWS = Fields(shape=(8, 64), stride=(64, 1))
 SWIZZLE = Fields(bits=3, base=2, shift=-4)
@@ -29,11 +28,25 @@ TEXT = "Sw<3,2,-4> o 4 o (8,64):(64,1)"
     ],
 )
 def test_objects_of_one_layout(obj):
-    assert ls.parse(obj) == ls.parse(layout_text(obj)) == ls.parse(TEXT)
+    assert ls.parse(obj) == ls.parse(repr(ls.parse(obj))) == ls.parse(TEXT)
 
 
 def test_a_tensor_keeps_its_offset():
     assert str(cute.parse(Fields(layout=ROWS, offset=3, **vars(ROWS)))) == "3 o (8,64):(64,1)"
+
+
+def test_a_foreign_expression_names_the_params():
+    class Pitch:
+        def __str__(self):
+            return "n + T.int64(1)"
+
+    n = ls.symbol("n")
+    tile = Fields(
+        shard=[Fields(extent=Fields(value=8), stride=Pitch(), axis="m")], replica=[], offset={}
+    )
+    assert ls.parse(tile, params={"n": n}) == ls.TileLayout(ls.S[8 : n + 1])
+    with pytest.raises(ls.LayoutError, match="unknown name 'n'"):
+        ls.parse(tile)
 
 
 def test_our_own_layouts_keep_their_symbols_and_axes():

@@ -75,13 +75,10 @@ def _beyond(
         raise UndecidedError(f"{reason}; give the access an `at`") from None
 
 
-# Up to this version, the lanes that give no row of a matrix must hold valid addresses all the same.
-_LAST_TO_CHECK_IDLE_LANES = 75
-
-
 def in_bounds(inquiry: Inquiry, access: Access) -> Finding:
     shape, domain = access.buffer.shape, access.domain
-    checks_all = inquiry.setting.arch.capability <= _LAST_TO_CHECK_IDLE_LANES
+    # On early GPUs, the lanes that give no row of a matrix must hold valid addresses too.
+    checks_all = not inquiry.setting.arch.has("idle ldmatrix lanes")
     active = domain.active if checks_all else access.active
     if not access.at:
         return _offset_in_bounds(inquiry, access, active)

@@ -39,7 +39,7 @@ from layoutsmt.expr.tree import (
     variables,
 )
 from layoutsmt.hardware.instructions import MATRIX_ROWS
-from layoutsmt.ir.subjects import Access
+from layoutsmt.ir.subjects import Access, thread_axis
 from layoutsmt.layout.axis import MEMORY, Axis
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import Shape, any_index, constant
@@ -50,23 +50,8 @@ MAX_REGISTERS = 1 << 22
 _Table = NDArray[np.int64]
 
 
-def _thread_axis(axis: Axis, lanes: int) -> tuple[int, int | None]:
-    """The threads in one step along an axis, and the steps after which it starts again."""
-    axes = {
-        "laneid": (1, lanes),
-        "tid_in_wg": (1, 4 * lanes),
-        "tx": (1, None),
-        "wid_in_wg": (lanes, 4),
-        "warpid": (lanes, None),
-        "wgid": (4 * lanes, None),
-    }
-    if axis.name not in axes:
-        raise LayoutError(f"a fragment is on m and the thread axes of one block, not on {axis}")
-    return axes[axis.name]
-
-
 def thread_place(axis: Axis, warp: Int, lane: Int, lanes: int) -> Int:
-    step, period = _thread_axis(axis, lanes)
+    step, period = thread_axis(axis, lanes)
     place = (lanes * warp + lane) // step
     return place % period if period else place
 
@@ -75,15 +60,7 @@ def holder(fragment: Buffer, at: Shape, copy: Shape, lanes: int) -> tuple[Int, I
     """The first thread that has this copy of an element, and its register."""
     point = fragment.unswizzled_point(at, copy)
     register = fragment.elements_from_base(point.pop(MEMORY, 0))
-    return sum(x * _thread_axis(axis, lanes)[0] for axis, x in point.items()), register
-
-
-def require_fragment(buffer: Buffer, lanes: int) -> None:
-    if buffer.scope != "register":
-        raise LayoutError(f"a fragment is a buffer of registers, but this one is {buffer.scope}")
-    for axis in buffer.axes:
-        if axis != MEMORY:
-            _thread_axis(axis, lanes)
+    return sum(x * thread_axis(axis, lanes)[0] for axis, x in point.items()), register
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +78,7 @@ class Registers:
         return tuple(substitute(x, {self._slot: slot}) for x in self._at)
 
 
-@lru_cache(maxsize=64)  # `fix` reads a spec again for each layout that it tries.
+@lru_cache(maxsize=64)  # Each case of a sweep, and each access, may name the same fragment.
 def inverted(fragment: Buffer, lanes: int) -> Registers:
     table = _table(fragment, lanes)
     (slot,), _ = any_index("slot", [table.size])

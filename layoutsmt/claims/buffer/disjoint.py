@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from layoutsmt.claims.context import Finding, Inquiry, Setting, Twin
+from layoutsmt.claims.context import Finding, Inquiry, Twin
 from layoutsmt.expr.interval import Bound
 from layoutsmt.expr.tree import Expr, Int, all_of, any_of, bounds, le, lt, variable
+from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Storage
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.elements import any_element

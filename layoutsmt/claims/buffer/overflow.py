@@ -4,20 +4,13 @@ from collections.abc import Sequence
 
 from layoutsmt.claims.context import Finding, Inquiry, element_text, thread_text, threads_witness
 from layoutsmt.expr.tree import Int, all_of, any_of, le, lt
-from layoutsmt.ir.subjects import Access, Storage
+from layoutsmt.ir.subjects import INDEX_RANGES, Access, Storage
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.elements import Element, any_element
 from layoutsmt.layout.function import Intermediate, arithmetic_of, tile_steps
 from layoutsmt.layout.tirx.layouts import TileLayout
 from layoutsmt.solver.model import Model
-
-INDEX_RANGES = {
-    "i32": (-(2**31), 2**31 - 1),
-    "u32": (0, 2**32 - 1),
-    "i64": (-(2**63), 2**63 - 1),
-    "u64": (0, 2**64 - 1),
-}
 
 
 def offsets_fit(inquiry: Inquiry, storage: Storage, index_type: str) -> Finding:
@@ -40,7 +33,8 @@ def offsets_fit(inquiry: Inquiry, storage: Storage, index_type: str) -> Finding:
 
 def coordinates_fit(inquiry: Inquiry, access: Access, index_type: str) -> Finding:
     domain = access.domain
-    own = [*access.steps, *(Intermediate("a coordinate", x) for x in access.place)]
+    own = [*access.steps, *access.address_steps]
+    own += [Intermediate("a coordinate", x) for x in access.place]
     # Every thread computes the mask, and one that wraps around would let it through.
     steps = [*domain.steps, *(s._replace(guard=all_of(s.guard, access.active)) for s in own)]
     model = inquiry.find(domain.exists, _overflows(steps, index_type), order=domain.variables)

@@ -43,7 +43,7 @@ def well_formed(inquiry: Inquiry, storage: Storage) -> Finding:
         return inquiry.refuted(inquiry.find() or Model({}), str(error), {"axes": axes})
     arch = inquiry.setting.arch
     # A spec that names no arch gets the default, which says nothing about its target.
-    lacks_tmem = not arch.is_default and arch.capability not in tmem.TMEM_CAPABILITIES
+    lacks_tmem = not arch.is_default and not arch.has("tensor memory")
     if lacks_tmem and tmem.is_tmem(storage.buffer):
         message = f"{arch} has no tensor memory"
         return inquiry.refuted(inquiry.find() or Model({}), message, {"arch": arch.name})

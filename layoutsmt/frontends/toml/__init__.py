@@ -1,1 +1,1 @@
-"""Spec files: TOML to subjects with located errors, and subjects back to TOML."""
+"""Spec files: TOML to the IR with located errors, the IR back to TOML, and the JSON Schema."""

@@ -1,234 +1,175 @@
-"""`[access.NAME]`.
-
-An access's `fragment`: the registers that it fills or drains.
-
-The keys that accesses and permutes share: who takes part, where, and how wide.
-"""
+"""Reads `[access.NAME]` and `[permute.NAME]`: which threads move which elements, and how wide."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from layoutsmt.claims.access.fragments import (
-    implied_at,
-    inverted,
-    require_fragment,
-    values_per_instruction,
-)
+from layoutsmt.claims.access.fragments import implied_at, inverted, values_per_instruction
 from layoutsmt.errors import LayoutError, unknown_name
-from layoutsmt.expr.tree import Int, all_of, lt, ne, product, substitute, truth
-from layoutsmt.frontends.toml.buffers import memory_at, require_one_shape
-from layoutsmt.frontends.toml.params import Params, check_name
-from layoutsmt.frontends.toml.table import MAX_DIMENSIONS, Table
-from layoutsmt.hardware.arch import MAX_BLOCK_THREADS, Arch
+from layoutsmt.expr.tree import Int, all_of, lt, product, truth
+from layoutsmt.frontends.toml.buffers import layout_at, storage_at
+from layoutsmt.frontends.toml.params import Params, read_value, read_values
+from layoutsmt.frontends.toml.table import Table
+from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
 from layoutsmt.hardware.instructions import (
+    INSTRUCTIONS,
     Instruction,
     instruction,
     named_memory,
     named_width_bytes,
 )
-from layoutsmt.ir.subjects import Access, IterationDomain, Loop, Storage
+from layoutsmt.ir.subjects import (
+    Access,
+    IterationDomain,
+    Loop,
+    Permute,
+    Storage,
+    UnscheduledPermute,
+)
+from layoutsmt.ir.validate import (
+    check_addressable,
+    check_domain,
+    check_fragment,
+    check_instruction,
+    check_name,
+    default_width,
+)
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import Intermediate
 from layoutsmt.layout.indexing import Shape
-from layoutsmt.layout.placement import Placement
+from layoutsmt.notation.objects import text_of
 from layoutsmt.notation.python_expr import Reader
 
-DOMAIN_KEYS = ("at", "threads", "for", "when")
+
+def read_access(table: Table, params: Params, storages: Mapping[str, Storage]) -> Access:
+    access = _instruction(table, params, _memory_at(table, "buffer", storages))
+    if "fragment" in table:
+        access = replace(access, fragment=_fragment(table, params, storages, access.buffer))
+    if access.fragment and "at" not in table:
+        access = _derived_from_fragment(table, params, access, access.fragment)
+    else:
+        access = replace(access, domain=_domain(table, params, access.domain))
+    if "at" in table or not (access.fragment or "address" in table):
+        at, steps = _coordinates(table, "at", params, access.domain, access.active)
+        access = replace(access, at=at, steps=steps)
+    if "address" in table:
+        reader = _thread_reader(params, access.domain)
+        with table.at("address"):
+            address = read_value(table.raw("address"), reader)
+            reader.refuse_hazards(all_of(params.given, access.active))
+        access = replace(access, address=address, address_steps=tuple(reader.steps))
+    return replace(access, synced_loops=_synced_loops(table, access.domain))
 
 
-def one_warp(arch: Arch) -> IterationDomain:
-    return IterationDomain(arch.warp_lanes, lanes=arch.warp_lanes)
+def read_permute(
+    table: Table, params: Params, storages: Mapping[str, Storage]
+) -> Permute | UnscheduledPermute:
+    src, dst = (_memory_at(table, key, storages) for key in ("src", "dst"))
+    fields = params.plain_fields(table, Permute)
+    fields["in_place"] = fields.get("in_place", False) or src.shares_memory(dst)
+    if "at" not in table:
+        return _unscheduled(table, params, src, dst, fields["in_place"])
+    domain = _domain(table, params, _one_warp(params))
+    (at, load_steps), (store_at, store_steps) = (
+        _coordinates(table, key, params, domain, domain.active)
+        for key in ("at", "store_at" if "store_at" in table else "at")
+    )
+    load_bytes = _width(table, "load_bytes", params, INSTRUCTIONS["ld"], src)
+    store_bytes = _width(table, "store_bytes", params, INSTRUCTIONS["st"], dst)
+    fields["steps"] = load_steps + store_steps
+    return Permute(table.name, src, dst, at, store_at, domain, load_bytes, store_bytes, **fields)
 
 
-def read_domain(table: Table, params: Params, default: IterationDomain) -> IterationDomain:
-    domain = default
-    if "threads" in table:
-        domain = replace(domain, threads=params.constant(table, "threads", 1, MAX_BLOCK_THREADS))
+def _unscheduled(
+    table: Table, params: Params, src: Storage, dst: Storage, in_place: bool
+) -> UnscheduledPermute:
+    if key := next((key for key in ("for", "when", "store_at") if key in table), None):
+        raise table.error(key, "this is part of a schedule; give `at` too, or leave it out")
+    if in_place and not table.boolean("barrier", default=True):
+        raise table.error("barrier", "a schedule is found in place only with a barrier; give `at`")
+    load_bytes, store_bytes = (
+        params.constant(table, key) if key in table else None
+        for key in ("load_bytes", "store_bytes")
+    )
+    threads = _domain(table, params, _one_warp(params)).threads
+    return UnscheduledPermute(table.name, src, dst, threads, load_bytes, store_bytes, in_place)
+
+
+def _memory_at(table: Table, key: str, storages: Mapping[str, Storage]) -> Storage:
+    check_addressable(storage := storage_at(table, key, storages), (*table.path, key))
+    return storage
+
+
+def _instruction(table: Table, params: Params, storage: Storage) -> Access:
+    """Returns the access by one warp, with no coordinates yet."""
+    scope, rank, spelling = storage.buffer.scope, len(storage.buffer.shape), table.text("op")
+    with table.at("op"):
+        op = instruction(spelling)
+        if (memory := named_memory(spelling)) not in (None, scope):
+            raise LayoutError(
+                f"this addresses {memory} memory, but the scope of {storage.name} is {scope}"
+            )
+    width = named_width_bytes(spelling)
+    if width and "bytes" in table and params.constant(table, "bytes") != width:
+        raise table.error("bytes", f"cp.async.cg moves {width} bytes; use .ca for fewer")
+    access = Access(
+        table.name,
+        storage,
+        op,
+        (),
+        width or _width(table, "bytes", params, op, storage),
+        _one_warp(params),
+        along=params.constant(table, "along", -rank, rank - 1) % rank if "along" in table else None,
+        **params.plain_fields(table, Access),
+    )
+    check_instruction(access, params.setting)
+    return access
+
+
+def _width(table: Table, key: str, params: Params, op: Instruction, storage: Storage) -> int:
+    if key in table:
+        return params.constant(table, key)
+    return default_width(op, storage.buffer.dtype, (*table.path, key))
+
+
+def _one_warp(params: Params) -> IterationDomain:
+    lanes = params.setting.arch.warp_lanes
+    return IterationDomain(lanes, lanes=lanes)
+
+
+def _domain(table: Table, params: Params, default: IterationDomain) -> IterationDomain:
+    domain = replace(default, **params.plain_fields(table, IterationDomain))
     if "for" in table:
-        domain = replace(domain, loops=_loops(table.table("for"), params))
+        extents = table.table("for")
+        for name in extents:
+            with extents.at(name):
+                check_name(name, params.names)
+        domain = replace(domain, loops=tuple(Loop(x, params.value(extents, x)) for x in extents))
+    # Expressions are read over these threads and loops, so those must be valid first.
+    check_domain(domain, params.setting, table.path)
     if "when" not in table:
         return domain
-    reader = thread_reader(params, domain)
-    when = truth(table.expression("when", reader))
+    reader = _thread_reader(params, domain)
     with table.at("when"):
+        when = truth(read_value(table.raw("when"), reader))
         reader.refuse_hazards(all_of(params.given, domain.exists))
-        params.require_possible(all_of(domain.exists, when), "no thread ever meets `when`")
     return replace(domain, when=when, steps=tuple(reader.steps))
 
 
-def _loops(extents: Table, params: Params) -> tuple[Loop, ...]:
-    loops = []
-    for name in extents:
-        loops.append(Loop(name, params.value(extents, name)))
-        with extents.at(name):
-            check_name(name, params.names)
-            if len(loops) > MAX_DIMENSIONS:
-                raise LayoutError(f"there are too many loops: the limit is {MAX_DIMENSIONS}")
-            runs = all_of(*(lt(0, loop.extent) for loop in loops))
-            params.require_possible(runs, "the loop never runs; its extent must be positive")
-    return tuple(loops)
-
-
-def read_coordinates(
-    table: Table, key: str, params: Params, domain: IterationDomain, active: Int, rank: int
+def _coordinates(
+    table: Table, key: str, params: Params, domain: IterationDomain, active: Int
 ) -> tuple[Shape, tuple[Intermediate, ...]]:
-    reader = thread_reader(params, domain)
-    at = table.expressions(key, reader)
+    reader = _thread_reader(params, domain)
     with table.at(key):
-        if len(at) != rank:
-            raise LayoutError(f"give {rank} coordinates, one for each dimension, not {len(at)}")
+        if not (at := read_values(table.raw(key), reader)):
+            raise LayoutError("the list is empty; give one coordinate for each dimension")
         reader.refuse_hazards(all_of(params.given, active))
     return at, tuple(reader.steps)
 
 
-def thread_reader(params: Params, domain: IterationDomain) -> Reader:
-    threads = {
-        "tid": domain.tid,
-        "threadIdx.x": domain.tid,
-        "lane": domain.lane,
-        "warp": domain.warp,
-    }
+def _thread_reader(params: Params, domain: IterationDomain) -> Reader:
+    tid = domain.tid
+    threads = {"tid": tid, "threadIdx.x": tid, "lane": domain.lane, "warp": domain.warp}
     return Reader({**params.names, **threads, **{x.name: x.variable for x in domain.loops}})
-
-
-def read_width(
-    table: Table, key: str, params: Params, op: Instruction, storage: Storage, arch: Arch
-) -> int:
-    element = storage.buffer.dtype
-    allowed = [width for width in op.widths_bytes if 8 * width >= element.bits]
-    choices = f"{op.kind} moves {', '.join(map(str, allowed))} bytes of {element}"
-    if key in table:
-        if (width := params.constant(table, key)) not in allowed:
-            raise table.error(key, f"{choices}, not {width}")
-    elif (width := allowed[0] if op.matrices else element.bits // 8) not in allowed:
-        raise table.error(key, f"this is needed, as one element is too small: {choices}")
-    if storage.buffer.scope == "shared":
-        with table.at(key):
-            op.bank_rule(arch, width)
-    return width
-
-
-def read_fragment(
-    table: Table, params: Params, storages: Mapping[str, Storage], access: Access, arch: Arch
-) -> Buffer:
-    """It is the name of a buffer, or else a layout for the shape and dtype of the access's."""
-    text, memory, op = table.layout_text("fragment").strip(), access.buffer, access.instruction
-    with table.at("fragment"):
-        if op.matrices and memory.dtype.bits > (16 if op.trans else 32):
-            raise LayoutError(f"{op} would split {memory.dtype} elements between lanes")
-        if text in storages:
-            require_one_shape(access.storage, storages[text], params)
-            fragment = storages[text].buffer
-        elif text.isidentifier():
-            raise unknown_name("buffer", text, storages)
-        else:
-            reading = params.layout(text, memory.shape, memory.dtype.bits)
-            if reading.atom:
-                reading.atom.require(arch, memory.dtype.name)
-            fragment = Buffer(memory.shape, memory.dtype, reading.layout, given=params.given)
-        require_fragment(fragment, access.domain.lanes)
-        Placement.of(fragment.layout, fragment.shape, params.given)  # Raises unless the shape fits.
-    return fragment
-
-
-def derived(table: Table, params: Params, access: Access) -> Access:
-    """With the `at` that its fragment implies. By default all its threads move all of it."""
-    assert access.fragment
-    with table.at("fragment"):
-        registers = inverted(access.fragment, access.domain.lanes)
-        values = values_per_instruction(access)
-        if registers.threads > MAX_BLOCK_THREADS:
-            raise LayoutError(f"the fragment has more than {MAX_BLOCK_THREADS} threads")
-        if registers.count % values and "for" not in table:
-            raise LayoutError(
-                f"each thread holds {registers.count} elements, which is no multiple of the "
-                f"{values} that one {access.instruction} moves"
-            )
-    step = Loop("step" + "'" * ("step" in params.names), registers.count // values)
-    has_threads = any(axis.is_thread() for axis in access.fragment.axes)
-    whole = replace(
-        access.domain,
-        threads=registers.threads if has_threads else access.domain.threads,
-        loops=(step,) if step.extent != 1 else (),
-    )
-    domain = read_domain(table, params, whole)
-    with table.at("for"):
-        moved = product(loop.extent for loop in domain.loops) * values
-        cause = f"the loops move more than the {registers.count} elements that a thread holds"
-        params.require_never(lt(registers.count, moved), cause)
-    access = replace(access, domain=domain)
-    return replace(access, at=implied_at(access, registers))
-
-
-ACCESS_KEYS = (
-    *("buffer", "op", *DOMAIN_KEYS, "address", "fragment", "bytes", "along", "sync"),
-    *("max_ways", "max_sectors", "overlap", "covers"),
-)
-
-
-def read_access(
-    table: Table, params: Params, storages: Mapping[str, Storage], arch: Arch
-) -> Access:
-    access = _instruction(table, params, memory_at(table, "buffer", storages), arch)
-    if "fragment" in table:
-        access = replace(access, fragment=read_fragment(table, params, storages, access, arch))
-    if access.fragment and "at" not in table:
-        access = derived(table, params, access)
-    else:
-        access = replace(access, domain=read_domain(table, params, access.domain))
-    if access.instruction.matrices:
-        _require_whole_warps(table, params, access)
-    if "at" in table or not (access.fragment or "address" in table):
-        rank = len(access.buffer.shape)
-        at, steps = read_coordinates(table, "at", params, access.domain, access.active, rank)
-        access = replace(access, at=at, steps=steps)
-    if "address" in table:
-        access = _with_address(table, params, access)
-    return replace(access, synced_loops=_synced_loops(table, access.domain))
-
-
-def _instruction(table: Table, params: Params, storage: Storage, arch: Arch) -> Access:
-    """The access by one warp, with no coordinates yet."""
-    scope, rank = storage.buffer.scope, len(storage.buffer.shape)
-    with table.at("op"):
-        op = instruction(table.text("op"))
-        op.require(arch)
-        if op.matrices and scope != "shared":
-            raise LayoutError(f"{op.kind} needs a buffer in shared memory")
-        if (memory := named_memory(table.text("op"))) not in (None, scope):
-            raise LayoutError(
-                f"this addresses {memory} memory, but the scope of {storage.name} is {scope}"
-            )
-    width = named_width_bytes(table.text("op"))
-    if width and "bytes" in table and params.constant(table, "bytes") != width:
-        raise table.error("bytes", f"cp.async.cg moves {width} bytes; use .ca for fewer")
-    if "max_ways" in table and scope != "shared":
-        raise table.error("max_ways", "only shared memory has banks")
-    if "max_sectors" in table and scope != "global":
-        raise table.error("max_sectors", 'only global memory has sectors; set scope = "global"')
-    return Access(
-        table.path[-1],
-        storage,
-        op,
-        (),
-        width or read_width(table, "bytes", params, op, storage, arch),
-        one_warp(arch),
-        along=params.constant(table, "along", -rank, rank - 1) % rank if "along" in table else None,
-        max_ways=params.constant(table, "max_ways", 1) if "max_ways" in table else None,
-        max_sectors=params.constant(table, "max_sectors", 1) if "max_sectors" in table else None,
-        overlap=table.flag("overlap"),
-        covers=table.flag("covers"),
-    )
-
-
-def _with_address(table: Table, params: Params, access: Access) -> Access:
-    reader = thread_reader(params, access.domain)
-    address = table.expression("address", reader)
-    with table.at("address"):
-        reader.refuse_hazards(all_of(params.given, access.active))
-        if not (access.at or access.buffer.swizzle):
-            access.storage.allocated()  # Raises if there is no telling where the buffer ends.
-    return replace(access, address=address, steps=(*access.steps, *reader.steps))
 
 
 def _synced_loops(table: Table, domain: IterationDomain) -> int:
@@ -239,12 +180,51 @@ def _synced_loops(table: Table, domain: IterationDomain) -> int:
     return len(names)
 
 
-def _require_whole_warps(table: Table, params: Params, access: Access) -> None:
-    domain = access.domain
-    cause = f"{access.instruction.kind} is executed by all 32 lanes of a warp together"
-    if domain.threads % domain.lanes:
-        raise table.error("threads", f"{cause}; use a multiple of 32")
-    differs = ne(domain.when, substitute(domain.when, {domain.lane: 0}))
-    with table.at("when"):
-        cause = f"`when` differs within a warp, but {cause}"
-        params.require_never(all_of(domain.exists, differs), cause)
+def _fragment(
+    table: Table, params: Params, storages: Mapping[str, Storage], memory: Buffer
+) -> Buffer:
+    """The key names a buffer, or else gives a layout for the shape and dtype of `memory`."""
+    source = layout_at(table, "fragment")
+    name = (text_of(source) or "").strip()
+    with table.at("fragment"):
+        if name in storages:
+            return storages[name].buffer
+        if name.isidentifier():
+            raise unknown_name("buffer", name, storages)
+        if isinstance(source, Buffer):
+            return params.buffer(source)
+        parsed = params.layout(name or source, memory.shape, memory.dtype.bits)
+        if parsed.atom:
+            parsed.atom.require(params.setting.arch, memory.dtype.name)
+        return Buffer(memory.shape, memory.dtype, parsed.layout, given=params.given)
+
+
+def _derived_from_fragment(
+    table: Table, params: Params, access: Access, fragment: Buffer
+) -> Access:
+    """Gives the access the `at` that its fragment implies. By default it moves all of it."""
+    check_fragment(access, fragment, params.setting)
+    with table.at("fragment"):
+        registers = inverted(fragment, access.domain.lanes)
+        values = values_per_instruction(access)
+        if registers.threads > MAX_BLOCK_THREADS:
+            raise LayoutError(f"the fragment has more than {MAX_BLOCK_THREADS} threads")
+        if registers.count % values and "for" not in table:
+            raise LayoutError(
+                f"each thread holds {registers.count} elements, which is no multiple of the "
+                f"{values} that one {access.instruction} moves"
+            )
+    step = Loop("step" + "'" * ("step" in params.names), registers.count // values)
+    has_threads = any(axis.is_thread() for axis in fragment.axes)
+    whole = replace(
+        access.domain,
+        threads=registers.threads if has_threads else access.domain.threads,
+        loops=(step,) if step.extent != 1 else (),
+    )
+    domain = _domain(table, params, whole)
+    with table.at("for"):
+        moved = product(loop.extent for loop in domain.loops) * values
+        cause = f"the loops move more than the {registers.count} elements that a thread holds"
+        params.setting.require_never(lt(registers.count, moved), cause)
+    access = replace(access, domain=domain)
+    return replace(access, at=implied_at(access, registers))

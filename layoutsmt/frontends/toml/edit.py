@@ -1,13 +1,14 @@
 """Changes keys of a spec, in its tables or in its text."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Mapping
 from typing import Any
 
 import tomlkit
 
-from layoutsmt.frontends.toml.table import KeyPath, plain_key
+from layoutsmt.errors import KeyPath
+from layoutsmt.frontends.toml.table import plain_key
 
-# The new value at each path of (kind, name, key) or (kind, key). None removes the key.
+# The new value at each path of (kind, name, key). None removes the key.
 Edits = Mapping[KeyPath, Any]
 
 
@@ -18,20 +19,27 @@ def edited(tables: Mapping[str, Any], edits: Edits) -> dict[str, Any]:
 
 
 def edited_text(text: str, edits: Edits) -> str:
-    """Comments and spacing are kept."""
+    """Applies the edits to TOML text, and keeps its comments and spacing."""
     document = tomlkit.parse(text)
     _apply(document, edits)
     return tomlkit.dumps(document)
 
 
+def named_tables(tables: Mapping[str, Any], kind: str) -> Mapping[str, Any]:
+    """Returns the entries of `[kind]`, however the user spelt that."""
+    found: Mapping[str, Any] = tables.get(_spelt(tables, kind), {})
+    return found
+
+
 def keys_of(tables: Mapping[str, Any], kind: str, name: str) -> dict[str, Any]:
-    return {plain_key(key): value for key, value in tables[_spelt(tables, kind)][name].items()}
+    """Returns the keys of `[kind.name]`, as code spells them."""
+    return {plain_key(key): value for key, value in named_tables(tables, kind)[name].items()}
 
 
-def _apply(tables: MutableMapping[str, Any], edits: Edits) -> None:
-    for (kind, *name, key), value in edits.items():
-        table = tables[_spelt(tables, kind)]
-        table, key = (table[name[0]], _spelt(table[name[0]], key)) if name else (table, key)
+def _apply(tables: Mapping[str, Any], edits: Edits) -> None:
+    for (kind, name, key), value in edits.items():
+        table = named_tables(tables, kind)[name]
+        key = _spelt(table, key)
         if value is not None:
             table[key] = value
         elif key in table:
@@ -39,7 +47,7 @@ def _apply(tables: MutableMapping[str, Any], edits: Edits) -> None:
 
 
 def _spelt(table: Mapping[str, Any], key: str) -> str:
-    """The key as the user wrote it."""
+    """Returns the key as the user wrote it."""
     return next((written for written in table if plain_key(written) == key), key)
 
 

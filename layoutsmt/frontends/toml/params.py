@@ -1,33 +1,56 @@
-"""`[params]`, `[let]` and `assume`: the names that every expression of a spec may use.
+"""Reads `[params]`, `[let]` and `assume`, and then any value that may use their names.
 
-`[axis.NAME]`: axes of the user's own, for layouts to place elements on.
-
-Params that list several values, each of which gives a spec of its own.
+A param that lists several values is *swept*: each combination gives a spec of its own.
 """
 
-import keyword
 from collections import ChainMap
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.expr.tree import Expr, Int, all_of, eq, variable
-from layoutsmt.frontends.toml.table import Table, read_value
-from layoutsmt.layout.axis import AXES, SCOPES, Axis
+from layoutsmt.expr.tree import Expr, Int, all_of, negate, substitute, variable, variables, within
+from layoutsmt.frontends.toml.table import Table
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.ir.keys import key_names, plain_keys, range_fault
+from layoutsmt.ir.spec import SYMBOL_KEYS, Setting
+from layoutsmt.ir.subjects import MAX_DIMENSIONS
+from layoutsmt.ir.validate import check_name
+from layoutsmt.layout.axis import Axis
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.indexing import Shape
+from layoutsmt.notation.objects import AnyLayout, read_object, rebound, symbols_of, text_of
 from layoutsmt.notation.parse import read_layout
 from layoutsmt.notation.parsed import ParsedLayout
-from layoutsmt.notation.python_expr import MAX_TERMS, Names, Reader, Source, parse_python
-from layoutsmt.solver.decide import UndecidedError, find
+from layoutsmt.notation.python_expr import (
+    MAX_TERMS,
+    Names,
+    Reader,
+    Source,
+    parse_python,
+    split_list,
+)
 from layoutsmt.text import quote
 
-THREAD_NAMES = ("tid", "lane", "warp")
-# Every result lists them all.
-MAX_SYMBOLS = 1024
+# Every result lists all symbols.
+_MAX_SYMBOLS = 1024
+_MAX_SWEEP = 4096
+# Each case reads every param and let again.
+_MAX_SWEPT_NAMES = 1 << 18
+
+
+class Implied(NamedTuple):
+    """The symbols that layouts bring with them, and what those layouts assume of them.
+
+    `[params]` may define any of the names. The others are symbols of the spec.
+    """
+
+    symbols: Mapping[str, Expr]
+    conditions: Sequence[Int]
 
 
 @dataclass(frozen=True)
@@ -35,39 +58,29 @@ class Params:
     """Reads values that may depend on params, but not on a thread or a loop."""
 
     values: Mapping[str, Int]
-    symbols: tuple[Expr, ...] = ()
-    given: Int = 1
-    axes: tuple[Axis, ...] = ()
+    setting: Setting = field(default_factory=Setting)
     lets: Mapping[str, Source] = field(default_factory=dict)
+    axes: tuple[Axis, ...] = ()
 
     @cached_property
     def names(self) -> Names:
         return {**self.values, **self.lets}
 
-    def layout(
-        self, text: str, shape: Shape | None, bits: int | None, units: str | None = None
-    ) -> ParsedLayout:
-        return read_layout(
-            text,
-            shape=shape,
-            element_bits=bits,
-            swizzle_units=units,
-            params=self.names,
-            given=self.given,
-            axes=self.axes,
-        )
+    @property
+    def given(self) -> Int:
+        return self.setting.given
 
     def value(self, table: Table, key: str) -> Int:
         reader = Reader(self.names)
-        value = table.expression(key, reader)
         with table.at(key):
+            value = read_value(table.raw(key), reader)
             reader.refuse_hazards(self.given)
         return value
 
     def shape(self, table: Table, key: str) -> Shape:
         reader = Reader(self.names)
-        values = table.expressions(key, reader)
         with table.at(key):
+            values = read_values(table.raw(key), reader)
             reader.refuse_hazards(self.given)
             if not values:
                 raise LayoutError("the list is empty; give one extent for each dimension")
@@ -77,37 +90,105 @@ class Params:
         value = self.value(table, key)
         if not isinstance(value, int):
             raise table.error(key, "this must be a constant, but it depends on a symbol")
-        if not least <= value <= most:
-            allowed = f"from {least} to {most}" if most < inf else f"at least {least}"
-            raise table.error(key, f"this must be {allowed}, not {value}")
+        if fault := range_fault(value, least, most):
+            raise table.error(key, fault)
         return value
 
-    def require_possible(self, condition: Int, cause: str) -> None:
-        """Refuses a condition that nothing meets, under which every claim would hold vacuously."""
-        if not self.can_hold(condition, cause):
-            raise LayoutError(cause)
+    def plain_fields(self, table: Table, cls: type) -> dict[str, Any]:
+        """Reads the plain keys of an IR class that the table has, as that class's fields."""
+        values: dict[str, Any] = {}
+        for name, key in plain_keys(cls).items():
+            if key.name not in table:
+                continue
+            if key.type == "choice":
+                values[name] = table.choice(key.name, list(map(str, key.choices)), key.aliases)
+            elif key.type == "boolean":
+                values[name] = table.boolean(key.name)
+            else:
+                values[name] = self.constant(table, key.name)
+        return values
 
-    def require_never(self, condition: Int, cause: str) -> None:
-        if self.can_hold(condition, cause):
-            raise LayoutError(cause)
+    def layout(
+        self, source: object, shape: Shape | None, bits: int | None, units: str | None = None
+    ) -> ParsedLayout:
+        """Reads a layout's text, or takes a layout object of ours or of another library."""
+        if (text := text_of(source)) is not None:
+            return read_layout(
+                text,
+                shape=shape,
+                element_bits=bits,
+                swizzle_units=units,
+                params=self.names,
+                given=self.given,
+                axes=self.axes,
+            )
+        reader = Reader(self.names)
+        layout = read_object(source, reader, self.axes)
+        reader.refuse_hazards(self.given)
+        return ParsedLayout.of(rebound(layout, self.bindings(layout), self.axes), shape).in_units(
+            units, bits
+        )
 
-    def can_hold(self, condition: Int, cause: str) -> bool:
-        try:
-            return find(all_of(self.given, condition)).model is not None
-        except UndecidedError:
-            raise LayoutError(f"z3 could not rule out that {cause}") from None
+    def buffer(self, source: Buffer) -> Buffer:
+        """Takes a caller's buffer into the spec."""
+        return rebound(source, self.bindings(source), self.axes)
+
+    def bindings(self, source: AnyLayout | Buffer) -> dict[Expr, Int]:
+        """Returns the spec's value for each symbol of an object."""
+        reader = Reader(self.names)
+        values = {symbol: reader.read(symbol.name) for symbol in symbols_of(source)}
+        reader.refuse_hazards(self.given)
+        # Strides hold for any value, but a function or a view was simplified for its ranges.
+        for x, value in values.items() if isinstance(source, FunctionLayout | Buffer) else ():
+            kind = "buffer" if isinstance(source, Buffer) else "function"
+            cause = f"the {kind} was made for {x.name} from {x.range.lo} to {x.range.hi}"
+            self.setting.require_never(negate(within(value, x.range)), cause)
+        return values
+
+
+def read_value(value: object, reader: Reader) -> Int:
+    """Takes an integer, an expression's text or, from a dict, an expression of symbols."""
+    if isinstance(value, Expr):
+        return substitute(value, {x: reader.read(x.name) for x in variables(value)})
+    if isinstance(value, bool) or not (isinstance(value, str) or hasattr(value, "__index__")):
+        raise LayoutError(f"expected an integer, or an expression in quotes, not {quote(value)}")
+    return reader.read(value if isinstance(value, str) else hex(value))
+
+
+def read_values(items: object, reader: Reader) -> Shape:
+    """Takes a list, one text with commas, or a single value."""
+    if not isinstance(items, list | tuple):
+        items = split_list(items) if isinstance(items, str) else [items]
+    if len(items) > MAX_DIMENSIONS:
+        raise LayoutError(f"the list is too long: the limit is {MAX_DIMENSIONS} entries")
+    return tuple(read_value(item, reader) for item in items)
+
+
+def sweep_choices(root: Table) -> Iterator[dict[str, int]]:
+    """Yields each way to pick a position in every swept param. The last one varies fastest."""
+    params = root.table("params")
+    lists = (name for name in params if isinstance(params.raw(name), list | tuple | range))
+    lengths = {name: len(params.raw(name)) for name in lists}
+    cases, names = 1, len(params) + len(root.table("let"))
+    for name, length in lengths.items():
+        if not length:
+            raise params.error(name, "the list is empty; give at least one value")
+        if (cases := cases * length) > _MAX_SWEEP:
+            raise params.error(name, f"the sweep is too large: the limit is {_MAX_SWEEP} cases")
+        if cases * names > _MAX_SWEPT_NAMES:
+            cause = f"the limit is {_MAX_SWEPT_NAMES} cases times params and lets"
+            raise params.error(name, f"the sweep is too large: {cause}")
+    for positions in product(*map(range, lengths.values())):
+        yield dict(zip(lengths, positions, strict=True))
 
 
 def read_params(
-    root: Table, choice: Mapping[str, int], unknowns: Mapping[str, int]
+    root: Table, arch: Arch, choice: Mapping[str, int], implied: Implied
 ) -> Params | None:
-    """None if `assume` allows no values. `choice` picks a position in each sweep's list.
-
-    Each of `unknowns` is a multiple of its number, and a symbol unless `[params]` defines it.
-    """
+    """Reads one case of the sweep, or returns None if `assume` allows no values in it."""
     table, lets = root.table("params"), _lets(root.table("let"))
-    values: dict[str, Int] = {name: variable(name, 1) for name in unknowns if name not in table}
-    symbols = [x for x in values.values() if isinstance(x, Expr)]
+    symbols = [x for name, x in implied.symbols.items() if name not in table and name not in lets]
+    values: dict[str, Int] = {x.name: x for x in symbols}
     names: ChainMap[str, Any] = ChainMap(lets, values)
     # A derived param may be safe only under the assumptions, so its hazards wait for them.
     readers: dict[str, Reader] = {}
@@ -116,23 +197,25 @@ def read_params(
         with table.at(name):
             check_name(name, lets)
             if isinstance(raw := table.raw(name), Mapping):
-                symbols.append(_symbol(name, table.table(name, ("min", "max")), Params(values)))
+                symbols.append(_symbol(table.table(name, key_names(SYMBOL_KEYS)), Params(values)))
                 values[name] = symbols[-1]
-                if len(symbols) > MAX_SYMBOLS:
-                    raise LayoutError(f"there are too many symbols: the limit is {MAX_SYMBOLS}")
+                if len(symbols) > _MAX_SYMBOLS:
+                    raise LayoutError(f"there are too many symbols: the limit is {_MAX_SYMBOLS}")
             else:
                 values[name] = read_value(raw[choice[name]] if name in choice else raw, reader)
         if reader.has_hazards:
             readers[name] = reader
-    given = all_of(*(eq(values[name] % divisor, 0) for name, divisor in unknowns.items()))
     with root.at("assume"):
-        given = _assumptions(root.raw("assume") if "assume" in root else [], names, given)
-        if not Params(values).can_hold(given, "the assumptions contradict each other"):
+        conditions = [read_value(x, Reader(names)) for x in implied.conditions]
+        setting = Setting(
+            arch, tuple(symbols), _assumptions(root.items("assume"), names, conditions)
+        )
+        if not setting.can_hold(1, "the assumptions contradict each other"):
             return None
     for name, reader in readers.items():
         with table.at(name):
-            reader.refuse_hazards(given)
-    return Params(values, tuple(symbols), given, lets=lets)
+            reader.refuse_hazards(setting.given)
+    return Params(values, setting, lets)
 
 
 def _lets(table: Table) -> dict[str, Source]:
@@ -145,24 +228,18 @@ def _lets(table: Table) -> dict[str, Source]:
     return lets
 
 
-def check_name(name: str, taken: Collection[str]) -> None:
-    if not name.isidentifier() or keyword.iskeyword(name):
-        raise LayoutError(f"{quote(name)} cannot stand in an expression; use letters, digits and _")
-    if name in THREAD_NAMES or name in taken:
-        raise LayoutError(f"the name {quote(name)} is already in use; choose another")
-
-
-def _symbol(name: str, limits: Table, earlier: Params) -> Expr:
+def _symbol(limits: Table, earlier: Params) -> Expr:
     least = earlier.constant(limits, "min")
-    return variable(name, least, earlier.constant(limits, "max", least) if "max" in limits else inf)
+    most = earlier.constant(limits, "max", least) if "max" in limits else inf
+    return variable(limits.name, least, most)
 
 
-def _assumptions(texts: object, names: Names, given: Int) -> Int:
-    reader, conditions = Reader(names), [given]
-    listed = texts if isinstance(texts, list | tuple) else [texts]
-    if len(listed) > MAX_TERMS:
+def _assumptions(texts: list[object], names: Names, conditions: list[Int]) -> Int:
+    """Joins the assumptions to the `conditions`. Each may rely on those before it to be safe."""
+    reader = Reader(names)
+    if len(texts) > MAX_TERMS:
         raise LayoutError(f"there are too many assumptions: the limit is {MAX_TERMS}")
-    for text in listed:
+    for text in texts:
         if not isinstance(text, str):
             raise LayoutError(f'expected conditions such as ["ld % 8 == 0"], not {quote(text)}')
         condition = reader.read(text)
@@ -170,47 +247,3 @@ def _assumptions(texts: object, names: Names, given: Int) -> Int:
             reader.refuse_hazards(all_of(*conditions))
         conditions.append(condition)
     return all_of(*conditions)
-
-
-AXIS_KEYS = ("limit", "subscope", "scope")
-
-_SCOPE_ALIASES = {"block": "cta"}
-
-
-def read_axis(table: Table, params: Params) -> Axis:
-    name = table.path[-1]
-    subscope, scope = (
-        table.choice(key, SCOPES, _SCOPE_ALIASES) if key in table else None
-        for key in ("subscope", "scope")
-    )
-    limit = params.constant(table, "limit", 1) if "limit" in table else None
-    with table.at():
-        # Layout text may spell a built-in axis in any case.
-        if name.lower() in map(str.lower, AXES):
-            raise LayoutError(f"the axis {quote(name)} is built in; choose another name")
-        return Axis(name, subscope, scope, limit)
-
-
-MAX_SWEEP = 4096
-# Each case reads every param and let again.
-MAX_SWEPT_NAMES = 1 << 18
-
-
-def choices(params: Table, lets: Table) -> Iterator[dict[str, int]]:
-    """Each way to pick a position in every list. The last list varies fastest."""
-    lengths = {name: len(params.raw(name)) for name in params if _is_list(params.raw(name))}
-    cases, names = 1, len(params) + len(lets)
-    for name, length in lengths.items():
-        if not length:
-            raise params.error(name, "the list is empty; give at least one value")
-        if (cases := cases * length) > MAX_SWEEP:
-            raise params.error(name, f"the sweep is too large: the limit is {MAX_SWEEP} cases")
-        if cases * names > MAX_SWEPT_NAMES:
-            cause = f"the limit is {MAX_SWEPT_NAMES} cases times params and lets"
-            raise params.error(name, f"the sweep is too large: {cause}")
-    for positions in product(*map(range, lengths.values())):
-        yield dict(zip(lengths, positions, strict=True))
-
-
-def _is_list(value: object) -> bool:
-    return isinstance(value, list | tuple | range)

@@ -1,42 +1,42 @@
-"""One table of a spec, whose values are checked as they are taken.
+"""Checked TOML: tables whose keys and values are checked as they are read, and their lines.
 
-Finds the line of each table and key, which tomllib does not report.
+Nothing here knows about specs, so it serves any TOML file that users write.
+
+>>> text = "[gemm.small]\\nDType = 16"
+>>> with Lines(text).locating():
+...     for problem in Table(tomllib.loads(text), (), ["gemm"]).named("gemm", ["dtype"]):
+...         problem.text("dtype")
+Traceback (most recent call last):
+layoutsmt.errors.FileError: line 2: gemm.small.dtype: expected text in quotes, not 16
 """
 
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from layoutsmt.errors import LayoutError, unknown_name
-from layoutsmt.expr.tree import Int
-from layoutsmt.layout.indexing import Shape
-from layoutsmt.notation.objects import layout_text
-from layoutsmt.notation.python_expr import Reader, split_list
+from layoutsmt.errors import FileError, KeyedError, KeyPath, LayoutError, blame, unknown_name
 from layoutsmt.text import quote
 
-MAX_NAME_CHARS = 64
-MAX_DIMENSIONS = 32
+_MAX_NAME_CHARS = 64
 
-KeyPath = tuple[str, ...]
+_PART = r"""(?:[\w-]+|"[^"\n]*"|'[^'\n]*')"""
+_KEY = rf"{_PART}(?:\s*\.\s*{_PART}){{0,8}}"
+_HEADER = re.compile(rf"\s*\[\s*({_KEY})\s*\]\s*(?:#.*)?")
+_ASSIGNMENT = re.compile(rf"\s*({_KEY})\s*=")
 
 
 def plain_key(written: str) -> str:
+    """Returns a key as code spells it. Users may write it in any case, and with hyphens."""
     return written.strip().lower().replace("-", "_")
 
 
-class KeyedError(LayoutError):
-    """Bad input at a key."""
-
-    def __init__(self, path: KeyPath, cause: str) -> None:
-        super().__init__(f"{'.'.join(path)}: {cause}" if path else cause)
-        self.path = path
-        self.cause = cause
-
-
 class Table:
-    """`keys` are the keys that it may have, in any case. None means that users name them."""
+    """A table at `path`. It may have only these `keys`, or with None any that users choose.
+
+    Every error is a `KeyedError`.
+    """
 
     def __init__(self, raw: object, path: KeyPath, keys: Collection[str] | None) -> None:
         self.path = path
@@ -46,8 +46,8 @@ class Table:
         for written, value in raw.items():
             if not (isinstance(written, str) and written.isprintable()):
                 raise KeyedError(path, f"the name {quote(written)} is not printable text")
-            if not 0 < len(written) <= MAX_NAME_CHARS:
-                raise KeyedError(path, f"a name has 1 to {MAX_NAME_CHARS} characters")
+            if not 0 < len(written) <= _MAX_NAME_CHARS:
+                raise KeyedError(path, f"a name has 1 to {_MAX_NAME_CHARS} characters")
             key = written if keys is None else plain_key(written)
             with self.at(written):
                 if keys is not None and key not in keys:
@@ -65,15 +65,13 @@ class Table:
     def __len__(self) -> int:
         return len(self._values)
 
-    @contextmanager
-    def at(self, *keys: str) -> Iterator[None]:
+    @property
+    def name(self) -> str:
+        return self.path[-1]
+
+    def at(self, *keys: str) -> AbstractContextManager[None]:
         """Blames a key, or with none the table, for the bad input that is met inside."""
-        try:
-            yield
-        except KeyedError:
-            raise
-        except LayoutError as error:
-            raise KeyedError((*self.path, *keys), str(error)) from None
+        return blame(*self.path, *keys)
 
     def error(self, key: str, cause: str) -> KeyedError:
         return KeyedError((*self.path, key), cause)
@@ -84,31 +82,38 @@ class Table:
         return self._values[key]
 
     def table(self, key: str, keys: Collection[str] | None = None) -> "Table":
-        """An empty table stands in for one that is not there."""
+        """Returns the table at a key, which is empty if the key is not there."""
         return Table(self._values.get(key, {}), (*self.path, key), keys)
+
+    def named(self, key: str, keys: Collection[str]) -> list["Table"]:
+        """Returns each `[key.NAME]` table."""
+        if isinstance(self._values.get(key), list):
+            raise self.error(key, f"give each one a name, as in [{key}.a], rather than [[{key}]]")
+        tables = self.table(key)
+        for name in tables:
+            if not isinstance(tables.raw(name), Mapping):
+                raise tables.error(name, f"the table needs a name, as in [{key}.a]")
+        return [tables.table(name, keys) for name in tables]
 
     def text(self, key: str) -> str:
         if not isinstance(value := self.raw(key), str):
             raise self.error(key, f"expected text in quotes, not {quote(value)}")
         return value
 
-    def layout_text(self, key: str) -> str:
-        """A dict's value may be a layout object of ours, or of TVM, pycute or tensor-layouts."""
-        value = self.raw(key)
-        if isinstance(value, str | int | float | list | Mapping):
-            return self.text(key)
-        with self.at(key):
-            return layout_text(value)
+    def items(self, key: str) -> list[Any]:
+        """Takes a list or a single value. A key that is not there gives none."""
+        value = self._values.get(key, [])
+        return list(value) if isinstance(value, list | tuple) else [value]
 
     def names(self, key: str) -> list[str]:
-        """A list of names, or one name. A key that is not there gives none."""
+        """Takes a list of names, or text with commas. A key that is not there gives none."""
         value = self._values.get(key, [])
         items = value.split(",") if isinstance(value, str) else value
         if not (isinstance(items, list | tuple) and all(isinstance(x, str) for x in items)):
             raise self.error(key, f"expected a list of names in quotes, not {quote(value)}")
         return [item.strip() for item in items]
 
-    def choice(self, key: str, choices: Sequence[str], aliases: Mapping[str, str]) -> str:
+    def choice(self, key: str, choices: Collection[str], aliases: Mapping[str, str]) -> str:
         word = self.text(key).strip().lower()
         word = aliases.get(word, word)
         with self.at(key):
@@ -116,40 +121,17 @@ class Table:
                 raise unknown_name(key, word, choices)
         return word
 
-    def flag(self, key: str, default: bool = False) -> bool:
+    def boolean(self, key: str, default: bool = False) -> bool:
         if not isinstance(value := self._values.get(key, default), bool):
             raise self.error(key, f"expected true or false, without quotes, not {quote(value)}")
         return value
 
-    def expression(self, key: str, reader: Reader) -> Int:
-        with self.at(key):
-            return read_value(self.raw(key), reader)
-
-    def expressions(self, key: str, reader: Reader) -> Shape:
-        """A list, or one text with commas, or a single value."""
-        with self.at(key):
-            items = self.raw(key)
-            if not isinstance(items, list | tuple):
-                items = split_list(items) if isinstance(items, str) else [items]
-            if len(items) > MAX_DIMENSIONS:
-                raise LayoutError(f"the list is too long: the limit is {MAX_DIMENSIONS} entries")
-            return tuple(read_value(item, reader) for item in items)
-
-
-def read_value(value: object, reader: Reader) -> Int:
-    if isinstance(value, bool) or not (isinstance(value, str) or hasattr(value, "__index__")):
-        raise LayoutError(f"expected an integer, or an expression in quotes, not {quote(value)}")
-    return reader.read(value if isinstance(value, str) else hex(value))
-
-
-_PART = r"""(?:[\w-]+|"[^"\n]*"|'[^'\n]*')"""
-_KEY = rf"{_PART}(?:\s*\.\s*{_PART}){{0,8}}"
-_HEADER = re.compile(rf"\s*\[\s*({_KEY})\s*\]\s*(?:#.*)?")
-_ASSIGNMENT = re.compile(rf"\s*({_KEY})\s*=")
-
 
 class Lines:
-    """For text that is valid TOML. A key inside an inline table gets that table's line."""
+    """Finds the line of each table and key of valid TOML, which tomllib does not report.
+
+    A key inside an inline table gets that table's line.
+    """
 
     def __init__(self, text: str = "") -> None:
         self._numbers: dict[KeyPath, int] = {}
@@ -165,9 +147,17 @@ class Lines:
                 self._numbers.setdefault(_folded(path[:length]), number)
 
     def of(self, path: KeyPath) -> int | None:
-        """The line of the key or, if it is not there, of the nearest table around it."""
+        """Returns the line of the key or, if it is not there, of the nearest table around it."""
         prefixes = (_folded(path[:length]) for length in range(len(path), 0, -1))
         return next((self._numbers[p] for p in prefixes if p in self._numbers), None)
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Turns a `KeyedError` that is met inside into a `FileError` with its key's line."""
+        try:
+            yield
+        except KeyedError as error:
+            raise FileError(str(error), self.of(error.path)) from None
 
 
 def _path(dotted_key: str) -> KeyPath:
@@ -184,4 +174,4 @@ def _path(dotted_key: str) -> KeyPath:
 
 def _folded(path: KeyPath) -> KeyPath:
     """Keys may be in any case. The second part of a path is a user's name, which may not."""
-    return tuple(key if at == 1 else key.lower().replace("-", "_") for at, key in enumerate(path))
+    return tuple(key if at == 1 else plain_key(key) for at, key in enumerate(path))

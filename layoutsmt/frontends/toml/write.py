@@ -4,19 +4,20 @@ What a spec's keys cannot say is refused, since leaving it out would change what
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import tomlkit
 
-from layoutsmt.claims.buffer.overflow import INDEX_RANGES
-from layoutsmt.claims.prover import storages_of
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.printing import to_python
 from layoutsmt.expr.tree import Expr, Int, bounds, variables
 from layoutsmt.hardware.arch import Arch
+from layoutsmt.ir.keys import plain_keys
+from layoutsmt.ir.pools import base_after
 from layoutsmt.ir.spec import FORMAT_VERSION, Spec
 from layoutsmt.ir.subjects import (
+    INDEX_RANGES,
     TABLES,
     Access,
     Equal,
@@ -25,7 +26,9 @@ from layoutsmt.ir.subjects import (
     Storage,
     Subject,
     SynthesizedPermute,
+    UnscheduledPermute,
     label,
+    storages_of,
 )
 from layoutsmt.layout.axis import AXES, MEMORY
 from layoutsmt.layout.buffer import Buffer
@@ -33,19 +36,19 @@ from layoutsmt.layout.function import FunctionLayout, Intermediate
 from layoutsmt.layout.tirx.layouts import ComposeLayout
 from layoutsmt.notation.python_expr import Reader
 
-_Table = dict[str, Any]
+_Keys = dict[str, Any]
 _Storages = Mapping[str, Storage]
 
 
 class UnwritableError(LayoutError):
-    """No keys of a spec say this."""
+    """The IR holds something that no keys of a spec can say."""
 
 
 def to_toml(spec: Spec, comment: str = "") -> str:
     document = tomlkit.document()
     for line in comment.splitlines():
         document.add(tomlkit.comment(line))
-    for key, value in to_tables(spec).items():
+    for key, value in _tables(spec).items():
         if key == "params":
             document[key] = _inlined(value)
         elif isinstance(value, dict):
@@ -55,13 +58,13 @@ def to_toml(spec: Spec, comment: str = "") -> str:
     return tomlkit.dumps(document)
 
 
-def to_tables(spec: Spec) -> _Table:
+def _tables(spec: Spec) -> _Keys:
     _require(not spec.kernels, "a kernel to trace")
     _require(not spec.rulings, "a claim about a whole module")
     _require(not spec.notes, "a reader's notes of what it assumed or did not check")
     setting, subjects = spec.setting, _with_storages(spec.subjects)
     storages = {x.name: x for x in subjects if isinstance(x, Storage)}
-    tables: _Table = {
+    tables: _Keys = {
         "version": FORMAT_VERSION,
         # Only a spec that names no architecture may use another's tensor memory.
         "arch": None if setting.arch.is_default else setting.arch.name,
@@ -81,7 +84,7 @@ def to_tables(spec: Spec) -> _Table:
 
 
 def _with_storages(subjects: Sequence[Subject]) -> list[Subject]:
-    """The subjects, and the buffers that they use. A spec knows each only by its name."""
+    """Adds the buffers that the subjects use. A spec knows each buffer only by its name."""
     named: dict[str, Subject] = {}
     for subject in (*subjects, *(x for user in subjects for x in storages_of(user))):
         first = named.setdefault(label(subject), subject)
@@ -89,7 +92,7 @@ def _with_storages(subjects: Sequence[Subject]) -> list[Subject]:
     return list(named.values())
 
 
-def _own_axes(subjects: Iterable[Subject]) -> Iterator[tuple[str, _Table]]:
+def _own_axes(subjects: Iterable[Subject]) -> Iterator[tuple[str, _Keys]]:
     for subject in subjects:
         fragment = subject.fragment if isinstance(subject, Access) else None
         buffer = subject.buffer if isinstance(subject, Storage) else fragment
@@ -99,7 +102,7 @@ def _own_axes(subjects: Iterable[Subject]) -> Iterator[tuple[str, _Table]]:
                 yield axis.name, _present(keys)
 
 
-def _table(subject: Subject, storages: _Storages, arch: Arch) -> _Table:
+def _table(subject: Subject, storages: _Storages, arch: Arch) -> _Keys:
     match subject:
         case Storage() if subject.view_of:
             return _view(subject, storages)
@@ -109,13 +112,13 @@ def _table(subject: Subject, storages: _Storages, arch: Arch) -> _Table:
             return _access(subject, storages, arch)
         case Permute():
             return _permute(subject, arch)
-        case SynthesizedPermute():
-            return _planned(subject)
+        case UnscheduledPermute() | SynthesizedPermute():
+            return _unscheduled(subject)
         case Equal():
             return {"a": subject.a.name, "b": subject.b.name}
 
 
-def _allocation(storage: Storage, storages: _Storages) -> _Table:
+def _allocation(storage: Storage, storages: _Storages) -> _Keys:
     buffer = storage.buffer
     _require(storage.printed_address is None, "a printed address")
     _require(storage.start == 0, "a start of shared memory other than byte 0")
@@ -131,16 +134,16 @@ def _allocation(storage: Storage, storages: _Storages) -> _Table:
     return {
         "layout": _layout(buffer),
         "swizzle_units": "bytes" if buffer.swizzles_address else None,
-        "shape": [_value(extent) for extent in buffer.shape],
+        "shape": [written_value(extent) for extent in buffer.shape],
         "dtype": buffer.dtype.name,
         "scope": buffer.scope,
         **_place(storage, mates),
-        "elem_offset": None if buffer.elem_offset == 0 else _value(buffer.elem_offset),
-        "capacity": None if storage.capacity is None else _value(storage.capacity),
+        "elem_offset": None if buffer.elem_offset == 0 else written_value(buffer.elem_offset),
+        "capacity": None if storage.capacity is None else written_value(storage.capacity),
         "pool": storage.pool,
         "aliases": _aliases(storage, mates) or None,
-        "overlap": storage.overlap or None,
-        **_buffer_claims(storage),
+        **_plain(storage),
+        **_descriptors(storage),
     }
 
 
@@ -154,17 +157,16 @@ def _layout(buffer: Buffer) -> str:
     return str(layout)
 
 
-def _place(storage: Storage, mates: Sequence[Storage]) -> _Table:
+def _place(storage: Storage, mates: Sequence[Storage]) -> _Keys:
     base, pool_align = storage.buffer.base, storage.buffer.align
     if not pool_align:
-        return {"base": _value(base)}
+        return {"base": written_value(base)}
     if base == 0:
         return {"align": pool_align}
     # Only `after` gives a distance from an unknown base.
     for before in (x for x in mates if x.buffer.base != base):
-        end_bits = 8 * before.buffer.base + before.allocated() * before.buffer.dtype.bits
         for align in (1 << n for n in range(pool_align.bit_length())):
-            if (end_bits + 8 * align - 1) // (8 * align) * align == base:
+            if base_after(before, align) == base:
                 return {"after": before.name, "align": align}
     raise _unwritable("a distance from an aligned base that is not the end of another buffer")
 
@@ -180,7 +182,7 @@ def _aliases(storage: Storage, mates: Sequence[Storage]) -> list[str]:
     return [x.name for x in others if storage.name not in apart(x)]
 
 
-def _view(storage: Storage, storages: _Storages) -> _Table:
+def _view(storage: Storage, storages: _Storages) -> _Keys:
     """The chain of views is not kept, so this lays the view's strides over its owner."""
     buffer, owner = storage.buffer, storages.get(storage.owner)
     if not owner or isinstance(buffer.layout, FunctionLayout):
@@ -195,33 +197,43 @@ def _view(storage: Storage, storages: _Storages) -> _Table:
     if capacity is not None:
         capacity = capacity * owner.buffer.dtype.bits // buffer.dtype.bits
     inherited = Storage(storage.name, buffer, capacity, view_of=owner.name, pool=owner.pool)
-    without_claims = replace(storage, overlap=False, index_type=None, tma=None, wgmma=None)
-    keeps_index_type = bool(storage.index_type or not owner.index_type)
-    _require(without_claims == inherited and keeps_index_type, "a view that its buffer contradicts")
+    claims = {field: getattr(storage, field) for field in (*plain_keys(Storage), "tma", "wgmma")}
+    own = _plain(storage, owner)
+    # A key can override what a view inherits, but none can unset it.
+    is_consistent = replace(inherited, **claims) == storage and None not in own.values()
+    _require(is_consistent, "a view that its buffer contradicts")
     name = owner.name if owner.name.isidentifier() else repr(owner.name)
     cast = f".view('{buffer.dtype.name}')" if buffer.dtype != owner.buffer.dtype else ""
     shape = ", ".join(map(to_python, buffer.shape))
     return {
         "view": f"{name}{cast}.view({shape}, layout={buffer.layout})",
-        "overlap": None if storage.overlap == owner.overlap else storage.overlap,
-        **_buffer_claims(storage),
+        **own,
+        **_descriptors(storage),
     }
 
 
-def _buffer_claims(storage: Storage) -> _Table:
-    keys: _Table = {"index_type": storage.index_type}
+def _plain(value: Any, parent: Storage | None = None) -> _Keys:
+    """Returns the plain keys whose values are not the defaults, or those of a view's `parent`."""
+    unsaid = {x.name: getattr(parent, x.name) if parent else x.default for x in fields(value)}
+    cls: type = type(value)
+    stated = plain_keys(cls).items()
+    return {key.name: x for field, key in stated if (x := getattr(value, field)) != unsaid[field]}
+
+
+def _descriptors(storage: Storage) -> _Keys:
+    keys: _Keys = {}
     if tma := storage.tma:
         keys["tma"] = {"box": list(tma.box), "swizzle": tma.swizzle_bytes}
     if wgmma := storage.wgmma:
-        mode = {"major": wgmma.major, "swizzle": wgmma.swizzle_bytes}
-        keys["wgmma"] = _present(mode | {"lbo": wgmma.lbo_bytes, "sbo": wgmma.sbo_bytes})
+        keys["wgmma"] = {"major": wgmma.major, "swizzle": wgmma.swizzle_bytes, **_plain(wgmma)}
     return keys
 
 
-def _access(access: Access, storages: _Storages, arch: Arch) -> _Table:
+def _access(access: Access, storages: _Storages, arch: Arch) -> _Keys:
     domain, index_type = access.domain, access.storage.index_type
     address = [] if access.address is None else [access.address]
-    _require_same_overflows(access.steps, [*access.at, *address], index_type)
+    steps = access.steps + access.address_steps
+    _require_same_overflows(steps, [*access.at, *address], index_type)
     _require_same_overflows(domain.steps, [domain.when], index_type)
     return {
         "buffer": access.storage.name,
@@ -233,10 +245,7 @@ def _access(access: Access, storages: _Storages, arch: Arch) -> _Table:
         **_domain(domain, arch),
         "sync": [loop.name for loop in domain.loops[: access.synced_loops]] or None,
         "along": access.along,
-        "max_ways": access.max_ways,
-        "max_sectors": access.max_sectors,
-        "overlap": access.overlap or None,
-        "covers": access.covers or None,
+        **_plain(access),
     }
 
 
@@ -248,7 +257,7 @@ def _fragment(fragment: Buffer, memory: Buffer, storages: _Storages) -> str:
     return _layout(fragment)
 
 
-def _permute(permute: Permute, arch: Arch) -> _Table:
+def _permute(permute: Permute, arch: Arch) -> _Keys:
     for index_type in (permute.src.index_type, permute.dst.index_type):
         _require_same_overflows(permute.steps, [*permute.at, *permute.store_at], index_type)
         _require_same_overflows(permute.domain.steps, [permute.domain.when], index_type)
@@ -260,29 +269,29 @@ def _permute(permute: Permute, arch: Arch) -> _Table:
         **_domain(permute.domain, arch),
         "load_bytes": permute.load_bytes,
         "store_bytes": permute.store_bytes,
-        "in_place": permute.in_place,
-        "barrier": permute.barrier,
+        **_plain(permute),
     }
 
 
-def _planned(permute: SynthesizedPermute) -> _Table:
-    """The reader finds the schedule again, for these threads and widths."""
+def _unscheduled(permute: UnscheduledPermute | SynthesizedPermute) -> _Keys:
+    """A schedule that was found is left out, and is found again for these threads and widths."""
+    threads = permute.plan.threads if isinstance(permute, SynthesizedPermute) else permute.threads
     return {
         "src": permute.src.name,
         "dst": permute.dst.name,
         "in_place": permute.in_place,
-        "threads": permute.plan.threads,
+        "threads": threads,
         "load_bytes": permute.load_bytes,
         "store_bytes": permute.store_bytes,
     }
 
 
-def _domain(domain: IterationDomain, arch: Arch) -> _Table:
+def _domain(domain: IterationDomain, arch: Arch) -> _Keys:
     _require(domain.lanes == arch.warp_lanes, f"a warp of {domain.lanes} lanes on {arch}")
     _require(all(x.name.isidentifier() for x in domain.loops), "a loop without a plain name")
     return {
         "threads": domain.threads,
-        "for": {loop.name: _value(loop.extent) for loop in domain.loops} or None,
+        "for": {loop.name: written_value(loop.extent) for loop in domain.loops} or None,
         "when": None if domain.when == 1 else to_python(domain.when),
     }
 
@@ -320,25 +329,26 @@ def _unwritable(what: str) -> UnwritableError:
     return UnwritableError(f"a written spec cannot hold {what}")
 
 
-def _range(symbol: Expr) -> _Table:
+def _range(symbol: Expr) -> _Keys:
     lo, hi = symbol.range
     return _present({"min": lo, "max": hi if symbol.range.is_finite else None})
 
 
-def _value(x: Int) -> int | str:
+def written_value(x: Int) -> int | str:
+    """Returns an expression as the value of a key."""
     return x if isinstance(x, int) else to_python(x)
 
 
-def _present(keys: _Table) -> _Table:
+def _present(keys: _Keys) -> _Keys:
     return {key: value for key, value in keys.items() if value is not None}
 
 
-def _inlined(keys: _Table) -> _Table:
+def _inlined(keys: _Keys) -> _Keys:
     """Puts each table among the values on its key's line."""
     return {key: _inline(x) if isinstance(x, dict) else x for key, x in keys.items()}
 
 
-def _inline(keys: _Table) -> Any:
+def _inline(keys: _Keys) -> Any:
     table = tomlkit.inline_table()
     table.update(keys)
     return table

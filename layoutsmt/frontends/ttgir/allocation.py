@@ -1,9 +1,8 @@
-"""Which allocations of shared memory are live together, by the rules of Triton's allocator.
+"""Decides whether a module's allocations of shared memory, taken together, fit a block.
 
-An allocation lives until the last use of any value that may be a part of it. A use inside a loop or
-a branch counts at the end of that. Sets of allocations are masks, with the first as bit 0.
-
-The claim that a module's shared memory, taken together, fits a block.
+Liveness follows Triton's allocator. An allocation lives until the last use of any value that may
+alias it, and a use inside a loop or a branch counts at the end of that. A set of allocations is a
+bit mask, with the first allocation as bit 0.
 """
 
 from collections.abc import Iterator, Mapping, Set
@@ -14,12 +13,11 @@ from math import prod
 from operator import or_
 from typing import NamedTuple
 
-from layoutsmt.claims.context import Finding, Verdict
 from layoutsmt.errors import FileError
 from layoutsmt.frontends.ttgir.scan import Module, Operation, Value, values_in
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.integers import ceil_div
-from layoutsmt.ir.spec import Ruling
+from layoutsmt.ir.spec import Ruling, Verdict
 from layoutsmt.layout.indexing import constant
 from layoutsmt.notation.triton.fields import UnmodelledError
 from layoutsmt.notation.triton.read import element_dtype
@@ -30,10 +28,86 @@ from layoutsmt.text import quote
 _VIEWS = ("ttg.memdesc_", "arith.select")
 # A value that is given to one of these may be used where it is not followed.
 _ESCAPES = ("cf.", "scf.", "tt.return", "ttg.warp_yield")
+_UNCOUNTED = "scratch memory and gaps for alignment add nothing"
+_LINES_SHOWN = 8
+
+
+class AllocationSize(NamedTuple):
+    """An allocation takes `least_bytes`, or any number more unless its size `is_known`."""
+
+    least_bytes: int
+    is_known: bool
+
+
+def allocation_size(memdesc: Type, layout: SharedLayout | None) -> AllocationSize:
+    """Returns the size of a memdesc, whose `layout` is None if that is not modelled."""
+    assert memdesc.encoding
+    bits, count, is_known = 1, prod(memdesc.shape), False
+    with suppress(UnmodelledError):
+        bits = element_dtype(memdesc.element).bits
+        if layout:
+            # No padding follows the last element.
+            last = (count << len(layout.tile.columns) - layout.tile.bits) - 1
+            count = constant(layout.padded(last), "an allocation's size") + 1
+        else:
+            count *= places_per_element(memdesc.encoding)
+        is_known = True
+    return AllocationSize(ceil_div(count * bits, 8), is_known)
+
+
+def total_fits(module: Module, sizes: Mapping[int, AllocationSize], arch: Arch) -> Ruling | None:
+    """Decides the claim. `sizes` has the size of each allocation, by the `id` of its operation."""
+    limit = f"a block has {arch.shared_bytes} on {arch}"
+    sizes_bytes = {key: size.least_bytes for key, size in sizes.items()}
+    found = _peak(module, sizes_bytes)
+    stated_bytes, line = _stated(module)
+    if stated_bytes > max(found.size_bytes, arch.shared_bytes):
+        message = f"ttg.shared says that the module needs {stated_bytes} bytes, but {limit}"
+        return _ruling("refuted", message, line, bytes=stated_bytes)
+    if not found.allocations:
+        return None
+    lines, line = [x.line for x in found.allocations], found.allocations[-1].line
+    listed = ", ".join(map(str, lines[:_LINES_SHOWN])) + ", ..." * (len(lines) > _LINES_SHOWN)
+    live = f"the allocations that are live together (line{'s' * (len(lines) > 1)} {listed})"
+    if found.size_bytes > arch.shared_bytes:
+        message = (
+            f"{live} take {found.size_bytes} bytes of shared memory, but {limit}; use fewer stages "
+            "or smaller tiles"
+        )
+        return _ruling("refuted", message, line, bytes=found.size_bytes, lines=lines)
+    unsized = (x for x in module.operations if id(x) in sizes and not sizes[id(x)].is_known)
+    if first := next(unsized, None):
+        message = (
+            f"the size of the allocation on line {first.line} is not known, since its layout or "
+            "its element is not modelled"
+        )
+        return _ruling("unknown", message, first.line)
+    most_bytes = found.size_bytes if found.is_exact else sum(sizes_bytes.values())
+    if most_bytes > arch.shared_bytes:
+        message = (
+            f"the allocations add up to {most_bytes} bytes, and {limit}. Which are live together "
+            "is not followed through calls, jumps, while loops and the results of a wait"
+        )
+        return _ruling("unknown", message, line)
+    message = f"at most {most_bytes} bytes of shared memory are allocated at once, and {limit}"
+    return _ruling("proved", message, line)
+
+
+def _stated(module: Module) -> tuple[int, int]:
+    """Returns the size that Triton's allocator wrote into the module, or else 0, and its line."""
+    text, line = module.settings.get("ttg.shared", ("0", 1))
+    if not (text.isascii() and text.isdigit() and len(text) < 20):
+        raise FileError(f"ttg.shared must be a number of bytes, not {quote(text)}", line)
+    return int(text), line
+
+
+def _ruling(verdict: Verdict, message: str, line: int, **witness: object) -> Ruling:
+    assumptions = (_UNCOUNTED,) if verdict == "proved" else ()
+    return Ruling("well-formed", verdict, "exhaustive", message, line, witness, assumptions)
 
 
 @dataclass(frozen=True, slots=True)
-class Peak:
+class _Peak:
     """The allocations that take the most bytes together. If not `is_exact`, more may be live."""
 
     allocations: tuple[Operation, ...]
@@ -41,9 +115,9 @@ class Peak:
     is_exact: bool
 
 
-def peak(module: Module, sizes_bytes: Mapping[int, int]) -> Peak:
-    """`sizes_bytes` has the size of each allocation, by the `id` of its operation."""
-    walk = _Walk(sizes_bytes, {value for x in module.operations for value in x.operands})
+def _peak(module: Module, sizes_bytes: Mapping[int, int]) -> _Peak:
+    """Finds the moment at which the most bytes are live."""
+    walk = _Liveness(sizes_bytes, {value for x in module.operations for value in x.operands})
     walk.visit(module.operations[0], {})
     ends, later = [0] * len(walk.allocations), 0
     for moment, used in reversed(walk.uses):
@@ -56,10 +130,12 @@ def peak(module: Module, sizes_bytes: Mapping[int, int]) -> Peak:
     size_bytes, allocations = max(sized, key=lambda pair: pair[0], default=(0, ()))
     # A callee's allocations lie on top of its caller's, and a jump may go backwards.
     has_jumps = any(x.name.startswith(("tt.call", "cf.")) for x in module.operations)
-    return Peak(allocations, size_bytes, walk.is_followed and not has_jumps)
+    return _Peak(allocations, size_bytes, walk.is_followed and not has_jumps)
 
 
-class _Walk:
+class _Liveness:
+    """Walks a module, and records when each allocation starts and when it is used."""
+
     def __init__(self, sizes_bytes: Mapping[int, int], read: Set[Value]) -> None:
         self._sizes_bytes, self._read = sizes_bytes, read
         self._moment = 0
@@ -68,11 +144,11 @@ class _Walk:
         self.uses: list[tuple[int, int]] = []
         self.is_followed = True
 
-    def visit(self, operation: Operation, parts: dict[Value, int]) -> int:
-        """Returns what it uses. `parts` has the allocations that each value may be a part of."""
+    def visit(self, operation: Operation, aliases: dict[Value, int]) -> int:
+        """Returns the allocations that it uses. `aliases` has those behind each value."""
         self._moment += 1
         start, earlier = self._moment, self._all()
-        operands = [parts.get(value, 0) for value in operation.operands]
+        operands = [aliases.get(value, 0) for value in operation.operands]
         used, name, given = reduce(or_, operands, 0), operation.name, []
         results = [(result, n) for result, count in operation.results for n in range(count)]
         if id(operation) in self._sizes_bytes:
@@ -87,9 +163,9 @@ class _Walk:
             passed = (value for value, mask in zip(results, operands, strict=False) if mask)
             self.is_followed &= self._read.isdisjoint(passed)
         elif operation.body:
-            inside, given = self._regions(operation, parts)
+            inside, given = self._regions(operation, aliases)
             used |= inside & earlier
-            # The partitions run side by side, and what a loop yields is there for its next turn.
+            # Partitions run side by side, and what a loop yields lives into its next iteration.
             held = self._all() if name == "ttg.warp_specialize" else 0
             held |= reduce(or_, given, 0) if name == "scf.for" else 0
             for number in _numbers(held & ~earlier):
@@ -98,25 +174,25 @@ class _Walk:
         is_known = name in ("scf.if", "scf.yield") or "iter_args" in operation.words
         if any(operands) and name.startswith(_ESCAPES) and not is_known:
             self.is_followed = False
-        parts.update((value, mask) for value, mask in zip(results, given, strict=False) if mask)
+        aliases.update((value, mask) for value, mask in zip(results, given, strict=False) if mask)
         if used:
             self.uses.append((self._moment, used))
         return used
 
-    def _regions(self, operation: Operation, parts: dict[Value, int]) -> tuple[int, list[int]]:
-        """What its regions use, and what each of its results may be a part of."""
-        outside, carried = len(parts), values_in(operation.after("iter_args"))
-        initial = [parts.get(value, 0) for value in carried[1::2]]
-        parts.update(
+    def _regions(self, operation: Operation, aliases: dict[Value, int]) -> tuple[int, list[int]]:
+        """Returns the allocations that its regions use, and those behind each result."""
+        outside, carried = len(aliases), values_in(operation.after("iter_args"))
+        initial = [aliases.get(value, 0) for value in carried[1::2]]
+        aliases.update(
             (name, mask) for name, mask in zip(carried[::2], initial, strict=False) if mask
         )
         used, given = 0, dict(enumerate(initial))
         for inner in operation.body:
-            used |= self.visit(inner, parts)
+            used |= self.visit(inner, aliases)
             for n, value in enumerate(inner.operands if inner.name == "scf.yield" else ()):
-                given[n] = given.get(n, 0) | parts.get(value, 0)
-        while len(parts) > outside:
-            parts.popitem()
+                given[n] = given.get(n, 0) | aliases.get(value, 0)
+        while len(aliases) > outside:
+            aliases.popitem()
         masks, incoming = list(given.values()), reduce(or_, initial, 0)
         if any(new & ~old & incoming for new, old in zip(masks, initial, strict=False)):
             # The loop passes its buffers round, so any may end up in any place.
@@ -133,81 +209,3 @@ def _numbers(mask: int) -> Iterator[int]:
     while mask:
         yield (mask & -mask).bit_length() - 1
         mask &= mask - 1
-
-
-_UNCOUNTED = "scratch memory and gaps for alignment add nothing"
-_LINES_SHOWN = 8
-
-
-class Size(NamedTuple):
-    """If not `is_known`, the allocation may take any number of bytes more."""
-
-    least_bytes: int
-    is_known: bool
-
-
-def allocation_size(memdesc: Type, layout: SharedLayout | None) -> Size:
-    """`layout` is None if it is not modelled."""
-    assert memdesc.encoding
-    bits, count, is_known = 1, prod(memdesc.shape), False
-    with suppress(UnmodelledError):
-        bits = element_dtype(memdesc.element).bits
-        if layout:
-            # No padding follows the last element.
-            last = (count << len(layout.tile.columns) - layout.tile.bits) - 1
-            count = constant(layout.padded(last), "an allocation's size") + 1
-        else:
-            count *= places_per_element(memdesc.encoding)
-        is_known = True
-    return Size(ceil_div(count * bits, 8), is_known)
-
-
-def total_fits(module: Module, sizes: Mapping[int, Size], arch: Arch) -> Ruling | None:
-    """`sizes` has the size of each allocation, by the `id` of its operation."""
-    limit = f"a block has {arch.shared_bytes} on {arch}"
-    sizes_bytes = {key: size.least_bytes for key, size in sizes.items()}
-    found = peak(module, sizes_bytes)
-    stated_bytes, line = _stated(module)
-    if stated_bytes > max(found.size_bytes, arch.shared_bytes):
-        message = f"ttg.shared says that the module needs {stated_bytes} bytes, but {limit}"
-        return Ruling(_finding("refuted", message, {"bytes": stated_bytes}), line)
-    if not found.allocations:
-        return None
-    lines, line = [x.line for x in found.allocations], found.allocations[-1].line
-    listed = ", ".join(map(str, lines[:_LINES_SHOWN])) + ", ..." * (len(lines) > _LINES_SHOWN)
-    live = f"the allocations that are live together (line{'s' * (len(lines) > 1)} {listed})"
-    if found.size_bytes > arch.shared_bytes:
-        message = (
-            f"{live} take {found.size_bytes} bytes of shared memory, but {limit}; use fewer stages "
-            "or smaller tiles"
-        )
-        witness = {"bytes": found.size_bytes, "lines": lines}
-        return Ruling(_finding("refuted", message, witness), line)
-    unsized = (x for x in module.operations if id(x) in sizes and not sizes[id(x)].is_known)
-    if first := next(unsized, None):
-        message = (
-            f"the size of the allocation on line {first.line} is not known, since its layout or "
-            "its element is not modelled"
-        )
-        return Ruling(_finding("unknown", message, {}), first.line)
-    most_bytes = found.size_bytes if found.is_exact else sum(sizes_bytes.values())
-    if most_bytes > arch.shared_bytes:
-        message = (
-            f"the allocations add up to {most_bytes} bytes, and {limit}. Which are live together "
-            "is not followed through calls, jumps, while loops and the results of a wait"
-        )
-        return Ruling(_finding("unknown", message, {}), line)
-    message = f"at most {most_bytes} bytes of shared memory are allocated at once, and {limit}"
-    return Ruling(_finding("proved", message, {}), line, (_UNCOUNTED,))
-
-
-def _stated(module: Module) -> tuple[int, int]:
-    """The bytes that Triton's own allocator wrote into the module, if it has run, and the line."""
-    text, line = module.settings.get("ttg.shared", ("0", 1))
-    if not (text.isascii() and text.isdigit() and len(text) < 20):
-        raise FileError(f"ttg.shared must be a number of bytes, not {quote(text)}", line)
-    return int(text), line
-
-
-def _finding(verdict: Verdict, message: str, witness: Mapping[str, object]) -> Finding:
-    return Finding("well-formed", verdict, "exhaustive", message, witness)

@@ -1,12 +1,10 @@
-"""The instruction that Triton 3.9 emits to move a register layout to or from a shared one.
+"""Lowers a move between a register layout and a shared one to an `Access`, as Triton 3.9 does.
 
 Everything here counts offsets in the shared tile, before padding. One bit of a register's or a
 lane's number always flips the same bits of the offset, which is called its *step*.
 
 LLVM may later join vectors that these rules leave apart. That is not modelled, since it is not
 certain to happen, and since it can remove a conflict but never add one.
-
-A load or store between a register layout and a shared one, as an `Access`.
 """
 
 from collections.abc import Sequence
@@ -28,95 +26,15 @@ from layoutsmt.notation.triton.shared import SharedLayout
 
 _WIDEST_BYTES = 16
 _REGISTER_BITS = 32
-_MATRIX: dict[Kind, tuple[Kind, int]] = {"ld": ("ldmatrix", 75), "st": ("stmatrix", 90)}
-_BYTE_TRANSPOSES_SINCE = 100
-
-
-@dataclass(frozen=True, slots=True)
-class Steps:
-    """`rest` has the steps that move a whole warp: those of warps, and of a subslice's start."""
-
-    registers: Vector
-    lanes: Vector
-    rest: Vector
-
-
-@dataclass(frozen=True, slots=True)
-class Lowering:
-    """`lanes` are the steps between the lanes' addresses, and `repeats` between instructions."""
-
-    instruction: Instruction
-    bytes_per_lane: int
-    lanes: Vector
-    repeats: Vector
-
-
-def lower(kind: Kind, steps: Steps, bits: int, arch: Arch, run: int | None) -> Lowering:
-    """`run` limits the elements of a vector, where padding or a global pointer does.
-
-    Under any such limit, Triton keeps the registers in order and uses no matrix instruction.
-    """
-    has_matrices = kind in _MATRIX and arch.capability >= _MATRIX[kind][1] and run is None
-    if has_matrices and (found := _matrix(_MATRIX[kind][0], steps, bits, arch)):
-        return found
-    count = min(8 * _WIDEST_BYTES // bits, run or 8 * _WIDEST_BYTES)
-    while (repeats := _beyond(steps, count, may_reorder=run is None)) is None:
-        count //= 2
-    return Lowering(Instruction(kind), count * bits // 8, steps.lanes, repeats)
-
-
-def _beyond(steps: Steps, count: int, may_reorder: bool) -> Vector | None:
-    """The other registers, if some of them hold aligned runs of `count` elements."""
-    inside = gf2.units(log2(count))
-    candidates = steps.registers if may_reorder else steps.registers[: len(inside)]
-    others = tuple(step for step in steps.registers if step not in inside)
-    is_run = set(inside) <= set(candidates) if may_reorder else inside == candidates
-    return others if is_run and _are_multiples(count, others, steps.lanes, steps.rest) else None
-
-
-def _matrix(kind: Kind, steps: Steps, bits: int, arch: Arch) -> Lowering | None:
-    """A row of 16 bytes is one register of each of 4 lanes or, transposed, an element of 8."""
-    row = gf2.units(log2(8 * MATRIX_ROW_BYTES // bits))
-    packed, across = row[:-2], row[-2:]
-    quad, groups = steps.lanes[:2], steps.lanes[2:]
-    others = tuple(step for step in steps.registers if step not in packed)
-    is_plain = bits <= _REGISTER_BITS and quad == across and set(packed) <= set(steps.registers)
-    if is_plain and _are_multiples(1 << len(row), others, groups, steps.rest):
-        return _matrices(kind, False, groups, others)
-    if groups != (1, 2, 4) or not steps.registers:
-        return None
-    if bits == 8 and arch.capability >= _BYTE_TRANSPOSES_SINCE:
-        raise UnmodelledError(f"Triton may use {kind}.trans on bytes, which has no bank rule")
-    if bits == 16 and _are_multiples(8, steps.registers, quad, steps.rest):
-        # A register's two halves come from two rows, and Triton is free to pair any elements.
-        half = min(steps.registers, key=lambda step: _conflict_bits((step, *quad), bits))
-        others = tuple(step for step in steps.registers if step != half)
-        return _matrices(kind, True, (half, *quad), others)
-    return None
-
-
-def _conflict_bits(rows: Vector, bits: int) -> int:
-    """The logarithm of the ways: how many of these steps change the address but not the banks."""
-    period = 8 * WAVEFRONT_BYTES // bits
-    return gf2.rank(rows) - gf2.rank(step % period for step in rows)
-
-
-def _matrices(kind: Kind, trans: bool, rows: Vector, registers: Vector) -> Lowering:
-    """Up to four registers go into one instruction, whose later lanes give their rows."""
-    joined, repeats = registers[:2], registers[2:]
-    instruction = Instruction(kind, 1 << len(joined), trans)
-    return Lowering(instruction, MATRIX_ROW_BYTES, rows + joined, repeats)
-
-
-def _are_multiples(count: int, *groups: Vector) -> bool:
-    return all(step % count == 0 for group in groups for step in group)
+_MATRIX: dict[Kind, Kind] = {"ld": "ldmatrix", "st": "stmatrix"}
 
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    """`run` is how many elements the global side has in a row, if the IR says.
+    """A load, store or cp.async of a whole tile.
 
-    `is_staged` says that the tile may be any one of several stages.
+    `run` is how many contiguous elements the global side has, if the IR says. `is_staged` says
+    that the tile may be any one of several pipeline stages.
     """
 
     kind: Kind
@@ -125,6 +43,28 @@ class Move:
     storage: Storage
     run: int | None = None
     is_staged: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _BitSteps:
+    """The step of each bit of a register's number and of a lane's.
+
+    `rest` has the steps that move a whole warp: those of warps, and of a subslice's start.
+    """
+
+    registers: Vector
+    lanes: Vector
+    rest: Vector
+
+
+@dataclass(frozen=True, slots=True)
+class _Lowering:
+    """An instruction, with the steps between its `lanes`' addresses and between its `repeats`."""
+
+    instruction: Instruction
+    bytes_per_lane: int
+    lanes: Vector
+    repeats: Vector
 
 
 def access_of(name: str, move: Move, arch: Arch) -> Access:
@@ -141,8 +81,8 @@ def access_of(name: str, move: Move, arch: Arch) -> Access:
     starts = tuple(gf2.combine(inverse, x) for x in _starts(registers.shape, tile.shape))
     # A thread moves each element once, however many of its registers hold it.
     own = offsets(_independent(registers.on(REGISTER)))
-    steps = Steps(own, offsets(registers.on(LANE)), warps + starts)
-    lowering = lower(move.kind, steps, bits, arch, _longest_run(move))
+    steps = _BitSteps(own, offsets(registers.on(LANE)), warps + starts)
+    lowering = _lower(move.kind, steps, bits, arch, _longest_run(move))
     if lowering.bytes_per_lane not in lowering.instruction.widths_bytes:
         raise UnmodelledError(f"the layouts leave {move.kind} less than the 4 bytes that it needs")
 
@@ -172,7 +112,7 @@ def _require_modelled(move: Move, arch: Arch) -> None:
     registers = move.registers
     obstacles = {
         f"the instructions that Triton picks on {arch} are not modelled": arch.is_amd,
-        f"{arch} has no cp.async": move.kind == "cp.async" and arch.capability < 80,
+        f"{arch} has no cp.async": move.kind == "cp.async" and not arch.has("cp.async"),
         "its warps do not have 32 lanes": 1 << len(registers.on(LANE)) != WARP_LANES,
         "it has more warps than a block": WARP_LANES << len(registers.on(WARP)) > MAX_BLOCK_THREADS,
         "its elements are narrower than a byte": move.storage.buffer.dtype.bits < 8,
@@ -189,7 +129,7 @@ def _independent(columns: Vector) -> Vector:
 
 
 def _starts(part: Vector, whole: Vector) -> list[int]:
-    """The elements whose sums are the places of a subslice, which are multiples of its shape."""
+    """Returns a basis for the starts of a subslice, which are multiples of its shape."""
     bits = [(d, bit) for d in range(len(part)) for bit in range(log2(part[d]), log2(whole[d]))]
     return [prod(whole[dim + 1 :]) << bit for dim, bit in bits]
 
@@ -203,7 +143,7 @@ def _longest_run(move: Move) -> int | None:
 
 
 def _on_any_stage(move: Move) -> Storage:
-    """A stage that starts on a word only turns the banks round. Padding can start one inside."""
+    """A stage that starts on a word only rotates the banks. Padding can start one inside."""
     buffer, shared = move.storage.buffer, move.shared
     padding_bytes = min((n for _, n in shared.pads), default=0) * buffer.dtype.bits // 8
     if not move.is_staged or not 0 < padding_bytes < BANK_BYTES:
@@ -212,7 +152,7 @@ def _on_any_stage(move: Move) -> Storage:
 
 
 def _dimension_of_run(tile: LinearLayout, count: int, steps: Sequence[int]) -> int | None:
-    """The one dimension along which every vector's elements count up, if there is one."""
+    """Returns the one dimension along which every vector's elements count up, if there is one."""
     bases = tile.on(MEMORY)
     for dim in reversed(range(len(tile.shape))):
         run = tuple(prod(tile.shape[dim + 1 :]) << bit for bit in range(log2(count)))
@@ -223,7 +163,68 @@ def _dimension_of_run(tile: LinearLayout, count: int, steps: Sequence[int]) -> i
 
 
 def _by_offset(storage: Storage, shared: SharedLayout) -> tuple[Storage, LinearLayout]:
-    """The same memory as one row, for a vector that runs on into the next row of its tile."""
+    """Flattens the buffer, for a vector that runs on into the next row of its tile."""
     row = LinearLayout((prod(shared.tile.shape),), ((MEMORY, gf2.units(shared.tile.bits)),))
     buffer = replace(storage.buffer, shape=row.shape, layout=replace(shared, tile=row).lowered())
     return Storage(f"{storage.name}_flat", buffer), row
+
+
+def _lower(kind: Kind, steps: _BitSteps, bits: int, arch: Arch, run: int | None) -> _Lowering:
+    """Picks the instruction. `run` limits a vector's elements, as padding or a global pointer may.
+
+    Under any such limit, Triton keeps the registers in order and uses no matrix instruction.
+    """
+    has_matrices = kind in _MATRIX and arch.has(_MATRIX[kind]) and run is None
+    if has_matrices and (found := _matrix(_MATRIX[kind], steps, bits, arch)):
+        return found
+    count = min(8 * _WIDEST_BYTES // bits, run or 8 * _WIDEST_BYTES)
+    while (repeats := _repeats(steps, count, may_reorder=run is None)) is None:
+        count //= 2
+    return _Lowering(Instruction(kind), count * bits // 8, steps.lanes, repeats)
+
+
+def _repeats(steps: _BitSteps, count: int, may_reorder: bool) -> Vector | None:
+    """Returns the other registers' steps, if some hold aligned vectors of `count` elements."""
+    inside = gf2.units(log2(count))
+    candidates = steps.registers if may_reorder else steps.registers[: len(inside)]
+    others = tuple(step for step in steps.registers if step not in inside)
+    is_run = set(inside) <= set(candidates) if may_reorder else inside == candidates
+    return others if is_run and _are_multiples(count, others, steps.lanes, steps.rest) else None
+
+
+def _matrix(kind: Kind, steps: _BitSteps, bits: int, arch: Arch) -> _Lowering | None:
+    """A row of 16 bytes is one register of each of 4 lanes or, transposed, an element of 8."""
+    row = gf2.units(log2(8 * MATRIX_ROW_BYTES // bits))
+    packed, across = row[:-2], row[-2:]
+    quad, groups = steps.lanes[:2], steps.lanes[2:]
+    others = tuple(step for step in steps.registers if step not in packed)
+    is_plain = bits <= _REGISTER_BITS and quad == across and set(packed) <= set(steps.registers)
+    if is_plain and _are_multiples(1 << len(row), others, groups, steps.rest):
+        return _matrices(kind, False, groups, others)
+    if groups != (1, 2, 4) or not steps.registers:
+        return None
+    if bits == 8 and arch.has("ldmatrix.trans on bytes"):
+        raise UnmodelledError(f"Triton may use {kind}.trans on bytes, which has no bank rule")
+    if bits == 16 and _are_multiples(8, steps.registers, quad, steps.rest):
+        # A register's two halves come from two rows, and Triton is free to pair any elements.
+        half = min(steps.registers, key=lambda step: _conflict_bits((step, *quad), bits))
+        others = tuple(step for step in steps.registers if step != half)
+        return _matrices(kind, True, (half, *quad), others)
+    return None
+
+
+def _conflict_bits(rows: Vector, bits: int) -> int:
+    """Counts the steps that change the address but not the banks: the logarithm of the ways."""
+    period = 8 * WAVEFRONT_BYTES // bits
+    return gf2.rank(rows) - gf2.rank(step % period for step in rows)
+
+
+def _matrices(kind: Kind, trans: bool, rows: Vector, registers: Vector) -> _Lowering:
+    """Up to four registers go into one instruction, whose later lanes give their rows."""
+    joined, repeats = registers[:2], registers[2:]
+    instruction = Instruction(kind, 1 << len(joined), trans)
+    return _Lowering(instruction, MATRIX_ROW_BYTES, rows + joined, repeats)
+
+
+def _are_multiples(count: int, *groups: Vector) -> bool:
+    return all(step % count == 0 for group in groups for step in group)

@@ -1,31 +1,26 @@
-"""Turns a scanned module into subjects and notes.
-
-One `Storage` for each distinct layout and shape of a module.
-"""
+"""Builds a spec from a scanned module: a buffer for each layout and shape, and their accesses."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
-from layoutsmt.claims.context import Finding, Setting
 from layoutsmt.errors import FileError, LayoutError
-from layoutsmt.frontends.ttgir.allocation import Size, allocation_size, total_fits
-from layoutsmt.frontends.ttgir.lowering import Move, access_of
-from layoutsmt.frontends.ttgir.scan import (
-    Module,
-    Operation,
+from layoutsmt.frontends.ttgir.allocation import AllocationSize, allocation_size, total_fits
+from layoutsmt.frontends.ttgir.effects import (
     is_shared,
-    lost_parts,
     may_move_shared,
     outline,
-    scan,
     staged_tiles,
     unchecked,
+    unplaced_subslices,
 )
+from layoutsmt.frontends.ttgir.lowering import Move, access_of
+from layoutsmt.frontends.ttgir.scan import Module, Operation, scan
 from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch, arch
 from layoutsmt.hardware.banks import Kind
-from layoutsmt.ir.spec import Note, Ruling, Spec
+from layoutsmt.ir.spec import Note, Ruling, Setting, Spec
 from layoutsmt.ir.subjects import Access, Storage, label
+from layoutsmt.ir.validate import check_subject
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import tuple_text
 from layoutsmt.layout.linear import LinearLayout
@@ -36,65 +31,8 @@ from layoutsmt.notation.triton.shared import SharedLayout, shared_layout
 from layoutsmt.notation.triton.syntax import SHARED_KINDS, Attribute, Type, number
 from layoutsmt.text import quote
 
-
-@dataclass(frozen=True, slots=True)
-class Placed:
-    """A type's storage, and the model that it was lowered from."""
-
-    storage: Storage
-    model: LinearLayout | SharedLayout
-
-
-def allocation_of(found: Type) -> tuple[int, ...]:
-    """The shape that the encoding lays out, which for a subslice is not the type's own."""
-    whole = found.allocation[-len(found.shape) :] or found.shape
-    if len(whole) != len(found.shape) or any(map(int.__lt__, whole, found.shape)):
-        raise UnmodelledError("the type's shape does not lie within that of its allocation")
-    return whole
-
-
-def key_of(found: Type) -> tuple[object, ...]:
-    """Equal for types with one layout. In registers, the element's type makes no difference."""
-    assert found.encoding
-    is_typed = found.encoding.kind in SHARED_KINDS or found.encoding.kind == "dot_op"
-    return found.encoding, allocation_of(found), found.element if is_typed else None
-
-
-def name_of(found: Type) -> str:
-    """Such as `blocked1_128x64`, or `shared_2x128x64xf16`."""
-    assert found.encoding
-    extents = [*map(str, allocation_of(found))]
-    extents += [element_dtype(found.element).name] if found.encoding.kind in SHARED_KINDS else []
-    return f"{_name(found.encoding)}_{'x'.join(extents)}"
-
-
-def _name(attribute: Attribute) -> str:
-    if attribute.alias or not attribute.parent:
-        return (attribute.alias or attribute.kind)[:40]
-    keys = dict(attribute.fields)
-    number = keys.get("dim", keys.get("opIdx"))
-    return f"{attribute.kind}{number if isinstance(number, int) else ''}_{_name(attribute.parent)}"
-
-
-def placed(found: Type, name: str) -> Placed:
-    assert found.encoding
-    if found.encoding.kind.startswith("#"):
-        raise UnmodelledError(f"the attribute {quote(found.encoding.kind)} is not modelled")
-    if not found.shape:
-        raise UnmodelledError("the type has no constant extents")
-    shape, element = allocation_of(found), element_dtype(found.element)
-    model: LinearLayout | SharedLayout
-    if found.encoding.kind in SHARED_KINDS:
-        model, scope = shared_layout(found.encoding, shape, element.bits), "shared"
-    elif found.is_memdesc:
-        raise LayoutError(f"a memdesc needs a shared layout, not {found.encoding.kind}")
-    else:
-        model, scope = register_layout(found.encoding, shape, element.bits), "register"
-    return Placed(Storage(name, Buffer(shape, element, model.lowered(), scope=scope)), model)
-
-
 MAX_TTGIR_CHARS = 1 << 21
-MAX_SUBJECTS = 2000
+_MAX_SUBJECTS = 2000
 
 _MOVES: dict[str, Kind] = {
     "ttg.local_load": "ld",
@@ -102,6 +40,14 @@ _MOVES: dict[str, Kind] = {
     "ttg.local_alloc": "st",
     "ttg.async_copy_global_to_local": "cp.async",
 }
+
+
+@dataclass(frozen=True, slots=True)
+class _Placed:
+    """A type's storage, and the model that it was lowered from."""
+
+    storage: Storage
+    model: LinearLayout | SharedLayout
 
 
 def read_ttgir(text: str) -> Spec:
@@ -113,7 +59,7 @@ def read_ttgir(text: str) -> Spec:
     if ctas != "1":
         cause = f"num-ctas is {quote(ctas)}, but layouts over several CTAs are not modelled"
         raise FileError(f"{cause}; compile with num_ctas = 1", line)
-    reader = _Reader(module)
+    reader = _ModuleReader(module)
     for operation in module.operations:
         try:
             reader.read(operation)
@@ -130,12 +76,14 @@ def _target(module: Module) -> Arch | None:
         raise FileError(str(error), found[1] if found else None) from None
 
 
-class _Reader:
+class _ModuleReader:
+    """Collects subjects and notes. `_unseen` is the first unchecked use of shared memory."""
+
     def __init__(self, module: Module) -> None:
         target = _target(module)
         self._arch = target or DEFAULT_ARCH
-        self._lost, self._staged = lost_parts(module), staged_tiles(module)
-        self._placed: dict[object, Placed] = {}
+        self._unplaced, self._staged = unplaced_subslices(module), staged_tiles(module)
+        self._placed: dict[object, _Placed] = {}
         self._skipped: dict[Type, str] = {}
         self._subjects: dict[str, Storage | Access] = {}
         self._lines: dict[str, int] = {}
@@ -143,7 +91,7 @@ class _Reader:
         self._module = module
         self._used = {name for x in module.operations for name, _ in x.operands}
         self._unseen: Note | None = None
-        self._sizes: dict[int, Size] = {}
+        self._sizes: dict[int, AllocationSize] = {}
         if not target:
             self._notes.append(Note(f"the module names no target, so {self._arch} is assumed"))
 
@@ -162,7 +110,7 @@ class _Reader:
         # Otherwise a kernel would pass on its layouts alone.
         if self._unseen and not any(isinstance(x, Access) for x in self._subjects.values()):
             message = f"no access to shared memory can be checked, such as {self._unseen.text}"
-            yield Ruling(Finding("checked", "unknown", "smt", message), self._unseen.line or 1)
+            yield Ruling("checked", "unknown", "smt", message, self._unseen.line or 1)
 
     def read(self, operation: Operation) -> None:
         types = [found for found in operation.types if found.encoding]
@@ -190,13 +138,13 @@ class _Reader:
                     self._unseen = self._notes[-1]
 
     def _model(self, found: Type) -> LinearLayout | SharedLayout | None:
-        return None if found in self._skipped else self._placed[key_of(found)].model
+        return None if found in self._skipped else self._placed[_key_of(found)].model
 
     def _allocate(self, operation: Operation, memdesc: Type | None) -> None:
         if not memdesc:
             raise LayoutError(f"{operation.name} needs the type of a memdesc, with its layout")
-        if len(self._sizes) == MAX_SUBJECTS:
-            raise LayoutError(f"there are too many allocations: the limit is {MAX_SUBJECTS}")
+        if len(self._sizes) == _MAX_SUBJECTS:
+            raise LayoutError(f"there are too many allocations: the limit is {_MAX_SUBJECTS}")
         if is_shared(memdesc):
             model = self._model(memdesc)
             shared = model if isinstance(model, SharedLayout) else None
@@ -206,16 +154,16 @@ class _Reader:
         if found in self._skipped:
             return
         try:
-            if (key := key_of(found)) not in self._placed:
-                self._placed[key] = placed(found, self._unused(name_of(found)))
+            if (key := _key_of(found)) not in self._placed:
+                self._placed[key] = _place(found, self._unused(_name_of(found)))
                 self._add(self._placed[key].storage, line)
         except UnmodelledError as reason:
             if str(reason) not in self._skipped.values():
                 self._notes.append(Note(f"a layout, here and wherever used: {reason}", line=line))
             self._skipped[found] = str(reason)
-        if len(self._subjects) + len(self._skipped) > MAX_SUBJECTS:
+        if len(self._subjects) + len(self._skipped) > _MAX_SUBJECTS:
             raise LayoutError(
-                f"there are too many layouts and accesses: the limit is {MAX_SUBJECTS}"
+                f"there are too many layouts and accesses: the limit is {_MAX_SUBJECTS}"
             )
 
     def _move(self, operation: Operation, tensor: Type, memdesc: Type) -> None:
@@ -224,9 +172,9 @@ class _Reader:
             raise LayoutError(f"the tensor and the memdesc need one shape, but have {shapes}")
         if not tensor.encoding or tensor in self._skipped or memdesc in self._skipped:
             raise UnmodelledError("one of its layouts is not modelled")
-        if outline(memdesc) in self._lost:
+        if outline(memdesc) in self._unplaced:
             raise UnmodelledError("it may go through a subslice whose place is not known")
-        registers, shared = self._placed[key_of(tensor)], self._placed[key_of(memdesc)]
+        registers, shared = self._placed[_key_of(tensor)], self._placed[_key_of(memdesc)]
         if not isinstance(registers.model, LinearLayout):
             raise UnmodelledError("its tensor is not in registers")
         if not isinstance(shared.model, SharedLayout):
@@ -245,6 +193,7 @@ class _Reader:
         self._notes.append(Note(text, label(access), operation.line))
 
     def _add(self, subject: Storage | Access, line: int) -> None:
+        check_subject(subject, Setting(self._arch))
         self._subjects[subject.name] = subject
         self._lines[label(subject)] = line
 
@@ -273,3 +222,51 @@ def _assumed(access: Access, move: Move, registers: str) -> Iterator[str]:
         yield "any subslice of this shape"
     if access.overlap:
         yield "threads that hold one element store one value"
+
+
+def _allocation_of(found: Type) -> tuple[int, ...]:
+    """Returns the shape that the encoding lays out, which for a subslice is not the type's own."""
+    whole = found.allocation[-len(found.shape) :] or found.shape
+    if len(whole) != len(found.shape) or any(map(int.__lt__, whole, found.shape)):
+        raise UnmodelledError("the type's shape does not lie within that of its allocation")
+    return whole
+
+
+def _key_of(found: Type) -> tuple[object, ...]:
+    """Types with one layout get one key. In registers, the element's type makes no difference."""
+    assert found.encoding
+    is_typed = found.encoding.kind in SHARED_KINDS or found.encoding.kind == "dot_op"
+    return found.encoding, _allocation_of(found), found.element if is_typed else None
+
+
+def _name_of(found: Type) -> str:
+    """Returns a name such as `blocked1_128x64`, or `shared_2x128x64xf16`."""
+    assert found.encoding
+    extents = [*map(str, _allocation_of(found))]
+    extents += [element_dtype(found.element).name] if found.encoding.kind in SHARED_KINDS else []
+    return f"{_name(found.encoding)}_{'x'.join(extents)}"
+
+
+def _name(attribute: Attribute) -> str:
+    if attribute.alias or not attribute.parent:
+        return (attribute.alias or attribute.kind)[:40]
+    keys = dict(attribute.fields)
+    number = keys.get("dim", keys.get("opIdx"))
+    return f"{attribute.kind}{number if isinstance(number, int) else ''}_{_name(attribute.parent)}"
+
+
+def _place(found: Type, name: str) -> _Placed:
+    assert found.encoding
+    if found.encoding.kind.startswith("#"):
+        raise UnmodelledError(f"the attribute {quote(found.encoding.kind)} is not modelled")
+    if not found.shape:
+        raise UnmodelledError("the type has no constant extents")
+    shape, element = _allocation_of(found), element_dtype(found.element)
+    model: LinearLayout | SharedLayout
+    if found.encoding.kind in SHARED_KINDS:
+        model, scope = shared_layout(found.encoding, shape, element.bits), "shared"
+    elif found.is_memdesc:
+        raise LayoutError(f"a memdesc needs a shared layout, not {found.encoding.kind}")
+    else:
+        model, scope = register_layout(found.encoding, shape, element.bits), "register"
+    return _Placed(Storage(name, Buffer(shape, element, model.lowered(), scope=scope)), model)

@@ -1,0 +1,471 @@
+"""What makes a spec valid. Every front end passes the values that it builds to `validate`.
+
+An invalid value is bad input, not a refuted claim: claims about it would be vacuous or have no
+meaning. Each error is a `KeyedError`, whose path is the key that a spec would have at fault.
+
+>>> from layoutsmt.ir.subjects import LANE
+>>> tile = Storage("tile", Buffer((32,), "f32"))
+>>> load = Access("load", tile, INSTRUCTIONS["ld"], (LANE,), bytes_per_lane=2)
+>>> validate(Spec(Setting(), (tile, load)))
+Traceback (most recent call last):
+layoutsmt.errors.KeyedError: access.load.bytes: ld moves 4, 8, 16 bytes of f32, not 2
+
+A front end that derives one field from another may call the `check_` functions first.
+"""
+
+import keyword
+from collections.abc import Collection, Iterable, Mapping
+from math import prod
+
+from layoutsmt.errors import KeyedError, KeyPath, LayoutError, blame, unknown_name
+from layoutsmt.expr.tree import (
+    Expr,
+    Int,
+    all_of,
+    lt,
+    ne,
+    negate,
+    product,
+    same,
+    substitute,
+    variables,
+)
+from layoutsmt.hardware import hopper
+from layoutsmt.hardware.instructions import INSTRUCTIONS, Instruction
+from layoutsmt.hardware.tmem import TCOL
+from layoutsmt.ir.kernel import MAX_ARRAY_BYTES, Described, Generated, KernelRun, Mapped, Typed
+from layoutsmt.ir.keys import plain_keys, range_fault
+from layoutsmt.ir.pools import by_pool
+from layoutsmt.ir.spec import Setting, Spec
+from layoutsmt.ir.subjects import (
+    MAX_DIMENSIONS,
+    THREAD_NAMES,
+    Access,
+    AnyPermute,
+    Equal,
+    IterationDomain,
+    Permute,
+    Storage,
+    Subject,
+    Tma,
+    UnscheduledPermute,
+    Wgmma,
+    require_fragment,
+    storages_of,
+    table_path,
+)
+from layoutsmt.layout.axis import MEMORY
+from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.dtype import DType
+from layoutsmt.layout.function import FunctionLayout
+from layoutsmt.layout.indexing import Shape, constant, tuple_text
+from layoutsmt.layout.placement import Placement
+from layoutsmt.notation.objects import symbols_of
+from layoutsmt.text import quote
+
+_MAX_UNSCHEDULED_ELEMENTS = 1 << 18
+_MAX_POOL_NAME_CHARS = 64
+
+
+def validate(spec: Spec) -> None:
+    """Raises `KeyedError` at the first thing that is wrong with the spec."""
+    setting, storages = spec.setting, spec.storages
+    _check_setting(setting)
+    paths: set[KeyPath] = set()
+    for subject in spec.subjects:
+        if table_path(subject) in paths:
+            raise KeyedError(table_path(subject), "two subjects have this name; rename one")
+        paths.add(table_path(subject))
+        for used in storages_of(subject):
+            if storages.get(used.name) is not used and storages.get(used.name) != used:
+                _check_unlisted(used, setting)
+        check_subject(subject, setting)
+    for mates in by_pool(storages).values():
+        for storage in mates:
+            _check_pool_member(storage, mates, storages)
+    for run in spec.kernels:
+        _check_kernel(run, setting)
+
+
+def check_subject(subject: Subject, setting: Setting) -> None:
+    with blame(*table_path(subject)):
+        match subject:
+            case Storage():
+                _check_storage(subject, setting)
+            case Access():
+                _check_access(subject, setting)
+            case Equal():
+                _check_one_shape(subject.a.buffer, subject.b.buffer, setting)
+            case _:
+                _check_permute(subject, setting)
+
+
+def check_name(name: str, taken: Collection[str]) -> None:
+    """Refuses a name that an expression could not use, or that would hide another."""
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise LayoutError(f"{quote(name)} cannot stand in an expression; use letters, digits and _")
+    _check_unused(name, taken)
+
+
+def _check_unused(name: str, taken: Collection[str]) -> None:
+    if name in THREAD_NAMES or name in taken:
+        raise LayoutError(f"the name {quote(name)} is already in use; choose another")
+
+
+def _check_setting(setting: Setting) -> None:
+    names: set[str] = set()
+    for symbol in setting.symbols:
+        with blame("params", symbol.name):
+            check_name(symbol.name, names)
+        names.add(symbol.name)
+    with blame("assume"):
+        _check_bound(variables(setting.given), setting.symbols)
+        setting.require_possible(1, "the assumptions contradict each other")
+
+
+def _check_bound(used: Iterable[Expr], known: Collection[Expr]) -> None:
+    """The prover's shortcuts would take any other variable for a constant."""
+    if (stray := next((x for x in used if x not in known), None)) is not None:
+        raise LayoutError(
+            f"{quote(stray.name)}, from {stray.range.lo} to {stray.range.hi}, is not a symbol of "
+            "the spec, a loop or a thread"
+        )
+
+
+def _check_plain_keys(value: object, path: KeyPath, scope: str | None = None) -> None:
+    cls: type = type(value)
+    for field, key in plain_keys(cls).items():
+        if (given := getattr(value, field)) is None or given is False:
+            continue
+        with blame(*path, key.name):
+            if key.scope and scope != key.scope[0]:
+                raise LayoutError(key.scope[1])
+            if key.type == "choice" and given not in key.choices:
+                raise unknown_name(key.name, str(given), map(str, key.choices))
+            if key.type == "constant" and (fault := range_fault(given, key.least, key.most)):
+                raise LayoutError(fault)
+
+
+def _check_storage(storage: Storage, setting: Setting) -> None:
+    buffer, path = storage.buffer, table_path(storage)
+    _check_plain_keys(storage, path, buffer.scope)
+    with blame(*path, "view" if storage.view_of else "layout"):
+        if not buffer.shape and storage.view_of:
+            raise LayoutError("the view has no dimension left; keep one of extent 1")
+        _check_buffer(buffer, setting)
+    if not (storage.view_of or storage.after):
+        with blame(*path, "base"):
+            setting.require_never(lt(buffer.base, 0), "the base can be negative")
+    if storage.capacity is not None and not storage.view_of:
+        with blame(*path, "capacity"):
+            _check_bound(variables(storage.capacity), setting.symbols)
+            memory = {axis for axis in buffer.axes if axis.is_memory()}
+            if memory and memory.isdisjoint({MEMORY, TCOL}):
+                raise LayoutError("the layout has no offsets for a capacity: none on m or TCol")
+    pool = storage.pool
+    if pool is not None and not (pool.isprintable() and 0 < len(pool) <= _MAX_POOL_NAME_CHARS):
+        cause = f"a pool's name has 1 to {_MAX_POOL_NAME_CHARS} printable characters"
+        raise KeyedError((*path, "pool"), cause)
+    if storage.tma:
+        _check_tma(storage.tma, buffer, setting, (*path, "tma"))
+    if storage.wgmma:
+        _check_wgmma(storage.wgmma, buffer, setting, (*path, "wgmma"))
+
+
+def _check_buffer(buffer: Buffer, setting: Setting) -> None:
+    _check_bound(symbols_of(buffer), set(setting.symbols))
+    if not buffer.shape:
+        raise LayoutError("the buffer has no dimension; give it one of extent 1")
+    if buffer.given != setting.given:
+        setting.require_never(negate(buffer.given), "the buffer assumes more than the spec does")
+    if isinstance(layout := buffer.layout, FunctionLayout):
+        cause = f"the function was made for the shape {tuple_text(layout.shape)}"
+        setting.require_never(_differ(buffer.shape, layout.shape), cause)
+
+
+def _check_unlisted(storage: Storage, setting: Setting) -> None:
+    """No `well-formed` would report a layout that misfits its shape, and so drops its claims."""
+    check_subject(storage, setting)
+    with blame(*table_path(storage)):
+        Placement.of(storage.buffer.layout, storage.buffer.shape, setting.given)
+
+
+def _check_tma(tma: Tma, buffer: Buffer, setting: Setting, path: KeyPath) -> None:
+    with blame(*path):
+        setting.arch.require("TMA")
+        _check_descriptor_target(buffer, tma.swizzle_bytes, path)
+    if len(tma.box) != len(buffer.shape) or not all(isinstance(x, int) for x in tma.box):
+        cause = f"give one constant extent for each of the {len(buffer.shape)} dimensions"
+        raise KeyedError((*path, "box"), f"{cause}; use 1 for a dimension that counts stages")
+
+
+def _check_wgmma(wgmma: Wgmma, buffer: Buffer, setting: Setting, path: KeyPath) -> None:
+    dtypes = hopper.WGMMA_DTYPES if wgmma.major == "K" else hopper.WGMMA_MN_MAJOR_DTYPES
+    with blame(*path):
+        setting.arch.require("wgmma")
+        _check_descriptor_target(buffer, wgmma.swizzle_bytes, path)
+        if len(buffer.shape) < 2:
+            raise LayoutError("a wgmma operand has the shape (M or N, K), after any stages")
+        if buffer.dtype.name not in dtypes:
+            raise LayoutError(
+                f"with this major, wgmma takes {', '.join(dtypes)}, not {buffer.dtype}"
+            )
+
+
+def _check_descriptor_target(buffer: Buffer, swizzle_bytes: int, path: KeyPath) -> None:
+    if buffer.scope != "shared" or not buffer.is_addressable or buffer.copies:
+        raise LayoutError("this needs a shared buffer, with no replica and no axis but m")
+    if swizzle_bytes not in hopper.SWIZZLE_MODES_BYTES:
+        cause = f"the modes are 0, 32, 64 and 128 bytes, not {quote(swizzle_bytes)}"
+        raise KeyedError((*path, "swizzle"), cause)
+
+
+def _check_pool_member(
+    storage: Storage, mates: list[Storage], storages: Mapping[str, Storage]
+) -> None:
+    buffer, first, path = storage.buffer, mates[0], table_path(storage)
+    with blame(*path):
+        if not buffer.is_addressable or buffer.scope != first.buffer.scope:
+            raise LayoutError("a pool's buffers are all shared or all global, with no axis but m")
+        if buffer.align != first.buffer.align:
+            raise LayoutError(
+                f"its place in the pool, relative to {first.name}, is unknown; use `after`, or "
+                "give each a `base`"
+            )
+        if len(mates) > 1 and storage.neighbours is None:
+            raise LayoutError("it shares a pool, but lists no neighbours to be disjoint from")
+    # A printed address is reduced, so only buffers placed from it have a true distance to it.
+    others = (x.name for x in mates if x is not storage and not x.after)
+    if storage.printed_address is not None and (other := next(others, None)):
+        cause = f"a printed address gives no place in the pool, relative to {other}"
+        raise KeyedError((*path, "layout"), f"{cause}; use `after`, or give each a `base`")
+    # A pool that has a buffer's name reads as if it held that buffer, and so it must.
+    if not storage.after and (namesake := storages.get(storage.pool or "")):
+        with blame(*path, "pool"):
+            if namesake.view_of:
+                raise LayoutError(f"{namesake.name} is a view; name its buffer, {namesake.owner}")
+            if namesake.pool not in (None, storage.pool):
+                raise LayoutError(
+                    f"{namesake.name} is in the pool {quote(namesake.pool)}; name that"
+                )
+
+
+def _check_access(access: Access, setting: Setting) -> None:
+    path, domain, rank = table_path(access), access.domain, len(access.buffer.shape)
+    check_instruction(access, setting)
+    if access.fragment:
+        check_fragment(access, access.fragment, setting)
+    check_domain(domain, setting, path)
+    if access.instruction.matrices:
+        _check_whole_warps(access, setting)
+    if access.at or access.address is None or access.fragment:
+        _check_coordinates(access.at, rank, domain, setting, (*path, "at"))
+    if access.address is not None:
+        with blame(*path, "address"):
+            _check_bound(variables(access.address), {*setting.symbols, *domain.variables})
+            if not (access.at or access.buffer.swizzle):
+                access.storage.allocated()  # Raises if there is no telling where the buffer ends.
+    limits = {"along": (access.along, rank - 1), "sync": (access.synced_loops, len(domain.loops))}
+    for key, (value, most) in limits.items():
+        if fault := range_fault(value or 0, 0, most):
+            raise KeyedError((*path, key), fault)
+
+
+def check_instruction(access: Access, setting: Setting) -> None:
+    """Checks an access's buffer, instruction, width and plain keys, but not its coordinates."""
+    path, op, scope = table_path(access), access.instruction, access.buffer.scope
+    check_addressable(access.storage, (*path, "buffer"))
+    with blame(*path, "op"):
+        op.require(setting.arch)
+        if op.matrices and scope != "shared":
+            raise LayoutError(f"{op.kind} needs a buffer in shared memory")
+    _check_plain_keys(access, path, scope)
+    _check_width(access.bytes_per_lane, op, access.buffer, setting, (*path, "bytes"))
+
+
+def check_addressable(storage: Storage, path: KeyPath) -> None:
+    if not storage.buffer.is_addressable:
+        raise KeyedError(path, "this needs a shared or global buffer with no axis but m")
+
+
+def default_width(op: Instruction, element: DType, path: KeyPath) -> int:
+    """Returns the bytes that a thread moves if nothing says: one element, or a matrix's row."""
+    allowed, choices = _widths(op, element)
+    if (width := allowed[0] if op.matrices else element.bits // 8) not in allowed:
+        raise KeyedError(path, f"this is needed, as one element is too small: {choices}")
+    return width
+
+
+def _widths(op: Instruction, element: DType) -> tuple[list[int], str]:
+    allowed = [width for width in op.widths_bytes if 8 * width >= element.bits]
+    return allowed, f"{op.kind} moves {', '.join(map(str, allowed))} bytes of {element}"
+
+
+def _check_width(
+    width_bytes: int, op: Instruction, buffer: Buffer, setting: Setting, path: KeyPath
+) -> None:
+    allowed, choices = _widths(op, buffer.dtype)
+    with blame(*path):
+        if width_bytes not in allowed:
+            raise LayoutError(f"{choices}, not {width_bytes}")
+        if buffer.scope == "shared":
+            op.bank_rule(setting.arch, width_bytes)  # Raises if no rule is known.
+
+
+def check_fragment(access: Access, fragment: Buffer, setting: Setting) -> None:
+    memory, op = access.buffer, access.instruction
+    with blame(*table_path(access), "fragment"):
+        if op.matrices and memory.dtype.bits > (16 if op.trans else 32):
+            raise LayoutError(f"{op} would split {memory.dtype} elements between lanes")
+        _check_one_shape(memory, fragment, setting)
+        require_fragment(fragment, access.domain.lanes)
+        Placement.of(fragment.layout, fragment.shape, setting.given)  # Raises unless it fits.
+        _check_buffer(fragment, setting)
+
+
+def check_domain(domain: IterationDomain, setting: Setting, path: KeyPath) -> None:
+    """Refuses a domain in which no thread ever runs, since every claim would hold there."""
+    _check_plain_keys(domain, path)
+    if domain.lanes != setting.arch.warp_lanes:
+        cause = f"a warp has {setting.arch.warp_lanes} lanes on {setting.arch}, not {domain.lanes}"
+        raise KeyedError((*path, "threads"), cause)
+    taken = {x.name for x in setting.symbols}
+    for count, loop in enumerate(domain.loops, start=1):
+        with blame(*path, "for", loop.name):
+            _check_unused(loop.name, taken)
+            taken.add(loop.name)
+            if count > MAX_DIMENSIONS:
+                raise LayoutError(f"there are too many loops: the limit is {MAX_DIMENSIONS}")
+            _check_bound(variables(loop.extent), setting.symbols)
+            runs = all_of(*(lt(0, x.extent) for x in domain.loops[:count]))
+            setting.require_possible(runs, "the loop never runs; its extent must be positive")
+    if domain.when != 1:
+        with blame(*path, "when"):
+            _check_bound(variables(domain.when), {*setting.symbols, *domain.variables})
+            setting.require_possible(domain.active, "no thread ever meets `when`")
+
+
+def _check_whole_warps(access: Access, setting: Setting) -> None:
+    domain, path = access.domain, table_path(access)
+    cause = f"{access.instruction.kind} is executed by all 32 lanes of a warp together"
+    if domain.threads % domain.lanes:
+        raise KeyedError((*path, "threads"), f"{cause}; use a multiple of 32")
+    differs = ne(domain.when, substitute(domain.when, {domain.lane: 0}))
+    with blame(*path, "when"):
+        cause = f"`when` differs within a warp, but {cause}"
+        setting.require_never(all_of(domain.exists, differs), cause)
+
+
+def _check_coordinates(
+    at: Shape, rank: int, domain: IterationDomain, setting: Setting, path: KeyPath
+) -> None:
+    with blame(*path):
+        if len(at) != rank:
+            raise LayoutError(f"give {rank} coordinates, one for each dimension, not {len(at)}")
+        _check_bound(variables(*at), {*setting.symbols, *domain.variables})
+
+
+def _check_permute(permute: AnyPermute, setting: Setting) -> None:
+    path, src, dst = table_path(permute), permute.src.buffer, permute.dst.buffer
+    check_addressable(permute.src, (*path, "src"))
+    check_addressable(permute.dst, (*path, "dst"))
+    _check_one_shape(src, dst, setting)
+    if src.dtype != dst.dtype:
+        raise LayoutError("src and dst need one dtype")
+    _check_in_place(permute)
+    sides = {
+        "load_bytes": (permute.load_bytes, INSTRUCTIONS["ld"], src),
+        "store_bytes": (permute.store_bytes, INSTRUCTIONS["st"], dst),
+    }
+    for key, (width, op, buffer) in sides.items():
+        if width is not None:
+            _check_width(width, op, buffer, setting, (*path, key))
+    if isinstance(permute, Permute):
+        _check_given_schedule(permute, setting)
+    elif isinstance(permute, UnscheduledPermute):
+        _check_can_be_scheduled(permute, setting)
+
+
+def _check_in_place(permute: AnyPermute) -> None:
+    src, dst = permute.src, permute.dst
+    if not permute.in_place:
+        if src.shares_memory(dst):
+            raise LayoutError("src and dst share their memory, so the permute is in place")
+        return
+    if (src.buffer.scope, src.buffer.align) != (dst.buffer.scope, dst.buffer.align):
+        raise LayoutError("in place, src and dst need one scope, and a base each or one align")
+    # Printed addresses are reduced, which can move two buffers onto each other, or apart.
+    first, second = (
+        0 if x.printed_address is None else x.printed_address - x.buffer.base for x in (src, dst)
+    )
+    if first != second and not src.shares_memory(dst):
+        raise LayoutError(
+            "in place, a printed address does not say how far src is from dst; give each a `base`"
+        )
+
+
+def _check_given_schedule(permute: Permute, setting: Setting) -> None:
+    path, domain, buffer = table_path(permute), permute.domain, permute.src.buffer
+    _check_plain_keys(permute, path)
+    check_domain(domain, setting, path)
+    for key, at in (("at", permute.at), ("store_at", permute.store_at)):
+        _check_coordinates(at, len(buffer.shape), domain, setting, (*path, key))
+    for key, width in (("load_bytes", permute.load_bytes), ("store_bytes", permute.store_bytes)):
+        count = 8 * width // buffer.dtype.bits
+        with blame(*path, key):
+            cause = f"a vector joins {count} steps, which does not divide the steps of `for`"
+            setting.require_never(product(loop.extent for loop in domain.loops) % count, cause)
+
+
+def _check_can_be_scheduled(permute: UnscheduledPermute, setting: Setting) -> None:
+    src, dst = permute.src.buffer, permute.dst.buffer
+    size = prod(constant(x, "each extent, unless `at` is given,") for x in src.shape + dst.copies)
+    if size > _MAX_UNSCHEDULED_ELEMENTS:
+        raise LayoutError(
+            f"a schedule is found for at most {_MAX_UNSCHEDULED_ELEMENTS} elements; give `at`"
+        )
+    _check_plain_keys(IterationDomain(permute.threads), table_path(permute))
+    for buffer in (src, dst):
+        Placement.of(buffer.layout, buffer.shape, setting.given)  # Raises unless the shape fits.
+
+
+def _check_one_shape(a: Buffer, b: Buffer, setting: Setting) -> None:
+    shapes = " and ".join(tuple_text(x.shape)[:80] for x in (a, b))
+    cause = f"the two buffers need one shape, but have {shapes}"
+    setting.require_never(_differ(a.shape, b.shape), cause)
+
+
+def _differ(a: Shape, b: Shape) -> Int:
+    return negate(same(a, b)) if len(a) == len(b) else 1
+
+
+def _check_kernel(run: KernelRun, setting: Setting) -> None:
+    path = "kernel", run.name
+    if setting.arch.is_amd:
+        cause = f"only NVIDIA's kernels can be traced, and the arch is {setting.arch}"
+        raise KeyedError(path, cause)
+    for key, extents in (("grid", run.grid), ("block", run.block)):
+        if extents is not None and not (1 <= len(extents) <= 3 and min(extents) >= 1):
+            raise KeyedError((*path, key), "give one to three positive extents")
+    _check_plain_keys(run, path)
+    for key, arguments in (("args", run.args), ("variables", run.variables.values())):
+        with blame(*path, key):
+            for argument in arguments:
+                check_argument(argument)
+
+
+def check_argument(argument: Described) -> None:
+    if isinstance(argument, Mapped):
+        check_argument(argument.array)
+    if isinstance(argument, Generated | Typed) and argument.dtype.bits < 8:
+        raise LayoutError(f"pass {argument.dtype} packed, as u8")
+    if not isinstance(argument, Generated):
+        return
+    shape, fill = argument.shape, argument.fill
+    if not 1 <= len(shape) <= MAX_DIMENSIONS or min(shape) < 1:
+        raise LayoutError(f"an array has 1 to {MAX_DIMENSIONS} extents, all of them positive")
+    if prod(shape) * argument.dtype.bits // 8 > MAX_ARRAY_BYTES:
+        raise LayoutError("the array is too large: the limit is 1 GiB")
+    if isinstance(fill, range) and not -(2**63) <= fill.start < fill.stop <= 2**63:
+        written = quote(f"{fill.start}..{fill.stop - 1}")
+        raise LayoutError(f"{written} is not LOW..HIGH, in that order and within 64 bits")

@@ -1,0 +1,162 @@
+"""Turns each buffer's repair into the `BufferFix` that users see, with its final verdict."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from layoutsmt.claims.access.bank_conflicts import figures_of
+from layoutsmt.claims.context import Finding, assignments
+from layoutsmt.expr.printing import to_c, to_python
+from layoutsmt.ir.spec import Verdict
+from layoutsmt.ir.subjects import Subject, SynthesizedPermute, label, storages_of
+from layoutsmt.notation.printing import Rewriting, coordinate_names, lambda_text, rewritten
+from layoutsmt.repair.draft import Draft, swizzle_phase
+from layoutsmt.repair.repair import BANK_CLAIMS, Repair
+from layoutsmt.report.fixes import BufferFix, Wavefronts, worst_verdict
+
+_CHANGE_ALL = (
+    "The accesses below must take the new layout too, or the kernel will corrupt its data. They "
+    "were not checked against it."
+)
+_NOT_CHECKED = "The accesses below were not checked."
+
+
+class Spelling(NamedTuple):
+    """How the user wrote the layouts: each one's text, and the names that a lambda must avoid."""
+
+    texts: Mapping[str, str]
+    params: set[str]
+
+
+class FixedCase(NamedTuple):
+    """One case of the sweep, as it was `given` and with every `final` layout in place."""
+
+    given: Draft
+    final: Draft
+    repairs: Mapping[str, Repair]
+    spelling: Spelling
+
+    def has_new_layout(self, name: str) -> bool:
+        return name in self.repairs and self.repairs[name].has_new_layout
+
+    def coordinates(self, name: str) -> list[str]:
+        """Returns names for the coordinates of the buffer's lambda."""
+        rank = len(self.final.storages[name].buffer.shape)
+        return coordinate_names(self.spelling.texts[name], rank, self.spelling.params)
+
+    def layout(self, name: str) -> Rewriting:
+        """Returns the final layout in the user's notation."""
+        if not self.has_new_layout(name):
+            return Rewriting(self.spelling.texts[name], True)
+        buffer = self.final.storages[name].buffer
+        return rewritten(buffer, self.spelling.texts[name], self.coordinates(name))
+
+
+def described(cases: Sequence[FixedCase], names: Sequence[str]) -> dict[str, BufferFix]:
+    """Returns a fix for each buffer that was searched for, or that is not proved as it stands."""
+    each = [{x: fix for x in names if (fix := _concluded(case, x))} for case in cases]
+    if not cases[0].final.spec.sweep:
+        return each[0]
+    listed = dict.fromkeys(name for fixes in each for name in fixes)
+    return {name: _joined(name, cases, [fixes.get(name) for fixes in each]) for name in listed}
+
+
+def _concluded(case: FixedCase, name: str) -> BufferFix | None:
+    """A buffer is proved only if all that is claimed of it holds, and the spec has all its uses."""
+    draft, repair = case.final, case.repairs.get(name)
+    faults = [
+        (subject, finding)
+        for subject, finding in draft.findings(name)
+        if not finding.is_proved and any(x.owner == name for x in storages_of(subject))
+    ]
+    verdicts: list[Verdict] = [x.verdict for _, x in faults if x.claim not in BANK_CLAIMS]
+    notes = [
+        _fault_note(subject, finding)
+        for subject, finding in faults
+        if finding.claim not in BANK_CLAIMS or isinstance(subject, SynthesizedPermute)
+    ]
+    # No layout is sought for a schedule that was found. A new one serves the rest, and stands.
+    if not repair and any(isinstance(subject, SynthesizedPermute) for subject, _ in faults):
+        verdicts.append("unknown")
+    if omitted := [x.text for x in draft.spec.notes if not x.subject and x.buffer in (name, None)]:
+        verdicts.append("unknown")
+        notes.append(_CHANGE_ALL if case.has_new_layout(name) else _NOT_CHECKED)
+        notes += [f"Not in the spec: {text}" for text in omitted]
+    if not (repair or verdicts):
+        return None
+    fix = _buffer_fix(case, name, repair or Repair(draft, draft))
+    return replace(fix, verdict=worst_verdict(fix.verdict, *verdicts), notes=(*fix.notes, *notes))
+
+
+def _fault_note(subject: Subject, finding: Finding) -> str:
+    head = f"{label(subject)} {finding.claim} is {finding.verdict}"
+    if finding.claim in BANK_CLAIMS:
+        return (
+            f"{head}, but a layout is found only for a schedule that is given. Give its `at`, or "
+            "try other `threads`, `load_bytes` or `store_bytes`."
+        )
+    return f"{head}: {finding.message}"
+
+
+def _buffer_fix(case: FixedCase, name: str, repair: Repair) -> BufferFix:
+    draft, coordinates, notes = case.final, case.coordinates(name), list(repair.notes)
+    buffer, offset = draft.storages[name].buffer, draft.offset(name, coordinates)
+    if buffer.swizzle and swizzle_phase(buffer) is None:
+        period_bytes = buffer.swizzle.size() * buffer.dtype.bits // 8
+        notes.append(
+            "The layout swizzles addresses. The lambda and the C hold only where the buffer starts "
+            f"at a multiple of {period_bytes} bytes."
+        )
+    for access, address in draft.addressed(name).items() if repair.has_new_layout else ():
+        notes.append(f"The kernel's address in access.{access} becomes {to_python(address)}")
+    before, after = _worst(repair.before, name), _worst(draft, name)
+    return BufferFix(
+        layout=case.layout(name).text,
+        lambda_text=lambda_text(coordinates, to_python(offset)),
+        c=to_c(offset),
+        span=draft.span(name),
+        family=repair.family,
+        verdict=repair.verdict,
+        wavefronts={x: Wavefronts(before[x][0], *after[x]) for x in after},
+        clash=repair.clash,
+        notes=tuple(notes),
+    )
+
+
+def _worst(draft: Draft, name: str) -> dict[str, tuple[int | None, int | None]]:
+    """Returns the wavefronts and the phases of each access's worst instruction."""
+    costs = draft.costs(name)
+    return {title: figures_of(x)[1:] if x else (None, None) for title, x in costs.items()}
+
+
+def _joined(name: str, cases: Sequence[FixedCase], fixes: Sequence[BufferFix | None]) -> BufferFix:
+    """Joins a buffer's fixes for the cases of a sweep, in a lambda that chooses among them."""
+    coordinates = cases[0].coordinates(name)
+    offsets = [case.final.offset(name, coordinates) for case in cases]
+    function = lambda_text(coordinates, by_case(cases, list(map(to_python, offsets))))
+    texts = {case.layout(name).text for case in cases}
+    pairs = zip(cases, fixes, strict=True)
+    own = {assignments(case.final.spec.sweep): fix for case, fix in pairs if fix}
+    tests = [f"{_test(case, '&&')} ? {to_c(x)} : " for case, x in zip(cases, offsets, strict=True)]
+    return BufferFix(
+        layout=texts.pop() if len(texts) == 1 else function,
+        lambda_text=function,
+        c="".join(tests[:-1]) + to_c(offsets[-1]),
+        span=max(case.final.span(name) for case in cases),
+        family=", or ".join(dict.fromkeys(fix.family for fix in own.values())),
+        verdict=worst_verdict(*(fix.verdict for fix in own.values())),
+        wavefronts={f"{x} ({c})": n for c, fix in own.items() for x, n in fix.wavefronts.items()},
+        clash=tuple(dict.fromkeys(access for fix in own.values() for access in fix.clash)),
+        notes=tuple(f"With {c}: {x}" for c, fix in own.items() for x in (fix.layout, *fix.notes)),
+    )
+
+
+def by_case(cases: Sequence[FixedCase], values: Sequence[str]) -> str:
+    """Returns a Python expression that has each value in its case. The last one needs no test."""
+    others = ((case, x) for case, x in zip(cases, values, strict=True) if x != values[-1])
+    return "".join(f"({x}) if {_test(case, 'and')} else " for case, x in others) + values[-1]
+
+
+def _test(case: FixedCase, conjunction: str) -> str:
+    sweep = case.final.spec.sweep
+    return f" {conjunction} ".join(f"{name} == {value}" for name, value in sweep.items())

@@ -1,0 +1,204 @@
+"""`verify`, `fix` and `show` take buffers, layout objects and specs, and not only text."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import layoutsmt as ls
+from layoutsmt import cute
+from layoutsmt.frontends.toml.read import read_specs
+from layoutsmt.ir.spec import Note
+from layoutsmt.notation.printing import Rewriting
+from layoutsmt.repair import describe
+from tests.random_layouts import layouts
+from tests.specs import one_access, one_buffer
+
+REPLICATED = (
+    "#ttg.linear<{register = [[0, 1], [0, 0]], lane = [[1, 0], [2, 0], [4, 2], [0, 2], [0, 0]], "
+    "warp = [], block = []}>"
+)
+SWIZZLED = "#ttg.swizzled_shared<{vec = 4, perPhase = 1, maxPhase = 8, order = [1, 0]}>"
+COLUMN = {"op": "ld", "at": "lane, 0"}
+PITCH = ls.symbol("pitch", 24, 40)
+PITCHED = ls.TileLayout(ls.S[(32, 32) : (PITCH, 1)])
+
+
+def outcome(report):
+    return [(x.claim, x.verdict, x.ways, x.witness) for x in report.results]
+
+
+def verdicts(report):
+    return {x.claim: x.verdict for x in report.results}
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(layouts(), st.sampled_from(["f32", "f16"]))
+def test_a_random_layout_and_its_text_agree(layout, dtype):
+    buffer = ls.Buffer((layout.size(),), dtype, layout)
+    keys = {"op": "st", "at": f"lane % {layout.size()}"} if buffer.is_addressable else {}
+    shaped = {"dtype": dtype, "shape": buffer.shape, **keys}
+    expected = outcome(ls.verify(repr(layout), **shaped))
+    assert outcome(ls.verify(layout, **shaped)) == outcome(ls.verify(buffer, **keys)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "keys", "is_proved"),
+    [
+        (REPLICATED, (8, 4), {}, True),
+        ("mma.m16n8k16.c", (16, 8), {}, True),
+        ("S[(128,8):(1@TLane,1@TCol)]", (128, 8), {}, True),
+        (SWIZZLED, (32, 32), COLUMN, False),
+        (SWIZZLED, (32, 32), {"op": "ld", "at": "lane, 0", "bytes": 16}, True),
+        ("lambda r, c: 32*r + (c ^ r)", (32, 32), COLUMN, True),
+        ("lambda r, c: 32*r + (c | r)", (32, 32), COLUMN, False),
+        ("Sw<5,0,5> o (32,32):(32,1)", (32, 32), COLUMN, True),
+        ("SwizzleLayout(0, 4, 5)", (32, 32), COLUMN, False),
+    ],
+)
+def test_what_parse_returns_agrees_with_its_text(text, shape, keys, is_proved):
+    layout, keys = (
+        ls.parse(text, shape=shape, dtype="f32"),
+        {"dtype": "f32", "shape": shape, **keys},
+    )
+    report = ls.verify(layout, **keys)
+    assert (outcome(report), report.ok) == (outcome(ls.verify(text, **keys)), is_proved)
+    assert ls.show(layout, **keys).text() == ls.show(text, **keys).text()
+    in_table = ls.verify(one_buffer(layout, shape=shape))
+    assert outcome(in_table) == outcome(report)[:1]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_proved"), [("(999,999):(999,1)", True), ("(8,8):(7,1)", False)]
+)
+def test_with_no_dtype_the_size_is_left_unchecked_and_said_to_be(text, is_proved):
+    report = ls.verify(ls.parse(text))
+    assert (report.ok, list(verdicts(report))) == (is_proved, ["well-formed"])
+    assert "no dtype was given" in report.results[0].assumptions[-1]
+    assert "fits shared memory" in report.unchecked[0].message
+    assert not ls.verify(ls.parse(text), dtype="f32").ok
+
+
+@pytest.mark.parametrize("keys", [COLUMN, {"scope": "shared"}])
+def test_what_depends_on_the_dtype_needs_one(keys):
+    with pytest.raises(ls.LayoutError, match="'dtype' is missing"):
+        ls.verify(ls.parse("(32,32):(32,1)"), **keys)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        PITCHED,
+        ls.Buffer((32, 32), "f32", PITCHED).permute(1, 0),
+        cute.Layout((32, 32), (PITCH, 1)),
+        ls.parse("lambda r, c: p*r + c", shape=[32, 32], params={"p": PITCH}),
+    ],
+)
+def test_a_claim_is_about_every_value_of_an_objects_symbols(layout):
+    (refuted,) = ls.verify(layout, dtype="f32").results
+    assert (refuted.verdict, refuted.witness["params"]) == ("refuted", {"pitch": 24})
+    assert "24 <= pitch <= 40" in refuted.assumptions
+    assert ls.verify(layout, dtype="f32", assume="pitch >= 32").ok
+    swept = ls.verify(layout, dtype="f32", params={"pitch": [31, 32]})
+    assert [x.verdict for x in swept.results] == ["refuted", "proved"]
+
+
+def test_a_shape_may_have_symbols():
+    rows = ls.symbol("rows", 1, 2000)
+    keys = {"dtype": "f32", "shape": [rows, 32]}
+    (result,) = ls.verify("lambda r, c: 32*r + c", **keys).results
+    assert (result.verdict, result.witness["params"]) == ("refuted", {"rows": 1817})
+    assert ls.verify("lambda r, c: 32*r + c", scope="global", **keys).ok
+
+
+def test_a_buffer_keeps_its_placement_and_its_assumptions():
+    def aligned(buffer):
+        return verdicts(ls.verify(buffer, op="ld", at="0, 0", bytes=16))["aligned"]
+
+    tile = ls.Buffer((8, 32), "f32")
+    assert aligned(tile[:, 4:]) == aligned(replace(tile, align=16)) == "proved"
+    for moved in (
+        tile[:, 2:],
+        *(replace(tile, **{key: 2}) for key in ("base", "elem_offset", "align")),
+    ):
+        assert aligned(moved) == "refuted"
+    assert ls.verify(ls.Buffer((32, 32), "f32", PITCHED, given=PITCH // 32)).ok
+
+
+def test_a_buffer_may_give_a_function_another_shape():
+    function = ls.parse("lambda i: i ^ (i >> 5)", shape=[1024])
+    assert ls.verify(ls.Buffer((32, 32), "f32", function), **COLUMN).ok
+
+
+@pytest.mark.parametrize(
+    ("source", "keys", "message"),
+    [
+        (ls.Buffer((8,), "f32"), {"dtype": "f16"}, "holds f32"),
+        (ls.Buffer((8,), "f32"), {"shape": [8]}, "says this itself"),
+        (ls.Buffer((PITCH,), "f32"), {"params": {"pitch": 8}}, "made for pitch from 24 to 40"),
+        (ls.Buffer((ls.symbol("lane"),), "f32"), {}, "already in use"),
+        (ls.Buffer((PITCH,), "f32", base=ls.symbol("pitch")), {}, "different ranges"),
+        (ls.Buffer((), "f32"), {}, "no dimension"),
+        (one_buffer("8:1"), {"dtype": "f32"}, "not with a spec"),
+        (object(), {}, "expected the text of a layout"),
+    ],
+)
+def test_bad_objects_are_refused(source, keys, message):
+    with pytest.raises(ls.LayoutError, match=message):
+        ls.verify(source, **keys)
+
+
+@pytest.mark.parametrize(
+    ("layout", "mark"),
+    [
+        (ls.Buffer((32, 32), "f32", base=256, elem_offset=32), "ComposeLayout("),
+        (ls.parse("S[32,32]"), "ComposeLayout("),
+        (cute.parse("(32,32):(32,1)"), "Sw<"),
+        (ls.parse("lambda y, x: 32*y + x", shape=[32, 32]), "lambda y, x"),
+        (ls.TileLayout(ls.S[(32, 32) : (32 * ls.symbol("k", 1, 2), 1)]), "ComposeLayout("),
+    ],
+)
+def test_fix_takes_an_object_and_answers_in_its_notation(layout, mark):
+    result = ls.fix(layout, dtype="f32", **COLUMN)
+    assert (result.ok, mark in result.buffers["tile"].layout, result.notes) == (True, True, ())
+    assert not ls.verify(layout, dtype="f32", **COLUMN).ok
+    assert ls.verify(result.tables).ok
+
+
+@pytest.mark.parametrize("layout", [ls.parse("S[32,32]"), ls.Buffer((32, 32), "f32")])
+def test_fix_says_that_a_layout_alone_has_nothing_to_fix(layout):
+    result = ls.fix(layout)
+    assert (result.buffers, "nothing to fix" in result.notes[0]) == ({}, True)
+
+
+def test_a_spec_value_is_verified_drawn_and_fixed():
+    tables = one_access(one_buffer("(32,32):(32,1)"), "ld", ["lane", 0])
+    (spec,) = read_specs(tables)
+    assert outcome(ls.verify(spec)) == outcome(ls.verify(tables))
+    assert ls.show(spec).text() == ls.show(tables).text()
+    result = ls.fix(spec)
+    assert (result.ok, ls.verify(spec).ok, ls.verify(result.spec).ok) == (True, False, True)
+    assert result.buffers["t"].c == ls.fix(tables).buffers["t"].c
+    assert ls.fix(replace(spec, notes=(Note("another load"),))).exit_code == 3
+    with pytest.raises(ls.LayoutError, match="does not list"):
+        ls.fix(replace(spec, subjects=spec.subjects[1:]))
+
+
+@pytest.mark.parametrize("wrong", ["(32,32):(32,1)", "(32,32):(33,1)"])
+@pytest.mark.parametrize("as_value", [False, True])
+def test_fix_does_not_prove_text_that_differs_from_what_it_proved(monkeypatch, wrong, as_value):
+    monkeypatch.setattr(describe, "rewritten", lambda *_: Rewriting(wrong, True))
+    tables = one_access(one_buffer("(32,32):(32,1)"), "ld", ["lane", 0])
+    fix = ls.fix(read_specs(tables)[0] if as_value else tables).buffers["t"]
+    assert (fix.verdict, "as it is written" in fix.notes[-1]) == ("unknown", True)
+
+
+def test_what_the_functions_return_is_exported():
+    tile = ls.Buffer((32, 32), "f32")
+    report = ls.verify(tile)
+    assert isinstance(report, ls.Report)
+    assert isinstance(report.results[0], ls.Result)
+    assert isinstance(ls.fix(tile), ls.Fix)
+    assert isinstance(ls.show(ls.parse("8:1")), ls.Picture)
+    assert all(hasattr(ls, name) for name in ls.__all__)
