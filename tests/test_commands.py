@@ -42,6 +42,7 @@ def shell(tmp_path, monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lines", list(scripts()))
 def test_the_commands_of_a_block(lines, shell):
     for line in lines:
@@ -54,6 +55,7 @@ def test_the_commands_of_a_block(lines, shell):
             assert run.returncode == ("exits with 1" in remark), run.stdout + run.stderr
 
 
+@pytest.mark.slow
 def test_the_tutorial_from_top_to_bottom(shell):
     steps = blocks(TUTORIAL)
     assert {kind for kind, _ in steps} == {"console", "python", "toml"}
