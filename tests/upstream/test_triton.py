@@ -146,6 +146,6 @@ def test_the_live_allocations_are_those_of_tritons_allocator():
     """Triton lets a loop's argument that nothing reads share its memory, and we do not."""
     bodies = (generated.tile_statements(random.Random(seed), [])[0] for seed in range(300))
     texts = [generated.tiles_module("\n".join(body), rows=4) for body in bodies]
-    ours = [int(re.search(r"\d+", read_ttgir(x).rulings[0].finding.message)[0]) for x in texts]
+    ours = [int(re.search(r"\d+", read_ttgir(x).rulings[0].message)[0]) for x in texts]
     theirs = ask_triton("shared", ({"text": text} for text in texts))
     assert Counter(np.subtract(ours, theirs).tolist()) == {0: 296, 2048: 4}
