@@ -65,10 +65,15 @@ def edits_for(tables: _Tables, cases: Sequence[FixedCase], fixes: Mapping[str, B
     for name, fix in fixes.items():
         if not (first := next((case for case in cases if case.has_new_layout(name)), None)):
             continue
-        keys = _layout_keys(keys_of(tables, "buffer", name), first, name) | {"layout": fix.layout}
+        old_keys = keys_of(tables, "buffer", name)
+        keys = _layout_keys(old_keys, first, name) | {"layout": fix.layout}
         if first.final.spec.sweep and fix.layout == fix.lambda_text:
             shapes = zip(*(case.final.storages[name].buffer.shape for case in cases), strict=True)
             keys["shape"] = [by_case(cases, list(map(str, extents))) for extents in shapes]
+        elif isinstance(given := old_keys["layout"], Buffer):
+            # It stays a `Buffer`, since keys cannot say every base that one may have.
+            shape = first.final.storages[name].buffer.shape
+            keys = {"layout": _with_text(replace(given, shape=shape), fix.layout)}
         edits |= {("buffer", name, key): value for key, value in keys.items()}
         for access in first.final.addressed(name):
             old = str(keys_of(tables, "access", access)["address"])
@@ -115,18 +120,17 @@ def _unknown_name(error: BaseException | None) -> str | None:
 
 def with_texts_read(case: FixedCase, fixes: Mapping[str, BufferFix]) -> Spec:
     """Reads back only the layouts' texts, for a spec that has no tables."""
-    draft, setting = case.final, case.final.spec.setting
+    draft = case.final
     for name in filter(case.has_new_layout, fixes):
-        buffer = draft.storages[name].buffer
-        parsed = read_layout(
-            fixes[name].layout,
-            shape=buffer.shape,
-            element_bits=buffer.dtype.bits,
-            given=setting.given,
-        )
-        layout = Buffer(buffer.shape, buffer.dtype, parsed.layout).layout
-        draft = draft.with_layout(name, layout, parsed.swizzles_address)
+        buffer = _with_text(draft.storages[name].buffer, fixes[name].layout)
+        draft = draft.with_layout(name, buffer.layout, buffer.swizzles_address)
     return draft.spec
+
+
+def _with_text(buffer: Buffer, text: str) -> Buffer:
+    parsed = read_layout(text, shape=buffer.shape, element_bits=buffer.dtype.bits)
+    layout = Buffer(buffer.shape, buffer.dtype, parsed.layout).layout
+    return replace(buffer, layout=layout, swizzles_address=parsed.swizzles_address, inherited=None)
 
 
 def checked(

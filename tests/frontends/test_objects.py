@@ -153,6 +153,8 @@ def test_bad_objects_are_refused(source, keys, message):
     ("layout", "mark"),
     [
         (ls.Buffer((32, 32), "f32", base=256, elem_offset=32), "ComposeLayout("),
+        (ls.Buffer((32, 32), "f32", base=4, align=16), "ComposeLayout("),
+        (ls.Buffer((32, 32), "f32", base=4 * ls.symbol("word", 0, 9)), "ComposeLayout("),
         (ls.parse("S[32,32]"), "ComposeLayout("),
         (cute.parse("(32,32):(32,1)"), "Sw<"),
         (ls.parse("lambda y, x: 32*y + x", shape=[32, 32]), "lambda y, x"),
