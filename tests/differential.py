@@ -13,7 +13,7 @@ from layoutsmt.claims.prover import Prover
 from layoutsmt.frontends.toml.read import read_specs, read_toml
 from layoutsmt.frontends.toml.write import UnwritableError, to_toml
 from layoutsmt.ir.subjects import label
-from layoutsmt.layout.function import Intermediate
+from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.synth.permute import with_schedules
 from tests.oracle import index_maps
 from tests.oracle.specs import decide

@@ -5,7 +5,7 @@ from itertools import product
 from hypothesis import strategies as st
 
 from layoutsmt.expr.tree import variable
-from layoutsmt.notation.python_expr import Reader
+from layoutsmt.notation.python_expr import ExprReader
 
 RANGES = {"x": (0, 11), "y": (-5, 6), "z": (1, 4)}
 NAMES = {name: variable(name, *limits) for name, limits in RANGES.items()}
@@ -42,7 +42,7 @@ texts = st.recursive(
 
 
 def built(text):
-    return Reader(NAMES).read(text)
+    return ExprReader(NAMES).read(text)
 
 
 def python_values(text):

@@ -12,8 +12,8 @@ from layoutsmt.ir.subjects import Equal, Storage
 from layoutsmt.layout import dtype as dtypes
 from layoutsmt.layout.axis import AXES
 from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.function import Placement
 from layoutsmt.layout.indexing import Shape, tuple_text
-from layoutsmt.layout.placement import Placement
 from layoutsmt.layout.tirx.canonical import fusable_chain
 from layoutsmt.layout.tirx.iters import R
 from layoutsmt.layout.tirx.layouts import TileLayout

@@ -9,17 +9,17 @@ from layoutsmt.expr.tree import Int
 from layoutsmt.layout import dtype as dtypes
 from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.function import Layout
 from layoutsmt.layout.index_map.map import IndexMap, proved_map, traced
 from layoutsmt.layout.index_map.partition import positive_shape
 from layoutsmt.layout.indexing import integer, integers, symbol
-from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.tirx.layouts import SwizzleLayout
 from layoutsmt.notation.lambdas import read_index_map
 from layoutsmt.notation.objects import read_object, text_of
 from layoutsmt.notation.parse import SWIZZLE_UNITS, read_layout
 from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.preprocess import named_unknowns, without_comments
-from layoutsmt.notation.python_expr import Reader
+from layoutsmt.notation.python_expr import ExprReader
 
 # Two run-time values are unrelated even in two layouts, so no two may get one symbol.
 _UNKNOWNS = count(1)
@@ -59,7 +59,7 @@ def read(
     element_bits = None if dtype is None else dtypes.dtype(dtype).bits
     names, own_axes = _checked_params(params), [Axis.get(axis) for axis in axes]
     if (text := text_of(source)) is None:
-        layout = read_object(source, reader := Reader(names), own_axes)
+        layout = read_object(source, reader := ExprReader(names), own_axes)
         reader.refuse_hazards()
         return ParsedLayout.of(layout, extents).in_units(swizzle_units, element_bits)
     text, names = _with_unknowns(without_comments(text), names)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from layoutsmt.cuda.source import Defines, Source, build, read_source
+from layoutsmt.cuda.source import Defines, KernelSource, build, read_source
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.arch import arch as find_arch
@@ -44,11 +44,11 @@ def trace(
     """
     default = DEFAULT_ARCH
     if isinstance(source, str):
-        given = Source(source.removeprefix("\ufeff"), None, include, defines)
+        given = KernelSource(source.removeprefix("\ufeff"), None, include, defines)
     elif isinstance(source, os.PathLike):
         given = read_source(Path(source), include, defines)
     elif isinstance(source, triton.TritonKernel):
-        given = Source(triton.triton_ptx(source))
+        given = KernelSource(triton.triton_ptx(source))
         default = stated_target(given.text) or default
         grid = triton.triton_grid(source, grid)
         args = triton.triton_arguments(source, args, _count(grid))

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layoutsmt.cuda.driver import DriverError, Gpu, Launch
+from layoutsmt.cuda.driver import DriverError, Gpu, GpuLaunch
 from layoutsmt.cuda.memory import Array
-from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, LaunchPlan, Scalar, Tensor, Values
+from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, DenseTensor, LaunchPlan, Scalar, Values
 from layoutsmt.cuda.timing import Timing, time_launches
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.families.reference import Case, fill_with_noise, numpy_type
@@ -52,7 +52,7 @@ class Rounds(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _Launches:
-    launches: Sequence[Launch]
+    launches: Sequence[GpuLaunch]
 
     def __call__(self) -> None:
         for launch in self.launches:
@@ -151,5 +151,5 @@ def _values(plan: LaunchPlan, inputs: Values, output: Array) -> Values:
     return {**inputs, OUTPUT: output, **workspace}
 
 
-def _zeros(tensor: Tensor) -> Array:
+def _zeros(tensor: DenseTensor) -> Array:
     return np.zeros(tensor.shape, numpy_type(tensor.dtype))

@@ -18,7 +18,7 @@ from layoutsmt.claims.context import Finding, ProofContext
 from layoutsmt.claims.permute import given as permute
 from layoutsmt.claims.permute import synthesized as planned
 from layoutsmt.expr.tree import CONDITIONS, Expr, index
-from layoutsmt.hardware.hopper import SWIZZLE_MODES_BYTES, mode_swizzle
+from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES, mode_swizzle
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import (
     Access,

@@ -10,7 +10,7 @@ from layoutsmt.errors import InexactError
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.indexing import tuple_text
 from layoutsmt.notation.parse import SWIZZLE_UNITS
-from layoutsmt.notation.python_expr import Reader, split_list
+from layoutsmt.notation.python_expr import ExprReader, split_list
 from layoutsmt.report.records import ExitCode
 
 
@@ -54,7 +54,7 @@ def convert(
 
 
 def _number(text: str, params: dict[str, Int]) -> Int:
-    reader = Reader(params)
+    reader = ExprReader(params)
     value = reader.read(text)
     reader.refuse_hazards()
     return value

@@ -14,7 +14,7 @@ from layoutsmt.claims.context import Setting
 from layoutsmt.codegen.problem import Problem
 from layoutsmt.codegen.render import render
 from layoutsmt.codegen.shared_access import DeviceFunction, end_bytes, pool
-from layoutsmt.cuda.plan import Call, LaunchPlan, Tensor
+from layoutsmt.cuda.plan import DenseTensor, KernelCall, LaunchPlan
 from layoutsmt.frontends.toml.write import to_toml
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.devices import Device, max_registers
@@ -94,12 +94,12 @@ class Kernel(ABC):
         """Returns this kernel on each problem whose whole grid is simulated."""
         return (self.reduced(),)
 
-    def last_blocks(self, call: Call) -> Set[int]:
+    def last_blocks(self, call: KernelCall) -> Set[int]:
         """Returns the blocks of a launch that produce the output's `LAST_RESULTS`."""
         return set(range(call.grid)[-LAST_RESULTS:])
 
     @abstractmethod
-    def calls(self, resident_blocks: int) -> tuple[Call, ...]:
+    def calls(self, resident_blocks: int) -> tuple[KernelCall, ...]:
         """Returns the launches, for a GPU on which one wave of the first has `resident_blocks`."""
 
     def access_repeats(self) -> Mapping[str, Fraction]:
@@ -146,7 +146,7 @@ class Kernel(ABC):
         return False
 
     @property
-    def workspace(self) -> Tensor | None:
+    def workspace(self) -> DenseTensor | None:
         """The scratch array through which one launch passes results to the next, if any."""
         return None
 

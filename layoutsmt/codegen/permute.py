@@ -19,8 +19,8 @@ from layoutsmt.hardware.arch import Arch
 from layoutsmt.ir.permute_schedule import BlockFormula, unknowns
 from layoutsmt.ir.subjects import Permute, SynthesizedPermute
 from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.function import Placement
 from layoutsmt.layout.indexing import Shape, constant, unflatten
-from layoutsmt.layout.placement import Placement
 
 _WORD_BITS = 32
 # Every intermediate value fits an int, or else the function is refused.

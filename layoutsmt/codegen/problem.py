@@ -6,7 +6,7 @@ from dataclasses import Field, fields
 from typing import Any, ClassVar
 
 from layoutsmt.codegen.fusion import Axis, FusedVariable, Fusion
-from layoutsmt.cuda.plan import Operand, Scalar, Tensor
+from layoutsmt.cuda.plan import DenseTensor, Operand, Scalar
 from layoutsmt.errors import LayoutError
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.text import quote
@@ -33,7 +33,7 @@ class Problem(ABC):
 
     @property
     @abstractmethod
-    def output(self) -> Tensor: ...
+    def output(self) -> DenseTensor: ...
 
     def options(self) -> dict[str, Any]:
         """Returns the JSON values of the family's options, which make the same problem again.
@@ -58,7 +58,7 @@ class Problem(ABC):
     def traffic_bytes(self) -> int:
         """The least DRAM traffic, with each input read once and the output written once."""
         tensors = [*self.inputs, *[self.output] * (1 + self.reads_output)]
-        return sum(x.size_bytes for x in tensors if isinstance(x, Tensor))
+        return sum(x.size_bytes for x in tensors if isinstance(x, DenseTensor))
 
 
 def _json_value(value: object) -> object:
@@ -71,7 +71,7 @@ def fused_operand(variable: FusedVariable, extents: Mapping[Axis, int], dtype: D
     """Returns the scalar or tensor that a fused expression's variable stands for."""
     if not variable.axes:
         return Scalar(variable.name)
-    return Tensor(variable.name, tuple(extents[axis] for axis in variable.axes), dtype)
+    return DenseTensor(variable.name, tuple(extents[axis] for axis in variable.axes), dtype)
 
 
 def checked_dtype(name: object, known: Sequence[str], key: str = "dtype") -> DType:

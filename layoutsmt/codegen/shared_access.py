@@ -17,7 +17,7 @@ from layoutsmt.claims.buffer.wgmma import start_address, with_offsets
 from layoutsmt.expr.printing import to_c
 from layoutsmt.expr.tree import Int, bounds, index
 from layoutsmt.hardware.banks import WAVEFRONT_BYTES
-from layoutsmt.hardware.hopper import (
+from layoutsmt.hardware.descriptors import (
     CHUNK_BYTES,
     TMA_ALIGN_BYTES,
     WGMMA_K_BYTES,

@@ -46,7 +46,7 @@ class LoadedFunction(NamedTuple):
 
 
 @dataclass(eq=False)
-class Launch:
+class GpuLaunch:
     """A kernel with its arguments on the GPU. Calling it enqueues it on the default stream."""
 
     _function: LoadedFunction
@@ -129,7 +129,7 @@ class Gpu:
         block: _Extents,
         shared_bytes: int = 0,
         args: Sequence[Argument] = (),
-    ) -> Iterator[Launch]:
+    ) -> Iterator[GpuLaunch]:
         """Loads a kernel and uploads its arguments, for the length of a `with` block.
 
         The keywords are those of `run_ptx`. A cubin records a parameter's width but not its type,
@@ -137,7 +137,7 @@ class Gpu:
         scalar must have that width.
 
         An array that `resident` or another open launch holds is shared, and not uploaded again.
-        So call `Launch.upload` on a shared output before checking it: it still holds the results
+        So call `GpuLaunch.upload` on a shared output before checking it: it still holds the results
         of the last kernel.
         """
         shared_bytes = _count("shared_bytes", shared_bytes, minimum=0)
@@ -148,7 +148,7 @@ class Gpu:
             parameters = ParameterBlock(
                 args, function.parameter_bytes, lambda x: stack.enter_context(memory.hold(x))
             )
-            launch = Launch(function, geometry, parameters, arrays, memory)
+            launch = GpuLaunch(function, geometry, parameters, arrays, memory)
             stack.callback(launch._close)
             yield launch
 

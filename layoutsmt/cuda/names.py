@@ -18,7 +18,7 @@ _LISTED, _LISTED_CHARS = 20, 160
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class KernelEntry:
     """A kernel's names: its `symbol` in the PTX, and its C++ `signature`, `a::b<32>(float*)`."""
 
     symbol: str
@@ -38,12 +38,14 @@ class Entry:
         return self.signature == self.symbol and f"{len(plain)}{plain}" in self.symbol
 
 
-def entries(ptx: str) -> list[Entry]:
+def entries(ptx: str) -> list[KernelEntry]:
     symbols = dict.fromkeys(_ENTRY.findall(_COMMENT.sub("", ptx)))
-    return [Entry(symbol, demangled(symbol)) for symbol in symbols]
+    return [KernelEntry(symbol, demangled(symbol)) for symbol in symbols]
 
 
-def select(known: Sequence[Entry], wanted: str | None, templates: Sequence[str] = ()) -> Entry:
+def select(
+    known: Sequence[KernelEntry], wanted: str | None, templates: Sequence[str] = ()
+) -> KernelEntry:
     """Picks one kernel. The error also lists `templates`, which have no code yet."""
     found = list(known)
     if wanted is not None:

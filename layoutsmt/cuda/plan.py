@@ -24,7 +24,7 @@ FREE_SIZE = "m"
 Json = dict[str, Any]
 
 
-class Tensor(NamedTuple):
+class DenseTensor(NamedTuple):
     """A dense, row-major array. Its extent along `free_axis`, if any, is the free size."""
 
     name: str
@@ -36,7 +36,7 @@ class Tensor(NamedTuple):
     def size_bytes(self) -> int:
         return prod(self.shape) * self.dtype.bits // 8
 
-    def resized(self, size: int) -> "Tensor":
+    def resized(self, size: int) -> "DenseTensor":
         """Returns the same tensor at another free size."""
         shape = (size if axis == self.free_axis else x for axis, x in enumerate(self.shape))
         return self._replace(shape=tuple(shape))
@@ -67,12 +67,12 @@ class FreeSize(NamedTuple):
         return 0 < size <= self.limit and size % self.grain == 0
 
 
-Operand = Tensor | Scalar
+Operand = DenseTensor | Scalar
 Values = Mapping[str, Array | float]
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class KernelCall:
     """One kernel launch. Among `args`, a string names an operand or the free size."""
 
     entry: str
@@ -87,9 +87,9 @@ class LaunchPlan:
     """The `calls` to run in order on one stream. The workspace needs no initial value."""
 
     inputs: tuple[Operand, ...]
-    output: Tensor
-    calls: tuple[Call, ...]
-    workspace: Tensor | None = None
+    output: DenseTensor
+    calls: tuple[KernelCall, ...]
+    workspace: DenseTensor | None = None
     reads_output: bool = False
     free_size: FreeSize | None = None
 
@@ -98,14 +98,14 @@ class LaunchPlan:
         assert self.free_size
         return replace(
             self,
-            inputs=tuple(x.resized(size) if isinstance(x, Tensor) else x for x in self.inputs),
+            inputs=tuple(x.resized(size) if isinstance(x, DenseTensor) else x for x in self.inputs),
             output=self.output.resized(size),
             workspace=self.workspace and self.workspace.resized(size),
             free_size=self.free_size._replace(limit=size),
         )
 
     def bind(
-        self, call: Call, values: Mapping[str, Argument], map_of: Callable[[MapOf], Argument]
+        self, call: KernelCall, values: Mapping[str, Argument], map_of: Callable[[MapOf], Argument]
     ) -> list[Argument]:
         """Lists a call's arguments, given each operand's value and a way to make tensor maps."""
         named = {**values, FREE_SIZE: self.free_size.limit} if self.free_size else values
@@ -114,7 +114,7 @@ class LaunchPlan:
             for x in call.args
         ]
 
-    def arguments(self, call: Call, values: Values) -> list[Argument]:
+    def arguments(self, call: KernelCall, values: Values) -> list[Argument]:
         """Binds host arrays of the plan's own shapes, for `run_ptx` or `Gpu.prepare`."""
 
         def map_of(arg: MapOf) -> TensorMap:
@@ -154,19 +154,21 @@ def _operand_to_json(operand: Operand) -> Json:
     return operand._asdict() | {"dtype": operand.dtype.name}
 
 
-def _call_to_json(call: Call) -> Json:
+def _call_to_json(call: KernelCall) -> Json:
     args = [arg._asdict() if isinstance(arg, MapOf) else arg for arg in call.args]
     return asdict(call) | {"args": args}
 
 
-def _tensor(stored: Json) -> Tensor:
+def _tensor(stored: Json) -> DenseTensor:
     shape = tuple(stored["shape"])
-    return Tensor(stored["name"], shape, dtype(stored["dtype"]), stored["free_axis"])
+    return DenseTensor(stored["name"], shape, dtype(stored["dtype"]), stored["free_axis"])
 
 
-def _call(stored: Json) -> Call:
+def _call(stored: Json) -> KernelCall:
     args = tuple(
         MapOf(x["tensor"], tuple(x["box"]), x["swizzle_bytes"]) if isinstance(x, dict) else x
         for x in stored["args"]
     )
-    return Call(stored["entry"], stored["grid"], stored["block"], stored["shared_bytes"], args)
+    return KernelCall(
+        stored["entry"], stored["grid"], stored["block"], stored["shared_bytes"], args
+    )

@@ -17,7 +17,7 @@ from layoutsmt.cuda.compile import (
     find_nvcc,
 )
 from layoutsmt.cuda.headers import STAND_INS, include_folders
-from layoutsmt.cuda.names import Entry, entries, select, split_signature
+from layoutsmt.cuda.names import KernelEntry, entries, select, split_signature
 from layoutsmt.errors import LayoutError, located
 from layoutsmt.files import read_text
 from layoutsmt.text import quote
@@ -43,7 +43,7 @@ _HOST_REMEDY = (
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class KernelSource:
     """The text of a CUDA or PTX file, with its compiler flags. `path` is where it was read from."""
 
     text: str = field(repr=False)
@@ -57,16 +57,18 @@ class Source:
         return suffix == ".ptx" or (suffix != ".cu" and bool(_PTX_HEADER.search(self.text)))
 
 
-def read_source(path: Path, include: Sequence[str | os.PathLike[str]], defines: Defines) -> Source:
+def read_source(
+    path: Path, include: Sequence[str | os.PathLike[str]], defines: Defines
+) -> KernelSource:
     with located(path):
         # Comments are often in some other encoding, and mean nothing to a compiler.
         text = read_text(path, errors="replace")
     if "\0" in text:
         raise LayoutError(f"{path} is not UTF-8 text; give CUDA source or PTX")
-    return Source(text, path, include, defines)
+    return KernelSource(text, path, include, defines)
 
 
-def build(source: Source, kernel: str | None, arch: str) -> tuple[str, Entry]:
+def build(source: KernelSource, kernel: str | None, arch: str) -> tuple[str, KernelEntry]:
     """Returns the PTX and the kernel that is named. A name like `k<32>` is instantiated."""
     if not isinstance(kernel, str | None):
         raise LayoutError(f"a kernel's name is text, not {quote(kernel)}")
@@ -78,7 +80,7 @@ def build(source: Source, kernel: str | None, arch: str) -> tuple[str, Entry]:
     return ptx, select(entries(ptx), kernel, _templates(source))
 
 
-def _instantiated(source: Source, kernel: str, arch: str) -> tuple[str, Entry]:
+def _instantiated(source: KernelSource, kernel: str, arch: str) -> tuple[str, KernelEntry]:
     name, parameters = split_signature(" ".join(kernel.split()))
     pointer = f"static_cast<void (*){parameters}>(&{name})" if parameters else f"&{name}"
     ending = f'\n#line 1 "--kernel"\n__device__ auto {_POINTER} = {pointer};\n'
@@ -94,11 +96,11 @@ def _instantiated(source: Source, kernel: str, arch: str) -> tuple[str, Entry]:
     return ptx, select(entries(ptx), found[1] if found else kernel)
 
 
-def _templates(source: Source) -> list[str]:
+def _templates(source: KernelSource) -> list[str]:
     return list(dict.fromkeys(_TEMPLATE.findall(source.text)))
 
 
-def _compile(source: Source, arch: str, ending: str = "") -> str:
+def _compile(source: KernelSource, arch: str, ending: str = "") -> str:
     """Uses NVRTC, which is quicker and gives the same PTX everywhere, or else nvcc."""
     name = str(source.path or SOURCE_NAME).encode(errors="replace").decode()
     # As directives, defines mean the same to both compilers, and pass through no shell.
@@ -127,7 +129,7 @@ def _with_nvrtc(text: str, arch: str, name: str, options: Sequence[str]) -> str:
     return compile_ptx(text, arch, name, [*options, "--pre-include=cuda_runtime.h"], STAND_INS)
 
 
-def _folders(source: Source) -> Iterator[Path]:
+def _folders(source: KernelSource) -> Iterator[Path]:
     if source.path:
         yield source.path.absolute().parent
     if not isinstance(source.include, list | tuple):

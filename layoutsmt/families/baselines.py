@@ -15,7 +15,7 @@ import numpy as np
 from layoutsmt.codegen.problem import Problem
 from layoutsmt.cuda.calls import DEFAULT_STREAM, call, clean_up, owned
 from layoutsmt.cuda.memory import Array
-from layoutsmt.cuda.plan import Tensor, Values
+from layoutsmt.cuda.plan import DenseTensor, Values
 from layoutsmt.families.reference import numpy_type
 from layoutsmt.integers import ceil_div
 from layoutsmt.runtime.frameworks import long_name
@@ -96,7 +96,7 @@ class TorchArrays:
         if self.device != "cpu" and not self.torch.cuda.is_available():
             raise UnavailableError("this build of torch cannot use the GPU")
 
-    def empty(self, tensor: Tensor) -> Any:
+    def empty(self, tensor: DenseTensor) -> Any:
         kind = getattr(self.torch, long_name(tensor.dtype))
         return self.torch.empty(tensor.shape, dtype=kind, device=self.device)
 
@@ -109,7 +109,7 @@ class TorchArrays:
             name: self.upload(x) if isinstance(x, np.ndarray) else x for name, x in values.items()
         }
 
-    def download(self, array: Any, tensor: Tensor) -> Array:
+    def download(self, array: Any, tensor: DenseTensor) -> Array:
         data = array.reshape(-1).view(self.torch.uint8).cpu().numpy()
         return np.ndarray(tensor.shape, numpy_type(tensor.dtype), data)
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from layoutsmt.cuda.memory import Array
-from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, LaunchPlan, Operand, Scalar, Tensor, Values
+from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, DenseTensor, LaunchPlan, Operand, Scalar, Values
 from layoutsmt.layout.dtype import DType
 from layoutsmt.numpy_types import numpy_dtype
 
@@ -36,7 +36,7 @@ class Case:
         inputs: Values,
         result: Any,
         tolerance: Any,
-        output: Tensor,
+        output: DenseTensor,
         initial: Array | None = None,
     ) -> "Case":
         """Makes a case from an unrounded `result` and its `tolerance`, in the output's dtype."""

@@ -33,7 +33,12 @@ from layoutsmt.hardware.banks import (
     count_wavefronts,
     is_merged,
 )
-from layoutsmt.hardware.instructions import INSTRUCTIONS, MATRIX_ROW_BYTES, MATRIX_ROWS, Instruction
+from layoutsmt.hardware.instructions import (
+    INSTRUCTIONS,
+    MATRIX_ROW_BYTES,
+    MATRIX_ROWS,
+    MemoryInstruction,
+)
 from layoutsmt.integers import ceil_div
 
 
@@ -41,7 +46,7 @@ from layoutsmt.integers import ceil_div
 class Probe:
     """An instruction at one width, which is one kernel. `skips_l1` is cp.async's `.cg`."""
 
-    instruction: Instruction
+    instruction: MemoryInstruction
     width_bytes: int
     skips_l1: bool = False
 
@@ -209,7 +214,7 @@ def published_patterns() -> list[Pattern]:
 def _probe(row: dict[str, Any]) -> Probe:
     lanes = sum(address is not None for address in row["addresses"])
     matrices = lanes // MATRIX_ROWS if row["op"] == "ldmatrix" else 0
-    return Probe(Instruction(row["op"], matrices, row.get("trans", False)), row["bytes"])
+    return Probe(MemoryInstruction(row["op"], matrices, row.get("trans", False)), row["bytes"])
 
 
 WORD_LOAD = Probe(INSTRUCTIONS["ld"], BANK_BYTES)

@@ -29,7 +29,7 @@ _MEASURED_ON: dict[Kind, tuple[str, ...]] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Instruction:
+class MemoryInstruction:
     """A load, a store or a copy. `matrices` is the x1, x2 or x4 of ldmatrix or stmatrix, or 0."""
 
     kind: Kind
@@ -89,8 +89,13 @@ class Instruction:
 INSTRUCTIONS = {
     op.name: op
     for op in (
-        *map(Instruction, _PLAIN),
-        *(Instruction(kind, n, t) for kind in _MATRIX for n in (1, 2, 4) for t in (False, True)),
+        *map(MemoryInstruction, _PLAIN),
+        *(
+            MemoryInstruction(kind, n, t)
+            for kind in _MATRIX
+            for n in (1, 2, 4)
+            for t in (False, True)
+        ),
     )
 }
 
@@ -110,7 +115,7 @@ def named_width_bytes(name: str) -> int | None:
     return 16 if is_cg and instruction(name).kind == "cp.async" else None
 
 
-def instruction(name: str) -> Instruction:
+def instruction(name: str) -> MemoryInstruction:
     """Looks up `ldmatrix.x4`, and also PTX's `ldmatrix.sync.aligned.m8n8.x4.shared.b16`."""
     key = _QUALIFIERS.sub("", name.strip().lower())
     if key.startswith(_MATRIX):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import AXES, MEMORY, Point
-from layoutsmt.layout.buffer import Addressing
+from layoutsmt.layout.buffer import Buffer
 
 TMEM_CAPABILITIES = (100, 103, 110)
 CELL_BITS = 32
@@ -21,15 +21,15 @@ class TmemPlace(NamedTuple):
     bit: Int
 
 
-def is_tmem(buffer: Addressing) -> bool:
+def is_tmem(buffer: Buffer) -> bool:
     return buffer.scope == "tmem" or _names_axes(buffer)
 
 
-def _names_axes(buffer: Addressing) -> bool:
+def _names_axes(buffer: Buffer) -> bool:
     return TLANE in buffer.axes or TCOL in buffer.axes
 
 
-def tmem_place(buffer: Addressing, point: Point) -> TmemPlace:
+def tmem_place(buffer: Buffer, point: Point) -> TmemPlace:
     """Finds where an element starts, given its point before any swizzle.
 
     TVM names the axes, and counts `TCol` in elements. CuTe has strides alone, in elements of the

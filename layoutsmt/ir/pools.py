@@ -13,8 +13,7 @@ from layoutsmt.expr.tree import Int, all_of, index, le
 from layoutsmt.ir.spec import Spec
 from layoutsmt.ir.subjects import After, Storage, ViewChain, table_path, with_storages
 from layoutsmt.layout.axis import MEMORY
-from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.elements import any_element
+from layoutsmt.layout.buffer import Buffer, any_element
 from layoutsmt.solver.decide import UndecidedError, find
 from layoutsmt.text import quote
 

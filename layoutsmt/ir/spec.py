@@ -12,7 +12,7 @@ from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.keys import Key, declared_keys
 from layoutsmt.ir.subjects import Access, Equal, Permute, Storage, Subject
 from layoutsmt.layout.axis import SCOPES
-from layoutsmt.layout.queries import example
+from layoutsmt.layout.solver_checks import example
 
 FORMAT_VERSION = 1
 

@@ -18,15 +18,14 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Expr, Int, all_of, index, lt
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.hardware.hopper import SWIZZLE_MODES_BYTES, Major
-from layoutsmt.hardware.instructions import INSTRUCTIONS, Instruction
+from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES, Major
+from layoutsmt.hardware.instructions import INSTRUCTIONS, MemoryInstruction
 from layoutsmt.integers import ceil_div
 from layoutsmt.ir.keys import Key, declared_keys
 from layoutsmt.ir.permute_schedule import PermuteSchedule
+from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.layout.axis import MEMORY, Axis
-from layoutsmt.layout.buffer import Buffer, Scope
-from layoutsmt.layout.elements import require_exact_span
-from layoutsmt.layout.function import Intermediate
+from layoutsmt.layout.buffer import Buffer, Scope, require_exact_span
 from layoutsmt.layout.indexing import Shape, flatten
 
 LANE = index("lane", WARP_LANES)
@@ -337,7 +336,7 @@ class Access:
         Storage, Key("buffer", "text", "A shared or global buffer.", is_required=True)
     ]
     instruction: Annotated[
-        Instruction,
+        MemoryInstruction,
         Key(
             "op",
             "text",

@@ -30,8 +30,8 @@ from layoutsmt.expr.tree import (
     substitute,
     variables,
 )
-from layoutsmt.hardware import hopper
-from layoutsmt.hardware.instructions import INSTRUCTIONS, Instruction
+from layoutsmt.hardware import descriptors
+from layoutsmt.hardware.instructions import INSTRUCTIONS, MemoryInstruction
 from layoutsmt.hardware.tmem import TCOL
 from layoutsmt.ir.kernel import MAX_ARRAY_BYTES, Described, Generated, KernelRun, Mapped, Typed
 from layoutsmt.ir.keys import plain_keys, range_fault
@@ -57,9 +57,8 @@ from layoutsmt.ir.subjects import (
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
-from layoutsmt.layout.function import FunctionLayout
+from layoutsmt.layout.function import FunctionLayout, Placement
 from layoutsmt.layout.indexing import Shape, constant, tuple_text
-from layoutsmt.layout.placement import Placement
 from layoutsmt.notation.objects import symbols_of
 from layoutsmt.text import quote
 
@@ -200,7 +199,7 @@ def _check_tma(tma: Tma, buffer: Buffer, setting: Setting, path: KeyPath) -> Non
 
 
 def _check_wgmma(wgmma: Wgmma, buffer: Buffer, setting: Setting, path: KeyPath) -> None:
-    dtypes = hopper.WGMMA_DTYPES if wgmma.major == "K" else hopper.WGMMA_MN_MAJOR_DTYPES
+    dtypes = descriptors.WGMMA_DTYPES if wgmma.major == "K" else descriptors.WGMMA_MN_MAJOR_DTYPES
     with blame(*path):
         setting.arch.require("wgmma")
         _check_descriptor_target(buffer, wgmma.swizzle_bytes, path)
@@ -215,7 +214,7 @@ def _check_wgmma(wgmma: Wgmma, buffer: Buffer, setting: Setting, path: KeyPath) 
 def _check_descriptor_target(buffer: Buffer, swizzle_bytes: int, path: KeyPath) -> None:
     if buffer.scope != "shared" or not buffer.is_addressable or buffer.copies:
         raise LayoutError("this needs a shared buffer, with no replica and no axis but m")
-    if swizzle_bytes not in hopper.SWIZZLE_MODES_BYTES:
+    if swizzle_bytes not in descriptors.SWIZZLE_MODES_BYTES:
         cause = f"the modes are 0, 32, 64 and 128 bytes, not {quote(swizzle_bytes)}"
         raise KeyedError((*path, "swizzle"), cause)
 
@@ -288,7 +287,7 @@ def check_addressable(storage: Storage, path: KeyPath) -> None:
         raise KeyedError(path, "this needs a shared or global buffer with no axis but m")
 
 
-def default_width(op: Instruction, element: DType, path: KeyPath) -> int:
+def default_width(op: MemoryInstruction, element: DType, path: KeyPath) -> int:
     """Returns the bytes that a thread moves if nothing says: one element, or a matrix's row."""
     allowed, choices = _widths(op, element)
     if (width := allowed[0] if op.matrices else element.bits // 8) not in allowed:
@@ -296,13 +295,13 @@ def default_width(op: Instruction, element: DType, path: KeyPath) -> int:
     return width
 
 
-def _widths(op: Instruction, element: DType) -> tuple[list[int], str]:
+def _widths(op: MemoryInstruction, element: DType) -> tuple[list[int], str]:
     allowed = [width for width in op.widths_bytes if 8 * width >= element.bits]
     return allowed, f"{op.kind} moves {', '.join(map(str, allowed))} bytes of {element}"
 
 
 def _check_width(
-    width_bytes: int, op: Instruction, buffer: Buffer, setting: Setting, path: KeyPath
+    width_bytes: int, op: MemoryInstruction, buffer: Buffer, setting: Setting, path: KeyPath
 ) -> None:
     allowed, choices = _widths(op, buffer.dtype)
     with blame(*path):

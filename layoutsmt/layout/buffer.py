@@ -50,7 +50,7 @@ from layoutsmt.layout.indexing import (
     reindex,
     tuple_text,
 )
-from layoutsmt.layout.queries import example, refuse
+from layoutsmt.layout.solver_checks import example, refuse_if
 from layoutsmt.layout.tirx.iters import Parts, S, dense_order
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout, bare, is_bare
 from layoutsmt.solver.model import Model
@@ -200,7 +200,7 @@ class Buffer:
         if self.align:
             period_bytes = self.address_period_bits // 8
             cause = f"the offset depends on a base that is not aligned to {period_bytes} bytes"
-            refuse(self.align < period_bytes, cause)
+            refuse_if(self.align < period_bytes, cause)
         offset = self.placement().point(at, ()).get(MEMORY, 0)
         return self.bit_address_of_offset(offset) - 8 * self.base
 
@@ -283,7 +283,7 @@ class Buffer:
             # Elsewhere in the swizzle's period, the buffer's bytes are not those of its span.
             starts = 8 * self.base + self.elem_offset * self.dtype.bits, 8 * (self.align or 0)
             cause = f"the buffer's swizzle of bytes must start at a multiple of {period_bits // 8}"
-            refuse(any_of(*(x % period_bits for x in starts)), cause, self.given)
+            refuse_if(any_of(*(x % period_bits for x in starts)), cause, self.given)
         if whole.swizzle != self.swizzle:
             whole = replace(whole, swizzles_address=False)
         if isinstance(layout, FunctionLayout):
@@ -308,7 +308,7 @@ class Buffer:
             return example(all_of(self.given, condition), cause, order)
 
         if from_zero:
-            refuse(all_of(element.exists, lt(offset, self.elem_offset)), cause, self.given)
+            refuse_if(all_of(element.exists, lt(offset, self.elem_offset)), cause, self.given)
         for sign, side in [(-1, "past its last"), (1, "before its first")][: 2 - from_zero]:
             if model := beyond_elements(find, parent, sign, offset, element.exists):
                 raise LayoutError(f"{cause}: offset {model(offset)} is {side} element")
@@ -328,12 +328,12 @@ class Buffer:
             count = new.bits // old.bits
             multiples = {"the last extent": self.shape[-1], "elem_offset": self.elem_offset}
             for what, value in multiples.items():
-                refuse(ne(value % count, 0), f"{what} must be a multiple of {count}", self.given)
+                refuse_if(ne(value % count, 0), f"{what} must be a multiple of {count}", self.given)
             if self.address_period_bits:
                 # Otherwise the swizzle could move the halves of an element apart.
                 cause = f"the base must be a multiple of {new.bits // 8} bytes"
                 misfits = (x % (new.bits // 8) for x in (self.base, self.align or 0))
-                refuse(any_of(*misfits), cause, self.given)
+                refuse_if(any_of(*misfits), cause, self.given)
             placement, layout = _widened(self.layout, placement, count)
             elem_offset = self.elem_offset // count
         shape, steps = placement.shape, self._arithmetic()
@@ -459,7 +459,7 @@ def require_exact_span(buffer: Buffer) -> None:
         block = layout.swizzle.block
         is_ragged = any_of(span % block, lt(_dense_run(layout.parts), block))
         cause = f"no formula gives the end of a swizzle whose last block of {block} is not full"
-        refuse(is_ragged, cause, buffer.given)
+        refuse_if(is_ragged, cause, buffer.given)
 
 
 def _candidate_ends(
@@ -525,6 +525,3 @@ def _least(find: Find, condition: Int, value: Int, most: int) -> Model | None:
     floor = int(min(max(bounds(value).lo, most - _MAX_REACH), most))
     height = variable("offset of element", floor, most + 1)
     return find(all_of(condition, eq(height, maximum(value, floor))), [height])
-
-
-Addressing = Buffer

@@ -16,7 +16,7 @@ import numpy as np
 
 from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr.evaluate import Array, all_points, count_points, evaluate, tabulate
-from layoutsmt.expr.interpolate import table_strides
+from layoutsmt.expr.fit_tables import table_strides
 from layoutsmt.expr.polynomial import are_equal, expanded
 from layoutsmt.expr.tree import (
     Expr,
@@ -31,12 +31,10 @@ from layoutsmt.expr.tree import (
     variable,
     variables,
 )
-from layoutsmt.layout.arithmetic import Arithmetic as Arithmetic
-from layoutsmt.layout.arithmetic import Intermediate as Intermediate
-from layoutsmt.layout.arithmetic import tile_steps as tile_steps
+from layoutsmt.layout.arithmetic import Arithmetic, Intermediate
 from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
 from layoutsmt.layout.base import BaseLayout
-from layoutsmt.layout.fit import fit
+from layoutsmt.layout.fit_strides import fit
 from layoutsmt.layout.indexing import (
     Shape,
     any_index,
@@ -44,7 +42,7 @@ from layoutsmt.layout.indexing import (
     reindex,
     tuple_text,
 )
-from layoutsmt.layout.queries import refuse
+from layoutsmt.layout.solver_checks import refuse_if
 from layoutsmt.layout.tirx.canonical import grouped, is_cuda, joined, locator, without_units
 from layoutsmt.layout.tirx.iters import Parts
 from layoutsmt.layout.tirx.layouts import (
@@ -176,10 +174,10 @@ class Placement:
     def of(layout: Layout, shape: Shape, given: Int) -> Placement:
         """Views a layout through a shape, and raises unless the shape fits it."""
         own = layout.shape if isinstance(layout, FunctionLayout) else layout.parts.extents
-        refuse(any_of(*(le(x, 0) for x in (*own, *shape))), "an extent is not positive", given)
+        refuse_if(any_of(*(le(x, 0) for x in (*own, *shape))), "an extent is not positive", given)
         size = expanded(product(own))
         cause = f"the shape {tuple_text(shape)} does not fit the layout's {size} elements"
-        refuse(ne(expanded(product(shape)), size), cause, given)
+        refuse_if(ne(expanded(product(shape)), size), cause, given)
         if isinstance(layout, FunctionLayout):
             return Placement(
                 shape,
@@ -234,9 +232,9 @@ class Placement:
         exists = all_of(self.given, has_at, has_copy)
         apart = (ne(other[axis], x + lane * (axis == MEMORY)) for axis, x in first.items())
         cause = f"each {count} elements along the last dimension must be neighbours in memory"
-        refuse(any_of(*apart), cause, exists)
+        refuse_if(any_of(*apart), cause, exists)
         cause = f"a wider element must start at a multiple of {count} elements"
-        refuse(first[MEMORY] % count, cause, exists)
+        refuse_if(first[MEMORY] % count, cause, exists)
         swizzle = self.swizzle and self.swizzle.rescaled(1, count)
         return replace(self, shape=shape, point=point, swizzle=swizzle)
 

@@ -18,7 +18,7 @@ from layoutsmt.layout.indexing import (
     reindex,
     tuple_text,
 )
-from layoutsmt.layout.queries import refuse
+from layoutsmt.layout.solver_checks import refuse_if
 from layoutsmt.text import quote
 
 
@@ -43,7 +43,7 @@ def reshaped(shape: Shape, wanted: Any, given: Int) -> View:
         (floordiv(size, product(known)) if rest is None else rest) if x == -1 else x for x in new
     )
     cause = f"the shape {tuple_text(wanted)} cannot hold exactly the {size} elements"
-    refuse(ne(expanded(product(new) - size), 0), cause, given)
+    refuse_if(ne(expanded(product(new) - size), 0), cause, given)
     return View(new, lambda at: reindex(at, new, shape))
 
 
@@ -82,7 +82,7 @@ def _slice(dim: int, extent: Int, key: Any, given: Int) -> _Slice:
             return default
         if isinstance(x := integer(value, "an index"), int):
             return x + extent if x < 0 else x
-        refuse(lt(x, 0), f"the index {x} can be negative, which only a constant may be", given)
+        refuse_if(lt(x, 0), f"the index {x} can be negative, which only a constant may be", given)
         return x
 
     if not isinstance(key, slice):
@@ -102,8 +102,8 @@ def _slice(dim: int, extent: Int, key: Any, given: Int) -> _Slice:
 
 def _checked(run: _Slice, stop: Int, dim: int, extent: Int, given: Int) -> _Slice:
     is_outside = any_of(lt(run.first, 0), le(extent, run.first), lt(stop, -1), lt(extent, stop))
-    refuse(is_outside, f"the region leaves dimension {dim}, whose extent is {extent}", given)
-    refuse(le(run.length, 0), f"the region is empty in dimension {dim}", given)
+    refuse_if(is_outside, f"the region leaves dimension {dim}, whose extent is {extent}", given)
+    refuse_if(le(run.length, 0), f"the region is empty in dimension {dim}", given)
     return run
 
 
@@ -130,9 +130,9 @@ def broadcast(shape: Shape, wanted: Any, given: Int) -> View:
     new = _positive(integers(wanted, "the shape"), given)
     added = len(new) - len(shape)
     cause = f"{tuple_text(shape)} cannot be broadcast to {tuple_text(new)}"
-    refuse(added < 0, cause)
+    refuse_if(added < 0, cause)
     pairs = zip(shape, new[added:], strict=True)
-    refuse(any_of(*(ne(old, extent) for old, extent in pairs if old != 1)), cause, given)
+    refuse_if(any_of(*(ne(old, extent) for old, extent in pairs if old != 1)), cause, given)
     return View(new, lambda at: [0 if e == 1 else at[added + d] for d, e in enumerate(shape)])
 
 
@@ -156,7 +156,7 @@ def tiled(shape: Shape, reps: Any, given: Int) -> View:
 
 def _positive(extents: Sequence[Int], given: Int) -> Shape:
     cause = f"{tuple_text(extents)} must all be positive"
-    refuse(any_of(*(le(extent, 0) for extent in extents)), cause, given)
+    refuse_if(any_of(*(le(extent, 0) for extent in extents)), cause, given)
     return tuple(extents)
 
 

@@ -14,12 +14,12 @@ import numpy as np
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.evaluate import Array
-from layoutsmt.expr.interpolate import Points, fit_mask, fit_values
+from layoutsmt.expr.fit_tables import Points, fit_mask, fit_values
 from layoutsmt.expr.printing import to_python
 from layoutsmt.expr.tree import Expr, Int, index
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.hardware.instructions import Instruction
+from layoutsmt.hardware.instructions import MemoryInstruction
 from layoutsmt.ir.spec import FORMAT_VERSION
 from layoutsmt.layout.indexing import dense_strides
 from layoutsmt.lift.recording import IDLE, Copies, Recording, Tile, find_tiles
@@ -248,11 +248,11 @@ def _buffer(name: str, tile: Tile) -> str:
     return _table(f"buffer.{name}", note, keys)
 
 
-def _instruction(site: Site, arch: Arch) -> Instruction:
+def _instruction(site: Site, arch: Arch) -> MemoryInstruction:
     if not site.opcode.is_a(site.kind):
         raise LayoutError("a spec has no such op")
     matrices = site.opcode.vector if site.kind.endswith("matrix") else 0
-    op = Instruction(site.kind, matrices, site.opcode.has("trans"))
+    op = MemoryInstruction(site.kind, matrices, site.opcode.has("trans"))
     op.require(arch)
     if site.width_bytes not in op.widths_bytes:
         raise LayoutError(f"a spec has no access of {site.width_bytes} bytes")

@@ -24,7 +24,7 @@ from layoutsmt.expr.evaluate import Array
 from layoutsmt.hardware.banks import BANK_BYTES, WARP_LANES, WAVEFRONT_BYTES
 from layoutsmt.integers import ceil_div
 from layoutsmt.layout.dtype import DType, dtype
-from layoutsmt.notation.python_expr import Reader
+from layoutsmt.notation.python_expr import ExprReader
 from layoutsmt.ptx.syntax import Variable
 from layoutsmt.sim import Location, SharedAccess, Site
 from layoutsmt.sim.lanes import Dim3
@@ -143,7 +143,7 @@ def _template_arguments(text: str, kernel: str) -> dict[str, str]:
 
 def _value(text: str, values: Mapping[str, int]) -> int | None:
     with suppress(LayoutError):
-        value = Reader(values).read(re.sub(r"\b(\d+)[uUlL]+\b", r"\1", text.strip()))
+        value = ExprReader(values).read(re.sub(r"\b(\d+)[uUlL]+\b", r"\1", text.strip()))
         return value if isinstance(value, int) else None
     return None
 

@@ -12,7 +12,7 @@ from layoutsmt.layout.cute.algebra import require_no_negative_index
 from layoutsmt.layout.cute.layout import flat_layout
 from layoutsmt.layout.function import FunctionLayout, Placement, arithmetic_of
 from layoutsmt.layout.indexing import any_index
-from layoutsmt.layout.queries import refuse
+from layoutsmt.layout.solver_checks import refuse_if
 from layoutsmt.layout.tirx.layouts import SwizzleLayout, TileLayout, bare
 from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.tirx import is_tirx
@@ -98,7 +98,7 @@ def composed(outer: ParsedLayout, inner: ParsedLayout, given: Int) -> ParsedLayo
 
     parts = first.parts
     iters = outer.nested.iters if outer.nested else parts.shard[::-1]
-    refuse(any_of(*(le(it.extent, 0) for it in iters)), "an extent is not positive", given)
+    refuse_if(any_of(*(le(it.extent, 0) for it in iters)), "an extent is not positive", given)
     require_no_negative_index(flat_layout(iters), source.offset(at), all_of(given, exists))
     flat = TileLayout(replace(parts, shard=iters[::-1]))
 

@@ -18,7 +18,7 @@ from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.indexing import Shape
-from layoutsmt.notation.python_expr import Names, Reader, Source, parse_python
+from layoutsmt.notation.python_expr import ExprReader, Names, PythonSource, parse_python
 from layoutsmt.notation.tirx import read_tirx
 from layoutsmt.text import quote
 
@@ -50,8 +50,8 @@ def read_index_map(text: str, shape: Shape, params: Names) -> tuple[tuple[Expr, 
 
 
 def _opened(
-    source: Source, shape: Shape, params: Names
-) -> tuple[tuple[Expr, ...], ast.expr, Reader]:
+    source: PythonSource, shape: Shape, params: Names
+) -> tuple[tuple[Expr, ...], ast.expr, ExprReader]:
     """Returns the lambda's coordinates, its body, and a reader that knows its names."""
     match source.root:
         case ast.Lambda(ast.arguments([], args, None, [], [], None, []), body):
@@ -63,13 +63,13 @@ def _opened(
             f"the lambda takes {len(names)} coordinates, but the shape has {len(shape)} dimensions"
         )
     # A coordinate may hide a named expression, but not a param.
-    values = {name: x for name, x in params.items() if not isinstance(x, Source)}
+    values = {name: x for name, x in params.items() if not isinstance(x, PythonSource)}
     taken = {*values, *(x.name for x in variables(*shape, *values.values()))}
     for name in names:
         if name in taken or names.count(name) > 1:
             raise LayoutError(f"the lambda's name {quote(name)} is already in use; choose another")
     coordinates = tuple(map(index, names, shape))
-    return coordinates, body, Reader({**params, **dict(zip(names, coordinates, strict=True))})
+    return coordinates, body, ExprReader({**params, **dict(zip(names, coordinates, strict=True))})
 
 
 class ViewText:
@@ -105,7 +105,7 @@ class ViewText:
             if isinstance(step, ast.Call)
         )
 
-    def of(self, buffer: Buffer, reader: Reader, axes: Iterable[Axis]) -> Buffer:
+    def of(self, buffer: Buffer, reader: ExprReader, axes: Iterable[Axis]) -> Buffer:
         def value(node: ast.expr | None) -> Any:
             match node:
                 case None:

@@ -14,16 +14,16 @@ from typing import Any, TypeVar, cast
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Expr, Int, substitute, variables
+from layoutsmt.layout.arithmetic import Arithmetic, Intermediate
 from layoutsmt.layout.axis import AXES, Axis
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.cute.layout import Layout as NestedLayout
 from layoutsmt.layout.cute.layout import leaves, nested_like
-from layoutsmt.layout.function import Arithmetic, FunctionLayout, Intermediate, ReplicaDigit
+from layoutsmt.layout.function import FunctionLayout, Layout, ReplicaDigit
 from layoutsmt.layout.indexing import Shape, any_index
-from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.tirx.iters import Iter, Parts
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
-from layoutsmt.notation.python_expr import Reader
+from layoutsmt.notation.python_expr import ExprReader
 from layoutsmt.notation.tirx import read_tirx
 from layoutsmt.text import quote
 
@@ -44,7 +44,7 @@ def is_tirx_object(obj: object) -> bool:
     return any(hasattr(obj, field) for field in ("shard", "tile_layout", "per_element"))
 
 
-def read_object(obj: object, reader: Reader, axes: Iterable[Axis] = ()) -> AnyLayout:
+def read_object(obj: object, reader: ExprReader, axes: Iterable[Axis] = ()) -> AnyLayout:
     """Returns our layout for an object. `reader` and `axes` give a foreign one's names."""
     if isinstance(obj, AnyLayout | Parts):
         return TileLayout(obj) if isinstance(obj, Parts) else obj
@@ -59,7 +59,7 @@ def read_object(obj: object, reader: Reader, axes: Iterable[Axis] = ()) -> AnyLa
 class _Foreign:
     """Builds our layouts from the fields of another library's."""
 
-    def __init__(self, reader: Reader, axes: tuple[Axis, ...]) -> None:
+    def __init__(self, reader: ExprReader, axes: tuple[Axis, ...]) -> None:
         self._reader, self._axes = reader, axes
 
     def layout(self, obj: Any) -> AnyLayout:
@@ -136,14 +136,14 @@ class _Foreign:
 
 def _chained(*links: AnyLayout | Int) -> NestedLayout:
     """Computes CuTe's `a o b o c`, by the rules that its text has."""
-    from layoutsmt.notation.cute.values import Swizzle, Tensor, Value, chained  # It loads lark.
+    from layoutsmt.notation.cute.values import CuteTensor, Swizzle, Value, chained  # It loads lark.
 
     def value(link: AnyLayout | Int) -> Value:
         if isinstance(link, Layout):
             raise _no_layout(link)
         if isinstance(link, SwizzleLayout):
             return Swizzle(link)
-        return Tensor(link) if isinstance(link, NestedLayout) else link
+        return CuteTensor(link) if isinstance(link, NestedLayout) else link
 
     return chained(*map(value, links)).layout
 

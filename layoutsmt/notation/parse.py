@@ -18,7 +18,7 @@ from layoutsmt.notation.composition import composed, operands
 from layoutsmt.notation.lambdas import read_lambda
 from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.preprocess import thread_value_text, without_comments
-from layoutsmt.notation.python_expr import Names, Reader, split_list
+from layoutsmt.notation.python_expr import ExprReader, Names, split_list
 from layoutsmt.notation.tirx import is_tirx, read_tirx
 from layoutsmt.text import quote
 
@@ -73,7 +73,7 @@ def read_layout(
             raise LayoutError("a lambda has no extents of its own; give its shape")
         function = read_lambda(line, shape, params, given)
         return ParsedLayout(function, shape).in_units(swizzle_units, element_bits)
-    reader = Reader(params)
+    reader = ExprReader(params)
     if _FRAGMENT_START.match(line):
         return _read_fragment(line, shape, element_bits, reader)
     if is_tirx(line):
@@ -88,7 +88,7 @@ def read_layout(
 
 
 def _read_fragment(
-    line: str, shape: Shape | None, element_bits: int | None, reader: Reader
+    line: str, shape: Shape | None, element_bits: int | None, reader: ExprReader
 ) -> ParsedLayout:
     """Reads a tensor-core fragment: `mma.m16n8k16.a`, or `mma.m16n8k16.a(2, 2)` for 2 x 2 warps."""
     name, bracket, rest = line.partition("(")

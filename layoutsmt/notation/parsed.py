@@ -14,7 +14,7 @@ from layoutsmt.layout.cute.layout import Layout as NestedLayout
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.function import FunctionLayout, Layout
 from layoutsmt.layout.indexing import Shape, tuple_text
-from layoutsmt.layout.queries import example
+from layoutsmt.layout.solver_checks import example
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, bare, is_bare
 
 

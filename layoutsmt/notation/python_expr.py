@@ -16,7 +16,7 @@ from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr import tree
 from layoutsmt.expr.tree import MAX_SHIFT, Expr, Int, Op, all_of, any_of, bounds, lt, negate
 from layoutsmt.layout.arithmetic import Intermediate
-from layoutsmt.layout.queries import example
+from layoutsmt.layout.solver_checks import example
 from layoutsmt.text import quote
 
 MAX_TEXT_CHARS = 20_000
@@ -64,7 +64,7 @@ _FUNCTIONS: dict[str, _Binary] = {"min": tree.minimum, "max": tree.maximum}
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class PythonSource:
     """A syntax tree and its text. The text is `encoded`, since a node's columns count bytes."""
 
     root: ast.expr
@@ -84,14 +84,14 @@ def one_line(text: str) -> str:
     return " ".join(text.removeprefix("\ufeff").split())
 
 
-def parse_python(text: str) -> Source:
+def parse_python(text: str) -> PythonSource:
     # C's && and || bind as Python's words do, so they are safe to accept.
     line = one_line(text).replace("&&", " and ").replace("||", " or ")
     if "#" in line:
         raise LayoutError(f"{quote(line)} has a `#`; put comments outside the quotes")
     try:
         with warnings.catch_warnings(action="ignore"):
-            source = Source(ast.parse(line, mode="eval").body, line.encode())
+            source = PythonSource(ast.parse(line, mode="eval").body, line.encode())
     except (RecursionError, MemoryError):
         raise _too_deep() from None
     except SyntaxError as error:
@@ -134,8 +134,8 @@ def _syntax_error(line: str, error: SyntaxError) -> LayoutError:
     return LayoutError(f"cannot read {quote(line)} at column {error.offset or len(line)}: {cause}")
 
 
-# A `Source` is a named expression, which is read where it is used.
-Names = Mapping[str, Int | Source]
+# A `PythonSource` is a named expression, which is read where it is used.
+Names = Mapping[str, Int | PythonSource]
 
 
 class _Hazard(NamedTuple):
@@ -161,7 +161,7 @@ class _Body:
     uses: list[tuple[str, Int]] = field(default_factory=list)
 
 
-class Reader:
+class ExprReader:
     """Reads expressions over `names`, and collects their steps and hazards."""
 
     def __init__(self, names: Names) -> None:
@@ -182,7 +182,7 @@ class Reader:
         source = parse_python(text)
         return self.value(source, source.root)
 
-    def value(self, source: Source, node: ast.expr) -> Int:
+    def value(self, source: PythonSource, node: ast.expr) -> Int:
         body = self._read_body(source, node)
         for each, guard in (*self._used_lets(body), (body, 1)):
             self.steps += [x._replace(guard=all_of(guard, x.guard)) for x in each.steps]
@@ -200,7 +200,7 @@ class Reader:
                 witness = f" (it is {model(value)} at {values})" if values else ""
                 raise LayoutError(f"{cause}{witness}; {remedy}")
 
-    def _read_body(self, source: Source, node: ast.expr) -> _Body:
+    def _read_body(self, source: PythonSource, node: ast.expr) -> _Body:
         outer, self._body = self._body, _Body()
         try:
             self._body.value = self._value(source, node, 1)
@@ -222,14 +222,14 @@ class Reader:
                     guards.setdefault(inner, []).append(all_of(guard, condition))
         return found[::-1]
 
-    def _value(self, source: Source, node: ast.expr, guard: Int) -> Int:
+    def _value(self, source: PythonSource, node: ast.expr, guard: Int) -> Int:
         """Evaluates a node. `guard` is the condition under which C would evaluate it at all."""
         value = self._evaluate(source, node, guard)
         _require_small(value)
         self._body.steps.append(Intermediate(quote(source.text(node)), value, guard))
         return value
 
-    def _evaluate(self, source: Source, node: ast.expr, guard: Int) -> Int:
+    def _evaluate(self, source: PythonSource, node: ast.expr, guard: Int) -> Int:
         match node:
             case ast.Constant(value=int(number)):
                 return int(number)
@@ -274,14 +274,14 @@ class Reader:
     def _lookup(self, name: str, guard: Int) -> Int:
         if name not in self.names:
             raise unknown_name("name", name, self.names)
-        if not isinstance(meaning := self.names[name], Source):
+        if not isinstance(meaning := self.names[name], PythonSource):
             return meaning
         if name not in self._lets:
             self._lets[name] = self._expansion(name, meaning)
         self._body.uses.append((name, guard))
         return self._lets[name].value
 
-    def _expansion(self, name: str, source: Source) -> _Body:
+    def _expansion(self, name: str, source: PythonSource) -> _Body:
         if name in self._expanding:
             raise LayoutError(f"{name} is defined in terms of itself")
         self._expanding[name] = None
@@ -296,7 +296,7 @@ class Reader:
         finally:
             del self._expanding[name]
 
-    def _compare(self, source: Source, node: ast.Compare, guard: Int) -> Int:
+    def _compare(self, source: PythonSource, node: ast.Compare, guard: Int) -> Int:
         sides = [node.left, *node.comparators]
         for side in sides:
             match side:
@@ -313,7 +313,9 @@ class Reader:
             result, left = all_of(result, _COMPARISONS[type(op)](left, right)), right
         return result
 
-    def _note_hazards(self, source: Source, node: ast.BinOp, a: Int, b: Int, guard: Int) -> None:
+    def _note_hazards(
+        self, source: PythonSource, node: ast.BinOp, a: Int, b: Int, guard: Int
+    ) -> None:
         left, right = (quote(source.text(side)) for side in (node.left, node.right))
 
         def note(value: Int, lo: int, hi: float, cause: str, remedy: str) -> None:

@@ -11,7 +11,7 @@ from layoutsmt.layout.axis import AXES, Axis, OnAxis
 from layoutsmt.layout.indexing import integer
 from layoutsmt.layout.tirx.iters import Iter, Parts, R, S
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
-from layoutsmt.notation.python_expr import Reader, Source, one_line, parse_python
+from layoutsmt.notation.python_expr import ExprReader, PythonSource, one_line, parse_python
 from layoutsmt.text import quote
 
 _CONSTRUCTORS: dict[str, Callable[..., object]] = {
@@ -33,7 +33,7 @@ def is_tirx(line: str) -> bool:
 
 
 def read_tirx(
-    text: str, reader: Reader, axes: Iterable[Axis]
+    text: str, reader: ExprReader, axes: Iterable[Axis]
 ) -> TileLayout | SwizzleLayout | ComposeLayout:
     line = _ASSIGNMENT.sub("", one_line(text))
     source = parse_python(_CAST_CONSTANT.sub(r"(\1)", line))
@@ -46,7 +46,7 @@ def read_tirx(
 
 
 class _Builder:
-    def __init__(self, source: Source, reader: Reader, axes: tuple[Axis, ...]) -> None:
+    def __init__(self, source: PythonSource, reader: ExprReader, axes: tuple[Axis, ...]) -> None:
         self._source = source
         self._reader = reader
         self._axes = axes

@@ -17,7 +17,7 @@ from layoutsmt.ir.subjects import Access, Permute, Storage, Subject, label, stor
 from layoutsmt.ir.validate import validate
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.placement import Layout
+from layoutsmt.layout.function import Layout
 from layoutsmt.notation.printing import offset_of
 from layoutsmt.solver.decide import find
 from layoutsmt.solver.model import Model

@@ -16,7 +16,7 @@ from layoutsmt.repair.aliases import left_behind, other_changes, with_views_foll
 from layoutsmt.repair.draft import Draft
 from layoutsmt.report.fixes import worst_verdict
 from layoutsmt.synth.swizzle.patterns import Sample
-from layoutsmt.synth.swizzle.search import Candidate, Finder
+from layoutsmt.synth.swizzle.search import LayoutCandidate, LayoutFinder
 
 UNCHANGED = "no change"
 BANK_CLAIMS = ("conflict-free", "max-ways")
@@ -83,7 +83,7 @@ class _Repairer:
         }
         self._placed = cache(self._place)
         self._is_decided = True
-        self._finder = Finder(
+        self._finder = LayoutFinder(
             self._buffer,
             draft.accesses(name),
             lambda layout: draft.with_layout(name, layout).accesses(name),
@@ -138,7 +138,7 @@ class _Repairer:
                 return self._outcome(draft, candidate.family, verdict, clash, (note,))
         return self._outcome(self._old, UNCHANGED, verdict, clash, (note,))
 
-    def _place(self, candidate: Candidate) -> Draft | None:
+    def _place(self, candidate: LayoutCandidate) -> Draft | None:
         """Returns the draft with this layout, unless that would break a claim of a buffer."""
         capacity = self._old.storages[self._name].capacity
         # With padded rows, the span counts the last one's padding too.
@@ -161,7 +161,7 @@ class _Repairer:
                 self._is_decided &= failure.is_refuted
         return None
 
-    def _draft(self, candidate: Candidate) -> Draft:
+    def _draft(self, candidate: LayoutCandidate) -> Draft:
         draft = self._placed(candidate)
         assert draft
         return draft.with_addresses(self._name)

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
-from layoutsmt.cuda.plan import Tensor
+from layoutsmt.cuda.plan import DenseTensor
 from layoutsmt.errors import LayoutError
 from layoutsmt.layout.dtype import DType
 from layoutsmt.numpy_types import numpy_dtype
@@ -45,14 +45,14 @@ class Framework(ABC):
         """Returns the driver's handle of this stream, or for None of the current one."""
 
     @abstractmethod
-    def empty(self, tensor: Tensor, device: int, stream: Any) -> tuple[Any, int]:
+    def empty(self, tensor: DenseTensor, device: int, stream: Any) -> tuple[Any, int]:
         """Allocates an array, and returns it with its address.
 
         Both allocators reuse memory in the order of the stream that was current when it was
         taken, so that must be the stream of the launch.
         """
 
-    def workspace(self, tensor: Tensor, device: int, stream: Any) -> tuple[Any, int]:
+    def workspace(self, tensor: DenseTensor, device: int, stream: Any) -> tuple[Any, int]:
         """Allocates, as `empty` does, an array that the caller drops after the launch.
 
         A graph that captures the launch needs it at every replay. torch sees to that with a pool
@@ -104,7 +104,7 @@ class _Torch(Framework):
             raise _misplaced_stream(stream.device.index, device)
         return int(stream.cuda_stream)
 
-    def empty(self, tensor: Tensor, device: int, stream: Any) -> tuple[Any, int]:
+    def empty(self, tensor: DenseTensor, device: int, stream: Any) -> tuple[Any, int]:
         if stream is not None:
             with self._module.cuda.stream(stream):
                 return self.empty(tensor, device, None)
@@ -136,12 +136,12 @@ class _CuPy(Framework):
             raise _misplaced_stream(stream.device_id, device)
         return int(stream.ptr)
 
-    def empty(self, tensor: Tensor, device: int, stream: Any) -> tuple[Any, int]:
+    def empty(self, tensor: DenseTensor, device: int, stream: Any) -> tuple[Any, int]:
         with self._module.cuda.Device(device), nullcontext() if stream is None else stream:
             array = self._module.empty(tensor.shape, self.dtype(tensor.dtype))
         return array, array.data.ptr
 
-    def workspace(self, tensor: Tensor, device: int, stream: Any) -> tuple[Any, int]:
+    def workspace(self, tensor: DenseTensor, device: int, stream: Any) -> tuple[Any, int]:
         array, address = self.empty(tensor, device, stream)
         if stream is None:
             stream = self._module.cuda.get_current_stream(device)

@@ -14,8 +14,8 @@ from typing import Any
 from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.cuda.compile import compile_cuda
 from layoutsmt.cuda.driver import Gpu, current_index, open_gpu
-from layoutsmt.cuda.plan import ALIGN_BYTES, FREE_SIZE, LaunchPlan, Operand, Scalar, Tensor
-from layoutsmt.cuda.program import Binding, Program
+from layoutsmt.cuda.loaded_plan import Binding, LoadedPlan
+from layoutsmt.cuda.plan import ALIGN_BYTES, FREE_SIZE, DenseTensor, LaunchPlan, Operand, Scalar
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.runtime.frameworks import Framework, framework_of, long_name, type_name
 from layoutsmt.runtime.stored import read_stored
@@ -29,7 +29,7 @@ _CACHED_SIZES = 4096
 class LoadedKernel:
     """A kernel to call with its inputs, by position or name. A call does not wait for it."""
 
-    def __init__(self, programs: Sequence[Program], device: int, *, has_buckets: bool) -> None:
+    def __init__(self, programs: Sequence[LoadedPlan], device: int, *, has_buckets: bool) -> None:
         self._programs, self._device, self._has_buckets = programs, device, has_buckets
         self._inputs = programs[-1].plan.inputs
         self._choice = lru_cache(_CACHED_SIZES)(self._choose)
@@ -74,13 +74,13 @@ class LoadedKernel:
 
     def _free_size(self, framework: Framework, array: Any) -> int:
         first = self._inputs[0]
-        assert isinstance(first, Tensor)
+        assert isinstance(first, DenseTensor)
         shape = framework.view(first.name, array).shape
         if len(shape) != len(first.shape):
             raise LayoutError(f"{first.name} has the shape {shape}, but it must be a matrix")
         return shape[first.free_axis or 0]
 
-    def _choose(self, size: int | None) -> tuple[Program, LaunchPlan, int | None]:
+    def _choose(self, size: int | None) -> tuple[LoadedPlan, LaunchPlan, int | None]:
         """Picks the first bucket that takes a size. The size becomes None if it is its own."""
         for program in self._programs:
             plan = program.plan
@@ -135,9 +135,9 @@ def _gpu(index: int) -> Gpu:
 
 
 @cache
-def _program(gpu: Gpu, source: str, plan: LaunchPlan) -> Program:
+def _program(gpu: Gpu, source: str, plan: LaunchPlan) -> LoadedPlan:
     """Code is never unloaded, so loading a folder again must not add to it."""
-    return Program(gpu, compile_cuda(source, gpu.arch).cubin, plan)
+    return LoadedPlan(gpu, compile_cuda(source, gpu.arch).cubin, plan)
 
 
 def _in_order(
@@ -176,7 +176,7 @@ def _scalar_bytes(name: str, value: object) -> bytes:
         raise LayoutError(f"{name} is {quote(value)}, which does not fit an f32") from None
 
 
-def _address_of(tensor: Tensor, array: Any, framework: Framework, device: int) -> int:
+def _address_of(tensor: DenseTensor, array: Any, framework: Framework, device: int) -> int:
     name, view = tensor.name, framework.view(tensor.name, array)
     if view.device != device:
         raise LayoutError(
@@ -201,12 +201,12 @@ def _address_of(tensor: Tensor, array: Any, framework: Framework, device: int) -
 
 
 def _check_apart(
-    output: Tensor, start: int, inputs: Sequence[Operand], bound: Sequence[Any]
+    output: DenseTensor, start: int, inputs: Sequence[Operand], bound: Sequence[Any]
 ) -> None:
     """Refuses an overlap: blocks run in any order, so one could overwrite another's input."""
     end = start + output.size_bytes
     for x, address in zip(inputs, bound, strict=True):
-        if isinstance(x, Tensor) and address < end and start < address + x.size_bytes:
+        if isinstance(x, DenseTensor) and address < end and start < address + x.size_bytes:
             raise LayoutError(f"{output.name} overlaps {x.name}; give the output its own memory")
 
 
@@ -222,6 +222,6 @@ def _range(plan: LaunchPlan) -> str:
 
 
 def _described(operand: Operand) -> str:
-    if isinstance(operand, Tensor):
+    if isinstance(operand, DenseTensor):
         return f"{operand.name}: {operand.dtype}{list(operand.shape)}"
     return operand.name + f"={operand.default}" * (operand.default is not None)

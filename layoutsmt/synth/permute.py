@@ -14,7 +14,7 @@ from layoutsmt.claims.permute.synthesized import bit_addresses, each_model
 from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.expr.tree import variables
 from layoutsmt.hardware.banks import BankRule
-from layoutsmt.hardware.instructions import INSTRUCTIONS, Instruction
+from layoutsmt.hardware.instructions import INSTRUCTIONS, MemoryInstruction
 from layoutsmt.ir.permute_schedule import PermuteSchedule
 from layoutsmt.ir.spec import Setting, Spec
 from layoutsmt.ir.subjects import Subject, SynthesizedPermute, UnscheduledPermute, label
@@ -22,7 +22,7 @@ from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index
 from layoutsmt.solver.decide import Deadline, UndecidedError, find
 from layoutsmt.solver.model import Model
-from layoutsmt.synth.permute_schedule import Side, find_plan, keeps_vectors
+from layoutsmt.synth.permute_schedule import PermuteSide, find_schedule, keeps_vectors
 
 
 def with_schedules(spec: Spec) -> Spec:
@@ -54,7 +54,7 @@ def _schedule(permute: UnscheduledPermute, setting: Setting) -> PermuteSchedule 
     sample = find(setting.given, deadline=deadline).model or Model({})
     size = prod(sample.each(src.shape + dst.copies))
 
-    def side(buffer: Buffer, op: Instruction, width_bytes: int | None) -> Side:
+    def side(buffer: Buffer, op: MemoryInstruction, width_bytes: int | None) -> PermuteSide:
         fitting = (
             x for x in op.widths_bytes if buffer.dtype.bits <= 8 * x <= 8 * (buffer.align or x)
         )
@@ -74,8 +74,8 @@ def _schedule(permute: UnscheduledPermute, setting: Setting) -> PermuteSchedule 
                 others = bit_addresses(buffer, model, digits)
                 rules = {x: rule for x, rule in rules.items() if keeps_vectors(rows, others, x)}
         deadline.remaining_s()
-        return Side(rows, rules)
+        return PermuteSide(rows, rules)
 
     loads = side(src, INSTRUCTIONS["ld"], permute.load_bytes)
     stores = side(dst, INSTRUCTIONS["st"], permute.store_bytes)
-    return find_plan(loads, stores, src.dtype.bits, permute.threads, setting.arch.warp_lanes)
+    return find_schedule(loads, stores, src.dtype.bits, permute.threads, setting.arch.warp_lanes)

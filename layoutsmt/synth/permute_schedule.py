@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutsmt.expr import gf2
-from layoutsmt.expr.interpolate import formula
+from layoutsmt.expr.fit_tables import formula
 from layoutsmt.expr.tree import Expr, Int, index, lt, substitute
 from layoutsmt.hardware.banks import BankRule
 from layoutsmt.integers import ceil_div
@@ -43,7 +43,7 @@ class _Blocks:
     stores: tuple[tuple[int, ...], ...]
 
 
-class Side(NamedTuple):
+class PermuteSide(NamedTuple):
     """The source or the destination of a permute.
 
     It has a row of bit addresses for each copy, and for each vector width a bank rule, which is
@@ -64,7 +64,9 @@ class _Rank(NamedTuple):
     instructions: int
 
 
-def find_plan(src: Side, dst: Side, bits: int, threads: int, lanes: int) -> PermuteSchedule | None:
+def find_schedule(
+    src: PermuteSide, dst: PermuteSide, bits: int, threads: int, lanes: int
+) -> PermuteSchedule | None:
     """Returns the best schedule, or None if the buffers have no vectors of the widths allowed."""
     best: tuple[_Rank, PermuteSchedule] | None = None
     for widths in sorted(product(src.rules, dst.rules), key=lambda pair: (-min(pair), -max(pair))):
@@ -138,8 +140,8 @@ class _Search:
     """Deals one pattern's blocks out to the threads."""
 
     blocks: _Blocks
-    src: Side
-    dst: Side
+    src: PermuteSide
+    dst: PermuteSide
     load_rule: BankRule | None
     store_rule: BankRule | None
     threads: int

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layoutsmt.cuda.names import Entry
-from layoutsmt.cuda.source import Source, build, read_source
+from layoutsmt.cuda.names import KernelEntry
+from layoutsmt.cuda.source import KernelSource, build, read_source
 from layoutsmt.errors import LayoutError
 from layoutsmt.frontends.toml.kernels import (
     MAX_ARRAY_BYTES,
@@ -137,9 +137,9 @@ def _loaded(path: Path) -> NDArray[Any]:
 class Finished:
     """A run that has ended. `kernel` has the device functions that it calls inlined."""
 
-    source: Source
+    source: KernelSource
     target: Arch
-    entry: Entry
+    entry: KernelEntry
     kernel: Kernel = field(repr=False)
     block: tuple[int, ...]
     trace: Trace
@@ -166,10 +166,10 @@ def _launched(
     run: KernelRun,
     folder: Path,
     observer: Observer | None,
-    source: Source,
+    source: KernelSource,
     target: Arch,
     ptx: str,
-    entry: Entry,
+    entry: KernelEntry,
 ) -> Finished:
     kernel = load_kernel(ptx, entry.symbol)
     block = run.block or required_block(kernel)

@@ -8,7 +8,7 @@ from layoutsmt.claims.context import Excess
 from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.frontends.toml.kernels import KernelRun
 from layoutsmt.hardware.banks import WARP_LANES, bank_rule
-from layoutsmt.hardware.instructions import Instruction
+from layoutsmt.hardware.instructions import MemoryInstruction
 from layoutsmt.ir.spec import Spec
 from layoutsmt.report.records import Result
 from layoutsmt.report.traces import explain_conflict, explain_merge, place
@@ -117,7 +117,7 @@ def _conflict(
         ways=culprit.metrics.ways,
         wavefronts=worst.wavefronts,
         ideal=worst.ideal,
-        evidence=Instruction(site.kind).evidence(spec.setting.arch, site.width_bytes),
+        evidence=MemoryInstruction(site.kind).evidence(spec.setting.arch, site.width_bytes),
         source=str(culprit.location) if culprit.location else None,
         witness={
             "line": site.line,

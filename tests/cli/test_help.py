@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from layoutsmt.cli.main import main
 
 
-@pytest.mark.parametrize("path", [[]], ids=["layoutsmt"])
+@pytest.mark.parametrize("path", [[], ["search"]], ids=["layoutsmt", "search"])
 def test_each_summary_is_a_whole_sentence_at_80_columns(path):
     context = click.Context(main)
     group = main.get_command(context, *path) if path else main

@@ -13,7 +13,7 @@ from layoutsmt.cuda.compile import (
     find_nvcc,
     nvrtc_version,
 )
-from layoutsmt.cuda.source import Source, build
+from layoutsmt.cuda.source import KernelSource, build
 from layoutsmt.errors import LayoutError
 from tests.sim.kernels import DATA
 
@@ -102,7 +102,7 @@ def test_nvcc_gives_the_same_data():
 def test_a_remedy_keeps_the_data(kernel, monkeypatch):
     monkeypatch.setattr("layoutsmt.cuda.source.find_nvcc", lambda: None)
     with pytest.raises(CompileError, match="give its folder with -I") as raised:
-        build(Source("#include <absent.h>"), kernel, "sm_80")
+        build(KernelSource("#include <absent.h>"), kernel, "sm_80")
     assert (raised.value.line, raised.value.missing_header) == (1, "absent.h")
 
 

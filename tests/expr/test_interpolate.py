@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from layoutsmt.expr.evaluate import tabulate
-from layoutsmt.expr.interpolate import fit_values, formula, table_strides
+from layoutsmt.expr.fit_tables import fit_values, formula, table_strides
 from layoutsmt.expr.tree import index
 
 POSITION = index("i", 96)

@@ -1,5 +1,10 @@
 """The baselines, on fakes; and on the real torch and Triton, on the CPU, where installed."""
 
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -23,18 +28,30 @@ def test_fake_torch_and_cupy():
     standin.run_scenario(check_fakes)
 
 
+@pytest.mark.upstream
 @pytest.mark.usefixtures("_cpu_torch")
 def test_real_torch():
     check_library("torch")
 
 
-@pytest.mark.usefixtures("_cpu_torch")
-def test_real_triton_in_its_interpreter(monkeypatch):
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
-    module = pytest.importorskip("layoutsmt.families.gemm.triton_matmul", exc_type=ImportError)
+def check_triton():
+    from layoutsmt.families.gemm import triton_matmul
+
+    TorchArrays.device = "cpu"
     # Tuning needs a GPU. Each configuration runs instead, and the last leaves its result.
-    monkeypatch.setattr(module._tuned, "_do_bench", lambda run, quantiles: [run() or 1.0] * 3)
+    triton_matmul._tuned._do_bench = lambda run, quantiles: [run() or 1.0] * 3
     check_library("Triton")
+
+
+@pytest.mark.upstream
+@pytest.mark.skipif(
+    not (find_spec("torch") and find_spec("triton")), reason="needs torch and Triton"
+)
+def test_real_triton_in_its_interpreter(monkeypatch):
+    """It gets its own process, since the interpreter leaves `triton.language` unable to compile."""
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    code = f"from {__name__} import check_triton; check_triton()"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
 
 
 def test_a_baseline_that_fails_or_disagrees_is_left_out():

@@ -7,7 +7,7 @@ import numpy as np
 from layoutsmt.codegen.global_access import GlobalArray, GlobalTransfer, counter, loops, size
 from layoutsmt.codegen.kernel import FAR_OFFSET, Kernel
 from layoutsmt.codegen.problem import Problem, check_extent
-from layoutsmt.cuda.plan import OUTPUT, Call, Tensor
+from layoutsmt.cuda.plan import OUTPUT, DenseTensor, KernelCall
 from layoutsmt.families.base import Family, Option, SmokeTest, SpeedupTarget
 from layoutsmt.families.baselines import on_numpy
 from layoutsmt.families.reference import Case
@@ -36,11 +36,11 @@ class Scale(Problem):
 
     @property
     def inputs(self):
-        return (Tensor("x", self.shape, self.dtype),)
+        return (DenseTensor("x", self.shape, self.dtype),)
 
     @property
     def output(self):
-        return Tensor(OUTPUT, self.shape, self.dtype)
+        return DenseTensor(OUTPUT, self.shape, self.dtype)
 
     def __str__(self):
         return f"scale {self.length} by {self.factor}"
@@ -89,7 +89,9 @@ class ScaleKernel(Kernel):
         return [replace(self, problem=replace(self.problem, length=FAR_OFFSET + 3))]
 
     def calls(self, resident_blocks):
-        return (Call("scale", self.blocks, self.threads, 0, ("x", OUTPUT, self.problem.length)),)
+        return (
+            KernelCall("scale", self.blocks, self.threads, 0, ("x", OUTPUT, self.problem.length)),
+        )
 
 
 def _cases(problem):

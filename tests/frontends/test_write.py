@@ -21,7 +21,7 @@ from layoutsmt.ir.subjects import (
     Wgmma,
     storages_of,
 )
-from layoutsmt.layout.function import Arithmetic, Intermediate
+from layoutsmt.layout.arithmetic import Arithmetic, Intermediate
 from layoutsmt.synth.permute import with_schedules
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -2,12 +2,12 @@ import pytest
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import lt
-from layoutsmt.notation.python_expr import Reader
+from layoutsmt.notation.python_expr import ExprReader
 from tests.formulas import NAMES
 
 
 def read(text, domain=1):
-    reader = Reader(NAMES)
+    reader = ExprReader(NAMES)
     value = reader.read(text)
     reader.refuse_hazards(domain)
     return value

@@ -2,7 +2,7 @@
 
 import json
 
-from layoutsmt.cuda.plan import Call, FreeSize, LaunchPlan, Scalar, Tensor
+from layoutsmt.cuda.plan import DenseTensor, FreeSize, KernelCall, LaunchPlan, Scalar
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.runtime.stored import sealed
 
@@ -22,12 +22,14 @@ extern "C" __global__ void second(const float* workspace, float shift, float* ou
 
 def plan(m, grain=1, tag=0, reads_output=False):
     a, out, workspace = (
-        Tensor(x, (m, COLUMNS), dtype("f32"), 0) for x in ("a", "out", "workspace")
+        DenseTensor(x, (m, COLUMNS), dtype("f32"), 0) for x in ("a", "out", "workspace")
     )
     size = "m" if grain else m
     calls = (
-        Call("first", 1, 128, 0, ("a", "scale", "workspace", size)),
-        Call("second", 1, 128, 0, ("workspace", "shift", "out", size, tag, int(reads_output))),
+        KernelCall("first", 1, 128, 0, ("a", "scale", "workspace", size)),
+        KernelCall(
+            "second", 1, 128, 0, ("workspace", "shift", "out", size, tag, int(reads_output))
+        ),
     )
     inputs = (a, Scalar("scale"), Scalar("shift", 0.5))
     return LaunchPlan(

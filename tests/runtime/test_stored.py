@@ -6,13 +6,15 @@ from dataclasses import replace
 import pytest
 
 import layoutsmt as ls
-from layoutsmt.cuda.plan import Call, MapOf, plan_from_json, plan_to_json
+from layoutsmt.cuda.plan import KernelCall, MapOf, plan_from_json, plan_to_json
 from layoutsmt.runtime.stored import read_stored
 from tests.runtime.folders import SOURCE, plan, write, write_buckets
 
 
 def test_a_plan_survives_storage():
-    with_map = replace(plan(4), calls=(Call("f", 2, 32, 64, (MapOf("a", (4, 8), 32), -1, "m")),))
+    with_map = replace(
+        plan(4), calls=(KernelCall("f", 2, 32, 64, (MapOf("a", (4, 8), 32), -1, "m")),)
+    )
     for each in (with_map, replace(plan(4, 0, reads_output=True), workspace=None)):
         assert plan_from_json(json.loads(json.dumps(plan_to_json(each)))) == each
 

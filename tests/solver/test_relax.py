@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from layoutsmt.expr.tree import all_of, eq, le, ne, variable, variables
-from layoutsmt.notation.python_expr import Reader
+from layoutsmt.notation.python_expr import ExprReader
 from layoutsmt.solver.decide import find
 from layoutsmt.solver.relax import relaxed
 from tests.formulas import NAMES, texts
@@ -13,7 +13,7 @@ from tests.formulas import NAMES, texts
 def test_whatever_can_happen_still_can(text, x, z):
     names = NAMES | {"x": variable("x", 0)}
     value = int(eval(text, {}, {"x": x, "y": -2, "z": z}))
-    happens = all_of(eq(Reader(names).read(text), value), le(x, names["x"]))
+    happens = all_of(eq(ExprReader(names).read(text), value), le(x, names["x"]))
     weaker = relaxed(happens)
     assert all(each.range.is_finite for each in variables(weaker))
     assert find(weaker).model is not None

@@ -24,7 +24,7 @@ def stand_in(code, signature, **metadata):
     )
 
 
-@pytest.fixture(params=["stand-in", "real"])
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.upstream)])
 def cumsum(request, monkeypatch, tmp_path):
     if request.param == "stand-in":
         signature = {"x": "*fp32", "y": "*fp32", "n": "i32", "WIDTH": "constexpr"}

@@ -8,7 +8,7 @@ import pytest
 from ml_dtypes import bfloat16
 from numpy.lib.stride_tricks import sliding_window_view
 
-from layoutsmt.cuda.source import Source, build
+from layoutsmt.cuda.source import KernelSource, build
 from layoutsmt.sim import run_ptx
 from tests.zoo.compiled import SOURCES, launch
 from tests.zoo.inputs import normal, small_integers
@@ -135,12 +135,15 @@ def test_bf16_softmax():
     np.testing.assert_allclose(y.astype(float), weights / weights.sum(1, keepdims=True), 2**-8)
 
 
+@pytest.mark.upstream
 def test_cute():
     wheel = importlib.util.find_spec("cutlass_library")
     if wheel is None:
         pytest.skip("needs the headers in the nvidia-cutlass wheel")
     headers = Path(wheel.origin).parent / "source" / "include"
-    ptx = build(Source((SOURCES / "cute_gemm.cu").read_text(), include=[headers]), None, "sm_80")[0]
+    ptx = build(
+        KernelSource((SOURCES / "cute_gemm.cu").read_text(), include=[headers]), None, "sm_80"
+    )[0]
     a, b = small_integers((128, 96), np.float16), small_integers((64, 96), np.float16)
     c = np.zeros((128, 64), np.float32)
     run = run_ptx(ptx, grid=(2, 1), block=128, args=[a, b, c, 128, 64, 96])

@@ -32,7 +32,7 @@ from layoutsmt.expr.tree import (
     variable,
 )
 from layoutsmt.ir.subjects import Access, Storage
-from layoutsmt.layout.elements import beyond_elements
+from layoutsmt.layout.buffer import beyond_elements
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.solver.decide import UndecidedError
 from layoutsmt.solver.model import Model

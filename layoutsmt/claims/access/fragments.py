@@ -24,7 +24,7 @@ from layoutsmt.claims.context import (
 )
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.evaluate import count_points, tabulate
-from layoutsmt.expr.interpolate import formula
+from layoutsmt.expr.fit_tables import formula
 from layoutsmt.expr.tree import (
     Expr,
     Int,

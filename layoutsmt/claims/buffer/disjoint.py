@@ -10,7 +10,7 @@ from layoutsmt.expr.tree import Expr, Int, all_of, any_of, bounds, le, lt, varia
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Storage
 from layoutsmt.layout.axis import MEMORY
-from layoutsmt.layout.elements import any_element
+from layoutsmt.layout.buffer import any_element
 from layoutsmt.solver.decide import Deadline, UndecidedError, rules_out
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from layoutsmt.claims.context import Finding, Inquiry, element_text, thread_text, threads_witness
 from layoutsmt.expr.tree import Int, all_of, any_of, le, lt
 from layoutsmt.ir.subjects import INDEX_RANGES, Access, Storage
+from layoutsmt.layout.arithmetic import Intermediate, tile_steps
 from layoutsmt.layout.axis import MEMORY
-from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.elements import Element, any_element
-from layoutsmt.layout.function import Intermediate, arithmetic_of, tile_steps
+from layoutsmt.layout.buffer import Buffer, Element, any_element
+from layoutsmt.layout.function import arithmetic_of
 from layoutsmt.layout.tirx.layouts import TileLayout
 from layoutsmt.solver.model import Model
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from layoutsmt.claims.context import Finding, Inquiry, byte_text, element_text
 from layoutsmt.expr.tree import Int, any_of, ne
-from layoutsmt.hardware.hopper import (
+from layoutsmt.hardware.descriptors import (
     CHUNK_BYTES,
     TMA_ALIGN_BYTES,
     TMA_MAX_BOX_EXTENT,

@@ -8,8 +8,7 @@ from layoutsmt.expr.tree import Int, any_of, eq, le, lt, minimum, ne, negate, pr
 from layoutsmt.hardware import tmem
 from layoutsmt.ir.subjects import Storage
 from layoutsmt.layout.axis import MEMORY, TMEM_COLUMNS, TMEM_LANES, Point, scope_chain
-from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.elements import Element, any_element
+from layoutsmt.layout.buffer import Buffer, Element, any_element
 from layoutsmt.layout.tirx.iters import overlaps
 from layoutsmt.layout.tirx.layouts import TileLayout
 from layoutsmt.solver.model import Model

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from layoutsmt.claims.buffer.tma import base_hint
 from layoutsmt.claims.context import Finding, Inquiry, element_text
 from layoutsmt.expr.tree import Int, any_of, bounds, le, lt, ne, substitute, variables
-from layoutsmt.hardware.hopper import (
+from layoutsmt.hardware.descriptors import (
     CHUNK_BYTES,
     CORE_ROWS,
     DESCRIPTOR_LIMIT_BYTES,
     WGMMA_K_BYTES,
-    Walk,
+    DescriptorOffset,
     descriptor_walk,
     mode_swizzle,
 )
@@ -123,7 +123,7 @@ def _k_step(buffer: Buffer) -> int:
     return 8 * WGMMA_K_BYTES // buffer.dtype.bits
 
 
-def _walk(buffer: Buffer, operand: Wgmma, mn: Int, k: Int) -> Walk:
+def _walk(buffer: Buffer, operand: Wgmma, mn: Int, k: Int) -> DescriptorOffset:
     return descriptor_walk(operand.major, operand.swizzle_bytes, buffer.dtype.bits // 8, mn, k)
 
 

@@ -41,7 +41,7 @@ def _smoke_tests(device: Device) -> dict[str, SmokeTest]:
 
 FAMILY = Family(
     name=Copy.family,
-    summary="A transpose, a permutation of axes, or a layout transform with padding.",
+    summary="A transpose, a permutation of axes, or a layout transform.",
     problem=Copy.of,
     options=_OPTIONS,
     configs=(CopyConfig,),

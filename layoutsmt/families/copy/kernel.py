@@ -10,7 +10,7 @@ from typing import Self
 from layoutsmt.codegen.global_access import MAX_BLOCKS, GlobalTransfer, counter, loops
 from layoutsmt.codegen.kernel import FAR_OFFSET, LAST_RESULTS, Kernel
 from layoutsmt.codegen.shared_access import DeviceFunction, SharedTransfer
-from layoutsmt.cuda.plan import OUTPUT, Call
+from layoutsmt.cuda.plan import OUTPUT, KernelCall
 from layoutsmt.expr.tree import Int, all_of, bounds, index, lt, negate
 from layoutsmt.families.copy.mapping import CopyMapping, mapping_of, permuted
 from layoutsmt.families.copy.partition import CopyConfig, TilePartition, fitted, staging
@@ -216,10 +216,10 @@ class CopyKernel(Kernel):
         problem = replace(self.problem, shape=extents, order=axes)
         return replace(self, problem=problem, mapping=permuted(extents, axes, problem.dtype))
 
-    def calls(self, resident_blocks: int) -> tuple[Call, ...]:
+    def calls(self, resident_blocks: int) -> tuple[KernelCall, ...]:
         args: tuple[str | int, ...] = ("x", OUTPUT, *self.mapping.source.sizes.values())
-        copy = Call("copy", self.blocks, self.threads, self.shared_bytes, args)
-        fill = Call("fill", self.fill_blocks, self.threads, self.shared_bytes, (OUTPUT,))
+        copy = KernelCall("copy", self.blocks, self.threads, self.shared_bytes, args)
+        fill = KernelCall("fill", self.fill_blocks, self.threads, self.shared_bytes, (OUTPUT,))
         return (fill, copy) if self.fill_elements else (copy,)
 
     def access_repeats(self) -> Mapping[str, Fraction]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from layoutsmt.codegen.global_access import magnitude
 from layoutsmt.codegen.problem import MAX_ELEMENTS, Problem, check_extent, check_size, checked_dtype
-from layoutsmt.cuda.plan import OUTPUT, Operand, Tensor
+from layoutsmt.cuda.plan import OUTPUT, DenseTensor, Operand
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.expr.printing import to_c, to_python
 from layoutsmt.expr.tree import index
@@ -103,11 +103,11 @@ class Copy(Problem):
 
     @property
     def inputs(self) -> tuple[Operand, ...]:
-        return (Tensor("x", self.shape, self.dtype),)
+        return (DenseTensor("x", self.shape, self.dtype),)
 
     @property
-    def output(self) -> Tensor:
-        return Tensor(OUTPUT, self.out_shape, self.dtype)
+    def output(self) -> DenseTensor:
+        return DenseTensor(OUTPUT, self.out_shape, self.dtype)
 
     def options(self) -> dict[str, Any]:
         keys: dict[str, Any] = {"shape": list(self.shape), "dtype": self.dtype.name}

@@ -11,8 +11,8 @@ from layoutsmt.families.gemm.kernel import ELEMENT_BYTES
 from layoutsmt.families.gemm.mainloop_sm80 import MmaGemm
 from layoutsmt.families.gemm.mainloop_sm90 import WGMMA_ROWS, WgmmaGemm
 from layoutsmt.hardware.banks import WAVEFRONT_BYTES
+from layoutsmt.hardware.descriptors import CHUNK_BYTES
 from layoutsmt.hardware.devices import SM_PARTITIONS, Device
-from layoutsmt.hardware.hopper import CHUNK_BYTES
 from layoutsmt.integers import ceil_div
 
 # Assumed: the fraction of its peak that mma.sync reaches on a GPU that has wgmma.

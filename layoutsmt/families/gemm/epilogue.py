@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from layoutsmt.codegen.fusion import FusedVariable
 from layoutsmt.codegen.shared_access import SharedAccessFunction
-from layoutsmt.cuda.plan import Tensor
+from layoutsmt.cuda.plan import DenseTensor
 from layoutsmt.expr.tree import Int, minimum
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.tile_access import ThreadMap, TileAccess, global_access
@@ -19,7 +19,7 @@ class SubtileStore(TileAccess, SharedAccessFunction):
     macros = "epilogue"
     macro = "subtile_store"
 
-    tensor: Tensor
+    tensor: DenseTensor
     thread_map: ThreadMap
 
     @property
@@ -35,7 +35,7 @@ class DirectStore(TileAccess):
     macros = "epilogue"
     macro = "direct_store"
 
-    tensor: Tensor
+    tensor: DenseTensor
     thread_map: ThreadMap
     elements: int
 
@@ -69,7 +69,7 @@ def operand_loads(
     """Yields the loads of C, the bias and any other fused tensor, for one element of D."""
     variables: dict[str, FusedVariable] = {x.name: x for x in problem.fusion.variables}
     for x in problem.inputs:
-        if isinstance(x, Tensor) and x.name in variables:
+        if isinstance(x, DenseTensor) and x.name in variables:
             at = tuple(row if axis == "row" else column for axis in variables[x.name].axes)
             named = x._replace(name=f"{x.name}_operand")
             yield global_access(f"read_{named.name}", named, "ld", at, domain)

@@ -12,11 +12,11 @@ from layoutsmt.cuda.plan import (
     FREE_SIZE,
     OUTPUT,
     WORKSPACE,
-    Call,
+    DenseTensor,
     FreeSize,
+    KernelCall,
     LaunchPlan,
     MapOf,
-    Tensor,
 )
 from layoutsmt.expr.printing import to_c
 from layoutsmt.expr.tree import Int, index
@@ -63,7 +63,7 @@ class GemmConfig:
 class GemmOperand(NamedTuple):
     """A or B. `extent` is the block tile's M or N, and `warp_extent` the warp tile's."""
 
-    tensor: Tensor
+    tensor: DenseTensor
     is_k_major: bool
     extent: int
     warp_extent: int
@@ -165,11 +165,11 @@ class GemmKernel(Kernel):
         return SplitKReduction(self.problem, splits) if splits > 1 else None
 
     @property
-    def workspace(self) -> Tensor | None:
+    def workspace(self) -> DenseTensor | None:
         return split_k.partials if (split_k := self.split_k) else None
 
     @property
-    def target(self) -> Tensor:
+    def target(self) -> DenseTensor:
         """The tensor that the mainloop's kernel writes: D, or the split-K workspace."""
         return self.workspace or self.problem.output
 
@@ -260,7 +260,7 @@ class GemmKernel(Kernel):
             self._resized(3 * m, round_up(FAR_OFFSET, c.block_n) + 3 * n, self._least_k),
         )
 
-    def last_blocks(self, call: Call) -> Set[int]:
+    def last_blocks(self, call: KernelCall) -> Set[int]:
         """Returns every block that contributes to the last tile."""
         return set(range(call.grid)[-max(self.config.splits * self.cluster_blocks, 2) :])
 
@@ -272,15 +272,17 @@ class GemmKernel(Kernel):
     def _resized(self, m: int, n: int, k: int) -> Self:
         return replace(self, problem=replace(self.problem, m=m, n=n, k=k))
 
-    def calls(self, resident_blocks: int) -> tuple[Call, ...]:
+    def calls(self, resident_blocks: int) -> tuple[KernelCall, ...]:
         problem = self.problem
         operands = tuple(x.name for x in problem.fusion.variables)
         args = (*self.matrix_arguments, FREE_SIZE, problem.n, problem.k)
-        first = Call("gemm", self.grid(resident_blocks), self.threads, self.shared_bytes, args)
+        first = KernelCall(
+            "gemm", self.grid(resident_blocks), self.threads, self.shared_bytes, args
+        )
         if not (finish := self.split_k):
             return (replace(first, args=args + operands),)
         args = (WORKSPACE, OUTPUT, FREE_SIZE, problem.n, *operands)
-        return first, Call("finish", finish.blocks, finish.threads, 0, args)
+        return first, KernelCall("finish", finish.blocks, finish.threads, 0, args)
 
     def plan(self, resident_blocks: int) -> LaunchPlan:
         free_size = FreeSize(self.problem.m, self.alignments[0])

@@ -20,8 +20,8 @@ from layoutsmt.families.gemm.kernel import (
 )
 from layoutsmt.families.gemm.tile_access import ThreadMap, TileLoad
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.descriptors import CHUNK_BYTES
 from layoutsmt.hardware.devices import Device
-from layoutsmt.hardware.hopper import CHUNK_BYTES
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.ir.subjects import LANE, Access, IterationDomain, Loop, Storage
 from layoutsmt.layout.indexing import unflatten

@@ -25,8 +25,8 @@ from layoutsmt.families.gemm.kernel import (
 )
 from layoutsmt.hardware.arch import WARPGROUP_WARPS
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.descriptors import CHUNK_BYTES
 from layoutsmt.hardware.devices import Device, max_registers
-from layoutsmt.hardware.hopper import CHUNK_BYTES
 from layoutsmt.ir.subjects import IterationDomain, Loop, Storage, Tma, Wgmma
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.layout.indexing import unflatten

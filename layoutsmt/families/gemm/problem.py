@@ -15,7 +15,7 @@ from layoutsmt.codegen.problem import (
     checked_flag,
     fused_operand,
 )
-from layoutsmt.cuda.plan import FREE_SIZE, OUTPUT, Operand, Scalar, Tensor
+from layoutsmt.cuda.plan import FREE_SIZE, OUTPUT, DenseTensor, Operand, Scalar
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.layout.dtype import DType
 from layoutsmt.text import quote
@@ -86,15 +86,15 @@ class Gemm(Problem):
         return self.m, self.n, self.k
 
     @property
-    def a(self) -> Tensor:
+    def a(self) -> DenseTensor:
         if self.layout[0] == "t":
-            return Tensor("a", (self.k, self.m), self.dtype, free_axis=1)
-        return Tensor("a", (self.m, self.k), self.dtype, free_axis=0)
+            return DenseTensor("a", (self.k, self.m), self.dtype, free_axis=1)
+        return DenseTensor("a", (self.m, self.k), self.dtype, free_axis=0)
 
     @property
-    def b(self) -> Tensor:
+    def b(self) -> DenseTensor:
         shape = (self.n, self.k) if self.layout[1] == "t" else (self.k, self.n)
-        return Tensor("b", shape, self.dtype)
+        return DenseTensor("b", shape, self.dtype)
 
     @cached_property
     def fusion(self) -> Fusion:
@@ -113,8 +113,8 @@ class Gemm(Problem):
         return self.a, self.b, *map(self._operand, self.fusion.variables)
 
     @property
-    def output(self) -> Tensor:
-        return Tensor(OUTPUT, (self.m, self.n), self.out_dtype, free_axis=0)
+    def output(self) -> DenseTensor:
+        return DenseTensor(OUTPUT, (self.m, self.n), self.out_dtype, free_axis=0)
 
     @property
     def flops(self) -> int:
@@ -128,7 +128,7 @@ class Gemm(Problem):
 
     def _operand(self, variable: FusedVariable) -> Operand:
         operand = fused_operand(variable, {"row": self.m, "col": self.n}, self.out_dtype)
-        if isinstance(operand, Tensor):
+        if isinstance(operand, DenseTensor):
             return operand._replace(free_axis=0 if "row" in variable.axes else None)
         is_factor = variable not in self.epilogue.variables
         return Scalar(operand.name, getattr(self, operand.name)) if is_factor else operand

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from layoutsmt.cuda.plan import Tensor
+from layoutsmt.cuda.plan import DenseTensor
 from layoutsmt.families.base import Space, points
 from layoutsmt.families.gemm.kernel import ELEMENT_BYTES, SHARED_EPILOGUE_ELEMENTS, GemmKernel
 from layoutsmt.families.gemm.mainloop_sm80 import MmaConfig, MmaGemm
 from layoutsmt.families.gemm.mainloop_sm90 import WgmmaConfig, WgmmaGemm
 from layoutsmt.families.gemm.problem import Gemm
+from layoutsmt.hardware.descriptors import CHUNK_BYTES
 from layoutsmt.hardware.devices import Device
-from layoutsmt.hardware.hopper import CHUNK_BYTES
 from layoutsmt.integers import ceil_div
 
 # A rasterization group is about as tall as the patch of D that one wave covers is wide.
@@ -80,7 +80,7 @@ def _store_elements(problem: Gemm, splits: int) -> int:
     return 2 - problem.n % 2
 
 
-def _widest_bytes(matrix: Tensor) -> int:
+def _widest_bytes(matrix: DenseTensor) -> int:
     """Returns the widest vector that every row of the matrix is aligned to."""
     pitch_bytes = matrix.shape[1] * ELEMENT_BYTES
     return min(pitch_bytes & -pitch_bytes, CHUNK_BYTES)

@@ -7,7 +7,7 @@ in a workspace, and a second kernel adds up the slices and applies the epilogue.
 from dataclasses import dataclass, replace
 
 from layoutsmt.codegen.shared_access import DeviceFunction
-from layoutsmt.cuda.plan import WORKSPACE, Tensor
+from layoutsmt.cuda.plan import WORKSPACE, DenseTensor
 from layoutsmt.expr.tree import lt
 from layoutsmt.families.gemm.epilogue import operand_loads
 from layoutsmt.families.gemm.problem import Gemm
@@ -29,9 +29,9 @@ class SplitKReduction(DeviceFunction):
     threads: int = 256
 
     @property
-    def partials(self) -> Tensor:
+    def partials(self) -> DenseTensor:
         """The workspace, which holds one f32 matrix for each slice of K."""
-        return Tensor(WORKSPACE, (self.splits, self.problem.m, self.problem.n), dtype("f32"))
+        return DenseTensor(WORKSPACE, (self.splits, self.problem.m, self.problem.n), dtype("f32"))
 
     @property
     def blocks(self) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from layoutsmt.codegen.shared_access import DeviceFunction, SharedAccessFunction
-from layoutsmt.cuda.plan import Tensor
+from layoutsmt.cuda.plan import DenseTensor
 from layoutsmt.expr.printing import to_c
 from layoutsmt.expr.tree import Int, all_of, lt
 from layoutsmt.hardware.instructions import INSTRUCTIONS
@@ -35,7 +35,7 @@ class ThreadMap(NamedTuple):
         loops = (*matrices, top, left, *self.domain.loops)
         return (*(x.variable for x in matrices), row, column), replace(self.domain, loops=loops)
 
-    def predicated(self, name: str, tensor: Tensor, op: str, width_bytes: int) -> Access:
+    def predicated(self, name: str, tensor: DenseTensor, op: str, width_bytes: int) -> Access:
         """The access to every tile, predicated off where its first element is out of bounds."""
         at, domain = self.tiled(tensor.shape)
         domain = replace(domain, when=all_of(*map(lt, at[-2:], tensor.shape[-2:])))
@@ -64,7 +64,7 @@ class TileLoad(TileAccess, SharedAccessFunction):
 
     macro = "tile_load"
 
-    tensor: Tensor
+    tensor: DenseTensor
     thread_map: ThreadMap
 
     @property
@@ -75,7 +75,12 @@ class TileLoad(TileAccess, SharedAccessFunction):
 
 
 def global_access(
-    name: str, tensor: Tensor, op: str, at: Shape, domain: IterationDomain, width_bytes: int = 0
+    name: str,
+    tensor: DenseTensor,
+    op: str,
+    at: Shape,
+    domain: IterationDomain,
+    width_bytes: int = 0,
 ) -> Access:
     """A load or store of `width_bytes`, or by default of one element, in a row-major tensor."""
     storage = Storage(f"global_{tensor.name}", Buffer(tensor.shape, tensor.dtype, scope="global"))

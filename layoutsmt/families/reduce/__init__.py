@@ -44,7 +44,7 @@ def _smoke_tests(device: Device) -> dict[str, SmokeTest]:
 
 FAMILY = Family(
     name=Reduce.family,
-    summary="A sum, max, min or sum of squares, over rows, columns or everything.",
+    summary="A sum, max, min or sum of squares, along one axis or all.",
     problem=Reduce.of,
     options=_OPTIONS,
     configs=(ReduceConfig,),

@@ -15,7 +15,7 @@ from layoutsmt.codegen.fusion import FusedVariable
 from layoutsmt.codegen.global_access import MAX_BLOCKS
 from layoutsmt.codegen.kernel import FAR_OFFSET, LAST_RESULTS, Kernel
 from layoutsmt.codegen.shared_access import DeviceFunction
-from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, Call, Tensor
+from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, DenseTensor, KernelCall
 from layoutsmt.families.reduce.passes import ColumnPass, Pass, PassArray, ReduceConfig, RowPass
 from layoutsmt.families.reduce.problem import Reduce
 from layoutsmt.hardware.banks import WARP_LANES
@@ -120,10 +120,10 @@ class Reduction(Kernel):
         return self.passes[0]
 
     @property
-    def workspace(self) -> Tensor | None:
+    def workspace(self) -> DenseTensor | None:
         if len(self.passes) == 1:
             return None
-        return Tensor(WORKSPACE, self.first.target_shape, self.problem.accumulator)
+        return DenseTensor(WORKSPACE, self.first.target_shape, self.problem.accumulator)
 
     @property
     def unflattens(self) -> bool:
@@ -167,7 +167,7 @@ class Reduction(Kernel):
     def stretched(self) -> Sequence[Self]:
         return (self._resized(self._stretched_extents()),)
 
-    def last_blocks(self, call: Call) -> Set[int]:
+    def last_blocks(self, call: KernelCall) -> Set[int]:
         launch = next(x for x in self.passes if x.entry == call.entry)
         tiles = range(launch.tiles)[-LAST_RESULTS:]
         return {launch.block(x, split) for x in tiles for split in range(launch.config.splits)}
@@ -192,11 +192,11 @@ class Reduction(Kernel):
         after = self.problem.epilogue.variables if launch is self.passes[-1] else ()
         return tuple(dict.fromkeys((*before, *after)))
 
-    def calls(self, resident_blocks: int) -> tuple[Call, ...]:
-        def call(x: Pass) -> Call:
+    def calls(self, resident_blocks: int) -> tuple[KernelCall, ...]:
+        def call(x: Pass) -> KernelCall:
             args: list[str | int] = [x.source.name, x.target.name, *self.sizes(x).values()]
             args += (variable.name for variable in self.operands(x))
-            return Call(x.entry, x.blocks, self.threads, self.shared_bytes, tuple(args))
+            return KernelCall(x.entry, x.blocks, self.threads, self.shared_bytes, tuple(args))
 
         return tuple(map(call, self.passes))
 

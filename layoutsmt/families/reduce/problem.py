@@ -15,7 +15,7 @@ from layoutsmt.codegen.problem import (
     checked_flag,
     fused_operand,
 )
-from layoutsmt.cuda.plan import OUTPUT, Operand, Tensor
+from layoutsmt.cuda.plan import OUTPUT, DenseTensor, Operand
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.text import quote
@@ -128,12 +128,12 @@ class Reduce(Problem):
     def inputs(self) -> tuple[Operand, ...]:
         extents: dict[Axis, int] = {"row": self.rows, "col": self.columns}
         fused = (fused_operand(x, extents, self.vector_dtype) for x in self.variables)
-        return Tensor("x", self.shape, self.dtype), *fused
+        return DenseTensor("x", self.shape, self.dtype), *fused
 
     @property
-    def output(self) -> Tensor:
+    def output(self) -> DenseTensor:
         length = {"row": self.rows, "col": self.columns, None: 1}[self.kept_axis]
-        return Tensor(OUTPUT, (length,), self.out_dtype)
+        return DenseTensor(OUTPUT, (length,), self.out_dtype)
 
     @property
     def reads_output(self) -> bool:

@@ -12,7 +12,7 @@ from layoutsmt.frontends.toml.table import Table
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
 from layoutsmt.hardware.instructions import (
     INSTRUCTIONS,
-    Instruction,
+    MemoryInstruction,
     instruction,
     named_memory,
     named_width_bytes,
@@ -33,11 +33,11 @@ from layoutsmt.ir.validate import (
     check_name,
     default_width,
 )
+from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.function import Intermediate
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.notation.objects import text_of
-from layoutsmt.notation.python_expr import Reader
+from layoutsmt.notation.python_expr import ExprReader
 
 
 def read_access(table: Table, params: Params, storages: Mapping[str, Storage]) -> Access:
@@ -125,7 +125,7 @@ def _instruction(table: Table, params: Params, storage: Storage) -> Access:
     return access
 
 
-def _width(table: Table, key: str, params: Params, op: Instruction, storage: Storage) -> int:
+def _width(table: Table, key: str, params: Params, op: MemoryInstruction, storage: Storage) -> int:
     if key in table:
         return params.constant(table, key)
     return default_width(op, storage.buffer.dtype, (*table.path, key))
@@ -166,10 +166,10 @@ def _coordinates(
     return at, tuple(reader.steps)
 
 
-def _thread_reader(params: Params, domain: IterationDomain) -> Reader:
+def _thread_reader(params: Params, domain: IterationDomain) -> ExprReader:
     tid = domain.tid
     threads = {"tid": tid, "threadIdx.x": tid, "lane": domain.lane, "warp": domain.warp}
-    return Reader({**params.names, **threads, **{x.name: x.variable for x in domain.loops}})
+    return ExprReader({**params.names, **threads, **{x.name: x.variable for x in domain.loops}})
 
 
 def _synced_loops(table: Table, domain: IterationDomain) -> int:

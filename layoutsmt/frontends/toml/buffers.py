@@ -9,7 +9,7 @@ from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Expr, Int, eq, variable, variables
 from layoutsmt.frontends.toml.params import Implied, Params
 from layoutsmt.frontends.toml.table import Table
-from layoutsmt.hardware.hopper import SWIZZLE_MODES_BYTES
+from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES
 from layoutsmt.ir.keys import declared_keys, key_names, plain_keys
 from layoutsmt.ir.pools import placed_after, view_of, with_neighbours
 from layoutsmt.ir.subjects import Storage, Tma, ViewChain, Wgmma
@@ -22,7 +22,7 @@ from layoutsmt.notation.lambdas import ViewText
 from layoutsmt.notation.objects import AnyLayout, read_object, symbols_of, text_of
 from layoutsmt.notation.parse import SWIZZLE_UNITS
 from layoutsmt.notation.preprocess import named_unknowns, without_comments
-from layoutsmt.notation.python_expr import Reader
+from layoutsmt.notation.python_expr import ExprReader
 from layoutsmt.text import quote
 
 _AFTER_ALIGN_BYTES = 16
@@ -93,7 +93,7 @@ def implied_symbols(buffers: Iterable[Table], accesses: Iterable[Table], lets: T
 
 def _own_symbols(source: object) -> list[Expr]:
     """Text and foreign objects only name their symbols, so `[params]` must define those."""
-    source = read_object(source, Reader({})) if isinstance(source, Parts) else source
+    source = read_object(source, ExprReader({})) if isinstance(source, Parts) else source
     return symbols_of(source) if isinstance(source, AnyLayout | Buffer) else []
 
 
@@ -130,7 +130,7 @@ def _view(table: Table, params: Params, storages: Mapping[str, Storage]) -> Stor
     view = ViewText(table.text("view"))
 
     def apply(parent: Buffer) -> Buffer:
-        return view.of(parent, Reader(params.names), params.axes)
+        return view.of(parent, ExprReader(params.names), params.axes)
 
     chain = ViewChain(view.root, apply, view.replaces_layout)
     return view_of(storages[view.root], table.name, chain)

@@ -16,7 +16,7 @@ from layoutsmt.ir.kernel import Typed as Typed
 from layoutsmt.ir.validate import check_argument
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.layout.indexing import constant
-from layoutsmt.notation.python_expr import Names, Reader, split_list
+from layoutsmt.notation.python_expr import ExprReader, Names, split_list
 from layoutsmt.text import quote
 
 _MAX_CHARS = 4096
@@ -163,4 +163,4 @@ def _integers(text: str, names: Names) -> tuple[int, ...]:
 
 
 def _integer(text: str, names: Names) -> int:
-    return constant(Reader(names).read(text.strip()), "a value in an argument")
+    return constant(ExprReader(names).read(text.strip()), "a value in an argument")

@@ -28,9 +28,9 @@ from layoutsmt.notation.parse import read_layout
 from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.python_expr import (
     MAX_TERMS,
+    ExprReader,
     Names,
-    Reader,
-    Source,
+    PythonSource,
     parse_python,
     split_list,
 )
@@ -59,7 +59,7 @@ class Params:
 
     values: Mapping[str, Int]
     setting: Setting = field(default_factory=Setting)
-    lets: Mapping[str, Source] = field(default_factory=dict)
+    lets: Mapping[str, PythonSource] = field(default_factory=dict)
     axes: tuple[Axis, ...] = ()
 
     @cached_property
@@ -71,14 +71,14 @@ class Params:
         return self.setting.given
 
     def value(self, table: Table, key: str) -> Int:
-        reader = Reader(self.names)
+        reader = ExprReader(self.names)
         with table.at(key):
             value = read_value(table.raw(key), reader)
             reader.refuse_hazards(self.given)
         return value
 
     def shape(self, table: Table, key: str) -> Shape:
-        reader = Reader(self.names)
+        reader = ExprReader(self.names)
         with table.at(key):
             values = read_values(table.raw(key), reader)
             reader.refuse_hazards(self.given)
@@ -122,7 +122,7 @@ class Params:
                 given=self.given,
                 axes=self.axes,
             )
-        reader = Reader(self.names)
+        reader = ExprReader(self.names)
         layout = read_object(source, reader, self.axes)
         reader.refuse_hazards(self.given)
         return ParsedLayout.of(rebound(layout, self.bindings(layout), self.axes), shape).in_units(
@@ -135,7 +135,7 @@ class Params:
 
     def bindings(self, source: AnyLayout | Buffer) -> dict[Expr, Int]:
         """Returns the spec's value for each symbol of an object."""
-        reader = Reader(self.names)
+        reader = ExprReader(self.names)
         values = {symbol: reader.read(symbol.name) for symbol in symbols_of(source)}
         reader.refuse_hazards(self.given)
         # Strides hold for any value, but a function or a view was simplified for its ranges.
@@ -146,7 +146,7 @@ class Params:
         return values
 
 
-def read_value(value: object, reader: Reader) -> Int:
+def read_value(value: object, reader: ExprReader) -> Int:
     """Takes an integer, an expression's text or, from a dict, an expression of symbols."""
     if isinstance(value, Expr):
         return substitute(value, {x: reader.read(x.name) for x in variables(value)})
@@ -155,7 +155,7 @@ def read_value(value: object, reader: Reader) -> Int:
     return reader.read(value if isinstance(value, str) else hex(value))
 
 
-def read_values(items: object, reader: Reader) -> Shape:
+def read_values(items: object, reader: ExprReader) -> Shape:
     """Takes a list, one text with commas, or a single value."""
     if not isinstance(items, list | tuple):
         items = split_list(items) if isinstance(items, str) else [items]
@@ -191,9 +191,9 @@ def read_params(
     values: dict[str, Int] = {x.name: x for x in symbols}
     names: ChainMap[str, Any] = ChainMap(lets, values)
     # A derived param may be safe only under the assumptions, so its hazards wait for them.
-    readers: dict[str, Reader] = {}
+    readers: dict[str, ExprReader] = {}
     for name in table:
-        reader = Reader(names)
+        reader = ExprReader(names)
         with table.at(name):
             check_name(name, lets)
             if isinstance(raw := table.raw(name), Mapping):
@@ -206,7 +206,7 @@ def read_params(
         if reader.has_hazards:
             readers[name] = reader
     with root.at("assume"):
-        conditions = [read_value(x, Reader(names)) for x in implied.conditions]
+        conditions = [read_value(x, ExprReader(names)) for x in implied.conditions]
         setting = Setting(
             arch, tuple(symbols), _assumptions(root.items("assume"), names, conditions)
         )
@@ -218,7 +218,7 @@ def read_params(
     return Params(values, setting, lets)
 
 
-def _lets(table: Table) -> dict[str, Source]:
+def _lets(table: Table) -> dict[str, PythonSource]:
     lets = {}
     for name in table:
         with table.at(name):
@@ -236,7 +236,7 @@ def _symbol(limits: Table, earlier: Params) -> Expr:
 
 def _assumptions(texts: list[object], names: Names, conditions: list[Int]) -> Int:
     """Joins the assumptions to the `conditions`. Each may rely on those before it to be safe."""
-    reader = Reader(names)
+    reader = ExprReader(names)
     if len(texts) > MAX_TERMS:
         raise LayoutError(f"there are too many assumptions: the limit is {MAX_TERMS}")
     for text in texts:

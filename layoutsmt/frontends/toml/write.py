@@ -30,11 +30,12 @@ from layoutsmt.ir.subjects import (
     label,
     storages_of,
 )
+from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.layout.axis import AXES, MEMORY
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.function import FunctionLayout, Intermediate
+from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.tirx.layouts import ComposeLayout
-from layoutsmt.notation.python_expr import Reader
+from layoutsmt.notation.python_expr import ExprReader
 
 _Keys = dict[str, Any]
 _Storages = Mapping[str, Storage]
@@ -311,7 +312,7 @@ def _require_same_overflows(
         most = (hi - lo).bit_length() - 1 if step.is_shift_count else hi
         return bounds(step.value).lo < lo or bounds(step.value).hi > most
 
-    reader = Reader({x.name: x for x in variables(*values)})
+    reader = ExprReader({x.name: x for x in variables(*values)})
     for value in values:
         reader.read(to_python(value))
     before, after = (

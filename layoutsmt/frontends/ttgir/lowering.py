@@ -15,7 +15,7 @@ from layoutsmt.expr import gf2
 from layoutsmt.expr.tree import all_of, eq
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS, Arch
 from layoutsmt.hardware.banks import BANK_BYTES, WARP_LANES, WAVEFRONT_BYTES, Kind
-from layoutsmt.hardware.instructions import MATRIX_ROW_BYTES, Instruction
+from layoutsmt.hardware.instructions import MATRIX_ROW_BYTES, MemoryInstruction
 from layoutsmt.ir.subjects import Access, IterationDomain, Loop, Storage
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.indexing import Shape
@@ -61,7 +61,7 @@ class _BitSteps:
 class _Lowering:
     """An instruction, with the steps between its `lanes`' addresses and between its `repeats`."""
 
-    instruction: Instruction
+    instruction: MemoryInstruction
     bytes_per_lane: int
     lanes: Vector
     repeats: Vector
@@ -180,7 +180,7 @@ def _lower(kind: Kind, steps: _BitSteps, bits: int, arch: Arch, run: int | None)
     count = min(8 * _WIDEST_BYTES // bits, run or 8 * _WIDEST_BYTES)
     while (repeats := _repeats(steps, count, may_reorder=run is None)) is None:
         count //= 2
-    return _Lowering(Instruction(kind), count * bits // 8, steps.lanes, repeats)
+    return _Lowering(MemoryInstruction(kind), count * bits // 8, steps.lanes, repeats)
 
 
 def _repeats(steps: _BitSteps, count: int, may_reorder: bool) -> Vector | None:
@@ -222,7 +222,7 @@ def _conflict_bits(rows: Vector, bits: int) -> int:
 def _matrices(kind: Kind, trans: bool, rows: Vector, registers: Vector) -> _Lowering:
     """Up to four registers go into one instruction, whose later lanes give their rows."""
     joined, repeats = registers[:2], registers[2:]
-    instruction = Instruction(kind, 1 << len(joined), trans)
+    instruction = MemoryInstruction(kind, 1 << len(joined), trans)
     return _Lowering(instruction, MATRIX_ROW_BYTES, rows + joined, repeats)
 
 

@@ -15,9 +15,9 @@ from layoutsmt.expr.polynomial import are_equal, exact_quotient, expanded
 from layoutsmt.expr.tree import Int, all_of, any_of, floordiv, le, lt, ne
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.cute.layout import Layout, flat_layout, leaves, make_layout, nested_like
-from layoutsmt.layout.fit import fit
+from layoutsmt.layout.fit_strides import fit
 from layoutsmt.layout.indexing import any_index, integer, integers, permutation, tuple_text
-from layoutsmt.layout.queries import example, refuse
+from layoutsmt.layout.solver_checks import example, refuse_if
 from layoutsmt.layout.tirx.canonical import merged
 from layoutsmt.layout.tirx.iters import Iter, Parts, dense_order
 from layoutsmt.layout.tirx.layouts import SwizzleLayout
@@ -52,7 +52,7 @@ def composition(a: Layout | SwizzleLayout, b: Any) -> Layout:
 def require_no_negative_index(layout: Layout, index: Int, given: Int = 1) -> None:
     """Refuses a negative index, which C++ and Python would split differently."""
     if len(layout.iters) > 1:
-        refuse(lt(index, 0), "the second layout gives the first a negative index", given)
+        refuse_if(lt(index, 0), "the second layout gives the first a negative index", given)
 
 
 def _composed(a: Layout, b: Layout) -> Layout:
@@ -81,7 +81,7 @@ def complement(layout: Layout, size: Int | None = None) -> Layout:
     """
     gaps, pitch = _gaps(layout, must_fill=True)
     size = layout.cosize() if size is None else integer(size, "the size")
-    refuse(le(size, 0), "the size must be positive")
+    refuse_if(le(size, 0), "the size must be positive")
     copies = exact_quotient(size, pitch)
     last = Iter(floordiv(size + pitch - 1, pitch) if copies is None else copies, pitch)
     return coalesce(flat_layout([*gaps, last]))
@@ -229,5 +229,5 @@ def _tiler(tiler: Any) -> Layout:
 def _checked(layout: Any) -> Layout:
     if not isinstance(layout, Layout):
         raise LayoutError(f"expected a cute.Layout, not {quote(layout)}")
-    refuse(any_of(*(le(it.extent, 0) for it in layout.iters)), "an extent is not positive")
+    refuse_if(any_of(*(le(it.extent, 0) for it in layout.iters)), "an extent is not positive")
     return layout

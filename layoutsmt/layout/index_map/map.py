@@ -43,7 +43,7 @@ from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import lambda_names
 from layoutsmt.layout.index_map.inverse import solved
 from layoutsmt.layout.indexing import Shape, any_index, integer, integers, tuple_text
-from layoutsmt.layout.queries import example, refuse
+from layoutsmt.layout.solver_checks import example, refuse_if
 from layoutsmt.layout.views import View
 from layoutsmt.solver.model import Model
 from layoutsmt.text import quote
@@ -98,8 +98,8 @@ class IndexMap:
     def view(self, buffer: Buffer) -> Buffer:
         """Views a buffer of the output's shape through the input's coordinates."""
         cause = f"expected a buffer of the shape {tuple_text(self.shape)}"
-        refuse(not isinstance(buffer, Buffer) or len(buffer.shape) != len(self.shape), cause)
-        refuse(negate(same(buffer.shape, self.shape)), cause, buffer.given)
+        refuse_if(not isinstance(buffer, Buffer) or len(buffer.shape) != len(self.shape), cause)
+        refuse_if(negate(same(buffer.shape, self.shape)), cause, buffer.given)
         return buffer.through(View(self.input_shape, self._image))
 
     def constant_shape(self) -> tuple[int, ...]:
@@ -260,7 +260,7 @@ def _operators(
     """Returns an operator and its reflected twin. `hazard` finds illegal right operands."""
 
     def applied(a: Any, b: Any, domain: Int) -> _Tracer:
-        refuse(hazard(_value(b)), cause, domain)
+        refuse_if(hazard(_value(b)), cause, domain)
         return _Tracer(build(_value(a), _value(b)), domain)
 
     return lambda a, b: applied(a, b, a.domain), lambda a, b: applied(b, a, a.domain)

@@ -25,7 +25,7 @@ from layoutsmt.expr.tree import (
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.index_map.map import IndexMap, proved_map, with_symbols
 from layoutsmt.layout.indexing import Shape, any_index, constant, dimension, integers, tuple_text
-from layoutsmt.layout.queries import example, refuse
+from layoutsmt.layout.solver_checks import example, refuse_if
 from layoutsmt.text import quote
 
 _MAX_PIECES = 256
@@ -48,7 +48,7 @@ class Partition:
         total = sum(product(piece.input_shape) for piece in self.pieces)
         size = expanded(product(self.shape))
         cause = f"the pieces cover only {expanded(total)} of the {size} elements"
-        refuse(ne(expanded(total - size), 0), cause)
+        refuse_if(ne(expanded(total - size), 0), cause)
 
     def _require_disjoint(self) -> None:
         unknowns = [any_index(f"piece {k}", p.input_shape) for k, p in enumerate(self.pieces)]
@@ -129,7 +129,7 @@ def split(
         lengths = [expanded(end - begin) for begin, end in pairwise([0, *cuts, extent])]
     else:
         _require_count(count := constant(indices_or_sections, "the number of pieces"))
-        refuse(ne(extent % count, 0), f"{count} does not divide the extent {extent}")
+        refuse_if(ne(extent % count, 0), f"{count} does not divide the extent {extent}")
         lengths = [extent // count] * count
     return concat([_with(whole, dim, length) for length in lengths], dim)
 
@@ -138,7 +138,7 @@ def positive_shape(shape: Sequence[Int] | Buffer) -> Shape:
     """Reads a shape and refuses an empty one, about which every claim would be true."""
     extents = integers(getattr(shape, "shape", shape), "a shape")
     cause = f"the extents of {tuple_text(extents)} must be positive"
-    refuse(any_of(*(le(extent, 0) for extent in extents)), cause)
+    refuse_if(any_of(*(le(extent, 0) for extent in extents)), cause)
     return extents
 
 
@@ -165,4 +165,4 @@ def _require_count(count: int) -> None:
 
 
 def _require_same(a: Shape, b: Shape, cause: str) -> None:
-    refuse(len(a) != len(b) or negate(same(a, b)), cause)
+    refuse_if(len(a) != len(b) or negate(same(a, b)), cause)

@@ -31,7 +31,7 @@ from layoutsmt.layout.indexing import (
     own_coordinates,
     permutation,
 )
-from layoutsmt.layout.queries import example
+from layoutsmt.layout.solver_checks import example
 from layoutsmt.layout.tirx.canonical import (
     canonical,
     fuse,

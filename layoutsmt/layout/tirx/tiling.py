@@ -12,9 +12,9 @@ from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr.polynomial import are_equal, exact_quotient, expanded
 from layoutsmt.expr.tree import Int, all_of, le, lt, product
 from layoutsmt.layout.axis import Axis, Point, row_axis, summed
-from layoutsmt.layout.fit import fit
+from layoutsmt.layout.fit_strides import fit
 from layoutsmt.layout.indexing import Shape, integers, tuple_text
-from layoutsmt.layout.queries import example
+from layoutsmt.layout.solver_checks import example
 from layoutsmt.layout.tirx.canonical import (
     canonical,
     grouped,

@@ -6,13 +6,13 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.notation.cute.evaluation import evaluate
 from layoutsmt.notation.cute.thread_values import register_layout
-from layoutsmt.notation.cute.values import Swizzle, Tensor, ThreadValues, as_tensor
+from layoutsmt.notation.cute.values import CuteTensor, Swizzle, ThreadValues, as_tensor
 from layoutsmt.notation.parsed import ParsedLayout
-from layoutsmt.notation.python_expr import Reader
+from layoutsmt.notation.python_expr import ExprReader
 
 
 def read_cute(
-    line: str, reader: Reader, shape: Shape | None, element_bits: int | None, units: str | None
+    line: str, reader: ExprReader, shape: Shape | None, element_bits: int | None, units: str | None
 ) -> ParsedLayout:
     """Reads one layout. `units` are those of its swizzle, if the user gave them."""
     value = evaluate(line, reader, element_bits)
@@ -49,7 +49,9 @@ def read_cute(
     )
 
 
-def _require_units(value: Swizzle | Tensor, element_bits: int | None, units: str | None) -> None:
+def _require_units(
+    value: Swizzle | CuteTensor, element_bits: int | None, units: str | None
+) -> None:
     if value.may_be_in_bytes and units is None and element_bits != 8:
         raise LayoutError(
             "the CuTe DSL prints S<B,4,3> both for swizzles of bytes and of elements; set "

@@ -13,10 +13,10 @@ from layoutsmt.layout.tirx.layouts import MAX_ITERS
 from layoutsmt.notation.cute.functions import FUNCTIONS, wgmma_atom
 from layoutsmt.notation.cute.syntax import MAX_NESTING, RIGHT_SHIFT, Tree, parse, too_deep
 from layoutsmt.notation.cute.values import (
+    CutePointer,
+    CuteTensor,
     Order,
-    Pointer,
     Swizzle,
-    Tensor,
     Value,
     as_number,
     as_numbers,
@@ -27,7 +27,7 @@ from layoutsmt.notation.cute.values import (
     swizzle,
     unexpected,
 )
-from layoutsmt.notation.python_expr import Reader
+from layoutsmt.notation.python_expr import ExprReader
 from layoutsmt.text import quote
 
 # Most operations ask the solver.
@@ -41,7 +41,7 @@ _RUN_TIME_TYPES = ("int", "long", "int32_t", "int64_t", "uint32_t", "uint64_t", 
 _ATOM = re.compile(r"layout_(k|mn)_(?:inter|sw(32|64|128))_atom")
 
 
-def evaluate(line: str, reader: Reader, element_bits: int | None) -> Value:
+def evaluate(line: str, reader: ExprReader, element_bits: int | None) -> Value:
     """Returns the value of the last statement. The statements before it define names."""
     tree, text = parse(line)
     links = sum(len(chain.children) for chain in tree.find_data("chain"))
@@ -52,7 +52,7 @@ def evaluate(line: str, reader: Reader, element_bits: int | None) -> Value:
 
 
 class _Evaluator:
-    def __init__(self, text: str, reader: Reader, element_bits: int | None) -> None:
+    def __init__(self, text: str, reader: ExprReader, element_bits: int | None) -> None:
         self._text = text
         self._reader = reader
         self._element_bits = element_bits
@@ -94,7 +94,7 @@ class _Evaluator:
                 return items if is_mode else items[0]
             case "strided":
                 shape, stride = (as_numbers(self._value(child)) for child in children)
-                return Tensor(Layout(shape, stride))
+                return CuteTensor(Layout(shape, stride))
             case "chain":
                 return chained(*(link for child in children for link in self._links(child)))
         return self._call(tree)
@@ -192,7 +192,7 @@ class _Evaluator:
                 links.append(value)
             else:
                 raise unexpected(value, "align<...> or a swizzle in the pointer")
-        return [*links, Pointer(element.bits, scope, element, align=align)]
+        return [*links, CutePointer(element.bits, scope, element, align=align)]
 
     def _width(self, arguments: list[Tree]) -> int:
         """Returns a type's bits. A capitalised name, such as `Element`, stands for the dtype."""
@@ -225,6 +225,6 @@ def _name(named: Tree) -> str:
 def _count(value: Value, depth: int = 0) -> int:
     if depth > MAX_NESTING:
         raise too_deep()
-    if isinstance(value, Tensor):
+    if isinstance(value, CuteTensor):
         value = value.layout.shape
     return sum(_count(item, depth + 1) for item in value) if isinstance(value, tuple) else 1

@@ -14,10 +14,10 @@ from layoutsmt.layout.cute import algebra
 from layoutsmt.layout.cute.layout import Layout, leaves, make_layout, ordered_layout
 from layoutsmt.layout.indexing import constant
 from layoutsmt.notation.cute.values import (
+    CutePointer,
+    CuteTensor,
     Order,
-    Pointer,
     Swizzle,
-    Tensor,
     ThreadValues,
     Value,
     as_layout,
@@ -31,43 +31,43 @@ from layoutsmt.notation.cute.values import (
 )
 
 
-def _layout(shape: Value, *rest: Value, stride: Value = None) -> Tensor:
-    if isinstance(shape, Tensor) and stride is None:
-        return Tensor(make_layout(*map(as_layout, (shape, *rest))))
+def _layout(shape: Value, *rest: Value, stride: Value = None) -> CuteTensor:
+    if isinstance(shape, CuteTensor) and stride is None:
+        return CuteTensor(make_layout(*map(as_layout, (shape, *rest))))
     strides = [*rest, *[stride] * (stride is not None)] or [Order.LEFT]
     if len(strides) > 1:
         raise LayoutError("a layout takes one shape and one stride, as in (8,64):(64,1)")
     if isinstance(strides[0], Order):
         return _ordered(shape, strides[0])
-    return Tensor(Layout(as_numbers(shape), as_numbers(strides[0])))
+    return CuteTensor(Layout(as_numbers(shape), as_numbers(strides[0])))
 
 
-def _ordered(shape: Value, order: Value) -> Tensor:
+def _ordered(shape: Value, order: Value) -> CuteTensor:
     extents = as_numbers(shape)
     if isinstance(order, Order):
-        return Tensor(ordered_layout(extents, row_major=order is Order.RIGHT))
-    return Tensor(ordered_layout(extents, as_numbers(order)))
+        return CuteTensor(ordered_layout(extents, row_major=order is Order.RIGHT))
+    return CuteTensor(ordered_layout(extents, as_numbers(order)))
 
 
 def _swizzle(width: Value, base: Value, shift: Value = None, /, *, is_dsl: bool = False) -> Swizzle:
     return swizzle(width, base, width if shift is None else shift, is_dsl=is_dsl)
 
 
-def _composed_layout(a: Value, b: Value, c: Value = None, /, *, offset: Value = None) -> Tensor:
+def _composed_layout(a: Value, b: Value, c: Value = None, /, *, offset: Value = None) -> CuteTensor:
     """Takes the offset between the two maps, as CuTe does, or last, as tensor-layouts does."""
     if c is not None and offset is not None:
         raise LayoutError("a composed layout has one offset; remove the other")
     last = offset if c is None else c
     if last is None:
         return chained(a, b)
-    return chained(a, last, b) if isinstance(b, Tensor) else chained(a, b, last)
+    return chained(a, last, b) if isinstance(b, CuteTensor) else chained(a, b, last)
 
 
-def _dsl_composed_layout(inner: Value, offset: Value, outer: Value) -> Tensor:
+def _dsl_composed_layout(inner: Value, offset: Value, outer: Value) -> CuteTensor:
     return chained(inner, offset, outer)
 
 
-def _composition(a: Value, b: Value, c: Value = None, /) -> Tensor:
+def _composition(a: Value, b: Value, c: Value = None, /) -> CuteTensor:
     if c is not None or isinstance(a, Swizzle):
         return _composed_layout(a, b, c)
     _require_every_mode(as_tensor(a).layout, tiler := as_tiler(b))
@@ -86,13 +86,13 @@ def _require_every_mode(layout: Layout, tiler: Any) -> None:
         _require_every_mode(mode, part)
 
 
-def _mapped(operation: Callable[..., Layout], value: Value, *arguments: Any) -> Tensor:
+def _mapped(operation: Callable[..., Layout], value: Value, *arguments: Any) -> CuteTensor:
     """Applies an operation that renumbers elements, so the pointer and the swizzle's units stay."""
     tensor = as_tensor(value)
     return replace(tensor, layout=operation(tensor.layout, *arguments))
 
 
-def _tile_to_shape(atom: Value, trg_shape: Value, order: Value = Order.LEFT) -> Tensor:
+def _tile_to_shape(atom: Value, trg_shape: Value, order: Value = Order.LEFT) -> CuteTensor:
     sizes = Layout(as_numbers(trg_shape)).mode_sizes
     if isinstance(order, Order):
         order = tuple(range(len(sizes)))[:: 1 if order is Order.LEFT else -1]
@@ -100,14 +100,14 @@ def _tile_to_shape(atom: Value, trg_shape: Value, order: Value = Order.LEFT) -> 
     return _mapped(algebra.tile_to_shape, atom, sizes, ranks if isinstance(ranks, tuple) else [0])
 
 
-def _coalesce(layout: Value, /, target_profile: Value = None) -> Tensor:
+def _coalesce(layout: Value, /, target_profile: Value = None) -> CuteTensor:
     profile = None if target_profile is None else as_numbers(target_profile)
     return _mapped(algebra.coalesce, layout, profile)
 
 
-def _complement(layout: Value, cotarget: Value = None) -> Tensor:
+def _complement(layout: Value, cotarget: Value = None) -> CuteTensor:
     size = None if cotarget is None else product(leaves(as_numbers(cotarget)))
-    return Tensor(algebra.complement(as_layout(layout), size))
+    return CuteTensor(algebra.complement(as_layout(layout), size))
 
 
 def _thread_values(layout: Value, tiler: Value = None) -> ThreadValues:
@@ -139,7 +139,9 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     **_named("decltype tensor composed_layout", _same),
     **_named("swizzle sw", _swizzle),
     **_named("s make_swizzle", partial(_swizzle, is_dsl=True)),
-    "smem_ptr_flag_bits": lambda bits, /: Pointer(constant(as_number(bits), "a width"), "shared"),
+    "smem_ptr_flag_bits": lambda bits, /: CutePointer(
+        constant(as_number(bits), "a width"), "shared"
+    ),
     "composedlayout": _composed_layout,
     "make_composed_layout": _dsl_composed_layout,
     **_named("composition compose", _composition),
@@ -148,15 +150,15 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "complement": _complement,
     "logical_divide": lambda a, tiler: _mapped(algebra.logical_divide, a, as_tiler(tiler)),
     "logical_product": lambda a, tiler: _mapped(algebra.logical_product, a, as_tiler(tiler)),
-    "right_inverse": lambda a, /: Tensor(algebra.right_inverse(as_layout(a))),
-    "left_inverse": lambda a, /: Tensor(algebra.left_inverse(as_layout(a))),
+    "right_inverse": lambda a, /: CuteTensor(algebra.right_inverse(as_layout(a))),
+    "left_inverse": lambda a, /: CuteTensor(algebra.left_inverse(as_layout(a))),
     "tv": _thread_values,
     "min": lambda a, b, /: minimum(as_number(a), as_number(b)),
     "max": lambda a, b, /: maximum(as_number(a), as_number(b)),
 }
 
 
-def wgmma_atom(is_k_major: bool, row_bytes: int, element_bits: int) -> Tensor:
+def wgmma_atom(is_k_major: bool, row_bytes: int, element_bits: int) -> CuteTensor:
     """Returns eight rows of `row_bytes`, with their 16-byte chunks swizzled by address.
 
     Source: `Layout_K_SW128_Atom` and its kin, in CUTLASS 4.2's `mma_traits_sm90_gmma.hpp`.
@@ -164,4 +166,4 @@ def wgmma_atom(is_k_major: bool, row_bytes: int, element_bits: int) -> Tensor:
     row = 8 * row_bytes // element_bits
     rows = Layout((8, row), (row, 1)) if is_k_major else Layout((row, 8), (1, row))
     mode = swizzle((row_bytes // 16).bit_length() - 1, 4, 3)
-    return chained(mode, Pointer(element_bits, "shared"), Tensor(rows))
+    return chained(mode, CutePointer(element_bits, "shared"), CuteTensor(rows))

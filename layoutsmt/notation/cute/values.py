@@ -7,7 +7,7 @@ from typing import Any
 
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Int, bounds
-from layoutsmt.hardware.hopper import SWIZZLE_MODES_BYTES, mode_swizzle
+from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES, mode_swizzle
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Scope
 from layoutsmt.layout.cute.algebra import composition
@@ -38,7 +38,7 @@ class Swizzle:
 
 
 @dataclass(frozen=True, slots=True)
-class Pointer:
+class CutePointer:
     bits: int
     scope: Scope | None
     dtype: DType | None = None
@@ -65,14 +65,14 @@ class Pointer:
 
 
 @dataclass(frozen=True, slots=True)
-class Tensor:
+class CuteTensor:
     """A layout, and any pointer that it was written with.
 
     The swizzle is as it was written: it counts bytes if it `swizzles_pointer`.
     """
 
     layout: Layout
-    pointer: Pointer | None = None
+    pointer: CutePointer | None = None
     swizzles_pointer: bool = False
     may_be_in_bytes: bool = False
 
@@ -86,9 +86,9 @@ class ThreadValues:
 
 
 # None is CuTe's `_`, which leaves a mode as it is.
-Value = Int | Order | Swizzle | Pointer | Tensor | ThreadValues | tuple["Value", ...] | None
+Value = Int | Order | Swizzle | CutePointer | CuteTensor | ThreadValues | tuple["Value", ...] | None
 
-_KINDS = {Order: "an order", Swizzle: "a swizzle", Pointer: "a pointer", Tensor: "a layout"}
+_KINDS = {Order: "an order", Swizzle: "a swizzle", CutePointer: "a pointer", CuteTensor: "a layout"}
 _KINDS |= {ThreadValues: "a thread-value layout", tuple: "a tuple", type(None): "`_`"}
 
 
@@ -114,11 +114,11 @@ def as_number(value: Value) -> Int:
     return numbers[0]
 
 
-def as_tensor(value: Value) -> Tensor:
+def as_tensor(value: Value) -> CuteTensor:
     """Takes a layout, or a shape alone, which is column-major."""
     if is_numbers(value):
-        return Tensor(Layout(value))
-    if not isinstance(value, Tensor):
+        return CuteTensor(Layout(value))
+    if not isinstance(value, CuteTensor):
         raise unexpected(value, "a layout")
     return value
 
@@ -148,12 +148,14 @@ def swizzle(width: Value, base: Value, shift: Value, *, is_dsl: bool = False) ->
     return Swizzle(SwizzleLayout(m, b, abs(s), s >= 0), is_dsl and is_mode)
 
 
-def printed_pointer(text: str) -> Pointer:
+def printed_pointer(text: str) -> CutePointer:
     """Reads `smem_ptr[16b](0x7f00c000)`, or the flag `smem_ptr[16b](unset)`."""
     if not (match := _PRINTED_POINTER.fullmatch(text.replace(" ", "").lower())):
         raise LayoutError(f"expected `unset` or the address of a whole byte in {quote(text)}")
     address = int(match["address"], 16) if match["address"] else 0 if match["nil"] else None
-    return Pointer(int(match["bits"]), memory_space(match["space"] or "generic"), address=address)
+    return CutePointer(
+        int(match["bits"]), memory_space(match["space"] or "generic"), address=address
+    )
 
 
 def memory_space(name: str) -> Scope | None:
@@ -162,7 +164,7 @@ def memory_space(name: str) -> Scope | None:
     return _SPACES[name.lower()]
 
 
-def chained(*links: Value) -> Tensor:
+def chained(*links: Value) -> CuteTensor:
     """Composes `a o b o c`, in which the last applies first."""
     result = as_tensor(links[-1])
     for link in reversed(links[:-1]):
@@ -170,20 +172,20 @@ def chained(*links: Value) -> Tensor:
     return result
 
 
-def _after(link: Value, inner: Tensor) -> Tensor:
+def _after(link: Value, inner: CuteTensor) -> CuteTensor:
     layout = inner.layout
-    if isinstance(link, Pointer) and not inner.pointer:
+    if isinstance(link, CutePointer) and not inner.pointer:
         return replace(inner, pointer=link)
     if isinstance(link, Swizzle) and not layout.swizzle:
         is_unclear = link.may_be_in_bytes and not inner.pointer
-        return Tensor(
+        return CuteTensor(
             replace(layout, swizzle=link.layout), inner.pointer, bool(inner.pointer), is_unclear
         )
     # Outside a pointer, an offset could count bytes as well as elements.
     is_plain = not (layout.swizzle or inner.pointer)
     if is_numbers(link) and ((offset := as_number(link)) == 0 or is_plain):
         return replace(inner, layout=replace(layout, offset=layout.offset + offset))
-    if isinstance(link, Tensor):
+    if isinstance(link, CuteTensor):
         whole = composition(link.layout, as_layout(inner))
         # The rank stays the inner layout's, even where its one mode is split.
         if len(whole.modes) != len(layout.modes):

@@ -10,7 +10,7 @@ from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index, tuple_text, unflatten
 from layoutsmt.layout.linear import LinearLayout, log2
-from layoutsmt.layout.queries import example
+from layoutsmt.layout.solver_checks import example
 from layoutsmt.notation.triton.fields import Vector, is_size
 from layoutsmt.notation.triton.registers import LANE, REGISTER, WARP
 from layoutsmt.notation.triton.shared import SharedLayout

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layoutsmt.expr.tree import Int
-from layoutsmt.hardware.hopper import CHUNK_BYTES, SWIZZLE_MODES_BYTES, mode_swizzle
+from layoutsmt.hardware.descriptors import CHUNK_BYTES, SWIZZLE_MODES_BYTES, mode_swizzle
 from layoutsmt.layout.axis import MEMORY
-from layoutsmt.layout.placement import Layout, Placement
+from layoutsmt.layout.function import Layout, Placement
 from layoutsmt.layout.tirx.layouts import MAX_SWIZZLE_BITS, ComposeLayout, SwizzleLayout, TileLayout
 
 

@@ -1,7 +1,7 @@
 """Finds a buffer's layout: with no extra memory if it can, and then with the least arithmetic.
 
 A candidate is a skeleton with a remap on it. It *serves* an access whose bank conflicts it keeps
-within the limit. `fix` searches with `Finder`, and generated kernels with `remap_for`.
+within the limit. `fix` searches with `LayoutFinder`, and generated kernels with `remap_for`.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -18,8 +18,8 @@ from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import BANK_BYTES
 from layoutsmt.ir.subjects import Access
 from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.function import Layout
 from layoutsmt.layout.indexing import constant
-from layoutsmt.layout.placement import Layout
 from layoutsmt.layout.tirx.layouts import TileLayout
 from layoutsmt.solver.decide import UndecidedError, find
 from layoutsmt.solver.model import Model
@@ -64,7 +64,7 @@ class _Base:
 
 
 @dataclass(frozen=True)
-class Candidate:
+class LayoutCandidate:
     """A layout to try. `span` is the elements that it occupies, with any padding."""
 
     base: _Base
@@ -95,7 +95,7 @@ class Candidate:
         return sum(int(cost.wavefronts.sum()) for cost in costs)
 
 
-class Finder:
+class LayoutFinder:
     """Searches for the layouts of one buffer.
 
     `accesses_under` gives the accesses to the buffer, and to its views, under another layout.
@@ -110,7 +110,7 @@ class Finder:
         accesses_under: Callable[[Layout], Sequence[Access]],
         setting: Setting,
         swizzle_bytes: int | None = None,
-        is_legal: Callable[[Candidate], bool] = lambda _: True,
+        is_legal: Callable[[LayoutCandidate], bool] = lambda _: True,
     ) -> None:
         self._buffer, self._setting = buffer, setting
         self._accesses_under = accesses_under
@@ -127,7 +127,7 @@ class Finder:
         self._undecided = 0
         self.is_exhaustive = True
 
-    def solutions(self, names: Collection[str] | None = None) -> Iterator[Candidate]:
+    def solutions(self, names: Collection[str] | None = None) -> Iterator[LayoutCandidate]:
         """Yields the layouts that serve these accesses, or all of them, in order of preference.
 
         They may break the vectors of any other access.
@@ -137,9 +137,9 @@ class Finder:
             if all(map(candidate.serves, names)) and self._is_legal(candidate):
                 yield candidate
 
-    def padded_solutions(self) -> Iterator[Candidate]:
+    def padded_solutions(self) -> Iterator[LayoutCandidate]:
         """Yields the layouts that serve every access by padding alone, the smallest first."""
-        padded = (Candidate(base, x) for base in self._bases() for x in _paddings(base))
+        padded = (LayoutCandidate(base, x) for base in self._bases() for x in _paddings(base))
         for candidate in sorted(padded, key=lambda candidate: candidate.span):
             if all(map(candidate.serves, self._dims)) and self._is_legal(candidate):
                 yield candidate
@@ -159,19 +159,21 @@ class Finder:
         subsets = (subset for size in sizes for subset in combinations(names, size))
         return next((x for x in subsets if not any(self.solutions(x))), tuple(names))
 
-    def compromises(self, clash: Collection[str]) -> Iterator[Candidate]:
+    def compromises(self, clash: Collection[str]) -> Iterator[LayoutCandidate]:
         """Ranks layouts by total wavefronts. XOR maps leave out each clashing access in turn."""
         candidates = list(self._candidates((), sparing=self._dims))
         for name in clash:
             candidates += self._xor_maps([x for x in self._dims if x != name], self._bases())
         return filter(self._is_legal, sorted(candidates, key=lambda x: (x.wavefronts(), x.span)))
 
-    def _candidates(self, names: Collection[str], sparing: Collection[str]) -> Iterator[Candidate]:
+    def _candidates(
+        self, names: Collection[str], sparing: Collection[str]
+    ) -> Iterator[LayoutCandidate]:
         """Yields layouts that keep the vectors of `sparing`, with XOR maps solved for `names`."""
         bases, larger = [], []
         for base in self._bases(sparing):
             bases.append(base)
-            for candidate in (Candidate(base, remap) for remap in self._swizzles(base)):
+            for candidate in (LayoutCandidate(base, remap) for remap in self._swizzles(base)):
                 if base.is_dense and candidate.span == base.size:
                     yield candidate
                 else:
@@ -179,7 +181,7 @@ class Finder:
         yield from self._xor_maps(names, (base for base in bases if base.is_dense))
         # TMA's boxes are dense and start on a line of banks, which leaves nowhere to pad.
         if not self._swizzle_bytes and not self._has_boxes:
-            larger += [Candidate(base, x) for base in bases for x in _paddings(base)]
+            larger += [LayoutCandidate(base, x) for base in bases for x in _paddings(base)]
         yield from sorted(larger, key=lambda candidate: candidate.span)
         yield from self._xor_maps(names, (base for base in bases if not base.is_dense))
 
@@ -188,7 +190,9 @@ class Finder:
             return [mode(self._swizzle_bytes)]
         return swizzles(base.unit_bytes, base.bytes_of(base.size), base.line_bytes)
 
-    def _xor_maps(self, names: Collection[str], bases: Iterable[_Base]) -> Iterator[Candidate]:
+    def _xor_maps(
+        self, names: Collection[str], bases: Iterable[_Base]
+    ) -> Iterator[LayoutCandidate]:
         for base in bases if names and self._swizzle_bytes is None else ():
             unit_bytes = max(base.unit_bytes, BANK_BYTES)
             row, *outer = rising_extents(base.skeleton)
@@ -205,7 +209,7 @@ class Finder:
                     return
                 try:
                     found = xor_maps(chosen, unit_bytes, extents, base.line_bytes)
-                    yield from (Candidate(base, remap) for remap in found)
+                    yield from (LayoutCandidate(base, remap) for remap in found)
                 except UndecidedError:
                     self._undecided += 1
                     self.is_exhaustive = False
@@ -263,6 +267,6 @@ def remap_for(
             raise LayoutError("a kernel's tile is row-major")
         return accesses
 
-    finder = Finder(tile, accesses, accesses_under, Setting(arch))
+    finder = LayoutFinder(tile, accesses, accesses_under, Setting(arch))
     found = finder.padded_solutions() if by_padding else finder.solutions()
     return next((candidate.remap for candidate in found), None)

@@ -7,11 +7,10 @@ from operator import mul
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int
-from layoutsmt.hardware.hopper import CHUNK_BYTES, SWIZZLE_MODES_BYTES
+from layoutsmt.hardware.descriptors import CHUNK_BYTES, SWIZZLE_MODES_BYTES
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.function import FunctionLayout
-from layoutsmt.layout.recover import strided
+from layoutsmt.layout.function import FunctionLayout, strided
 from layoutsmt.layout.tirx.canonical import without_units
 from layoutsmt.layout.tirx.iters import Iter
 from layoutsmt.layout.tirx.layouts import TileLayout

@@ -22,7 +22,7 @@ def example(condition: Int, what: str, order: Sequence[Expr] = ()) -> Model | No
         raise LayoutError(f"z3 could not rule out that {what}") from None
 
 
-def refuse(fault: Int, cause: str, given: Int = 1) -> None:
+def refuse_if(fault: Int, cause: str, given: Int = 1) -> None:
     """Raises, with a counterexample, if `fault` can happen where `given` holds."""
     if model := example(all_of(given, fault), cause):
         values = ", ".join(f"{x.name} = {model(x)}" for x in variables(fault)[:4])

@@ -14,7 +14,7 @@ from layoutsmt.expr.polynomial import are_equal, expanded
 from layoutsmt.expr.tree import Expr, Int, all_of, negate, same, variables
 from layoutsmt.layout.axis import MEMORY, Point
 from layoutsmt.layout.indexing import Shape, any_index, reindex, tuple_text, unflatten
-from layoutsmt.layout.queries import example
+from layoutsmt.layout.solver_checks import example
 from layoutsmt.layout.tirx.iters import Iter, Parts
 from layoutsmt.solver.model import Model
 

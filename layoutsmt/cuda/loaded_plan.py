@@ -10,7 +10,7 @@ import numpy as np
 from layoutsmt.cuda.calls import DriverError, call, check, clean_up, driver_api
 from layoutsmt.cuda.driver import Gpu, find_function, loaded_module
 from layoutsmt.cuda.parameters import Argument, ParameterBlock, encode_tensor_map
-from layoutsmt.cuda.plan import LaunchPlan, MapOf, Tensor
+from layoutsmt.cuda.plan import DenseTensor, LaunchPlan, MapOf
 from layoutsmt.errors import LayoutError
 
 # A tensor's device address, or the bytes of a scalar.
@@ -20,7 +20,7 @@ Binding = int | bytes
 _CACHED_BINDINGS = 1024
 
 
-class Program:
+class LoadedPlan:
     """A plan with its code loaded.
 
     The code stays until the process ends, since a captured graph may launch it long after this
@@ -70,7 +70,7 @@ class Program:
 
         def map_of(arg: MapOf) -> np.void:
             tensor, address = operands[arg.tensor], values[arg.tensor]
-            assert isinstance(tensor, Tensor)
+            assert isinstance(tensor, DenseTensor)
             assert isinstance(address, int)
             element_bytes = tensor.dtype.bits // 8
             strides = tensor.shape[1] * element_bytes, element_bytes

@@ -33,7 +33,7 @@ def mode_swizzle(swizzle_bytes: int) -> SwizzleLayout:
     return SwizzleLayout(4, SWIZZLE_MODES_BYTES.index(swizzle_bytes), 3)
 
 
-class Walk(NamedTuple):
+class DescriptorOffset(NamedTuple):
     """An element is `within_bytes + lbos * LBO + sbos * SBO` past the start, before the swizzle."""
 
     within_bytes: Int
@@ -41,7 +41,9 @@ class Walk(NamedTuple):
     sbos: Int
 
 
-def descriptor_walk(major: Major, swizzle_bytes: int, element_bytes: int, mn: Int, k: Int) -> Walk:
+def descriptor_walk(
+    major: Major, swizzle_bytes: int, element_bytes: int, mn: Int, k: Int
+) -> DescriptorOffset:
     """Finds element (mn, k) of one K step in the PTX ISA's canonical layouts."""
     row_bytes = swizzle_bytes or CHUNK_BYTES
     row, column = (mn, k) if major == "K" else (k, mn)
@@ -49,8 +51,8 @@ def descriptor_walk(major: Major, swizzle_bytes: int, element_bytes: int, mn: In
     within = row % CORE_ROWS * row_bytes + column_bytes % row_bytes
     row_groups, panels = row // CORE_ROWS, column_bytes // row_bytes
     if major == "MN" and not swizzle_bytes:
-        return Walk(within, lbos=row_groups, sbos=panels)
-    return Walk(within, lbos=panels, sbos=row_groups)
+        return DescriptorOffset(within, lbos=row_groups, sbos=panels)
+    return DescriptorOffset(within, lbos=panels, sbos=row_groups)
 
 
 def descriptor_bits(swizzle_bytes: int, lbo_bytes: int, sbo_bytes: int) -> int:

@@ -1,5 +1,0 @@
-"""Forwards to `layout.function`."""
-
-from layoutsmt.layout.function import strided
-
-__all__ = ["strided"]
