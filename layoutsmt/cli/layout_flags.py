@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import click
 
 from layoutsmt.errors import KeyedError
-from layoutsmt.ir.keys import Key, declared_keys
+from layoutsmt.ir.keys import declared_keys
+from layoutsmt.ir.options import Key
 from layoutsmt.ir.spec import ARCH_KEY
 from layoutsmt.ir.subjects import Access, Storage
 
@@ -20,12 +21,11 @@ def key_flags(keys: Sequence[Key]) -> Callable[[_Command], _Command]:
     """Adds the flag of each key that has one. The command gets its value under the key's name."""
 
     def decorate(command: _Command) -> _Command:
-        for key in reversed([key for key in keys if key.flag]):
-            flags, value = _usage(key)
+        for key in reversed([key for key in keys if key.metavar is not None]):
             form: dict[str, Any] = {"is_flag": True, "default": None}
-            if value:
+            if value := key.metavar:
                 form = {"metavar": value.removesuffix("..."), "multiple": value.endswith("...")}
-            command = click.option(*flags, key.name, help=key.help, **form)(command)
+            command = click.option(*key.flags, key.name, help=key.help, **form)(command)
         return command
 
     return decorate
@@ -46,14 +46,8 @@ def flag_message(error: KeyedError, keys: Sequence[Key]) -> str:
     path = error.path[2:] if len(error.path) > 1 and error.path[0] != "params" else error.path
     if not path:
         return error.cause
-    flags = {key.name: _usage(key)[0][-1] for key in keys if key.flag}
+    flags = {key.name: key.flags[-1] for key in keys if key.metavar is not None}
     return f"{' '.join([flags.get(path[0], path[0]), *path[1:]])}: {error.cause}"
-
-
-def _usage(key: Key) -> tuple[list[str], str]:
-    """Splits `-I --include FOLDER...` into the flags and the value."""
-    words = (key.flag or "").split()
-    return (words, "") if words[-1].startswith("-") else (words[:-1], words[-1])
 
 
 def _loops(options: tuple[str, ...]) -> dict[str, str]:

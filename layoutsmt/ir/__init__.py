@@ -1,5 +1,5 @@
 """The IR: buffers, accesses, permutes and kernels as immutable values.
 
 Every front end builds a `spec.Spec` of `subjects` and `kernel` launches, and passes it to
-`validate.validate`. Each field declares the key that states it in a spec; see `keys`.
+`validate.validate`. `keys` lists how a spec file states them.
 """

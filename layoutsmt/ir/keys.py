@@ -1,92 +1,214 @@
-"""The keys of a spec, each declared on the IR field that it sets.
+"""Every key of a spec. The reader's allowed keys, the JSON Schema and the flags come from here.
 
-The TOML reader's allowed keys, the JSON Schema and the command line's flags all come from these
-declarations. A *plain* key needs no other code: it is also read, validated and written from here.
-
->>> @dataclass
-... class Load:
-...     max_ways: Annotated[int, Key("max_ways", "constant", "Tolerates conflicts.", least=1)] = 1
->>> [(field, key.least) for field, key in plain_keys(Load).items()]
-[('max_ways', 1)]
+The keys that are listed need code in the reader and the writer. Each table also has the `options`
+that its class declares, which need none.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
-from functools import cache
-from math import inf
-from typing import Annotated, Literal, get_args, get_origin
+from functools import partial
+from typing import get_args
 
-ValueType = Literal[
-    # The plain types, whose value goes into the field as it is.
-    "boolean",
-    "constant",  # An integer, or an expression of constant params.
-    "choice",  # One of `choices`.
-    # The reader gives each of the rest its meaning.
-    "text",
-    "names",
-    "expression",
-    "expressions",
-    "named expressions",
-    "definitions",
-    "arguments",
-    "params",
-    "version",
-]
+from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES, Major
+from layoutsmt.hardware.instructions import INSTRUCTIONS
+from layoutsmt.ir.kernel import KernelRun
+from layoutsmt.ir.options import Key, options
+from layoutsmt.ir.spec import ARCH_KEY
+from layoutsmt.ir.subjects import Access, IterationDomain, Permute, Storage, Wgmma
+from layoutsmt.layout.axis import SCOPES
+from layoutsmt.layout.buffer import Scope
+from layoutsmt.notation.parse import SWIZZLE_UNITS
 
-_PLAIN_TYPES = ("boolean", "constant", "choice")
+_required = partial(Key, is_required=True)
+
+_DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "e2m1")
+_INTEGER_DTYPES = tuple(f"{sign}{bits}" for sign in "iu" for bits in (64, 32, 16, 8, 4))
+_SWIZZLE_MODE = _required(
+    "swizzle", "expression", "The hardware's swizzle mode, in bytes.", choices=SWIZZLE_MODES_BYTES
+)
+TMA_KEYS = (_required("box", "expressions", "The box, in the shape's order."), _SWIZZLE_MODE)
+WGMMA_KEYS = (
+    _required("major", "text", "The contiguous dimension.", choices=get_args(Major)),
+    _SWIZZLE_MODE,
+    *options(Wgmma).values(),
+)
+_BUFFER = (
+    Key("layout", "text", "The layout, in TIRx, CuTe, Triton or lambda notation.", "TEXT"),
+    Key(
+        "dtype", "text", "The element type, such as f16.", "TYPE", choices=_DTYPES + _INTEGER_DTYPES
+    ),
+    Key(
+        "shape",
+        "expressions",
+        "The extents, such as 64,64. A lambda or a Triton attribute needs them.",
+        "EXTENTS",
+    ),
+    Key(
+        "scope",
+        "text",
+        "shared, global, register or tmem. The default is shared, unless the axes say otherwise.",
+        "SCOPE",
+        choices=get_args(Scope),
+    ),
+    Key("base", "expression", "The first byte's address. The default is 0.", "BYTES"),
+    Key(
+        "align",
+        "expression",
+        "With no base, claims must hold for every base that is a multiple of this.",
+        "BYTES",
+    ),
+    Key("elem_offset", "expression", "Elements from the base to offset 0."),
+    Key(
+        "swizzle_units",
+        "text",
+        "What the swizzle acts on: elements or bytes.",
+        "UNITS",
+        choices=SWIZZLE_UNITS,
+    ),
+    Key("capacity", "expression", "The size of the allocation.", "ELEMENTS"),
+    Key("tma", TMA_KEYS, "Adds the claim tma."),
+    Key("wgmma", WGMMA_KEYS, "Adds the claim descriptor."),
+    Key("view", "text", "A view of another buffer, in place of layout and dtype."),
+    Key("pool", "text", "Buffers that name one pool share an allocation, and must be disjoint."),
+    Key("after", "text", "The buffer whose pool this one joins, at its end."),
+    Key("aliases", "names", "Buffers of the pool that this one may meet."),
+)
+_THREADS = (
+    Key(
+        "at",
+        "expressions",
+        "The coordinates of a thread's first element, in terms of tid, lane, warp and the loops, "
+        "such as 'lane % 16, 8*(lane // 16)'.",
+        "COORDINATES...",
+    ),
+    *options(IterationDomain).values(),
+    Key(
+        "for",
+        "named expressions",
+        "Loops and their extents, such as i=4,j=2. The last is the fastest.",
+        "NAME=EXTENT...",
+    ),
+    Key(
+        "when",
+        "expression",
+        "A predicate, such as 'lane < 16': only threads for which it holds take part.",
+        "CONDITION",
+    ),
+)
+_ACCESS = (
+    _required("buffer", "text", "A shared or global buffer."),
+    _required(
+        "op",
+        "text",
+        "The instruction: ld, st, cp.async, ldmatrix.x4, stmatrix.x2.trans, ...",
+        "OP",
+        choices=tuple(INSTRUCTIONS),
+    ),
+    Key("bytes", "expression", "Bytes for each thread. The default is one element.", "BYTES"),
+    *_THREADS,
+    Key("address", "expression", "The kernel's own element offset from the base.", "OFFSET"),
+    Key(
+        "fragment",
+        "text",
+        "Adds the claim delivers: the registers that it fills or drains, such as mma.m16n8k16.a.",
+        "LAYOUT",
+        choices=("mma.m16n8k16.a", "mma.m16n8k16.b", "mma.m16n8k16.c", "wgmma.m64n128k16.d"),
+    ),
+    Key("sync", "names", "The outermost loops, each of whose steps ends with a barrier."),
+    Key("along", "expression", "The dimension that a vector runs along.", "DIM"),
+)
+_PERMUTE = (
+    _required("src", "text", "The buffer that is read."),
+    _required("dst", "text", "The buffer that is written."),
+    *_THREADS,
+    Key("store_at", "expressions", "Where a thread stores what it loaded. The default is at."),
+    Key("load_bytes", "expression", "Joins a thread's consecutive loads into vectors."),
+    Key("store_bytes", "expression", "Joins a thread's consecutive stores into vectors."),
+)
+_EQUAL = (_required("a", "text", "One buffer."), _required("b", "text", "The other buffer."))
+_KERNEL = (
+    _required("file", "text", "A .cu or .ptx file, relative to the spec."),
+    Key(
+        "kernel",
+        "text",
+        "The kernel, if the file has several: gemm, ns::gemm or 'transpose<32>'.",
+        "NAME",
+    ),
+    Key("include", "names", "Folders of headers.", "FOLDER...", own_flags=("-I", "--include")),
+    Key(
+        "defines",
+        "definitions",
+        "Macros. In a spec, a value may name a param.",
+        "NAME[=VALUE]...",
+        own_flags=("-D", "--define"),
+    ),
+    Key("grid", "expressions", "Blocks, in up to three dimensions. The default is 1.", "X[,Y[,Z]]"),
+    Key(
+        "block",
+        "expressions",
+        "Threads, in up to three dimensions. The default is the PTX's .reqntid.",
+        "X[,Y[,Z]]",
+    ),
+    Key(
+        "args",
+        "arguments",
+        "One for each parameter: 'f16[256,256]', 'f32[64]=0', 'i32[64]=0..9', a.npy, 256, 1.5, "
+        "'f16(1.5)' or 'tensormap(f16[256,256], box=[64,64], swizzle=128)'.",
+        "VALUE...",
+        own_flags=("--arg",),
+    ),
+    Key(
+        "variables",
+        "definitions",
+        "The contents of __constant__ and __device__ variables, by name.",
+        "NAME=ARRAY...",
+        own_flags=("--var",),
+    ),
+)
+_LISTED = {Storage: _BUFFER, Access: _ACCESS, Permute: _PERMUTE, KernelRun: _KERNEL}
+_AXIS = (
+    Key("limit", "expression", "How many places the axis has."),
+    Key("subscope", "text", "The unit that a thread axis counts.", choices=SCOPES),
+    Key("scope", "text", "What a thread axis counts within.", choices=SCOPES),
+)
+_OMITTED = (
+    Key("buffer", "text", "The buffer that it touches. The default is any."),
+    _required("reason", "text", "Where it is, and why it is left out."),
+)
+SYMBOL_KEYS = (
+    _required("min", "expression", "The least value."),
+    Key("max", "expression", "The greatest value. With none, there is no bound."),
+)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Key:
-    """One key of a table. Its `type` is a value's, or else the keys of the table that it holds.
-
-    `is_named` makes that a table of such tables, as in `[buffer.NAME]`. `flag` is the usage of the
-    key's flag, such as `-I --include FOLDER...`, where the dots let it repeat. An editor suggests
-    the `choices`, and `aliases` are their other spellings. A constant lies from `least` to `most`.
-    `scope` is the only memory on which the key has a meaning, with the message for any other.
-    """
-
-    name: str
-    type: "ValueType | tuple[Key, ...]"
-    help: str
-    _: KW_ONLY
-    flag: str | None = None
-    is_required: bool = False
-    is_named: bool = False
-    choices: tuple[str | int, ...] = ()
-    aliases: Mapping[str, str] = field(default_factory=dict)
-    least: float = -inf
-    most: float = inf
-    scope: tuple[str, str] | None = None
-
-
-@cache
 def declared_keys(cls: type) -> tuple[Key, ...]:
-    """Returns the keys of a dataclass's table. A field that several keys set has a tuple."""
-    groups = (x if isinstance(x, tuple) else (x,) for _, x in _annotations(cls))
-    return tuple(key for group in groups for key in group)
+    """Returns all keys of the table that states a subject or a kernel of this class."""
+    return (*_LISTED[cls], *options(cls).values())
 
 
-@cache
-def plain_keys(cls: type) -> Mapping[str, Key]:
-    """Returns a dataclass's plain keys, by the name of the field that each one sets."""
-    single = ((name, x) for name, x in _annotations(cls) if isinstance(x, Key))
-    return {name: key for name, key in single if key.type in _PLAIN_TYPES}
+def key_names(keys: tuple[Key, ...]) -> list[str]:
+    return [key.name for key in keys]
 
 
-def key_names(keys: tuple[Key, ...]) -> tuple[str, ...]:
-    return tuple(key.name for key in keys)
-
-
-def range_fault(value: int, least: float, most: float) -> str | None:
-    """Says what is wrong with a constant that is out of range."""
-    if least <= value <= most:
-        return None
-    allowed = f"from {least} to {most}" if most < inf else f"at least {least}"
-    return f"this must be {allowed}, not {value}"
-
-
-def _annotations(cls: type) -> Iterator[tuple[str, Key | tuple[Key, ...]]]:
-    for each in fields(cls):
-        if get_origin(each.type) is Annotated:
-            yield from ((each.name, x) for x in get_args(each.type)[1:])
+# Each nested table here has a name, as in `[buffer.NAME]`.
+SPEC_KEYS = (
+    Key("version", "version", "The version of the spec format."),
+    ARCH_KEY,
+    Key("assume", "names", "Conditions on the params that every claim may take for granted."),
+    Key("params", "params", "Constants, sweeps (a list) and symbols (min and max)."),
+    Key("let", "named expressions", "Named expressions."),
+    Key("axis", _AXIS, "Axes for TIRx layouts."),
+    Key("buffer", declared_keys(Storage), "Tiles in memory or in registers."),
+    Key("access", declared_keys(Access), "Loads and stores, over their loops."),
+    Key(
+        "permute",
+        declared_keys(Permute),
+        "Copies between layouts. With no at, a schedule is found.",
+    ),
+    Key("equal", _EQUAL, "Pairs of buffers that put every element in the same place."),
+    Key(
+        "omitted",
+        _OMITTED,
+        "Accesses of the kernel's that the spec does not describe. verify lists each as not "
+        "checked, and fix proves no layout that it may touch.",
+    ),
+    Key("kernel", declared_keys(KernelRun), "Kernels to trace on the CPU."),
+)

@@ -22,7 +22,7 @@ _MAX_POOL_BUFFERS = 4096
 
 
 def view_of(parent: Storage, name: str, chain: ViewChain) -> Storage:
-    """Returns a view, which inherits its parent's capacity, pool and plain keys."""
+    """Returns a view, which inherits its parent's capacity, pool and options."""
     with blame("buffer", name, "view"):
         buffer = chain.apply(parent.buffer)
     capacity = parent.capacity

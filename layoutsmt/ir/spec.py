@@ -1,4 +1,4 @@
-"""`Spec`: all that a front end hands over, and the keys at the top of a spec file."""
+"""`Spec` is all that a front end hands over: subjects, kernels, and the setting of their claims."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,9 +9,8 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Expr, Int, all_of
 from layoutsmt.hardware.arch import ARCHES, DEFAULT_ARCH, Arch
 from layoutsmt.ir.kernel import KernelRun
-from layoutsmt.ir.keys import Key, declared_keys
-from layoutsmt.ir.subjects import Access, Equal, Permute, Storage, Subject
-from layoutsmt.layout.axis import SCOPES
+from layoutsmt.ir.options import Key
+from layoutsmt.ir.subjects import Storage, Subject
 from layoutsmt.layout.solver_checks import example
 
 FORMAT_VERSION = 1
@@ -20,54 +19,7 @@ FORMAT_VERSION = 1
 Verdict = Literal["proved", "refuted", "unknown", "passed"]
 
 ARCH_KEY = Key(
-    "arch",
-    "text",
-    "The GPU, such as sm_80. The default is sm_90.",
-    flag="--arch ARCH",
-    choices=tuple(ARCHES),
-)
-SYMBOL_KEYS = (
-    Key("min", "expression", "The least value.", is_required=True),
-    Key("max", "expression", "The greatest value. With none, there is no bound."),
-)
-AXIS_KEYS = (
-    Key("limit", "expression", "How many places the axis has."),
-    Key("subscope", "text", "The unit that a thread axis counts.", choices=SCOPES),
-    Key("scope", "text", "What a thread axis counts within.", choices=SCOPES),
-)
-OMITTED_KEYS = (
-    Key("buffer", "text", "The buffer that it touches. The default is any."),
-    Key("reason", "text", "Where it is, and why it is left out.", is_required=True),
-)
-SPEC_KEYS = (
-    Key("version", "version", "The version of the spec format."),
-    ARCH_KEY,
-    Key("assume", "names", "Conditions on the params that every claim may take for granted."),
-    Key("params", "params", "Constants, sweeps (a list) and symbols (min and max)."),
-    Key("let", "named expressions", "Named expressions."),
-    Key("axis", AXIS_KEYS, "Axes for TIRx layouts.", is_named=True),
-    Key("buffer", declared_keys(Storage), "Tiles in memory or in registers.", is_named=True),
-    Key("access", declared_keys(Access), "Loads and stores, over their loops.", is_named=True),
-    Key(
-        "permute",
-        declared_keys(Permute),
-        "Copies between layouts. With no at, a schedule is found.",
-        is_named=True,
-    ),
-    Key(
-        "equal",
-        declared_keys(Equal),
-        "Pairs of buffers that put every element in the same place.",
-        is_named=True,
-    ),
-    Key(
-        "omitted",
-        OMITTED_KEYS,
-        "Accesses of the kernel's that the spec does not describe. verify lists each as not "
-        "checked, and fix proves no layout that it may touch.",
-        is_named=True,
-    ),
-    Key("kernel", declared_keys(KernelRun), "Kernels to trace on the CPU.", is_named=True),
+    "arch", "text", "The GPU, such as sm_80. The default is sm_90.", "ARCH", choices=tuple(ARCHES)
 )
 
 # A subject is validated again under each layout that `fix` tries, with the same conditions.

@@ -7,25 +7,25 @@ A warp reads a column of a padded tile:
 >>> label(load), load.byte_address
 ('access.load', 132 * lane)
 
-A field's `Key` says how a spec states it. To add an opt-in claim, add such a field.
+To add an opt-in claim, add a field that is an `option` or a `count`, such as `max_sectors`.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Annotated, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Expr, Int, all_of, index, lt
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES, Major
-from layoutsmt.hardware.instructions import INSTRUCTIONS, MemoryInstruction
+from layoutsmt.hardware.descriptors import Major
+from layoutsmt.hardware.instructions import MemoryInstruction
 from layoutsmt.integers import ceil_div
-from layoutsmt.ir.keys import Key, declared_keys
+from layoutsmt.ir.options import count, option
 from layoutsmt.ir.permute_schedule import PermuteSchedule
 from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.layout.axis import MEMORY, Axis
-from layoutsmt.layout.buffer import Buffer, Scope, require_exact_span
+from layoutsmt.layout.buffer import Buffer, require_exact_span
 from layoutsmt.layout.indexing import Shape, flatten
 
 LANE = index("lane", WARP_LANES)
@@ -39,98 +39,33 @@ INDEX_RANGES = {
     "i64": (-(2**63), 2**63 - 1),
     "u64": (0, 2**64 - 1),
 }
+_INDEX_TYPES = {"int": "i32", "int32": "i32", "uint32": "u32", "int64": "i64", "uint64": "u64"}
 
-_SWIZZLE_MODE = Key(
-    "swizzle",
-    "expression",
-    "The hardware's swizzle mode, in bytes.",
-    is_required=True,
-    choices=SWIZZLE_MODES_BYTES,
-)
-_AT = Key(
-    "at",
-    "expressions",
-    "The coordinates of a thread's first element, in terms of tid, lane, warp and the loops, "
-    "such as 'lane % 16, 8*(lane // 16)'.",
-    flag="--at COORDINATES...",
-)
-# These build a `Buffer`, which is also a public class and so knows nothing of specs.
-_BUFFER = (
-    Key(
-        "layout",
-        "text",
-        "The layout, in TIRx, CuTe, Triton or lambda notation.",
-        flag="--layout TEXT",
-    ),
-    Key(
-        "dtype",
-        "text",
-        "The element type, such as f16.",
-        flag="--dtype TYPE",
-        choices=(
-            *("f64", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "e2m1"),
-            *(f"{sign}{bits}" for sign in "iu" for bits in (64, 32, 16, 8, 4)),
-        ),
-    ),
-    Key(
-        "shape",
-        "expressions",
-        "The extents, such as 64,64. A lambda or a Triton attribute needs them.",
-        flag="--shape EXTENTS",
-    ),
-    Key(
-        "scope",
-        "text",
-        "shared, global, register or tmem. The default is shared, unless the axes say otherwise.",
-        flag="--scope SCOPE",
-        choices=get_args(Scope),
-    ),
-    Key("base", "expression", "The first byte's address. The default is 0.", flag="--base BYTES"),
-    Key(
-        "align",
-        "expression",
-        "With no base, claims must hold for every base that is a multiple of this.",
-        flag="--align BYTES",
-    ),
-    Key("elem_offset", "expression", "Elements from the base to offset 0."),
-    Key(
-        "swizzle_units",
-        "text",
-        "What the swizzle acts on: elements or bytes.",
-        flag="--swizzle-units UNITS",
-        choices=("elements", "bytes"),
-    ),
-)
+# The memory that an option needs, and what to say on any other.
+_BANKS = "shared", "only shared memory has banks"
+_SECTORS = "global", 'only global memory has sectors; set scope = "global"'
 
 
 @dataclass(frozen=True, slots=True)
 class Tma:
     """The box and the swizzle mode with which TMA copies a buffer."""
 
-    box: Annotated[
-        tuple[int, ...],
-        Key("box", "expressions", "The box, in the shape's order.", is_required=True),
-    ]
-    swizzle_bytes: Annotated[int, _SWIZZLE_MODE]
+    box: tuple[int, ...]
+    swizzle_bytes: int
 
 
 @dataclass(frozen=True, slots=True)
 class Wgmma:
     """The descriptor through which wgmma reads a buffer."""
 
-    major: Annotated[
-        Major,
-        Key(
-            "major", "text", "The contiguous dimension.", is_required=True, choices=get_args(Major)
-        ),
-    ]
-    swizzle_bytes: Annotated[int, _SWIZZLE_MODE]
-    lbo_bytes: Annotated[
-        int | None, Key("lbo", "constant", "The leading byte offset. It is derived if left out.")
-    ] = None
-    sbo_bytes: Annotated[
-        int | None, Key("sbo", "constant", "The stride byte offset. It is derived if left out.")
-    ] = None
+    major: Major
+    swizzle_bytes: int
+    lbo_bytes: int | None = option(
+        None, "The leading byte offset. It is derived if left out.", name="lbo"
+    )
+    sbo_bytes: int | None = option(
+        None, "The stride byte offset. It is derived if left out.", name="sbo"
+    )
 
 
 class ViewChain(NamedTuple):
@@ -165,53 +100,25 @@ class Storage:
     """
 
     name: str
-    buffer: Annotated[Buffer, _BUFFER]
-    capacity: Annotated[
-        Int | None,
-        Key("capacity", "expression", "The size of the allocation.", flag="--capacity ELEMENTS"),
-    ] = None
+    buffer: Buffer
+    capacity: Int | None = None
     _: KW_ONLY
-    overlap: Annotated[bool, Key("overlap", "boolean", "Lets elements share a location.")] = False
-    index_type: Annotated[
-        str | None,
-        Key(
-            "index_type",
-            "choice",
-            "Adds the claim no-overflow: offsets fit i32, u32, i64 or u64.",
-            flag="--index-type TYPE",
-            choices=tuple(INDEX_RANGES),
-            aliases={
-                "int": "i32",
-                "int32": "i32",
-                "uint32": "u32",
-                "int64": "i64",
-                "uint64": "u64",
-            },
-        ),
-    ] = None
-    tma: Annotated[Tma | None, Key("tma", declared_keys(Tma), "Adds the claim tma.")] = None
-    wgmma: Annotated[
-        Wgmma | None, Key("wgmma", declared_keys(Wgmma), "Adds the claim descriptor.")
-    ] = None
+    overlap: bool = option(False, "Lets elements share a location.")
+    index_type: str | None = option(
+        None,
+        "Adds the claim no-overflow: offsets fit i32, u32, i64 or u64.",
+        "TYPE",
+        choices=tuple(INDEX_RANGES),
+        aliases=_INDEX_TYPES,
+    )
+    tma: Tma | None = None
+    wgmma: Wgmma | None = None
     view_of: str | None = None
-    view: Annotated[
-        ViewChain | None,
-        Key("view", "text", "A view of another buffer, in place of layout and dtype."),
-    ] = field(default=None, compare=False)
-    pool: Annotated[
-        str | None,
-        Key(
-            "pool", "text", "Buffers that name one pool share an allocation, and must be disjoint."
-        ),
-    ] = None
-    after: Annotated[
-        After | None, Key("after", "text", "The buffer whose pool this one joins, at its end.")
-    ] = field(default=None, compare=False)
+    view: ViewChain | None = field(default=None, compare=False)
+    pool: str | None = None
+    after: After | None = field(default=None, compare=False)
     # Hashing these would make a pool cost its square.
-    neighbours: Annotated[
-        "tuple[Storage, ...] | None",
-        Key("aliases", "names", "Buffers of the pool that this one may meet."),
-    ] = field(default=None, hash=False)
+    neighbours: "tuple[Storage, ...] | None" = field(default=None, hash=False)
     start: Int = 0
     printed_address: int | None = None
 
@@ -257,35 +164,14 @@ class IterationDomain:
     `steps` is the arithmetic of that predicate, `when`, as it was written.
     """
 
-    threads: Annotated[
-        int,
-        Key(
-            "threads",
-            "constant",
-            "Threads in the block. The default is one warp.",
-            flag="--threads COUNT",
-            least=1,
-            most=MAX_BLOCK_THREADS,
-        ),
-    ] = WARP_LANES
-    loops: Annotated[
-        tuple[Loop, ...],
-        Key(
-            "for",
-            "named expressions",
-            "Loops and their extents, such as i=4,j=2. The last is the fastest.",
-            flag="--for NAME=EXTENT...",
-        ),
-    ] = ()
-    when: Annotated[
-        Int,
-        Key(
-            "when",
-            "expression",
-            "A predicate, such as 'lane < 16': only threads for which it holds take part.",
-            flag="--when CONDITION",
-        ),
-    ] = 1
+    threads: int = count(
+        WARP_LANES,
+        "Threads in the block. The default is one warp.",
+        "COUNT",
+        most=MAX_BLOCK_THREADS,
+    )
+    loops: tuple[Loop, ...] = ()
+    when: Int = 1
     steps: tuple[Intermediate, ...] = ()
     lanes: int = WARP_LANES
 
@@ -332,89 +218,29 @@ class Access:
     """
 
     name: str
-    storage: Annotated[
-        Storage, Key("buffer", "text", "A shared or global buffer.", is_required=True)
-    ]
-    instruction: Annotated[
-        MemoryInstruction,
-        Key(
-            "op",
-            "text",
-            "The instruction: ld, st, cp.async, ldmatrix.x4, stmatrix.x2.trans, ...",
-            flag="--op OP",
-            is_required=True,
-            choices=tuple(INSTRUCTIONS),
-        ),
-    ]
-    at: Annotated[Shape, _AT]
-    bytes_per_lane: Annotated[
-        int,
-        Key(
-            "bytes",
-            "expression",
-            "Bytes for each thread. The default is one element.",
-            flag="--bytes BYTES",
-        ),
-    ]
-    domain: Annotated[IterationDomain, declared_keys(IterationDomain)] = IterationDomain()
+    storage: Storage
+    instruction: MemoryInstruction
+    at: Shape
+    bytes_per_lane: int
+    domain: IterationDomain = IterationDomain()
     _: KW_ONLY
     steps: tuple[Intermediate, ...] = ()
-    address: Annotated[
-        Int | None,
-        Key(
-            "address",
-            "expression",
-            "The kernel's own element offset from the base.",
-            flag="--address OFFSET",
-        ),
-    ] = None
+    address: Int | None = None
     address_steps: tuple[Intermediate, ...] = ()
-    fragment: Annotated[
-        Buffer | None,
-        Key(
-            "fragment",
-            "text",
-            "Adds the claim delivers: the registers that it fills or drains, such as "
-            "mma.m16n8k16.a.",
-            flag="--fragment LAYOUT",
-            choices=("mma.m16n8k16.a", "mma.m16n8k16.b", "mma.m16n8k16.c", "wgmma.m64n128k16.d"),
-        ),
-    ] = None
-    synced_loops: Annotated[
-        int, Key("sync", "names", "The outermost loops, each of whose steps ends with a barrier.")
-    ] = 0
-    along: Annotated[
-        int | None,
-        Key("along", "expression", "The dimension that a vector runs along.", flag="--along DIM"),
-    ] = None
-    max_ways: Annotated[
-        int | None,
-        Key(
-            "max_ways",
-            "constant",
-            "Tolerates bank conflicts of up to this many ways.",
-            flag="--max-ways WAYS",
-            least=1,
-            scope=("shared", "only shared memory has banks"),
-        ),
-    ] = None
-    max_sectors: Annotated[
-        int | None,
-        Key(
-            "max_sectors",
-            "constant",
-            "Adds the claim coalesced: a warp's instruction touches at most this many sectors.",
-            flag="--max-sectors COUNT",
-            least=1,
-            scope=("global", 'only global memory has sectors; set scope = "global"'),
-        ),
-    ] = None
-    overlap: Annotated[bool, Key("overlap", "boolean", "Lets threads write the same bytes.")] = (
-        False
+    fragment: Buffer | None = None
+    synced_loops: int = 0
+    along: int | None = None
+    max_ways: int | None = count(
+        None, "Tolerates bank conflicts of up to this many ways.", "WAYS", scope=_BANKS
     )
-    covers: Annotated[
-        bool, Key("covers", "boolean", "Claims that every element is touched.", flag="--covers")
-    ] = False
+    max_sectors: int | None = count(
+        None,
+        "Adds the claim coalesced: a warp's instruction touches at most this many sectors.",
+        "COUNT",
+        scope=_SECTORS,
+    )
+    overlap: bool = option(False, "Lets threads write the same bytes.")
+    covers: bool = option(False, "Claims that every element is touched.", metavar="")
 
     @property
     def buffer(self) -> Buffer:
@@ -461,31 +287,17 @@ class Permute:
     """
 
     name: str
-    src: Annotated[Storage, Key("src", "text", "The buffer that is read.", is_required=True)]
-    dst: Annotated[Storage, Key("dst", "text", "The buffer that is written.", is_required=True)]
-    at: Annotated[Shape, _AT]
-    store_at: Annotated[
-        Shape,
-        Key("store_at", "expressions", "Where a thread stores what it loaded. The default is at."),
-    ]
-    domain: Annotated[IterationDomain, declared_keys(IterationDomain)]
-    load_bytes: Annotated[
-        int, Key("load_bytes", "expression", "Joins a thread's consecutive loads into vectors.")
-    ]
-    store_bytes: Annotated[
-        int, Key("store_bytes", "expression", "Joins a thread's consecutive stores into vectors.")
-    ]
-    in_place: Annotated[bool, Key("in_place", "boolean", "The buffers share their storage.")] = (
-        False
+    src: Storage
+    dst: Storage
+    at: Shape
+    store_at: Shape
+    domain: IterationDomain
+    load_bytes: int
+    store_bytes: int
+    in_place: bool = option(False, "The buffers share their storage.")
+    barrier: bool = option(
+        True, "All loads come first, then a barrier, then all stores. The default is true."
     )
-    barrier: Annotated[
-        bool,
-        Key(
-            "barrier",
-            "boolean",
-            "All loads come first, then a barrier, then all stores. The default is true.",
-        ),
-    ] = True
     steps: tuple[Intermediate, ...] = ()
 
 
@@ -526,8 +338,8 @@ class Equal:
     """Two buffers that are claimed to put every element in the same place."""
 
     name: str
-    a: Annotated[Storage, Key("a", "text", "One buffer.", is_required=True)]
-    b: Annotated[Storage, Key("b", "text", "The other buffer.", is_required=True)]
+    a: Storage
+    b: Storage
 
 
 AnyPermute = Permute | UnscheduledPermute | SynthesizedPermute

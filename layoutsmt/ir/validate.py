@@ -34,7 +34,7 @@ from layoutsmt.hardware import descriptors
 from layoutsmt.hardware.instructions import INSTRUCTIONS, MemoryInstruction
 from layoutsmt.hardware.tmem import TCOL
 from layoutsmt.ir.kernel import MAX_ARRAY_BYTES, Described, Generated, KernelRun, Mapped, Typed
-from layoutsmt.ir.keys import plain_keys, range_fault
+from layoutsmt.ir.options import options, require_range
 from layoutsmt.ir.pools import by_pool
 from layoutsmt.ir.spec import Setting, Spec
 from layoutsmt.ir.subjects import (
@@ -131,23 +131,23 @@ def _check_bound(used: Iterable[Expr], known: Collection[Expr]) -> None:
         )
 
 
-def _check_plain_keys(value: object, path: KeyPath, scope: str | None = None) -> None:
+def _check_options(value: object, path: KeyPath, scope: str | None = None) -> None:
     cls: type = type(value)
-    for field, key in plain_keys(cls).items():
+    for field, key in options(cls).items():
         if (given := getattr(value, field)) is None or given is False:
             continue
         with blame(*path, key.name):
             if key.scope and scope != key.scope[0]:
                 raise LayoutError(key.scope[1])
-            if key.type == "choice" and given not in key.choices:
+            if not key.choices:
+                require_range(given, key.least, key.most)
+            elif given not in key.choices:
                 raise unknown_name(key.name, str(given), map(str, key.choices))
-            if key.type == "constant" and (fault := range_fault(given, key.least, key.most)):
-                raise LayoutError(fault)
 
 
 def _check_storage(storage: Storage, setting: Setting) -> None:
     buffer, path = storage.buffer, table_path(storage)
-    _check_plain_keys(storage, path, buffer.scope)
+    _check_options(storage, path, buffer.scope)
     with blame(*path, "view" if storage.view_of else "layout"):
         if not buffer.shape and storage.view_of:
             raise LayoutError("the view has no dimension left; keep one of extent 1")
@@ -266,19 +266,19 @@ def _check_access(access: Access, setting: Setting) -> None:
                 access.storage.allocated()  # Raises if there is no telling where the buffer ends.
     limits = {"along": (access.along, rank - 1), "sync": (access.synced_loops, len(domain.loops))}
     for key, (value, most) in limits.items():
-        if fault := range_fault(value or 0, 0, most):
-            raise KeyedError((*path, key), fault)
+        with blame(*path, key):
+            require_range(value or 0, 0, most)
 
 
 def check_instruction(access: Access, setting: Setting) -> None:
-    """Checks an access's buffer, instruction, width and plain keys, but not its coordinates."""
+    """Checks an access's buffer, instruction, width and options, but not its coordinates."""
     path, op, scope = table_path(access), access.instruction, access.buffer.scope
     check_addressable(access.storage, (*path, "buffer"))
     with blame(*path, "op"):
         op.require(setting.arch)
         if op.matrices and scope != "shared":
             raise LayoutError(f"{op.kind} needs a buffer in shared memory")
-    _check_plain_keys(access, path, scope)
+    _check_options(access, path, scope)
     _check_width(access.bytes_per_lane, op, access.buffer, setting, (*path, "bytes"))
 
 
@@ -324,7 +324,7 @@ def check_fragment(access: Access, fragment: Buffer, setting: Setting) -> None:
 
 def check_domain(domain: IterationDomain, setting: Setting, path: KeyPath) -> None:
     """Refuses a domain in which no thread ever runs, since every claim would hold there."""
-    _check_plain_keys(domain, path)
+    _check_options(domain, path)
     if domain.lanes != setting.arch.warp_lanes:
         cause = f"a warp has {setting.arch.warp_lanes} lanes on {setting.arch}, not {domain.lanes}"
         raise KeyedError((*path, "threads"), cause)
@@ -405,7 +405,7 @@ def _check_in_place(permute: AnyPermute) -> None:
 
 def _check_given_schedule(permute: Permute, setting: Setting) -> None:
     path, domain, buffer = table_path(permute), permute.domain, permute.src.buffer
-    _check_plain_keys(permute, path)
+    _check_options(permute, path)
     check_domain(domain, setting, path)
     for key, at in (("at", permute.at), ("store_at", permute.store_at)):
         _check_coordinates(at, len(buffer.shape), domain, setting, (*path, key))
@@ -423,7 +423,7 @@ def _check_can_be_scheduled(permute: UnscheduledPermute, setting: Setting) -> No
         raise LayoutError(
             f"a schedule is found for at most {_MAX_UNSCHEDULED_ELEMENTS} elements; give `at`"
         )
-    _check_plain_keys(IterationDomain(permute.threads), table_path(permute))
+    _check_options(IterationDomain(permute.threads), table_path(permute))
     for buffer in (src, dst):
         Placement.of(buffer.layout, buffer.shape, setting.given)  # Raises unless the shape fits.
 
@@ -446,7 +446,7 @@ def _check_kernel(run: KernelRun, setting: Setting) -> None:
     for key, extents in (("grid", run.grid), ("block", run.block)):
         if extents is not None and not (1 <= len(extents) <= 3 and min(extents) >= 1):
             raise KeyedError((*path, key), "give one to three positive extents")
-    _check_plain_keys(run, path)
+    _check_options(run, path)
     for key, arguments in (("args", run.args), ("variables", run.variables.values())):
         with blame(*path, key):
             for argument in arguments:

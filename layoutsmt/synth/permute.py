@@ -34,11 +34,13 @@ def _scheduled(subject: Subject, spec: Spec) -> Subject:
     if not isinstance(subject, UnscheduledPermute):
         return subject
     try:
-        plan = _schedule(subject, spec.setting)
+        schedule = _schedule(subject, spec.setting)
     except UndecidedError:
         return subject
-    if plan:
-        return SynthesizedPermute(subject.name, subject.src, subject.dst, plan, subject.in_place)
+    if schedule:
+        return SynthesizedPermute(
+            subject.name, subject.src, subject.dst, schedule, subject.in_place
+        )
     case = f" (with {assignments(spec.sweep)})" if spec.sweep else ""
     raise FileError(
         f"{label(subject)}: the elements do not part into whole, aligned vectors of both buffers, "
@@ -73,9 +75,10 @@ def _schedule(permute: UnscheduledPermute, setting: Setting) -> PermuteSchedule 
             for model in each_model(symbols, setting.given, size, deadline) if symbols else ():
                 others = bit_addresses(buffer, model, digits)
                 rules = {x: rule for x, rule in rules.items() if keeps_vectors(rows, others, x)}
-        deadline.remaining_s()
         return PermuteSide(rows, rules)
 
     loads = side(src, INSTRUCTIONS["ld"], permute.load_bytes)
     stores = side(dst, INSTRUCTIONS["st"], permute.store_bytes)
-    return find_schedule(loads, stores, src.dtype.bits, permute.threads, setting.arch.warp_lanes)
+    return find_schedule(
+        loads, stores, src.dtype.bits, permute.threads, setting.arch.warp_lanes, deadline
+    )

@@ -26,6 +26,7 @@ from layoutsmt.ir.permute_schedule import (
     instructions,
     unknowns,
 )
+from layoutsmt.solver.decide import Deadline
 from layoutsmt.synth.edge_colouring import edge_colours
 from layoutsmt.synth.swizzle.candidates import Field, XorMap
 
@@ -65,17 +66,19 @@ class _Rank(NamedTuple):
 
 
 def find_schedule(
-    src: PermuteSide, dst: PermuteSide, bits: int, threads: int, lanes: int
+    src: PermuteSide, dst: PermuteSide, bits: int, threads: int, lanes: int, deadline: Deadline
 ) -> PermuteSchedule | None:
     """Returns the best schedule, or None if the buffers have no vectors of the widths allowed."""
     best: tuple[_Rank, PermuteSchedule] | None = None
     for widths in sorted(product(src.rules, dst.rules), key=lambda pair: (-min(pair), -max(pair))):
+        deadline.remaining_s()  # Raises once the time is up.
         if blocks := _blocks_of(src.bit_addresses, dst.bit_addresses, bits, *widths):
             search = _Search(
                 blocks, src, dst, src.rules[widths[0]], dst.rules[widths[1]], threads, lanes
             )
             bound = search.lower_bound()
             for schedule in search.schedules():
+                deadline.remaining_s()
                 is_table = not isinstance(schedule.blocks, BlockFormula)
                 if best and best[0] <= bound._replace(is_table=is_table):
                     break

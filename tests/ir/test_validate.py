@@ -142,7 +142,7 @@ def test_a_schedule_is_found_under_the_time_limit_and_not_while_reading(monkeypa
     buffers = {x: {"layout": "(32,24):(24,1)", "dtype": "f32"} for x in "ab"}
     tables = {"buffer": buffers, "permute": {"p": {"src": "a", "dst": "b"}}}
     with monkeypatch.context() as patch:
-        patch.delattr(synthesis, "find_plan")
+        patch.delattr(synthesis, "find_schedule")
         assert isinstance(read_specs(tables)[0].subjects[-1], UnscheduledPermute)
     assert ls.verify(tables).ok
     (late,) = (x for x in ls.verify(tables, timeout_s=1e-9).results if x.subject == "permute.p")

@@ -12,6 +12,7 @@ from layoutsmt.claims.prover import Prover
 from layoutsmt.frontends.toml.read import read_specs
 from layoutsmt.ir.permute_schedule import IDLE
 from layoutsmt.synth.edge_colouring import edge_colours
+from layoutsmt.synth.permute import with_schedules
 from tests.specs import results
 from tests.synth.permutes import BITS, checked, permute_spec, sweep
 
@@ -96,7 +97,7 @@ def test_a_destination_that_overlaps_is_refuted():
     ],
 )
 def test_the_prover_does_not_trust_the_plan(fault, message):
-    (spec,) = read_specs(permute_spec("S[32,32]", "S[(32,32):(1,32)]", "f32"))
+    (spec,) = map(with_schedules, read_specs(permute_spec("S[32,32]", "S[(32,32):(1,32)]", "f32")))
     permute = spec.subjects[-1]
     plan = replace(permute.plan, **fault(permute.plan, permute.plan.firsts()))
     (correct,) = Prover(spec.setting).findings(replace(permute, plan=plan))

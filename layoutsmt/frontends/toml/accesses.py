@@ -64,7 +64,7 @@ def read_permute(
     table: Table, params: Params, storages: Mapping[str, Storage]
 ) -> Permute | UnscheduledPermute:
     src, dst = (_memory_at(table, key, storages) for key in ("src", "dst"))
-    fields = params.plain_fields(table, Permute)
+    fields = params.options(table, Permute)
     fields["in_place"] = fields.get("in_place", False) or src.shares_memory(dst)
     if "at" not in table:
         return _unscheduled(table, params, src, dst, fields["in_place"])
@@ -119,7 +119,7 @@ def _instruction(table: Table, params: Params, storage: Storage) -> Access:
         width or _width(table, "bytes", params, op, storage),
         _one_warp(params),
         along=params.constant(table, "along", -rank, rank - 1) % rank if "along" in table else None,
-        **params.plain_fields(table, Access),
+        **params.options(table, Access),
     )
     check_instruction(access, params.setting)
     return access
@@ -137,7 +137,7 @@ def _one_warp(params: Params) -> IterationDomain:
 
 
 def _domain(table: Table, params: Params, default: IterationDomain) -> IterationDomain:
-    domain = replace(default, **params.plain_fields(table, IterationDomain))
+    domain = replace(default, **params.options(table, IterationDomain))
     if "for" in table:
         extents = table.table("for")
         for name in extents:

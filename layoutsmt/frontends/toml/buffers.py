@@ -10,7 +10,8 @@ from layoutsmt.expr.tree import Expr, Int, eq, variable, variables
 from layoutsmt.frontends.toml.params import Implied, Params
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES
-from layoutsmt.ir.keys import declared_keys, key_names, plain_keys
+from layoutsmt.ir.keys import TMA_KEYS, WGMMA_KEYS, key_names
+from layoutsmt.ir.options import options
 from layoutsmt.ir.pools import placed_after, view_of, with_neighbours
 from layoutsmt.ir.subjects import Storage, Tma, ViewChain, Wgmma
 from layoutsmt.ir.validate import check_name
@@ -29,7 +30,7 @@ _AFTER_ALIGN_BYTES = 16
 _MAX_ALIGN_BYTES = 1 << 40
 _UNITS = {"element": "elements", "byte": "bytes"}
 # A view takes every other key from its buffer.
-_VIEW_KEYS = ("view", "tma", "wgmma", *(key.name for key in plain_keys(Storage).values()))
+_VIEW_KEYS = ("view", "tma", "wgmma", *(key.name for key in options(Storage).values()))
 
 
 def read_storages(tables: Iterable[Table], params: Params) -> dict[str, Storage]:
@@ -42,7 +43,7 @@ def read_storages(tables: Iterable[Table], params: Params) -> dict[str, Storage]
                 read(table, params, storages),
                 tma=_tma(table, params) if "tma" in table else None,
                 wgmma=_wgmma(table, params) if "wgmma" in table else None,
-                **params.plain_fields(table, Storage),
+                **params.options(table, Storage),
             )
     aliases = {name: table.names("aliases") for name, table in named.items()}
     return with_neighbours({name: storages[name] for name in named}, aliases)
@@ -233,7 +234,7 @@ def _placed(table: Table, params: Params, buffer: Buffer, address: int | None) -
 
 
 def _tma(parent: Table, params: Params) -> Tma:
-    table = parent.table("tma", key_names(declared_keys(Tma)))
+    table = parent.table("tma", key_names(TMA_KEYS))
     box = params.shape(table, "box")
     extents = tuple(extent for extent in box if isinstance(extent, int))
     if len(extents) < len(box):
@@ -242,9 +243,9 @@ def _tma(parent: Table, params: Params) -> Tma:
 
 
 def _wgmma(parent: Table, params: Params) -> Wgmma:
-    table = parent.table("wgmma", key_names(declared_keys(Wgmma)))
+    table = parent.table("wgmma", key_names(WGMMA_KEYS))
     is_k_major = table.choice("major", ("k", "mn"), {"m": "mn", "n": "mn"}) == "k"
-    offsets = params.plain_fields(table, Wgmma)
+    offsets = params.options(table, Wgmma)
     return Wgmma("K" if is_k_major else "MN", _swizzle_mode(table, params), **offsets)
 
 

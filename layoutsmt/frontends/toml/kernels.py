@@ -43,7 +43,7 @@ def read_kernel(table: Table, params: Params) -> KernelRun:
         block=_extents(table, "block", params),
         args=_arguments(table, params),
         variables=_variables(table, params),
-        **params.plain_fields(table, KernelRun),
+        **params.options(table, KernelRun),
     )
 
 

@@ -15,8 +15,9 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Expr, Int, all_of, negate, substitute, variable, variables, within
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.ir.keys import key_names, plain_keys, range_fault
-from layoutsmt.ir.spec import SYMBOL_KEYS, Setting
+from layoutsmt.ir.keys import SYMBOL_KEYS, key_names
+from layoutsmt.ir.options import options, require_range
+from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import MAX_DIMENSIONS
 from layoutsmt.ir.validate import check_name
 from layoutsmt.layout.axis import Axis
@@ -90,17 +91,16 @@ class Params:
         value = self.value(table, key)
         if not isinstance(value, int):
             raise table.error(key, "this must be a constant, but it depends on a symbol")
-        if fault := range_fault(value, least, most):
-            raise table.error(key, fault)
-        return value
+        with table.at(key):
+            return require_range(value, least, most)
 
-    def plain_fields(self, table: Table, cls: type) -> dict[str, Any]:
-        """Reads the plain keys of an IR class that the table has, as that class's fields."""
+    def options(self, table: Table, cls: type) -> dict[str, Any]:
+        """Reads the options of an IR class that the table has, as that class's fields."""
         values: dict[str, Any] = {}
-        for name, key in plain_keys(cls).items():
+        for name, key in options(cls).items():
             if key.name not in table:
                 continue
-            if key.type == "choice":
+            if key.choices:
                 values[name] = table.choice(key.name, list(map(str, key.choices)), key.aliases)
             elif key.type == "boolean":
                 values[name] = table.boolean(key.name)

@@ -22,8 +22,8 @@ from layoutsmt.frontends.toml.kernels import read_kernel
 from layoutsmt.frontends.toml.params import Params, read_params, sweep_choices
 from layoutsmt.frontends.toml.table import Lines, Table
 from layoutsmt.hardware.arch import DEFAULT_ARCH, arch
-from layoutsmt.ir.keys import declared_keys, key_names
-from layoutsmt.ir.spec import FORMAT_VERSION, SPEC_KEYS, Note, Spec
+from layoutsmt.ir.keys import SPEC_KEYS, declared_keys, key_names
+from layoutsmt.ir.spec import FORMAT_VERSION, Note, Spec
 from layoutsmt.ir.subjects import Equal, Storage, Subject, table_path
 from layoutsmt.ir.validate import validate
 from layoutsmt.layout.axis import AXES, SCOPES, Axis

@@ -2,18 +2,16 @@
 
 from typing import Any
 
-from layoutsmt.ir.keys import Key, ValueType
-from layoutsmt.ir.spec import FORMAT_VERSION, SPEC_KEYS, SYMBOL_KEYS
+from layoutsmt.ir.keys import SPEC_KEYS, SYMBOL_KEYS
+from layoutsmt.ir.options import Key
+from layoutsmt.ir.spec import FORMAT_VERSION
 
 _Schema = dict[str, Any]
 
 _EXPRESSION = {"type": ["integer", "string"]}
 _EXPRESSIONS = {"type": ["array", "integer", "string"], "items": _EXPRESSION}
-_VALUES: dict[ValueType, _Schema] = {
+_VALUES: dict[str, _Schema] = {
     "boolean": {"type": "boolean"},
-    "constant": _EXPRESSION,
-    # The reader takes other spellings too, so the choices are only `examples`.
-    "choice": {"type": "string"},
     "text": {"type": "string"},
     "names": {"type": ["array", "string"], "items": {"type": "string"}},
     "expression": _EXPRESSION,
@@ -45,6 +43,7 @@ def _table(keys: tuple[Key, ...]) -> _Schema:
 
 
 def _described(key: Key) -> _Schema:
+    # The reader takes other spellings too, so the choices are only `examples`.
     examples = {"examples": list(key.choices)} if key.choices else {}
     return {"description": key.help, **_value(key), **examples}
 
@@ -52,7 +51,7 @@ def _described(key: Key) -> _Schema:
 def _value(key: Key) -> _Schema:
     if isinstance(key.type, tuple):
         table = _table(key.type)
-        return {"type": "object", "additionalProperties": table} if key.is_named else table
+        return {"type": "object", "additionalProperties": table} if key in SPEC_KEYS else table
     if key.type != "params":
         return _VALUES[key.type]
     fixed = {"description": "A constant, an expression of earlier params, or a list to sweep."}

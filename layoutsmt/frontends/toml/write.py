@@ -13,7 +13,7 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.printing import to_python
 from layoutsmt.expr.tree import Expr, Int, bounds, variables
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.ir.keys import plain_keys
+from layoutsmt.ir.options import options
 from layoutsmt.ir.pools import base_after
 from layoutsmt.ir.spec import FORMAT_VERSION, Spec
 from layoutsmt.ir.subjects import (
@@ -143,7 +143,7 @@ def _allocation(storage: Storage, storages: _Storages) -> _Keys:
         "capacity": None if storage.capacity is None else written_value(storage.capacity),
         "pool": storage.pool,
         "aliases": _aliases(storage, mates) or None,
-        **_plain(storage),
+        **_options(storage),
         **_descriptors(storage),
     }
 
@@ -198,8 +198,8 @@ def _view(storage: Storage, storages: _Storages) -> _Keys:
     if capacity is not None:
         capacity = capacity * owner.buffer.dtype.bits // buffer.dtype.bits
     inherited = Storage(storage.name, buffer, capacity, view_of=owner.name, pool=owner.pool)
-    claims = {field: getattr(storage, field) for field in (*plain_keys(Storage), "tma", "wgmma")}
-    own = _plain(storage, owner)
+    claims = {field: getattr(storage, field) for field in (*options(Storage), "tma", "wgmma")}
+    own = _options(storage, owner)
     # A key can override what a view inherits, but none can unset it.
     is_consistent = replace(inherited, **claims) == storage and None not in own.values()
     _require(is_consistent, "a view that its buffer contradicts")
@@ -213,11 +213,11 @@ def _view(storage: Storage, storages: _Storages) -> _Keys:
     }
 
 
-def _plain(value: Any, parent: Storage | None = None) -> _Keys:
-    """Returns the plain keys whose values are not the defaults, or those of a view's `parent`."""
+def _options(value: Any, parent: Storage | None = None) -> _Keys:
+    """Returns the options whose values are not the defaults, or those of a view's `parent`."""
     unsaid = {x.name: getattr(parent, x.name) if parent else x.default for x in fields(value)}
     cls: type = type(value)
-    stated = plain_keys(cls).items()
+    stated = options(cls).items()
     return {key.name: x for field, key in stated if (x := getattr(value, field)) != unsaid[field]}
 
 
@@ -226,7 +226,7 @@ def _descriptors(storage: Storage) -> _Keys:
     if tma := storage.tma:
         keys["tma"] = {"box": list(tma.box), "swizzle": tma.swizzle_bytes}
     if wgmma := storage.wgmma:
-        keys["wgmma"] = {"major": wgmma.major, "swizzle": wgmma.swizzle_bytes, **_plain(wgmma)}
+        keys["wgmma"] = {"major": wgmma.major, "swizzle": wgmma.swizzle_bytes, **_options(wgmma)}
     return keys
 
 
@@ -246,7 +246,7 @@ def _access(access: Access, storages: _Storages, arch: Arch) -> _Keys:
         **_domain(domain, arch),
         "sync": [loop.name for loop in domain.loops[: access.synced_loops]] or None,
         "along": access.along,
-        **_plain(access),
+        **_options(access),
     }
 
 
@@ -270,7 +270,7 @@ def _permute(permute: Permute, arch: Arch) -> _Keys:
         **_domain(permute.domain, arch),
         "load_bytes": permute.load_bytes,
         "store_bytes": permute.store_bytes,
-        **_plain(permute),
+        **_options(permute),
     }
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layoutsmt.claims.access.addressing import moved
-from layoutsmt.claims.context import Setting
 from layoutsmt.expr.evaluate import Array, evaluate
 from layoutsmt.expr.tree import Expr, Int, all_of, variables
 from layoutsmt.hardware.banks import BankRule, Cost, count_wavefronts
+from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Access
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.solver.decide import find

@@ -12,10 +12,10 @@ from itertools import accumulate, combinations
 from math import prod
 from operator import mul
 
-from layoutsmt.claims.context import Setting
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import BANK_BYTES
+from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Access
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import Layout
