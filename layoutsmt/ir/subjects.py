@@ -321,16 +321,20 @@ class SynthesizedPermute:
     name: str
     src: Storage
     dst: Storage
-    plan: PermuteSchedule
+    schedule: PermuteSchedule
     in_place: bool = False
 
     @property
+    def plan(self) -> PermuteSchedule:
+        return self.schedule
+
+    @property
     def load_bytes(self) -> int:
-        return len(self.plan.loads[0]) * self.src.buffer.dtype.bits // 8
+        return len(self.schedule.loads[0]) * self.src.buffer.dtype.bits // 8
 
     @property
     def store_bytes(self) -> int:
-        return len(self.plan.stores[0]) * self.dst.buffer.dtype.bits // 8
+        return len(self.schedule.stores[0]) * self.dst.buffer.dtype.bits // 8
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ from layoutsmt.ir.subjects import (
     storages_of,
 )
 from layoutsmt.layout.arithmetic import Arithmetic, Intermediate
+from layoutsmt.notation.printing import write_cute
 from layoutsmt.synth.permute import with_schedules
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -125,6 +126,17 @@ def test_what_no_key_says_is_refused(tables, cause):
         rewritten(tables)
 
 
+def test_omissions_comments_and_the_notation_are_written():
+    tile = Storage("a", ls.Buffer((8, 8), "f32"))
+    spec = Spec(Setting(arch("sm_100a")), (tile,), notes=(Note("a load", buffer="a"), Note("any")))
+    text = to_toml(spec, comments={"omitted.access_2": "one\ntwo"}, write_layout=write_cute)
+    assert "[omitted.access_2]\n# one\n# two\n" in text
+    assert tomllib.loads(text)["buffer"]["a"]["layout"] == "(8,8):(8,1)"
+    (again,) = read_toml(text)
+    assert (again.setting, again.subjects) == (spec.setting, spec.subjects)
+    assert tuple(replace(x, line=None) for x in again.notes) == spec.notes
+
+
 def test_two_subjects_of_one_name_are_refused():
     twins = tuple(Storage("a", ls.Buffer((n,), "f32")) for n in (8, 16))
     with pytest.raises(UnwritableError, match=r"two different tables under the name buffer\.a"):
@@ -224,7 +236,7 @@ CHANGES = [
         FOUND,
         alone,
         {"name": "z", "src": OTHER, "dst": OTHER, "in_place": True}
-        | {"plan": replace(FOUND.plan, threads=64)},
+        | {"schedule": replace(FOUND.schedule, threads=64)},
     ),
     (EQUAL, alone, {"name": "z", "a": OTHER, "b": OTHER}),
 ]

@@ -88,19 +88,22 @@ def test_a_destination_that_overlaps_is_refuted():
     ("fault", "message"),
     [
         (
-            lambda plan, table: {"blocks": np.where(table == table.max(), IDLE, table)},
+            lambda schedule, table: {"blocks": np.where(table == table.max(), IDLE, table)},
             "never stored",
         ),
-        (lambda plan, table: {"blocks": table + 1}, "leaves the shape"),
-        (lambda plan, table: {"loads": plan.loads[1:]}, "has not loaded"),
-        (lambda plan, table: {"stores": tuple(x[::-1] for x in plan.stores)}, "broken vector"),
+        (lambda schedule, table: {"blocks": table + 1}, "leaves the shape"),
+        (lambda schedule, table: {"loads": schedule.loads[1:]}, "has not loaded"),
+        (
+            lambda schedule, table: {"stores": tuple(x[::-1] for x in schedule.stores)},
+            "broken vector",
+        ),
     ],
 )
-def test_the_prover_does_not_trust_the_plan(fault, message):
+def test_the_prover_does_not_trust_the_schedule(fault, message):
     (spec,) = map(with_schedules, read_specs(permute_spec("S[32,32]", "S[(32,32):(1,32)]", "f32")))
     permute = spec.subjects[-1]
-    plan = replace(permute.plan, **fault(permute.plan, permute.plan.firsts()))
-    (correct,) = Prover(spec.setting).findings(replace(permute, plan=plan))
+    schedule = replace(permute.schedule, **fault(permute.schedule, permute.schedule.firsts()))
+    (correct,) = Prover(spec.setting).findings(replace(permute, schedule=schedule))
     assert (correct.verdict, message in correct.message) == ("refuted", True)
 
 

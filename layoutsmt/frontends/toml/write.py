@@ -3,7 +3,7 @@
 What a spec's keys cannot say is refused, since leaving it out would change what is claimed.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import tomlkit
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.printing import to_python
-from layoutsmt.expr.tree import Expr, Int, bounds, variables
+from layoutsmt.expr.tree import Int, bounds, variables
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.ir.options import options
 from layoutsmt.ir.pools import base_after
@@ -39,45 +39,72 @@ from layoutsmt.notation.python_expr import ExprReader
 
 _Keys = dict[str, Any]
 _Storages = Mapping[str, Storage]
+_LayoutWriter = Callable[[Buffer], str]
 
 
 class UnwritableError(LayoutError):
     """The IR holds something that no keys of a spec can say."""
 
 
-def to_toml(spec: Spec, comment: str = "") -> str:
-    document = tomlkit.document()
-    for line in comment.splitlines():
-        document.add(tomlkit.comment(line))
-    for key, value in _tables(spec).items():
-        if key == "params":
-            document[key] = _inlined(value)
+def to_toml(
+    spec: Spec,
+    comment: str = "",
+    comments: Mapping[str, str] | None = None,
+    write_layout: _LayoutWriter | None = None,
+) -> str:
+    """`comment` heads the file, and `comments` each table, by its label.
+
+    `write_layout` gives a buffer's layout in a notation other than TIRx.
+    """
+    document = _filled(tomlkit.document(), comment, {})
+    for kind, value in _tables(spec, write_layout or _layout).items():
+        if kind == "params":
+            value = _filled(tomlkit.table(), "", value)
         elif isinstance(value, dict):
-            document[key] = {name: _inlined(keys) for name, keys in value.items()}
-        else:
-            document[key] = value
+            value = {
+                name: _filled(tomlkit.table(), (comments or {}).get(f"{kind}.{name}", ""), keys)
+                for name, keys in value.items()
+            }
+        document[kind] = value
     return tomlkit.dumps(document)
 
 
-def _tables(spec: Spec) -> _Keys:
+def _filled(table: Any, comment: str, keys: _Keys) -> Any:
+    """Adds a comment and the keys that have a value. A nested table goes on its key's line."""
+    for line in comment.splitlines():
+        table.add(tomlkit.comment(line))
+    for key, x in keys.items():
+        if x is not None:
+            table[key] = _filled(tomlkit.inline_table(), "", x) if isinstance(x, dict) else x
+    return table
+
+
+def _tables(spec: Spec, write_layout: _LayoutWriter) -> _Keys:
     _require(not spec.kernels, "a kernel to trace")
     _require(not spec.rulings, "a claim about a whole module")
-    _require(not spec.notes, "a reader's notes of what it assumed or did not check")
+    _require(not any(x.subject for x in spec.notes), "a reader's notes of what it assumed")
     setting, subjects = spec.setting, _with_storages(spec.subjects)
     storages = {x.name: x for x in subjects if isinstance(x, Storage)}
+    symbols = {
+        x.name: {"min": x.range.lo, "max": x.range.hi if x.range.is_finite else None}
+        for x in setting.symbols
+    }
     tables: _Keys = {
         "version": FORMAT_VERSION,
         # Only a spec that names no architecture may use another's tensor memory.
-        "arch": None if setting.arch.is_default else setting.arch.name,
+        "arch": None if setting.arch.is_default else setting.arch.target,
         "assume": [to_python(setting.given)] if setting.given != 1 else [],
-        "params": {name: [value] for name, value in spec.sweep.items()}
-        | {x.name: _range(x) for x in setting.symbols},
-        "axis": dict(_own_axes(subjects)),
+        "params": {name: [value] for name, value in spec.sweep.items()} | symbols,
+        "axis": _own_axes(subjects),
         **{kind: {} for kind in TABLES.values()},
+        "omitted": {
+            f"access_{n}": {"buffer": note.buffer, "reason": note.text}
+            for n, note in enumerate(spec.notes, start=1)
+        },
     }
     for subject in subjects:
         try:
-            keys = _present(_table(subject, storages, setting.arch))
+            keys = _table(subject, storages, setting.arch, write_layout)
         except UnwritableError as error:
             raise UnwritableError(f"{label(subject)}: {error}") from None
         tables[TABLES[type(subject)]][subject.name] = keys
@@ -93,22 +120,19 @@ def _with_storages(subjects: Sequence[Subject]) -> list[Subject]:
     return list(named.values())
 
 
-def _own_axes(subjects: Iterable[Subject]) -> Iterator[tuple[str, _Keys]]:
-    for subject in subjects:
-        fragment = subject.fragment if isinstance(subject, Access) else None
-        buffer = subject.buffer if isinstance(subject, Storage) else fragment
-        for axis in buffer.axes if buffer else ():
-            if axis.name not in AXES:
-                keys = {"subscope": axis.subscope, "scope": axis.scope, "limit": axis.limit}
-                yield axis.name, _present(keys)
+def _own_axes(subjects: Sequence[Subject]) -> dict[str, _Keys]:
+    buffers = [x.buffer for x in subjects if isinstance(x, Storage)]
+    buffers += [x.fragment for x in subjects if isinstance(x, Access) and x.fragment]
+    own = (x for buffer in buffers for x in buffer.axes if x.name not in AXES)
+    return {x.name: {"subscope": x.subscope, "scope": x.scope, "limit": x.limit} for x in own}
 
 
-def _table(subject: Subject, storages: _Storages, arch: Arch) -> _Keys:
+def _table(subject: Subject, storages: _Storages, arch: Arch, write_layout: _LayoutWriter) -> _Keys:
     match subject:
         case Storage() if subject.view_of:
             return _view(subject, storages)
         case Storage():
-            return _allocation(subject, storages)
+            return {"layout": write_layout(subject.buffer), **_allocation(subject, storages)}
         case Access():
             return _access(subject, storages, arch)
         case Permute():
@@ -133,7 +157,6 @@ def _allocation(storage: Storage, storages: _Storages) -> _Keys:
         _require(has_end, "a swizzled function of symbols that has no capacity")
     mates = [x for x in storages.values() if x.pool and x.pool == storage.pool and not x.view_of]
     return {
-        "layout": _layout(buffer),
         "swizzle_units": "bytes" if buffer.swizzles_address else None,
         "shape": [written_value(extent) for extent in buffer.shape],
         "dtype": buffer.dtype.name,
@@ -276,7 +299,7 @@ def _permute(permute: Permute, arch: Arch) -> _Keys:
 
 def _unscheduled(permute: UnscheduledPermute | SynthesizedPermute) -> _Keys:
     """A schedule that was found is left out, and is found again for these threads and widths."""
-    threads = permute.plan.threads if isinstance(permute, SynthesizedPermute) else permute.threads
+    threads = (permute.schedule if isinstance(permute, SynthesizedPermute) else permute).threads
     return {
         "src": permute.src.name,
         "dst": permute.dst.name,
@@ -330,26 +353,6 @@ def _unwritable(what: str) -> UnwritableError:
     return UnwritableError(f"a written spec cannot hold {what}")
 
 
-def _range(symbol: Expr) -> _Keys:
-    lo, hi = symbol.range
-    return _present({"min": lo, "max": hi if symbol.range.is_finite else None})
-
-
 def written_value(x: Int) -> int | str:
     """Returns an expression as the value of a key."""
     return x if isinstance(x, int) else to_python(x)
-
-
-def _present(keys: _Keys) -> _Keys:
-    return {key: value for key, value in keys.items() if value is not None}
-
-
-def _inlined(keys: _Keys) -> _Keys:
-    """Puts each table among the values on its key's line."""
-    return {key: _inline(x) if isinstance(x, dict) else x for key, x in keys.items()}
-
-
-def _inline(keys: _Keys) -> Any:
-    table = tomlkit.inline_table()
-    table.update(keys)
-    return table
