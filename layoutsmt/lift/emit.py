@@ -23,11 +23,11 @@ from layoutsmt.hardware.instructions import MemoryInstruction
 from layoutsmt.ir.spec import FORMAT_VERSION
 from layoutsmt.layout.indexing import dense_strides
 from layoutsmt.lift.recording import IDLE, Copies, Recording, Tile, find_tiles
+from layoutsmt.lift.unreached import find_unreached
 from layoutsmt.ptx.dataflow import Dataflow, Dependence
 from layoutsmt.sim import Site
 from layoutsmt.text import printable
 from layoutsmt.tracing.launch import Finished
-from layoutsmt.tracing.unreached import find_unreached
 
 # How many accesses one instruction may become, where no one formula serves all its steps.
 _MAX_PIECES = 32

@@ -28,7 +28,7 @@ from layoutsmt.notation.python_expr import ExprReader
 from layoutsmt.ptx.syntax import Variable
 from layoutsmt.sim import Location, SharedAccess, Site
 from layoutsmt.sim.lanes import Dim3
-from layoutsmt.tracing.launch import Finished, shared_variables
+from layoutsmt.tracing.launch import Finished
 
 MAX_RECORDED = 1 << 20
 IDLE = -1
@@ -193,7 +193,7 @@ class Tile:
 
 
 def find_tiles(finished: Finished, recording: Recording) -> Iterator[Tile]:
-    starts = shared_variables(finished.kernel)
+    starts = finished.shared_starts
     for variables, accesses in _joined(_by_variable(finished, recording, starts), starts):
         names = (demangled(variable.name).rpartition("::")[2] for variable in variables)
         name = re.sub(r"\W", "_", "_and_".join(names))[:40]

@@ -1,83 +1,15 @@
-"""What `layoutsmt trace` prints: the metrics of each source line, and then `verify`'s report.
-
-Puts a traced instruction's cost into words.
-"""
+"""Prints a trace: the metrics of each source line, and then `verify`'s report of its verdicts."""
 
 import json
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from itertools import pairwise
 from typing import Any
 
-import numpy as np
-
-from layoutsmt.hardware.banks import BANK_BYTES, BANKS, WARP_LANES, bank_rule, is_merged
+from layoutsmt import sim
+from layoutsmt.hardware.banks import bank_rule, explain_banks
 from layoutsmt.report import as_json, as_text
 from layoutsmt.report.records import Report
-from layoutsmt.sim import (
-    Execution,
-    InstructionMetrics,
-    LineMetrics,
-    Location,
-    Merge,
-    Metrics,
-    Site,
-    Trace,
-)
-
-_LISTED = 8
-
-
-def place(instruction: InstructionMetrics) -> str:
-    return str(instruction.location or f"PTX line {instruction.site.line}")
-
-
-def explain_conflict(site: Site, worst: Execution) -> str:
-    lanes = _clash(site, worst)
-    addresses = sorted(set(lanes.values()))
-    first = addresses[0] // BANK_BYTES % BANKS
-    last = first + (site.width_bytes - 1) // BANK_BYTES
-    banks = f"bank {first}" if first == last else f"banks {first}-{last}"
-    verb = "read" if site.kind.startswith("ld") else "write"
-    return (
-        f"{site.opcode} conflicts {worst.ways} ways. In warp {worst.warp} of block "
-        f"{worst.block}, lanes {_numbers(sorted(lanes))} {verb} bytes {_numbers(addresses)}, "
-        f"which are all in {banks}"
-    )
-
-
-def explain_merge(merge: Merge) -> str:
-    verb = "loads" if merge.parts[0].site.kind == "ld" else "stores"
-    return (
-        f"ptxas may merge {len(merge.parts)} {verb} into one of {merge.width_bytes} bytes: "
-        f"{merge.separate.wavefronts} wavefronts apart (ideal {merge.separate.ideal}), "
-        f"{merge.merged.wavefronts} merged (ideal {merge.merged.ideal})"
-    )
-
-
-def _clash(site: Site, worst: Execution) -> dict[int, int]:
-    """The lanes of one phase that meet in its busiest bank, each with its address."""
-    rule = bank_rule(site.kind, site.width_bytes)
-    row = np.full((1, WARP_LANES), -1)
-    row[0, list(worst.lanes)] = worst.addresses
-    phases = rule.phases(bool(is_merged(rule, row, row >= 0)[0]))
-    groups: dict[tuple[tuple[int, ...], int], dict[int, int]] = defaultdict(dict)
-    for lane, address in zip(worst.lanes, worst.addresses, strict=True):
-        phase = next(each for each in phases if lane in each)
-        groups[phase, address // rule.chunk_bytes % rule.chunks_per_wavefront][lane] = address
-    return max(groups.values(), key=lambda x: len({at // rule.chunk_bytes for at in x.values()}))
-
-
-def _numbers(values: Sequence[int]) -> str:
-    steps = {b - a for a, b in pairwise(values)}
-    if len(values) > 2 and steps == {1}:
-        return f"{values[0]}-{values[-1]}"
-    if len(values) > 4 and len(steps) == 1:
-        return f"{values[0]}, {values[1]}, ..., {values[-1]}"
-    return ", ".join(map(str, values[:_LISTED])) + ", ..." * (len(values) > _LISTED)
-
 
 _WIDTH = 100
 _HEADINGS = ("", "executions", "wavefronts", "ideal", "excess", "sectors", "used")
@@ -88,14 +20,35 @@ class TraceReport:
     """`trace` is None if the kernel did not run. `code` holds the text of the lines it names."""
 
     report: Report
-    trace: Trace | None = None
-    code: Mapping[Location, str] = field(default_factory=dict)
+    trace: sim.Trace | None = None
+    code: Mapping[sim.Location, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+
+def place(instruction: sim.InstructionMetrics) -> str:
+    return str(instruction.location or f"PTX line {instruction.site.line}")
+
+
+def explain_conflict(site: sim.Site, worst: sim.Execution) -> str:
+    addresses = dict(zip(worst.lanes, worst.addresses, strict=True))
+    return explain_banks(bank_rule(site.kind, site.width_bytes), addresses).describe(
+        f"{site.opcode} by warp {worst.warp} of block {worst.block}",
+        lambda lane: f"byte {addresses[lane]}",
+    )
+
+
+def explain_merge(merge: sim.Merge) -> str:
+    verb = "loads" if merge.parts[0].site.kind == "ld" else "stores"
+    return (
+        f"ptxas may merge {len(merge.parts)} {verb} into one of {merge.width_bytes} bytes: "
+        f"{merge.separate.wavefronts} wavefronts apart (ideal {merge.separate.ideal}), "
+        f"{merge.merged.wavefronts} merged (ideal {merge.merged.ideal})"
+    )
 
 
 def to_json(traced: TraceReport) -> str:
     document = as_json.to_document(traced.report) | {"notes": traced.notes}
-    return json.dumps(document | {"trace": traced.trace and _trace(traced.trace)}, indent=2)
+    return json.dumps(document | {"trace": traced.trace and _trace_json(traced.trace)}, indent=2)
 
 
 def to_text(traced: TraceReport) -> str:
@@ -112,12 +65,12 @@ def _printable(text: str) -> str:
     return "".join(x for x in text if x.isprintable() or x in "\n\t")
 
 
-def _table(lines: Sequence[LineMetrics], code: Mapping[Location, str]) -> Iterator[str]:
+def _table(lines: Sequence[sim.LineMetrics], code: Mapping[sim.Location, str]) -> Iterator[str]:
     rows: list[tuple[Sequence[str], str]] = [(_HEADINGS, "")]
     for line in lines:
         text = code.get(line.location, "") if line.location else ""
         rows.append(((place(line.instructions[0]), *_cells(line.metrics)), text))
-    rows.append((("total", *_cells(sum((line.metrics for line in lines), Metrics()))), ""))
+    rows.append((("total", *_cells(sum((line.metrics for line in lines), sim.Metrics()))), ""))
     widths = [max(len(cells[at]) for cells, _ in rows) for at in range(len(_HEADINGS))]
     yield f"{'':{widths[0]}}  {'shared memory':{sum(widths[1:5]) + 6}}  global memory"
     for (name, *cells), text in rows:
@@ -125,7 +78,7 @@ def _table(lines: Sequence[LineMetrics], code: Mapping[Location, str]) -> Iterat
         yield "  ".join([name.ljust(widths[0]), *numbers, _shortened(text)]).rstrip()
 
 
-def _cells(metrics: Metrics) -> list[str]:
+def _cells(metrics: sim.Metrics) -> list[str]:
     shared = (metrics.executions, metrics.wavefronts, metrics.ideal, metrics.excess)
     cells = list(map(str, shared)) if metrics.executions else ["-"] * len(shared)
     if not metrics.sectors:
@@ -138,21 +91,21 @@ def _shortened(code: str) -> str:
     return text if len(text) <= 40 else f"{text[:37]}..."
 
 
-def _merges(merges: Sequence[Merge]) -> Iterator[str]:
-    """Unrolled copies of one merge are added up."""
-    groups: dict[tuple[str, str, int, int], list[Merge]] = {}
+def _merges(merges: Sequence[sim.Merge]) -> Iterator[str]:
+    """Describes each merge, with its unrolled copies added up."""
+    groups: dict[tuple[str, str, int, int], list[sim.Merge]] = {}
     for merge in merges:
         first = merge.parts[0]
         key = place(first), first.site.kind, len(merge.parts), merge.width_bytes
         groups.setdefault(key, []).append(merge)
     for (where, *_), group in groups.items():
-        separate = sum((each.separate for each in group), Metrics())
-        merged = sum((each.merged for each in group), Metrics())
+        separate = sum((each.separate for each in group), sim.Metrics())
+        merged = sum((each.merged for each in group), sim.Metrics())
         text = explain_merge(replace(group[0], separate=separate, merged=merged))
         yield textwrap.fill(f"{where}: {text}", _WIDTH, subsequent_indent="  ")
 
 
-def _trace(trace: Trace) -> dict[str, Any]:
+def _trace_json(trace: sim.Trace) -> dict[str, Any]:
     totals = ("blocks_run", "blocks_total", "steps", "wavefronts", "ideal", "excess", "printed")
     return {key: getattr(trace, key) for key in totals} | {
         "lines": [
@@ -160,7 +113,7 @@ def _trace(trace: Trace) -> dict[str, Any]:
                 "file": line.location and line.location.path,
                 "line": line.location and line.location.line,
                 "ptx_lines": [each.site.line for each in line.instructions],
-                **_metrics(line.metrics),
+                **_metrics_json(line.metrics),
             }
             for line in trace.lines
         ],
@@ -169,15 +122,15 @@ def _trace(trace: Trace) -> dict[str, Any]:
                 "source": place(merge.parts[0]),
                 "ptx_lines": [each.site.line for each in merge.parts],
                 "bytes": merge.width_bytes,
-                "separate": _metrics(merge.separate),
-                "merged": _metrics(merge.merged),
+                "separate": _metrics_json(merge.separate),
+                "merged": _metrics_json(merge.merged),
             }
             for merge in trace.merges
         ],
     }
 
 
-def _metrics(metrics: Metrics) -> dict[str, Any]:
+def _metrics_json(metrics: sim.Metrics) -> dict[str, Any]:
     worst = metrics.worst and asdict(metrics.worst) | {"banks": metrics.worst.banks}
     derived = {"excess": metrics.excess, "fetched_bytes": metrics.fetched_bytes, "worst": worst}
     return asdict(metrics) | derived

@@ -1,1 +1,1 @@
-"""The parts of `trace`: arguments in; verdicts and specs out."""
+"""Launches a kernel on the simulator, and turns the run into verdicts."""

@@ -1,38 +1,41 @@
-"""What an architecture lets a kernel use. The assembler would check it, but a trace runs none."""
+"""Checks what an architecture lets a kernel use, as ptxas would if a trace ran it."""
 
 import re
 from functools import cache, partial
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.hardware.arch import ARCHES, Arch, arch, arches_with
+from layoutsmt.hardware.arch import ARCHES, Arch, Feature, arch, arches_with
 from layoutsmt.ptx.errors import PtxError
 from layoutsmt.ptx.opcode import Opcode
-from layoutsmt.ptx.syntax import Kernel, Name, Statement, elements
+from layoutsmt.ptx.syntax import Kernel, Statement, names_in
 from layoutsmt.sim.machine.hierarchy import SPECIAL_REGISTERS
-from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.text import quote
 
 # The most that ptxas 13.0 assembles. With the suffix `a`, it allows all of a block's.
 _MAX_STATIC_BYTES = 48 * 1024
 _TARGET = re.compile(r"^[ \t]*\.target\s[^\n/]*?\b(sm_\d+)([af]?)\b", re.MULTILINE)
-# The first architecture of each opcode that holds a match. Only what a trace models is listed.
-# tests/tracing/test_targets.py asks ptxas.
+# An opcode that holds a match needs that feature, newest first, or else that compute capability.
+# Only what the simulator models is listed. tests/tracing/test_targets.py asks ptxas.
+_FEATURES: dict[Feature, str] = {
+    "wgmma": r"^wgmma\.",
+    "clusters": r"cluster|^(mapa|getctarank)",
+    "TMA": r"^(cp\.async\.bulk|fence\.proxy\.async)|^prefetch.*tensormap",
+    "stmatrix": r"^stmatrix\.",
+    "cp.async": r"^cp\.async\.",
+    "ldmatrix": r"^ldmatrix\.",
+}
 _SINCE = {
     72: (r"^cvt\.pack|^wmma.*\.[su](8|32)",),
-    75: (
-        r"^(ldmatrix|movmatrix|mma|tanh)\.|^ex2.*f16|^cvt\.pack\.sat\.[su][24]\.",
-        r"L2::(64|128)B",
-    ),
+    75: (r"^(movmatrix|mma|tanh)\.|^ex2.*f16|^cvt\.pack\.sat\.[su][24]\.|L2::(64|128)B",),
     80: (
-        r"^(cp\.async|mbarrier|redux|createpolicy|applypriority)\.|L2::(256B|cache_hint|evict)",
+        r"^(mbarrier|redux|createpolicy|applypriority)\.|L2::(256B|cache_hint|evict)",
         r"\.(bf16|tf32|NaN|relu)|^(min|max).*f16|^cvt.*f16x2\.f32",
         r"^mma.*(m16n8k(16|32|64)|f64)|^wmma.*(m16n16k8|f64)",
     ),
     86: (r"\.xorsign",),
     89: (r"\.(e4m3|e5m2)",),
     90: (
-        r"cluster|^(cp\.async\.bulk|stmatrix|wgmma|setmaxnreg|elect|griddepcontrol)\.",
-        r"^(mapa|getctarank|fence\.proxy\.async)|^prefetch.*tensormap",
+        r"^(setmaxnreg|elect|griddepcontrol)\.",
         r"^mbarrier.*\.(try_wait|expect_tx|relaxed)|^(atom|red)\..*\.v[248]\.",
         r"^(add|sub|mul|setp?|tanh|ex2|atom|red)\..*bf16|^(add|min|max)\..*([su]16x2|relu)",
         # sm_80 converts bf16 only to and from f32.
@@ -58,10 +61,9 @@ def target_of(ptx: str, given: Arch) -> Arch:
     return own if own and (own.suffix or own.capability > given.capability) else given
 
 
-def require_fit(kernel: Kernel, target: Arch, dynamic_bytes: int) -> None:
+def require_fit(kernel: Kernel, target: Arch, static_bytes: int, dynamic_bytes: int) -> None:
     """Checks the instructions and the shared memory of a kernel whose calls are inlined."""
     _require_instructions(kernel, target)
-    static_bytes = Symbols(kernel).footprint().static_shared_bytes
     if static_bytes > _MAX_STATIC_BYTES and target.suffix != "a":
         other = f", or compile for {target}a" if target.has("suffix a") else ""
         raise LayoutError(
@@ -82,7 +84,7 @@ def _require_instructions(kernel: Kernel, target: Arch) -> None:
     for statement in kernel.statements:
         if needs := needs_of(statement.opcode):
             what = quote(statement.opcode.text)
-        elif not target.has("clusters") and (operand := _newer_operand(statement)):
+        elif not target.has("clusters") and (operand := _cluster_operand(statement)):
             what, needs = operand, arches_with("clusters")
         else:
             continue
@@ -90,11 +92,12 @@ def _require_instructions(kernel: Kernel, target: Arch) -> None:
 
 
 def _opcode_needs(target: Arch, opcode: Opcode) -> str | None:
-    """The architecture to ask for, if `target` will not do."""
+    """Names the architecture to ask for, if `target` lacks the opcode."""
     spelling = opcode.text[:_MAX_OPCODE_CHARS]
+    for feature, pattern in _FEATURES.items():
+        if not target.has(feature) and re.search(pattern, spelling):
+            return arches_with(feature)
     since = max((n for n, x in _SINCE.items() if re.search("|".join(x), spelling)), default=0)
-    if opcode.mnemonic == "wgmma" and not target.has("wgmma"):
-        return arches_with("wgmma")
     if target.capability < since:
         return f"sm_{since} or later"
     if opcode.mnemonic == "setmaxnreg" and target.compile_target == target.name:
@@ -102,10 +105,9 @@ def _opcode_needs(target: Arch, opcode: Opcode) -> str | None:
     return None
 
 
-def _newer_operand(statement: Statement) -> str | None:
-    """One that came with clusters, in an instruction that is older."""
+def _cluster_operand(statement: Statement) -> str | None:
+    """Names an operand that came with clusters, in an instruction that is older."""
     if statement.opcode.is_a("mbarrier.arrive") and len(statement.operands) > 2:
         return None if statement.opcode.has("noComplete") else "count in mbarrier.arrive"
-    items = (x for each in statement.operands for x in elements(each))
-    names = (x.text for x in items if isinstance(x, Name))
+    names = (x.text for x in names_in(statement.operands))
     return next((quote(name) for name in names if name in _CLUSTER_REGISTERS), None)

@@ -1,42 +1,39 @@
-"""Judges a trace. One run can refute a claim or pass it, and never proves it."""
+"""Runs a `KernelRun` and judges its trace. A run can refute a claim or pass it, never prove it."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from layoutsmt import sim
 from layoutsmt.claims.context import Excess
-from layoutsmt.errors import FileError, LayoutError
-from layoutsmt.frontends.toml.kernels import KernelRun
+from layoutsmt.cuda.source import read_source
+from layoutsmt.errors import FileError, KeyedError, LayoutError
+from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import WARP_LANES, bank_rule
 from layoutsmt.hardware.instructions import MemoryInstruction
+from layoutsmt.ir.kernel import KernelRun
+from layoutsmt.ir.options import options
 from layoutsmt.ir.spec import Spec
 from layoutsmt.report.records import Result
 from layoutsmt.report.traces import explain_conflict, explain_merge, place
-from layoutsmt.sim import (
-    Execution,
-    Fault,
-    InstructionMetrics,
-    LineMetrics,
-    Observer,
-    Site,
-    Trace,
-    UnsupportedPtxError,
-)
-from layoutsmt.tracing.launch import Finished, execute
+from layoutsmt.tracing.arguments import make_arguments
+from layoutsmt.tracing.launch import Finished, launch
 
-_FAULT_FREE = "fault-free"
 _UNUSED_DEFINES = "the PTX as it is, which the defines do not change"
 
 
 def judge(
-    file: str, spec: Spec, run: KernelRun, folder: Path, observer: Observer | None = None
+    file: str, spec: Spec, run: KernelRun, folder: Path, observer: sim.Observer | None = None
 ) -> tuple[list[Result], Finished | None]:
-    """The results, and the run itself unless the kernel holds something that is not modelled."""
+    """Returns the results, and the launch unless the kernel has something that is not modelled.
+
+    Paths start at `folder`. Bad input is a `KeyedError`, or a `FileError` if the table has a line.
+    """
     arch = spec.setting.arch
     blank = Result(
         file=file,
         subject=run.label,
-        claim=_FAULT_FREE,
+        claim="fault-free",
         verdict="unknown",
         line=spec.lines.get(run.label),
         method="trace",
@@ -45,32 +42,61 @@ def judge(
         assumptions=(arch.target,),
     )
     try:
-        finished = execute(run, arch, folder, observer)
-    except UnsupportedPtxError as error:
+        finished = _launch_described(run, arch, folder, observer)
+    except sim.UnsupportedPtxError as error:
         return [replace(blank, message=f"the kernel cannot be traced: {error}")], None
     except LayoutError as error:
-        raise FileError(f"{run.label}: {error}" if run.name else str(error), blank.line) from None
+        keyed = _at_key(run, error)
+        raise (FileError(str(keyed), blank.line) if blank.line else keyed) from None
     trace = finished.trace
     scope = f"one run of {trace.blocks_run} of {trace.blocks_total} blocks, on one input"
     unused = [_UNUSED_DEFINES] if finished.source.is_ptx and run.defines else []
     blank = replace(blank, assumptions=(finished.target.target, scope, *unused))
     faults = [_fault(blank, fault) for fault in trace.faults]
     if not (faults or trace.instructions or trace.bulk_copies):
-        return [replace(blank, message=_idle(finished))], finished
+        return [replace(blank, message=_idle_message(finished))], finished
     bank_claim = replace(blank, claim="conflict-free")
     if run.max_ways > 1:
         bank_claim = replace(blank, claim="max-ways", limit=run.max_ways)
-    conflicts = [x for line in trace.lines for x in _conflict(bank_claim, spec, run, trace, line)]
+    conflicts = [x for line in trace.lines for x in _conflict(bank_claim, arch, run, trace, line)]
     # A run with a fault may have ended early, or gone astray, so it passes nothing.
     if not faults:
         message = f"no fault in {trace.steps} warp instructions"
         faults = [replace(blank, verdict="passed", message=message)]
-        passed = replace(bank_claim, verdict="passed", message=_cost(trace))
+        passed = replace(bank_claim, verdict="passed", message=_cost_message(trace))
         conflicts = conflicts or [_with_excess(passed, trace.instructions)]
     return faults + conflicts, finished
 
 
-def _idle(finished: Finished) -> str:
+def _launch_described(
+    run: KernelRun, arch: Arch, folder: Path, observer: sim.Observer | None
+) -> Finished:
+    source = read_source(folder / run.file, [folder / x for x in run.include], run.defines)
+    named = {f"args[{at}]": described for at, described in enumerate(run.args)} | run.variables
+    values = list(make_arguments(named, folder, run.seed))
+    return launch(
+        source,
+        arch,
+        run.kernel,
+        run.block,
+        run.shared_bytes,
+        values[: len(run.args)],
+        variables=dict(zip(run.variables, values[len(run.args) :], strict=True)),
+        grid=run.grid,
+        blocks=run.blocks,
+        max_steps=run.max_steps or sim.DEFAULT_MAX_STEPS,
+        observer=observer,
+    )
+
+
+def _at_key(run: KernelRun, error: LayoutError) -> KeyedError:
+    """The launcher blames a keyword, which is a field of `KernelRun`. Its key may differ."""
+    path, cause = (error.path, error.cause) if isinstance(error, KeyedError) else ((), str(error))
+    keys = {field: key.name for field, key in options(KernelRun).items()}
+    return KeyedError(("kernel", run.name, *(keys.get(x, x) for x in path)), cause)
+
+
+def _idle_message(finished: Finished) -> str:
     target = finished.target
     lacks_suffix = target.has("suffix a") and not target.compile_target.endswith("a")
     can_add_suffix = lacks_suffix and not finished.source.is_ptx
@@ -81,7 +107,7 @@ def _idle(finished: Finished) -> str:
     )
 
 
-def _fault(blank: Result, fault: Fault) -> Result:
+def _fault(blank: Result, fault: sim.Fault) -> Result:
     where = fault.source or f"PTX line {fault.line}"
     if fault.kind == "step-limit":
         message = f"{where}: the step limit ended the run: {fault.message}, or run fewer blocks"
@@ -94,8 +120,9 @@ def _fault(blank: Result, fault: Fault) -> Result:
 
 
 def _conflict(
-    blank: Result, spec: Spec, run: KernelRun, trace: Trace, line: LineMetrics
+    blank: Result, arch: Arch, run: KernelRun, trace: sim.Trace, line: sim.LineMetrics
 ) -> Iterator[Result]:
+    """Refutes a line by its worst instruction, unless ptxas may merge the conflict away."""
     over = [each for each in line.instructions if each.metrics.ways > run.max_ways]
     cures = {
         part.site: merge
@@ -117,7 +144,7 @@ def _conflict(
         ways=culprit.metrics.ways,
         wavefronts=worst.wavefronts,
         ideal=worst.ideal,
-        evidence=MemoryInstruction(site.kind).evidence(spec.setting.arch, site.width_bytes),
+        evidence=MemoryInstruction(site.kind).evidence(arch, site.width_bytes),
         source=str(culprit.location) if culprit.location else None,
         witness={
             "line": site.line,
@@ -131,7 +158,7 @@ def _conflict(
     )
 
 
-def _with_excess(result: Result, instructions: Iterable[InstructionMetrics]) -> Result:
+def _with_excess(result: Result, instructions: Iterable[sim.InstructionMetrics]) -> Result:
     excesses = (
         Excess(worst.wavefronts - worst.ideal, _full_ideal(x.site, worst))
         for x in instructions
@@ -141,13 +168,13 @@ def _with_excess(result: Result, instructions: Iterable[InstructionMetrics]) -> 
     return replace(result, excess=excess, full_ideal=full_ideal)
 
 
-def _full_ideal(site: Site, execution: Execution) -> int:
-    """A matrix instruction has a phase for each of its matrices."""
+def _full_ideal(site: sim.Site, execution: sim.Execution) -> int:
+    """Counts the phases of a full warp. A matrix instruction has one for each of its matrices."""
     is_matrix = site.kind.endswith("matrix")
     return execution.ideal if is_matrix else len(bank_rule(site.kind, site.width_bytes).phases())
 
 
-def _cost(trace: Trace) -> str:
+def _cost_message(trace: sim.Trace) -> str:
     if not trace.wavefronts:
         return "no shared access of a kind that has bank conflicts was run"
     return f"shared memory took {trace.wavefronts} wavefronts, and the ideal is {trace.ideal}"

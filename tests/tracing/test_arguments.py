@@ -9,7 +9,7 @@ import pytest
 
 import layoutsmt as ls
 from layoutsmt.frontends.toml.kernels import read_argument
-from layoutsmt.tracing.launch import make_argument
+from layoutsmt.tracing.arguments import make_arguments
 from tests.tracing.commands import as_json, ptx, run, strided, written
 
 # Stores to the shared address that its argument holds for each thread.
@@ -21,7 +21,7 @@ SCATTER = ptx(
 
 
 def made(text, folder=Path()):
-    return make_argument(read_argument(text, {"N": 3}), folder, np.random.default_rng(0))
+    return next(make_arguments({"x": read_argument(text, {"N": 3})}, folder, 0))
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,10 @@ def test_text_has_a_row_for_each_line(tmp_path):
         "k.cu:5 1 1 1 0 32 12% x[8 * t] = s[0];",
         "total 2 3 2 1 64 12%",
     ]
-    assert "lanes 0, 16 write bytes 0, 128, which are all in bank 0" in " ".join(report.split())
+    assert (
+        "takes 2 wavefronts where 1 would do. Lanes 0-31 are one phase, and need 2 different "
+        "addresses in bank 0: lane 0 at byte 0; lane 16 at byte 128"
+    ) in " ".join(report.split())
 
 
 def test_a_conflict_that_a_merge_would_remove_is_unknown(tmp_path, monkeypatch):

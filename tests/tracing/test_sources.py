@@ -121,7 +121,7 @@ def test_variables_are_given_their_contents(tmp_path):
         (
             "__global__ void k(int* x) { extern __shared__ int s[]; *x = s[0]; }",
             "--arg i32[1]",
-            "uses dynamic shared memory; give shared",
+            "--shared: the kernel uses dynamic shared memory",
         ),
     ],
 )

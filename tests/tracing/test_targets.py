@@ -216,7 +216,7 @@ def rejected_by_ptxas(arch):
     texts = (f"{{ {REGISTERS} {x}; }}" for x in INSTRUCTIONS)
     body = "".join(f'asm volatile("{text}" ::: "memory");' for text in texts)
     source = f'extern "C" __global__ void k() {{ {body} }}'
-    lines = nvrtc.compile_unit(source, arch, nvrtc.SOURCE_NAME, (), {}).splitlines()
+    lines = nvrtc.compile_ptx(source, arch).splitlines()
     try:
         with nvrtc._compiled(source, arch):
             return set()
