@@ -21,7 +21,7 @@ _CHOSEN = "the arguments choose between two addresses, and this run took only on
 
 
 def find_unreached(dataflow: Dataflow, locations: Locations, ran: Iterable[Site]) -> Iterator[str]:
-    """`ran` has the instructions that touched the block's own shared memory."""
+    """Describes each one. `ran` has the instructions that touched the block's own shared memory."""
     statements, generic = dataflow.statements, dataflow.generic_shared_accesses()
     # Each call has its own copy of a function's statements, all with the same PTX lines.
     missing = Counter((x.line, x.opcode) for x in statements)
@@ -34,14 +34,12 @@ def find_unreached(dataflow: Dataflow, locations: Locations, ran: Iterable[Site]
         is_access = x.opcode.is_access or x.opcode.is_a("cp.async.ca", "cp.async.cg")
         if index in generic or (is_access and x.opcode.is_shared and not is_remote):
             groups[locations.origin(x.line) or x.line, x.opcode.mnemonic].append(index)
-    code, chosen = _Code(dataflow), dataflow.chosen_by_arguments()
+    flow, chosen = _ControlFlow(dataflow), dataflow.chosen_by_arguments()
     for group in groups.values():
         reached = {at for at in group if missing[statements[at].line, statements[at].opcode] <= 0}
-        if rest := code.without_copies(set(group) - reached, reached):
-            cause = _SOME if reached else _NEVER
-            yield _gap(
-                statements[min(rest)], locations, _GENERIC if min(rest) in generic else cause
-            )
+        if rest := flow.without_copies(set(group) - reached, reached):
+            cause = _GENERIC if min(rest) in generic else _SOME if reached else _NEVER
+            yield _gap(statements[min(rest)], locations, cause)
         # A generic pointer's other value is, as a rule, to global memory.
         elif rest := (reached & chosen) - generic:
             yield _gap(statements[min(rest)], locations, _CHOSEN)
@@ -54,14 +52,14 @@ def _gap(statement: Statement, locations: Locations, cause: str) -> str:
     return f"{place}: {statement.opcode}: {cause}"
 
 
-class _Code:
-    """Statements go by their index."""
+class _ControlFlow:
+    """Finds the branches and loops that control each statement, which it knows by its index."""
 
     def __init__(self, dataflow: Dataflow) -> None:
         self._statements, self._dataflow = dataflow.statements, dataflow
 
     def without_copies(self, unreached: set[int], reached: set[int]) -> set[int]:
-        """All are from one statement of the source. A copy of a copy is one too."""
+        """Drops the copies of `reached`, and their copies. All are from one source statement."""
         if not (unreached and reached):
             return unreached
         addresses = self._dataflow.address_classes(unreached | reached)
@@ -69,9 +67,8 @@ class _Code:
         parts = unreached - self._passed_over(unreached, reached)
 
         def is_other_part(at: int, other: int) -> bool:
-            return all(other in arm for arm in untaken[at]) and self._is_other_part(
-                at, other, parts
-            )
+            shares_arms = all(other in arm for arm in untaken[at])
+            return shares_arms and self._is_other_part(at, other, parts)
 
         found = reached
         while found and unreached:
@@ -88,7 +85,7 @@ class _Code:
         return unreached
 
     def _untaken_arms(self, index: int, reached: set[int]) -> list[set[int]]:
-        """Those that hold it, of the branches that chose one of `reached` in its place."""
+        """Returns the arms that hold it, of branches that chose one of `reached` in its place."""
         found = []
         for branch in self._deciders[index]:
             arms = self._arms.get(branch, [])
@@ -98,14 +95,14 @@ class _Code:
         return found
 
     def _passed_over(self, unreached: set[int], reached: set[int]) -> set[int]:
-        """Those whose loop ran without them. An outer loop may hold a remainder's straight code."""
+        """Finds accesses whose innermost loop ran without them. Outer loops may hold remainders."""
         nests = {self._loops(at) for at in unreached | reached}
         ran = {self._loops(at) for at in reached}
         innermost = {x for x in ran if x and not any(x < other for other in nests)}
         return {at for at in unreached if self._loops(at) in innermost}
 
     def _is_other_part(self, index: int, other: int, unreached: set[int]) -> bool:
-        """Whether only a trip count decides between them: an unrolled loop and its remainder."""
+        """Says whether only a trip count chooses one, as of an unrolled loop and its remainder."""
         if self._loops(index) == self._loops(other):
             return False
         mine, theirs = self._deciders[index], self._deciders[other]
@@ -123,14 +120,14 @@ class _Code:
         return is_unrolled or dataflow.predicates_take_remainder(mine - theirs)
 
     def _conditions(self, index: int, other: int) -> int:
-        """How many tests it is under within its own part of the loop."""
+        """Counts the tests that the statement is under, within its own part of the loop."""
         own = self._deciders[index] - self._deciders[other]
         if loops := self._loops(index) - self._loops(other):
             return len(own.difference(*(self._deciders[x] for x in loops)))
         return sum(not self._dataflow.predicates_take_remainder(frozenset([x])) for x in own)
 
     def _loops(self, index: int) -> frozenset[int]:
-        """The branches that may repeat it."""
+        """Returns the backward branches that may repeat the statement."""
         return self._deciders[index] & self._latches
 
     @cached_property
@@ -144,7 +141,7 @@ class _Code:
 
     @cached_property
     def _deciders(self) -> dict[int, frozenset[int]]:
-        """The statements whose predicates decide whether each runs."""
+        """Maps each statement to those whose predicates decide whether it runs."""
         found = {at: {at} if x.predicate else set() for at, x in enumerate(self._statements)}
         for branch, arms in self._arms.items():
             for at in set().union(*arms) & found.keys():

@@ -73,7 +73,7 @@ def stated(tables):
             f"[{', '.join(access['at'])}] if {access.get('when', 1)} else None", "", "eval"
         )
         for tid, *steps in itertools.product(*map(range, [access["threads"], *loops.values()])):
-            where = eval(at, dict(zip(loops, steps, strict=True), tid=tid))
+            where = eval(at, dict(zip(loops, steps, strict=True), lane=tid % 32, warp=tid // 32))
             if where and not (matrices and tid % 32 >= 8 * int(matrices[1])):
                 offset = int(np.ravel_multi_index(where, np.atleast_1d(shape)))
                 yield line_of(name), tid, buffer["base"] + size * offset
@@ -216,3 +216,16 @@ def test_fix_names_the_access_that_must_change_with_the_rest(tmp_path):
     fix = document["buffers"]["s"]
     assert fix["wavefronts"]["access.ld_s_line5"] == {"before": 32, "after": 1, "ideal": 1}
     assert (code, "corrupt" in fix["notes"][0], "k.cu:5" in fix["notes"][1]) == (3, True, True)
+
+
+@pytest.mark.parametrize(("threads", "ops"), [(64, ["st", "ldmatrix.x1"]), (48, ["st"])])
+def test_an_access_that_verify_would_refuse_is_left_out(threads, ops, tmp_path):
+    body = """.reg .pred p; mov.u32 %r0, %tid.x; mov.u32 %r1, tile; mad.lo.u32 %r1, %r0, 16, %r1;
+        st.shared.v4.u32 [%r1], {%r0, %r0, %r0, %r0}; bar.sync 0; setp.lt.u32 p, %r0, 32;
+        @p ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r2}, [%r1];"""
+    spec = tmp_path / "k.toml"
+    run("trace", written(tmp_path / "k.ptx", ptx(body)), f"--block {threads} --emit-spec {spec}")
+    tables = tomllib.loads(spec.read_text())
+    assert [x["op"] for x in tables["access"].values()] == ops
+    assert ("use a multiple of 32" in str(tables.get("omitted"))) == (threads == 48)
+    assert ls.verify(spec).exit_code == 0
