@@ -22,7 +22,7 @@ SEARCH = "search gemm --m 4096 --n 4096 --k 4096 --dtype bf16 --arch sm_90"
 
 
 def search_twice_s() -> list[float]:
-    """The whole command, from the start of Python."""
+    """Times the whole command, Python's start included, on an empty store and then a full one."""
     times = []
     with tempfile.TemporaryDirectory() as folder:
         for _ in range(2):
@@ -38,7 +38,7 @@ def search_twice_s() -> list[float]:
 
 
 def screen_s(candidates: int) -> float:
-    """To make, screen, estimate and order them. Several problems' spaces make up the number."""
+    """Times making, screening and ranking so many candidates, from several problems' spaces."""
     start, model = time.perf_counter(), device("sm_90")
     problems = (Gemm.of(4096 + 8 * x, 4096, 4096, "bf16") for x in count())
     spaces = (FAMILIES["gemm"].candidates(problem, model) for problem in problems)

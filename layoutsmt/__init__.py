@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from layoutsmt.api.convert import Conversion, convert
     from layoutsmt.api.fix import fix
     from layoutsmt.api.parse import layout_transform, parse
+    from layoutsmt.api.search import search
     from layoutsmt.api.show import show
     from layoutsmt.api.trace import trace
     from layoutsmt.api.verify import verify
+    from layoutsmt.autotune.results import CompiledKernel, SearchProgress, SearchResult
     from layoutsmt.ir.spec import Verdict
     from layoutsmt.layout.index_map.map import IndexMap
     from layoutsmt.layout.index_map.partition import Partition, concat, split, stack
@@ -36,6 +38,7 @@ __all__ = [
     "Axis",
     "Buffer",
     "BufferFix",
+    "CompiledKernel",
     "ComposeLayout",
     "Conversion",
     "Fault",
@@ -52,6 +55,8 @@ __all__ = [
     "Report",
     "Result",
     "S",
+    "SearchProgress",
+    "SearchResult",
     "SwizzleLayout",
     "TensorMap",
     "TileLayout",
@@ -65,6 +70,7 @@ __all__ = [
     "layout_transform",
     "load",
     "parse",
+    "search",
     "show",
     "split",
     "stack",
@@ -79,9 +85,11 @@ _LAZY_MODULES = {
     "api.convert": ("Conversion", "convert"),
     "api.fix": ("fix",),
     "api.parse": ("layout_transform", "parse"),
+    "api.search": ("search",),
     "api.show": ("show",),
     "api.trace": ("trace",),
     "api.verify": ("verify",),
+    "autotune.results": ("CompiledKernel", "SearchProgress", "SearchResult"),
     "ir.spec": ("Verdict",),
     "layout.index_map.map": ("IndexMap",),
     "layout.index_map.partition": ("Partition", "concat", "split", "stack"),

@@ -1,1 +1,4 @@
-"""Finds the best kernel for a problem: enumerates, screens, proves, compiles, checks and times."""
+"""The autotuner behind `search`: it prunes, proves, compiles, checks and times a problem's kernels.
+
+Start at `tuner`. `build` has the steps that run on a CPU, and `measure` those on a GPU.
+"""

@@ -1,21 +1,28 @@
-"""The two things that are done with kernels on a GPU: check one, and time several together.
+"""What a GPU worker runs: it checks one kernel at full size, or times several in turns.
 
-Both take only data that can be pickled, and no part of the generator.
+The worker keeps the current problem's inputs on the GPU from one call to the next.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import NamedTuple
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import cache, partial
+from importlib import metadata
 
 import numpy as np
 
-from layoutsmt.cuda.driver import DriverError, Gpu, GpuLaunch
+from layoutsmt.autotune.results import Baseline, CompiledKernel, Failure, FinalTimes, GpuModel
+from layoutsmt.autotune.settings import Rounds
+from layoutsmt.cuda.calls import DriverError
+from layoutsmt.cuda.driver import Gpu, GpuLaunch, open_gpu
 from layoutsmt.cuda.memory import Array
 from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, DenseTensor, LaunchPlan, Scalar, Values
 from layoutsmt.cuda.timing import Timing, time_launches
 from layoutsmt.errors import InternalError, LayoutError
+from layoutsmt.families import FAMILIES
+from layoutsmt.families.baselines import ready_baselines
 from layoutsmt.families.reference import Case, fill_with_noise, numpy_type
+from layoutsmt.processes import T
 
 # These are a generated kernel's fault. Any other failure is the machine's or the problem's.
 _KERNEL_FAULTS = {
@@ -30,87 +37,90 @@ _KERNEL_FAULTS = {
     "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES",
     "CUDA_ERROR_LAUNCH_TIMEOUT",
 }
-_SCALAR = 0.5
+_SCALAR_INPUT = 0.5
 
 
 class KernelFaultError(InternalError):
-    @property
-    def code(self) -> str:
-        return str(self.args[0])
+    """A generated kernel faulted. The one argument is the driver's error code."""
 
 
-class Entrant(NamedTuple):
-    cubin: bytes
-    plan: LaunchPlan
-    roundings: int = 0
+def describe() -> GpuModel | None:
+    torch = None
+    with suppress(metadata.PackageNotFoundError):
+        torch = metadata.version("torch")
+    gpu = open_gpu()
+    return GpuModel(gpu.name, gpu.arch, gpu.multiprocessors, torch) if gpu else None
 
 
-class Rounds(NamedTuple):
-    warmup: int = 10
-    timed: int = 50
+def with_gpu(work: Callable[[Gpu], T]) -> T:
+    return work(_gpu())
 
 
-@dataclass(frozen=True, slots=True)
-class _Launches:
-    launches: Sequence[GpuLaunch]
-
-    def __call__(self) -> None:
-        for launch in self.launches:
-            launch()
-
-
-def is_right(gpu: Gpu, entrant: Entrant, case: Case) -> bool:
-    """Runs it once, into an output and a workspace that hold no earlier kernel's work."""
-    case = case.allowing(entrant.roundings)
-    output = case.blank_output()
-    _run(gpu, entrant, case.values(entrant.plan, output), output)
-    return case.accepts(output)
-
-
-def output_of(gpu: Gpu, entrant: Entrant, inputs: Values) -> Array:
-    """An output that is read starts at zero."""
-    output = _zeros(entrant.plan.output)
-    _run(gpu, entrant, _values(entrant.plan, inputs, output), output)
-    return output
+def set_up(compiled: CompiledKernel) -> None:
+    """Makes the inputs. numpy may take minutes, which must not count against a kernel."""
+    problem = compiled.kernel.problem
+    if problem.as_json() == _INPUTS.problem:
+        return
+    with _explained(f"setting up {problem}"):
+        _INPUTS.problem = None
+        _INPUTS.on_gpu.close()
+        _INPUTS.noise, cases = _noise(compiled.plan), FAMILIES[problem.family].cases(problem)
+        # Working out a blank output takes far longer than copying one.
+        _INPUTS.cases = [replace(case, initial=case.blank_output()) for case in cases]
+        # Later cases are uploaded one at a time, since together they may not fit.
+        inputs = *_INPUTS.noise.values(), *cases[0].inputs.values()
+        arrays = [x for x in inputs if isinstance(x, np.ndarray)]
+        _INPUTS.on_gpu.enter_context(_gpu().resident(*arrays))
+        _INPUTS.problem = problem.as_json()
 
 
-def time_together(
-    gpu: Gpu,
-    entrants: Sequence[Entrant],
-    inputs: Values,
-    others: Sequence[Callable[[], object]],
-    rounds: Rounds,
-) -> tuple[list[Timing], list[Timing]]:
-    """The times of one problem's entrants, and of the others that took turns with them."""
-    output = _zeros(entrants[0].plan.output)
-    with ExitStack() as stack:
-        ours = [
-            stack.enter_context(_prepared(gpu, x, _values(x.plan, inputs, output)))
-            for x in entrants
-        ]
-        launches: list[Callable[[], object]] = [*ours, *others]
-        timings = time_launches(gpu, launches, samples=rounds.timed, warmup=rounds.warmup)
-    return timings[: len(ours)], timings[len(ours) :]
+def trial(compiled: CompiledKernel, rounds: Rounds) -> Timing | Failure:
+    """Checks a kernel on every case, and times it."""
+    with _explained("running a kernel"):
+        if not all(_is_right(compiled, case) for case in _INPUTS.cases):
+            return Failure("a wrong result")
+        return _time([compiled], [], rounds)[0]
 
 
-def noise(plan: LaunchPlan) -> Values:
-    """Inputs for timing."""
-    inputs: dict[str, Array | float] = {}
-    for x in plan.inputs:
-        if isinstance(x, Scalar):
-            inputs[x.name] = _SCALAR if x.default is None else x.default
-        else:
-            inputs[x.name] = array = _zeros(x)
-            fill_with_noise(array)
-    return inputs
+def final(
+    kernels: Sequence[CompiledKernel], libraries: Sequence[str], rounds: Rounds
+) -> FinalTimes | Failure:
+    """Times kernels known to be right, in turns with the baselines that agree with them."""
+    first, problem = kernels[0], kernels[0].kernel.problem
+    known = FAMILIES[problem.family].baselines
+    builders = {name: known[name] for name in libraries if name in known}
+    with _explained(f"timing {problem}"):
+        expected = _run(first, _timing_values(first.plan, _zeros(first.plan.output)))
+        with ready_baselines(builders, problem, _INPUTS.noise, expected) as (ready, skipped):
+            timings = _time(kernels, [x.launch for x in ready], rounds)
+    baselines = map(Baseline, (x.name for x in ready), timings[len(kernels) :])
+    return FinalTimes(tuple(timings[: len(kernels)]), tuple(baselines), skipped)
 
 
-def arrays(values: Values) -> list[Array]:
-    return [x for x in values.values() if isinstance(x, np.ndarray)]
+class _Inputs:
+    """The current problem's inputs: `cases` to check a kernel, and `noise` to time it."""
+
+    problem: object = None
+    cases: Sequence[Case]
+    noise: Values
+    on_gpu = ExitStack()
+
+
+_INPUTS = _Inputs()
+
+
+@cache
+def _gpu() -> Gpu:
+    if (gpu := open_gpu()) is None:
+        raise LayoutError(
+            "a worker cannot open the GPU; see that no other process has it to itself"
+        )
+    # It stays entered, or the driver would destroy the context between two problems.
+    return gpu.__enter__()
 
 
 @contextmanager
-def explained(doing: str) -> Iterator[None]:
+def _explained(doing: str) -> Iterator[None]:
     """Says what was being done when the GPU failed, and whose fault that is."""
     try:
         yield
@@ -122,33 +132,64 @@ def explained(doing: str) -> Iterator[None]:
         raise LayoutError(f"host memory ran out while {doing}; use smaller sizes") from None
 
 
-def _run(gpu: Gpu, entrant: Entrant, values: Values, output: Array) -> None:
-    with _prepared(gpu, entrant, values) as run:
-        run()
-        run.launches[-1].download(output)
+def _is_right(compiled: CompiledKernel, case: Case) -> bool:
+    """Runs a kernel once, into an output and a workspace that hold no earlier kernel's work."""
+    case = case.allowing(compiled.kernel.roundings)
+    return case.accepts(_run(compiled, case.values(compiled.plan, case.blank_output())))
 
 
-@contextmanager
-def _prepared(gpu: Gpu, entrant: Entrant, values: Values) -> Iterator[_Launches]:
-    cubin, plan, _ = entrant
+def _run(compiled: CompiledKernel, values: Values) -> Array:
     with ExitStack() as stack:
-        prepared = (
-            gpu.prepare(
-                cubin,
-                kernel=call.entry,
-                grid=call.grid,
-                block=call.block,
-                shared_bytes=call.shared_bytes,
-                args=plan.arguments(call, values),
-            )
-            for call in plan.calls
+        _launch_all(launches := _prepare(compiled, values, stack))
+        launches[-1].download(output := np.asarray(values[OUTPUT]))
+    return output
+
+
+def _time(
+    kernels: Sequence[CompiledKernel], others: Sequence[Callable[[], object]], rounds: Rounds
+) -> list[Timing]:
+    """Times the kernels, and then the others, all taking turns."""
+    output = _zeros(kernels[0].plan.output)
+    with ExitStack() as stack:
+        prepared = [_prepare(x, _timing_values(x.plan, output), stack) for x in kernels]
+        ours = [partial(_launch_all, x) for x in prepared]
+        return time_launches(_gpu(), [*ours, *others], samples=rounds.timed, warmup=rounds.warmup)
+
+
+def _prepare(compiled: CompiledKernel, values: Values, stack: ExitStack) -> list[GpuLaunch]:
+    launches = (
+        _gpu().prepare(
+            compiled.cubin,
+            kernel=call.entry,
+            grid=call.grid,
+            block=call.block,
+            shared_bytes=call.shared_bytes,
+            args=compiled.plan.arguments(call, values),
         )
-        yield _Launches([stack.enter_context(launch) for launch in prepared])
+        for call in compiled.plan.calls
+    )
+    return [stack.enter_context(launch) for launch in launches]
 
 
-def _values(plan: LaunchPlan, inputs: Values, output: Array) -> Values:
+def _launch_all(launches: Sequence[GpuLaunch]) -> None:
+    for launch in launches:
+        launch()
+
+
+def _noise(plan: LaunchPlan) -> Values:
+    inputs: dict[str, Array | float] = {}
+    for x in plan.inputs:
+        if isinstance(x, Scalar):
+            inputs[x.name] = _SCALAR_INPUT if x.default is None else x.default
+        else:
+            inputs[x.name] = array = _zeros(x)
+            fill_with_noise(array)
+    return inputs
+
+
+def _timing_values(plan: LaunchPlan, output: Array) -> Values:
     workspace = {WORKSPACE: _zeros(plan.workspace)} if plan.workspace else {}
-    return {**inputs, OUTPUT: output, **workspace}
+    return {**_INPUTS.noise, OUTPUT: output, **workspace}
 
 
 def _zeros(tensor: DenseTensor) -> Array:

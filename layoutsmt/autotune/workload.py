@@ -1,24 +1,36 @@
-"""Reads a workload: a TOML file of named problems."""
+"""Reads a workload: named problems, and the limits on their search spaces.
+
+>>> problems, limits = read_workload(
+...     {"gemm": {"up": {"m": [16, 1], "n": 8, "k": 8, "dtype": "f16", "limits": {"stages": 2}}}}
+... )["up"]
+>>> [str(x) for x in problems], limits.allowed
+(['gemm 1x8x8 f16', 'gemm 16x8x8 f16'], {'stages': (2,)})
+"""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_origin
 
 from layoutsmt.autotune.candidates import NO_LIMITS, Limits, require_candidates
 from layoutsmt.codegen.problem import Problem
-from layoutsmt.errors import LayoutError, located, unknown_name
+from layoutsmt.errors import KeyPath, LayoutError, located
 from layoutsmt.families import FAMILIES
 from layoutsmt.families.base import Family
 from layoutsmt.files import MAX_TOML_CHARS, parse_toml, read_text
+from layoutsmt.frontends.toml.table import Lines, Table, plain_key
 from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.devices import DEVICES, device
 from layoutsmt.text import quote
 
-FORMAT_VERSION = 1
-
+_FORMAT_VERSION = 1
 # A name becomes a folder.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
+_NAME_RULE = "up to 64 letters, digits, _ and -"
+
+
+NamedProblems = Mapping[str, tuple[Problem, Limits]]
 
 
 class Job(NamedTuple):
@@ -28,38 +40,19 @@ class Job(NamedTuple):
     limits: Limits = NO_LIMITS
 
 
-def read_workload(path: Path) -> dict[str, Job]:
-    """Its jobs by name, all checked before any is searched. Keys and names ignore case."""
-    jobs: dict[str, Job] = {}
-    with located(path):
-        document = parse_toml(read_text(path, MAX_TOML_CHARS))
-        document = _table(document, ("version", "limits", *FAMILIES))
-        _check_version(document.pop("version", None))
-        with located("[limits]"):
-            shared = _table(document.pop("limits", {}), FAMILIES)
-            limits = {name: _limits(FAMILIES[name], table) for name, table in shared.items()}
-        for family, tables in document.items():
-            with located(f"[{family}]"):
-                named = _table(tables)
-            for name, keys in named.items():
-                if not _NAME.fullmatch(name):
-                    raise LayoutError(
-                        f"the name {quote(name)} will not do for a folder; "
-                        "use up to 64 letters, digits, _ and -"
-                    )
-                with located(f"[{family}.{name}]"):
-                    if name in jobs:
-                        raise LayoutError("another problem has this name; rename one")
-                    jobs[name] = job = _job(FAMILIES[family], keys, limits.get(family, NO_LIMITS))
-                    for problem in job.problems:
-                        _check_values(problem, job.limits)
-        if not jobs:
-            raise LayoutError("there is no problem; add a table such as [gemm.NAME]")
-    return jobs
+def read_workload(workload: Path | Mapping[str, Any]) -> dict[str, Job]:
+    """Checks a whole file or dict, and returns its jobs by name. Keys and names ignore case."""
+    if isinstance(workload, Mapping):
+        return _jobs(workload, needs_version=False)
+    with located(workload):
+        text = read_text(workload, MAX_TOML_CHARS)
+        document = parse_toml(text)
+        with Lines(text).locating():
+            return _jobs(document, needs_version=True)
 
 
-def read_workloads(paths: Iterable[Path]) -> dict[str, tuple[Problem, Limits]]:
-    """The problems of several files, or folders of files, each named `FILE.NAME[.mM]`."""
+def read_workloads(paths: Iterable[Path]) -> NamedProblems:
+    """Reads the problems of several files, or folders of files, and names each `FILE.NAME[.mM]`."""
     found: dict[str, tuple[Problem, Limits]] = {}
     for path in paths:
         files = sorted(path.glob("*.[tT][oO][mM][lL]")) if path.is_dir() else [path]
@@ -74,25 +67,66 @@ def read_workloads(paths: Iterable[Path]) -> dict[str, tuple[Problem, Limits]]:
     return found
 
 
-def _check_version(version: object) -> None:
-    if version is None:
-        raise LayoutError(f"the version is missing; begin with `version = {FORMAT_VERSION}`")
-    if type(version) is not int or version != FORMAT_VERSION:
-        raise LayoutError(
-            f"the version is {quote(version)}, but this layoutsmt reads version {FORMAT_VERSION}"
-        )
+def read_limits(
+    family: Family, raw: object, path: KeyPath = ("limits",), *, checks_names: bool = True
+) -> Limits:
+    """Reads a table that gives config fields a value or a list. A tuple field's value is a list."""
+    types = {x.name: x.type for config in family.configs for x in fields(config)}
+    table, allowed = Table(raw, path, sorted(types) if checks_names else None), {}
+    for name in table:
+        given, values = table.raw(name), table.items(name)
+        if get_origin(types.get(plain_key(name))) is tuple:
+            values = [given] if _is_integers(given) else values
+            if not (values and all(map(_is_integers, values))):
+                wanted = "extents such as [32, 32], or a list of such lists"
+                raise table.error(name, f"give {wanted}, not {quote(given)}")
+        elif not _is_integers(values):
+            raise table.error(name, f"give an integer, true, false or a list, not {quote(given)}")
+        allowed[name] = tuple(x if isinstance(x, int) else tuple(x) for x in values)
+    return Limits(allowed)
 
 
-def _job(family: Family, value: object, shared: Limits) -> Job:
-    keys = _table(value, (*(x.name for x in family.options), "limits"))
-    limits = shared | _limits(family, keys.pop("limits", {}))
-    limits.check(family.configs)
-    return Job(family.problems(keys), limits)
+def _is_integers(items: object) -> bool:
+    return isinstance(items, list | tuple) and {isinstance(x, int) for x in items} == {True}
 
 
-def _check_values(problem: Problem, limits: Limits) -> None:
-    """The GPU is not known yet, so any will do, and what follows from its size is unchecked."""
-    limits = limits.without(FAMILIES[problem.family].device_dimensions)
+def _jobs(document: object, *, needs_version: bool) -> dict[str, Job]:
+    top, jobs = Table(document, (), ("version", "limits", *FAMILIES)), dict[str, Job]()
+    if needs_version and "version" not in top:
+        raise LayoutError(f"the version is missing; begin with `version = {_FORMAT_VERSION}`")
+    if "version" in top and (type(x := top.raw("version")) is not int or x != _FORMAT_VERSION):
+        raise top.error("version", f"layoutsmt reads version {_FORMAT_VERSION}, not {quote(x)}")
+    tables = top.table("limits", FAMILIES)
+    # Version 1 leaves the field names unchecked for a family that has no problem in the file.
+    shared = {
+        x: read_limits(FAMILIES[x], tables.raw(x), ("limits", x), checks_names=x in top)
+        for x in tables
+    }
+    for family in (FAMILIES[x] for x in top if x in FAMILIES):
+        for table in top.named(family.name, [*(x.name for x in family.options), "limits"]):
+            with table.at():
+                if not _NAME.fullmatch(name := table.name.lower()):
+                    raise LayoutError(f"the name will not do for a folder; use {_NAME_RULE}")
+                if name in jobs:
+                    raise LayoutError("another problem has this name; rename one")
+                jobs[name] = _job(family, table, shared.get(family.name, NO_LIMITS))
+    if not jobs:
+        raise LayoutError("there is no problem; add a table such as [gemm.NAME]")
+    return jobs
+
+
+def _job(family: Family, table: Table, shared: Limits) -> Job:
+    values = {key: table.raw(key) for key in table}
+    own = read_limits(family, values.pop("limits", {}), (*table.path, "limits"))
+    problems, allowed = family.problems(values), {**shared.allowed, **own.allowed}
+    # The GPU is not known yet, so any will do, and what follows from its size is unchecked.
+    portable = Limits({k: v for k, v in allowed.items() if k not in family.device_dimensions})
+    for problem in problems:
+        _require_on_some_gpu(problem, portable)
+    return Job(problems, Limits(allowed))
+
+
+def _require_on_some_gpu(problem: Problem, limits: Limits) -> None:
     errors = []
     for name in dict.fromkeys((DEFAULT_ARCH.name, *map(str, DEVICES))):
         try:
@@ -100,26 +134,3 @@ def _check_values(problem: Problem, limits: Limits) -> None:
         except LayoutError as error:
             errors.append(error)
     raise errors[0]
-
-
-def _limits(family: Family, value: object) -> Limits:
-    if not isinstance(value, dict):
-        raise LayoutError(f"the limits are {quote(value)}; write a table, such as {{ stages = 4 }}")
-    return Limits.of(_table(value), family.configs)
-
-
-def _table(value: object, known: Collection[str] | None = None) -> dict[str, Any]:
-    """The same table, with its keys in lower case."""
-    if not isinstance(value, dict):
-        raise LayoutError(
-            f"expected a table, not {quote(value)}; write each problem as [gemm.NAME] or "
-            "[reduce.NAME], with its keys below"
-        )
-    table: dict[str, Any] = {}
-    for key, item in value.items():
-        if known is not None and key.lower() not in known:
-            raise unknown_name("key", key.lower(), known)
-        if key.lower() in table:
-            raise LayoutError(f"{quote(key)} is there twice, since case is ignored")
-        table[key.lower()] = item
-    return table

@@ -1,4 +1,4 @@
-"""`layoutsmt calibrate`."""
+"""`layoutsmt calibrate`: prints the bank model beside its measurement on this GPU."""
 
 import json
 import sys
@@ -6,11 +6,10 @@ from pathlib import Path
 
 import click
 
-from layoutsmt.cuda import INSTALL_REMEDY
 from layoutsmt.cuda.driver import open_gpu
-from layoutsmt.errors import LayoutError
 from layoutsmt.files import write_whole
-from layoutsmt.gpu_checks.calibrate import Calibration, calibrate_fully
+from layoutsmt.gpu_checks import no_gpu_error
+from layoutsmt.gpu_checks.calibrate import calibrate_fully
 from layoutsmt.report.records import ExitCode
 
 
@@ -29,20 +28,13 @@ def calibrate(as_json: bool, path: Path | None) -> None:
     The exit code is 1 if they disagree, 2 with no GPU, and 3 if no pattern was resolved.
     """
     if (gpu := open_gpu()) is None:
-        raise LayoutError(
-            "no NVIDIA GPU was found, and a calibration is only measurements. If there is one, "
-            f"use a driver from 580, and {INSTALL_REMEDY}"
-        )
+        raise no_gpu_error("calibrate")
     calibration = calibrate_fully(gpu)
     document = json.dumps(calibration.as_json(), indent=2)
     # Printed first, so that a bad path does not lose the measurements.
-    click.echo(document if as_json else calibration.as_text())
+    click.echo(document if as_json else "\n".join(calibration.lines()))
     if path:
         write_whole(path, document + "\n")
-    sys.exit(_exit_code(calibration))
-
-
-def _exit_code(calibration: Calibration) -> ExitCode:
     if calibration.having("disagrees"):
-        return ExitCode.REFUTED
-    return ExitCode.PROVED if calibration.having("agrees") else ExitCode.UNKNOWN
+        sys.exit(ExitCode.REFUTED)
+    sys.exit(ExitCode.PROVED if calibration.having("agrees") else ExitCode.UNKNOWN)

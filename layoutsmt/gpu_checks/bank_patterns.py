@@ -1,16 +1,17 @@
-"""What is timed: an instruction, and the address that each lane gives it.
+"""The access patterns that a calibration times: an instruction, and each lane's address.
 
-Patterns on which the model and a plausible rival differ.
+>>> column(WORD_LOAD, ways=8).model_wavefronts
+8
 
-A wide instruction takes several cycles even with no conflict, which would hide a difference of 2
-against 4 wavefronts. So these are full of conflicts, and differ by such as 8 against 16.
+- Reference patterns (`row` and `column`) give the timing its scale. None depends on phases or on
+  merging.
+- Published patterns are in `wavefronts.jsonl`, where each credits its source.
+- Designed patterns tell the model from a plausible rival. A wide instruction takes several cycles
+  even with no conflict, which would hide a difference of 2 against 4 wavefronts. So these are full
+  of conflicts, and differ by such as 8 against 16.
 
-Shared memory is drawn as rows of 128 bytes, cut into columns as wide as the access. Lanes in one
+Shared memory is seen as rows of 128 bytes, cut into columns as wide as the access. Lanes in one
 column conflict unless they are in one row too.
-
-The cases that others have published. Each row of `wavefronts.jsonl` credits its source.
-
-Patterns that give the timing its scale. None depends on phases or on merging.
 """
 
 import json
@@ -22,7 +23,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import (
     BANK_BYTES,
@@ -41,6 +41,12 @@ from layoutsmt.hardware.instructions import (
 )
 from layoutsmt.integers import ceil_div
 
+_MATRIX_FORMS = ("x1", "x2", "x4", "x4.trans")
+_HALF_WARP = WARP_LANES // 2
+# Words this far apart would share a bank even if there were twice as many banks.
+_PITCH_BYTES = 2 * WAVEFRONT_BYTES
+_GUIDE = "CUDA C++ Programming Guide"
+
 
 @dataclass(frozen=True, slots=True)
 class Probe:
@@ -52,23 +58,25 @@ class Probe:
 
     @property
     def lanes(self) -> int:
-        """How many, from lane 0, can give an address."""
+        """The number of lanes, from lane 0, that can give an address."""
         return self.instruction.address_lanes or WARP_LANES
+
+    @property
+    def phase_lanes(self) -> int:
+        return WAVEFRONT_BYTES // self.width_bytes
 
     @property
     def is_copy(self) -> bool:
         return self.instruction.kind == "cp.async"
 
     def runs_on(self, arch: Arch) -> bool:
-        try:
-            self.instruction.require(arch)
-        except LayoutError:
-            return False
-        return True
+        return arch.has(self.instruction.kind)
 
-    def pattern(self, name: str, source: str, address: Callable[[int], int | None]) -> "Pattern":
+    def pattern(
+        self, name: str, source: str, address: Callable[[int], int | None]
+    ) -> "BankPattern":
         addresses = (address(lane) if lane < self.lanes else None for lane in range(WARP_LANES))
-        return Pattern(name, self, tuple(addresses), source)
+        return BankPattern(name, self, tuple(addresses), source)
 
     def __str__(self) -> str:
         if self.instruction.matrices:
@@ -78,7 +86,7 @@ class Probe:
 
 
 @dataclass(frozen=True, slots=True)
-class Pattern:
+class BankPattern:
     """An idle lane's address is None. `source` is a case's credit, or the rival that it tests."""
 
     name: str
@@ -93,7 +101,7 @@ class Pattern:
 
     @property
     def least_wavefronts(self) -> int:
-        """What its distinct bytes need under any rule, since a bank gives one word a pass."""
+        """A lower bound under any rule, since a bank gives one word in each wavefront."""
         size_bytes = len(set(self.addresses_bytes) - {None}) * self.probe.width_bytes
         return ceil_div(size_bytes, WAVEFRONT_BYTES)
 
@@ -106,13 +114,13 @@ class Pattern:
         return instruction.evidence(arch, width_bytes)
 
     def as_rows(self) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """The addresses and the active lanes, as `count_wavefronts` takes them."""
+        """Returns the addresses and the active lanes, as `count_wavefronts` takes them."""
         addresses = [address or 0 for address in self.addresses_bytes]
         active = [address is not None for address in self.addresses_bytes]
         return np.array([addresses], np.int64), np.array([active])
 
 
-_MATRIX_FORMS = ("x1", "x2", "x4", "x4.trans")
+WORD_LOAD = Probe(INSTRUCTIONS["ld"], BANK_BYTES)
 PROBES = (
     *(Probe(INSTRUCTIONS[op], width) for op in ("ld", "st", "cp.async") for width in (4, 8, 16)),
     Probe(INSTRUCTIONS["cp.async"], 16, skips_l1=True),
@@ -123,19 +131,17 @@ PROBES = (
     ),
 )
 
-_HALF_WARP = WARP_LANES // 2
 
-
-def designed_patterns() -> list[Pattern]:
+def designed_patterns() -> list[BankPattern]:
     return [pattern for probe in PROBES for pattern in (*_phases(probe), *_merges(probe))]
 
 
-def _phases(probe: Probe) -> Iterator[Pattern]:
-    phase = _phase_lanes(probe)
-    yield _drawn(probe, "half-phase-columns", "shorter phases", lambda lane: lane, phase // 2)
+def _phases(probe: Probe) -> Iterator[BankPattern]:
+    phase = probe.phase_lanes
+    yield _in_columns(probe, "half-phase-columns", "shorter phases", lambda lane: lane, phase // 2)
     if probe.lanes == phase:
         return
-    yield _drawn(probe, "phase-columns", "longer or interleaved phases", lambda lane: lane)
+    yield _in_columns(probe, "phase-columns", "longer or interleaved phases", lambda lane: lane)
     yield probe.pattern(
         "repeated-phases",
         "against a broadcast between phases",
@@ -143,31 +149,31 @@ def _phases(probe: Probe) -> Iterator[Pattern]:
     )
     if not probe.instruction.matrices:
         rival = "a cost for idle phases"
-        yield _drawn(probe, "one-phase", rival, lambda lane: lane if lane < phase else None)
+        yield _in_columns(probe, "one-phase", rival, lambda lane: lane if lane < phase else None)
 
 
-def _merges(probe: Probe) -> Iterator[Pattern]:
+def _merges(probe: Probe) -> Iterator[BankPattern]:
     # Copies that share a destination are a race, which no kernel has a use for.
-    if probe.width_bytes == BANK_BYTES or probe.lanes == _phase_lanes(probe) or probe.is_copy:
+    if probe.width_bytes == BANK_BYTES or probe.lanes == probe.phase_lanes or probe.is_copy:
         return
     is_load = probe.instruction.kind == "ld"
     rival = "no merging" if is_load else "merging, as for loads"
-    yield _drawn(probe, "pairs-xor1", rival, _paired(1))
-    yield _drawn(probe, "pairs-xor2", rival, _paired(2))
+    yield _in_columns(probe, "pairs-xor1", rival, _paired(1))
+    yield _in_columns(probe, "pairs-xor2", rival, _paired(2))
     if not probe.instruction.matrices:
         rival = "no merging with an idle partner" if is_load else rival
-        yield _drawn(probe, "even-lanes", rival, lambda lane: None if lane % 2 else lane)
+        yield _in_columns(probe, "even-lanes", rival, lambda lane: None if lane % 2 else lane)
     if is_load:
-        yield _drawn(probe, "pairs-xor3", "merging within any four lanes", _paired(3))
-        yield _drawn(probe, "pairs-xor4", "merging of any pairs", _paired(4))
-        yield _drawn(probe, "quads", "merging twice over", lambda lane: lane // 4, _HALF_WARP)
-        yield _drawn(
+        yield _in_columns(probe, "pairs-xor3", "merging within any four lanes", _paired(3))
+        yield _in_columns(probe, "pairs-xor4", "merging of any pairs", _paired(4))
+        yield _in_columns(probe, "quads", "merging twice over", lambda lane: lane // 4, _HALF_WARP)
+        yield _in_columns(
             probe,
             "xor1-low-xor2-high",
             "a mask for each half",
             lambda lane: _paired(1 if lane < _HALF_WARP else 2)(lane),
         )
-        yield _drawn(
+        yield _in_columns(
             probe,
             "pairs-but-one",
             "merging of part of a warp",
@@ -175,24 +181,20 @@ def _merges(probe: Probe) -> Iterator[Pattern]:
         )
 
 
-def _phase_lanes(probe: Probe) -> int:
-    return WAVEFRONT_BYTES // probe.width_bytes
-
-
 def _paired(mask: int) -> Callable[[int], int]:
     return lambda lane: min(lane, lane ^ mask)
 
 
-def _drawn(
+def _in_columns(
     probe: Probe, name: str, rival: str, row: Callable[[int], int | None], column_lanes: int = 0
-) -> Pattern:
-    """Each run of `column_lanes`, by default each phase, has a column of its own.
+) -> BankPattern:
+    """Gives each run of `column_lanes`, by default each phase, a column of its own.
 
     So runs that share a phase overlap in time, and runs that do not add up.
     """
 
     def address(lane: int) -> int | None:
-        column = lane // (column_lanes or _phase_lanes(probe))
+        column = lane // (column_lanes or probe.phase_lanes)
         own = row(lane)
         return None if own is None else own * WAVEFRONT_BYTES + column * probe.width_bytes
 
@@ -204,9 +206,9 @@ def published_rows() -> list[dict[str, Any]]:
     return [json.loads(line) for line in text.splitlines()]
 
 
-def published_patterns() -> list[Pattern]:
+def published_patterns() -> list[BankPattern]:
     return [
-        Pattern(row["name"], _probe(row), tuple(row["addresses"]), row["source"])
+        BankPattern(row["name"], _probe(row), tuple(row["addresses"]), row["source"])
         for row in published_rows()
     ]
 
@@ -217,17 +219,11 @@ def _probe(row: dict[str, Any]) -> Probe:
     return Probe(MemoryInstruction(row["op"], matrices, row.get("trans", False)), row["bytes"])
 
 
-WORD_LOAD = Probe(INSTRUCTIONS["ld"], BANK_BYTES)
-# Words this far apart would share a bank even if there were twice as many banks.
-_PITCH_BYTES = 2 * WAVEFRONT_BYTES
-_SOURCE = "CUDA C++ Programming Guide"
+def column(probe: Probe, ways: int) -> BankPattern:
+    """Touches `ways` words of one bank. That is its cost in one phase, or if lanes share none."""
+    return probe.pattern(f"column-{ways}", _GUIDE, lambda lane: lane % ways * _PITCH_BYTES)
 
 
-def column(probe: Probe, ways: int) -> Pattern:
-    """Distinct words of one bank. It costs `ways` in one phase, or if no two lanes share a word."""
-    return probe.pattern(f"column-{ways}", _SOURCE, lambda lane: lane % ways * _PITCH_BYTES)
-
-
-def row(probe: Probe) -> Pattern:
-    """The most data with no conflict. What it costs may be due to anything but the banks."""
-    return probe.pattern("row", _SOURCE, lambda lane: lane * probe.width_bytes)
+def row(probe: Probe) -> BankPattern:
+    """Moves the most data with no conflict, so its cost may be due to anything but the banks."""
+    return probe.pattern("row", _GUIDE, lambda lane: lane * probe.width_bytes)

@@ -1,33 +1,25 @@
-"""Times the patterns and their references, and judges the model by them.
+"""Calibrates the bank model: times each pattern on a GPU, and judges the model by that time.
 
-The CUDA source that times one probe.
-
-A calibration's result, and its text and JSON.
-
-How many cycles an SM spends on each instruction of a pattern, when it does nothing else.
-
-What a time says of the model.
-
-Time is an upper bound on wavefronts: an instruction is as slow as the slowest of issue, the banks,
-the path to or from the registers and, for cp.async, the caches. It counts wavefronts only where the
-banks are the slowest.
+One block repeats an instruction, and counts the cycles that its SM spends on each. That time is an
+upper bound on wavefronts: an instruction is as slow as the slowest of issue, the banks, the path to
+or from the registers and, for cp.async, the caches. It counts wavefronts only where the banks are
+the slowest.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-import jinja2
 import numpy as np
 
+from layoutsmt.codegen.render import render
 from layoutsmt.cuda.compile import compile_cuda, nvrtc_version
 from layoutsmt.cuda.driver import Gpu
 from layoutsmt.errors import InternalError
 from layoutsmt.gpu_checks.bank_patterns import (
     WORD_LOAD,
-    Pattern,
+    BankPattern,
     Probe,
     column,
     designed_patterns,
@@ -37,41 +29,42 @@ from layoutsmt.gpu_checks.bank_patterns import (
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS, Arch, arch
 from layoutsmt.hardware.banks import WARP_LANES, WAVEFRONT_BYTES
 
+Agreement = Literal["agrees", "disagrees", "not resolved"]
+
 KERNEL = "probe"
 # Every pattern lies below this address.
 SPAN_BYTES = 8192
 
+_FORMAT_VERSION = 1
 # Enough that the loop's own instructions leave most issue slots free.
 _UNROLL = 16
 # The assembler puts three idle LDS before each run of copies, which may each take a cycle.
 _COPY_UNROLL = 64
 _REGISTER_BYTES = 4
 _SOURCE_STEP_BYTES = WARP_LANES * 16
-SOURCE_BYTES = _COPY_UNROLL * _SOURCE_STEP_BYTES
+_IDLE_LANE = -1
+_DRIFT_BYTES = 0
+# A time is near a count if it is within the sum of these.
+_SLACK_WAVEFRONTS, _SLACK_SHARE = 0.1, 0.005
+# The first gives the scale, and the second shows that time is in proportion to wavefronts.
+_SCALE_WAYS, _CHECK_WAYS = 32, 8
+_SMOKE_PATTERNS = 3
 
 
 def unroll(probe: Probe) -> int:
-    """The accesses in one round of the loop."""
+    """Returns the number of accesses in one round of the timed loop."""
     return _COPY_UNROLL if probe.is_copy else _UNROLL
 
 
 def probe_source(probe: Probe) -> str:
     words = probe.instruction.matrices or probe.width_bytes // _REGISTER_BYTES
-    values = [f"x[{word}]" for word in range(words)]
-
-    def vector(first: int) -> str:
-        operands = ", ".join(f"%{first + word}" for word in range(words))
-        return f"{{{operands}}}" if words > 1 or probe.instruction.matrices else operands
-
-    return _template().render(
+    return render(
+        KERNEL,
+        Path(__file__).parent,
         kernel=KERNEL,
         probe=probe,
         opcode=_opcode(probe, words),
-        loads=not probe.instruction.writes_shared,
         words=words,
-        values=values,
-        vector=vector,
-        bound=lambda constraint: ", ".join(f'"{constraint}"({value})' for value in values),
         unroll=unroll(probe),
         step_bytes=WAVEFRONT_BYTES,
         source_step_bytes=_SOURCE_STEP_BYTES,
@@ -89,16 +82,6 @@ def _opcode(probe: Probe, words: int) -> str:
     return f"{op.kind}.volatile.shared{f'.v{words}' * (words > 1)}.b32"
 
 
-@cache
-def _template() -> jinja2.Template:
-    text = files("layoutsmt.gpu_checks").joinpath("probe.cu.j2").read_text(encoding="utf-8")
-    return jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True).from_string(text)
-
-
-_IDLE = -1
-_DRIFT_BYTES = 0
-
-
 class Effort(NamedTuple):
     """The warps hide latency, and the rounds dwarf the few hundred cycles of starting and stopping.
 
@@ -110,50 +93,36 @@ class Effort(NamedTuple):
     launches: int = 5
 
 
-def time_patterns(
-    gpu: Gpu, probe: Probe, patterns: Iterable[Pattern], effort: Effort
-) -> dict[Pattern, float]:
-    """Cycles per warp instruction. One block runs, so one SM's pipe and one clock are used."""
+def _time_patterns(
+    gpu: Gpu, probe: Probe, patterns: Iterable[BankPattern], effort: Effort
+) -> dict[BankPattern, float]:
+    """Returns cycles per warp instruction. One block runs, so one SM and one clock are used."""
     threads = effort.warps * WARP_LANES
     instructions = effort.warps * effort.rounds * unroll(probe)
     offsets_bytes = np.zeros(WARP_LANES, np.int32)
     starts, ends = np.zeros(threads, np.int64), np.zeros(threads, np.int64)
-    source, sink = np.zeros(SOURCE_BYTES, np.uint8), np.zeros(threads, np.uint32)
+    source = np.zeros(_COPY_UNROLL * _SOURCE_STEP_BYTES, np.uint8)
+    sink = np.zeros(threads, np.uint32)
+    args = offsets_bytes, source, starts, ends, sink, effort.rounds, _DRIFT_BYTES
     cubin = compile_cuda(probe_source(probe), gpu.arch).cubin
-    with gpu.prepare(
-        cubin,
-        kernel=KERNEL,
-        grid=1,
-        block=threads,
-        args=[offsets_bytes, source, starts, ends, sink, effort.rounds, _DRIFT_BYTES],
-    ) as launch:
+    # A whole warp must run a matrix instruction, and sm_75 wants a valid address from every lane.
+    unused = 0 if probe.instruction.matrices else _IDLE_LANE
+    with gpu.prepare(cubin, kernel=KERNEL, grid=1, block=threads, args=args) as launch:
 
         def elapsed_cycles() -> int:
             launch()
             launch.download(starts, ends)
             return int(ends.max() - starts.min())
 
-        def cycles(pattern: Pattern) -> float:
-            offsets_bytes[:] = _offsets_bytes(pattern)
+        def cycles(pattern: BankPattern) -> float:
+            offsets_bytes[:] = [unused if x is None else x for x in pattern.addresses_bytes]
             launch.upload(offsets_bytes)
             return min(elapsed_cycles() for _ in range(effort.launches)) / instructions
 
         return {pattern: cycles(pattern) for pattern in dict.fromkeys(patterns)}
 
 
-def _offsets_bytes(pattern: Pattern) -> list[int]:
-    # A whole warp must run a matrix instruction, and sm_75 wants a valid address from every lane.
-    unused = 0 if pattern.probe.instruction.matrices else _IDLE
-    return [unused if address is None else address for address in pattern.addresses_bytes]
-
-
-Verdict = Literal["agrees", "disagrees", "not resolved"]
-
-_SLACK_WAVEFRONTS = 0.1
-_SLACK_SHARE = 0.005
-
-
-class Limits(NamedTuple):
+class ReferenceTimes(NamedTuple):
     """One probe's reference times, in wavefronts.
 
     `floor` is its time with no conflict. `column` is its time with every lane in one bank, which
@@ -165,23 +134,23 @@ class Limits(NamedTuple):
 
 
 class Judgement(NamedTuple):
-    verdict: Verdict
+    verdict: Agreement
     reason: str | None = None
 
 
-def is_near(wavefronts: float, target: float) -> bool:
+def _is_near(wavefronts: float, target: float) -> bool:
     return abs(wavefronts - target) <= _SLACK_WAVEFRONTS + _SLACK_SHARE * target
 
 
-def judge(pattern: Pattern, wavefronts: float, limits: Limits) -> Judgement:
+def judge(pattern: BankPattern, wavefronts: float, references: ReferenceTimes) -> Judgement:
     model, count, lanes = pattern.model_wavefronts, round(wavefronts), pattern.probe.lanes
-    is_floored = wavefronts < limits.floor or is_near(wavefronts, limits.floor)
-    is_column_off = not is_near(limits.column, lanes)
-    off_scale = _unresolved(f"a column of {lanes} took {limits.column:.2f}")
-    floored = _unresolved(f"at the floor of {limits.floor:.2f}")
-    if is_column_off and limits.column < lanes:
+    is_floored = wavefronts < references.floor or _is_near(wavefronts, references.floor)
+    is_column_off = not _is_near(references.column, lanes)
+    off_scale = _unresolved(f"a column of {lanes} took {references.column:.2f}")
+    floored = _unresolved(f"at the floor of {references.floor:.2f}")
+    if is_column_off and references.column < lanes:
         return off_scale
-    if not (count and is_near(wavefronts, count)):
+    if not (count and _is_near(wavefronts, count)):
         return floored if is_floored else _unresolved("not near an integer")
     if count < model:
         # No floor and no overhead can make an instruction faster.
@@ -201,13 +170,10 @@ def _unresolved(reason: str) -> Judgement:
     return Judgement("not resolved", reason)
 
 
-FORMAT_VERSION = 1
-
-
 class Reading(NamedTuple):
-    """`cycles` is the raw figure for one warp instruction, and `wavefronts` that figure scaled."""
+    """A pattern's time for one warp instruction, in raw `cycles` and scaled to `wavefronts`."""
 
-    pattern: Pattern
+    pattern: BankPattern
     cycles: float
     wavefronts: float
     judgement: Judgement
@@ -215,39 +181,36 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
-    """`absent` are the probes whose instruction the GPU lacks."""
+    """The readings of one GPU. The `absent` probes have an instruction that it lacks."""
 
     device: str
     arch: Arch
     effort: Effort
     wavefront_cycles: float
-    limits: Mapping[Probe, Limits]
+    references: Mapping[Probe, ReferenceTimes]
     readings: tuple[Reading, ...]
     absent: tuple[Probe, ...]
 
-    def having(self, verdict: Verdict) -> list[Reading]:
+    def having(self, verdict: Agreement) -> list[Reading]:
         return [reading for reading in self.readings if reading.judgement.verdict == verdict]
 
     def summary(self) -> str:
-        agree, disagree, unresolved = (len(self.having(x)) for x in get_args(Verdict))
+        agree, disagree, unresolved = (len(self.having(x)) for x in get_args(Agreement))
         return (
             f"Of {len(self.readings)} patterns on {self.device} ({self.arch}), {agree} agree with "
             f"the bank model, {disagree} disagree and {unresolved} are not resolved."
         )
 
-    def as_text(self) -> str:
-        return "\n".join(self._lines())
-
     def as_json(self) -> dict[str, Any]:
         return {
-            "version": FORMAT_VERSION,
+            "version": _FORMAT_VERSION,
             "device": self.device,
             "arch": self.arch.name,
             "nvrtc": nvrtc_version(),
             "effort": self.effort._asdict(),
             "wavefront_cycles": self.wavefront_cycles,
-            "verdicts": {verdict: len(self.having(verdict)) for verdict in get_args(Verdict)},
-            "instructions": {str(probe): x._asdict() for probe, x in self.limits.items()},
+            "verdicts": {verdict: len(self.having(verdict)) for verdict in get_args(Agreement)},
+            "instructions": {str(probe): x._asdict() for probe, x in self.references.items()},
             "absent": list(map(str, self.absent)),
             "patterns": list(map(self._record, self.readings)),
         }
@@ -266,11 +229,11 @@ class Calibration:
             "addresses": list(pattern.addresses_bytes),
         }
 
-    def _lines(self) -> Iterator[str]:
+    def lines(self) -> Iterator[str]:
         width = max((len(reading.pattern.name) for reading in self.readings), default=0)
         yield f"Wavefronts per warp instruction. One takes {self.wavefront_cycles:.3f} cycles."
-        for probe, limits in self.limits.items():
-            yield f"\n{probe}: floor {limits.floor:.2f}"
+        for probe, references in self.references.items():
+            yield f"\n{probe}: floor {references.floor:.2f}"
             yield f"  {'pattern':{width}}  model  measured   cycles  evidence    verdict"
             for pattern, cycles, wavefronts, judgement in self.readings:
                 if pattern.probe == probe:
@@ -284,61 +247,45 @@ class Calibration:
         yield f"\n{self.summary()}"
 
 
-# The first gives the scale, and the second shows that time is in proportion to wavefronts.
-_SCALE_WAYS, _CHECK_WAYS = 32, 8
-_FULL_EFFORT = Effort()
-_SMOKE_EFFORT = Effort(warps=2, rounds=1, launches=1)
-_SMOKE_PATTERNS = 3
-
-
-def all_patterns() -> list[Pattern]:
+def all_patterns() -> list[BankPattern]:
     return [*published_patterns(), *designed_patterns()]
 
 
 def calibrate_fully(gpu: Gpu) -> Calibration:
-    return _calibrate(gpu, all_patterns(), _FULL_EFFORT)
+    return _calibrate(gpu, all_patterns(), Effort())
 
 
 def calibrate_smoke(gpu: Gpu) -> Calibration:
     """Tries every step, in runs too short to measure anything."""
     patterns = [pattern for pattern in all_patterns() if pattern.probe == WORD_LOAD]
-    return _calibrate(gpu, patterns[:_SMOKE_PATTERNS], _SMOKE_EFFORT)
+    return _calibrate(gpu, patterns[:_SMOKE_PATTERNS], Effort(warps=2, rounds=1, launches=1))
 
 
-def _calibrate(gpu: Gpu, patterns: Sequence[Pattern], effort: Effort) -> Calibration:
+def _calibrate(gpu: Gpu, patterns: Sequence[BankPattern], effort: Effort) -> Calibration:
     target = arch(gpu.arch)
     probes = dict.fromkeys(pattern.probe for pattern in patterns)
     groups = {x: [p for p in patterns if p.probe == x] for x in probes if x.runs_on(target)}
-    cycles = _time_all(gpu, groups, effort)
+    work = {x: [*group, row(x), column(x, x.lanes)] for x, group in groups.items()}
+    work.setdefault(WORD_LOAD, []).extend(column(WORD_LOAD, n) for n in (_SCALE_WAYS, _CHECK_WAYS))
+    cycles: dict[BankPattern, float] = {}
+    with gpu:
+        for probe, group in work.items():
+            cycles |= _time_patterns(gpu, probe, group, effort)
     wavefront_cycles = cycles[column(WORD_LOAD, _SCALE_WAYS)] / _SCALE_WAYS
     if wavefront_cycles <= 0:
         raise InternalError(f"the clock of the {gpu.name} did not advance")
     wavefronts = {pattern: time / wavefront_cycles for pattern, time in cycles.items()}
-    limits = {x: Limits(wavefronts[row(x)], wavefronts[column(x, x.lanes)]) for x in groups}
-    doubt = _doubt(wavefronts[column(WORD_LOAD, _CHECK_WAYS)])
+    references = {
+        x: ReferenceTimes(wavefronts[row(x)], wavefronts[column(x, x.lanes)]) for x in groups
+    }
+    # Unless the documented patterns give one scale, no reading is resolved.
+    doubt, check = None, wavefronts[column(WORD_LOAD, _CHECK_WAYS)]
+    if not _is_near(check, _CHECK_WAYS):
+        doubt = _unresolved(f"a reference of {_CHECK_WAYS} took {check:.2f}")
     readings = tuple(
-        Reading(x, cycles[x], wavefronts[x], doubt or judge(x, wavefronts[x], limits[probe]))
+        Reading(x, cycles[x], wavefronts[x], doubt or judge(x, wavefronts[x], references[probe]))
         for probe, group in groups.items()
         for x in group
     )
     absent = tuple(probe for probe in probes if probe not in groups)
-    return Calibration(gpu.name, target, effort, wavefront_cycles, limits, readings, absent)
-
-
-def _time_all(
-    gpu: Gpu, groups: Mapping[Probe, Sequence[Pattern]], effort: Effort
-) -> dict[Pattern, float]:
-    work = {x: [*group, row(x), column(x, x.lanes)] for x, group in groups.items()}
-    work.setdefault(WORD_LOAD, []).extend(column(WORD_LOAD, n) for n in (_SCALE_WAYS, _CHECK_WAYS))
-    cycles: dict[Pattern, float] = {}
-    with gpu:
-        for probe, patterns in work.items():
-            cycles |= time_patterns(gpu, probe, patterns, effort)
-    return cycles
-
-
-def _doubt(check_wavefronts: float) -> Judgement | None:
-    """The verdict on everything, if the documented patterns do not give one scale."""
-    if is_near(check_wavefronts, _CHECK_WAYS):
-        return None
-    return Judgement("not resolved", f"a reference of {_CHECK_WAYS} took {check_wavefronts:.2f}")
+    return Calibration(gpu.name, target, effort, wavefront_cycles, references, readings, absent)

@@ -1,4 +1,4 @@
-"""The GPU tests: small problems through the whole search, and their winners through `load`."""
+"""The benchmark's smoke tests: each searches a small problem, and calls its winner from torch."""
 
 import tempfile
 from collections.abc import Iterator
@@ -6,14 +6,14 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from layoutsmt.autotune.candidates import Limits
 from layoutsmt.autotune.measure import BASELINES_S, OutOfTimeError
 from layoutsmt.autotune.output import bucket_folder, write_buckets, write_result
 from layoutsmt.autotune.results import SearchResult
-from layoutsmt.autotune.timing import Rounds
-from layoutsmt.autotune.tuner import Request, Tuner
+from layoutsmt.autotune.settings import SearchSettings
+from layoutsmt.autotune.tuner import Tuner
+from layoutsmt.autotune.workload import NamedProblems, read_limits
 from layoutsmt.codegen.problem import Problem
-from layoutsmt.cuda.driver import DriverError
+from layoutsmt.cuda.calls import DriverError
 from layoutsmt.cuda.plan import FREE_SIZE
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.families import FAMILIES
@@ -21,16 +21,15 @@ from layoutsmt.families.baselines import TorchArrays, UnavailableError
 from layoutsmt.hardware.devices import Device
 from layoutsmt.runtime.load import LoadedKernel, load
 
-_UNTIMED = Rounds(warmup=0, timed=1)
 # Not every error of the driver is a kernel's fault, but none may cost the measurements.
 FAILURES = (DriverError, InternalError, LayoutError)
 
-Verdict = Literal["passed", "failed", "skipped"]
 
+class StepStatus(NamedTuple):
+    """How a test, the calibration or a problem ended."""
 
-class Outcome(NamedTuple):
     name: str
-    verdict: Verdict
+    verdict: Literal["passed", "failed", "skipped"]
     reason: str | None = None
 
     @classmethod
@@ -38,16 +37,11 @@ class Outcome(NamedTuple):
         return cls(name, "skipped" if isinstance(error, OutOfTimeError) else "failed", str(error))
 
 
-class GpuTest(NamedTuple):
-    problem: Problem
-    limits: Limits
-
-
-def gpu_tests(device: Device, only_tiny: bool = False) -> dict[str, GpuTest]:
-    """The families take turns, so that a shortage of time costs none of them all its tests."""
+def smoke_tests(device: Device, only_tiny: bool = False) -> NamedProblems:
+    """Lists the families' tests in turns, so that a shortage of time costs none all its tests."""
     by_family = (
         [
-            (name, GpuTest(x.problem, Limits.of(x.limits, family.configs)))
+            (name, (x.problem, read_limits(family, x.limits)))
             for name, x in family.smoke_tests(device).items()
             if x.is_tiny or not only_tiny
         ]
@@ -56,29 +50,29 @@ def gpu_tests(device: Device, only_tiny: bool = False) -> dict[str, GpuTest]:
     return dict(filter(None, chain.from_iterable(zip_longest(*by_family))))
 
 
-def run_test(tuner: Tuner, name: str, test: GpuTest, request: Request) -> Iterator[Outcome]:
-    """The outcome of its search and, if that passes, of its winner's `load`."""
-    measurer = tuner.measurer
-    assert measurer
-    request = request._replace(winners=1, limits=test.limits, libraries=(), rounds=_UNTIMED)
+def run_test(
+    tuner: Tuner, name: str, problem: Problem, settings: SearchSettings
+) -> Iterator[StepStatus]:
+    """Yields the status of the search and, if that passes, of loading and calling its winner."""
+    measurer = tuner.measurer(settings)
     try:
-        result = tuner.search(test.problem, request)
+        result = tuner.search(problem, settings)
         if wrong := wrong_trials(result):
             raise InternalError(wrong)
-        yield Outcome(name, "passed")
+        yield StepStatus(name, "passed")
         name += ".load"
         # Importing torch may take longer than a test is allowed.
         if absence := measurer.run(_torch_absence, extra_s=BASELINES_S):
-            yield Outcome(name, "skipped", f"it needs torch, but {absence}")
+            yield StepStatus(name, "skipped", f"it needs torch, but {absence}")
             return
         measurer.run(_load_test, result)
-        yield Outcome(name, "passed")
+        yield StepStatus(name, "passed")
     except FAILURES as error:
-        yield Outcome.of_error(name, error)
+        yield StepStatus.of_error(name, error)
 
 
 def wrong_trials(result: SearchResult) -> str | None:
-    """A search passes over a wrong kernel, but each one is a bug in the generator."""
+    """Counts the wrong kernels. A search passes over them, but each is a bug in the generator."""
     row = next(row for row in result.funnel if row.step == "check")
     wrong, reasons = row.entered - row.left, ", or ".join(row.dropped)
     return f"{wrong} of {row.entered} trials gave {reasons}" if wrong else None
@@ -96,22 +90,21 @@ def _load_test(result: SearchResult) -> None:
     try:
         with tempfile.TemporaryDirectory(prefix="layoutsmt-") as folder:
             kernel, problem = _stored_and_loaded(result, Path(folder))
-        flaw = _call_and_replay(TorchArrays(), kernel, problem, result.winners[0].kernel.roundings)
+        failure = _call_and_replay(
+            TorchArrays(), kernel, problem, result.winners[0].kernel.roundings
+        )
     except Exception as error:  # Whatever torch or `load` raises, the timings can still be had.
-        flaw = f"{type(error).__name__}: {error}"
-    if flaw:
-        raise InternalError(flaw)
+        failure = f"{type(error).__name__}: {error}"
+    if failure:
+        raise InternalError(failure)
 
 
 def _stored_and_loaded(result: SearchResult, folder: Path) -> tuple[LoadedKernel, Problem]:
-    """With the problem to try it on, which for a kernel that can be a bucket has fewer rows."""
+    """Also returns a problem to try. If the kernel can be a bucket, that has fewer rows."""
     problem, free = result.problem, result.winners[0].plan.free_size
     if not free:
-        write_result(result, folder)
-        return load(folder), problem
-    (bucket := bucket_folder(folder, free.limit)).mkdir()
-    write_result(result, bucket)
-    write_buckets([result], folder)
+        return load(write_result(result, folder)), problem
+    write_buckets([write_result(result, bucket_folder(folder, problem))], folder)
     smaller = {FREE_SIZE: free.limit // 3 // free.grain * free.grain or free.limit}
     return load(folder), FAMILIES[problem.family].problem(**problem.options() | smaller)
 

@@ -11,12 +11,16 @@ SMALL_REDUCE = ("search", "reduce", "--shape", "8,256", "--dtype", "f32")
 SMALL_GEMM = ("search", "gemm", "--m", 64, "--n", 64, "--k", 32, "--dtype", "f16")
 
 
+def no_gpu():
+    return mock.patch("layoutsmt.autotune.workers.discover.describe", return_value=None)
+
+
 def run_on_cpu(*args):
     """In one process, and with no more trials than winners, unless the arguments say otherwise."""
     args = list(map(str, args))
     if args[0] == "search" and len(args) > 2:
         args[2:2] = "--jobs", "1", "--trials", "1"
-    with mock.patch("layoutsmt.autotune.workers.discover.describe", return_value=None):
+    with no_gpu():
         return CliRunner().invoke(main, args)
 
 

@@ -18,12 +18,14 @@ HANG = 'asm volatile(".reg .b32 planted_hang;");'
 CRASH = 'asm volatile(".reg .b32 planted_crash;");'
 LATE_FAULT = 'asm volatile(".reg .b32 planted_late_fault;");'
 
-# A worker imports the main script, and so has the same set-up. A real torch would reach for the
-# stand-in driver too. So short a run gains nothing from collecting garbage often.
+# Each worker is told to import this script, and so has the same set-up. A real torch would reach
+# for the stand-in driver too. So short a run gains nothing from collecting garbage often.
 _SCRIPT = """
 import gc, sys
 gc.set_threshold(200_000)
 sys.modules['torch'] = None
+from layoutsmt.processes import ProcessWorker
+ProcessWorker.__init__.__defaults__ = (__file__,)
 {}
 if __name__ == '__main__':
     from layoutsmt.cli.main import main

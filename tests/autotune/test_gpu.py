@@ -13,8 +13,8 @@ from tests.cuda import standin
 FAKE_TORCH = "from tests.cuda import standin_arrays; standin_arrays.install()"
 # An output that is read changes with each launch, so the stand-in must interpret every one.
 FEW_ROUNDS = """
-from layoutsmt.autotune import timing as trials, tuner
-tuner.Request.__new__.__defaults__ = (*tuner.Request.__new__.__defaults__[:-1], trials.Rounds(0, 1))
+from layoutsmt.autotune.settings import Rounds, SearchSettings
+SearchSettings.__new__.__defaults__ = (*SearchSettings.__new__.__defaults__[:-1], Rounds(0, 1))
 """
 TWO_LAUNCHES = """
 from dataclasses import replace

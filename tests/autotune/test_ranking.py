@@ -1,17 +1,18 @@
 """Which candidates get the trials, and what is said of the others."""
 
-from collections import Counter
+from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from layoutsmt.autotune.budget import ENDLESS, Budget
-from layoutsmt.autotune.candidates import Ranked, ranked, screen
-from layoutsmt.autotune.results import Finalist, Funnel, Loser
-from layoutsmt.autotune.tuner import Entries
+from layoutsmt.autotune.candidates import ranked, screen
+from layoutsmt.autotune.results import Candidate, CompiledKernel, Funnel
+from layoutsmt.autotune.settings import Budget
+from layoutsmt.autotune.tuner import TrialQueue
 from layoutsmt.families import FAMILIES
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.hardware.devices import device
@@ -34,7 +35,7 @@ def test_no_trial_of_a_square_is_hopeless():
 def test_one_row_of_tiles_has_no_twins():
     """Neither padding, the order of tiles nor a loop over a single tile can matter there."""
     moot = "is_padded", "band_tiles", "is_persistent"
-    trials = [asdict(x.kernel.config) for x in order_for(16, 4096, 4096)[:100]]
+    trials = [x.config for x in order_for(16, 4096, 4096)[:100]]
     designs = {tuple(value for name, value in x.items() if name not in moot) for x in trials}
     assert len(designs) == len(trials)
 
@@ -58,17 +59,17 @@ def test_twins(kernel, change, shape, are_twins):
     assert len(ranked([kernel, other], H100)) == 2 - are_twins
 
 
-def reasons(estimates, count, budget=ENDLESS, passes=True):
-    def attempt(entry):
+def reasons(estimates, count, budget=None, passes=True):
+    def trial(candidate):
         if passes:
-            return Finalist(*entry, "", "", (), b"", 0, None)
-        return Loser(*entry, "prove", "planted")
+            return CompiledKernel(WGMMA, candidate.estimate_us, 0, b"", "", "", (), None)
+        return candidate.reject("prove", "planted")
 
     with ThreadPoolExecutor(1) as threads:
-        order = [Ranked(WGMMA, x) for x in estimates]
-        entries = Entries(order, attempt, lambda kernel: False, threads, 1)
-        taken = list(entries.take(count, budget))
-        return list(entries.why_untried(count - len(taken)))
+        order = deque(Candidate(WGMMA, x) for x in estimates)
+        queue = TrialQueue(order, partial(threads.submit, trial), lambda kernel: False, 1)
+        taken = list(queue.take(count, budget or Budget()))
+        return list(queue.why_untried(count - len(taken)))
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)

@@ -8,11 +8,11 @@ from unittest.mock import Mock
 
 import pytest
 
-from layoutsmt.autotune.measure import GpuModel
-from layoutsmt.autotune.workers.base import InlineWorker
-from layoutsmt.autotune.workers.discover import _models, _site
+from layoutsmt.autotune.results import GpuModel
+from layoutsmt.autotune.workers.discover import _models, _pools
 from layoutsmt.autotune.workers.on_ray import CHECKED_VERSION, LOCAL, ray_workers
 from layoutsmt.errors import LayoutError
+from layoutsmt.processes import Worker
 from tests.autotune.commands import SMALL_REDUCE, dropped, read_result
 from tests.autotune.processes import run
 from tests.cuda import standin
@@ -23,21 +23,20 @@ SEARCH = (*SMALL_REDUCE, "--trials", 2, "--winners", 2, "-o", ".")
 # The cluster has two stand-in GPUs. The first build, and the first trial, kill their workers.
 CLUSTER = """
 import os, pathlib, signal, ray
-from layoutsmt.autotune import build as steps, measure as bench
-here = pathlib.Path.cwd()
-def dying_once(function):
+from layoutsmt.autotune import build, timing
+here, names = pathlib.Path.cwd(), {build._compile: "build", timing.trial: "trial"}
+def dying_once(function, name):
     def wrapper(*args):
-        if not (mark := here / f"killed-{function.__name__}").exists():
+        if not (mark := here / f"killed-{name}").exists():
             mark.touch()
             os.kill(os.getpid(), signal.SIGKILL)
         return function(*args)
-    wrapper.__name__ = function.__name__
     return wrapper
 from layoutsmt.autotune.workers import on_ray
 for kind in (on_ray._Tasks, on_ray._Actor):
     def call(self, function, *rest, original=kind._call):
-        dies = function in (steps.build, bench.trial)
-        return original(self, dying_once(function) if dies else function, *rest)
+        name = names.get(getattr(function, 'func', function))
+        return original(self, dying_once(function, name) if name else function, *rest)
     kind._call = call
 init = ray.init
 size = {"num_cpus": 2, "num_gpus": 2, "object_store_memory": 10**8}
@@ -88,9 +87,9 @@ def test_the_extra_installs_the_ray_that_was_checked():
 def test_only_the_commonest_model_of_gpu_is_used():
     sxm, pcie = GpuModel("H100 SXM", "sm_90", 132, None), GpuModel("H100 PCIe", "sm_90", 114, None)
     newer = GpuModel("B200", "sm_100", 148, None)
-    gpus = {InlineWorker(): model for model in (pcie, sxm, newer, None, sxm, newer, newer)}
-    site = _site(None, [InlineWorker()], gpus)
-    assert (site.gpu, len(site.gpus), site.unused) == (sxm, 2, (newer, pcie))
+    gpus = {Worker(): model for model in (pcie, sxm, newer, None, sxm, newer, newer)}
+    pools = _pools(None, [Worker()], gpus)
+    assert (pools.gpu, len(pools.gpus), pools.idle_gpus) == (sxm, 2, (newer, pcie))
 
 
 def test_a_broken_gpu_is_left_out_unless_no_other_works():

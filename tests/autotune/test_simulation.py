@@ -86,4 +86,4 @@ def test_a_planted_fault_is_caught(kernel, anchor, old, new):
         assert old in tail
         return compile_ptx(head + found + tail.replace(old, new, 1), arch)
 
-    assert str(check_on_cpu(kernel, spoiled)).startswith(("a wrong result", "a fault"))
+    assert check_on_cpu(kernel, spoiled).reason.startswith(("a wrong result", "a fault"))

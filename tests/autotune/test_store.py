@@ -1,16 +1,20 @@
 """A damaged store gives the right value, or none, or an error that names it."""
 
+import json
 import random
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
-from layoutsmt.autotune.store import Key, Store
+from layoutsmt.autotune.results import Binary, Failure
+from layoutsmt.autotune.store import BUILD, CHECK, DRAFT, FINAL, PLAN, PROVE, TRIAL, Store
 from layoutsmt.errors import LayoutError
 
-RECORDS = {Key.of("build", f"k{n}", n): {"flaw": None, "cubin": f"{n}" * 900} for n in range(8)}
+BINARIES = [Binary(n, str(n).encode() * 675) for n in range(8)]
+RECORDS = {BUILD.key(f"k{n}", n): BUILD.encode(x) for n, x in enumerate(BINARIES)}
 FIRST = next(iter(RECORDS))
 
 
@@ -29,14 +33,33 @@ def execute(path, script):
 
 def test_the_first_value_stays(path):
     with closing(Store(path)) as one, closing(Store(path)) as other:
-        assert one.put(FIRST, "later") == other.remember(FIRST, pytest.fail) == RECORDS[FIRST]
+        assert one.put(FIRST, "later") == RECORDS[FIRST]
+        assert other.remember(BUILD, "k0", [0], pytest.fail) == BINARIES[0]
+
+
+def test_each_released_record_is_written_again_as_it_was():
+    released = Path(__file__).parents[1] / "released/v1/search/store.sqlite"
+    with closing(sqlite3.connect(f"file:{released}?immutable=1", uri=True)) as database:
+        rows = database.execute("SELECT kind, value FROM records").fetchall()
+    kinds = {x.name: x for x in (DRAFT, PROVE, BUILD, PLAN, TRIAL, FINAL)}
+    assert {name for name, _ in rows} == kinds.keys()
+    for name, text in rows:
+        assert json.dumps(kinds[name].encode(kinds[name].decode(json.loads(text)))) == text
+
+
+@pytest.mark.parametrize(("outcome", "flaw"), [(None, None), (Failure("a hang"), "a hang")])
+def test_a_check_is_stored_whether_it_passes_or_fails(outcome, flaw):
+    with closing(Store(None)) as store:
+        assert store.remember(CHECK, "k", [1], lambda: outcome) == outcome
+        assert store.remember(CHECK, "k", [1], pytest.fail) == outcome
+        assert store.get(CHECK.key("k", 1)) == {"flaw": flaw}
 
 
 @pytest.mark.parametrize(
     "value",
     [
         "substr(value, 1, 50)",
-        "replace(value, '00', '01')",
+        "replace(value, 'MD', 'ME')",
         "'{}'",
         "'null'",
         "''",
@@ -48,7 +71,7 @@ def test_the_first_value_stays(path):
 def test_a_damaged_record_is_made_again_once(value, path):
     execute(path, f"UPDATE records SET value = {value} WHERE label = 'k0'")
     with closing(Store(path)) as store:
-        assert store.remember(FIRST, lambda: RECORDS[FIRST]) == RECORDS[FIRST]
+        assert store.remember(BUILD, "k0", [0], lambda: BINARIES[0]) == BINARIES[0]
     with closing(Store(path)) as store:
         assert {key: store.get(key) for key in RECORDS} == RECORDS
 

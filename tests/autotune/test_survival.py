@@ -25,10 +25,10 @@ from tests.cuda import standin
 TRIALS = 3
 SEARCH = (*SMALL_REDUCE, "--trials", TRIALS, "--winners", TRIALS, "-o", ".")
 NO_WORK = """
-from layoutsmt.autotune import build as steps
-steps.compile_cuda = steps.layout_flaw = steps._prover = None
+from layoutsmt.autotune import build
+build.compile_cuda = build.layout_flaw = build._prover = None
 """
-NO_GPU_WORK = NO_WORK + "from layoutsmt.autotune import measure as bench; bench._bench = None"
+NO_GPU_WORK = NO_WORK + "from layoutsmt.autotune import timing; timing._gpu = None"
 
 
 def records(folder):
@@ -77,7 +77,7 @@ def unbroken(tmp_path_factory):
 def test_bad_kernels_are_blamed_and_the_rest_go_on(tmp_path):
     stand_in = replace(device("sm_90"), multiprocessors=standin.MULTIPROCESSORS)
     kernels = FAMILIES["reduce"].candidates(Reduce.of([8, 256], "f32"), stand_in)
-    names = [x.kernel.name for x in ranked(screen(kernels, Funnel(0)), stand_in)[:7]]
+    names = [x.name for x in ranked(screen(kernels, Funnel(0)), stand_in)[:7]]
     planted = dict(zip(names, (WRONG, FAULT, HANG, CRASH, LATE_FAULT), strict=False))
     setup = f"from tests.autotune.processes import plant; plant({planted})"
     args = *SMALL_REDUCE, "--trials", 3, "--winners", 2, "--deadline", "6s", "-o", "."

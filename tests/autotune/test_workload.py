@@ -50,24 +50,28 @@ BAD = [
     (GOOD + "x = " + "[" * 5000, "nested too deeply"),
     (GOOD + "x" + ".x" * 100_000 + " = 1", "nested too deeply"),
     (GOOD.replace("gemm", "gem"), "did you mean 'gemm'?"),
-    (GOOD.replace("[gemm.g]", "[gemm]"), "expected a table"),
-    (GOOD.replace("[gemm.g]", "[[gemm]]"), "expected a table"),
+    (GOOD.replace("[gemm.g]", "[gemm]"), "line 3: gemm.m: the table needs a name"),
+    (GOOD.replace("[gemm.g]", "[[gemm]]"), "give each one a name"),
     (GOOD.replace("gemm.g", 'gemm."../g"'), "will not do for a folder"),
     (GOOD.replace("reduce.r", "reduce.G"), "another problem has this name"),
-    (GOOD.replace("k = 32", "k = 32\nK = 64"), "'K' is there twice"),
-    (GOOD.replace("k = 32", ""), "[gemm.g]: the key 'k' is missing"),
-    (GOOD.replace("k = 32", "k = 32.0"), "[gemm.g]: k is 32.0"),
+    (GOOD.replace("k = 32", "k = 32\nK = 64"), "gemm.g.K: this key is given twice"),
+    (GOOD.replace("k = 32", ""), "line 2: gemm.g: the key 'k' is missing"),
+    (GOOD.replace("k = 32", "k = 32.0"), "line 2: gemm.g: k is 32.0"),
     (GOOD.replace("m = 64", "m = []"), "give 1 to 64"),
     (GOOD.replace("m = 64", "m = [1, 0]"), "m is 0"),
-    (GOOD + "limits = 3", "write a table"),
-    (GOOD + "limits.thread = 128", "did you mean 'threads'?"),
+    (GOOD + "limits = 3", "line 11: reduce.r.limits: expected a table"),
+    (GOOD + "limits.thread = 128", "line 11: reduce.r.limits.thread: unknown key 'thread'; did"),
     (GOOD + "limits.threads = '128'", "give an integer"),
     (GOOD + "limits.threads = 7", "has threads in [7]; it takes [128, "),
-    (GOOD + "limits = { row_threads = 64, repeats = 2 }", "[reduce.r]: no kernel is left"),
+    (GOOD + "limits = { row_threads = 64, repeats = 2 }", "line 7: reduce.r: no kernel is left"),
     (GOOD + COPY + "limits.tile = 32", "give extents such as [32, 32]"),
     (GOOD + COPY + "limits.tile = [[3, 3]]", "has tile in [[3, 3]]; it takes [["),
-    (GOOD + "[limits]\nstages = 3", "[limits]: unknown key 'stages'"),
-    (GOOD.replace("shape", "shap"), "[reduce.r]: unknown key 'shap'; did you mean 'shape'?"),
+    (GOOD + "[limits]\nstages = 3", "line 12: limits.stages: unknown key 'stages'"),
+    (GOOD + "[limits.gemm]\nstage = 3", "line 12: limits.gemm.stage: unknown key 'stage'"),
+    (
+        GOOD.replace("shape", "shap"),
+        "line 8: reduce.r.shap: unknown key 'shap'; did you mean 'shape'?",
+    ),
     (GOOD.replace("[8, 256]", '"88"'), "shape is '88'"),
     (GOOD.replace("[8, 256]", "[8, true]"), "is True"),
     (GOOD.replace('"f32"', "[]"), "unknown dtype"),
@@ -90,6 +94,11 @@ def test_each_problem_gets_a_folder(tmp_path):
     assert run_on_cpu("search", path, "--winners", 1, "-o", out).exit_code == 0
     ops = {folder.name: read_result(folder)["problem"]["op"] for folder in out.glob("?")}
     assert ops == {"r": "max", "s": "sum"}
+
+
+def test_limits_for_a_family_with_no_problem_need_only_be_well_formed(tmp_path):
+    path = written(tmp_path / "w.toml", GOOD + "[limits.copy]\nTILE = [[8, 8]]\nunheard_of = 1")
+    assert list(read_workload(path)) == ["g", "r"]
 
 
 def test_folders_of_workloads(tmp_path):

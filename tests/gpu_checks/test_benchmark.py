@@ -7,14 +7,19 @@ from pathlib import Path
 
 import pytest
 
-from layoutsmt.autotune.candidates import screen
+from layoutsmt.autotune.candidates import NO_LIMITS, screen
 from layoutsmt.autotune.results import Baseline, Funnel
 from layoutsmt.autotune.workload import read_workloads
 from layoutsmt.cli.benchmark import _SHIPPED_WORKLOADS
 from layoutsmt.cuda.plan import MapOf
 from layoutsmt.cuda.timing import Timing
 from layoutsmt.families import FAMILIES
-from layoutsmt.gpu_checks.benchmark import Measurement, Report, full_settings, smoke_settings
+from layoutsmt.gpu_checks.benchmark import (
+    BenchmarkReport,
+    Measurement,
+    full_settings,
+    smoke_settings,
+)
 from layoutsmt.hardware.devices import device
 from tests.autotune.processes import run
 from tests.autotune.test_gpu import FAKE_TORCH
@@ -26,22 +31,22 @@ reduce.ragged = { shape = [3, 1001], op = "min", dtype = "bf16" }
 """
 ONE_TEST = """
 from layoutsmt.gpu_checks import benchmark as run
-gpu_tests = run.gpu_tests
-run.gpu_tests = lambda device: {"reduce_tiny": gpu_tests(device)["reduce_tiny"]}
+smoke_tests = run.smoke_tests
+run.smoke_tests = lambda device: {"reduce_tiny": smoke_tests(device)["reduce_tiny"]}
 run.calibrate_fully = run.calibrate_smoke
 """
 # The clock stands still but for each compilation, which takes 10 s unless told otherwise.
 SLOW_COMPILER = """
 import time
-from layoutsmt.autotune import budget, build as steps
+from layoutsmt.autotune import settings, build as steps
 compiler, clock, delays_s = steps.compile_cuda, [0], []
-budget.time = type("Clock", (), {"monotonic": lambda: clock[0]})
+settings.time = type("Clock", (), {"monotonic": lambda: clock[0]})
 def slowly(*args):
     clock[0] += delays_s.pop(0) if delays_s else 10
     return compiler(*args)
 steps.compile_cuda = slowly
 from layoutsmt.autotune import tuner
-tuner._window = lambda site: 1
+tuner._window = lambda workers: 1
 """
 SPOIL_THE_SECOND = """
 from layoutsmt.autotune import build as steps
@@ -53,14 +58,14 @@ def spoil(source, arch):
 steps.compile_cuda = spoil
 """
 REFUSE_THE_TEST = """
-from layoutsmt.cuda.driver import DriverError
-from layoutsmt.autotune import measure as bench
-is_right = bench.is_right
-def refusing(gpu, entrant, case):
-    if entrant.plan.output.shape == (5,):
+from layoutsmt.cuda.calls import DriverError
+from layoutsmt.autotune import timing
+is_right = timing._is_right
+def refusing(compiled, case):
+    if compiled.plan.output.shape == (5,):
         raise DriverError("cuLaunchKernel", "CUDA_ERROR_INVALID_VALUE")
-    return is_right(gpu, entrant, case)
-bench.is_right = refusing
+    return is_right(compiled, case)
+timing._is_right = refusing
 """
 # As on a GPU, every later call in the process fails too.
 FAULT_IN_LOAD = """
@@ -73,14 +78,14 @@ def faulting(*args):
 tests._call_and_replay = faulting
 """
 FAULT_IN_SET_UP = """
-from layoutsmt.autotune import measure as bench
-noise = bench.noise
+from layoutsmt.autotune import timing
+noise = timing._noise
 def faulting(plan):
     from tests.cuda.standin_library import device
     if plan.output.shape == (5,):
         device.fault = "UNKNOWN"
     return noise(plan)
-bench.noise = faulting
+timing._noise = faulting
 """
 HANG_IN_ROWS = """
 from collections import UserDict
@@ -89,6 +94,12 @@ class Rows(UserDict):
     def get(self, name, default):
         return HANG if name.startswith("reduce_rows") else default
 plant(Rows())
+"""
+KILLED_IN_CALIBRATION = """
+import os
+from layoutsmt.autotune.measure import Measurer, timing
+call = Measurer.run
+Measurer.run = lambda x, f, *a, **k: os._exit(9) if f is timing.with_gpu else call(x, f, *a, **k)
 """
 ENDLESS_UPLOAD = """
 import time
@@ -185,8 +196,7 @@ def test_a_driver_that_never_answers_is_cut_off_by_the_budget(tmp_path):
 
 
 def test_a_run_that_is_killed_keeps_its_tests(tmp_path):
-    setup = "import os; from layoutsmt.gpu_checks import benchmark as run\n"
-    done, report = benchmark(tmp_path, setup=setup + "run._calibrated = lambda *_: os._exit(9)")
+    done, report = benchmark(tmp_path, setup=KILLED_IN_CALIBRATION)
     assert (done.returncode, report["tests"][0]["verdict"], report["results"]) == (9, "passed", [])
 
 
@@ -246,7 +256,7 @@ def test_a_benchmark_that_cannot_run_writes_nothing(args, arch, message, tmp_pat
 )
 def test_the_target_for_gemms(speeds, mean, is_met):
     problem = FAMILIES["gemm"].problem(8, 8, 8, "f16")
-    report = Report("GPU", {"a": problem, "b": problem}, is_smoke=False)
+    report = BenchmarkReport("GPU", dict.fromkeys("ab", (problem, NO_LIMITS)), is_smoke=False)
     for name, speed in zip(report.problems, speeds, strict=True):
         baselines = (Baseline("library", Timing(speed, 0, 1)),) if speed else ()
         report.results.append(Measurement(name, problem, "k", 1, Timing(1, 0, 1), baselines, {}))
@@ -260,5 +270,5 @@ def test_the_shipped_problems():
     gemms = {x.shape for x in problems if x.family == "gemm"}
     assert gemms == {(4096,) * 3, (8192,) * 3, *((m, 14336, 4096) for m in (16, 128, 2048))}
     tests = full_settings(1, device("sm_80")).tests
-    for each in (problems, [x.problem for x in tests.values()]):
+    for each in (problems, [problem for problem, _ in tests.values()]):
         assert {x.family for x in each} == FAMILIES.keys()

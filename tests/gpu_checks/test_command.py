@@ -15,7 +15,7 @@ from layoutsmt.gpu_checks import calibrate as run
 from layoutsmt.gpu_checks.calibrate import Effort
 from layoutsmt.cli.main import main
 from tests.gpu_checks.rivals import *
-run._FULL_EFFORT = Effort{effort}
+Effort.__new__.__defaults__ = {effort}
 patterns = [x for x in run.all_patterns() if str(x.probe).startswith({probes})]
 run.all_patterns = lambda: patterns
 {hardware}

@@ -10,7 +10,7 @@ from layoutsmt.gpu_checks.bank_patterns import (
     published_rows,
     row,
 )
-from layoutsmt.gpu_checks.calibrate import SPAN_BYTES, Limits, all_patterns, judge
+from layoutsmt.gpu_checks.calibrate import SPAN_BYTES, ReferenceTimes, all_patterns, judge
 from layoutsmt.hardware.arch import arch
 from tests.gpu_checks.rivals import Rule
 
@@ -41,9 +41,9 @@ RIVALS = {
 def verdicts(rule, probe):
     """On a GPU of this rule, where nothing is faster than 128 bytes of registers a cycle."""
     floor = max(rule.cost(row(probe)), probe.lanes * probe.width_bytes // 128)
-    limits = Limits(floor, rule.cost(column(probe, probe.lanes)))
+    references = ReferenceTimes(floor, rule.cost(column(probe, probe.lanes)))
     patterns = (x for x in designed_patterns() if x.probe == probe)
-    return {judge(x, max(rule.cost(x), floor), limits).verdict for x in patterns}
+    return {judge(x, max(rule.cost(x), floor), references).verdict for x in patterns}
 
 
 @pytest.mark.parametrize("name", RIVALS)
@@ -87,7 +87,7 @@ def test_evidence(probe, name, target, evidence):
 
 
 @pytest.mark.parametrize(
-    ("probe", "name", "wavefronts", "limits", "expected"),
+    ("probe", "name", "wavefronts", "references", "expected"),
     [
         ("ld.b128", "pairs-xor1", 8.04, (4, 32), "agrees"),
         ("ld.b128", "pairs-xor1", 16.1, (4, 32), "disagrees: slower"),
@@ -104,6 +104,6 @@ def test_evidence(probe, name, target, evidence):
         ("cp.async.ca.b128", "half-phase-columns", 12, (8, 36), "disagrees: faster"),
     ],
 )
-def test_verdicts(probe, name, wavefronts, limits, expected):
-    judgement = judge(NAMED[probe, name], wavefronts, Limits(*limits))
+def test_verdicts(probe, name, wavefronts, references, expected):
+    judgement = judge(NAMED[probe, name], wavefronts, ReferenceTimes(*references))
     assert ": ".join(filter(None, judgement)).startswith(expected)

@@ -1,1 +1,1 @@
-"""Where a search's work runs: in this process, in others of this machine, or on Ray."""
+"""Where a search's work runs: in processes of this machine, or on a Ray cluster."""

@@ -2,31 +2,30 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from layoutsmt.autotune.measure import GpuModel, describe
-from layoutsmt.autotune.workers.base import HangError, InlineWorker, LostError, Pool, Worker
-from layoutsmt.autotune.workers.local import ProcessWorker
+from layoutsmt.autotune.results import GpuModel
+from layoutsmt.autotune.timing import describe
 from layoutsmt.autotune.workers.on_ray import ray_workers
 from layoutsmt.cuda.compile import nvrtc_version
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.devices import Device, device, has_kernels
-from layoutsmt.processes import cores
+from layoutsmt.processes import HangError, LostError, Pool, ProcessWorker, Worker, cores
 
 _ACTOR_START_S = 120
 
 
 class WorkerPools(NamedTuple):
-    """`device` is the cost model's. `unused` are the GPUs of other models than `gpu`."""
+    """The `gpus` are all of the model `gpu`, and other models are idle. Estimates use `device`."""
 
     device: Device
     cpus: Pool
     gpus: Pool
     gpu: GpuModel | None
-    unused: tuple[GpuModel, ...]
+    idle_gpus: tuple[GpuModel, ...]
 
     def close(self) -> None:
         self.cpus.close()
@@ -34,27 +33,23 @@ class WorkerPools(NamedTuple):
 
 
 @contextmanager
-def open_site(
+def open_workers(
     target: Device | None, jobs: int | None = None, ray: str | None = None
 ) -> Iterator[WorkerPools]:
-    """The target defaults to the GPUs' architecture, if that has kernels."""
+    """Yields the workers for a target, which defaults to the GPUs' own if that has kernels."""
     nvrtc_version()  # Without the compiler, fail before any work is done or folder made.
     with ExitStack() as stack:
         if ray is None:
             jobs = jobs or cores()
-            cpus: Sequence[Worker] = (
-                [InlineWorker()] if jobs == 1 else [ProcessWorker() for _ in range(jobs)]
-            )
+            cpus = [ProcessWorker() if jobs > 1 else Worker() for _ in range(jobs)]
             gpus: dict[Worker, GpuModel | None] = {ProcessWorker(): describe()}
         else:
             cpus, actors = stack.enter_context(ray_workers(ray))
             cpus, gpus = cpus[:jobs], _models(actors)
-        site = _site(target, cpus, gpus)
-        stack.callback(site.close)
-        yield site
+        yield stack.enter_context(closing(_pools(target, cpus, gpus)))
 
 
-def _site(
+def _pools(
     target: Device | None, cpus: Sequence[Worker], gpus: dict[Worker, GpuModel | None]
 ) -> WorkerPools:
     # The commonest model first; by name on a tie, so that a resumed run picks the same.
@@ -71,7 +66,7 @@ def _site(
 
 
 def _models(actors: Iterable[Worker]) -> dict[Worker, GpuModel | None]:
-    """A GPU that another job holds is left out. So is a broken one, unless no other works."""
+    """Asks each actor for its GPU. A busy one has None, and so has a broken one if others work."""
     models: dict[Worker, GpuModel | None] = dict.fromkeys(actors)
     errors = []
     for actor in models:

@@ -9,8 +9,8 @@ from typing import Any
 from unittest import mock
 
 from layoutsmt.autotune.store import release
-from layoutsmt.autotune.workers.base import HangError, LostError, T, Worker
 from layoutsmt.errors import LayoutError
+from layoutsmt.processes import HangError, LostError, Reply, T, Worker, reply
 from layoutsmt.text import quote
 
 LOCAL = "local"
@@ -21,7 +21,7 @@ CHECKED_VERSION = "2.61.0"
 
 @contextmanager
 def ray_workers(address: str) -> Iterator[tuple[list[Worker], list[Worker]]]:
-    """One for each of the cluster's CPUs, and one for each of its GPUs."""
+    """Yields a worker for each of the cluster's CPUs, and one for each of its GPUs."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         ray = importlib.import_module("ray")
@@ -52,7 +52,7 @@ def ray_workers(address: str) -> Iterator[tuple[list[Worker], list[Worker]]]:
 
 
 def _start_local(ray: Any, options: Mapping[str, object]) -> None:
-    """On loopback, and with no API server.
+    """Starts a cluster on loopback, with no API server.
 
     Even with the dashboard and usage reporting off, that server asks the clouds' metadata addresses
     where it runs, and Ray has no switch for it. A cluster works as it would had the server failed.
@@ -61,36 +61,30 @@ def _start_local(ray: Any, options: Mapping[str, object]) -> None:
         ray.init(LOCAL, include_dashboard=False, _node_ip_address="127.0.0.1", **options)
 
 
-def _serve(expected: str, function: Callable[..., T], args: Sequence[Any]) -> tuple[Any, Any]:
-    """An error travels as a value, since Ray would wrap it in one of its own."""
-    try:
-        if release() != expected:
-            raise LayoutError("a Ray node has another version of layoutsmt; install this one there")
-        return function(*args), None
-    except Exception as error:
-        return None, error
+def _serve(expected: str, function: Callable[..., T], args: Sequence[Any]) -> Reply:
+    """Runs a call on a node. An error is returned, since Ray would wrap it in one of its own."""
+    if release() == expected:
+        return reply(function, args)
+    return None, LayoutError("a Ray node has another version of layoutsmt; install this one there")
 
 
 class _Server:
-    def serve(self, *call: Any) -> tuple[Any, Any]:
+    def serve(self, *call: Any) -> Reply:
         return _serve(*call)
 
 
 class _RayWorker(Worker):
     def __init__(self, ray: Any) -> None:
-        super().__init__()
         self._ray = ray
 
-    def _result(self, future: Any, deadline_s: float | None) -> Any:
+    def _await(self, future: Any, deadline_s: float | None) -> Reply:
         try:
-            value, error = self._ray.get(future, timeout=deadline_s)
+            received: Reply = self._ray.get(future, timeout=deadline_s)
         except self._ray.exceptions.GetTimeoutError:
             raise HangError from None
         except self._ray.exceptions.RayError:
             raise LostError from None
-        if error:
-            raise error
-        return value
+        return received
 
 
 class _Tasks(_RayWorker):
@@ -100,12 +94,11 @@ class _Tasks(_RayWorker):
         if future := self._future:
             self._ray.cancel(future, force=True)
 
-    def _call(self, function: Callable[..., T], args: Sequence[Any], deadline_s: float | None) -> T:
+    def _call(self, function: Callable[..., T], args: Any, deadline_s: float | None) -> Reply:
         task = self._ray.remote(num_cpus=1, max_retries=0)(_serve)
         self._future = task.remote(release(), function, args)
-        value: T = self._result(self._future, deadline_s)
-        self._future = None
-        return value
+        received, self._future = self._await(self._future, deadline_s), None
+        return received
 
 
 class _Actor(_RayWorker):
@@ -116,9 +109,7 @@ class _Actor(_RayWorker):
         if actor:
             self._ray.kill(actor)
 
-    def _call(self, function: Callable[..., T], args: Sequence[Any], deadline_s: float | None) -> T:
-        actor = self._actor = (
-            self._actor or self._ray.remote(num_cpus=0, num_gpus=1)(_Server).remote()
-        )
-        value: T = self._result(actor.serve.remote(release(), function, args), deadline_s)
-        return value
+    def _call(self, function: Callable[..., T], args: Any, deadline_s: float | None) -> Reply:
+        actor = self._actor or self._ray.remote(num_cpus=0, num_gpus=1)(_Server).remote()
+        self._actor = actor
+        return self._await(actor.serve.remote(release(), function, args), deadline_s)
