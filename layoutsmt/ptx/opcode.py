@@ -9,7 +9,6 @@
 
 import re
 from collections.abc import Container
-from dataclasses import dataclass, field
 from functools import lru_cache
 
 _SPACES = {
@@ -22,28 +21,22 @@ _VECTORS = {"v2": 2, "v4": 4, "v8": 8, "x2": 2, "x4": 4}
 _ACCESSES = ("ld", "st", "ldmatrix", "stmatrix", "atom", "red", "wmma.load", "wmma.store")
 
 
-@dataclass(frozen=True, slots=True)
-class Opcode:
-    """A mnemonic and its modifiers. Any word parses: the simulator decides which it knows.
+class Opcode(str):
+    """An opcode's text, with its mnemonic and modifiers. The simulator decides which it knows.
 
     `modifiers` are all the words after the mnemonic, in the order written. `space` is the first
-    state space among them, or "" for a generic address. `vector` is 4 for `.v4` or `.x4`.
+    state space among them, or "" for a generic address. `type_name` is the last of `types`, which
+    is that of the source operands, or "". `vector` is 4 for `.v4` or `.x4`.
     """
 
-    text: str
-    mnemonic: str = field(compare=False)
-    modifiers: tuple[str, ...] = field(compare=False)
-    space: str = field(compare=False)
-    types: tuple[str, ...] = field(compare=False)
-    vector: int = field(compare=False)
-
-    def __str__(self) -> str:
-        return self.text
-
-    @property
-    def type_name(self) -> str:
-        """The last type, which is that of the source operands, or "" if it has none."""
-        return self.types[-1] if self.types else ""
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.mnemonic, *modifiers = text.split(".")
+        self.modifiers = tuple(modifiers)
+        self.space = next(filter(None, map(_SPACES.get, modifiers)), "")
+        self.types = tuple(filter(_TYPE.fullmatch, modifiers))
+        self.type_name = self.types[-1] if self.types else ""
+        self.vector = next(filter(None, map(_VECTORS.get, modifiers)), 1)
 
     @property
     def is_access(self) -> bool:
@@ -56,7 +49,7 @@ class Opcode:
 
     def is_a(self, *names: str) -> bool:
         """Whether it begins with the whole words of one of the names, such as "cp.async.bulk"."""
-        return any(self.text == name or self.text.startswith(f"{name}.") for name in names)
+        return any(self == name or self.startswith(f"{name}.") for name in names)
 
     def has(self, *modifiers: str) -> bool:
         """Whether it has any of these modifiers, in any position."""
@@ -75,10 +68,4 @@ class Opcode:
         return parse_opcode(".".join((self.mnemonic, *words)))
 
 
-@lru_cache(maxsize=4096)
-def parse_opcode(text: str) -> Opcode:
-    mnemonic, *modifiers = text.split(".")
-    space = next(filter(None, map(_SPACES.get, modifiers)), "")
-    types = tuple(filter(_TYPE.fullmatch, modifiers))
-    vector = next(filter(None, map(_VECTORS.get, modifiers)), 1)
-    return Opcode(text, mnemonic, tuple(modifiers), space, types, vector)
+parse_opcode = lru_cache(maxsize=4096)(Opcode)

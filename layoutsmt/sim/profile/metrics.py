@@ -105,9 +105,16 @@ class Metrics:
 
 @dataclass(frozen=True, slots=True)
 class InstructionMetrics:
+    """The metrics of one PTX instruction, over all its executions."""
+
     site: Site
     location: Location | None
     metrics: Metrics
+
+    @property
+    def figures(self) -> Metrics:
+        """An alias of `metrics`, which is part of the public interface."""
+        return self.metrics
 
 
 @dataclass(frozen=True, slots=True)
