@@ -57,13 +57,22 @@ class Dataflow:
         self.cfg = ControlFlowGraph(statements)
         self._predicate_slices: dict[frozenset[int], list[Statement]] = {}
 
-    def is_used(self, result: Entity | None) -> bool:
-        """Whether another operand names a load's result. Compilers pad vectors with spare ones."""
-        return self._mentions[result] > 1
+    @cached_property
+    def mentions(self) -> Counter[Entity | None]:
+        """The number of operands that name each register. A load's unused result has only one."""
+        return Counter(entity for statement in self.statements for entity in statement.entities())
 
-    def is_cas_guess(self, result: Entity | None) -> bool:
-        """Whether a load's result is what an `atom.cas` expects, which finds out a stale one."""
-        return result in self._cas_guesses
+    @cached_property
+    def cas_guesses(self) -> set[Hashable]:
+        """The compare operands of `atom.cas`. Loading one is no race: a stale one is retried."""
+
+        def origins(value: Hashable) -> Iterator[Entity]:
+            writers = (self.statements[at] for at in self._writers[value])
+            moves = (x for x in writers if x.opcode.mnemonic == "mov" and len(x.operands) == 2)
+            return filter(None, (x.find(x.operands[1]) for x in moves if x.find(x.operands[0])))
+
+        swaps = (x for x in self.statements if x.opcode.has("cas") and len(x.operands) == 4)
+        return reachable(filter(None, (x.find(x.operands[2]) for x in swaps)), origins)
 
     def data_dependence(self) -> Dependence:
         """Taints all that is loaded, and follows it through registers and branches."""
@@ -120,7 +129,7 @@ class Dataflow:
         }
 
     def predicate_inputs(self, indexes: frozenset[int]) -> set[Hashable]:
-        """Returns the parameters, loads and special registers that their predicates come from."""
+        """Returns the parameters, loads and special registers in these statements' predicates."""
         inputs: set[Hashable] = set()
         for x in self._predicate_slice(indexes):
             inputs |= {name.text for name in names_in(x.operands) if not x.find(name)}
@@ -129,14 +138,14 @@ class Dataflow:
         return inputs
 
     def predicates_take_remainder(self, indexes: frozenset[int]) -> bool:
-        """Whether their predicates come from a remainder, such as `count & 3` or `count % 3`."""
+        """Whether these statements' predicates depend on a remainder, such as `count % 3`."""
         return any(
             x.opcode.is_a(*_REMAINDERS) and isinstance(x.operands[-1], Number)
             for x in self._predicate_slice(indexes)
         )
 
     def chosen_by_arguments(self) -> set[int]:
-        """Returns the accesses whose address is a `selp` of per-thread values, by the arguments."""
+        """Returns the accesses whose per-thread address is picked by a `selp` on the arguments."""
         numbered = list(enumerate(self.statements))
         by_thread = self._derived(at for at, x in numbered if _names_any(x, "%tid", "%laneid"))
         # A register with several writers may change from one iteration of a loop to the next.
@@ -197,20 +206,6 @@ class Dataflow:
     @cached_property
     def _writers(self) -> dict[Hashable, set[int]]:
         return _by_value(effect.writes for effect in self._effects)
-
-    @cached_property
-    def _mentions(self) -> Counter[Entity | None]:
-        return Counter(entity for statement in self.statements for entity in statement.entities())
-
-    @cached_property
-    def _cas_guesses(self) -> set[Hashable]:
-        def origins(value: Hashable) -> Iterator[Entity]:
-            writers = (self.statements[at] for at in self._writers[value])
-            moves = (x for x in writers if x.opcode.mnemonic == "mov" and len(x.operands) == 2)
-            return filter(None, (x.find(x.operands[1]) for x in moves if x.find(x.operands[0])))
-
-        swaps = (x for x in self.statements if x.opcode.has("cas") and len(x.operands) == 4)
-        return reachable(filter(None, (x.find(x.operands[2]) for x in swaps)), origins)
 
     def _derived(self, indexes: Iterable[int]) -> set[Hashable]:
         """Returns the values that these statements write, and all that is computed from them."""

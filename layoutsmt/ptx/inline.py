@@ -94,7 +94,7 @@ def read_call(statement: Statement) -> CallOperands:
 
 @dataclass(slots=True)
 class _PointerCall:
-    """An indirect call, now at `index`, for pointers to none of the first `tried` targets."""
+    """An indirect call at `index`, which has been tested against the first `tried` targets."""
 
     index: int
     tried: int = 0
@@ -191,7 +191,7 @@ class _Inliner:
 
 
 def _trial(statement: Statement, function: PtxFunction) -> tuple[list[Statement], Statement]:
-    """Returns a test and a call for the lanes that point at `function`, and the others' call."""
+    """Peels `if (pointer == function) function()` off an indirect call, and returns the rest."""
     target, matches = Name("call target"), Name("call matches")
     scope = Scope(statement.scope, {target.text: function})
     scope.names[matches.text] = Register(scope, matches.text, "pred")
@@ -204,14 +204,13 @@ def _trial(statement: Statement, function: PtxFunction) -> tuple[list[Statement]
 
 
 def _bound(statement: Statement, call: CallOperands) -> list[Variable]:
-    return [_variable(statement, item) for item in (*call.results, *call.arguments)]
-
-
-def _variable(call: Statement, operand: Operand) -> Variable:
-    found = call.find(operand)
-    if not isinstance(found, Variable) or found.space != "local":
-        raise unsupported(call.line, "a call with operands that are not .param variables")
-    return found
+    """Returns the `.param` variables that hold a call's results and arguments."""
+    operands = (*call.results, *call.arguments)
+    found = map(statement.find, operands)
+    bound = [item for item in found if isinstance(item, Variable) and item.space == "local"]
+    if len(bound) < len(operands):
+        raise unsupported(statement.line, "a call with operands that are not .param variables")
+    return bound
 
 
 def _jump(statement: Statement, index: int) -> Statement:

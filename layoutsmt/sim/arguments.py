@@ -15,6 +15,7 @@ from layoutsmt.sim.machine.tma import TENSOR_MAP_BYTES, TensorMap
 from layoutsmt.text import quote
 
 Argument = Array | TensorMap | int | float | np.generic
+_Integer = int | np.integer | np.bool_
 
 _POINTER_TYPES = ("u64", "s64", "b64")
 
@@ -56,14 +57,11 @@ def bind(
                 continue
             _require_pointer(name, "a tensor map", param)
             address = symbols.memory.map(name, poison(TENSOR_MAP_BYTES))
-            tensor_maps[address] = value
-            encoded = address.to_bytes(param.size_bytes, "little")
+            tensor_maps[address], value = value, address
         elif isinstance(value, np.ndarray):
             _require_pointer(name, "an array", param)
-            address = symbols.memory.map(name, _array_bytes(name, value))
-            encoded = address.to_bytes(param.size_bytes, "little")
-        else:
-            encoded = _scalar_bytes(name, value, param)
+            value = symbols.memory.map(name, _array_bytes(name, value))
+        encoded = _scalar_bytes(name, value, param)
         params.data[offset : offset + len(encoded)] = np.frombuffer(encoded, np.uint8)
     return params, tensor_maps
 
@@ -91,8 +89,7 @@ def _array_bytes(name: str, array: Array) -> Array:
 
 def _scalar_bytes(name: str, value: object, param: Variable) -> bytes:
     type_name = param.type_name if param.count is None else ""
-    is_integer = isinstance(value, int | np.integer | np.bool_)
-    if isinstance(value, int | np.integer | np.bool_) and type_name[:1] in ("u", "s", "b"):
+    if isinstance(value, _Integer) and type_name[:1] in ("u", "s", "b"):
         # Compilers declare signed parameters as unsigned, so either reading is accepted.
         bits = 8 * param.size_bytes
         if not -(2 ** (bits - 1)) <= int(value) < 2**bits:
@@ -107,6 +104,5 @@ def _scalar_bytes(name: str, value: object, param: Variable) -> bytes:
     takes_bits = type_name[:1] in ("", "b") or param.size_bytes == 2
     if isinstance(value, np.generic) and takes_bits and value.nbytes == param.size_bytes:
         return np.asarray(value).tobytes()
-    raise ArgumentTypeError(
-        name, "an integer" if is_integer else f"a {type(value).__name__}", param
-    )
+    what = "an integer" if isinstance(value, _Integer) else f"a {type(value).__name__}"
+    raise ArgumentTypeError(name, what, param)

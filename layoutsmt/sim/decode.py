@@ -12,12 +12,12 @@ from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Entity, Kernel, Name, Register, Statement, elements
 from layoutsmt.sim.isa import find_decoder
 from layoutsmt.sim.isa.instruction import (
+    EXIT,
+    Aligned,
     Batch,
-    Collective,
     DecodedInstruction,
     Elementwise,
     Exchange,
-    Jump,
     Mergeable,
 )
 from layoutsmt.sim.isa.operands import Operands
@@ -33,7 +33,7 @@ _MAX_BATCH = 64
 
 @dataclass(frozen=True, slots=True)
 class DecodedKernel:
-    """Has an instruction for each node of `cfg`. `runs` are the accesses that ptxas may merge."""
+    """A kernel's instructions, one per node of `cfg`. ptxas may vectorize each of the `runs`."""
 
     instructions: tuple[DecodedInstruction, ...]
     cfg: ControlFlowGraph
@@ -49,16 +49,15 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
         operands, line = Operands(statement, symbols, dataflow), statement.line
         predicate = operands.reader(statement.predicate, "pred") if statement.predicate else None
         action = decoders[statement.opcode](operands)
-        members = action.members if isinstance(action, Collective | Exchange) else None
-        exchange = action if isinstance(action, Exchange) else None
+        collective = action if isinstance(action, Aligned | Exchange) else None
         if isinstance(action, Elementwise):
             arithmetic[index] = action
         if isinstance(action, Mergeable):
             sites[index] = action.site
-        if isinstance(action, Collective | Exchange | Elementwise | Mergeable):
+        if isinstance(action, Aligned | Exchange | Elementwise | Mergeable):
             action = action.execute
         sources = tuple(map(symbols.slot, _consumed(statement))) if has_wgmma else ()
-        instructions.append(DecodedInstruction(line, predicate, members, action, sources, exchange))
+        instructions.append(DecodedInstruction(line, predicate, action, collective, sources))
     # Beside a wgmma, each instruction's sources must be checked as it runs. A jump into the middle
     # of a batch runs the rest singly.
     for group in _independent_groups(kernel.statements, {} if has_wgmma else arithmetic):
@@ -67,7 +66,7 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
             instructions[group[0]] = replace(instructions[group[0]], batch=batch)
     # A thread that runs off the end exits.
     last_line = instructions[-1].line if instructions else kernel.line
-    instructions.append(DecodedInstruction(last_line, None, None, Jump(None)))
+    instructions.append(DecodedInstruction(last_line, None, EXIT))
     cfg = dataflow.cfg
     _ = cfg.loops  # Refuses too deep a nest now, whether or not a warp ever diverges.
     return DecodedKernel(tuple(instructions), cfg, tuple(find_runs(cfg, sites)) if sites else ())
@@ -75,22 +74,17 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
 
 def _decoders(kernel: Kernel) -> dict[Opcode, Decoder]:
     """Finds the decoder of each opcode in the kernel. Those that have none are refused together."""
-    decoders: dict[Opcode, Decoder] = {}
-    refused: dict[str, int] = {}
+    first_lines: dict[Opcode, int] = {}
     for statement in kernel.statements:
-        opcode = statement.opcode
-        if opcode not in decoders and opcode.text not in refused:
-            if decoder := find_decoder(opcode):
-                decoders[opcode] = decoder
-            else:
-                refused[opcode.text] = statement.line
-    if refused:
+        first_lines.setdefault(statement.opcode, statement.line)
+    decoders = {opcode: decoder for opcode in first_lines if (decoder := find_decoder(opcode))}
+    if refused := {x.text: line for x, line in first_lines.items() if x not in decoders}:
         raise UnknownOpcodesError(refused)
     return decoders
 
 
 def _consumed(statement: Statement) -> list[Register]:
-    """Returns the registers whose values it needs at once. A move only renames a value."""
+    """Returns the source registers that must be ready at issue. A `mov` only renames one."""
     sources = statement.operands[1:]
     if statement.opcode.mnemonic == "mov" and all(isinstance(x, Name) for x in sources):
         return []
@@ -117,7 +111,7 @@ def _independent_groups(
 
 
 def _batch(parts: Sequence[Elementwise]) -> Batch:
-    """Joins them into one numpy call, since a call on 32 values is nearly all overhead."""
+    """Joins instructions into one numpy call, since a call on 32 values is nearly all overhead."""
     function, writes = parts[0].function, [part.write for part in parts]
     columns = list(zip(*(part.reads for part in parts), strict=True))
 

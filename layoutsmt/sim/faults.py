@@ -6,7 +6,6 @@ from typing import Literal
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.debug_info import Locations
-from layoutsmt.ptx.types import Addresses, Array
 from layoutsmt.sim.lanes import Dim3
 
 FaultKind = Literal[
@@ -71,7 +70,7 @@ def _place(source: str | None, line: int) -> str:
 class FatalFaultError(Exception):
     """A fault that ends the launch. Whoever catches it knows the line and the warp.
 
-    Memory knows only which `address` is bad, so its caller is asked to `blame` a lane.
+    Memory knows only which `address` is bad, so its caller fills in the `lane`.
     """
 
     def __init__(
@@ -89,9 +88,6 @@ class FatalFaultError(Exception):
         self.lane: int | None = None
         self.other_line = other_line
         self.threads = threads
-
-    def blame(self, lanes: Array, addresses: Addresses) -> None:
-        self.lane = int(lanes[(addresses == self.address).argmax()])
 
 
 class FaultLog:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from layoutsmt.hardware.banks import WARP_LANES
 
 Dim3 = tuple[int, int, int]
+_Number = TypeVar("_Number", int, NDArray[Any])
 
 WARPGROUP_WARPS = 4
 LANE_IDS = np.arange(WARP_LANES)
@@ -41,7 +43,7 @@ def to_bits(mask: NDArray[np.bool_]) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
 
-def coordinates(number: int, shape: Dim3) -> Dim3:
+def coordinates(number: _Number, shape: Dim3) -> tuple[_Number, _Number, _Number]:
     """Returns the (x, y, z) of a thread, block or cluster that is numbered with x fastest."""
     return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
 

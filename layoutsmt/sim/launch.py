@@ -22,13 +22,7 @@ from layoutsmt.sim.machine.hierarchy import Cluster, LaunchState
 from layoutsmt.sim.machine.setmaxnreg import REGISTER_COUNTS, SM_REGISTERS
 from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.sim.profile.counters import Profiler
-from layoutsmt.sim.profile.metrics import (
-    InstructionMetrics,
-    LineMetrics,
-    Merge,
-    Observer,
-    by_line,
-)
+from layoutsmt.sim.profile.metrics import InstructionMetrics, LineMetrics, Merge, Observer, by_line
 from layoutsmt.sim.profile.vectorize import merges
 from layoutsmt.sim.scheduler import StepBudget, run_cluster
 from layoutsmt.text import quote
@@ -145,7 +139,7 @@ def run_kernel(
 def _run_grid(
     kernel: DecodedKernel, launch: LaunchState, budget: StepBudget, clusters: Iterable[int]
 ) -> int:
-    """Returns the number of blocks that it started."""
+    """Runs the clusters until a fatal fault, and returns the number of blocks that it started."""
     size, started = math.prod(launch.cluster), 0
     try:
         for number in clusters:
@@ -181,10 +175,10 @@ def _shape(name: str, value: object, limits: Dim3) -> Dim3:
     extents = value if isinstance(value, tuple | list) else (value,)
     if not 1 <= len(extents) <= 3:
         raise LayoutError(f"{name} must have one to three extents, not {len(extents)}")
-    x, y, z = (checked_count(f"an extent of {name}", item, 1) for item in (*extents, 1, 1)[:3])
-    if any(extent > limit for extent, limit in zip((x, y, z), limits, strict=True)):
+    shape = _padded([checked_count(f"an extent of {name}", item, 1) for item in extents])
+    if any(extent > limit for extent, limit in zip(shape, limits, strict=True)):
         raise LayoutError(f"{name} exceeds the largest extents, {limits}")
-    return x, y, z
+    return shape
 
 
 def _check_directives(kernel: Kernel, block: Dim3) -> None:
@@ -219,9 +213,8 @@ def _entry_registers(kernel: Kernel, block: Dim3) -> int:
     """Returns the most registers that a thread can start with. ptxas may give it fewer."""
     directives = kernel.directives
     if ".maxnreg" in directives:
-        return min(
-            round_up(directives[".maxnreg"][0], REGISTER_COUNTS.step), _register_share(block, 1)
-        )
+        limit = round_up(directives[".maxnreg"][0], REGISTER_COUNTS.step)
+        return min(limit, _register_share(block, 1))
     if bounds := directives.get(".maxntid") or directives.get(".reqntid"):
         return _register_share(bounds, *directives.get(".minnctapersm", (1,)))
     return _register_share(block, 1)
@@ -234,6 +227,6 @@ def _register_share(block: tuple[int, ...], blocks_per_sm: int) -> int:
     return max(fitting, default=REGISTER_COUNTS.start)
 
 
-def _padded(values: tuple[int, ...]) -> Dim3:
+def _padded(values: Sequence[int]) -> Dim3:
     x, y, z = (*values, 1, 1, 1)[:3]
     return x, y, z

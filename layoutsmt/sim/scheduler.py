@@ -21,7 +21,6 @@ from layoutsmt.sim.isa.instruction import (
     DecodedInstruction,
     Exchange,
     Jump,
-    Switch,
     Wait,
     run_exchange,
 )
@@ -58,7 +57,7 @@ class _Path:
 
 
 class _Stalled(NamedTuple):
-    """A path at a shuffle or the like. `lanes` run it, and it also needs `absent_bits`."""
+    """A path whose `lanes` are at a shuffle or vote that also names the lanes `absent_bits`."""
 
     path: _Path
     line: int
@@ -206,7 +205,7 @@ class _WarpRunner:
         return woke or self._budget.used > start
 
     def time_out(self) -> bool:
-        """Abandons the waits that allow it, and says whether there were any."""
+        """Fails the warp's mbarrier waits, as a time-out does, and says whether there were any."""
         found = False
         for path in self._paths:
             if path.wait and path.wait.time_out:
@@ -252,11 +251,11 @@ class _WarpRunner:
         return None
 
     def _find_meeting(self) -> list[_Stalled] | None:
-        """Finds paths at different instructions of one opcode that lack only each other."""
+        """Finds divergent paths at shuffles or votes of one opcode that wait for each other."""
         by_opcode: dict[Opcode, list[_Stalled]] = {}
         for path in self._paths:
             instruction = self._instructions[path.index]
-            if not path.wait and (exchange := instruction.exchange):
+            if not path.wait and isinstance(exchange := instruction.collective, Exchange):
                 lanes, absent_bits = self._enabled(instruction, path), self._absent_bits(path)
                 if absent_bits:
                     stalled = _Stalled(path, instruction.line, exchange, lanes, absent_bits)
@@ -264,7 +263,7 @@ class _WarpRunner:
         return next(filter(None, map(_self_sufficient, by_opcode.values())), None)
 
     def _meet(self, meeting: Sequence[_Stalled]) -> None:
-        """Runs their exchange, as sm_70 on does even where lanes skipped the earlier by mistake."""
+        """Runs one exchange across divergent paths, as sm_70 on does even if lanes skipped one."""
         warp, log = self.warp, self.warp.launch.log
         for one, other in permutations(meeting, 2):
             are_partners = one.absent_bits & other.lanes.bits
@@ -300,17 +299,17 @@ class _WarpRunner:
         """Returns the lanes that the path's next instruction needs, and that are elsewhere."""
         elsewhere = self.warp.live_bits & ~path.lanes.bits
         instruction = self._instructions[path.index]
-        if not elsewhere or instruction.members is None:
+        if not elsewhere or instruction.collective is None:
             return 0
         lanes = self._enabled(instruction, path)
-        return elsewhere & instruction.members(self.warp, lanes) if lanes.bits else 0
+        return elsewhere & instruction.collective.members(self.warp, lanes) if lanes.bits else 0
 
     def _enabled(self, instruction: DecodedInstruction, path: _Path) -> Lanes:
         predicate = instruction.predicate
         return path.lanes if predicate is None else path.lanes.where(predicate(self.warp))
 
     def _advance(self, path: _Path) -> None:
-        """Runs to the next jump or wait; in a diverged warp, where paths may meet, one step."""
+        """Runs to the next jump or wait. A diverged warp takes one step, as it may reconverge."""
         warp, log = self.warp, self.warp.launch.log
         is_diverged = len(self._paths) > 1
         while True:
@@ -326,9 +325,6 @@ class _WarpRunner:
                 if instruction.sources and warp.accumulators.pending:
                     _check_sources(warp, lanes, instruction)
                 if isinstance(instruction.effect, Jump):
-                    self._jump(path, lanes, instruction.effect.target)
-                    return
-                if isinstance(instruction.effect, Switch):
                     for part, target in instruction.effect.split(warp, lanes):
                         self._jump(path, part, target)
                     return

@@ -108,3 +108,15 @@ def test_the_spare_element_of_a_vector_is_not_read(used, kinds):
         st.shared.v2.u32 [%r4], {{tid, tid}}; st.shared.u32 [%r4+8], tid;
         ld.shared.v4.u32 {{%r0, %r1, %r2, %r3}}, [%r4]; add.u32 result, %r0, {used};"""
     assert fault_kinds(body) == kinds
+
+
+def test_a_bad_constant_address_is_blamed_on_its_lane():
+    body = ".const .b32 table[20]; mov.u64 %rd0, table; mad.wide.u32 %rd0, lane, 4, %rd0;"
+    (fault,) = run_body(f"{body} ld.const.u32 result, [%rd0];")[0].faults
+    assert (fault.kind, fault.threads[0].index) == ("out-of-bounds", 20)
+
+
+def test_a_constant_load_fetches_no_sectors():
+    run, out = run_body(".const .b32 table[2] = {5, 7}; ld.const.u32 result, [table+4];")
+    assert (run.faults, set(out.tolist())) == ([], {7})
+    assert [each.site.opcode for each in run.instructions] == ["st.global.u32"]

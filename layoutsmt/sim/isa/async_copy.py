@@ -4,7 +4,7 @@ A copy may write its destination at any time between its issue and the wait for 
 destination is poison for all that time, and the data lands at the last moment.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -16,13 +16,12 @@ from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.instruction import Action
 from layoutsmt.sim.isa.operands import Operands
-from layoutsmt.sim.isa.spellings import decodes
+from layoutsmt.sim.isa.spellings import decodes, no_operands
 from layoutsmt.sim.lanes import Lanes, lanes_of
-from layoutsmt.sim.machine.async_groups import CommitGroups
 from layoutsmt.sim.machine.hierarchy import Block, Warp
 from layoutsmt.sim.machine.mbarriers import PendingCopy
 from layoutsmt.sim.machine.memory import GlobalMemory, Port
-from layoutsmt.sim.machine.tma import CHUNK_BYTES, TensorMap
+from layoutsmt.sim.machine.tma import CHUNK_BYTES
 from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.shadow import WarpAccess
 
@@ -81,47 +80,37 @@ def _read_padded(
     return values
 
 
-def _groups(warp: Warp, bulk: str) -> CommitGroups:
-    return warp.bulk_stores if bulk else warp.copies
-
-
-@decodes("cp.async(.bulk)?.commit_group")
-def _commit(op: Operands, bulk: str) -> Action:
-    op.take(0)
-    return lambda warp, lanes: _groups(warp, bulk).commit(lanes)
+no_operands("cp.async.commit_group", lambda warp, lanes: warp.copies.commit(lanes))
+no_operands("cp.async.bulk.commit_group", lambda warp, lanes: warp.bulk_stores.commit(lanes))
+no_operands("cp.async.wait_all", lambda warp, lanes: warp.copies.drain(lanes))
 
 
 @decodes("cp.async(.bulk)?.wait_group")
 @decodes("cp.async(.bulk).wait_group.read")
 def _wait(op: Operands, bulk: str) -> Action:
     groups_left = op.integer(op.take(1)[0], range(2**31))
-    return lambda warp, lanes: _groups(warp, bulk).wait(lanes, groups_left)
+    return lambda warp, lanes: (warp.bulk_stores if bulk else warp.copies).wait(lanes, groups_left)
 
 
-@decodes("cp.async.wait_all")
-def _wait_all(op: Operands) -> Action:
-    op.take(0)
-    return lambda warp, lanes: warp.copies.drain(lanes)
-
-
-class _BoxRequest(NamedTuple):
-    """One lane's TMA request: a box of an array, and its chunks' addresses in `block`."""
+class _BulkCopy(NamedTuple):
+    """One lane's TMA copy. It has `chunks` in `block`, and can `read` or `write` global memory."""
 
     lane: int
-    tensor_map: TensorMap
-    row: int
-    column: int
     block: Block
     chunks: Addresses
+    read: Callable[[], Bytes]
+    write: Callable[[Bytes], None]
+
+
+_BulkCopies = Callable[[Warp, Lanes], Iterator[_BulkCopy]]
 
 
 def _tile_owner(op: Operands, warp: Warp, address: int) -> Block:
     return warp.block.cluster.owner(address) if op.opcode.space == "shared::cluster" else warp.block
 
 
-def _boxes(
-    op: Operands, tensor: Operand, tile: Operand
-) -> Callable[[Warp, Lanes], Iterator[_BoxRequest]]:
+def _boxes(op: Operands, tile: Operand, tensor: Operand) -> _BulkCopies:
+    """Decodes the copy of a box of a tensor map."""
     if not isinstance(tensor, Address) or len(tensor.coordinates) != 2:
         raise op.error("needs a tensor map with two coordinates, such as [%rd1, {%r1, %r2}]")
     read_map = op.address(Address(tensor.base, tensor.offset_bytes), generic=True)
@@ -129,7 +118,7 @@ def _boxes(
     read_column, read_row = (op.reader(item, "s32") for item in tensor.coordinates)
     read_tile = op.address(tile)
 
-    def boxes(warp: Warp, lanes: Lanes) -> Iterator[_BoxRequest]:
+    def boxes(warp: Warp, lanes: Lanes) -> Iterator[_BulkCopy]:
         for lane in lanes.ids.tolist():
             tensor_map = warp.launch.tensor_maps.get(int(read_map(warp)[lane]))
             if tensor_map is None:
@@ -155,49 +144,25 @@ def _boxes(
                     f"TMA's innermost coordinate is {column}, or {start_bytes} bytes, which is "
                     f"not a multiple of {CHUNK_BYTES}",
                 )
-            yield _BoxRequest(
-                lane, tensor_map, row, column, block, tensor_map.shared_chunks(address)
-            )
+            # From the CUDA C++ Programming Guide, on negative indices and out of bounds.
+            if op.opcode.space == "global" and min(row, column) < 0:
+                raise FatalFaultError(
+                    "out-of-bounds",
+                    f"a TMA store starts at row {row}, column {column}; only a load may "
+                    "have a negative coordinate",
+                )
+            read = partial(tensor_map.read_box, row, column)
+            write = partial(tensor_map.write_box, row, column)
+            yield _BulkCopy(lane, block, tensor_map.shared_chunks(address), read, write)
 
     return boxes
 
 
-@decodes(f"{_TMA}.shared::cta.{_FROM_GLOBAL}")
-@decodes(f"{_TMA}.shared::cluster.{_FROM_GLOBAL}{_MULTICAST}")
-def _load_tensor(op: Operands) -> Action:
-    tile, tensor, barrier, *mask = op.take(4 if op.opcode.has("multicast::cluster") else 3)
-    boxes, deliver = _boxes(op, tensor, tile), _delivery(op, barrier, mask)
+def _spans(op: Operands, tile: Operand, span: Operand, size: Operand) -> _BulkCopies:
+    """Decodes the copy of contiguous bytes."""
+    read_tile, read_span, read_size = op.address(tile), op.address(span), op.reader(size, "u32")
 
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        for box in boxes(warp, lanes):
-            values = box.tensor_map.read_box(box.row, box.column)
-            deliver(warp, box.lane, box.block, box.chunks, values)
-
-    return execute
-
-
-@decodes(f"cp.async.bulk.shared::cta.global.{_TRACKED}")
-@decodes(f"cp.async.bulk.shared::cluster.global.{_TRACKED}{_MULTICAST}")
-def _load_bytes(op: Operands) -> Action:
-    target, source, size, barrier, *mask = op.take(5 if op.opcode.has("multicast::cluster") else 4)
-    spans, deliver = _spans(op, target, source, size), _delivery(op, barrier, mask)
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        for lane, chunks, sources in spans(warp, lanes):
-            block = _tile_owner(op, warp, int(chunks[0]))
-            deliver(warp, lane, block, chunks, warp.launch.memory.load(sources, CHUNK_BYTES))
-
-    return execute
-
-
-def _spans(
-    op: Operands, target: Operand, source: Operand, size: Operand
-) -> Callable[[Warp, Lanes], Iterator[tuple[int, Addresses, Addresses]]]:
-    """Decodes a bulk copy into each lane that copies, with its chunks' addresses at both ends."""
-    read_target, read_source = op.address(target), op.address(source)
-    read_size = op.reader(size, "u32")
-
-    def spans(warp: Warp, lanes: Lanes) -> Iterator[tuple[int, Addresses, Addresses]]:
+    def spans(warp: Warp, lanes: Lanes) -> Iterator[_BulkCopy]:
         for lane in lanes.where(read_size(warp) != 0).ids.tolist():
             size_bytes = int(read_size(warp)[lane])
             if size_bytes > len(warp.block.shared.data):
@@ -207,27 +172,36 @@ def _spans(
                 message = f"a bulk copy of {size_bytes} bytes is not a multiple of {CHUNK_BYTES}"
                 raise FatalFaultError("misaligned", message)
             offsets = np.arange(0, size_bytes, CHUNK_BYTES)
-            yield lane, read_target(warp)[lane] + offsets, read_source(warp)[lane] + offsets
+            chunks, addresses = read_tile(warp)[lane] + offsets, read_span(warp)[lane] + offsets
+            read = partial(warp.launch.memory.load, addresses, CHUNK_BYTES)
+            write = partial(warp.launch.memory.store, addresses)
+            yield _BulkCopy(lane, _tile_owner(op, warp, int(chunks[0])), chunks, read, write)
 
     return spans
 
 
-def _delivery(
-    op: Operands, barrier: Operand, mask: Sequence[Operand]
-) -> Callable[[Warp, int, Block, Addresses, Bytes], None]:
-    """Decodes how a lane's load starts: into one block, or by multicast into each of a mask."""
-    read_barrier = op.address(barrier)
-    read_mask = op.reader(mask[0], "b16") if mask else None
+@decodes(f"{_TMA}.shared::cta.{_FROM_GLOBAL}")
+@decodes(f"{_TMA}.shared::cluster.{_FROM_GLOBAL}{_MULTICAST}")
+@decodes(f"cp.async.bulk.shared::cta.global.{_TRACKED}")
+@decodes(f"cp.async.bulk.shared::cluster.global.{_TRACKED}{_MULTICAST}")
+def _bulk_load(op: Operands) -> Action:
+    """Decodes a TMA load into one block, or by multicast into each block of a mask."""
+    is_tensor, multicasts = op.opcode.has("tensor"), op.opcode.has("multicast::cluster")
+    operands = op.take((3 if is_tensor else 4) + multicasts)
+    copies = _boxes(op, *operands[:2]) if is_tensor else _spans(op, *operands[:3])
+    read_barrier = op.address(operands[2 if is_tensor else 3])
+    read_mask = op.reader(operands[-1], "b16") if multicasts else None
 
-    def deliver(warp: Warp, lane: int, named: Block, chunks: Addresses, values: Bytes) -> None:
-        address = int(read_barrier(warp)[lane])
-        for block in _receivers(warp, int(read_mask(warp)[lane])) if read_mask else [named]:
-            shift = block.window - named.window
-            mbarrier = block.mbarriers.at(warp.clock, 1 << lane, address + shift)
-            access = _bulk_access(warp, lane, op.line, block, chunks + shift)
-            mbarrier.track(_begin_load(warp, block, access, values))
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        for lane, named, chunks, read, _ in copies(warp, lanes):
+            values, address = read(), int(read_barrier(warp)[lane])
+            for block in _receivers(warp, int(read_mask(warp)[lane])) if read_mask else [named]:
+                shift = block.window - named.window
+                mbarrier = block.mbarriers.at(warp.clock, 1 << lane, address + shift)
+                access = _bulk_access(warp, lane, op.line, block, chunks + shift)
+                mbarrier.track(_begin_load(warp, block, access, values))
 
-    return deliver
+    return execute
 
 
 def _receivers(warp: Warp, mask: int) -> list[Block]:
@@ -244,35 +218,39 @@ def _bulk_access(warp: Warp, lane: int, line: int, block: Block, chunks: Address
 
 
 def _begin_load(warp: Warp, block: Block, access: WarpAccess, values: Bytes) -> PendingCopy:
-    """Starts a TMA load into a block."""
     block.shared.begin_copy(access, values)
-    if block is not warp.block:
-        block.incoming_copy_lines.append(access.line)
+    incoming_lines = [] if block is warp.block else block.incoming_copy_lines
+    incoming_lines.append(access.line)
 
     def land(orderer: int) -> None:
         block.shared.land_copy(access, values, orderer)
-        if block is not warp.block:
-            block.incoming_copy_lines.remove(access.line)
+        incoming_lines.remove(access.line)
 
     return PendingCopy(values.size, land, warp.clock.release_relaxed(1 << int(access.lanes[0])))
 
 
 @decodes(f"{_TMA}.global.shared::cta{_TILE}.bulk_group")
-def _store_tensor(op: Operands) -> Action:
-    tensor, tile = op.take(2)
-    boxes = _boxes(op, tensor, tile)
+@decodes("cp.async.bulk.global.shared::cta.bulk_group")
+def _bulk_store(op: Operands) -> Action:
+    is_tensor = op.opcode.has("tensor")
+    target, tile, *size = op.take(2 if is_tensor else 3)
+    copies = _boxes(op, tile, target) if is_tensor else _spans(op, tile, target, *size)
+
+    def begin(warp: Warp, copy: _BulkCopy) -> None:
+        if not is_tensor:
+            copy.read()  # It is written at the wait, but a bad address is this instruction's fault.
+        access = _bulk_access(warp, copy.lane, op.line, copy.block, copy.chunks)
+        values, end_read = copy.block.shared.begin_async_read(access)
+
+        def complete(due: Lanes) -> None:
+            end_read(None)
+            copy.write(values)
+
+        warp.bulk_stores.issue(lanes_of(1 << copy.lane), complete)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        for box in boxes(warp, lanes):
-            # From the CUDA C++ Programming Guide, on negative indices and out of bounds.
-            if min(box.row, box.column) < 0:
-                raise FatalFaultError(
-                    "out-of-bounds",
-                    f"a TMA store starts at row {box.row}, column {box.column}; only a load may "
-                    "have a negative coordinate",
-                )
-            write = partial(box.tensor_map.write_box, box.row, box.column)
-            _begin_store(warp, box.lane, op.line, box.chunks, write)
+        for copy in copies(warp, lanes):
+            begin(warp, copy)
 
     return execute
 
@@ -289,28 +267,3 @@ def _prefetch_bytes(op: Operands) -> Action:
             raise FatalFaultError("misaligned", message)
 
     return execute
-
-
-@decodes("cp.async.bulk.global.shared::cta.bulk_group")
-def _store_bytes(op: Operands) -> Action:
-    spans = _spans(op, *op.take(3))
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        for lane, targets, chunks in spans(warp, lanes):
-            # The bytes are written at the wait, but a bad address is this instruction's fault.
-            warp.launch.memory.load(targets, CHUNK_BYTES)
-            _begin_store(warp, lane, op.line, chunks, partial(warp.launch.memory.store, targets))
-
-    return execute
-
-
-def _begin_store(
-    warp: Warp, lane: int, line: int, chunks: Addresses, write: Callable[[Bytes], None]
-) -> None:
-    read = warp.block.shared.begin_async_read(_bulk_access(warp, lane, line, warp.block, chunks))
-
-    def complete(due: Lanes) -> None:
-        read.end()
-        write(read.values)
-
-    warp.bulk_stores.issue(lanes_of(1 << lane), complete)

@@ -1,7 +1,9 @@
-"""Bit manipulation: `not`, `lop3`, shifts and bit fields.
+"""Bit manipulation: `lop3`, shifts, permutes, bit fields and counts.
 
 numpy, like PTX and unlike C, shifts every bit out when the amount reaches the width.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,8 +11,6 @@ from layoutsmt.ptx.types import Array, bit_width, storage
 from layoutsmt.sim.isa.instruction import Action
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import BITS, INTEGERS, decodes
-from layoutsmt.sim.lanes import Lanes
-from layoutsmt.sim.machine.hierarchy import Warp
 
 # The selectors that the last two bits of prmt's third operand stand for.
 _PERMUTE_MODES = {
@@ -23,32 +23,18 @@ _PERMUTE_MODES = {
 }
 
 
-@decodes(f"not.(pred|{BITS})")
-def _not(op: Operands, kind: str) -> Action:
-    return op.compute(np.invert, kind, kind)
-
-
-@decodes(f"cnot.({BITS})")
-def _is_zero(op: Operands, kind: str) -> Action:
-    return op.compute(lambda a: (a == 0).astype(a.dtype), kind, kind)
-
-
 @decodes("lop3.b32")
 def _lookup(op: Operands) -> Action:
-    target, *sources, table_operand = op.take(5)
-    write = op.writer(target, "b32")
-    reads = [op.reader(source, "b32") for source in sources]
-    table = op.integer(table_operand, range(256))
+    table = op.integer(op.take(5)[-1], range(256))
     true_rows = [row for row in range(8) if table >> row & 1]
 
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        a, b, c = (read(warp) for read in reads)
+    def look_up(a: Array, b: Array, c: Array) -> Array:
         result = np.zeros_like(a)
         for row in true_rows:
             result |= (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
-        write(warp, lanes, result)
+        return result
 
-    return execute
+    return op.without_last().compute(look_up, "b32", "b32", "b32", "b32")
 
 
 @decodes(f"(shl).({BITS})")
@@ -112,19 +98,21 @@ def _extend(op: Operands, mode: str, kind: str) -> Action:
     return op.compute(extend, kind, kind, "u32")
 
 
+def _lane_by_lane(function: Callable[..., int]) -> Callable[..., Array]:
+    """Lifts a function on Python's integers to registers, with an s32 result."""
+    return lambda *values: np.array(list(map(function, *(x.tolist() for x in values))), np.int32)
+
+
 @decodes("fns.b32")
 def _find_nth_bit(op: Operands) -> Action:
     def find(mask: int, base: int, offset: int) -> int:
+        base &= 31
         last = 31 if offset > 0 else 0 if offset < 0 else base
         step = -1 if offset < 0 else 1
         found = [bit for bit in range(base, last + step, step) if mask >> bit & 1]
         return next(iter(found[max(abs(offset) - 1, 0) :]), -1)
 
-    def compute(masks: Array, bases: Array, offsets: Array) -> Array:
-        rows = zip(masks.tolist(), (bases & 31).tolist(), offsets.tolist(), strict=True)
-        return np.array([find(*row) for row in rows], np.int32)
-
-    return op.compute(compute, "s32", "b32", "u32", "s32")
+    return op.compute(_lane_by_lane(find), "s32", "b32", "u32", "s32")
 
 
 @decodes("bfe.([su]32|[su]64)")
@@ -153,25 +141,20 @@ def _insert(op: Operands, kind: str) -> Action:
 @decodes("(popc|clz).(b32|b64)")
 def _count(op: Operands, name: str, kind: str) -> Action:
     bits = bit_width(kind)
-
-    def count(values: Array) -> Array:
-        numbers = values.tolist()
-        counts = [n.bit_count() if name == "popc" else bits - n.bit_length() for n in numbers]
-        return np.array(counts, np.uint32)
-
-    return op.compute(count, "u32", kind)
+    count = int.bit_count if name == "popc" else lambda value: bits - value.bit_length()
+    return op.compute(_lane_by_lane(count), "s32", kind)
 
 
 @decodes("bfind(.shiftamt)?.([su]32|[su]64)")
 def _find_top_bit(op: Operands, as_shift: str, kind: str) -> Action:
     bits = bit_width(kind)
 
-    def find(values: Array) -> Array:
+    def find(value: int) -> int:
         # In a negative value, it is the top bit that differs from the sign.
-        top = np.array([max(n, ~n).bit_length() - 1 for n in values.tolist()], np.int32)
-        return np.where(top < 0, top, bits - 1 - top) if as_shift else top
+        top = max(value, ~value).bit_length() - 1
+        return bits - 1 - top if as_shift and top >= 0 else top
 
-    return op.compute(find, "s32", kind)
+    return op.compute(_lane_by_lane(find), "s32", kind)
 
 
 @decodes("brev.(b32|b64)")

@@ -55,58 +55,36 @@ _FLOAT_TESTS = "(?:eq|ne|lt|le|gt|ge)u?|num|nan"
 @decodes(f"setp.(lo|ls|hi|hs){_JOIN}.(u16|u32|u64)")
 @decodes(f"setp.({_FLOAT_TESTS}){_JOIN}(?:.ftz)?.(f16|f32)")
 @decodes(f"setp.({_FLOAT_TESTS}){_JOIN}.(bf16|f64)")
+@decodes(f"setp.({_FLOAT_TESTS}){_JOIN}(?:.ftz)?.(f16x2)")
+@decodes(f"setp.({_FLOAT_TESTS}){_JOIN}.(bf16x2)")
 def _set_predicate(op: Operands, name: str, join: str, kind: str) -> Action:
+    """Decodes `setp p|q`, where q is the opposite of p, or the outcome for a pair's high half."""
     targets, left, right, *other = op.take(4 if join else 3)
     first, second = op.pair(targets)
-    write, write_opposite = op.writer(first, "pred"), op.writer(second, "pred")
+    write_p, write_q = op.writer(first, "pred"), op.writer(second, "pred")
     read_left, read_right = op.reader(left, kind), op.reader(right, kind)
     read_other = op.reader(other[0], "pred") if join else None
-    test, has_opposite = _test(op, name), second != SINK
+    test, is_packed, has_q = _test(op, name), kind.endswith("x2"), second != SINK
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        result = test(read_left(warp), read_right(warp))
-        opposite = ~result
+        holds = test(read_left(warp), read_right(warp))
+        p, q = holds.T if is_packed else (holds, ~holds)
         if read_other:
-            c = read_other(warp)
-            result, opposite = OPERATIONS[join](result, c), OPERATIONS[join](opposite, c)
-        write(warp, lanes, result)
-        if has_opposite:
-            write_opposite(warp, lanes, opposite)
+            p, q = OPERATIONS[join](p, read_other(warp)), OPERATIONS[join](q, read_other(warp))
+        write_p(warp, lanes, p)
+        if has_q:
+            write_q(warp, lanes, q)
 
     return execute
 
 
 def _test(op: Operands, name: str) -> _Test:
-    test = _TESTS[name]
-    if op.opcode.has("ftz"):
-        return lambda a, b: test(flush_subnormals(a), flush_subnormals(b))
-    return test
-
-
-def _test_elements(op: Operands, name: str, join: str) -> Callable[..., Array]:
-    """Returns a function from the registers `a, b[, c]` to each lane's row of outcomes."""
-    test, element = _test(op, name), op.opcode.type_name.removesuffix("x2")
-
-    def test_each(a: Array, b: Array, *other: Array) -> Array:
-        holds = test(unpack(a, element), unpack(b, element))
-        return OPERATIONS[join](holds, other[0][:, None]) if join else holds
-
-    return test_each
-
-
-@decodes(f"setp.({_FLOAT_TESTS}){_JOIN}(?:.ftz)?.(f16x2)")
-@decodes(f"setp.({_FLOAT_TESTS}){_JOIN}.(bf16x2)")
-def _set_predicate_pair(op: Operands, name: str, join: str, kind: str) -> Action:
-    targets, left, right, *other = op.take(4 if join else 3)
-    writes = [op.writer(target, "pred") for target in op.pair(targets)]
-    reads = [op.reader(left, kind), op.reader(right, kind), *(op.reader(c, "pred") for c in other)]
-    test = _test_elements(op, name, join)
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        for write, holds in zip(writes, test(*[read(warp) for read in reads]).T, strict=True):
-            write(warp, lanes, holds)
-
-    return execute
+    """Returns the comparison of two registers. Packed pairs give two outcomes in each lane."""
+    test, kind = _TESTS[name], op.opcode.type_name
+    flush = flush_subnormals if op.opcode.has("ftz") else np.asarray
+    if kind.endswith("x2"):
+        return lambda *pairs: test(*(flush(unpack(x, kind.removesuffix("x2"))) for x in pairs))
+    return (lambda a, b: test(flush(a), flush(b))) if op.opcode.has("ftz") else test
 
 
 @decodes(f"set.(eq|ne){_JOIN}.({_SET_TYPES}).({BITS})")
@@ -117,15 +95,17 @@ def _set_predicate_pair(op: Operands, name: str, join: str, kind: str) -> Action
 @decodes(f"set.({_FLOAT_TESTS}){_JOIN}(?:.ftz)?.(u32|s32|f16x2).(f16x2)")
 @decodes(f"set.({_FLOAT_TESTS}){_JOIN}.(u32|s32|bf16x2).(bf16x2)")
 def _set(op: Operands, name: str, join: str, to: str, kind: str) -> Action:
-    test = _test_elements(op, name, join)
+    test = _test(op, name)
     # True is 1.0 in a float, and all ones in an integer or in its half.
     if to[0] in "su":
         true = np.array(-1, DTYPES["s16" if kind.endswith("x2") else f"s{bit_width(to)}"])
     else:
         true = np.array(1, DTYPES[to.removesuffix("x2")])
 
-    def compare(*registers: Array) -> Array:
-        return pack(np.where(test(*registers), true, np.zeros_like(true)))
+    def compare(a: Array, b: Array, *other: Array) -> Array:
+        holds = test(a, b).reshape(len(a), -1)
+        holds = OPERATIONS[join](holds, other[0][:, None]) if join else holds
+        return pack(np.where(holds, true, np.zeros_like(true)))
 
     return op.compute(compare, to, kind, kind, *(["pred"] if join else []))
 
@@ -136,16 +116,9 @@ def _classify(op: Operands, name: str, kind: str) -> Action:
 
 
 @decodes(f"slct.({BITS}|{INTEGERS}|f32|f64).(s32|f32)")
-def _select_by_sign(op: Operands, kind: str, sign_kind: str) -> Action:
-    def select(a: Array, b: Array, sign: Array) -> Array:
-        return np.where(sign >= 0, a, b)
-
-    return op.compute(select, kind, kind, kind, sign_kind)
-
-
 @decodes(f"selp.({BITS}|{INTEGERS}|f32|f64)")
-def _select(op: Operands, kind: str) -> Action:
-    def select(if_true: Array, if_false: Array, condition: Array) -> Array:
-        return np.where(condition, if_true, if_false)
+def _select(op: Operands, kind: str, sign_kind: str = "") -> Action:
+    def select(a: Array, b: Array, condition: Array) -> Array:
+        return np.where(condition >= 0 if sign_kind else condition, a, b)
 
-    return op.compute(select, kind, kind, kind, "pred")
+    return op.compute(select, kind, kind, kind, sign_kind or "pred")

@@ -1,6 +1,6 @@
 """Control flow: branches, exits, traps, and the calls that are left after inlining.
 
-Those are calls to vprintf, to __assertfail, to a bad indirect target or past the recursion limit.
+Such a call is to vprintf, to __assertfail, to a bad indirect target or past the recursion limit.
 """
 
 import re
@@ -16,9 +16,9 @@ from layoutsmt.ptx.inline import CallOperands, read_call
 from layoutsmt.ptx.syntax import Address, Name, Operand
 from layoutsmt.sim.addresses import WINDOW_BITS, WINDOWS
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.isa.instruction import Action, Jump, Reader, Switch
+from layoutsmt.sim.isa.instruction import EXIT, Action, Jump, Reader
 from layoutsmt.sim.isa.operands import Operands
-from layoutsmt.sim.isa.spellings import decodes
+from layoutsmt.sim.isa.spellings import decodes, no_operands
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.text import quote
@@ -38,8 +38,8 @@ _CONVERSION = re.compile(
 
 @decodes("bra(?:.uni)?")
 def _branch(op: Operands) -> Action:
-    (target,) = op.take(1)
-    return Jump(op.label(target))
+    target = op.label(*op.take(1))
+    return Jump(lambda warp, lanes: [(lanes, target)])
 
 
 @decodes("brx.idx(?:.uni)?")
@@ -55,23 +55,15 @@ def _switch(op: Operands) -> Action:
             raise FatalFaultError("out-of-bounds", message)
         return [(lanes.where(cases == case), targets[case]) for case in taken]
 
-    return Switch(split)
+    return Jump(split)
 
 
-@decodes("ret(?:.uni)?|exit")
-def _exit(op: Operands) -> Action:
-    op.take(0)
-    return Jump(None)
+def _trap(warp: Warp, lanes: Lanes) -> None:
+    raise FatalFaultError("trap", f"lane {lanes.ids[0]} executed trap")
 
 
-@decodes("trap")
-def _trap(op: Operands) -> Action:
-    op.take(0)
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        raise FatalFaultError("trap", f"lane {lanes.ids[0]} executed trap")
-
-    return execute
+no_operands("trap", _trap)
+no_operands("ret(?:.uni)?|exit", EXIT)
 
 
 @decodes("call(?:.uni)?")
@@ -109,6 +101,7 @@ def _fetch(warp: Warp, lane: int, address: int, size_bytes: int) -> bytes:
 
 
 def _location(op: Operands, parameter: Operand) -> Reader:
+    """Decodes the local-memory address of one of a call's `.param` variables."""
     if not isinstance(parameter, Name):
         raise op.error("needs .param variables")
     read = op.address(Address(parameter, 0))
@@ -116,10 +109,8 @@ def _location(op: Operands, parameter: Operand) -> Reader:
 
 
 def _argument(op: Operands, parameter: Operand, size_bytes: int) -> Callable[[Warp, int], int]:
-    at = _location(op, parameter)
-    return lambda warp, lane: (
-        warp.local[lane].load(at(warp), size_bytes).view(f"i{size_bytes}").item()
-    )
+    at, dtype = _location(op, parameter), f"i{size_bytes}"
+    return lambda warp, lane: warp.local[lane].load(at(warp), size_bytes).view(dtype).item()
 
 
 def _print(op: Operands, call: CallOperands) -> Action:
@@ -171,9 +162,7 @@ def _format_call(fetch: _Fetch, template: str, address: int) -> tuple[str, int]:
         return value
 
     def field(text: str) -> str:
-        return (
-            str(max(-_MAX_FIELD_CHARS, min(take("i"), _MAX_FIELD_CHARS))) if text == "*" else text
-        )
+        return str(np.clip(take("i"), -_MAX_FIELD_CHARS, _MAX_FIELD_CHARS)) if text == "*" else text
 
     def convert(match: re.Match[str]) -> str:
         kind, size = match["kind"], match["size"] or ""

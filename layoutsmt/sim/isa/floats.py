@@ -14,16 +14,9 @@ from typing import Any
 import numpy as np
 
 from layoutsmt.ptx.types import DTYPES, Array, bit_width, pack, unpack
+from layoutsmt.sim.isa import rounding
 from layoutsmt.sim.isa.instruction import Action
 from layoutsmt.sim.isa.operands import Operands
-from layoutsmt.sim.isa.rounding import (
-    flush_subnormals,
-    rectify,
-    round_fraction,
-    round_to,
-    saturate,
-    sum_for_rounding,
-)
 from layoutsmt.sim.isa.spellings import decodes
 
 _Function = Callable[..., Array]
@@ -34,7 +27,7 @@ _DIRECTED = ("rz", "rm", "rp")
 _ABOVE_TIE_BITS = np.array(12 + 23 + 1, np.uint64)
 _EXTREMES: dict[str, _Function] = {"min": np.fmin, "max": np.fmax}
 _NAN_EXTREMES: dict[str, _Function] = {"min": np.minimum, "max": np.maximum}
-_CLAMPS: dict[str, _Function] = {"sat": saturate, "relu": rectify}
+_CLAMPS: dict[str, _Function] = {"sat": rounding.saturate, "relu": rounding.rectify}
 # The number of inputs, and a function that works on arrays and on fractions.
 _FORMULAS: dict[str, tuple[int, Callable[..., Any]]] = {
     "add": (2, operator.add),
@@ -60,7 +53,7 @@ _UNARY: dict[str, _Function] = {
 def _compute(op: Operands, function: _Function, inputs: int) -> Action:
     """Applies `.ftz`, `.sat` and `.relu` around a function. Halves are given to it as f64."""
     opcode, kind = op.opcode, op.opcode.type_name
-    flush: _Function = flush_subnormals if opcode.has("ftz") else np.asarray
+    flush: _Function = rounding.flush_subnormals if opcode.has("ftz") else np.asarray
     clamp = _CLAMPS.get(opcode.pick(*_CLAMPS), np.asarray)
     element = kind.removesuffix("x2")
 
@@ -69,7 +62,7 @@ def _compute(op: Operands, function: _Function, inputs: int) -> Action:
 
     def on_halves(*registers: Array) -> Array:
         exact = function(*(flush(unpack(x, element)).astype(np.float64) for x in registers))
-        return pack(flush(round_to(clamp(exact), DTYPES[element], "rn")))
+        return pack(flush(rounding.round_to(clamp(exact), DTYPES[element], "rn")))
 
     if element in ("f16", "bf16"):
         return op.compute(on_halves, *[f"b{bit_width(kind)}"] * (1 + inputs))
@@ -105,15 +98,15 @@ def _for_rounding(name: str, mode: str) -> _Function:
     too far from one for f64 to round onto it. Only sums need care.
     """
     sums: dict[str, _Function] = {
-        "add": lambda a, b: sum_for_rounding(a, b, mode),
-        "sub": lambda a, b: sum_for_rounding(a, -b, mode),
-        "fma": lambda a, b, c: sum_for_rounding(a * b, c, mode),
+        "add": lambda a, b: rounding.sum_for_rounding(a, b, mode),
+        "sub": lambda a, b: rounding.sum_for_rounding(a, -b, mode),
+        "fma": lambda a, b, c: rounding.sum_for_rounding(a * b, c, mode),
     }
     return sums.get(name, _FORMULAS[name][1])
 
 
 def _in_f64(function: _Function, mode: str) -> _Function:
-    return lambda *values: round_to(
+    return lambda *values: rounding.round_to(
         function(*(value.astype(np.float64) for value in values)), DTYPES["f32"], mode
     )
 
@@ -136,7 +129,7 @@ def _in_fractions(name: str, mode: str, *values: Array) -> Array:
         is_ordinary &= values[-1] != 0
     for lane in np.flatnonzero(is_ordinary):
         if exact := _FORMULAS[name][1](*(Fraction(value[lane]) for value in values)):
-            result[lane] = round_fraction(exact, mode)
+            result[lane] = rounding.round_fraction(exact, mode)
     return result
 
 

@@ -6,7 +6,7 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.sim.isa.instruction import Action, no_effect
 from layoutsmt.sim.isa.operands import Operands
-from layoutsmt.sim.isa.spellings import decodes
+from layoutsmt.sim.isa.spellings import decodes, no_operands
 
 # With this modifier, the last operand is a policy.
 POLICY = "L2::cache_hint"
@@ -40,22 +40,14 @@ def _create_policy(op: Operands) -> Action:
 @decodes("prefetch(?:.global|.local)?.L[12]|prefetchu.L1")
 @decodes("prefetch.global.L2::evict_(?:last|normal)")
 @decodes("prefetch(?:.param|.const)?.tensormap")
-def _prefetch(op: Operands) -> Action:
-    op.address(op.take(1)[0])
-    return no_effect
-
-
-@decodes("griddepcontrol.(?:wait|launch_dependents)")
-def _order_launches(op: Operands) -> Action:
-    """Does nothing: a trace has one launch, so there is no other to wait for or to let start."""
-    op.take(0)
-    return no_effect
-
-
 @decodes("applypriority(?:.global)?.L2::evict_normal")
-def _advise_range(op: Operands) -> Action:
-    op.address(op.take(2)[0])
+def _advise_cache(op: Operands) -> Action:
+    op.address(op.take(2 if op.opcode.mnemonic == "applypriority" else 1)[0])
     return no_effect
+
+
+# A trace has one launch, so there is no other to wait for or to let start.
+no_operands("griddepcontrol.(?:wait|launch_dependents)", no_effect)
 
 
 @decodes("nanosleep.u32")

@@ -1,6 +1,6 @@
 """What an instruction decodes to, which is all that the scheduler knows of the instruction set."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,22 +33,35 @@ SPIN = Wait(lambda: True, lambda: "a lock")
 Reader = Callable[[Warp], Array]
 Writer = Callable[[Warp, Lanes, Array], None]
 VectorReader = Callable[[Warp], list[Array]]
-VectorWriter = Callable[[Warp, Lanes, Iterable[Array]], None]
 Execute = Callable[[Warp, Lanes], Wait | None]
-_Members = Callable[[Warp, Lanes], int]
 
 
 @dataclass(frozen=True, slots=True)
-class Collective:
-    """Runs only once the live lanes among `members`, a bit mask, have all reached it."""
+class Aligned:
+    """An `.aligned` instruction, which the warp's lanes must run together.
 
-    members: _Members
-    execute: Execute
+    A matrix instruction is undefined unless all 32 run it. Others do without those that exited.
+    """
+
+    run: Execute
+    is_matrix: bool = True
+
+    def members(self, warp: Warp, lanes: Lanes) -> int:
+        return ALL_LANES.bits if self.is_matrix else warp.live_bits
+
+    def execute(self, warp: Warp, lanes: Lanes) -> Wait | None:
+        if lanes.bits != self.members(warp, lanes):
+            who = "all 32 lanes" if self.is_matrix else "the whole warp"
+            message = f"this instruction needs {who}, but only {lanes.bits:#010x} run it"
+            raise FatalFaultError("divergence", message)
+        if self.is_matrix:
+            warp.clock.meet(lanes)
+        return self.run(warp, lanes)
 
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
-    """A shuffle, a vote or the like, whose lanes may meet from several instructions of `opcode`.
+    """A shuffle, vote or reduction. Its lanes may come from divergent instructions of `opcode`.
 
     `reads` give the member mask and then the operands. `combine` is given the lanes that have met
     and those values, and returns a value for each of `writes`.
@@ -80,7 +93,7 @@ class Elementwise:
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Has the effect of `count` instructions in a row."""
+    """Runs `count` consecutive `Elementwise` instructions in one numpy call."""
 
     count: int
     execute: Execute
@@ -88,16 +101,12 @@ class Batch:
 
 @dataclass(frozen=True, slots=True)
 class Jump:
-    """Goes to an instruction's index, or with no target ends the thread."""
+    """A branch. `split` pairs lanes with the index that they go to, or with None if they exit."""
 
-    target: int | None
+    split: Callable[[Warp, Lanes], Sequence[tuple[Lanes, int | None]]]
 
 
-@dataclass(frozen=True, slots=True)
-class Switch:
-    """An indirect branch. `split` gives each target that is taken, with the lanes that go there."""
-
-    split: Callable[[Warp, Lanes], list[tuple[Lanes, int]]]
+EXIT = Jump(lambda warp, lanes: [(lanes, None)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,23 +117,23 @@ class Mergeable:
     execute: Execute
 
 
-Action = Execute | Collective | Exchange | Elementwise | Mergeable | Jump | Switch
+Action = Execute | Aligned | Exchange | Elementwise | Mergeable | Jump
 
 
 @dataclass(frozen=True, slots=True)
 class DecodedInstruction:
     """An instruction as the scheduler runs it.
 
-    `sources` are the slots of registers that must not await a wgmma's results. `batch` starts with
-    this instruction, and may be run in its place.
+    A `collective` runs only once the live lanes among its `members` have all reached it. `sources`
+    are the slots of registers that must not await a wgmma's results. `batch` starts with this
+    instruction, and may be run in its place.
     """
 
     line: int
     predicate: Reader | None
-    members: _Members | None
-    effect: Execute | Jump | Switch
+    effect: Execute | Jump
+    collective: Aligned | Exchange | None = None
     sources: tuple[int, ...] = ()
-    exchange: Exchange | None = None
     batch: Batch | None = None
 
 
@@ -155,39 +164,12 @@ def no_effect(warp: Warp, lanes: Lanes) -> None:
     """Runs a hint, or a fence that orders nothing in shared memory."""
 
 
-def live_warp(execute: Execute) -> Collective:
-    """Wraps an `.aligned` instruction that all lanes must run together, unless they have exited."""
-
-    def checked(warp: Warp, lanes: Lanes) -> Wait | None:
-        _require_lanes(lanes, warp.live_bits, "the whole warp")
-        return execute(warp, lanes)
-
-    return Collective(lambda warp, lanes: ALL_LANES.bits, checked)
-
-
-def whole_warp(execute: Execute) -> Collective:
-    """Wraps an `.aligned` matrix instruction, which is undefined unless all 32 lanes run it."""
-
-    def checked(warp: Warp, lanes: Lanes) -> Wait | None:
-        _require_lanes(lanes, ALL_LANES.bits, "all 32 lanes")
-        warp.clock.meet(lanes)
-        return execute(warp, lanes)
-
-    return Collective(lambda warp, lanes: ALL_LANES.bits, checked)
-
-
-def matrix_transfer(execute: Execute) -> Collective:
-    """Wraps a load or store by the warp as one. No lane owns a byte, so it is ordered with all."""
+def matrix_transfer(execute: Execute) -> Aligned:
+    """Wraps a matrix load or store. No lane owns a byte, so it acts between two `__syncwarp`s."""
 
     def ordered(warp: Warp, lanes: Lanes) -> None:
         warp.clock.synchronise(lanes.bits)
         execute(warp, lanes)
         warp.clock.synchronise(lanes.bits)
 
-    return whole_warp(ordered)
-
-
-def _require_lanes(lanes: Lanes, bits: int, who: str) -> None:
-    if lanes.bits != bits:
-        message = f"this instruction needs {who}, but only {lanes.bits:#010x} run it"
-        raise FatalFaultError("divergence", message)
+    return Aligned(ordered)

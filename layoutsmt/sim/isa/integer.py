@@ -1,5 +1,7 @@
 """Integer arithmetic and logic. numpy's arrays wrap on overflow, as PTX's integers do."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from layoutsmt.ptx.syntax import CARRY
@@ -19,6 +21,12 @@ OPERATIONS: dict[str, np.ufunc] = {
     "and": np.bitwise_and,
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
+}
+_UNARY: dict[str, Callable[[Array], Array]] = {
+    "neg": np.negative,
+    "abs": np.abs,
+    "not": np.invert,
+    "cnot": lambda a: (a == 0).astype(a.dtype),
 }
 
 
@@ -81,8 +89,10 @@ def _multiply_24(op: Operands, name: str, part: str, kind: str) -> Action:
 
 
 @decodes("(neg|abs).(s16|s32|s64)")
+@decodes(f"(not).(pred|{BITS})")
+@decodes(f"(cnot).({BITS})")
 def _unary(op: Operands, name: str, kind: str) -> Action:
-    return op.compute(np.negative if name == "neg" else np.abs, kind, kind)
+    return op.compute(_UNARY[name], kind, kind)
 
 
 @decodes(f"(mul|mad).(lo|hi).({INTEGERS})")

@@ -45,7 +45,7 @@ def route(
     addresses: Addresses,
     strength: Strength = "plain",
 ) -> Iterator[tuple[Port | SharedPort, Array, Addresses]]:
-    """Splits an access into parts that each reach one memory: its port, lane ids, addresses."""
+    """Splits an access by the memory that each lane reaches. Yields port, lanes and addresses."""
     ids = lanes.ids
     if space == "shared":
         warp.block.divergence.visit(warp, site, lanes.bits)
@@ -66,6 +66,9 @@ def route(
         warp.block.divergence.visit(warp, site, lanes.bits)
         yield Port(warp.launch.memory, ids), ids, addresses[ids]
         warp.launch.profiler.add_global(site, lanes, addresses)
+    elif space == "const":
+        # Constant memory has a cache of its own, so this counts neither sectors nor wavefronts.
+        yield Port(warp.launch.memory, ids), ids, addresses[ids]
     elif space == "local":
         for lane in ids.tolist():
             own = lanes_of(1 << lane).ids
@@ -86,7 +89,7 @@ def route(
 def access_site(op: Operands, kind: Kind) -> Site:
     """Describes an `ld`, an `st` or an atomic, whose width is that of its vector."""
     width_bytes = op.opcode.vector * DTYPES[op.opcode.type_name].itemsize
-    if width_bytes > _MAX_ACCESS_BYTES:
+    if width_bytes > _MAX_ACCESS_BYTES and op.opcode.space != "const":
         raise op.error(f"moves more than {_MAX_ACCESS_BYTES} bytes a lane")
     return Site(op.line, op.opcode, kind, width_bytes)
 
@@ -98,6 +101,7 @@ def _strength(opcode: Opcode) -> Strength:
 
 
 @decodes(f"ld(?:{_WEAK}|.(?:relaxed|acquire).{_SCOPE})?(?:.(?:{_SPACES}|param))?{_VALUE}")
+@decodes(f"ld.const{_VALUE}")
 @decodes(f"ldu?.global{_LOAD_HINTS}{_VALUE}")
 def _load(op: Operands) -> Action:
     space, kind, site = op.opcode.space, op.opcode.type_name, access_site(op, "ld")
@@ -106,11 +110,11 @@ def _load(op: Operands) -> Action:
     address, strength = op.address(source, generic=not space), _strength(op.opcode)
     is_mergeable = (space, strength) == ("shared", "plain")
     results, used = list(map(op.statement.find, elements(targets))), None
-    if len(results) == 1 and op.dataflow.is_cas_guess(results[0]):
+    if len(results) == 1 and results[0] in op.dataflow.cas_guesses:
         strength = "atomic"
-    # The spare elements of a vector may be unwritten, or another thread's.
+    # Compilers pad a vector with unused elements, which may be unwritten or another thread's.
     if len(results) > 1 and space in _MAY_BE_SHARED:
-        flags = list(map(op.dataflow.is_used, results))
+        flags = [op.dataflow.mentions[result] > 1 for result in results]
         used = np.array(flags) if any(flags) and not all(flags) else None
 
     def execute(warp: Warp, lanes: Lanes) -> None:
@@ -123,22 +127,6 @@ def _load(op: Operands) -> Action:
         write(warp, lanes, by_lane.view(DTYPES[kind]).T)
 
     return Mergeable(site, execute) if is_mergeable else execute
-
-
-@decodes(f"ld.const{_VALUE}")
-def _load_constant(op: Operands) -> Action:
-    """Constant memory has a cache of its own, so this counts neither sectors nor wavefronts."""
-    targets, source = op.take(2)
-    count, kind = op.opcode.vector, op.opcode.type_name
-    write, address = op.vector_writer(targets, count, kind, loose=True), op.address(source)
-    width_bytes = count * DTYPES[kind].itemsize
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        by_lane = np.zeros((WARP_LANES, width_bytes), np.uint8)
-        by_lane[lanes.ids] = warp.launch.memory.load(address(warp)[lanes.ids], width_bytes)
-        write(warp, lanes, by_lane.view(DTYPES[kind]).T)
-
-    return execute
 
 
 @decodes(f"st(?:{_WEAK}|.(?:relaxed|release).{_SCOPE})?(?:.(?:{_SPACES}))?{_VALUE}")

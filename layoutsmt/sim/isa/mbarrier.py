@@ -1,7 +1,6 @@
 """The mbarrier instructions: init, arrive, expect_tx and the waits."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -24,75 +23,47 @@ _ZERO = Number(0)
 _TRUE, _FALSE = np.ones(WARP_LANES, np.bool_), np.zeros(WARP_LANES, np.bool_)
 
 
-class _LaneGroup(NamedTuple):
-    """Lanes that agree on the shared address of their mbarrier, and on one more operand."""
-
-    bits: int
-    address: int
-    value: int
-
-
 def _requests(
-    op: Operands, location: Operand, value: Operand = _ZERO, type_name: str = "u32"
-) -> Callable[[Warp, Lanes], list[_LaneGroup]]:
+    op: Operands, location: Operand, value: Operand = _ZERO, *, type_name: str = "u32"
+) -> Callable[[Warp, Lanes], Iterator[tuple[int, int, int]]]:
+    """Groups lanes by their operands. Yields each group's lane mask, shared address and value."""
     read_value = op.reader(value, type_name)
     read_address = op.address(location, generic=not op.opcode.space)
     window = 0 if op.opcode.space else WINDOWS["shared"]
 
-    def requests(warp: Warp, lanes: Lanes) -> list[_LaneGroup]:
+    def requests(warp: Warp, lanes: Lanes) -> Iterator[tuple[int, int, int]]:
         addresses, values = read_address(warp) - window, read_value(warp)
-        found = []
         while lanes.bits:
             address, value = addresses[lanes.ids[0]], values[lanes.ids[0]]
             alike = lanes.where((addresses == address) & (values == value))
-            found.append(_LaneGroup(alike.bits, int(address), int(value)))
+            yield alike.bits, int(address), int(value)
             lanes = lanes_of(lanes.bits & ~alike.bits)
-        return found
 
     return requests
 
 
 def _signalled(
-    op: Operands, warp: Warp, request: _LaneGroup, *, returns_state: bool = False
+    op: Operands, warp: Warp, bits: int, address: int, *, returns_state: bool = False
 ) -> MBarrier:
-    bits, address, _ = request
     block = warp.block if op.opcode.space == "shared" else warp.block.cluster.owner(address)
     if returns_state and block is not warp.block:
         raise FatalFaultError("mbarrier", "an arrival in another block cannot return a state")
     return block.mbarriers.at(warp.clock, bits, address)
 
 
-@decodes(f"mbarrier.init{_OBJECT}")
-def _initialise(op: Operands) -> Action:
-    location, count = op.take(2)
-    requests = _requests(op, location, count)
+@decodes(f"mbarrier.(init|inval){_OBJECT}")
+@decodes(f"mbarrier.(expect_tx)(?:.relaxed)?{_SCOPE}{_ANY_OBJECT}")
+def _set_up(op: Operands, name: str) -> Action:
+    requests = _requests(op, *op.take(1 if name == "inval" else 2))
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        for bits, address, count in requests(warp, lanes):
-            warp.block.mbarriers.initialise(warp.clock, bits.bit_length() - 1, address, count)
-
-    return execute
-
-
-@decodes(f"mbarrier.inval{_OBJECT}")
-def _invalidate(op: Operands) -> Action:
-    requests = _requests(op, op.take(1)[0])
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        for bits, address, _ in requests(warp, lanes):
-            warp.block.mbarriers.invalidate(warp.clock, bits, address)
-
-    return execute
-
-
-@decodes(f"mbarrier.expect_tx(?:.relaxed)?{_SCOPE}{_ANY_OBJECT}")
-def _expect(op: Operands) -> Action:
-    location, size = op.take(2)
-    requests = _requests(op, location, size)
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        for request in requests(warp, lanes):
-            _signalled(op, warp, request).expect(request.value * request.bits.bit_count())
+        for bits, address, value in requests(warp, lanes):
+            if name == "init":
+                warp.block.mbarriers.initialise(warp.clock, bits.bit_length() - 1, address, value)
+            elif name == "inval":
+                warp.block.mbarriers.invalidate(warp.clock, bits, address)
+            else:
+                _signalled(op, warp, bits, address).expect(value * bits.bit_count())
 
     return execute
 
@@ -109,14 +80,14 @@ def _arrive(op: Operands, expects: str, relaxed: str) -> Action:
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         states, completed = np.zeros(WARP_LANES, np.uint64), False
         release = warp.clock.release_relaxed if relaxed else warp.clock.release
-        for request in requests(warp, lanes):
-            barrier = _signalled(op, warp, request, returns_state=returns_state)
+        for bits, address, value in requests(warp, lanes):
+            barrier = _signalled(op, warp, bits, address, returns_state=returns_state)
             first_phase = barrier.phase
-            barrier.learn(release(request.bits))
-            for lane in lanes_of(request.bits).ids.tolist():
+            barrier.learn(release(bits))
+            for lane in lanes_of(bits).ids.tolist():
                 states[lane] = barrier.phase
-                barrier.expect(request.value if expects else 0)
-                barrier.arrive(1 if expects else request.value)
+                barrier.expect(value if expects else 0)
+                barrier.arrive(1 if expects else value)
             completed |= barrier.phase != first_phase
         warp.block.cluster.mbarrier_arrivals += 1
         write_state(warp, lanes, states)
@@ -129,7 +100,7 @@ def _arrive(op: Operands, expects: str, relaxed: str) -> Action:
 
 @decodes(f"cp.async.mbarrier.arrive(.noinc)?{_OBJECT}")
 def _arrive_after_copies(op: Operands, is_counted: str) -> Action:
-    requests = _requests(op, op.take(1)[0])
+    requests = _requests(op, *op.take(1))
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for bits, address, _ in requests(warp, lanes):
@@ -152,7 +123,7 @@ def _wait(op: Operands, mode: str, by_parity: str) -> Action:
         op.reader(operand, "u32")
     write = op.writer(target, "pred")
     # The state that an arrival returns is the number of its phase, so both forms have a parity.
-    requests = _requests(op, location, phase, "u32" if by_parity else "b64")
+    requests = _requests(op, location, phase, type_name="u32" if by_parity else "b64")
 
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         awaited = [

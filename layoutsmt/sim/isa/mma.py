@@ -4,14 +4,8 @@ import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.types import DTYPES, Array, bit_width, pack, unpack
-from layoutsmt.sim.isa.fragments import (
-    accumulate,
-    accumulator_registers,
-    element_bits,
-    operand_matrix,
-    register_type,
-)
-from layoutsmt.sim.isa.instruction import Action, whole_warp
+from layoutsmt.sim.isa import fragments
+from layoutsmt.sim.isa.instruction import Action, Aligned
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes
 from layoutsmt.sim.lanes import Lanes
@@ -42,11 +36,11 @@ def _spelling(rows: str, depths: str, sums: str, inputs: str) -> str:
 @decodes(_spelling("16", "32|64", "s32", "[su]4"))
 def _multiply(op: Operands, m: str, k: str, kind: str, a_kind: str, b_kind: str) -> Action:
     d, a, b, c = op.take(4)
-    rows, depth, held = int(m), int(k), register_type(kind)
+    rows, depth, held = int(m), int(k), fragments.register_type(kind)
     saturates = op.opcode.has("satfinite")
 
     def count(elements: int, kind: str) -> int:
-        return elements * element_bits(kind) // (WARP_LANES * bit_width(held))
+        return elements * fragments.element_bits(kind) // (WARP_LANES * bit_width(held))
 
     read_a = op.vector_reader(a, count(rows * depth, a_kind), held)
     read_b = op.vector_reader(b, count(_COLUMNS * depth, b_kind), held)
@@ -54,13 +48,14 @@ def _multiply(op: Operands, m: str, k: str, kind: str, a_kind: str, b_kind: str)
     write = op.vector_writer(d, count(rows * _COLUMNS, kind), held)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        left = operand_matrix(read_a(warp), rows, a_kind)
-        right = operand_matrix(read_b(warp), _COLUMNS, b_kind)
-        products = accumulator_registers(left @ right.T, kind)
+        left = fragments.operand_matrix(read_a(warp), rows, a_kind)
+        right = fragments.operand_matrix(read_b(warp), _COLUMNS, b_kind)
+        products = fragments.accumulator_registers(left @ right.T, kind)
         addends = np.array(read_c(warp)).view(DTYPES[kind])
-        write(warp, lanes, accumulate(products, addends, saturates=saturates).view(DTYPES[held]))
+        sums = fragments.accumulate(products, addends, saturates=saturates)
+        write(warp, lanes, sums.view(DTYPES[held]))
 
-    return whole_warp(execute)
+    return Aligned(execute)
 
 
 @decodes("movmatrix.sync.aligned.m8n8.trans.b16")
@@ -68,4 +63,4 @@ def _transpose(op: Operands) -> Action:
     def transpose(register: Array) -> Array:
         return pack(unpack(register, "b16").reshape(8, 8).T.reshape(WARP_LANES, 2))
 
-    return whole_warp(op.compute(transpose, "b32", "b32"))
+    return Aligned(op.compute(transpose, "b32", "b32"))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.syntax import Group, Name, Operand
+from layoutsmt.ptx.syntax import Group, Name, Operand, elements
 from layoutsmt.ptx.types import Array, bit_width, pack, storage, unpack
 from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS
 from layoutsmt.sim.isa.instruction import Action
@@ -19,14 +19,12 @@ _CLOCK_BITS = {"%clock": 32, "%clock64": 64, "%globaltimer": 64}
 @decodes(f"mov.(pred|{BITS}|{INTEGERS}|f32|f64)")
 def _move(op: Operands, kind: str) -> Action:
     target, source = op.take(2)
-    if isinstance(source, Group):
-        return _pack(op, target, source, kind)
-    if isinstance(target, Group):
-        return _unpack(op, target, source, kind)
+    if isinstance(source, Group) or isinstance(target, Group):
+        return _move_parts(op, target, source, kind)
+    write = op.writer(target, kind)
     if isinstance(source, Name) and _CLOCK_BITS.get(source.text) == bit_width(kind):
-        return _read_clock(op, target, kind)
-    write, read = op.writer(target, kind), op.reader(source, kind)
-    read_target = op.reader(target, kind)
+        return lambda warp, lanes: write(warp, lanes, _clock(warp, kind))
+    read, read_target = op.reader(source, kind), op.reader(target, kind)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         # Compilers move accumulators that a wgmma has yet to fill, and ptxas removes those
@@ -44,35 +42,24 @@ def _move(op: Operands, kind: str) -> Action:
     return execute
 
 
-def _read_clock(op: Operands, target: Operand, kind: str) -> Action:
-    """Decodes a read of a clock. Time is not modelled, so it counts the launch's wavefronts."""
-    write = op.writer(target, kind)
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        wavefronts, _ = warp.launch.profiler.totals()
-        write(warp, lanes, np.full(WARP_LANES, wavefronts).astype(storage(kind)))
-
-    return execute
+def _clock(warp: Warp, kind: str) -> Array:
+    """Reads a clock. Time is not modelled, so it counts the launch's wavefronts."""
+    wavefronts, _ = warp.launch.profiler.totals()
+    return np.full(WARP_LANES, wavefronts).astype(storage(kind))
 
 
-def _part_type(op: Operands, parts: Group, kind: str) -> str:
-    count = len(parts.items)
+def _move_parts(op: Operands, target: Operand, source: Operand, kind: str) -> Action:
+    """Decodes `mov d, {a, b}`, which packs, or `mov {a, b}, d`, which unpacks."""
+    count = len(elements(source if isinstance(source, Group) else target))
     if kind[0] != "b" or count not in (1, 2, 4) or bit_width(kind) < 8 * count:
         raise op.error(f"cannot be split into {count} parts")
-    return f"b{bit_width(kind) // count}"
-
-
-def _pack(op: Operands, target: Operand, parts: Group, kind: str) -> Action:
-    write = op.writer(target, kind)
-    read = op.vector_reader(parts, len(parts.items), _part_type(op, parts, kind))
-    return lambda warp, lanes: write(warp, lanes, pack(np.array(read(warp)).T))
-
-
-def _unpack(op: Operands, parts: Group, source: Operand, kind: str) -> Action:
-    part_type = _part_type(op, parts, kind)
-    write, read = op.vector_writer(parts, len(parts.items), part_type), op.reader(source, kind)
+    part_type = f"b{bit_width(kind) // count}"
+    if isinstance(source, Group):
+        write, read_parts = op.writer(target, kind), op.vector_reader(source, count, part_type)
+        return lambda warp, lanes: write(warp, lanes, pack(np.array(read_parts(warp)).T))
+    write_parts, read = op.vector_writer(target, count, part_type), op.reader(source, kind)
     # The parts are views, since Triton splits f16 accumulators before the wgmma has filled them in.
-    return lambda warp, lanes: write(warp, lanes, unpack(read(warp), part_type).T)
+    return lambda warp, lanes: write_parts(warp, lanes, unpack(read(warp), part_type).T)
 
 
 @decodes("cvta(.to)?.(global|const|shared|local|param).u64")

@@ -27,14 +27,7 @@ from layoutsmt.ptx.syntax import (
 )
 from layoutsmt.ptx.types import DTYPES, Array, bit_width, storage
 from layoutsmt.sim.addresses import WINDOWS
-from layoutsmt.sim.isa.instruction import (
-    Elementwise,
-    Execute,
-    Reader,
-    VectorReader,
-    VectorWriter,
-    Writer,
-)
+from layoutsmt.sim.isa.instruction import Elementwise, Execute, Reader, VectorReader, Writer
 from layoutsmt.sim.lanes import LANE_BITS, Lanes
 from layoutsmt.sim.machine.hierarchy import SPECIAL_REGISTERS, Warp
 from layoutsmt.sim.machine.symbols import Symbols
@@ -143,7 +136,7 @@ class Operands:
 
     def vector_writer(
         self, operand: Operand, count: int, type_name: str, *, loose: bool = False
-    ) -> VectorWriter:
+    ) -> Callable[[Warp, Lanes, Iterable[Array]], None]:
         writes = [self.writer(item, type_name, loose=loose) for item in self._items(operand, count)]
 
         def write_all(warp: Warp, lanes: Lanes, values: Iterable[Array]) -> None:

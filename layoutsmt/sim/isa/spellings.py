@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import TypeVar
 
 from layoutsmt.ptx.opcode import Opcode
@@ -35,15 +35,20 @@ def decodes(spelling: str) -> Callable[[_Builder], _Builder]:
     return register
 
 
+def no_operands(spelling: str, action: Action) -> None:
+    """Registers opcodes that take no operands, and so always decode to the same action."""
+
+    @decodes(spelling)
+    def decode(op: Operands) -> Action:
+        op.take(0)
+        return action
+
+
 def listed_decoder(opcode: Opcode) -> Decoder | None:
     for spelling, builder in _BUILDERS.items():
-        if match := _pattern(spelling).fullmatch(opcode.text):
-            return partial(_build, builder, match.groups(""))
+        if match := _pattern(spelling).fullmatch(opcode):
+            return lambda operands: builder(operands, *match.groups(""))
     return None
-
-
-def _build(builder: Callable[..., Action], groups: tuple[str, ...], operands: Operands) -> Action:
-    return builder(operands, *groups)
 
 
 @cache

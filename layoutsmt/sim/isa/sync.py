@@ -8,13 +8,19 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.syntax import Operand
 from layoutsmt.ptx.types import DTYPES
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.isa.instruction import Action, Wait, live_warp, no_effect
+from layoutsmt.sim.isa.instruction import Action, Aligned, Wait, no_effect
 from layoutsmt.sim.isa.operands import Operands
-from layoutsmt.sim.isa.spellings import decodes
+from layoutsmt.sim.isa.spellings import decodes, no_operands
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.barriers import BarrierPhase
 from layoutsmt.sim.machine.hierarchy import BARRIERS_PER_BLOCK, Warp
 from layoutsmt.sim.machine.setmaxnreg import REGISTER_COUNTS, RegisterRequest
+
+_FENCES = (
+    "membar.(?:cta|gl|sys)|fence(?:.sc|.acq_rel)?.(?:cta|cluster|gpu|sys)"
+    "|fence.mbarrier_init.release.cluster"
+)
+_PROXY_FENCES = "fence.proxy.async(?:.shared::cta|.shared::cluster)?"
 
 
 @decodes("bar(?:.cta)?.(sync|arrive)")
@@ -91,7 +97,7 @@ def _cluster_arrive(op: Operands, relaxed: str, aligned: str) -> Action:
         release = warp.clock.release_relaxed if relaxed else warp.clock.release
         warp.block.cluster.barrier.arrive(warp, lanes.bits, release(lanes.bits))
 
-    return live_warp(execute) if aligned else execute
+    return Aligned(execute, is_matrix=False) if aligned else execute
 
 
 @decodes("barrier.cluster.wait(?:.acquire)?(.aligned)?")
@@ -103,21 +109,12 @@ def _cluster_wait(op: Operands, aligned: str) -> Action:
         barrier.begin_wait(warp, lanes.bits)
         return Wait(lambda: barrier.has_passed(warp, lanes.bits), barrier.describe)
 
-    return live_warp(execute) if aligned else execute
+    return Aligned(execute, is_matrix=False) if aligned else execute
 
 
-@decodes("membar.(?:cta|gl|sys)")
-@decodes("fence(?:.sc|.acq_rel)?.(?:cta|cluster|gpu|sys)")
-@decodes("fence.mbarrier_init.release.cluster")
-def _fence(op: Operands) -> Action:
-    op.take(0)
-    return lambda warp, lanes: warp.clock.fence(lanes)
-
-
-@decodes("fence.proxy.async(?:(.global)|.shared::cta|.shared::cluster)?")
-def _proxy_fence(op: Operands, only_global: str) -> Action:
-    op.take(0)
-    return no_effect if only_global else lambda warp, lanes: warp.clock.fence_proxy(lanes)
+no_operands(_FENCES, lambda warp, lanes: warp.clock.fence(lanes))
+no_operands(_PROXY_FENCES, lambda warp, lanes: warp.clock.fence_proxy(lanes))
+no_operands("fence.proxy.async.global", no_effect)
 
 
 @decodes("setmaxnreg.(inc|dec).sync.aligned.u32")
@@ -135,4 +132,4 @@ def _set_registers(op: Operands, action: str) -> Action:
             lambda: pool.grant(warp.index, registers), lambda: pool.describe(warp.index, registers)
         )
 
-    return live_warp(execute)
+    return Aligned(execute, is_matrix=False)

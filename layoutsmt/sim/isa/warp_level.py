@@ -1,11 +1,12 @@
 """Warp-level primitives: shuffles, votes, `match`, `redux`, `elect` and `__syncwarp`."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.syntax import Operand
 from layoutsmt.ptx.types import Array, poison
-from layoutsmt.sim.isa.instruction import Action, Exchange, Wait, Writer, named_bits
+from layoutsmt.sim.isa.instruction import Action, Exchange, Wait, named_bits
 from layoutsmt.sim.isa.integer import OPERATIONS
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes
@@ -17,10 +18,18 @@ _Results = tuple[Array, ...]
 _POISON_WORD = poison(4).view(np.uint32)
 
 
+def _exchange(
+    op: Operands, combine: Callable[..., _Results], results: str, *sources: str
+) -> Action:
+    """Decodes `d, a, ..., membermask`, given the types. A `d|p` has the `results` "b32|pred"."""
+    targets, *operands, mask = op.take(2 + len(sources))
+    reads = [op.reader(mask, "b32"), *map(op.reader, operands, sources)]
+    halves = op.pair(targets) if "|" in results else [targets]
+    return Exchange(op.opcode, reads, combine, list(map(op.writer, halves, results.split("|"))))
+
+
 @decodes("shfl.sync.(up|down|bfly|idx).b32")
 def _shuffle(op: Operands, mode: str) -> Action:
-    targets, *sources, mask = op.take(5)
-
     def combine(lanes: Lanes, _: Array, values: Array, step: Array, control: Array) -> _Results:
         step = step & 31
         # The control word has the lane bits that pick a segment, and the limit within it.
@@ -39,49 +48,35 @@ def _shuffle(op: Operands, mode: str) -> Action:
         source = np.where(in_range, source, LANE_IDS)
         return np.where(lanes.mask, values, _POISON_WORD)[source], in_range
 
-    reads = [op.reader(source, "b32") for source in (mask, *sources)]
-    return Exchange(op.opcode, reads, combine, _word_and_flag(op, targets))
-
-
-def _word_and_flag(op: Operands, targets: Operand) -> tuple[Writer, Writer]:
-    word, flag = op.pair(targets)
-    return op.writer(word, "b32"), op.writer(flag, "pred")
+    return _exchange(op, combine, "b32|pred", "b32", "b32", "b32")
 
 
 @decodes("vote.sync.(all|any|uni).(pred)")
 @decodes("vote.sync.(ballot).(b32)")
 def _vote(op: Operands, mode: str, kind: str) -> Action:
-    target, source, mask = op.take(3)
-
     def combine(lanes: Lanes, masks: Array, votes: Array) -> _Results:
         voters = masks & lanes.bits
         true_votes = voters & to_bits(votes)
         every, some = true_votes == voters, true_votes != 0
         return ({"ballot": true_votes, "all": every, "any": some, "uni": every | ~some}[mode],)
 
-    reads = op.reader(mask, "b32"), op.reader(source, "pred")
-    return Exchange(op.opcode, reads, combine, [op.writer(target, kind)])
+    return _exchange(op, combine, kind, "pred")
 
 
 @decodes("match.(any|all).sync.(b32|b64)")
 def _match(op: Operands, mode: str, kind: str) -> Action:
-    targets, source, mask = op.take(3)
-
     def combine(lanes: Lanes, masks: Array, values: Array) -> _Results:
         members = masks & lanes.bits
         matching = members & (values[:, None] == values) @ LANE_BITS
         agreed = matching == members
         return matching if mode == "any" else matching * agreed, agreed
 
-    reads = op.reader(mask, "b32"), op.reader(source, kind)
-    return Exchange(op.opcode, reads, combine, _word_and_flag(op, targets))
+    return _exchange(op, combine, "b32|pred", kind)
 
 
 @decodes("redux.sync.(add|min|max).(s32|u32)")
 @decodes("redux.sync.(and|or|xor).(b32)")
 def _reduce(op: Operands, name: str, kind: str) -> Action:
-    target, source, mask = op.take(3)
-
     def combine(lanes: Lanes, masks: Array, values: Array) -> _Results:
         members, results = masks & lanes.bits, np.zeros_like(values)
         for bits in set(members[lanes.ids].tolist()):
@@ -89,19 +84,16 @@ def _reduce(op: Operands, name: str, kind: str) -> Action:
             results[members == bits] = OPERATIONS[name].reduce(group, dtype=values.dtype)
         return (results,)
 
-    reads = op.reader(mask, "b32"), op.reader(source, kind)
-    return Exchange(op.opcode, reads, combine, [op.writer(target, kind)])
+    return _exchange(op, combine, kind, kind)
 
 
 @decodes("elect.sync")
 def _elect(op: Operands) -> Action:
-    targets, mask = op.take(2)
-
     def combine(lanes: Lanes, _: Array) -> _Results:
         leader = lanes.ids[0]
         return np.full(WARP_LANES, leader, np.uint32), leader == LANE_IDS
 
-    return Exchange(op.opcode, [op.reader(mask, "b32")], combine, _word_and_flag(op, targets))
+    return _exchange(op, combine, "b32|pred")
 
 
 @decodes("activemask.b32")
@@ -114,7 +106,7 @@ def _active_mask(op: Operands) -> Action:
 def _sync_warp(op: Operands) -> Action:
     read_mask = op.reader(op.take(1)[0], "b32")
 
-    # Not a Collective, because its lanes may meet from any instructions, even a later one.
+    # Not an Exchange, because its lanes may meet from any instructions, even a later one.
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         members = named_bits(read_mask, warp, lanes) | lanes.bits
         groups = set((read_mask(warp) | LANE_BITS)[lanes.ids].tolist())

@@ -6,7 +6,7 @@ it as input, sees the result, and arithmetic before the wait sees NaN.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -17,18 +17,12 @@ from layoutsmt.ptx.errors import unsupported
 from layoutsmt.ptx.syntax import Group, Number, Operand
 from layoutsmt.ptx.types import DTYPES, Addresses, Array, poison
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.isa.fragments import (
-    accumulate,
-    accumulator_registers,
-    operand_matrix,
-    operand_values,
-)
-from layoutsmt.sim.isa.instruction import Action, Reader, Wait, whole_warp
+from layoutsmt.sim.isa import fragments
+from layoutsmt.sim.isa.instruction import Action, Aligned, Reader, VectorReader, Wait
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes
 from layoutsmt.sim.lanes import WARPGROUP_WARPS, Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
-from layoutsmt.sim.machine.shared import AsyncRead
 from layoutsmt.sim.machine.tma import CHUNK_BYTES, swizzled
 from layoutsmt.sim.racecheck.clocks import row_threads
 
@@ -66,10 +60,10 @@ def _operand_chunks(descriptor: int, first: int, count: int, k_major: bool) -> A
 
 
 class _Input(NamedTuple):
-    """An operand as it was at issue, with shape (M or N, K)."""
+    """A or B as it was at issue, with shape (M or N, K). A shared one has a read to end."""
 
     matrix: Array
-    read: AsyncRead | None = None
+    end_read: Callable[[int], None] | None = None
     registers: Sequence[Array] = ()
 
 
@@ -97,26 +91,21 @@ def _shared_input(
         first = warp.index % WARPGROUP_WARPS * rows if per_warp else 0
         chunks = warp.block.window + _operand_chunks(descriptor, first, rows, k_major)
         port = warp.port(warp.block, op.line, np.zeros(len(chunks), np.intp))
-        read = warp.block.shared.begin_async_read(port.access(chunks, CHUNK_BYTES))
-        values = operand_values(read.values, kind)
+        data, end_read = warp.block.shared.begin_async_read(port.access(chunks, CHUNK_BYTES))
+        values = fragments.operand_values(data, kind)
         matrix = values.reshape(rows, -1) if k_major else values.reshape(_DEPTH, rows).T
-        return _Input(matrix, read)
+        return _Input(matrix, end_read)
 
     return fetch
 
 
-def _register_input(op: Operands, operand: Operand, kind: str) -> Callable[[Warp], _Input]:
-    read = op.vector_reader(operand, 4, "b32")
-
-    def fetch(warp: Warp) -> _Input:
-        registers = read(warp)
-        return _Input(operand_matrix(registers, _ROWS_PER_WARP, kind), None, registers)
-
-    return fetch
+def _register_input(read: VectorReader, kind: str, warp: Warp) -> _Input:
+    registers = read(warp)
+    return _Input(fragments.operand_matrix(registers, _ROWS_PER_WARP, kind), None, registers)
 
 
 def _all_operands(op: Operands, kind: str) -> tuple[Operand, ...]:
-    """Fills in the defaults. Only floats can be negated, and only 16-bit ones transposed."""
+    """Fills in omitted scales and transposes. Floats can be negated; 16-bit ones, transposed."""
     _, a, *_ = op.take(4, 6, 7, 8)
     most = 7 if isinstance(a, Group) else 8
     given = op.take(most if "16" in kind else 4 if kind in ("s8", "u8") else 6)
@@ -132,9 +121,10 @@ def _multiply(op: Operands, width: str) -> Action:
     columns, saturates = int(width), op.opcode.has("satfinite")
     sums, kind, b_kind = op.opcode.types
     d, a, b, scale_d, scale_a, scale_b, *transposes = _all_operands(op, kind)
+    fetch_a: Callable[[Warp], _Input]
     if isinstance(a, Group):
         transposes.pop()
-        fetch_a = _register_input(op, a, kind)
+        fetch_a = partial(_register_input, op.vector_reader(a, 4, "b32"), kind)
     else:
         fetch_a = _shared_input(op, a, transposes[0], kind, _ROWS_PER_WARP, per_warp=True)
     fetch_b = _shared_input(op, b, transposes[-1], b_kind, columns, per_warp=False)
@@ -157,28 +147,24 @@ def _multiply(op: Operands, width: str) -> Action:
         warp.accumulators.issue(results, op.line)
 
         def retire(due: Lanes) -> None:
-            for read in filter(None, (left.read, right.read)):
-                read.end(_tensor_core_row(warp))
+            for end_read in filter(None, (left.end_read, right.end_read)):
+                end_read(_tensor_core_row(warp))
             warp.accumulators.retire(results)
-            products = accumulator_registers(sign * left.matrix @ right.matrix.T, sums)
+            products = fragments.accumulator_registers(sign * left.matrix @ right.matrix.T, sums)
             before = np.array(addends).view(results.dtype) if addends else np.zeros_like(results)
-            results[:] = accumulate(products, before, saturates=saturates)
+            results[:] = fragments.accumulate(products, before, saturates=saturates)
 
         warp.wgmmas.issue(lanes, retire)
 
-    return whole_warp(execute)
+    return Aligned(execute)
 
 
-@decodes("wgmma.fence.sync.aligned")
-def _fence(op: Operands) -> Action:
+@decodes("wgmma.(fence|commit_group).sync.aligned")
+def _fence_or_commit(op: Operands, name: str) -> Action:
     op.take(0)
-    return whole_warp(lambda warp, lanes: warp.accumulators.fence(warp.registers))
-
-
-@decodes("wgmma.commit_group.sync.aligned")
-def _commit(op: Operands) -> Action:
-    op.take(0)
-    return whole_warp(lambda warp, lanes: warp.wgmmas.commit(lanes))
+    if name == "fence":
+        return Aligned(lambda warp, lanes: warp.accumulators.fence(warp.registers))
+    return Aligned(lambda warp, lanes: warp.wgmmas.commit(lanes))
 
 
 @decodes("wgmma.wait_group.sync.aligned")
@@ -205,4 +191,4 @@ def _wait(op: Operands) -> Action:
             lambda: f"the rest of its warpgroup, of which {barrier.describe()}",
         )
 
-    return whole_warp(execute)
+    return Aligned(execute)

@@ -5,7 +5,7 @@ repeated where they have room to spare. Memory is touched 8 lines at a time, 4 l
 which for 16-bit operands has the bank costs of the `ldmatrix` that ptxas emits.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -15,12 +15,14 @@ from layoutsmt.hardware.banks import WARP_LANES, Kind
 from layoutsmt.ptx.syntax import Number, Operand
 from layoutsmt.ptx.types import DTYPES, Addresses, Array
 from layoutsmt.sim.isa.fragments import accumulate, operand_values, register_type
-from layoutsmt.sim.isa.instruction import Action, matrix_transfer, whole_warp
+from layoutsmt.sim.isa.instruction import Action, Aligned, matrix_transfer
 from layoutsmt.sim.isa.load_store import route
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import OWN_SHARED, decodes
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
+from layoutsmt.sim.machine.memory import Port
+from layoutsmt.sim.machine.shared import SharedPort
 from layoutsmt.sim.profile.metrics import Site
 
 _SHAPES = "m16n16k16|m32n8k16|m8n32k16"
@@ -31,7 +33,7 @@ _LINE_LANES = 4
 
 
 class _Fragment(NamedTuple):
-    """A fragment's layout. `order` has a row-major index for each register's lanes in turn."""
+    """A fragment's layout. `order` gives each element's row-major index, by register and lane."""
 
     shape: tuple[int, int]
     kind: str
@@ -72,17 +74,10 @@ def _fragment(role: str, shape_name: str, kind: str) -> _Fragment:
     )
 
 
-class _MemoryTile(NamedTuple):
-    """A matrix in memory. Each warp instruction moves one row of `indices`, split among lanes."""
-
-    site: Site
-    indices: Array
-    addresses: Callable[[Warp], Addresses]
-
-
-def _tile(
+def _accesses(
     op: Operands, kind: Kind, role: str, fragment: _Fragment, operands: Sequence[Operand]
-) -> _MemoryTile:
+) -> Callable[[Warp, Lanes], Iterator[tuple[Port | SharedPort, Addresses, Array]]]:
+    """Decodes a matrix in memory into accesses: port, addresses, and the elements at each."""
     layout, element_bytes = op.opcode.pick("row", "col"), DTYPES[fragment.kind].itemsize
     stored = np.arange(np.prod(fragment.shape)).reshape(fragment.shape)
     stored = stored if layout == "row" else stored.T
@@ -94,13 +89,16 @@ def _tile(
     location, stride = (*operands, Number(length))[:2]
     read_base = op.address(location, generic=not op.opcode.space)
     read_stride = op.reader(stride, "u32")
-
-    def addresses(warp: Warp) -> Addresses:
-        offsets: Addresses = (lines * read_stride(warp) + columns) * element_bytes
-        return offsets + read_base(warp).astype(np.int64)
-
     indices = _by_blocks(stored, per_lane).reshape(-1, WARP_LANES, per_lane)
-    return _MemoryTile(Site(op.line, op.opcode, kind, per_lane * element_bytes), indices, addresses)
+    site = Site(op.line, op.opcode, kind, per_lane * element_bytes)
+
+    def accesses(warp: Warp, lanes: Lanes) -> Iterator[tuple[Port | SharedPort, Addresses, Array]]:
+        offsets = (lines * read_stride(warp) + columns) * element_bytes
+        for elements, addresses in zip(indices, offsets + read_base(warp), strict=True):
+            for memory, ids, part in route(warp, site, op.opcode.space, lanes, addresses):
+                yield memory, part, elements[ids]
+
+    return accesses
 
 
 def _transfers(name: str, roles: str, shapes: str, kinds: str) -> str:
@@ -122,14 +120,13 @@ def _load(op: Operands, role: str, kind: str) -> Action:
     targets, *where = op.take(2, 3)
     fragment = _fragment(role, _shape(op), kind)
     write = op.vector_writer(targets, fragment.registers, register_type(kind))
-    tile = _tile(op, "ld", role, fragment, where)
+    accesses = _accesses(op, "ld", role, fragment, where)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         matrix = np.empty(fragment.shape, DTYPES[kind])
-        for indices, addresses in zip(tile.indices, tile.addresses(warp), strict=True):
-            for memory, ids, part in route(warp, tile.site, op.opcode.space, lanes, addresses):
-                values = memory.load(part, tile.site.width_bytes)
-                matrix.ravel()[indices[ids]] = values.view(matrix.dtype)
+        for memory, addresses, elements in accesses(warp, lanes):
+            values = memory.load(addresses, elements.shape[1] * matrix.itemsize)
+            matrix.ravel()[elements] = values.view(matrix.dtype)
         write(warp, lanes, fragment.to_registers(matrix))
 
     return matrix_transfer(execute)
@@ -142,13 +139,12 @@ def _store(op: Operands, role: str, kind: str) -> Action:
     location, sources, *stride = op.take(2, 3)
     fragment = _fragment(role, _shape(op), kind)
     read = op.vector_reader(sources, fragment.registers, register_type(kind))
-    tile = _tile(op, "st", role, fragment, (location, *stride))
+    accesses = _accesses(op, "st", role, fragment, (location, *stride))
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         values = fragment.to_matrix(read(warp)).ravel()
-        for indices, addresses in zip(tile.indices, tile.addresses(warp), strict=True):
-            for memory, ids, part in route(warp, tile.site, op.opcode.space, lanes, addresses):
-                memory.store(part, values[indices[ids]].view(np.uint8))
+        for memory, addresses, elements in accesses(warp, lanes):
+            memory.store(addresses, values[elements].view(np.uint8))
 
     return matrix_transfer(execute)
 
@@ -173,4 +169,4 @@ def _multiply(op: Operands) -> Action:
         sums = accumulate(products, c.astype(DTYPES[d_kind]), saturates=saturates)
         write(warp, lanes, result.to_registers(sums))
 
-    return whole_warp(execute)
+    return Aligned(execute)

@@ -59,7 +59,7 @@ class CommitGroups:
         self._forget_finished()
 
     def entrust(self, lanes: Lanes) -> Callable[[int], None]:
-        """Returns what an mbarrier calls to complete all that these lanes have issued so far."""
+        """Returns a callback with which an mbarrier completes these lanes' copies so far."""
         operations = list(self._pending)
 
         def complete(orderer: int) -> None:

@@ -1,4 +1,4 @@
-"""The barriers of a block and of a cluster: whom they wait for, and what they put in order."""
+"""The barriers of a block and of a cluster: arrival counts, and the race detector's ordering."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class BarrierPhase:
 
 
 class Barrier:
-    """Holds warps until enough have come, and orders no access.
+    """Holds warps until enough have arrived. It is no memory fence.
 
     Like the hardware it counts whole warps: a warp has arrived, as 32 threads, once each of its
     lanes has arrived or exited.
@@ -78,7 +78,7 @@ class Barrier:
 
 
 class BlockBarrier(Barrier):
-    """One of a block's `bar` barriers. A thread that it counts for having exited is ordered too.
+    """A named barrier (`bar`). It orders the accesses of its threads, exited ones included.
 
     `shadow` is the block's, if no other block can reach its memory.
     """
@@ -131,7 +131,7 @@ class BlockBarrier(Barrier):
 
 
 class ClusterBarrier:
-    """Counts threads, which must each arrive and wait in turn. To exit is to arrive."""
+    """`barrier.cluster`, where each thread alternates arrive and wait. An exit is an arrival."""
 
     def __init__(self, warps: Sequence[_Member]) -> None:
         self.generation = 0

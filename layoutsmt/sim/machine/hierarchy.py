@@ -117,8 +117,8 @@ class Block:
         self.launch = launch = cluster.launch
         self.cluster = cluster
         self.rank = rank
-        self.index_in_cluster = coordinates(rank, launch.cluster)
-        axes = zip(cluster.index, launch.cluster, self.index_in_cluster, strict=True)
+        index_in_cluster = coordinates(rank, launch.cluster)
+        axes = zip(cluster.index, launch.cluster, index_in_cluster, strict=True)
         x, y, z = (outer * size + inner for outer, size, inner in axes)
         self.index = cluster.timeline.block_indices[rank] = x, y, z
         self.name = f"block {self.index}"
@@ -132,7 +132,10 @@ class Block:
         self.divergence = DivergenceWatch(launch.log)
         # The PTX line of each copy that another block has aimed here, and that has yet to land.
         self.incoming_copy_lines: list[int] = []
-        self.special_registers = self._special_registers()
+        in_grid = launch.block + self.index + launch.grid
+        in_cluster = index_in_cluster + launch.cluster + cluster.index + launch.clusters
+        scalars = rank, math.prod(launch.cluster), launch.dynamic_shared_bytes
+        self.special_registers = [_uniform(value) for value in in_grid + in_cluster + scalars]
         warps = launch.warps_per_block
         self.warps = [Warp(self, index) for index in range(warps)]
         shadow = self.shared.shadow if is_alone else None
@@ -158,13 +161,6 @@ class Block:
             message = f"warp {index} never runs the {request} that others of its warpgroup run"
             raise FatalFaultError("divergence", message)
 
-    def _special_registers(self) -> list[Array]:
-        launch = self.launch
-        in_grid = launch.block + self.index + launch.grid
-        in_cluster = self.index_in_cluster + launch.cluster + self.cluster.index + launch.clusters
-        scalars = self.rank, math.prod(launch.cluster), launch.dynamic_shared_bytes
-        return [_uniform(value) for value in in_grid + in_cluster + scalars]
-
 
 class Warp:
     """The registers and the unfinished asynchronous operations of 32 threads.
@@ -183,7 +179,9 @@ class Warp:
         self.name = f"{block.name}, warp {index}"
         threads = math.prod(self.launch.block) - index * WARP_LANES
         self.live_bits = first_lanes(min(threads, WARP_LANES)).bits
-        self.registers = [*self._special_registers(), *self.launch.footprint.registers]
+        tid = coordinates(index * WARP_LANES + LANE_IDS, self.launch.block)
+        own = [*(values.astype(np.uint32) for values in (*tid, LANE_IDS)), _uniform(index)]
+        self.registers = [*own, *block.special_registers, *self.launch.footprint.registers]
         self.copies = CommitGroups()
         self.bulk_stores = CommitGroups()
         self.wgmmas = CommitGroups()
@@ -214,10 +212,3 @@ class Warp:
         """The local memory of each lane, which is made when it is first used."""
         size_bytes = self.launch.footprint.local_bytes
         return [Segment("local memory", 0, poison(size_bytes)) for _ in range(WARP_LANES)]
-
-    def _special_registers(self) -> list[Array]:
-        size_x, size_y, _ = self.launch.block
-        thread = self.index * WARP_LANES + LANE_IDS
-        tid = (thread % size_x, thread // size_x % size_y, thread // (size_x * size_y))
-        own = [values.astype(np.uint32) for values in (*tid, LANE_IDS)]
-        return [*own, _uniform(self.index), *self.block.special_registers]

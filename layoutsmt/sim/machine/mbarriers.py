@@ -1,4 +1,4 @@
-"""Mbarriers: their phases, the copies that they track, and what a wait for them orders."""
+"""Mbarriers: their phases, the copies that they track, and the race detector's ordering."""
 
 from collections import deque
 from collections.abc import Callable
@@ -19,21 +19,12 @@ _MBARRIER_MARK = np.frombuffer(b"mbarrier", np.uint8).reshape(1, 8)
 class PendingCopy(NamedTuple):
     """A copy that an mbarrier tracks.
 
-    `land` is given the made-up thread that writes. `released` is the view of the one that issued
-    it.
+    `land` is given the race detector's thread for the mbarrier. `released` is the issuer's clock.
     """
 
     size_bytes: int
     land: Callable[[int], None]
     released: View
-
-
-class _Init(NamedTuple):
-    """The thread, time and line of an `mbarrier.init`."""
-
-    thread: int
-    time: int
-    line: int
 
 
 class MBarrier:
@@ -74,7 +65,7 @@ class MBarrier:
         self._copies.append(copy)
 
     def lets_pass(self, clock: WarpClock, lane_bits: int, parity: int) -> bool:
-        """Answers waiting lanes, and lands only the copies that the answer depends on."""
+        """Runs `try_wait.parity`. Copies land only if the phase cannot complete without them."""
         while self.phase % 2 == parity and not self._missing_arrivals and self._copies:
             copy = self._copies.popleft()
             copy.land(self._own_thread)
@@ -110,7 +101,8 @@ class MBarriers:
         self._shared = shared
         self._rank = rank
         self._log = log
-        self._by_address: dict[int, tuple[MBarrier, _Init]] = {}
+        # Each comes with the thread, time and line of its `mbarrier.init`.
+        self._by_address: dict[int, tuple[MBarrier, int, int, int]] = {}
         self._numbers: dict[int, int] = {}
 
     def initialise(self, clock: WarpClock, lane: int, address: int, count: int) -> None:
@@ -119,9 +111,8 @@ class MBarriers:
         port.store(np.array([address]), _MBARRIER_MARK)
         number = self._numbers.setdefault(address, len(self._numbers))
         own_thread = timeline.mbarrier_thread(self._rank, number)
-        init = _Init(clock.first_thread + lane, timeline.now, line)
         barrier = MBarrier(self._name(address), count, timeline, own_thread)
-        self._by_address[address] = barrier, init
+        self._by_address[address] = barrier, clock.first_thread + lane, timeline.now, line
 
     def invalidate(self, clock: WarpClock, lane_bits: int, address: int) -> None:
         self.at(clock, lane_bits, address)
@@ -134,12 +125,12 @@ class MBarriers:
             raise FatalFaultError("mbarrier", f"{self._name(address)} is not initialised")
         if mark.tobytes() != _MBARRIER_MARK.tobytes():
             raise FatalFaultError("mbarrier", f"{self._name(address)} has been overwritten")
-        barrier, init = self._by_address[address]
-        if early := clock.unaware_bits(lane_bits, init.thread, init.time):
+        barrier, thread, time, line = self._by_address[address]
+        if early := clock.unaware_bits(lane_bits, thread, time):
             user = clock.timeline.thread(clock.first_thread + int(lanes_of(early).ids[0]))
-            maker = clock.timeline.thread(init.thread)
+            maker = clock.timeline.thread(thread)
             message = f"{user} uses {barrier.name}, which {maker} initialised, with no barrier"
-            self._log.report("race", f"{message} to order them", None, init.line, (user, maker))
+            self._log.report("race", f"{message} to order them", None, line, (user, maker))
         return barrier
 
     def _name(self, address: int) -> str:

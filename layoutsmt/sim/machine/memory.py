@@ -4,14 +4,16 @@ Every access is a list of addresses with one width. An address must be a multipl
 so memory can be seen as a table of rows that wide, and an access is one numpy gather.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FatalFaultError
+
+_Result = TypeVar("_Result")
 
 # Arrays lie this far apart, so that no overrun of one reaches the next.
 _ARRAY_SPACING_BITS = 40
@@ -31,7 +33,7 @@ class Segment:
         self.data = data
 
     def rows(self, addresses: Addresses, width_bytes: int) -> Addresses:
-        """Returns the row of `table` that each access is. A bad address is a fault."""
+        """Converts addresses to indexes of `width_bytes` rows. A bad address is a fault."""
         offsets = addresses - self.base
         # Read as unsigned, a negative offset is a huge one.
         if int(offsets.view(np.uint64).max()) + width_bytes > len(self.data):
@@ -93,6 +95,17 @@ class GlobalMemory:
             yield self._segments[index], part
 
 
+def blaming(
+    lanes: Array, access: Callable[..., _Result], addresses: Addresses, rest: Any
+) -> _Result:
+    """Calls `access(addresses, rest)`. A fault gets the lane that gave the bad address."""
+    try:
+        return access(addresses, rest)
+    except FatalFaultError as fault:
+        fault.lane = int(lanes[(addresses == fault.address).argmax()])
+        raise
+
+
 class Port(NamedTuple):
     """A memory as one instruction sees it. `lanes` has the lane to blame for each address."""
 
@@ -100,15 +113,7 @@ class Port(NamedTuple):
     lanes: Array
 
     def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
-        try:
-            return self.memory.load(addresses, width_bytes)
-        except FatalFaultError as fault:
-            fault.blame(self.lanes, addresses)
-            raise
+        return blaming(self.lanes, self.memory.load, addresses, width_bytes)
 
     def store(self, addresses: Addresses, values: Bytes) -> None:
-        try:
-            self.memory.store(addresses, values)
-        except FatalFaultError as fault:
-            fault.blame(self.lanes, addresses)
-            raise
+        blaming(self.lanes, self.memory.store, addresses, values)

@@ -1,27 +1,17 @@
-"""A block's shared memory, where every access is checked against those before it."""
+"""A block's shared memory, which reports every access to the race detector."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from layoutsmt.ptx.types import Addresses, Array, Bytes, poison
 from layoutsmt.sim.addresses import SHARED_BASE
-from layoutsmt.sim.faults import FatalFaultError, FaultLog
-from layoutsmt.sim.machine.memory import Segment, table
+from layoutsmt.sim.faults import FaultLog
+from layoutsmt.sim.machine.memory import Segment, blaming, table
 from layoutsmt.sim.racecheck.clocks import Timeline, View, WarpClock, join
 from layoutsmt.sim.racecheck.shadow import Shadow, Strength, WarpAccess
-
-
-class AsyncRead(NamedTuple):
-    """A read by wgmma or TMA, which may happen at any time until it is waited for."""
-
-    memory: "SharedMemory"
-    access: WarpAccess
-    began: int
-    values: Bytes
-
-    def end(self, tensor_core_row: int | None = None) -> None:
-        self.memory.shadow.end_async_read(self.access, self.began, tensor_core_row)
 
 
 class SharedMemory(Segment):
@@ -34,7 +24,7 @@ class SharedMemory(Segment):
         self.shadow = Shadow(name, size_bytes, timeline, log)
         # What each byte holds once the copies in flight have landed.
         self._settled = self.data.copy()
-        # By offset, what a thread comes after once it has read that flag.
+        # By offset, the vector clock that a thread acquires when it reads that flag.
         self._flags: dict[int, View] = {}
 
     def read(self, access: WarpAccess, used: Array | None = None) -> Bytes:
@@ -53,9 +43,10 @@ class SharedMemory(Segment):
         if access.strength != "plain":
             self._release_flags(access)
 
-    def begin_async_read(self, access: WarpAccess) -> AsyncRead:
-        began = self.shadow.begin_async_read(access)
-        return AsyncRead(self, access, began, self._gather(self.data, access))
+    def begin_async_read(self, access: WarpAccess) -> tuple[Bytes, Callable[[int | None], None]]:
+        """Returns what wgmma or TMA reads, and what to call at the wait that ends the read."""
+        end = partial(self.shadow.end_async_read, access, self.shadow.begin_async_read(access))
+        return self._gather(self.data, access), end
 
     def begin_copy(self, access: WarpAccess, values: Bytes) -> None:
         """Poisons the bytes, since from now on the hardware may write them at any moment."""
@@ -112,11 +103,7 @@ class SharedPort(NamedTuple):
 
     def access(self, addresses: Addresses, width_bytes: int) -> WarpAccess:
         """Checks the addresses, and describes the access for the race detector."""
-        try:
-            offsets = self.memory.rows(addresses, width_bytes) * width_bytes
-        except FatalFaultError as fault:
-            fault.blame(self.lanes, addresses)
-            raise
+        offsets = blaming(self.lanes, self.memory.rows, addresses, width_bytes) * width_bytes
         return WarpAccess(self.clock, self.line, self.lanes, offsets, width_bytes, self.strength)
 
     def load(self, addresses: Addresses, width_bytes: int, used: Array | None = None) -> Bytes:

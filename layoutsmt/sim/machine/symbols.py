@@ -105,7 +105,11 @@ def _map_variables(
         addresses[variable] = memory.map(variable.name, view)
     pointers = functions | {item.name: address for item, address in addresses.items()}
     for variable, data in contents.items():
-        _initialise(variable, data, pointers)
+        elements = data.view(storage(variable.type_name))
+        for index, item in enumerate(variable.initial or ()):
+            if isinstance(item, SymbolAddress):
+                item = pointers.get(item.name, 0) + item.offset_bytes
+            elements[index] = item % (1 << 8 * elements.itemsize)
     return addresses
 
 
@@ -118,17 +122,6 @@ def _targets(
     names = [item.name for item in variable.initial if isinstance(item, SymbolAddress)]
     names = [name for name in names if name not in functions]
     return [by_name[name] for name in names] if all(name in by_name for name in names) else None
-
-
-def _initialise(variable: Variable, data: Bytes, addresses: Mapping[str, int]) -> None:
-    elements = data.view(storage(variable.type_name))
-    for index, item in enumerate(variable.initial or ()):
-        value = (
-            addresses.get(item.name, 0) + item.offset_bytes
-            if isinstance(item, SymbolAddress)
-            else item
-        )
-        elements[index] = value % (1 << 8 * elements.itemsize)
 
 
 def _given_bytes(variable: Variable, array: object) -> Bytes:

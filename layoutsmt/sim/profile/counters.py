@@ -21,7 +21,7 @@ from layoutsmt.sim.profile.metrics import (
     SharedAccess,
     Site,
 )
-from layoutsmt.sim.profile.vectorize import Run, widenings
+from layoutsmt.sim.profile.vectorize import Run, wider_widths
 
 # Counting one instruction costs more than running it, so they are counted many at a time.
 _BATCH_INSTRUCTIONS = 128
@@ -43,7 +43,7 @@ class _Issued(NamedTuple):
 
 
 class Profiler:
-    """Adds up each instruction's cost. Of an access's 32 `addresses`, those of `lanes` count.
+    """Adds up each instruction's cost. It is given 32 `addresses`, and skips inactive lanes.
 
     The wider accesses that ptxas may make of `runs` are costed too, for as long as every address is
     aligned to them.
@@ -54,12 +54,15 @@ class Profiler:
     ) -> None:
         self.bulk_copies = 0
         self._locations = locations
-        self._widenings = widenings(runs)
+        self._widenings = {
+            site: wider_widths(run, start) for run in runs for start, site in enumerate(run)
+        }
         self._observer = observer
         self._shared: dict[Site, list[_Issued]] = defaultdict(list)
         self._global: dict[Site, list[tuple[Array, Addresses]]] = defaultdict(list)
         self._metrics: dict[Site, Metrics] = defaultdict(Metrics)
-        self._widened: dict[tuple[Site, int], Metrics | None] = {}
+        # The cost of each wider access that has run, or None if it was ever misaligned.
+        self.widened: dict[tuple[Site, int], Metrics | None] = {}
 
     def add_shared(self, site: Site, warp: _Issuer, lanes: Lanes, addresses: Addresses) -> None:
         batch = self._shared[site]
@@ -93,10 +96,6 @@ class Profiler:
             for site in sorted(self._metrics, key=lambda site: site.line)
         )
 
-    def widened(self, site: Site, width_bytes: int) -> Metrics | None:
-        """Returns the cost of a wider access, or None if it never ran or was ever misaligned."""
-        return self._widened.get((site, width_bytes))
-
     def _count_shared(self, site: Site) -> None:
         batch = self._shared.pop(site)
         addresses = np.array([access.addresses for access in batch])
@@ -112,9 +111,9 @@ class Profiler:
         self._metrics[site] += metrics(site.width_bytes)
         for width_bytes in self._widenings.get(site, ()):
             key = site, width_bytes
-            if so_far := self._widened.get(key, Metrics()):
+            if so_far := self.widened.get(key, Metrics()):
                 is_aligned = not np.any(addresses[active] % width_bytes)
-                self._widened[key] = so_far + metrics(width_bytes) if is_aligned else None
+                self.widened[key] = so_far + metrics(width_bytes) if is_aligned else None
 
     def _count_global(self, site: Site) -> None:
         active, addresses = map(np.array, zip(*self._global.pop(site), strict=True))
@@ -125,7 +124,7 @@ class Profiler:
         self._metrics[site] += Metrics(
             requests=len(active),
             sectors=int(_distinct(ordered // SECTOR_BYTES).sum()),
-            ideal_sectors=int((ceil_div(used_bytes, SECTOR_BYTES)).sum()),
+            ideal_sectors=int(ceil_div(used_bytes, SECTOR_BYTES).sum()),
             used_bytes=int(used_bytes.sum()),
         )
 
@@ -137,5 +136,6 @@ def _execution(access: _Issued, ways: int, wavefronts: int, ideal: int) -> Execu
 
 
 def _distinct(ordered: Addresses) -> Array:
+    """Counts the different values in each sorted row."""
     counts: Array = 1 + np.count_nonzero(np.diff(ordered, axis=1), axis=1)
     return counts

@@ -5,8 +5,7 @@ first is aligned. Here neighbours are found in the PTX, and alignment is taken f
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from layoutsmt.ptx.cfg import ControlFlowGraph
 from layoutsmt.ptx.syntax import Address, Name, Number, Statement, names_in
@@ -14,6 +13,8 @@ from layoutsmt.sim.profile.metrics import InstructionMetrics, Merge, Metrics, Si
 
 # Accesses of one width that ascend in address with no gap.
 Run = tuple[Site, ...]
+# What straight-line code has put in each register, as an unknown plus a constant.
+_Values = dict[Hashable, tuple[Hashable, int]]
 
 _WIDTHS_BYTES = (16, 8, 4, 2)
 _ADDITIONS = frozenset(f"add.{kind}" for kind in ("s32", "u32", "s64", "u64"))
@@ -23,38 +24,27 @@ _FENCES = frozenset(
 )
 
 
-class _Value(NamedTuple):
-    """A register's value, as an unknown plus a constant."""
-
-    root: Hashable
-    offset: int
+def _value(known: _Values, statement: Statement, name: Name | None) -> tuple[Hashable, int]:
+    entity = statement.find(name)
+    return known.get(entity, (entity, 0))
 
 
-class _Values:
-    """Tracks what straight-line code has put in its registers."""
-
-    def __init__(self) -> None:
-        self._known: dict[Hashable, _Value] = {}
-
-    def of(self, statement: Statement, name: Name | None) -> _Value:
-        entity = statement.find(name)
-        return self._known.get(entity, _Value(entity, 0))
-
-    def step(self, statement: Statement) -> None:
-        match statement.operands:
-            case (Name() as target, Name() as source, Number(int(amount))) if (
-                statement.opcode.text in _ADDITIONS and not statement.predicate
-            ):
-                root, offset = self.of(statement, source)
-                self._known[statement.find(target)] = _Value(root, offset + amount)
-            case (targets, *_) if not isinstance(targets, Address):
-                for name in names_in([targets]):
-                    self._known[statement.find(name)] = _Value(object(), 0)
+def _propagate(known: _Values, statement: Statement) -> None:
+    """Follows the addition of a constant. Any other result is a new unknown."""
+    match statement.operands:
+        case (Name() as target, Name() as source, Number(int(amount))) if (
+            statement.opcode in _ADDITIONS and not statement.predicate
+        ):
+            root, offset = _value(known, statement, source)
+            known[statement.find(target)] = root, offset + amount
+        case (targets, *_) if not isinstance(targets, Address):
+            for name in names_in([targets]):
+                known[statement.find(name)] = object(), 0
 
 
 def find_runs(cfg: ControlFlowGraph, sites: Mapping[int, Site]) -> Iterator[Run]:
     """Yields the runs among `sites`, which are the plain shared accesses by statement index."""
-    values = _Values()
+    known: _Values = {}
     groups: dict[Hashable, dict[int, Site]] = defaultdict(dict)
     kind = None
     for index, statement in enumerate(cfg.statements):
@@ -65,14 +55,14 @@ def find_runs(cfg: ControlFlowGraph, sites: Mapping[int, Site]) -> Iterator[Run]
             yield from _runs(groups.values())
             groups.clear()
         if index in cfg.targets:
-            values = _Values()
+            known.clear()
         if site:
             kind, predicate = site.kind, statement.predicate
             (address,) = statement.addresses
-            root, offset = values.of(statement, address.base)
-            key = root, site.width_bytes, predicate, values.of(statement, predicate)
+            root, offset = _value(known, statement, address.base)
+            key = root, site.width_bytes, predicate, _value(known, statement, predicate)
             groups[key].setdefault(offset + address.offset_bytes, site)
-        values.step(statement)
+        _propagate(known, statement)
     yield from _runs(groups.values())
 
 
@@ -87,20 +77,16 @@ def _runs(groups: Iterable[Mapping[int, Site]]) -> Iterator[Run]:
                 run = []
 
 
-def _widths(run: Run, start: int) -> list[int]:
+def wider_widths(run: Run, start: int) -> list[int]:
     """Returns the bytes of each wider access that could begin at `start`, widest first."""
     own = run[start].width_bytes
     return [width for width in _WIDTHS_BYTES if own < width <= own * (len(run) - start)]
 
 
-def widenings(runs: Iterable[Run]) -> dict[Site, list[int]]:
-    return {site: _widths(run, start) for run in runs for start, site in enumerate(run)}
-
-
 def merges(
     runs: Iterable[Run],
     instructions: Iterable[InstructionMetrics],
-    widened: Callable[[Site, int], Metrics | None],
+    widened: Mapping[tuple[Site, int], Metrics | None],
 ) -> Iterator[Merge]:
     """Cuts each run into the widest accesses that were aligned every time."""
     by_site = {each.site: each for each in instructions}
@@ -109,8 +95,8 @@ def merges(
         start = 0 if all(site in by_site for site in run) else len(run)
         while start < len(run):
             count = 1
-            for width_bytes in _widths(run, start):
-                if merged := widened(run[start], width_bytes):
+            for width_bytes in wider_widths(run, start):
+                if merged := widened.get((run[start], width_bytes)):
                     count = width_bytes // run[start].width_bytes
                     parts = tuple(by_site[site] for site in run[start : start + count])
                     yield Merge(parts, width_bytes, total(parts), merged)

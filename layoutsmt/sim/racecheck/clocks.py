@@ -1,8 +1,8 @@
-"""Happens-before, as vector clocks: what each thread is sure to come after.
+"""The race detector's happens-before relation, kept as vector clocks.
 
 Time is one counter for a whole cluster. An access is stamped with the time and its thread. A
-*view* gives, for every thread, the time up to which that thread's accesses come before the view's
-owner. Synchronising passes views on, and nothing else does, so the schedule plays no part.
+*view* is a vector clock: for each thread, the time up to which its accesses happen before the
+view's owner. Only synchronization passes views on, so a race is found on any schedule.
 
 Asynchronous units get rows of 32 made-up threads beside the warps' own: a warpgroup's tensor core
 is one, and each mbarrier stands for the TMA loads that it tracks.
@@ -26,7 +26,7 @@ _MBARRIER_ROWS = 2
 
 
 def join(first: View | None, second: View) -> View:
-    """Returns a new view of all that comes before either."""
+    """Returns the join of two vector clocks, which is their elementwise maximum."""
     return second.copy() if first is None else np.maximum(first, second)
 
 
@@ -68,7 +68,7 @@ class Timeline:
 
 
 class WarpClock:
-    """The views of a warp's lanes. Lanes with one history share a view, so there are few.
+    """The vector clocks of a warp's lanes. Lanes that synchronized alike share one.
 
     `views` is keyed by bit masks that partition the lanes. A thread's own accesses need no entry.
     """
@@ -83,7 +83,7 @@ class WarpClock:
         self.published: View | None = None
 
     def release(self, bits: int, into: View | None = None) -> View:
-        """Adds all that comes before some lanes, their own accesses included, `into` a view."""
+        """Joins the lanes' vector clocks, and their own accesses so far, `into` a view."""
         for own, view in self.views.items():
             if own & bits:
                 into = view.copy() if into is None else np.maximum(into, view, out=into)
@@ -92,7 +92,7 @@ class WarpClock:
         return into
 
     def release_relaxed(self, bits: int) -> View:
-        """Returns what a signal with no `.release` passes on: reads, and fenced writes."""
+        """Returns what a `.relaxed` arrival releases: reads, and writes before a memory fence."""
         released = self.release(bits)
         released[WRITES] = released[FENCED] = 0
         return join(self.published, released)
@@ -131,14 +131,14 @@ class WarpClock:
         self.published = self.release(lanes.bits, self.published)
 
     def fence_proxy(self, lanes: Lanes) -> None:
-        """Covers every write that comes before it, so it may precede a barrier or follow it."""
+        """Runs `fence.proxy.async`, which covers all writes that happen before it, by anyone."""
         time = self.timeline.tick()
         for view in self._views_of(lanes.bits):
             np.maximum(view[FENCED], view[WRITES], out=view[FENCED])
             view[FENCED, self._threads(lanes.bits)] = time
 
     def unaware_bits(self, lane_bits: int, thread: int, time: int) -> int:
-        """Returns the lanes that are not sure to come after a thread's write at that time."""
+        """Returns the lanes that a thread's write at that time does not happen before."""
         bits = sum(own for own, view in self.views.items() if view[WRITES, thread] < time)
         if thread // WARP_LANES == self.row:
             bits &= ~(1 << thread % WARP_LANES)

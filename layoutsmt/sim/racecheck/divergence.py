@@ -1,4 +1,4 @@
-"""Finds a `__syncthreads` that only some of a block's threads reach.
+"""The race detector's barrier divergence check: a `__syncthreads` that only some threads reach.
 
 The hardware lets such a barrier pass, as the others exit or come to another one. Two sound idioms
 look much the same, and are left alone: threads that return early, and warps with different jobs
@@ -80,7 +80,7 @@ class DivergenceWatch:
                     self._beyond[site] = barrier_line, thread
 
     def _is_joined(self, site: Site, barrier_line: int) -> bool:
-        """Whether it stands for two stores of the source, such as one before an early return.
+        """Whether the compiler tail-merged this store with one before an early return.
 
         The flow graph is then that of a skipped barrier, but the store often has no source line.
         """

@@ -1,4 +1,4 @@
-"""The per-thread last-access table of the race detector, in memory that does not grow."""
+"""The race detector's access history: each thread's latest access, in bounded memory."""
 
 from typing import NamedTuple
 
@@ -19,15 +19,8 @@ class Clash(NamedTuple):
     line: int
 
 
-class _LogEntry(NamedTuple):
-    cells: Array
-    lanes: Array
-    time: int
-    line: int
-
-
 class History:
-    """Keeps each thread's latest access of one sort to each cell. A write must follow them all.
+    """Keeps when each thread last read (or wrote) each cell, so that a race can name it.
 
     The latest time by each warp settles almost every question. The detail by lane is 32 times as
     large, so it waits in a log, which a block barrier usually discards unread.
@@ -36,7 +29,8 @@ class History:
     def __init__(self, rows: int, cells: int) -> None:
         self._times = np.zeros((rows, cells), np.int64)
         self._latest = np.zeros(rows, np.int64)
-        self._logs: dict[int, list[_LogEntry]] = {}
+        # Each entry has an access's cells, lanes, time and line.
+        self._logs: dict[int, list[tuple[Array, Array, int, int]]] = {}
         self._by_lane: dict[int, tuple[Array, Array]] = {}
         self._unit_lines: dict[int, Array] = {}
         self.is_empty = True
@@ -51,7 +45,7 @@ class History:
             self._unit_lines[row][cells] = line
             return
         log = self._logs.setdefault(row, [])
-        log.append(_LogEntry(cells, lanes, time, line))
+        log.append((cells, lanes, time, line))
         if len(log) == _LOG_ENTRIES:
             self._detail(row)
 
@@ -72,7 +66,7 @@ class History:
     def clash(
         self, cells: Array, threads: Array, known: Array, only_row: int | None = None
     ) -> Clash | None:
-        """Finds an access to a cell, not by its entry in `threads`, that is later than `known`."""
+        """Finds another thread's access to a cell that the vector clock `known` does not cover."""
         known = known.reshape(-1, WARP_LANES)
         floors = known.min(axis=1)
         rows = np.flatnonzero(self._latest > floors)

@@ -1,4 +1,4 @@
-"""Shadow memory: finds races, and reads of unwritten or in-flight bytes, in shared memory.
+"""The race detector's shadow memory: finds races, and reads of unwritten or in-flight bytes.
 
 Two accesses race if they share a byte, one writes, and neither happens before the other. Exempt are
 two writes of one value, which compilers emit for replicated data, and two strong accesses.
@@ -42,20 +42,28 @@ class WarpAccess(NamedTuple):
 
 
 class _Touch(NamedTuple):
-    """An access split into cells, with the lane of each cell."""
+    """An access split into cells, each with its lane and, for a store, its `changed` bytes."""
 
     access: WarpAccess
     cells: Array
     lanes: Array
+    changed: Array | None = None
 
     @property
     def threads(self) -> Array:
         return self.lanes + self.access.clock.first_thread
 
     def where(self, chosen: Array) -> "_Touch":
-        return _Touch(self.access, self.cells[chosen], self.lanes[chosen])
+        changed = None if self.changed is None else self.changed[chosen]
+        return _Touch(self.access, self.cells[chosen], self.lanes[chosen], changed)
+
+    def changed_cells(self) -> Array:
+        if self.changed is None:
+            return np.ones(len(self.cells), np.bool_)
+        return np.asarray(self.changed.any(axis=1))
 
     def by_view(self) -> Iterator[tuple["_Touch", Array]]:
+        """Splits the access among the groups of lanes that share a vector clock."""
         views = self.access.clock.views
         for bits, view in views.items():
             part = self if len(views) == 1 else self.where(lanes_of(bits).mask[self.lanes])
@@ -95,8 +103,8 @@ class Shadow:
 
     def write(self, access: WarpAccess, changed: Array | None) -> None:
         """Checks a store. `changed` flags each lane's bytes that get a new value, if not all."""
-        touch = self._touch(access)
-        self._check_write(touch, changed, is_copy=False)
+        touch = self._touch(access, changed)
+        self._check_write(touch, is_copy=False)
         if access.strength == "plain":
             self._stamp(touch, self._timeline.now)
             self._needs_proxy_fence[touch.cells] = True
@@ -113,13 +121,13 @@ class Shadow:
         self._report("race", _Touch(access, cells, access.lanes), what, clash)
 
     def begin_copy(self, access: WarpAccess, changed: Array) -> None:
-        touch = self._touch(access)
-        self._check_write(touch, changed, is_copy=True)
+        touch = self._touch(access, changed)
+        self._check_write(touch, is_copy=True)
         self._stamp(touch, _IN_FLIGHT)
         self._copies[touch.cells] += 1
 
     def land_copy(self, access: WarpAccess, orderer: int | None) -> None:
-        """Makes the copy a write by `orderer`, or else by the lanes that waited for it."""
+        """Completes a copy, as a write by the mbarrier `orderer` or by the lanes that waited."""
         touch = self._touch(access)
         # Lanes that share a destination began one copy, but may land it separately.
         left = np.maximum(self._copies.take(touch.cells) - 1, 0)
@@ -141,7 +149,7 @@ class Shadow:
         return self._timeline.tick()
 
     def end_async_read(self, access: WarpAccess, began: int, unit_row: int | None) -> None:
-        """Makes it a read by a tensor core, or else by the lane that waited for TMA."""
+        """Ends a read by wgmma, whose tensor core is `unit_row`, or by TMA, which has none."""
         touch = self._touch(access)
         times = self._times.take(touch.cells)
         if np.count_nonzero(late := times > began):
@@ -151,18 +159,19 @@ class Shadow:
         self._remember(touch, writes=False, unit_row=unit_row)
 
     def forget(self) -> None:
-        """Drops the history, once every access so far comes before every access to come."""
+        """Drops the access history, after a barrier that every thread took part in."""
         for history in self._histories.values():
             history.forget()
 
-    def _touch(self, access: WarpAccess) -> _Touch:
+    def _touch(self, access: WarpAccess, changed: Array | None = None) -> _Touch:
         if access.width_bytes < self._cell_bytes:
             self._refine(self._cell_bytes // access.width_bytes)
         cells, factor = access.offsets // self._cell_bytes, access.width_bytes // self._cell_bytes
+        by_cell = None if changed is None else changed.reshape(-1, self._cell_bytes)
         if factor == 1:
-            return _Touch(access, cells, access.lanes)
+            return _Touch(access, cells, access.lanes, by_cell)
         cells = cells.repeat(factor) + _steps(len(cells), factor)
-        return _Touch(access, cells, access.lanes.repeat(factor))
+        return _Touch(access, cells, access.lanes.repeat(factor), by_cell)
 
     def _refine(self, factor: int) -> None:
         self._cell_bytes //= factor
@@ -197,7 +206,7 @@ class Shadow:
                 late &= (orderers != touch.threads) | (times >= _UNWRITTEN)
                 if np.count_nonzero(late):
                     self._report_read(touch, times, late)
-            self._check_histories(touch, view, None)
+            self._check_histories(touch, view, writes=False)
 
     def _report_read(self, touch: _Touch, times: Array, late: Array) -> None:
         if (unwritten := times == _UNWRITTEN).any():
@@ -205,40 +214,31 @@ class Shadow:
         self._report_write("in-flight", touch, times == _IN_FLIGHT, f"reads {_COPY}")
         self._report_write("race", touch, late & (times < _UNWRITTEN), _race(False, True))
 
-    def _check_write(self, whole: _Touch, changed: Array | None, *, is_copy: bool) -> None:
-        """Checks it against earlier accesses. A copy may repeat a copy that is still in flight."""
+    def _check_write(self, whole: _Touch, *, is_copy: bool) -> None:
+        """Checks a write against earlier accesses. A copy may repeat one that is in flight."""
         for touch, view in whole.by_view():
             times, orderers = self._times.take(touch.cells), self._orderers.take(touch.cells)
             late = (view[WRITES].take(orderers) < times) & (times != _UNWRITTEN)
             if np.count_nonzero(late):
-                differs = self._changed_cells(whole, touch, changed)
+                differs = touch.changed_cells()
                 in_flight = (times == _IN_FLIGHT) & (differs if is_copy else True)
                 self._report_write("in-flight", touch, in_flight, f"overwrites {_COPY}")
                 racing = late & differs & (times < _UNWRITTEN) & (orderers != touch.threads)
                 self._report_write("race", touch, racing, _race(True, True))
-            self._check_histories(touch, view, (whole, changed))
+            self._check_histories(touch, view, writes=True)
 
-    def _changed_cells(self, whole: _Touch, part: _Touch, changed: Array | None) -> Array:
-        if changed is None:
-            return np.ones(len(part.cells), np.bool_)
-        by_cell = np.asarray(changed.reshape(-1, self._cell_bytes).any(axis=1))
-        return by_cell if part is whole else by_cell[np.isin(whole.lanes, part.lanes)]
-
-    def _check_histories(
-        self, touch: _Touch, view: Array, store: tuple[_Touch, Array | None] | None
-    ) -> None:
-        """Checks it against all but plain writes. `store` is the whole write and its changes."""
-        access, writes = touch.access, store is not None
+    def _check_histories(self, touch: _Touch, view: Array, *, writes: bool) -> None:
+        """Looks for a race with an earlier read, or with a volatile or atomic write."""
         for (strength, wrote), history in self._histories.items():
             if not (writes or wrote) or history.is_empty:
                 continue
-            strengths = {strength, access.strength}
+            strengths = {strength, touch.access.strength}
             if "plain" not in strengths and "atomic" in strengths:
                 continue
-            only_row = None if "plain" in strengths else access.clock.row
+            only_row = None if "plain" in strengths else touch.access.clock.row
             part = touch
-            if store and wrote and strength != "atomic":
-                part = touch.where(self._changed_cells(store[0], touch, store[1]))
+            if writes and wrote and strength != "atomic":
+                part = touch.where(touch.changed_cells())
             known = view[WRITES if wrote else READS]
             if clash := history.clash(part.cells, part.threads, known, only_row):
                 self._report("race", part, _race(writes, wrote), clash)
