@@ -106,7 +106,7 @@ def _entry_lines(entry: StepStatus | Measurement | Calibration) -> Iterator[str]
     if isinstance(entry, StepStatus):
         yield f"{entry.name}: {entry.verdict}" + (f": {entry.reason}" if entry.reason else "")
         return
-    speed = f", {entry.speedup:.3f} times the fastest baseline's speed" if entry.speedup else ""
+    speed = f", {entry.speedup:.3f} times the fastest baseline's speed" if entry.baselines else ""
     yield f"{entry.name}: {measured(entry.timing)}{speed}"
     yield f"  {entry.kernel}, the best of {entry.trials}"
     yield from (f"  {baseline.name}: {measured(baseline.timing)}" for baseline in entry.baselines)

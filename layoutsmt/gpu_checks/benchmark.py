@@ -102,8 +102,8 @@ class BenchmarkReport:
 
     def standings(self) -> Iterator[Standing]:
         for family, problems in Counter(x.family for x, _ in self.problems.values()).items():
-            speedups = [x.speedup for x in self.results if x.problem.family == family and x.speedup]
-            if not speedups:
+            found = (x.speedup for x in self.results if x.problem.family == family)
+            if not (speedups := [x for x in found if x is not None]):
                 yield Standing(family, 0, problems)
                 continue
             mean, best = prod(speedups) ** (1 / len(speedups)), max(speedups)

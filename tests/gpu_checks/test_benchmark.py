@@ -252,13 +252,19 @@ def test_a_benchmark_that_cannot_run_writes_nothing(args, arch, message, tmp_pat
 
 @pytest.mark.parametrize(
     ("speeds", "mean", "is_met"),
-    [((0.5, 2), 1, True), ((1, 1), 1, False), ((0.8, 1.1), 0.938, False), ((2, None), 2, None)],
+    [
+        ((0.5, 2), 1, True),
+        ((1, 1), 1, False),
+        ((0.8, 1.1), 0.938, False),
+        ((2, None), 2, None),
+        ((0, 2), 0, False),
+    ],
 )
 def test_the_target_for_gemms(speeds, mean, is_met):
     problem = FAMILIES["gemm"].problem(8, 8, 8, "f16")
     report = BenchmarkReport("GPU", dict.fromkeys("ab", (problem, NO_LIMITS)), is_smoke=False)
     for name, speed in zip(report.problems, speeds, strict=True):
-        baselines = (Baseline("library", Timing(speed, 0, 1)),) if speed else ()
+        baselines = (Baseline("library", Timing(speed, 0, 1)),) if speed is not None else ()
         report.results.append(Measurement(name, problem, "k", 1, Timing(1, 0, 1), baselines, {}))
     (standing,) = report.standings()
     assert (standing.mean, standing.is_met) == (pytest.approx(mean, abs=1e-3), is_met)
