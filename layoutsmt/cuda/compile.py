@@ -112,9 +112,6 @@ def compile_ptx(
         return _text(program, "PTX")
 
 
-compile_unit = compile_ptx
-
-
 def find_nvcc() -> str | None:
     return shutil.which("nvcc")
 

@@ -10,10 +10,10 @@ For example:
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -38,18 +38,11 @@ _ABSENT = {
 }
 
 
-class LoadedFunction(NamedTuple):
-    """A `CUfunction`, and the size of each of its parameters."""
-
-    handle: Any
-    parameter_bytes: tuple[int, ...]
-
-
 @dataclass(eq=False)
 class GpuLaunch:
     """A kernel with its arguments on the GPU. Calling it enqueues it on the default stream."""
 
-    _function: LoadedFunction
+    _handle: Any
     _geometry: tuple[int, ...]
     _parameters: ParameterBlock
     _arrays: list[Array] = field(repr=False)
@@ -58,8 +51,8 @@ class GpuLaunch:
 
     def __call__(self) -> None:
         self._check_open()
-        handle, parameters = self._function.handle, self._parameters.address
-        call("cuLaunchKernel", handle, *self._geometry, DEFAULT_STREAM, parameters, 0)
+        parameters = self._parameters.address
+        call("cuLaunchKernel", self._handle, *self._geometry, DEFAULT_STREAM, parameters, 0)
 
     def upload(self, *arrays: Array) -> None:
         """Copies these arguments to the GPU again; by default, all of them."""
@@ -144,11 +137,9 @@ class Gpu:
         geometry = (*_shape("grid", grid), *_shape("block", block), shared_bytes)
         arrays, memory = _arrays(args), self._memory
         with self, loaded_module(cubin) as module, ExitStack() as stack:
-            function = find_function(module, kernel, shared_bytes)
-            parameters = ParameterBlock(
-                args, function.parameter_bytes, lambda x: stack.enter_context(memory.hold(x))
-            )
-            launch = GpuLaunch(function, geometry, parameters, arrays, memory)
+            handle, sizes = find_function(module, kernel, shared_bytes)
+            parameters = ParameterBlock(args, sizes, lambda x: stack.enter_context(memory.hold(x)))
+            launch = GpuLaunch(handle, geometry, parameters, arrays, memory)
             stack.callback(launch._close)
             yield launch
 
@@ -177,15 +168,8 @@ def open_gpu(index: int = 0) -> Gpu | None:
     try:
         call("cuInit", 0)
         device = call("cuDeviceGet", index)
-        major, minor, multiprocessors, l2_bytes = (
-            _attribute(device, name)
-            for name in (
-                "COMPUTE_CAPABILITY_MAJOR",
-                "COMPUTE_CAPABILITY_MINOR",
-                "MULTIPROCESSOR_COUNT",
-                "L2_CACHE_SIZE",
-            )
-        )
+        major, minor = (_attribute(device, f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
+        sizes = _attribute(device, "MULTIPROCESSOR_COUNT"), _attribute(device, "L2_CACHE_SIZE")
         name, _, _ = call("cuDeviceGetName", _NAME_BYTES, device).partition(b"\0")
     except LayoutError:
         return None
@@ -196,7 +180,7 @@ def open_gpu(index: int = 0) -> Gpu | None:
             f"cannot open GPU {index}: {error}; see what nvidia-smi says, or set "
             "CUDA_VISIBLE_DEVICES to nothing to work without a GPU"
         ) from None
-    return Gpu(name.decode(), f"sm_{major}{minor}", multiprocessors, l2_bytes, device)
+    return Gpu(name.decode(), f"sm_{major}{minor}", *sizes, device)
 
 
 def _attribute(device: Any, name: str) -> int:
@@ -204,16 +188,14 @@ def _attribute(device: Any, name: str) -> int:
     return int(call("cuDeviceGetAttribute", attribute, device))
 
 
-@contextmanager
-def loaded_module(cubin: bytes) -> Iterator[Any]:
+def loaded_module(cubin: bytes) -> AbstractContextManager[Any]:
     if not isinstance(cubin, bytes) or not cubin.startswith(_ELF_MAGIC):
         raise LayoutError("this is not a cubin; pass compile_cuda(source, gpu.arch).cubin")
-    with owned("cuModuleLoadData", "cuModuleUnload", cubin) as module:
-        yield module
+    return owned("cuModuleLoadData", "cuModuleUnload", cubin)
 
 
-def find_function(module: Any, kernel: str, shared_bytes: int) -> LoadedFunction:
-    """Finds a kernel, and allows it this much dynamic shared memory."""
+def find_function(module: Any, kernel: str, shared_bytes: int) -> tuple[Any, list[int]]:
+    """Returns a kernel's handle and its parameters' sizes, and allows it this shared memory."""
     try:
         handle = call("cuModuleGetFunction", module, kernel.encode())
     except DriverError as error:
@@ -226,11 +208,11 @@ def find_function(module: Any, kernel: str, shared_bytes: int) -> LoadedFunction
         # Static memory counts towards the default 48 KB too, so this is set for any size.
         limit = constant("CUfunction_attribute", "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES")
         call("cuFuncSetAttribute", handle, limit, shared_bytes)
-    return LoadedFunction(handle, _parameter_bytes(handle))
+    return handle, _parameter_bytes(handle)
 
 
-def _parameter_bytes(handle: Any) -> tuple[int, ...]:
-    """The driver marks the end of the list by refusing the next index."""
+def _parameter_bytes(handle: Any) -> list[int]:
+    """Lists the parameters' sizes. The driver marks the end by refusing the next index."""
     sizes_bytes: list[int] = []
     while True:
         try:
@@ -238,7 +220,7 @@ def _parameter_bytes(handle: Any) -> tuple[int, ...]:
         except DriverError as error:
             if error.code != "CUDA_ERROR_INVALID_VALUE":
                 raise
-            return tuple(sizes_bytes)
+            return sizes_bytes
         sizes_bytes.append(size_bytes)
 
 

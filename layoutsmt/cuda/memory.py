@@ -1,8 +1,8 @@
 """Device copies of numpy arrays, shared by all who hold the same array."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,6 @@ Array = NDArray[Any]
 _Span = tuple[int, int]
 
 
-@dataclass(slots=True)
-class _Allocation:
-    address: int = 0
-    holders: int = 0
-
-
 class DeviceArrays:
     """Keeps one copy on the device for each span of host memory, so a reshaped view shares it.
 
@@ -29,51 +23,49 @@ class DeviceArrays:
     """
 
     def __init__(self) -> None:
-        self._allocations: dict[_Span, _Allocation] = {}
+        self._addresses: dict[_Span, int] = {}
+        self._holders: Counter[_Span] = Counter()
 
     @contextmanager
     def hold(self, array: Array) -> Iterator[int]:
         """Yields the array's device address. The first holder uploads it, and the last frees it."""
         span = _span(array)
-        is_new = span not in self._allocations
-        if is_new:
+        if is_new := span not in self._addresses:
             # The driver refuses to allocate nothing, yet an empty array needs an address.
-            address = int(call("cuMemAlloc", max(span[1] - span[0], 1)))
-            self._allocations[span] = _Allocation(address)
-        allocation = self._allocations[span]
-        allocation.holders += 1
+            self._addresses[span] = int(call("cuMemAlloc", max(span[1] - span[0], 1)))
+        self._holders[span] += 1
         try:
             if is_new:
                 self.upload(array)
-            yield allocation.address
+            yield self._addresses[span]
         finally:
-            allocation.holders -= 1
-            if not allocation.holders:
-                clean_up("cuMemFree", self._allocations.pop(span).address)
+            self._holders -= Counter([span])
+            if span not in self._holders:
+                clean_up("cuMemFree", self._addresses.pop(span))
 
     def upload(self, array: Array) -> None:
-        start, end = _span(array)
-        address = self._address(array)
+        address, start, size_bytes = self._locate(array)
         if array.size:
-            call("cuMemcpyHtoD", address, start, end - start)
+            call("cuMemcpyHtoD", address, start, size_bytes)
 
     def download(self, array: Array) -> None:
-        start, end = _span(array)
-        address = self._address(array)
+        address, start, size_bytes = self._locate(array)
         if not array.flags.writeable:
             raise LayoutError("cannot download into a read-only array; pass a writeable one")
         if not array.flags.c_contiguous:
             # The gaps between the rows are not this array's to overwrite.
-            staged = np.empty(end - start, np.uint8)
-            call("cuMemcpyDtoH", staged.ctypes.data, address, end - start)
+            staged = np.empty(size_bytes, np.uint8)
+            call("cuMemcpyDtoH", staged.ctypes.data, address, size_bytes)
             array[...] = np.ndarray(array.shape, array.dtype, staged, strides=array.strides)
         elif array.size:
-            call("cuMemcpyDtoH", start, address, end - start)
+            call("cuMemcpyDtoH", start, address, size_bytes)
 
-    def _address(self, array: Array) -> int:
-        if (allocation := self._allocations.get(_span(array))) is None:
+    def _locate(self, array: Array) -> tuple[int, int, int]:
+        """Returns the array's device address, its host address, and the bytes that it spans."""
+        start, end = span = _span(array)
+        if span not in self._addresses:
             raise LayoutError("this array is not on the GPU; pass one of the kernel's arguments")
-        return allocation.address
+        return self._addresses[span], start, end - start
 
 
 def are_aliased(first: Array, second: Array) -> bool:

@@ -5,7 +5,7 @@ generator.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -71,8 +71,7 @@ Operand = DenseTensor | Scalar
 Values = Mapping[str, Array | float]
 
 
-@dataclass(frozen=True, slots=True)
-class KernelCall:
+class KernelCall(NamedTuple):
     """One kernel launch. Among `args`, a string names an operand or the free size."""
 
     entry: str
@@ -126,14 +125,8 @@ class LaunchPlan:
 
 
 def plan_to_json(plan: LaunchPlan) -> Json:
-    return {
-        "inputs": [_operand_to_json(operand) for operand in plan.inputs],
-        "output": _operand_to_json(plan.output),
-        "reads_output": plan.reads_output,
-        "workspace": _operand_to_json(plan.workspace) if plan.workspace else None,
-        "free_size": plan.free_size._asdict() if plan.free_size else None,
-        "calls": [_call_to_json(call) for call in plan.calls],
-    }
+    keys = "inputs", "output", "reads_output", "workspace", "free_size", "calls"
+    return {key: _to_json(getattr(plan, key)) for key in keys}
 
 
 def plan_from_json(stored: Json) -> LaunchPlan:
@@ -148,15 +141,12 @@ def plan_from_json(stored: Json) -> LaunchPlan:
     )
 
 
-def _operand_to_json(operand: Operand) -> Json:
-    if isinstance(operand, Scalar):
-        return operand._asdict()
-    return operand._asdict() | {"dtype": operand.dtype.name}
-
-
-def _call_to_json(call: KernelCall) -> Json:
-    args = [arg._asdict() if isinstance(arg, MapOf) else arg for arg in call.args]
-    return asdict(call) | {"args": args}
+def _to_json(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        return {key: _to_json(x) for key, x in value._asdict().items()}
+    if isinstance(value, tuple):
+        return [_to_json(x) for x in value]
+    return value.name if isinstance(value, DType) else value
 
 
 def _tensor(stored: Json) -> DenseTensor:
@@ -169,6 +159,4 @@ def _call(stored: Json) -> KernelCall:
         MapOf(x["tensor"], tuple(x["box"]), x["swizzle_bytes"]) if isinstance(x, dict) else x
         for x in stored["args"]
     )
-    return KernelCall(
-        stored["entry"], stored["grid"], stored["block"], stored["shared_bytes"], args
-    )
+    return KernelCall(**stored)._replace(args=args)

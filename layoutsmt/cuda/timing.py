@@ -1,7 +1,7 @@
 """Times GPU work with CUDA events, flushing L2 before each launch."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
@@ -32,6 +32,8 @@ _MIN_BYTES = 256 * 2**20
 _WORD_BYTES = 4
 _US_PER_MS = 1000
 
+_compile_once = cache(compile_cuda)
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -56,14 +58,15 @@ class Timing:
 def time_launches(
     gpu: Gpu, launches: Sequence[Callable[[], object]], *, samples: int = 50, warmup: int = 10
 ) -> list[Timing]:
-    """Times callables that enqueue work on the default stream, such as a `Launch` or torch's.
+    """Times callables that enqueue work on the default stream, such as a `GpuLaunch`.
 
     They take turns, for `warmup` untimed rounds and then `samples` timed ones, so that a drift in
     clocks or temperature affects all alike.
     """
     if samples < 1 or warmup < 0:
         raise LayoutError(f"use samples >= 1 and warmup >= 0, not {samples} and {warmup}")
-    with gpu, _l2_flush(gpu) as flush, ExitStack() as stack:
+    with gpu, ExitStack() as stack:
+        flush = _l2_flush(gpu, stack)
 
         def event() -> Any:
             return stack.enter_context(owned("cuEventCreate", "cuEventDestroy", 0))
@@ -83,34 +86,22 @@ def time_launches(
         ]
 
 
-@contextmanager
-def _l2_flush(gpu: Gpu) -> Iterator[Callable[[], None]]:
-    """Yields a function that enqueues one flush on the default stream.
+def _l2_flush(gpu: Gpu, stack: ExitStack) -> Callable[[], None]:
+    """Returns a function that enqueues one flush on the default stream, until the stack unwinds.
 
     A memset alone leaves L2 full of dirty lines, and the next kernel would pay to write them back.
     Reading the buffer afterwards replaces them with clean ones.
     """
     blocks = ceil_div(max(2 * gpu.l2_bytes, _MIN_BYTES), FLUSH_BLOCK_BYTES)
     size_bytes = blocks * FLUSH_BLOCK_BYTES
-    with (
-        gpu,
-        owned("cuMemAlloc", "cuMemFree", size_bytes) as buffer,
-        gpu.prepare(
-            _cubin(gpu.arch),
-            kernel=FLUSH_KERNEL,
-            grid=blocks,
-            block=FLUSH_THREADS,
-            args=[np.uint64(int(buffer))],
-        ) as read,
-    ):
+    buffer = stack.enter_context(owned("cuMemAlloc", "cuMemFree", size_bytes))
+    cubin, args = _compile_once(FLUSH_SOURCE, gpu.arch).cubin, [np.uint64(int(buffer))]
+    read = stack.enter_context(
+        gpu.prepare(cubin, kernel=FLUSH_KERNEL, grid=blocks, block=FLUSH_THREADS, args=args)
+    )
 
-        def flush() -> None:
-            call("cuMemsetD32Async", buffer, 0, size_bytes // _WORD_BYTES, DEFAULT_STREAM)
-            read()
+    def flush() -> None:
+        call("cuMemsetD32Async", buffer, 0, size_bytes // _WORD_BYTES, DEFAULT_STREAM)
+        read()
 
-        yield flush
-
-
-@cache
-def _cubin(arch: str) -> bytes:
-    return compile_cuda(FLUSH_SOURCE, arch).cubin
+    return flush

@@ -97,7 +97,7 @@ class Arch:
     def has(self, feature: Feature) -> bool:
         return feature in self.features
 
-    def require(self, feature: Feature, since: int = 0, until: int = 0, *, what: str = "") -> None:
+    def require(self, feature: Feature, *, what: str = "") -> None:
         """Refuses a missing feature. `what` names the instruction that needs it, in the message."""
         if not self.has(feature):
             raise LayoutError(

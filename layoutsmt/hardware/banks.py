@@ -111,7 +111,7 @@ LDS_RULES: dict[str, dict[tuple[Kind, int], tuple[BankRule, Evidence]]] = {
 
 
 class Cost(NamedTuple):
-    """Each array has an entry per instruction. `ideal` counts the phases with an active lane."""
+    """The bank conflicts of each instruction. `ideal` counts the phases with an active lane."""
 
     ways: NDArray[np.int64]
     wavefronts: NDArray[np.int64]

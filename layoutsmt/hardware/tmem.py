@@ -6,7 +6,6 @@ from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import AXES, MEMORY, Point
 from layoutsmt.layout.buffer import Buffer
 
-TMEM_CAPABILITIES = (100, 103, 110)
 CELL_BITS = 32
 # An address is `lane << 16 | column`.
 _LANE_PITCH_BITS = CELL_BITS << 16

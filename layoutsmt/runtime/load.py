@@ -81,7 +81,7 @@ class LoadedKernel:
         return shape[first.free_axis or 0]
 
     def _choose(self, size: int | None) -> tuple[LoadedPlan, LaunchPlan, int | None]:
-        """Picks the first bucket that takes a size. The size becomes None if it is its own."""
+        """Picks the first bucket that takes a size, which becomes None if it is the tuned one."""
         for program in self._programs:
             plan = program.plan
             if size is None or size == _own_size(plan):
@@ -136,7 +136,7 @@ def _gpu(index: int) -> Gpu:
 
 @cache
 def _program(gpu: Gpu, source: str, plan: LaunchPlan) -> LoadedPlan:
-    """Code is never unloaded, so loading a folder again must not add to it."""
+    """Compiles and loads a kernel once in a process, since its code is never unloaded."""
     return LoadedPlan(gpu, compile_cuda(source, gpu.arch).cubin, plan)
 
 

@@ -29,30 +29,23 @@ class Winner(NamedTuple):
     ran_on_gpu: bool
 
 
-class Stored(NamedTuple):
-    """A folder's winner, or one for each of its size buckets, the smallest first."""
-
-    winners: tuple[Winner, ...]
-    has_buckets: bool
-
-
 def sealed(source: str, plan: LaunchPlan) -> Json:
-    """Returns a winner's keys that `load` relies on. The hashes catch accidents, not forgery."""
+    """Returns a winner's plan and checksums, as JSON. They catch accidents, not forgery."""
     stored = plan_to_json(plan)
     return {"source_sha256": _sha256(source), "plan_sha256": _plan_sha256(stored), "plan": stored}
 
 
-def read_stored(folder: Path) -> Stored:
+def read_stored(folder: Path) -> tuple[list[Winner], bool]:
+    """Returns the winner of each size bucket, smallest first, and whether there are buckets."""
     path = folder / RESULT_FILE
     document = _document(path)
     with _intact(path):
         if "buckets" not in document:
-            return Stored((_best(path, document),), has_buckets=False)
+            return [_best(path, document)], False
         buckets = sorted(document["buckets"], key=lambda bucket: bucket["m"])
         if not buckets:
             raise KeyError("buckets")
-        winners = (_bucket(folder, bucket, document["problem"]) for bucket in buckets)
-        return Stored(tuple(winners), has_buckets=True)
+        return [_bucket(folder, bucket, document["problem"]) for bucket in buckets], True
 
 
 def _bucket(parent: Path, bucket: Json, problem: Json) -> Winner:

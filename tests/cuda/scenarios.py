@@ -8,8 +8,9 @@ import functools
 import numpy as np
 import pytest
 
+from layoutsmt.cuda.calls import DriverError
 from layoutsmt.cuda.compile import compile_cuda
-from layoutsmt.cuda.driver import DriverError, open_gpu
+from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.cuda.timing import time_launches
 from layoutsmt.errors import LayoutError
 from layoutsmt.sim import TensorMap, run_ptx

@@ -6,7 +6,8 @@ import textwrap
 
 import pytest
 
-from layoutsmt.cuda.driver import DriverError, open_gpu
+from layoutsmt.cuda.calls import DriverError
+from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.errors import LayoutError
 from tests.cuda import scenarios, standin
 

@@ -86,7 +86,7 @@ def bad_machines(folder):
     folder = Path(folder)
     refuses("for the architecture sm_80, but", ls.load, write(folder, plan(4), arch="sm_80"))
     refuses("no NVIDIA GPU 1", ls.load, write(folder, plan(4)), device=1)
-    misfit = replace(plan(4), calls=(replace(plan(4).calls[0], args=("a", "scale")),))
+    misfit = replace(plan(4), calls=(plan(4).calls[0]._replace(args=("a", "scale")),))
     kernel = ls.load(write(folder, misfit))
     refuses("does not fit the kernel first", kernel, fakes().Tensor.holding(numbers(4)), 1)
 

@@ -55,7 +55,8 @@ def test_changed_files_are_refused(file, old, new, message, tmp_path):
 
 def test_line_ends_are_not_an_edit(tmp_path):
     (write(tmp_path, plan(4)) / "kernel.cu").write_text(SOURCE, newline="\r\n")
-    assert read_stored(tmp_path).winners[0].source == SOURCE
+    (winner,), _ = read_stored(tmp_path)
+    assert winner.source == SOURCE
 
 
 def test_bad_arguments(tmp_path):
