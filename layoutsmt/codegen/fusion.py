@@ -82,15 +82,13 @@ def _cast(name: str) -> ElementwiseOp:
     return ElementwiseOp(1, body, lambda a: a.astype(numpy_dtype(name)))
 
 
-def _extreme(ufunc: Callable[..., Any], *, prefers_negative: bool) -> Callable[..., Any]:
-    """Makes numpy's maximum or minimum order -0 below +0, as PTX does."""
-    return lambda a, b: np.where(
-        (a == b) & (np.signbit(a) == prefers_negative), a, np.where(a == b, b, ufunc(a, b))
-    )
+def _extreme(opcode: str, ufunc: Callable[..., Any]) -> ElementwiseOp:
+    """Returns max or min. Its numpy form orders -0 below +0, as PTX does."""
 
+    def pick(a: Any, b: Any) -> Any:
+        return np.where(a == b, np.where(np.signbit(a) == (opcode == "min"), a, b), ufunc(a, b))
 
-def _comparison(operator: str, ufunc: Callable[..., Any]) -> ElementwiseOp:
-    return ElementwiseOp(2, f"return a {operator} b;", ufunc)
+    return ElementwiseOp(2, _ptx(f"{opcode}.NaN.f32", 2), pick)
 
 
 # The _rn intrinsics are never contracted, so a result does not depend on the compiler's choices.
@@ -113,12 +111,8 @@ FUNCTIONS: dict[str, ElementwiseOp] = {
     "silu": ElementwiseOp(
         1, "return __fdividef(a, 1 + __expf(-a));", lambda a: a / (1 + np.exp(-a)), False
     ),
-    "maximum": ElementwiseOp(
-        2, _ptx("max.NaN.f32", 2), _extreme(np.maximum, prefers_negative=False)
-    ),
-    "minimum": ElementwiseOp(
-        2, _ptx("min.NaN.f32", 2), _extreme(np.minimum, prefers_negative=True)
-    ),
+    "maximum": _extreme("max", np.maximum),
+    "minimum": _extreme("min", np.minimum),
     "select": ElementwiseOp(3, "return a != 0 ? b : c;", lambda a, b, c: np.where(a != 0, b, c)),
     "fill": ElementwiseOp(1, "return a;", lambda a: a),
     "cast_f32": ElementwiseOp(1, "return a;", lambda a: a),
@@ -130,12 +124,12 @@ FUNCTIONS: dict[str, ElementwiseOp] = {
         # An integer has no -0, and adding 0 removes it.
         lambda a: np.clip(np.trunc(np.nan_to_num(a)), -(2.0**31), 2.0**31) + 0.0,
     ),
-    "less": _comparison("<", np.less),
-    "less_equal": _comparison("<=", np.less_equal),
-    "greater": _comparison(">", np.greater),
-    "greater_equal": _comparison(">=", np.greater_equal),
-    "equal": _comparison("==", np.equal),
-    "not_equal": _comparison("!=", np.not_equal),
+    "less": ElementwiseOp(2, "return a < b;", np.less),
+    "less_equal": ElementwiseOp(2, "return a <= b;", np.less_equal),
+    "greater": ElementwiseOp(2, "return a > b;", np.greater),
+    "greater_equal": ElementwiseOp(2, "return a >= b;", np.greater_equal),
+    "equal": ElementwiseOp(2, "return a == b;", np.equal),
+    "not_equal": ElementwiseOp(2, "return a != b;", np.not_equal),
 }
 
 _ALIASES = {
@@ -193,9 +187,7 @@ class Fusion:
     @cached_property
     def variables(self) -> tuple[FusedVariable, ...]:
         """The operands other than `x`, in order of first use."""
-        found = (
-            node for node in _nodes(self.root) if isinstance(node, FusedVariable) and node != X
-        )
+        found = (x for x in _nodes(self.root) if isinstance(x, FusedVariable) and x != X)
         return tuple(dict.fromkeys(found))
 
     @property
@@ -223,11 +215,8 @@ class Fusion:
 
         The tolerance adds up the effect of perturbing each approximate function's result.
         """
-        inexact = {
-            node
-            for node in _nodes(self.root)
-            if isinstance(node, Apply) and not FUNCTIONS[node.function].is_exact
-        }
+        calls = {x for x in _nodes(self.root) if isinstance(x, Apply)}
+        inexact = [x for x in calls if not FUNCTIONS[x.function].is_exact]
         with np.errstate(all="ignore"):
             value = _evaluate(self.root, values, None, 0)
             tolerance = sum(
@@ -255,9 +244,8 @@ def _cuda(node: Node) -> str:
 
 def _evaluate(node: Node, values: Mapping[str, Any], perturbed: Node | None, sign: int) -> Any:
     if not isinstance(node, Apply):
-        return np.asarray(
-            values[node.name] if isinstance(node, FusedVariable) else node, np.float32
-        )
+        leaf = values[node.name] if isinstance(node, FusedVariable) else node
+        return np.asarray(leaf, np.float32)
     args = (_evaluate(arg, values, perturbed, sign) for arg in node.args)
     value = np.asarray(FUNCTIONS[node.function].numpy(*args)).astype(np.float32, copy=False)
     return (
@@ -279,8 +267,8 @@ def read_fusion(
         return Fusion()
     if not isinstance(text, str) or len(text) > _MAX_CHARS:
         raise LayoutError(f"{quote(text)} is not an expression of up to {_MAX_CHARS} characters")
-    root = parse_python(text.lower()).root
-    fusion = Fusion(_FusionReader({x.name: x for x in known}).node(root, _MAX_DEPTH))
+    tree = parse_python(text.lower()).root
+    fusion = Fusion(_read(tree, {x.name: x for x in known}, _MAX_DEPTH))
     for name, uses in Counter(x.name for x in {*fusion.variables, *known, X}).items():
         if uses > 1:
             raise LayoutError(f"in {quote(text)}, {name} has two different shapes; rename one")
@@ -290,46 +278,42 @@ def read_fusion(
     return fusion
 
 
-class _FusionReader:
-    def __init__(self, known: dict[str, FusedVariable]) -> None:
-        self._known = known
+def _read(tree: ast.expr, known: Mapping[str, FusedVariable], depth: int) -> Node:
+    if not depth:
+        raise LayoutError(f"an expression may be nested {_MAX_DEPTH} deep at most")
 
-    def node(self, tree: ast.expr, depth: int) -> Node:
-        if not depth:
-            raise LayoutError(f"an expression may be nested {_MAX_DEPTH} deep at most")
+    def apply(function: str, *args: ast.expr) -> Apply:
+        return Apply(function, tuple(_read(arg, known, depth - 1) for arg in args))
 
-        def apply(function: str, *args: ast.expr) -> Apply:
-            return Apply(function, tuple(self.node(arg, depth - 1) for arg in args))
-
-        match tree:
-            case ast.Constant(value=int() | float() as value):
-                if abs(value) > float(np.finfo(np.float32).max):
-                    raise LayoutError(f"{quote(value)} is too large for an f32; write inf")
-                return float(value)
-            case ast.Name(id="inf" | "nan" as name):
-                return float(name)
-            case ast.Name(id=name):
-                return self._known.get(name) or FusedVariable(_checked(name))
-            case ast.Subscript(value=ast.Name(id=name), slice=index):
-                return FusedVariable(_checked(name), (_axis(index),))
-            case ast.UnaryOp(op=ast.UAdd(), operand=operand):
-                return self.node(operand, depth - 1)
-            case ast.UnaryOp(op=ast.USub(), operand=operand):
-                return apply("negate", operand)
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
-                type(op) in _OPERATORS
-            ):
-                return apply(_OPERATORS[type(op)], left, right)
-            case ast.IfExp(test, body, orelse):
-                return apply("select", test, body, orelse)
-            case ast.Call(ast.Name(id="cast"), [value, kind], []):
-                return apply(_cast_name(kind), value)
-            case ast.Call(ast.Name(id=name), args, []):
-                return apply(_function(name, len(args)), *args)
-        raise LayoutError(
-            f"{quote(ast.unparse(tree))} cannot be fused; use + - * /, one comparison at a time, "
-            "and functions by their plain names, such as exp(x)"
-        )
+    match tree:
+        case ast.Constant(value=int() | float() as value):
+            if abs(value) > float(np.finfo(np.float32).max):
+                raise LayoutError(f"{quote(value)} is too large for an f32; write inf")
+            return float(value)
+        case ast.Name(id="inf" | "nan" as name):
+            return float(name)
+        case ast.Name(id=name):
+            return known.get(name) or FusedVariable(_checked(name))
+        case ast.Subscript(value=ast.Name(id=name), slice=index):
+            return FusedVariable(_checked(name), (_axis(index),))
+        case ast.UnaryOp(op=ast.UAdd(), operand=operand):
+            return _read(operand, known, depth - 1)
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return apply("negate", operand)
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
+            type(op) in _OPERATORS
+        ):
+            return apply(_OPERATORS[type(op)], left, right)
+        case ast.IfExp(test, body, orelse):
+            return apply("select", test, body, orelse)
+        case ast.Call(ast.Name(id="cast"), [value, kind], []):
+            return apply(_cast_name(kind), value)
+        case ast.Call(ast.Name(id=name), args, []):
+            return apply(_function(name, len(args)), *args)
+    raise LayoutError(
+        f"{quote(ast.unparse(tree))} cannot be fused; use + - * /, one comparison at a time, "
+        "and functions by their plain names, such as exp(x)"
+    )
 
 
 def _checked(name: str) -> str:

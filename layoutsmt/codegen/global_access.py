@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from layoutsmt.codegen.shared_access import WORD_BYTES, DeviceFunction
+from layoutsmt.codegen.shared_access import Transfer
 from layoutsmt.expr.printing import to_c
 from layoutsmt.expr.tree import (
     Expr,
@@ -25,8 +25,7 @@ from layoutsmt.expr.tree import (
     variables,
 )
 from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.integers import ceil_div
-from layoutsmt.ir.subjects import Access, IterationDomain, Loop, Storage, Subject
+from layoutsmt.ir.subjects import Access, IterationDomain, Loop, Storage
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.indexing import Shape, flatten
@@ -57,7 +56,7 @@ class GlobalArray(NamedTuple):
     name: str
     shape: Shape
     dtype: DType
-    sizes: Mapping[Expr, int]
+    sizes: Mapping[Expr, int] = {}
 
     def contains(self, at: Shape) -> Int:
         """Returns the bounds predicate for coordinates that are known not to be negative."""
@@ -65,14 +64,13 @@ class GlobalArray(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class GlobalTransfer(DeviceFunction):
+class GlobalTransfer(Transfer):
     """A load or store between registers and global memory, predicated on `domain.when`.
 
     A loop of the domain may appear in the expressions as the `counter` of the same name.
     """
 
-    macros = "global_access"
-    macro = "global_transfer"
+    macro = "global_access.global_transfer"
 
     name: str
     kind: Literal["ld", "st"]
@@ -86,7 +84,7 @@ class GlobalTransfer(DeviceFunction):
     """Whether to use ld.global.nc, which the compiler may reorder with stores."""
 
     @cached_property
-    def access(self) -> Access:
+    def access(self) -> Access:  # type: ignore[override]  # Every function is frozen.
         """The access that is proved, with the problem's sizes and loop bounds substituted."""
         array, domain = self.array, self.domain
         real: dict[Expr, Int] = {counter(x.name): x.variable for x in domain.loops}
@@ -104,40 +102,22 @@ class GlobalTransfer(DeviceFunction):
         )
 
     @property
-    def subjects(self) -> tuple[Subject, ...]:
-        return (self.access,)
-
-    @property
-    def words(self) -> int:
-        return ceil_div(self.width_bytes, WORD_BYTES)
-
-    @property
     def parameters(self) -> list[str]:
         """The names of the sizes, loop counters, warp and lane that the function uses."""
-        used = {x.name for x in variables(self._offset, self.domain.when)}
+        used = {x.name for x in variables(self.offset, self.domain.when)}
         return [x.name for x in (*self.array.sizes, *self.domain.variables) if x.name in used]
 
     @cached_property
     def index_type(self) -> str:
         """32-bit division is far cheaper, but is safe only where the sizes are constants."""
-        return "int" if magnitude(self._offset, self.domain.when) < 2**31 else "i64"
-
-    @property
-    def offset(self) -> str:
-        return self._printed(self._offset)
-
-    @property
-    def guard(self) -> str:
-        return self._printed(self.domain.when)
-
-    def coordinate(self, dim: int) -> str:
-        return self._printed(self.at[dim])
+        return "int" if magnitude(self.offset, self.domain.when) < 2**31 else "i64"
 
     @cached_property
-    def _offset(self) -> Int:
+    def offset(self) -> Int:
         return flatten(self.at, self.array.shape)
 
-    def _printed(self, x: Int) -> str:
+    def c(self, x: Int) -> str:
+        """Prints the offset, the predicate or a coordinate as C of the `index_type`."""
         # A user's map may shift, or choose between, literals alone, which C would do in 32 bits.
         needs_suffix = self.index_type == "i64" and not self.array.sizes
         return re.sub(r"\b\d+\b", r"\g<0>ll", to_c(x)) if needs_suffix else to_c(x)

@@ -1,8 +1,8 @@
-"""`Kernel`: one config of one kernel template, for one problem and one architecture."""
+"""`GeneratedKernel`: one config of one kernel template, for one problem and one architecture."""
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from layoutsmt.claims.access.bank_conflicts import total_cost
-from layoutsmt.claims.context import Setting
 from layoutsmt.codegen.problem import Problem
 from layoutsmt.codegen.render import render
-from layoutsmt.codegen.shared_access import DeviceFunction, end_bytes, pool
+from layoutsmt.codegen.shared_access import DeviceFunction, end_bytes
 from layoutsmt.cuda.plan import DenseTensor, KernelCall, LaunchPlan
 from layoutsmt.frontends.toml.write import to_toml
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.devices import Device, max_registers
-from layoutsmt.ir.spec import Spec
+from layoutsmt.ir.spec import Setting, Spec
 from layoutsmt.ir.subjects import Access, Storage, Subject
 
 # The first offset that 16 bits cannot hold. A `stretched` problem reaches past it.
@@ -53,8 +52,8 @@ class Kernel(ABC):
         """The tile shape and split factors. The tuner spreads its trials over distinct tilings."""
 
     @property
-    @abstractmethod
-    def threads(self) -> int: ...
+    def threads(self) -> int:
+        return int(self.config.threads)
 
     @property
     @abstractmethod
@@ -102,14 +101,13 @@ class Kernel(ABC):
     def calls(self, resident_blocks: int) -> tuple[KernelCall, ...]:
         """Returns the launches, for a GPU on which one wave of the first has `resident_blocks`."""
 
-    def access_repeats(self) -> Mapping[str, Fraction]:
-        """Says how often the launches run through each shared access's whole iteration domain."""
-        return {}
+    def access_repeats(self, name: str) -> Fraction | int:
+        """Says how often the launches run through a shared access's whole iteration domain."""
+        raise NotImplementedError(name)
 
-    def effective_config(self, device: Device) -> Hashable:
-        """Returns a key that is equal for configs that behave alike on this problem and device."""
-        config: Hashable = self.config
-        return config
+    def effective_config(self, device: Device) -> Any:
+        """Returns one config for all those that behave alike on this problem and device."""
+        return self.config
 
     def broken_limit(self) -> str | None:
         """Says why the kernel cannot be built for its architecture, if it cannot."""
@@ -163,14 +161,15 @@ class Kernel(ABC):
     @property
     def subjects(self) -> tuple[Subject, ...]:
         """What the prover must prove: every access and every buffer, each buffer first."""
-        found = dict.fromkeys(
-            subject
-            for function in self.device_functions
-            for x in function.subjects
-            for subject in ((x.storage, x) if isinstance(x, Access) else (x,))
-        )
-        pooled = pool(self.coexisting)
-        return tuple(_in_pool(subject, pooled) for subject in found)
+        own = (x for function in self.device_functions for x in function.subjects)
+        found = (y for x in own for y in ((x.storage, x) if isinstance(x, Access) else (x,)))
+        members = [replace(x, pool="shared") for x in self.coexisting]
+        pooled = {
+            x.name: replace(x, neighbours=tuple(y for y in members if y is not x))
+            for x in members
+            if len(members) > 1
+        }
+        return tuple(_in_pool(subject, pooled) for subject in dict.fromkeys(found))
 
     @property
     def shared_accesses(self) -> list[Access]:
@@ -178,8 +177,8 @@ class Kernel(ABC):
 
     def wavefronts(self) -> int:
         """Counts the shared-memory wavefronts of all launches. The simulator must find as many."""
-        repeats = self.access_repeats()
-        return int(sum(repeats[x.name] * total_cost(x, self.arch)[0] for x in self.shared_accesses))
+        costs = {x.name: total_cost(x, self.arch)[0] for x in self.shared_accesses}
+        return int(sum(self.access_repeats(name) * cost for name, cost in costs.items()))
 
     def source(self) -> str:
         folder, dtype = Path(inspect.getfile(type(self))).parent, self.problem.dtype
@@ -195,6 +194,7 @@ class Kernel(ABC):
 
 
 def _in_pool(subject: Subject, pooled: Mapping[str, Storage]) -> Subject:
+    """Gives the subject's buffer the claim that it overlaps none of its neighbours."""
     if isinstance(subject, Access):
         return replace(subject, storage=pooled.get(subject.storage.name, subject.storage))
     return pooled.get(subject.name, subject) if isinstance(subject, Storage) else subject

@@ -31,7 +31,7 @@ class _VectorAccess(NamedTuple):
     """One load or store: its first element, and which of the round's elements it moves."""
 
     at: Shape
-    slots: tuple[int, ...]
+    slots: Sequence[int]
     is_active: Int = 1
 
 
@@ -53,11 +53,7 @@ def permute_function(
     """Returns the function's CUDA source, with the `notes` in its header comment."""
     if arch.is_amd:
         raise LayoutError(f"the function is CUDA, which {arch} does not run")
-    routine = (
-        _synthesized_round(permute)
-        if isinstance(permute, SynthesizedPermute)
-        else _given_round(permute)
-    )
+    routine = _given_round(permute) if isinstance(permute, Permute) else _synthesized_round(permute)
     src, dst = permute.src.buffer, permute.dst.buffer
     printer = _CPrinter()
     bits, slots = src.dtype.bits, [slot for vector in routine.loads for slot in vector.slots]
@@ -66,12 +62,12 @@ def permute_function(
     count = len(routine.loads[0].slots)
     positions = {x: k // count * stride_bits + k % count * bits for k, x in enumerate(slots)}
     loads = [
-        {"guard": printer.guard(x), "offset": printer.offset(src, x.at, (), "src")}
+        {"guard": printer.guard(x.is_active), "offset": printer.offset(src, x.at, (), "src")}
         for x in routine.loads
     ]
     stores = [
         {
-            "guard": printer.guard(x),
+            "guard": printer.guard(x.is_active),
             "offset": printer.offset(dst, x.at, copy, "dst"),
             "words": _words([positions[slot] for slot in x.slots], bits),
         }
@@ -80,7 +76,7 @@ def permute_function(
     ]
     block = routine.formula and {
         "first": printer.c(routine.formula.first),
-        "guard": None if routine.formula.is_active == 1 else printer.c(routine.formula.is_active),
+        "guard": printer.guard(routine.formula.is_active),
     }
     return render(
         "permute",
@@ -118,18 +114,11 @@ def _given_round(permute: Permute) -> _Round:
     tid, round_index = unknowns(domain.threads, rounds := prod(extents) // steps)
 
     def vector(at: Shape, start: int, count: int) -> _VectorAccess:
-        digits = tid // domain.lanes, tid % domain.lanes
-        values = dict(
-            zip(
-                domain.variables,
-                (*unflatten(steps * round_index + start, extents), *digits),
-                strict=True,
-            )
-        )
+        counters = unflatten(steps * round_index + start, extents)
+        point = *counters, tid // domain.lanes, tid % domain.lanes
+        values = dict(zip(domain.variables, point, strict=True))
         here = tuple(substitute(x, values) for x in at)
-        return _VectorAccess(
-            here, tuple(range(start, start + count)), substitute(domain.when, values)
-        )
+        return _VectorAccess(here, range(start, start + count), substitute(domain.when, values))
 
     loads, stores = (
         [vector(at, start, count) for start in range(0, steps, count)]
@@ -160,8 +149,8 @@ class _CPrinter:
         except InternalError:
             raise LayoutError("C would round a negative quotient in `at` towards zero") from None
 
-    def guard(self, vector: _VectorAccess) -> str | None:
-        return None if vector.is_active == 1 else self.c(vector.is_active)
+    def guard(self, is_active: Int) -> str | None:
+        return None if is_active == 1 else self.c(is_active)
 
     def offset(self, buffer: Buffer, at: Shape, copy: Shape, pointer: str) -> str:
         """Prints the byte offset from the base. An address swizzle needs the base's low bits."""

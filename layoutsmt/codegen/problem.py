@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import Field, fields
+from math import prod
 from typing import Any, ClassVar
 
 from layoutsmt.codegen.fusion import Axis, FusedVariable, Fusion
@@ -94,6 +95,12 @@ def check_extent(name: str, extent: object, limit: int = MAX_EXTENT) -> None:
 def check_size(elements: int) -> None:
     if elements > MAX_ELEMENTS:
         raise LayoutError(f"an array would have {elements} elements; the limit is 2^40")
+
+
+def check_shape(shape: Sequence[int]) -> None:
+    for extent in shape:
+        check_extent("an extent of the shape", extent, MAX_ELEMENTS)
+    check_size(prod(shape))
 
 
 def checked_flag(name: str, value: object) -> bool:

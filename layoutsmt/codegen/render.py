@@ -6,6 +6,8 @@ from pathlib import Path
 
 import jinja2
 
+from layoutsmt.expr.printing import to_c
+
 _SHARED_TEMPLATES = Path(__file__).with_name("templates")
 _OPERANDS_PER_LINE = 16
 _LINE_CHARS = 96
@@ -26,6 +28,7 @@ def _environment(folder: Path = _SHARED_TEMPLATES) -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.globals |= {"ints": _ints, "operands": _operands, "bind": _bind, "fold": _fold}
+    environment.filters["c"] = to_c
     return environment
 
 

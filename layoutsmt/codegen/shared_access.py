@@ -7,14 +7,12 @@ extents.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import prod
 from operator import mul
 from typing import ClassVar
 
 from layoutsmt.claims.buffer.wgmma import start_address, with_offsets
-from layoutsmt.expr.printing import to_c
 from layoutsmt.expr.tree import Int, bounds, index
 from layoutsmt.hardware.banks import WAVEFRONT_BYTES
 from layoutsmt.hardware.descriptors import (
@@ -34,15 +32,14 @@ from layoutsmt.layout.tirx.layouts import TileLayout
 from layoutsmt.solver.model import Model
 from layoutsmt.synth.swizzle.candidates import Remap, mode
 
-WORD_BYTES = 4
+_WORD_BYTES = 4
 
 
 class DeviceFunction(ABC):
     """A generated CUDA function, with the proof obligations for the addresses in it."""
 
-    macros: ClassVar[str] = "shared_access"
     macro: ClassVar[str]
-    """The Jinja macro that prints the function. It is in the template named by `macros`."""
+    """The Jinja macro that prints the function, as "TEMPLATE.MACRO"."""
 
     @property
     @abstractmethod
@@ -50,9 +47,8 @@ class DeviceFunction(ABC):
         """The accesses and buffers to prove. An access's own buffer need not be listed."""
 
 
-@dataclass(frozen=True)
-class SharedAccessFunction(DeviceFunction):
-    """A function that issues one shared-memory instruction, whose `access` is proved."""
+class Transfer(DeviceFunction):
+    """A function that issues one memory instruction, whose `access` is proved."""
 
     access: Access
 
@@ -61,28 +57,26 @@ class SharedAccessFunction(DeviceFunction):
         return (self.access,)
 
     @property
+    def words(self) -> int:
+        """The number of 32-bit registers that each thread supplies or receives."""
+        return self.access.instruction.matrices or ceil_div(self.access.bytes_per_lane, _WORD_BYTES)
+
+
+@dataclass(frozen=True)
+class SharedTransfer(Transfer):
+    """A move between registers and shared memory: ld, st, ldmatrix or stmatrix."""
+
+    macro = "shared_access.shared_transfer"
+
+    access: Access
+
+    @property
     def parameters(self) -> list[str]:
         return [x.name for x in self.access.domain.variables]
 
     @property
-    def words(self) -> int:
-        """The number of 32-bit registers that each thread supplies or receives."""
-        return self.access.instruction.matrices or ceil_div(self.access.bytes_per_lane, WORD_BYTES)
-
-    @property
-    def address(self) -> str:
-        return to_c(self.access.byte_address)
-
-
-class SharedTransfer(SharedAccessFunction):
-    """A move between registers and shared memory: ld, st, ldmatrix or stmatrix."""
-
-    macro = "shared_transfer"
-
-    @property
-    def guard(self) -> str | None:
-        when = self.access.domain.when
-        return None if when == 1 else to_c(when)
+    def address(self) -> Int:
+        return self.access.byte_address
 
 
 @dataclass(frozen=True)
@@ -108,16 +102,16 @@ class _AddressFunction(DeviceFunction):
         return (*(loop.variable for loop in self.loops), *[0] * rest)
 
     @property
-    def address(self) -> str:
+    def address(self) -> Int:
         """The layout's swizzle is undone here, since TMA swizzles the address that it is given."""
         tma, address = self.storage.tma, self.storage.buffer.byte_address(self.origin)
-        return to_c(mode_swizzle(tma.swizzle_bytes)(address) if tma else address)
+        return mode_swizzle(tma.swizzle_bytes)(address) if tma else address
 
 
 class MbarrierAddress(_AddressFunction):
     """The address of one mbarrier in an array of them."""
 
-    macro = "mbarrier"
+    macro = "shared_access.mbarrier"
 
 
 class _TmaCopy(_AddressFunction):
@@ -140,7 +134,7 @@ class TmaLoad(_TmaCopy):
     Each of the cluster's `multicast_blocks` loads some of a stage's boxes, and multicasts them.
     """
 
-    macro = "tma_load"
+    macro = "shared_access.tma_load"
 
     multicast_blocks: int
 
@@ -163,10 +157,10 @@ class TmaLoad(_TmaCopy):
         return self.storage.wgmma is not None and self.storage.wgmma.major == "K"
 
     @property
-    def offsets(self) -> tuple[str, str]:
-        """The C for the box's offsets within its stage, along M or N and along K."""
+    def offsets(self) -> tuple[Int, Int]:
+        """The box's offsets within its stage, along M or N and along K."""
         _, which, row, k = self.origin
-        return to_c(self.storage.buffer.shape[2] * which + row), to_c(k)
+        return self.storage.buffer.shape[2] * which + row, k
 
     @property
     def _counts(self) -> list[int]:
@@ -177,13 +171,13 @@ class TmaLoad(_TmaCopy):
 class TmaStore(_TmaCopy):
     """A TMA store of one box."""
 
-    macro = "tma_store"
+    macro = "shared_access.tma_store"
 
 
 class WgmmaDescriptor(_AddressFunction):
     """A wgmma matrix descriptor. It has a loop for each leading dimension, then one along K."""
 
-    macro = "descriptor"
+    macro = "shared_access.descriptor"
 
     @property
     def operand(self) -> Wgmma:
@@ -193,11 +187,11 @@ class WgmmaDescriptor(_AddressFunction):
     @property
     def origin(self) -> tuple[Int, ...]:
         *leading, step = (loop.variable for loop in self.loops)
-        return (*leading, 0, step * (8 * WGMMA_K_BYTES // self.storage.buffer.dtype.bits))
+        return *leading, 0, step * (8 * WGMMA_K_BYTES // self.storage.buffer.dtype.bits)
 
     @property
-    def address(self) -> str:
-        return to_c(start_address(self.storage.buffer, self.operand, self.origin))
+    def address(self) -> Int:
+        return start_address(self.storage.buffer, self.operand, self.origin)
 
     @property
     def bits(self) -> int:
@@ -234,12 +228,6 @@ def allocate(
     buffer = Buffer(shape, dtype, layout, base=base, swizzles_address=bool(swizzle_bytes))
     capacity = remap.span(prod(shape), dtype.bits, WAVEFRONT_BYTES)
     return Storage(name, buffer, capacity=capacity, tma=tma, wgmma=wgmma)
-
-
-def pool(buffers: Sequence[Storage]) -> dict[str, Storage]:
-    """Returns the buffers by name, each with the claim that it overlaps none of the others."""
-    members = [replace(x, pool="shared") for x in buffers] if len(buffers) > 1 else []
-    return {x.name: replace(x, neighbours=tuple(y for y in members if y is not x)) for x in members}
 
 
 def end_bytes(storage: Storage) -> int:

@@ -27,7 +27,7 @@ _REASON_CHARS = 300
 
 
 class BaselineKernel(NamedTuple):
-    """`launch` enqueues it on the default stream. `result` fetches its output, if it has one."""
+    """A library's kernel. `launch` enqueues it, and `result` fetches its output, if any."""
 
     name: str
     launch: Callable[[], object]
@@ -126,7 +126,15 @@ def on_torch(bind: Callable[[Any, Any, dict[str, Any], Any], LibraryCall]) -> Ba
     return build
 
 
-def on_cupy(bind: Callable[[Any, Any, Values], LibraryCall]) -> BaselineBuilder:
+def memory_bound_baselines(
+    torch_call: Callable[..., LibraryCall], numpy_call: Callable[..., LibraryCall]
+) -> dict[str, BaselineBuilder]:
+    """Returns torch, CuPy and numpy, which share a call, and a device copy of as many bytes."""
+    on_gpu = {"torch": on_torch(torch_call), "CuPy": _on_cupy(numpy_call)}
+    return on_gpu | {"device copy": _device_copy, "numpy": on_numpy(numpy_call)}
+
+
+def _on_cupy(bind: Callable[[Any, Any, Values], LibraryCall]) -> BaselineBuilder:
     """Adapts `bind(cupy, problem, inputs)`, whose call returns the result."""
 
     def build(problem: Problem, inputs: Values, stack: ExitStack) -> BaselineKernel:
@@ -139,7 +147,7 @@ def on_cupy(bind: Callable[[Any, Any, Values], LibraryCall]) -> BaselineBuilder:
 
 
 def on_numpy(bind: Callable[[Any, Any, Values], LibraryCall]) -> BaselineBuilder:
-    """Adapts what `on_cupy` does to the host, so that a smoke run always has a baseline."""
+    """Adapts `bind(numpy, problem, inputs)`, so that a smoke run always has a baseline."""
 
     def build(problem: Problem, inputs: Values, stack: ExitStack) -> BaselineKernel:
         (_, launch), kind = bind(np, problem, inputs), numpy_type(problem.output.dtype)
@@ -148,7 +156,7 @@ def on_numpy(bind: Callable[[Any, Any, Values], LibraryCall]) -> BaselineBuilder
     return build
 
 
-def device_copy(problem: Problem, inputs: Values, stack: ExitStack) -> BaselineKernel:
+def _device_copy(problem: Problem, inputs: Values, stack: ExitStack) -> BaselineKernel:
     """Builds a cuMemcpyDtoD with the problem's traffic, which bounds a memory-bound kernel."""
     # A copy both reads and writes each byte.
     size_bytes = ceil_div(problem.traffic_bytes, 2)

@@ -1,11 +1,10 @@
-"""The shared part of the analytical cost models, which only decide the order of the trials.
+"""What the families' analytical cost models share. They only decide the order of the trials.
 
 Each resource would need some time on its own. They work concurrently, so the estimate is the
 longest of those times plus a little of the others. No constant has been calibrated on a GPU.
 """
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from layoutsmt.codegen.kernel import Kernel
 from layoutsmt.hardware.devices import SM_PARTITIONS, Device
@@ -57,22 +56,18 @@ def overlapped(*times: float) -> float:
     return max(times) + _EXPOSED_FRACTION * (sum(times) - max(times))
 
 
-class Stream(NamedTuple):
-    """A launch's traffic to one array, and the length of a block's contiguous runs in it."""
-
-    size_bytes: int
-    run_bytes: int
-
-
 def streaming_cycles(
-    streams: Iterable[Stream],
+    streams: Iterable[tuple[int, int]],
     blocks: int,
     block_instructions: float,
     block_latency_cycles: float,
     device: Device,
     occupancy: int,
 ) -> float:
-    """Estimates a memory-bound kernel's cycles on the busiest SM. It counts warp instructions."""
+    """Estimates a memory-bound kernel's cycles on the busiest SM. It counts warp instructions.
+
+    A stream is the bytes moved to or from one array, and those in a block's contiguous runs of it.
+    """
     own_blocks = ceil_div(blocks, device.multiprocessors)
     bytes_per_cycle = 1e3 * device.memory_gb_per_s / device.clock_mhz
     memory = cache = 0.0

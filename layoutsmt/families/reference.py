@@ -20,7 +20,7 @@ _NOISE_BATCH = 1 << 22
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Case:
-    """A correct output lies from `low` to `high`. `initial` is its old value, if that is read."""
+    """Inputs, and the bounds on a correct output. `initial` is its old value, if that is read."""
 
     inputs: Values
     low: Array

@@ -5,9 +5,9 @@ import functools
 import ml_dtypes
 import numpy as np
 
-from layoutsmt.claims.context import Setting
 from layoutsmt.claims.prover import Prover
 from layoutsmt.cuda.compile import compile_cuda
+from layoutsmt.ir.spec import Setting
 from layoutsmt.sim import run_ptx
 
 TYPES = {

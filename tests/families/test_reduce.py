@@ -10,7 +10,7 @@ import layoutsmt as ls
 from layoutsmt.autotune.build import simulate
 from layoutsmt.errors import LayoutError
 from layoutsmt.families.reduce import FAMILY
-from layoutsmt.families.reduce.kernel import ColumnReduce, RowReduce
+from layoutsmt.families.reduce.kernel import Reduction
 from layoutsmt.families.reduce.passes import ReduceConfig
 from layoutsmt.families.reduce.problem import REDUCE_OPS, Reduce
 from layoutsmt.families.reduce.space import SPACE
@@ -40,7 +40,7 @@ def kernel_for(
     config = ReduceConfig(
         threads=threads, row_threads=row_threads, vector_bytes=vector, unroll=unroll, **tiling
     )
-    return (ColumnReduce if problem.axis == 0 else RowReduce)(problem, config, arch(target))
+    return Reduction(problem, config, arch(target))
 
 
 AFFINE = "x * w[col] + b[row] + s"

@@ -60,10 +60,6 @@ class ScaleKernel(Kernel):
         return f"scale_t{self.threads}"
 
     @property
-    def threads(self):
-        return self.config.threads
-
-    @property
     def tiling(self):
         return (self.threads,)
 

@@ -5,12 +5,10 @@ block's threads, and stages it in swizzled shared memory.
 """
 
 from layoutsmt.families.base import Family, Option, SmokeTest, SpeedupTarget
-from layoutsmt.families.copy.baselines import BASELINES
-from layoutsmt.families.copy.cost import cycles
 from layoutsmt.families.copy.partition import CopyConfig
 from layoutsmt.families.copy.problem import Copy
-from layoutsmt.families.copy.reference import cases
-from layoutsmt.families.copy.space import candidates
+from layoutsmt.families.copy.reference import BASELINES, cases
+from layoutsmt.families.copy.space import candidates, cycles
 from layoutsmt.hardware.devices import Device
 
 _OPTIONS = (
@@ -27,7 +25,7 @@ _OPTIONS = (
 
 
 def _smoke_tests(device: Device) -> dict[str, SmokeTest]:
-    """Every option occurs, on sizes that leave partial tiles."""
+    """Returns problems that between them use every option, on sizes that leave partial tiles."""
     padded = Copy.of([99, 70], "f16", transform="lambda i, j: (j // 16, i, j % 16)", pad_value=-1)
     return {
         "copy_tiny": SmokeTest(Copy.of([20, 36], "f16"), is_tiny=True),

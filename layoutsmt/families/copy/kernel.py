@@ -1,10 +1,10 @@
 """The copy kernel. Each block copies one tile, through shared memory if it has to transpose it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
 from math import prod
+from operator import gt
 from typing import Self
 
 from layoutsmt.codegen.global_access import MAX_BLOCKS, GlobalTransfer, counter, loops
@@ -51,10 +51,6 @@ class CopyKernel(Kernel):
         return *self.config.tile, self.config.is_staged
 
     @property
-    def threads(self) -> int:
-        return self.config.threads
-
-    @property
     def has_fixed_sizes(self) -> bool:
         return self.mapping.has_fixed_sizes
 
@@ -72,24 +68,18 @@ class CopyKernel(Kernel):
 
     @property
     def tiles(self) -> tuple[int, ...]:
-        return tuple(
-            ceil_div(x, t) for x, t in zip(self.mapping.extents, self.config.tile, strict=True)
-        )
+        return tuple(map(ceil_div, self.mapping.extents, self.config.tile))
 
     @property
     def blocks(self) -> int:
         return prod(self.tiles)
 
     @property
-    def fill_elements(self) -> int:
-        """The elements per block of the launch that pads a scatter's output, or else 0."""
-        return _FILL_STORES * self.threads * (self.mapping.scatters and self.problem.is_padded)
-
-    @property
     def fill_blocks(self) -> int:
-        return (
-            ceil_div(prod(self.problem.out_shape), self.fill_elements) if self.fill_elements else 0
-        )
+        """The blocks of the launch that first pads a scatter's output, or 0 if there is none."""
+        if not (self.mapping.scatters and self.problem.is_padded):
+            return 0
+        return ceil_div(prod(self.problem.out_shape), _FILL_STORES * self.threads)
 
     @property
     def pad_words(self) -> tuple[int, int]:
@@ -116,8 +106,7 @@ class CopyKernel(Kernel):
         *at, is_padding = mapping.at(point, (*mapping.source_at, mapping.is_padding))
         domain = self._domain(self.partition.loads, point, negate(is_padding))
         # That a transform reads all of x follows from its inverse, and from the stores' coverage.
-        covers = mapping.scatters or not self.has_fixed_sizes
-        c = self.config
+        c, covers = self.config, mapping.scatters or not self.has_fixed_sizes
         # With no barrier in the way, ptxas would move read-only loads past a store.
         return GlobalTransfer(
             "load_x", "ld", mapping.source, tuple(at), c.load_bytes, domain, covers, c.is_staged
@@ -126,43 +115,33 @@ class CopyKernel(Kernel):
     @cached_property
     def store(self) -> GlobalTransfer:
         mapping, point = self.mapping, self._point(self.partition.store_at)
-        at, domain = (
-            mapping.at(point, mapping.target_at),
-            self._domain(self.partition.stores, point),
-        )
-        width_bytes, covers = self.config.store_bytes, not mapping.scatters
+        at, width_bytes = mapping.at(point, mapping.target_at), self.config.store_bytes
+        domain, covers = self._domain(self.partition.stores, point), not mapping.scatters
         return GlobalTransfer("store_out", "st", mapping.target, at, width_bytes, domain, covers)
 
     @cached_property
     def fill(self) -> GlobalTransfer:
         out = self.mapping.target._replace(name="flat_out", shape=(prod(self.problem.out_shape),))
-        threads = self.threads
-        everyone = IterationDomain(threads, loops(tile=self.fill_blocks, i=_FILL_STORES))
-        at = (threads * everyone.step + everyone.tid,)
+        everyone = IterationDomain(self.threads, loops(tile=self.fill_blocks, i=_FILL_STORES))
+        at = (self.threads * everyone.step + everyone.tid,)
         domain = replace(everyone, when=out.contains(at))
         return GlobalTransfer("store_pad", "st", out, at, self.partition.element_bytes, domain)
 
     @property
     def device_functions(self) -> Sequence[DeviceFunction]:
-        return (
-            self.load,
-            *self.shared_transfers,
-            self.store,
-            *([self.fill] if self.fill_elements else []),
-        )
+        functions = self.load, *self.shared_transfers, self.store
+        return (*functions, self.fill) if self.fill_blocks else functions
 
     @property
     def shared_accesses(self) -> list[Access]:
-        """This leaves the global accesses unbuilt, since those are slow to make."""
+        """The shared accesses, found without building the global ones, which is slow."""
         return [x.access for x in self.shared_transfers]
 
     def config_error(self) -> str | None:
         partition = self.partition
         if partition.load_elements > partition.subtile_rows * partition.subtile_columns:
             return "a load is wider than the store that it serves"
-        if not partition.thread_subtiles or any(
-            map(int.__lt__, self.config.tile, partition.subtile)
-        ):
+        if not partition.thread_subtiles or any(map(gt, partition.subtile, self.config.tile)):
             return "the tile has too few vectors for the threads"
         return "a thread has too many loads" if self.thread_loads > _MAX_THREAD_LOADS else None
 
@@ -177,15 +156,11 @@ class CopyKernel(Kernel):
         """Shrinks the problem. A transform's sizes are in its source, which therefore changes."""
         if isinstance(self.problem.order, IndexMap):
             return self._on_corner(self.problem.order, _REDUCED_ELEMENTS)
-        mapping, tile = self.mapping, self.config.tile
-        rank = len(tile)
-        ragged = list(dict.fromkeys((rank - 1, *mapping.read_order[::-1])))[:_REDUCED_DIMENSIONS]
-        return self._resized(
-            [
-                tile[dim] + alignment if dim in ragged else min(tile[dim], mapping.extents[dim])
-                for dim, alignment in enumerate(self._alignments)
-            ]
-        )
+        tile, alignments = self.config.tile, self._alignments
+        fastest = list(dict.fromkeys((len(tile) - 1, *self.mapping.read_order[::-1])))
+        ragged = {dim: tile[dim] + alignments[dim] for dim in fastest[:_REDUCED_DIMENSIONS]}
+        one_tile = map(min, tile, self.mapping.extents)
+        return self._resized([ragged.get(dim, extent) for dim, extent in enumerate(one_tile)])
 
     def stretched(self) -> Sequence[Self]:
         """Stretches each dimension in turn. A transform takes a larger corner, or all of x."""
@@ -220,10 +195,10 @@ class CopyKernel(Kernel):
         args: tuple[str | int, ...] = ("x", OUTPUT, *self.mapping.source.sizes.values())
         copy = KernelCall("copy", self.blocks, self.threads, self.shared_bytes, args)
         fill = KernelCall("fill", self.fill_blocks, self.threads, self.shared_bytes, (OUTPUT,))
-        return (fill, copy) if self.fill_elements else (copy,)
+        return (fill, copy) if self.fill_blocks else (copy,)
 
-    def access_repeats(self) -> Mapping[str, Fraction]:
-        return {x.access.name: Fraction(self.blocks) for x in self.shared_transfers}
+    def access_repeats(self, name: str) -> int:
+        return self.blocks
 
     def _point(self, in_tile: Shape) -> Shape:
         """Adds the tile's offset. Constant sizes bound the tile indices, for simpler formulas."""
@@ -249,10 +224,9 @@ class CopyKernel(Kernel):
         config = replace(c, store_bytes=min(c.store_bytes, mapping.store_elements * width_bytes))
         partition = TilePartition.of(config, mapping)
         widest = mapping.load_elements[partition.order[-1]] * width_bytes
-        load_bytes = min(
-            c.load_bytes, widest, widest if partition.transposes else config.store_bytes
-        )
-        config = fitted(replace(config, load_bytes=load_bytes), mapping, 1, favours_reads=True)
+        widest = widest if partition.transposes else min(widest, config.store_bytes)
+        config = replace(config, load_bytes=min(c.load_bytes, widest))
+        config = fitted(config, mapping, 1, favours_reads=True)
         elements = max(self.partition.elements, prod(config.tile) * self.threads)
         config = fitted(config, mapping, elements, favours_reads=True)
         return replace(self, problem=problem, config=config, mapping=mapping)

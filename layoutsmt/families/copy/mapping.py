@@ -81,9 +81,7 @@ class CopyMapping:
 
     def at(self, point: Sequence[Int], formulas: Sequence[Int]) -> Shape:
         """Evaluates the formulas at another point, which in a partial tile may be out of bounds."""
-        if any(
-            x.op in (Op.FLOORDIV, Op.MOD) and isinstance(x.args[1], Expr) for x in nodes(*formulas)
-        ):
+        if any(isinstance(divisor, Expr) for _, divisor in _divisions(formulas)):
             # Out of bounds, a dividend might be negative or a divisor 0.
             point = [minimum(x, extent - 1) for x, extent in zip(point, self.shape, strict=True)]
         values = dict(zip(self.point, point, strict=True))
@@ -103,17 +101,14 @@ class CopyMapping:
 
     def _is_vector(self, dim: int, count: int) -> bool:
         """Proves that each run of `count` points is all padding, or one aligned vector of x."""
-        start, step = (
-            count * index("run", self.extents[dim] // count),
-            variable("step", 1, count - 1),
-        )
+        start = count * index("run", self.extents[dim] // count)
+        step = variable("step", 1, count - 1)
         formulas = flatten(self.source_at, self.source.shape), truth(self.is_padding)
         (first, is_padding), (other, is_other_padding) = (
             [substitute(x, {self.point[dim]: at}) for x in formulas] for at in (start, start + step)
         )
-        is_broken = all_of(
-            negate(is_padding), any_of(ne(first % count, 0), ne(other - first, step))
-        )
+        is_apart = any_of(ne(first % count, 0), ne(other - first, step))
+        is_broken = all_of(negate(is_padding), is_apart)
         return rules_out(any_of(ne(is_padding, is_other_padding), is_broken))
 
 
@@ -167,8 +162,8 @@ def _gathered(index_map: IndexMap, dtype: DType) -> CopyMapping:
     is_padding = substitute(index_map.is_padding(*place), values)
     to_c(offset + is_padding)
     # Flat, so that a vector may run on from one row of x into the next.
-    source = GlobalArray("x", (prod(index_map.input_shape),), dtype, {})
-    target = GlobalArray(OUTPUT, shape, dtype, {})
+    source = GlobalArray("x", (prod(index_map.input_shape),), dtype)
+    target = GlobalArray(OUTPUT, shape, dtype)
     mapping = CopyMapping(point, shape, source, (offset,), target, point, (), is_padding)
     return replace(mapping, read_order=_read_order(mapping, index_map))
 
@@ -176,10 +171,7 @@ def _gathered(index_map: IndexMap, dtype: DType) -> CopyMapping:
 def _scattered(index_map: IndexMap, dtype: DType) -> CopyMapping:
     shape = index_map.input_shape
     point, order = _point(shape), tuple(range(len(shape)))
-    source, target = (
-        GlobalArray("x", shape, dtype, {}),
-        GlobalArray(OUTPUT, index_map.shape, dtype, {}),
-    )
+    source, target = GlobalArray("x", shape, dtype), GlobalArray(OUTPUT, index_map.shape, dtype)
     return CopyMapping(point, shape, source, point, target, index_map(*point), order, scatters=True)
 
 
@@ -187,10 +179,13 @@ def _point(shape: Sequence[Int]) -> tuple[Expr, ...]:
     return tuple(index(f"at{dim}", extent) for dim, extent in enumerate(shape))
 
 
+def _divisions(formulas: Sequence[Int]) -> list[tuple[Int, ...]]:
+    return [x.args for x in nodes(*formulas) if x.op in (Op.FLOORDIV, Op.MOD)]
+
+
 def _digits(coordinate: Expr, extent: int, formulas: Sequence[Int]) -> list[int]:
     """Splits a dimension where the formulas divide it, which exposes a flattened transpose."""
-    divisions = (x for x in nodes(*formulas) if x.op in (Op.FLOORDIV, Op.MOD))
-    divisors = {x.args[1] for x in divisions if x.args[0] is coordinate}
+    divisors = {divisor for x, divisor in _divisions(formulas) if x is coordinate}
     cuts = [extent]
     for divisor in sorted((x for x in divisors if isinstance(x, int)), reverse=True):
         if cuts[-1] % divisor == 0:

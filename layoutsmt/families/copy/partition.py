@@ -13,7 +13,7 @@ from math import prod
 
 from layoutsmt.codegen.global_access import loops
 from layoutsmt.codegen.shared_access import SharedTransfer, allocate
-from layoutsmt.expr.tree import Int, index
+from layoutsmt.expr.tree import index
 from layoutsmt.families.copy.mapping import CopyMapping
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import BANK_BYTES, WAVEFRONT_BYTES
@@ -24,9 +24,9 @@ from layoutsmt.layout.indexing import Shape, flatten, unflatten
 from layoutsmt.synth.swizzle.search import remap_for
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class CopyConfig:
-    """A tile that is not staged through shared memory is read in the order that it is written."""
+    """A block's tile and vector widths. Unless `is_staged`, it is read in the output's order."""
 
     tile: tuple[int, ...]
     threads: int
@@ -37,7 +37,7 @@ class CopyConfig:
 
 @dataclass(frozen=True)
 class TilePartition:
-    """`order` lists the tile's dimensions in the order of reading, from the slowest."""
+    """Which thread moves each vector of a tile. `order` lists the dimensions as they are read."""
 
     config: CopyConfig
     order: tuple[int, ...]
@@ -74,7 +74,7 @@ class TilePartition:
 
     @property
     def subtile_columns(self) -> int:
-        """A row fills a bank if it can, since no swizzle avoids conflicts in narrower stores."""
+        """At least a bank's width if possible: no swizzle avoids conflicts in narrower stores."""
         fills_bank = min(BANK_BYTES // self.element_bytes, self.config.tile[-1])
         return max(self.store_elements, fills_bank if self.transposes else 1)
 
@@ -102,9 +102,8 @@ class TilePartition:
     @property
     def load_at(self) -> Shape:
         *outer, last = self._origin
-        return *outer, last + index("i", self.subtile_loads) * (
-            self.load_elements // self.subtile_rows
-        )
+        load_columns = self.load_elements // self.subtile_rows
+        return *outer, last + index("i", self.subtile_loads) * load_columns
 
     @property
     def stores(self) -> IterationDomain:
@@ -126,9 +125,7 @@ class TilePartition:
     def shared_accesses(self, tile: Storage) -> tuple[Access, Access]:
         """Returns the store to and the load from the shared tile, which has the output's order."""
 
-        def access(
-            name: str, op: str, at: Sequence[Int], count: int, who: IterationDomain
-        ) -> Access:
+        def access(name: str, op: str, at: Shape, count: int, who: IterationDomain) -> Access:
             place = unflatten(flatten(at, self.config.tile), tile.buffer.shape)
             width_bytes = count * self.element_bytes
             return Access(name, tile, INSTRUCTIONS[op], place, width_bytes, who, covers=True)
@@ -137,7 +134,7 @@ class TilePartition:
         line[self.order[-1]] += index("j", self.subtile_rows)
         lines = self._domain(subtile=self.thread_subtiles, j=self.subtile_rows)
         return (
-            access("store_tile", "st", line, self.subtile_columns, lines),
+            access("store_tile", "st", tuple(line), self.subtile_columns, lines),
             access("load_tile", "ld", self.store_at, self.store_elements, self.stores),
         )
 
@@ -164,16 +161,12 @@ def fitted(
     config: CopyConfig, mapping: CopyMapping, elements: int, favours_reads: bool
 ) -> CopyConfig:
     """Gives the config a tile of that many elements, whose read and write runs are about equal."""
-    rank = len(mapping.point)
-    partition = TilePartition.of(
-        replace(config, tile=tuple(map(_ceiling, mapping.extents))), mapping
-    )
-    tile, orders = list(partition.subtile), [partition.order, tuple(range(rank))]
+    whole = tuple(1 << (extent - 1).bit_length() for extent in mapping.extents)
+    partition = TilePartition.of(replace(config, tile=whole), mapping)
+    tile, reads, writes = list(partition.subtile), partition.order, tuple(range(len(whole)))
+    orders = (reads, writes) if favours_reads else (writes, reads)
     while prod(tile) < elements:
-        runs = [
-            (run_length(tile, mapping.extents, x), x) for x in orders[:: 1 if favours_reads else -1]
-        ]
-        order = min(runs, key=lambda pair: pair[0])[1]
+        order = min(orders, key=lambda x: run_length(tile, mapping.extents, x))
         tile[next((x for x in reversed(order) if tile[x] < mapping.extents[x]), 0)] *= 2
     return replace(config, tile=tuple(tile))
 
@@ -186,7 +179,3 @@ def run_length(tile: Sequence[int], extents: Sequence[int], order: Sequence[int]
         if tile[dim] < extents[dim]:
             break
     return length
-
-
-def _ceiling(count: int) -> int:
-    return 1 << (count - 1).bit_length()

@@ -10,9 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from layoutsmt.codegen.global_access import magnitude
-from layoutsmt.codegen.problem import MAX_ELEMENTS, Problem, check_extent, check_size, checked_dtype
+from layoutsmt.codegen.problem import Problem, check_shape, check_size, checked_dtype
 from layoutsmt.cuda.plan import OUTPUT, DenseTensor, Operand
-from layoutsmt.errors import InternalError, LayoutError
+from layoutsmt.errors import InternalError, LayoutError, located
 from layoutsmt.expr.printing import to_c, to_python
 from layoutsmt.expr.tree import index
 from layoutsmt.layout.dtype import DType
@@ -26,20 +26,13 @@ from layoutsmt.text import quote
 _MAX_RANK = 32
 _MAX_MAGNITUDE = 2**56
 
-_DTYPES = (
-    "f64",
-    "f32",
-    "f16",
-    "bf16",
-    "e4m3",
-    "e5m2",
-    *(f"{x}{y}" for x in "iu" for y in (8, 16, 32, 64)),
-)
+_INTEGERS = tuple(f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64))
+_DTYPES = ("f64", "f32", "f16", "bf16", "e4m3", "e5m2", *_INTEGERS)
 
 
 @dataclass(frozen=True)
 class Copy(Problem):
-    """Both arrays are row-major. `order` is numpy's `axes`, or an index map proved injective.
+    """A copy between row-major arrays. `order` is numpy's `axes`, or an injective index map.
 
     `pad_bits` fill the elements of the output that the map does not reach.
     """
@@ -62,9 +55,7 @@ class Copy(Problem):
     ) -> Self:
         if not isinstance(shape, list | tuple) or not 1 <= len(shape) <= _MAX_RANK:
             raise LayoutError(f"shape is {quote(shape)}; give from 1 to {_MAX_RANK} extents")
-        for extent in shape:
-            check_extent("an extent of the shape", extent, MAX_ELEMENTS)
-        check_size(prod(shape))
+        check_shape(shape)
         extents, kind = tuple(shape), checked_dtype(dtype, _DTYPES)
         if transform is None:
             if pad_value is not None:
@@ -87,10 +78,9 @@ class Copy(Problem):
 
     @property
     def pad_value(self) -> int | float:
-        value = np.array(self.pad_bits, f"u{self.dtype.bits // 8}").view(
-            numpy_dtype(self.dtype.name)
-        )
-        return int(value) if self.dtype.name[0] in "iu" else float(value)
+        bits = np.array(self.pad_bits, f"u{self.dtype.bits // 8}")
+        number = int if self.dtype.name in _INTEGERS else float
+        return number(bits.view(numpy_dtype(self.dtype.name)))
 
     @property
     def transform(self) -> str | None:
@@ -128,10 +118,8 @@ def _checked_axes(axes: object, rank: int) -> tuple[int, ...]:
         return tuple(reversed(range(rank)))
     if not isinstance(axes, list | tuple) or any(type(axis) is not int for axis in axes):
         raise LayoutError(f"axes is {quote(axes)}; give a list of integers, such as [1, 0]")
-    try:
+    with located("axes"):
         return permutation(axes, rank)
-    except LayoutError as error:
-        raise LayoutError(f"axes: {error}") from None
 
 
 def _checked_map(text: object, extents: tuple[int, ...]) -> IndexMap:
@@ -157,7 +145,7 @@ def _checked_map(text: object, extents: tuple[int, ...]) -> IndexMap:
 def _pad_bits(value: object, dtype: DType) -> int:
     """Encodes the padding. A float is rounded but must not overflow, and an integer must fit."""
     number, kind = _number(value), numpy_dtype(dtype.name).type
-    if dtype.name[0] in "iu":
+    if dtype.name in _INTEGERS:
         if number % 1 == 0 and np.iinfo(kind).min <= number <= np.iinfo(kind).max:
             return int(number) % (1 << dtype.bits)
     else:

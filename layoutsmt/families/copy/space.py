@@ -1,13 +1,25 @@
-"""The search space of a copy: tile sizes, vector widths, and staging through shared memory."""
+"""A copy's search space, and the cost model that ranks it.
+
+The space has tile sizes, vector widths, and whether to stage the tile in shared memory.
+"""
 
 from collections.abc import Iterator
+from itertools import product
+from math import prod
 
 from layoutsmt.families.base import Space, points
 from layoutsmt.families.copy.kernel import CopyKernel
 from layoutsmt.families.copy.mapping import CopyMapping, mapping_of
-from layoutsmt.families.copy.partition import CopyConfig, fitted
+from layoutsmt.families.copy.partition import CopyConfig, fitted, run_length
 from layoutsmt.families.copy.problem import Copy
-from layoutsmt.families.cost import LINE_BYTES, MAX_THREAD_BYTES
+from layoutsmt.families.cost import (
+    BARRIER_CYCLES,
+    LINE_BYTES,
+    LOAD_LATENCY_CYCLES,
+    MAX_THREAD_BYTES,
+    streaming_cycles,
+)
+from layoutsmt.hardware.banks import WARP_LANES, WAVEFRONT_BYTES
 from layoutsmt.hardware.devices import Device
 
 SPACE: Space = {
@@ -16,26 +28,20 @@ SPACE: Space = {
     "favours_reads": (False, True),
 }
 
+# Assumed instruction counts: per global access, and per dimension in a thread's set-up.
+_ACCESS_INSTRUCTIONS = 8
+_DIMENSION_INSTRUCTIONS = 25
+
 
 def candidates(problem: Copy, device: Device) -> Iterator[CopyKernel]:
     mapping, element_bytes = mapping_of(problem), problem.dtype.bits // 8
-    configs = (
-        fitted(
-            CopyConfig(
-                tile=(),
-                threads=x["threads"],
-                load_bytes=loaded * element_bytes,
-                store_bytes=stored * element_bytes,
-                is_staged=is_staged,
-            ),
-            mapping,
-            x["tile_bytes"] // element_bytes,
-            x["favours_reads"],
-        )
-        for is_staged, loaded, stored in _widths(mapping)
-        for x in points(SPACE)
-        if x["tile_bytes"] <= MAX_THREAD_BYTES * x["threads"]
-    )
+    configs = []
+    for (is_staged, loaded, stored), x in product(_widths(mapping), points(SPACE)):
+        if x["tile_bytes"] <= MAX_THREAD_BYTES * x["threads"]:
+            load_bytes, store_bytes = loaded * element_bytes, stored * element_bytes
+            config = CopyConfig((), x["threads"], load_bytes, store_bytes, is_staged)
+            elements = x["tile_bytes"] // element_bytes
+            configs.append(fitted(config, mapping, elements, x["favours_reads"]))
     return (CopyKernel(problem, x, device.arch, mapping) for x in dict.fromkeys(configs))
 
 
@@ -52,3 +58,31 @@ def _widths(mapping: CopyMapping) -> Iterator[tuple[bool, int, int]]:
             yield True, loaded // 2, stored // 2
     elif mapping.read_order != tuple(range(last + 1)):
         yield True, min(loaded, stored), stored
+
+
+def cycles(kernel: CopyKernel, device: Device, occupancy: int) -> float:
+    """Estimates the cycles of the busiest SM, from the coalescing of the reads and the writes."""
+    c, mapping, partition = kernel.config, kernel.mapping, kernel.partition
+    # Without staging, only what one instruction reads together is sure to be fetched together.
+    is_in_order = c.is_staged or partition.order == mapping.read_order
+    read = run_length(
+        c.tile if is_in_order else _warp_box(kernel), mapping.extents, mapping.read_order
+    )
+    written = run_length(c.tile, mapping.extents, range(len(c.tile)))
+    size_bytes = prod(mapping.extents) * partition.element_bytes
+    streams = ((size_bytes, x * partition.element_bytes) for x in (read, written))
+    accesses = kernel.thread_loads + partition.thread_stores
+    instructions = _ACCESS_INSTRUCTIONS * accesses + _DIMENSION_INSTRUCTIONS * len(c.tile)
+    instructions += partition.elements // c.threads * (partition.element_bytes < 4)
+    issued = instructions * c.threads / WARP_LANES + 2 * kernel.least_shared_bytes / WAVEFRONT_BYTES
+    latency = LOAD_LATENCY_CYCLES + BARRIER_CYCLES * c.is_staged
+    return streaming_cycles(streams, kernel.blocks, issued, latency, device, occupancy)
+
+
+def _warp_box(kernel: CopyKernel) -> list[int]:
+    """Returns the extents of the part of a tile that one warp stores with one instruction."""
+    box, rest = [], WARP_LANES * kernel.partition.store_elements
+    for extent in reversed(kernel.config.tile):
+        box.append(min(extent, rest))
+        rest //= box[-1]
+    return box[::-1]

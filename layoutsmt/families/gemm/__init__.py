@@ -5,13 +5,11 @@ A kernel is a `tile_scheduler`, one of `mainloop_sm80` and `mainloop_sm90`, and 
 """
 
 from layoutsmt.families.base import Family, Option, SmokeTest, SpeedupTarget
-from layoutsmt.families.gemm.baselines import BASELINES
-from layoutsmt.families.gemm.cost import cycles
 from layoutsmt.families.gemm.mainloop_sm80 import MmaConfig
 from layoutsmt.families.gemm.mainloop_sm90 import WgmmaConfig
 from layoutsmt.families.gemm.problem import Gemm
-from layoutsmt.families.gemm.reference import cases
-from layoutsmt.families.gemm.space import candidates
+from layoutsmt.families.gemm.reference import BASELINES, cases
+from layoutsmt.families.gemm.space import candidates, cycles
 from layoutsmt.hardware.devices import Device
 
 _OPTIONS = (
@@ -32,7 +30,7 @@ _OPTIONS = (
 
 
 def _smoke_tests(device: Device) -> dict[str, SmokeTest]:
-    """Every option occurs, on sizes that leave partial tiles."""
+    """Returns problems that between them use every option, on sizes that leave partial tiles."""
     tests = {
         "gemm_tiny": SmokeTest(Gemm.of(24, 40, 72, "f16"), is_tiny=True),
         "gemm_nt": SmokeTest(Gemm.of(1000, 1544, 1032, "bf16")),

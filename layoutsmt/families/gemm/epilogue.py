@@ -3,37 +3,25 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from layoutsmt.codegen.fusion import FusedVariable
-from layoutsmt.codegen.shared_access import SharedAccessFunction
+from layoutsmt.codegen.shared_access import DeviceFunction
 from layoutsmt.cuda.plan import DenseTensor
 from layoutsmt.expr.tree import Int, minimum
 from layoutsmt.families.gemm.problem import Gemm
-from layoutsmt.families.gemm.tile_access import ThreadMap, TileAccess, global_access
+from layoutsmt.families.gemm.tile_access import ThreadMap, TileCopy, global_access
 from layoutsmt.ir.subjects import Access, IterationDomain, Subject
 
 
-@dataclass(frozen=True)
-class SubtileStore(TileAccess, SharedAccessFunction):
-    """Copies a vector of an epilogue subtile from shared memory to `tensor`."""
+class SubtileStore(TileCopy):
+    """Copies a vector of an epilogue subtile the other way, from shared memory to `tensor`."""
 
-    macros = "epilogue"
-    macro = "subtile_store"
-
-    tensor: DenseTensor
-    thread_map: ThreadMap
-
-    @property
-    def subjects(self) -> tuple[Subject, ...]:
-        write = self.thread_map.predicated("write_d", self.tensor, "st", self.access.bytes_per_lane)
-        return self.access, write
+    macro = "epilogue.subtile_store"
 
 
 @dataclass(frozen=True)
-class DirectStore(TileAccess):
+class DirectStore(DeviceFunction):
     """Stores one or two `elements` straight from the accumulator registers to `tensor`."""
 
-    macros = "epilogue"
-    macro = "direct_store"
+    macro = "epilogue.direct_store"
 
     tensor: DenseTensor
     thread_map: ThreadMap
@@ -42,15 +30,14 @@ class DirectStore(TileAccess):
     @property
     def subjects(self) -> tuple[Subject, ...]:
         width_bytes = self.elements * self.tensor.dtype.bits // 8
-        return (self.thread_map.predicated("write_d", self.tensor, "st", width_bytes),)
+        return (self.thread_map.predicated(self.tensor, "st", width_bytes),)
 
 
 @dataclass(frozen=True)
-class FusedEpilogue(TileAccess):
+class FusedEpilogue(DeviceFunction):
     """Applies the fused expression to an accumulator. Its operands' coordinates are clamped."""
 
-    macros = "epilogue"
-    macro = "fused_epilogue"
+    macro = "epilogue.fused_epilogue"
 
     problem: Gemm
     thread_map: ThreadMap
@@ -67,9 +54,8 @@ def operand_loads(
     problem: Gemm, row: Int, column: Int, domain: IterationDomain
 ) -> Iterator[Access]:
     """Yields the loads of C, the bias and any other fused tensor, for one element of D."""
-    variables: dict[str, FusedVariable] = {x.name: x for x in problem.fusion.variables}
-    for x in problem.inputs:
-        if isinstance(x, DenseTensor) and x.name in variables:
-            at = tuple(row if axis == "row" else column for axis in variables[x.name].axes)
+    for variable in problem.fusion.variables:
+        if isinstance(x := problem.operand(variable), DenseTensor):
+            at = tuple(row if axis == "row" else column for axis in variable.axes)
             named = x._replace(name=f"{x.name}_operand")
             yield global_access(f"read_{named.name}", named, "ld", at, domain)

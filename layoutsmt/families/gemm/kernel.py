@@ -4,22 +4,12 @@ from abc import abstractmethod
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from layoutsmt.codegen.kernel import FAR_OFFSET, Kernel
 from layoutsmt.codegen.shared_access import DeviceFunction
-from layoutsmt.cuda.plan import (
-    FREE_SIZE,
-    OUTPUT,
-    WORKSPACE,
-    DenseTensor,
-    FreeSize,
-    KernelCall,
-    LaunchPlan,
-    MapOf,
-)
-from layoutsmt.expr.printing import to_c
-from layoutsmt.expr.tree import Int, index
+from layoutsmt.cuda.plan import FREE_SIZE, DenseTensor, FreeSize, KernelCall, LaunchPlan, MapOf
+from layoutsmt.expr.tree import Int
 from layoutsmt.families.gemm.epilogue import DirectStore, FusedEpilogue
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.split_k import SplitKReduction
@@ -59,9 +49,14 @@ class GemmConfig:
     splits: int
     store_elements: int
 
+    # These are constants, except in the SM90 mainloop's config, where they are fields.
+    producer_warps = 0
+    cluster_blocks = 1
+    is_persistent = False
+
 
 class GemmOperand(NamedTuple):
-    """A or B. `extent` is the block tile's M or N, and `warp_extent` the warp tile's."""
+    """The matrix A or B. `extent` is the block tile's M or N, and `warp_extent` the warp tile's."""
 
     tensor: DenseTensor
     is_k_major: bool
@@ -94,7 +89,11 @@ class GemmKernel(Kernel):
     @property
     def cluster_blocks(self) -> int:
         """The cluster size, along M."""
-        return 1
+        return self.config.cluster_blocks
+
+    @property
+    def threads(self) -> int:
+        return WARP_LANES * (self.math_warps + self.config.producer_warps)
 
     @property
     def math_warps(self) -> int:
@@ -125,12 +124,8 @@ class GemmKernel(Kernel):
     @property
     def tiles(self) -> int:
         """The output tiles, including those past M that only complete a cluster."""
-        c, cluster = self.config, self.cluster_blocks
-        return (
-            ceil_div(self.problem.m, cluster * c.block_m)
-            * cluster
-            * ceil_div(self.problem.n, c.block_n)
-        )
+        tiles_m = round_up(ceil_div(self.problem.m, self.config.block_m), self.cluster_blocks)
+        return tiles_m * ceil_div(self.problem.n, self.config.block_n)
 
     @property
     def work_tiles(self) -> int:
@@ -175,7 +170,7 @@ class GemmKernel(Kernel):
 
     @property
     def alignments(self) -> tuple[int, int, int]:
-        """What M, N and K must be multiples of, for every vector to be whole and aligned."""
+        """The multiples that M, N and K must be, for every vector to be whole and aligned."""
         (a, b), (a_elements, b_elements) = self.operands, self.load_elements
         m, a_k = a.stored(1, a_elements)
         n, b_k = b.stored(1, b_elements)
@@ -195,28 +190,26 @@ class GemmKernel(Kernel):
         """Returns where in the block tile a warp's given 16 rows of accumulators start."""
 
     @property
-    def fragment_origin_c(self) -> tuple[str, ...]:
-        """`fragment_origin` as C expressions over `i` and `warp`."""
-        return tuple(map(to_c, self.fragment_origin(index("i", self.warp_m // FRAGMENT))))
+    def fragment(self) -> Loop:
+        """The loop over a warp's fragments along M."""
+        return Loop("i", self.warp_m // FRAGMENT)
 
-    @abstractmethod
-    def grid(self, resident_blocks: int) -> int: ...
+    def grid(self, resident_blocks: int) -> int:
+        """Returns the blocks to launch: one for each work tile, or one wave if persistent."""
+        resident = max(resident_blocks // self.cluster_blocks, 1) * self.cluster_blocks
+        return min(self.work_tiles, resident) if self.config.is_persistent else self.work_tiles
 
     @property
     def matrix_arguments(self) -> tuple[str | MapOf, ...]:
         return self.problem.a.name, self.problem.b.name, self.target.name
 
-    def effective_config(self, device: Device) -> GemmConfig:
+    def effective_config(self, device: Device) -> Any:
         """Ignores stages that the mainloop cannot fill, and rasterization within a single wave."""
         c, problem = self.config, self.problem
         order_matters = self.work_tiles > device.multiprocessors and problem.n > c.block_n
-        return replace(
-            c,
-            band_tiles=min(c.band_tiles, ceil_div(problem.m, c.block_m)) if order_matters else 1,
-            stages=min(
-                c.stages, ceil_div(self.k_tiles, c.splits) * self._work_tiles_per_block(device) + 1
-            ),
-        )
+        group_m = min(c.band_tiles, ceil_div(problem.m, c.block_m)) if order_matters else 1
+        iterations = ceil_div(self.k_tiles, c.splits) * self._work_tiles_per_block(device)
+        return replace(c, band_tiles=group_m, stages=min(c.stages, iterations + 1))
 
     def _work_tiles_per_block(self, device: Device) -> int:
         return ceil_div(self.work_tiles, self.grid(device.multiprocessors))
@@ -237,11 +230,8 @@ class GemmKernel(Kernel):
     def reduced(self) -> Self:
         c, (m, n, k) = self.config, self.alignments
         # Each size leaves a partial tile, and has only the least alignment that is allowed.
-        return self._resized(
-            m=self.cluster_blocks * c.block_m + m,
-            n=c.block_n + 3 * n,
-            k=(c.stages + c.splits - 1) * c.block_k + 3 * k,
-        )
+        depth = (c.stages + c.splits - 1) * c.block_k + 3 * k
+        return self._resized(self.cluster_blocks * c.block_m + m, c.block_n + 3 * n, depth)
 
     def small_problems(self) -> Sequence[Self]:
         """Adds a problem with a partial second rasterization group, if the real one has several."""
@@ -276,13 +266,12 @@ class GemmKernel(Kernel):
         problem = self.problem
         operands = tuple(x.name for x in problem.fusion.variables)
         args = (*self.matrix_arguments, FREE_SIZE, problem.n, problem.k)
-        first = KernelCall(
-            "gemm", self.grid(resident_blocks), self.threads, self.shared_bytes, args
-        )
-        if not (finish := self.split_k):
-            return (replace(first, args=args + operands),)
-        args = (WORKSPACE, OUTPUT, FREE_SIZE, problem.n, *operands)
-        return first, KernelCall("finish", finish.blocks, finish.threads, 0, args)
+        geometry = self.grid(resident_blocks), self.threads, self.shared_bytes
+        if not (split_k := self.split_k):
+            return (KernelCall("gemm", *geometry, args + operands),)
+        last = self.target.name, problem.output.name, FREE_SIZE, problem.n
+        finish = KernelCall("finish", split_k.blocks, split_k.threads, 0, last + operands)
+        return KernelCall("gemm", *geometry, args), finish
 
     def plan(self, resident_blocks: int) -> LaunchPlan:
         free_size = FreeSize(self.problem.m, self.alignments[0])
@@ -300,14 +289,14 @@ class GemmKernel(Kernel):
 
     def _accumulator_map(self, elements: int) -> ThreadMap:
         """Locates the `j`th run of `elements` of a thread's accumulators in the `i`th fragment."""
-        i, j = Loop("i", self.warp_m // FRAGMENT), Loop("j", self.warp_n // 2 // elements)
+        i, j = self.fragment, Loop("j", self.warp_n // 2 // elements)
         (top, left), first = self.fragment_origin(i.variable), elements * j.variable
         row = top + LANE // 4 + 8 * (first // 2 % 2)
         column = left + 8 * (first // 4) + 2 * (LANE % 4) + first % 2
         tile = self.config.block_m, self.config.block_n
         return ThreadMap(tile, (row, column), IterationDomain(WARP_LANES * self.math_warps, (i, j)))
 
-    def _subtile_store(self, subtiles: Storage, *slot: Loop, uses_stmatrix: bool) -> Access:
+    def _subtile_store(self, subtiles: Storage, *slot: Loop, uses_stmatrix: bool = False) -> Access:
         """Stores a warp's accumulators, packed in pairs, to its subtile. stmatrix takes four."""
         i = Loop("i", self.subtile_columns // (FRAGMENT if uses_stmatrix else 4))
         domain = IterationDomain(WARP_LANES * self.math_warps, (*slot, i))

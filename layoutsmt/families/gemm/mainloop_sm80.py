@@ -3,22 +3,17 @@
 It handles any alignment, and runs on later architectures too.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 from layoutsmt.codegen.shared_access import DeviceFunction, SharedTransfer, allocate
 from layoutsmt.expr.tree import Int
 from layoutsmt.families.gemm.epilogue import SubtileStore
-from layoutsmt.families.gemm.kernel import (
-    ELEMENT_BYTES,
-    FRAGMENT,
-    GemmConfig,
-    GemmKernel,
-    GemmOperand,
-)
-from layoutsmt.families.gemm.tile_access import ThreadMap, TileLoad
+from layoutsmt.families.gemm.kernel import ELEMENT_BYTES, FRAGMENT, GemmConfig, GemmKernel
+from layoutsmt.families.gemm.tile_access import ThreadMap, TileCopy
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.descriptors import CHUNK_BYTES
 from layoutsmt.hardware.devices import Device
@@ -33,10 +28,9 @@ _OTHER_REGISTERS = 40
 
 @dataclass(frozen=True, kw_only=True)
 class MmaConfig(GemmConfig):
-    """The copy widths of A and B. Copies of 2 bytes, which cp.async lacks, go through registers.
+    """Adds the cp.async widths of A and B, and whether shared memory is padded or swizzled.
 
-    The shared layouts are the best swizzles that the search finds, or the best paddings if
-    `is_padded`.
+    Copies of 2 bytes, which cp.async lacks, go through registers.
     """
 
     copy_a_bytes: int
@@ -46,7 +40,7 @@ class MmaConfig(GemmConfig):
 
 @dataclass(frozen=True)
 class MmaGemm(GemmKernel):
-    """In its private methods, `ab` is 0 for the operand A and 1 for B."""
+    """The GEMM on mma.sync. In its private methods, `ab` is 0 for the operand A and 1 for B."""
 
     template = "mainloop_sm80"
 
@@ -56,10 +50,6 @@ class MmaGemm(GemmKernel):
     def name(self) -> str:
         c = self.config
         return f"{super().name}_v{c.copy_a_bytes}x{c.copy_b_bytes}" + "_padded" * c.is_padded
-
-    @property
-    def threads(self) -> int:
-        return WARP_LANES * self.math_warps
 
     @property
     def registers(self) -> int:
@@ -80,11 +70,9 @@ class MmaGemm(GemmKernel):
     def least_shared_bytes(self) -> int:
         return self.config.stages * self.stage_bytes
 
-    def effective_config(self, device: Device) -> GemmConfig:
+    def effective_config(self, device: Device) -> Any:
         """Also ignores padding, which is only another way to avoid bank conflicts."""
-        config = super().effective_config(device)
-        assert isinstance(config, MmaConfig)
-        return replace(config, is_padded=False)
+        return replace(super().effective_config(device), is_padded=False)
 
     def config_error(self) -> str | None:
         # Register fragments are double-buffered, and each stage must start on the first buffer.
@@ -111,41 +99,31 @@ class MmaGemm(GemmKernel):
         for ab, stages in enumerate(self.buffers[:2]):
             functions += self._copy(ab, stages, self.stage), self._load(ab, stages, self.stage)
         for d in self.buffers[2:]:
-            functions += (
-                SharedTransfer(self._subtile_store(d, uses_stmatrix=False)),
-                self._store_d(d),
-            )
+            functions += SharedTransfer(self._subtile_store(d)), self._store_d(d)
         return *functions, *self._epilogue_functions()
 
     def fragment_origin(self, fragment: Int) -> tuple[Int, Int]:
-        row, column = unflatten(
-            IterationDomain(self.threads).warp, (self.config.warps_m, self.config.warps_n)
-        )
+        c = self.config
+        row, column = unflatten(IterationDomain(self.threads).warp, (c.warps_m, c.warps_n))
         return self.warp_m * row + FRAGMENT * fragment, self.warp_n * column
 
-    def grid(self, resident_blocks: int) -> int:
-        return self.work_tiles
-
-    def access_repeats(self) -> Mapping[str, Fraction]:
-        cycles = Fraction(self.tiles * self.k_tiles, self.config.stages)
-        mainloop = dict.fromkeys(("copy_a", "copy_b", "load_a", "load_b"), cycles)
-        return mainloop | dict.fromkeys(
-            ("stage_d", "store_d"), Fraction(self.tiles * self.subtiles)
-        )
+    def access_repeats(self, name: str) -> Fraction | int:
+        if name in ("stage_d", "store_d"):
+            return self.tiles * self.subtiles
+        return Fraction(self.tiles * self.k_tiles, self.config.stages)
 
     @property
     def _stage_vectors(self) -> tuple[int, int]:
         c, (a_elements, b_elements) = self.config, self.load_elements
         return c.block_m * c.block_k // a_elements, c.block_n * c.block_k // b_elements
 
-    def _tile(self, operand: GemmOperand) -> tuple[int, int]:
+    def _tile(self, ab: int) -> tuple[int, int]:
         """Returns a stage's shape, which has the same major dimension as the matrix."""
-        return operand.stored(operand.extent, self.config.block_k)
+        return self.operands[ab].stored(self.operands[ab].extent, self.config.block_k)
 
     def _stages(self, ab: int, after: Storage | None) -> Storage:
         """Allocates an operand's pipeline stages, with the layout that is found for one of them."""
-        operand, once = self.operands[ab], Loop("stage", 1)
-        name, tile = operand.tensor.name, self._tile(operand)
+        name, tile, once = "ab"[ab], self._tile(ab), Loop("stage", 1)
         plain = allocate(name, (1, *tile), self.problem.dtype)
         accesses = self._copy(ab, plain, once).access, self._load(ab, plain, once).access
         remap = remap_for(accesses, self.arch, by_padding=self.config.is_padded)
@@ -156,31 +134,23 @@ class MmaGemm(GemmKernel):
         """Allocates the epilogue's subtiles over the stages, which are idle after the mainloop."""
         shape = (self.math_warps, FRAGMENT, self.subtile_columns)
         plain = allocate("d", shape, self.target.dtype)
-        accesses = self._subtile_store(plain, uses_stmatrix=False), self._store_d(plain).access
+        accesses = self._subtile_store(plain), self._store_d(plain).access
         return allocate("d", shape, self.target.dtype, remap=remap_for(accesses, self.arch))
 
-    def _copy(self, ab: int, stages: Storage, stage: Loop) -> TileLoad:
+    def _copy(self, ab: int, stages: Storage, stage: Loop) -> TileCopy:
         operand, elements = self.operands[ab], self.load_elements[ab]
-        i, tile = Loop("i", self.copies[ab]), self._tile(operand)
-        one_stage = IterationDomain(self.threads, (i,))
-        at = _vector_at(self.threads * i.variable + one_stage.tid, elements, tile[1])
-        access = Access(
-            f"copy_{stages.name}",
-            stages,
-            INSTRUCTIONS["cp.async" if elements > 1 else "st"],
-            (stage.variable, *at),
-            elements * ELEMENT_BYTES,
-            IterationDomain(self.threads, (stage, i)),
-            covers=True,
-        )
-        return TileLoad(access, operand.tensor, ThreadMap(tile, at, one_stage))
+        i, tile = Loop("i", self.copies[ab]), self._tile(ab)
+        one_stage, domain = (IterationDomain(self.threads, x) for x in ((i,), (stage, i)))
+        at = _vector_at(self.threads * i.variable + domain.tid, elements, tile[1])
+        name, op = f"copy_{stages.name}", INSTRUCTIONS["cp.async" if elements > 1 else "st"]
+        place, width_bytes = (stage.variable, *at), elements * ELEMENT_BYTES
+        access = Access(name, stages, op, place, width_bytes, domain, covers=True)
+        return TileCopy(access, operand.tensor, ThreadMap(tile, at, one_stage))
 
     def _load(self, ab: int, stages: Storage, stage: Loop) -> SharedTransfer:
         operand = self.operands[ab]
-        i, k = (
-            Loop("i", operand.warp_extent // FRAGMENT),
-            Loop("k", self.config.block_k // FRAGMENT),
-        )
+        i = Loop("i", operand.warp_extent // FRAGMENT)
+        k = Loop("k", self.config.block_k // FRAGMENT)
         # ldmatrix fills registers in the order of its lanes' 8x8 matrices. mma.sync wants the four
         # of A column by column, and those of B, which make two operands, row by row.
         slow, fast = LANE // 16, LANE // 8 % 2
@@ -193,15 +163,12 @@ class MmaGemm(GemmKernel):
         return SharedTransfer(Access(f"load_{stages.name}", stages, op, at, CHUNK_BYTES, domain))
 
     def _store_d(self, subtiles: Storage) -> SubtileStore:
-        elements = CHUNK_BYTES // ELEMENT_BYTES
+        elements, tile = CHUNK_BYTES // ELEMENT_BYTES, (FRAGMENT, self.subtile_columns)
         i = Loop("i", FRAGMENT * self.subtile_columns // (WARP_LANES * elements))
         at = _vector_at(WARP_LANES * i.variable + LANE, elements, self.subtile_columns)
         domain, op = IterationDomain(self.threads, (i,)), INSTRUCTIONS["ld"]
         load = Access("store_d", subtiles, op, (domain.warp, *at), CHUNK_BYTES, domain, covers=True)
-        thread_map = ThreadMap(
-            (FRAGMENT, self.subtile_columns), at, IterationDomain(WARP_LANES, (i,))
-        )
-        return SubtileStore(load, self.target, thread_map)
+        return SubtileStore(load, self.target, ThreadMap(tile, at, IterationDomain(loops=(i,))))
 
 
 def _vector_at(vector: Int, elements: int, columns: int) -> tuple[Int, Int]:

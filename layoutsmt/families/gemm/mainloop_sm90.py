@@ -1,9 +1,10 @@
 """The warp-specialized SM90 GEMM: a TMA producer, wgmma consumers and an mbarrier pipeline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from typing import Any
 
 from layoutsmt.codegen.shared_access import (
     DeviceFunction,
@@ -16,13 +17,7 @@ from layoutsmt.codegen.shared_access import (
 )
 from layoutsmt.cuda.plan import MapOf
 from layoutsmt.expr.tree import Int
-from layoutsmt.families.gemm.kernel import (
-    ELEMENT_BYTES,
-    FRAGMENT,
-    GemmConfig,
-    GemmKernel,
-    GemmOperand,
-)
+from layoutsmt.families.gemm.kernel import ELEMENT_BYTES, FRAGMENT, GemmConfig, GemmKernel
 from layoutsmt.hardware.arch import WARPGROUP_WARPS
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.descriptors import CHUNK_BYTES
@@ -46,8 +41,9 @@ _MBARRIER = dtype("u64")
 
 @dataclass(frozen=True, kw_only=True)
 class WgmmaConfig(GemmConfig):
-    """If `producer_warps` is a whole warpgroup, setmaxnreg gives its registers to the consumers.
+    """Adds the TMA swizzle mode, the producer's size, the cluster size and persistence.
 
+    If `producer_warps` is a whole warpgroup, setmaxnreg gives its registers to the consumers.
     Each of a cluster's `cluster_blocks` loads part of B's tile, and multicasts it. A persistent
     kernel launches one wave of blocks, each of which loops over tiles.
     """
@@ -78,14 +74,6 @@ class WgmmaGemm(GemmKernel):
         return name + "_persistent" * c.is_persistent
 
     @property
-    def cluster_blocks(self) -> int:
-        return self.config.cluster_blocks
-
-    @property
-    def threads(self) -> int:
-        return WARP_LANES * (self.math_warps + self.config.producer_warps)
-
-    @property
     def setmaxnreg(self) -> tuple[int, int] | None:
         """The registers of a producer thread and of a consumer thread, if they are reallocated."""
         reallocates = self.config.producer_warps == WARPGROUP_WARPS
@@ -105,16 +93,14 @@ class WgmmaGemm(GemmKernel):
 
     @property
     def least_shared_bytes(self) -> int:
-        subtiles = (
-            self.has_shared_epilogue * self.math_warps * _SLOTS * FRAGMENT * self.subtile_columns
-        )
-        barriers_bytes = 2 * self.config.stages * _MBARRIER.bits // 8
-        return self.config.stages * self.stage_bytes + subtiles * ELEMENT_BYTES + barriers_bytes
+        subtile_bytes = self.has_shared_epilogue * FRAGMENT * self.subtile_columns * ELEMENT_BYTES
+        pipeline_bytes = self.config.stages * (self.stage_bytes + 2 * _MBARRIER.bits // 8)
+        return pipeline_bytes + self.math_warps * _SLOTS * subtile_bytes
 
-    def effective_config(self, device: Device) -> GemmConfig:
-        config = super().effective_config(device)
-        assert isinstance(config, WgmmaConfig)
-        return replace(config, is_persistent=self._work_tiles_per_block(device) > 1)
+    def effective_config(self, device: Device) -> Any:
+        """Also ignores persistence, if no block would take a second tile."""
+        is_persistent = self._work_tiles_per_block(device) > 1
+        return replace(super().effective_config(device), is_persistent=is_persistent)
 
     def config_error(self) -> str | None:
         c, layout = self.config, self.problem.layout
@@ -132,9 +118,9 @@ class WgmmaGemm(GemmKernel):
 
     @cached_property
     def buffers(self) -> Sequence[Storage]:
-        c, (operand_a, operand_b) = self.config, self.operands
-        a = self._stages(operand_a, WGMMA_ROWS, 1, after=None)
-        b = self._stages(operand_b, self.warp_n, c.cluster_blocks, after=a)
+        c = self.config
+        a = self._stages(0, WGMMA_ROWS, 1, after=None)
+        b = self._stages(1, self.warp_n, c.cluster_blocks, after=a)
         subtiles = [self._subtiles(after=b)] if self.has_shared_epilogue else []
         full = allocate("full", (c.stages,), _MBARRIER, after=[b, *subtiles][-1])
         return a, b, *subtiles, full, allocate("empty", (c.stages,), _MBARRIER, after=full)
@@ -165,39 +151,28 @@ class WgmmaGemm(GemmKernel):
     @property
     def matrix_arguments(self) -> tuple[str | MapOf, ...]:
         names = self.problem.a.name, self.problem.b.name, self.target.name
-        maps = [
-            MapOf(x, y.box, y.tma.swizzle_bytes)
-            for x, y in zip(names, self.tma_copies, strict=False)
-        ]
+        maps = [MapOf(names[i], x.box, x.tma.swizzle_bytes) for i, x in enumerate(self.tma_copies)]
         return *maps, *names[len(maps) :]
 
     def fragment_origin(self, fragment: Int) -> tuple[Int, Int]:
-        c, warps = self.config, IterationDomain(WARP_LANES * self.math_warps).warp
-        row, column, warp = unflatten(
-            warps, (c.warps_m // WARPGROUP_WARPS, c.warps_n, WARPGROUP_WARPS)
-        )
+        warps = self.config.warps_m // WARPGROUP_WARPS, self.config.warps_n, WARPGROUP_WARPS
+        row, column, warp = unflatten(IterationDomain(WARP_LANES * self.math_warps).warp, warps)
         slice_a = row * (self.warp_m // FRAGMENT) + fragment
         return WGMMA_ROWS * slice_a + FRAGMENT * warp, self.warp_n * column
 
-    def grid(self, resident_blocks: int) -> int:
-        resident = max(resident_blocks // self.cluster_blocks, 1) * self.cluster_blocks
-        return min(self.work_tiles, resident) if self.config.is_persistent else self.work_tiles
-
-    def access_repeats(self) -> Mapping[str, Fraction]:
-        return {"stage_d": Fraction(self.tiles * self.subtiles, _SLOTS)}
+    def access_repeats(self, name: str) -> Fraction:
+        return Fraction(self.tiles * self.subtiles, _SLOTS)
 
     @property
     def _panel(self) -> int:
         return self.config.swizzle_bytes // ELEMENT_BYTES
 
-    def _stages(
-        self, operand: GemmOperand, rows: int, multicast_blocks: int, after: Storage | None
-    ) -> Storage:
-        """Allocates an operand's pipeline stages, in the shape (stage, slice, M or N, K).
+    def _stages(self, ab: int, rows: int, multicast_blocks: int, after: Storage | None) -> Storage:
+        """Allocates the pipeline stages of A (0) or B (1), in the shape (stage, slice, M or N, K).
 
         A TMA box is one panel, or one block's part of a panel that is multicast.
         """
-        c, panel, slices = self.config, self._panel, operand.extent // rows
+        c, panel, operand = self.config, self._panel, self.operands[ab]
         stage_size = operand.extent * c.block_k
         if operand.is_k_major:
             panels = c.block_k // panel
@@ -212,7 +187,7 @@ class WgmmaGemm(GemmKernel):
             box = (1, 1, panel, c.block_k // (multicast_blocks if panels % multicast_blocks else 1))
         return allocate(
             operand.tensor.name,
-            (c.stages, slices, rows, c.block_k),
+            (c.stages, operand.extent // rows, rows, c.block_k),
             self.problem.dtype,
             after=after,
             dense=TileLayout(S[extents:strides]),

@@ -27,7 +27,7 @@ _C = FusedVariable("c", ("row", "col"))
 
 @dataclass(frozen=True)
 class Gemm(Problem):
-    """Every array is row-major. A `t` in `layout` says that A or B is stored transposed.
+    """A GEMM on row-major arrays. A `t` in `layout` says that A or B is stored transposed.
 
     So "nt" takes A(M, K) and B(N, K), as a linear layer does.
     """
@@ -63,18 +63,10 @@ class Gemm(Problem):
             raise unknown_name("layout", layout, LAYOUTS)
         alpha, beta = _factor("alpha", alpha), _factor("beta", beta)
         taken = ["a", "b", FREE_SIZE, *["alpha"] * (alpha != 1), *["beta", "c"] * (beta != 0)]
-        return cls(
-            m,
-            n,
-            k,
-            checked_dtype(dtype, ("f16", "bf16")),
-            layout,
-            checked_dtype(out_dtype or dtype, ("f16", "bf16", "f32"), "out_dtype"),
-            alpha,
-            beta,
-            checked_flag("bias", bias),
-            read_fusion(epilogue, taken, known=[_BIAS]),
-        )
+        kind = checked_dtype(dtype, ("f16", "bf16"))
+        out = checked_dtype(out_dtype or dtype, ("f16", "bf16", "f32"), "out_dtype")
+        bias, fused = checked_flag("bias", bias), read_fusion(epilogue, taken, known=[_BIAS])
+        return cls(m, n, k, kind, layout, out, alpha, beta, bias, fused)
 
     def __post_init__(self) -> None:
         for name, extent in zip("mnk", self.shape, strict=True):
@@ -98,7 +90,7 @@ class Gemm(Problem):
 
     @cached_property
     def fusion(self) -> Fusion:
-        """The whole epilogue, with alpha, beta and the bias, unless the user's places the bias."""
+        """The whole epilogue: alpha, beta, the bias (unless `epilogue` uses it), and `epilogue`."""
         x: Node = X
         if self.alpha != 1:
             x = Apply("mul", (FusedVariable("alpha"), x))
@@ -110,7 +102,7 @@ class Gemm(Problem):
 
     @property
     def inputs(self) -> tuple[Operand, ...]:
-        return self.a, self.b, *map(self._operand, self.fusion.variables)
+        return self.a, self.b, *map(self.operand, self.fusion.variables)
 
     @property
     def output(self) -> DenseTensor:
@@ -126,7 +118,8 @@ class Gemm(Problem):
         text += f" to {self.out_dtype}" * (self.out_dtype != self.dtype)
         return text + ", fused" * bool(self.fusion)
 
-    def _operand(self, variable: FusedVariable) -> Operand:
+    def operand(self, variable: FusedVariable) -> Operand:
+        """Returns a fused variable's operand. The problem's alpha and beta are their defaults."""
         operand = fused_operand(variable, {"row": self.m, "col": self.n}, self.out_dtype)
         if isinstance(operand, DenseTensor):
             return operand._replace(free_axis=0 if "row" in variable.axes else None)

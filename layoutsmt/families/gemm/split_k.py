@@ -21,8 +21,7 @@ from layoutsmt.layout.dtype import dtype
 class SplitKReduction(DeviceFunction):
     """The second kernel, in which each thread reduces the slices of one element of D."""
 
-    macros = "split_k"
-    macro = "split_k_reduction"
+    macro = "split_k.split_k_reduction"
 
     problem: Gemm
     splits: int

@@ -6,9 +6,8 @@ The coordinates that are printed are those that are proved, for every tile of th
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from layoutsmt.codegen.shared_access import DeviceFunction, SharedAccessFunction
+from layoutsmt.codegen.shared_access import SharedTransfer
 from layoutsmt.cuda.plan import DenseTensor
-from layoutsmt.expr.printing import to_c
 from layoutsmt.expr.tree import Int, all_of, lt
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.integers import ceil_div
@@ -35,54 +34,33 @@ class ThreadMap(NamedTuple):
         loops = (*matrices, top, left, *self.domain.loops)
         return (*(x.variable for x in matrices), row, column), replace(self.domain, loops=loops)
 
-    def predicated(self, name: str, tensor: DenseTensor, op: str, width_bytes: int) -> Access:
-        """The access to every tile, predicated off where its first element is out of bounds."""
+    def predicated(self, tensor: DenseTensor, op: str, width_bytes: int) -> Access:
+        """Returns the access to every tile, predicated off where it starts out of bounds."""
+        name = f"read_{tensor.name}" if op == "ld" else "write_d"
         at, domain = self.tiled(tensor.shape)
         domain = replace(domain, when=all_of(*map(lt, at[-2:], tensor.shape[-2:])))
-        return global_access(name, tensor, op, at, domain, width_bytes)
-
-
-class TileAccess(DeviceFunction):
-    """A device function that addresses a tile through a thread map."""
-
-    macros = "tile_access"
-
-    thread_map: ThreadMap
-
-    @property
-    def row(self) -> str:
-        return to_c(self.thread_map.at[0])
-
-    @property
-    def column(self) -> str:
-        return to_c(self.thread_map.at[1])
+        return replace(global_access(name, tensor, op, at, domain), bytes_per_lane=width_bytes)
 
 
 @dataclass(frozen=True)
-class TileLoad(TileAccess, SharedAccessFunction):
-    """Copies a vector of a tile of `tensor` to shared memory, zero-filled if out of bounds."""
+class TileCopy(SharedTransfer):
+    """Copies a vector of a tile of `tensor` to shared memory. Out of bounds, it fills in zeros."""
 
-    macro = "tile_load"
+    macro = "tile_access.tile_load"
 
     tensor: DenseTensor
     thread_map: ThreadMap
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
-        name, width_bytes = f"read_{self.tensor.name}", self.access.bytes_per_lane
-        read = self.thread_map.predicated(name, self.tensor, "ld", width_bytes)
-        return self.access, read
+        # The global side of the copy does the opposite of the shared side.
+        op = "ld" if self.access.is_write else "st"
+        return self.access, self.thread_map.predicated(self.tensor, op, self.access.bytes_per_lane)
 
 
 def global_access(
-    name: str,
-    tensor: DenseTensor,
-    op: str,
-    at: Shape,
-    domain: IterationDomain,
-    width_bytes: int = 0,
+    name: str, tensor: DenseTensor, op: str, at: Shape, domain: IterationDomain
 ) -> Access:
-    """A load or store of `width_bytes`, or by default of one element, in a row-major tensor."""
+    """Returns a load or store of one element of a row-major tensor."""
     storage = Storage(f"global_{tensor.name}", Buffer(tensor.shape, tensor.dtype, scope="global"))
-    width_bytes = width_bytes or tensor.dtype.bits // 8
-    return Access(name, storage, INSTRUCTIONS[op], at, width_bytes, domain)
+    return Access(name, storage, INSTRUCTIONS[op], at, tensor.dtype.bits // 8, domain)

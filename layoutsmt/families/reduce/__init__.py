@@ -5,12 +5,10 @@ passes when the reduced axis is split between blocks.
 """
 
 from layoutsmt.families.base import Family, Option, SmokeTest, SpeedupTarget
-from layoutsmt.families.reduce.baselines import BASELINES
-from layoutsmt.families.reduce.cost import cycles
 from layoutsmt.families.reduce.passes import ReduceConfig
 from layoutsmt.families.reduce.problem import Reduce
-from layoutsmt.families.reduce.reference import cases
-from layoutsmt.families.reduce.space import candidates
+from layoutsmt.families.reduce.reference import BASELINES, cases
+from layoutsmt.families.reduce.space import candidates, cycles
 from layoutsmt.hardware.devices import Device
 
 _OPTIONS = (
@@ -29,7 +27,7 @@ _OPTIONS = (
 
 
 def _smoke_tests(device: Device) -> dict[str, SmokeTest]:
-    """Every option occurs, on sizes that leave partial tiles."""
+    """Returns problems that between them use every option, on sizes that leave partial tiles."""
     fused = Reduce.of([99, 1032], "bf16", prologue="x * w[col]", epilogue="tanh(x * s)")
     return {
         "reduce_tiny": SmokeTest(Reduce.of([5, 100], "f16"), is_tiny=True),

@@ -3,20 +3,18 @@
 There are no atomics, so the result is deterministic.
 """
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import cached_property
 from math import prod
-from typing import ClassVar, NamedTuple, Self
+from typing import Self
 
 from layoutsmt.codegen.fusion import FusedVariable
 from layoutsmt.codegen.global_access import MAX_BLOCKS
 from layoutsmt.codegen.kernel import FAR_OFFSET, LAST_RESULTS, Kernel
 from layoutsmt.codegen.shared_access import DeviceFunction
-from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, DenseTensor, KernelCall
-from layoutsmt.families.reduce.passes import ColumnPass, Pass, PassArray, ReduceConfig, RowPass
+from layoutsmt.cuda.plan import WORKSPACE, DenseTensor, KernelCall
+from layoutsmt.families.reduce.passes import ColumnPass, Pass, ReduceConfig, RowPass
 from layoutsmt.families.reduce.problem import Reduce
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import ceil_div
@@ -26,47 +24,29 @@ _OTHER_REGISTERS = 24
 _REDUCED_SPLITS = 2
 
 
-class _Operator(NamedTuple):
-    """The PTX instruction that combines two values, and the C for its identity element."""
-
-    instruction: str
-    identity: str
-
-
-# The keys are the op and the accumulator's type. Without .NaN, min and max would drop a NaN.
+# By op and accumulator type, the PTX that combines two values and the C for its identity element.
+# Without .NaN, min and max would drop a NaN.
 _OPERATORS = {
-    "sum": {"f32": _Operator("add.f32", "0"), "i64": _Operator("add.s64", "0")},
+    "sum": {"f32": ("add.f32", "0"), "i64": ("add.s64", "0")},
     "max": {
-        "f32": _Operator("max.NaN.f32", "__uint_as_float(0xff800000)"),
-        "i64": _Operator("max.s64", "-0x7fffffffffffffff - 1"),
+        "f32": ("max.NaN.f32", "__uint_as_float(0xff800000)"),
+        "i64": ("max.s64", "-0x7fffffffffffffff - 1"),
     },
     "min": {
-        "f32": _Operator("min.NaN.f32", "__uint_as_float(0x7f800000)"),
-        "i64": _Operator("min.s64", "0x7fffffffffffffff"),
+        "f32": ("min.NaN.f32", "__uint_as_float(0x7f800000)"),
+        "i64": ("min.s64", "0x7fffffffffffffff"),
     },
 }
 
 
 @dataclass(frozen=True)
 class Reduction(Kernel):
+    """Reduces columns if the axis is 0. Otherwise it reduces rows, or all of x as one long row."""
+
     template = "reduce"
-    pass_type: ClassVar[type[Pass]]
 
     problem: Reduce
     config: ReduceConfig
-
-    @property
-    @abstractmethod
-    def _finish_config(self) -> ReduceConfig:
-        """The second pass's config. It is latency-bound, so most threads go to the reduced axis."""
-
-    @abstractmethod
-    def _reduced_extents(self) -> tuple[int, ...]:
-        """Returns a small shape with a partial last block and a partial third loop iteration."""
-
-    @abstractmethod
-    def _stretched_extents(self) -> tuple[int, ...]:
-        """Returns a shape with more than `FAR_OFFSET` results, or elements if it has one result."""
 
     @property
     def name(self) -> str:
@@ -83,37 +63,36 @@ class Reduction(Kernel):
         return self.config.threads, self.config.row_threads, self.config.splits
 
     @property
-    def threads(self) -> int:
-        return self.config.threads
-
-    @property
     def registers(self) -> int:
         c, count = self.config, self.first.vector_elements
         loaded = c.repeats * c.unroll * (ceil_div(c.vector_bytes, 4) + 1)
-        return (
-            loaded + max(c.repeats, count) * self.problem.accumulator.bits // 32 + _OTHER_REGISTERS
-        )
+        accumulators = max(c.repeats, count) * self.problem.accumulator.bits // 32
+        return loaded + accumulators + _OTHER_REGISTERS
 
     @property
     def roundings(self) -> int:
         return sum(x.roundings for x in self.passes)
 
     @property
-    def operators(self) -> Mapping[str, _Operator]:
+    def operators(self) -> Mapping[str, tuple[str, str]]:
         return _OPERATORS[self.problem.op.removesuffix("sq")]
 
     @cached_property
     def passes(self) -> tuple[Pass, ...]:
-        problem, pass_type, kind = self.problem, self.pass_type, self.problem.accumulator
-        rows, columns = problem.rows, problem.columns
-        matrix = (1, rows * columns) if problem.axis == "all" else (rows, columns)
-        x, out = PassArray("x", problem.dtype), PassArray(OUTPUT, problem.out_dtype)
-        if self.config.splits == 1:
-            return (pass_type("reduce", self.config, *matrix, x, out, kind, problem.accumulate),)
-        partials = PassArray(WORKSPACE, kind)
-        first = pass_type("reduce", self.config, *matrix, x, partials, kind)
-        config, shape = self._finish_config, first.target_shape
-        return first, pass_type("finish", config, *shape, partials, out, kind, problem.accumulate)
+        c, problem, kind = self.config, self.problem, self.problem.accumulator
+        make = ColumnPass if problem.axis == 0 else RowPass
+        matrix = (1, prod(problem.shape)) if problem.axis == "all" else problem.shape
+        x, out = DenseTensor("x", matrix, problem.dtype), problem.output
+        if not (partials := self.workspace):
+            return (make("reduce", c, x, out, kind, problem.accumulate),)
+        # The second pass is latency-bound, so most threads go to the reduced axis. Across columns,
+        # eight partial results fill a sector.
+        width = min(c.row_threads * c.vector_bytes // 2, 8) if problem.axis == 0 else c.threads
+        last = ReduceConfig(
+            threads=c.threads, row_threads=width, vector_bytes=kind.bits // 8, unroll=8
+        )
+        first = make("reduce", c, x, partials, kind)
+        return first, make("finish", last, partials, out, kind, problem.accumulate)
 
     @property
     def first(self) -> Pass:
@@ -121,9 +100,10 @@ class Reduction(Kernel):
 
     @property
     def workspace(self) -> DenseTensor | None:
-        if len(self.passes) == 1:
-            return None
-        return DenseTensor(WORKSPACE, self.first.target_shape, self.problem.accumulator)
+        """The first pass's results, in which the splits take the place of the reduced axis."""
+        splits, (results,) = self.config.splits, self.problem.output.shape
+        shape = (splits, results) if self.problem.axis == 0 else (results, splits)
+        return DenseTensor(WORKSPACE, shape, self.problem.accumulator) if splits > 1 else None
 
     @property
     def unflattens(self) -> bool:
@@ -146,40 +126,62 @@ class Reduction(Kernel):
         return [function for x in self.passes for function in x.device_functions]
 
     def config_error(self) -> str | None:
-        c = self.config
-        if 8 * c.vector_bytes < self.problem.dtype.bits:
+        c, bits = self.config, self.problem.dtype.bits
+        if self.problem.axis == 0 and (c.repeats > 1 or c.peels):
+            return "only rows are repeated or peeled"
+        if c.repeats > 1 and c.row_threads > WARP_LANES:
+            return "a row that several warps share is repeated"
+        if c.peels and 8 * c.vector_bytes <= bits:
+            return "a vector of one element leaves nothing to peel"
+        if 8 * c.vector_bytes < bits:
             return "a vector is narrower than an element"
         return "a row has more threads than the block" if c.row_threads > c.threads else None
 
     def size_mismatch(self) -> str | None:
-        first = self.first
-        if self.config.peels and first.columns < first.vector_elements:
+        first, columns = self.first, self.first.source.shape[1]
+        if self.config.peels and columns < first.vector_elements:
             return "a row is shorter than the vector"
-        if not self.config.peels and first.columns % first.vector_elements:
+        if not self.config.peels and columns % first.vector_elements:
             return "the vector does not divide a row"
         if self.config.splits > first.steps:
             return "a split has no step"
         return "too many blocks" if any(x.blocks > MAX_BLOCKS for x in self.passes) else None
 
     def reduced(self) -> Self:
-        return self._resized(self._reduced_extents())
+        """Shrinks x to a partial last block, and a partial third iteration of the loop."""
+        rows, columns = self.first.tile
+        count, peels = self.first.vector_elements, self.config.peels
+        if self.problem.axis == 0:
+            return self._resized(2 * rows + 1, columns + count)
+        if self.problem.axis == 1:
+            return self._resized(rows + 2, 2 * columns + count + peels)
+        if len(self.problem.shape) == 1:
+            return self._resized(2 * columns + count + peels)
+        return self._resized(3, (2 * columns // (3 * count) + 1) * count + peels)
 
     def stretched(self) -> Sequence[Self]:
-        return (self._resized(self._stretched_extents()),)
+        """Gives x more than `FAR_OFFSET` results, or that many elements if it has one result."""
+        count = self.first.vector_elements
+        if self.problem.axis == 0:
+            return [self._resized(3, FAR_OFFSET + LAST_RESULTS * count)]
+        if self.problem.axis == 1:
+            return [self._resized(FAR_OFFSET + LAST_RESULTS, 3 * count + self.config.peels)]
+        *rows, columns = self.reduced().problem.shape
+        return [self._resized(*rows, FAR_OFFSET // prod(rows) // count * count + columns)]
 
     def last_blocks(self, call: KernelCall) -> Set[int]:
         launch = next(x for x in self.passes if x.entry == call.entry)
         tiles = range(launch.tiles)[-LAST_RESULTS:]
         return {launch.block(x, split) for x in tiles for split in range(launch.config.splits)}
 
-    def _resized(self, extents: tuple[int, ...]) -> Self:
+    def _resized(self, *extents: int) -> Self:
         problem = replace(self.problem, shape=extents)
         config = replace(self.config, splits=min(self.config.splits, _REDUCED_SPLITS))
         return replace(self, problem=problem, config=config)
 
     def sizes(self, launch: Pass) -> dict[str, int]:
         """Returns the size arguments of a pass, which follow its two arrays."""
-        sizes = {"rows": launch.rows, "columns": launch.columns}
+        sizes = {"rows": launch.source.shape[0], "columns": launch.source.shape[1]}
         if launch.config.splits > 1:
             sizes["splits"] = launch.config.splits
         if self.unflattens and launch is self.first:
@@ -200,72 +202,8 @@ class Reduction(Kernel):
 
         return tuple(map(call, self.passes))
 
-    def access_repeats(self) -> Mapping[str, Fraction]:
-        return {y.access.name: Fraction(x.blocks) for x in self.passes for y in x.shared_transfers}
+    def access_repeats(self, name: str) -> int:
+        return next(x.blocks for x in self.passes if x.partials and name.endswith(x.partials.name))
 
 
-class RowReduce(Reduction):
-    """Reduces each row, or the whole array as one long row."""
-
-    pass_type = RowPass
-
-    def config_error(self) -> str | None:
-        if self.config.repeats > 1 and self.config.row_threads > WARP_LANES:
-            return "a row that several warps share is repeated"
-        if self.config.peels and 8 * self.config.vector_bytes <= self.problem.dtype.bits:
-            return "a vector of one element leaves nothing to peel"
-        return super().config_error()
-
-    @property
-    def _finish_config(self) -> ReduceConfig:
-        width_bytes, threads = self.problem.accumulator.bits // 8, self.threads
-        return ReduceConfig(
-            threads=threads, row_threads=threads, vector_bytes=width_bytes, unroll=8
-        )
-
-    def _reduced_extents(self) -> tuple[int, ...]:
-        first, peels = self.first, self.config.peels
-        assert isinstance(first, RowPass)
-        count = first.vector_elements
-        columns = 2 * first.step_columns + count + peels
-        if len(self.problem.shape) == 1:
-            return (columns,)
-        if self.problem.axis == "all":
-            return 3, (2 * first.step_columns // (3 * count) + 1) * count + peels
-        return first.block_rows + 2, columns
-
-    def _stretched_extents(self) -> tuple[int, ...]:
-        *rows, columns = self._reduced_extents()
-        count = self.first.vector_elements
-        if self.problem.axis == "all" or not rows:
-            return *rows, FAR_OFFSET // prod(rows) // count * count + columns
-        return FAR_OFFSET + LAST_RESULTS, 3 * count + self.config.peels
-
-
-class ColumnReduce(Reduction):
-    """Reduces each column."""
-
-    pass_type = ColumnPass
-
-    def config_error(self) -> str | None:
-        if self.config.repeats > 1 or self.config.peels:
-            return "only rows are repeated or peeled"
-        return super().config_error()
-
-    @property
-    def _finish_config(self) -> ReduceConfig:
-        # Eight partial results fill a sector.
-        return ReduceConfig(
-            threads=self.threads,
-            row_threads=min(self.config.row_threads * self.config.vector_bytes // 2, 8),
-            vector_bytes=self.problem.accumulator.bits // 8,
-            unroll=8,
-        )
-
-    def _reduced_extents(self) -> tuple[int, ...]:
-        first = self.first
-        assert isinstance(first, ColumnPass)
-        return 2 * first.step_rows + 1, first.block_columns + first.vector_elements
-
-    def _stretched_extents(self) -> tuple[int, ...]:
-        return 3, FAR_OFFSET + LAST_RESULTS * self.first.vector_elements
+RowReduce = Reduction

@@ -7,9 +7,10 @@ blocks read adjacent memory.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 from layoutsmt.codegen.global_access import (
     WIDEST_BYTES,
@@ -20,7 +21,8 @@ from layoutsmt.codegen.global_access import (
     size,
 )
 from layoutsmt.codegen.shared_access import DeviceFunction, SharedTransfer, allocate
-from layoutsmt.expr.tree import Expr, Int, all_of, eq, index, le, lt, select
+from layoutsmt.cuda.plan import DenseTensor
+from layoutsmt.expr.tree import Int, all_of, eq, index, le, lt, select
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.integers import ceil_div
@@ -30,6 +32,8 @@ from layoutsmt.layout.indexing import Shape
 
 _ROWS, _COLUMNS, _SPLITS = size("rows"), size("columns"), size("splits")
 _TILE, _SPLIT, _STEP = counter("tile"), counter("split"), counter("step")
+
+_Place = tuple[Shape, IterationDomain]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,46 +53,28 @@ class ReduceConfig:
     peels: bool = False
 
 
-class PassArray(NamedTuple):
-    """An array that a pass reads or writes."""
-
-    name: str
-    dtype: DType
-
-
 @dataclass(frozen=True)
 class Pass(ABC):
-    """Reduces `source`, of `rows` and `columns`, to one value for each result and split."""
+    """Reduces the matrix `source` along `axis`, to one value for each result and split."""
 
-    macro: ClassVar[str]
+    axis: ClassVar[int]
 
     entry: str
     config: ReduceConfig
-    rows: int
-    columns: int
-    source: PassArray
-    target: PassArray
+    source: DenseTensor
+    target: DenseTensor
     accumulator: DType
     reads_target: bool = False
 
     @property
     @abstractmethod
-    def tiles(self) -> int:
-        """The number of blocks along the axis that is kept."""
-
-    @property
-    @abstractmethod
-    def steps(self) -> int:
-        """The loop iterations that cover the reduced axis, over all splits."""
+    def tile(self) -> tuple[int, int]:
+        """The rows and columns that a block reads in one step."""
 
     @property
     @abstractmethod
     def roundings(self) -> int:
         """An upper bound on one term's additions, within its thread and then between threads."""
-
-    @property
-    @abstractmethod
-    def target_shape(self) -> tuple[int, int]: ...
 
     @property
     @abstractmethod
@@ -104,11 +90,22 @@ class Pass(ABC):
     def store(self) -> GlobalTransfer: ...
 
     @abstractmethod
+    def _exchange(self) -> tuple[_Place, _Place]:
+        """Returns where in the partials each thread stores, and then where it loads."""
+
+    @property
+    def tiles(self) -> int:
+        """The number of blocks along the axis that is kept."""
+        return ceil_div(self.source.shape[1 - self.axis], self.tile[1 - self.axis])
+
+    @property
+    def steps(self) -> int:
+        """The loop iterations that cover the reduced axis, over all splits."""
+        return ceil_div(self.source.shape[self.axis], self.tile[self.axis])
+
     def block(self, tile: int, split: int) -> int:
         """Returns the `blockIdx.x` that computes this split of this tile."""
-
-    @abstractmethod
-    def _shared_transfers(self, partials: Storage) -> tuple[SharedTransfer, SharedTransfer]: ...
+        return tile * self.config.splits + split if self.axis else split * self.tiles + tile
 
     @property
     def blocks(self) -> int:
@@ -128,9 +125,16 @@ class Pass(ABC):
         return allocate(f"{self.entry}_partials", shape, self.accumulator) if shape else None
 
     @cached_property
-    def shared_transfers(self) -> tuple[SharedTransfer, ...]:
+    def shared_transfers(self) -> Sequence[SharedTransfer]:
         """The store of the partials to shared memory and their load, if there are partials."""
-        return self._shared_transfers(self.partials) if self.partials else ()
+        if not (partials := self.partials):
+            return ()
+        transfers, width_bytes = [], self.accumulator.bits // 8
+        for op, (at, domain) in zip(("st", "ld"), self._exchange(), strict=True):
+            name = f"{'store' if op == 'st' else 'load'}_{partials.name}"
+            access = Access(name, partials, INSTRUCTIONS[op], at, width_bytes, domain, covers=True)
+            transfers.append(SharedTransfer(access))
+        return transfers
 
     @cached_property
     def load_old(self) -> GlobalTransfer:
@@ -145,40 +149,35 @@ class Pass(ABC):
     def _tid(self) -> Int:
         return IterationDomain(self.config.threads).tid
 
-    @property
-    def _splits(self) -> tuple[Int, Int]:
-        """A block's split and the number of splits, which are constants if there is only one."""
-        return (_SPLIT, _SPLITS) if self.config.splits > 1 else (0, 1)
+    def _array(self, tensor: DenseTensor, shape: Shape) -> GlobalArray:
+        rows, columns = self.source.shape
+        sizes = {_ROWS: rows, _COLUMNS: columns, _SPLITS: self.config.splits}
+        return GlobalArray(tensor.name, shape, tensor.dtype, sizes)
 
-    def _array(self, end: PassArray, shape: Shape) -> GlobalArray:
-        sizes = {_ROWS: self.rows, _COLUMNS: self.columns, _SPLITS: self.config.splits}
-        return GlobalArray(end.name, shape, end.dtype, sizes)
+    def _store(self, result: Int, is_leader: Int, elements: int, **inner: int) -> GlobalTransfer:
+        """Returns the store of `elements` results from `result` on, by the threads that lead."""
+        # A single split is a constant, so that the output is a plain vector.
+        split, splits = (_SPLIT, _SPLITS) if self.config.splits > 1 else (0, 1)
+        at = (result, split) if self.axis else (split, result)
+        out = self._array(self.target, (_ROWS, splits) if self.axis else (splits, _COLUMNS))
+        when = all_of(is_leader, lt(result, _ROWS if self.axis else _COLUMNS))
+        domain = self._domain(when, tile=self.tiles, split=self.config.splits, **inner)
+        width_bytes = elements * out.dtype.bits // 8
+        return GlobalTransfer(f"store_{out.name}", "st", out, at, width_bytes, domain)
 
     def _domain(self, when: Int, **extents: int) -> IterationDomain:
         return IterationDomain(self.config.threads, loops(**extents), when)
-
-    def _shared(
-        self, op: str, partials: Storage, at: Shape, domain: IterationDomain
-    ) -> SharedTransfer:
-        name = f"{'store' if op == 'st' else 'load'}_{partials.name}"
-        width_bytes = self.accumulator.bits // 8
-        return SharedTransfer(
-            Access(name, partials, INSTRUCTIONS[op], at, width_bytes, domain, covers=True)
-        )
 
 
 class RowPass(Pass):
     """Reduces rows. Each group of threads owns `repeats` rows, and loops along them."""
 
-    macro = "row_pass"
+    axis = 1
 
     @property
-    def block_rows(self) -> int:
-        return self.groups * self.config.repeats
-
-    @property
-    def step_columns(self) -> int:
-        return self.config.unroll * self.config.row_threads * self.vector_elements
+    def tile(self) -> tuple[int, int]:
+        c = self.config
+        return self.groups * c.repeats, c.unroll * c.row_threads * self.vector_elements
 
     @property
     def row_warps(self) -> int:
@@ -190,22 +189,10 @@ class RowPass(Pass):
         return ceil_div(2 * (self.vector_elements - 1), self.config.row_threads)
 
     @property
-    def tiles(self) -> int:
-        return ceil_div(self.rows, self.block_rows)
-
-    @property
-    def steps(self) -> int:
-        return ceil_div(self.columns, self.step_columns)
-
-    @property
     def roundings(self) -> int:
         c = self.config
         terms = ceil_div(self.steps, c.splits) * c.unroll * self.vector_elements
         return terms + c.peels * self.edge_loads + c.row_threads.bit_length()
-
-    @property
-    def target_shape(self) -> tuple[int, int]:
-        return self.rows, self.config.splits
 
     @property
     def partials_shape(self) -> tuple[int, ...] | None:
@@ -232,43 +219,29 @@ class RowPass(Pass):
 
     @cached_property
     def store(self) -> GlobalTransfer:
-        c, (split, splits) = self.config, self._splits
-        out = self._array(self.target, (_ROWS, splits))
-        when = all_of(eq(self._tid % c.row_threads, 0), lt(self._row, _ROWS))
-        domain = self._domain(when, tile=self.tiles, split=c.splits, r=c.repeats)
-        at, width_bytes = (self._row, split), out.dtype.bits // 8
-        return GlobalTransfer(f"store_{out.name}", "st", out, at, width_bytes, domain)
-
-    def block(self, tile: int, split: int) -> int:
-        return tile * self.config.splits + split
+        is_leader = eq(self._tid % self.config.row_threads, 0)
+        return self._store(self._row, is_leader, 1, r=self.config.repeats)
 
     @property
     def _row(self) -> Int:
-        repeat: Expr = index("r", self.config.repeats)
-        return self.block_rows * _TILE + self.groups * repeat + self._tid // self.config.row_threads
+        repeat = index("r", self.config.repeats)
+        return self.tile[0] * _TILE + self.groups * repeat + self._tid // self.config.row_threads
 
-    def _shared_transfers(self, partials: Storage) -> tuple[SharedTransfer, SharedTransfer]:
+    def _exchange(self) -> tuple[_Place, _Place]:
         """Each warp stores its own partial, and then loads the partials of its whole row."""
         everyone, leaders = self._domain(1), self._domain(eq(LANE, 0))
         group, own = everyone.warp // self.row_warps, everyone.warp % self.row_warps
-        return (
-            self._shared("st", partials, (group, own), leaders),
-            self._shared("ld", partials, (group, LANE % self.row_warps), everyone),
-        )
+        return ((group, own), leaders), ((group, LANE % self.row_warps), everyone)
 
 
 class ColumnPass(Pass):
     """Reduces columns. Each thread owns a vector of them, and the groups take rows in turn."""
 
-    macro = "column_pass"
+    axis = 0
 
     @property
-    def block_columns(self) -> int:
-        return self.config.row_threads * self.vector_elements
-
-    @property
-    def step_rows(self) -> int:
-        return self.groups * self.config.unroll
+    def tile(self) -> tuple[int, int]:
+        return self.groups * self.config.unroll, self.config.row_threads * self.vector_elements
 
     @property
     def partial_slots(self) -> int:
@@ -281,21 +254,9 @@ class ColumnPass(Pass):
         return min(self.vector_elements, 8 * WIDEST_BYTES // self.target.dtype.bits)
 
     @property
-    def tiles(self) -> int:
-        return ceil_div(self.columns, self.block_columns)
-
-    @property
-    def steps(self) -> int:
-        return ceil_div(self.rows, self.step_rows)
-
-    @property
     def roundings(self) -> int:
         terms = ceil_div(self.steps, self.config.splits) * self.config.unroll
         return terms + WARP_LANES.bit_length() + self.partial_slots
-
-    @property
-    def target_shape(self) -> tuple[int, int]:
-        return self.config.splits, self.columns
 
     @property
     def partials_shape(self) -> tuple[int, ...] | None:
@@ -313,29 +274,20 @@ class ColumnPass(Pass):
 
     @cached_property
     def store(self) -> GlobalTransfer:
-        c, (split, splits), count = self.config, self._splits, self.store_elements
-        out, pieces = self._array(self.target, (splits, _COLUMNS)), self.vector_elements // count
+        count, pieces = self.store_elements, self.vector_elements // self.store_elements
         column = self._column + count * index("i", pieces)
-        when = all_of(lt(self._tid, c.row_threads), lt(column, _COLUMNS))
-        domain = self._domain(when, tile=self.tiles, split=c.splits, i=pieces)
-        width_bytes = count * out.dtype.bits // 8
-        return GlobalTransfer(f"store_{out.name}", "st", out, (split, column), width_bytes, domain)
-
-    def block(self, tile: int, split: int) -> int:
-        return split * self.tiles + tile
+        return self._store(column, lt(self._tid, self.config.row_threads), count, i=pieces)
 
     @property
     def _column(self) -> Int:
         thread = self._tid % self.config.row_threads
-        return self.block_columns * _TILE + self.vector_elements * thread
+        return self.tile[1] * _TILE + self.vector_elements * thread
 
-    def _shared_transfers(self, partials: Storage) -> tuple[SharedTransfer, SharedTransfer]:
+    def _exchange(self) -> tuple[_Place, _Place]:
         """Each slot's threads store their vectors, and then the first group loads every slot."""
         width, count, tid = self.config.row_threads, self.vector_elements, self._tid
         place = index("j", count), tid % width
         leaders = self._domain(le(LANE, width - 1) if width < WARP_LANES else 1, j=count)
         first = self._domain(lt(tid, width), slot=self.partial_slots, j=count)
-        return (
-            self._shared("st", partials, (tid // max(width, WARP_LANES), *place), leaders),
-            self._shared("ld", partials, (index("slot", self.partial_slots), *place), first),
-        )
+        own, every = tid // max(width, WARP_LANES), index("slot", self.partial_slots)
+        return ((own, *place), leaders), ((every, *place), first)

@@ -7,10 +7,8 @@ from typing import Literal, Self
 
 from layoutsmt.codegen.fusion import Axis, FusedVariable, Fusion, read_fusion
 from layoutsmt.codegen.problem import (
-    MAX_ELEMENTS,
     Problem,
-    check_extent,
-    check_size,
+    check_shape,
     checked_dtype,
     checked_flag,
     fused_operand,
@@ -34,7 +32,7 @@ _AXES: dict[int, dict[str, Reduced]] = {
 
 @dataclass(frozen=True)
 class Reduce(Problem):
-    """x is row-major, and is a single row if its rank is 1. `axis` is the one that is reduced.
+    """A reduction along `axis` of the row-major matrix x, which is one row if its rank is 1.
 
     With `accumulate`, the output's old value is one more term, which skips the prologue and is
     never squared.
@@ -83,9 +81,7 @@ class Reduce(Problem):
         return cls(tuple(shape), reduced, op, kind, out, adds, before, after)
 
     def __post_init__(self) -> None:
-        for extent in self.shape:
-            check_extent("an extent of the shape", extent, MAX_ELEMENTS)
-        check_size(prod(self.shape))
+        check_shape(self.shape)
         if self.out_dtype.name in _INTEGERS and (self.accumulator != _I64 or self.epilogue):
             raise LayoutError(
                 f"out_dtype is {self.out_dtype}, but floats and fused expressions give an f32; "
@@ -143,8 +139,5 @@ class Reduce(Problem):
         over = {"row": "row", "col": "column", None: "total"}[self.kept_axis]
         text = f"{over} {self.op} {'x'.join(map(str, self.shape))} {self.dtype}"
         text += f" to {self.out_dtype}" * (self.out_dtype != self.dtype)
-        return (
-            text
-            + ", accumulated" * self.accumulate
-            + ", fused" * bool(self.prologue or self.epilogue)
-        )
+        text += ", accumulated" * self.accumulate
+        return text + ", fused" * bool(self.prologue or self.epilogue)

@@ -1,4 +1,4 @@
-"""The numpy reference of a reduction, and inputs on which the loss of any element would show.
+"""A reduction's baselines, its numpy reference, and inputs on which any lost element would show.
 
 A *line* is the elements that give one result. An exact sum of random elements shows the loss of any
 of them, and makes a *dense* case. A maximum does not, and nor does a sum that rounds. For those,
@@ -10,14 +10,14 @@ length and the output's dtype. So each choice is first tried on a small model of
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from layoutsmt.codegen.fusion import FUNCTIONS
 from layoutsmt.cuda.memory import Array
+from layoutsmt.families.baselines import LibraryCall, UnavailableError, memory_bound_baselines
 from layoutsmt.families.reduce.problem import Reduce
 from layoutsmt.families.reference import Case, fused_values, numpy_type, small_integers
 
@@ -26,7 +26,7 @@ _Operands = Mapping[str, Any]
 _SIGNIFICAND_BITS = 24
 _UNIT_ROUNDOFF = 2.0**-_SIGNIFICAND_BITS
 _UFUNCS: dict[str, Any] = {"sum": np.add, "sumsq": np.add, "max": np.maximum, "min": np.minimum}
-_EXTREMES = {"max": "maximum", "min": "minimum"}
+_DIRECTIONS = {"max": 1, "min": -1}
 
 _SAMPLES = 32
 # Every dtype holds these exactly, apart from fractions in i32.
@@ -43,7 +43,6 @@ _OUTLIER_POSITIONS = (0, 1, 0.47, 0.81)
 # Counted over all cases: the line whose outlier is NaN, and how often the output's old value wins.
 _NAN_LINE = 3
 _OLD_WINS_PERIOD = 5
-_DIRECTIONS = {"max": 1, "min": -1}
 
 
 class _Totals(NamedTuple):
@@ -77,10 +76,8 @@ def _dense_case(
         lines = _lines(problem, x)
         lines[2:3, lines.shape[1] // 2] = np.nan
     cancels = problem.op == "sum" and not problem.prologue and palette.sum() == 0
-    totals, old = _totals(problem, x, operands, cancels=cancels), None
-    if problem.accumulate:
-        old = small_integers(rng, problem.output.shape).astype(numpy_type(problem.out_dtype))
-    return _case(problem, x, operands, totals, old)
+    old = small_integers(rng, problem.output.shape) if problem.accumulate else None
+    return _case(problem, x, operands, _totals(problem, x, operands, cancels=cancels), old)
 
 
 def _may_hide_an_element(problem: Reduce, dense: Case, palette: Array) -> bool:
@@ -105,9 +102,7 @@ def _outlier_cases(
     for start in range(0, kinds, count):
         numbers = np.arange(start, start + count)
         places = rng.integers(model.length, size=count)
-        fixed = [
-            round(part * (model.length - 1)) for part in _OUTLIER_POSITIONS[start : start + count]
-        ]
+        fixed = [round(x * (model.length - 1)) for x in _OUTLIER_POSITIONS[start : start + count]]
         places[: len(fixed)] = fixed
         picks = np.where(numbers, rng.integers(len(contrasts), size=count), 0)
         backgrounds, outliers = contrasts[picks].T
@@ -121,11 +116,8 @@ def _outlier_cases(
         if problem.accumulate:
             # The old value hides nothing where it loses, or where it is 0 in a sum.
             near = np.nan_to_num(totals.values)
-            ahead = np.where(
-                numbers % _OLD_WINS_PERIOD == _OLD_WINS_PERIOD - 1, direction, -direction
-            )
+            ahead = np.where((numbers + 1) % _OLD_WINS_PERIOD, -direction, direction)
             old = (near + ahead * (np.abs(near) + 1)) * abs(direction)
-            old = old.astype(numpy_type(problem.out_dtype))
         yield _case(problem, x, operands, totals, old)
 
 
@@ -151,26 +143,29 @@ def _totals(problem: Reduce, x: Array, operands: _Operands, *, cancels: bool = F
     """Reduces x. If it `cancels`, its terms have random signs, so partial sums stay exact."""
     rows = {v.name: operands[v.name][:, None] for v in problem.variables if v.axes == ("row",)}
     terms, tolerance = _terms(problem, x, {**operands, **rows})
-    is_integer = problem.accumulator.name == "i64"
-    lines, wide = _lines(problem, terms), np.int64 if is_integer else np.float64
-    values = _UFUNCS[problem.op].reduce(lines, axis=1, dtype=wide)
-    is_sum = problem.op not in _EXTREMES
+    lines, is_sum = _lines(problem, terms), problem.op not in _DIRECTIONS
+    values = _reduce(problem, lines)
     if np.any(tolerance):
         each = _lines(problem, np.broadcast_to(tolerance, x.shape))
         tolerance = each.sum(axis=1) if is_sum else each.max(axis=1)
     else:
         tolerance = 0
-    if is_integer:
-        return _Totals(values)
-    if not is_sum:
-        return _Totals(_with_signed_zeros(values, lines, problem.op), tolerance)
-    # A kernel's sum starts from +0, and so is never -0.
-    values += 0.0
-    if cancels:
+    if cancels or not is_sum or problem.accumulator.name == "i64":
         return _Totals(values, tolerance)
-    sizes = np.abs(lines).sum(axis=1, dtype=wide)
+    sizes = np.abs(lines).sum(axis=1, dtype=np.float64)
     is_exact = not np.any(tolerance) and _adds_exactly(lines, sizes)
     return _Totals(values, tolerance, 0 if is_exact else _UNIT_ROUNDOFF * sizes)
+
+
+def _reduce(problem: Reduce, lines: Array) -> Array:
+    """Reduces each line in 64 bits. Zeros get the GPU's sign, which an epilogue of 1 / x shows."""
+    ufunc, wide = _UFUNCS[problem.op], np.int64 if problem.accumulator.name == "i64" else np.float64
+    values: Array = ufunc.reduce(lines, axis=1, dtype=wide)
+    is_zero = values == 0
+    # A kernel's sum starts from +0, and so is never -0. PTX orders -0 below +0.
+    is_plus = ufunc is np.add or ufunc.reduce(~np.signbit(lines[is_zero]), axis=1)
+    values[is_zero] = np.where(is_plus, 0.0, -0.0)
+    return values
 
 
 def _adds_exactly(terms: Array, sizes: Any) -> bool:
@@ -186,9 +181,8 @@ def _case(
     """Combines the totals with the output's `old` value, and applies the epilogue."""
     inputs, values = {"x": x.reshape(problem.shape), **operands}, totals.values
     if old is not None:
-        is_signed = problem.op in _EXTREMES and values.dtype.kind == "f"
-        combine = FUNCTIONS[_EXTREMES[problem.op]].numpy if is_signed else _UFUNCS[problem.op]
-        values = combine(values, old.astype(values.dtype))
+        old = old.astype(numpy_type(problem.out_dtype))
+        values = _reduce(problem, np.column_stack([values, old.astype(values.dtype)]))
     if problem.out_dtype.name[0] != "i":
         values = values.astype(np.float32)
 
@@ -199,30 +193,14 @@ def _case(
             if old is not None and np.any(tolerance):
                 tolerance = tolerance + 2 * _UNIT_ROUNDOFF * np.abs(values)
             if problem.epilogue:
-                ends = (
-                    (values, values - tolerance, values + tolerance)
-                    if np.any(tolerance)
-                    else (values,)
-                )
-                found = [problem.epilogue.evaluate({**operands, "x": end}) for end in ends]
+                ends = [values - tolerance, values + tolerance] if np.any(tolerance) else []
+                found = [problem.epilogue.evaluate({**operands, "x": y}) for y in (values, *ends)]
                 result = found[0][0]
-                tolerance = np.max(
-                    [np.nan_to_num(abs(y - result)) + own for y, own in found], axis=0
-                )
+                tolerance = np.max([np.nan_to_num(abs(y - result)) + e for y, e in found], axis=0)
         return Case.of(inputs, result, tolerance, problem.output, old)
 
-    return replace(
-        allowing(0), with_roundings=allowing if np.any(totals.error_per_rounding) else None
-    )
-
-
-def _with_signed_zeros(values: Array, lines: Array, op: str) -> Array:
-    """Orders -0 below +0 as PTX does, since an epilogue such as 1 / x tells them apart."""
-    zero = -0.0 if op == "min" else 0.0
-    tied = lines[values == 0]
-    is_there = ((tied == 0) & (np.signbit(tied) == np.signbit(zero))).any(axis=1)
-    values[values == 0] = np.where(is_there, zero, -zero)
-    return values
+    rounds = np.any(totals.error_per_rounding)
+    return replace(allowing(0), with_roundings=allowing if rounds else None)
 
 
 class _LineModel:
@@ -231,10 +209,9 @@ class _LineModel:
     def __init__(self, problem: Reduce, operands: _Operands) -> None:
         rng = np.random.default_rng(0)
         self.length = prod(problem.shape) // problem.output.shape[0]
-        self._problem, self._is_integer = problem, problem.dtype.name[0] == "i"
+        self._problem = problem
         self._operands = {
-            name: _sampled(value, rng) if np.ndim(value) else value
-            for name, value in operands.items()
+            name: _sampled(x, rng) if np.ndim(x) else x for name, x in operands.items()
         }
 
     def palettes(self) -> list[Array]:
@@ -244,9 +221,7 @@ class _LineModel:
         are exact, if there is one: large values, for example, absorb a small constant.
         """
         shapes = np.array([[-2, -1, 1, 2], [1, 2, 1, 2], [-2, -1, -2, -1]], np.float64)
-        every = [
-            x * scale for scale in _SCALES for x in shapes if self._is_representable(x * scale)
-        ]
+        every = list(filter(self._is_representable, (x * k for k in _SCALES for x in shapes)))
         first, *rest = [x for x in every if self._is_finite(x)] or every[:1]
         exact = [] if self._is_exact(first) else [x for x in rest if self._is_exact(x)]
         return [first, *exact[:1]]
@@ -259,47 +234,37 @@ class _LineModel:
         accumulator starts from zero.
         """
         # Approximate functions are least trustworthy at the extremes, so small values go first.
-        _, pairs = max(
-            map(self._contrasts, (_SMALL_VALUES, _WIDE_VALUES)), key=lambda found: found[0]
-        )
-        return pairs
+        return max(map(self._contrasts, (_SMALL_VALUES, _WIDE_VALUES)), key=lambda x: x[0])[1]
 
     def _contrasts(self, sizes: tuple[float, ...]) -> tuple[float, Array]:
-        pool = np.array(
-            [x for x in sorted({*sizes, *(-x for x in sizes)}) if self._is_representable(x)]
-        )
+        pool = np.array(sorted(filter(self._is_representable, {*sizes, *(-x for x in sizes)})))
         terms, op = self._terms(pool), self._problem.op
         # The axes are the background, the outlier and the sample.
-        if op in ("max", "min"):
-            pick = np.maximum if op == "max" else np.minimum
-            without = pick.reduce(terms, axis=1)[:, None, None]
-            total = pick(without, terms)
+        if op in _DIRECTIONS:
+            without = _UFUNCS[op].reduce(terms, axis=1)[:, None, None]
         else:
             without = (self.length - 1) * terms.mean(axis=1)[:, None, None]
-            total = without + terms
+        total = _UFUNCS[op](without, terms)
         right, wrong = self._results(total), self._results(without)
         change = np.abs(right - wrong) / (np.abs(right) + np.abs(wrong))
         change = np.where(np.isfinite(right) & ~np.isfinite(wrong), 1, change)
         scores = np.nan_to_num(np.minimum(change, _VISIBLE_CHANGE)).mean(axis=2)
         is_best = scores >= 0.999 * scores.max()
         pairs = pool[np.argwhere(is_best)]
-        is_losing = np.all(total[is_best] * (-1 if op == "min" else 1) < 0, axis=1)
+        is_losing = np.all(total[is_best] * _DIRECTIONS.get(op, 1) < 0, axis=1)
         return round(float(scores.max()), 6), pairs[np.argsort(~is_losing, kind="stable")]
 
     def _is_representable(self, values: Any) -> bool:
         # An i32 is squared in numpy's i32.
-        if self._is_integer and np.any(np.abs(values) > _WIDE_VALUES[-1]):
+        if self._problem.dtype.name == "i32" and np.any(np.abs(values) > _WIDE_VALUES[-1]):
             return False
         return bool(np.all(np.asarray(values).astype(numpy_type(self._problem.dtype)) == values))
 
     def _is_finite(self, palette: Array) -> bool:
         terms = self._terms(palette)
         means, reach = self.length * terms.mean(axis=0), _DEVIATIONS * self.length**0.5
-        low, high = means - reach * terms.std(axis=0), means + reach * terms.std(axis=0)
-        low, high = (
-            np.maximum(low, self.length * terms.min()),
-            np.minimum(high, self.length * terms.max()),
-        )
+        low = np.maximum(means - reach * terms.std(axis=0), self.length * terms.min())
+        high = np.minimum(means + reach * terms.std(axis=0), self.length * terms.max())
         totals = np.array([low, high, np.clip(0, low, high)])
         return bool(np.isfinite(totals).all() and np.isfinite(self._results(totals)).all())
 
@@ -327,3 +292,34 @@ def _sampled(vector: Array, rng: np.random.Generator) -> Array:
     """Samples an operand, with its extremes, where a background is likeliest to beat an outlier."""
     ends = vector[[vector.argmin(), vector.argmax()]]
     return rng.permutation(np.concatenate([ends, rng.choice(vector, _SAMPLES - len(ends))]))
+
+
+def _op_and_axes(problem: Reduce) -> tuple[str, tuple[int, ...]]:
+    """Returns the one call of sum, max or min that computes the problem."""
+    if problem.prologue or problem.epilogue or problem.accumulate or problem.op == "sumsq":
+        raise UnavailableError("it has no single call for this reduction")
+    is_widened = problem.op == "sum" and problem.out_dtype.bits > problem.dtype.bits
+    if problem.out_dtype != problem.dtype and not is_widened:
+        raise UnavailableError(f"it cannot give an output of {problem.out_dtype}")
+    axes = range(len(problem.shape)) if problem.axis == "all" else [problem.axis]
+    return problem.op, tuple(axes)
+
+
+def _torch(torch: Any, problem: Reduce, inputs: dict[str, Any], out: Any) -> LibraryCall:
+    x, (op, axes) = inputs["x"], _op_and_axes(problem)
+    # With keepdim, the output's shape is the same in every version of torch.
+    kept = out.view([1 if axis in axes else extent for axis, extent in enumerate(x.shape)])
+    name, options = ("sum", {"dtype": out.dtype}) if op == "sum" else (f"a{op}", {})
+    return f"torch.{name}", partial(getattr(torch, name), x, axes, True, out=kept, **options)
+
+
+def _numpy_like(xp: Any, problem: Reduce, inputs: Mapping[str, Any]) -> LibraryCall:
+    x, (op, axes), kind = inputs["x"], _op_and_axes(problem), numpy_type(problem.out_dtype)
+    if xp is np and x.dtype.kind != "i":
+        x = x.astype(np.float32)  # numpy would add 16-bit floats in 16 bits.
+    options = {"dtype": kind} if op == "sum" and kind.itemsize >= x.dtype.itemsize else {}
+    # CuPy hands these to CUB where it can. Given `out`, it would add a copy.
+    return op, partial(getattr(xp, op), x, axis=axes, **options)
+
+
+BASELINES = memory_bound_baselines(_torch, _numpy_like)
