@@ -17,8 +17,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from layoutsmt.cuda.calls import DEFAULT_STREAM, MISSING_FUNCTION, call, clean_up, constant, owned
-from layoutsmt.cuda.calls import DriverError as DriverError
+from layoutsmt.cuda.calls import (
+    DEFAULT_STREAM,
+    MISSING_FUNCTION,
+    DriverError,
+    call,
+    clean_up,
+    constant,
+    owned,
+)
 from layoutsmt.cuda.memory import Array, DeviceArrays, are_aliased
 from layoutsmt.cuda.parameters import Argument, ParameterBlock
 from layoutsmt.errors import LayoutError
