@@ -95,14 +95,14 @@ def _disagreements(expected, found, counts):
             counts["agreed", f"{key[1]} {finding.verdict}"] += 1
             if not holds and finding.witness.get("params", {}) not in expected.failing[key]:
                 yield f"{key}: it holds for the witness's {finding.witness['params']}"
-            if finding.excess and key[0] in expected.excess:
+            if finding.excess is not None and key[0] in expected.excess:
                 counts["agreed", "excess wavefronts"] += 1
-                if finding.excess.extra != expected.excess[key[0]]:
+                if finding.excess != expected.excess[key[0]]:
                     yield f"{key}: {finding.excess}, not {expected.excess[key[0]]}"
-            if finding.figures and key[0] in expected.figures:
+            if finding.cost and key[0] in expected.figures:
                 counts["agreed", "wavefront counts"] += 1
-                if finding.figures != expected.figures[key[0]]:
-                    yield f"{key}: {finding.figures}, not {expected.figures[key[0]]}"
+                if finding.cost != expected.figures[key[0]]:
+                    yield f"{key}: {finding.cost}, not {expected.figures[key[0]]}"
 
 
 def _without_steps(x):

@@ -1,14 +1,14 @@
 """`show`: draws a layout, or what is refuted in a spec."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from layoutsmt.api.sources import layout_tables, load, scheduled, source_of
-from layoutsmt.claims.context import Inquiry, assignments
+from layoutsmt.claims.context import assignments
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import all_of, eq
 from layoutsmt.ir.spec import Spec
@@ -17,6 +17,7 @@ from layoutsmt.layout.indexing import constant
 from layoutsmt.notation.objects import text_of
 from layoutsmt.picture.focus import choose
 from layoutsmt.picture.picture import Picture
+from layoutsmt.solver.decide import rules_out
 from layoutsmt.text import printable, quote
 
 
@@ -71,15 +72,12 @@ def _narrowed(specs: list[Spec], values: Mapping[str, int]) -> list[Spec]:
     for name in values:
         if name not in known:
             raise unknown_name("symbol or swept param", name, known)
-    if not (cases := list(_cases(specs, values))):
-        raise LayoutError(f"the params and `assume` do not allow {quote(assignments(values))}")
-    return cases
-
-
-def _cases(specs: list[Spec], values: Mapping[str, int]) -> Iterator[Spec]:
+    cases = []
     for spec in specs:
         chosen = (eq(x, values[x.name]) for x in spec.setting.symbols if x.name in values)
-        setting = replace(spec.setting, given=all_of(spec.setting.given, *chosen))
-        is_case = all(values.get(name, x) == x for name, x in spec.sweep.items())
-        if is_case and not Inquiry("show", setting, {}).rules_out():
-            yield replace(spec, setting=setting)
+        given = all_of(spec.setting.given, *chosen)
+        if all(values.get(name, x) == x for name, x in spec.sweep.items()) and not rules_out(given):
+            cases.append(replace(spec, setting=replace(spec.setting, given=given)))
+    if not cases:
+        raise LayoutError(f"the params and `assume` do not allow {quote(assignments(values))}")
+    return cases

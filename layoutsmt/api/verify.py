@@ -5,7 +5,7 @@ Imports are most of a small run's time, so what only some runs need is imported 
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,8 @@ from layoutsmt.api.sources import SUFFIXES, Source, load, scheduled, source_of, 
 from layoutsmt.claims.prover import Prover
 from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.ir.spec import Note, Spec
-from layoutsmt.ir.subjects import Access, Subject, label
-from layoutsmt.report.records import BadInput, Report, Result, Unchecked
+from layoutsmt.ir.subjects import Subject, label
+from layoutsmt.report.records import BadInput, Report, Result
 from layoutsmt.text import quote
 
 _NO_CLAIM = "there is no claim to verify; add a [buffer.NAME] with a layout and a dtype"
@@ -41,9 +41,8 @@ def verify(spec: object, *, timeout_s: float | None = None, **keys: Any) -> Repo
     sources: Iterable[tuple[str, Source]]
     if source is None:
         tables, is_untyped = typed_tables(spec, keys)
-        sources = [
-            ("<layout>", x) for x in (map(_untyped, load(tables)) if is_untyped else [tables])
-        ]
+        specs = map(_untyped, load(tables)) if is_untyped else [tables]
+        sources = [("<layout>", x) for x in specs]
     elif isinstance(source, Path):
         sources = spec_files([spec if isinstance(spec, str) else str(source)])
     else:
@@ -73,7 +72,7 @@ def spec_files(paths: Iterable[str]) -> Iterator[tuple[str, Path]]:
 
 
 def _specs_below(top: str) -> Iterator[str]:
-    """An unseen spec would pass, so links are followed, and a closed folder is an error."""
+    """Follows links, and refuses a folder that it cannot list, since an unseen spec would pass."""
 
     def refuse(error: OSError) -> None:
         raise LayoutError(f"cannot list the folder {quote(error.filename)}: {error.strerror}")
@@ -114,7 +113,7 @@ def verify_all(
     unchecked = [x for report in reports for x in report.unchecked]
     for (name, _), report in zip(sources, reports, strict=True):
         if results and not (report.results or report.errors):
-            unchecked.append(Unchecked(name, _NO_CLAIM))
+            unchecked.append(BadInput(name, _NO_CLAIM))
     return Report(results, errors, tuple(unchecked))
 
 
@@ -128,30 +127,21 @@ def _verify_one(
         limits = {"timeout_s": timeout_s, "keeps_obligations": keeps_obligations}
         specs = [scheduled(spec, **limits) for spec in load(source)]
         for spec in specs:
-            results += _results(name, spec, Prover(spec.setting))
+            results += _proved(name, spec)
         results += [result for spec in specs for result in _traced(name, spec, folder)]
     except LayoutError as error:
         line = error.line if isinstance(error, FileError) else None
         return Report(tuple(results), (BadInput(name, str(error), line),))
-    unchecked = (Unchecked(name, x.text, x.line) for x in specs[0].notes if not x.subject)
+    unchecked = (BadInput(name, x.text, x.line) for x in specs[0].notes if not x.subject)
     return Report(tuple(results), (), tuple(unchecked))
 
 
-def _results(file: str, spec: Spec, prover: Prover) -> Iterator[Result]:
+def _proved(file: str, spec: Spec) -> Iterator[Result]:
     in_order = sorted(spec.subjects, key=lambda subject: spec.lines.get(label(subject), 0))
-    yield from results_of(file, spec, prover, in_order)
+    yield from results_of(file, spec, Prover(spec.setting), in_order)
     for ruling in spec.rulings:
-        yield Result(
-            file=file,
-            subject="module",
-            claim=ruling.claim,
-            verdict=ruling.verdict,
-            line=ruling.line,
-            method=ruling.method,
-            witness=ruling.witness,
-            message=ruling.message,
-            assumptions=(str(spec.setting.arch), *ruling.assumptions),
-        )
+        ruling = replace(ruling, assumptions=(str(spec.setting.arch), *ruling.assumptions))
+        yield Result(**asdict(ruling), file=file, subject="module")
 
 
 def _traced(file: str, spec: Spec, folder: Path) -> Iterator[Result]:
@@ -166,34 +156,14 @@ def results_of(
 ) -> Iterator[Result]:
     """Proves these subjects of the spec."""
     for subject in subjects:
-        notes = tuple(note.text for note in spec.notes if note.subject == label(subject))
+        name = label(subject)
+        notes = tuple(note.text for note in spec.notes if note.subject == name)
         for finding in prover.findings(subject):
-            ways, wavefronts, ideal = finding.figures or (None, None, None)
-            excess, full_ideal = finding.excess or (None, None)
             yield Result(
+                **vars(finding),
                 file=file,
-                subject=label(subject),
-                claim=finding.claim,
-                verdict=finding.verdict,
-                line=spec.lines.get(label(subject)),
-                method=finding.method,
-                ways=ways,
-                wavefronts=wavefronts,
-                ideal=ideal,
-                excess=excess,
-                full_ideal=full_ideal,
-                limit=_limit(subject, finding.claim),
-                evidence=finding.evidence,
+                subject=name,
+                line=spec.lines.get(name),
                 params=spec.sweep or None,
-                schedule=finding.schedule,
-                witness=finding.witness,
-                message=finding.message,
                 assumptions=prover.assumptions(subject) + notes,
-                obligations=finding.obligations,
             )
-
-
-def _limit(subject: Subject, claim: str) -> int | None:
-    if isinstance(subject, Access):
-        return {"max-ways": subject.max_ways, "coalesced": subject.max_sectors}.get(claim)
-    return None

@@ -1,5 +1,5 @@
-"""Claims: each one's formula, witness and explanation.
+"""Claims: each one's formula, counterexample and explanation.
 
-A claim is proved by showing that its violation has no model. `subjects` has the things that claims
-are about, `prover` says which claims each of them gets, and `docs/claims.md` what they mean.
+A claim is proved by showing that its violation has no model. `registry` lists the claims,
+`ir.subjects` has the things that they are about, and `docs/claims.md` says what they mean.
 """

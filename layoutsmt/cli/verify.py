@@ -20,18 +20,14 @@ from layoutsmt.report.records import BadInput, Report
 
 _FORMATS = {"text": to_text, "json": to_json, "junit": to_junit, "github": to_github}
 _FLAGS = "<flags>"
+_PATH = click.Path(path_type=Path)
 
 
 @click.command()
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("--format", "output", type=click.Choice(list(_FORMATS), False), default="text")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Limit for each claim.")
-@click.option(
-    "--baseline",
-    type=click.Path(path_type=Path),
-    metavar="OLD.json",
-    help="Fail only on what got worse.",
-)
+@click.option("--baseline", type=_PATH, metavar="OLD.json", help="Fail only on what got worse.")
 @click.option("--emit-smt", metavar="DIR", help="Write the obligations as SMT-LIB.")
 @click.option("-j", "--jobs", type=click.IntRange(1, 1024), default=1, help="Files at a time.")
 @key_flags(LAYOUT_KEYS)

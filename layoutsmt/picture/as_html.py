@@ -1,4 +1,4 @@
-"""A scene as one page that steps through its instructions, and needs no other file.
+"""Draws a scene as one page that steps through its instructions, and needs no other file.
 
 Every instruction is drawn here, by the code that draws the SVG. The page's script only chooses one.
 """
@@ -7,11 +7,8 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from layoutsmt.picture.as_svg import legend
+from layoutsmt.picture.as_svg import Tile, document, element, legend, wavefront_chart
 from layoutsmt.picture.scene import Scene, Step, step_summary
-from layoutsmt.picture.shapes import document, element
-from layoutsmt.picture.svg_banks import wavefront_chart
-from layoutsmt.picture.svg_tile import Tile
 from layoutsmt.text import counted
 
 
@@ -34,7 +31,7 @@ def to_html(scene: Scene) -> str:
 
 
 def _bar(step: Step, most: int) -> str:
-    """As tall as the instruction's wavefronts, and hatched if it has a conflict or a fault."""
+    """Draws a bar as tall as the instruction's wavefronts, hatched for a conflict or a fault."""
     cost = counted(step.wavefronts, "wavefront") if step.phases else step.fault
     words = f"{step.title}: {cost}" if cost else step.title
     height = round(100 * step.wavefronts / most) if step.phases else 100

@@ -1,46 +1,35 @@
-"""A scene for a terminal. It says the same with no colour, and draws only with ASCII."""
+"""Draws a scene for a terminal, in ASCII. It says the same with no colour."""
 
-import textwrap
 from collections.abc import Iterator
+from functools import cache
 
 from click import style
 
-from layoutsmt.picture.scene import (
-    Phase,
-    Scene,
-    Spot,
-    Step,
-    numbered,
-    step_summary,
-    terminal_colour,
-)
+from layoutsmt.picture.scene import Phase, Scene, Spot, numbered, step_summary
+from layoutsmt.report.as_text import WIDTH, verdict_lines, wrapped
 from layoutsmt.text import counted
 
-_PROSE_WIDTH = 100
-_VERDICTS = {"proved": "green", "refuted": "red", "unknown": "yellow"}
 _BLACK, _WHITE = 16, 231
 _WITNESS, _TOUCHED, _OUTSIDE, _GAP = "!", "*", "x", "..."
 
 
 def to_text(scene: Scene, width: int | None = None) -> str:
-    """With ANSI colours, which `click.unstyle` removes. `width` wraps the prose alone."""
-    width = min(width or _PROSE_WIDTH, _PROSE_WIDTH)
-    step = scene.first_step
-    lines = [style(line, bold=True) for line in _wrapped("", scene.title, width)]
+    """Adds ANSI colours, which `click.unstyle` removes. `width` wraps the prose alone."""
+    width = min(width or WIDTH, WIDTH)
+    lines = [style(line, bold=True) for line in wrapped("", scene.title, width=width)]
     for verdict, text in scene.claims:
-        first, *rest = _wrapped(f"  {verdict:<9}", text, width)
-        lines += [first.replace(verdict, style(verdict, fg=_VERDICTS[verdict]), 1), *rest]
+        lines += verdict_lines(verdict, "", text, width)
     lines += ["", *grid_lines(scene), ""]
-    if step:
-        lines += _wrapped("", step_summary(scene, step), width)
+    if step := scene.first_step:
+        lines += wrapped("", step_summary(scene, step), width=width)
         for phase in step.phases:
-            lines += _wrapped(f"  phase {phase.name}  ", _phase_text(phase), width)
+            lines += wrapped(f"  phase {phase.name}  ", _phase_text(phase), width=width)
         lines.append("")
-    return "\n".join(lines + _wrapped("", " ".join([*scene.notes, *_key(scene, step)]), width))
+    return "\n".join(lines + wrapped("", " ".join([*scene.notes, *_key(scene)]), width=width))
 
 
 def grid_lines(scene: Scene) -> Iterator[str]:
-    grid, signs = scene.grid, _signs(scene, scene.first_step)
+    grid, signs = scene.grid, _signs(scene)
     labels = {spot: ":".join(cell.label) for spot, cell in grid.cells.items()}
     labels |= {spot: _OUTSIDE for spot in signs if spot not in labels}
     digits = max(len(text) for text in (*labels.values(), *(x.text for x in grid.columns)))
@@ -66,9 +55,9 @@ def grid_lines(scene: Scene) -> Iterator[str]:
         yield line(row.text, painted)
 
 
-def _signs(scene: Scene, step: Step | None) -> dict[Spot, str]:
+def _signs(scene: Scene) -> dict[Spot, str]:
     signs: dict[Spot, str] = {}
-    if step:
+    if step := scene.first_step:
         for lane in reversed(step.lanes):
             signs |= dict.fromkeys(scene.grid.touched(lane), step.phase_name(lane) or _TOUCHED)
     return signs | dict.fromkeys(scene.marks_in(step), _WITNESS)
@@ -80,7 +69,15 @@ def _painted(scene: Scene, signs: dict[Spot, str], spot: Spot, text: str) -> str
     if not (cell := scene.grid.cells.get(spot)):
         return text
     emphasis = spot in signs or None
-    return style(text, _BLACK, terminal_colour(cell.colour), bold=emphasis, underline=emphasis)
+    return style(text, _BLACK, _xterm_colour(cell.colour), bold=emphasis, underline=emphasis)
+
+
+@cache
+def _xterm_colour(rgb: str) -> int:
+    """Returns the nearest in xterm's cube, which more terminals have than 24-bit colour."""
+    levels = (0, 95, 135, 175, 215, 255)
+    r, g, b = (min(range(6), key=lambda i: abs(levels[i] - x)) for x in bytes.fromhex(rgb[1:]))
+    return 16 + 36 * r + 6 * g + b
 
 
 def _phase_text(phase: Phase) -> str:
@@ -93,8 +90,8 @@ def _phase_text(phase: Phase) -> str:
     return f"{text}, as {numbered('lane', lanes)} meet in {numbered('bank', banks)}"
 
 
-def _key(scene: Scene, step: Step | None) -> Iterator[str]:
-    signs = _signs(scene, step)
+def _key(scene: Scene) -> Iterator[str]:
+    signs, step = _signs(scene), scene.first_step
     if step and set(signs.values()) - {_WITNESS}:
         sign = "A letter is the phase that" if step.phases else f"{_TOUCHED} is where a lane"
         yield f"{sign} moves an element."
@@ -102,10 +99,3 @@ def _key(scene: Scene, step: Step | None) -> Iterator[str]:
         yield f"{_WITNESS} marks the witness."
     if signs.keys() - scene.grid.cells.keys():
         yield f"{_OUTSIDE} is outside the shape."
-
-
-def _wrapped(head: str, text: str, width: int) -> list[str]:
-    indent = " " * len(head)
-    return textwrap.wrap(
-        text, width, initial_indent=head, subsequent_indent=indent, break_on_hyphens=False
-    )

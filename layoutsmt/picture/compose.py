@@ -1,16 +1,11 @@
-"""Puts a scene together: the window, its cells, the instructions and the words around them.
+"""Builds a scene: crops the tile, fills its cells, and evaluates the access lane by lane.
 
-What each element's cell says: its bank, its sector, or the thread and register that hold it.
-
-Deals an instruction's lanes into the wavefronts that `hardware.banks` counts.
-
-An access's instructions, evaluated lane by lane.
+A column is the last coordinate, and a row all the others. A single dimension wraps like text.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import zip_longest
 from math import prod
 from string import ascii_lowercase
 from typing import NamedTuple
@@ -18,54 +13,214 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutsmt.claims.access.coalescing import SECTOR_BYTES
+from layoutsmt.claims.access.excess import per_lane
 from layoutsmt.claims.access.fragments import holder
-from layoutsmt.claims.context import Inquiry, assignments, byte_text, step_text
-from layoutsmt.errors import InternalError, LayoutError
+from layoutsmt.claims.context import assignments
+from layoutsmt.claims.witness import byte_text, warp_text
+from layoutsmt.errors import LayoutError
 from layoutsmt.expr.evaluate import evaluate
 from layoutsmt.expr.tree import Int, eq
-from layoutsmt.hardware.banks import BANK_BYTES, BankRule, count_wavefronts, is_merged
+from layoutsmt.hardware.banks import BANK_BYTES, explain_banks
 from layoutsmt.integers import ceil_div
-from layoutsmt.ir.spec import Setting
+from layoutsmt.ir.spec import Verdict
 from layoutsmt.ir.subjects import Access, Storage, SynthesizedPermute, label, require_fragment
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.indexing import Shape, any_index, constant, flatten, tuple_text, unflatten
+from layoutsmt.picture import scene
 from layoutsmt.picture.focus import Focus
-from layoutsmt.picture.scene import (
-    HUES,
-    Cell,
-    Claim,
-    Grid,
-    Lane,
-    Phase,
-    Place,
-    Request,
-    Scene,
-    Step,
-    colour,
-    numbered,
-)
-from layoutsmt.picture.window import Size, Window, is_inside
-from layoutsmt.solver.decide import UndecidedError
+from layoutsmt.picture.scene import HUES, Cell, Grid, Heading, Lane, Place, Scene, Step, colour
+from layoutsmt.solver.decide import UndecidedError, find
 from layoutsmt.solver.model import Model
 from layoutsmt.text import printable
 
+_WRAP = 32
+# A crop starts at a multiple of this where it can, as swizzles and vectors do.
+_ALIGN = 8
+_SNUG = 32
+# Each takes a query, and a few are enough to aim a crop.
+_ADDRESSES_SOUGHT = 4
 
-class _Scheme(NamedTuple):
-    """`cell` takes the numbers that `values` come to at one element."""
-
-    legend: str
-    values: Sequence[Int]
-    cell: Callable[..., Cell]
+# A legend, the values to evaluate at each element, and what makes a cell of them.
+_Scheme = tuple[str, Sequence[Int], Callable[..., Cell]]
+# The rows and the columns that are drawn.
+_Window = tuple[list[Place], list[int]]
 
 
-def cells(focus: Focus, places: Sequence[Place], banks: int) -> tuple[list[Cell], str]:
-    """A cell for each of these elements, and the sentence that says how to read one."""
+class Size(NamedTuple):
+    """The most to draw. With `is_snug`, what has to be cropped at all is cropped closely."""
+
+    rows: int
+    columns: int
+    is_snug: bool = False
+
+
+def compose(focus: Focus, limit: Size, max_steps: int = 1) -> Scene:
+    access, arch = focus.access, focus.setting.arch
+    steps, start, omitted = _steps(focus, access, max_steps) if access else ((), 0, [])
+    banks = arch.banks
+    if access and focus.buffer.scope == "shared":
+        banks = access.instruction.bank_rule(arch, access.bytes_per_lane).banks
+    # Other instructions go elsewhere, so a picture that has some keeps all that it may.
+    limit = limit._replace(is_snug=len(steps) <= 1)
+    grid, legend = _grid(focus, _window(focus, steps[start].lanes if steps else (), limit), banks)
+    return Scene(
+        printable(_title(focus)),
+        tuple((verdict, printable(text)) for verdict, text in _claims(focus)),
+        tuple(map(printable, [legend, *_notes(focus, len(grid.cells)), *omitted])),
+        grid,
+        banks,
+        frozenset(grid.spots[at] for at in focus.witness_places if at in grid.spots),
+        steps,
+        start,
+    )
+
+
+def _steps(focus: Focus, access: Access, limit: int) -> tuple[tuple[Step, ...], int, list[str]]:
+    """Evaluates up to `limit` instructions around the focus's own, with the warp fastest.
+
+    Returns those with an active lane, the position of the focus's, and a note of any left out.
+    """
+    domain = access.domain
+    counters = domain.variables[:-1]
+    extents = [max(focus.model(loop.extent), 1) for loop in domain.loops]
+    extents.append(ceil_div(domain.threads, domain.lanes))
+    total = prod(extents)
+    own = constant(flatten(focus.model.each(counters), extents), "an instruction")
+    first = max(min(own - limit // 2, total - limit), 0)
+    numbers = range(first, min(first + limit, total))
+    counts = np.array([unflatten(number, extents) for number in numbers], object)
+
+    points = dict(zip(counters, counts.T, strict=True))
+    roots = [focus.fixed(x) for x in (access.active, access.bit_address, *access.place)]
+    table = np.stack(per_lane(roots, points, domain.lane, domain.lanes), axis=-1).tolist()
+
+    steps: list[Step] = []
+    start = 0
+    for number, count, rows in zip(numbers, counts, table, strict=True):
+        model = focus.model.updated(dict(zip(counters, count, strict=True)))
+        if (step := _step(focus, access, model, rows, is_own=number == own)).lanes:
+            start = len(steps) if number == own else start
+            steps.append(step)
+    note = f"Only the nearest {len(numbers)} of {total} instructions are here."
+    return tuple(steps), start, [note] if 1 < len(numbers) < total else []
+
+
+def _step(focus: Focus, access: Access, model: Model, rows: list[list[int]], is_own: bool) -> Step:
+    """Builds an instruction from a row for each lane: whether it is active, its bit, its place."""
+    domain, shape = access.domain, focus.shape
+    warp = model(domain.warp)
+    culprits = focus.witness_tids if is_own else []
+    bits, width = access.buffer.dtype.bits, 8 * access.bytes_per_lane
+    lanes = []
+    for number, (is_active, bit, *place) in enumerate(rows):
+        if is_active:
+            at = tuple(place) if access.at else None
+            # Outside the shape a layout has no meaning, and so the lane has no address.
+            moved = range(bit, bit + width, bits) if not at or _is_inside(at, shape) else range(0)
+            lanes.append(Lane(number, at, moved, warp * domain.lanes + number in culprits))
+    step = Step(warp_text(access, model), tuple(lanes), (), _fault(lanes, width), bool(culprits))
+    if step.fault or not lanes or access.buffer.scope != "shared":
+        return step
+    rule = access.instruction.bank_rule(focus.setting.arch, access.bytes_per_lane)
+    addresses = {x.number: x.bit_addresses[0] // 8 for x in lanes}
+    phases = (
+        scene.Phase(name, tuple(x for x in phase.lanes if x in addresses), phase.wavefronts)
+        for name, phase in zip(ascii_lowercase, explain_banks(rule, addresses).phases, strict=False)
+        if phase.queues
+    )
+    return replace(step, phases=tuple(phases))
+
+
+def _fault(lanes: list[Lane], width_bits: int) -> str:
+    """Says why the bank rules do not apply, if they do not."""
+    if outside := [lane.number for lane in lanes if not lane.bit_addresses]:
+        return f"out of bounds in {scene.numbered('lane', outside)}"
+    if askew := [lane.number for lane in lanes if lane.bit_addresses[0] % width_bits]:
+        return f"misaligned in {scene.numbered('lane', askew)}"
+    return ""
+
+
+def _window(focus: Focus, lanes: tuple[Lane, ...], limit: Size) -> _Window:
+    """Crops around the witness, and then the lanes. A bare address is looked up only if need be."""
+    by_blame = sorted(lanes, key=lambda lane: not lane.is_witness)
+    wanted = [*focus.witness_places, *(lane.at for lane in by_blame if lane.at)]
+    rows, columns = _cropped(focus.shape, wanted, limit)
+    if len(rows) * len(columns) >= prod(focus.shape):
+        return rows, columns
     at, _ = any_index("at", focus.shape)
-    scheme = _scheme(focus, at, banks)
-    points = dict(zip(at, np.array(places, object).T, strict=True))
-    columns = [x.tolist() for x in evaluate([focus.fixed(x) for x in scheme.values], points)]
-    drawn = zip(places, map(scheme.cell, *columns), strict=True)
-    return [x._replace(detail=f"{tuple_text(at)}: {x.detail}") for at, x in drawn], scheme.legend
+    for bit in [lane.bit_addresses[0] for lane in by_blame if not lane.at][:_ADDRESSES_SOUGHT]:
+        with suppress(UndecidedError):
+            if model := find(eq(focus.fixed(focus.buffer.bit_address(at)), bit), at).model:
+                wanted.append(model.each(at))
+    return _cropped(focus.shape, wanted, limit)
+
+
+def _cropped(shape: Place, wanted: Sequence[Place], limit: Size) -> _Window:
+    """Keeps the first of `wanted` that fit. Those outside the shape get lines of their own."""
+    *tall, wide = _folded(shape)
+    folded = [divmod(at[0], wide) if len(shape) == 1 else at for at in wanted]
+    inner = [at[:-1] for at in folded if _is_inside(at[:-1], tall)]
+    seeds = [constant(flatten(x, tall), "a row") for x in inner]
+    numbers = _kept(prod(tall), seeds, limit.rows, limit.is_snug)
+    rows = {tuple(constant(x, "a row") for x in unflatten(n, tall)) for n in numbers}
+    rows |= {at[:-1] for at in folded} - set(inner)
+    lasts = [at[-1] for at in folded]
+    outer = list(dict.fromkeys(x for x in lasts if not 0 <= x < wide))
+    columns = _kept(wide, [x for x in lasts if 0 <= x < wide], limit.columns, limit.is_snug)
+    return sorted(rows), sorted(columns + outer[: limit.columns])
+
+
+def _kept(extent: int, wanted: Sequence[int], limit: int, is_snug: bool) -> list[int]:
+    """Keeps one run of lines if that holds all of `wanted`, and else a run around each."""
+    if extent <= limit:
+        return list(range(extent))
+    seeds = list(dict.fromkeys(wanted))[:limit] or [0]
+    low, high = min(seeds), max(seeds)
+    if is_snug:
+        needed = high - low + 1 if high - low < limit else len(seeds)
+        limit = min(limit, max(needed, _SNUG))
+    if high - low < limit:
+        centred = (low + high + 1 - limit) // 2 // _ALIGN * _ALIGN
+        start = max(min(max(centred, high + 1 - limit), extent - limit), 0)
+        return list(range(start, start + limit))
+    near = (x + side * far for far in range(limit) for side in (1, -1) for x in seeds)
+    return list(dict.fromkeys(x for x in near if 0 <= x < extent))[:limit]
+
+
+def _folded(shape: Place) -> Place:
+    return (ceil_div(shape[0], _WRAP), min(shape[0], _WRAP)) if len(shape) == 1 else shape
+
+
+def _is_inside(at: Place, shape: Sequence[int]) -> bool:
+    return all(0 <= x < extent for x, extent in zip(at, shape, strict=True))
+
+
+def _grid(focus: Focus, window: _Window, banks: int) -> tuple[Grid, str]:
+    """Fills the window with cells, and returns the sentence that says how to read one."""
+    shape, (rows, columns) = focus.shape, window
+    *tall, wide = _folded(shape)
+    is_flat = len(shape) == 1
+    spots = {
+        (row[0] * wide + column,) if is_flat else (*row, column): (y, x)
+        for y, row in enumerate(rows)
+        for x, column in enumerate(columns)
+    }
+    elements = [at for at in spots if _is_inside(at, shape)]
+    unknowns, _ = any_index("at", shape)
+    legend, roots, make_cell = _scheme(focus, unknowns, banks)
+    points = dict(zip(unknowns, np.array(elements, object).T, strict=True))
+    values = [x.tolist() for x in evaluate([focus.fixed(x) for x in roots], points)]
+    drawn = zip(elements, map(make_cell, *values), strict=True)
+    cells = {spots[at]: x._replace(detail=f"{tuple_text(at)}: {x.detail}") for at, x in drawn}
+    texts = (str(row[0] * wide) if is_flat else ",".join(map(str, row)) for row in rows)
+    left = _headings(texts, [constant(flatten(row, tall), "a row") for row in rows])
+    top = _headings((f"{'+' * is_flat}{x}" for x in columns), columns)
+    return Grid(left, top, spots, cells), legend
+
+
+def _headings(texts: Iterable[str], numbers: Sequence[int]) -> tuple[Heading, ...]:
+    gaps = (i > 0 and x > numbers[i - 1] + 1 for i, x in enumerate(numbers))
+    return tuple(map(Heading, texts, gaps))
 
 
 def _scheme(focus: Focus, at: Shape, banks: int) -> _Scheme:
@@ -90,7 +245,7 @@ def _by_bank(focus: Focus, at: Shape, banks: int) -> _Scheme:
         legend += f" A word holds {word // bits} elements."
     elif bits > word:
         legend += " An element also fills the next bank."
-    return _Scheme(legend, [focus.buffer.bit_address(at)], cell)
+    return legend, [focus.buffer.bit_address(at)], cell
 
 
 def _by_sector(focus: Focus, at: Shape) -> _Scheme:
@@ -99,7 +254,7 @@ def _by_sector(focus: Focus, at: Shape) -> _Scheme:
         return Cell((str(sector),), colour(sector, HUES), f"{byte_text(bit)}, sector {sector}", bit)
 
     legend = f"Each cell is an element, with its {SECTOR_BYTES}-byte sector."
-    return _Scheme(legend, [focus.buffer.bit_address(at)], cell)
+    return legend, [focus.buffer.bit_address(at)], cell
 
 
 def _by_thread(focus: Focus, at: Shape) -> _Scheme:
@@ -110,180 +265,22 @@ def _by_thread(focus: Focus, at: Shape) -> _Scheme:
         return Cell((f"T{tid}", f"r{register}"), colour(tid, lanes), detail)
 
     legend = "Each cell is an element, with its thread (T) and register (r), coloured by lane."
-    return _Scheme(legend, holder(focus.buffer, at, (), lanes), cell)
+    return legend, holder(focus.buffer, at, (), lanes), cell
 
 
 def _by_axes(focus: Focus, at: Shape) -> _Scheme:
-    """For tensor memory, axes beyond a block, and a spec's own axes."""
+    """Labels cells in tensor memory, or on axes that are beyond a block or a spec's own."""
     point = focus.buffer.unswizzled_point(at)
     if MEMORY in point or not point:
         point[MEMORY] = focus.buffer.elements_from_base(point.pop(MEMORY, 0))
     names = [axis.name for axis in point]
 
     def cell(*values: int) -> Cell:
-        detail = ", ".join(f"{name} = {x}" for name, x in zip(names, values, strict=True))
+        detail = assignments(dict(zip(names, values, strict=True)))
         return Cell(tuple(map(str, values)), colour(values[0], HUES), detail)
 
     legend = f"Each cell is an element, with its {', '.join(names)}, coloured by {names[0]}."
-    return _Scheme(legend, list(point.values()), cell)
-
-
-def phases(rule: BankRule, addresses: Mapping[int, int]) -> tuple[Phase, ...]:
-    """The phases that have an active lane, from each active lane's aligned byte address."""
-    # An address may not fit 64 bits, and banks need only know which addresses share a row.
-    row_bytes = rule.banks * BANK_BYTES
-    rows = {address // row_bytes: lane for lane, address in addresses.items()}
-    small = np.zeros((1, rule.lanes), np.int64)
-    small[0, list(addresses)] = [
-        rows[x // row_bytes] * row_bytes + x % row_bytes for x in addresses.values()
-    ]
-    active = np.array([[lane in addresses for lane in range(rule.lanes)]])
-
-    groups = rule.phases(bool(is_merged(rule, small, active)[0]))
-    found = []
-    for name, group in zip(ascii_lowercase, groups, strict=False):
-        if lanes := tuple(lane for lane in group if lane in addresses):
-            found.append(Phase(name, lanes, _wavefronts(rule, lanes, addresses)))
-    if sum(len(x.wavefronts) for x in found) != count_wavefronts(rule, small, active).wavefronts[0]:
-        raise InternalError("the wavefronts that are drawn are not those that are counted")
-    return tuple(found)
-
-
-def _wavefronts(
-    rule: BankRule, lanes: Iterable[int], addresses: Mapping[int, int]
-) -> tuple[tuple[Request, ...], ...]:
-    """Each bank serves its requests by lane. The hardware's order may differ, but not the count."""
-    wanting: dict[int, list[int]] = {}
-    for lane in lanes:
-        wanting.setdefault(addresses[lane] // rule.chunk_bytes, []).append(lane)
-    width = rule.chunk_bytes // BANK_BYTES
-    queues: dict[int, list[Request]] = {}
-    for chunk, group in wanting.items():
-        bank = chunk % rule.chunks_per_wavefront * width
-        queues.setdefault(bank, []).append(Request(range(bank, bank + width), tuple(group)))
-    return tuple(tuple(filter(None, turn)) for turn in zip_longest(*queues.values()))
-
-
-class Steps(NamedTuple):
-    """Those with an active lane among `seen` of the access's `total` instructions."""
-
-    steps: tuple[Step, ...] = ()
-    start: int = 0
-    seen: int = 0
-    total: int = 0
-
-
-def steps_around(focus: Focus, access: Access, limit: int) -> Steps:
-    """Up to `limit` instructions around the focus's own, with the warp fastest."""
-    domain = access.domain
-    counters = domain.variables[:-1]
-    extents = [max(focus.model(loop.extent), 1) for loop in domain.loops]
-    extents.append(ceil_div(domain.threads, domain.lanes))
-    total = prod(extents)
-    own = constant(flatten(focus.model.each(counters), extents), "an instruction")
-    first = max(min(own - limit // 2, total - limit), 0)
-    numbers = range(first, min(first + limit, total))
-    counts = np.array([unflatten(number, extents) for number in numbers], object)
-
-    points = {x: counts[:, [i]] for i, x in enumerate(counters)}
-    points[domain.lane] = np.arange(domain.lanes)[None, :]
-    roots = [focus.fixed(x) for x in (access.active, access.bit_address, *access.place)]
-    table = np.stack(evaluate(roots, points), axis=-1).tolist()
-
-    steps: list[Step] = []
-    start = 0
-    for number, count, rows in zip(numbers, counts, table, strict=True):
-        model = focus.model.updated(dict(zip(counters, count, strict=True)))
-        step = _step(focus, access, model, rows, is_own=number == own)
-        start = len(steps) if number == own and step.lanes else start
-        steps += [step] if step.lanes else []
-    return Steps(tuple(steps), start, len(numbers), total)
-
-
-def _step(focus: Focus, access: Access, model: Model, rows: list[list[int]], is_own: bool) -> Step:
-    """Each lane's row has whether it is active, its bit address and its place."""
-    domain, shape = access.domain, focus.shape
-    warp = model(domain.warp)
-    culprits = focus.witness_tids if is_own else []
-    bits, width = access.buffer.dtype.bits, 8 * access.bytes_per_lane
-    lanes = []
-    for number, (is_active, bit, *place) in enumerate(rows):
-        if is_active:
-            at = tuple(place) if access.at else None
-            # Outside the shape a layout has no meaning, and so the lane has no address.
-            moved = range(bit, bit + width, bits) if not at or is_inside(at, shape) else range(0)
-            lanes.append(Lane(number, at, moved, warp * domain.lanes + number in culprits))
-    title = f"{access.instruction} by warp {warp}{step_text(domain, model)}"
-    step = Step(title, tuple(lanes), fault=_fault(lanes, width), is_witness=bool(culprits))
-    if step.fault or not lanes or access.buffer.scope != "shared":
-        return step
-    rule = access.instruction.bank_rule(focus.setting.arch, access.bytes_per_lane)
-    return replace(step, phases=phases(rule, {x.number: x.bit_addresses[0] // 8 for x in lanes}))
-
-
-def _fault(lanes: list[Lane], width_bits: int) -> str:
-    """Why the bank rules do not apply, if they do not."""
-    if outside := [lane.number for lane in lanes if not lane.bit_addresses]:
-        return f"out of bounds in {numbered('lane', outside)}"
-    if askew := [lane.number for lane in lanes if lane.bit_addresses[0] % width_bits]:
-        return f"misaligned in {numbered('lane', askew)}"
-    return ""
-
-
-# Each takes a query, and a few are enough to aim a crop.
-_ADDRESSES_SOUGHT = 4
-
-
-def compose(focus: Focus, limit: Size, max_steps: int = 1) -> Scene:
-    access, arch, shape = focus.access, focus.setting.arch, focus.shape
-    steps = steps_around(focus, access, max_steps) if access else Steps()
-    banks = arch.banks
-    if access and focus.buffer.scope == "shared":
-        banks = access.instruction.bank_rule(arch, access.bytes_per_lane).banks
-
-    # Other instructions go elsewhere, so a picture that has some keeps all that it may.
-    limit = limit if len(steps.steps) > 1 else limit._replace(is_snug=True)
-    window = _window(focus, steps.steps[steps.start].lanes if steps.steps else (), limit)
-    spots = window.spots()
-    elements = [at for at in spots if is_inside(at, shape)]
-    drawn, legend = cells(focus, elements, banks)
-    by_spot = {spots[at]: cell for at, cell in zip(elements, drawn, strict=True)}
-    grid = Grid(window.row_headings(), window.column_headings(), spots, by_spot)
-
-    notes = [legend, *_notes(focus, len(elements))]
-    if 1 < steps.seen < steps.total:
-        notes.append(f"Only the nearest {steps.seen} of {steps.total} instructions are here.")
-    return Scene(
-        printable(_title(focus)),
-        tuple(Claim(x.verdict, printable(x.text)) for x in _claims(focus)),
-        tuple(map(printable, notes)),
-        grid,
-        banks,
-        frozenset(spots[at] for at in focus.witness_places if at in spots),
-        steps.steps,
-        steps.start,
-    )
-
-
-def _window(focus: Focus, lanes: tuple[Lane, ...], limit: Size) -> Window:
-    by_blame = sorted(lanes, key=lambda lane: not lane.is_witness)
-    wanted = [*focus.witness_places, *(lane.at for lane in by_blame if lane.at)]
-    window = Window.around(focus.shape, wanted, limit)
-    if len(window.rows) * len(window.columns) >= prod(focus.shape):
-        return window
-    bare = [lane.bit_addresses[0] for lane in by_blame if not lane.at][:_ADDRESSES_SOUGHT]
-    wanted += [at for bit in bare if (at := _element_at(focus, bit))]
-    return Window.around(focus.shape, wanted, limit)
-
-
-def _element_at(focus: Focus, bit_address: int) -> Place | None:
-    at, _ = any_index("at", focus.shape)
-    is_there = eq(focus.fixed(focus.buffer.bit_address(at)), bit_address)
-    inquiry = Inquiry("show", Setting(), {})
-    with suppress(UndecidedError):
-        if model := inquiry.find(is_there, order=at):
-            return model.each(at)
-    return None
+    return legend, list(point.values()), cell
 
 
 def _title(focus: Focus) -> str:
@@ -295,16 +292,14 @@ def _title(focus: Focus) -> str:
     return f"{name}: {shape} {buffer.dtype}, {buffer.scope}, {focus.setting.arch}"
 
 
-def _claims(focus: Focus) -> Iterator[Claim]:
-    """Only one witness is drawn, so only its claim is explained."""
-    refuted = [x for x in focus.findings if x.is_refuted]
-    for finding in refuted[:1]:
-        yield Claim("refuted", f"{finding.claim}: {finding.message}")
+def _claims(focus: Focus) -> Iterator[tuple[Verdict, str]]:
+    """Explains the first refuted claim, whose witness is drawn, and only names the others."""
+    drawn = next((x for x in focus.findings if x.is_refuted), None)
+    if drawn:
+        yield "refuted", f"{drawn.claim}: {drawn.message}"
     for verdict in ("refuted", "unknown", "proved"):
-        if names := [
-            x.claim for x in focus.findings if x.verdict == verdict and x not in refuted[:1]
-        ]:
-            yield Claim(verdict, ", ".join(names))
+        if names := [x.claim for x in focus.findings if x.verdict == verdict and x is not drawn]:
+            yield verdict, ", ".join(names)
 
 
 def _notes(focus: Focus, shown: int) -> Iterator[str]:

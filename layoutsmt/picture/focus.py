@@ -1,25 +1,18 @@
 """Picks the buffer, access and witness to draw."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from layoutsmt.claims.buffer.well_formed import fits_shape
-from layoutsmt.claims.context import Finding, Inquiry, ProofContext
+from layoutsmt.claims.context import Inquiry
+from layoutsmt.claims.finding import Finding
 from layoutsmt.claims.permute.given import instructions
 from layoutsmt.claims.prover import Prover
+from layoutsmt.claims.registry import FITS_SHAPE, uses_shared
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Expr, Int, substitute
 from layoutsmt.ir.spec import Setting, Spec
-from layoutsmt.ir.subjects import (
-    Access,
-    Permute,
-    Storage,
-    Subject,
-    SynthesizedPermute,
-    label,
-    storages_of,
-)
+from layoutsmt.ir.subjects import Access, Equal, Permute, Storage, Subject, label, storages_of
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.picture.scene import Place
 from layoutsmt.solver.decide import UndecidedError
@@ -29,8 +22,9 @@ from layoutsmt.text import quote
 
 @dataclass(frozen=True, slots=True)
 class Focus:
-    """`model` has every symbol's value, and the loops and warp of the instruction to start at.
+    """The buffer to draw, and any access to it.
 
+    `model` has every symbol's value, and the loops and warp of the instruction to start at.
     `witness` is empty unless a refuted claim is about this very buffer and access.
     """
 
@@ -52,23 +46,20 @@ class Focus:
         return self.model.each(self.buffer.shape)
 
     def fixed(self, x: Int) -> Int:
-        """`x` with numbers for the symbols."""
+        """Puts numbers in place of the symbols."""
         return substitute(x, {symbol: self.model(symbol) for symbol in self.setting.symbols})
 
     @property
     def witness_places(self) -> list[Place]:
         # The lanes of an access with only an `address` are at offsets, and not at coordinates.
-        if self.access and not self.access.at and self.witness.get("tids"):
-            return []
-        return _places(self.witness)
+        is_offset = self.access and not self.access.at and self.witness.get("tids")
+        return [] if is_offset else _places(self.witness)
 
     @property
     def witness_tids(self) -> list[int]:
-        """Those at the witness's own loop values. A race's second thread may be at others."""
+        """The threads in the witness's own iteration. A race's second one may be in another."""
         tids: list[int] = self.witness.get("tids", [])
-        is_elsewhere = "other_for" in self.witness and (
-            self.witness["other_for"] != self.witness["for"]
-        )
+        is_elsewhere = self.witness.get("other_for") not in (None, self.witness.get("for"))
         return tids[:1] if is_elsewhere else tids
 
 
@@ -79,38 +70,27 @@ class _Side(NamedTuple):
     access: Access | None
 
 
-class _Candidate(NamedTuple):
-    spec: Spec
-    prover: Prover
-    subject: Subject
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.prover.findings(self.subject)
-
-
 def choose(specs: list[Spec], buffer: str | None, access: str | None) -> Focus:
-    """The first subject with a refuted claim among those named, or else the most telling one."""
-    candidates = list(_candidates(specs, buffer, access))
-    if not candidates:
-        raise _nothing_named(specs[0].subjects, buffer, access)
-    refuted = (x for x in candidates if any(finding.is_refuted for finding in x.findings))
-    if not (chosen := next(refuted, None)):
-        chosen = min(candidates, key=lambda x: _dullness(x.subject, wants_buffer=bool(buffer)))
-    return _focus(chosen, buffer)
-
-
-def _candidates(specs: list[Spec], buffer: str | None, access: str | None) -> Iterator[_Candidate]:
+    """Picks the first of the named subjects that has a refuted claim, or else the most telling."""
+    unrefuted = []
     for spec in specs:
         prover = Prover(spec.setting)
         for subject in sorted(spec.subjects, key=lambda x: spec.lines.get(label(x), 0)):
             has_buffer = buffer in (None, *(storage.name for storage in storages_of(subject)))
-            if has_buffer and (access is None or access in _access_names([subject])):
-                yield _Candidate(spec, prover, subject)
+            if has_buffer and access in (None, *_access_names([subject])):
+                findings = prover.findings(subject)
+                if any(x.is_refuted for x in findings):
+                    return _focus(spec, subject, findings, buffer)
+                unrefuted.append((spec, subject, findings))
+    if not unrefuted:
+        raise _nothing_named(specs[0].subjects, buffer, access)
+    wanted = Storage if buffer else Access | Permute
+    best = max(unrefuted, key=lambda x: (isinstance(x[1], wanted), uses_shared(x[1])))
+    return _focus(*best, buffer)
 
 
 def _access_names(subjects: Iterable[Subject]) -> list[str]:
-    return [x.name for x in subjects if isinstance(x, Access | Permute | SynthesizedPermute)]
+    return [x.name for x in subjects if not isinstance(x, Storage | Equal)]
 
 
 def _nothing_named(
@@ -128,25 +108,20 @@ def _nothing_named(
     return LayoutError(f"{quote(access)} does not use the buffer {quote(buffer)}; name only one")
 
 
-def _dullness(subject: Subject, wants_buffer: bool) -> tuple[bool, bool]:
-    is_shared = any(storage.buffer.scope == "shared" for storage in storages_of(subject))
-    return not isinstance(subject, Storage if wants_buffer else Access | Permute), not is_shared
-
-
-def _focus(chosen: _Candidate, buffer: str | None) -> Focus:
-    setting, subject = chosen.spec.setting, chosen.subject
-    witness = next((finding.witness for finding in chosen.findings if finding.is_refuted), {})
+def _focus(spec: Spec, subject: Subject, found: tuple[Finding, ...], buffer: str | None) -> Focus:
+    setting, witness = spec.setting, next((x.witness for x in found if x.is_refuted), {})
     sides = [_placed(side, witness.get("bases", {})) for side in _sides(subject)]
     params = {x: witness["params"][x.name] for x in setting.symbols} if witness else {}
     blamed = [side for side in sides if _is_blamed(side, witness, params)] or sides
     side = next(x for x in (*blamed, *sides) if buffer in (None, x.storage.name))
-    _require_shape(setting, side.storage)
+    if not (fit := FITS_SHAPE.decide(Inquiry("show", setting), side.storage)).is_proved:
+        raise LayoutError(f"{label(side.storage)} cannot be drawn: {fit.message}")
     if witness.get("tids") and side.access:
         model = _thread(side.access, witness, params)
     else:
         model = _first_instruction(setting, side.access, params)
     witness = witness if side in blamed else {}
-    return Focus(subject, *side, setting, chosen.spec.sweep, chosen.findings, witness, model)
+    return Focus(subject, *side, setting, spec.sweep, found, witness, model)
 
 
 def _sides(subject: Subject) -> list[_Side]:
@@ -157,7 +132,7 @@ def _sides(subject: Subject) -> list[_Side]:
 
 
 def _placed(side: _Side, bases: Mapping[str, int]) -> _Side:
-    """At the witness's base, if only an alignment is known."""
+    """Moves a buffer of which only an alignment is known to the witness's base."""
     storage, access = side
     base = bases.get(f"{storage.name}.base", storage.buffer.base)
     storage = replace(storage, buffer=replace(storage.buffer, base=base))
@@ -165,7 +140,7 @@ def _placed(side: _Side, bases: Mapping[str, int]) -> _Side:
 
 
 def _is_blamed(side: _Side, witness: Mapping[str, Any], params: Mapping[Expr, int]) -> bool:
-    """A permute's witness does not say whether it is of the loads or the stores, so replay it."""
+    """Replays the witness, since a permute's does not say whether it is of loads or of stores."""
     if not (access := side.access):
         return True
     if not witness.get("tids"):
@@ -189,26 +164,18 @@ def _thread(access: Access, witness: Mapping[str, Any], params: Mapping[Expr, in
 def _first_instruction(
     setting: Setting, access: Access | None, params: Mapping[Expr, int]
 ) -> Model:
-    """With the witness's params, or else the smallest under which the access does something."""
-    inquiry = Inquiry("show", setting, {})
+    """Keeps the witness's params, or else takes the smallest at which the access is active."""
+    inquiry = Inquiry("show", setting)
     try:
-        model = None
-        if access:
-            active = substitute(access.active, params)
-            model = inquiry.find(active, order=access.domain.variables)
-        return (model or inquiry.find() or Model({})).updated(params)
+        active, order = (access.active, access.domain.variables) if access else (0, ())
+        model = inquiry.find(substitute(active, params), order=order)
+        return (model or inquiry.sample()).updated(params)
     except UndecidedError as reason:
         raise LayoutError(f"no values were found to draw with ({reason}); give some") from None
 
 
-def _require_shape(setting: Setting, storage: Storage) -> None:
-    fit = ProofContext(setting).decide("well-formed", fits_shape, storage)
-    if not fit.is_proved:
-        raise LayoutError(f"{label(storage)} cannot be drawn: {fit.message}")
-
-
 def _places(witness: Mapping[str, Any]) -> list[Place]:
-    """A bank conflict's `at` lists several elements, and any other claim's is one."""
+    """Lists a witness's elements. Its `at` is one, or for a bank conflict a list of several."""
     at = witness.get("at", ())
     listed = at if isinstance(at, list) else [at]
     return [x for x in (*listed, witness.get("other_at"), witness.get("store_at")) if x]

@@ -1,4 +1,4 @@
-"""What `show` returns."""
+"""`Picture`, which `show` returns, and which draws itself in each format."""
 
 import os
 from dataclasses import dataclass
@@ -12,9 +12,8 @@ from layoutsmt.files import write_whole
 from layoutsmt.picture.as_html import to_html
 from layoutsmt.picture.as_svg import to_svg
 from layoutsmt.picture.as_text import grid_lines, to_text
-from layoutsmt.picture.compose import compose
+from layoutsmt.picture.compose import Size, compose
 from layoutsmt.picture.focus import Focus
-from layoutsmt.picture.window import Size
 from layoutsmt.text import quote
 
 _IMAGE = Size(rows=128, columns=128)
@@ -30,7 +29,7 @@ class Picture:
     _focus: Focus
 
     def text(self, *, colour: bool = False, width: int | None = None) -> str:
-        """`width` is in characters, and columns that do not fit it are cropped."""
+        """Draws for a terminal, and crops the columns that do not fit `width` characters."""
         for columns in _TEXT_COLUMNS:
             scene = compose(self._focus, Size(_TEXT_ROWS, columns))
             # The first line is the headings', which has no colour and lacks only a last sign.

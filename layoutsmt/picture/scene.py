@@ -1,9 +1,4 @@
-"""What a picture shows, as plain numbers and text. Every format draws these same values.
-
-Colours that stay apart for colour-blind readers, and are light enough for dark text.
-
-The phrases that several formats share.
-"""
+"""What a picture shows, as plain numbers, colours and phrases. Every format draws these."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,6 +6,8 @@ from functools import cache, cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+from layoutsmt.hardware.banks import BankRequest
+from layoutsmt.ir.spec import Verdict
 from layoutsmt.text import counted
 
 # An element's coordinates, which may be outside the shape.
@@ -18,9 +15,15 @@ Place = tuple[int, ...]
 # A row and a column of the picture.
 Spot = tuple[int, int]
 
+# From Paul Tol's "light" scheme, which stays apart for colour-blind readers and suits dark text.
+# They are ordered so that neighbours differ in lightness as well as hue.
+_HUES = ("77aadd", "eedd88", "ee8866", "99ddff", "bbcc33", "ffaabb", "44bb99", "dddddd")
+_PALEST = 0.5
+HUES = len(_HUES)
+
 
 class Cell(NamedTuple):
-    """The label says all that the colour does. Only an element in memory has a `bit_address`."""
+    """An element. Its label says all that its colour does. Only one in memory has an address."""
 
     label: tuple[str, ...]
     colour: str
@@ -29,7 +32,7 @@ class Cell(NamedTuple):
 
 
 class Heading(NamedTuple):
-    """Of a row or a column. `follows_gap` says that those just before it are cropped away."""
+    """A row's or a column's heading. With `follows_gap`, the ones just before it are cropped."""
 
     text: str
     follows_gap: bool
@@ -44,19 +47,12 @@ class Lane(NamedTuple):
     is_witness: bool
 
 
-class Request(NamedTuple):
-    """Lanes that want the same words, and so are served together."""
-
-    banks: range
-    lanes: tuple[int, ...]
-
-
 class Phase(NamedTuple):
-    """`lanes` are its active ones. No two requests of a wavefront share a bank."""
+    """A phase's active lanes, and the requests that each of its wavefronts serves."""
 
     name: str
     lanes: tuple[int, ...]
-    wavefronts: tuple[tuple[Request, ...], ...]
+    wavefronts: tuple[tuple[BankRequest, ...], ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +79,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Grid:
-    """`spots` also has places outside the shape, and those have no cell."""
+    """The part of a tile that is drawn. A spot outside the shape has no cell."""
 
     rows: tuple[Heading, ...]
     columns: tuple[Heading, ...]
@@ -91,7 +87,7 @@ class Grid:
     cells: Mapping[Spot, Cell]
 
     def touched(self, lane: Lane) -> list[Spot]:
-        """The lane's first element, and then whatever else is in the bytes that it moves.
+        """Lists the lane's first element, and then whatever else is in the bytes that it moves.
 
         Going by address shows what the hardware would move, even when that is not what was meant.
         """
@@ -107,17 +103,12 @@ class Grid:
         return found
 
 
-class Claim(NamedTuple):
-    verdict: str
-    text: str
-
-
 @dataclass(frozen=True, slots=True)
 class Scene:
     """`steps[start]` is the instruction to show first, and `marks` are the witness's elements."""
 
     title: str
-    claims: tuple[Claim, ...]
+    claims: tuple[tuple[Verdict, str], ...]
     notes: tuple[str, ...]
     grid: Grid
     banks: int
@@ -130,7 +121,7 @@ class Scene:
         return self.steps[self.start] if self.steps else None
 
     def marks_in(self, step: Step | None) -> frozenset[Spot]:
-        """A witness that belongs to one instruction is marked in that one alone."""
+        """Returns the spots to mark. A witness of one instruction is marked in that one alone."""
         if step is None or not self.steps[self.start].is_witness:
             return self.marks
         if not step.is_witness:
@@ -139,36 +130,17 @@ class Scene:
         return self.marks.union(*map(self.grid.touched, culprits))
 
 
-# From Paul Tol's "light" scheme, ordered so that neighbours differ in lightness as well as hue.
-_HUES = ("77aadd", "eedd88", "ee8866", "99ddff", "bbcc33", "ffaabb", "44bb99", "dddddd")
-_PALEST = 0.5
-
-HUES = len(_HUES)
-INK = "#1b1f24"
-FAINT_INK = "#57606a"
-ALARM = "#a3001b"
-PAPER = "#ffffff"
-
-
 @cache
 def colour(number: int, period: int) -> str:
-    """One of `period` colours. Of 32 banks, the four of a 16-byte vector are tints of one hue."""
+    """Picks one of `period` colours. The four banks of a 16-byte vector get tints of one hue."""
     tints = max(period // HUES, 1)
     hue, tint = divmod(number % period, tints)
     white = _PALEST * tint / tints
     return "#" + bytes(round(x + (255 - x) * white) for x in bytes.fromhex(_HUES[hue])).hex()
 
 
-@cache
-def terminal_colour(rgb: str) -> int:
-    """The nearest in xterm's cube, which more terminals have than 24-bit colour."""
-    levels = (0, 95, 135, 175, 215, 255)
-    r, g, b = (min(range(6), key=lambda i: abs(levels[i] - x)) for x in bytes.fromhex(rgb[1:]))
-    return 16 + 36 * r + 6 * g + b
-
-
 def numbered(noun: str, numbers: Iterable[int]) -> str:
-    """Such as `lane 3` or `lanes 0-3, 20-23`, for numbers in ascending order."""
+    """Writes ascending numbers as in `lane 3` or `lanes 0-3, 20-23`."""
     listed = list(numbers)
     runs = [[x for _, x in run] for _, run in groupby(enumerate(listed), lambda p: p[1] - p[0])]
     spans = (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

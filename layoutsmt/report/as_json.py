@@ -1,20 +1,22 @@
-"""A report as JSON, and its results read back."""
+"""Writes a report as JSON, and reads its results back as a baseline."""
 
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.files import read_json
+from layoutsmt.ir.spec import Verdict
 from layoutsmt.report.records import Regression, Report, Result
 from layoutsmt.text import quote
 
 FORMAT_VERSION = 1
-
 _COUNTS = ("ways", "wavefronts", "ideal", "excess", "full_ideal", "limit")
 # A key that does not apply to a claim is left out rather than null.
 _OPTIONAL = (*_COUNTS, "evidence", "params", "schedule", "source")
+_HEAD = ("file", "subject", "claim", "verdict", "line", "method")
+_KEYS = (*_HEAD, *_OPTIONAL, "witness", "message", "assumptions")
 _REMEDY = "save one with `layoutsmt verify --format json`"
 
 
@@ -35,11 +37,8 @@ def to_document(report: Report) -> dict[str, Any]:
 
 
 def _result(result: Result) -> dict[str, Any]:
-    return {
-        key: value
-        for key, value in asdict(result).items()
-        if key != "obligations" and (value is not None or key not in _OPTIONAL)
-    }
+    values = vars(result)
+    return {key: values[key] for key in _KEYS if values[key] is not None or key not in _OPTIONAL}
 
 
 def _regression(regression: Regression) -> dict[str, Any]:
@@ -49,7 +48,7 @@ def _regression(regression: Regression) -> dict[str, Any]:
 
 
 def read_results(path: Path) -> list[Result]:
-    """Of each, only what a comparison needs. The rest may differ between releases."""
+    """Reads only the fields that a comparison needs. The rest may differ between releases."""
     try:
         document = read_json(path)
         if (version := document["version"]) == FORMAT_VERSION:
@@ -66,9 +65,10 @@ def _read_result(fields: Any) -> Result:
     witness = _typed(fields.get("witness", {}), dict)
     _typed(witness.get("sectors", 0), int)
     _typed(witness.get("kind"), str | None)
-    if fields["verdict"] not in ("proved", "passed", "refuted", "unknown"):
-        raise TypeError("verdict")
-    counts: dict[str, Any] = {name: _count(fields.get(name)) for name in _COUNTS}
+    counts = {name: _typed(fields.get(name), int | None) for name in _COUNTS}
+    is_in_range = all(0 <= (x or 0) < 1 << 64 for x in counts.values())
+    if not is_in_range or fields["verdict"] not in get_args(Verdict):
+        raise TypeError("not a result")
     return Result(
         file=_typed(fields["file"], str),
         subject=_typed(fields["subject"], str),
@@ -82,13 +82,6 @@ def _read_result(fields: Any) -> Result:
         assumptions=tuple(_typed(x, str) for x in _typed(fields.get("assumptions", []), list)),
         **counts,
     )
-
-
-def _count(value: Any) -> int | None:
-    if value is not None and not 0 <= _typed(value, int) < 1 << 64:
-        raise TypeError("count")
-    count: int | None = value
-    return count
 
 
 def _typed(value: Any, kind: Any) -> Any:

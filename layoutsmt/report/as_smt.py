@@ -1,4 +1,4 @@
-"""A report's proof obligations, as a folder of SMT-LIB files with an index."""
+"""Writes a report's proof obligations as a folder of SMT-LIB files with an index."""
 
 import json
 import re
@@ -9,8 +9,7 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.files import write_whole, writing
 from layoutsmt.report.records import Report, Result
 
-FORMAT_VERSION = 1
-
+_FORMAT_VERSION = 1
 _INDEX = "index.json"
 _FORMAT = "layoutsmt obligations"
 _OURS = "; layoutsmt obligation"
@@ -29,16 +28,19 @@ def write_obligations(report: Report, folder: Path) -> None:
         for path in folder.glob("*.smt2"):
             if _head(path).startswith(_OURS.encode()):
                 path.unlink()
-    claims = [_write_claim(result, n, folder) for n, result in enumerate(report.results, 1)]
-    document = {"format": _FORMAT, "version": FORMAT_VERSION, "claims": claims}
-    # Otherwise the obligations would seem to stand for all of the input.
-    document["errors"] = list(map(asdict, report.errors))
-    document["unchecked"] = list(map(asdict, report.unchecked))
+    document = {
+        "format": _FORMAT,
+        "version": _FORMAT_VERSION,
+        "claims": [_write_claim(result, n, folder) for n, result in enumerate(report.results, 1)],
+        # Otherwise the obligations would seem to stand for all of the input.
+        "errors": list(map(asdict, report.errors)),
+        "unchecked": list(map(asdict, report.unchecked)),
+    }
     write_whole(index, json.dumps(document, indent=2) + "\n")
 
 
 def _head(path: Path) -> bytes:
-    """Enough to tell whose file it is."""
+    """Reads enough of a file to tell whether layoutsmt wrote it."""
     with path.open("rb") as file:
         return file.read(_HEAD_BYTES)
 

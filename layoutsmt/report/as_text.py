@@ -1,4 +1,4 @@
-"""A report for a terminal. `click.echo` removes the colours where there is none."""
+"""Formats a report for a terminal. `click.echo` removes the colours where there is none."""
 
 import shlex
 import textwrap
@@ -8,29 +8,40 @@ from itertools import groupby
 
 from click import style
 
-from layoutsmt.report.records import Report, Result, Unchecked
+from layoutsmt.ir.spec import Verdict
+from layoutsmt.report.records import BadInput, Report, Result
 from layoutsmt.text import printable
 
-_WIDTH = 100
-_INDENT = " " * 26
-_VERDICTS = {"proved": "green", "passed": "green", "refuted": "red", "unknown": "yellow"}
+WIDTH = 100
+_COLOURS = {"proved": "green", "passed": "green", "refuted": "red", "unknown": "yellow"}
 
 
 def to_text(report: Report) -> str:
     lines = []
-    for _, group in groupby(
-        report.results, key=lambda result: (result.file, result.subject, result.params)
-    ):
-        results = list(group)
-        first = results[0]
+    for _, (first, *rest) in groupby(report.results, key=lambda x: (x.file, x.subject, x.params)):
         head = [style(first.subject, bold=True), _place(first), first.case]
         lines.append("  ".join(filter(None, head)))
-        lines += _wrapped("  assuming ", "; ".join(first.assumptions), "    ")
-        lines += [line for result in results for line in _result(result)]
+        lines += wrapped("  assuming ", "; ".join(first.assumptions), indent=4)
+        for x in (first, *rest):
+            lines += verdict_lines(x.verdict, f"{x.claim:<14} ", x.message + _notes(x))
     for item in report.unchecked:
-        lines += _wrapped("not checked  ", f"{_place(item)}: {item.message}", "    ")
+        lines += wrapped("not checked  ", f"{_place(item)}: {item.message}", indent=4)
     ending = [*_advice(report), *_regressions(report), summary(report)]
     return "\n".join([*lines, *[""] * bool(lines), *ending])
+
+
+def verdict_lines(verdict: Verdict, label: str, text: str, width: int = WIDTH) -> list[str]:
+    """Wraps the text beside a coloured verdict and a label."""
+    first, *rest = wrapped(f"  {verdict:<9}{label}", text, width=width)
+    return [first.replace(verdict, style(verdict, fg=_COLOURS[verdict]), 1), *rest]
+
+
+def wrapped(head: str, text: str, *, indent: int | None = None, width: int = WIDTH) -> list[str]:
+    """Wraps the text after `head`. By default the later lines start where the text does."""
+    margin = " " * (indent or len(head))
+    return textwrap.wrap(
+        text, width, initial_indent=head, subsequent_indent=margin, break_on_hyphens=False
+    )
 
 
 def _regressions(report: Report) -> Iterator[str]:
@@ -53,15 +64,8 @@ def _advice(report: Report) -> Iterator[str]:
             yield f"To find a layout with no conflict, run: {command}"
 
 
-def _place(item: Result | Unchecked) -> str:
+def _place(item: Result | BadInput) -> str:
     return printable(f"{item.file}:{item.line}" if item.line else item.file)
-
-
-def _result(result: Result) -> Iterator[str]:
-    head = f"  {result.verdict:<9}{result.claim:<15}"
-    first, *rest = _wrapped(head, result.message + _notes(result), _INDENT)
-    yield first.replace(result.verdict, style(result.verdict, fg=_VERDICTS[result.verdict]), 1)
-    yield from rest
 
 
 def _notes(result: Result) -> str:
@@ -75,15 +79,9 @@ def _notes(result: Result) -> str:
     return f" ({'; '.join(notes)})" if notes else ""
 
 
-def _wrapped(head: str, text: str, indent: str) -> list[str]:
-    return textwrap.wrap(
-        text, _WIDTH, initial_indent=head, subsequent_indent=indent, break_on_hyphens=False
-    )
-
-
 def summary(report: Report) -> str:
     counts = Counter[str](result.verdict for result in report.results)
-    parts = [f"{counts[verdict]} {verdict}" for verdict in _VERDICTS if counts[verdict]]
+    parts = [f"{counts[verdict]} {verdict}" for verdict in _COLOURS if counts[verdict]]
     parts += [f"{len(report.unchecked)} not checked"] * bool(report.unchecked)
     parts += [f"{len(report.errors)} with bad input"] * bool(report.errors)
     if report.regressions is not None:

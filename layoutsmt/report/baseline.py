@@ -5,10 +5,12 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from layoutsmt.claims.registry import CLAIMS
 from layoutsmt.report.records import Regression, Report, Result
 
-# Each is claimed only while it says something: of a vector, or of a pool with several buffers.
-_IMPLIED = ("contiguous", "disjoint")
+_IMPLIED = {x.name for x in CLAIMS if x.is_implied}
+_STRICT_NAMES = {x.name: x.relaxes for x in CLAIMS if x.relaxes}
+_UNITS = {x.name: x.unit for x in CLAIMS}
 
 
 def against(report: Report, baseline: Sequence[Result]) -> Report:
@@ -17,13 +19,13 @@ def against(report: Report, baseline: Sequence[Result]) -> Report:
     files = {os.path.abspath(result.file) for result in report.results}
     subjects = {key[:-1] for key in new}
     regressions = [x for key, group in new.items() for x in _worsened(group, old.get(key, []))]
-    for key, group in old.items():
-        file, first = os.path.abspath(group[0].file), group[0]
+    for key, (first, *_) in old.items():
+        file = os.path.abspath(first.file)
         # A compiler chooses a TTGIR's layouts and accesses, so only the file must stay.
         is_kept = _is_triton(first) and file in files
         is_implied = first.claim in _IMPLIED and key[:-1] in subjects
         if not (is_kept or is_implied or file in unread):
-            regressions += _vanished(group, new.get(key, []))
+            regressions += _vanished(first, new.get(key, []))
     return replace(report, regressions=tuple(regressions))
 
 
@@ -32,18 +34,18 @@ def _is_triton(result: Result) -> bool:
 
 
 def _grouped(results: Iterable[Result]) -> dict[tuple[Hashable, ...], list[Result]]:
-    """By what stays the same when a file is edited. A trace or a TTGIR has several in a group."""
+    """Groups by what survives an edit of the file. A trace or a TTGIR has several in a group."""
     groups: dict[tuple[Hashable, ...], list[Result]] = defaultdict(list)
     for x in results:
         subject = x.subject.partition(".")[0] if _is_triton(x) else x.subject
-        claim = "conflict-free" if x.claim == "max-ways" else x.claim
         sweep = frozenset((x.params or {}).items())
+        claim = _STRICT_NAMES.get(x.claim, x.claim)
         groups[os.path.abspath(x.file), subject, sweep, claim].append(x)
     return groups
 
 
 def _worsened(new: list[Result], old: list[Result]) -> Iterator[Regression]:
-    """Each old result excuses at most one new one, and the costliest are paired first."""
+    """Lets each old result excuse at most one new one, and pairs the costliest first."""
     spare: dict[Hashable, deque[Result]] = defaultdict(deque)
     for result, *_ in _copies(old):
         spare[_fault(result)].append(result)
@@ -54,14 +56,12 @@ def _worsened(new: list[Result], old: list[Result]) -> Iterator[Regression]:
         if like:
             if change := _rise(like.popleft(), first):
                 yield from (Regression("wavefronts", x, change) for x in copies)
-        elif first.verdict == "refuted":
-            yield from (Regression("refuted", x, "newly refuted") for x in copies)
-        elif first.verdict == "unknown":
-            yield from (Regression("unknown", x, "newly unknown") for x in copies)
+        elif first.verdict in ("refuted", "unknown"):
+            yield from (Regression(first.verdict, x, f"newly {x.verdict}") for x in copies)
 
 
 def _copies(results: Sequence[Result]) -> list[list[Result]]:
-    """Faults first, from the costliest. Triton repeats an access for each stage and each slice."""
+    """Groups Triton's repeats of an access, by stage or slice. The costliest faults come first."""
     found: dict[Hashable, list[Result]] = defaultdict(list)
     for position, x in enumerate(results):
         is_access = _is_triton(x) and x.subject.startswith("access.")
@@ -74,22 +74,22 @@ def _fault(result: Result) -> Hashable:
 
 
 def _share(result: Result) -> float:
-    """Its excess for each wavefront or sector that is needed, so that widths can be compared."""
+    """Returns the excess for each wavefront or sector needed, so that widths can be compared."""
     if result.excess is not None and result.full_ideal:
         return result.excess / result.full_ideal
-    return _share_by_figures(result)
+    return _share_by_cost(result)
 
 
-def _share_by_figures(result: Result) -> float:
+def _share_by_cost(result: Result) -> float:
     return result.wavefronts / result.ideal - 1 if result.wavefronts and result.ideal else 0
 
 
 def _rise(old: Result, new: Result) -> str | None:
     if old.excess is None or new.excess is None:
-        return _rise_by_figures(old, new)
+        return _rise_by_cost(old, new)
     if _share(new) <= _share(old):
         return None
-    unit = "sectors" if new.claim == "coalesced" else "wavefronts"
+    unit = _UNITS.get(new.claim, "wavefronts")
     if new.full_ideal == old.full_ideal:
         return f"{new.excess} {unit} in excess, up from {old.excess}"
     return (
@@ -98,28 +98,26 @@ def _rise(old: Result, new: Result) -> str | None:
     )
 
 
-def _rise_by_figures(old: Result, new: Result) -> str | None:
-    """For a report with no `excess`. A witness's figures compare only at the same values."""
+def _rise_by_cost(old: Result, new: Result) -> str | None:
+    """Compares results with no `excess`. A witness's cost compares only at the same values."""
     is_same_case = old.witness.get("params") == new.witness.get("params")
-    if old.wavefronts and is_same_case and _share_by_figures(new) > _share_by_figures(old):
+    if old.wavefronts and is_same_case and _share_by_cost(new) > _share_by_cost(old):
         return f"{new.wavefronts} wavefronts, up from {old.wavefronts}"
     before, after = (x.witness.get("sectors", 0) for x in (old, new))
     is_same_case &= (old.limit, old.witness.get("bases")) == (new.limit, new.witness.get("bases"))
     return f"{after} sectors, up from {before}" if is_same_case and 0 < before < after else None
 
 
-def _vanished(old: list[Result], new: list[Result]) -> list[Regression]:
-    """Several results in a group all stand for one claim."""
-    if not new:
-        return [Regression("vanished", old[0], "no longer claimed")]
-    before, after = old[0], new[0]
-    if before.holds and (after.limit or 1) > (before.limit or 1) * _widening(before, after):
-        return [Regression("vanished", before, f"its limit was raised to {after.limit}")]
-    return []
+def _vanished(old: Result, group: list[Result]) -> Iterator[Regression]:
+    """Reports a claim that is gone, or that held and now has a higher limit."""
+    if not group:
+        yield Regression("vanished", old, "no longer claimed")
+    elif old.holds and (group[0].limit or 1) > (old.limit or 1) * _widening(old, group[0]):
+        yield Regression("vanished", old, f"its limit was raised to {group[0].limit}")
 
 
 def _widening(old: Result, new: Result) -> float:
-    """A wider access needs more sectors, but no more ways."""
-    if new.claim != "coalesced" or not new.full_ideal:
+    """Says by what factor a limit may grow: a wider access needs more sectors, but no more ways."""
+    if _UNITS.get(new.claim) != "sectors" or not new.full_ideal:
         return 1
     return max(new.full_ideal / (old.full_ideal or old.limit or 1), 1)

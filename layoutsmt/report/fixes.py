@@ -1,15 +1,15 @@
-"""What a run of `fix` found, and the formats that it is shown in."""
+"""The records that a run of `fix` returns, and their text and JSON."""
 
 import json
-import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from layoutsmt.ir.spec import Spec, Verdict
+from layoutsmt.report.as_text import wrapped
 from layoutsmt.report.records import ExitCode
 
-FORMAT_VERSION = 1
+_FORMAT_VERSION = 1
 _BEST_FIRST = ("proved", "unknown", "refuted")
 
 
@@ -19,7 +19,7 @@ def worst_verdict(*verdicts: Verdict) -> Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Wavefronts:
-    """Those of an access's worst instruction. None means that its vectors were not legal."""
+    """The wavefronts of an access's worst instruction. None means that its vectors are illegal."""
 
     before: int | None
     after: int | None
@@ -61,10 +61,7 @@ class Fix:
 
     @property
     def exit_code(self) -> ExitCode:
-        verdicts = {each.verdict for each in self.buffers.values()}
-        if "refuted" in verdicts:
-            return ExitCode.REFUTED
-        return ExitCode.UNKNOWN if "unknown" in verdicts else ExitCode.PROVED
+        return ExitCode.of(each.verdict for each in self.buffers.values())
 
 
 def to_json(fix: Fix) -> str:
@@ -72,7 +69,7 @@ def to_json(fix: Fix) -> str:
         name: {key.removesuffix("_text"): value for key, value in asdict(each).items()}
         for name, each in fix.buffers.items()
     }
-    return json.dumps({"version": FORMAT_VERSION, "buffers": buffers}, indent=2)
+    return json.dumps({"version": _FORMAT_VERSION, "buffers": buffers}, indent=2)
 
 
 def to_text(fix: Fix) -> str:
@@ -92,6 +89,4 @@ def _lines(name: str, fix: BufferFix) -> Iterator[str]:
         ideal = f" (ideal {counts.ideal})" if counts.ideal else ""
         yield f"  {access:<{width}}  wavefronts {before} -> {after}{ideal}"
     for note in fix.notes:
-        yield from textwrap.wrap(
-            note, 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
-        )
+        yield from wrapped("  ", note, indent=4)

@@ -1,11 +1,11 @@
-"""What a run of `verify` found."""
+"""The records that a run of `verify` returns, and its exit code."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Literal
+from typing import Literal
 
-from layoutsmt.ir.spec import Verdict
+from layoutsmt.claims.finding import Finding
 
 
 class ExitCode(IntEnum):
@@ -15,31 +15,25 @@ class ExitCode(IntEnum):
     UNKNOWN = 3
     INTERNAL_ERROR = 70
 
+    @classmethod
+    def of(cls, outcomes: Iterable[str]) -> "ExitCode":
+        """Returns the code for the worst of some verdicts, or of some kinds of regression."""
+        faults = set(outcomes) - {"proved", "passed"}
+        if faults - {"unknown"}:
+            return cls.REFUTED
+        return cls.UNKNOWN if faults else cls.PROVED
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Result:
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Finding):
     """The verdict on one claim. The fields are those of the JSON output; see `docs/verify.md`."""
 
     file: str
     subject: str
-    claim: str
-    verdict: Verdict
     line: int | None
-    method: str
-    ways: int | None = None
-    wavefronts: int | None = None
-    ideal: int | None = None
-    excess: int | None = None
-    full_ideal: int | None = None
-    limit: int | None = None
-    evidence: str | None = None
     params: Mapping[str, int] | None = None
-    schedule: Mapping[str, Any] | None = None
     source: str | None = None
-    witness: Mapping[str, Any] = field(default_factory=dict)
-    message: str
     assumptions: tuple[str, ...]
-    obligations: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def holds(self) -> bool:
@@ -48,7 +42,7 @@ class Result:
 
     @property
     def case(self) -> str:
-        """In a sweep, the values that it is for."""
+        """The values of a sweep's params, such as `N = 64`."""
         return ", ".join(f"{name} = {value}" for name, value in (self.params or {}).items())
 
     @property
@@ -58,7 +52,7 @@ class Result:
 
 @dataclass(frozen=True, slots=True)
 class Regression:
-    """How a result is worse than the baseline's. One that vanished is the baseline's own."""
+    """Says how a result is worse than the baseline's. One that vanished is the baseline's own."""
 
     kind: Literal["refuted", "wavefronts", "vanished", "unknown"]
     result: Result
@@ -67,14 +61,7 @@ class Regression:
 
 @dataclass(frozen=True, slots=True)
 class BadInput:
-    file: str
-    message: str
-    line: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Unchecked:
-    """Something in a file that no claim is about."""
+    """Names a place in a file that is bad input, or that no claim is about."""
 
     file: str
     message: str
@@ -83,11 +70,12 @@ class Unchecked:
 
 @dataclass(frozen=True, slots=True)
 class Report:
+    """`regressions` is None unless there is a baseline, and then alone decides the exit code."""
+
     results: tuple[Result, ...]
     errors: tuple[BadInput, ...] = ()
-    unchecked: tuple[Unchecked, ...] = ()
+    unchecked: tuple[BadInput, ...] = ()
     regressions: tuple[Regression, ...] | None = None
-    """None unless it was compared with a baseline. Then these alone decide the exit code."""
 
     @property
     def ok(self) -> bool:
@@ -98,11 +86,6 @@ class Report:
     def exit_code(self) -> ExitCode:
         if self.errors or not self.results:
             return ExitCode.BAD_INPUT
-        faults: set[str]
         if self.regressions is None:
-            faults = {result.verdict for result in self.results if not result.holds}
-        else:
-            faults = {regression.kind for regression in self.regressions}
-        if faults - {"unknown"}:
-            return ExitCode.REFUTED
-        return ExitCode.UNKNOWN if faults else ExitCode.PROVED
+            return ExitCode.of(result.verdict for result in self.results)
+        return ExitCode.of(regression.kind for regression in self.regressions)

@@ -14,7 +14,8 @@ from click.testing import CliRunner
 
 import layoutsmt as ls
 from layoutsmt.cli.main import main
-from layoutsmt.picture.scene import INK, colour
+from layoutsmt.picture.as_svg import INK
+from layoutsmt.picture.scene import colour
 from tests.picture.reading import SVG, grid
 
 ROOT = Path(__file__).parents[2]

@@ -126,7 +126,7 @@ def test_the_ways_are_those_that_triton_counts():
         for layout, (access, claims) in zip((source, target), verdicts(text).items(), strict=True):
             types = [generated.Sample(x, shape, bits).type for x in (layout, shared)]
             questions.append({"types": types, "shape": shape, "bits": bits, "warps": 2})
-            ours.append((claims["conflict-free"].figures.ways, access.bytes_per_lane))
+            ours.append((claims["conflict-free"].ways, access.bytes_per_lane))
     seen = Counter()
     for (ways, width), theirs in zip(ours, ask_triton("ways", questions), strict=True):
         # Below a word, it misses conflicts between different halves of one bank's words.

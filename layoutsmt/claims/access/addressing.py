@@ -1,78 +1,18 @@
-"""The claims `in-bounds`, `aligned`, `contiguous`, `address` and `race-free`.
-
-Whether an offset from the base can lie before a buffer's start, or past its end.
-
-A buffer with a capacity has all of that. A view, or a buffer with none, reaches from its lowest
-element to its highest.
-"""
+"""The claims `in-bounds`, `address`, `aligned`, `contiguous` and `race-free`."""
 
 from collections.abc import Sequence
 
-from layoutsmt.claims.context import (
-    Finding,
-    Inquiry,
-    Twin,
-    byte_text,
-    element_text,
-    thread_text,
-    threads_witness,
-)
+from layoutsmt.claims.context import Inquiry, Twin
+from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.witness import byte_text, element_text, thread_text, threads_witness
 from layoutsmt.errors import InexactError
-from layoutsmt.expr.tree import (
-    Expr,
-    Int,
-    all_of,
-    any_of,
-    inside,
-    le,
-    lt,
-    ne,
-    negate,
-    same,
-    variable,
-)
-from layoutsmt.ir.subjects import Access, Storage
+from layoutsmt.expr import tree
+from layoutsmt.expr.tree import Expr, Int, all_of, any_of, inside, le, lt, ne, negate, same
+from layoutsmt.ir.subjects import Access
 from layoutsmt.layout.buffer import beyond_elements
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.solver.decide import UndecidedError
 from layoutsmt.solver.model import Model
-
-
-def before_start(
-    inquiry: Inquiry, storage: Storage, offset: Int, active: Int, order: Sequence[Expr]
-) -> Model | None:
-    if not storage.has_room_below:
-        model = inquiry.find(active, lt(offset, 0), order=order)
-        if model or _has_own_capacity(storage):
-            return model
-    elif _has_own_capacity(storage):
-        active = all_of(active, lt(offset, 0))
-    return _beyond(inquiry, storage, 1, offset, active, order)
-
-
-def past_end(
-    inquiry: Inquiry, storage: Storage, offset: Int, active: Int, order: Sequence[Expr]
-) -> Model | None:
-    # A swizzle's span is rounded up if it has symbols, and knows nothing of the base.
-    if storage.buffer.swizzle and not _has_own_capacity(storage):
-        return _beyond(inquiry, storage, -1, offset, active, order)
-    return inquiry.find(active, le(storage.allocated(), offset), order=order)
-
-
-def _has_own_capacity(storage: Storage) -> bool:
-    return storage.capacity is not None and not storage.view_of
-
-
-def _beyond(
-    inquiry: Inquiry, storage: Storage, sign: int, offset: Int, active: Int, order: Sequence[Expr]
-) -> Model | None:
-    def find(condition: Int, first: Sequence[Expr]) -> Model | None:
-        return inquiry.find(condition, order=first)
-
-    try:
-        return beyond_elements(find, storage.buffer, sign, offset, active, order)
-    except InexactError as reason:
-        raise UndecidedError(f"{reason}; give the access an `at`") from None
 
 
 def in_bounds(inquiry: Inquiry, access: Access) -> Finding:
@@ -96,15 +36,38 @@ def in_bounds(inquiry: Inquiry, access: Access) -> Finding:
 
 
 def _offset_in_bounds(inquiry: Inquiry, access: Access, active: Int) -> Finding:
+    """Checks an `address` with no `at` against the capacity, or else the outermost elements."""
+    storage, order = access.storage, access.domain.variables
     (first,) = access.place
     last = first + access.elements_per_lane - 1
-    order = access.domain.variables
-    if model := past_end(inquiry, access.storage, last, active, order):
-        fault = f"ends before offset {model(last)}"
-    elif model := before_start(inquiry, access.storage, first, active, order):
-        fault = f"starts after offset {model(first)}"
-    else:
-        return inquiry.proved("every address is inside the buffer")
+    has_capacity = storage.capacity is not None and not storage.view_of
+
+    def find(condition: Int, order: Sequence[Expr]) -> Model | None:
+        return inquiry.find(condition, order=order)
+
+    def past_end() -> Model | None:
+        # A swizzle's span is rounded up if it has symbols, and knows nothing of the base.
+        if storage.buffer.swizzle and not has_capacity:
+            return beyond_elements(find, storage.buffer, -1, last, active, order)
+        return inquiry.find(active, le(storage.allocated(), last), order=order)
+
+    def before_start() -> Model | None:
+        if not storage.has_room_below:
+            model = inquiry.find(active, lt(first, 0), order=order)
+            if model or has_capacity:
+                return model
+        is_suspect = all_of(active, lt(first, 0)) if has_capacity else active
+        return beyond_elements(find, storage.buffer, 1, first, is_suspect, order)
+
+    try:
+        if model := past_end():
+            fault = f"ends before offset {model(last)}"
+        elif model := before_start():
+            fault = f"starts after offset {model(first)}"
+        else:
+            return inquiry.proved("every address is inside the buffer")
+    except InexactError as reason:
+        raise UndecidedError(f"{reason}; give the access an `at`") from None
     message = (
         f"{_actor(access, model)} moves the offsets {model(first)} to {model(last)}, but "
         f"{access.storage.name} {fault}"
@@ -127,10 +90,8 @@ def addressed(inquiry: Inquiry, access: Access, address: Int) -> Finding:
 
 
 def aligned(inquiry: Inquiry, access: Access) -> Finding:
-    width, domain = access.bytes_per_lane, access.domain
-    model = inquiry.find(
-        access.active, ne(access.bit_address % (8 * width), 0), order=domain.variables
-    )
+    width, order = access.bytes_per_lane, access.domain.variables
+    model = inquiry.find(access.active, ne(access.bit_address % (8 * width), 0), order=order)
     if not model:
         return inquiry.proved(f"every address is a multiple of {width}")
     message = (
@@ -142,25 +103,23 @@ def aligned(inquiry: Inquiry, access: Access) -> Finding:
 
 
 def contiguous(inquiry: Inquiry, access: Access) -> Finding:
-    """Holds if one dimension serves every vector. A refutation is about the likeliest one."""
+    """Seeks one dimension that serves every vector. A refutation is about the likeliest one."""
     failures: list[Finding] = []
     undecided = None
     for dim in _likely_dimensions(inquiry, access) if access.along is None else [access.along]:
         try:
-            finding = _contiguous_along(inquiry, access, dim)
+            if (finding := _contiguous_along(inquiry, access, dim)).is_proved:
+                return finding
+            failures.append(finding)
         except UndecidedError as reason:
             undecided = reason
-            continue
-        if finding.is_proved:
-            return finding
-        failures.append(finding)
     if undecided:
         raise undecided
     return failures[0]
 
 
 def vector_dimension(inquiry: Inquiry, access: Access) -> int:
-    """The dimension along which vectors are contiguous, or else the likeliest."""
+    """Returns the dimension along which vectors are contiguous, or else the likeliest."""
     if access.along is not None or access.elements_per_lane == 1:
         return access.along or 0
     dims = _likely_dimensions(inquiry, access)
@@ -168,9 +127,9 @@ def vector_dimension(inquiry: Inquiry, access: Access) -> int:
 
 
 def _likely_dimensions(inquiry: Inquiry, access: Access) -> list[int]:
-    """The dimensions, from the one whose first two elements are closest."""
+    """Sorts the dimensions, from the one whose first two elements are closest."""
     buffer = access.buffer
-    sample = (inquiry.find() if inquiry.setting.symbols else None) or Model({})
+    sample = inquiry.sample() if inquiry.setting.symbols else Model({})
     origin = (0,) * len(buffer.shape)
 
     def rank(dim: int) -> tuple[bool, int, int]:
@@ -182,15 +141,12 @@ def _likely_dimensions(inquiry: Inquiry, access: Access) -> list[int]:
 
 def _contiguous_along(inquiry: Inquiry, access: Access, dim: int) -> Finding:
     buffer, count = access.buffer, access.elements_per_lane
-    place = variable("place in vector", 1, count - 1)
+    place = tree.variable("place in vector", 1, count - 1)
     at = moved(access.at, dim, place)
     is_outside = le(buffer.shape[dim], at[dim])
     wanted, found = access.bit_address + place * buffer.dtype.bits, buffer.bit_address(at)
-    model = inquiry.find(
-        access.active,
-        any_of(is_outside, ne(found, wanted)),
-        order=(*access.domain.variables, place),
-    )
+    order = (*access.domain.variables, place)
+    model = inquiry.find(access.active, any_of(is_outside, ne(found, wanted)), order=order)
     if not model:
         return inquiry.proved(f"each vector is {count} adjacent elements along dimension {dim}")
     if model(is_outside):
@@ -206,13 +162,12 @@ def _contiguous_along(inquiry: Inquiry, access: Access, dim: int) -> Finding:
     return inquiry.refuted(model, message, witness)
 
 
-def race_free(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
-    """`is_regular` says that the access is aligned, and that no two elements share an address."""
+def race_free(inquiry: Inquiry, access: Access) -> Finding:
     domain = access.domain
     # A barrier keeps the steps of the synced loops apart, so both threads are in the same one.
     twin = Twin(domain.variables[access.synced_loops :])
     address = access.bit_address
-    if is_regular:
+    if "aligned" in inquiry.premises and ("injective" in inquiry.premises or not access.at):
         # Aligned vectors meet only where they start together, and coordinates are far easier for
         # the solver than addresses.
         meet = same(access.place, twin.each(access.place))
@@ -239,7 +194,7 @@ def race_free(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
         f"{thread_text(domain, other)}, for element {element_text(other, access.place)}, both "
         f"write byte {byte}"
     )
-    witness = threads_witness(domain, model, other) | {"address": byte}
+    witness = threads_witness(domain, model, other=other) | {"address": byte}
     witness |= {"at": model.each(access.place), "other_at": other.each(access.place)}
     return inquiry.refuted(model, message, witness)
 

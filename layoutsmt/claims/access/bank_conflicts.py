@@ -1,173 +1,33 @@
-"""The claims `conflict-free` and `max-ways`, as formulas over `hardware.banks`' rules.
+"""The claims `conflict-free` and `max-ways`, as formulas over the rules of `hardware.banks`.
 
-z3 gives the verdict. `bank_costs` counts the same instructions with numpy for the figures, and the
-two must agree.
-
-Counts an access's wavefronts with numpy, and explains its worst instruction.
+z3 gives the verdict. numpy counts the same instructions' wavefronts, and the two must agree.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import NamedTuple, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
-from layoutsmt.claims.access.excess import Meter, worst_excess
-from layoutsmt.claims.context import (
-    BankCost,
-    Excess,
-    Finding,
-    Inquiry,
-    element_text,
-    loop_values,
-    step_text,
-)
+from layoutsmt.claims.access.excess import Points, per_lane, worst_excess
+from layoutsmt.claims.context import Inquiry
+from layoutsmt.claims.finding import BankCost, Finding
+from layoutsmt.claims.witness import element_text, threads_witness, warp_text
 from layoutsmt.errors import InternalError
-from layoutsmt.expr.evaluate import BATCH_POINTS, Array, all_points, count_points, evaluate
-from layoutsmt.expr.tree import (
-    Expr,
-    Int,
-    all_of,
-    any_of,
-    eq,
-    index,
-    lt,
-    ne,
-    negate,
-    select,
-    substitute,
-    variables,
-    weighted_sum,
-)
+from layoutsmt.expr import tree
+from layoutsmt.expr.evaluate import BATCH_POINTS, Array, all_points, count_points
+from layoutsmt.expr.tree import Expr, Int, all_of, any_of, eq, index, lt, ne, negate, variables
+from layoutsmt.hardware import banks
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.hardware.banks import (
-    BANK_BYTES,
-    MERGE_MASKS,
-    BankRule,
-    Cost,
-    count_wavefronts,
-    is_merged,
-    run_of,
-)
+from layoutsmt.hardware.banks import MERGE_MASKS, BankRule, Cost, Evidence, count_wavefronts
 from layoutsmt.ir.subjects import Access
 from layoutsmt.solver.model import Model
 
-MAX_INSTRUCTIONS = 1 << 20
-_LANES_SHOWN = 4
+_MAX_INSTRUCTIONS = 1 << 20
 
 
-def survey(access: Access, rule: BankRule) -> tuple[BankCost, Model] | None:
-    """The exact figures and the first instruction with the worst phase, if there are few enough."""
-    used = [x for x in variables(access.active, access.byte_address) if x is not access.domain.lane]
-    unknowns = [x for x in used if x not in access.domain.variables]
-    unknowns += [x for x in access.domain.variables if x in used]
-    if count_points(unknowns) > MAX_INSTRUCTIONS:
-        return None
-    figures, worst = BankCost(0, 0, 0), Model({})
-    for points, cost in _costs(access, rule, unknowns):
-        if cost.ways.max() > figures.ways:
-            worst = Model({x: int(values[cost.ways.argmax()]) for x, values in points.items()})
-        figures = worst_of(figures, figures_of(cost))
-    return figures, worst
-
-
-def total_cost(access: Access, arch: Arch) -> tuple[int, int]:
-    """The wavefronts of all of a block's instructions, and what they would be with no conflict."""
-    rule = access.instruction.bank_rule(arch, access.bytes_per_lane)
-    costs = [cost for _, cost in _costs(access, rule, list(access.domain.variables[:-1]))]
-    return sum(int(c.wavefronts.sum()) for c in costs), sum(int(c.ideal.sum()) for c in costs)
-
-
-def ways_and_excess(
-    access: Access, rule: BankRule, instructions: Mapping[Expr, Array]
-) -> tuple[Array, Array]:
-    cost = count_wavefronts(rule, *_lanes(access, rule, instructions))
-    return cost.ways, cost.wavefronts - cost.ideal
-
-
-def worst_of(a: BankCost, b: BankCost) -> BankCost:
-    costliest = max(a, b, key=lambda figures: (figures.wavefronts, -figures.ideal))
-    return costliest._replace(ways=max(a.ways, b.ways))
-
-
-def explain(access: Access, rule: BankRule, model: Model) -> tuple[str, dict[str, Any], BankCost]:
-    """The message, witness and figures of the instruction that `model` picks."""
-    domain = access.domain
-    unknowns = variables(access.active, access.byte_address)
-    addresses, active = _lanes(access, rule, {x: np.array([model(x)], object) for x in unknowns})
-    figures = figures_of(count_wavefronts(rule, addresses, active))
-    phases = rule.phases(merged := bool(is_merged(rule, addresses, active)[0]))
-    phase_of = {lane: phase for phase in phases for lane in phase}
-
-    crowds: dict[tuple[tuple[int, ...], int], dict[int, int]] = defaultdict(dict)
-    for lane in map(int, np.flatnonzero(active[0])):
-        chunk = int(addresses[0, lane]) // rule.chunk_bytes
-        crowds[phase_of[lane], chunk % rule.chunks_per_wavefront].setdefault(chunk, lane)
-    (phase, slot), crowd = max(crowds.items(), key=lambda item: len(item[1]))
-    culprits = [model.updated({domain.lane: lane}) for lane in crowd.values()]
-
-    banks = rule.chunk_bytes // BANK_BYTES
-    bank_text = f"bank {slot}" if banks == 1 else f"banks {slot * banks}-{(slot + 1) * banks - 1}"
-    shown = [
-        f"lane {each(domain.lane)} at {element_text(each, access.place)}, "
-        f"byte {each(access.byte_address)}"
-        for each in culprits[:_LANES_SHOWN]
-    ]
-    shown += [f"and {len(culprits) - len(shown)} more"] * (len(culprits) > len(shown))
-    message = (
-        f"{access.instruction} by warp {model(domain.warp)}{step_text(domain, model)} takes "
-        f"{figures.wavefronts} wavefronts where {figures.ideal} would do. Lanes "
-        f"{_runs_text(phase)} are one phase{' of a merged load' * merged}, and need "
-        f"{len(crowd)} different addresses in {bank_text}: {'; '.join(shown)}"
-    )
-    witness = {
-        "for": loop_values(domain, model),
-        "tids": [each(domain.tid) for each in culprits],
-        "at": [each.each(access.place) for each in culprits],
-        "addresses": [each(access.byte_address) for each in culprits],
-        "bank": slot * banks,
-    }
-    return message, witness, figures
-
-
-def _runs_text(lanes: tuple[int, ...]) -> str:
-    starts = [lane for lane in lanes if lane - 1 not in lanes]
-    ends = [lane for lane in lanes if lane + 1 not in lanes]
-    return " and ".join(f"{start}-{end}" for start, end in zip(starts, ends, strict=True))
-
-
-def _costs(
-    access: Access, rule: BankRule, unknowns: list[Expr]
-) -> Iterator[tuple[dict[Expr, Array], Cost]]:
-    for points in all_points(unknowns, BATCH_POINTS // rule.lanes):
-        yield points, count_wavefronts(rule, *_lanes(access, rule, points))
-
-
-def _lanes(
-    access: Access, rule: BankRule, instructions: Mapping[Expr, Array]
-) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """A row of addresses, and one of active flags, for each instruction."""
-    points = {x: values[:, None] for x, values in instructions.items()}
-    points[access.domain.lane] = np.arange(rule.lanes)[None, :]
-    addresses, active = evaluate([access.byte_address, access.active], points)
-    if addresses.dtype == object:
-        # Banks need only know which addresses share a row, so the rows can be renumbered.
-        row_bytes = rule.banks * BANK_BYTES
-        _, rows = np.unique(addresses // row_bytes, return_inverse=True)
-        addresses = rows.reshape(addresses.shape) * row_bytes + addresses % row_bytes
-    return addresses.astype(np.int64), active != 0
-
-
-def figures_of(cost: Cost) -> BankCost:
-    most = cost.wavefronts.max()
-    return BankCost(int(cost.ways.max()), int(most), int(cost.ideal[cost.wavefronts == most].min()))
-
-
-@dataclass(frozen=True, slots=True)
-class _Lane:
+class _LaneFormulas(NamedTuple):
     """One lane of an instruction. Its slot is the group of banks that its chunk is in."""
 
     active: Int
@@ -175,76 +35,92 @@ class _Lane:
     slot: Int
 
 
-class _Warp:
-    """One instruction, for any warp and loop values."""
+class _AnyWarp:
+    """Gives the formulas for the lanes of an access's instruction, in any warp and iteration."""
 
     def __init__(self, access: Access, rule: BankRule) -> None:
-        self.rule = rule
-        self.any_lane = access.domain.lane
-        self.variables: tuple[Expr, ...] = access.domain.variables
-        self._active = access.active
-        self._chunk = access.byte_address // self.rule.chunk_bytes
+        self.rule, self.domain = rule, access.domain
+        self._roots = access.active, access.byte_address // rule.chunk_bytes
 
-    def lane(self, number: Int) -> _Lane:
-        active, chunk = (
-            substitute(x, {self.any_lane: number}) for x in (self._active, self._chunk)
-        )
-        return _Lane(active, chunk, chunk % self.rule.chunks_per_wavefront)
+    def lane(self, number: Int) -> _LaneFormulas:
+        active, chunk = (tree.substitute(x, {self.domain.lane: number}) for x in self._roots)
+        return _LaneFormulas(active, chunk, chunk % self.rule.chunks_per_wavefront)
 
-    def lanes(self) -> list[_Lane]:
+    def lanes(self) -> list[_LaneFormulas]:
         return [self.lane(number) for number in range(self.rule.lanes)]
 
 
-def max_ways(inquiry: Inquiry, access: Access) -> Finding:
-    """For an access that is in bounds and aligned."""
-    limit = access.max_ways or 1
-    rule = access.instruction.bank_rule(inquiry.setting.arch, access.bytes_per_lane)
-    warp = _Warp(access, rule)
+def max_ways(inquiry: Inquiry, access: Access, limit: int = 1) -> Finding:
+    """Decides either claim, for an access that is in bounds and aligned."""
+    op, arch = access.instruction, inquiry.setting.arch
+    rule = op.bank_rule(arch, access.bytes_per_lane)
+    warp = _AnyWarp(access, rule)
     if limit == 1:
         model = _conflict(inquiry, warp)
     else:
-        model = inquiry.find(_is_crowded(warp, limit), order=warp.variables)
-    figures = None
-    if not inquiry.is_symbolic(access.active, access.byte_address) and (
-        found := survey(access, rule)
-    ):
-        figures, worst = found
-        if (figures.ways > limit) != (model is not None):
+        model = inquiry.find(_is_crowded(warp, limit), order=access.domain.variables)
+    is_symbolic = inquiry.is_symbolic(access.active, access.byte_address)
+    if counted := None if is_symbolic else survey(access, rule):
+        cost, worst = counted
+        if (cost.ways > limit) != (model is not None):
             raise InternalError(f"z3 and enumeration disagree on the banks of {access.name}")
         model = model and model.updated(worst.values)
     if model:
-        message, witness, witness_figures = explain(access, rule, model)
-        if witness_figures.ways <= limit:
-            raise InternalError(f"the bank conflict of {access.name} does not replay")
-        finding, figures = inquiry.refuted(model, message, witness), figures or witness_figures
+        finding = _refuted(inquiry, access, rule, limit, model)
     elif limit == 1:
         finding = inquiry.proved("every phase takes one wavefront")
     else:
         finding = inquiry.proved(f"no phase takes more than {limit} wavefronts")
-    if access.instruction.kind == "cp.async":
-        finding = replace(finding, message=f"{finding.message}; for cp.async this is a lower bound")
-    evidence = access.instruction.evidence(inquiry.setting.arch, access.bytes_per_lane)
-    is_free = figures.ways <= 1 if figures else limit == 1
-    meter = Meter(
-        partial(ways_and_excess, access, rule),
-        partial(_is_crowded, warp),
-        len(rule.phases(rule.merges)[0]) if model else limit,
+    finding = with_cost(finding, cost) if counted else finding
+
+    def measure(instructions: Points) -> tuple[Array, Array]:
+        each = count_wavefronts(rule, *_addresses(access, rule, instructions))
+        return each.ways, each.wavefronts - each.ideal
+
+    excess = 0
+    if (finding.ways or limit) > 1:
+        ceiling = len(rule.phases(rule.merges)[0]) if model else limit
+        excess = worst_excess(inquiry, access, model, measure, partial(_is_crowded, warp), ceiling)
+    return replace(
+        finding,
+        message=finding.message + "; for cp.async this is a lower bound" * (op.kind == "cp.async"),
+        excess=excess,
+        full_ideal=op.matrices or len(rule.phases()),
+        evidence=op.evidence(arch, access.bytes_per_lane),
     )
-    extra = 0 if is_free else worst_excess(inquiry, access, meter, model)
-    excess = Excess(extra, access.instruction.matrices or len(rule.phases()))
-    return replace(finding, figures=figures, excess=excess, evidence=evidence)
 
 
-def _conflict(inquiry: Inquiry, warp: _Warp) -> Model | None:
-    """Two lanes of one phase that want different chunks from the same banks."""
-    lane, other = warp.any_lane, index("other lane", warp.rule.lanes)
+def _refuted(inquiry: Inquiry, access: Access, rule: BankRule, limit: int, model: Model) -> Finding:
+    """Replays the instruction that `model` picks, and explains its worst conflict."""
+    point = {x: np.array([model(x)], object) for x in variables(access.active, access.byte_address)}
+    (row,), (active,) = _addresses(access, rule, point)
+    found = banks.explain_banks(rule, {int(x): int(row[x]) for x in np.flatnonzero(active)})
+    if len(found.culprits) <= limit:
+        raise InternalError(f"the bank conflict of {access.name} does not replay")
+    lanes = {x: model.updated({access.domain.lane: x}) for x in found.culprits}
+    message = found.describe(
+        warp_text(access, model),
+        lambda x: f"{element_text(lanes[x], access.place)}, byte {lanes[x](access.byte_address)}",
+    )
+    witness = threads_witness(access.domain, *lanes.values()) | {
+        "at": [x.each(access.place) for x in lanes.values()],
+        "addresses": [x(access.byte_address) for x in lanes.values()],
+        "bank": found.worst[0].banks[0],
+    }
+    cost = BankCost(len(lanes), found.wavefronts, found.ideal)
+    return with_cost(inquiry.refuted(model, message, witness), cost)
+
+
+def _conflict(inquiry: Inquiry, warp: _AnyWarp) -> Model | None:
+    """Finds two lanes of one phase that want different chunks from the same banks."""
+    lane, other = warp.domain.lane, index("other lane", warp.rule.lanes)
     a, b = warp.lane(lane), warp.lane(other)
     clash = all_of(a.active, b.active, lt(lane, other), eq(a.slot, b.slot), ne(a.chunk, b.chunk))
-    order = (*warp.variables, other)
+    order = (*warp.domain.variables, other)
 
     def in_one_phase(merged: bool) -> Int:
         first = warp.rule.phases(merged)[0]
-        if first == run_of(len(first)):
+        if first == banks.run_of(len(first)):
             return eq(lane // len(first), other // len(first))
         return any_of(*(eq(lane ^ other, difference) for difference in first))
 
@@ -259,8 +135,8 @@ def _conflict(inquiry: Inquiry, warp: _Warp) -> Model | None:
     return inquiry.find(clash, in_one_phase(merged=True), _merges(warp.lanes()), order=order)
 
 
-def _is_crowded(warp: _Warp, limit: int) -> Int:
-    """Whether in some phase one slot has more than `limit` distinct chunks."""
+def _is_crowded(warp: _AnyWarp, limit: int) -> Int:
+    """Returns the condition that, in some phase, a slot has more than `limit` distinct chunks."""
     rule, lanes = warp.rule, warp.lanes()
     slot = index("slot of banks", rule.chunks_per_wavefront)
     is_merged = _merges(lanes) if rule.merges else 0
@@ -270,22 +146,78 @@ def _is_crowded(warp: _Warp, limit: int) -> Int:
         return any_of(*(lt(limit, distinct_chunks(phase)) for phase in rule.phases(merged)))
 
     def distinct_chunks(phase: tuple[int, ...]) -> Int:
-        def is_first(i: int) -> Int:
-            earlier = phase[: phase.index(i)]
-            seen = (all_of(lanes[j].active, eq(lanes[j].chunk, lanes[i].chunk)) for j in earlier)
-            return all_of(wants[i], negate(any_of(*seen)))
+        return tree.weighted_sum((is_first(i, phase[:n]), 1) for n, i in enumerate(phase))
 
-        return weighted_sum((is_first(i), 1) for i in phase)
+    def is_first(i: int, earlier: tuple[int, ...]) -> Int:
+        seen = (all_of(lanes[j].active, eq(lanes[j].chunk, lanes[i].chunk)) for j in earlier)
+        return all_of(wants[i], negate(any_of(*seen)))
 
-    return select(is_merged, is_crowded(True) if rule.merges else 0, is_crowded(False))
+    return tree.select(is_merged, is_crowded(True) if rule.merges else 0, is_crowded(False))
 
 
-def _match(a: _Lane, b: _Lane) -> Int:
+def _match(a: _LaneFormulas, b: _LaneFormulas) -> Int:
     return negate(all_of(a.active, b.active, ne(a.chunk, b.chunk)))
 
 
-def _merges(lanes: list[_Lane]) -> Int:
+def _merges(lanes: list[_LaneFormulas]) -> Int:
     def pairs_match(mask: int) -> Int:
         return all_of(*(_match(lanes[i], lanes[i ^ mask]) for i in range(len(lanes)) if i & mask))
 
     return any_of(*map(pairs_match, MERGE_MASKS))
+
+
+def survey(access: Access, rule: BankRule) -> tuple[BankCost, Model] | None:
+    """Returns the exact cost and the first instruction with the most ways, if there are few."""
+    used = [x for x in variables(access.active, access.byte_address) if x is not access.domain.lane]
+    unknowns = [x for x in used if x not in access.domain.variables]
+    unknowns += [x for x in access.domain.variables if x in used]
+    if count_points(unknowns) > _MAX_INSTRUCTIONS:
+        return None
+    so_far, worst = BankCost(0, 0, 0), Model({})
+    for points, cost in _costs(access, rule, unknowns):
+        if cost.ways.max() > so_far.ways:
+            worst = Model({x: int(values[cost.ways.argmax()]) for x, values in points.items()})
+        so_far = worst_of([so_far, figures_of(cost)])
+    return so_far, worst
+
+
+def total_cost(access: Access, arch: Arch) -> tuple[int, int]:
+    """Counts the wavefronts of a whole block, and what they would be with no conflict."""
+    rule = access.instruction.bank_rule(arch, access.bytes_per_lane)
+    costs = [cost for _, cost in _costs(access, rule, access.domain.variables[:-1])]
+    return sum(int(c.wavefronts.sum()) for c in costs), sum(int(c.ideal.sum()) for c in costs)
+
+
+def figures_of(cost: Cost) -> BankCost:
+    """Sums up instructions by their worst. Of equals, that is the one with the lowest ideal."""
+    most = cost.wavefronts.max()
+    return BankCost(int(cost.ways.max()), int(most), int(cost.ideal[cost.wavefronts == most].min()))
+
+
+def worst_of(costs: Sequence[BankCost]) -> BankCost:
+    return figures_of(Cost(*np.array(costs).T))
+
+
+def with_cost(finding: Finding, cost: BankCost) -> Finding:
+    return replace(finding, ways=cost.ways, wavefronts=cost.wavefronts, ideal=cost.ideal)
+
+
+def weakest(evidence: Iterable[Evidence | None]) -> Evidence | None:
+    return max(evidence, key=get_args(Evidence).index)
+
+
+def _costs(access: Access, rule: BankRule, over: Sequence[Expr]) -> Iterator[tuple[Points, Cost]]:
+    for points in all_points(over, BATCH_POINTS // rule.lanes):
+        yield points, count_wavefronts(rule, *_addresses(access, rule, points))
+
+
+def _addresses(access: Access, rule: BankRule, instructions: Points) -> tuple[Array, Array]:
+    """Returns a row of byte addresses, and one of active flags, for each instruction."""
+    roots = [access.byte_address, access.active]
+    addresses, active = per_lane(roots, instructions, access.domain.lane, rule.lanes)
+    if addresses.dtype == object:
+        # Banks need only know which addresses share a row, so the rows can be renumbered.
+        row_bytes = rule.banks * banks.BANK_BYTES
+        _, rows = np.unique(addresses // row_bytes, return_inverse=True)
+        addresses = rows.reshape(addresses.shape) * row_bytes + addresses % row_bytes
+    return addresses.astype(np.int64), active != 0

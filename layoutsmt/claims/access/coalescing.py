@@ -1,13 +1,14 @@
 """The claim `coalesced`: a warp's instruction touches few of global memory's sectors."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from layoutsmt.claims.access.excess import Meter, Points, worst_excess
-from layoutsmt.claims.context import Excess, Finding, Inquiry, loop_values, step_text
-from layoutsmt.expr.evaluate import Array, evaluate
+from layoutsmt.claims.access.excess import Points, per_lane, worst_excess
+from layoutsmt.claims.context import Inquiry
+from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.witness import threads_witness, warp_text
+from layoutsmt.expr.evaluate import Array
 from layoutsmt.expr.tree import Int, all_of, any_of, eq, lt, negate, substitute, weighted_sum
 from layoutsmt.integers import ceil_div
 from layoutsmt.ir.subjects import Access
@@ -19,32 +20,38 @@ SECTOR_BYTES = 32
 _Touch = tuple[Int, Int]
 
 
-def coalesced(inquiry: Inquiry, access: Access, limit: int, is_aligned: bool) -> Finding:
+def coalesced(inquiry: Inquiry, access: Access, limit: int) -> Finding:
     domain = access.domain
     # A misaligned access may end in the sector after its first.
-    ends = (0,) if is_aligned else (0, 8 * access.bytes_per_lane - 1)
+    ends = (0,) if "aligned" in inquiry.premises else (0, 8 * access.bytes_per_lane - 1)
     sectors = [(access.bit_address + end) // (8 * SECTOR_BYTES) for end in ends]
     touches = [
         (substitute(access.active, {domain.lane: lane}), substitute(x, {domain.lane: lane}))
         for lane in range(domain.lanes)
         for x in sectors
     ]
+
+    def is_above(count: int) -> Int:
+        return lt(count, _count(touches, len(touches)))
+
+    def measure(instructions: Points) -> tuple[Array, Array]:
+        roots = [access.active, access.bit_address, *sectors]
+        active, starts, *ends = per_lane(roots, instructions, domain.lane, domain.lanes)
+        count = _distinct(np.hstack(ends), np.hstack([active != 0] * len(ends)))
+        # The ideal is the fewest sectors that could hold the bytes that the lanes ask for.
+        used_bytes = _distinct(starts, active != 0) * access.bytes_per_lane
+        return count, count - ceil_div(used_bytes, SECTOR_BYTES)
+
     # Comparing neighbours alone overcounts, but settles the usual patterns far sooner.
-    model = None
-    if not inquiry.rules_out(lt(limit, _count(touches, look_back=1))):
-        model = inquiry.find(lt(limit, _count(touches, len(touches))), order=domain.variables)
-    if model:
+    is_settled = inquiry.rules_out(lt(limit, _count(touches, look_back=1)))
+    if model := None if is_settled else inquiry.find(is_above(limit), order=domain.variables):
         finding = _refuted(inquiry, access, limit, touches, model)
     else:
         finding = inquiry.proved(f"no warp's instruction touches more than {limit} sectors")
-    meter = Meter(
-        partial(_sectors_and_excess, access, sectors),
-        lambda count: lt(count, _count(touches, len(touches))),
-        len(touches) if model else limit,
-    )
+    ceiling = len(touches) if model else limit
+    excess = worst_excess(inquiry, access, model, measure, is_above, ceiling)
     full_ideal = ceil_div(domain.lanes * access.bytes_per_lane, SECTOR_BYTES)
-    excess = Excess(worst_excess(inquiry, access, meter, model), full_ideal)
-    return replace(finding, excess=excess)
+    return replace(finding, excess=excess, full_ideal=full_ideal)
 
 
 def _refuted(
@@ -58,28 +65,15 @@ def _refuted(
     lanes = [model.updated({domain.lane: lane}) for lane in dict.fromkeys(firsts.values())]
     shown = "; ".join(f"lane {x(domain.lane)} at byte {x(access.byte_address)}" for x in lanes[:4])
     message = (
-        f"{access.instruction} by warp {model(domain.warp)}{step_text(domain, model)} touches "
-        f"{len(firsts)} sectors of {SECTOR_BYTES} bytes, not at most {limit}: {shown}"
-        f"{'; and more' * (len(lanes) > 4)}"
+        f"{warp_text(access, model)} touches {len(firsts)} sectors of {SECTOR_BYTES} bytes, not at "
+        f"most {limit}: {shown}{'; and more' * (len(lanes) > 4)}"
     )
-    witness = {"for": loop_values(domain, model), "tids": [x(domain.tid) for x in lanes]}
-    return inquiry.refuted(model, message, witness | {"sectors": len(firsts)})
-
-
-def _sectors_and_excess(
-    access: Access, sectors: list[Int], instructions: Points
-) -> tuple[Array, Array]:
-    """The ideal is the fewest sectors that could hold the bytes that the lanes ask for."""
-    points = {x: values[:, None] for x, values in instructions.items()}
-    points[access.domain.lane] = np.arange(access.domain.lanes)[None, :]
-    active, starts, *ends = evaluate([access.active, access.bit_address, *sectors], points)
-    count = _distinct(np.hstack(ends), np.hstack([active != 0] * len(ends)))
-    used_bytes = _distinct(starts, active != 0) * access.bytes_per_lane
-    return count, count - ceil_div(used_bytes, SECTOR_BYTES)
+    witness = threads_witness(domain, *lanes) | {"sectors": len(firsts)}
+    return inquiry.refuted(model, message, witness)
 
 
 def _distinct(values: Array, active: Array) -> Array:
-    """In each row."""
+    """Counts the distinct active values in each row."""
     idle = values.min() - 1
     ordered = np.sort(np.where(active, values, idle), axis=1)
     counts: Array = np.count_nonzero(np.diff(ordered, axis=1, prepend=idle), axis=1)
@@ -87,7 +81,7 @@ def _distinct(values: Array, active: Array) -> Array:
 
 
 def _count(touches: list[_Touch], look_back: int) -> Int:
-    """The touches whose sector is not among those of the `look_back` before."""
+    """Counts the touches whose sector is not among those of the `look_back` before."""
 
     def is_new(position: int) -> Int:
         active, sector = touches[position]

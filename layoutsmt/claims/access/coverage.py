@@ -10,23 +10,12 @@ from itertools import islice, product
 import numpy as np
 
 from layoutsmt.claims.access.addressing import moved
-from layoutsmt.claims.context import Finding, Inquiry, Twin, byte_text, element_text
+from layoutsmt.claims.context import Inquiry, Twin
+from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.witness import byte_text, element_text
 from layoutsmt.expr import tree
 from layoutsmt.expr.evaluate import all_points, count_points, evaluate, tabulate
-from layoutsmt.expr.tree import (
-    Expr,
-    Int,
-    all_of,
-    inside,
-    le,
-    lt,
-    ne,
-    negate,
-    same,
-    substitute,
-    variables,
-    within,
-)
+from layoutsmt.expr.tree import Expr, Int, all_of, le, lt, ne, negate, same, substitute, variables
 from layoutsmt.ir.subjects import Access
 from layoutsmt.layout.index_map.inverse import solved
 from layoutsmt.layout.indexing import Shape, any_index
@@ -38,8 +27,9 @@ _MAX_CORNERS = 16
 _MAX_SAMPLES = 256
 
 
-def covers(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
-    """`is_regular` says that vectors are aligned and contiguous, and the layout is injective."""
+def covers(inquiry: Inquiry, access: Access) -> Finding:
+    needs = ["aligned", "injective", *["contiguous"] * (access.elements_per_lane != 1)]
+    is_regular = bool(access.at) and all(x in inquiry.premises for x in needs)
     if gap := uncovered(inquiry, access, is_regular):
         model, at = gap
         address = model(access.buffer.bit_address(at))
@@ -50,9 +40,11 @@ def covers(inquiry: Inquiry, access: Access, is_regular: bool) -> Finding:
 
 
 def uncovered(inquiry: Inquiry, access: Access, is_regular: bool) -> tuple[Model, Shape] | None:
-    """An element that no thread touches, or None if there is none."""
-    size = tree.product(access.buffer.shape)
-    total = _elements_moved(access)
+    """Returns an element that no thread touches, or None if there is none.
+
+    `is_regular` says that vectors are aligned and contiguous, and the layout is injective.
+    """
+    size, total = tree.product(access.buffer.shape), _elements_moved(access)
     shortage = inquiry.find(lt(total, size)) if total is not None else None
     if is_regular and total is not None and not shortage and _never_repeats(inquiry, access):
         return None
@@ -80,13 +72,14 @@ def uncovered(inquiry: Inquiry, access: Access, is_regular: bool) -> tuple[Model
 def _samples(
     inquiry: Inquiry, access: Access, shortage: Model | None
 ) -> tuple[list[dict[Expr, int]], bool]:
-    """Values of the symbols at which to seek a gap, and whether they stand for all values."""
+    """Returns values of the symbols at which to seek a gap, and whether they stand for all."""
     symbols, given = inquiry.setting.symbols, inquiry.setting.given
-    is_symbolic = inquiry.is_symbolic(*access.buffer.shape, access.active, *_addresses(access))
+    shape = access.buffer.shape
+    any_address = access.buffer.bit_address(any_index("at", shape)[0])
+    is_symbolic = inquiry.is_symbolic(*shape, access.active, access.bit_address, any_address)
+    first = shortage or inquiry.sample()
     if shortage or not is_symbolic:
-        sample = shortage or inquiry.find() or Model({})
-        return [{symbol: sample(symbol) for symbol in symbols}], not is_symbolic
-    first = inquiry.find() or Model({})
+        return [{symbol: first(symbol) for symbol in symbols}], not is_symbolic
     # Near the smallest values, since a tail's mask goes wrong within one tile of them.
     reach = int(_MAX_SAMPLES ** (1 / len(symbols)))
     is_few = count_points(symbols) <= _MAX_SAMPLES
@@ -114,36 +107,30 @@ def _has_toucher(inquiry: Inquiry, access: Access) -> bool:
         touches = substitute(
             all_of(access.active, same(at, target)), dict(zip(unknowns, guess, strict=True))
         )
-        in_range = all_of(*map(within, guess, (x.range for x in unknowns)))
+        in_range = all_of(*map(tree.within, guess, (x.range for x in unknowns)))
         is_apart = ne(buffer.bit_address(at), access.bit_address + place * buffer.dtype.bits)
         if inquiry.rules_out(exists, negate(all_of(in_range, touches))) and (
-            count == 1 or inquiry.rules_out(access.active, inside(at, buffer.shape), is_apart)
+            count == 1 or inquiry.rules_out(access.active, tree.inside(at, buffer.shape), is_apart)
         ):
             return True
     return False
 
 
-def _addresses(access: Access) -> tuple[Int, Int]:
-    """Those of any thread's first element, and of any element."""
-    return access.bit_address, access.buffer.bit_address(any_index("at", access.buffer.shape)[0])
-
-
 def _movers(access: Access) -> list[Expr]:
-    """The variables that make a difference. The others only repeat the same moves."""
+    """Lists the variables that make a difference. The others only repeat the same moves."""
     used = variables(access.active, *access.place)
     return [x for x in access.domain.variables if x in used]
 
 
 def _elements_moved(access: Access) -> Int | None:
-    """How many elements are moved, if the mask is simple enough to count."""
+    """Counts the elements that are moved, if the mask is simple enough to count."""
     domain = access.domain
     symbolic = {x.variable: x.extent for x in domain.loops if isinstance(x.extent, Expr)}
-    ranges = {lt(x, extent): 1 for x, extent in symbolic.items()}
+    ranges = [lt(x, extent) for x, extent in symbolic.items()]
     mask = substitute(access.active, {x: 1 for x in ranges if isinstance(x, Expr)})
     masked = variables(mask)
-    if not set(masked) <= set(domain.variables) - set(symbolic):
-        return None
-    if count_points(masked) > MAX_LISTED:
+    is_constant = set(masked) <= set(domain.variables) - set(symbolic)
+    if not is_constant or count_points(masked) > MAX_LISTED:
         return None
     count = sum(int(evaluate([mask], points)[0].sum()) for points in all_points(masked))
     free = [symbolic.get(x, x.range.hi + 1) for x in _movers(access) if x not in masked]
@@ -162,7 +149,7 @@ def _never_repeats(inquiry: Inquiry, access: Access) -> bool:
 def _listed_gap(
     inquiry: Inquiry, access: Access, fixed: dict[Expr, int]
 ) -> tuple[bool, tuple[Model, Shape] | None]:
-    """Whether the case is small enough to list and, if so, its first untouched element."""
+    """Says whether the case is small enough to list and, if so, its first untouched element."""
     buffer, model = access.buffer, Model(fixed)
     at, _ = any_index("at", model.each(buffer.shape))
     loops = [x for x in access.domain.loops if isinstance(x.extent, Expr)]
@@ -190,9 +177,9 @@ def _listed_gap(
 
 
 def _likely_gaps(inquiry: Inquiry, access: Access, model: Model) -> Iterator[tuple[Model, Shape]]:
-    """What a masked thread would have touched, and the corners of the shape."""
+    """Yields what a masked thread would have touched, and the corners of the shape."""
     domain, shape = access.domain, access.buffer.shape
-    is_inside = inside(access.at, shape) if access.at else 0
+    is_inside = tree.inside(access.at, shape) if access.at else 0
     is_masked = all_of(domain.exists, negate(domain.when), is_inside)
     if masked := inquiry.find(is_masked, order=domain.variables):
         yield masked, masked.each(access.at)

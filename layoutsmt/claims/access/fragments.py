@@ -1,8 +1,6 @@
 """The claim `delivers`, and the `at` that a fragment implies.
 
 A thread's registers count up through an instruction's values, and then through the loops.
-
-Inverts a register layout: which element does each register of each thread hold?
 """
 
 from dataclasses import dataclass
@@ -10,54 +8,35 @@ from functools import lru_cache
 from math import prod
 
 import numpy as np
-from numpy.typing import NDArray
 
 from layoutsmt.claims.access.addressing import moved, vector_dimension
-from layoutsmt.claims.context import (
-    Finding,
-    Inquiry,
-    assignments,
-    each_copy,
-    element_text,
-    thread_text,
-    threads_witness,
-)
+from layoutsmt.claims.context import Inquiry, assignments, each_copy
+from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.witness import element_text, thread_text, threads_witness
 from layoutsmt.errors import LayoutError
-from layoutsmt.expr.evaluate import count_points, tabulate
+from layoutsmt.expr import tree
+from layoutsmt.expr.evaluate import Array, count_points, tabulate
 from layoutsmt.expr.fit_tables import formula
-from layoutsmt.expr.tree import (
-    Expr,
-    Int,
-    all_of,
-    any_of,
-    eq,
-    index,
-    inside,
-    negate,
-    product,
-    substitute,
-    variables,
-)
+from layoutsmt.expr.tree import Expr, Int, all_of, any_of, eq, inside, negate, substitute
 from layoutsmt.hardware.instructions import MATRIX_ROWS
-from layoutsmt.ir.subjects import Access, thread_axis
+from layoutsmt.ir.subjects import Access, IterationDomain, thread_axis
 from layoutsmt.layout.axis import MEMORY, Axis
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import Shape, any_index, constant
 from layoutsmt.solver.decide import UndecidedError
 
-MAX_REGISTERS = 1 << 22
+_MAX_SLOTS = 1 << 22
+# A matrix instruction gives each lane one 32-bit register of each matrix: a quarter of a row.
+_LANES_PER_ROW = 4
 
-_Table = NDArray[np.int64]
 
-
-def thread_place(axis: Axis, warp: Int, lane: Int, lanes: int) -> Int:
-    step, period = thread_axis(axis, lanes)
-    place = (lanes * warp + lane) // step
-    return place % period if period else place
+def _thread_place(axis: Axis, domain: IterationDomain) -> Int:
+    step, period = thread_axis(axis, domain.lanes)
+    return domain.tid // step % period if period else domain.tid // step
 
 
 def holder(fragment: Buffer, at: Shape, copy: Shape, lanes: int) -> tuple[Int, Int]:
-    """The first thread that has this copy of an element, and its register."""
+    """Returns the first thread that has this copy of an element, and its register."""
     point = fragment.unswizzled_point(at, copy)
     register = fragment.elements_from_base(point.pop(MEMORY, 0))
     return sum(x * thread_axis(axis, lanes)[0] for axis, x in point.items()), register
@@ -65,7 +44,7 @@ def holder(fragment: Buffer, at: Shape, copy: Shape, lanes: int) -> tuple[Int, I
 
 @dataclass(frozen=True, slots=True)
 class Registers:
-    """`threads` threads hold `count` elements each. Any further threads repeat them."""
+    """An inverted fragment. `threads` threads hold `count` elements each. Others repeat them."""
 
     threads: int
     count: int
@@ -82,30 +61,28 @@ class Registers:
 def inverted(fragment: Buffer, lanes: int) -> Registers:
     table = _table(fragment, lanes)
     (slot,), _ = any_index("slot", [table.size])
+    columns = np.unravel_index(table.ravel(), [constant(x, "an extent") for x in fragment.shape])
     at = []
-    for column in np.unravel_index(
-        table.ravel(), [constant(x, "an extent") for x in fragment.shape]
-    ):
+    for column in columns:
         if (coordinate := formula(column, slot)) is None:
             raise LayoutError("no formula for the element in each register was found; give `at`")
         at.append(coordinate)
     return Registers(len(table), table.shape[1], lanes, slot, tuple(at))
 
 
-def _table(fragment: Buffer, lanes: int) -> _Table:
-    """The row-major index of the element in each register of each thread."""
+def _table(fragment: Buffer, lanes: int) -> Array:
+    """Returns the row-major index of the element in each register of each thread."""
     at, copy = any_index("at", fragment.shape)[0], any_index("copy", fragment.copies)[0]
     tid, register = holder(fragment, at, copy, lanes)
     unknowns = [*at, *copy]
-    is_constant = set(variables(tid, register, *fragment.shape, *fragment.copies)) <= set(unknowns)
-    if not is_constant or count_points(unknowns) > MAX_REGISTERS:
+    used = tree.variables(tid, register, *fragment.shape, *fragment.copies)
+    if not set(used) <= set(unknowns) or count_points(unknowns) > _MAX_SLOTS:
         raise LayoutError(
-            f"to derive `at`, a fragment has no symbol, and fills at most {MAX_REGISTERS} registers"
+            f"to derive `at`, a fragment has no symbol, and fills at most {_MAX_SLOTS} registers"
         )
     tids, registers = tabulate([tid, register], unknowns)
     shape = int(tids.max()) + 1, int(registers.max()) + 1
-    is_full = min(tids.min(), registers.min()) == 0 and prod(shape) <= len(tids)
-    if is_full:
+    if min(tids.min(), registers.min()) == 0 and prod(shape) <= len(tids):
         table = np.full(shape, -1)
         table[tids, registers] = np.arange(len(tids)) // int(count_points(copy))
         if table.min() == 0:
@@ -113,10 +90,6 @@ def _table(fragment: Buffer, lanes: int) -> _Table:
     raise LayoutError(
         "to derive `at`, a fragment must fill each register of each thread with one element"
     )
-
-
-# A matrix instruction gives each lane one 32-bit register of each matrix: a quarter of a row.
-_LANES_PER_ROW = 4
 
 
 def values_per_instruction(access: Access) -> int:
@@ -129,7 +102,7 @@ def _per_register(access: Access) -> int:
 
 
 def _source(access: Access, value: Int) -> tuple[Int, Int]:
-    """The lane whose address a thread's value comes from, and its place in that lane's vector."""
+    """Returns the lane that addresses a thread's value, and its place in that lane's vector."""
     lane = access.domain.lane
     if not access.instruction.matrices:
         return lane, value
@@ -144,29 +117,26 @@ def _source(access: Access, value: Int) -> tuple[Int, Int]:
 
 
 def implied_at(access: Access, registers: Registers) -> Shape:
-    """Each lane addresses the element that the instruction would hand out from there first."""
+    """Has each lane address the first element that the instruction would hand out from there."""
     domain, op = access.domain, access.instruction
     lane: Int = domain.lane
     value: Int = 0
     if op.address_lanes:
         count, row = _per_register(access), lane % MATRIX_ROWS
         value = lane % op.address_lanes // MATRIX_ROWS * count
-        lane, value = (
-            (row // 2, value + row % 2 * (count // 2))
-            if op.trans
-            else (_LANES_PER_ROW * row, value)
-        )
+        lane = row // 2 if op.trans else _LANES_PER_ROW * row
+        value += row % 2 * (count // 2) if op.trans else 0
     register = domain.step * values_per_instruction(access) + value
     return registers.element(domain.warp, lane, register)
 
 
 def _extent(inquiry: Inquiry, access: Access, fragment: Buffer) -> str:
-    """Kernels often move a fragment in several accesses, so a part is no fault, but is said."""
+    """Says how much of the fragment is moved. Accesses often share one, so a part is no fault."""
     domain = access.domain
     at, has_at = any_index("at", fragment.shape)
     copy, has_copy = any_index("copy", fragment.copies)
     tid, register = holder(fragment, at, copy, domain.lanes)
-    count = product(loop.extent for loop in domain.loops) * values_per_instruction(access)
+    count = tree.product(loop.extent for loop in domain.loops) * values_per_instruction(access)
     is_left = negate(inside([tid, register], [domain.threads, count]))
     try:
         model = inquiry.find(has_at, has_copy, is_left, order=at + copy)
@@ -183,16 +153,12 @@ def _extent(inquiry: Inquiry, access: Access, fragment: Buffer) -> str:
 def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
     """Reads the fragment forwards, so it is also a check on `implied_at`, which inverts it."""
     domain, count = access.domain, values_per_instruction(access)
-    value = index("value of instruction", count)
+    value = tree.index("value of instruction", count)
     giver, place = _source(access, value)
     start = tuple(substitute(x, {domain.lane: giver}) for x in access.at)
     at = moved(start, vector_dimension(inquiry, access), place)
     register = domain.step * count + value
-    here = {MEMORY: register} | {
-        axis: thread_place(axis, domain.warp, domain.lane, domain.lanes)
-        for axis in fragment.axes
-        if axis != MEMORY
-    }
+    here = {MEMORY: register} | {x: _thread_place(x, domain) for x in fragment.axes if x != MEMORY}
 
     def location(copy: tuple[int, ...]) -> dict[str, Int]:
         point = fragment.unswizzled_point(at, copy)

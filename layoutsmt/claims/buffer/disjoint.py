@@ -1,10 +1,12 @@
 """The claim `disjoint`: a buffer's bytes, from first to last, meet no other buffer of its pool."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from layoutsmt.claims.context import Finding, Inquiry, Twin
+from layoutsmt.claims.context import Inquiry, Twin
+from layoutsmt.claims.finding import Finding
 from layoutsmt.expr.interval import Bound
 from layoutsmt.expr.tree import Expr, Int, all_of, any_of, bounds, le, lt, variable
 from layoutsmt.ir.spec import Setting
@@ -12,6 +14,23 @@ from layoutsmt.ir.subjects import Storage
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import any_element
 from layoutsmt.solver.decide import Deadline, UndecidedError, rules_out
+
+
+class _Run(NamedTuple):
+    """Some of a buffer's bytes, where `exists` holds. They count from the start of its pool."""
+
+    exists: Int
+    first: Int
+    last: Int
+
+
+class _Reach(NamedTuple):
+    """A buffer's runs, with bounds on their first and last bytes."""
+
+    storage: Storage
+    runs: tuple[_Run, ...]
+    first: Bound
+    last: Bound
 
 
 def disjoint(inquiry: Inquiry, storage: Storage, neighbours: Sequence[Storage]) -> Finding:
@@ -32,7 +51,7 @@ def disjoint(inquiry: Inquiry, storage: Storage, neighbours: Sequence[Storage]) 
 
 
 def _spans(storage: Storage, byte: Expr, name: str) -> Int:
-    """Whether one of its bytes is at or before this one, and one at or after it."""
+    """Returns the condition that the buffer starts by this byte, and does not end before it."""
     buffer = storage.buffer
     element = any_element(buffer)
     bit = buffer.bit_address_of_offset(element.unswizzled.get(MEMORY, 0))
@@ -45,14 +64,6 @@ def _spans(storage: Storage, byte: Expr, name: str) -> Int:
     return all_of(starts, ends)
 
 
-class _Run(NamedTuple):
-    """Some of a buffer's bytes, where `exists` holds. They count from the start of its pool."""
-
-    exists: Int
-    first: Int
-    last: Int
-
-
 def _runs(placed: Storage) -> tuple[_Run, ...]:
     buffer, element = placed.buffer, any_element(placed.buffer)
     bit = buffer.bit_address_of_offset(element.unswizzled.get(MEMORY, 0)) - 8 * placed.start
@@ -61,15 +72,6 @@ def _runs(placed: Storage) -> tuple[_Run, ...]:
         return (elements,)
     base = buffer.base - placed.start
     return elements, _Run(1, base, base + (placed.capacity * buffer.dtype.bits - 1) // 8)
-
-
-class _Reach(NamedTuple):
-    """A buffer's runs, and bounds on all of them."""
-
-    storage: Storage
-    runs: tuple[_Run, ...]
-    first: Bound
-    last: Bound
 
 
 class Spacing:
@@ -83,10 +85,11 @@ class Spacing:
         # By identity, since hashing a layout for each pair would cost as much as is saved.
         self._reaches: dict[int, _Reach] = {}
         self._slots: dict[tuple[int, Int | None], bool] = {}
-        self._answers: dict[Int, bool] = {}
+        self._never = cache(self._rules_out)
 
-    def near(self, storage: Storage, neighbours: Sequence[Storage]) -> list[Storage]:
-        """The neighbours that it may meet, in their order. It meets none of the others."""
+    def near(self, storage: Storage) -> list[Storage]:
+        """Lists the neighbours that the buffer may meet, in order. It meets none of the others."""
+        neighbours = storage.neighbours or ()
         if any(x.buffer.align != storage.buffer.align for x in neighbours):
             return list(neighbours)
         mine, others = self._reach(storage), map(self._reach, neighbours)
@@ -98,9 +101,9 @@ class Spacing:
         return [x for x in near if id(x) not in slotted] if id(storage) in slotted else near
 
     def _slotted(self, storages: Sequence[Storage]) -> set[int]:
-        """Where bounds overlap, as with symbols: those that stay between their base and the next.
+        """Finds the buffers that stay between their own base and the next, and so never meet.
 
-        No two of them meet, once the bases are proved to be in order.
+        That needs the bases to be in order. It helps where bounds overlap, as with symbols.
         """
         ordered = sorted(storages, key=lambda x: bounds(x.buffer.base).lo)
         bases = [x.buffer.base for x in ordered]
@@ -119,15 +122,12 @@ class Spacing:
             self._slots[key] = self._never(any_of(*strays))
         return self._slots[key]
 
-    def _never(self, condition: Int) -> bool:
-        if condition not in self._answers:
-            deadline = Deadline.after(self._setting.timeout_s)
-            try:
-                answer = rules_out(all_of(self._setting.given, condition), deadline)
-            except UndecidedError:
-                answer = False
-            self._answers[condition] = answer
-        return self._answers[condition]
+    def _rules_out(self, condition: Int) -> bool:
+        deadline = Deadline.after(self._setting.timeout_s)
+        try:
+            return rules_out(all_of(self._setting.given, condition), deadline)
+        except UndecidedError:
+            return False
 
     def _reach(self, storage: Storage) -> _Reach:
         if id(storage) not in self._reaches:

@@ -4,14 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from layoutsmt.claims.context import (
-    Finding,
-    Inquiry,
-    assignments,
-    byte_text,
-    each_copy,
-    element_text,
-)
+from layoutsmt.claims.context import Inquiry, assignments, each_copy
+from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.witness import byte_text, element_text
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int, all_of, any_of, eq, le, lt, negate
 from layoutsmt.hardware.arch import Arch
@@ -29,13 +24,12 @@ _Location = dict[str, Int]
 
 
 def equal(inquiry: Inquiry, pair: Equal) -> Finding:
+    sides = [pair.a, pair.b]
     if pair.a.printed_address is not None and pair.b.printed_address is not None:
         # Reduced, two different addresses could be the same base.
-        pair = Equal(
-            pair.name, _at(pair.a, pair.a.printed_address), _at(pair.b, pair.b.printed_address)
-        )
-    one_way = not pair.a.buffer.copies and not pair.b.buffer.copies
-    for mine, theirs in [(pair.a, pair.b), (pair.b, pair.a)][: 2 - one_way]:
+        sides = [replace(x, buffer=replace(x.buffer, base=x.printed_address or 0)) for x in sides]
+    has_copies = pair.a.buffer.copies or pair.b.buffer.copies
+    for mine, theirs in [sides, sides[::-1]] if has_copies else [sides]:
         if finding := _stray_copy(inquiry, mine, theirs):
             return finding
     a, b = pair.a.buffer, pair.b.buffer
@@ -47,12 +41,8 @@ def equal(inquiry: Inquiry, pair: Equal) -> Finding:
     return inquiry.proved(message)
 
 
-def _at(storage: Storage, base: int) -> Storage:
-    return replace(storage, buffer=replace(storage.buffer, base=base))
-
-
 def _stray_copy(inquiry: Inquiry, mine: Storage, theirs: Storage) -> Finding | None:
-    """A copy of an element in `mine` that is none of its copies in `theirs`."""
+    """Finds a copy of an element in `mine` that is none of its copies in `theirs`."""
     a, b = mine.buffer, theirs.buffer
     scopes = {a.scope, b.scope}
     by_address = scopes <= {"shared", "global"} or scopes == {"tmem"}
@@ -68,18 +58,18 @@ def _stray_copy(inquiry: Inquiry, mine: Storage, theirs: Storage) -> Finding | N
         is_stray = any_of(is_stray, _is_off_axis(a, at, copy, arch), _is_off_axis(b, at, (), arch))
     if not (model := inquiry.find(has_at, has_copy, is_stray, order=at + copy)):
         return None
-    first = _evaluated(locate(a, at, copy, chain=None), model)
-    second = _evaluated(locate(b, at, (), chain=None), model)
+    my_text, my_place = _described(locate(a, at, copy, chain=None), model)
+    their_text, their_place = _described(locate(b, at, (), chain=None), model)
     message = (
-        f"element {element_text(model, at)} is at {_text(first)} in {mine.name}, but at "
-        f"{_text(second)}{' and its replicas' * bool(b.copies)} in {theirs.name}"
+        f"element {element_text(model, at)} is at {my_text} in {mine.name}, but at "
+        f"{their_text}{' and its replicas' * bool(b.copies)} in {theirs.name}"
     )
-    locations = {mine.name: _in_bytes(first), theirs.name: _in_bytes(second)}
+    locations = {mine.name: my_place, theirs.name: their_place}
     return inquiry.refuted(model, message, {"at": model.each(at), "locations": locations})
 
 
 def _common_chain(a: Buffer, b: Buffer) -> tuple[str, str] | None:
-    """The scopes that both span, if they do so with different thread axes."""
+    """Returns the scopes that both span, if they do so with different thread axes."""
     if {x for x in a.axes if x.is_thread()} == {x for x in b.axes if x.is_thread()}:
         return None
     try:
@@ -121,16 +111,9 @@ def _is_off_axis(buffer: Buffer, at: Sequence[Int], copy: Sequence[Int], arch: A
     return any_of(*(any_of(lt(x, 0), le(limit, x)) for x, limit in limited if limit))
 
 
-def _evaluated(location: _Location, model: Model) -> dict[str, int]:
-    return {axis: model(x) for axis, x in location.items()}
-
-
-def _in_bytes(location: dict[str, int]) -> dict[str, int]:
-    rest = {axis: x for axis, x in location.items() if axis != _ADDRESS}
-    return rest | ({"address": location[_ADDRESS] // 8} if _ADDRESS in location else {})
-
-
-def _text(location: dict[str, int]) -> str:
-    parts = [byte_text(location[_ADDRESS])] if _ADDRESS in location else []
-    rest = {axis: x for axis, x in location.items() if axis != _ADDRESS}
-    return ", ".join(parts + [assignments(rest)] * bool(rest))
+def _described(location: _Location, model: Model) -> tuple[str, dict[str, int]]:
+    """Returns a location as the message gives it, and as the witness does."""
+    axes = {axis: model(x) for axis, x in location.items()}
+    if (bit := axes.pop(_ADDRESS, None)) is None:
+        return assignments(axes), axes
+    return byte_text(bit) + f", {assignments(axes)}" * bool(axes), axes | {"address": bit // 8}

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from layoutsmt.claims.context import Finding, Inquiry, element_text, thread_text, threads_witness
+from layoutsmt.claims.context import Inquiry
+from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.witness import element_text, thread_text, threads_witness
 from layoutsmt.expr.tree import Int, all_of, any_of, le, lt
 from layoutsmt.ir.subjects import INDEX_RANGES, Access, Storage
 from layoutsmt.layout.arithmetic import Intermediate, tile_steps
 from layoutsmt.layout.axis import MEMORY
-from layoutsmt.layout.buffer import Buffer, Element, any_element
+from layoutsmt.layout.buffer import any_element
 from layoutsmt.layout.function import arithmetic_of
 from layoutsmt.layout.tirx.layouts import TileLayout
 from layoutsmt.solver.model import Model
@@ -22,7 +24,13 @@ def offsets_fit(inquiry: Inquiry, storage: Storage, index_type: str) -> Finding:
     # Strides that were fitted to inherited arithmetic are ours, and no kernel computes with them.
     if isinstance(layout, TileLayout) and not buffer.inherited:
         steps += tile_steps(layout.shard + layout.replica, element.variables)
-    steps += _last_steps(buffer, element)
+    offset = element.unswizzled.get(MEMORY, 0)
+    swizzled = buffer.swizzle(offset) if buffer.swizzle else offset
+    steps += [
+        *(Intermediate("the offset", x) for x in element.unswizzled.values()),
+        Intermediate("the swizzled offset", swizzled),
+        Intermediate("the offset with elem_offset", swizzled + buffer.elem_offset),
+    ]
     model = inquiry.find(element.exists, _overflows(steps, index_type), order=element.variables)
     if not model:
         return inquiry.proved(f"every offset, and each step towards it, fits {index_type}")
@@ -43,16 +51,6 @@ def coordinates_fit(inquiry: Inquiry, access: Access, index_type: str) -> Findin
     cause, value = _cause(steps, index_type, model)
     witness = threads_witness(domain, model) | {"value": value}
     return inquiry.refuted(model, f"for {thread_text(domain, model)}, {cause}", witness)
-
-
-def _last_steps(buffer: Buffer, element: Element) -> list[Intermediate]:
-    offset = element.unswizzled.get(MEMORY, 0)
-    swizzled = buffer.swizzle(offset) if buffer.swizzle else offset
-    return [
-        *(Intermediate("the offset", x) for x in element.unswizzled.values()),
-        Intermediate("the swizzled offset", swizzled),
-        Intermediate("the offset with elem_offset", swizzled + buffer.elem_offset),
-    ]
 
 
 def _overflows(steps: Sequence[Intermediate], index_type: str) -> Int:

@@ -2,24 +2,21 @@
 
 from collections.abc import Sequence
 
-from layoutsmt.claims.context import Finding, Inquiry, byte_text, element_text
+from layoutsmt.claims.context import Inquiry
+from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.witness import byte_text, element_text
 from layoutsmt.expr.tree import Int, any_of, ne
-from layoutsmt.hardware.descriptors import (
-    CHUNK_BYTES,
-    TMA_ALIGN_BYTES,
-    TMA_MAX_BOX_EXTENT,
-    TMA_MAX_RANK,
-    mode_swizzle,
-)
-from layoutsmt.ir.subjects import Tma
+from layoutsmt.hardware import descriptors
+from layoutsmt.hardware.descriptors import CHUNK_BYTES, TMA_ALIGN_BYTES, mode_swizzle
+from layoutsmt.ir.subjects import Storage, Tma
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index, flatten, tuple_text
 from layoutsmt.solver.decide import UndecidedError
 from layoutsmt.solver.model import Model
 
 
-def tma(inquiry: Inquiry, buffer: Buffer, copy: Tma) -> Finding:
-    sample = inquiry.find() or Model({})
+def tma(inquiry: Inquiry, storage: Storage, copy: Tma) -> Finding:
+    buffer, sample = storage.buffer, inquiry.sample()
     order = _dimension_order(buffer, copy, sample)
     row_bits = copy.box[order[-1]] * buffer.dtype.bits
     if fault := _illegal_box(copy, row_bits, order[-1]):
@@ -52,7 +49,7 @@ def tma(inquiry: Inquiry, buffer: Buffer, copy: Tma) -> Finding:
 
 
 def _dimension_order(buffer: Buffer, copy: Tma, sample: Model) -> list[int]:
-    """The only order, outermost first, in which a tensor map could produce this layout."""
+    """Returns the only order, outermost first, in which a tensor map could produce this layout."""
     rank = len(copy.box)
 
     def stride(dim: int) -> tuple[bool, int]:
@@ -66,9 +63,9 @@ def _dimension_order(buffer: Buffer, copy: Tma, sample: Model) -> list[int]:
 
 
 def _illegal_box(copy: Tma, row_bits: int, inner: int) -> str | None:
-    if sum(extent > 1 for extent in copy.box) > TMA_MAX_RANK:
-        return f"a box has at most {TMA_MAX_RANK} dimensions"
-    if not all(1 <= extent <= TMA_MAX_BOX_EXTENT for extent in copy.box):
+    if sum(extent > 1 for extent in copy.box) > descriptors.TMA_MAX_RANK:
+        return f"a box has at most {descriptors.TMA_MAX_RANK} dimensions"
+    if not all(1 <= extent <= descriptors.TMA_MAX_BOX_EXTENT for extent in copy.box):
         return f"the box is {tuple_text(copy.box)}, but its extents go from 1 to 256"
     row = f"a row of the box, along dimension {inner}, has {row_bits / 8:g} bytes"
     if row_bits % (8 * CHUNK_BYTES):
@@ -101,18 +98,21 @@ def _misplaced(
     wanted = buffer.bit_address(at)
     if not (model := inquiry.find(has_box, ne(written, wanted), order=boxes + within)):
         return None
-    mode = f"the {copy.swizzle_bytes}-byte swizzle" if copy.swizzle_bytes else "no swizzle"
     message = (
-        f"TMA with {mode} puts element {element_text(model, at)} at {byte_text(model(written))}, "
-        f"but the layout says {byte_text(model(wanted))}"
+        f"TMA with {mode_text(copy.swizzle_bytes)} puts element {element_text(model, at)} at "
+        f"{byte_text(model(written))}, but the layout says {byte_text(model(wanted))}"
         f"{base_hint(buffer, copy.swizzle_bytes, model)}"
     )
     addresses = {"hardware": model(written) // 8, "layout": model(wanted) // 8}
     return inquiry.refuted(model, message, {"at": model.each(at), "addresses": addresses})
 
 
+def mode_text(swizzle_bytes: int) -> str:
+    return f"the {swizzle_bytes}-byte swizzle" if swizzle_bytes else "no swizzle"
+
+
 def base_hint(buffer: Buffer, swizzle_bytes: int, model: Model) -> str:
-    """The usual cause of a mismatch with the hardware's swizzle, if it applies."""
+    """Names the usual cause of a mismatch with the hardware's swizzle, if it applies."""
     period = mode_swizzle(swizzle_bytes).size()
     if swizzle_bytes and not buffer.swizzles_address and model(buffer.base) % period:
         return f". The hardware swizzles absolute addresses, so align the base to {period} bytes"

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from layoutsmt.claims.context import Finding, Inquiry, Twin, assignments, element_text
+from layoutsmt.claims.context import Inquiry, Twin, assignments
+from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.witness import element_text
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int, any_of, eq, le, lt, minimum, ne, negate, product, same
 from layoutsmt.hardware import tmem
@@ -18,7 +20,7 @@ _Fault = tuple[Int, str, Int]
 
 
 def fits_shape(inquiry: Inquiry, storage: Storage) -> Finding:
-    """The first half of the claim. Without it, no other claim on the buffer has a meaning."""
+    """Decides the first half of the claim: the layout has as many elements as the shape."""
     buffer, layout = storage.buffer, storage.buffer.unswizzled
     own = layout.extents if isinstance(layout, TileLayout) else layout.shape
     extents = (*own, *buffer.copies, *buffer.shape)
@@ -34,32 +36,31 @@ def fits_shape(inquiry: Inquiry, storage: Storage) -> Finding:
 
 
 def well_formed(inquiry: Inquiry, storage: Storage) -> Finding:
-    """The second half, for a buffer that `fits_shape`."""
+    if (fit := fits_shape(inquiry, storage)).is_refuted:
+        return fit
     try:
         scope_chain(storage.buffer.axes)
     except LayoutError as error:
         axes = [axis.name for axis in storage.buffer.axes if axis.is_thread()]
-        return inquiry.refuted(inquiry.find() or Model({}), str(error), {"axes": axes})
+        return inquiry.refuted(inquiry.sample(), str(error), {"axes": axes})
     arch = inquiry.setting.arch
     # A spec that names no arch gets the default, which says nothing about its target.
     lacks_tmem = not arch.is_default and not arch.has("tensor memory")
     if lacks_tmem and tmem.is_tmem(storage.buffer):
         message = f"{arch} has no tensor memory"
-        return inquiry.refuted(inquiry.find() or Model({}), message, {"arch": arch.name})
+        return inquiry.refuted(inquiry.sample(), message, {"arch": arch.name})
     element = any_element(storage.buffer)
-    if not storage.overlap and (finding := _collision(inquiry, storage.buffer, element)):
-        return finding
-    if finding := _out_of_range(inquiry, storage, element):
-        return finding
-    if finding := _too_large(inquiry, storage):
-        return finding
-    if storage.overlap:
-        return inquiry.proved("every element is in range; elements may share a location")
-    return inquiry.proved("every element is in range and has a location of its own")
+    own, shared = " and has a location of its own", "; elements may share a location"
+    return (
+        (None if storage.overlap else _collision(inquiry, storage.buffer, element))
+        or _out_of_range(inquiry, storage, element)
+        or _too_large(inquiry, storage)
+        or inquiry.proved(f"every element is in range{shared if storage.overlap else own}")
+    )
 
 
 def _locations(buffer: Buffer, element: Element) -> Point:
-    """The element's point after the swizzle, with `m` counted from the base."""
+    """Returns the element's point after the swizzle, with `m` counted from the base."""
     point = element.unswizzled
     if MEMORY not in point and buffer.elem_offset == 0:
         return point
@@ -67,13 +68,13 @@ def _locations(buffer: Buffer, element: Element) -> Point:
 
 
 def _out_of_range(inquiry: Inquiry, storage: Storage, element: Element) -> Finding | None:
-    buffer = storage.buffer
+    buffer, arch = storage.buffer, inquiry.setting.arch
     locations = _locations(buffer, element)
     faults: list[_Fault] = []
     for axis, x in locations.items():
         room = 8 * buffer.base // buffer.dtype.bits if storage.has_room_below else 0
         faults.append((lt(x, -room if axis == MEMORY else 0), "which is negative", 0))
-        if axis != tmem.TCOL and (limit := inquiry.setting.arch.limit(axis)):
+        if axis != tmem.TCOL and (limit := arch.limit(axis)):
             faults.append((le(limit, x), f"but {axis} has {{}} places", limit))
     if tmem.is_tmem(buffer):
         faults += _tmem_faults(storage, element.unswizzled)
@@ -84,7 +85,6 @@ def _out_of_range(inquiry: Inquiry, storage: Storage, element: Element) -> Findi
         is_past = lt(8 * buffer.base + storage.capacity * buffer.dtype.bits, end)
         faults.append((is_past, "past the capacity of {} elements", storage.capacity))
     if buffer.scope == "shared":
-        arch = inquiry.setting.arch
         is_past = lt(8 * (arch.shared_bytes + storage.start), end)
         cause = f"past the {{}} bytes of shared memory that a block has on {arch}"
         faults.append((is_past, cause, arch.shared_bytes))
@@ -92,8 +92,8 @@ def _out_of_range(inquiry: Inquiry, storage: Storage, element: Element) -> Findi
     if not (model := inquiry.find(element.exists, violation, order=element.variables)):
         return None
     cause = next(text.format(model(limit)) for is_fault, text, limit in faults if model(is_fault))
-    location = _evaluated(locations, model)
-    message = f"element {element_text(model, element.at)} is at {_text(location)}, {cause}"
+    text, location = _described(locations, model)
+    message = f"element {element_text(model, element.at)} is at {text}, {cause}"
     return inquiry.refuted(model, message, {"at": model.each(element.at), "location": location})
 
 
@@ -104,19 +104,16 @@ def _tmem_faults(storage: Storage, point: Point) -> list[_Fault]:
     last_column = (bit + buffer.dtype.bits - 1) // tmem.CELL_BITS
     # Collisions are sought on each axis apart, which would miss those between these two.
     stray = point.get(MEMORY, 0) if tmem.TCOL in point else 0
+    columns = f"in column {{}}, but tensor memory has {TMEM_COLUMNS} columns of 32 bits"
     return [
         (ne(stray, 0), "but tensor memory has no m beside TCol; put that stride on TCol", 0),
         (le(TMEM_LANES, lane), f"in lane {{}}, but tensor memory has {TMEM_LANES} lanes", lane),
-        (
-            le(TMEM_COLUMNS, last_column),
-            f"in column {{}}, but tensor memory has {TMEM_COLUMNS} columns of 32 bits",
-            last_column,
-        ),
+        (le(TMEM_COLUMNS, last_column), columns, last_column),
     ]
 
 
 def _too_large(inquiry: Inquiry, storage: Storage) -> Finding | None:
-    """A capacity is allocated whether or not any element uses it."""
+    """Checks the capacity, which is allocated whether or not any element uses it."""
     buffer, arch = storage.buffer, inquiry.setting.arch
     if storage.capacity is None or storage.view_of or buffer.scope != "shared":
         return None
@@ -131,7 +128,7 @@ def _too_large(inquiry: Inquiry, storage: Storage) -> Finding | None:
 
 
 def _collision(inquiry: Inquiry, buffer: Buffer, element: Element) -> Finding | None:
-    """A swizzle is a bijection, so it neither makes a collision nor mends one and is left out."""
+    """Finds two elements in one location. A swizzle is a bijection, and so is left out."""
     twin = Twin(element.variables)
     point = list(element.unswizzled.values())
     collide = [
@@ -148,20 +145,17 @@ def _collision(inquiry: Inquiry, buffer: Buffer, element: Element) -> Finding | 
     if not (model := inquiry.find(*collide, order=element.variables + twin.variables)):
         return None
     other = twin.view(model)
-    location = _evaluated(_locations(buffer, element), model)
+    text, location = _described(_locations(buffer, element), model)
     return inquiry.refuted(
         model,
         f"elements {element_text(model, element.at)} and {element_text(other, element.at)} are "
-        f"both at {_text(location)}; if that is meant, set overlap = true",
+        f"both at {text}; if that is meant, set overlap = true",
         {"at": model.each(element.at), "other_at": other.each(element.at), "location": location},
     )
 
 
-def _evaluated(point: Point, model: Model) -> dict[str, int]:
-    return {axis.name: model(x) for axis, x in point.items()}
-
-
-def _text(location: dict[str, int]) -> str:
-    if set(location) <= {MEMORY.name}:
-        return f"offset {location.get(MEMORY.name, 0)}"
-    return assignments(location)
+def _described(point: Point, model: Model) -> tuple[str, dict[str, int]]:
+    """Returns a location as the message gives it, and as the witness does."""
+    axes = {axis.name: model(x) for axis, x in point.items()}
+    is_offset = set(axes) <= {MEMORY.name}
+    return f"offset {axes.get(MEMORY.name, 0)}" if is_offset else assignments(axes), axes

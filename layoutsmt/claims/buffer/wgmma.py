@@ -5,33 +5,31 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
-from layoutsmt.claims.buffer.tma import base_hint
-from layoutsmt.claims.context import Finding, Inquiry, element_text
+from layoutsmt.claims.buffer.tma import base_hint, mode_text
+from layoutsmt.claims.context import Inquiry
+from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.witness import element_text
 from layoutsmt.expr.tree import Int, any_of, bounds, le, lt, ne, substitute, variables
-from layoutsmt.hardware.descriptors import (
-    CHUNK_BYTES,
-    CORE_ROWS,
-    DESCRIPTOR_LIMIT_BYTES,
-    WGMMA_K_BYTES,
-    DescriptorOffset,
-    descriptor_walk,
-    mode_swizzle,
-)
-from layoutsmt.ir.subjects import Wgmma
+from layoutsmt.hardware import descriptors
+from layoutsmt.hardware.descriptors import CHUNK_BYTES, CORE_ROWS, DescriptorOffset, mode_swizzle
+from layoutsmt.ir.subjects import Storage, Wgmma
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index
 from layoutsmt.solver.model import Model
 
+_FIELD_RULE = "a descriptor holds multiples of 16 below 2^18"
+
 
 class _Offset(NamedTuple):
-    """With a symbolic number of rows, there may be too few to reach what an offset moves."""
+    """An LBO or SBO. With a symbolic number of rows, there may be too few for it to be used."""
 
     bytes: Int
     is_used: Int
 
 
-def descriptor(inquiry: Inquiry, buffer: Buffer, operand: Wgmma) -> Finding:
-    """The buffer's last two dimensions are (M or N, K); any before them count stages."""
+def descriptor(inquiry: Inquiry, storage: Storage, operand: Wgmma) -> Finding:
+    """Takes the last two dimensions as (M or N, K), and any before them as pipeline stages."""
+    buffer = storage.buffer
     *stage_shape, rows, depth = buffer.shape
     step_elements = _k_step(buffer)
     if model := inquiry.find(any_of(ne(rows % CORE_ROWS, 0), ne(depth % step_elements, 0))):
@@ -42,16 +40,13 @@ def descriptor(inquiry: Inquiry, buffer: Buffer, operand: Wgmma) -> Finding:
         if stage_shape:
             message += ". Stages come first; if they are last, claim this of a view that permutes"
         return inquiry.refuted(model, message, {"shape": model.each(buffer.shape)})
-    sample = inquiry.find() or Model({})
+    sample = inquiry.sample()
     # A kernel may compute its offsets from the symbols, but they do not change with the base.
     bases = {x: sample(x) for x in variables(buffer.base) if x not in inquiry.setting.symbols}
     offsets = _offsets(replace(buffer, base=substitute(buffer.base, bases)), operand)
     for name, (value, is_used) in offsets.items():
         if model := inquiry.find(is_used, _is_illegal(value)):
-            message = (
-                f"{name} would be {model(value)} bytes; a descriptor holds multiples of 16 below "
-                "2^18"
-            )
+            message = f"{name} would be {model(value)} bytes; {_FIELD_RULE}"
             return inquiry.refuted(model, message, {name: model(value)})
     lbo, sbo = (offsets[name].bytes if name in offsets else 0 for name in ("lbo", "sbo"))
 
@@ -59,10 +54,7 @@ def descriptor(inquiry: Inquiry, buffer: Buffer, operand: Wgmma) -> Finding:
     *stage, step, mn, k = unknowns
     start = start_address(buffer, operand, (*stage, 0, step * step_elements))
     if model := inquiry.find(exists, _is_illegal(start), order=unknowns):
-        message = (
-            f"K step {model(step)} would start at byte {model(start)}; a descriptor holds "
-            "multiples of 16 below 2^18"
-        )
+        message = f"K step {model(step)} would start at byte {model(start)}; {_FIELD_RULE}"
         return inquiry.refuted(model, message, {"step": model(step), "address": model(start)})
 
     walk = _walk(buffer, operand, mn, k)
@@ -85,7 +77,7 @@ def descriptor(inquiry: Inquiry, buffer: Buffer, operand: Wgmma) -> Finding:
 
 
 def start_address(buffer: Buffer, operand: Wgmma, corner: tuple[Int, ...]) -> Int:
-    """The start field, in bytes, for the K step whose first element is `corner`."""
+    """Returns the start field, in bytes, for the K step whose first element is `corner`."""
     start: Int = mode_swizzle(operand.swizzle_bytes)(buffer.byte_address(corner))
     return start
 
@@ -97,7 +89,7 @@ def with_offsets(buffer: Buffer, operand: Wgmma, sample: Model) -> Wgmma:
 
 
 def _offsets(buffer: Buffer, operand: Wgmma) -> dict[str, _Offset]:
-    """LBO and SBO as they are given, or else from the first element that each one moves."""
+    """Takes LBO and SBO as they are given, or else from the first element that each one moves."""
     *stage_shape, rows, _ = buffer.shape
     stage = (0,) * len(stage_shape)
     origin = start_address(buffer, operand, (*stage, 0, 0))
@@ -115,19 +107,20 @@ def _offsets(buffer: Buffer, operand: Wgmma) -> dict[str, _Offset]:
 
 
 def _is_illegal(field_bytes: Int) -> Int:
-    is_outside = any_of(lt(field_bytes, 0), le(DESCRIPTOR_LIMIT_BYTES, field_bytes))
+    is_outside = any_of(lt(field_bytes, 0), le(descriptors.DESCRIPTOR_LIMIT_BYTES, field_bytes))
     return any_of(ne(field_bytes % CHUNK_BYTES, 0), is_outside)
 
 
 def _k_step(buffer: Buffer) -> int:
-    return 8 * WGMMA_K_BYTES // buffer.dtype.bits
+    return 8 * descriptors.WGMMA_K_BYTES // buffer.dtype.bits
 
 
 def _walk(buffer: Buffer, operand: Wgmma, mn: Int, k: Int) -> DescriptorOffset:
-    return descriptor_walk(operand.major, operand.swizzle_bytes, buffer.dtype.bits // 8, mn, k)
+    element_bytes = buffer.dtype.bits // 8
+    return descriptors.descriptor_walk(operand.major, operand.swizzle_bytes, element_bytes, mn, k)
 
 
 def _fields_text(operand: Wgmma, offsets: Mapping[str, Int]) -> str:
-    mode = f"the {operand.swizzle_bytes}-byte swizzle" if operand.swizzle_bytes else "no swizzle"
-    given = [f"{name} = {value}" for name, value in offsets.items()]
-    return ", ".join([f"{operand.major}-major", mode, *given]) + " and a base offset of 0"
+    given = "".join(f", {name} = {value}" for name, value in offsets.items())
+    mode = mode_text(operand.swizzle_bytes)
+    return f"{operand.major}-major, {mode}{given} and a base offset of 0"

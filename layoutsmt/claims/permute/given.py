@@ -4,114 +4,96 @@ It is correct if every access is legal, every load sees the old data, every loca
 that belongs there, and no element is left out. Each function below looks for one kind of fault.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import get_args
 
 import numpy as np
 
 from layoutsmt.claims.access.addressing import aligned, in_bounds
-from layoutsmt.claims.access.bank_conflicts import max_ways, worst_of
+from layoutsmt.claims.access.bank_conflicts import max_ways, weakest, with_cost, worst_of
 from layoutsmt.claims.access.coverage import MAX_LISTED, uncovered
 from layoutsmt.claims.buffer.overflow import coordinates_fit
-from layoutsmt.claims.context import (
-    Finding,
-    Inquiry,
-    Twin,
-    byte_text,
-    element_text,
-    thread_text,
-    threads_witness,
-)
+from layoutsmt.claims.context import Inquiry, Twin
+from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.witness import byte_text, element_text, thread_text, threads_witness
+from layoutsmt.expr import tree
 from layoutsmt.expr.evaluate import count_points, tabulate
-from layoutsmt.expr.tree import (
-    Expr,
-    Int,
-    all_of,
-    any_of,
-    eq,
-    lt,
-    ne,
-    negate,
-    same,
-    substitute,
-    truth,
-    variable,
-    variables,
-)
-from layoutsmt.hardware.banks import Evidence
+from layoutsmt.expr.tree import Int, all_of, any_of, eq, lt, ne, negate, same, substitute, truth
 from layoutsmt.hardware.instructions import INSTRUCTIONS
-from layoutsmt.ir.subjects import Access, Permute
+from layoutsmt.ir.subjects import Access, AnyPermute, Permute
 from layoutsmt.layout.indexing import any_index, unflatten
 from layoutsmt.solver.decide import UndecidedError
 from layoutsmt.solver.model import Model
 
 
-def correct(inquiry: Inquiry, permute: Permute, is_dst_injective: bool) -> Finding:
-    for finding in _checks(inquiry, permute, is_dst_injective):
-        if finding and finding.is_refuted:
-            return finding
+def correct(inquiry: Inquiry, permute: Permute) -> Finding:
+    faults = (x for x in _checks(inquiry, permute) if x and x.is_refuted)
     order = "with a barrier between loads and stores" if permute.barrier else "with no barrier"
-    return inquiry.proved(
+    return next(faults, None) or inquiry.proved(f"{outcome_text(permute)} and {order}")
+
+
+def outcome_text(permute: AnyPermute) -> str:
+    return (
         f"every element of {permute.dst.name} ends up with its value from {permute.src.name}, "
-        f"{'in place' if permute.in_place else 'in separate storage'} and {order}"
+        f"{'in place' if permute.in_place else 'in separate storage'}"
     )
 
 
-def no_overflow(inquiry: Inquiry, permute: Permute, index_types: Sequence[str]) -> Finding:
-    """One schedule computes both sides' coordinates, so it must fit the types of both."""
-    load = _sides(permute)[0]
-    both = replace(load, at=permute.at + permute.store_at, steps=permute.steps)
-    for index_type in index_types:
+def index_types(permute: Permute) -> list[str]:
+    """Lists the types of both sides, since one schedule computes the coordinates of both."""
+    return sorted({x.index_type for x in (permute.src, permute.dst) if x.index_type})
+
+
+def no_overflow(inquiry: Inquiry, permute: Permute) -> Finding:
+    both = replace(_sides(permute)[0], at=permute.at + permute.store_at, steps=permute.steps)
+    for index_type in index_types(permute):
         if (finding := coordinates_fit(inquiry, both, index_type)).is_refuted:
             break
     return finding
 
 
 def conflict_free(inquiry: Inquiry, permute: Permute) -> Finding:
-    """For a permute that is correct, and has a side in shared memory."""
-    sides = [side for side in instructions(permute) if side.buffer.scope == "shared"]
-    findings = [max_ways(inquiry, side) for side in sides]
-    worst = max(findings, key=lambda f: (f.is_refuted, f.figures.ways if f.figures else 0))
-    figures = [finding.figures for finding in findings if finding.figures]
-    is_exact = len(figures) == len(findings)
-    weakest = max(findings, key=lambda finding: get_args(Evidence).index(finding.evidence))
+    """Joins the findings on the loads and on the stores, where those are in shared memory."""
+    findings = [max_ways(inquiry, x) for x in instructions(permute) if x.buffer.scope == "shared"]
+    worst = max(findings, key=lambda x: (x.is_refuted, x.ways or 0))
+    if len(costs := [x.cost for x in findings if x.cost]) == len(findings):
+        worst = with_cost(worst, worst_of(costs))
+    furthest = max(findings, key=lambda x: (x.excess or 0) / (x.full_ideal or 1))
     # An inquiry gathers its queries, so the last proof has those of both sides.
     obligations = (findings[-1] if worst.is_proved else worst).obligations
     return replace(
         worst,
         obligations=obligations if inquiry.method == "smt" else (),
         method=inquiry.method,
-        figures=worst_of(figures[0], figures[-1]) if is_exact else worst.figures,
-        excess=max((x.excess for x in findings if x.excess), key=lambda x: x.share, default=None),
-        evidence=weakest.evidence,
+        excess=furthest.excess,
+        full_ideal=furthest.full_ideal,
+        evidence=weakest(x.evidence for x in findings),
     )
 
 
-def _checks(inquiry: Inquiry, permute: Permute, is_dst_injective: bool) -> Iterator[Finding | None]:
-    """In an order in which each check may rely on those before it."""
+def _checks(inquiry: Inquiry, permute: Permute) -> Iterator[Finding | None]:
+    """Runs the checks in an order in which each may rely on those before it."""
     load, store = _sides(permute)
     for side in (load, store):
         yield in_bounds(inquiry, side)
         yield _broken_vector(inquiry, side)
         yield aligned(inquiry, _vectors(side))
-    if not is_dst_injective:
+    if "injective" not in inquiry.premises:
         yield _shared_destination(inquiry, permute)
     yield _wrong_store(inquiry, permute)
     if permute.in_place and not permute.barrier:
         yield _overwritten_load(inquiry, permute)
-    yield _unwritten(inquiry, store, is_dst_injective)
+    yield _unwritten(inquiry, store)
 
 
 def instructions(permute: Permute) -> tuple[Access, Access]:
-    """Its loads and its stores, each as an access with one step for each vector."""
+    """Returns the loads and the stores, each as an access with one step for each vector."""
     load, store = _sides(permute)
     return _vectors(load), _vectors(store)
 
 
-def _sides(permute: Permute) -> tuple[Access, Access]:
-    """The loads and the stores, with one `at` for each element of a vector."""
-    p = permute
+def _sides(p: Permute) -> tuple[Access, Access]:
+    """Returns the loads and the stores, with one step for each element of a vector."""
     return (
         Access(p.name, p.src, INSTRUCTIONS["ld"], p.at, p.load_bytes, p.domain),
         Access(p.name, p.dst, INSTRUCTIONS["st"], p.store_at, p.store_bytes, p.domain),
@@ -123,7 +105,7 @@ def _starts_vector(side: Access) -> Int:
 
 
 def _vectors(side: Access) -> Access:
-    """The side's instructions: those of the steps that start a vector."""
+    """Keeps the steps that start a vector, each of which is one instruction."""
     when = all_of(side.domain.when, _starts_vector(side))
     return replace(side, domain=replace(side.domain, when=when))
 
@@ -132,7 +114,7 @@ def _broken_vector(inquiry: Inquiry, side: Access) -> Finding | None:
     domain, count = side.domain, side.elements_per_lane
     if count == 1:
         return None
-    place = variable("place in vector", 1, count - 1)
+    place = tree.variable("place in vector", 1, count - 1)
     loops = [loop.variable for loop in domain.loops]
     digits = unflatten(domain.step + place, [loop.extent for loop in domain.loops])
     if domain.loops[-1].extent % count == 0:
@@ -178,7 +160,7 @@ def _shared_destination(inquiry: Inquiry, permute: Permute) -> Finding | None:
 
 
 def _wrong_store(inquiry: Inquiry, permute: Permute) -> Finding | None:
-    """A store of another element's value, which its own thread does not overwrite."""
+    """Finds a store of another element's value, which its own thread does not overwrite."""
     domain, src = permute.domain, permute.src.buffer
     # Elements that share an address in the source have the same value.
     is_wrong = all_of(
@@ -189,14 +171,14 @@ def _wrong_store(inquiry: Inquiry, permute: Permute) -> Finding | None:
         return None
     target = permute.dst.buffer.bit_address(permute.store_at)
     twin = Twin(loop.variable for loop in domain.loops)
-    unknowns = variables(domain.active, is_wrong, target, domain.step, inquiry.setting.given)
+    unknowns = tree.variables(domain.active, is_wrong, target, domain.step, inquiry.setting.given)
     overwrites = all_of(
         twin(domain.active), lt(domain.step, twin(domain.step)), eq(target, twin(target))
     )
     if inquiry.find(same(unknowns, model.each(unknowns)), overwrites):
         model = _last_wrong_store(inquiry, permute, is_wrong, target)
-        if not model:
-            return None
+    if not model:
+        return None
     message = (
         f"{thread_text(domain, model)} loads element {element_text(model, permute.at)} of "
         f"{permute.src.name}, but stores it as element {element_text(model, permute.store_at)} of "
@@ -210,9 +192,8 @@ def _last_wrong_store(
     inquiry: Inquiry, permute: Permute, is_wrong: Int, target: Int
 ) -> Model | None:
     """Lists the stores, to find a wrong one that is its thread's last to that address."""
-    domain = permute.domain
-    unknowns: list[Expr] = list(domain.variables)
-    is_listable = set(variables(domain.active, is_wrong, target)) <= set(unknowns)
+    domain, unknowns = permute.domain, permute.domain.variables
+    is_listable = set(tree.variables(domain.active, is_wrong, target)) <= set(unknowns)
     if not is_listable or inquiry.setting.symbols or count_points(unknowns) > MAX_LISTED:
         raise UndecidedError("a wrong store is overwritten, and there are too many cases to list")
     inquiry.method = "exhaustive"
@@ -229,11 +210,10 @@ def _last_wrong_store(
 
 
 def _overwritten_load(inquiry: Inquiry, permute: Permute) -> Finding | None:
-    """A load that, in some order of the threads, follows a store that changes its address."""
-    domain = permute.domain
+    """Finds a load that, in some order of the threads, follows a store that changes its address."""
+    domain, step = permute.domain, permute.domain.step
     load, store = _sides(permute)
     twin = Twin(domain.variables)
-    step = domain.step
     load_time = step - step % load.elements_per_lane
     store_time = step - step % store.elements_per_lane + store.elements_per_lane - 1
     model = inquiry.find(
@@ -252,11 +232,11 @@ def _overwritten_load(inquiry: Inquiry, permute: Permute) -> Finding | None:
         f"have stored element {element_text(other, permute.store_at)}; do all loads, then a "
         "barrier, then all stores"
     )
-    witness = threads_witness(domain, model, other) | {"address": model(load.byte_address)}
+    witness = threads_witness(domain, model, other=other) | {"address": model(load.byte_address)}
     return inquiry.refuted(model, message, witness)
 
 
-def _unwritten(inquiry: Inquiry, store: Access, is_injective: bool) -> Finding | None:
+def _unwritten(inquiry: Inquiry, store: Access) -> Finding | None:
     dst = store.buffer
     copy, exists = any_index("copy", dst.copies)
     origin = (0,) * len(dst.shape)
@@ -270,7 +250,8 @@ def _unwritten(inquiry: Inquiry, store: Access, is_injective: bool) -> Finding |
         return inquiry.refuted(model, message, {"at": origin, "address": address // 8})
     # Vectors are whole and contiguous, so the steps' elements are exactly the ones written.
     elements = replace(store, bytes_per_lane=dst.dtype.bits // 8) if dst.dtype.bits >= 8 else None
-    if not (gap := uncovered(inquiry, elements or _vectors(store), is_injective)):
+    gap = uncovered(inquiry, elements or _vectors(store), "injective" in inquiry.premises)
+    if not gap:
         return None
     model, at = gap
     message = f"no thread stores element {element_text(model, at)} of {store.storage.name}"

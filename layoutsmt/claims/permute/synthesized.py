@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from layoutsmt.claims.access.bank_conflicts import figures_of
-from layoutsmt.claims.context import Excess, Finding, Inquiry, each_copy
+from layoutsmt.claims.access.bank_conflicts import figures_of, weakest, with_cost
+from layoutsmt.claims.context import Inquiry, each_copy
+from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.permute.given import outcome_text
 from layoutsmt.expr.evaluate import count_points, tabulate
 from layoutsmt.expr.tree import Expr, Int, substitute, variables
-from layoutsmt.hardware.banks import BANK_BYTES, Cost, Evidence
+from layoutsmt.hardware.banks import BANK_BYTES, Cost
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.ir.permute_schedule import IDLE, BlockFormula, Table, cost_of, instructions
-from layoutsmt.ir.subjects import SynthesizedPermute
+from layoutsmt.ir.subjects import SynthesizedPermute, UnscheduledPermute
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index, tuple_text
 from layoutsmt.solver.decide import NO_DEADLINE, Deadline, UndecidedError, find
@@ -25,12 +27,10 @@ _MAX_LISTED = 1 << 26
 _MAX_PLACEMENTS = 1 << 12
 
 
-def bit_addresses(buffer: Buffer, model: Model, copies: list[tuple[int, ...]]) -> Table:
-    """A row for each of these copies, with each element's address in row-major order."""
-    at = any_index("at", buffer.shape)[0]
-    rows = [buffer.bit_address(at, copy) for copy in copies]
-    values = {x: model(x) for x in variables(*rows) if x not in at}
-    return np.array(tabulate([substitute(x, values) for x in rows], at), np.int64)
+def unscheduled(inquiry: Inquiry, permute: UnscheduledPermute) -> Finding:
+    """Gives up: `synth.permute` leaves a permute with no schedule only if it ran out of time."""
+    message = "the time limit was reached before a schedule was found"
+    return Finding(inquiry.claim, "unknown", "exhaustive", message)
 
 
 def correct(inquiry: Inquiry, permute: SynthesizedPermute) -> Finding:
@@ -40,23 +40,21 @@ def correct(inquiry: Inquiry, permute: SynthesizedPermute) -> Finding:
             cause, element = fault
             at = tuple(map(int, np.unravel_index(element, model.each(permute.src.buffer.shape))))
             return inquiry.refuted(model, f"element {tuple_text(at)} {cause}", {"at": at})
-    plan, listing = permute.plan, _listing(permute)
-    form = "formula" if isinstance(plan.blocks, BlockFormula) else "table"
+    schedule, listing = permute.schedule, _listing(permute)
+    form = "formula" if isinstance(schedule.blocks, BlockFormula) else "table"
+    loads, stores = schedule.rounds * len(schedule.loads), len(listing["store_copies"])
     finding = inquiry.proved(
-        f"found a {form} by which each of "
-        f"{plan.threads} threads makes {counted(plan.rounds * len(plan.loads), 'load')} of "
-        f"{counted(permute.load_bytes, 'byte')} and "
-        f"{counted(len(listing['store_copies']), 'store')} of "
-        f"{permute.store_bytes}; every element of {permute.dst.name} ends up with its value from "
-        f"{permute.src.name}, {'in place' if permute.in_place else 'in separate storage'}"
+        f"found a {form} by which each of {schedule.threads} threads makes "
+        f"{counted(loads, 'load')} of {counted(permute.load_bytes, 'byte')} and "
+        f"{counted(stores, 'store')} of {permute.store_bytes}; {outcome_text(permute)}"
     )
     return replace(finding, schedule=listing)
 
 
 def _listing(permute: SynthesizedPermute) -> dict[str, Any]:
-    """The schedule as the JSON report gives it. Each store is repeated for each replica."""
-    plan, firsts, copies = permute.plan, permute.plan.firsts(), len(each_copy(permute.dst.buffer))
-    loads, stores = instructions(firsts, plan.loads), instructions(firsts, plan.stores)
+    """Returns the schedule as the JSON report gives it, with a store for each replica."""
+    schedule, copies = permute.schedule, len(each_copy(permute.dst.buffer))
+    loads, stores = (instructions(schedule.firsts(), x) for x in (schedule.loads, schedule.stores))
 
     def by_thread(elements: Table) -> list[list[int | None]]:
         return [[None if x == IDLE else x for x in row] for row in elements.T.tolist()]
@@ -71,15 +69,15 @@ def _listing(permute: SynthesizedPermute) -> dict[str, Any]:
 
 
 def _fault(permute: SynthesizedPermute, src: Table, dst: Table) -> tuple[str, int] | None:
-    """All loads come first, so it is enough that each store has the right value and place."""
-    plan, bits = permute.plan, permute.src.buffer.dtype.bits
-    firsts = plan.firsts()
+    """Returns a fault and its element. All loads come first, so no store can spoil one."""
+    schedule, bits = permute.schedule, permute.src.buffer.dtype.bits
+    firsts = schedule.firsts()
     firsts = firsts[firsts != IDLE][:, None]
-    loaded = {element for vector in plan.loads for element in vector}
-    stored = np.array([element for vector in plan.stores for element in vector])
+    loaded = {element for vector in schedule.loads for element in vector}
+    stored = np.array([element for vector in schedule.stores for element in vector])
     if firsts.min() < 0 or firsts.max() + max(loaded) >= len(src) or not loaded >= set(stored):
         return "starts a schedule that leaves the shape, or stores what it has not loaded", 0
-    for vectors, addresses in ((plan.loads, src[None, :]), (plan.stores, dst)):
+    for vectors, addresses in ((schedule.loads, src[None, :]), (schedule.stores, dst)):
         found = addresses[:, firsts[:, :, None] + np.array(vectors)]
         steps = bits * np.arange(found.shape[-1])
         wanted = found[..., :1] - found[..., :1] % (bits * len(steps)) + steps
@@ -98,12 +96,12 @@ def _fault(permute: SynthesizedPermute, src: Table, dst: Table) -> tuple[str, in
 
 def conflict_free(inquiry: Inquiry, permute: SynthesizedPermute) -> Finding:
     inquiry.method = "exhaustive"
-    arch, firsts, plan = inquiry.setting.arch, permute.plan.firsts(), permute.plan
+    arch, firsts, schedule = inquiry.setting.arch, permute.schedule.firsts(), permute.schedule
     sides = [
         (INSTRUCTIONS[op], width, vectors)
         for op, width, vectors, storage in (
-            ("ld", permute.load_bytes, plan.loads, permute.src),
-            ("st", permute.store_bytes, plan.stores, permute.dst),
+            ("ld", permute.load_bytes, schedule.loads, permute.src),
+            ("st", permute.store_bytes, schedule.stores, permute.dst),
         )
         if storage.buffer.scope == "shared"
     ]
@@ -112,35 +110,34 @@ def conflict_free(inquiry: Inquiry, permute: SynthesizedPermute) -> Finding:
         costs, least = [], 0
         for op, width, vectors in sides:
             addresses = dst if op.writes_shared else src
-            costs.append(
-                cost_of(instructions(firsts, vectors), addresses, op.bank_rule(arch, width))
-            )
+            rule = op.bank_rule(arch, width)
+            costs.append(cost_of(instructions(firsts, vectors), addresses, rule))
             # Each wavefront serves at most one word of each bank.
             least += int(np.bincount(np.unique(addresses // (8 * BANK_BYTES)) % arch.banks).max())
         outcomes.append((model, Cost(*map(np.concatenate, zip(*costs, strict=True))), least))
     model, cost, least = max(outcomes, key=lambda x: (x[1].ways.max(), x[1].wavefronts.sum()))
-    total, figures = int(cost.wavefronts.sum()), figures_of(cost)
+    total, worst = int(cost.wavefronts.sum()), figures_of(cost)
     rank = (
         "which is the least possible" if total == least else f"and no schedule takes under {least}"
     )
     sums = f"{total} wavefronts in all, {rank}"
-    if figures.ways == 1:
+    if worst.ways == 1:
         finding = inquiry.proved(f"every phase takes one wavefront: {sums}")
     else:
-        message = f"the best schedule found has phases of {figures.ways} wavefronts: {sums}"
+        message = f"the best schedule found has phases of {worst.ways} wavefronts: {sums}"
         finding = inquiry.refuted(model, message, {"wavefronts": total, "lower_bound": least})
-    evidence = max(
-        (op.evidence(arch, width) for op, width, _ in sides), key=get_args(Evidence).index
+    return replace(
+        with_cost(finding, worst),
+        excess=max(int((each.wavefronts - each.ideal).max()) for _, each, _ in outcomes),
+        full_ideal=int(cost.ideal.max()),
+        evidence=weakest(op.evidence(arch, width) for op, width, _ in sides),
     )
-    extra = max(int((each.wavefronts - each.ideal).max()) for _, each, _ in outcomes)
-    excess = Excess(extra, int(cost.ideal.max()))
-    return replace(finding, figures=figures, excess=excess, evidence=evidence)
 
 
 def _placements(
     inquiry: Inquiry, permute: SynthesizedPermute
 ) -> Iterator[tuple[Model, Table, Table]]:
-    """The addresses of both buffers, for every value of the symbols and every unknown base."""
+    """Yields both buffers' addresses, for every value of the symbols and every unknown base."""
     src, dst, given = permute.src.buffer, permute.dst.buffer, inquiry.setting.given
     at, copies = any_index("at", src.shape)[0], each_copy(dst)
     used = variables(src.bit_address(at), *(dst.bit_address(at, copy) for copy in copies))
@@ -149,10 +146,18 @@ def _placements(
         yield model, bit_addresses(src, model, [()]), bit_addresses(dst, model, copies)
 
 
+def bit_addresses(buffer: Buffer, model: Model, copies: list[tuple[int, ...]]) -> Table:
+    """Returns a row for each of these copies, with each element's address in row-major order."""
+    at = any_index("at", buffer.shape)[0]
+    rows = [buffer.bit_address(at, copy) for copy in copies]
+    values = {x: model(x) for x in variables(*rows) if x not in at}
+    return np.array(tabulate([substitute(x, values) for x in rows], at), np.int64)
+
+
 def each_model(
     free: Sequence[Expr], given: Int, elements: float, deadline: Deadline = NO_DEADLINE
 ) -> Iterator[Model]:
-    """One for all values of `free` that are allowed, unless `elements` for each are too many."""
+    """Yields a model for each allowed value of `free`, unless `elements` for each are too many."""
     count = count_points(free)
     if count > _MAX_PLACEMENTS or count * elements > _MAX_LISTED:
         raise UndecidedError("the symbols and bases have too many values to check each one")
