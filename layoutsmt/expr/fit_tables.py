@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -128,10 +128,8 @@ def _xor_masks(rows: Array, values: Array) -> tuple[Array, int]:
 
 
 def _as_sum(weights: Array, digits: Sequence[Int]) -> Int:
-    total: Int = int(weights[0])
-    for own, x in _by_digit(weights, digits):
-        total += sum(value for _, value in gf2.bit_fields(x, set(enumerate(own))))
-    return total
+    fields = (gf2.bit_fields(x, set(enumerate(own))) for own, x in _by_digit(weights, digits))
+    return sum((value for _, value in chain(*fields)), int(weights[0]))
 
 
 def _as_xor(masks: Array, digits: Sequence[Int]) -> Int:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import count
+from operator import xor
 
 from layoutsmt.expr.tree import Int
 
@@ -16,18 +18,15 @@ def units(bits: int) -> tuple[int, ...]:
 
 def combine(columns: Sequence[int], choice: int) -> int:
     """Multiplies a matrix by a vector: XORs the columns whose bits are set in `choice`."""
-    total = 0
-    for bit, column in enumerate(columns):
-        total ^= column * (choice >> bit & 1)
-    return total
+    return reduce(xor, (column * (choice >> bit & 1) for bit, column in enumerate(columns)), 0)
 
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """A column space, in echelon form. A *choice* is a set of columns, as `combine` takes it.
+    """A column space, in echelon form. A *choice* is a bit mask of columns, as `combine` takes.
 
-    Each pivot is a vector with a highest bit of its own, and the choice that gives it. `kernel` is
-    a basis of the choices that give zero: one for each column that depends on earlier ones.
+    Each pivot pairs a vector, whose leading bit no other has, with the choice that gives it.
+    `kernel` is a basis of the null space: one choice for each column that depends on earlier ones.
     """
 
     pivots: tuple[tuple[int, int], ...]
@@ -45,10 +44,6 @@ class Span:
                 kernel.append(choice ^ 1 << position)
         return Span(tuple(pivots), tuple(kernel))
 
-    @property
-    def rank(self) -> int:
-        return len(self.pivots)
-
     def solve(self, target: int) -> int | None:
         """Returns a choice of the earliest independent columns that gives `target`, if any."""
         rest, choice = _reduced(self.pivots, target)
@@ -59,7 +54,7 @@ class Span:
 
 
 def rank(columns: Iterable[int]) -> int:
-    return Span.of(columns).rank
+    return len(Span.of(columns).pivots)
 
 
 def inverse(columns: Iterable[int], bits: int) -> tuple[int, ...] | None:
@@ -93,10 +88,7 @@ def xor_sum(indices: Iterable[tuple[Sequence[int], Int]]) -> Int:
                 layers.append((mask, value))
             else:
                 layers[free] = layers[free][0] | mask, layers[free][1] + value
-    total: Int = 0
-    for _, value in layers:
-        total ^= value
-    return total
+    return reduce(xor, (value for _, value in layers), 0)
 
 
 def bit_fields(x: Int, weights: Collection[tuple[int, int]]) -> Iterator[tuple[int, Int]]:

@@ -1,27 +1,17 @@
-"""Polynomial algebra on symbolic extents and strides. sympy is imported only when there is a
-symbol.
+"""Polynomial algebra on symbolic extents and strides. sympy is imported only for a symbol.
 
 Any operation but a sum or a product counts as an opaque atom, and so does a product that is too
 large to expand. So an answer holds for every value of the symbols, while a "no" means only "not as
 polynomials".
 """
 
+from collections.abc import Iterable
 from math import inf
 from typing import Any
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.expr.tree import (
-    Expr,
-    Int,
-    Op,
-    multiply,
-    nodes,
-    product,
-    sympy_symbol,
-    terms,
-    variable,
-    weighted_sum,
-)
+from layoutsmt.expr import tree
+from layoutsmt.expr.tree import Expr, Int, Op, multiply, nodes, product, terms, weighted_sum
 from layoutsmt.text import quote
 
 _MAX_POWER = 64
@@ -51,10 +41,15 @@ def exact_quotient(a: Int, divisor: Int) -> Int | None:
     return _rebuilt(quotient.expand(), atoms) if quotient.as_numer_denom()[1] == 1 else None
 
 
+def count_divisors(x: Int, candidates: Iterable[Int]) -> int:
+    """Counts the candidates that divide `x`. This ranks symbolic strides, which have no order."""
+    return sum(exact_quotient(x, candidate) is not None for candidate in candidates)
+
+
 def from_sympy(polynomial: Any) -> Int:
     """Converts a user's sympy polynomial. Each symbol gets the range that its assumptions give."""
     atoms = {
-        x: variable(x.name, 1 if x.is_positive else 0 if x.is_nonnegative else -inf)
+        x: tree.variable(x.name, 1 if x.is_positive else 0 if x.is_nonnegative else -inf)
         for x in polynomial.free_symbols
     }
     return _rebuilt(polynomial, atoms)
@@ -64,19 +59,15 @@ def _to_sympy(root: Int, atoms: dict[Any, Expr]) -> Any:
     """Converts to a sympy polynomial, and records in `atoms` what each symbol stands for."""
     import sympy
 
-    done: dict[Int, Any] = {}
-
-    def converted(x: Int) -> Any:
-        return done[x] if isinstance(x, Expr) else sympy.Integer(x)
-
-    for x, is_open in _polynomial_nodes(root).items():
-        if is_open and x.op is Op.SUM:
-            done[x] = sympy.Add(*(converted(term) * weight for term, weight in terms(x)))
-        elif is_open:
-            done[x] = sympy.Mul(*map(converted, x.args))
+    done: dict[Int, Any] = {1: sympy.Integer(1)}
+    for x, is_expanded in _polynomial_nodes(root).items():
+        if not is_expanded:
+            done[x] = tree.sympy_symbol(x, atoms)
+        elif x.op is Op.SUM:
+            done[x] = sympy.Add(*(done[term] * weight for term, weight in terms(x)))
         else:
-            done[x] = sympy_symbol(x, atoms)
-    return converted(root)
+            done[x] = sympy.Mul(*(done[factor] for factor in x.args))
+    return done[root] if isinstance(root, Expr) else sympy.Integer(root)
 
 
 def _polynomial_nodes(root: Int) -> dict[Expr, bool]:

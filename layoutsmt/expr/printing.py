@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from layoutsmt.errors import InternalError
 from layoutsmt.expr import tree
-from layoutsmt.expr.tree import Expr, Int, Op, Precedence, Printed, bounds, infix
+from layoutsmt.expr.precedence import Precedence, Printed, infix
+from layoutsmt.expr.tree import Expr, Int, Op, bounds
 
 
 def to_python(x: Int) -> str:

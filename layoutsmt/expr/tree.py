@@ -21,14 +21,15 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from enum import Enum, IntEnum, auto
-from math import gcd, inf
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from enum import Enum, auto
+from math import gcd, inf, prod
+from typing import Any, NoReturn, TypeAlias
 from weakref import WeakValueDictionary
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr import interval
 from layoutsmt.expr.interval import Bound, Interval, hull
+from layoutsmt.expr.precedence import Precedence, Printed, infix, linear_sum
 from layoutsmt.text import quote
 
 MAX_SHIFT = 128
@@ -40,29 +41,28 @@ _BIT = Interval(0, 1)
 
 
 class Op(Enum):
+    """An operation. Where Python has an infix operator for it, that is its value."""
+
     VARIABLE = auto()
     SUM = auto()
-    MUL = auto()
-    FLOORDIV = auto()
-    MOD = auto()
     POW2 = auto()
-    AND = auto()
-    OR = auto()
-    XOR = auto()
     MIN = auto()
     MAX = auto()
     SELECT = auto()
-    LT = auto()
-    EQ = auto()
     NOT = auto()
-    ALL = auto()
-    ANY = auto()
+    MUL = "*"
+    FLOORDIV = "//"
+    MOD = "%"
+    AND = "&"
+    OR = "|"
+    XOR = "^"
+    LT = "<"
+    EQ = "=="
+    ALL = "and"
+    ANY = "or"
 
 
 CONDITIONS = frozenset({Op.LT, Op.EQ, Op.NOT, Op.ALL, Op.ANY})
-_SIGNS = {Op.MUL: "*", Op.FLOORDIV: "//", Op.MOD: "%", Op.AND: "&", Op.OR: "|", Op.XOR: "^"}
-_SIGNS |= {Op.LT: "<", Op.EQ: "==", Op.ALL: "and", Op.ANY: "or"}
-
 
 _Operator = Callable[["Expr", "Int"], "Int"]
 
@@ -231,10 +231,7 @@ def multiply(a: Int, b: Int) -> Int:
 
 
 def product(factors: Iterable[Int]) -> Int:
-    result: Int = 1
-    for factor in factors:
-        result = multiply(result, factor)
-    return result
+    return prod(factors)
 
 
 def floordiv(a: Int, divisor: Int) -> Int:
@@ -287,7 +284,7 @@ def _split(a: Int, divisor: int) -> tuple[Int, Int]:
 
 
 def _without_low_digits(x: Expr, divisor: int) -> tuple[int, Int] | None:
-    """Returns (f, x // f) for a factor f of the divisor that the small terms of x never reach."""
+    """Returns (f, x // f) for a factor f of the divisor, if x // f only drops terms below f."""
     for factor in sorted({gcd(divisor, weight) for _, weight in terms(x)[:-1]} - {1}, reverse=True):
         high, low = _split(x, factor)
         if isinstance(low, int) or _is_below(low, factor):
@@ -480,10 +477,8 @@ def substitute(root: Int, replacements: Mapping[Expr, Int]) -> Int:
     """Replaces nodes, all at once. With a number for every variable, the result is a number."""
     new: dict[Int, Int] = {}
     for x in nodes(root):
-        if x in replacements:
-            new[x] = replacements[x]
-        else:
-            new[x] = rebuild(x, [new.get(arg, arg) for arg in x.args])
+        args = [new.get(arg, arg) for arg in x.args]
+        new[x] = replacements[x] if x in replacements else rebuild(x, args)
     return new.get(root, root)
 
 
@@ -496,25 +491,6 @@ def sympy_symbol(x: Expr, symbols: dict[Any, Expr]) -> Any:
     if symbols.setdefault(symbol, x) is not x:
         raise LayoutError(f"two symbols are named {quote(repr(x))}; rename one")
     return symbol
-
-
-class Precedence(IntEnum):
-    """Python and C agree on these levels. A looser operator gets parentheses as an operand."""
-
-    LOOSE = 0
-    SUM = 1
-    PRODUCT = 2
-    ATOM = 3
-
-
-class Printed(NamedTuple):
-    """The text of a subexpression, and the precedence of its outermost operator."""
-
-    text: str
-    precedence: Precedence = Precedence.LOOSE
-
-    def at(self, needed: Precedence) -> str:
-        return self.text if self.precedence >= needed else f"({self.text})"
 
 
 def source_code(root: Int, print_operation: Callable[[Expr, Sequence[Printed]], Printed]) -> str:
@@ -556,7 +532,7 @@ def python_operation(x: Expr, args: Sequence[Printed]) -> Printed:
         case Op.VARIABLE:
             return Printed(x.name, Precedence.ATOM)
         case Op.SUM:
-            return _sum_code(args, x.weights)
+            return linear_sum(args, x.weights)
         case Op.POW2:
             return Printed(f"1 << {args[0].at(Precedence.ATOM)}")
         case Op.MIN | Op.MAX:
@@ -565,29 +541,4 @@ def python_operation(x: Expr, args: Sequence[Printed]) -> Printed:
             return Printed("{1} if {0} else {2}".format(*(arg.at(Precedence.SUM) for arg in args)))
         case Op.NOT:
             return Printed(f"not {args[0].at(Precedence.ATOM)}")
-    return infix(_SIGNS[x.op], args)
-
-
-def infix(sign: str, args: Sequence[Printed]) -> Printed:
-    if sign in ("*", "//", "/", "%"):
-        left, right = args[0].at(Precedence.PRODUCT), args[1].at(Precedence.ATOM)
-        return Printed(f"{left} {sign} {right}", Precedence.PRODUCT)
-    needed = Precedence.SUM if sign in ("<", "==") else Precedence.ATOM
-    return Printed(f" {sign} ".join(arg.at(needed) for arg in args))
-
-
-def _sum_code(args: Sequence[Printed], weights: Sequence[int]) -> Printed:
-    parts = [
-        (w, arg.at(Precedence.PRODUCT) if abs(w) == 1 else f"{abs(w)} * {arg.at(Precedence.ATOM)}")
-        for arg, w in zip(args[:-1], weights, strict=False)
-    ]
-    if constant := weights[-1]:
-        parts.append((constant, str(abs(constant))))
-    # Positive terms go first, so that the text stays above zero for as long as it can.
-    parts.sort(key=lambda part: part[0] < 0)
-    text = " ".join(f"{'-' if weight < 0 else '+'} {part}" for weight, part in parts)
-    if text.startswith("-"):
-        return Printed(f"0 {text}", Precedence.SUM)
-    return Printed(
-        text.removeprefix("+ "), Precedence.SUM if len(parts) > 1 else Precedence.PRODUCT
-    )
+    return infix(x.op.value, args)

@@ -31,7 +31,7 @@ class Intermediate(NamedTuple):
 
 
 class Arithmetic(NamedTuple):
-    """The `steps` that are computed for each of the `coordinates` inside `shape`.
+    """The intermediate values of an address computation, as functions of `coordinates` in `shape`.
 
     Like a layout, it serves any shape with as many elements. A view or a composition keeps it
     beside its layout, which may have been fitted to strides.
@@ -59,7 +59,7 @@ class Arithmetic(NamedTuple):
         return Arithmetic.of(view.shape, at, self.steps_at(view.source(at), shape))
 
     def cast(self, shape: Shape, bits: int, new_shape: Shape, new_bits: int) -> Arithmetic:
-        """Gives each element of another width the steps of the old elements that it overlaps."""
+        """Changes the dtype: a new element has the steps of each old one that it overlaps."""
         at = any_index("at", new_shape)[0]
         first = at[-1] * new_bits // bits
         parts = ([*at[:-1], first + part] for part in range(max(new_bits // bits, 1)))

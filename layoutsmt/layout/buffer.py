@@ -10,46 +10,20 @@ TileLayout(S[(4, 2):(1, 8)] + 12)
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, cast, get_args
 
 from layoutsmt.errors import InexactError, LayoutError, unknown_name
-from layoutsmt.expr.tree import (
-    Expr,
-    Int,
-    all_of,
-    any_of,
-    bounds,
-    eq,
-    floordiv,
-    index,
-    inside,
-    le,
-    lt,
-    maximum,
-    minimum,
-    ne,
-    negate,
-    product,
-    substitute,
-    variable,
-    variables,
-)
+from layoutsmt.expr import tree
+from layoutsmt.expr.tree import Expr, Int, all_of, any_of, eq, le, lt, negate, product, substitute
 from layoutsmt.layout import dtype as dtypes
-from layoutsmt.layout import views
+from layoutsmt.layout import indexing, views
 from layoutsmt.layout.arithmetic import Arithmetic
 from layoutsmt.layout.axis import MEMORY, Axis, Point, row_axis
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.function import FunctionLayout, Layout, Placement, arithmetic_of
-from layoutsmt.layout.indexing import (
-    Shape,
-    any_index,
-    constant,
-    integer,
-    integers,
-    reindex,
-    tuple_text,
-)
+from layoutsmt.layout.indexing import Shape, any_index, constant, index_inside, integer, integers
 from layoutsmt.layout.solver_checks import example, refuse_if
 from layoutsmt.layout.tirx.iters import Parts, S, dense_order
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout, bare, is_bare
@@ -139,7 +113,7 @@ class Buffer:
 
     @property
     def copies(self) -> Shape:
-        """Returns the extents of the digits that number an element's replicas."""
+        """Returns the extents of the replica iters. Each index in them is one replica."""
         layout = self.unswizzled
         digits = layout.replica if isinstance(layout, TileLayout) else layout.copies
         return tuple(digit.extent for digit in digits)
@@ -193,9 +167,7 @@ class Buffer:
         return self._bits_from_base(indices) // 8
 
     def _bits_from_base(self, indices: Sequence[Int]) -> Int:
-        at = integers(indices, "the indices")
-        if len(at) != len(self.shape) or inside(at, self.shape) == 0:
-            raise LayoutError(f"{tuple_text(at)} is not inside the shape {tuple_text(self.shape)}")
+        at = index_inside(indices, self.shape)
         self._require_linear_memory()
         if self.align:
             period_bytes = self.address_period_bits // 8
@@ -279,13 +251,13 @@ class Buffer:
         wanted = integers(views.listed(shape), "the shape")
         layout = _layout(layout, wanted if wanted and -1 not in wanted else self.shape)
         whole = replace(self, shape=(layout.size(),), layout=layout, inherited=None)
-        if (period_bits := self.address_period_bits) and whole.swizzle != self.swizzle:
-            # Elsewhere in the swizzle's period, the buffer's bytes are not those of its span.
-            starts = 8 * self.base + self.elem_offset * self.dtype.bits, 8 * (self.align or 0)
-            cause = f"the buffer's swizzle of bytes must start at a multiple of {period_bits // 8}"
-            refuse_if(any_of(*(x % period_bits for x in starts)), cause, self.given)
         if whole.swizzle != self.swizzle:
             whole = replace(whole, swizzles_address=False)
+            if period := self.address_period_bits:
+                # Elsewhere in the swizzle's period, the buffer's bytes are not those of its span.
+                starts = 8 * self.base + self.elem_offset * self.dtype.bits, 8 * (self.align or 0)
+                cause = f"the buffer's swizzle of bytes must start at a multiple of {period // 8}"
+                refuse_if(any_of(*(x % period for x in starts)), cause, self.given)
         if isinstance(layout, FunctionLayout):
             whole = replace(whole, shape=layout.shape)
         whole._require_linear_memory()
@@ -298,7 +270,8 @@ class Buffer:
         base = self.base
         if self.address_period_bits and self.align:
             period_bytes = self.address_period_bits // 8
-            base += self.align * index(f"base / {self.align}", max(period_bytes // self.align, 1))
+            phases = max(period_bytes // self.align, 1)
+            base += self.align * tree.index(f"base / {self.align}", phases)
         parent, view = replace(self, base=base), replace(view, base=base)
         element = any_element(view)
         offset = view.elements_from_base(element.unswizzled.get(MEMORY, 0))
@@ -328,7 +301,7 @@ class Buffer:
             count = new.bits // old.bits
             multiples = {"the last extent": self.shape[-1], "elem_offset": self.elem_offset}
             for what, value in multiples.items():
-                refuse_if(ne(value % count, 0), f"{what} must be a multiple of {count}", self.given)
+                refuse_if(value % count, f"{what} must be a multiple of {count}", self.given)
             if self.address_period_bits:
                 # Otherwise the swizzle could move the halves of an element apart.
                 cause = f"the base must be a multiple of {new.bits // 8} bytes"
@@ -346,11 +319,9 @@ class Buffer:
 def _widened(layout: Layout, placement: Placement, count: int) -> tuple[Placement, Layout]:
     """Widens by `pack`, which needs no solver, unless a lambda or an assumption is in the way."""
     if not isinstance(layout, FunctionLayout):
-        try:
+        with suppress(InexactError):
             shape = (*placement.shape[:-1], placement.shape[-1] // count)
             return replace(placement, shape=shape), layout.pack(count)
-        except InexactError:
-            pass
     wide = placement.widened(count)
     return wide, wide.layout()
 
@@ -361,9 +332,7 @@ def _layout(layout: _LayoutLike, shape: Shape) -> Layout:
             return TileLayout(S[shape])
         case Parts():
             return TileLayout(layout)
-        case SwizzleLayout():
-            return bare(layout, product(shape))
-        case ComposeLayout() if is_bare(layout):
+        case SwizzleLayout() | ComposeLayout() if is_bare(layout):
             return bare(layout.swizzle, product(shape))
         case TileLayout() | ComposeLayout() | FunctionLayout():
             return layout
@@ -372,10 +341,9 @@ def _layout(layout: _LayoutLike, shape: Shape) -> Layout:
 
 def _scope(name: str | None, layout: Layout) -> Scope:
     if name is None:
-        axes = layout.axes
-        if any(axis.is_thread() for axis in axes):
+        if any(axis.is_thread() for axis in layout.axes):
             return "register"
-        return "tmem" if any(axis.name in ("TLane", "TCol") for axis in axes) else "shared"
+        return "tmem" if any(axis.name in ("TLane", "TCol") for axis in layout.axes) else "shared"
     word = str(name).strip().lower()
     if (word := SCOPE_ALIASES.get(word, word)) not in get_args(Scope):
         raise unknown_name("scope", word, get_args(Scope))
@@ -383,7 +351,7 @@ def _scope(name: str | None, layout: Layout) -> Scope:
 
 
 class Element(NamedTuple):
-    """Any replica of any element. The unknowns are a tile's digits, so no formula has to divide."""
+    """An unknown element and replica. Its variables are a tile's digits, to avoid divisions."""
 
     digits: tuple[Expr, ...]
     copy: tuple[Expr, ...]
@@ -402,21 +370,16 @@ def any_element(buffer: Buffer, prefix: str = "") -> Element:
     copy, has_copy = any_index(f"{prefix}copy", buffer.copies)
     if isinstance(layout, FunctionLayout):
         at, has_at = any_index(f"{prefix}at", buffer.shape)
-        own = reindex(at, buffer.shape, layout.shape)
+        own = indexing.reindex(at, buffer.shape, layout.shape)
         return Element(at, copy, all_of(has_at, has_copy), at, layout.point(own, copy))
     digits, has_digits = any_index(f"{prefix}digit", layout.extents)
-    coordinates = reindex(digits, layout.extents, buffer.shape)
+    coordinates = indexing.reindex(digits, layout.extents, buffer.shape)
     exists = all_of(has_digits, has_copy)
     return Element(digits, copy, exists, coordinates, layout.point(digits, copy))
 
 
 def beyond_elements(
-    find: Find,
-    buffer: Buffer,
-    sign: int,
-    offset: Int,
-    active: Int,
-    order: Sequence[Expr] = (),
+    find: Find, buffer: Buffer, sign: int, offset: Int, active: Int, order: Sequence[Expr] = ()
 ) -> Model | None:
     """Finds where an offset from the base is below every element (`sign` 1), or above all (-1).
 
@@ -435,11 +398,10 @@ def beyond_elements(
     element = any_element(buffer, "outermost ")
     place = sign * buffer.elements_from_base(element.unswizzled.get(MEMORY, 0))
     is_as_far = all_of(element.exists, le(place, sign * offset))
-    others = [x for x in variables(element.exists, place, offset) if x not in element.variables]
-    tried = [
-        *_candidate_ends(buffer, element, Model({}), Model({})),
-        *_occupant(buffer, element, offset),
-    ]
+    unknowns = tree.variables(element.exists, place, offset)
+    others = [x for x in unknowns if x not in element.variables]
+    tried = [*_candidate_ends(buffer, element, Model({}), Model({}))]
+    tried += _occupant(buffer, element, offset)
     for _ in range(_MAX_ROUNDS):
         is_beyond = (negate(substitute(is_as_far, digits)) for digits in tried)
         if not (model := find(all_of(active, *is_beyond), order)):
@@ -465,7 +427,7 @@ def require_exact_span(buffer: Buffer) -> None:
 def _candidate_ends(
     buffer: Buffer, element: Element, found: Model, symbols: Model
 ) -> Iterator[dict[Expr, Int]]:
-    """Yields the digits that were found, and the same counted from the nearer end of each extent.
+    """Yields a model's digits, as numbers and then relative to the nearer end of each extent.
 
     The last row stays the outermost as a symbolic extent grows, though its number does not.
     """
@@ -475,7 +437,7 @@ def _candidate_ends(
     digits: dict[Expr, Int] = {}
     for x, extent in zip(element.variables, extents, strict=True):
         after = max(symbols(extent) - 1 - found(x), 0)
-        digits[x] = maximum(extent - 1 - after, 0) if after <= found(x) else found(x)
+        digits[x] = tree.maximum(extent - 1 - after, 0) if after <= found(x) else found(x)
     yield digits
 
 
@@ -497,7 +459,7 @@ def _in_whole_blocks(buffer: Buffer, sign: int, offset: Int) -> Int:
 
 
 def _dense_run(parts: Parts) -> Int:
-    """Returns a number of consecutive offsets that the tile has at each of its ends."""
+    """Returns the length of a contiguous run of offsets that the tile starts and ends with."""
     return product(parts.iters[k].extent for k in dense_order(parts.iters))
 
 
@@ -514,14 +476,14 @@ def _occupant(buffer: Buffer, element: Element, offset: Int) -> Iterator[dict[Ex
     rest -= tile.offset.get(MEMORY, 0)
     pairs = zip(tile.parts.iters, element.variables, strict=True)
     digits: dict[Expr, Int] = {}
-    for it, x in sorted(pairs, key=lambda pair: -bounds(pair[0].stride).hi):
-        digits[x] = maximum(minimum(floordiv(rest, it.stride), it.extent - 1), 0)
+    for it, x in sorted(pairs, key=lambda pair: -tree.bounds(pair[0].stride).hi):
+        digits[x] = tree.maximum(tree.minimum(tree.floordiv(rest, it.stride), it.extent - 1), 0)
         rest -= digits[x] * it.stride
     yield digits
 
 
 def _least(find: Find, condition: Int, value: Int, most: int) -> Model | None:
     """Finds a model with as small a `value` as it can. The condition implies value <= `most`."""
-    floor = int(min(max(bounds(value).lo, most - _MAX_REACH), most))
-    height = variable("offset of element", floor, most + 1)
-    return find(all_of(condition, eq(height, maximum(value, floor))), [height])
+    floor = int(min(max(tree.bounds(value).lo, most - _MAX_REACH), most))
+    height = tree.variable("offset of element", floor, most + 1)
+    return find(all_of(condition, eq(height, tree.maximum(value, floor))), [height])

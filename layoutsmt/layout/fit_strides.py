@@ -6,6 +6,7 @@ candidate, which makes slices, views and compositions both exact and complete.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 from math import isqrt, prod
 
 from layoutsmt.errors import InexactError
@@ -67,28 +68,23 @@ def _early_counterexample(condition: Int, digits: Sequence[Expr]) -> Model | Non
 
 def _runs(shape: Sequence[Int]) -> Iterator[slice]:
     """Yields each symbolic dimension alone, and each run of constant dimensions together."""
-    first = 0
-    for dim, extent in enumerate([*shape, None]):
-        if not isinstance(extent, int):
-            yield from [slice(first, dim)] if first < dim else []
-            yield from [slice(dim, dim + 1)] if extent is not None else []
-            first = dim + 1
+    for is_fixed, group in groupby(range(len(shape)), lambda dim: isinstance(shape[dim], int)):
+        dims = list(group)
+        yield from [slice(dims[0], dims[-1] + 1)] if is_fixed else (slice(d, d + 1) for d in dims)
 
 
 def _probed(extents: Sequence[int], moved: Callable[[int], Point]) -> list[Iter]:
+    """Finds the iters of a flat index, where `moved(x)` is element x's offset from element 0."""
     iters: list[Iter] = []
     size, unit, divisors = prod(extents), 1, _divisors(extents)
     while unit < size:
         step = _iter(1, moved(unit))
-        candidates = (d for d in divisors if d > unit and d % unit == 0)
-        end = next(d for d in candidates if d == size or not _is_on(moved(d), d // unit, step))
+        later = (d for d in divisors if unit < d < size and d % unit == 0)
+        ends = (d for d in later if _difference(moved(d), {step.axis: d // unit * step.stride}))
+        end = next(ends, size)
         iters.insert(0, Iter(end // unit, step.stride, step.axis))
         unit = end
     return iters
-
-
-def _is_on(point: Point, count: int, step: Iter) -> bool:
-    return not _difference(point, {step.axis: count * step.stride})
 
 
 def _iter(extent: Int, step: Point) -> Iter:

@@ -15,43 +15,22 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutsmt.errors import InexactError, LayoutError
+from layoutsmt.expr import tree
 from layoutsmt.expr.evaluate import Array, all_points, count_points, evaluate, tabulate
 from layoutsmt.expr.fit_tables import table_strides
 from layoutsmt.expr.polynomial import are_equal, expanded
-from layoutsmt.expr.tree import (
-    Expr,
-    Int,
-    all_of,
-    any_of,
-    index,
-    le,
-    ne,
-    product,
-    substitute,
-    variable,
-    variables,
-)
+from layoutsmt.expr.tree import Expr, Int, all_of, any_of, ne, product, substitute, variables
+from layoutsmt.layout import indexing
 from layoutsmt.layout.arithmetic import Arithmetic, Intermediate
 from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
 from layoutsmt.layout.base import BaseLayout
 from layoutsmt.layout.fit_strides import fit
-from layoutsmt.layout.indexing import (
-    Shape,
-    any_index,
-    own_coordinates,
-    reindex,
-    tuple_text,
-)
+from layoutsmt.layout.indexing import Shape, any_index, is_empty, reindex, tuple_text
 from layoutsmt.layout.solver_checks import refuse_if
-from layoutsmt.layout.tirx.canonical import grouped, is_cuda, joined, locator, without_units
+from layoutsmt.layout.tirx import layouts
+from layoutsmt.layout.tirx.canonical import grouped, is_cuda, locator, regrouped, without_units
 from layoutsmt.layout.tirx.iters import Parts
-from layoutsmt.layout.tirx.layouts import (
-    MAX_SWIZZLE_BITS,
-    ComposeLayout,
-    SwizzleLayout,
-    TileLayout,
-    swizzled,
-)
+from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout, swizzled
 from layoutsmt.layout.views import View
 
 _MAX_SPAN_POINTS = 1 << 26
@@ -64,7 +43,7 @@ _MAX_PROOFS = 3
 
 
 class ReplicaDigit(NamedTuple):
-    """One digit of those that number an element's replicas."""
+    """A variable in [0, `extent`) that selects among an element's replicas."""
 
     digit: Expr
     extent: Int
@@ -90,14 +69,14 @@ class FunctionLayout(BaseLayout):
         return tuple(axis for axis, _ in self.location)
 
     def apply(self, *coords: Int, shape: Sequence[Int] | None = None) -> dict[str, Int]:
-        at = own_coordinates(coords, shape, self.shape)
+        at = indexing.own_coordinates(coords, shape, self.shape)
         for x, extent in zip(at, self.shape, strict=True):
             if isinstance(x, int) and isinstance(extent, int) and not 0 <= x < extent:
                 raise LayoutError(f"{at} is outside the layout's shape, {self.shape}")
         return {axis.name: x for axis, x in swizzled(self.point(at), self.swizzle).items()}
 
     def point(self, at: Sequence[Int], copy: Sequence[Int] = ()) -> Point:
-        """Returns the location before the swizzle: of the first replica, unless `copy` is given."""
+        """Returns an element's location before the swizzle. `copy` picks a replica."""
         values = dict(zip(self.coordinates, at, strict=True))
         digits = copy or [0] * len(self.copies)
         values |= {each.digit: x for each, x in zip(self.copies, digits, strict=True)}
@@ -147,7 +126,7 @@ def lambda_names(arguments: Sequence[Expr], body: Sequence[Int]) -> dict[Expr, E
         while name in taken:
             name += "_"
         taken.add(name)
-        names[x] = variable(name, *x.range)
+        names[x] = tree.variable(name, *x.range)
     return names
 
 
@@ -174,7 +153,7 @@ class Placement:
     def of(layout: Layout, shape: Shape, given: Int) -> Placement:
         """Views a layout through a shape, and raises unless the shape fits it."""
         own = layout.shape if isinstance(layout, FunctionLayout) else layout.parts.extents
-        refuse_if(any_of(*(le(x, 0) for x in (*own, *shape))), "an extent is not positive", given)
+        refuse_if(is_empty((*own, *shape)), "an extent is not positive", given)
         size = expanded(product(own))
         cause = f"the shape {tuple_text(shape)} does not fit the layout's {size} elements"
         refuse_if(ne(expanded(product(shape)), size), cause, given)
@@ -227,7 +206,7 @@ class Placement:
 
         shape = (*self.shape[:-1], self.shape[-1] // count)
         (at, has_at), (copy, has_copy) = any_index("at", shape), any_index("copy", self.copies)
-        lane = index("place in the element", count)
+        lane = tree.index("place in the element", count)
         first, other = part(at, copy), part(at, copy, lane)
         exists = all_of(self.given, has_at, has_copy)
         apart = (ne(other[axis], x + lane * (axis == MEMORY)) for axis, x in first.items())
@@ -254,10 +233,7 @@ class Placement:
             self.shape + self.copies, lambda at: self.point(at[:rank], at[rank:]), self.given
         )
         shard, replica = grouped(both, (product(self.shape), product(self.copies)))
-        parts = Parts(shard, without_units(replica), both.offset)
-        with suppress(InexactError):
-            return joined(parts, grouped(parts, self.shape))
-        return parts
+        return regrouped(Parts(shard, without_units(replica), both.offset), self.shape)
 
 
 def strided(layout: Layout, shape: Sequence[Int]) -> TileLayout | ComposeLayout:
@@ -291,7 +267,7 @@ def strided(layout: Layout, shape: Sequence[Int]) -> TileLayout | ComposeLayout:
 
 def _candidate_swizzles(offsets: Array) -> Iterator[SwizzleLayout]:
     """Yields the swizzles that make the offsets strided: the usual and the narrowest first."""
-    bits = min(int(abs(offsets).max()).bit_length(), MAX_SWIZZLE_BITS)
+    bits = min(int(abs(offsets).max()).bit_length(), layouts.MAX_SWIZZLE_BITS)
     swizzles = (
         SwizzleLayout(base, width, shift, is_inner)
         for is_inner in (True, False)

@@ -6,8 +6,9 @@ from math import inf
 from typing import Any
 
 from layoutsmt.errors import LayoutError
+from layoutsmt.expr import tree
 from layoutsmt.expr.polynomial import from_sympy
-from layoutsmt.expr.tree import Expr, Int, all_of, floordiv, index, lt, mod, product, variable
+from layoutsmt.expr.tree import Expr, Int, all_of, any_of, floordiv, index, le, lt, mod, product
 from layoutsmt.text import quote
 
 Shape = tuple[Int, ...]
@@ -17,7 +18,7 @@ def symbol(name: str, min: int = 1, max: int | None = None) -> Expr:
     """Returns an integer from `min` to `max`, both included. A proof holds for each value."""
     if not (isinstance(name, str) and name.isidentifier()):
         raise LayoutError(f"a symbol needs a name of letters and digits, not {quote(name)}")
-    return variable(name, constant(min, "min"), inf if max is None else constant(max, "max"))
+    return tree.variable(name, constant(min, "min"), inf if max is None else constant(max, "max"))
 
 
 def integer(value: Any, what: str) -> Int:
@@ -44,6 +45,22 @@ def constant(value: Any, what: str, least: int | None = None) -> int:
     if least is not None and number < least:
         raise LayoutError(f"{what} must be at least {least}, not {quote(number)}")
     return number
+
+
+def index_inside(indices: Any, shape: Shape) -> Shape:
+    """Converts a user's coordinates, and refuses constants that are out of bounds."""
+    at = integers(indices, "the indices")
+    if len(at) != len(shape) or tree.inside(at, shape) == 0:
+        raise LayoutError(f"{tuple_text(at)} is not inside the shape {tuple_text(shape)}")
+    return at
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+def is_empty(extents: Iterable[Int]) -> Int:
+    return any_of(*(le(extent, 0) for extent in extents))
 
 
 def dimension(value: Any, rank: int) -> int:

@@ -8,10 +8,9 @@ direction is the reverse of every other layout here, and `lowered` inverts it:
 ({'m': 6}, SwizzleLayout(0, 2, 2))
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import prod
 
 from layoutsmt.errors import LayoutError
@@ -19,7 +18,8 @@ from layoutsmt.expr import gf2
 from layoutsmt.expr.tree import Int, index
 from layoutsmt.layout.axis import MEMORY, Axis, Point
 from layoutsmt.layout.function import FunctionLayout, Layout, ReplicaDigit
-from layoutsmt.layout.indexing import Shape, any_index, flatten, tuple_text
+from layoutsmt.layout.indexing import Shape, any_index, tuple_text
+from layoutsmt.layout.tirx.canonical import merged
 from layoutsmt.layout.tirx.iters import Iter, Parts
 from layoutsmt.layout.tirx.layouts import MAX_SWIZZLE_BITS, ComposeLayout, SwizzleLayout, TileLayout
 from layoutsmt.text import quote
@@ -51,16 +51,12 @@ class LinearLayout:
 
     @property
     def columns(self) -> tuple[int, ...]:
-        """Returns every basis, axis after axis. A *place* packs a location's bits in this order."""
+        """Returns the GF(2) matrix. A *place* is a location with its bits packed in this order."""
         return tuple(basis for _, bases in self.bases for basis in bases)
 
     @property
-    def rank(self) -> int:
-        return gf2.rank(self.columns)
-
-    @property
     def has_replicas(self) -> bool:
-        return self.rank < len(self.columns)
+        return gf2.rank(self.columns) < len(self.columns)
 
     def on(self, axis: Axis) -> tuple[int, ...]:
         return dict(self.bases).get(axis, ())
@@ -119,22 +115,15 @@ class LinearLayout:
         return [per_bit[at : at + log2(n)] for at, n in zip(starts, self.shape, strict=True)]
 
     def _strided(self, places: Sequence[int], copies: Sequence[int]) -> TileLayout | None:
-        """Returns strides if every bit has a place of its own, since only then is adding XOR."""
+        """Returns strides if the matrix only permutes bits, since then its XORs are additions."""
         if any(place.bit_count() != 1 for place in (*places, *copies)):
             return None
-        groups = (self._iters(group) or [Iter(1, 1)] for group in self._by_dimension(places))
-        shard = tuple(it for group in groups for it in group)
-        return TileLayout(Parts(shard, tuple(self._iters(copies))))
+        groups = (self._iters(group) or (Iter(1, 1),) for group in self._by_dimension(places))
+        return TileLayout(Parts(tuple(chain(*groups)), self._iters(copies)))
 
-    def _iters(self, places: Sequence[int]) -> list[Iter]:
-        iters: list[Iter] = []
-        for place in places:
-            ((axis, stride),) = (item for item in self.point(place).items() if item[1])
-            if iters and (iters[0].axis, iters[0].extent * iters[0].stride) == (axis, stride):
-                iters[0] = Iter(2 * iters[0].extent, iters[0].stride, axis)
-            else:
-                iters.insert(0, Iter(2, stride, axis))
-        return iters
+    def _iters(self, places: Sequence[int]) -> tuple[Iter, ...]:
+        steps = (item for place in reversed(places) for item in self.point(place).items())
+        return merged(Iter(2, stride, axis) for axis, stride in steps if stride)
 
 
 def require_powers_of_two(shape: Sequence[int]) -> None:
@@ -148,10 +137,14 @@ def log2(power_of_two: int) -> int:
     return power_of_two.bit_length() - 1
 
 
+def dense_bases(shape: Sequence[int], order: Sequence[int]) -> list[int]:
+    """Returns the bases that count through these dimensions, the first one fastest."""
+    return [prod(shape[dim + 1 :]) << bit for dim in order for bit in range(log2(shape[dim]))]
+
+
 def element(at: Sequence[int], shape: Sequence[int]) -> int:
-    flat = flatten(at, shape)
-    assert isinstance(flat, int)
-    return flat
+    """Returns the row-major index of some coordinates."""
+    return sum(x * prod(shape[dim + 1 :]) for dim, x in enumerate(at))
 
 
 def _likely_swizzles(places: Sequence[int]) -> Iterator[SwizzleLayout]:

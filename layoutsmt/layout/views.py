@@ -1,23 +1,13 @@
 """numpy's views, each as a map from the view's coordinates to those of its parent."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import exact_quotient, expanded
 from layoutsmt.expr.tree import Int, any_of, floordiv, le, lt, mod, ne, product
-from layoutsmt.layout.indexing import (
-    Shape,
-    constant,
-    dimension,
-    integer,
-    integers,
-    permutation,
-    reindex,
-    tuple_text,
-)
+from layoutsmt.layout import indexing
+from layoutsmt.layout.indexing import Shape, as_tuple, dimension, integer, integers, tuple_text
 from layoutsmt.layout.solver_checks import refuse_if
 from layoutsmt.text import quote
 
@@ -44,11 +34,11 @@ def reshaped(shape: Shape, wanted: Any, given: Int) -> View:
     )
     cause = f"the shape {tuple_text(wanted)} cannot hold exactly the {size} elements"
     refuse_if(ne(expanded(product(new) - size), 0), cause, given)
-    return View(new, lambda at: reindex(at, new, shape))
+    return View(new, lambda at: indexing.reindex(at, new, shape))
 
 
 def permuted(shape: Shape, dims: Any) -> View:
-    order = permutation(dims, len(shape))
+    order = indexing.permutation(dims, len(shape))
     return View(
         tuple(shape[dim] for dim in order),
         lambda at: [at[order.index(dim)] for dim in range(len(shape))],
@@ -65,18 +55,14 @@ def region(shape: Shape, key: Any, given: Int) -> View:
     keys[gaps[0] : gaps[0]] = [slice(None)] * (len(shape) - len(keys))
     runs = [_slice(dim, extent, keys[dim], given) for dim, extent in enumerate(shape)]
     return View(
-        tuple(run.length for run in runs),
-        lambda at: [run.first + run.step * x for run, x in zip(runs, at, strict=True)],
+        tuple(length for _, _, length in runs),
+        lambda at: [first + step * x for (first, step, _), x in zip(runs, at, strict=True)],
     )
 
 
-class _Slice(NamedTuple):
-    first: Int
-    step: int
-    length: Int
+def _slice(dim: int, extent: Int, key: Any, given: Int) -> tuple[Int, int, Int]:
+    """Returns the first index, the step and the length that `key` selects in one dimension."""
 
-
-def _slice(dim: int, extent: Int, key: Any, given: Int) -> _Slice:
     def position(value: Any, default: Int) -> Int:
         if value is None:
             return default
@@ -85,26 +71,23 @@ def _slice(dim: int, extent: Int, key: Any, given: Int) -> _Slice:
         refuse_if(lt(x, 0), f"the index {x} can be negative, which only a constant may be", given)
         return x
 
+    if key is None:
+        raise LayoutError("None is not an index; use expand_dims to add a dimension")
     if not isinstance(key, slice):
-        if key is None:
-            raise LayoutError("None is not an index; use expand_dims to add a dimension")
         first = position(key, 0)
-        return _checked(_Slice(first, 1, 1), first + 1, dim, extent, given)
-    step = 1 if key.step is None else constant(key.step, "a step")
-    if step == 0:
-        raise LayoutError("a step cannot be 0")
-    first = position(key.start, 0 if step > 0 else extent - 1)
-    stop = position(key.stop, extent if step > 0 else -1)
+        step, stop = 1, first + 1
+    else:
+        step = 1 if key.step is None else indexing.constant(key.step, "a step")
+        if step == 0:
+            raise LayoutError("a step cannot be 0")
+        first = position(key.start, 0 if step > 0 else extent - 1)
+        stop = position(key.stop, extent if step > 0 else -1)
     distance = expanded(stop - first if step > 0 else first - stop)
-    run = _Slice(first, step, floordiv(distance + abs(step) - 1, abs(step)))
-    return _checked(run, stop, dim, extent, given)
-
-
-def _checked(run: _Slice, stop: Int, dim: int, extent: Int, given: Int) -> _Slice:
-    is_outside = any_of(lt(run.first, 0), le(extent, run.first), lt(stop, -1), lt(extent, stop))
+    length = floordiv(distance + abs(step) - 1, abs(step))
+    is_outside = any_of(lt(first, 0), le(extent, first), lt(stop, -1), lt(extent, stop))
     refuse_if(is_outside, f"the region leaves dimension {dim}, whose extent is {extent}", given)
-    refuse_if(le(run.length, 0), f"the region is empty in dimension {dim}", given)
-    return run
+    refuse_if(le(length, 0), f"the region is empty in dimension {dim}", given)
+    return first, step, length
 
 
 def flipped(shape: Shape, axis: Any) -> View:
@@ -121,7 +104,7 @@ def squeezed(shape: Shape, axis: Any) -> Shape:
 
 
 def with_units(shape: Shape, axis: Any) -> Shape:
-    rank = len(shape) + len(_as_list(axis))
+    rank = len(shape) + len(as_tuple(axis))
     dims, extents = _dimensions(axis, rank), iter(shape)
     return tuple(1 if dim in dims else next(extents) for dim in range(rank))
 
@@ -155,17 +138,12 @@ def tiled(shape: Shape, reps: Any, given: Int) -> View:
 
 
 def _positive(extents: Sequence[Int], given: Int) -> Shape:
-    cause = f"{tuple_text(extents)} must all be positive"
-    refuse_if(any_of(*(le(extent, 0) for extent in extents)), cause, given)
+    refuse_if(indexing.is_empty(extents), f"{tuple_text(extents)} must all be positive", given)
     return tuple(extents)
 
 
-def _as_list(axis: Any) -> list[Any]:
-    return list(axis) if isinstance(axis, tuple | list) else [axis]
-
-
 def _dimensions(axis: Any, rank: int) -> list[int]:
-    dims = [dimension(each, rank) for each in _as_list(axis)]
+    dims = [dimension(each, rank) for each in as_tuple(axis)]
     if len(set(dims)) < len(dims):
         raise LayoutError(f"{quote(axis)} names a dimension twice")
     return dims

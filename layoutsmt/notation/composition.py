@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.expr.tree import Int, all_of, any_of, le, product
+from layoutsmt.expr.tree import Int, all_of, product
 from layoutsmt.layout.arithmetic import Arithmetic, Intermediate, tile_steps
 from layoutsmt.layout.axis import MEMORY, Point
 from layoutsmt.layout.cute.algebra import require_no_negative_index
 from layoutsmt.layout.cute.layout import flat_layout
 from layoutsmt.layout.function import FunctionLayout, Placement, arithmetic_of
-from layoutsmt.layout.indexing import any_index
+from layoutsmt.layout.indexing import any_index, is_empty
 from layoutsmt.layout.solver_checks import refuse_if
 from layoutsmt.layout.tirx.layouts import SwizzleLayout, TileLayout, bare
 from layoutsmt.notation.parsed import ParsedLayout
@@ -35,8 +35,8 @@ def operands(line: str) -> tuple[str, str] | None:
     # A lambda comes last, and its commas and comparisons separate nothing.
     head = re.split(r"\blambda\b", inside)[0].replace("<<", "  ")
     depths = list(_depths(head))
-    commas = [position for position, c in enumerate(head) if c == "," and depths[position] == 0]
-    if len(commas) > 1 or min(depths, default=0) < 0:
+    commas = [at for at, depth in enumerate(depths) if depth == 0 and head[at] == ","]
+    if len(commas) > 1 or len(depths) < len(head):
         return None
     if not commas:
         raise LayoutError("composition takes two layouts, such as composition((4,8):(8,1), 6:3)")
@@ -54,20 +54,19 @@ def operands(line: str) -> tuple[str, str] | None:
 
 
 def _depths(text: str) -> Iterator[int]:
-    """Yields the bracket depth after each character. A `>` may be an operator instead."""
+    """Yields the bracket depth after each character, and stops at an unmatched closing bracket."""
     opened: list[str] = []
-    depth = 0
     for character in text:
         if character in "([{<":
             opened.append(character)
-            depth += 1
+        # A `<` or `>` with no partner is a comparison.
         elif character in ")]}" or (character == ">" and opened[-1:] == ["<"]):
             while character != ">" and opened[-1:] == ["<"]:
                 opened.pop()
-                depth -= 1
-            del opened[-1:]
-            depth -= 1
-        yield depth
+            if not opened:
+                return
+            opened.pop()
+        yield len(opened)
 
 
 def _misplaced() -> LayoutError:
@@ -98,7 +97,7 @@ def composed(outer: ParsedLayout, inner: ParsedLayout, given: Int) -> ParsedLayo
 
     parts = first.parts
     iters = outer.nested.iters if outer.nested else parts.shard[::-1]
-    refuse_if(any_of(*(le(it.extent, 0) for it in iters)), "an extent is not positive", given)
+    refuse_if(is_empty(it.extent for it in iters), "an extent is not positive", given)
     require_no_negative_index(flat_layout(iters), source.offset(at), all_of(given, exists))
     flat = TileLayout(replace(parts, shard=iters[::-1]))
 

@@ -70,19 +70,16 @@ class ParsedLayout:
             return self
         if element_bits is None:
             raise LayoutError("a swizzle in bytes needs a dtype")
-        if isinstance(layout, SwizzleLayout):
-            return replace(self, layout=layout.rescaled(8, element_bits), swizzles_address=True)
         swizzle = layout.swizzle.rescaled(8, element_bits)
-        return replace(
-            self,
-            layout=ComposeLayout(swizzle, layout.tile_layout),
-            swizzles_address=True,
-            nested=self.nested and replace(self.nested, swizzle=swizzle),
-        )
+        if isinstance(layout, SwizzleLayout):
+            return replace(self, layout=swizzle, swizzles_address=True)
+        layout = ComposeLayout(swizzle, layout.tile_layout)
+        nested = self.nested and replace(self.nested, swizzle=swizzle)
+        return replace(self, layout=layout, swizzles_address=True, nested=nested)
 
 
 def _regroups(shape: Shape, modes: Shape) -> bool:
-    """Says whether the two can have one size and yet differ, so an index splits in two ways."""
+    """Says whether `shape` can have as many elements as CuTe's modes, but other extents."""
     differ = negate(same(shape, modes)) if len(shape) == len(modes) else 1
     has_one_size = eq(expanded(product(shape) - product(modes)), 0)
     return bool(example(all_of(has_one_size, differ), "the shape regroups the layout's modes"))

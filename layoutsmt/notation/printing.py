@@ -146,7 +146,10 @@ class Rewriting(NamedTuple):
 
 
 def rewritten(buffer: Buffer, old_text: str, names: list[str]) -> Rewriting:
-    """Writes a layout in the notation of `old_text`, or else as a lambda of `names`."""
+    """Writes a layout in the notation of `old_text`, or else as a lambda of `names`.
+
+    Raises `InexactError` if it needs a lambda, but has thread axes or replicas.
+    """
     notation = _notation(without_comments(old_text))
     with suppress(LayoutError):
         # Only CuTe's pointer flag says, within the text, that a swizzle is one of addresses.
@@ -158,6 +161,7 @@ def rewritten(buffer: Buffer, old_text: str, names: list[str]) -> Rewriting:
             return Rewriting(write_tirx(buffer), False)
         if notation == "triton":
             return Rewriting(write_triton(buffer), False)
+    _require_offsets(buffer.axes, buffer.copies, "a lambda")
     return Rewriting(lambda_text(names, to_python(offset_of(buffer, names))), False)
 
 

@@ -31,6 +31,10 @@ _REMEDIES = {
     "!": "write `not x` for C's `!x`",
     "=": "write `==` to compare",
 }
+_NEGATIVE_DIVIDEND = {
+    ast.Div: "C rounds / towards zero, so write // to round down",
+    ast.Mod: "C's % would then be negative too, so add a multiple of the divisor first",
+}
 
 _Binary = Callable[[Int, Int], Int]
 _ARITHMETIC: dict[type[ast.operator], _Binary] = {
@@ -100,7 +104,10 @@ def parse_python(text: str) -> PythonSource:
         raise LayoutError(f"{quote(line)} has a character that is not allowed") from None
     level: list[ast.AST] = [source.root]
     for _ in range(MAX_DEPTH):
-        _require_no_repeated_keyword(level)
+        # `ast.parse` accepts `f(a=1, a=2)`, in which the last would silently win.
+        for call in (node for node in level if isinstance(node, ast.Call)):
+            if len({each.arg for each in call.keywords}) < len(call.keywords):
+                raise LayoutError("a call gives one keyword twice; remove one")
         if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
             return source
     raise _too_deep()
@@ -111,13 +118,6 @@ def split_list(text: str) -> list[str]:
     source = parse_python(text)
     items = source.root.elts if isinstance(source.root, ast.Tuple | ast.List) else [source.root]
     return [source.text(item) for item in items]
-
-
-def _require_no_repeated_keyword(nodes: list[ast.AST]) -> None:
-    """Refuses `f(a=1, a=2)`, which `ast.parse` accepts. The last would silently win."""
-    for call in (node for node in nodes if isinstance(node, ast.Call)):
-        if len({each.arg for each in call.keywords}) < len(call.keywords):
-            raise LayoutError("a call gives one keyword twice; remove one")
 
 
 def _too_deep() -> LayoutError:
@@ -166,9 +166,9 @@ class ExprReader:
 
     def __init__(self, names: Names) -> None:
         self.names = names
-        self.steps: list[Intermediate] = []
-        self._hazards: list[_Hazard] = []
+        # Between reads, the current body is the one that collects everything read so far.
         self._body = _Body()
+        self.steps = self._body.steps
         # Each is read once, and stands after those that it uses.
         self._lets: dict[str, _Body] = {}
         self._collected: set[tuple[str, Int]] = set()
@@ -176,7 +176,7 @@ class ExprReader:
 
     @property
     def has_hazards(self) -> bool:
-        return bool(self._hazards)
+        return bool(self._body.hazards)
 
     def read(self, text: str) -> Int:
         source = parse_python(text)
@@ -186,14 +186,14 @@ class ExprReader:
         body = self._read_body(source, node)
         for each, guard in (*self._used_lets(body), (body, 1)):
             self.steps += [x._replace(guard=all_of(guard, x.guard)) for x in each.steps]
-            self._hazards += [
+            self._body.hazards += [
                 x._replace(condition=all_of(guard, x.condition)) for x in each.hazards
             ]
         return body.value
 
     def refuse_hazards(self, domain: Int = 1) -> None:
         """Raises if a hazard that was read since the last call can happen where `domain` holds."""
-        hazards, self._hazards = self._hazards, []
+        hazards, self._body.hazards = self._body.hazards, []
         for condition, value, cause, remedy in hazards:
             if model := example(all_of(domain, condition), f"{cause}; {remedy}"):
                 values = ", ".join(f"{x.name} = {model(x)}" for x in tree.variables(condition)[:4])
@@ -209,7 +209,7 @@ class ExprReader:
             self._body = outer
 
     def _used_lets(self, body: _Body) -> list[tuple[_Body, Int]]:
-        """Returns each named expression once, with the guard of all its uses, which may be 2^n."""
+        """Returns each `let` that a body uses, once, with the OR of the guards of its uses."""
         guards: dict[str, list[Int]] = {}
         for name, guard in body.uses:
             guards.setdefault(name, []).append(guard)
@@ -224,8 +224,7 @@ class ExprReader:
 
     def _value(self, source: PythonSource, node: ast.expr, guard: Int) -> Int:
         """Evaluates a node. `guard` is the condition under which C would evaluate it at all."""
-        value = self._evaluate(source, node, guard)
-        _require_small(value)
+        value = _within_limits(self._evaluate(source, node, guard))
         self._body.steps.append(Intermediate(quote(source.text(node)), value, guard))
         return value
 
@@ -239,11 +238,10 @@ class ExprReader:
                 return _UNARY[type(op)](self._value(source, operand, guard))
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 a, b = self._value(source, left, guard), self._value(source, right, guard)
-                self._note_hazards(source, node, a, b, guard)
                 if isinstance(op, ast.LShift | ast.RShift):
                     count = Intermediate(quote(source.text(node)), b, guard, is_shift_count=True)
                     self._body.steps.append(count)
-                return _ARITHMETIC[type(op)](a, b)
+                return self.binary(type(op), a, b, source.text(left), source.text(right), guard)
             case ast.BinOp(op=ast.Pow()):
                 raise LayoutError("a power (**) is not allowed; write the number, or 1 << n")
             case ast.Compare(ops=ops) if all(type(op) in _COMPARISONS for op in ops):
@@ -313,10 +311,10 @@ class ExprReader:
             result, left = all_of(result, _COMPARISONS[type(op)](left, right)), right
         return result
 
-    def _note_hazards(
-        self, source: PythonSource, node: ast.BinOp, a: Int, b: Int, guard: Int
-    ) -> None:
-        left, right = (quote(source.text(side)) for side in (node.left, node.right))
+    def binary(
+        self, op: type[ast.operator], a: Int, b: Int, left: str, right: str, guard: Int = 1
+    ) -> Int:
+        """Computes `a op b`, and records its hazards. `left` and `right` are the operands' text."""
 
         def note(value: Int, lo: int, hi: float, cause: str, remedy: str) -> None:
             if bounds(value).lo < lo or bounds(value).hi > hi:
@@ -324,20 +322,18 @@ class ExprReader:
                 condition = all_of(guard, any_of(lt(value, lo), is_above))
                 self._body.hazards.append(_Hazard(condition, value, cause, remedy))
 
-        if isinstance(node.op, ast.Div | ast.FloorDiv | ast.Mod):
-            note(b, 1, inf, f"the divisor {right} can be zero or negative", "keep it positive")
-        if isinstance(node.op, ast.Div):
-            remedy = "C rounds / towards zero, so write // to round down"
-            note(a, 0, inf, f"{left} can be negative", remedy)
-        if isinstance(node.op, ast.Mod):
-            remedy = "C's % would then be negative too, so add a multiple of the divisor first"
-            note(a, 0, inf, f"{left} can be negative", remedy)
-        if isinstance(node.op, ast.LShift | ast.RShift):
-            cause = f"the shift count {right} can be negative or too large"
+        if op in (ast.Div, ast.FloorDiv, ast.Mod):
+            cause = f"the divisor {quote(right)} can be zero or negative"
+            note(b, 1, inf, cause, "keep it positive")
+        if op in _NEGATIVE_DIVIDEND:
+            note(a, 0, inf, f"{quote(left)} can be negative", _NEGATIVE_DIVIDEND[op])
+        if op in (ast.LShift, ast.RShift):
+            cause = f"the shift count {quote(right)} can be negative or too large"
             note(b, 0, MAX_SHIFT, cause, f"use 0 to {MAX_SHIFT}")
+        return _within_limits(_ARITHMETIC[op](a, b))
 
 
-def _require_small(value: Int) -> None:
+def _within_limits(value: Int) -> Int:
     if not isinstance(value, Expr):
         if value.bit_length() > _MAX_INTEGER_BITS:
             raise LayoutError(f"a number is too large: the limit is 2^{_MAX_INTEGER_BITS}")
@@ -345,3 +341,4 @@ def _require_small(value: Int) -> None:
         raise LayoutError(f"the value is nested too deeply: the limit is {MAX_LEVELS} levels")
     elif len(value.args) - (value.op is Op.SUM) > MAX_TERMS:
         raise LayoutError(f"the value has too many terms: the limit is {MAX_TERMS}")
+    return value

@@ -90,10 +90,9 @@ class _Builder:
         name = next((known for known in _CONSTRUCTORS if known.lower() == name.lower()), name)
         if name not in _CONSTRUCTORS:
             raise unknown_name("layout constructor", name, _CONSTRUCTORS)
-        is_axis = [name == "Iter" and position == 2 for position in range(len(call.args))]
         args = [
-            self._axis(a) if flag else self.build(a)
-            for a, flag in zip(call.args, is_axis, strict=True)
+            self._axis(arg) if (name, position) == ("Iter", 2) else self.build(arg)
+            for position, arg in enumerate(call.args)
         ]
         keywords = {
             str(each.arg): self._axis(each.value) if each.arg == "axis" else self.build(each.value)

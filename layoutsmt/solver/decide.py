@@ -16,6 +16,7 @@ resource units, not seconds, so a verdict is the same on every machine.
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from math import inf
 from typing import Literal
 
@@ -126,11 +127,11 @@ def quick_proof(condition: Int, deadline: Deadline = NO_DEADLINE) -> Script | No
     return attempts.script if outcome == "unsat" else None
 
 
-def quick_model(condition: Int, deadline: Deadline = NO_DEADLINE) -> Model | None:
-    """Returns a model that z3 quickly finds. None means only "not found"."""
+def quick_model(condition: Int, deadline: Deadline = NO_DEADLINE, turns: int = 2) -> Model | None:
+    """Returns a model that z3 finds within `turns` quick budgets. None means only "not found"."""
     if isinstance(condition, int):
         return Model({}) if condition else None
-    outcome = _Attempts(truth(condition), deadline).run(QUICK_STEPS)
+    outcome = _Attempts(truth(condition), deadline).run(QUICK_STEPS[:turns])
     return _replayed(condition, outcome) if isinstance(outcome, Model) else None
 
 
@@ -148,7 +149,7 @@ class _Attempts:
 
     def __init__(self, condition: Int, deadline: Deadline) -> None:
         self._scripts = _scripts(condition)
-        self._sessions: dict[Script, Session] = {}
+        self._session = cache(Session)
         self.deadline = deadline
 
     @property
@@ -162,9 +163,7 @@ class _Attempts:
         """Returns None if no theory answers. A theory that answers goes first the next time."""
         for steps in budgets:
             for script in self._scripts:
-                if script not in self._sessions:
-                    self._sessions[script] = Session(script)
-                outcome = self._sessions[script].check(steps, self.deadline.remaining_s(), at_most)
+                outcome = self._session(script).check(steps, self.deadline.remaining_s(), at_most)
                 if outcome != "unknown":
                     self._scripts.sort(key=lambda other: other is not script)
                     return outcome
@@ -226,13 +225,9 @@ def _near(x: Expr, model: Model) -> int:
 
 
 def _within(condition: Int, limits: Mapping[Expr, tuple[int, int]]) -> Model | None:
-    """Searches quickly in narrower ranges, which make for short bit-vectors."""
+    """Looks for a model within `limits`, where z3 is faster as the bit-vectors are short."""
     narrow = {x: lo if lo == hi else variable(x.name, lo, hi) for x, (lo, hi) in limits.items()}
-    if isinstance(rest := substitute(condition, narrow), int):
-        found = Model({}) if rest else None
-    else:
-        outcome = _Attempts(rest, NO_DEADLINE).run(QUICK_STEPS[:1])
-        found = outcome if isinstance(outcome, Model) else None
+    found = quick_model(substitute(condition, narrow), turns=1)
     return found and Model({x: found(value) for x, value in narrow.items()})
 
 

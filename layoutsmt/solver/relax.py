@@ -6,21 +6,9 @@ model of it says nothing.
 
 from math import lcm
 
-from layoutsmt.expr.tree import (
-    CONDITIONS,
-    Expr,
-    Int,
-    Op,
-    all_of,
-    bounds,
-    lt,
-    ne,
-    nodes,
-    rebuild,
-    terms,
-    variable,
-    weighted_sum,
-)
+from layoutsmt.expr import tree
+from layoutsmt.expr.tree import Expr, Int, Op, bounds, lt, nodes, rebuild, terms, variable
+from layoutsmt.solver.smtlib import BITWISE, narrow_mask
 
 _MAX_PERIOD = 1 << 32
 _MAX_PRODUCT_TERMS = 256
@@ -37,10 +25,10 @@ def relaxed(condition: Int) -> Int:
             new[x] = rebuild(x, args)
             continue
         free = variable(f"relaxed[{number}]", *x.range)
-        new[x] = ne(free, 0) if x.op in CONDITIONS else free
+        new[x] = tree.ne(free, 0) if x.op in tree.CONDITIONS else free
         if x.op is Op.MOD and bounds(args[1]).is_finite:
             facts.append(lt(free, args[1]))
-    return all_of(new.get(split, split), *facts)
+    return tree.all_of(new.get(split, split), *facts)
 
 
 def _with_low_parts(condition: Int) -> Int:
@@ -58,22 +46,21 @@ def _with_low_parts(condition: Int) -> Int:
             new[x] = rebuild(x, [args[0] - args[1], 0])
         elif x.op is Op.MUL and len(terms(args[0])) * len(terms(args[1])) <= _MAX_PRODUCT_TERMS:
             pairs = ((a * b, v * w) for a, v in terms(args[0]) for b, w in terms(args[1]))
-            new[x] = weighted_sum(pairs)
+            new[x] = tree.weighted_sum(pairs)
         else:
             new[x] = rebuild(x, args)
     return new.get(condition, condition)
 
 
 def _periods(condition: Int) -> dict[Expr, int]:
-    """Maps each node to a step of its value that no division or bit operation above it can see."""
+    """Maps each node to its period: the modulus at which the divisions and masks above read it."""
     periods = dict.fromkeys(nodes(condition), 1)
     for x in reversed(periods):
-        period = 1 if x.op in CONDITIONS else periods[x]
+        period = 1 if x.op in tree.CONDITIONS else periods[x]
         if x.op in (Op.FLOORDIV, Op.MOD) and isinstance(divisor := x.args[1], int):
             period = divisor if x.op is Op.MOD else period * divisor
-        elif x.op in (Op.AND, Op.OR, Op.XOR):
-            masks = [mask for arg in x.args if (mask := bounds(arg).mask) is not None]
-            period = lcm(period, min(masks, default=0) + 1)
+        elif x.op in BITWISE:
+            period = lcm(period, (narrow_mask(x) or 0) + 1)
         for arg in x.args:
             if isinstance(arg, Expr):
                 periods[arg] = lcm(periods[arg], period)

@@ -88,7 +88,7 @@ class IntegerScript(Script):
 
     @property
     def is_possible(self) -> bool:
-        return all(_narrow_mask(x) is not None for x in self.names if x.op in BITWISE)
+        return all(narrow_mask(x) is not None for x in self.names if x.op in BITWISE)
 
     def sort(self, x: Expr) -> str:
         return "Int"
@@ -116,7 +116,7 @@ class IntegerScript(Script):
 
     def _bitwise(self, x: Expr, a: str, b: str) -> str:
         """Uses a | b = a + b - (a & b) and a ^ b = a + b - 2 * (a & b)."""
-        powers = [1 << bit for bit in range((_narrow_mask(x) or 0).bit_length())]
+        powers = [1 << bit for bit in range((narrow_mask(x) or 0).bit_length())]
         both = [f"(ite (= 1 (mod (div {a} {p}) 2) (mod (div {b} {p}) 2)) {p} 0)" for p in powers]
         common = _call("+", ["0", "0", *both])
         if x.op is Op.AND:
@@ -218,7 +218,7 @@ def _as_shift(x: Expr) -> tuple[Int, Int] | None:
 
 
 def _adders(x: Expr) -> int:
-    """A shift by an unknown takes about as much memory as one addition."""
+    """Estimates one node's circuit. A variable shift costs about as much as one addition."""
     match x.op:
         case Op.SUM:
             return _width(x) * sum(weight.bit_count() - 1 for weight in x.weights[:-1])
@@ -242,7 +242,8 @@ def _resize(term: str, width: int, new_width: int) -> str:
     return f"((_ sign_extend {new_width - width}) {term})" if new_width > width else term
 
 
-def _narrow_mask(x: Expr) -> int | None:
+def narrow_mask(x: Expr) -> int | None:
+    """Returns the bit mask of the narrowest operand that is bounded and not negative, if any."""
     return min((mask for arg in x.args if (mask := bounds(arg).mask) is not None), default=None)
 
 

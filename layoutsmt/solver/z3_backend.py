@@ -53,9 +53,11 @@ class Session:
             solver.set(timeout=min(max(int(timeout_s * 1000), 1), 2**31))
         solver.add(self._assertions, *limits)
         answer = self._interruptibly(solver)
-        if answer == z3.sat:
-            return self._read(solver.model())
-        return "unsat" if answer == z3.unsat else "unknown"
+        if answer != z3.sat:
+            return "unsat" if answer == z3.unsat else "unknown"
+        model = solver.model()
+        found = {declared.name(): model[declared] for declared in model.decls()}
+        return Model({x: _number(found[n]) for x, n in self._unknowns.items() if n in found})
 
     def _interruptibly(self, solver: z3.Solver) -> z3.CheckSatResult:
         """Runs the check in another thread, since Python handles Ctrl-C only between calls.
@@ -70,11 +72,6 @@ class Session:
                 while not answer.done():
                     self._context.interrupt()
                     wait([answer], _INTERRUPT_S)
-
-    def _read(self, model: z3.ModelRef) -> Model:
-        found = {declared.name(): model[declared] for declared in model.decls()}
-        values = {x: found[name] for x, name in self._unknowns.items() if name in found}
-        return Model({x: _number(value) for x, value in values.items()})
 
 
 def _number(value: z3.ExprRef) -> int:

@@ -24,12 +24,12 @@ def test_elimination_agrees_with_listing_every_choice():
     for columns in matrices():
         span = gf2.Span.of(columns)
         reached = {gf2.combine(columns, choice) for choice in range(1 << len(columns))}
-        assert len(reached) == 1 << span.rank
+        assert len(reached) == 1 << gf2.rank(columns)
         assert {x for x in range(16) if x in span} == reached
         assert all(gf2.combine(columns, span.solve(x)) == x for x in reached)
         assert not any(gf2.combine(columns, choice) for choice in span.kernel)
-        assert gf2.rank(span.kernel) == len(columns) - span.rank
-        assert (gf2.inverse(columns, 4) is None) == (span.rank < 4)
+        assert gf2.rank(span.kernel) == len(columns) - gf2.rank(columns)
+        assert (gf2.inverse(columns, 4) is None) == (gf2.rank(columns) < 4)
 
 
 def test_the_expression_is_the_product_of_the_matrix():

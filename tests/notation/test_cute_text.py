@@ -158,6 +158,22 @@ def test_a_tiler_may_permute():
     assert layout == ls.parse("S[(2,2,2):(1,1@tx,2)]")
 
 
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("2 + 3 * 4", 14),
+        ("20 - 5 - 3", 12),
+        ("64 / 4 / 2 % 5", 3),
+        ("1 << 2 + 1", 8),
+        ("(256 >> 1 + 1 << 1)", 128),
+        ("-7 // 2 * -3", 12),
+        ("2 * (3 + 4)", 14),
+    ],
+)
+def test_operators_have_their_usual_precedence(text, value):
+    assert cute.parse(f"2:{text}")(1) == value
+
+
 DOUBLING = "a0 = 2:1;" + "".join(f"a{n + 1} = make_layout(a{n}, a{n});" for n in range(99))
 
 
@@ -179,6 +195,10 @@ DOUBLING = "a0 = 2:1;" + "".join(f"a{n + 1} = make_layout(a{n}, a{n});" for n in
         ("constexpr int kN = 8; Layout<Int<kN>>", {"params": PARAMS}, "already has a value"),
         ("Swizzle<kN == 32 ? 2 : 3, 3, 3>", {}, "as a param"),
         ("Layout<Int<-8 / 3>>", {}, "C rounds"),
+        ("8:((1 - 9) * 2 % 3)", {}, r"'\(1 - 9\) \* 2' can be negative"),
+        ("8:(1 // (n - 1))", {"params": {"n": ls.symbol("n")}}, r"the divisor '\(n - 1\)'"),
+        ("8:(1 << 100 << 100)", {}, "too large"),
+        ("8:" + "1+" * 500 + "1", {}, "too many operators"),
         ("Layout<_8,_1>(4, 2)", {}, "not in both"),
         ("Layout<Swizzle<3,3,3>>", {}, "not a swizzle"),
         ("tile_to_shap(8:1, 16)", {}, "did you mean 'tile_to_shape'"),

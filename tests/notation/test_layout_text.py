@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import layoutsmt as ls
+from layoutsmt.errors import InexactError
 from layoutsmt.notation.printing import rewritten
 
 SWIZZLED = ls.ComposeLayout(3, 3, 3, ls.TileLayout(ls.S[8, 64]))
@@ -103,3 +104,13 @@ def test_a_layout_that_is_rewritten_as_cpp_keeps_its_offset_and_direction(layout
     tile = ls.parse(f"{layout} (8,16):(16,1)")
     written = rewritten(ls.Buffer((8, 16), "f32", tile), "Layout<Shape<_8,_16>>", ["r", "c"])
     assert ls.parse(written.text) == tile
+
+
+@pytest.mark.parametrize("old_text", ["Layout<Shape<_8,_4>>", "lambda r, c: 4*r + c"])
+@pytest.mark.parametrize(
+    ("layout", "cause"),
+    [("S[(8,4):(1@laneid,1)]", "is on laneid"), ("S[(8,4):(4,1)] + R[2:32]", "has replicas")],
+)
+def test_a_rewritten_layout_never_loses_its_threads_or_replicas(layout, cause, old_text):
+    with pytest.raises(InexactError, match=cause):
+        rewritten(ls.Buffer((8, 4), "f32", ls.parse(layout)), old_text, ["r", "c"])

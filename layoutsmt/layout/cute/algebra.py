@@ -11,12 +11,13 @@ from operator import mul
 from typing import Any, NamedTuple
 
 from layoutsmt.errors import InexactError, LayoutError
-from layoutsmt.expr.polynomial import are_equal, exact_quotient, expanded
+from layoutsmt.expr.polynomial import are_equal, count_divisors, exact_quotient, expanded
 from layoutsmt.expr.tree import Int, all_of, any_of, floordiv, le, lt, ne
+from layoutsmt.layout import indexing
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.cute.layout import Layout, flat_layout, leaves, make_layout, nested_like
 from layoutsmt.layout.fit_strides import fit
-from layoutsmt.layout.indexing import any_index, integer, integers, permutation, tuple_text
+from layoutsmt.layout.indexing import any_index, integer, integers, is_empty, tuple_text
 from layoutsmt.layout.solver_checks import example, refuse_if
 from layoutsmt.layout.tirx.canonical import merged
 from layoutsmt.layout.tirx.iters import Iter, Parts, dense_order
@@ -75,7 +76,7 @@ def _composed(a: Layout, b: Layout) -> Layout:
 
 
 def complement(layout: Layout, size: Int | None = None) -> Layout:
-    """Returns the rising offsets at which copies of `layout` fill each offset below `size` once.
+    """Returns the sorted offsets at which copies of `layout` tile [0, `size`) with no overlap.
 
     As in CuTe, the last copy may reach past `size`, which by default is the layout's cosize.
     """
@@ -88,7 +89,7 @@ def complement(layout: Layout, size: Int | None = None) -> Layout:
 
 
 def _gaps(layout: Layout, must_fill: bool) -> tuple[list[Iter], Int]:
-    """Returns the copies that fit between the layout's modes, and the pitch of the whole."""
+    """Returns the modes that fill the gaps between the layout's own, and the size of the two."""
     gaps = []
     filled: Int = 1
     for mode in _sorted_modes(layout):
@@ -164,16 +165,13 @@ def tile_to_shape(atom: Layout, shape: Sequence[Int], order: Sequence[int] | Non
     counts = [x for x in map(exact_quotient, extents, block.mode_sizes) if x is not None]
     if len(counts) != len(block.modes):
         raise InexactError(f"copies of {atom} do not fill the shape {tuple_text(extents)} exactly")
-    ranks = range(len(counts)) if order is None else _ranks(order, len(counts))
+    numbers = range(len(counts)) if order is None else integers(order, "the order")
+    constants = [x for x in numbers if isinstance(x, int)]
+    # As in CuTe's `Step`, only the numbers' ranks matter.
+    ranks = indexing.permutation(map(sorted(constants).index, constants), len(counts))
     pitches = [1, *accumulate((counts[dim] for dim in sorted(ranks, key=ranks.__getitem__)), mul)]
     copies = logical_product(block, Layout(counts, [pitches[rank] for rank in ranks])).modes[1]
     return _wrapped(atom, make_layout(*map(make_layout, block.modes, copies.modes)))
-
-
-def _ranks(order: Sequence[int], count: int) -> tuple[int, ...]:
-    """Ranks the numbers of an order. As in CuTe's `Step`, their values do not matter."""
-    numbers = [x for x in integers(order, "the order") if isinstance(x, int)]
-    return permutation([sorted(numbers).index(x) for x in numbers], count)
 
 
 class _FlatMode(NamedTuple):
@@ -194,18 +192,16 @@ def _flat_modes(layout: Layout) -> list[_FlatMode]:
 
 
 def _sorted_modes(layout: Layout) -> list[_FlatMode]:
-    """Sorts the modes by stride. With symbols it guesses, and the callers' divisions check."""
+    """Sorts the modes by stride. With symbols the order is a guess, which each caller checks."""
     modes = _flat_modes(layout)
     if example(any_of(*(lt(mode.stride, 0) for mode in modes)), "a stride is negative"):
         raise InexactError(f"this needs strides from 0 up, which {layout} does not have")
 
-    def smaller_strides(mode: _FlatMode) -> int:
-        return sum(not example(le(mode.stride, other.stride), "strides tie") for other in modes)
+    def rank(mode: _FlatMode) -> tuple[int, int]:
+        smaller = sum(not example(le(mode.stride, other.stride), "strides tie") for other in modes)
+        return smaller, count_divisors(mode.stride, (other.stride for other in modes))
 
-    def divisors(mode: _FlatMode) -> int:
-        return sum(exact_quotient(mode.stride, other.stride) is not None for other in modes)
-
-    return sorted(modes, key=lambda mode: (smaller_strides(mode), divisors(mode)))
+    return sorted(modes, key=rank)
 
 
 def _by_mode(operation: Callable[[Layout, Any], Layout], layout: Layout, tilers: Any) -> Layout:
@@ -219,6 +215,7 @@ def _by_mode(operation: Callable[[Layout, Any], Layout], layout: Layout, tilers:
 
 
 def _wrapped(original: Layout, plain: Layout) -> Layout:
+    """Gives `plain` the swizzle and offset of `original`."""
     return replace(plain, swizzle=original.swizzle, offset=original.offset)
 
 
@@ -229,5 +226,5 @@ def _tiler(tiler: Any) -> Layout:
 def _checked(layout: Any) -> Layout:
     if not isinstance(layout, Layout):
         raise LayoutError(f"expected a cute.Layout, not {quote(layout)}")
-    refuse_if(any_of(*(le(it.extent, 0) for it in layout.iters)), "an extent is not positive")
+    refuse_if(is_empty(leaves(layout.shape)), "an extent is not positive")
     return layout

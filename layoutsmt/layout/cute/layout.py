@@ -17,7 +17,7 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import expanded
 from layoutsmt.expr.tree import Int, product
 from layoutsmt.layout.axis import MEMORY
-from layoutsmt.layout.indexing import Shape, constant, dense_strides, integer, unflatten
+from layoutsmt.layout.indexing import Shape, constant, integer, unflatten
 from layoutsmt.layout.tirx.iters import Iter, Parts, amount_text
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
 from layoutsmt.text import quote
@@ -111,16 +111,12 @@ def make_layout(*modes: Layout) -> Layout:
     return Layout(tuple(mode.shape for mode in modes), tuple(mode.stride for mode in modes))
 
 
-def ordered_layout(shape: Nested, order: Nested | None = None, row_major: bool = False) -> Layout:
+def ordered_layout(shape: Nested, order: Nested) -> Layout:
     """Returns a dense layout, in which a mode with a lower number in `order` is faster."""
-    extents = leaves(shape)
-    if order is None:
-        strides = dense_strides(extents) if row_major else leaves(Layout(shape).stride)
-        return Layout(shape, nested_like(shape, iter(strides)))
     ranked = list(_ranked(shape, order))
     if len({rank for _, rank in ranked}) < len(ranked):
         raise LayoutError("two modes have one number in the order; give each its own")
-    strides = ()
+    strides: Shape = ()
     for mode, rank in ranked:
         start = product(x for other, lower in ranked if lower < rank for x in leaves(other))
         strides += tuple(start * stride for stride in leaves(Layout(mode).stride))

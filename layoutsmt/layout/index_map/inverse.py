@@ -7,20 +7,9 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from math import gcd
 
-from layoutsmt.expr.polynomial import exact_quotient
-from layoutsmt.expr.tree import (
-    Expr,
-    Int,
-    Op,
-    bounds,
-    floordiv,
-    mod,
-    nodes,
-    rebuild,
-    terms,
-    variables,
-    weighted_sum,
-)
+from layoutsmt.expr import tree
+from layoutsmt.expr.polynomial import count_divisors
+from layoutsmt.expr.tree import Expr, Int, Op, bounds, floordiv, mod, terms, weighted_sum
 
 _Equation = tuple[Int, Int]
 
@@ -42,18 +31,20 @@ class _Solver:
     def __init__(self, coordinates: Sequence[Expr], outputs: Sequence[Int]) -> None:
         self.facts: dict[Expr, Int] = {x: 0 for x in coordinates if x.range.hi == 0}
         self._unknowns = set(coordinates)
-        self._divisions = [x.args for x in nodes(*outputs) if x.op in (Op.FLOORDIV, Op.MOD)]
+        operands = (x.args for x in tree.nodes(*outputs) if x.op in (Op.FLOORDIV, Op.MOD))
+        self._divisions = [(a, _quotient(a, b), mod(a, b), b) for a, b in operands]
 
     def known(self, x: Int) -> Int | None:
         """Returns `x` in terms of the outputs' values and the symbols, if it is known yet."""
-        if isinstance(x, int) or self._unknowns.isdisjoint(variables(x)):
+        if isinstance(x, int) or self._unknowns.isdisjoint(tree.variables(x)):
             return x
         if x in self.facts or not x.args:
             return self.facts.get(x)
         args = [value for value in map(self.known, x.args) if value is not None]
-        return rebuild(x, args) if len(args) == len(x.args) else None
+        return tree.rebuild(x, args) if len(args) == len(x.args) else None
 
     def consequences(self) -> Iterator[_Equation]:
+        """Yields the equations that follow from the facts by inverting one operation."""
         for x, value in self.facts.items():
             if x.op is Op.SUM:
                 yield from self._digits(x, value)
@@ -63,17 +54,15 @@ class _Solver:
                         yield one, value ^ mask
             elif x.op is Op.MOD and (modulus := self.known(x.args[1])) is not None:
                 yield self._congruence(x.args[0], value, modulus)
-        for dividend, divisor in self._divisions:
-            pieces = _quotient(dividend, divisor), mod(dividend, divisor), divisor
-            quotient, remainder, by = map(self.known, pieces)
+        for dividend, *results in self._divisions:
+            quotient, remainder, by = map(self.known, results)
             if quotient is not None and remainder is not None and by is not None:
                 yield dividend, quotient * by + remainder
 
     def choices(self) -> Iterator[_Equation]:
         """Picks the least dividend where only one of its quotient and remainder is known."""
-        for dividend, divisor in self._divisions:
-            pieces = _quotient(dividend, divisor), mod(dividend, divisor), divisor
-            quotient, remainder, by = map(self.known, pieces)
+        for dividend, *results in self._divisions:
+            quotient, remainder, by = map(self.known, results)
             if self.known(dividend) is None and by is not None:
                 if quotient is not None:
                     yield dividend, quotient * by
@@ -107,7 +96,7 @@ class _Solver:
             left -= start * weight * factor
             steps.append((digit, start, 1 if weight > 0 else -1, abs(weight) * factor))
         sizes = [step[-1] for step in steps]
-        steps.sort(key=lambda step: (bounds(step[-1]).lo, _multiples(step[-1], sizes)))
+        steps.sort(key=lambda step: (bounds(step[-1]).lo, count_divisors(step[-1], sizes)))
         for digit, start, sign, size in reversed(steps):
             yield digit, start + sign * floordiv(left, size)
             left = mod(left, size)
@@ -120,10 +109,6 @@ class _Solver:
                     inner, more = self._factored(digit)
                     return inner, more * factor
         return term, 1
-
-
-def _multiples(size: Int, sizes: Sequence[Int]) -> int:
-    return sum(exact_quotient(size, other) is not None for other in sizes)
 
 
 def _quotient(dividend: Int, divisor: Int) -> Int:

@@ -19,30 +19,11 @@ from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr import tree
 from layoutsmt.expr.evaluate import evaluate
 from layoutsmt.expr.polynomial import expanded
-from layoutsmt.expr.tree import (
-    MAX_SHIFT,
-    Expr,
-    Int,
-    Op,
-    all_of,
-    any_of,
-    bounds,
-    index,
-    inside,
-    le,
-    lt,
-    ne,
-    negate,
-    same,
-    substitute,
-    terms,
-    variable,
-    variables,
-)
+from layoutsmt.expr.tree import Expr, Int, Op, all_of, inside, le, lt, negate, same, variables
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import lambda_names
 from layoutsmt.layout.index_map.inverse import solved
-from layoutsmt.layout.indexing import Shape, any_index, integer, integers, tuple_text
+from layoutsmt.layout.indexing import Shape, any_index, index_inside, integer, tuple_text
 from layoutsmt.layout.solver_checks import example, refuse_if
 from layoutsmt.layout.views import View
 from layoutsmt.solver.model import Model
@@ -59,30 +40,30 @@ class IndexMap:
     _outputs: Shape
 
     def __call__(self, *indices: Int) -> Shape:
-        return self._image(_index(indices, self.input_shape))
+        return self._image(index_inside(indices, self.input_shape))
 
     def _image(self, at: Sequence[Int]) -> Shape:
-        values = dict(zip(self._coordinates, at, strict=True))
-        return tuple(substitute(x, values) for x in self._outputs)
+        return _substituted(self._outputs, self._coordinates, at)
 
     def inverse(self, *indices: Int) -> Shape | None:
         """Returns the input that maps here, or None on padding. Symbols give a formula.
 
         The formula is valid wherever `is_padding` does not hold.
         """
-        place = _index(indices, self.shape)
+        place = index_inside(indices, self.shape)
         if variables(*place) or self._symbols:
-            return None if self.is_padding(*place) == 1 else self._preimage(place)
+            is_padding = self.is_padding(*place) == 1
+            return None if is_padding else _substituted(self._inverse, self._place, place)
         lands = all_of(inside(self._coordinates, self.input_shape), same(self._outputs, place))
         model = example(lands, "an element lands there")
         return model.each(self._coordinates) if model else None
 
     def is_padding(self, *indices: Int) -> Int:
         """Says whether no input maps here. With symbols, it returns the condition."""
-        place = _index(indices, self.shape)
+        place = index_inside(indices, self.shape)
         if not (variables(*place) or self._symbols):
             return self.inverse(*place) is None
-        return substitute(self._padding, dict(zip(self._place, place, strict=True)))
+        return tree.substitute(self._padding, dict(zip(self._place, place, strict=True)))
 
     def apply(self, array: ArrayLike, pad_value: Any = 0) -> NDArray[Any]:
         """Returns a new array y with y[self(*i)] = array[i], and `pad_value` elsewhere."""
@@ -127,18 +108,13 @@ class IndexMap:
     def _place(self) -> tuple[Expr, ...]:
         return any_index("place", self.shape)[0]
 
-    def _preimage(self, place: Sequence[Int]) -> Shape:
-        values = dict(zip(self._place, place, strict=True))
-        return tuple(substitute(x, values) for x in self._inverse)
-
     @cached_property
     def _inverse(self) -> list[Int]:
         guess = solved(self._coordinates, self._outputs, self._place)
-        values = dict(zip(self._place, self._outputs, strict=True))
         domain = inside(self._coordinates, self.input_shape)
-        for x, formula in zip(self._coordinates, guess, strict=True):
-            is_wrong = all_of(domain, ne(substitute(formula, values), x))
-            if example(is_wrong, "the inverse is wrong"):
+        round_trip = _substituted(guess, self._place, self._outputs)
+        for is_wrong in map(tree.ne, round_trip, self._coordinates):
+            if example(all_of(domain, is_wrong), "the inverse is wrong"):
                 raise InexactError(
                     "no formula for the inverse was found; give numbers for every symbol"
                 )
@@ -150,17 +126,17 @@ class IndexMap:
         faults = [
             *(lt(x, 0) for x in self._inverse),
             *map(le, self.input_shape, self._inverse),
-            *map(ne, self._image(self._inverse), self._place),
+            *map(tree.ne, self._image(self._inverse), self._place),
         ]
         needed: Int = 0
         for fault in faults:
             if example(all_of(inside(self._place, self.shape), negate(needed), fault), "it pads"):
-                needed = any_of(needed, fault)
+                needed = tree.any_of(needed, fault)
         return needed
 
     def __repr__(self) -> str:
         names = lambda_names(self._coordinates, self._outputs)
-        outputs = tuple_text(substitute(x, names) for x in self._outputs)
+        outputs = tuple_text(tree.substitute(x, names) for x in self._outputs)
         return (
             f"IndexMap(lambda {', '.join(x.name for x in names.values())}: {outputs}, "
             f"from {tuple_text(self.input_shape)} into {tuple_text(self.shape)})"
@@ -189,7 +165,7 @@ def proved_map(
             f"{with_symbols(model, result._symbols)}{text(model, coordinates)} maps to "
             f"{text(model, outputs)}, which is outside {text(model, shape)}"
         )
-    twins = tuple(variable(f"{x.name}'", *x.range) for x in coordinates)
+    twins = tuple(tree.variable(f"{x.name}'", *x.range) for x in coordinates)
     collide = all_of(domain, inside(twins, input_shape), same(outputs, result._image(twins)))
     differ = negate(same(coordinates, twins))
     if model := example(all_of(collide, differ), "the map is not injective", order + twins):
@@ -201,6 +177,10 @@ def proved_map(
     return result
 
 
+def _substituted(xs: Sequence[Int], unknowns: Sequence[Expr], values: Sequence[Int]) -> Shape:
+    return tuple(tree.substitute(x, dict(zip(unknowns, values, strict=True))) for x in xs)
+
+
 def with_symbols(model: Model, symbols: Sequence[Expr]) -> str:
     return "".join(f"with {x.name} = {model(x)}, " for x in symbols)
 
@@ -209,7 +189,7 @@ def _extent_of(output: Int, extents: Mapping[Expr, Int], domain: Int) -> Int:
     """Returns one more than an output's maximum or, with symbols, than an upper bound on it."""
     if not set(variables(output, domain)) <= set(extents):
         return expanded(1 + _bound(output, extents, is_upper=True))
-    low, high = map(int, bounds(output))
+    low, high = map(int, tree.bounds(output))
     probe = high  # Interval arithmetic is usually exact.
     while low < high:
         if model := example(all_of(domain, le(probe, output)), "an output is this large"):
@@ -232,7 +212,7 @@ def _bound(x: Int, extents: Mapping[Expr, Int], is_upper: bool) -> Int:
         case Op.VARIABLE:
             return extents[x] - 1 if is_upper else 0
         case Op.SUM:
-            return sum(weight * bound(term, weight > 0) for term, weight in terms(x))
+            return sum(weight * bound(term, weight > 0) for term, weight in tree.terms(x))
         case Op.MUL:
             return bound(x.args[0]) * bound(x.args[1])
         case Op.FLOORDIV:
@@ -244,18 +224,11 @@ def _bound(x: Int, extents: Mapping[Expr, Int], is_upper: bool) -> Int:
     raise InexactError(f"no formula for the extent of {x} was found; give out_shape")
 
 
-def _index(indices: Sequence[Int], shape: Shape) -> Shape:
-    at = integers(indices, "the indices")
-    if len(at) != len(shape) or inside(at, shape) == 0:
-        raise LayoutError(f"{tuple_text(at)} is not inside the shape {tuple_text(shape)}")
-    return at
-
-
 _Operator = Callable[["_Tracer", Any], "_Tracer"]
 
 
 def _operators(
-    build: Callable[[Int, Int], Int], hazard: Callable[[Int], Int] = lambda _: 0, cause: str = ""
+    build: Callable[[Int, Int], Int], cause: str = "", hazard: Callable[[Int], Int] = lambda _: 0
 ) -> tuple[_Operator, _Operator]:
     """Returns an operator and its reflected twin. `hazard` finds illegal right operands."""
 
@@ -266,8 +239,15 @@ def _operators(
     return lambda a, b: applied(a, b, a.domain), lambda a, b: applied(b, a, a.domain)
 
 
-_DIVISOR = (lambda b: le(b, 0)), "a divisor can be zero or negative"
-_SHIFT = (lambda b: any_of(lt(b, 0), lt(MAX_SHIFT, b))), "a shift count can be out of range"
+def _refusal(cause: str) -> Callable[..., NoReturn]:
+    def refuse(*_: object) -> NoReturn:
+        raise LayoutError(cause)
+
+    return refuse
+
+
+_DIVISOR = "a divisor can be zero or negative", lambda b: le(b, 0)
+_SHIFT = "a shift count can be out of range", lambda b: tree.any_of(lt(b, 0), lt(tree.MAX_SHIFT, b))
 
 
 class _Tracer:
@@ -297,24 +277,13 @@ class _Tracer:
     def __invert__(self) -> _Tracer:
         return -1 - self
 
-    def _branch(self, *_: object) -> NoReturn:
-        raise LayoutError(
-            "a Python function cannot branch on a coordinate, or use it as a plain number; give "
-            "the lambda as text, where `if`, comparisons, min and max are allowed"
-        )
-
-    __bool__ = __abs__ = __index__ = __hash__ = __repr__ = _branch
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _branch
-
-    def __truediv__(self, other: Any) -> NoReturn:
-        raise LayoutError("/ gives a float; write //")
-
-    __rtruediv__ = __truediv__
-
-    def __pow__(self, other: Any) -> NoReturn:
-        raise LayoutError("a power is not allowed; write the product, or 1 << n")
-
-    __rpow__ = __pow__
+    __truediv__ = __rtruediv__ = _refusal("/ gives a float; write //")
+    __pow__ = __rpow__ = _refusal("a power is not allowed; write the product, or 1 << n")
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refusal(
+        "a Python function cannot branch on a coordinate, or use it as a plain number; give "
+        "the lambda as text, where `if`, comparisons, min and max are allowed"
+    )
+    __bool__ = __abs__ = __index__ = __hash__ = __repr__ = __eq__
 
 
 def _value(x: Any) -> Int:
@@ -333,7 +302,7 @@ def traced(function: Callable[..., Any], shape: Shape) -> tuple[tuple[Expr, ...]
     if len(names) != len(shape):
         names = [f"i{dim}" for dim in range(len(shape))]
     # The brackets keep a coordinate apart from a symbol that the function takes from outside.
-    at = tuple(index(f"[{name}]", extent) for name, extent in zip(names, shape, strict=True))
+    at = tuple(tree.index(f"[{name}]", extent) for name, extent in zip(names, shape, strict=True))
     domain = inside(at, shape)
     result = function(*(_Tracer(x, domain) for x in at))
     return at, tuple(map(_value, result if isinstance(result, Iterable) else [result]))

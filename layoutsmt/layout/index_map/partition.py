@@ -10,18 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import expanded
-from layoutsmt.expr.tree import (
-    Int,
-    all_of,
-    any_of,
-    bounds,
-    le,
-    ne,
-    negate,
-    product,
-    same,
-    variables,
-)
+from layoutsmt.expr.tree import Int, all_of, any_of, bounds, ne, negate, product, same, variables
+from layoutsmt.layout import indexing
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.index_map.map import IndexMap, proved_map, with_symbols
 from layoutsmt.layout.indexing import Shape, any_index, constant, dimension, integers, tuple_text
@@ -33,7 +23,7 @@ _MAX_PIECES = 256
 
 @dataclass(frozen=True, slots=True, init=False)
 class Partition:
-    """Each piece is injective and no two meet, so they cover the whole if their sizes add up."""
+    """Index maps into one shape. They are injective and disjoint, and their sizes add up to it."""
 
     pieces: tuple[IndexMap, ...]
 
@@ -137,8 +127,7 @@ def split(
 def positive_shape(shape: Sequence[Int] | Buffer) -> Shape:
     """Reads a shape and refuses an empty one, about which every claim would be true."""
     extents = integers(getattr(shape, "shape", shape), "a shape")
-    cause = f"the extents of {tuple_text(extents)} must be positive"
-    refuse_if(any_of(*(le(extent, 0) for extent in extents)), cause)
+    refuse_if(indexing.is_empty(extents), f"the extents of {tuple_text(extents)} must be positive")
     return extents
 
 

@@ -5,8 +5,9 @@ axes, on which lane l of warp w is thread 32w + l.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, chain
+from itertools import chain
 
 from layoutsmt.errors import InexactError, LayoutError, unknown_name
 from layoutsmt.expr.polynomial import are_equal, exact_quotient, expanded
@@ -31,7 +32,8 @@ _SPLITS = [
 ]
 
 
-def canonical(parts: Parts) -> Parts:
+def form(parts: Parts) -> Parts:
+    """Returns the canonical form: merged iters, sorted replicas, and one offset per axis."""
     replica = sorted(parts.replica, key=lambda it: (it.axis.name, str(it.stride), str(it.extent)))
     offset = tuple((axis, expanded(x)) for axis, x in summed(parts.offset).items())
     return Parts(merged(parts.shard) or (_UNIT,), without_units(replica), offset)
@@ -53,7 +55,7 @@ def merged(iters: Iterable[Iter]) -> tuple[Iter, ...]:
 
 
 def unique_form(iters: Iterable[Iter]) -> tuple[Iter, ...]:
-    """Returns a form that two shards share exactly if they have the same map."""
+    """Returns a normal form: two shards have the same one exactly if they are the same map."""
     return merged(replace(it, axis=MEMORY) if it.stride == 0 else it for it in iters)
 
 
@@ -103,8 +105,11 @@ def joined(parts: Parts, groups: Iterable[Iterable[Iter]]) -> Parts:
     return replace(parts, shard=tuple(chain.from_iterable(groups)))
 
 
-def separators(groups: Groups) -> tuple[int, ...]:
-    return tuple(accumulate(map(len, groups), initial=0))
+def regrouped(parts: Parts, shape: Shape) -> Parts:
+    """Cuts the iters at the boundaries of the dimensions, if that is possible."""
+    with suppress(InexactError):
+        return joined(parts, grouped(parts, shape))
+    return parts
 
 
 def locator(parts: Parts, shape: Shape) -> Callable[[Sequence[Int]], Point]:
@@ -151,21 +156,26 @@ def fused_iter(it: Iter, chain: tuple[str, str] | None) -> Iter:
 
 def fuse(parts: Parts) -> Parts:
     """Fuses thread axes. As in TVM, only a layout sharded over one CTA's threads changes."""
-    parts = canonical(parts)
+    parts = form(parts)
     chain = fusable_chain(parts.axes) if any(it.axis.is_thread() for it in parts.shard) else None
     if chain is None or SCOPES.index(chain[1]) > SCOPES.index("cta"):
         return parts
     starts = (fused_iter(Iter(1, amount, axis), chain) for axis, amount in parts.offset)
     offset = tuple((it.axis, it.stride) for it in starts)
-    return canonical(replace(parts.mapped(lambda it: fused_iter(it, chain)), offset=offset))
+    return form(replace(parts.mapped(lambda it: fused_iter(it, chain)), offset=offset))
 
 
-def splits(parts: Parts) -> Iterator[Parts]:
+def spellings(parts: Parts, target: str | None) -> list[Parts]:
+    """Returns the layout as it is written and, for CUDA, on each other choice of thread axes."""
+    return [parts, *(_splits(fuse(parts)) if is_cuda(target) else ())]
+
+
+def _splits(parts: Parts) -> Iterator[Parts]:
     """Yields the layout itself, and then each way to write it on finer thread axes."""
     yield parts
     for axis, outer, inner in _SPLITS:
         if axis in parts.axes and (finer := _split(parts, axis, outer, inner)):
-            yield from splits(finer)
+            yield from _splits(finer)
 
 
 def _split(parts: Parts, axis: Axis, outer: Axis, inner: Axis) -> Parts | None:
@@ -189,6 +199,6 @@ def _split(parts: Parts, axis: Axis, outer: Axis, inner: Axis) -> Parts | None:
     shard, replica = (
         tuple(piece for it in iters for piece in cut(it)) for iters in (parts.shard, parts.replica)
     )
-    finer = canonical(Parts(shard, replica, amounts))
+    finer = form(Parts(shard, replica, amounts))
     fits = bounds(finer.lowest(inner)).lo >= 0 and bounds(finer.span([inner])).hi <= width
     return finer if fits else None

@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from layoutsmt.errors import LayoutError
+from layoutsmt.expr import tree
 from layoutsmt.expr.polynomial import are_equal, expanded
-from layoutsmt.expr.tree import (
-    Expr,
-    Int,
-    Op,
-    all_of,
-    any_of,
-    bounds,
-    eq,
-    le,
-    lt,
-    maximum,
-    minimum,
-    ne,
-    variable,
-)
+from layoutsmt.expr.tree import Expr, Int, Op, all_of, any_of, bounds, eq, lt, maximum, minimum, ne
+from layoutsmt.layout import indexing
 from layoutsmt.layout.axis import MEMORY, Axis, OnAxis, Point, on_axis, summed
-from layoutsmt.layout.indexing import Shape, dense_strides, integer, integers, tuple_text
+from layoutsmt.layout.indexing import Shape, as_tuple, integer, integers, is_empty, tuple_text
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -123,11 +111,11 @@ R = _Replica()
 
 def _iters(key: Any) -> tuple[Iter, ...]:
     if not isinstance(key, slice):
-        shape = integers(_as_tuple(key), "the extents")
-        return tuple(map(Iter, shape, dense_strides(shape)))
+        shape = integers(as_tuple(key), "the extents")
+        return tuple(map(Iter, shape, indexing.dense_strides(shape)))
     if key.step is not None or key.start is None or key.stop is None:
         raise LayoutError("expected extents:strides, such as S[(8, 64):(64, 1)]")
-    extents, strides = _as_tuple(key.start), _as_tuple(key.stop)
+    extents, strides = as_tuple(key.start), as_tuple(key.stop)
     if len(extents) != len(strides):
         raise LayoutError(f"{len(extents)} extents need as many strides, not {len(strides)}")
     return tuple(map(_iter, extents, strides))
@@ -141,10 +129,6 @@ def _iter(extent: Int, stride: OnAxis | Int) -> Iter:
     return Iter(extent, amount, axis)
 
 
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return tuple(value) if isinstance(value, tuple | list) else (value,)
-
-
 def dense_order(iters: Sequence[Iter]) -> list[int]:
     """Returns the positions of the iters that fill 0, 1, 2, ... with no gap, the fastest first."""
     left, order = dict(enumerate(iters)), []
@@ -156,7 +140,7 @@ def dense_order(iters: Sequence[Iter]) -> list[int]:
 
 
 def shortfalls(steps: Sequence[tuple[int, int]], limit: int) -> np.ndarray[Any, Any]:
-    """Returns every distance up to `limit` by which an offset can be below the highest one."""
+    """Returns each d up to `limit` such that the (extent, stride) pairs reach their maximum - d."""
     reached = np.zeros(limit + 1, dtype=bool)
     reached[0] = True
     for extent, stride in steps:
@@ -183,22 +167,21 @@ def amount_text(amount: Int, axis: Axis) -> str:
     return text if axis == MEMORY else f"{text}@{axis}"
 
 
-def is_empty(parts: Parts) -> Int:
-    return any_of(*(le(it.extent, 0) for it in parts.iters))
-
-
-def is_out_of_range(parts: Parts) -> Int:
-    return any_of(
+def defects(parts: Parts) -> Iterator[Int]:
+    """Yields the conditions for an empty layout, a location out of range, and a collision."""
+    yield is_empty(it.extent for it in parts.iters)
+    yield any_of(
         *(lt(parts.lowest(axis), 0) for axis in parts.axes),
         *(lt(axis.limit, parts.span([axis])) for axis in parts.axes if axis.limit),
     )
+    yield overlaps(parts)
 
 
 def overlaps(parts: Parts) -> Int:
     """Returns the condition that two elements collide: their digits' differences cancel out."""
     iters = parts.iters
     reaches = [bounds(it.extent).hi - 1 for it in iters]
-    deltas = [variable(f"delta[{k}]", -reach, reach) for k, reach in enumerate(reaches)]
+    deltas = [tree.variable(f"delta[{k}]", -reach, reach) for k, reach in enumerate(reaches)]
     limits = [
         all_of(lt(delta, it.extent), lt(-delta, it.extent))
         for delta, it in zip(deltas, iters, strict=True)

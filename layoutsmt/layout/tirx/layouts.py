@@ -12,56 +12,25 @@ TileLayout(S[(2, 8):(64, 1)] + 136)
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar, overload
 
 from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr.polynomial import are_equal, expanded
 from layoutsmt.expr.tree import Int, product, variables
+from layoutsmt.layout import indexing
 from layoutsmt.layout.axis import MEMORY, Axis, Point, scope_chain, summed
 from layoutsmt.layout.base import BaseLayout
-from layoutsmt.layout.indexing import (
-    Shape,
-    constant,
-    integer,
-    integers,
-    own_coordinates,
-    permutation,
-)
+from layoutsmt.layout.indexing import Shape, constant, integer, integers, own_coordinates
 from layoutsmt.layout.solver_checks import example
-from layoutsmt.layout.tirx.canonical import (
-    canonical,
-    fuse,
-    grouped,
-    is_cuda,
-    joined,
-    require_size,
-    separators,
-    splits,
-)
-from layoutsmt.layout.tirx.iters import (
-    Iter,
-    Parts,
-    S,
-    amount_text,
-    is_empty,
-    is_out_of_range,
-    iters_text,
-    overlaps,
-    shortfalls,
-)
-from layoutsmt.layout.tirx.tiling import (
-    TileProduct,
-    checked_region,
-    packed,
-    sliced,
-    summands,
-    tile_counts,
-    unpacked,
-)
+from layoutsmt.layout.tirx import canonical, tiling
+from layoutsmt.layout.tirx.canonical import grouped, joined, require_size
+from layoutsmt.layout.tirx.iters import Iter, Parts, S, amount_text, defects, iters_text, shortfalls
+from layoutsmt.layout.tirx.tiling import TileProduct
 from layoutsmt.text import quote
 
 MAX_ITERS = 64
@@ -91,11 +60,11 @@ class StridedLayout(BaseLayout, Generic[_Result]):
 
     @abstractmethod
     def _over(self, parts: Parts, widening: tuple[int, int] = (1, 1)) -> _Result:
-        """Puts this layout's swizzle over other iters, whose elements are wider by a ratio."""
+        """Puts this layout's swizzle over other iters. `widening` is the ratio of the widths."""
 
     def _sized(self, shape: Shape) -> Parts:
-        """Returns the iters. A bare swizzle repeats, so it stretches to the size of the shape."""
-        is_bare = self.swizzle and canonical(self.parts) == S[self.swizzle.size()]
+        """Returns the iters for a shape. A swizzle with no tile repeats over the whole shape."""
+        is_bare = self.swizzle and canonical.form(self.parts) == S[self.swizzle.size()]
         return S[product(shape)] if is_bare else self.parts
 
     @property
@@ -103,19 +72,20 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         return self.parts.axes
 
     def apply(self, *coords: Int, shape: Sequence[Int] | None = None) -> dict[str, Int]:
-        """As in TVM, the coordinates are not checked against the extents."""
+        """Returns an element's location. As in TVM, the coordinates are not bounds-checked."""
         point = self.parts.point(own_coordinates(coords, shape, self.parts.extents))
         return {axis.name: x for axis, x in swizzled(point, self.swizzle).items()}
 
     def canonicalize(self, target: str | None = None) -> _Result:
-        return self._over((fuse if is_cuda(target) else canonical)(self.parts))
+        rewrite = canonical.fuse if canonical.is_cuda(target) else canonical.form
+        return self._over(rewrite(self.parts))
 
     def group(self, shape: Sequence[Int]) -> tuple[_Result, tuple[int, ...]]:
         """Returns the same map, and `seps`: dimension d has `shard[seps[d]:seps[d + 1]]`."""
         shape = _shape(shape)
         parts = self._sized(shape)
         groups = grouped(parts, shape)
-        return self._over(joined(parts, groups)), separators(groups)
+        return self._over(joined(parts, groups)), tuple(accumulate(map(len, groups), initial=0))
 
     def tile(
         self, outer: TileLayout, outer_shape: Sequence[Int], inner_shape: Sequence[Int]
@@ -125,7 +95,7 @@ class StridedLayout(BaseLayout, Generic[_Result]):
 
     def tile_to(self, to_shape: Sequence[Int], current_shape: Sequence[Int]) -> _Result:
         """Repeats this layout, row-major, until it fills `to_shape`."""
-        counts = tile_counts(_shape(to_shape), _shape(current_shape))
+        counts = tiling.tile_counts(_shape(to_shape), _shape(current_shape))
         return self.tile(TileLayout(S[counts]), counts, current_shape)
 
     def direct_sum(
@@ -134,10 +104,10 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         """Repeats this layout, at the places that `left` gives in elements."""
         return self._combine(left, TileProduct(_shape(left_shape), _shape(right_shape), False))
 
-    def _combine(self, outer: TileLayout, tiling: TileProduct) -> _Result:
+    def _combine(self, outer: TileLayout, shapes: TileProduct) -> _Result:
         if _operand(outer).swizzle:
             raise InexactError("a swizzle applies last, so only the inner layout may have one")
-        return self._over(tiling.combine(self._sized(tiling.inner_shape), outer.parts))
+        return self._over(shapes.combine(self._sized(shapes.inner_shape), outer.parts))
 
     def is_tile_inner(
         self,
@@ -148,10 +118,8 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         target: str | None = None,
     ) -> TileLayout | None:
         """Returns the outer layout by which this one tiles to `tile_layout`, if any."""
-        counts = _counts(tile_layout, _shape(tiled_shape), _shape(inner_shape))
-        if counts is None:
-            return None
-        return self._outer_of(tile_layout, TileProduct(counts, _shape(inner_shape), True), target)
+        shapes = tiling.factors(_fitted(tile_layout, tiled_shape), _shape(inner_shape), side=1)
+        return self._outer_of(tile_layout, shapes, target) if shapes else None
 
     def is_tile_outer(
         self,
@@ -162,10 +130,8 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         target: str | None = None,
     ) -> TileLayout | ComposeLayout | None:
         """Returns the inner layout that this one tiles to `tile_layout`, if any."""
-        counts = _counts(tile_layout, _shape(tiled_shape), _shape(outer_shape))
-        if counts is None:
-            return None
-        return self._inner_of(tile_layout, TileProduct(_shape(outer_shape), counts, True), target)
+        shapes = tiling.factors(_fitted(tile_layout, tiled_shape), _shape(outer_shape), side=0)
+        return self._inner_of(tile_layout, shapes, target) if shapes else None
 
     def is_direct_sum_right(
         self,
@@ -176,8 +142,8 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         target: str | None = None,
     ) -> TileLayout | None:
         """Returns the left term of `sum_layout`, if this is its right term."""
-        tiling = summands(_shape(interleaved_shape), _shape(right_shape), side=1)
-        return self._outer_of(sum_layout, tiling, target)
+        shapes = tiling.summands(_shape(interleaved_shape), _shape(right_shape), side=1)
+        return self._outer_of(sum_layout, shapes, target)
 
     def is_direct_sum_left(
         self,
@@ -188,27 +154,28 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         target: str | None = None,
     ) -> TileLayout | ComposeLayout | None:
         """Returns the right term of `sum_layout`, if this is its left term."""
-        tiling = summands(_shape(interleaved_shape), _shape(left_shape), side=0)
-        return self._inner_of(sum_layout, tiling, target)
+        shapes = tiling.summands(_shape(interleaved_shape), _shape(left_shape), side=0)
+        return self._inner_of(sum_layout, shapes, target)
 
     def _outer_of(
-        self, whole: _Strided, tiling: TileProduct, target: str | None
+        self, whole: _Strided, shapes: TileProduct, target: str | None
     ) -> TileLayout | None:
         if _operand(whole).swizzle != self.swizzle:
             return None
-        inner = self._sized(tiling.inner_shape)
-        outer = _recognised(lambda z: tiling.outer_of(z, inner), whole, tiling, target)
-        return TileLayout(outer) if outer else None
+        inner = self._sized(shapes.inner_shape)
+        found = (shapes.outer_of(x, inner) for x in whole._spellings(shapes, target))
+        return next((TileLayout(outer) for outer in found if outer), None)
 
     def _inner_of(
-        self, whole: _Strided, tiling: TileProduct, target: str | None
+        self, whole: _Strided, shapes: TileProduct, target: str | None
     ) -> TileLayout | ComposeLayout | None:
         if self.swizzle:
             return None
-        inner = _recognised(
-            lambda z: tiling.inner_of(z, self.parts), _operand(whole), tiling, target
-        )
-        return whole._over(inner) if inner else None
+        found = (shapes.inner_of(x, self.parts) for x in _operand(whole)._spellings(shapes, target))
+        return next((whole._over(inner) for inner in found if inner), None)
+
+    def _spellings(self, shapes: TileProduct, target: str | None) -> list[Parts]:
+        return canonical.spellings(self._sized(shapes.outer_shape + shapes.inner_shape), target)
 
     def slice(
         self, shape: Sequence[Int], region: Iterable[Sequence[Int]], *, explain: bool = False
@@ -218,9 +185,8 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         If no strides give it, the result is None or, with `explain`, an `InexactError`.
         """
         shape = _shape(shape)
-        box = checked_region(region)
         try:
-            return self._over(sliced(self._sized(shape), shape, box))
+            return self._over(tiling.sliced(self._sized(shape), shape, region))
         except InexactError:
             if explain:
                 raise
@@ -229,12 +195,12 @@ class StridedLayout(BaseLayout, Generic[_Result]):
     def unpack(self, num: int) -> _Result:
         """Makes each element `num` narrower ones."""
         count = constant(num, "the count", least=1)
-        return self._over(unpacked(self.parts, count), (1, count))
+        return self._over(tiling.unpacked(self.parts, count), (1, count))
 
     def pack(self, num: int) -> _Result:
         """Makes each `num` consecutive elements one wider one."""
         count = constant(num, "the count", least=1)
-        return self._over(packed(self.parts, count), (count, 1))
+        return self._over(tiling.packed(self.parts, count), (count, 1))
 
     def storage(self) -> _Result:
         """Returns the layout of what one thread holds, which has no thread axes."""
@@ -251,7 +217,8 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         if not cuts or (cuts[0], cuts[-1]) != (0, len(shard)) or cuts != sorted(cuts):
             raise LayoutError(f"seps must rise from 0 to {len(shard)}, the number of iters")
         groups = [shard[begin:end] for begin, end in pairwise(cuts)]
-        return self._over(joined(self.parts, (groups[k] for k in permutation(perm, len(groups)))))
+        order = indexing.permutation(perm, len(groups))
+        return self._over(joined(self.parts, (groups[k] for k in order)))
 
     def compatible_with_shape(self, shape: Sequence[Int]) -> bool:
         """Says whether `shape` has as many elements as the layout."""
@@ -268,12 +235,11 @@ class StridedLayout(BaseLayout, Generic[_Result]):
         As in TVM, thread axes that form no chain of scopes raise an error.
         """
         scope_chain(self.parts.axes)
-        checks = is_empty, is_out_of_range, overlaps
-        return not any(example(check(self.parts), "the layout is ill-formed") for check in checks)
+        return not any(example(x, "the layout is ill-formed") for x in defects(self.parts))
 
     def is_trivial(self) -> bool:
         """Says whether element x is at x on one memory axis, and nowhere else."""
-        parts = TileLayout(canonical(self.parts)).parts
+        parts = TileLayout(canonical.form(self.parts)).parts
         first = parts.shard[0]
         is_dense = first.axis.is_memory() and are_equal(first.stride, 1)
         return is_dense and not self.swizzle and parts == Parts((first,))
@@ -312,8 +278,7 @@ class TileLayout(StridedLayout["TileLayout"]):
         if len(spec.iters) > MAX_ITERS:
             raise LayoutError(f"the layout has too many iters: the limit is {MAX_ITERS}")
         totals = summed((axis, integer(amount, "an offset")) for axis, amount in spec.offset)
-        axes = spec.axes
-        if len({axis.name for axis in axes}) < len(axes):
+        if len({axis.name for axis in spec.axes}) < len(spec.axes):
             raise LayoutError("two different axes of the layout have one name; rename one")
         numbers = [x for it in spec.iters for x in (it.extent, it.stride)]
         symbols = variables(*numbers, *totals.values())
@@ -362,7 +327,7 @@ class TileLayout(StridedLayout["TileLayout"]):
         return expanded(product(it.extent for it in self.shard if it.axis in chosen))
 
     def span(self, axis: Axis | str | None = None) -> Int:
-        """By default, the reaches of all memory axes are summed."""
+        """Returns one more than the highest location: by default, summed over the memory axes."""
         memory = [a for a in self.axes if a.is_memory()]
         return self.parts.span(memory if axis is None else [Axis.get(axis, self.axes)])
 
@@ -501,21 +466,11 @@ class ComposeLayout(StridedLayout["ComposeLayout"]):
     def _over(self, parts: Parts, widening: tuple[int, int] = (1, 1)) -> ComposeLayout:
         return self.swizzle._over(parts, widening)
 
-    @property
-    def per_element(self) -> int:
-        return self.swizzle.per_element
-
-    @property
-    def swizzle_len(self) -> int:
-        return self.swizzle.swizzle_len
-
-    @property
-    def atom_len(self) -> int:
-        return self.swizzle.atom_len
-
-    @property
-    def swizzle_inner(self) -> bool:
-        return self.swizzle.swizzle_inner
+    # TVM 0.26 and later have the swizzle's fields on the composed layout.
+    per_element = property(attrgetter("swizzle.per_element"))
+    swizzle_len = property(attrgetter("swizzle.swizzle_len"))
+    atom_len = property(attrgetter("swizzle.atom_len"))
+    swizzle_inner = property(attrgetter("swizzle.swizzle_inner"))
 
     def size(self, axis: Axis | str | None = None) -> Int:
         return self.tile_layout.size(axis)
@@ -552,9 +507,9 @@ def bare(swizzle: SwizzleLayout, size: Int) -> ComposeLayout:
     return ComposeLayout(swizzle, TileLayout(S[size]))
 
 
-def is_bare(layout: ComposeLayout) -> bool:
+def is_bare(layout: SwizzleLayout | ComposeLayout) -> bool:
     """Recognises a swizzle on its own, which TVM 0.26 and later put over `S[period:1]`."""
-    return layout == bare(layout.swizzle, layout.swizzle.size())
+    return layout.parts == layout.swizzle.parts
 
 
 def swizzled(point: Point, swizzle: SwizzleLayout | None) -> Point:
@@ -571,24 +526,11 @@ def _operand(layout: _Strided) -> _Strided:
     return layout
 
 
-def _counts(whole: _Strided, shape: Shape, part_shape: Shape) -> Shape | None:
-    require_size(_operand(whole)._sized(shape), shape)
-    try:
-        return tile_counts(shape, part_shape)
-    except InexactError:
-        return None
-
-
-def _recognised(
-    recognise: Callable[[Parts], Parts | None],
-    whole: _Strided,
-    tiling: TileProduct,
-    target: str | None,
-) -> Parts | None:
-    """Tries the whole as it is written and, for CUDA, on each other choice of thread axes."""
-    parts = whole._sized(tiling.outer_shape + tiling.inner_shape)
-    forms = [parts, *(splits(fuse(parts)) if is_cuda(target) else ())]
-    return next(filter(None, map(recognise, forms)), None)
+def _fitted(layout: _Strided, shape: Sequence[Int]) -> Shape:
+    """Converts a user's shape, and raises unless it has as many elements as the layout."""
+    extents = _shape(shape)
+    require_size(_operand(layout)._sized(extents), extents)
+    return extents
 
 
 def _arguments(swizzle: SwizzleLayout, *middle: str) -> str:

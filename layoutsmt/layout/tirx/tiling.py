@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr.polynomial import are_equal, exact_quotient, expanded
@@ -15,15 +16,8 @@ from layoutsmt.layout.axis import Axis, Point, row_axis, summed
 from layoutsmt.layout.fit_strides import fit
 from layoutsmt.layout.indexing import Shape, integers, tuple_text
 from layoutsmt.layout.solver_checks import example
-from layoutsmt.layout.tirx.canonical import (
-    canonical,
-    grouped,
-    joined,
-    locator,
-    merged,
-    require_size,
-    unique_form,
-)
+from layoutsmt.layout.tirx import canonical
+from layoutsmt.layout.tirx.canonical import grouped, joined, merged, require_size
 from layoutsmt.layout.tirx.iters import Iter, Parts
 from layoutsmt.text import quote
 
@@ -32,7 +26,7 @@ _Scales = Mapping[Axis, Int]
 
 @dataclass(frozen=True, slots=True)
 class TileProduct:
-    """Combines two layouts. Index c is index c % `inner_shape` of tile c // `inner_shape`."""
+    """The shapes of a tiling: index c is index c % `inner_shape` of tile c // `inner_shape`."""
 
     outer_shape: Shape
     inner_shape: Shape
@@ -42,22 +36,22 @@ class TileProduct:
         _require_one_rank(self.outer_shape, self.inner_shape)
 
     def combine(self, inner: Parts, outer: Parts) -> Parts:
-        inner, outer = canonical(inner), canonical(outer)
+        inner, outer = canonical.form(inner), canonical.form(outer)
         outer = _scaled(outer, self._scales(inner))
         pairs = zip(grouped(outer, self.outer_shape), grouped(inner, self.inner_shape), strict=True)
         rest = Parts((), inner.replica + outer.replica, inner.offset + outer.offset)
-        return canonical(joined(rest, chain.from_iterable(pairs)))
+        return canonical.form(joined(rest, chain.from_iterable(pairs)))
 
     def outer_of(self, whole: Parts, inner: Parts) -> Parts | None:
         """Returns the outer layout that `combine` needs to make `whole`, if there is one."""
-        inner = canonical(inner)
+        inner = canonical.form(inner)
         grouped(inner, self.inner_shape)
         scaled = self._rest(whole, inner, side=0)
         outer = scaled and _unscaled(scaled, self._scales(inner))
         return outer if outer and _are_same(self.combine(inner, outer), whole) else None
 
     def inner_of(self, whole: Parts, outer: Parts) -> Parts | None:
-        outer = canonical(outer)
+        outer = canonical.form(outer)
         grouped(outer, self.outer_shape)
         # Where the inner layout only has an offset on an axis, the outer one is not scaled.
         for scales in (self._implied_scales(whole, outer), {}):
@@ -72,7 +66,7 @@ class TileProduct:
         return {axis: inner.span([axis]) for axis in axes}
 
     def _implied_scales(self, whole: Parts, outer: Parts) -> _Scales:
-        """Divides the whole's span by the outer one's, both without the outer offset."""
+        """Infers the inner tile's span on each axis that has outer replicas, from the two spans."""
         scales = {}
         for axis in {it.axis for it in outer.replica} if self.is_scaled else ():
             start = dict(outer.offset).get(axis, 0)
@@ -81,7 +75,7 @@ class TileProduct:
         return scales
 
     def _rest(self, whole: Parts, known: Parts, side: int) -> Parts | None:
-        """Returns the only candidate for one side: its iters, and whatever `known` leaves."""
+        """Returns the only candidate for the outer (0) or inner (1) side, given the other one."""
         interleaved = chain.from_iterable(zip(self.outer_shape, self.inner_shape, strict=True))
         try:
             groups = grouped(whole, tuple(interleaved))
@@ -104,6 +98,14 @@ def summands(interleaved: Shape, known: Shape, side: int) -> TileProduct:
     return TileProduct(interleaved[::2], interleaved[1::2], False)
 
 
+def factors(shape: Shape, known: Shape, side: int) -> TileProduct | None:
+    """Splits the shape of a tiled layout, given the extents of its outer (0) or inner (1) side."""
+    with suppress(InexactError):
+        rest = tile_counts(shape, known)
+        return TileProduct(rest, known, True) if side else TileProduct(known, rest, True)
+    return None
+
+
 def tile_counts(shape: Shape, tile_shape: Shape) -> Shape:
     _require_one_rank(shape, tile_shape)
     counts = [x for x in map(exact_quotient, shape, tile_shape) if x is not None]
@@ -122,18 +124,16 @@ def _scaled(parts: Parts, scales: _Scales) -> Parts:
 
 
 def _unscaled(parts: Parts, scales: _Scales) -> Parts | None:
-    iters = []
-    for it in parts.iters:
-        stride = it.stride if it.extent == 1 else exact_quotient(it.stride, scales.get(it.axis, 1))
-        if stride is None:
-            return None
-        iters.append(replace(it, stride=stride))
-    return Parts(tuple(iters[: len(parts.shard)]), tuple(iters[len(parts.shard) :]), parts.offset)
+    moving = (it for it in parts.iters if it.extent != 1)
+    strides: dict[Iter, Any] = {x: exact_quotient(x.stride, scales.get(x.axis, 1)) for x in moving}
+    if None in strides.values():
+        return None
+    return parts.mapped(lambda it: replace(it, stride=strides.get(it, it.stride)))
 
 
 def _replicas_left(whole: Iterable[Iter], taken: Iterable[Iter]) -> tuple[Iter, ...] | None:
-    """Cuts each of `taken` out of an iter of `whole`. A zero stride makes no copy."""
-    left = [it for it in canonical(Parts(replica=tuple(whole))).replica if it.stride != 0]
+    """Divides one set of replica iters by another, if it can. A stride of 0 is ignored."""
+    left = [it for it in canonical.form(Parts(replica=tuple(whole))).replica if it.stride != 0]
     for piece in (it for it in taken if it.stride != 0 and it.extent != 1):
         if (rest := _cut_out(left, piece)) is None:
             rest = _cut_out(list(merged(sorted(left, key=_widest_first))), piece)
@@ -163,16 +163,10 @@ def _cut_out(iters: list[Iter], piece: Iter) -> list[Iter] | None:
 def _are_same(a: Parts, b: Parts) -> bool:
     starts = summed(a.offset), summed(b.offset)
     return (
-        unique_form(a.shard) == unique_form(b.shard)
+        canonical.unique_form(a.shard) == canonical.unique_form(b.shard)
         and _replicas_left(b.replica, a.replica) == ()
         and all(are_equal(*(start.get(axis, 0) for start in starts)) for axis in a.axes + b.axes)
     )
-
-
-def checked_region(region: Iterable[Sequence[Int]]) -> list[Shape]:
-    if isinstance(region, str) or not isinstance(region, Iterable):
-        raise LayoutError(f"the region must be a list of (begin, end), not {quote(region)}")
-    return list(map(_begin_and_end, region))
 
 
 def _begin_and_end(bounds: Sequence[Int]) -> Shape:
@@ -182,8 +176,11 @@ def _begin_and_end(bounds: Sequence[Int]) -> Shape:
     return integers(pair, "a (begin, end) of the region")
 
 
-def sliced(parts: Parts, shape: Shape, region: Sequence[Shape]) -> Parts:
+def sliced(parts: Parts, shape: Shape, box: Iterable[Sequence[Int]]) -> Parts:
     """Slices a box. With symbols, the result holds wherever the box is inside the shape."""
+    if isinstance(box, str) or not isinstance(box, Iterable):
+        raise LayoutError(f"the region must be a list of (begin, end), not {quote(box)}")
+    region = list(map(_begin_and_end, box))
     if len(region) != len(shape) or any(len(bounds) != 2 for bounds in region):
         raise LayoutError(f"give one (begin, end) for each of the {len(shape)} dimensions")
     require_size(parts, shape)
@@ -195,15 +192,13 @@ def sliced(parts: Parts, shape: Shape, region: Sequence[Shape]) -> Parts:
             + tuple_text(shape)
         )
     fine_shape, begins, extents = _refined(parts, shape, region)
-    locate = locator(parts, fine_shape)
+    locate = canonical.locator(parts, fine_shape)
 
     def place(at: Shape) -> Point:
         return locate([begin + x for begin, x in zip(begins, at, strict=True)])
 
-    box = replace(fit(extents, place, is_inside), replica=parts.replica)
-    with suppress(InexactError):
-        return joined(box, grouped(box, tuple(expanded(b - a) for a, b in region)))
-    return box
+    found = replace(fit(extents, place, is_inside), replica=parts.replica)
+    return canonical.regrouped(found, tuple(expanded(end - begin) for begin, end in region))
 
 
 def _refined(parts: Parts, shape: Shape, region: Sequence[Shape]) -> tuple[Shape, Shape, Shape]:

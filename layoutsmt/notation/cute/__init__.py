@@ -18,22 +18,23 @@ def read_cute(
     value = evaluate(line, reader, element_bits)
     if isinstance(value, ThreadValues):
         return register_layout(value, shape)
-    if isinstance(value, Swizzle):
-        _require_units(value, element_bits, units)
-        return ParsedLayout.of(value.layout, shape).in_units(units, element_bits)
-    tensor = as_tensor(value)
-    if pointer := tensor.pointer:
+    tensor = value if isinstance(value, Swizzle) else as_tensor(value)
+    if pointer := tensor.pointer if isinstance(tensor, CuteTensor) else None:
         if element_bits not in (None, pointer.bits):
             raise LayoutError(
                 f"the layout's pointer is to {pointer.bits}-bit elements, which is not the width "
                 "of the dtype"
             )
         element_bits = pointer.bits
-    if tensor.swizzles_pointer:
+    if isinstance(tensor, CuteTensor) and tensor.swizzles_pointer:
         if units == "elements":
             raise LayoutError("a swizzle of a pointer counts bytes; remove swizzle_units")
         units = "bytes"
-    _require_units(tensor, element_bits, units)
+    if tensor.may_be_in_bytes and units is None and element_bits != 8:
+        raise LayoutError(
+            "the CuTe DSL prints S<B,4,3> both for swizzles of bytes and of elements; set "
+            'swizzle_units to "bytes" (its TMA and wgmma atoms) or to "elements"'
+        )
     reading = ParsedLayout.of(tensor.layout, shape).in_units(units, element_bits)
     if not (pointer and reading.nested):
         return reading
@@ -47,13 +48,3 @@ def read_cute(
         align=pointer.align,
         element_bits=pointer.bits,
     )
-
-
-def _require_units(
-    value: Swizzle | CuteTensor, element_bits: int | None, units: str | None
-) -> None:
-    if value.may_be_in_bytes and units is None and element_bits != 8:
-        raise LayoutError(
-            "the CuTe DSL prints S<B,4,3> both for swizzles of bytes and of elements; set "
-            'swizzle_units to "bytes" (its TMA and wgmma atoms) or to "elements"'
-        )

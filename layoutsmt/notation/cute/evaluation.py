@@ -1,5 +1,6 @@
 """Evaluates the syntax tree of a CuTe expression."""
 
+import ast
 import re
 from collections.abc import Callable
 from inspect import signature
@@ -10,30 +11,19 @@ from layoutsmt.layout.cute.layout import Layout
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.layout.indexing import constant
 from layoutsmt.layout.tirx.layouts import MAX_ITERS
+from layoutsmt.notation.cute import values
 from layoutsmt.notation.cute.functions import FUNCTIONS, wgmma_atom
 from layoutsmt.notation.cute.syntax import MAX_NESTING, RIGHT_SHIFT, Tree, parse, too_deep
-from layoutsmt.notation.cute.values import (
-    CutePointer,
-    CuteTensor,
-    Order,
-    Swizzle,
-    Value,
-    as_number,
-    as_numbers,
-    chained,
-    is_numbers,
-    memory_space,
-    printed_pointer,
-    swizzle,
-    unexpected,
-)
-from layoutsmt.notation.python_expr import ExprReader
+from layoutsmt.notation.cute.values import CuteTensor, Order, Value, as_number, chained
+from layoutsmt.notation.python_expr import MAX_DEPTH, ExprReader
 from layoutsmt.text import quote
 
 # Most operations ask the solver.
 _MAX_OPERATIONS = 32
 _OPERATIONS = re.compile(r"compose|composition|_inverse|logical_|tile_to_shape|complement")
 
+_OPERATORS = {"+": ast.Add, "-": ast.Sub, "*": ast.Mult, "/": ast.Div, "//": ast.FloorDiv}
+_OPERATORS |= {"%": ast.Mod, "<<": ast.LShift, RIGHT_SHIFT: ast.RShift}
 _CONSTANTS: dict[str, Value] = {"_": None, "none": None}
 _CONSTANTS |= dict.fromkeys(("layoutleft", "gencolmajor"), Order.LEFT)
 _CONSTANTS |= dict.fromkeys(("layoutright", "genrowmajor"), Order.RIGHT)
@@ -79,21 +69,23 @@ class _Evaluator:
         match tree.data:
             case "word":
                 return self._word(str(children[0]))
-            case "arithmetic" | "negative":
+            case "shift" | "sum" | "product":
                 return self._arithmetic(tree)
+            case "negative":
+                return -as_number(self._value(children[0]))
             case "offset":
                 return as_number(self._value(children[0]))
             case "pointer":
-                return printed_pointer(children[0])
+                return values.printed_pointer(children[0])
             case "pycute_swizzle":
-                return swizzle(*map(self._reader.read, children[0].split("_")[1:]))
+                return values.swizzle(*map(self._reader.read, children[0].split("_")[1:]))
             case "tuple":
                 items = tuple(map(self._value, children))
                 # One number in parentheses is a mode of its own. Anything else is only grouped.
-                is_mode = len(items) > 1 or is_numbers(items) or isinstance(items[0], tuple)
+                is_mode = len(items) > 1 or values.is_numbers(items) or isinstance(items[0], tuple)
                 return items if is_mode else items[0]
             case "strided":
-                shape, stride = (as_numbers(self._value(child)) for child in children)
+                shape, stride = (values.as_numbers(self._value(child)) for child in children)
                 return CuteTensor(Layout(shape, stride))
             case "chain":
                 return chained(*(link for child in children for link in self._links(child)))
@@ -117,25 +109,16 @@ class _Evaluator:
         return self._reader.read(word)
 
     def _arithmetic(self, tree: Tree) -> Int:
-        """Leaves the operators to the reader. A symbol keeps its own name, for the messages."""
-        outer, words = self._reader.names, []
-        operands: dict[str, Int] = {}
-        for position, child in enumerate(tree.children):
-            if isinstance(child, str):
-                words.append(">>" if child == RIGHT_SHIFT else str(child))
-                continue
-            value = as_number(self._value(child))
-            if isinstance(value, int):
-                words.append(str(value) if value >= 0 else f"({value})")
-            else:
-                written = self._written(child)
-                words.append(written if written in outer else f"operand_{position // 2 + 1}_")
-                operands[words[-1]] = value
-        self._reader.names = operands
-        try:
-            return self._reader.read(" ".join(words))
-        finally:
-            self._reader.names = outer
+        """Applies operators of one precedence, from the left, as every other notation does."""
+        first, *rest = tree.children
+        if len(rest) > 2 * MAX_DEPTH:
+            raise LayoutError(f"the expression has too many operators: the limit is {MAX_DEPTH}")
+        total = as_number(self._value(first))
+        for sign, operand in zip(rest[::2], rest[1::2], strict=True):
+            texts = self._text[tree.meta.start_pos : sign.start_pos].strip(), self._written(operand)
+            value = as_number(self._value(operand))
+            total = self._reader.binary(_OPERATORS[sign], total, value, *texts)
+        return total
 
     def _call(self, tree: Tree) -> Value:
         name, arguments = _opened(tree)
@@ -158,16 +141,16 @@ class _Evaluator:
 
     def _applied(self, function: Callable[..., Value], arguments: list[Tree], call: Tree) -> Value:
         named = [each for each in arguments if each.data == "named"]
-        values = [self._value(each) for each in arguments if each.data != "named"]
+        args = [self._value(each) for each in arguments if each.data != "named"]
         keywords = {_name(each).lower(): self._value(each.children[1]) for each in named}
         try:
-            signature(function).bind(*values, **keywords)
+            signature(function).bind(*args, **keywords)
             is_fit = len(keywords) == len(named)
         except TypeError:
             is_fit = False
         if not is_fit:
             raise LayoutError(f"wrong arguments in {quote(self._written(call))}")
-        return function(*values, **keywords)
+        return function(*args, **keywords)
 
     def _links(self, tree: Tree) -> list[Value]:
         if tree.data == "call" and (call := _opened(tree))[0] == "ptr":
@@ -179,7 +162,7 @@ class _Evaluator:
         if len(arguments) < 2:
             raise LayoutError("expected a dtype and a memory space, as in ptr<f16, smem>")
         element, space = dtype(self._written(arguments[0])), self._written(arguments[1])
-        scope, links = memory_space(space), list[Value]()
+        scope, links = values.memory_space(space), list[Value]()
         # The DSL leaves out an alignment that is only the element's own.
         align = None if scope == "register" else max(element.bits // 8, 1)
         if sum(self._written(x).lower().startswith("align") for x in arguments[2:]) > 1:
@@ -188,11 +171,11 @@ class _Evaluator:
             name, inside = _opened(argument) if argument.data == "call" else ("", [])
             if name == "align" and len(inside) == 1:
                 align = constant(as_number(self._value(inside[0])), "an alignment", least=1)
-            elif isinstance(value := self._value(argument), Swizzle):
+            elif isinstance(value := self._value(argument), values.Swizzle):
                 links.append(value)
             else:
-                raise unexpected(value, "align<...> or a swizzle in the pointer")
-        return [*links, CutePointer(element.bits, scope, element, align=align)]
+                raise values.unexpected(value, "align<...> or a swizzle in the pointer")
+        return [*links, values.CutePointer(element.bits, scope, element, align=align)]
 
     def _width(self, arguments: list[Tree]) -> int:
         """Returns a type's bits. A capitalised name, such as `Element`, stands for the dtype."""

@@ -6,29 +6,16 @@ A template's arguments are passed as a call's are. Parameters have the DSL's nam
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import maximum, minimum, product
 from layoutsmt.layout.cute import algebra
-from layoutsmt.layout.cute.layout import Layout, leaves, make_layout, ordered_layout
+from layoutsmt.layout.cute.layout import Layout, leaves, make_layout, nested_like, ordered_layout
 from layoutsmt.layout.indexing import constant
-from layoutsmt.notation.cute.values import (
-    CutePointer,
-    CuteTensor,
-    Order,
-    Swizzle,
-    ThreadValues,
-    Value,
-    as_layout,
-    as_number,
-    as_numbers,
-    as_tensor,
-    as_tiler,
-    chained,
-    is_numbers,
-    swizzle,
-)
+from layoutsmt.notation.cute import values
+from layoutsmt.notation.cute.values import CuteTensor, Order, Value, as_layout, as_numbers
 
 
 def _layout(shape: Value, *rest: Value, stride: Value = None) -> CuteTensor:
@@ -45,12 +32,12 @@ def _layout(shape: Value, *rest: Value, stride: Value = None) -> CuteTensor:
 def _ordered(shape: Value, order: Value) -> CuteTensor:
     extents = as_numbers(shape)
     if isinstance(order, Order):
-        return CuteTensor(ordered_layout(extents, row_major=order is Order.RIGHT))
+        order = nested_like(extents, count(step=order.value))
     return CuteTensor(ordered_layout(extents, as_numbers(order)))
 
 
-def _swizzle(width: Value, base: Value, shift: Value = None, /, *, is_dsl: bool = False) -> Swizzle:
-    return swizzle(width, base, width if shift is None else shift, is_dsl=is_dsl)
+def _swizzle(b: Value, m: Value, s: Value = None, /, *, is_dsl: bool = False) -> Value:
+    return values.swizzle(b, m, b if s is None else s, is_dsl=is_dsl)
 
 
 def _composed_layout(a: Value, b: Value, c: Value = None, /, *, offset: Value = None) -> CuteTensor:
@@ -59,18 +46,14 @@ def _composed_layout(a: Value, b: Value, c: Value = None, /, *, offset: Value = 
         raise LayoutError("a composed layout has one offset; remove the other")
     last = offset if c is None else c
     if last is None:
-        return chained(a, b)
-    return chained(a, last, b) if isinstance(b, CuteTensor) else chained(a, b, last)
-
-
-def _dsl_composed_layout(inner: Value, offset: Value, outer: Value) -> CuteTensor:
-    return chained(inner, offset, outer)
+        return values.chained(a, b)
+    return values.chained(a, last, b) if isinstance(b, CuteTensor) else values.chained(a, b, last)
 
 
 def _composition(a: Value, b: Value, c: Value = None, /) -> CuteTensor:
-    if c is not None or isinstance(a, Swizzle):
+    if c is not None or isinstance(a, values.Swizzle):
         return _composed_layout(a, b, c)
-    _require_every_mode(as_tensor(a).layout, tiler := as_tiler(b))
+    _require_every_mode(values.as_tensor(a).layout, tiler := values.as_tiler(b))
     return _mapped(algebra.composition, a, tiler)
 
 
@@ -88,14 +71,14 @@ def _require_every_mode(layout: Layout, tiler: Any) -> None:
 
 def _mapped(operation: Callable[..., Layout], value: Value, *arguments: Any) -> CuteTensor:
     """Applies an operation that renumbers elements, so the pointer and the swizzle's units stay."""
-    tensor = as_tensor(value)
+    tensor = values.as_tensor(value)
     return replace(tensor, layout=operation(tensor.layout, *arguments))
 
 
 def _tile_to_shape(atom: Value, trg_shape: Value, order: Value = Order.LEFT) -> CuteTensor:
     sizes = Layout(as_numbers(trg_shape)).mode_sizes
     if isinstance(order, Order):
-        order = tuple(range(len(sizes)))[:: 1 if order is Order.LEFT else -1]
+        order = tuple(range(len(sizes)))[:: order.value]
     ranks = as_numbers(order)
     return _mapped(algebra.tile_to_shape, atom, sizes, ranks if isinstance(ranks, tuple) else [0])
 
@@ -110,17 +93,17 @@ def _complement(layout: Value, cotarget: Value = None) -> CuteTensor:
     return CuteTensor(algebra.complement(as_layout(layout), size))
 
 
-def _thread_values(layout: Value, tiler: Value = None) -> ThreadValues:
+def _thread_values(layout: Value, tiler: Value = None) -> values.ThreadValues:
     if tiler is None:
-        return ThreadValues(as_layout(layout), None)
+        return values.ThreadValues(as_layout(layout), None)
     modes = tiler if isinstance(tiler, tuple) else (tiler,)
-    if any(isinstance(mode, tuple) and is_numbers(mode) and len(mode) > 1 for mode in modes):
+    if any(isinstance(mode, tuple) and values.is_numbers(mode) and len(mode) > 1 for mode in modes):
         raise LayoutError("each mode of the tiler must be an extent or a layout, as in (16,64)")
-    return ThreadValues(as_layout(layout), tuple(map(as_layout, modes)))
+    return values.ThreadValues(as_layout(layout), tuple(map(as_layout, modes)))
 
 
-def _same(value: Value, /) -> Value:
-    return value
+def _tuple(first: Value, /, *rest: Value) -> Value:
+    return first, *rest
 
 
 def _named(names: str, function: Callable[..., Value]) -> dict[str, Callable[..., Value]]:
@@ -130,31 +113,28 @@ def _named(names: str, function: Callable[..., Value]) -> dict[str, Callable[...
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     **_named("layout make_layout", _layout),
     "make_ordered_layout": _ordered,
-    **_named("shape stride step tile coord tuple", lambda first, /, *rest: (first, *rest)),
-    **_named(
-        "make_shape make_stride make_step make_tile make_coord make_tuple",
-        lambda first, /, *rest: (first, *rest),
-    ),
-    **_named("int c", as_number),
-    **_named("decltype tensor composed_layout", _same),
+    **_named("shape stride step tile coord tuple", _tuple),
+    **_named("make_shape make_stride make_step make_tile make_coord make_tuple", _tuple),
+    **_named("int c", values.as_number),
+    **_named("decltype tensor composed_layout", lambda value, /: value),
     **_named("swizzle sw", _swizzle),
     **_named("s make_swizzle", partial(_swizzle, is_dsl=True)),
-    "smem_ptr_flag_bits": lambda bits, /: CutePointer(
-        constant(as_number(bits), "a width"), "shared"
+    "smem_ptr_flag_bits": lambda bits, /: values.CutePointer(
+        constant(values.as_number(bits), "a width"), "shared"
     ),
     "composedlayout": _composed_layout,
-    "make_composed_layout": _dsl_composed_layout,
+    "make_composed_layout": lambda inner, offset, outer: values.chained(inner, offset, outer),
     **_named("composition compose", _composition),
     "tile_to_shape": _tile_to_shape,
     "coalesce": _coalesce,
     "complement": _complement,
-    "logical_divide": lambda a, tiler: _mapped(algebra.logical_divide, a, as_tiler(tiler)),
-    "logical_product": lambda a, tiler: _mapped(algebra.logical_product, a, as_tiler(tiler)),
+    "logical_divide": lambda a, tiler: _mapped(algebra.logical_divide, a, values.as_tiler(tiler)),
+    "logical_product": lambda a, tiler: _mapped(algebra.logical_product, a, values.as_tiler(tiler)),
     "right_inverse": lambda a, /: CuteTensor(algebra.right_inverse(as_layout(a))),
     "left_inverse": lambda a, /: CuteTensor(algebra.left_inverse(as_layout(a))),
     "tv": _thread_values,
-    "min": lambda a, b, /: minimum(as_number(a), as_number(b)),
-    "max": lambda a, b, /: maximum(as_number(a), as_number(b)),
+    "min": lambda a, b, /: minimum(values.as_number(a), values.as_number(b)),
+    "max": lambda a, b, /: maximum(values.as_number(a), values.as_number(b)),
 }
 
 
@@ -165,5 +145,5 @@ def wgmma_atom(is_k_major: bool, row_bytes: int, element_bits: int) -> CuteTenso
     """
     row = 8 * row_bytes // element_bits
     rows = Layout((8, row), (row, 1)) if is_k_major else Layout((row, 8), (1, row))
-    mode = swizzle((row_bytes // 16).bit_length() - 1, 4, 3)
-    return chained(mode, CutePointer(element_bits, "shared"), CuteTensor(rows))
+    mode = values.swizzle((row_bytes // 16).bit_length() - 1, 4, 3)
+    return values.chained(mode, values.CutePointer(element_bits, "shared"), CuteTensor(rows))

@@ -14,23 +14,23 @@ MAX_NESTING = 32
 # What the grammar sees of a `>>` that closes no template.
 RIGHT_SHIFT = "≫"
 
-# Arithmetic is only delimited here. `Reader` gives it its meaning, as it does everywhere else.
 _GRAMMAR = r"""
 start: (named ";")* _item
 _item: named | chain
 named: NAMED chain
 ?chain: strided ("o"i strided)*
-?strided: _term (":" _term)?
-_term: _atom | arithmetic
-!arithmetic: _atom (("+" | "-" | "*" | "//" | "/" | "%" | "<<" | "≫") _atom)+
+?strided: shift (":" shift)?
+!?shift: sum (("<<" | "≫") sum)*
+!?sum: product (("+" | "-") product)*
+!?product: _atom (("*" | "//" | "/" | "%") _atom)*
 _atom: tuple | word | negative | call | offset | pointer | pycute_swizzle
 tuple: "(" chain ("," chain)* ","? ")"
 word: WORD _braces?
-!negative: "-" _atom
+negative: "-" _atom
 call: WORD (template arguments? | arguments) _braces?
 template: "<" chain ("," chain)* ">"
 arguments: "(" (_item ("," _item)* ","?)? ")"
-offset: "{" _term "}"
+offset: "{" shift "}"
 pointer: POINTER
 pycute_swizzle: PYCUTE_SWIZZLE
 _braces: "{" "}"

@@ -29,7 +29,6 @@ def register_layout(held: ThreadValues, shape: Shape | None) -> ParsedLayout:
     tiler += (Layout(1),) * (len(extents) - len(tiler))
     sizes = [constant(mode.size(), "a tile's extent") for mode in tiler]
     counts = [extent // size for extent, size in zip(extents, sizes, strict=True)]
-    # Each gives a coordinate's place in its tile, plus the tile's extent times which tile that is.
     splits = [split for split in map(_split, tiler, extents) if split]
     if len(splits) < len(extents):
         raise LayoutError(
@@ -74,6 +73,7 @@ def _extents(tiler: Sequence[Layout], shape: Shape | None) -> tuple[int, ...]:
 
 
 def _split(mode: Layout, extent: int) -> Layout | None:
+    """Maps a coordinate to its index in its tile, plus the tile's extent times the tile's index."""
     whole = make_layout(mode, complement(mode, extent))
     return _inverse(whole, extent) if whole.size() == extent else None
 

@@ -25,8 +25,10 @@ _PRINTED_POINTER = re.compile(
 
 
 class Order(Enum):
-    LEFT = "LayoutLeft"
-    RIGHT = "LayoutRight"
+    """`LayoutLeft` or `LayoutRight`. The value is the direction in which strides grow."""
+
+    LEFT = 1
+    RIGHT = -1
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from math import prod
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.layout.axis import AXES, MEMORY, Axis
-from layoutsmt.layout.linear import LinearLayout, element, log2, require_powers_of_two
+from layoutsmt.layout.linear import LinearLayout, dense_bases, element, log2, require_powers_of_two
 from layoutsmt.notation.triton.fields import (
     Fields,
     UnmodelledError,
@@ -19,7 +19,7 @@ from layoutsmt.notation.triton.syntax import Attribute
 REGISTER, LANE, WARP = MEMORY, AXES["laneid"], AXES["warpid"]
 LINEAR_KEYS = {REGISTER: "register", LANE: "lane", WARP: "warp"}
 
-# An axis takes the next so many places along a dimension, or with None holds that many replicas.
+# (axis, dim, n): the axis covers the next factor n of that dimension or, for None, n replicas.
 _Spread = tuple[Axis, int | None, int]
 
 
@@ -30,7 +30,9 @@ def register_layout(attribute: Attribute, shape: Vector, element_bits: int | Non
             steps, order = _blocked(attribute, shape)
             return _without_spare_registers(_tiled(steps, order, shape))
         case "nvidia_mma" | "mma":
-            return _accumulator(attribute, shape)
+            _, tile, warps = _mma(attribute, shape)
+            order = _row_major(shape)
+            return _tiled([*_fragment(order[0], order[1], 2, *tile), *warps], order, shape)
         case "dot_op":
             return _operand(attribute, shape, element_bits)
         case "slice":
@@ -53,10 +55,7 @@ def _without_spare_registers(layout: LinearLayout) -> LinearLayout:
 
 
 def _tiled(steps: Iterable[_Spread], order: Sequence[int], shape: Vector) -> LinearLayout:
-    """Builds the steps' tile, and repeats it in further registers, along `order`, to fill `shape`.
-
-    Steps past the end of a smaller shape hold replicas.
-    """
+    """Builds the steps' tile and repeats it. Steps past the end of `shape` hold replicas."""
     bases: dict[Axis, list[int]] = {axis: [] for axis in LINEAR_KEYS}
     covered = [1] * len(shape)
     for axis, dim, count in steps:
@@ -66,9 +65,15 @@ def _tiled(steps: Iterable[_Spread], order: Sequence[int], shape: Vector) -> Lin
                 covered[dim] *= 2
             else:
                 bases[axis].append(0)
+    return _repeated(bases, covered, order, shape)
+
+
+def _repeated(
+    bases: dict[Axis, list[int]], tile: Sequence[int], order: Iterable[int], shape: Vector
+) -> LinearLayout:
+    """Repeats a tile in further registers, along the dimensions of `order`, to fill `shape`."""
     for dim in order:
-        stride = prod(shape[dim + 1 :])
-        bases[REGISTER] += [stride << bit for bit in range(log2(covered[dim]), log2(shape[dim]))]
+        bases[REGISTER] += dense_bases(shape, [dim])[log2(tile[dim]) :]
     return LinearLayout(shape, tuple((axis, tuple(found)) for axis, found in bases.items()))
 
 
@@ -115,19 +120,13 @@ def _fragment(inner: int, outer: int, run: int, rows: int, columns: int) -> list
     return [*first, (REGISTER, outer, rows // 8), (REGISTER, inner, columns // (4 * run))]
 
 
-def _accumulator(attribute: Attribute, shape: Vector) -> LinearLayout:
-    _, tile, warps = _mma(attribute, shape)
-    order = _row_major(shape)
-    return _tiled([*_fragment(order[0], order[1], 2, *tile), *warps], order, shape)
-
-
 def _operand(attribute: Attribute, shape: Vector, element_bits: int | None) -> LinearLayout:
     fields = Fields(attribute, "opIdx", "parent", "kWidth")
     is_a, parent = fields.number("opIdx", (0, 1)) == 0, fields.parent()
     k, other = (len(shape) - 1, len(shape) - 2)[:: 1 if is_a else -1]
 
     def shared_along_k(steps: Iterable[_Spread]) -> list[_Spread]:
-        """Threads that differ only along the other operand's dimension hold the same elements."""
+        """Makes replicas of the threads that differ only along the other operand's dimension."""
         return [(axis, None if dim == k else dim, count) for axis, dim, count in steps]
 
     if parent.kind == "blocked" and len(shape) > 1:
@@ -172,10 +171,7 @@ def _linear(attribute: Attribute, shape: Vector) -> LinearLayout:
             if is_inside or axis != REGISTER:
                 bases[axis].append(element(at, shape) if is_inside else 0)
     moved = [dim for at in written[REGISTER] for dim, x in enumerate(at) if x]
-    for dim in dict.fromkeys([*moved, *_row_major(shape)]):
-        stride = prod(shape[dim + 1 :])
-        bases[REGISTER] += [stride << bit for bit in range(log2(own[dim]), log2(shape[dim]))]
-    return LinearLayout(shape, tuple((axis, tuple(found)) for axis, found in bases.items()))
+    return _repeated(bases, own, dict.fromkeys([*moved, *_row_major(shape)]), shape)
 
 
 def _row_major(shape: Vector) -> Vector:

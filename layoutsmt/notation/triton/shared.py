@@ -10,7 +10,7 @@ from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.function import FunctionLayout, Layout
 from layoutsmt.layout.indexing import Shape, any_index, constant, dense_strides, flatten, tuple_text
-from layoutsmt.layout.linear import LinearLayout, element, log2, require_powers_of_two
+from layoutsmt.layout.linear import LinearLayout, dense_bases, element, log2, require_powers_of_two
 from layoutsmt.layout.tirx.iters import Iter
 from layoutsmt.layout.tirx.layouts import ComposeLayout, TileLayout
 from layoutsmt.notation.triton.fields import (
@@ -111,7 +111,7 @@ def shared_layout(attribute: Attribute, shape: Shape, element_bits: int | None) 
 
 
 def places_per_element(attribute: Attribute) -> int:
-    """Returns a swizzled tile's room per element, which is known even where its order is not."""
+    """Returns a swizzled tile's footprint per element, even if its layout is not modelled."""
     if attribute.kind not in _KEYS:
         raise UnmodelledError(f"the size of {quote(attribute.kind)} is not known")
     # Each 8 bytes of packed fp4 are followed by 8 of padding.
@@ -130,7 +130,7 @@ def stated_tile(attribute: Attribute, shape: Shape | None) -> LinearLayout:
         own = fields.sizes("shape", len(order))
     else:
         own = _split(attribute, shape, len(order))[1]
-    return _tile(own, _dense(own, order))
+    return _tile(own, dense_bases(own, order))
 
 
 def _swizzled(attribute: Attribute, shape: Shape, element_bits: int | None) -> SharedLayout:
@@ -138,10 +138,10 @@ def _swizzled(attribute: Attribute, shape: Shape, element_bits: int | None) -> S
     vec, per_phase, max_phase = map(fields.size, ("vec", "perPhase", "maxPhase"))
     order = fields.order()
     stages, tile = _split(attribute, shape, len(order))
-    columns, rows = _dense(tile, order[:1]), _dense(tile, order[1:2])
+    columns, rows = dense_bases(tile, order[:1]), dense_bases(tile, order[1:2])
     if not fields.flag("hasLeadingOffset"):
         swizzled = _rows(columns, rows, vec, per_phase, max_phase)
-        return SharedLayout(stages, _tile(tile, swizzled + _dense(tile, order[2:])))
+        return SharedLayout(stages, _tile(tile, swizzled + dense_bases(tile, order[2:])))
     # The forerunner of nvmma_shared: panels of the full height, each as wide as the swizzle.
     width = log2(vec * max_phase)
     is_hardware_mode = per_phase * max_phase == _SWIZZLE_ROWS and max_phase > 1
@@ -176,8 +176,8 @@ def _nvmma(attribute: Attribute, shape: Shape, element_bits: int | None) -> Shar
     order = (inner, *(dim for dim in reversed(range(rank)) if dim != inner))
     box = [min(extent, _MAX_BOX) for extent in tile]
     box[inner] = 8 * width_bytes // bits or box[inner]
-    inside = [x for dim in order for x in _dense(tile, [dim])[: log2(box[dim])]]
-    outside = [x for dim in range(rank) for x in _dense(tile, [dim])[log2(box[dim]) :]]
+    inside = [x for dim in order for x in dense_bases(tile, [dim])[: log2(box[dim])]]
+    outside = [x for dim in range(rank) for x in dense_bases(tile, [dim])[log2(box[dim]) :]]
     if not width_bytes:
         return SharedLayout(stages, _tile(tile, inside + outside))
     # Triton sees a box as a matrix: of its last dimension and the rest or, transposed, the reverse.
@@ -199,11 +199,6 @@ def _rows(
     """Returns the bases of rows whose columns XOR with `row // per_phase % max_phase * vec`."""
     shifts = [(1 << bit) // per_phase % max_phase * vec for bit in range(len(rows))]
     return columns + [row ^ combine(columns, x) for row, x in zip(rows, shifts, strict=True)]
-
-
-def _dense(shape: Vector, order: Sequence[int]) -> list[int]:
-    """Returns the bases that count through these dimensions, the first one fastest."""
-    return [prod(shape[dim + 1 :]) << bit for dim in order for bit in range(log2(shape[dim]))]
 
 
 def _tile(shape: Vector, bases: Sequence[int]) -> LinearLayout:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.text import quote
@@ -20,42 +21,28 @@ _EXTENT = re.compile(r" ?([0-9]+) ?x")
 _MAX_DIGITS = 18
 _CLOSERS = {"<": ">", "[": "]", "{": "}", "(": ")"}
 _TOKEN = re.compile(
-    r"""\n | //.* | "(?:[^"\\\n]|\\.)*+"? | -> | >= | [0-9]+
+    r"""//.* | "(?:[^"\\\n]|\\.)*+"? | -> | >= | [0-9]+
     | %[\w.$-]+ | [#!@^]?[A-Za-z_][\w.$]* | \S""",
     re.VERBOSE,
 )
 
 
-class _MlirToken(NamedTuple):
-    text: str
-    line: int
-
-
-def _tokenize(text: str) -> list[_MlirToken]:
-    """Splits the text into tokens, and drops comments."""
-    tokens, line = [], 1
-    for word in _TOKEN.findall(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))):
-        if word == "\n":
-            line += 1
-        elif not word.startswith("//"):
-            tokens.append(_MlirToken(word, line))
-    return tokens
-
-
 class _Cursor:
-    """A position in the tokens. Past the end, every token is the empty string."""
+    """A position in the tokens, which leave out comments. Past the end, a token is empty."""
 
     def __init__(self, text: str) -> None:
-        self._tokens = _tokenize(text)
+        lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
+        words = ((word, n) for n, line in enumerate(lines, 1) for word in _TOKEN.findall(line))
+        self._tokens = [(word, line) for word, line in words if not word.startswith("//")]
         self._position = 0
 
     @property
     def line(self) -> int:
-        return self._tokens[min(self._position, len(self._tokens) - 1)].line if self._tokens else 1
+        return self._tokens[min(self._position, len(self._tokens) - 1)][1] if self._tokens else 1
 
     def peek(self, ahead: int = 0) -> str:
         position = self._position + ahead
-        return self._tokens[position].text if 0 <= position < len(self._tokens) else ""
+        return self._tokens[position][0] if 0 <= position < len(self._tokens) else ""
 
     def take(self) -> str:
         self._position += 1
@@ -148,6 +135,8 @@ class Type:
 
 
 class Parser(_Cursor):
+    """Reads attributes and types by recursive descent, and remembers the aliases defined."""
+
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self.aliases: dict[str, Attribute] = {}
@@ -159,12 +148,8 @@ class Parser(_Cursor):
 
     def definition(self) -> Attribute:
         """Reads `#name = attribute`."""
-        if (name := self.peek()) in self.aliases:
-            raise LayoutError(f"{quote(name)} is defined twice; keep one of the definitions")
-        self.take()
-        self.expect("=")
-        found = self.attribute()
-        self.aliases[name] = Attribute(found.kind, found.fields, found.pads, name[1:])
+        name = self._new_name(self.aliases)
+        self.aliases[name] = replace(self.attribute(), alias=name[1:])
         return self.aliases[name]
 
     def at_type_definition(self) -> bool:
@@ -172,9 +157,7 @@ class Parser(_Cursor):
 
     def type_definition(self) -> None:
         """Reads `!name = type`."""
-        if (name := self.take()) in self._types:
-            raise LayoutError(f"{quote(name)} is defined twice; keep one of the definitions")
-        self.expect("=")
+        name = self._new_name(self._types)
         if self.at_type():
             self._types[name] = self.type()
             return
@@ -184,6 +167,12 @@ class Parser(_Cursor):
         if self.accept("<"):
             words += ["<", *self.until(">"), self.take()]
         self._types[name] = self._text(words)
+
+    def _new_name(self, defined: Container[str]) -> str:
+        if (name := self.take()) in defined:
+            raise LayoutError(f"{quote(name)} is defined twice; keep one of the definitions")
+        self.expect("=")
+        return name
 
     def resolved(self, word: str) -> str:
         """Returns the text that a word is an alias of, or else the word itself."""
