@@ -47,6 +47,12 @@ class InternalError(RuntimeError):
     """Two independent computations disagree, so neither answer can be shown."""
 
 
+def require(holds: object, cause: str, path: KeyPath = ()) -> None:
+    """Refuses input for which a condition does not hold, and blames the key at `path` if given."""
+    if not holds:
+        raise KeyedError(path, cause) if path else LayoutError(cause)
+
+
 @contextmanager
 def located(place: object) -> Iterator[None]:
     """Puts a place, such as a file's path, before the message of any bad input met inside."""
@@ -54,6 +60,15 @@ def located(place: object) -> Iterator[None]:
         yield
     except LayoutError as error:
         raise LayoutError(f"{place}: {error}") from None
+
+
+@contextmanager
+def at_line(line: int) -> Iterator[None]:
+    """Attributes any bad input met inside to a line of a file."""
+    try:
+        yield
+    except LayoutError as error:
+        raise FileError(str(error), line) from None
 
 
 @contextmanager

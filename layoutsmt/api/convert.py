@@ -1,6 +1,6 @@
 """`convert`: writes a layout in another notation, and proves that the two are equal."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from layoutsmt.api.parse import read
@@ -12,22 +12,16 @@ from layoutsmt.ir.subjects import Equal, Storage
 from layoutsmt.layout import dtype as dtypes
 from layoutsmt.layout.axis import AXES
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.function import Placement
 from layoutsmt.layout.indexing import Shape, tuple_text
 from layoutsmt.layout.tirx.canonical import fusable_chain
 from layoutsmt.layout.tirx.iters import R
 from layoutsmt.layout.tirx.layouts import TileLayout
-from layoutsmt.notation.objects import symbols_of
-from layoutsmt.notation.parse import read_layout
+from layoutsmt.notation.objects import buffer_of, symbols_of, with_text
 from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.printing import write_c, write_cute, write_tirx
 from layoutsmt.notation.triton import write_triton
 
-_WRITERS: dict[str, Callable[[Buffer], str]] = {
-    "tirx": write_tirx,
-    "cute": write_cute,
-    "triton": write_triton,
-}
+_WRITERS = {"tirx": write_tirx, "cute": write_cute, "triton": write_triton}
 NOTATIONS = (*_WRITERS, "c")
 
 
@@ -80,24 +74,11 @@ def _buffer(parsed: ParsedLayout, dtype: str | None, notation: str) -> Buffer:
     if not element and not parsed.element_bits and notation == "triton":
         raise LayoutError("Triton's layouts can depend on the width of an element; give the dtype")
     # Only the width matters, and with no swizzle of bytes not even that.
-    element = element or dtypes.DType("element", parsed.element_bits or 8)
-    buffer = Buffer(
-        parsed.shape,
-        element,
-        parsed.layout,
-        scope=parsed.scope,
-        base=parsed.base or 0,
-        align=parsed.align,
-        swizzles_address=parsed.swizzles_address,
-    )
-    Placement.of(buffer.layout, buffer.shape, 1)  # Refuses a shape that does not fit.
+    buffer = buffer_of(parsed, element or dtypes.DType("element", parsed.element_bits or 8))
+    buffer.placement()  # Refuses a shape that does not fit.
     if buffer.swizzles_address and parsed.base is None and not parsed.align:
-        return replace(buffer, align=_period_bytes(buffer))
+        return replace(buffer, align=max(buffer.address_period_bits // 8, 1))
     return buffer
-
-
-def _period_bytes(buffer: Buffer) -> int:
-    return max(buffer.swizzle.size() * buffer.dtype.bits // 8, 1) if buffer.swizzle else 1
 
 
 def _notes(source: Buffer, notation: str) -> tuple[str, ...]:
@@ -108,7 +89,7 @@ def _notes(source: Buffer, notation: str) -> tuple[str, ...]:
     taken = f"the swizzle was taken in bytes, on the addresses of {source.dtype.bits}-bit elements"
     if notation == "cute":
         return (taken,)
-    period = _period_bytes(source)
+    period = max(source.address_period_bits // 8, 1)
     past, period = source.base % period, min(period, source.align or period)
     base = f"{past} bytes past a multiple of {period}" if past else f"a multiple of {period} bytes"
     return taken, f"{notation} counts elements from the base, which is taken to be {base}"
@@ -136,17 +117,9 @@ def _prove(source: Buffer, text: str) -> None:
     """The text is read as a user's would be, so that a fault in a writer cannot pass."""
     symbols = tuple(symbols_of(source))
     try:
-        parsed = read_layout(
-            text,
-            shape=source.shape,
-            element_bits=source.dtype.bits,
-            params={x.name: x for x in symbols},
-            axes=source.axes,
-        )
+        twin = with_text(source, text, symbols)
     except LayoutError as error:
         raise InexactError(f"the only candidate does not read back: {error}") from None
-    result = Buffer(source.shape, source.dtype, parsed.layout).layout
-    twin = replace(source, layout=result, swizzles_address=parsed.swizzles_address)
     # Whether elements collide is not asked here, and can be far harder than equality.
     first = Storage("the input", source, overlap=True)
     pair = Equal("conversion", first, Storage("the result", twin, overlap=True))

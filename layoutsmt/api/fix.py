@@ -7,17 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from layoutsmt.api.sources import Tables, load, scheduled, source_of, typed_tables
-from layoutsmt.claims.prover import Prover
-from layoutsmt.errors import LayoutError, located, unknown_name
+from layoutsmt.errors import LayoutError, located, require, unknown_name
 from layoutsmt.files import MAX_TOML_CHARS, parse_toml, read_text
-from layoutsmt.frontends.toml.edit import edited, edited_text
 from layoutsmt.frontends.toml.read import read_toml
 from layoutsmt.ir.spec import Spec
 from layoutsmt.ir.subjects import label, storages_of
-from layoutsmt.repair.describe import FixedCase, described
-from layoutsmt.repair.draft import Draft
-from layoutsmt.repair.repair import repaired
-from layoutsmt.repair.rewrite import checked, edits_for, read_back, spelling_of, with_texts_read
+from layoutsmt.repair.describe import described
+from layoutsmt.repair.repair import FixedCase, repaired
+from layoutsmt.repair.rewrite import first_draft, written
 from layoutsmt.report.fixes import BufferFix, Fix
 
 _NOTHING_TO_FIX = (
@@ -45,42 +42,30 @@ def fix(spec: object, *, buffer: str | None = None, **keys: Any) -> Fix:
         return result if has_access else replace(result, notes=(_NOTHING_TO_FIX,))
     if isinstance(source, Spec):
         (case,), fixes = _search(load(source), None, buffer)
-        fixes = checked(fixes, [case], [with_texts_read(case, fixes)])
         return Fix(fixes, {}, spec=case.final.spec)
     if not isinstance(source, Path):
-        return _fix_tables(source, load(source), buffer)
+        return written(source, None, *_search(load(source), source, buffer))
     with located(os.fspath(spec) if isinstance(spec, str) else source):
         text = read_text(source, MAX_TOML_CHARS, newline="")
         is_crlf, text = "\r\n" in text, text.replace("\r\n", "\n").replace("\r", "\n")
-        result = _fix_tables(parse_toml(text), read_toml(text), buffer, text)
+        tables = parse_toml(text)
+        result = written(tables, text, *_search(read_toml(text), tables, buffer))
     return replace(result, text=(result.text or "").replace("\n", "\r\n")) if is_crlf else result
-
-
-def _fix_tables(
-    tables: Tables, specs: Sequence[Spec], only: str | None, text: str | None = None
-) -> Fix:
-    cases, fixes = _search(specs, tables, only)
-    edits = edits_for(tables, cases, fixes)
-    text = text and edited_text(text, edits)
-    tables = parse_toml(text) if text else edited(tables, edits)
-    return Fix(checked(fixes, cases, read_back(tables, cases)) if edits else fixes, tables, text)
 
 
 def _search(
     specs: Sequence[Spec], tables: Tables | None, only: str | None
 ) -> tuple[list[FixedCase], dict[str, BufferFix]]:
-    names, cases = _buffers_to_fix(specs[0], only), []
+    names = _buffers_to_fix(specs[0], only)
     for spec in specs:
         scheduled(spec)  # Raises if a permute can have no schedule, whatever else needs a fix.
-        given = Draft(spec, Prover(spec.setting))
-        cases.append(FixedCase(given, *repaired(given, names), spelling_of(spec, tables)))
+    cases = [repaired(first_draft(spec, tables), names) for spec in specs]
     return cases, described(cases, names)
 
 
 def _buffers_to_fix(spec: Spec, only: str | None) -> list[str]:
-    if not spec.subjects:
-        remedy = "run `layoutsmt trace --emit-spec`" if spec.kernels else "add a [buffer.NAME]"
-        raise LayoutError(f"the spec has no buffer to fix; {remedy}")
+    remedy = "run `layoutsmt trace --emit-spec`" if spec.kernels else "add a [buffer.NAME]"
+    require(spec.subjects, f"the spec has no buffer to fix; {remedy}")
     storages = spec.storages
     for subject in spec.subjects:
         if any(storages.get(x.name) != x or x.owner not in storages for x in storages_of(subject)):

@@ -56,20 +56,15 @@ def read(
     if swizzle_units not in (None, *SWIZZLE_UNITS):
         raise unknown_name("swizzle_units", str(swizzle_units), SWIZZLE_UNITS)
     extents = None if shape is None else integers(shape, "the shape")
-    element_bits = None if dtype is None else dtypes.dtype(dtype).bits
-    names, own_axes = _checked_params(params), [Axis.get(axis) for axis in axes]
+    bits = None if dtype is None else dtypes.dtype(dtype).bits
+    names, axes = _checked_params(params), [Axis.get(axis) for axis in axes]
     if (text := text_of(source)) is None:
-        layout = read_object(source, reader := ExprReader(names), own_axes)
+        layout = read_object(source, reader := ExprReader(names), axes)
         reader.refuse_hazards()
-        return ParsedLayout.of(layout, extents).in_units(swizzle_units, element_bits)
+        return ParsedLayout.of(layout, extents).in_units(swizzle_units, bits)
     text, names = _with_unknowns(without_comments(text), names)
     return read_layout(
-        text,
-        shape=extents,
-        element_bits=element_bits,
-        swizzle_units=swizzle_units,
-        params=names,
-        axes=own_axes,
+        text, shape=extents, element_bits=bits, swizzle_units=swizzle_units, params=names, axes=axes
     )
 
 

@@ -8,9 +8,9 @@ from layoutsmt.api.sources import Tables, load, scheduled
 from layoutsmt.api.verify import results_of
 from layoutsmt.claims.prover import Prover
 from layoutsmt.codegen.permute import permute_function
-from layoutsmt.errors import LayoutError, located, unknown_name
+from layoutsmt.errors import located, require, unknown_name
 from layoutsmt.ir.spec import Spec
-from layoutsmt.ir.subjects import Permute, SynthesizedPermute, storages_of
+from layoutsmt.ir.subjects import AnyPermute, UnscheduledPermute, storages_of
 from layoutsmt.report.records import Report
 
 
@@ -33,16 +33,16 @@ def permute_source(
             buffers = list(results_of(file, case, prover, dict.fromkeys(storages_of(permute))))
             results += [*buffers, *own]
             if own and all(x.verdict == "proved" for x in (*buffers, own[0])):
+                assert not isinstance(permute, UnscheduledPermute)
                 notes = [f"Assumes {'; '.join(own[0].assumptions)}."]
                 notes += [f"{x.claim} is {x.verdict}: {x.message}." for x in own]
                 functions.append(permute_function(permute, permute.name + suffix, arch, notes))
     return "\n".join(functions), Report(tuple(results))
 
 
-def _chosen(case: Spec, name: str | None) -> list[Permute | SynthesizedPermute]:
-    permutes = {x.name: x for x in case.subjects if isinstance(x, Permute | SynthesizedPermute)}
-    if not permutes:
-        raise LayoutError("the spec has no permute; add a [permute.NAME] with src and dst")
+def _chosen(case: Spec, name: str | None) -> list[AnyPermute]:
+    permutes = {x.name: x for x in case.subjects if isinstance(x, AnyPermute)}
+    require(permutes, "the spec has no permute; add a [permute.NAME] with src and dst")
     if name is not None and name not in permutes:
         raise unknown_name("permute", name, permutes)
     return list(permutes.values()) if name is None else [permutes[name]]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import LayoutError, require
 from layoutsmt.files import MAX_TOML_CHARS, read_text
 from layoutsmt.frontends.toml.read import read_specs, read_toml, single_spec
 from layoutsmt.ir.spec import Spec
@@ -30,21 +30,17 @@ def source_of(given: object, keys: Mapping[str, Any], *, is_text_a_path: bool) -
 
     Text that ends like a spec's name is a path even if it is missing, so that the error says so.
     """
-    source: Source
-    if isinstance(given, str):
-        if not (is_text_a_path or given.lower().endswith(SUFFIXES) or os.path.exists(given)):
-            return None
-        source = Path(given)
-    elif isinstance(given, os.PathLike | Mapping | Spec):
-        source = Path(given) if isinstance(given, os.PathLike) else given
-    elif isinstance(given, int | float | bytes | list | tuple | None):
+    if isinstance(given, int | float | bytes | list | tuple | None):
         expected = "expected a path or a dict, or else a layout or a Buffer"
         raise LayoutError(f"{expected}, not {quote(given)}")
-    else:
+    if isinstance(given, str) and (
+        is_text_a_path or given.lower().endswith(SUFFIXES) or os.path.exists(given)
+    ):
+        given = Path(given)
+    if not isinstance(given, os.PathLike | Mapping | Spec):
         return None
-    if keys:
-        raise LayoutError(f"{', '.join(keys)} can go with a layout, but not with a spec")
-    return source
+    require(not keys, f"{', '.join(keys)} can go with a layout, but not with a spec")
+    return Path(given) if isinstance(given, os.PathLike) else given
 
 
 def layout_tables(layout: object, keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -77,8 +73,7 @@ def load(source: Source) -> list[Spec]:
         return [source]
     if not isinstance(source, Path):
         return read_specs(source)
-    if os.path.isdir(source):
-        raise LayoutError("the folder has no .toml or .ttgir file")
+    require(not os.path.isdir(source), "the folder has no .toml or .ttgir file")
     if source.suffix.lower() == ".ttgir":
         from layoutsmt.frontends.ttgir import MAX_TTGIR_CHARS, read_ttgir
 

@@ -16,7 +16,8 @@ from functools import cache
 from math import inf
 from typing import Any, TypeVar
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import KeyPath, require
+from layoutsmt.text import quote
 
 _T = TypeVar("_T")
 
@@ -67,8 +68,7 @@ def options(cls: type) -> Mapping[str, Key]:
     return {name: replace(key, name=key.name or name) for name, key in declared.items()}
 
 
-def require_range(value: int, least: float, most: float) -> int:
-    if least <= value <= most:
-        return value
+def require_range(value: int, least: float, most: float, path: KeyPath = ()) -> int:
     allowed = f"from {least} to {most}" if most < inf else f"at least {least}"
-    raise LayoutError(f"this must be {allowed}, not {value}")
+    require(least <= value <= most, f"this must be {allowed}, not {quote(value)}", path)
+    return value

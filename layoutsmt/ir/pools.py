@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from graphlib import TopologicalSorter
 
-from layoutsmt.errors import KeyedError, LayoutError, blame, unknown_name
+from layoutsmt.errors import LayoutError, blame, require, unknown_name
 from layoutsmt.expr.tree import Int, all_of, index, le
 from layoutsmt.ir.spec import Spec
 from layoutsmt.ir.subjects import After, Storage, ViewChain, table_path, with_storages
@@ -36,10 +36,12 @@ def placed_after(storage: Storage, parent: Storage, align_bytes: int) -> Storage
     """Returns the buffer at the end of `parent`, and in its pool."""
     first, pool = parent.buffer, parent.pool or parent.name
     with blame(*table_path(storage), "after"):
-        if parent.view_of:
-            raise LayoutError("this takes the place of `base`, and names a buffer that is no view")
-        if storage.pool not in (None, pool):
-            raise LayoutError(f"{parent.name} is not in the pool {quote(storage.pool)}")
+        require(
+            not parent.view_of, "this takes the place of `base`, and names a buffer that is no view"
+        )
+        require(
+            storage.pool in (None, pool), f"{parent.name} is not in the pool {quote(storage.pool)}"
+        )
         if first.align and first.align < align_bytes:
             raise LayoutError(
                 f"the pool is only known to be aligned to {first.align} bytes, so the gap before "
@@ -63,9 +65,9 @@ def base_after(storage: Storage, align_bytes: int) -> Int:
 
 def _can_reach(buffer: Buffer, byte: Int) -> bool:
     """A layout's span is that of a swizzle of offsets. A swizzle of addresses may end elsewhere."""
-    if not (buffer.swizzle and buffer.swizzles_address):
+    if not buffer.address_period_bits:
         return False
-    align, period_bytes = buffer.align or 0, buffer.swizzle.size() * buffer.dtype.bits // 8
+    align, period_bytes = buffer.align or 0, buffer.address_period_bits // 8
     start = align * index("start of the pool", max(period_bytes // align, 1)) if align else 0
     element, placed = any_element(buffer), replace(buffer, base=start + buffer.base)
     bit = placed.bit_address_of_offset(element.unswizzled.get(MEMORY, 0))
@@ -105,12 +107,11 @@ def with_neighbours(
 def by_pool(storages: Mapping[str, Storage]) -> dict[str, list[Storage]]:
     """Returns the members of each pool, without their views."""
     pools: dict[str, list[Storage]] = {}
+    cause = f"the pool has too many buffers: the limit is {_MAX_POOL_BUFFERS}"
     for storage in storages.values():
         if storage.pool is not None and not storage.view_of:
             pools.setdefault(storage.pool, []).append(storage)
-            if len(pools[storage.pool]) > _MAX_POOL_BUFFERS:
-                cause = f"the pool has too many buffers: the limit is {_MAX_POOL_BUFFERS}"
-                raise KeyedError(table_path(storage), cause)
+            require(len(pools[storage.pool]) <= _MAX_POOL_BUFFERS, cause, table_path(storage))
     return pools
 
 

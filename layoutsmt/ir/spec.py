@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import require
 from layoutsmt.expr.tree import Expr, Int, all_of
 from layoutsmt.hardware.arch import ARCHES, DEFAULT_ARCH, Arch
 from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.options import Key
 from layoutsmt.ir.subjects import Storage, Subject
 from layoutsmt.layout.solver_checks import example
+from layoutsmt.solver.model import Model
 
 FORMAT_VERSION = 1
+CONTRADICTION = "the assumptions contradict each other"
 
 # Only a trace gives "passed", which says that the launches that ran were clean.
 Verdict = Literal["proved", "refuted", "unknown", "passed"]
@@ -36,18 +38,20 @@ class Setting:
     timeout_s: float | None = None
     keeps_obligations: bool = False
 
+    def sample(self) -> Model:
+        """Returns the least values of the symbols that `given` allows."""
+        return _example(self.given, CONTRADICTION) or Model({})
+
     def can_hold(self, condition: Int, cause: str) -> bool:
         """Says whether any allowed values meet the condition. `cause` words a solver's timeout."""
         return _example(all_of(self.given, condition), cause) is not None
 
     def require_possible(self, condition: Int, cause: str) -> None:
         """Refuses a condition that nothing meets, under which every claim would hold vacuously."""
-        if not self.can_hold(condition, cause):
-            raise LayoutError(cause)
+        require(self.can_hold(condition, cause), cause)
 
     def require_never(self, condition: Int, cause: str) -> None:
-        if self.can_hold(condition, cause):
-            raise LayoutError(cause)
+        require(not self.can_hold(condition, cause), cause)
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,10 +11,10 @@ To add an opt-in claim, add a field that is an `option` or a `count`, such as `m
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import NamedTuple, get_args
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from typing import Any, NamedTuple, get_args
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import LayoutError, require
 from layoutsmt.expr.tree import Expr, Int, all_of, index, lt
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
 from layoutsmt.hardware.banks import WARP_LANES
@@ -29,9 +29,6 @@ from layoutsmt.layout.buffer import Buffer, require_exact_span
 from layoutsmt.layout.indexing import Shape, flatten
 
 LANE = index("lane", WARP_LANES)
-# Every expression of an access may use these, so no symbol or loop may take one.
-THREAD_NAMES = ("tid", "lane", "warp")
-MAX_DIMENSIONS = 32
 
 INDEX_RANGES = {
     "i32": (-(2**31), 2**31 - 1),
@@ -329,6 +326,10 @@ class SynthesizedPermute:
         return self.schedule
 
     @property
+    def threads(self) -> int:
+        return self.schedule.threads
+
+    @property
     def load_bytes(self) -> int:
         return len(self.schedule.loads[0]) * self.src.buffer.dtype.bits // 8
 
@@ -369,26 +370,17 @@ def label(subject: Subject) -> str:
 
 def storages_of(subject: Subject) -> tuple[Storage, ...]:
     """Returns the buffers that a subject is about."""
-    match subject:
-        case Storage():
-            return (subject,)
-        case Access():
-            return (subject.storage,)
-        case Equal():
-            return subject.a, subject.b
-    return subject.src, subject.dst
+    return (subject,) if isinstance(subject, Storage) else tuple(_storage_fields(subject).values())
 
 
 def with_storages(subject: Subject, storages: Mapping[str, Storage]) -> Subject:
     """Returns the subject with each of its buffers replaced by the one of that name."""
-    match subject:
-        case Storage():
-            return storages[subject.name]
-        case Access():
-            return replace(subject, storage=storages[subject.storage.name])
-        case Equal():
-            return replace(subject, a=storages[subject.a.name], b=storages[subject.b.name])
-    return replace(subject, src=storages[subject.src.name], dst=storages[subject.dst.name])
+    new: dict[str, Any] = {key: storages[x.name] for key, x in _storage_fields(subject).items()}
+    return storages[subject.name] if isinstance(subject, Storage) else replace(subject, **new)
+
+
+def _storage_fields(subject: Subject) -> dict[str, Storage]:
+    return {x.name: getattr(subject, x.name) for x in fields(subject) if x.type is Storage}
 
 
 def thread_axis(axis: Axis, lanes: int) -> tuple[int, int | None]:
@@ -401,15 +393,16 @@ def thread_axis(axis: Axis, lanes: int) -> tuple[int, int | None]:
         "warpid": (lanes, None),
         "wgid": (4 * lanes, None),
     }
-    if axis.name not in axes:
-        raise LayoutError(f"a fragment is on m and the thread axes of one block, not on {axis}")
+    require(
+        axis.name in axes, f"a fragment is on m and the thread axes of one block, not on {axis}"
+    )
     return axes[axis.name]
 
 
 def require_fragment(buffer: Buffer, lanes: int) -> None:
     """Raises unless the buffer is in the registers of one block's threads."""
-    if buffer.scope != "register":
-        raise LayoutError(f"a fragment is a buffer of registers, but this one is {buffer.scope}")
+    scope = buffer.scope
+    require(scope == "register", f"a fragment is a buffer of registers, but this one is {scope}")
     for axis in buffer.axes:
         if axis != MEMORY:
             thread_axis(axis, lanes)

@@ -14,46 +14,22 @@ A front end that derives one field from another may call the `check_` functions 
 """
 
 import keyword
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from math import prod
 
-from layoutsmt.errors import KeyedError, KeyPath, LayoutError, blame, unknown_name
-from layoutsmt.expr.tree import (
-    Expr,
-    Int,
-    all_of,
-    lt,
-    ne,
-    negate,
-    product,
-    same,
-    substitute,
-    variables,
-)
+from layoutsmt.errors import KeyedError, KeyPath, LayoutError, blame, require, unknown_name
+from layoutsmt.expr.tree import Expr, all_of, lt, ne, negate, product, same, substitute, variables
 from layoutsmt.hardware import descriptors
+from layoutsmt.hardware.arch import Feature
 from layoutsmt.hardware.instructions import INSTRUCTIONS, MemoryInstruction
 from layoutsmt.hardware.tmem import TCOL
+from layoutsmt.ir import subjects
 from layoutsmt.ir.kernel import MAX_ARRAY_BYTES, Described, Generated, KernelRun, Mapped, Typed
 from layoutsmt.ir.options import options, require_range
 from layoutsmt.ir.pools import by_pool
-from layoutsmt.ir.spec import Setting, Spec
-from layoutsmt.ir.subjects import (
-    MAX_DIMENSIONS,
-    THREAD_NAMES,
-    Access,
-    AnyPermute,
-    Equal,
-    IterationDomain,
-    Permute,
-    Storage,
-    Subject,
-    Tma,
-    UnscheduledPermute,
-    Wgmma,
-    require_fragment,
-    storages_of,
-    table_path,
-)
+from layoutsmt.ir.spec import CONTRADICTION, Setting, Spec
+from layoutsmt.ir.subjects import Access, IterationDomain, Permute, Storage, table_path
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
@@ -62,22 +38,26 @@ from layoutsmt.layout.indexing import Shape, constant, tuple_text
 from layoutsmt.notation.objects import symbols_of
 from layoutsmt.text import quote
 
+MAX_DIMENSIONS = 32
 _MAX_UNSCHEDULED_ELEMENTS = 1 << 18
 _MAX_POOL_NAME_CHARS = 64
+# Every expression of an access may use these, so no symbol or loop may take one.
+_THREAD_NAMES = ("tid", "lane", "warp")
 
 
 def validate(spec: Spec) -> None:
     """Raises `KeyedError` at the first thing that is wrong with the spec."""
     setting, storages = spec.setting, spec.storages
     _check_setting(setting)
-    paths: set[KeyPath] = set()
+    for path, uses in Counter(map(table_path, spec.subjects)).items():
+        require(uses == 1, "two subjects have this name; rename one", path)
     for subject in spec.subjects:
-        if table_path(subject) in paths:
-            raise KeyedError(table_path(subject), "two subjects have this name; rename one")
-        paths.add(table_path(subject))
-        for used in storages_of(subject):
+        for used in subjects.storages_of(subject):
             if storages.get(used.name) is not used and storages.get(used.name) != used:
-                _check_unlisted(used, setting)
+                check_subject(used, setting)
+                # No `well-formed` would report a misfit of shape, which drops the other claims.
+                with blame(*table_path(used)):
+                    _check_fits(used.buffer, setting)
         check_subject(subject, setting)
     for mates in by_pool(storages).values():
         for storage in mates:
@@ -86,14 +66,14 @@ def validate(spec: Spec) -> None:
         _check_kernel(run, setting)
 
 
-def check_subject(subject: Subject, setting: Setting) -> None:
+def check_subject(subject: subjects.Subject, setting: Setting) -> None:
     with blame(*table_path(subject)):
         match subject:
             case Storage():
                 _check_storage(subject, setting)
             case Access():
                 _check_access(subject, setting)
-            case Equal():
+            case subjects.Equal():
                 _check_one_shape(subject.a.buffer, subject.b.buffer, setting)
             case _:
                 _check_permute(subject, setting)
@@ -101,34 +81,32 @@ def check_subject(subject: Subject, setting: Setting) -> None:
 
 def check_name(name: str, taken: Collection[str]) -> None:
     """Refuses a name that an expression could not use, or that would hide another."""
-    if not name.isidentifier() or keyword.iskeyword(name):
-        raise LayoutError(f"{quote(name)} cannot stand in an expression; use letters, digits and _")
+    is_usable = name.isidentifier() and not keyword.iskeyword(name)
+    require(is_usable, f"{quote(name)} cannot stand in an expression; use letters, digits and _")
     _check_unused(name, taken)
 
 
 def _check_unused(name: str, taken: Collection[str]) -> None:
-    if name in THREAD_NAMES or name in taken:
+    if name in _THREAD_NAMES or name in taken:
         raise LayoutError(f"the name {quote(name)} is already in use; choose another")
 
 
 def _check_setting(setting: Setting) -> None:
-    names: set[str] = set()
-    for symbol in setting.symbols:
-        with blame("params", symbol.name):
-            check_name(symbol.name, names)
-        names.add(symbol.name)
+    names = [x.name for x in setting.symbols]
+    for position, name in enumerate(names):
+        with blame("params", name):
+            check_name(name, names[:position])
     with blame("assume"):
-        _check_bound(variables(setting.given), setting.symbols)
-        setting.require_possible(1, "the assumptions contradict each other")
+        _check_bound(variables(setting.given), setting)
+        setting.require_possible(1, CONTRADICTION)
 
 
-def _check_bound(used: Iterable[Expr], known: Collection[Expr]) -> None:
+def _check_bound(used: Iterable[Expr], setting: Setting, indices: Collection[Expr] = ()) -> None:
     """The prover's shortcuts would take any other variable for a constant."""
-    if (stray := next((x for x in used if x not in known), None)) is not None:
-        raise LayoutError(
-            f"{quote(stray.name)}, from {stray.range.lo} to {stray.range.hi}, is not a symbol of "
-            "the spec, a loop or a thread"
-        )
+    for x in used:
+        if x not in indices and x not in setting.symbols:
+            variable = f"{quote(x.name)}, from {x.range.lo} to {x.range.hi}"
+            raise LayoutError(f"{variable}, is not a symbol of the spec, a loop or a thread")
 
 
 def _check_options(value: object, path: KeyPath, scope: str | None = None) -> None:
@@ -137,8 +115,8 @@ def _check_options(value: object, path: KeyPath, scope: str | None = None) -> No
         if (given := getattr(value, field)) is None or given is False:
             continue
         with blame(*path, key.name):
-            if key.scope and scope != key.scope[0]:
-                raise LayoutError(key.scope[1])
+            if key.scope:
+                require(scope == key.scope[0], key.scope[1])
             if not key.choices:
                 require_range(given, key.least, key.most)
             elif given not in key.choices:
@@ -146,22 +124,21 @@ def _check_options(value: object, path: KeyPath, scope: str | None = None) -> No
 
 
 def _check_storage(storage: Storage, setting: Setting) -> None:
-    buffer, path = storage.buffer, table_path(storage)
+    buffer, pool, path = storage.buffer, storage.pool, table_path(storage)
     _check_options(storage, path, buffer.scope)
     with blame(*path, "view" if storage.view_of else "layout"):
-        if not buffer.shape and storage.view_of:
-            raise LayoutError("the view has no dimension left; keep one of extent 1")
+        cause = "the view has no dimension left; keep one of extent 1"
+        require(buffer.shape or not storage.view_of, cause)
         _check_buffer(buffer, setting)
     if not (storage.view_of or storage.after):
         with blame(*path, "base"):
             setting.require_never(lt(buffer.base, 0), "the base can be negative")
     if storage.capacity is not None and not storage.view_of:
         with blame(*path, "capacity"):
-            _check_bound(variables(storage.capacity), setting.symbols)
+            _check_bound(variables(storage.capacity), setting)
             memory = {axis for axis in buffer.axes if axis.is_memory()}
-            if memory and memory.isdisjoint({MEMORY, TCOL}):
-                raise LayoutError("the layout has no offsets for a capacity: none on m or TCol")
-    pool = storage.pool
+            has_offsets = not memory or memory & {MEMORY, TCOL}
+            require(has_offsets, "the layout has no offsets for a capacity: none on m or TCol")
     if pool is not None and not (pool.isprintable() and 0 < len(pool) <= _MAX_POOL_NAME_CHARS):
         cause = f"a pool's name has 1 to {_MAX_POOL_NAME_CHARS} printable characters"
         raise KeyedError((*path, "pool"), cause)
@@ -172,81 +149,68 @@ def _check_storage(storage: Storage, setting: Setting) -> None:
 
 
 def _check_buffer(buffer: Buffer, setting: Setting) -> None:
-    _check_bound(symbols_of(buffer), set(setting.symbols))
-    if not buffer.shape:
-        raise LayoutError("the buffer has no dimension; give it one of extent 1")
+    _check_bound(symbols_of(buffer), setting)
+    require(buffer.shape, "the buffer has no dimension; give it one of extent 1")
     if buffer.given != setting.given:
         setting.require_never(negate(buffer.given), "the buffer assumes more than the spec does")
     if isinstance(layout := buffer.layout, FunctionLayout):
         cause = f"the function was made for the shape {tuple_text(layout.shape)}"
-        setting.require_never(_differ(buffer.shape, layout.shape), cause)
+        _check_same(buffer.shape, layout.shape, setting, cause)
 
 
-def _check_unlisted(storage: Storage, setting: Setting) -> None:
-    """No `well-formed` would report a layout that misfits its shape, and so drops its claims."""
-    check_subject(storage, setting)
-    with blame(*table_path(storage)):
-        Placement.of(storage.buffer.layout, storage.buffer.shape, setting.given)
+def _check_fits(buffer: Buffer, setting: Setting) -> None:
+    Placement.of(buffer.layout, buffer.shape, setting.given)  # Raises unless the shape fits.
 
 
-def _check_tma(tma: Tma, buffer: Buffer, setting: Setting, path: KeyPath) -> None:
-    with blame(*path):
-        setting.arch.require("TMA")
-        _check_descriptor_target(buffer, tma.swizzle_bytes, path)
+def _check_tma(tma: subjects.Tma, buffer: Buffer, setting: Setting, path: KeyPath) -> None:
+    _check_descriptor("TMA", tma.swizzle_bytes, buffer, setting, path)
     if len(tma.box) != len(buffer.shape) or not all(isinstance(x, int) for x in tma.box):
         cause = f"give one constant extent for each of the {len(buffer.shape)} dimensions"
         raise KeyedError((*path, "box"), f"{cause}; use 1 for a dimension that counts stages")
 
 
-def _check_wgmma(wgmma: Wgmma, buffer: Buffer, setting: Setting, path: KeyPath) -> None:
+def _check_wgmma(wgmma: subjects.Wgmma, buffer: Buffer, setting: Setting, path: KeyPath) -> None:
+    _check_descriptor("wgmma", wgmma.swizzle_bytes, buffer, setting, path)
+    cause = "a wgmma operand has the shape (M or N, K), after any stages"
+    require(len(buffer.shape) >= 2, cause, path)
     dtypes = descriptors.WGMMA_DTYPES if wgmma.major == "K" else descriptors.WGMMA_MN_MAJOR_DTYPES
+    cause = f"with this major, wgmma takes {', '.join(dtypes)}, not {buffer.dtype}"
+    require(buffer.dtype.name in dtypes, cause, path)
+
+
+def _check_descriptor(
+    feature: Feature, swizzle_bytes: int, buffer: Buffer, setting: Setting, path: KeyPath
+) -> None:
     with blame(*path):
-        setting.arch.require("wgmma")
-        _check_descriptor_target(buffer, wgmma.swizzle_bytes, path)
-        if len(buffer.shape) < 2:
-            raise LayoutError("a wgmma operand has the shape (M or N, K), after any stages")
-        if buffer.dtype.name not in dtypes:
-            raise LayoutError(
-                f"with this major, wgmma takes {', '.join(dtypes)}, not {buffer.dtype}"
-            )
-
-
-def _check_descriptor_target(buffer: Buffer, swizzle_bytes: int, path: KeyPath) -> None:
-    if buffer.scope != "shared" or not buffer.is_addressable or buffer.copies:
-        raise LayoutError("this needs a shared buffer, with no replica and no axis but m")
-    if swizzle_bytes not in descriptors.SWIZZLE_MODES_BYTES:
-        cause = f"the modes are 0, 32, 64 and 128 bytes, not {quote(swizzle_bytes)}"
-        raise KeyedError((*path, "swizzle"), cause)
+        setting.arch.require(feature)
+    is_plain = buffer.scope == "shared" and buffer.is_addressable and not buffer.copies
+    require(is_plain, "this needs a shared buffer, with no replica and no axis but m", path)
+    cause = f"the modes are 0, 32, 64 and 128 bytes, not {quote(swizzle_bytes)}"
+    require(swizzle_bytes in descriptors.SWIZZLE_MODES_BYTES, cause, (*path, "swizzle"))
 
 
 def _check_pool_member(
     storage: Storage, mates: list[Storage], storages: Mapping[str, Storage]
 ) -> None:
     buffer, first, path = storage.buffer, mates[0], table_path(storage)
-    with blame(*path):
-        if not buffer.is_addressable or buffer.scope != first.buffer.scope:
-            raise LayoutError("a pool's buffers are all shared or all global, with no axis but m")
-        if buffer.align != first.buffer.align:
-            raise LayoutError(
-                f"its place in the pool, relative to {first.name}, is unknown; use `after`, or "
-                "give each a `base`"
-            )
-        if len(mates) > 1 and storage.neighbours is None:
-            raise LayoutError("it shares a pool, but lists no neighbours to be disjoint from")
+    remedy = "use `after`, or give each a `base`"
+    cause = "a pool's buffers are all shared or all global, with no axis but m"
+    require(buffer.is_addressable and buffer.scope == first.buffer.scope, cause, path)
+    cause = f"its place in the pool, relative to {first.name}, is unknown; {remedy}"
+    require(buffer.align == first.buffer.align, cause, path)
+    cause = "it shares a pool, but lists no neighbours to be disjoint from"
+    require(len(mates) == 1 or storage.neighbours is not None, cause, path)
     # A printed address is reduced, so only buffers placed from it have a true distance to it.
     others = (x.name for x in mates if x is not storage and not x.after)
     if storage.printed_address is not None and (other := next(others, None)):
         cause = f"a printed address gives no place in the pool, relative to {other}"
-        raise KeyedError((*path, "layout"), f"{cause}; use `after`, or give each a `base`")
+        raise KeyedError((*path, "layout"), f"{cause}; {remedy}")
     # A pool that has a buffer's name reads as if it held that buffer, and so it must.
-    if not storage.after and (namesake := storages.get(storage.pool or "")):
-        with blame(*path, "pool"):
-            if namesake.view_of:
-                raise LayoutError(f"{namesake.name} is a view; name its buffer, {namesake.owner}")
-            if namesake.pool not in (None, storage.pool):
-                raise LayoutError(
-                    f"{namesake.name} is in the pool {quote(namesake.pool)}; name that"
-                )
+    if not storage.after and (x := storages.get(storage.pool or "")):
+        key = (*path, "pool")
+        require(not x.view_of, f"{x.name} is a view; name its buffer, {x.owner}", key)
+        cause = f"{x.name} is in the pool {quote(x.pool)}; name that"
+        require(x.pool in (None, storage.pool), cause, key)
 
 
 def _check_access(access: Access, setting: Setting) -> None:
@@ -261,13 +225,11 @@ def _check_access(access: Access, setting: Setting) -> None:
         _check_coordinates(access.at, rank, domain, setting, (*path, "at"))
     if access.address is not None:
         with blame(*path, "address"):
-            _check_bound(variables(access.address), {*setting.symbols, *domain.variables})
+            _check_bound(variables(access.address), setting, domain.variables)
             if not (access.at or access.buffer.swizzle):
                 access.storage.allocated()  # Raises if there is no telling where the buffer ends.
-    limits = {"along": (access.along, rank - 1), "sync": (access.synced_loops, len(domain.loops))}
-    for key, (value, most) in limits.items():
-        with blame(*path, key):
-            require_range(value or 0, 0, most)
+    require_range(access.along or 0, 0, rank - 1, (*path, "along"))
+    require_range(access.synced_loops, 0, len(domain.loops), (*path, "sync"))
 
 
 def check_instruction(access: Access, setting: Setting) -> None:
@@ -276,22 +238,21 @@ def check_instruction(access: Access, setting: Setting) -> None:
     check_addressable(access.storage, (*path, "buffer"))
     with blame(*path, "op"):
         op.require(setting.arch)
-        if op.matrices and scope != "shared":
-            raise LayoutError(f"{op.kind} needs a buffer in shared memory")
+        require(scope == "shared" or not op.matrices, f"{op.kind} needs a buffer in shared memory")
     _check_options(access, path, scope)
     _check_width(access.bytes_per_lane, op, access.buffer, setting, (*path, "bytes"))
 
 
 def check_addressable(storage: Storage, path: KeyPath) -> None:
-    if not storage.buffer.is_addressable:
-        raise KeyedError(path, "this needs a shared or global buffer with no axis but m")
+    cause = "this needs a shared or global buffer with no axis but m"
+    require(storage.buffer.is_addressable, cause, path)
 
 
 def default_width(op: MemoryInstruction, element: DType, path: KeyPath) -> int:
     """Returns the bytes that a thread moves if nothing says: one element, or a matrix's row."""
     allowed, choices = _widths(op, element)
-    if (width := allowed[0] if op.matrices else element.bits // 8) not in allowed:
-        raise KeyedError(path, f"this is needed, as one element is too small: {choices}")
+    width = allowed[0] if op.matrices else element.bits // 8
+    require(width in allowed, f"this is needed, as one element is too small: {choices}", path)
     return width
 
 
@@ -305,8 +266,7 @@ def _check_width(
 ) -> None:
     allowed, choices = _widths(op, buffer.dtype)
     with blame(*path):
-        if width_bytes not in allowed:
-            raise LayoutError(f"{choices}, not {width_bytes}")
+        require(width_bytes in allowed, f"{choices}, not {quote(width_bytes)}")
         if buffer.scope == "shared":
             op.bank_rule(setting.arch, width_bytes)  # Raises if no rule is known.
 
@@ -317,90 +277,85 @@ def check_fragment(access: Access, fragment: Buffer, setting: Setting) -> None:
         if op.matrices and memory.dtype.bits > (16 if op.trans else 32):
             raise LayoutError(f"{op} would split {memory.dtype} elements between lanes")
         _check_one_shape(memory, fragment, setting)
-        require_fragment(fragment, access.domain.lanes)
-        Placement.of(fragment.layout, fragment.shape, setting.given)  # Raises unless it fits.
+        subjects.require_fragment(fragment, access.domain.lanes)
+        _check_fits(fragment, setting)
         _check_buffer(fragment, setting)
 
 
 def check_domain(domain: IterationDomain, setting: Setting, path: KeyPath) -> None:
     """Refuses a domain in which no thread ever runs, since every claim would hold there."""
     _check_options(domain, path)
-    if domain.lanes != setting.arch.warp_lanes:
-        cause = f"a warp has {setting.arch.warp_lanes} lanes on {setting.arch}, not {domain.lanes}"
-        raise KeyedError((*path, "threads"), cause)
-    taken = {x.name for x in setting.symbols}
-    for count, loop in enumerate(domain.loops, start=1):
+    cause = f"a warp has {setting.arch.warp_lanes} lanes on {setting.arch}, not {domain.lanes}"
+    require(domain.lanes == setting.arch.warp_lanes, cause, (*path, "threads"))
+    symbols = [x.name for x in setting.symbols]
+    for outer, loop in enumerate(domain.loops):
         with blame(*path, "for", loop.name):
-            _check_unused(loop.name, taken)
-            taken.add(loop.name)
-            if count > MAX_DIMENSIONS:
-                raise LayoutError(f"there are too many loops: the limit is {MAX_DIMENSIONS}")
-            _check_bound(variables(loop.extent), setting.symbols)
-            runs = all_of(*(lt(0, x.extent) for x in domain.loops[:count]))
+            _check_unused(loop.name, symbols + [x.name for x in domain.loops[:outer]])
+            cause = f"there are too many loops: the limit is {MAX_DIMENSIONS}"
+            require(outer < MAX_DIMENSIONS, cause)
+            _check_bound(variables(loop.extent), setting)
+            runs = all_of(*(lt(0, x.extent) for x in domain.loops[: outer + 1]))
             setting.require_possible(runs, "the loop never runs; its extent must be positive")
     if domain.when != 1:
         with blame(*path, "when"):
-            _check_bound(variables(domain.when), {*setting.symbols, *domain.variables})
+            _check_bound(variables(domain.when), setting, domain.variables)
             setting.require_possible(domain.active, "no thread ever meets `when`")
 
 
 def _check_whole_warps(access: Access, setting: Setting) -> None:
     domain, path = access.domain, table_path(access)
     cause = f"{access.instruction.kind} is executed by all 32 lanes of a warp together"
-    if domain.threads % domain.lanes:
-        raise KeyedError((*path, "threads"), f"{cause}; use a multiple of 32")
-    differs = ne(domain.when, substitute(domain.when, {domain.lane: 0}))
+    require(not domain.threads % domain.lanes, f"{cause}; use a multiple of 32", (*path, "threads"))
+    differs = all_of(domain.exists, ne(domain.when, substitute(domain.when, {domain.lane: 0})))
     with blame(*path, "when"):
-        cause = f"`when` differs within a warp, but {cause}"
-        setting.require_never(all_of(domain.exists, differs), cause)
+        setting.require_never(differs, f"`when` differs within a warp, but {cause}")
 
 
 def _check_coordinates(
     at: Shape, rank: int, domain: IterationDomain, setting: Setting, path: KeyPath
 ) -> None:
     with blame(*path):
-        if len(at) != rank:
-            raise LayoutError(f"give {rank} coordinates, one for each dimension, not {len(at)}")
-        _check_bound(variables(*at), {*setting.symbols, *domain.variables})
+        require(len(at) == rank, f"give {rank} coordinates, one for each dimension, not {len(at)}")
+        _check_bound(variables(*at), setting, domain.variables)
 
 
-def _check_permute(permute: AnyPermute, setting: Setting) -> None:
+def _check_permute(permute: subjects.AnyPermute, setting: Setting) -> None:
     path, src, dst = table_path(permute), permute.src.buffer, permute.dst.buffer
     check_addressable(permute.src, (*path, "src"))
     check_addressable(permute.dst, (*path, "dst"))
     _check_one_shape(src, dst, setting)
-    if src.dtype != dst.dtype:
-        raise LayoutError("src and dst need one dtype")
-    _check_in_place(permute)
-    sides = {
-        "load_bytes": (permute.load_bytes, INSTRUCTIONS["ld"], src),
-        "store_bytes": (permute.store_bytes, INSTRUCTIONS["st"], dst),
-    }
-    for key, (width, op, buffer) in sides.items():
-        if width is not None:
-            _check_width(width, op, buffer, setting, (*path, key))
+    require(src.dtype == dst.dtype, "src and dst need one dtype")
+    _check_in_place(permute.src, permute.dst, permute.in_place)
+    for key, op, buffer in (("load_bytes", "ld", src), ("store_bytes", "st", dst)):
+        if (width := getattr(permute, key)) is not None:
+            _check_width(width, INSTRUCTIONS[op], buffer, setting, (*path, key))
     if isinstance(permute, Permute):
         _check_given_schedule(permute, setting)
-    elif isinstance(permute, UnscheduledPermute):
-        _check_can_be_scheduled(permute, setting)
-
-
-def _check_in_place(permute: AnyPermute) -> None:
-    src, dst = permute.src, permute.dst
-    if not permute.in_place:
-        if src.shares_memory(dst):
-            raise LayoutError("src and dst share their memory, so the permute is in place")
-        return
-    if (src.buffer.scope, src.buffer.align) != (dst.buffer.scope, dst.buffer.align):
-        raise LayoutError("in place, src and dst need one scope, and a base each or one align")
-    # Printed addresses are reduced, which can move two buffers onto each other, or apart.
-    first, second = (
-        0 if x.printed_address is None else x.printed_address - x.buffer.base for x in (src, dst)
-    )
-    if first != second and not src.shares_memory(dst):
-        raise LayoutError(
-            "in place, a printed address does not say how far src is from dst; give each a `base`"
+    elif isinstance(permute, subjects.UnscheduledPermute):
+        extents = (
+            constant(x, "each extent, unless `at` is given,") for x in src.shape + dst.copies
         )
+        cause = f"a schedule is found for at most {_MAX_UNSCHEDULED_ELEMENTS} elements; give `at`"
+        require(prod(extents) <= _MAX_UNSCHEDULED_ELEMENTS, cause)
+        _check_options(IterationDomain(permute.threads), path)
+        _check_fits(src, setting)
+        _check_fits(dst, setting)
+
+
+def _check_in_place(src: Storage, dst: Storage, in_place: bool) -> None:
+    if not in_place:
+        require(
+            not src.shares_memory(dst), "src and dst share their memory, so the permute is in place"
+        )
+        return
+    is_alike = (src.buffer.scope, src.buffer.align) == (dst.buffer.scope, dst.buffer.align)
+    require(is_alike, "in place, src and dst need one scope, and a base each or one align")
+    # Printed addresses are reduced, which can move two buffers onto each other, or apart.
+    moves = {
+        0 if x.printed_address is None else x.printed_address - x.buffer.base for x in (src, dst)
+    }
+    cause = "in place, a printed address does not say how far src is from dst; give each a `base`"
+    require(len(moves) == 1 or src.shares_memory(dst), cause)
 
 
 def _check_given_schedule(permute: Permute, setting: Setting) -> None:
@@ -416,33 +371,18 @@ def _check_given_schedule(permute: Permute, setting: Setting) -> None:
             setting.require_never(product(loop.extent for loop in domain.loops) % count, cause)
 
 
-def _check_can_be_scheduled(permute: UnscheduledPermute, setting: Setting) -> None:
-    src, dst = permute.src.buffer, permute.dst.buffer
-    size = prod(constant(x, "each extent, unless `at` is given,") for x in src.shape + dst.copies)
-    if size > _MAX_UNSCHEDULED_ELEMENTS:
-        raise LayoutError(
-            f"a schedule is found for at most {_MAX_UNSCHEDULED_ELEMENTS} elements; give `at`"
-        )
-    _check_options(IterationDomain(permute.threads), table_path(permute))
-    for buffer in (src, dst):
-        Placement.of(buffer.layout, buffer.shape, setting.given)  # Raises unless the shape fits.
-
-
 def _check_one_shape(a: Buffer, b: Buffer, setting: Setting) -> None:
     shapes = " and ".join(tuple_text(x.shape)[:80] for x in (a, b))
-    cause = f"the two buffers need one shape, but have {shapes}"
-    setting.require_never(_differ(a.shape, b.shape), cause)
+    _check_same(a.shape, b.shape, setting, f"the two buffers need one shape, but have {shapes}")
 
 
-def _differ(a: Shape, b: Shape) -> Int:
-    return negate(same(a, b)) if len(a) == len(b) else 1
+def _check_same(a: Shape, b: Shape, setting: Setting, cause: str) -> None:
+    setting.require_never(negate(same(a, b)) if len(a) == len(b) else 1, cause)
 
 
 def _check_kernel(run: KernelRun, setting: Setting) -> None:
-    path = "kernel", run.name
-    if setting.arch.is_amd:
-        cause = f"only NVIDIA's kernels can be traced, and the arch is {setting.arch}"
-        raise KeyedError(path, cause)
+    path, arch = ("kernel", run.name), setting.arch
+    require(not arch.is_amd, f"only NVIDIA's kernels can be traced, and the arch is {arch}", path)
     for key, extents in (("grid", run.grid), ("block", run.block)):
         if extents is not None and not (1 <= len(extents) <= 3 and min(extents) >= 1):
             raise KeyedError((*path, key), "give one to three positive extents")

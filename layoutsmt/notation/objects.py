@@ -3,7 +3,7 @@
 A foreign layout is recognised by its fields, so no other package is imported.
 
 >>> from types import SimpleNamespace
->>> read_object(SimpleNamespace(shape=(8, 64), stride=(64, 1)), Reader({}))
+>>> read_object(SimpleNamespace(shape=(8, 64), stride=(64, 1)), ExprReader({}))
 (8,64):(64,1)
 """
 
@@ -19,17 +19,20 @@ from layoutsmt.layout.axis import AXES, Axis
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.cute.layout import Layout as NestedLayout
 from layoutsmt.layout.cute.layout import leaves, nested_like
+from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.function import FunctionLayout, Layout, ReplicaDigit
 from layoutsmt.layout.indexing import Shape, any_index
 from layoutsmt.layout.tirx.iters import Iter, Parts
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
+from layoutsmt.notation.parse import read_layout
+from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.python_expr import ExprReader
 from layoutsmt.notation.tirx import read_tirx
 from layoutsmt.text import quote
 
 AnyLayout = Layout | SwizzleLayout | NestedLayout
 
-_Value = TypeVar("_Value", bound=AnyLayout | Buffer)
+LayoutOrBuffer = TypeVar("LayoutOrBuffer", bound=AnyLayout | Buffer)
 
 
 def text_of(obj: object) -> str | None:
@@ -40,8 +43,29 @@ def text_of(obj: object) -> str | None:
     return str(obj) if is_text else None
 
 
-def is_tirx_object(obj: object) -> bool:
-    return any(hasattr(obj, field) for field in ("shard", "tile_layout", "per_element"))
+def buffer_of(parsed: ParsedLayout, dtype: DType, given: Int = 1) -> Buffer:
+    """Returns the buffer that has a layout, and all else that its text states."""
+    return Buffer(
+        parsed.shape,
+        dtype,
+        parsed.layout,
+        scope=parsed.scope,
+        base=parsed.base or 0,
+        align=parsed.align,
+        swizzles_address=parsed.swizzles_address,
+        given=given,
+        inherited=parsed.inherited,
+    )
+
+
+def with_text(buffer: Buffer, text: str, symbols: Iterable[Expr] = ()) -> Buffer:
+    """Gives a buffer the layout that a text says, in which only these symbols may stand."""
+    shape, bits, names = buffer.shape, buffer.dtype.bits, {x.name: x for x in symbols}
+    parsed = read_layout(text, shape=shape, element_bits=bits, params=names, axes=buffer.axes)
+    new = buffer_of(parsed, buffer.dtype)
+    return replace(
+        buffer, layout=new.layout, swizzles_address=new.swizzles_address, inherited=new.inherited
+    )
 
 
 def read_object(obj: object, reader: ExprReader, axes: Iterable[Axis] = ()) -> AnyLayout:
@@ -71,46 +95,36 @@ class _Foreign:
         if has("per_element", "swizzle_len", "atom_len", "swizzle_inner"):
             numbers = int(obj.per_element), int(obj.swizzle_len), int(obj.atom_len)
             swizzle = SwizzleLayout(*numbers, bool(obj.swizzle_inner))
-            return (
-                ComposeLayout(swizzle, self._tile(obj.tile_layout))
-                if has("tile_layout")
-                else swizzle
-            )
+            tile = self._tile(obj.tile_layout) if has("tile_layout") else None
+            return swizzle if tile is None else ComposeLayout(swizzle, tile)
         if has("swizzle", "tile_layout"):
-            inner = cast(SwizzleLayout, self.layout(obj.swizzle))  # The constructor checks it.
-            return ComposeLayout(inner, self._tile(obj.tile_layout))
+            swizzle = cast(SwizzleLayout, self.layout(obj.swizzle))  # The constructor checks it.
+            return ComposeLayout(swizzle, self._tile(obj.tile_layout))
         if has("bits", "base", "shift"):
             bits, base, shift = map(operator.index, (obj.bits, obj.base, obj.shift))
             return SwizzleLayout(base, bits, abs(shift), shift >= 0)
-        if has("layoutB", "offset", "layoutA"):
-            return _chained(
-                self.layout(obj.layoutB), self._number(obj.offset), self.layout(obj.layoutA)
-            )
-        if has("outer", "offset", "inner"):
-            return _chained(
-                self.layout(obj.outer), self._number(obj.offset), self.layout(obj.inner)
-            )
+        for outer, inner in (("layoutB", "layoutA"), ("outer", "inner")):
+            if has(outer, "offset", inner):
+                first, last = (self.layout(getattr(obj, x)) for x in (outer, inner))
+                return _chained(first, self._number(obj.offset), last)
         if has("layout", "offset"):
             return _chained(self._number(obj.offset), self.layout(obj.layout))
         # Whatever else wraps a layout may lend it `shape` and `stride`, which are not all of it.
         is_wrapper = any(map(has, ("offset", "preoffset", "inner", "outer", "layout")))
         if has("shape", "stride") and not (is_wrapper or callable(obj.stride)):
             strided = NestedLayout(self._nested(obj.shape), self._nested(obj.stride))
-            outer = getattr(obj, "swizzle", None)
-            return strided if outer is None else _chained(self.layout(outer), strided)
+            around = getattr(obj, "swizzle", None)
+            return strided if around is None else _chained(self.layout(around), strided)
         raise _no_layout(obj)
 
     def _tile(self, tile: Any) -> TileLayout:
-        shard, replica = (
-            [
-                Iter(self._number(x.extent), self._number(x.stride), self._axis(x.axis))
-                for x in each or ()
-            ]
-            for each in (tile.shard, tile.replica)
-        )
+        shard, replica = (map(self._iter, each or ()) for each in (tile.shard, tile.replica))
         amounts = tile.offset.items() if tile.offset else ()
         offset = {self._axis(axis): self._number(x) for axis, x in amounts}
         return TileLayout.from_iters(shard, replica, offset)
+
+    def _iter(self, it: Any) -> Iter:
+        return Iter(self._number(it.extent), self._number(it.stride), self._axis(it.axis))
 
     def _axis(self, axis: Any) -> Axis:
         """As in text, a built-in axis may be spelt in any case."""
@@ -181,16 +195,23 @@ def _step_values(steps: Iterable[Intermediate]) -> list[Int]:
     return [x for step in steps for x in (step.value, step.guard)]
 
 
-def rebound(value: _Value, symbols: Mapping[Expr, Int], axes: Iterable[Axis] = ()) -> _Value:
+def rebound(
+    value: LayoutOrBuffer, symbols: Mapping[Expr, Int], axes: Iterable[Axis] = ()
+) -> LayoutOrBuffer:
     """Gives symbols new values, and replaces each axis by any of `axes` that has its name."""
     changes = {symbol: x for symbol, x in symbols.items() if x is not symbol}
     declared = {axis.name: axis for axis in axes}
-    return cast(_Value, _rebound(value, changes, declared)) if changes or declared else value
+    return (
+        cast(LayoutOrBuffer, _rebound(value, changes, declared)) if changes or declared else value
+    )
 
 
 def _rebound(value: Any, symbols: Mapping[Expr, Int], axes: Mapping[str, Axis]) -> Any:
+    def one(x: Int) -> Int:
+        return substitute(x, symbols)
+
     def each(xs: Iterable[Int]) -> Shape:
-        return tuple(substitute(x, symbols) for x in xs)
+        return tuple(map(one, xs))
 
     def axis(old: Axis) -> Axis:
         return axes.get(old.name, old)
@@ -198,11 +219,9 @@ def _rebound(value: Any, symbols: Mapping[Expr, Int], axes: Mapping[str, Axis]) 
     match value:
         case Buffer():
             base, elem_offset, given = each((value.base, value.elem_offset, value.given))
-            layout, inherited = (
-                _rebound(x, symbols, axes) for x in (value.layout, value.inherited)
-            )
+            layout, steps = (_rebound(x, symbols, axes) for x in (value.layout, value.inherited))
             placed = replace(value, base=base, elem_offset=elem_offset, given=given)
-            return replace(placed, shape=each(value.shape), layout=layout, inherited=inherited)
+            return replace(placed, shape=each(value.shape), layout=layout, inherited=steps)
         case FunctionLayout() | Arithmetic():
             # The coordinates are new, since their ranges follow the shape.
             at = any_index("at", shape := each(value.shape))[0]
@@ -217,19 +236,11 @@ def _rebound(value: Any, symbols: Mapping[Expr, Int], axes: Mapping[str, Axis]) 
             return FunctionLayout(shape, at, location, steps, copies, value.swizzle)
         case NestedLayout():
             modes = [nested_like(x, iter(each(leaves(x)))) for x in (value.shape, value.stride)]
-            return NestedLayout(
-                modes[0], modes[1], value.swizzle, substitute(value.offset, symbols)
-            )
+            return NestedLayout(modes[0], modes[1], value.swizzle, one(value.offset))
         case ComposeLayout():
             return ComposeLayout(value.swizzle, _rebound(value.tile_layout, symbols, axes))
         case TileLayout():
-            shard, replica = (
-                [
-                    Iter(substitute(x.extent, symbols), substitute(x.stride, symbols), axis(x.axis))
-                    for x in iters
-                ]
-                for iters in (value.shard, value.replica)
-            )
-            offset = {axis(a): substitute(x, symbols) for a, x in value.offset.items()}
-            return TileLayout.from_iters(shard, replica, offset)
+            parts = value.parts.mapped(lambda x: Iter(one(x.extent), one(x.stride), axis(x.axis)))
+            offset = {axis(a): one(x) for a, x in value.offset.items()}
+            return TileLayout.from_iters(parts.shard, parts.replica, offset)
     return value

@@ -1,17 +1,16 @@
 """Turns each buffer's repair into the `BufferFix` that users see, with its final verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from layoutsmt.claims.access.bank_conflicts import figures_of
 from layoutsmt.claims.context import Finding, assignments
 from layoutsmt.expr.printing import to_c, to_python
 from layoutsmt.ir.spec import Verdict
 from layoutsmt.ir.subjects import Subject, SynthesizedPermute, label, storages_of
-from layoutsmt.notation.printing import Rewriting, coordinate_names, lambda_text, rewritten
+from layoutsmt.notation.printing import lambda_text
 from layoutsmt.repair.draft import Draft, swizzle_phase
-from layoutsmt.repair.repair import BANK_CLAIMS, Repair
+from layoutsmt.repair.repair import BANK_CLAIMS, FixedCase, Repair
 from layoutsmt.report.fixes import BufferFix, Wavefronts, worst_verdict
 
 _CHANGE_ALL = (
@@ -19,37 +18,6 @@ _CHANGE_ALL = (
     "were not checked against it."
 )
 _NOT_CHECKED = "The accesses below were not checked."
-
-
-class Spelling(NamedTuple):
-    """How the user wrote the layouts: each one's text, and the names that a lambda must avoid."""
-
-    texts: Mapping[str, str]
-    params: set[str]
-
-
-class FixedCase(NamedTuple):
-    """One case of the sweep, as it was `given` and with every `final` layout in place."""
-
-    given: Draft
-    final: Draft
-    repairs: Mapping[str, Repair]
-    spelling: Spelling
-
-    def has_new_layout(self, name: str) -> bool:
-        return name in self.repairs and self.repairs[name].has_new_layout
-
-    def coordinates(self, name: str) -> list[str]:
-        """Returns names for the coordinates of the buffer's lambda."""
-        rank = len(self.final.storages[name].buffer.shape)
-        return coordinate_names(self.spelling.texts[name], rank, self.spelling.params)
-
-    def layout(self, name: str) -> Rewriting:
-        """Returns the final layout in the user's notation."""
-        if not self.has_new_layout(name):
-            return Rewriting(self.spelling.texts[name], True)
-        buffer = self.final.storages[name].buffer
-        return rewritten(buffer, self.spelling.texts[name], self.coordinates(name))
 
 
 def described(cases: Sequence[FixedCase], names: Sequence[str]) -> dict[str, BufferFix]:
@@ -99,19 +67,18 @@ def _fault_note(subject: Subject, finding: Finding) -> str:
 
 
 def _buffer_fix(case: FixedCase, name: str, repair: Repair) -> BufferFix:
-    draft, coordinates, notes = case.final, case.coordinates(name), list(repair.notes)
+    draft, coordinates, notes = case.final, case.final.coordinates(name), list(repair.notes)
     buffer, offset = draft.storages[name].buffer, draft.offset(name, coordinates)
-    if buffer.swizzle and swizzle_phase(buffer) is None:
-        period_bytes = buffer.swizzle.size() * buffer.dtype.bits // 8
+    if swizzle_phase(buffer) is None:
         notes.append(
             "The layout swizzles addresses. The lambda and the C hold only where the buffer starts "
-            f"at a multiple of {period_bytes} bytes."
+            f"at a multiple of {buffer.address_period_bits // 8} bytes."
         )
-    for access, address in draft.addressed(name).items() if repair.has_new_layout else ():
+    for access, address in draft.addressed(name).items() if case.has_new_layout(name) else ():
         notes.append(f"The kernel's address in access.{access} becomes {to_python(address)}")
     before, after = _worst(repair.before, name), _worst(draft, name)
     return BufferFix(
-        layout=case.layout(name).text,
+        layout=case.final.texts[name].text,
         lambda_text=lambda_text(coordinates, to_python(offset)),
         c=to_c(offset),
         span=draft.span(name),
@@ -125,16 +92,15 @@ def _buffer_fix(case: FixedCase, name: str, repair: Repair) -> BufferFix:
 
 def _worst(draft: Draft, name: str) -> dict[str, tuple[int | None, int | None]]:
     """Returns the wavefronts and the phases of each access's worst instruction."""
-    costs = draft.costs(name)
-    return {title: figures_of(x)[1:] if x else (None, None) for title, x in costs.items()}
+    return {key: figures_of(x)[1:] if x else (None, None) for key, x in draft.costs(name).items()}
 
 
 def _joined(name: str, cases: Sequence[FixedCase], fixes: Sequence[BufferFix | None]) -> BufferFix:
     """Joins a buffer's fixes for the cases of a sweep, in a lambda that chooses among them."""
-    coordinates = cases[0].coordinates(name)
+    coordinates = cases[0].final.coordinates(name)
     offsets = [case.final.offset(name, coordinates) for case in cases]
     function = lambda_text(coordinates, by_case(cases, list(map(to_python, offsets))))
-    texts = {case.layout(name).text for case in cases}
+    texts = {case.final.texts[name].text for case in cases}
     pairs = zip(cases, fixes, strict=True)
     own = {assignments(case.final.spec.sweep): fix for case, fix in pairs if fix}
     tests = [f"{_test(case, '&&')} ? {to_c(x)} : " for case, x in zip(cases, offsets, strict=True)]

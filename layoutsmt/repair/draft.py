@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +10,7 @@ from layoutsmt.claims.context import Finding
 from layoutsmt.claims.permute.given import instructions
 from layoutsmt.claims.prover import Prover
 from layoutsmt.expr.tree import Int, index
+from layoutsmt.frontends.toml.write import written_steps
 from layoutsmt.hardware.banks import Cost
 from layoutsmt.ir.pools import with_buffer
 from layoutsmt.ir.spec import Spec
@@ -18,19 +19,23 @@ from layoutsmt.ir.validate import validate
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import Layout
-from layoutsmt.notation.printing import offset_of
-from layoutsmt.solver.decide import find
-from layoutsmt.solver.model import Model
+from layoutsmt.notation.objects import with_text
+from layoutsmt.notation.printing import Rewriting, coordinate_names, offset_of, rewritten
 from layoutsmt.synth.permute import with_schedules
 from layoutsmt.synth.swizzle.patterns import Sample
 
 
 @dataclass(frozen=True)
 class Draft:
-    """The drafts of one spec share a `prover`, which remembers the subjects that do not change."""
+    """A spec, with the `texts` of its shared layouts and the `params` that a lambda must avoid.
+
+    The drafts of one spec share a `prover`, which remembers the subjects that do not change.
+    """
 
     spec: Spec
     prover: Prover
+    texts: Mapping[str, Rewriting]
+    params: set[str]
 
     @cached_property
     def storages(self) -> dict[str, Storage]:
@@ -41,21 +46,28 @@ class Draft:
         """The subjects, with a schedule for each permute. Raises if one can have none."""
         return with_schedules(self.spec).subjects
 
-    @cached_property
-    def sample(self) -> Model:
-        """The least values of the symbols that `assume` allows."""
-        return find(self.spec.setting.given).model or Model({})
-
     def with_storage(self, storage: Storage) -> Draft:
         """Raises `LayoutError` if a view or a pool cannot follow, or the spec is then invalid."""
         validate(spec := with_buffer(self.spec, storage))
-        return Draft(spec, self.prover)
+        return replace(self, spec=spec)
 
-    def with_layout(self, name: str, layout: Layout, swizzles_address: bool = False) -> Draft:
+    def accesses_under(self, name: str, layout: Layout) -> list[Access]:
         old = self.storages[name]
         buffer = replace(old.buffer, layout=layout, swizzles_address=False, inherited=None)
-        buffer = replace(buffer, swizzles_address=swizzles_address and bool(buffer.swizzle))
-        return self.with_storage(replace(old, buffer=buffer, printed_address=None))
+        return self.with_storage(replace(old, buffer=buffer, printed_address=None)).accesses(name)
+
+    def with_layout(self, name: str, layout: Layout, swizzles_address: bool) -> Draft:
+        """Takes the layout as its text says it, since that text is what the user gets.
+
+        Text can differ from the IR: a lambda has its own span, and steps that can overflow.
+        """
+        old, swizzles_address = self.storages[name], swizzles_address and bool(layout.swizzle)
+        buffer = replace(old.buffer, layout=layout, swizzles_address=swizzles_address)
+        new = rewritten(buffer, self.texts[name].text, self.coordinates(name))
+        draft = self.with_storage(
+            replace(old, buffer=with_text(buffer, new.text), printed_address=None)
+        )
+        return replace(draft, texts={**self.texts, name: new})
 
     def with_addresses(self, name: str) -> Draft:
         """Makes each `address` beside an `at` the offset that the buffer's layout gives."""
@@ -64,10 +76,15 @@ class Draft:
             if not (isinstance(x, Access) and x.storage.owner == name and x.address is not None):
                 return x
             address = (x.bit_address - 8 * x.buffer.base) // x.buffer.dtype.bits
-            return replace(x, address=address, address_steps=())
+            return replace(x, address=address, address_steps=written_steps([address]))
 
         subjects = tuple(map(updated, self.spec.subjects))
-        return Draft(replace(self.spec, subjects=subjects), self.prover)
+        return replace(self, spec=replace(self.spec, subjects=subjects))
+
+    def coordinates(self, name: str) -> list[str]:
+        """Returns names for the coordinates of the buffer's lambda."""
+        rank = len(self.storages[name].buffer.shape)
+        return coordinate_names(self.texts[name].text, rank, self.params)
 
     def addressed(self, name: str) -> dict[str, Int]:
         """Returns the `address` of each access to the buffer or its views that has one."""
@@ -83,16 +100,15 @@ class Draft:
         for title, access in self._accesses(name):
             yield from ((title, finding) for finding in self.prover.findings(access))
 
-    def _accesses(self, name: str) -> list[tuple[str, Access]]:
-        found: list[tuple[str, Access]] = []
+    def _accesses(self, name: str) -> Iterator[tuple[str, Access]]:
         for x in self.spec.subjects:
-            if isinstance(x, Access):
-                found.append((label(x), x))
+            if isinstance(x, Access) and x.storage.owner == name:
+                yield label(x), x
             elif isinstance(x, Permute):
-                found += zip(
-                    (f"{label(x)} loads", f"{label(x)} stores"), instructions(x), strict=True
+                sides = zip(("loads", "stores"), instructions(x), strict=True)
+                yield from (
+                    (f"{label(x)} {side}", a) for side, a in sides if a.storage.owner == name
                 )
-        return [(title, access) for title, access in found if access.storage.owner == name]
 
     def findings(self, name: str) -> Iterator[tuple[Subject, Finding]]:
         """Proves every subject that the buffer's layout can affect."""
@@ -102,12 +118,11 @@ class Draft:
 
     def costs(self, name: str) -> dict[str, Cost | None]:
         """Counts the wavefronts of each of `accesses`. None means that its vectors are illegal."""
-        samples = {x.name: Sample(x, self.spec.setting) for x in self.accesses(name)}
-        patterns = {title: x.pattern(x.vector_dimension()) for title, x in samples.items()}
+        patterns = {x.name: Sample(x, self.spec.setting).pattern() for x in self.accesses(name)}
         return {title: x.cost() if x else None for title, x in patterns.items()}
 
     def span(self, name: str) -> int:
-        return self.sample(self.storages[name].buffer.layout.span())
+        return self.spec.setting.sample()(self.storages[name].buffer.layout.span())
 
     def offset(self, name: str, coordinates: list[str]) -> Int:
         """Returns an element's offset. A swizzle of addresses is taken at the buffer's start."""
@@ -123,7 +138,7 @@ def swizzle_phase(buffer: Buffer) -> int | None:
     """Returns how many elements into its swizzle's period a buffer starts, if that is known."""
     if not (buffer.swizzles_address and buffer.swizzle):
         return 0
-    if buffer.align and 8 * buffer.align < buffer.swizzle.size() * buffer.dtype.bits:
+    if buffer.align and 8 * buffer.align < buffer.address_period_bits:
         return None
     start = 8 * buffer.base // buffer.dtype.bits + buffer.elem_offset
     phase = start % buffer.swizzle.size()

@@ -1,17 +1,17 @@
 """Finds and proves a new layout for each shared buffer of a draft that needs one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from math import inf
 from typing import NamedTuple
 
 from layoutsmt.claims.context import Finding
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import LayoutError, require
 from layoutsmt.hardware.banks import BANK_BYTES
 from layoutsmt.ir.spec import Verdict
-from layoutsmt.ir.subjects import Storage, Subject, label
+from layoutsmt.ir.subjects import Access, Storage, Subject, label
 from layoutsmt.repair.aliases import left_behind, other_changes, with_views_following
 from layoutsmt.repair.draft import Draft
 from layoutsmt.report.fixes import worst_verdict
@@ -38,33 +38,36 @@ class Repair(NamedTuple):
     clash: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
-    @property
-    def has_new_layout(self) -> bool:
-        return self.family != UNCHANGED
+
+class FixedCase(NamedTuple):
+    """One case of the sweep, as it was `given` and with every `final` layout in place."""
+
+    given: Draft
+    final: Draft
+    repairs: Mapping[str, Repair]
+
+    def has_new_layout(self, name: str) -> bool:
+        return name in self.repairs and self.repairs[name].family != UNCHANGED
 
 
-def repaired(draft: Draft, names: Iterable[str]) -> tuple[Draft, dict[str, Repair]]:
-    """Repairs these buffers in turn. Returns the last draft, and the outcome of each search."""
-    repairs = {}
+def repaired(given: Draft, names: Iterable[str]) -> FixedCase:
+    """Repairs these buffers in turn, each with the new layouts of those before it."""
+    draft, repairs = given, {}
     for name in names:
-        if _needs_repair(draft, name):
+        if any(_needs_repair(draft, access) for access in draft.accesses(name)):
             repairs[name] = _Repairer(draft, name).repair()
             draft = repairs[name].after
-    return draft, repairs
+    return FixedCase(given, draft, repairs)
 
 
-def _needs_repair(draft: Draft, name: str) -> bool:
-    for access in draft.accesses(name):
-        sample = Sample(access, draft.spec.setting)
-        pattern = sample.pattern(sample.vector_dimension()) if access.at else None
-        if pattern and pattern.is_whole and pattern.cost().ways.max() <= pattern.max_ways:
-            continue
-        if pattern and pattern.cost().ways.max() > pattern.max_ways:
-            return True
-        findings = draft.prover.findings(access)
-        if any(not x.is_proved and x.claim in BANK_CLAIMS + _VECTOR_CLAIMS for x in findings):
-            return True
-    return False
+def _needs_repair(draft: Draft, access: Access) -> bool:
+    """Counting decides, unless a vector is broken or a mere sample shows no conflict."""
+    if access.at and (pattern := Sample(access, draft.spec.setting).pattern()):
+        has_conflict = bool(pattern.cost().ways.max() > pattern.max_ways)
+        if has_conflict or pattern.is_whole:
+            return has_conflict
+    findings = draft.prover.findings(access)
+    return any(not x.is_proved and x.claim in BANK_CLAIMS + _VECTOR_CLAIMS for x in findings)
 
 
 class _Repairer:
@@ -76,7 +79,6 @@ class _Repairer:
         # A view has one text for all the cases of a sweep, and its shape may differ among them.
         draft = draft if draft.spec.sweep else with_views_following(draft, name)
         self._old, self._name = draft, name
-        self._buffer = draft.storages[name].buffer
         owned = [x for x in draft.storages.values() if x.owner == name]
         self._descriptors = {
             key: x for s in owned for key, x in (("tma", s.tma), ("wgmma", s.wgmma)) if x
@@ -84,9 +86,9 @@ class _Repairer:
         self._placed = cache(self._place)
         self._is_decided = True
         self._finder = LayoutFinder(
-            self._buffer,
+            draft.storages[name].buffer,
             draft.accesses(name),
-            lambda layout: draft.with_layout(name, layout).accesses(name),
+            partial(draft.accesses_under, name),
             draft.spec.setting,
             next((x.swizzle_bytes for x in self._descriptors.values()), None),
             lambda candidate: self._placed(candidate) is not None,
@@ -94,26 +96,23 @@ class _Repairer:
 
     def repair(self) -> Repair:
         doubts: list[str] = []
-        for candidate in islice(self._finder.solutions(), _MAX_PROOFS):
-            draft = self._draft(candidate)
+        for draft, family in self._drafts(self._finder.solutions()):
             _require_in_bounds(draft, self._name)
-            failures = [
-                f"{x} {found.claim} is {found.verdict}" for x, found in self._failures(draft)
-            ]
-            if not failures:
-                return self._outcome(draft, candidate.family, "proved")
-            doubts.append(failures[0])
+            failures = (f"{x} {y.claim} is {y.verdict}" for x, y in self._failures(draft))
+            if not (doubt := next(failures, None)):
+                return self._changed(draft, family, "proved")
+            doubts.append(doubt)
         if doubts:
             layouts = "One layout" if len(doubts) == 1 else f"{len(doubts)} layouts"
             note = f"{layouts} passed the screen, but not the proof: {doubts[0]}."
-            return self._outcome(self._old, UNCHANGED, "unknown", notes=(note,))
+            return self._unchanged("unknown", note)
         _require_in_bounds(self._old, self._name)
         if not self._finder.keeps_vectors():
             note = (
                 "No order of the dimensions keeps every vector aligned and contiguous at this "
                 "base, even with padded rows."
             )
-            return self._outcome(self._old, UNCHANGED, "refuted", notes=(note,))
+            return self._unchanged("refuted", note)
         return self._compromise(self._finder.clash())
 
     def _compromise(self, clash: tuple[str, ...]) -> Repair:
@@ -130,30 +129,27 @@ class _Repairer:
             if verdict == "refuted"
             else f"Within {limits}, no {_FAMILIES} was found that serves {accesses}."
         )
-        for candidate in islice(self._finder.compromises(clash), _MAX_PROOFS):
-            draft = self._draft(candidate)
+        for draft, family in self._drafts(self._finder.compromises(clash)):
             if _wavefronts(draft, self._name) >= _wavefronts(self._old, self._name):
                 break
             if all(finding.claim in BANK_CLAIMS for _, finding in self._failures(draft)):
-                return self._outcome(draft, candidate.family, verdict, clash, (note,))
-        return self._outcome(self._old, UNCHANGED, verdict, clash, (note,))
+                return self._changed(draft, family, verdict, note)._replace(clash=clash)
+        return self._unchanged(verdict, note)._replace(clash=clash)
 
     def _place(self, candidate: LayoutCandidate) -> Draft | None:
         """Returns the draft with this layout, unless that would break a claim of a buffer."""
-        capacity = self._old.storages[self._name].capacity
+        old = self._old.storages[self._name]
         # With padded rows, the span counts the last one's padding too.
-        is_exact = candidate.base.is_dense
-        if capacity is not None and is_exact and self._old.sample(capacity) < candidate.span:
+        room = old.capacity if candidate.base.is_dense else None
+        if room is not None and self._old.spec.setting.sample()(room) < candidate.span:
             return None
         # Hardware swizzles addresses, which is the same as swizzling offsets only at some bases.
-        first = self._buffer.swizzles_address
+        first = old.buffer.swizzles_address
         for is_of_addresses in (first, not first) if self._descriptors else (False,):
             with suppress(LayoutError):
                 draft = self._old.with_layout(self._name, candidate.layout, is_of_addresses)
                 own = draft.storages[self._name]
-                buffers = [
-                    x for x in draft.subjects if isinstance(x, Storage) and x.shares_memory(own)
-                ]
+                buffers = filter(own.shares_memory, draft.storages.values())
                 findings = ((x, found) for x in buffers for found in draft.prover.findings(x))
                 failure = next((found for x, found in findings if self._is_failure(x, found)), None)
                 if failure is None:
@@ -161,10 +157,10 @@ class _Repairer:
                 self._is_decided &= failure.is_refuted
         return None
 
-    def _draft(self, candidate: LayoutCandidate) -> Draft:
-        draft = self._placed(candidate)
-        assert draft
-        return draft.with_addresses(self._name)
+    def _drafts(self, candidates: Iterable[LayoutCandidate]) -> Iterator[tuple[Draft, str]]:
+        for candidate in islice(candidates, _MAX_PROOFS):
+            if draft := self._placed(candidate):
+                yield draft.with_addresses(self._name), candidate.family
 
     def _failures(self, draft: Draft) -> Iterator[tuple[str, Finding]]:
         for access, finding in draft.access_findings(self._name):
@@ -189,23 +185,16 @@ class _Repairer:
             x.claim == finding.claim and x.is_proved for x in self._old.prover.findings(before)
         )
 
-    def _outcome(
-        self,
-        draft: Draft,
-        family: str,
-        verdict: Verdict,
-        clash: tuple[str, ...] = (),
-        notes: tuple[str, ...] = (),
-    ) -> Repair:
+    def _unchanged(self, verdict: Verdict, note: str) -> Repair:
+        _require_in_bounds(self._old, self._name)
+        return Repair(self._given, self._given, UNCHANGED, verdict, notes=(note,))
+
+    def _changed(self, draft: Draft, family: str, verdict: Verdict, *notes: str) -> Repair:
         _require_in_bounds(draft, self._name)
-        old, name = self._given, self._name
-        if family == UNCHANGED:
-            draft = old
-        else:
-            hazards = tuple(left_behind(old, draft, name))
-            verdict = worst_verdict(verdict, "unknown" if hazards else "proved")
-            notes += (*other_changes(old, draft, name), *hazards)
-        return Repair(old, draft, family, verdict, clash, notes)
+        hazards = tuple(left_behind(self._given, draft, self._name))
+        verdict = worst_verdict(verdict, "unknown" if hazards else "proved")
+        notes += (*other_changes(self._given, draft, self._name), *hazards)
+        return Repair(self._given, draft, family, verdict, notes=notes)
 
 
 def _require_in_bounds(draft: Draft, name: str) -> None:
@@ -219,10 +208,13 @@ def _require_in_bounds(draft: Draft, name: str) -> None:
 
 def _require_fixable(draft: Draft, name: str) -> None:
     storage = draft.storages[name]
-    if storage.overlap or storage.buffer.copies:
-        raise LayoutError(f"{name} has replicas or overlaps, which a new layout would not keep")
-    if raw := next((access for access in draft.accesses(name) if not access.at), None):
-        raise LayoutError(f"{raw.name} has only an address, which no layout changes; give its `at`")
+    cause = f"{name} has replicas or overlaps, which a new layout would not keep"
+    require(not (storage.overlap or storage.buffer.copies), cause)
+    # A view, such as `local()`, can give addresses to a buffer that has other axes.
+    cause = f"{name} has axes other than m, which a new layout would not keep"
+    require(storage.buffer.is_addressable, cause)
+    for x in draft.accesses(name):
+        require(x.at, f"{x.name} has only an address, which no layout changes; give its `at`")
 
 
 def _wavefronts(draft: Draft, name: str) -> float:

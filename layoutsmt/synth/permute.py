@@ -20,8 +20,7 @@ from layoutsmt.ir.spec import Setting, Spec
 from layoutsmt.ir.subjects import Subject, SynthesizedPermute, UnscheduledPermute, label
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index
-from layoutsmt.solver.decide import Deadline, UndecidedError, find
-from layoutsmt.solver.model import Model
+from layoutsmt.solver.decide import Deadline, UndecidedError
 from layoutsmt.synth.permute_schedule import PermuteSide, find_schedule, keeps_vectors
 
 
@@ -53,15 +52,15 @@ def _scheduled(subject: Subject, spec: Spec) -> Subject:
 def _schedule(permute: UnscheduledPermute, setting: Setting) -> PermuteSchedule | None:
     deadline = Deadline.after(setting.timeout_s)
     src, dst = permute.src.buffer, permute.dst.buffer
-    sample = find(setting.given, deadline=deadline).model or Model({})
+    sample = setting.sample()
     size = prod(sample.each(src.shape + dst.copies))
 
     def side(buffer: Buffer, op: MemoryInstruction, width_bytes: int | None) -> PermuteSide:
-        fitting = (
+        widths = [
             x for x in op.widths_bytes if buffer.dtype.bits <= 8 * x <= 8 * (buffer.align or x)
-        )
+        ]
         rules: dict[int, BankRule | None] = {}
-        for width in [width_bytes] if width_bytes else fitting:
+        for width in [width_bytes] if width_bytes else widths:
             with suppress(LayoutError):  # The width has no bank rule on this architecture.
                 rules[width] = (
                     op.bank_rule(setting.arch, width) if buffer.scope == "shared" else None

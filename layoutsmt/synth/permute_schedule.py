@@ -5,7 +5,8 @@ both buffers. The blocks are then dealt out to threads by simple formulas, by a 
 GF(2), and last by a table that edge colouring makes free of conflicts.
 """
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, product
 from typing import NamedTuple
@@ -17,31 +18,14 @@ from layoutsmt.expr.fit_tables import formula
 from layoutsmt.expr.tree import Expr, Int, index, lt, substitute
 from layoutsmt.hardware.banks import BankRule
 from layoutsmt.integers import ceil_div
-from layoutsmt.ir.permute_schedule import (
-    IDLE,
-    BlockFormula,
-    PermuteSchedule,
-    Table,
-    cost_of,
-    instructions,
-    unknowns,
-)
+from layoutsmt.ir import permute_schedule
+from layoutsmt.ir.permute_schedule import IDLE, BlockFormula, PermuteSchedule, Table, unknowns
 from layoutsmt.solver.decide import Deadline
-from layoutsmt.synth.edge_colouring import edge_colours
 from layoutsmt.synth.swizzle.candidates import Field, XorMap
 
 # A thread holds a whole block, and 16 vectors of 16 bytes are a quarter of its registers.
 _MAX_BLOCK_BYTES = 256
 _MAX_JOINS = 32
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class _Blocks:
-    """Each block's first element, in rising order, and its vectors' elements, counted from that."""
-
-    firsts: Table
-    loads: tuple[tuple[int, ...], ...]
-    stores: tuple[tuple[int, ...], ...]
 
 
 class PermuteSide(NamedTuple):
@@ -53,6 +37,14 @@ class PermuteSide(NamedTuple):
 
     bit_addresses: Table
     rules: dict[int, BankRule | None]
+
+
+class _Vectors(NamedTuple):
+    """One side at one width. Each of its `vectors` lists elements, counted from a block's first."""
+
+    vectors: tuple[tuple[int, ...], ...]
+    bit_addresses: Table
+    rule: BankRule | None
 
 
 class _Rank(NamedTuple):
@@ -72,10 +64,8 @@ def find_schedule(
     best: tuple[_Rank, PermuteSchedule] | None = None
     for widths in sorted(product(src.rules, dst.rules), key=lambda pair: (-min(pair), -max(pair))):
         deadline.remaining_s()  # Raises once the time is up.
-        if blocks := _blocks_of(src.bit_addresses, dst.bit_addresses, bits, *widths):
-            search = _Search(
-                blocks, src, dst, src.rules[widths[0]], dst.rules[widths[1]], threads, lanes
-            )
+        if blocks := _blocks_of((src, dst), widths, bits):
+            search = _Search(*blocks, threads, lanes)
             bound = search.lower_bound()
             for schedule in search.schedules():
                 deadline.remaining_s()
@@ -89,11 +79,15 @@ def find_schedule(
 
 
 def _blocks_of(
-    src: Table, dst: Table, bits: int, load_bytes: int, store_bytes: int
-) -> _Blocks | None:
-    """Partitions rows of bit addresses, if their vectors join up in one small pattern."""
-    sides = (src, 8 * load_bytes), (dst, 8 * store_bytes)
-    owners = _owners([rows[0] // width for rows, width in sides if width > bits], src.shape[1])
+    sides: Sequence[PermuteSide], widths_bytes: Sequence[int], bits: int
+) -> tuple[Table, _Vectors, _Vectors] | None:
+    """Returns each block's first element and its vectors, if those join up in one small pattern."""
+    pairs = [
+        (side.bit_addresses, 8 * x, side.rules[x])
+        for side, x in zip(sides, widths_bytes, strict=True)
+    ]
+    numbers = [rows[0] // width for rows, width, _ in pairs if width > bits]
+    owners = _owners(numbers, sides[0].bit_addresses.shape[1])
     if owners is None:
         return None
     firsts, members = np.unique(owners), np.flatnonzero(owners == 0)
@@ -103,15 +97,15 @@ def _blocks_of(
     if elements.max() >= len(owners) or (owners[elements] != firsts[:, None]).any():
         return None
     patterns = []
-    for rows, width in sides:
+    for rows, width, rule in pairs:
         if len(members) % (count := width // bits):
             return None
         vectors = members[np.argsort(rows[0, members], kind="stable")].reshape(-1, count)
         found = rows[:, firsts[:, None, None] + vectors]
         if (found != found[..., :1] // width * width + bits * np.arange(count)).any():
             return None
-        patterns.append(tuple(map(tuple, vectors.tolist())))
-    return _Blocks(firsts, patterns[0], patterns[1])
+        patterns.append(_Vectors(tuple(map(tuple, vectors.tolist())), rows, rule))
+    return firsts, patterns[0], patterns[1]
 
 
 def keeps_vectors(rows: Table, others: Table, width_bytes: int) -> bool:
@@ -142,17 +136,15 @@ def _owners(vector_numbers: list[Table], size: int) -> Table | None:
 class _Search:
     """Deals one pattern's blocks out to the threads."""
 
-    blocks: _Blocks
-    src: PermuteSide
-    dst: PermuteSide
-    load_rule: BankRule | None
-    store_rule: BankRule | None
+    firsts: Table
+    src: _Vectors
+    dst: _Vectors
     threads: int
     lanes: int
 
     @property
     def count(self) -> int:
-        return len(self.blocks.firsts)
+        return len(self.firsts)
 
     @property
     def rounds(self) -> int:
@@ -160,11 +152,7 @@ class _Search:
 
     def _shared(self) -> list[tuple[tuple[tuple[int, ...], ...], Table, BankRule]]:
         """Lists the vectors, bit addresses and bank rule of each side in shared memory."""
-        sides = (
-            (self.blocks.loads, self.src, self.load_rule),
-            (self.blocks.stores, self.dst, self.store_rule),
-        )
-        return [(vectors, side.bit_addresses, rule) for vectors, side, rule in sides if rule]
+        return [(vectors, rows, rule) for vectors, rows, rule in (self.src, self.dst) if rule]
 
     def lower_bound(self) -> _Rank:
         """Ranks a formula whose phases are all full and free of conflicts."""
@@ -175,13 +163,16 @@ class _Search:
         return self.rank(0, sum(phases), self.rounds, is_table=False)
 
     def rank(self, excess: int, wavefronts: int, rounds: int, is_table: bool) -> _Rank:
-        counts = [rounds * len(vectors) for vectors in (self.blocks.loads, self.blocks.stores)]
+        counts = [rounds * len(vectors) for vectors in (self.src.vectors, self.dst.vectors)]
         scalars = ceil_div(self.src.bit_addresses.shape[1], self.threads)
         return _Rank(excess, max(counts) > scalars, is_table, wavefronts, sum(counts))
 
     def cost(self, firsts: Table) -> tuple[int, int]:
         """Counts the wavefronts that conflicts add, and then all of them."""
-        costs = [cost_of(instructions(firsts, x), rows, rule) for x, rows, rule in self._shared()]
+        costs = [
+            permute_schedule.cost_of(permute_schedule.instructions(firsts, x), rows, rule)
+            for x, rows, rule in self._shared()
+        ]
         wavefronts = sum(int(cost.wavefronts.sum()) for cost in costs)
         return wavefronts - sum(int(cost.ideal.sum()) for cost in costs), wavefronts
 
@@ -189,36 +180,31 @@ class _Search:
         """Yields the simplest formula first, and a table last."""
         tid, turn = unknowns(self.threads, self.rounds)
         position = index("block", self.count)
-        orders = [
-            x for x in (formula(order, position) for order in self._orders()) if x is not None
-        ]
+        formulas = (formula(order, position) for order in self._orders())
+        orders = [x for x in formulas if x is not None]
         for number, first in product(self._numberings(tid, turn), dict.fromkeys(orders)):
             yield self._by_formula(first, position, number)
-        by_index = formula(self.blocks.firsts, position)
+        by_index = formula(self.firsts, position)
         if by_index is not None and self.count.bit_count() == self.threads.bit_count() == 1:
             yield self._by_formula(by_index, position, self._linear(self.threads * turn + tid))
         if (table := self._coloured()) is not None:
             yield PermuteSchedule(
-                self.threads, len(table), table, self.blocks.loads, self.blocks.stores
+                self.threads, len(table), table, self.src.vectors, self.dst.vectors
             )
 
     def _by_formula(self, first: Int, position: Expr, number: Int) -> PermuteSchedule:
         is_active = lt(number, self.count) if self.count % self.threads else 1
         blocks = BlockFormula(substitute(first, {position: number}), is_active)
         return PermuteSchedule(
-            self.threads, self.rounds, blocks, self.blocks.loads, self.blocks.stores
+            self.threads, self.rounds, blocks, self.src.vectors, self.dst.vectors
         )
 
     def _orders(self) -> list[Table]:
         """Orders the blocks by each side's address: global memory's first, so that it coalesces."""
-        firsts = self.blocks.firsts
-        sides = (
-            (self.dst, self.src) if self.load_rule and not self.store_rule else (self.src, self.dst)
-        )
-        return [
-            *(firsts[np.argsort(x.bit_addresses[0, firsts], kind="stable")] for x in sides),
-            firsts,
-        ]
+        firsts, is_to_global = self.firsts, self.src.rule and not self.dst.rule
+        sides = (self.dst, self.src) if is_to_global else (self.src, self.dst)
+        orders = (np.argsort(x.bit_addresses[0, firsts], kind="stable") for x in sides)
+        return [*(firsts[order] for order in orders), firsts]
 
     def _numberings(self, tid: Expr, turn: Expr) -> Iterator[Int]:
         """A thread takes its blocks in order, or in one that its lane XORs or rotates."""
@@ -243,7 +229,7 @@ class _Search:
 
         def excess(column: int) -> int:
             numbers = [gf2.combine([*columns, column], x) for x in range(2 << len(columns))]
-            return self.cost(self.blocks.firsts[numbers][None, :])[0]
+            return self.cost(self.firsts[numbers][None, :])[0]
 
         for bit in range(len(units)):
             span = gf2.Span.of(columns)
@@ -261,14 +247,12 @@ class _Search:
             len(x) > 1 or rule.phases() != shared[0][2].phases() for x, _, rule in shared
         ):
             return None
-        firsts = self.blocks.firsts
+        firsts = self.firsts
         slots = [
             rows[0, firsts + vectors[0][0]] // (8 * rule.chunk_bytes) % rule.chunks_per_wavefront
             for vectors, rows, rule in shared
         ]
-        colours = np.array(
-            edge_colours(list(zip(slots[0].tolist(), slots[-1].tolist(), strict=True)))
-        )
+        colours = np.array(edge_colours(np.column_stack([slots[0], slots[-1]]).tolist()))
         phases = [
             [warp + lane for lane in phase if warp + lane < self.threads]
             for warp in range(0, self.threads, self.lanes)
@@ -285,3 +269,39 @@ class _Search:
                     continue
                 rows[-1][tids[: len(waiting)]], waiting = waiting[: len(tids)], waiting[len(tids) :]
         return np.array(rows)
+
+
+def edge_colours(edges: Sequence[tuple[int, int]]) -> list[int]:
+    """Colours a bipartite multigraph's edges with as few colours as its largest degree (Kőnig).
+
+    >>> edge_colours([(0, 0), (0, 1), (1, 0), (1, 1)])
+    [1, 0, 0, 1]
+    """
+    ends = [((0, left), (1, right)) for left, right in edges]
+    edge_at: defaultdict[tuple[int, int], dict[int, int]] = defaultdict(dict)
+    degree = max(Counter(end for pair in ends for end in pair).values())
+    free: defaultdict[tuple[int, int], set[int]] = defaultdict(lambda: set(range(degree)))
+    colours = [0] * len(edges)
+
+    def paint(edge: int, colour: int) -> None:
+        colours[edge] = colour
+        for end in ends[edge]:
+            edge_at[end][colour] = edge
+            free[end].remove(colour)
+
+    for edge, (left, right) in enumerate(ends):
+        wanted, spare = min(free[left]), min(free[right])
+        # Swapping the two colours along their path from the right end frees `wanted` there. The
+        # graph is bipartite, so that path cannot reach the left end.
+        path, end, colour = [], right, wanted
+        while colour in edge_at[end]:
+            path.append(step := edge_at[end][colour])
+            end, colour = ends[step][1 - end[0]], wanted + spare - colour
+        for step in path:
+            for end in ends[step]:
+                del edge_at[end][colours[step]]
+                free[end].add(colours[step])
+        for step in path:
+            paint(step, wanted + spare - colours[step])
+        paint(edge, wanted)
+    return colours

@@ -11,7 +11,7 @@ from layoutsmt import cute
 from layoutsmt.frontends.toml.read import read_specs
 from layoutsmt.ir.spec import Note
 from layoutsmt.notation.printing import Rewriting
-from layoutsmt.repair import describe
+from layoutsmt.repair import draft, rewrite
 from tests.random_layouts import layouts
 from tests.specs import one_access, one_buffer
 
@@ -187,12 +187,21 @@ def test_a_spec_value_is_verified_drawn_and_fixed():
         ls.fix(replace(spec, subjects=spec.subjects[1:]))
 
 
-@pytest.mark.parametrize("wrong", ["(32,32):(32,1)", "(32,32):(33,1)"])
+@pytest.mark.parametrize(
+    ("text", "verdict", "c"),
+    [("(32,32):(32,1)", "unknown", "32 * r + c"), ("(32,32):(33,1)", "proved", "33 * r + c")],
+)
 @pytest.mark.parametrize("as_value", [False, True])
-def test_fix_does_not_prove_text_that_differs_from_what_it_proved(monkeypatch, wrong, as_value):
-    monkeypatch.setattr(describe, "rewritten", lambda *_: Rewriting(wrong, True))
+def test_fix_proves_and_describes_the_text_that_it_gives(monkeypatch, text, verdict, c, as_value):
+    monkeypatch.setattr(draft, "rewritten", lambda *_: Rewriting(text, True))
     tables = one_access(one_buffer("(32,32):(32,1)"), "ld", ["lane", 0])
     fix = ls.fix(read_specs(tables)[0] if as_value else tables).buffers["t"]
+    assert (fix.verdict, fix.c) == (verdict, c)
+
+
+def test_fix_does_not_prove_tables_that_differ_from_what_it_proved(monkeypatch):
+    monkeypatch.setattr(rewrite, "_update", lambda *_: None)
+    fix = ls.fix(one_access(one_buffer("(32,32):(32,1)"), "ld", ["lane", 0])).buffers["t"]
     assert (fix.verdict, "as it is written" in fix.notes[-1]) == ("unknown", True)
 
 

@@ -367,3 +367,23 @@ def test_a_buffer_with_an_omitted_access_is_not_proved(access, sweep, buffer, un
 def test_a_spec_that_leaves_fix_nothing_to_go_on_is_refused(spec, cause):
     with pytest.raises(ls.LayoutError, match=cause):
         ls.fix(spec)
+
+
+def test_a_layout_that_fails_only_as_text_gives_way_to_the_next():
+    """With rows of 32, the address is printed with a term of 2^32 * i, which overflows."""
+    row = f"lane + {2**27} * (i - j)"
+    load = {"op": "ld", "at": [row, 0], "address": f"32 * ({row})"}
+    spec = spec_of((32, 32), "f32", [load | {"for": {"i": 2, "j": 2}, "when": "i == j"}])
+    first = ls.fix(spec).buffers["t"]
+    spec["buffer"]["t"]["index_type"] = "i32"
+    result = ls.fix(spec)
+    assert (first.verdict, result.ok, ls.verify(result.tables).ok) == ("proved", True, True)
+    assert result.buffers["t"].layout != first.layout
+
+
+def test_a_layout_with_thread_axes_is_never_replaced():
+    layout = "S[(32,32,32):(1@laneid,32,1)]"
+    spec = spec_of((32, 32), "f32", [COLUMN | {"buffer": "v"}], layout=layout, scope="shared")
+    spec["buffer"]["v"] = {"view": "t.local(32, 32)"}
+    with pytest.raises(ls.LayoutError, match="axes other than m"):
+        ls.fix(spec)

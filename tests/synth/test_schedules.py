@@ -11,8 +11,8 @@ import layoutsmt as ls
 from layoutsmt.claims.prover import Prover
 from layoutsmt.frontends.toml.read import read_specs
 from layoutsmt.ir.permute_schedule import IDLE
-from layoutsmt.synth.edge_colouring import edge_colours
 from layoutsmt.synth.permute import with_schedules
+from layoutsmt.synth.permute_schedule import edge_colours
 from tests.specs import results
 from tests.synth.permutes import BITS, checked, permute_spec, sweep
 

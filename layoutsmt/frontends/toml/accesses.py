@@ -4,40 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from layoutsmt.claims.access.fragments import implied_at, inverted, values_per_instruction
-from layoutsmt.errors import LayoutError, unknown_name
-from layoutsmt.expr.tree import Int, all_of, lt, product, truth
+from layoutsmt.errors import LayoutError, require, unknown_name
+from layoutsmt.expr.tree import lt, product, truth
 from layoutsmt.frontends.toml.buffers import layout_at, storage_at
 from layoutsmt.frontends.toml.params import Params, read_value, read_values
 from layoutsmt.frontends.toml.table import Table
+from layoutsmt.hardware import instructions
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
-from layoutsmt.hardware.instructions import (
-    INSTRUCTIONS,
-    MemoryInstruction,
-    instruction,
-    named_memory,
-    named_width_bytes,
-)
-from layoutsmt.ir.subjects import (
-    Access,
-    IterationDomain,
-    Loop,
-    Permute,
-    Storage,
-    UnscheduledPermute,
-)
-from layoutsmt.ir.validate import (
-    check_addressable,
-    check_domain,
-    check_fragment,
-    check_instruction,
-    check_name,
-    default_width,
-)
-from layoutsmt.layout.arithmetic import Intermediate
+from layoutsmt.hardware.instructions import INSTRUCTIONS, MemoryInstruction
+from layoutsmt.ir import subjects, validate
+from layoutsmt.ir.subjects import Access, IterationDomain, Loop, Permute, Storage
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.indexing import Shape
 from layoutsmt.notation.objects import text_of
-from layoutsmt.notation.python_expr import ExprReader
 
 
 def read_access(table: Table, params: Params, storages: Mapping[str, Storage]) -> Access:
@@ -48,21 +26,20 @@ def read_access(table: Table, params: Params, storages: Mapping[str, Storage]) -
         access = _derived_from_fragment(table, params, access, access.fragment)
     else:
         access = replace(access, domain=_domain(table, params, access.domain))
+    inner = _per_thread(params, access.domain)
     if "at" in table or not (access.fragment or "address" in table):
-        at, steps = _coordinates(table, "at", params, access.domain, access.active)
+        at, steps = inner.read(table, "at", read_values, access.active)
+        table.require("at", at, "the list is empty; give one coordinate for each dimension")
         access = replace(access, at=at, steps=steps)
     if "address" in table:
-        reader = _thread_reader(params, access.domain)
-        with table.at("address"):
-            address = read_value(table.raw("address"), reader)
-            reader.refuse_hazards(all_of(params.given, access.active))
-        access = replace(access, address=address, address_steps=tuple(reader.steps))
+        address, steps = inner.read(table, "address", read_value, access.active)
+        access = replace(access, address=address, address_steps=steps)
     return replace(access, synced_loops=_synced_loops(table, access.domain))
 
 
 def read_permute(
     table: Table, params: Params, storages: Mapping[str, Storage]
-) -> Permute | UnscheduledPermute:
+) -> subjects.AnyPermute:
     src, dst = (_memory_at(table, key, storages) for key in ("src", "dst"))
     fields = params.options(table, Permute)
     fields["in_place"] = fields.get("in_place", False) or src.shares_memory(dst)
@@ -70,7 +47,7 @@ def read_permute(
         return _unscheduled(table, params, src, dst, fields["in_place"])
     domain = _domain(table, params, _one_warp(params))
     (at, load_steps), (store_at, store_steps) = (
-        _coordinates(table, key, params, domain, domain.active)
+        _per_thread(params, domain).read(table, key, read_values, domain.active)
         for key in ("at", "store_at" if "store_at" in table else "at")
     )
     load_bytes = _width(table, "load_bytes", params, INSTRUCTIONS["ld"], src)
@@ -81,21 +58,23 @@ def read_permute(
 
 def _unscheduled(
     table: Table, params: Params, src: Storage, dst: Storage, in_place: bool
-) -> UnscheduledPermute:
+) -> subjects.AnyPermute:
     if key := next((key for key in ("for", "when", "store_at") if key in table), None):
         raise table.error(key, "this is part of a schedule; give `at` too, or leave it out")
-    if in_place and not table.boolean("barrier", default=True):
+    if in_place and "barrier" in table and not table.boolean("barrier"):
         raise table.error("barrier", "a schedule is found in place only with a barrier; give `at`")
     load_bytes, store_bytes = (
         params.constant(table, key) if key in table else None
         for key in ("load_bytes", "store_bytes")
     )
     threads = _domain(table, params, _one_warp(params)).threads
-    return UnscheduledPermute(table.name, src, dst, threads, load_bytes, store_bytes, in_place)
+    return subjects.UnscheduledPermute(
+        table.name, src, dst, threads, load_bytes, store_bytes, in_place
+    )
 
 
 def _memory_at(table: Table, key: str, storages: Mapping[str, Storage]) -> Storage:
-    check_addressable(storage := storage_at(table, key, storages), (*table.path, key))
+    validate.check_addressable(storage := storage_at(table, key, storages), (*table.path, key))
     return storage
 
 
@@ -103,12 +82,11 @@ def _instruction(table: Table, params: Params, storage: Storage) -> Access:
     """Returns the access by one warp, with no coordinates yet."""
     scope, rank, spelling = storage.buffer.scope, len(storage.buffer.shape), table.text("op")
     with table.at("op"):
-        op = instruction(spelling)
-        if (memory := named_memory(spelling)) not in (None, scope):
-            raise LayoutError(
-                f"this addresses {memory} memory, but the scope of {storage.name} is {scope}"
-            )
-    width = named_width_bytes(spelling)
+        op = instructions.instruction(spelling)
+        memory = instructions.named_memory(spelling)
+        cause = f"this addresses {memory} memory, but the scope of {storage.name} is {scope}"
+        require(memory in (None, scope), cause)
+    width = instructions.named_width_bytes(spelling)
     if width and "bytes" in table and params.constant(table, "bytes") != width:
         raise table.error("bytes", f"cp.async.cg moves {width} bytes; use .ca for fewer")
     access = Access(
@@ -121,14 +99,14 @@ def _instruction(table: Table, params: Params, storage: Storage) -> Access:
         along=params.constant(table, "along", -rank, rank - 1) % rank if "along" in table else None,
         **params.options(table, Access),
     )
-    check_instruction(access, params.setting)
+    validate.check_instruction(access, params.setting)
     return access
 
 
 def _width(table: Table, key: str, params: Params, op: MemoryInstruction, storage: Storage) -> int:
     if key in table:
         return params.constant(table, key)
-    return default_width(op, storage.buffer.dtype, (*table.path, key))
+    return validate.default_width(op, storage.buffer.dtype, (*table.path, key))
 
 
 def _one_warp(params: Params) -> IterationDomain:
@@ -142,41 +120,28 @@ def _domain(table: Table, params: Params, default: IterationDomain) -> Iteration
         extents = table.table("for")
         for name in extents:
             with extents.at(name):
-                check_name(name, params.names)
+                validate.check_name(name, params.names)
         domain = replace(domain, loops=tuple(Loop(x, params.value(extents, x)) for x in extents))
     # Expressions are read over these threads and loops, so those must be valid first.
-    check_domain(domain, params.setting, table.path)
+    validate.check_domain(domain, params.setting, table.path)
     if "when" not in table:
         return domain
-    reader = _thread_reader(params, domain)
-    with table.at("when"):
-        when = truth(read_value(table.raw("when"), reader))
-        reader.refuse_hazards(all_of(params.given, domain.exists))
-    return replace(domain, when=when, steps=tuple(reader.steps))
+    when, steps = _per_thread(params, domain).read(table, "when", read_value, domain.exists)
+    return replace(domain, when=truth(when), steps=steps)
 
 
-def _coordinates(
-    table: Table, key: str, params: Params, domain: IterationDomain, active: Int
-) -> tuple[Shape, tuple[Intermediate, ...]]:
-    reader = _thread_reader(params, domain)
-    with table.at(key):
-        if not (at := read_values(table.raw(key), reader)):
-            raise LayoutError("the list is empty; give one coordinate for each dimension")
-        reader.refuse_hazards(all_of(params.given, active))
-    return at, tuple(reader.steps)
-
-
-def _thread_reader(params: Params, domain: IterationDomain) -> ExprReader:
-    tid = domain.tid
+def _per_thread(params: Params, domain: IterationDomain) -> Params:
+    """Adds the names of the thread and the loops."""
+    tid, loops = domain.tid, {x.name: x.variable for x in domain.loops}
     threads = {"tid": tid, "threadIdx.x": tid, "lane": domain.lane, "warp": domain.warp}
-    return ExprReader({**params.names, **threads, **{x.name: x.variable for x in domain.loops}})
+    return replace(params, values={**params.values, **threads, **loops})
 
 
 def _synced_loops(table: Table, domain: IterationDomain) -> int:
     names = table.names("sync")
-    if sorted(names) != sorted(loop.name for loop in domain.loops[: len(names)]):
-        order = ", ".join(loop.name for loop in domain.loops) or "none"
-        raise table.error("sync", f"this lists the outermost loops of `for`, which has {order}")
+    loops = [loop.name for loop in domain.loops]
+    cause = f"this lists the outermost loops of `for`, which has {', '.join(loops) or 'none'}"
+    table.require("sync", sorted(names) == sorted(loops[: len(names)]), cause)
     return len(names)
 
 
@@ -192,18 +157,18 @@ def _fragment(
         if name.isidentifier():
             raise unknown_name("buffer", name, storages)
         if isinstance(source, Buffer):
-            return params.buffer(source)
+            return params.bound(source)
         parsed = params.layout(name or source, memory.shape, memory.dtype.bits)
         if parsed.atom:
             parsed.atom.require(params.setting.arch, memory.dtype.name)
-        return Buffer(memory.shape, memory.dtype, parsed.layout, given=params.given)
+        return Buffer(memory.shape, memory.dtype, parsed.layout, given=params.setting.given)
 
 
 def _derived_from_fragment(
     table: Table, params: Params, access: Access, fragment: Buffer
 ) -> Access:
     """Gives the access the `at` that its fragment implies. By default it moves all of it."""
-    check_fragment(access, fragment, params.setting)
+    validate.check_fragment(access, fragment, params.setting)
     with table.at("fragment"):
         registers = inverted(fragment, access.domain.lanes)
         values = values_per_instruction(access)

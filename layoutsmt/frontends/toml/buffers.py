@@ -6,13 +6,14 @@ from graphlib import CycleError, TopologicalSorter
 from typing import cast, get_args
 
 from layoutsmt.errors import LayoutError, unknown_name
-from layoutsmt.expr.tree import Expr, Int, eq, variable, variables
-from layoutsmt.frontends.toml.params import Implied, Params
+from layoutsmt.expr.tree import Expr, Int, all_of, eq, variable, variables
+from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES
 from layoutsmt.ir.keys import TMA_KEYS, WGMMA_KEYS, key_names
 from layoutsmt.ir.options import options
 from layoutsmt.ir.pools import placed_after, view_of, with_neighbours
+from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Storage, Tma, ViewChain, Wgmma
 from layoutsmt.ir.validate import check_name
 from layoutsmt.layout.buffer import SCOPE_ALIASES, Buffer, Scope
@@ -20,7 +21,7 @@ from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.tirx.iters import Parts
 from layoutsmt.notation.lambdas import ViewText
-from layoutsmt.notation.objects import AnyLayout, read_object, symbols_of, text_of
+from layoutsmt.notation.objects import AnyLayout, buffer_of, read_object, symbols_of, text_of
 from layoutsmt.notation.parse import SWIZZLE_UNITS
 from layoutsmt.notation.preprocess import named_unknowns, without_comments
 from layoutsmt.notation.python_expr import ExprReader
@@ -64,8 +65,8 @@ def layout_at(table: Table, key: str) -> object:
     return table.text(key) if isinstance(value, int | float | list | Mapping) else value
 
 
-def implied_symbols(buffers: Iterable[Table], accesses: Iterable[Table], lets: Table) -> Implied:
-    """Collects a symbol for each `?` in a layout's text, and those of the objects in a dict."""
+def implied_setting(buffers: Iterable[Table], accesses: Iterable[Table], lets: Table) -> Setting:
+    """Collects a symbol for each `?` in a layout's text, and those of a dict's objects."""
     symbols: dict[str, Expr] = {}
     conditions: list[Int] = []
     # Two run-time values are unrelated, but `a-b` and `a_b` each name their first `a_b_1`.
@@ -89,7 +90,7 @@ def implied_symbols(buffers: Iterable[Table], accesses: Iterable[Table], lets: T
                 if symbols.setdefault(symbol.name, symbol) is not symbol:
                     cause = f"two symbols are named {quote(symbol.name)}, but have different ranges"
                     raise LayoutError(f"{cause}; rename one")
-    return Implied(symbols, conditions)
+    return Setting(symbols=tuple(symbols.values()), given=all_of(*conditions))
 
 
 def _own_symbols(source: object) -> list[Expr]:
@@ -129,11 +130,9 @@ def _view(table: Table, params: Params, storages: Mapping[str, Storage]) -> Stor
     if key := next((key for key in table if key not in _VIEW_KEYS), None):
         raise table.error(key, "a view takes this from its buffer; remove it, or `view`")
     view = ViewText(table.text("view"))
-
-    def apply(parent: Buffer) -> Buffer:
-        return view.of(parent, ExprReader(params.names), params.axes)
-
-    chain = ViewChain(view.root, apply, view.replaces_layout)
+    chain = ViewChain(
+        view.root, lambda x: view.of(x, ExprReader(params.names), params.axes), view.replaces_layout
+    )
     return view_of(storages[view.root], table.name, chain)
 
 
@@ -156,8 +155,9 @@ def _allocation(table: Table, params: Params, storages: Mapping[str, Storage]) -
     )
     if "after" not in table:
         return storage
-    if "base" in table:
-        raise table.error("after", "this takes the place of `base`; remove one of them")
+    table.require(
+        "after", "base" not in table, "this takes the place of `base`; remove one of them"
+    )
     parent = storages[table.text("after").strip()]
     if "scope" not in table and not isinstance(table.raw("layout"), Buffer):
         storage = replace(storage, buffer=replace(buffer, scope=parent.buffer.scope))
@@ -172,9 +172,8 @@ def _stated_buffer(table: Table, params: Params) -> tuple[Buffer, int | None]:
     if isinstance(source, Buffer):
         return _callers_buffer(table, params, source, element), None
     shape = params.shape(table, "shape") if "shape" in table else None
-    units = None
-    if "swizzle_units" in table:
-        units = table.choice("swizzle_units", SWIZZLE_UNITS, _UNITS)
+    has_units = "swizzle_units" in table
+    units = table.choice("swizzle_units", SWIZZLE_UNITS, _UNITS) if has_units else None
     with table.at("layout"):
         try:
             parsed = params.layout(source, shape, element.bits if element else None, units)
@@ -187,28 +186,18 @@ def _stated_buffer(table: Table, params: Params) -> tuple[Buffer, int | None]:
             raise table.error("dtype", f"the layout's text says {parsed.dtype}, not {element}")
         if parsed.atom:
             parsed.atom.require(params.setting.arch, element.name)
-    buffer = Buffer(
-        parsed.shape,
-        element,
-        parsed.layout,
-        scope=parsed.scope,
-        base=parsed.base or 0,
-        align=parsed.align,
-        swizzles_address=parsed.swizzles_address,
-        given=params.given,
-        inherited=parsed.inherited,
-    )
-    return buffer, parsed.address
+    return buffer_of(parsed, element, params.setting.given), parsed.address
 
 
 def _callers_buffer(table: Table, params: Params, source: Buffer, element: DType | None) -> Buffer:
     for key in ("shape", "swizzle_units"):
-        if key in table:
-            raise table.error(key, "a Buffer says this itself; remove the key")
+        table.require(key, key not in table, "a Buffer says this itself; remove the key")
     if element and element.bits != source.dtype.bits:
         raise table.error("dtype", f"the Buffer holds {source.dtype}, not {element}")
     with table.at("layout"):
-        buffer = replace(params.buffer(source), dtype=element or source.dtype, given=params.given)
+        buffer = replace(
+            params.bound(source), dtype=element or source.dtype, given=params.setting.given
+        )
         # A `Buffer` indexes a function of another shape row-major, and the IR does not.
         is_reindexed = (
             isinstance(buffer.layout, FunctionLayout) and buffer.layout.shape != buffer.shape
@@ -235,18 +224,15 @@ def _placed(table: Table, params: Params, buffer: Buffer, address: int | None) -
 
 def _tma(parent: Table, params: Params) -> Tma:
     table = parent.table("tma", key_names(TMA_KEYS))
-    box = params.shape(table, "box")
-    extents = tuple(extent for extent in box if isinstance(extent, int))
-    if len(extents) < len(box):
-        raise table.error("box", "give one constant extent for each dimension, and no symbol")
-    return Tma(extents, _swizzle_mode(table, params))
+    box = cast(tuple[int, ...], params.shape(table, "box"))  # `validate` refuses a symbol.
+    return Tma(box, _swizzle_mode(table, params))
 
 
 def _wgmma(parent: Table, params: Params) -> Wgmma:
     table = parent.table("wgmma", key_names(WGMMA_KEYS))
     is_k_major = table.choice("major", ("k", "mn"), {"m": "mn", "n": "mn"}) == "k"
-    offsets = params.options(table, Wgmma)
-    return Wgmma("K" if is_k_major else "MN", _swizzle_mode(table, params), **offsets)
+    mode = _swizzle_mode(table, params)
+    return Wgmma("K" if is_k_major else "MN", mode, **params.options(table, Wgmma))
 
 
 def _swizzle_mode(table: Table, params: Params) -> int:

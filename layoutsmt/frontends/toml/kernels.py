@@ -4,15 +4,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import LayoutError, located, require
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
-from layoutsmt.ir.kernel import MAX_ARRAY_BYTES as MAX_ARRAY_BYTES
-from layoutsmt.ir.kernel import Described as Described
-from layoutsmt.ir.kernel import Generated as Generated
-from layoutsmt.ir.kernel import KernelRun as KernelRun
-from layoutsmt.ir.kernel import Mapped as Mapped
-from layoutsmt.ir.kernel import Typed as Typed
+from layoutsmt.ir.kernel import Described, Generated, KernelRun, Mapped, Typed
 from layoutsmt.ir.validate import check_argument
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.layout.indexing import constant
@@ -62,14 +57,19 @@ def _extents(table: Table, key: str, params: Params) -> tuple[int, ...] | None:
         return tuple(constant(x, "each extent") for x in params.shape(table, key))
 
 
+def _definitions(table: Table, key: str) -> list[object]:
+    """Takes a list of `NAME=VALUE`, or a table of the same."""
+    items = table.items(key)
+    if len(items) == 1 and isinstance(items[0], Mapping):
+        return [f"{k}={int(v) if isinstance(v, bool) else v}" for k, v in items[0].items()]
+    return items
+
+
 def _defines(table: Table, params: Params) -> tuple[str, ...]:
     """A value that is the name of a param stands for that param, so that sweeps reach the code."""
-    items = table.items("defines")
-    if len(items) == 1 and isinstance(items[0], Mapping):
-        items = [f"{k}={int(v) if isinstance(v, bool) else v}" for k, v in items[0].items()]
     defines = []
     with table.at("defines"):
-        for item in items:
+        for item in _definitions(table, "defines"):
             if not isinstance(item, str):
                 raise LayoutError(f"expected a table such as {{ TILE = 32 }}, not {quote(item)}")
             name, _, value = (part.strip() for part in item.partition("="))
@@ -81,26 +81,20 @@ def _defines(table: Table, params: Params) -> tuple[str, ...]:
 def _arguments(table: Table, params: Params) -> tuple[Described, ...]:
     arguments = []
     for item in table.items("args"):
-        try:
+        with table.at("args"), located(f"in {quote(item)}"):
             arguments.append(read_argument(item, params.names))
-        except LayoutError as error:
-            raise table.error("args", f"in {quote(item)}: {error}") from None
     return tuple(arguments)
 
 
 def _variables(table: Table, params: Params) -> dict[str, Described]:
-    items = table.items("variables")
-    if len(items) == 1 and isinstance(items[0], Mapping):
-        items = [f"{name}={value}" for name, value in items[0].items()]
     variables: dict[str, Described] = {}
     with table.at("variables"):
-        for item in items:
+        for item in _definitions(table, "variables"):
             name, _, value = (part.strip() for part in str(item).partition("="))
             array = read_argument(value, params.names) if value else None
             if not isinstance(array, Generated | Path):
                 raise LayoutError(f"expected a name and an array, as w=f32[9], not {quote(item)}")
-            if name in variables:
-                raise LayoutError(f"{quote(name)} is given twice; keep one")
+            require(name not in variables, f"{quote(name)} is given twice; keep one")
             variables[name] = array
     return variables
 

@@ -4,37 +4,30 @@ A param that lists several values is *swept*: each combination gives a spec of i
 """
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import LayoutError, require
 from layoutsmt.expr.tree import Expr, Int, all_of, negate, substitute, variable, variables, within
 from layoutsmt.frontends.toml.table import Table
-from layoutsmt.hardware.arch import Arch
 from layoutsmt.ir.keys import SYMBOL_KEYS, key_names
-from layoutsmt.ir.options import options, require_range
-from layoutsmt.ir.spec import Setting
-from layoutsmt.ir.subjects import MAX_DIMENSIONS
-from layoutsmt.ir.validate import check_name
+from layoutsmt.ir.options import Key, options, require_range
+from layoutsmt.ir.spec import CONTRADICTION, Setting
+from layoutsmt.ir.validate import MAX_DIMENSIONS, check_name
+from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.indexing import Shape
-from layoutsmt.notation.objects import AnyLayout, read_object, rebound, symbols_of, text_of
+from layoutsmt.notation import python_expr
+from layoutsmt.notation.objects import LayoutOrBuffer, read_object, rebound, symbols_of, text_of
 from layoutsmt.notation.parse import read_layout
 from layoutsmt.notation.parsed import ParsedLayout
-from layoutsmt.notation.python_expr import (
-    MAX_TERMS,
-    ExprReader,
-    Names,
-    PythonSource,
-    parse_python,
-    split_list,
-)
+from layoutsmt.notation.python_expr import MAX_TERMS, ExprReader, Names, PythonSource
 from layoutsmt.text import quote
 
 # Every result lists all symbols.
@@ -43,20 +36,13 @@ _MAX_SWEEP = 4096
 # Each case reads every param and let again.
 _MAX_SWEPT_NAMES = 1 << 18
 
-
-class Implied(NamedTuple):
-    """The symbols that layouts bring with them, and what those layouts assume of them.
-
-    `[params]` may define any of the names. The others are symbols of the spec.
-    """
-
-    symbols: Mapping[str, Expr]
-    conditions: Sequence[Int]
+_SWEEPS = (list, tuple, range)
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
 class Params:
-    """Reads values that may depend on params, but not on a thread or a loop."""
+    """Reads the values of keys, whose expressions may use the named `values` and the `lets`."""
 
     values: Mapping[str, Int]
     setting: Setting = field(default_factory=Setting)
@@ -67,46 +53,37 @@ class Params:
     def names(self) -> Names:
         return {**self.values, **self.lets}
 
-    @property
-    def given(self) -> Int:
-        return self.setting.given
+    def read(
+        self, table: Table, key: str, read: Callable[[object, ExprReader], _T], where: Int = 1
+    ) -> tuple[_T, tuple[Intermediate, ...]]:
+        """Returns a key's value, and its steps, which must be safe `where` that holds."""
+        reader = ExprReader(self.names)
+        with table.at(key):
+            value = read(table.raw(key), reader)
+            reader.refuse_hazards(all_of(self.setting.given, where))
+        return value, tuple(reader.steps)
 
     def value(self, table: Table, key: str) -> Int:
-        reader = ExprReader(self.names)
-        with table.at(key):
-            value = read_value(table.raw(key), reader)
-            reader.refuse_hazards(self.given)
-        return value
+        return self.read(table, key, read_value)[0]
 
     def shape(self, table: Table, key: str) -> Shape:
-        reader = ExprReader(self.names)
-        with table.at(key):
-            values = read_values(table.raw(key), reader)
-            reader.refuse_hazards(self.given)
-            if not values:
-                raise LayoutError("the list is empty; give one extent for each dimension")
-        return values
+        shape, _ = self.read(table, key, read_values)
+        table.require(key, shape, "the list is empty; give one extent for each dimension")
+        return shape
 
     def constant(self, table: Table, key: str, least: float = -inf, most: float = inf) -> int:
-        value = self.value(table, key)
-        if not isinstance(value, int):
+        if not isinstance(value := self.value(table, key), int):
             raise table.error(key, "this must be a constant, but it depends on a symbol")
-        with table.at(key):
-            return require_range(value, least, most)
+        return require_range(value, least, most, (*table.path, key))
 
     def options(self, table: Table, cls: type) -> dict[str, Any]:
         """Reads the options of an IR class that the table has, as that class's fields."""
-        values: dict[str, Any] = {}
-        for name, key in options(cls).items():
-            if key.name not in table:
-                continue
-            if key.choices:
-                values[name] = table.choice(key.name, list(map(str, key.choices)), key.aliases)
-            elif key.type == "boolean":
-                values[name] = table.boolean(key.name)
-            else:
-                values[name] = self.constant(table, key.name)
-        return values
+        return {x: self._option(table, key) for x, key in options(cls).items() if key.name in table}
+
+    def _option(self, table: Table, key: Key) -> object:
+        if key.choices:
+            return table.choice(key.name, list(map(str, key.choices)), key.aliases)
+        return table.boolean(key.name) if key.type == "boolean" else self.constant(table, key.name)
 
     def layout(
         self, source: object, shape: Shape | None, bits: int | None, units: str | None = None
@@ -119,31 +96,25 @@ class Params:
                 element_bits=bits,
                 swizzle_units=units,
                 params=self.names,
-                given=self.given,
+                given=self.setting.given,
                 axes=self.axes,
             )
         reader = ExprReader(self.names)
         layout = read_object(source, reader, self.axes)
-        reader.refuse_hazards(self.given)
-        return ParsedLayout.of(rebound(layout, self.bindings(layout), self.axes), shape).in_units(
-            units, bits
-        )
+        reader.refuse_hazards(self.setting.given)
+        return ParsedLayout.of(self.bound(layout), shape).in_units(units, bits)
 
-    def buffer(self, source: Buffer) -> Buffer:
-        """Takes a caller's buffer into the spec."""
-        return rebound(source, self.bindings(source), self.axes)
-
-    def bindings(self, source: AnyLayout | Buffer) -> dict[Expr, Int]:
-        """Returns the spec's value for each symbol of an object."""
+    def bound(self, source: LayoutOrBuffer) -> LayoutOrBuffer:
+        """Takes a caller's object into the spec, whose values and axes replace its own."""
         reader = ExprReader(self.names)
         values = {symbol: reader.read(symbol.name) for symbol in symbols_of(source)}
-        reader.refuse_hazards(self.given)
+        reader.refuse_hazards(self.setting.given)
         # Strides hold for any value, but a function or a view was simplified for its ranges.
         for x, value in values.items() if isinstance(source, FunctionLayout | Buffer) else ():
             kind = "buffer" if isinstance(source, Buffer) else "function"
             cause = f"the {kind} was made for {x.name} from {x.range.lo} to {x.range.hi}"
             self.setting.require_never(negate(within(value, x.range)), cause)
-        return values
+        return rebound(source, values, self.axes)
 
 
 def read_value(value: object, reader: ExprReader) -> Int:
@@ -158,42 +129,40 @@ def read_value(value: object, reader: ExprReader) -> Int:
 def read_values(items: object, reader: ExprReader) -> Shape:
     """Takes a list, one text with commas, or a single value."""
     if not isinstance(items, list | tuple):
-        items = split_list(items) if isinstance(items, str) else [items]
-    if len(items) > MAX_DIMENSIONS:
-        raise LayoutError(f"the list is too long: the limit is {MAX_DIMENSIONS} entries")
+        items = python_expr.split_list(items) if isinstance(items, str) else [items]
+    require(
+        len(items) <= MAX_DIMENSIONS, f"the list is too long: the limit is {MAX_DIMENSIONS} entries"
+    )
     return tuple(read_value(item, reader) for item in items)
 
 
 def sweep_choices(root: Table) -> Iterator[dict[str, int]]:
     """Yields each way to pick a position in every swept param. The last one varies fastest."""
     params = root.table("params")
-    lists = (name for name in params if isinstance(params.raw(name), list | tuple | range))
-    lengths = {name: len(params.raw(name)) for name in lists}
+    lengths = {x: len(params.raw(x)) for x in params if isinstance(params.raw(x), _SWEEPS)}
     cases, names = 1, len(params) + len(root.table("let"))
     for name, length in lengths.items():
-        if not length:
-            raise params.error(name, "the list is empty; give at least one value")
-        if (cases := cases * length) > _MAX_SWEEP:
-            raise params.error(name, f"the sweep is too large: the limit is {_MAX_SWEEP} cases")
-        if cases * names > _MAX_SWEPT_NAMES:
-            cause = f"the limit is {_MAX_SWEPT_NAMES} cases times params and lets"
-            raise params.error(name, f"the sweep is too large: {cause}")
+        params.require(name, length, "the list is empty; give at least one value")
+        cause = "the sweep is too large: the limit is"
+        params.require(name, (cases := cases * length) <= _MAX_SWEEP, f"{cause} {_MAX_SWEEP} cases")
+        limit = f"{_MAX_SWEPT_NAMES} cases times params and lets"
+        params.require(name, cases * names <= _MAX_SWEPT_NAMES, f"{cause} {limit}")
     for positions in product(*map(range, lengths.values())):
         yield dict(zip(lengths, positions, strict=True))
 
 
-def read_params(
-    root: Table, arch: Arch, choice: Mapping[str, int], implied: Implied
-) -> Params | None:
-    """Reads one case of the sweep, or returns None if `assume` allows no values in it."""
+def read_params(root: Table, implied: Setting, choice: Mapping[str, int]) -> Params | None:
+    """Reads one case of the sweep, or returns None if `assume` allows no values in it.
+
+    `implied` has the symbols that layouts bring with them, which `[params]` may define.
+    """
     table, lets = root.table("params"), _lets(root.table("let"))
-    symbols = [x for name, x in implied.symbols.items() if name not in table and name not in lets]
+    symbols = [x for x in implied.symbols if x.name not in table and x.name not in lets]
     values: dict[str, Int] = {x.name: x for x in symbols}
     names: ChainMap[str, Any] = ChainMap(lets, values)
     # A derived param may be safe only under the assumptions, so its hazards wait for them.
-    readers: dict[str, ExprReader] = {}
-    for name in table:
-        reader = ExprReader(names)
+    readers = {name: ExprReader(names) for name in table}
+    for name, reader in readers.items():
         with table.at(name):
             check_name(name, lets)
             if isinstance(raw := table.raw(name), Mapping):
@@ -203,14 +172,12 @@ def read_params(
                     raise LayoutError(f"there are too many symbols: the limit is {_MAX_SYMBOLS}")
             else:
                 values[name] = read_value(raw[choice[name]] if name in choice else raw, reader)
-        if reader.has_hazards:
-            readers[name] = reader
     with root.at("assume"):
-        conditions = [read_value(x, ExprReader(names)) for x in implied.conditions]
-        setting = Setting(
-            arch, tuple(symbols), _assumptions(root.items("assume"), names, conditions)
+        given = _assumptions(
+            root.items("assume"), names, read_value(implied.given, ExprReader(names))
         )
-        if not setting.can_hold(1, "the assumptions contradict each other"):
+        setting = Setting(implied.arch, tuple(symbols), given)
+        if not setting.can_hold(1, CONTRADICTION):
             return None
     for name, reader in readers.items():
         with table.at(name):
@@ -224,7 +191,9 @@ def _lets(table: Table) -> dict[str, PythonSource]:
         with table.at(name):
             check_name(name, ())
             raw = table.raw(name)
-            lets[name] = parse_python(hex(raw) if type(raw) is int else table.text(name))
+            lets[name] = python_expr.parse_python(
+                hex(raw) if type(raw) is int else table.text(name)
+            )
     return lets
 
 
@@ -234,11 +203,10 @@ def _symbol(limits: Table, earlier: Params) -> Expr:
     return variable(limits.name, least, most)
 
 
-def _assumptions(texts: list[object], names: Names, conditions: list[Int]) -> Int:
-    """Joins the assumptions to the `conditions`. Each may rely on those before it to be safe."""
-    reader = ExprReader(names)
-    if len(texts) > MAX_TERMS:
-        raise LayoutError(f"there are too many assumptions: the limit is {MAX_TERMS}")
+def _assumptions(texts: list[object], names: Names, implied: Int) -> Int:
+    """Joins the assumptions. Each may rely on those before it to be safe."""
+    require(len(texts) <= MAX_TERMS, f"there are too many assumptions: the limit is {MAX_TERMS}")
+    reader, conditions = ExprReader(names), [implied]
     for text in texts:
         if not isinstance(text, str):
             raise LayoutError(f'expected conditions such as ["ld % 8 == 0"], not {quote(text)}')

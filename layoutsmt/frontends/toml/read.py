@@ -15,9 +15,9 @@ from typing import Any
 
 from layoutsmt import files
 from layoutsmt.claims.context import assignments
-from layoutsmt.errors import KeyedError, LayoutError
+from layoutsmt.errors import KeyedError, LayoutError, require
 from layoutsmt.frontends.toml.accesses import read_access, read_permute
-from layoutsmt.frontends.toml.buffers import implied_symbols, read_storages, storage_at
+from layoutsmt.frontends.toml.buffers import implied_setting, read_storages, storage_at
 from layoutsmt.frontends.toml.kernels import read_kernel
 from layoutsmt.frontends.toml.params import Params, read_params, sweep_choices
 from layoutsmt.frontends.toml.table import Lines, Table
@@ -70,10 +70,12 @@ def single_spec(keys: Mapping[str, Any]) -> dict[str, Any]:
 def _cases(root: Table, named: _Tables) -> Iterator[Spec]:
     with root.at("arch"):
         target = arch(root.text("arch")) if "arch" in root else DEFAULT_ARCH
-    implied = implied_symbols(named["buffer"], named["access"], root.table("let"))
+    implied = replace(
+        implied_setting(named["buffer"], named["access"], root.table("let")), arch=target
+    )
     seen = set()
     for choice in sweep_choices(root):
-        if not (params := read_params(root, target, choice, implied)):
+        if not (params := read_params(root, implied, choice)):
             continue
         sweep = {}
         for name in choice:
@@ -86,18 +88,19 @@ def _cases(root: Table, named: _Tables) -> Iterator[Spec]:
             except KeyedError as error:
                 where = f" (with {assignments(sweep)})" if sweep else ""
                 raise KeyedError(error.path, error.cause + where) from None
-    if not seen:
-        raise root.error("assume", "no values of the params meet all the assumptions")
+    require(seen, "no values of the params meet all the assumptions", ("assume",))
 
 
 def _case(named: _Tables, params: Params, sweep: Mapping[str, int]) -> Spec:
     params = replace(params, axes=tuple(_axis(table, params) for table in named["axis"]))
     storages = read_storages(named["buffer"], params)
     subjects: list[Subject] = list(storages.values())
-    for kind, read in (("access", read_access), ("permute", read_permute), ("equal", _equal)):
+    for kind, read in (("access", read_access), ("permute", read_permute)):
         for table in named[kind]:
             with table.at():
                 subjects.append(read(table, params, storages))
+    for table in named["equal"]:
+        subjects.append(Equal(table.name, *(storage_at(table, x, storages) for x in ("a", "b"))))
     kernels = tuple(read_kernel(table, params) for table in named["kernel"])
     validate(spec := Spec(params.setting, tuple(subjects), sweep=sweep, kernels=kernels))
     return spec
@@ -114,10 +117,6 @@ def _axis(table: Table, params: Params) -> Axis:
         if table.name.lower() in map(str.lower, AXES):
             raise LayoutError(f"the axis {quote(table.name)} is built in; choose another name")
         return Axis(table.name, subscope, scope, limit)
-
-
-def _equal(table: Table, params: Params, storages: Mapping[str, Storage]) -> Equal:
-    return Equal(table.name, storage_at(table, "a", storages), storage_at(table, "b", storages))
 
 
 def _omission(table: Table, storages: Mapping[str, Storage], lines: Lines) -> Note:

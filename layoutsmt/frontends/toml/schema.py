@@ -33,19 +33,16 @@ def spec_schema() -> _Schema:
 
 
 def _table(keys: tuple[Key, ...]) -> _Schema:
+    # The reader takes other spellings too, so the choices are only `examples`.
+    examples = {key: {"examples": list(key.choices)} for key in keys if key.choices}
+    properties = {x.name: {"description": x.help, **_value(x), **examples.get(x, {})} for x in keys}
     required = [key.name for key in keys if key.is_required]
     return {
         "type": "object",
-        "properties": {key.name: _described(key) for key in keys},
+        "properties": properties,
         **({"required": required} if required else {}),
         "additionalProperties": False,
     }
-
-
-def _described(key: Key) -> _Schema:
-    # The reader takes other spellings too, so the choices are only `examples`.
-    examples = {"examples": list(key.choices)} if key.choices else {}
-    return {"description": key.help, **_value(key), **examples}
 
 
 def _value(key: Key) -> _Schema:

@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from layoutsmt.errors import FileError, KeyedError, KeyPath, LayoutError, blame, unknown_name
+from layoutsmt.errors import FileError, KeyedError, KeyPath, blame, require, unknown_name
 from layoutsmt.text import quote
 
 _MAX_NAME_CHARS = 64
@@ -52,8 +52,7 @@ class Table:
             with self.at(written):
                 if keys is not None and key not in keys:
                     raise unknown_name("key", key, keys)
-                if key in self._values:
-                    raise LayoutError("this key is given twice")
+                require(key not in self._values, "this key is given twice")
             self._values[key] = value
 
     def __contains__(self, key: str) -> bool:
@@ -75,6 +74,9 @@ class Table:
 
     def error(self, key: str, cause: str) -> KeyedError:
         return KeyedError((*self.path, key), cause)
+
+    def require(self, key: str, holds: object, cause: str) -> None:
+        require(holds, cause, (*self.path, key))
 
     def raw(self, key: str) -> Any:
         if key not in self._values:
@@ -121,8 +123,8 @@ class Table:
                 raise unknown_name(key, word, choices)
         return word
 
-    def boolean(self, key: str, default: bool = False) -> bool:
-        if not isinstance(value := self._values.get(key, default), bool):
+    def boolean(self, key: str) -> bool:
+        if not isinstance(value := self.raw(key), bool):
             raise self.error(key, f"expected true or false, without quotes, not {quote(value)}")
         return value
 

@@ -13,23 +13,11 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.printing import to_python
 from layoutsmt.expr.tree import Int, bounds, variables
 from layoutsmt.hardware.arch import Arch
+from layoutsmt.ir import subjects
 from layoutsmt.ir.options import options
-from layoutsmt.ir.pools import base_after
+from layoutsmt.ir.pools import base_after, view_of
 from layoutsmt.ir.spec import FORMAT_VERSION, Spec
-from layoutsmt.ir.subjects import (
-    INDEX_RANGES,
-    TABLES,
-    Access,
-    Equal,
-    IterationDomain,
-    Permute,
-    Storage,
-    Subject,
-    SynthesizedPermute,
-    UnscheduledPermute,
-    label,
-    storages_of,
-)
+from layoutsmt.ir.subjects import Access, IterationDomain, Storage, Subject, label, storages_of
 from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.layout.axis import AXES, MEMORY
 from layoutsmt.layout.buffer import Buffer
@@ -44,6 +32,10 @@ _LayoutWriter = Callable[[Buffer], str]
 
 class UnwritableError(LayoutError):
     """The IR holds something that no keys of a spec can say."""
+
+    def __str__(self) -> str:
+        what, *places = self.args
+        return ": ".join([*places, f"a written spec cannot hold {what}"])
 
 
 def to_toml(
@@ -83,8 +75,8 @@ def _tables(spec: Spec, write_layout: _LayoutWriter) -> _Keys:
     _require(not spec.kernels, "a kernel to trace")
     _require(not spec.rulings, "a claim about a whole module")
     _require(not any(x.subject for x in spec.notes), "a reader's notes of what it assumed")
-    setting, subjects = spec.setting, _with_storages(spec.subjects)
-    storages = {x.name: x for x in subjects if isinstance(x, Storage)}
+    setting, listed = spec.setting, _with_storages(spec.subjects)
+    storages = {x.name: x for x in listed if isinstance(x, Storage)}
     symbols = {
         x.name: {"min": x.range.lo, "max": x.range.hi if x.range.is_finite else None}
         for x in setting.symbols
@@ -95,34 +87,34 @@ def _tables(spec: Spec, write_layout: _LayoutWriter) -> _Keys:
         "arch": None if setting.arch.is_default else setting.arch.target,
         "assume": [to_python(setting.given)] if setting.given != 1 else [],
         "params": {name: [value] for name, value in spec.sweep.items()} | symbols,
-        "axis": _own_axes(subjects),
-        **{kind: {} for kind in TABLES.values()},
+        "axis": _own_axes(listed),
+        **{kind: {} for kind in subjects.TABLES.values()},
         "omitted": {
             f"access_{n}": {"buffer": note.buffer, "reason": note.text}
             for n, note in enumerate(spec.notes, start=1)
         },
     }
-    for subject in subjects:
+    for subject in listed:
         try:
             keys = _table(subject, storages, setting.arch, write_layout)
         except UnwritableError as error:
-            raise UnwritableError(f"{label(subject)}: {error}") from None
-        tables[TABLES[type(subject)]][subject.name] = keys
+            raise UnwritableError(*error.args, label(subject)) from None
+        tables[subjects.TABLES[type(subject)]][subject.name] = keys
     return {key: value for key, value in tables.items() if value}
 
 
-def _with_storages(subjects: Sequence[Subject]) -> list[Subject]:
+def _with_storages(listed: Sequence[Subject]) -> list[Subject]:
     """Adds the buffers that the subjects use. A spec knows each buffer only by its name."""
     named: dict[str, Subject] = {}
-    for subject in (*subjects, *(x for user in subjects for x in storages_of(user))):
+    for subject in (*listed, *(x for user in listed for x in storages_of(user))):
         first = named.setdefault(label(subject), subject)
         _require(first == subject, f"two different tables under the name {label(subject)}")
     return list(named.values())
 
 
-def _own_axes(subjects: Sequence[Subject]) -> dict[str, _Keys]:
-    buffers = [x.buffer for x in subjects if isinstance(x, Storage)]
-    buffers += [x.fragment for x in subjects if isinstance(x, Access) and x.fragment]
+def _own_axes(listed: Sequence[Subject]) -> dict[str, _Keys]:
+    buffers = [x.buffer for x in listed if isinstance(x, Storage)]
+    buffers += [x.fragment for x in listed if isinstance(x, Access) and x.fragment]
     own = (x for buffer in buffers for x in buffer.axes if x.name not in AXES)
     return {x.name: {"subscope": x.subscope, "scope": x.scope, "limit": x.limit} for x in own}
 
@@ -135,12 +127,9 @@ def _table(subject: Subject, storages: _Storages, arch: Arch, write_layout: _Lay
             return {"layout": write_layout(subject.buffer), **_allocation(subject, storages)}
         case Access():
             return _access(subject, storages, arch)
-        case Permute():
-            return _permute(subject, arch)
-        case UnscheduledPermute() | SynthesizedPermute():
-            return _unscheduled(subject)
-        case Equal():
+        case subjects.Equal():
             return {"a": subject.a.name, "b": subject.b.name}
+    return _permute(subject, arch)
 
 
 def _allocation(storage: Storage, storages: _Storages) -> _Keys:
@@ -192,7 +181,7 @@ def _place(storage: Storage, mates: Sequence[Storage]) -> _Keys:
         for align in (1 << n for n in range(pool_align.bit_length())):
             if base_after(before, align) == base:
                 return {"after": before.name, "align": align}
-    raise _unwritable("a distance from an aligned base that is not the end of another buffer")
+    raise UnwritableError("a distance from an aligned base that is not the end of another buffer")
 
 
 def _aliases(storage: Storage, mates: Sequence[Storage]) -> list[str]:
@@ -210,17 +199,14 @@ def _view(storage: Storage, storages: _Storages) -> _Keys:
     """The chain of views is not kept, so this lays the view's strides over its owner."""
     buffer, owner = storage.buffer, storages.get(storage.owner)
     if not owner or isinstance(buffer.layout, FunctionLayout):
-        raise _unwritable("a view without strides, or without its buffer")
+        raise UnwritableError("a view without strides, or without its buffer")
     try:
         again = owner.buffer.view(buffer.dtype).view(*buffer.shape, layout=buffer.layout)
     except LayoutError as error:
-        raise _unwritable(f"this view's strides over {owner.name}: {error}") from None
+        raise UnwritableError(f"this view's strides over {owner.name}: {error}") from None
     _require(not (buffer.inherited and storage.index_type), "the arithmetic of a view's lambda")
     _require(again == replace(buffer, inherited=None), f"this view's strides over {owner.name}")
-    capacity = owner.capacity
-    if capacity is not None:
-        capacity = capacity * owner.buffer.dtype.bits // buffer.dtype.bits
-    inherited = Storage(storage.name, buffer, capacity, view_of=owner.name, pool=owner.pool)
+    inherited = view_of(owner, storage.name, subjects.ViewChain(owner.name, lambda _: buffer))
     claims = {field: getattr(storage, field) for field in (*options(Storage), "tma", "wgmma")}
     own = _options(storage, owner)
     # A key can override what a view inherits, but none can unset it.
@@ -245,12 +231,12 @@ def _options(value: Any, parent: Storage | None = None) -> _Keys:
 
 
 def _descriptors(storage: Storage) -> _Keys:
-    keys: _Keys = {}
-    if tma := storage.tma:
-        keys["tma"] = {"box": list(tma.box), "swizzle": tma.swizzle_bytes}
-    if wgmma := storage.wgmma:
-        keys["wgmma"] = {"major": wgmma.major, "swizzle": wgmma.swizzle_bytes, **_options(wgmma)}
-    return keys
+    tma, wgmma = storage.tma, storage.wgmma
+    return {
+        "tma": tma and {"box": list(tma.box), "swizzle": tma.swizzle_bytes},
+        "wgmma": wgmma
+        and {"major": wgmma.major, "swizzle": wgmma.swizzle_bytes, **_options(wgmma)},
+    }
 
 
 def _access(access: Access, storages: _Storages, arch: Arch) -> _Keys:
@@ -281,33 +267,20 @@ def _fragment(fragment: Buffer, memory: Buffer, storages: _Storages) -> str:
     return _layout(fragment)
 
 
-def _permute(permute: Permute, arch: Arch) -> _Keys:
+def _permute(permute: subjects.AnyPermute, arch: Arch) -> _Keys:
+    keys: _Keys = {"src": permute.src.name, "dst": permute.dst.name}
+    keys |= {"load_bytes": permute.load_bytes, "store_bytes": permute.store_bytes}
+    if not isinstance(permute, subjects.Permute):
+        # A schedule that was found is left out, and is found again for these threads and widths.
+        return keys | {"in_place": permute.in_place, "threads": permute.threads}
     for index_type in (permute.src.index_type, permute.dst.index_type):
         _require_same_overflows(permute.steps, [*permute.at, *permute.store_at], index_type)
         _require_same_overflows(permute.domain.steps, [permute.domain.when], index_type)
-    return {
-        "src": permute.src.name,
-        "dst": permute.dst.name,
-        "at": [to_python(x) for x in permute.at],
-        "store_at": [to_python(x) for x in permute.store_at],
-        **_domain(permute.domain, arch),
-        "load_bytes": permute.load_bytes,
-        "store_bytes": permute.store_bytes,
-        **_options(permute),
+    keys |= {
+        "at": list(map(to_python, permute.at)),
+        "store_at": list(map(to_python, permute.store_at)),
     }
-
-
-def _unscheduled(permute: UnscheduledPermute | SynthesizedPermute) -> _Keys:
-    """A schedule that was found is left out, and is found again for these threads and widths."""
-    threads = (permute.schedule if isinstance(permute, SynthesizedPermute) else permute).threads
-    return {
-        "src": permute.src.name,
-        "dst": permute.dst.name,
-        "in_place": permute.in_place,
-        "threads": threads,
-        "load_bytes": permute.load_bytes,
-        "store_bytes": permute.store_bytes,
-    }
+    return keys | _domain(permute.domain, arch) | _options(permute)
 
 
 def _domain(domain: IterationDomain, arch: Arch) -> _Keys:
@@ -329,28 +302,30 @@ def _require_same_overflows(
     """
     if not (steps and index_type):
         return
-    lo, hi = INDEX_RANGES[index_type]
+    lo, hi = subjects.INDEX_RANGES[index_type]
 
     def may_overflow(step: Intermediate) -> bool:
         most = (hi - lo).bit_length() - 1 if step.is_shift_count else hi
         return bounds(step.value).lo < lo or bounds(step.value).hi > most
 
-    reader = ExprReader({x.name: x for x in variables(*values)})
-    for value in values:
-        reader.read(to_python(value))
     before, after = (
-        {x._replace(text="") for x in each if may_overflow(x)} for each in (steps, reader.steps)
+        {x._replace(text="") for x in each if may_overflow(x)}
+        for each in (steps, written_steps(values))
     )
     _require(before == after, f"the steps of its arithmetic that may overflow {index_type}")
 
 
+def written_steps(values: Sequence[Int]) -> tuple[Intermediate, ...]:
+    """Returns the arithmetic of the values as a spec prints them."""
+    reader = ExprReader({x.name: x for x in variables(*values)})
+    for value in values:
+        reader.read(to_python(value))
+    return tuple(reader.steps)
+
+
 def _require(can_be_written: bool, what: str) -> None:
     if not can_be_written:
-        raise _unwritable(what)
-
-
-def _unwritable(what: str) -> UnwritableError:
-    return UnwritableError(f"a written spec cannot hold {what}")
+        raise UnwritableError(what)
 
 
 def written_value(x: Int) -> int | str:

@@ -5,16 +5,15 @@ alias it, and a use inside a loop or a branch counts at the end of that. A set o
 bit mask, with the first allocation as bit 0.
 """
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import reduce
 from math import prod
 from operator import or_
 from typing import NamedTuple
 
 from layoutsmt.errors import FileError
-from layoutsmt.frontends.ttgir.scan import Module, Operation, Value, values_in
+from layoutsmt.frontends.ttgir.scan import Module, Operation, Value, is_number, values_in
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.integers import ceil_div
 from layoutsmt.ir.spec import Ruling, Verdict
@@ -59,22 +58,25 @@ def total_fits(module: Module, sizes: Mapping[int, AllocationSize], arch: Arch) 
     """Decides the claim. `sizes` has the size of each allocation, by the `id` of its operation."""
     limit = f"a block has {arch.shared_bytes} on {arch}"
     sizes_bytes = {key: size.least_bytes for key, size in sizes.items()}
-    found = _peak(module, sizes_bytes)
-    stated_bytes, line = _stated(module)
-    if stated_bytes > max(found.size_bytes, arch.shared_bytes):
+    walk = _Liveness(module, sizes_bytes)
+    peak_bytes, allocations = walk.peak()
+    text, line = module.settings.get("ttg.shared", ("0", 1))  # Triton's allocator writes this.
+    if not (is_number(text) and len(text) < 20):
+        raise FileError(f"ttg.shared must be a number of bytes, not {quote(text)}", line)
+    if (stated_bytes := int(text)) > max(peak_bytes, arch.shared_bytes):
         message = f"ttg.shared says that the module needs {stated_bytes} bytes, but {limit}"
         return _ruling("refuted", message, line, bytes=stated_bytes)
-    if not found.allocations:
+    if not allocations:
         return None
-    lines, line = [x.line for x in found.allocations], found.allocations[-1].line
+    lines, line = [x.line for x in allocations], allocations[-1].line
     listed = ", ".join(map(str, lines[:_LINES_SHOWN])) + ", ..." * (len(lines) > _LINES_SHOWN)
     live = f"the allocations that are live together (line{'s' * (len(lines) > 1)} {listed})"
-    if found.size_bytes > arch.shared_bytes:
+    if peak_bytes > arch.shared_bytes:
         message = (
-            f"{live} take {found.size_bytes} bytes of shared memory, but {limit}; use fewer stages "
+            f"{live} take {peak_bytes} bytes of shared memory, but {limit}; use fewer stages "
             "or smaller tiles"
         )
-        return _ruling("refuted", message, line, bytes=found.size_bytes, lines=lines)
+        return _ruling("refuted", message, line, bytes=peak_bytes, lines=lines)
     unsized = (x for x in module.operations if id(x) in sizes and not sizes[id(x)].is_known)
     if first := next(unsized, None):
         message = (
@@ -82,7 +84,7 @@ def total_fits(module: Module, sizes: Mapping[int, AllocationSize], arch: Arch) 
             "its element is not modelled"
         )
         return _ruling("unknown", message, first.line)
-    most_bytes = found.size_bytes if found.is_exact else sum(sizes_bytes.values())
+    most_bytes = peak_bytes if walk.is_followed else sum(sizes_bytes.values())
     if most_bytes > arch.shared_bytes:
         message = (
             f"the allocations add up to {most_bytes} bytes, and {limit}. Which are live together "
@@ -93,56 +95,38 @@ def total_fits(module: Module, sizes: Mapping[int, AllocationSize], arch: Arch) 
     return _ruling("proved", message, line)
 
 
-def _stated(module: Module) -> tuple[int, int]:
-    """Returns the size that Triton's allocator wrote into the module, or else 0, and its line."""
-    text, line = module.settings.get("ttg.shared", ("0", 1))
-    if not (text.isascii() and text.isdigit() and len(text) < 20):
-        raise FileError(f"ttg.shared must be a number of bytes, not {quote(text)}", line)
-    return int(text), line
-
-
 def _ruling(verdict: Verdict, message: str, line: int, **witness: object) -> Ruling:
     assumptions = (_UNCOUNTED,) if verdict == "proved" else ()
     return Ruling("well-formed", verdict, "exhaustive", message, line, witness, assumptions)
 
 
-@dataclass(frozen=True, slots=True)
-class _Peak:
-    """The allocations that take the most bytes together. If not `is_exact`, more may be live."""
-
-    allocations: tuple[Operation, ...]
-    size_bytes: int
-    is_exact: bool
-
-
-def _peak(module: Module, sizes_bytes: Mapping[int, int]) -> _Peak:
-    """Finds the moment at which the most bytes are live."""
-    walk = _Liveness(sizes_bytes, {value for x in module.operations for value in x.operands})
-    walk.visit(module.operations[0], {})
-    ends, later = [0] * len(walk.allocations), 0
-    for moment, used in reversed(walk.uses):
-        for number in _numbers(used & ~later):
-            ends[number] = moment
-        later |= used
-    lives = list(zip(walk.allocations, walk.starts, ends, strict=True))
-    sets = (tuple(x for x, start, end in lives if start <= now <= end) for now in walk.starts)
-    sized = ((sum(sizes_bytes[id(x)] for x in each), each) for each in sets)
-    size_bytes, allocations = max(sized, key=lambda pair: pair[0], default=(0, ()))
-    # A callee's allocations lie on top of its caller's, and a jump may go backwards.
-    has_jumps = any(x.name.startswith(("tt.call", "cf.")) for x in module.operations)
-    return _Peak(allocations, size_bytes, walk.is_followed and not has_jumps)
-
-
 class _Liveness:
-    """Walks a module, and records when each allocation starts and when it is used."""
+    """Walks a module, and records when each allocation starts and when it is used.
 
-    def __init__(self, sizes_bytes: Mapping[int, int], read: Set[Value]) -> None:
-        self._sizes_bytes, self._read = sizes_bytes, read
-        self._moment = 0
+    Unless every value `is_followed`, more may be live than this finds.
+    """
+
+    def __init__(self, module: Module, sizes_bytes: Mapping[int, int]) -> None:
+        self._sizes_bytes, self._moment = sizes_bytes, 0
+        self._read = {value for x in module.operations for value in x.operands}
         self.allocations: list[Operation] = []
         self.starts: list[int] = []
         self.uses: list[tuple[int, int]] = []
-        self.is_followed = True
+        # A callee's allocations lie on top of its caller's, and a jump may go backwards.
+        self.is_followed = not any(x.name.startswith(("tt.call", "cf.")) for x in module.operations)
+        self.visit(module.operations[0], {})
+
+    def peak(self) -> tuple[int, list[Operation]]:
+        """Returns the most bytes that are live at once, and the allocations that take them."""
+        ends, later = [0] * len(self.allocations), 0
+        for moment, used in reversed(self.uses):
+            for number in _numbers(used & ~later):
+                ends[number] = moment
+            later |= used
+        lives = list(zip(self.allocations, self.starts, ends, strict=True))
+        sets = ([x for x, start, end in lives if start <= now <= end] for now in self.starts)
+        sized = ((sum(self._sizes_bytes[id(x)] for x in each), each) for each in sets)
+        return max(sized, key=lambda pair: pair[0], default=(0, []))
 
     def visit(self, operation: Operation, aliases: dict[Value, int]) -> int:
         """Returns the allocations that it uses. `aliases` has those behind each value."""

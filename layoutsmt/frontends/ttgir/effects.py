@@ -6,7 +6,7 @@ what holds for one memdesc is taken to hold for all with that outline.
 
 from collections.abc import Sequence, Set
 
-from layoutsmt.frontends.ttgir.scan import Module, Operation
+from layoutsmt.frontends.ttgir.scan import Module, Operation, is_number
 from layoutsmt.layout.linear import LinearLayout
 from layoutsmt.notation.triton.registers import LANE, REGISTER, WARP
 from layoutsmt.notation.triton.syntax import SHARED_KINDS, Type
@@ -77,7 +77,7 @@ def _is_placed(cut: Operation) -> bool:
     if not part.allocation or len(offsets) != rank:
         return False
     return all(
-        x.isascii() and x.isdigit() and len(x) < 20 and int(x) in range(0, whole, max(extent, 1))
+        is_number(x) and len(x) < 20 and int(x) in range(0, whole, max(extent, 1))
         for x, extent, whole in zip(offsets, part.shape, source.shape[-rank:], strict=False)
     )
 

@@ -8,8 +8,9 @@ certain to happen, and since it can remove a conflict but never add one.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
 from layoutsmt.expr import gf2
 from layoutsmt.expr.tree import all_of, eq
@@ -29,8 +30,7 @@ _REGISTER_BITS = 32
 _MATRIX: dict[Kind, Kind] = {"ld": "ldmatrix", "st": "stmatrix"}
 
 
-@dataclass(frozen=True, slots=True)
-class Move:
+class Move(NamedTuple):
     """A load, store or cp.async of a whole tile.
 
     `run` is how many contiguous elements the global side has, if the IR says. `is_staged` says
@@ -45,8 +45,7 @@ class Move:
     is_staged: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class _BitSteps:
+class _BitSteps(NamedTuple):
     """The step of each bit of a register's number and of a lane's.
 
     `rest` has the steps that move a whole warp: those of warps, and of a subslice's start.
@@ -57,8 +56,7 @@ class _BitSteps:
     rest: Vector
 
 
-@dataclass(frozen=True, slots=True)
-class _Lowering:
+class _Lowering(NamedTuple):
     """An instruction, with the steps between its `lanes`' addresses and between its `repeats`."""
 
     instruction: MemoryInstruction

@@ -1,22 +1,15 @@
 """Builds a spec from a scanned module: a buffer for each layout and shape, and their accesses."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
-from layoutsmt.errors import FileError, LayoutError
+from layoutsmt.errors import FileError, LayoutError, at_line, require
+from layoutsmt.frontends.ttgir import effects
 from layoutsmt.frontends.ttgir.allocation import AllocationSize, allocation_size, total_fits
-from layoutsmt.frontends.ttgir.effects import (
-    is_shared,
-    may_move_shared,
-    outline,
-    staged_tiles,
-    unchecked,
-    unplaced_subslices,
-)
 from layoutsmt.frontends.ttgir.lowering import Move, access_of
-from layoutsmt.frontends.ttgir.scan import Module, Operation, scan
-from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch, arch
+from layoutsmt.frontends.ttgir.scan import Module, Operation, is_number, scan
+from layoutsmt.hardware.arch import DEFAULT_ARCH, arch
 from layoutsmt.hardware.banks import Kind
 from layoutsmt.ir.spec import Note, Ruling, Setting, Spec
 from layoutsmt.ir.subjects import Access, Storage, label
@@ -42,8 +35,7 @@ _MOVES: dict[str, Kind] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class _Placed:
+class _Placed(NamedTuple):
     """A type's storage, and the model that it was lowered from."""
 
     storage: Storage
@@ -61,28 +53,19 @@ def read_ttgir(text: str) -> Spec:
         raise FileError(f"{cause}; compile with num_ctas = 1", line)
     reader = _ModuleReader(module)
     for operation in module.operations:
-        try:
+        with at_line(operation.line):
             reader.read(operation)
-        except LayoutError as error:
-            raise FileError(str(error), operation.line) from None
     return reader.spec()
-
-
-def _target(module: Module) -> Arch | None:
-    found = module.settings.get("ttg.target") or module.settings.get("ttg.compute-capability")
-    try:
-        return arch(found[0].removeprefix("cuda:").removeprefix("hip:")) if found else None
-    except LayoutError as error:
-        raise FileError(str(error), found[1] if found else None) from None
 
 
 class _ModuleReader:
     """Collects subjects and notes. `_unseen` is the first unchecked use of shared memory."""
 
     def __init__(self, module: Module) -> None:
-        target = _target(module)
-        self._arch = target or DEFAULT_ARCH
-        self._unplaced, self._staged = unplaced_subslices(module), staged_tiles(module)
+        self._unplaced, self._staged = (
+            effects.unplaced_subslices(module),
+            effects.staged_tiles(module),
+        )
         self._placed: dict[object, _Placed] = {}
         self._skipped: dict[Type, str] = {}
         self._subjects: dict[str, Storage | Access] = {}
@@ -92,7 +75,12 @@ class _ModuleReader:
         self._used = {name for x in module.operations for name, _ in x.operands}
         self._unseen: Note | None = None
         self._sizes: dict[int, AllocationSize] = {}
-        if not target:
+        self._arch = DEFAULT_ARCH
+        settings = module.settings
+        if target := settings.get("ttg.target") or settings.get("ttg.compute-capability"):
+            with at_line(target[1]):
+                self._arch = arch(target[0].removeprefix("cuda:").removeprefix("hip:"))
+        else:
             self._notes.append(Note(f"the module names no target, so {self._arch} is assumed"))
 
     def spec(self) -> Spec:
@@ -118,8 +106,7 @@ class _ModuleReader:
             self._meet(found, operation.line)
         memdesc = next((found for found in types if found.is_memdesc), None)
         tensor = next((found for found in operation.types if not found.is_memdesc), None)
-        is_allocation = operation.name == "ttg.local_alloc"
-        if is_allocation:
+        if is_allocation := operation.name == "ttg.local_alloc":
             self._allocate(operation, memdesc)
         is_move = operation.name in _MOVES and (tensor or operation.operands or not is_allocation)
         if is_move and not (memdesc and tensor):
@@ -127,15 +114,13 @@ class _ModuleReader:
         try:
             if is_move and memdesc and tensor:
                 self._move(operation, tensor, memdesc)
-            elif what := unchecked(operation):
+            elif what := effects.unchecked(operation):
                 raise UnmodelledError(what)
         except UnmodelledError as reason:
             self._notes.append(Note(f"{operation.name[:60]}: {reason}", line=operation.line))
-            if not self._unseen:
-                models = (self._model(found) for found in types)
-                layouts = [x if isinstance(x, LinearLayout) else None for x in models]
-                if may_move_shared(operation, layouts, self._used):
-                    self._unseen = self._notes[-1]
+            layouts = [x if isinstance(x, LinearLayout) else None for x in map(self._model, types)]
+            if not self._unseen and effects.may_move_shared(operation, layouts, self._used):
+                self._unseen = self._notes[-1]
 
     def _model(self, found: Type) -> LinearLayout | SharedLayout | None:
         return None if found in self._skipped else self._placed[_key_of(found)].model
@@ -143,9 +128,9 @@ class _ModuleReader:
     def _allocate(self, operation: Operation, memdesc: Type | None) -> None:
         if not memdesc:
             raise LayoutError(f"{operation.name} needs the type of a memdesc, with its layout")
-        if len(self._sizes) == _MAX_SUBJECTS:
-            raise LayoutError(f"there are too many allocations: the limit is {_MAX_SUBJECTS}")
-        if is_shared(memdesc):
+        cause = f"there are too many allocations: the limit is {_MAX_SUBJECTS}"
+        require(len(self._sizes) < _MAX_SUBJECTS, cause)
+        if effects.is_shared(memdesc):
             model = self._model(memdesc)
             shared = model if isinstance(model, SharedLayout) else None
             self._sizes[id(operation)] = allocation_size(memdesc, shared)
@@ -161,10 +146,8 @@ class _ModuleReader:
             if str(reason) not in self._skipped.values():
                 self._notes.append(Note(f"a layout, here and wherever used: {reason}", line=line))
             self._skipped[found] = str(reason)
-        if len(self._subjects) + len(self._skipped) > _MAX_SUBJECTS:
-            raise LayoutError(
-                f"there are too many layouts and accesses: the limit is {_MAX_SUBJECTS}"
-            )
+        cause = f"there are too many layouts and accesses: the limit is {_MAX_SUBJECTS}"
+        require(len(self._subjects) + len(self._skipped) <= _MAX_SUBJECTS, cause)
 
     def _move(self, operation: Operation, tensor: Type, memdesc: Type) -> None:
         if tensor.shape != memdesc.shape:
@@ -172,7 +155,7 @@ class _ModuleReader:
             raise LayoutError(f"the tensor and the memdesc need one shape, but have {shapes}")
         if not tensor.encoding or tensor in self._skipped or memdesc in self._skipped:
             raise UnmodelledError("one of its layouts is not modelled")
-        if outline(memdesc) in self._unplaced:
+        if effects.outline(memdesc) in self._unplaced:
             raise UnmodelledError("it may go through a subslice whose place is not known")
         registers, shared = self._placed[_key_of(tensor)], self._placed[_key_of(memdesc)]
         if not isinstance(registers.model, LinearLayout):
@@ -185,7 +168,7 @@ class _ModuleReader:
         if kind != "cp.async" and tensor.element != memdesc.element:
             elements = f"{quote(tensor.element)} and {quote(memdesc.element)}"
             raise LayoutError(f"the tensor and the memdesc need one element, but have {elements}")
-        is_staged = outline(memdesc, whole=True) in self._staged
+        is_staged = effects.outline(memdesc, whole=True) in self._staged
         move = Move(kind, registers.model, shared.model, shared.storage, run, is_staged)
         name = self._unused(f"{operation.name.removeprefix('ttg.')}_{operation.line}")
         self._add(access := access_of(name, move, self._arch), operation.line)
@@ -205,7 +188,7 @@ class _ModuleReader:
 def _contiguity(operation: Operation) -> int | None:
     if not (words := operation.after("contiguity", "=")):
         return None
-    if not (words[0].isascii() and words[0].isdigit() and is_size(number(words[0]))):
+    if not (is_number(words[0]) and is_size(number(words[0]))):
         raise LayoutError(f"contiguity must be a power of two, not {quote(words[0])}")
     return number(words[0])
 

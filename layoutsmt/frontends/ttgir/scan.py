@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from layoutsmt.errors import FileError, LayoutError
+from layoutsmt.errors import FileError, LayoutError, at_line, require
 from layoutsmt.files import MAX_LEVELS
 from layoutsmt.notation.triton.syntax import Parser, Type, number
 from layoutsmt.text import quote
@@ -16,6 +16,7 @@ _DOTTED = re.compile(r'"?([A-Za-z_]\w*)\.([\w.-]+)"?')
 _OLD_DIALECTS = {"triton_gpu": "ttg", "triton_nvidia_gpu": "ttng", "nvidia_gpu": "ttng"}
 _SETTINGS = ("ttg.target", "ttg.compute-capability", "ttg.num-ctas", "ttg.shared")
 _MAX_RESULTS = 1024
+_UNMATCHED = "the braces do not match; give the whole module"
 
 # A name, and which of its operation's results it is: `%x#2`.
 Value = tuple[str, int]
@@ -61,7 +62,7 @@ class Module:
 def values_in(words: list[str]) -> list[Value]:
     after = zip(words, [*words[1:], ""], [*words[2:], "", ""], strict=False)
     return [
-        (word, number(digits) if mark == "#" and _is_number(digits) else 0)
+        (word, number(digits) if mark == "#" and is_number(digits) else 0)
         for word, mark, digits in after
         if word.startswith("%")
     ]
@@ -70,13 +71,10 @@ def values_in(words: list[str]) -> list[Value]:
 def scan(text: str) -> Module:
     scanner = _Scanner(Parser(text))
     while scanner.parser.peek():
-        line = scanner.parser.line
-        try:
+        with at_line(scanner.parser.line):
             scanner.step()
-        except LayoutError as error:
-            raise FileError(str(error), line) from None
     if len(scanner.owners) != 1:
-        raise FileError("the braces do not match; give the whole module", scanner.parser.line)
+        raise FileError(_UNMATCHED, scanner.parser.line)
     return Module(tuple(scanner.found), scanner.settings)
 
 
@@ -128,8 +126,7 @@ class _Scanner:
             if len(self.owners) > MAX_LEVELS + 1:
                 raise LayoutError(f"braces are nested too deeply: the limit is {MAX_LEVELS} levels")
         elif word == "}":
-            if len(self.owners) == 1:
-                raise LayoutError("the braces do not match; give the whole module")
+            require(len(self.owners) > 1, _UNMATCHED)
             self._latest = self.owners.pop()
         self._latest.words.append(word)
 
@@ -144,7 +141,7 @@ def _take_results(words: list[str]) -> tuple[tuple[str, int], ...]:
     """Removes `%a, %b:2 =` from the end of the words that come before an operation's name."""
     results: list[tuple[str, int]] = []
     while len(words) > 1 and words[-1] == ("," if results else "="):
-        is_several = len(words) > 3 and words[-3] == ":" and _is_number(words[-2])
+        is_several = len(words) > 3 and words[-3] == ":" and is_number(words[-2])
         start = -4 if is_several else -2
         if not words[start].startswith("%"):
             break
@@ -155,7 +152,7 @@ def _take_results(words: list[str]) -> tuple[tuple[str, int], ...]:
     return tuple(reversed(results))
 
 
-def _is_number(word: str) -> bool:
+def is_number(word: str) -> bool:
     return word.isascii() and word.isdigit()
 
 

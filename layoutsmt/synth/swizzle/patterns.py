@@ -14,8 +14,6 @@ from layoutsmt.hardware.banks import BankRule, Cost, count_wavefronts
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Access
 from layoutsmt.layout.axis import MEMORY
-from layoutsmt.solver.decide import find
-from layoutsmt.solver.model import Model
 
 _MAX_INSTRUCTIONS = 1 << 13
 # Values tried for a variable with no limit. Banks repeat long before.
@@ -49,12 +47,8 @@ class Sample:
     def __init__(self, access: Access, setting: Setting) -> None:
         self._access, self._arch = access, setting.arch
         lane, active = access.domain.lane, all_of(access.active, setting.given)
-        unknowns = [
-            x
-            for x in variables(active, access.bit_address, *access.at, access.buffer.base)
-            if x is not lane
-        ]
-        self._points, self.is_whole = _points(unknowns, setting.given)
+        used = variables(active, access.bit_address, *access.at, access.buffer.base)
+        self._points, self.is_whole = _points([x for x in used if x is not lane], setting)
         self._points[lane] = np.arange(access.domain.lanes)[None, :]
         self._active = self._values(active) != 0
         self.is_whole &= not access.buffer.align
@@ -78,9 +72,10 @@ class Sample:
 
         return min(range(len(access.at)), key=distance)
 
-    def pattern(self, dim: int) -> AccessPattern | None:
+    def pattern(self, dim: int | None = None) -> AccessPattern | None:
         """Evaluates the offsets, or returns None if a vector along `dim` is misaligned or split."""
         access, buffer = self._access, self._access.buffer
+        dim = self.vector_dimension() if dim is None else dim
         bits = self._values(access.bit_address)
         faults = bits % (8 * access.bytes_per_lane) != 0
         for place in range(1, access.elements_per_lane):
@@ -101,9 +96,9 @@ class Sample:
         )
 
 
-def _points(unknowns: list[Expr], given: Int) -> tuple[dict[Expr, Any], bool]:
+def _points(unknowns: list[Expr], setting: Setting) -> tuple[dict[Expr, Any], bool]:
     """Returns a column of values for each unknown, and whether the rows are exhaustive."""
-    first = find(given).model or Model({})
+    first = setting.sample()
     lows = [int(x.range.lo) if x.range.is_finite else first(x) for x in unknowns]
     counts = [
         int(x.range.hi) - low + 1 if x.range.is_finite else _UNBOUNDED_VALUES
@@ -117,7 +112,7 @@ def _points(unknowns: list[Expr], given: Int) -> tuple[dict[Expr, Any], bool]:
         digits = np.array([rng.integers(min(n, 1 << 16), size=_MAX_INSTRUCTIONS) for n in counts])
         # Random values seldom meet the assumptions, so half of the rows have values that do.
         for row, (x, low) in enumerate(zip(unknowns, lows, strict=True)):
-            if x in variables(given):
+            if x in variables(setting.given):
                 digits[row, ::2] = first(x) - low
     points = {x: (low + row)[:, None] for x, low, row in zip(unknowns, lows, digits, strict=True)}
     return points, is_few and all(x.range.is_finite for x in unknowns)

@@ -21,17 +21,14 @@ from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import Layout
 from layoutsmt.layout.indexing import constant
 from layoutsmt.layout.tirx.layouts import TileLayout
-from layoutsmt.solver.decide import UndecidedError, find
-from layoutsmt.solver.model import Model
-from layoutsmt.synth.swizzle.candidates import Padding, Remap, mode, paddings, swizzles
+from layoutsmt.solver.decide import UndecidedError
+from layoutsmt.synth.swizzle import candidates
+from layoutsmt.synth.swizzle.candidates import Padding, Remap, rising_extents
 from layoutsmt.synth.swizzle.patterns import AccessPattern, Sample
-from layoutsmt.synth.swizzle.skeletons import rising_extents, skeletons
 from layoutsmt.synth.swizzle.xor import xor_maps
 
 # Up to this many accesses, a clash is sought among all subsets of each size.
 _MAX_EXACT_CLASH = 8
-# Each takes z3's whole budget, and after the first no failure can be proved anyway.
-_MAX_UNDECIDED = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,12 +116,13 @@ class LayoutFinder:
         self._dims = {x.name: Sample(x, setting).vector_dimension() for x in accesses}
         shape = tuple(constant(extent, "each extent of a buffer to fix") for extent in buffer.shape)
         vector = 8 * max(access.bytes_per_lane for access in accesses)
-        sample = find(setting.given).model or Model({})
-        self._skeletons = skeletons(buffer, shape, sample, max(vector // buffer.dtype.bits, 1))
+        self._skeletons = candidates.skeletons(
+            buffer, shape, setting.sample(), max(vector // buffer.dtype.bits, 1)
+        )
         self._has_boxes = any(access.storage.tma for access in accesses)
         self._known: dict[TileLayout, _Base | None] = {}
         self._narrowed: dict[tuple[_Base, tuple[str, ...]], _Base] = {}
-        self._undecided = 0
+        self._has_given_up = False
         self.is_exhaustive = True
 
     def solutions(self, names: Collection[str] | None = None) -> Iterator[LayoutCandidate]:
@@ -133,16 +131,17 @@ class LayoutFinder:
         They may break the vectors of any other access.
         """
         names = self._dims if names is None else names
-        for candidate in self._candidates(names, sparing=names or self._dims):
-            if all(map(candidate.serves, names)) and self._is_legal(candidate):
-                yield candidate
+        return self._serving(self._candidates(names, sparing=names or self._dims), names)
 
     def padded_solutions(self) -> Iterator[LayoutCandidate]:
         """Yields the layouts that serve every access by padding alone, the smallest first."""
         padded = (LayoutCandidate(base, x) for base in self._bases() for x in _paddings(base))
-        for candidate in sorted(padded, key=lambda candidate: candidate.span):
-            if all(map(candidate.serves, self._dims)) and self._is_legal(candidate):
-                yield candidate
+        return self._serving(sorted(padded, key=lambda candidate: candidate.span), self._dims)
+
+    def _serving(
+        self, found: Iterable[LayoutCandidate], names: Collection[str]
+    ) -> Iterator[LayoutCandidate]:
+        return (x for x in found if all(map(x.serves, names)) and self._is_legal(x))
 
     def keeps_vectors(self) -> bool:
         """Says whether any skeleton has every vector aligned and contiguous."""
@@ -161,10 +160,10 @@ class LayoutFinder:
 
     def compromises(self, clash: Collection[str]) -> Iterator[LayoutCandidate]:
         """Ranks layouts by total wavefronts. XOR maps leave out each clashing access in turn."""
-        candidates = list(self._candidates((), sparing=self._dims))
+        found = list(self._candidates((), sparing=self._dims))
         for name in clash:
-            candidates += self._xor_maps([x for x in self._dims if x != name], self._bases())
-        return filter(self._is_legal, sorted(candidates, key=lambda x: (x.wavefronts(), x.span)))
+            found += self._xor_maps([x for x in self._dims if x != name], self._bases())
+        return filter(self._is_legal, sorted(found, key=lambda x: (x.wavefronts(), x.span)))
 
     def _candidates(
         self, names: Collection[str], sparing: Collection[str]
@@ -187,8 +186,8 @@ class LayoutFinder:
 
     def _swizzles(self, base: _Base) -> Iterable[Remap]:
         if self._swizzle_bytes is not None:
-            return [mode(self._swizzle_bytes)]
-        return swizzles(base.unit_bytes, base.bytes_of(base.size), base.line_bytes)
+            return [candidates.mode(self._swizzle_bytes)]
+        return candidates.swizzles(base.unit_bytes, base.bytes_of(base.size), base.line_bytes)
 
     def _xor_maps(
         self, names: Collection[str], bases: Iterable[_Base]
@@ -205,14 +204,14 @@ class LayoutFinder:
             strict = [pattern for pattern in patterns if pattern.max_ways == 1]
             # A conflict that is tolerated gives no constraint on pairs, so it is met or ignored.
             for chosen in [patterns, strict][: 1 + (0 < len(strict) < len(patterns))]:
-                if self._undecided >= _MAX_UNDECIDED:
+                # Each try takes z3's whole budget, and no failure can be proved any more.
+                if self._has_given_up:
                     return
                 try:
                     found = xor_maps(chosen, unit_bytes, extents, base.line_bytes)
                     yield from (LayoutCandidate(base, remap) for remap in found)
                 except UndecidedError:
-                    self._undecided += 1
-                    self.is_exhaustive = False
+                    self._has_given_up, self.is_exhaustive = True, False
             self.is_exhaustive &= len(strict) == len(patterns)
             # The constraints take each unit of offsets to be a unit of banks.
             self.is_exhaustive &= not any((x.start_bytes % unit_bytes).any() for x in patterns)
@@ -242,12 +241,19 @@ class LayoutFinder:
 
 
 def _paddings(base: _Base) -> Iterator[Remap]:
-    """Pads after each row or plane, and after each power-of-two number of lines."""
+    """Pads after each row or plane, and after each power-of-two number of lines.
+
+    A whole line of padding would change no bank.
+    """
     size_bytes = base.bytes_of(base.size)
     pitches = map(base.bytes_of, accumulate(rising_extents(base.skeleton), mul))
     lines = (base.line_bytes << bits for bits in range(size_bytes.bit_length()))
-    periods = [x for x in dict.fromkeys([*pitches, *lines]) if 0 < x < size_bytes]
-    return paddings(base.unit_bytes, periods, base.line_bytes)
+    unit = base.unit_bytes
+    periods = [
+        x // unit for x in dict.fromkeys([*pitches, *lines]) if 0 < x < size_bytes and not x % unit
+    ]
+    pads = range(1, base.line_bytes // unit)
+    return (Remap("padding", unit, Padding(period, pad)) for period in periods for pad in pads)
 
 
 @cache

@@ -44,10 +44,8 @@ def xor_maps(
         digits = Field(run, extents[0] // run), *map(Field, starts, extents[1:])
         forms.append((digits, min(line, run)))
     for fields, reach in forms:
-        columns = _solve(
-            _constraints(patterns, unit_bytes, fields), _unknown_columns(fields, reach)
-        )
-        if columns is not None:
+        constraints = _constraints(patterns, unit_bytes, fields)
+        if (columns := _solve(constraints, _unknown_columns(fields, reach))) is not None:
             yield Remap(_FAMILY, unit_bytes, XorMap(fields, columns))
     if size.bit_count() == 1 and size > line and len({p.rule.banks for p in patterns}) == 1:
         yield from _any_linear_map(patterns, unit_bytes, Field(1, size))
