@@ -1,6 +1,7 @@
 """`layoutsmt convert`."""
 
 import sys
+from typing import Any
 
 import click
 
@@ -21,14 +22,7 @@ from layoutsmt.report.records import ExitCode
 @click.option("--dtype", help="The element type, such as f16.")
 @click.option("--swizzle-units", type=click.Choice(SWIZZLE_UNITS, False))
 @click.option("--param", multiple=True, metavar="NAME=VALUE", help="A name that the text uses.")
-def convert(
-    text: str,
-    to: str,
-    shape: str | None,
-    dtype: str | None,
-    swizzle_units: str | None,
-    param: tuple[str, ...],
-) -> None:
+def convert(text: str, shape: str | None, param: tuple[str, ...], **options: Any) -> None:
     """Print a layout in another notation, proved equal.
 
     What the proof rests on goes to standard error. Exits with 1 if there is no such form, and
@@ -42,9 +36,7 @@ def convert(
         params[name] = _number(value, params)
     extents = None if shape is None else [_number(x, params) for x in split_list(shape)]
     try:
-        result = convert_layout(
-            text, to, shape=extents, dtype=dtype, swizzle_units=swizzle_units, params=params
-        )
+        result = convert_layout(text, shape=extents, params=params, **options)
     except InexactError as reason:
         click.echo(reason, err=True)
         sys.exit(ExitCode.REFUTED)

@@ -79,10 +79,9 @@ class _Repairer:
         # A view has one text for all the cases of a sweep, and its shape may differ among them.
         draft = draft if draft.spec.sweep else with_views_following(draft, name)
         self._old, self._name = draft, name
-        owned = [x for x in draft.storages.values() if x.owner == name]
-        self._descriptors = {
-            key: x for s in owned for key, x in (("tma", s.tma), ("wgmma", s.wgmma)) if x
-        }
+        owned = (x for x in draft.storages.values() if x.owner == name)
+        descriptors = (pair for x in owned for pair in (("tma", x.tma), ("wgmma", x.wgmma)))
+        self._modes = {key: x.swizzle_bytes for key, x in descriptors if x}
         self._placed = cache(self._place)
         self._is_decided = True
         self._finder = LayoutFinder(
@@ -90,7 +89,7 @@ class _Repairer:
             draft.accesses(name),
             partial(draft.accesses_under, name),
             draft.spec.setting,
-            next((x.swizzle_bytes for x in self._descriptors.values()), None),
+            next(iter(self._modes.values()), None),
             lambda candidate: self._placed(candidate) is not None,
         )
 
@@ -116,17 +115,16 @@ class _Repairer:
         return self._compromise(self._finder.clash())
 
     def _compromise(self, clash: tuple[str, ...]) -> Repair:
-        limits = " and its ".join(["its room", *self._descriptors])
+        limits = " and its ".join(["its room", *self._modes])
         accesses = " and ".join(clash) + " together" * (len(clash) > 1) or "the buffer's own claims"
-        verdict: Verdict = (
-            "refuted" if self._finder.is_exhaustive and self._is_decided else "unknown"
-        )
+        is_proved = self._finder.is_exhaustive and self._is_decided
+        verdict: Verdict = "refuted" if is_proved else "unknown"
         widths = [x.bytes_per_lane for x in self._old.accesses(self._name) if x.name in clash]
         if max(widths, default=0) > max(min(widths, default=0), BANK_BYTES):
             accesses += f" by moving whole vectors of {max(widths)} bytes"
         note = (
             f"Proved: within {limits}, no {_FAMILIES} serves {accesses}."
-            if verdict == "refuted"
+            if is_proved
             else f"Within {limits}, no {_FAMILIES} was found that serves {accesses}."
         )
         for draft, family in self._drafts(self._finder.compromises(clash)):
@@ -145,7 +143,7 @@ class _Repairer:
             return None
         # Hardware swizzles addresses, which is the same as swizzling offsets only at some bases.
         first = old.buffer.swizzles_address
-        for is_of_addresses in (first, not first) if self._descriptors else (False,):
+        for is_of_addresses in (first, not first) if self._modes else (False,):
             with suppress(LayoutError):
                 draft = self._old.with_layout(self._name, candidate.layout, is_of_addresses)
                 own = draft.storages[self._name]
@@ -181,9 +179,8 @@ class _Repairer:
         if is_own and finding.claim in ("tma", "descriptor"):
             return True
         before = next(x for x in self._old.subjects if label(x) == label(subject))
-        return any(
-            x.claim == finding.claim and x.is_proved for x in self._old.prover.findings(before)
-        )
+        proved = (x.claim for x in self._old.prover.findings(before) if x.is_proved)
+        return finding.claim in proved
 
     def _unchanged(self, verdict: Verdict, note: str) -> Repair:
         _require_in_bounds(self._old, self._name)

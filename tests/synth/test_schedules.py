@@ -11,8 +11,9 @@ import layoutsmt as ls
 from layoutsmt.claims.prover import Prover
 from layoutsmt.frontends.toml.read import read_specs
 from layoutsmt.ir.permute_schedule import IDLE
+from layoutsmt.solver.decide import Deadline, UndecidedError
 from layoutsmt.synth.permute import with_schedules
-from layoutsmt.synth.permute_schedule import edge_colours
+from layoutsmt.synth.permute_schedule import PermuteSide, edge_colours, find_schedule
 from tests.specs import results
 from tests.synth.permutes import BITS, checked, permute_spec, sweep
 
@@ -127,3 +128,10 @@ def test_a_colouring_is_proper_and_least(edges):
     for side in (0, 1):
         assert len({(edge[side], x) for edge, x in zip(edges, colours, strict=True)}) == len(edges)
     assert max(colours) + 1 == max(Counter(x for edge in edges for x in enumerate(edge)).values())
+
+
+def test_the_search_stops_at_its_deadline():
+    side = PermuteSide(32 * np.arange(64)[None, :], {4: None})
+    assert find_schedule(side, side, 32, 32, 32, Deadline.after(None))
+    with pytest.raises(UndecidedError):
+        find_schedule(side, side, 32, 32, 32, Deadline.after(1e-9))

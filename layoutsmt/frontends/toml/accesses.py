@@ -63,14 +63,9 @@ def _unscheduled(
         raise table.error(key, "this is part of a schedule; give `at` too, or leave it out")
     if in_place and "barrier" in table and not table.boolean("barrier"):
         raise table.error("barrier", "a schedule is found in place only with a barrier; give `at`")
-    load_bytes, store_bytes = (
-        params.constant(table, key) if key in table else None
-        for key in ("load_bytes", "store_bytes")
-    )
+    widths = {x: params.constant(table, x) for x in ("load_bytes", "store_bytes") if x in table}
     threads = _domain(table, params, _one_warp(params)).threads
-    return subjects.UnscheduledPermute(
-        table.name, src, dst, threads, load_bytes, store_bytes, in_place
-    )
+    return subjects.UnscheduledPermute(table.name, src, dst, threads, in_place=in_place, **widths)
 
 
 def _memory_at(table: Table, key: str, storages: Mapping[str, Storage]) -> Storage:
@@ -181,12 +176,9 @@ def _derived_from_fragment(
             )
     step = Loop("step" + "'" * ("step" in params.names), registers.count // values)
     has_threads = any(axis.is_thread() for axis in fragment.axes)
-    whole = replace(
-        access.domain,
-        threads=registers.threads if has_threads else access.domain.threads,
-        loops=(step,) if step.extent != 1 else (),
-    )
-    domain = _domain(table, params, whole)
+    threads = registers.threads if has_threads else access.domain.threads
+    loops = (step,) if step.extent != 1 else ()
+    domain = _domain(table, params, replace(access.domain, threads=threads, loops=loops))
     with table.at("for"):
         moved = product(loop.extent for loop in domain.loops) * values
         cause = f"the loops move more than the {registers.count} elements that a thread holds"

@@ -215,11 +215,8 @@ def _view(storage: Storage, storages: _Storages) -> _Keys:
     name = owner.name if owner.name.isidentifier() else repr(owner.name)
     cast = f".view('{buffer.dtype.name}')" if buffer.dtype != owner.buffer.dtype else ""
     shape = ", ".join(map(to_python, buffer.shape))
-    return {
-        "view": f"{name}{cast}.view({shape}, layout={buffer.layout})",
-        **own,
-        **_descriptors(storage),
-    }
+    chain = f"{name}{cast}.view({shape}, layout={buffer.layout})"
+    return {"view": chain, **own, **_descriptors(storage)}
 
 
 def _options(value: Any, parent: Storage | None = None) -> _Keys:

@@ -88,17 +88,13 @@ class _ModuleReader:
             causes = [f"no layout can be checked: {cause}" for cause in self._skipped.values()]
             remedy = "no tensor has a layout; give Triton's TTGIR, which is kernel.asm['ttgir']"
             raise FileError([*causes, remedy][0], 1)
-        subjects = tuple(self._subjects.values())
-        notes, rulings = tuple(self._notes), tuple(self._rulings())
-        return Spec(Setting(self._arch), subjects, self._lines, notes=notes, rulings=rulings)
-
-    def _rulings(self) -> Iterator[Ruling]:
-        if ruling := total_fits(self._module, self._sizes, self._arch):
-            yield ruling
+        subjects, notes = tuple(self._subjects.values()), tuple(self._notes)
+        rulings = tuple(filter(None, [total_fits(self._module, self._sizes, self._arch)]))
         # Otherwise a kernel would pass on its layouts alone.
-        if self._unseen and not any(isinstance(x, Access) for x in self._subjects.values()):
+        if self._unseen and not any(isinstance(x, Access) for x in subjects):
             message = f"no access to shared memory can be checked, such as {self._unseen.text}"
-            yield Ruling("checked", "unknown", "smt", message, self._unseen.line or 1)
+            rulings += (Ruling("checked", "unknown", "smt", message, self._unseen.line or 1),)
+        return Spec(Setting(self._arch), subjects, self._lines, notes=notes, rulings=rulings)
 
     def read(self, operation: Operation) -> None:
         types = [found for found in operation.types if found.encoding]
