@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from layoutsmt.api.trace import trace
     from layoutsmt.api.verify import verify
     from layoutsmt.autotune.results import CompiledKernel, SearchProgress, SearchResult
-    from layoutsmt.ir.spec import Verdict
+    from layoutsmt.ir.finding import Verdict
     from layoutsmt.layout.index_map.map import IndexMap
     from layoutsmt.layout.index_map.partition import Partition, concat, split, stack
     from layoutsmt.picture.picture import Picture
@@ -90,7 +90,7 @@ _LAZY_MODULES = {
     "api.trace": ("trace",),
     "api.verify": ("verify",),
     "autotune.results": ("CompiledKernel", "SearchProgress", "SearchResult"),
-    "ir.spec": ("Verdict",),
+    "ir.finding": ("Verdict",),
     "layout.index_map.map": ("IndexMap",),
     "layout.index_map.partition": ("Partition", "concat", "split", "stack"),
     "picture.picture": ("Picture",),

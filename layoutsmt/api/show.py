@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from layoutsmt.api.sources import layout_tables, load, scheduled, source_of
-from layoutsmt.claims.context import assignments
+from layoutsmt.claims.inquiry import assignments
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import all_of, eq
 from layoutsmt.ir.spec import Spec

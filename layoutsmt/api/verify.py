@@ -15,7 +15,7 @@ from layoutsmt.claims.prover import Prover
 from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.ir.spec import Note, Spec
 from layoutsmt.ir.subjects import Subject, label
-from layoutsmt.report.records import BadInput, Report, Result
+from layoutsmt.report.records import Diagnostic, Report, Result
 from layoutsmt.text import quote
 
 _NO_CLAIM = "there is no claim to verify; add a [buffer.NAME] with a layout and a dtype"
@@ -109,11 +109,11 @@ def verify_all(
     results = tuple(x for report in reports for x in report.results)
     errors = tuple(x for report in reports for x in report.errors)
     if not results and not errors:
-        errors = (BadInput(sources[-1][0], _NO_CLAIM),)
+        errors = (Diagnostic(sources[-1][0], _NO_CLAIM),)
     unchecked = [x for report in reports for x in report.unchecked]
     for (name, _), report in zip(sources, reports, strict=True):
         if results and not (report.results or report.errors):
-            unchecked.append(BadInput(name, _NO_CLAIM))
+            unchecked.append(Diagnostic(name, _NO_CLAIM))
     return Report(results, errors, tuple(unchecked))
 
 
@@ -131,8 +131,8 @@ def _verify_one(
         results += [result for spec in specs for result in _traced(name, spec, folder)]
     except LayoutError as error:
         line = error.line if isinstance(error, FileError) else None
-        return Report(tuple(results), (BadInput(name, str(error), line),))
-    unchecked = (BadInput(name, x.text, x.line) for x in specs[0].notes if not x.subject)
+        return Report(tuple(results), (Diagnostic(name, str(error), line),))
+    unchecked = (Diagnostic(name, x.text, x.line) for x in specs[0].notes if not x.subject)
     return Report(tuple(results), (), tuple(unchecked))
 
 

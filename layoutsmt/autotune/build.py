@@ -8,7 +8,7 @@ from dataclasses import asdict
 from functools import cache
 from typing import Any
 
-from layoutsmt.autotune.candidates import layout_flaw
+from layoutsmt.autotune.candidates import layout_error
 from layoutsmt.autotune.results import (
     Binary,
     Candidate,
@@ -22,7 +22,7 @@ from layoutsmt.autotune.store import BUILD, CHECK, DRAFT, PLAN, PROVE, RecordKin
 from layoutsmt.autotune.workers.discover import WorkerPools
 from layoutsmt.claims.prover import Prover
 from layoutsmt.codegen.global_access import MAX_BLOCKS
-from layoutsmt.codegen.kernel import LAST_RESULTS, Kernel
+from layoutsmt.codegen.kernel import LAST_RESULTS, GeneratedKernel
 from layoutsmt.cuda.compile import compile_cuda, compile_ptx, nvrtc_version
 from layoutsmt.errors import LayoutError
 from layoutsmt.families import FAMILIES
@@ -77,7 +77,7 @@ def check(compiled: CompiledKernel, workers: WorkerPools, store: Store) -> Failu
     )
 
 
-def _on_cpu(workers: WorkerPools, kernel: Kernel, work: Callable[[Worker], T]) -> T:
+def _on_cpu(workers: WorkerPools, kernel: GeneratedKernel, work: Callable[[Worker], T]) -> T:
     try:
         return workers.cpus.attempt(work)
     except LostError:
@@ -86,18 +86,18 @@ def _on_cpu(workers: WorkerPools, kernel: Kernel, work: Callable[[Worker], T]) -
         ) from None
 
 
-def _identity(kernel: Kernel) -> object:
+def _identity(kernel: GeneratedKernel) -> object:
     design = type(kernel).__name__
     return release(), kernel.problem.as_json(), kernel.arch.name, design, asdict(kernel.config)
 
 
-def _generate(kernel: Kernel) -> GeneratedCode | Failure:
-    if reason := layout_flaw(kernel):
+def _generate(kernel: GeneratedKernel) -> GeneratedCode | Failure:
+    if reason := layout_error(kernel):
         return Failure(reason)
     return GeneratedCode(kernel.shared_bytes, kernel.source(), kernel.spec())
 
 
-def prove(kernel: Kernel) -> tuple[Proof, ...] | Failure:
+def prove(kernel: GeneratedKernel) -> tuple[Proof, ...] | Failure:
     findings = [(label(x), y) for x in kernel.subjects for y in _prover(kernel.arch).findings(x)]
     if failed := next((x for _, x in findings if not x.is_proved), None):
         return Failure(f"{failed.claim} is {failed.verdict}")
@@ -119,7 +119,9 @@ def _compile(source: str, arch: str) -> Binary | Failure:
     return Binary(built.registers, built.cubin)
 
 
-def check_on_cpu(kernel: Kernel, to_ptx: Callable[[str, str], str] = compile_ptx) -> Failure | None:
+def check_on_cpu(
+    kernel: GeneratedKernel, to_ptx: Callable[[str, str], str] = compile_ptx
+) -> Failure | None:
     """Simulates the kernel's small and stretched problems. `to_ptx` takes a source and an arch."""
     arch, compiled = kernel.arch.name, cache(to_ptx)
     try:
@@ -133,7 +135,7 @@ def check_on_cpu(kernel: Kernel, to_ptx: Callable[[str, str], str] = compile_ptx
     return None
 
 
-def simulate(kernel: Kernel, ptx: str, *, is_whole: bool = True) -> str | None:
+def simulate(kernel: GeneratedKernel, ptx: str, *, is_whole: bool = True) -> str | None:
     """Runs the PTX on the kernel's own problem, and says what is wrong with it, if anything.
 
     Unless the run `is_whole`, only the last blocks run, and only the last results are checked.
@@ -159,5 +161,5 @@ def simulate(kernel: Kernel, ptx: str, *, is_whole: bool = True) -> str | None:
         if not (case.accepts(output) if is_whole else case.accepts_last(output, LAST_RESULTS)):
             return "a wrong result"
         if is_whole and wavefronts != kernel.wavefronts():
-            return "other wavefronts than the prover counted"
+            return "simulated wavefronts differ from the proved count"
     return None

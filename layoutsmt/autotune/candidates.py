@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from layoutsmt.autotune.results import Candidate, Funnel
 from layoutsmt.claims.access.bank_conflicts import survey
-from layoutsmt.codegen.kernel import Kernel
+from layoutsmt.codegen.kernel import GeneratedKernel
 from layoutsmt.codegen.problem import Problem
 from layoutsmt.errors import LayoutError
 from layoutsmt.families import FAMILIES
@@ -32,7 +32,7 @@ class Limits(NamedTuple):
 
     allowed: Mapping[str, tuple[Any, ...]]
 
-    def select(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
+    def select(self, kernels: Sequence[GeneratedKernel]) -> Sequence[GeneratedKernel]:
         """Keeps the kernels within the limits. A design that lacks a field is not limited by it."""
         for name, values in self.allowed.items():
             taken = {getattr(x.config, name) for x in kernels if hasattr(x.config, name)}
@@ -61,7 +61,7 @@ def require_candidates(problem: Problem, limits: Limits, device: Device) -> None
     raise LayoutError(f"no kernel is left for {problem}: {why}; loosen the limits")
 
 
-def screen(kernels: Iterable[Kernel], funnel: Funnel) -> list[Kernel]:
+def screen(kernels: Iterable[GeneratedKernel], funnel: Funnel) -> list[GeneratedKernel]:
     """Keeps the kernels that fit their architecture and their problem's sizes."""
     survivors = []
     for kernel in kernels:
@@ -74,7 +74,7 @@ def screen(kernels: Iterable[Kernel], funnel: Funnel) -> list[Kernel]:
     return survivors
 
 
-def ranked(kernels: Iterable[Kernel], device: Device) -> list[Candidate]:
+def ranked(kernels: Iterable[GeneratedKernel], device: Device) -> list[Candidate]:
     """Keeps one of each set of equivalent kernels, and puts those that could win before the rest.
 
     In each group come the best few of each tiling by estimate, then the next few, and so on.
@@ -106,7 +106,7 @@ def why_passed_over(estimate_us: float, chosen_us: float, chosen: str) -> str:
     return "its tiling had its share of the trials"
 
 
-def layout_flaw(kernel: Kernel) -> str | None:
+def layout_error(kernel: GeneratedKernel) -> str | None:
     """Finds the kernel's best shared layouts, and says if they conflict or do not fit."""
     if kernel.shared_bytes > kernel.arch.shared_bytes:
         return "too much shared memory with its padding"

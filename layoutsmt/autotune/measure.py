@@ -13,7 +13,7 @@ from layoutsmt.autotune.results import Baseline, CompiledKernel, Failure, FinalT
 from layoutsmt.autotune.settings import OUT_OF_TIME, Rounds, SearchSettings
 from layoutsmt.autotune.store import FINAL, HANG, TRIAL, RecordKind, Store, release
 from layoutsmt.autotune.workers.discover import WorkerPools
-from layoutsmt.codegen.kernel import Kernel
+from layoutsmt.codegen.kernel import GeneratedKernel
 from layoutsmt.cuda.compile import nvrtc_version
 from layoutsmt.cuda.plan import plan_to_json
 from layoutsmt.errors import InternalError, LayoutError
@@ -52,10 +52,10 @@ class Measurer:
 
     workers: WorkerPools
     store: Store
-    hangs: Counter[type[Kernel]]
+    hangs: Counter[type[GeneratedKernel]]
     settings: SearchSettings
 
-    def has_abandoned(self, kernel: Kernel) -> bool:
+    def has_abandoned(self, kernel: GeneratedKernel) -> bool:
         return self.hangs[type(kernel)] >= _MAX_HANGS
 
     def trial(self, compiled: CompiledKernel) -> CompiledKernel | Rejected:

@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-from layoutsmt.codegen.kernel import Kernel
+from layoutsmt.codegen.kernel import GeneratedKernel
 from layoutsmt.codegen.problem import Problem
 from layoutsmt.cuda.plan import LaunchPlan
 from layoutsmt.cuda.timing import Timing
@@ -105,7 +105,7 @@ class GpuModel(NamedTuple):
 class Candidate:
     """A point of the search space. `estimate_us` is the cost model's, and is never measured."""
 
-    kernel: Kernel = field(repr=False)
+    kernel: GeneratedKernel = field(repr=False)
     estimate_us: float
     timing: Timing | None = field(default=None, kw_only=True)
 

@@ -47,7 +47,7 @@ CREATE TABLE records (
 _CHECKSUMS = "CREATE TABLE checksums (sha256 TEXT PRIMARY KEY) WITHOUT ROWID"
 
 
-class Key(NamedTuple):
+class RecordKey(NamedTuple):
     """Names a record. `digest` covers all that its outcome depends on. `label` is for people."""
 
     kind: str
@@ -63,8 +63,8 @@ class RecordKind(Generic[_T]):
     encode: Callable[[_T], Json]
     decode: Callable[[Json], _T]
 
-    def key(self, label: str, *inputs: object) -> Key:
-        return Key(self.name, hashlib.sha256(json.dumps(inputs).encode()).hexdigest(), label)
+    def key(self, label: str, *inputs: object) -> RecordKey:
+        return RecordKey(self.name, hashlib.sha256(json.dumps(inputs).encode()).hexdigest(), label)
 
 
 def _fallible(
@@ -128,7 +128,7 @@ class Store:
         with self._lock:
             self._database.close()
 
-    def get(self, key: Key) -> Any:
+    def get(self, key: RecordKey) -> Any:
         """Returns a record, or None if there is none that matches its checksum."""
         query = "SELECT CAST(value AS BLOB) FROM records WHERE kind = ? AND key = ?"
         for (data,) in self._run(query, key[:2]):
@@ -136,7 +136,7 @@ class Store:
                 return json.loads(data)
         return None
 
-    def put(self, key: Key, value: object) -> Any:
+    def put(self, key: RecordKey, value: object) -> Any:
         """Returns what is then stored. The first intact value stays, so concurrent runs agree."""
         text = json.dumps(value)
         with self._transaction():
@@ -179,9 +179,9 @@ class Store:
         for kind, digest, label, data in self._database.execute(
             "SELECT kind, key, label, CAST(value AS BLOB) FROM records WHERE json_valid(value)"
         ):
-            self._add_checksum(Key(kind, digest, label), data)
+            self._add_checksum(RecordKey(kind, digest, label), data)
 
-    def _add_checksum(self, key: Key, data: bytes) -> None:
+    def _add_checksum(self, key: RecordKey, data: bytes) -> None:
         self._run("INSERT OR IGNORE INTO checksums VALUES (?)", [_checksum(key, data)])
 
     def _require_this_format(self) -> None:
@@ -214,7 +214,7 @@ class Store:
             ) from None
 
 
-def _checksum(key: Key, data: bytes) -> str:
+def _checksum(key: RecordKey, data: bytes) -> str:
     """Hashes the key too, so that a damaged index cannot give another record's value."""
     return hashlib.sha256(f"{key.kind} {key.digest} ".encode() + data).hexdigest()
 

@@ -25,7 +25,7 @@ from layoutsmt.autotune.results import (
 from layoutsmt.autotune.settings import DEFAULT_TRIALS, OUT_OF_TIME, Budget, SearchSettings
 from layoutsmt.autotune.store import Store
 from layoutsmt.autotune.workers.discover import WorkerPools
-from layoutsmt.codegen.kernel import Kernel
+from layoutsmt.codegen.kernel import GeneratedKernel
 from layoutsmt.codegen.problem import Problem
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.families import FAMILIES
@@ -45,7 +45,7 @@ class TrialQueue:
 
     waiting: deque[Candidate]
     start: Callable[[Candidate], Future[CompiledKernel | Rejected]]
-    is_abandoned: Callable[[Kernel], bool]
+    is_abandoned: Callable[[GeneratedKernel], bool]
     window: int
     rejected: list[Rejected] = field(default_factory=list)
     _spilled: set[tuple[int, ...]] = field(default_factory=set)
@@ -111,7 +111,7 @@ class Tuner:
     workers: WorkerPools
     store: Store
     threads: Executor
-    _hangs: Counter[type[Kernel]] = field(default_factory=Counter)
+    _hangs: Counter[type[GeneratedKernel]] = field(default_factory=Counter)
 
     def measurer(self, settings: SearchSettings) -> Measurer:
         return Measurer(self.workers, self.store, self._hangs, settings)

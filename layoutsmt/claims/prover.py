@@ -12,11 +12,11 @@ from functools import cache
 from typing import Any
 
 from layoutsmt.claims.buffer.disjoint import Spacing
-from layoutsmt.claims.context import Inquiry
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.registry import CLAIMS, FITS_SHAPE, WELL_FORMED, Claim
 from layoutsmt.expr.tree import CONDITIONS, Expr, Int, index
 from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES, mode_swizzle
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Storage, Subject, storages_of
 

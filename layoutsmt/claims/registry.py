@@ -13,10 +13,10 @@ from typing import Any, Literal
 
 from layoutsmt.claims.access import addressing, bank_conflicts, coalescing, coverage, fragments
 from layoutsmt.claims.buffer import disjoint, equal, overflow, tma, well_formed, wgmma
-from layoutsmt.claims.context import Inquiry
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.permute import given, synthesized
 from layoutsmt.ir import subjects
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Access, Equal, Permute, Storage, Subject, SynthesizedPermute
 from layoutsmt.solver.decide import UndecidedError
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from layoutsmt.claims.context import assignments
+from layoutsmt.claims.inquiry import assignments
 from layoutsmt.expr.tree import Int
 from layoutsmt.ir.subjects import Access, IterationDomain
 from layoutsmt.layout.indexing import tuple_text

@@ -6,9 +6,8 @@ from typing import Any, TypeVar
 import click
 
 from layoutsmt.errors import KeyedError
-from layoutsmt.ir.keys import declared_keys
+from layoutsmt.ir.keys import ARCH_KEY, declared_keys
 from layoutsmt.ir.options import Key
-from layoutsmt.ir.spec import ARCH_KEY
 from layoutsmt.ir.subjects import Access, Storage
 
 _Command = TypeVar("_Command", bound=Callable[..., None])

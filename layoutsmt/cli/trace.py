@@ -20,12 +20,12 @@ from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.hardware.arch import arch as find_arch
 from layoutsmt.ir.kernel import KernelRun
-from layoutsmt.ir.keys import declared_keys
-from layoutsmt.ir.spec import ARCH_KEY, Setting, Spec
+from layoutsmt.ir.keys import ARCH_KEY, declared_keys
+from layoutsmt.ir.spec import Setting, Spec
 from layoutsmt.ir.validate import validate
 from layoutsmt.lift.emit import emit_spec
 from layoutsmt.lift.recording import Recording
-from layoutsmt.report.records import BadInput, Report
+from layoutsmt.report.records import Diagnostic, Report
 from layoutsmt.report.traces import TraceReport, to_json, to_text
 from layoutsmt.sim import Location
 from layoutsmt.tracing.launch import Finished
@@ -57,7 +57,7 @@ def trace(
     except LayoutError as error:
         keys = ARCH_KEY, *_KEYS
         message = flag_message(error, keys) if isinstance(error, KeyedError) else str(error)
-        traced = TraceReport(Report((), (BadInput(file, message),)))
+        traced = TraceReport(Report((), (Diagnostic(file, message),)))
     if as_json or output == "json" or traced.report.results:
         echo_styled(_FORMATS["json" if as_json else output](traced))
     echo_errors(traced.report)

@@ -16,7 +16,7 @@ from layoutsmt.report.as_smt import write_obligations
 from layoutsmt.report.as_text import to_text
 from layoutsmt.report.baseline import against
 from layoutsmt.report.ci import to_github, to_junit
-from layoutsmt.report.records import BadInput, Report
+from layoutsmt.report.records import Diagnostic, Report
 
 _FORMATS = {"text": to_text, "json": to_json, "junit": to_junit, "github": to_github}
 _FLAGS = "<flags>"
@@ -58,7 +58,7 @@ def verify(
             spec_files(paths) if paths else [(_FLAGS, x) for x in read_specs(single_spec(given))]
         )
     except KeyedError as error:
-        report = Report((), (BadInput(_FLAGS, flag_message(error, LAYOUT_KEYS)),))
+        report = Report((), (Diagnostic(_FLAGS, flag_message(error, LAYOUT_KEYS)),))
     else:
         report = verify_all(sources, timeout, jobs=jobs, keeps_obligations=bool(emit_smt))
     if known is not None:

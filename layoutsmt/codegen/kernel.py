@@ -27,7 +27,7 @@ LAST_RESULTS = 3
 
 
 @dataclass(frozen=True)
-class Kernel(ABC):
+class GeneratedKernel(ABC):
     """A candidate of a search. It prints its own CUDA, and lists the subjects to prove.
 
     The source depends on the problem's dtype and operation, but not on its sizes. Those are kernel

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from math import lcm, prod
 from typing import NamedTuple
 
-from layoutsmt.claims.context import each_copy
+from layoutsmt.claims.inquiry import each_copy
 from layoutsmt.codegen.render import render
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.expr.printing import to_c
@@ -94,15 +94,15 @@ def permute_function(
 
 
 def _synthesized_round(permute: SynthesizedPermute) -> _Round:
-    plan, shape = permute.plan, permute.src.buffer.shape
-    first = variable("[first]", 0, int(plan.firsts().max()))
+    schedule, shape = permute.schedule, permute.src.buffer.shape
+    first = variable("[first]", 0, int(schedule.firsts().max()))
     loads, stores = (
         [_VectorAccess(unflatten(first + vector[0], shape), vector) for vector in vectors]
-        for vectors in (plan.loads, plan.stores)
+        for vectors in (schedule.loads, schedule.stores)
     )
-    if isinstance(plan.blocks, BlockFormula):
-        return _Round(plan.threads, plan.rounds, loads, stores, formula=plan.blocks)
-    return _Round(plan.threads, plan.rounds, loads, stores, table=plan.blocks.tolist())
+    if isinstance(schedule.blocks, BlockFormula):
+        return _Round(schedule.threads, schedule.rounds, loads, stores, formula=schedule.blocks)
+    return _Round(schedule.threads, schedule.rounds, loads, stores, table=schedule.blocks.tolist())
 
 
 def _given_round(permute: Permute) -> _Round:

@@ -6,7 +6,7 @@ from inspect import Parameter, signature
 from itertools import product
 from typing import Any, Literal, NamedTuple
 
-from layoutsmt.codegen.kernel import Kernel
+from layoutsmt.codegen.kernel import GeneratedKernel
 from layoutsmt.codegen.problem import Problem
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.families.baselines import BaselineBuilder
@@ -66,7 +66,7 @@ class Family:
     """The dataclasses of its kernels' configs, whose fields a user can limit."""
     device_dimensions: Sequence[str] = ()
     """The config fields whose values follow from the GPU's size, and cannot be checked early."""
-    candidates: Callable[[Any, Device], Iterable[Kernel]]
+    candidates: Callable[[Any, Device], Iterable[GeneratedKernel]]
     """Lists the search space of a problem. The tuner prunes the configs that cannot work."""
     cycles: Callable[[Any, Device, int], float]
     """Estimates a kernel's cycles on the busiest SM, given the occupancy in blocks per SM."""

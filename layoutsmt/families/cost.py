@@ -6,7 +6,7 @@ longest of those times plus a little of the others. No constant has been calibra
 
 from collections.abc import Callable, Iterable
 
-from layoutsmt.codegen.kernel import Kernel
+from layoutsmt.codegen.kernel import GeneratedKernel
 from layoutsmt.hardware.devices import SM_PARTITIONS, Device
 from layoutsmt.integers import ceil_div
 
@@ -35,7 +35,7 @@ _TAIL_BLOCKS = 0.25
 
 
 def estimate_us(
-    kernel: Kernel, device: Device, cycles: Callable[[Kernel, Device, int], float]
+    kernel: GeneratedKernel, device: Device, cycles: Callable[[GeneratedKernel, Device, int], float]
 ) -> float:
     """Estimates a kernel's time from its family's `cycles`, its DRAM traffic and its launches."""
     occupancy = device.blocks_per_sm(kernel.threads, kernel.registers, kernel.least_shared_bytes)

@@ -7,11 +7,11 @@ that its class declares, which need none.
 from functools import partial
 from typing import get_args
 
+from layoutsmt.hardware.arch import ARCHES
 from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES, Major
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.options import Key, options
-from layoutsmt.ir.spec import ARCH_KEY
 from layoutsmt.ir.subjects import Access, IterationDomain, Permute, Storage, Wgmma
 from layoutsmt.layout.axis import SCOPES
 from layoutsmt.layout.buffer import Scope
@@ -23,6 +23,9 @@ _DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "e2m1")
 _INTEGER_DTYPES = tuple(f"{sign}{bits}" for sign in "iu" for bits in (64, 32, 16, 8, 4))
 _SWIZZLE_MODE = _required(
     "swizzle", "expression", "The hardware's swizzle mode, in bytes.", choices=SWIZZLE_MODES_BYTES
+)
+ARCH_KEY = Key(
+    "arch", "text", "The GPU, such as sm_80. The default is sm_90.", "ARCH", choices=tuple(ARCHES)
 )
 TMA_KEYS = (_required("box", "expressions", "The box, in the shape's order."), _SWIZZLE_MODE)
 WGMMA_KEYS = (

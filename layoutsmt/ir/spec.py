@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal
 
 from layoutsmt.errors import require
 from layoutsmt.expr.tree import Expr, Int, all_of
-from layoutsmt.hardware.arch import ARCHES, DEFAULT_ARCH, Arch
+from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.kernel import KernelRun
-from layoutsmt.ir.options import Key
 from layoutsmt.ir.subjects import Storage, Subject
 from layoutsmt.layout.solver_checks import example
 from layoutsmt.solver.model import Model
@@ -17,12 +16,6 @@ from layoutsmt.solver.model import Model
 FORMAT_VERSION = 1
 CONTRADICTION = "the assumptions contradict each other"
 
-# Only a trace gives "passed", which says that the launches that ran were clean.
-Verdict = Literal["proved", "refuted", "unknown", "passed"]
-
-ARCH_KEY = Key(
-    "arch", "text", "The GPU, such as sm_80. The default is sm_90.", "ARCH", choices=tuple(ARCHES)
-)
 
 # A subject is validated again under each layout that `fix` tries, with the same conditions.
 _example = lru_cache(maxsize=256)(example)
@@ -67,16 +60,11 @@ class Note:
     buffer: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Ruling:
+@dataclass(frozen=True, kw_only=True)
+class Ruling(Finding):
     """A claim about a whole module, which its front end decided."""
 
-    claim: str
-    verdict: Verdict
-    method: str
-    message: str
     line: int
-    witness: Mapping[str, Any] = field(default_factory=dict)
     assumptions: tuple[str, ...] = ()
 
 

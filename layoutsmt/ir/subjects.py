@@ -322,10 +322,6 @@ class SynthesizedPermute:
     in_place: bool = False
 
     @property
-    def plan(self) -> PermuteSchedule:
-        return self.schedule
-
-    @property
     def threads(self) -> int:
         return self.schedule.threads
 

@@ -15,14 +15,14 @@ import numpy as np
 from layoutsmt.claims.access.coalescing import SECTOR_BYTES
 from layoutsmt.claims.access.excess import per_lane
 from layoutsmt.claims.access.fragments import holder
-from layoutsmt.claims.context import assignments
+from layoutsmt.claims.inquiry import assignments
 from layoutsmt.claims.witness import byte_text, warp_text
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.evaluate import evaluate
 from layoutsmt.expr.tree import Int, eq
 from layoutsmt.hardware.banks import BANK_BYTES, explain_banks
 from layoutsmt.integers import ceil_div
-from layoutsmt.ir.spec import Verdict
+from layoutsmt.ir.finding import Verdict
 from layoutsmt.ir.subjects import Access, Storage, SynthesizedPermute, label, require_fragment
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.indexing import Shape, any_index, constant, flatten, tuple_text, unflatten

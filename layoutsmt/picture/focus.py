@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from layoutsmt.claims.context import Inquiry
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.permute.given import instructions
 from layoutsmt.claims.prover import Prover
 from layoutsmt.claims.registry import FITS_SHAPE, uses_shared
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Expr, Int, substitute
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.spec import Setting, Spec
 from layoutsmt.ir.subjects import Access, Equal, Permute, Storage, Subject, label, storages_of
 from layoutsmt.layout.buffer import Buffer

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from layoutsmt.hardware.banks import BankRequest
-from layoutsmt.ir.spec import Verdict
+from layoutsmt.ir.finding import Verdict
 from layoutsmt.text import counted
 
 # An element's coordinates, which may be outside the shape.

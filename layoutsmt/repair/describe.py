@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from layoutsmt.claims.access.bank_conflicts import figures_of
-from layoutsmt.claims.context import Finding, assignments
+from layoutsmt.claims.access.bank_conflicts import worst_cost
+from layoutsmt.claims.inquiry import assignments
 from layoutsmt.expr.printing import to_c, to_python
-from layoutsmt.ir.spec import Verdict
+from layoutsmt.ir.finding import Finding, Verdict
 from layoutsmt.ir.subjects import Subject, SynthesizedPermute, label, storages_of
 from layoutsmt.notation.printing import lambda_text
 from layoutsmt.repair.draft import Draft, swizzle_phase
@@ -92,7 +92,7 @@ def _buffer_fix(case: FixedCase, name: str, repair: Repair) -> BufferFix:
 
 def _worst(draft: Draft, name: str) -> dict[str, tuple[int | None, int | None]]:
     """Returns the wavefronts and the phases of each access's worst instruction."""
-    return {key: figures_of(x)[1:] if x else (None, None) for key, x in draft.costs(name).items()}
+    return {key: worst_cost(x)[1:] if x else (None, None) for key, x in draft.costs(name).items()}
 
 
 def _joined(name: str, cases: Sequence[FixedCase], fixes: Sequence[BufferFix | None]) -> BufferFix:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from layoutsmt.claims.context import Finding
 from layoutsmt.claims.permute.given import instructions
 from layoutsmt.claims.prover import Prover
 from layoutsmt.expr.tree import Int, index
 from layoutsmt.frontends.toml.write import written_steps
 from layoutsmt.hardware.banks import Cost
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.pools import with_buffer
 from layoutsmt.ir.spec import Spec
 from layoutsmt.ir.subjects import Access, Permute, Storage, Subject, label, storages_of

@@ -7,10 +7,9 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple
 
-from layoutsmt.claims.context import Finding
 from layoutsmt.errors import LayoutError, require
 from layoutsmt.hardware.banks import BANK_BYTES
-from layoutsmt.ir.spec import Verdict
+from layoutsmt.ir.finding import Finding, Verdict
 from layoutsmt.ir.subjects import Access, Storage, Subject, label
 from layoutsmt.repair.aliases import left_behind, other_changes, with_views_following
 from layoutsmt.repair.draft import Draft

@@ -11,7 +11,7 @@ from typing import Any
 
 import tomlkit
 
-from layoutsmt.claims.context import assignments
+from layoutsmt.claims.inquiry import assignments
 from layoutsmt.claims.prover import Prover
 from layoutsmt.errors import LayoutError, UnknownNameError
 from layoutsmt.expr.printing import to_python

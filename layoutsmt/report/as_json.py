@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.files import read_json
-from layoutsmt.ir.spec import Verdict
+from layoutsmt.ir.finding import Verdict
 from layoutsmt.report.records import Regression, Report, Result
 from layoutsmt.text import quote
 

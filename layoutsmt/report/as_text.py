@@ -8,8 +8,8 @@ from itertools import groupby
 
 from click import style
 
-from layoutsmt.ir.spec import Verdict
-from layoutsmt.report.records import BadInput, Report, Result
+from layoutsmt.ir.finding import Verdict
+from layoutsmt.report.records import Diagnostic, Report, Result
 from layoutsmt.text import printable
 
 WIDTH = 100
@@ -64,7 +64,7 @@ def _advice(report: Report) -> Iterator[str]:
             yield f"To find a layout with no conflict, run: {command}"
 
 
-def _place(item: Result | BadInput) -> str:
+def _place(item: Result | Diagnostic) -> str:
     return printable(f"{item.file}:{item.line}" if item.line else item.file)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from layoutsmt.ir.spec import Spec, Verdict
+from layoutsmt.ir.finding import Verdict
+from layoutsmt.ir.spec import Spec
 from layoutsmt.report.as_text import wrapped
 from layoutsmt.report.records import ExitCode
 

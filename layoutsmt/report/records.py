@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
-from layoutsmt.claims.finding import Finding
+from layoutsmt.ir.finding import Finding
 
 
 class ExitCode(IntEnum):
@@ -60,7 +60,7 @@ class Regression:
 
 
 @dataclass(frozen=True, slots=True)
-class BadInput:
+class Diagnostic:
     """Names a place in a file that is bad input, or that no claim is about."""
 
     file: str
@@ -73,8 +73,8 @@ class Report:
     """`regressions` is None unless there is a baseline, and then alone decides the exit code."""
 
     results: tuple[Result, ...]
-    errors: tuple[BadInput, ...] = ()
-    unchecked: tuple[BadInput, ...] = ()
+    errors: tuple[Diagnostic, ...] = ()
+    unchecked: tuple[Diagnostic, ...] = ()
     regressions: tuple[Regression, ...] | None = None
 
     @property

@@ -28,7 +28,7 @@ from layoutsmt.solver.relax import relaxed
 from layoutsmt.solver.smtlib import BITWISE, BitVectorScript, IntegerScript, Script
 from layoutsmt.solver.z3_backend import Session
 
-Method = Literal["smt", "exhaustive"]
+Procedure = Literal["smt", "exhaustive"]
 
 # Each theory gets a short turn before either gets a long one. A million units take about 0.3 s.
 QUICK_STEPS = (300_000, 3_000_000)
@@ -79,7 +79,7 @@ class Answer:
     """
 
     model: Model | None
-    method: Method
+    method: Procedure
     script: Script | None = None
 
 

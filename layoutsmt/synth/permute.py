@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import product
 from math import prod
 
-from layoutsmt.claims.context import assignments
+from layoutsmt.claims.inquiry import assignments
 from layoutsmt.claims.permute.synthesized import bit_addresses, each_model
 from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.expr.tree import variables

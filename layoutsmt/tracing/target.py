@@ -83,7 +83,7 @@ def _require_instructions(kernel: Kernel, target: Arch) -> None:
     needs_of = cache(partial(_opcode_needs, target))
     for statement in kernel.statements:
         if needs := needs_of(statement.opcode):
-            what = quote(statement.opcode.text)
+            what = quote(statement.opcode)
         elif not target.has("clusters") and (operand := _cluster_operand(statement)):
             what, needs = operand, arches_with("clusters")
         else:
@@ -93,7 +93,7 @@ def _require_instructions(kernel: Kernel, target: Arch) -> None:
 
 def _opcode_needs(target: Arch, opcode: Opcode) -> str | None:
     """Names the architecture to ask for, if `target` lacks the opcode."""
-    spelling = opcode.text[:_MAX_OPCODE_CHARS]
+    spelling = opcode[:_MAX_OPCODE_CHARS]
     for feature, pattern in _FEATURES.items():
         if not target.has(feature) and re.search(pattern, spelling):
             return arches_with(feature)

@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from layoutsmt import sim
-from layoutsmt.claims.context import Excess
 from layoutsmt.cuda.source import read_source
 from layoutsmt.errors import FileError, KeyedError, LayoutError
 from layoutsmt.hardware.arch import Arch
@@ -148,7 +147,7 @@ def _conflict(
         source=str(culprit.location) if culprit.location else None,
         witness={
             "line": site.line,
-            "opcode": site.opcode.text,
+            "opcode": site.opcode,
             "block": worst.block,
             "tids": [WARP_LANES * worst.warp + lane for lane in worst.lanes],
             "addresses": worst.addresses,
@@ -160,11 +159,12 @@ def _conflict(
 
 def _with_excess(result: Result, instructions: Iterable[sim.InstructionMetrics]) -> Result:
     excesses = (
-        Excess(worst.wavefronts - worst.ideal, _full_ideal(x.site, worst))
+        (worst.wavefronts - worst.ideal, _full_ideal(x.site, worst))
         for x in instructions
         if (worst := x.metrics.worst)
     )
-    excess, full_ideal = max(excesses, key=lambda each: each.share, default=Excess(0, 1))
+    # As shares of a full warp's ideal, instructions of different widths compare.
+    excess, full_ideal = max(excesses, key=lambda each: each[0] / each[1], default=(0, 1))
     return replace(result, excess=excess, full_ideal=full_ideal)
 
 

@@ -60,10 +60,10 @@ def plant(statements):
     import signal
     import time
 
-    from layoutsmt.codegen.kernel import Kernel
+    from layoutsmt.codegen.kernel import GeneratedKernel
     from tests.cuda.standin_device import Device
 
-    source, launch, launches = Kernel.source, Device.launch, {}
+    source, launch, launches = GeneratedKernel.source, Device.launch, {}
 
     def spoiled(device, function, *args):
         ptx = device.objects[function.module].ptx
@@ -76,5 +76,5 @@ def plant(statements):
             device.pending_fault = "ILLEGAL_ADDRESS"
         launch(device, function, *args)
 
-    Kernel.source = lambda x: starting_with(statements.get(x.name, ""), source(x))
+    GeneratedKernel.source = lambda x: starting_with(statements.get(x.name, ""), source(x))
     Device.launch = spoiled

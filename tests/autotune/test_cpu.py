@@ -7,7 +7,7 @@ import pytest
 
 import layoutsmt as ls
 from layoutsmt.cuda.bindings import INSTALL_REMEDY
-from layoutsmt.families.reduce.kernel import RowReduce
+from layoutsmt.families.reduce.kernel import Reduction
 from tests.autotune.commands import (
     SMALL_GEMM,
     SMALL_REDUCE,
@@ -77,13 +77,13 @@ def test_awkward_reductions(shape, tmp_path):
 
 
 def test_a_wrong_kernel_gives_way_to_the_next(tmp_path, monkeypatch):
-    source, spoiled = RowReduce.source, {}
+    source, spoiled = Reduction.source, {}
 
     def spoil_the_first(kernel):
         place = spoiled.setdefault(kernel.name, len(spoiled))
         return source(kernel).replace("add.f32", "add.f32" if place else "sub.f32")
 
-    monkeypatch.setattr(RowReduce, "source", spoil_the_first)
+    monkeypatch.setattr(Reduction, "source", spoil_the_first)
     assert run_on_cpu(*SMALL_REDUCE, "--winners", 1, "-o", tmp_path).exit_code == 0
     result = read_result(tmp_path)
     assert dropped(result, "check") == {"a wrong result": 1}
@@ -91,7 +91,7 @@ def test_a_wrong_kernel_gives_way_to_the_next(tmp_path, monkeypatch):
 
 
 def test_no_survivor_is_an_internal_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(RowReduce, "broken_limit", lambda kernel: "planted")
+    monkeypatch.setattr(Reduction, "broken_limit", lambda kernel: "planted")
     run = run_on_cpu(*SMALL_REDUCE, "-o", tmp_path)
     assert run.exit_code == 70
     assert "at the step limits: planted" in run.stderr

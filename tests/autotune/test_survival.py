@@ -26,7 +26,7 @@ TRIALS = 3
 SEARCH = (*SMALL_REDUCE, "--trials", TRIALS, "--winners", TRIALS, "-o", ".")
 NO_WORK = """
 from layoutsmt.autotune import build
-build.compile_cuda = build.layout_flaw = build._prover = None
+build.compile_cuda = build.layout_error = build._prover = None
 """
 NO_GPU_WORK = NO_WORK + "from layoutsmt.autotune import timing; timing._gpu = None"
 

@@ -152,7 +152,7 @@ def test_its_spec_verifies(kernel, tmp_path):
         ("__syncthreads();", "", "a fault: race"),
         ("k * SUBTILE_ROWS + j", "j * SUBTILE_ROWS + k", "a wrong result"),
         (" < n0", " <= n0", "a fault: out-of-bounds"),
-        (" ^ ", " + 0 * ", "other wavefronts than the prover counted"),
+        (" ^ ", " + 0 * ", "simulated wavefronts differ from the proved count"),
     ],
 )
 def test_a_planted_fault_is_caught(right, wrong, reason):

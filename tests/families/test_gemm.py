@@ -9,7 +9,8 @@ import pytest
 
 import layoutsmt as ls
 from layoutsmt.autotune.build import prove, simulate
-from layoutsmt.autotune.candidates import layout_flaw
+from layoutsmt.autotune.candidates import layout_error
+from layoutsmt.autotune.results import Failure
 from layoutsmt.cuda.compile import compile_ptx
 from layoutsmt.families import FAMILIES
 from layoutsmt.families.gemm.problem import Gemm
@@ -79,7 +80,7 @@ def test_the_samples_take_every_value_of_every_dimension(space):
 
 @each_gemm
 def test_compiles_with_no_spills(kernel):
-    assert (kernel.broken_limit(), kernel.size_mismatch(), layout_flaw(kernel)) == (None,) * 3
+    assert (kernel.broken_limit(), kernel.size_mismatch(), layout_error(kernel)) == (None,) * 3
     built = build(kernel)
     assert (built.spill_bytes, built.stack_bytes, built.warnings) == (0, 0, ())
     assert built.registers >= kernel.least_registers
@@ -90,8 +91,8 @@ def test_compiles_with_no_spills(kernel):
 def test_its_spec_is_proved_for_the_real_sizes(kernel):
     """As a search proves it, which shares the proofs of the accesses that kernels share."""
     proved = prove(kernel)
-    assert proved["flaw"] is None
-    claims = {(subject, claim) for subject, claim, _ in proved["proofs"]}
+    assert not isinstance(proved, Failure)
+    claims = {(subject, claim) for subject, claim, _ in proved}
     assert {(f"access.{x.name}", "conflict-free") for x in kernel.shared_accesses} <= claims
     for subject, _ in claims:
         if subject.startswith("access."):
@@ -130,7 +131,7 @@ def test_a_vector_that_would_cross_the_edge_is_refuted():
 def test_an_unswizzled_stage_is_refuted(monkeypatch):
     monkeypatch.setattr("layoutsmt.families.gemm.mainloop_sm80.remap_for", lambda *_, **__: None)
     kernel = replace(MMA)
-    assert layout_flaw(kernel) == "bank conflicts in ldmatrix.x4"
+    assert layout_error(kernel) == "bank conflicts in ldmatrix.x4"
     results = ls.verify(tomllib.loads(kernel.spec())).results
     assert {(x.subject, x.claim, x.ways) for x in results if x.verdict != "proved"} == {
         ("access.load_a", "conflict-free", 8),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from layoutsmt.codegen.global_access import GlobalArray, GlobalTransfer, counter, loops, size
-from layoutsmt.codegen.kernel import FAR_OFFSET, Kernel
+from layoutsmt.codegen.kernel import FAR_OFFSET, GeneratedKernel
 from layoutsmt.codegen.problem import Problem, check_extent
 from layoutsmt.cuda.plan import OUTPUT, DenseTensor, KernelCall
 from layoutsmt.families.base import Family, Option, SmokeTest, SpeedupTarget
@@ -51,7 +51,7 @@ class ScaleConfig:
     threads: int
 
 
-class ScaleKernel(Kernel):
+class ScaleKernel(GeneratedKernel):
     template = "toy"
     registers = 16
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from layoutsmt.claims.context import Inquiry, Twin
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry, Twin
 from layoutsmt.claims.witness import byte_text, element_text, thread_text, threads_witness
 from layoutsmt.errors import InexactError
 from layoutsmt.expr import tree
 from layoutsmt.expr.tree import Expr, Int, all_of, any_of, inside, le, lt, ne, negate, same
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Access
 from layoutsmt.layout.buffer import beyond_elements
 from layoutsmt.layout.indexing import Shape

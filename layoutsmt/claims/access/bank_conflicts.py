@@ -11,8 +11,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from layoutsmt.claims.access.excess import Points, per_lane, worst_excess
-from layoutsmt.claims.context import Inquiry
-from layoutsmt.claims.finding import BankCost, Finding
+from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.witness import element_text, threads_witness, warp_text
 from layoutsmt.errors import InternalError
 from layoutsmt.expr import tree
@@ -21,6 +20,7 @@ from layoutsmt.expr.tree import Expr, Int, all_of, any_of, eq, index, lt, ne, ne
 from layoutsmt.hardware import banks
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import MERGE_MASKS, BankRule, Cost, Evidence, count_wavefronts
+from layoutsmt.ir.finding import BankCost, Finding
 from layoutsmt.ir.subjects import Access
 from layoutsmt.solver.model import Model
 
@@ -177,7 +177,7 @@ def survey(access: Access, rule: BankRule) -> tuple[BankCost, Model] | None:
     for points, cost in _costs(access, rule, unknowns):
         if cost.ways.max() > so_far.ways:
             worst = Model({x: int(values[cost.ways.argmax()]) for x, values in points.items()})
-        so_far = worst_of([so_far, figures_of(cost)])
+        so_far = worst_of([so_far, worst_cost(cost)])
     return so_far, worst
 
 
@@ -188,14 +188,14 @@ def total_cost(access: Access, arch: Arch) -> tuple[int, int]:
     return sum(int(c.wavefronts.sum()) for c in costs), sum(int(c.ideal.sum()) for c in costs)
 
 
-def figures_of(cost: Cost) -> BankCost:
+def worst_cost(cost: Cost) -> BankCost:
     """Sums up instructions by their worst. Of equals, that is the one with the lowest ideal."""
     most = cost.wavefronts.max()
     return BankCost(int(cost.ways.max()), int(most), int(cost.ideal[cost.wavefronts == most].min()))
 
 
 def worst_of(costs: Sequence[BankCost]) -> BankCost:
-    return figures_of(Cost(*np.array(costs).T))
+    return worst_cost(Cost(*np.array(costs).T))
 
 
 def with_cost(finding: Finding, cost: BankCost) -> Finding:

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from layoutsmt.claims.access.excess import Points, per_lane, worst_excess
-from layoutsmt.claims.context import Inquiry
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.witness import threads_witness, warp_text
 from layoutsmt.expr.evaluate import Array
 from layoutsmt.expr.tree import Int, all_of, any_of, eq, lt, negate, substitute, weighted_sum
 from layoutsmt.integers import ceil_div
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Access
 from layoutsmt.solver.model import Model
 

@@ -10,12 +10,12 @@ from itertools import islice, product
 import numpy as np
 
 from layoutsmt.claims.access.addressing import moved
-from layoutsmt.claims.context import Inquiry, Twin
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry, Twin
 from layoutsmt.claims.witness import byte_text, element_text
 from layoutsmt.expr import tree
 from layoutsmt.expr.evaluate import all_points, count_points, evaluate, tabulate
 from layoutsmt.expr.tree import Expr, Int, all_of, le, lt, ne, negate, same, substitute, variables
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Access
 from layoutsmt.layout.index_map.inverse import solved
 from layoutsmt.layout.indexing import Shape, any_index

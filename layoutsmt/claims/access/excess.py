@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from layoutsmt.claims.context import Inquiry
+from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.expr.evaluate import BATCH_POINTS, Array, all_points, count_points, evaluate
 from layoutsmt.expr.tree import Expr, Int, all_of, variables
 from layoutsmt.ir.subjects import Access

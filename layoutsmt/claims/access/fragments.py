@@ -10,8 +10,7 @@ from math import prod
 import numpy as np
 
 from layoutsmt.claims.access.addressing import moved, vector_dimension
-from layoutsmt.claims.context import Inquiry, assignments, each_copy
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry, assignments, each_copy
 from layoutsmt.claims.witness import element_text, thread_text, threads_witness
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr import tree
@@ -19,6 +18,7 @@ from layoutsmt.expr.evaluate import Array, count_points, tabulate
 from layoutsmt.expr.fit_tables import formula
 from layoutsmt.expr.tree import Expr, Int, all_of, any_of, eq, inside, negate, substitute
 from layoutsmt.hardware.instructions import MATRIX_ROWS
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Access, IterationDomain, thread_axis
 from layoutsmt.layout.axis import MEMORY, Axis
 from layoutsmt.layout.buffer import Buffer

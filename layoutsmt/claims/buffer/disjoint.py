@@ -5,10 +5,10 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from layoutsmt.claims.context import Inquiry, Twin
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry, Twin
 from layoutsmt.expr.interval import Bound
 from layoutsmt.expr.tree import Expr, Int, all_of, any_of, bounds, le, lt, variable
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Storage
 from layoutsmt.layout.axis import MEMORY

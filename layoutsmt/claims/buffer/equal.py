@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from layoutsmt.claims.context import Inquiry, assignments, each_copy
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry, assignments, each_copy
 from layoutsmt.claims.witness import byte_text, element_text
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int, all_of, any_of, eq, le, lt, negate
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.tmem import TCOL, TLANE, tmem_place
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Equal, Storage
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from layoutsmt.claims.context import Inquiry
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.witness import element_text, thread_text, threads_witness
 from layoutsmt.expr.tree import Int, all_of, any_of, le, lt
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import INDEX_RANGES, Access, Storage
 from layoutsmt.layout.arithmetic import Intermediate, tile_steps
 from layoutsmt.layout.axis import MEMORY

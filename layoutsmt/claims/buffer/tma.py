@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from layoutsmt.claims.context import Inquiry
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.witness import byte_text, element_text
 from layoutsmt.expr.tree import Int, any_of, ne
 from layoutsmt.hardware import descriptors
 from layoutsmt.hardware.descriptors import CHUNK_BYTES, TMA_ALIGN_BYTES, mode_swizzle
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Storage, Tma
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index, flatten, tuple_text

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from layoutsmt.claims.context import Inquiry, Twin, assignments
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry, Twin, assignments
 from layoutsmt.claims.witness import element_text
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int, any_of, eq, le, lt, minimum, ne, negate, product, same
 from layoutsmt.hardware import tmem
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Storage
 from layoutsmt.layout.axis import MEMORY, TMEM_COLUMNS, TMEM_LANES, Point, scope_chain
 from layoutsmt.layout.buffer import Buffer, Element, any_element

@@ -6,12 +6,12 @@ from itertools import product
 from typing import NamedTuple
 
 from layoutsmt.claims.buffer.tma import base_hint, mode_text
-from layoutsmt.claims.context import Inquiry
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.witness import element_text
 from layoutsmt.expr.tree import Int, any_of, bounds, le, lt, ne, substitute, variables
 from layoutsmt.hardware import descriptors
 from layoutsmt.hardware.descriptors import CHUNK_BYTES, CORE_ROWS, DescriptorOffset, mode_swizzle
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Storage, Wgmma
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index

@@ -13,13 +13,13 @@ from layoutsmt.claims.access.addressing import aligned, in_bounds
 from layoutsmt.claims.access.bank_conflicts import max_ways, weakest, with_cost, worst_of
 from layoutsmt.claims.access.coverage import MAX_LISTED, uncovered
 from layoutsmt.claims.buffer.overflow import coordinates_fit
-from layoutsmt.claims.context import Inquiry, Twin
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.inquiry import Inquiry, Twin
 from layoutsmt.claims.witness import byte_text, element_text, thread_text, threads_witness
 from layoutsmt.expr import tree
 from layoutsmt.expr.evaluate import count_points, tabulate
 from layoutsmt.expr.tree import Int, all_of, any_of, eq, lt, ne, negate, same, substitute, truth
 from layoutsmt.hardware.instructions import INSTRUCTIONS
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Access, AnyPermute, Permute
 from layoutsmt.layout.indexing import any_index, unflatten
 from layoutsmt.solver.decide import UndecidedError

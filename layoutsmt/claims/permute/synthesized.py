@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from layoutsmt.claims.access.bank_conflicts import figures_of, weakest, with_cost
-from layoutsmt.claims.context import Inquiry, each_copy
-from layoutsmt.claims.finding import Finding
+from layoutsmt.claims.access.bank_conflicts import weakest, with_cost, worst_cost
+from layoutsmt.claims.inquiry import Inquiry, each_copy
 from layoutsmt.claims.permute.given import outcome_text
 from layoutsmt.expr.evaluate import count_points, tabulate
 from layoutsmt.expr.tree import Expr, Int, substitute, variables
 from layoutsmt.hardware.banks import BANK_BYTES, Cost
 from layoutsmt.hardware.instructions import INSTRUCTIONS
+from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.permute_schedule import IDLE, BlockFormula, Table, cost_of, instructions
 from layoutsmt.ir.subjects import SynthesizedPermute, UnscheduledPermute
 from layoutsmt.layout.buffer import Buffer
@@ -116,7 +116,7 @@ def conflict_free(inquiry: Inquiry, permute: SynthesizedPermute) -> Finding:
             least += int(np.bincount(np.unique(addresses // (8 * BANK_BYTES)) % arch.banks).max())
         outcomes.append((model, Cost(*map(np.concatenate, zip(*costs, strict=True))), least))
     model, cost, least = max(outcomes, key=lambda x: (x[1].ways.max(), x[1].wavefronts.sum()))
-    total, worst = int(cost.wavefronts.sum()), figures_of(cost)
+    total, worst = int(cost.wavefronts.sum()), worst_cost(cost)
     rank = (
         "which is the least possible" if total == least else f"and no schedule takes under {least}"
     )

@@ -8,7 +8,7 @@ from operator import gt
 from typing import Self
 
 from layoutsmt.codegen.global_access import MAX_BLOCKS, GlobalTransfer, counter, loops
-from layoutsmt.codegen.kernel import FAR_OFFSET, LAST_RESULTS, Kernel
+from layoutsmt.codegen.kernel import FAR_OFFSET, LAST_RESULTS, GeneratedKernel
 from layoutsmt.codegen.shared_access import DeviceFunction, SharedTransfer
 from layoutsmt.cuda.plan import OUTPUT, KernelCall
 from layoutsmt.expr.tree import Int, all_of, bounds, index, lt, negate
@@ -31,7 +31,7 @@ _STRETCHED_ELEMENTS = 1 << 22
 
 
 @dataclass(frozen=True)
-class CopyKernel(Kernel):
+class CopyKernel(GeneratedKernel):
     template = "copy"
 
     problem: Copy

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
 
-from layoutsmt.codegen.kernel import FAR_OFFSET, Kernel
+from layoutsmt.codegen.kernel import FAR_OFFSET, GeneratedKernel
 from layoutsmt.codegen.shared_access import DeviceFunction
 from layoutsmt.cuda.plan import FREE_SIZE, DenseTensor, FreeSize, KernelCall, LaunchPlan, MapOf
 from layoutsmt.expr.tree import Int
@@ -69,7 +69,7 @@ class GemmOperand(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GemmKernel(Kernel):
+class GemmKernel(GeneratedKernel):
     problem: Gemm
     config: GemmConfig
 

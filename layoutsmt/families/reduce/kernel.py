@@ -11,7 +11,7 @@ from typing import Self
 
 from layoutsmt.codegen.fusion import FusedVariable
 from layoutsmt.codegen.global_access import MAX_BLOCKS
-from layoutsmt.codegen.kernel import FAR_OFFSET, LAST_RESULTS, Kernel
+from layoutsmt.codegen.kernel import FAR_OFFSET, LAST_RESULTS, GeneratedKernel
 from layoutsmt.codegen.shared_access import DeviceFunction
 from layoutsmt.cuda.plan import WORKSPACE, DenseTensor, KernelCall
 from layoutsmt.families.reduce.passes import ColumnPass, Pass, ReduceConfig, RowPass
@@ -40,7 +40,7 @@ _OPERATORS = {
 
 
 @dataclass(frozen=True)
-class Reduction(Kernel):
+class Reduction(GeneratedKernel):
     """Reduces columns if the axis is 0. Otherwise it reduces rows, or all of x as one long row."""
 
     template = "reduce"
@@ -204,6 +204,3 @@ class Reduction(Kernel):
 
     def access_repeats(self, name: str) -> int:
         return next(x.blocks for x in self.passes if x.partials and name.endswith(x.partials.name))
-
-
-RowReduce = Reduction

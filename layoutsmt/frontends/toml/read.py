@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any
 
 from layoutsmt import files
-from layoutsmt.claims.context import assignments
+from layoutsmt.claims.inquiry import assignments
 from layoutsmt.errors import KeyedError, LayoutError, require
 from layoutsmt.frontends.toml.accesses import read_access, read_permute
 from layoutsmt.frontends.toml.buffers import implied_setting, read_storages, storage_at

@@ -16,7 +16,8 @@ from layoutsmt.errors import FileError
 from layoutsmt.frontends.ttgir.scan import Module, Operation, Value, is_number, values_in
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.integers import ceil_div
-from layoutsmt.ir.spec import Ruling, Verdict
+from layoutsmt.ir.finding import Verdict
+from layoutsmt.ir.spec import Ruling
 from layoutsmt.layout.indexing import constant
 from layoutsmt.notation.triton.fields import UnmodelledError
 from layoutsmt.notation.triton.read import element_dtype
@@ -97,7 +98,9 @@ def total_fits(module: Module, sizes: Mapping[int, AllocationSize], arch: Arch) 
 
 def _ruling(verdict: Verdict, message: str, line: int, **witness: object) -> Ruling:
     assumptions = (_UNCOUNTED,) if verdict == "proved" else ()
-    return Ruling("well-formed", verdict, "exhaustive", message, line, witness, assumptions)
+    return Ruling(
+        "well-formed", verdict, "exhaustive", message, witness, line=line, assumptions=assumptions
+    )
 
 
 class _Liveness:

@@ -93,7 +93,7 @@ class _ModuleReader:
         # Otherwise a kernel would pass on its layouts alone.
         if self._unseen and not any(isinstance(x, Access) for x in subjects):
             message = f"no access to shared memory can be checked, such as {self._unseen.text}"
-            rulings += (Ruling("checked", "unknown", "smt", message, self._unseen.line or 1),)
+            rulings += (Ruling("checked", "unknown", "smt", message, line=self._unseen.line or 1),)
         return Spec(Setting(self._arch), subjects, self._lines, notes=notes, rulings=rulings)
 
     def read(self, operation: Operation) -> None:

@@ -14,29 +14,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
-from layoutsmt.claims.finding import Finding as Finding
-from layoutsmt.claims.finding import Method
 from layoutsmt.expr.tree import Expr, Int, all_of, substitute, variable, variables
-from layoutsmt.ir.spec import Setting as Setting
+from layoutsmt.ir.finding import Finding, Method
+from layoutsmt.ir.spec import Setting
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.solver.decide import Deadline, UndecidedError, find, quick_proof
 from layoutsmt.solver.model import Model
 from layoutsmt.solver.smtlib import BitVectorScript, Script
 
 _MAX_COPIES = 1024
-
-
-class Excess(NamedTuple):
-    """The wavefronts that an instruction takes beyond its ideal, and a full warp's ideal."""
-
-    extra: int
-    full_ideal: int
-
-    @property
-    def share(self) -> float:
-        return self.extra / self.full_ideal
 
 
 @dataclass

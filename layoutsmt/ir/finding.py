@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from layoutsmt.hardware.banks import Evidence
-from layoutsmt.ir.spec import Verdict
 
+# Only a trace gives "passed", which says that the launches that ran were clean.
+Verdict = Literal["proved", "refuted", "unknown", "passed"]
 Method = Literal["smt", "exhaustive", "trace"]
 
 
