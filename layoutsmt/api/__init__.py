@@ -1,1 +1,4 @@
-"""The public functions, which join the parts."""
+"""The public functions, one module each, and the drivers that the commands share with them.
+
+`sources` turns what `verify`, `fix` and `show` are given into specs, and picks the front end.
+"""

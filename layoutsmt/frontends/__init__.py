@@ -1,1 +1,1 @@
-"""Front ends, each of which builds the IR from one kind of input."""
+"""Front ends, each of which builds the IR from one kind of input: `toml` and Triton's `ttgir`."""

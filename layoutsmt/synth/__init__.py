@@ -1,1 +1,1 @@
-"""Finds swizzles, paddings and permute schedules. Nothing here is trusted: `claims` proves it."""
+"""Finds swizzles, paddings and permute schedules. None is trusted until `claims` proves it."""

@@ -1,1 +1,1 @@
-"""Claims about an access."""
+"""Claims about an access: addressing, races, bank conflicts, coalescing, coverage and fragments."""

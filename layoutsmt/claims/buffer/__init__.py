@@ -1,1 +1,1 @@
-"""Claims about a buffer."""
+"""Claims about buffers: well-formedness, overflow, disjointness, equality, TMA and wgmma."""

@@ -1,1 +1,1 @@
-"""Claims about a permute_layout."""
+"""Claims about a permute_layout, whose schedule is `given` by the spec or `synthesized`."""

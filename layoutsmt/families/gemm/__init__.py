@@ -1,7 +1,8 @@
 """Tensor-core GEMMs with fused epilogues.
 
 A kernel is a `tile_scheduler`, one of `mainloop_sm80` and `mainloop_sm90`, and an `epilogue`, with
-`split_k` if tiles are few. Each `.cu.j2` holds the CUDA, and the `.py` of its name the addresses.
+`split_k` if tiles are few. Each `.cu.j2` holds CUDA, and any `.py` of its name the proved
+addresses. `kernel` and `gemm.cu.j2` have what the two mainloops share.
 """
 
 from layoutsmt.families.base import Family, Option, SmokeTest, SpeedupTarget
