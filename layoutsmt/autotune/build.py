@@ -24,11 +24,12 @@ from layoutsmt.claims.prover import Prover
 from layoutsmt.codegen.global_access import MAX_BLOCKS
 from layoutsmt.codegen.kernel import LAST_RESULTS, GeneratedKernel
 from layoutsmt.cuda.compile import compile_cuda, compile_ptx, nvrtc_version
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import KeyedError, LayoutError
 from layoutsmt.families import FAMILIES
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.ir.spec import Setting
+from layoutsmt.ir.spec import Setting, Spec
 from layoutsmt.ir.subjects import label
+from layoutsmt.ir.validate import validate
 from layoutsmt.processes import LostError, T, Worker
 from layoutsmt.ptx.errors import UnsupportedPtxError
 from layoutsmt.sim import run_ptx
@@ -98,6 +99,10 @@ def _generate(kernel: GeneratedKernel) -> GeneratedCode | Failure:
 
 
 def prove(kernel: GeneratedKernel) -> tuple[Proof, ...] | Failure:
+    try:
+        validate(Spec(Setting(kernel.arch), kernel.subjects))
+    except KeyedError as error:  # Such as a predicate that no thread meets, which proves anything.
+        return Failure(f"an invalid subject: {error.cause}")
     findings = [(label(x), y) for x in kernel.subjects for y in _prover(kernel.arch).findings(x)]
     if failed := next((x for _, x in findings if not x.is_proved), None):
         return Failure(f"{failed.claim} is {failed.verdict}")

@@ -37,6 +37,13 @@ def test_a_wrong_predicate_is_refuted(monkeypatch, tmp_path):
     assert "at the step prove: in-bounds is refuted" in run.stderr
 
 
+def test_a_predicate_that_no_thread_meets_proves_nothing(monkeypatch, tmp_path):
+    monkeypatch.setattr(toy.GlobalArray, "contains", lambda array, at: 0)
+    run = run_on_cpu("search", "scale", "--length", 1000, "-o", tmp_path)
+    assert run.exit_code == 70
+    assert "at the step prove: an invalid subject" in run.stderr
+
+
 def test_its_options_are_flags(tmp_path):
     assert toy.FAMILY.summary in run_on_cpu("search", "--help").output
     assert "Up to 100.  [default: 2]" in run_on_cpu("search", "scale", "--help").output
