@@ -220,7 +220,7 @@ def _jump(statement: Statement, index: int) -> Statement:
 
 
 def _in_callee(statement: Statement, return_index: int) -> Statement:
-    if statement.opcode.text in ("ret", "ret.uni"):
+    if statement.opcode in ("ret", "ret.uni"):
         return _jump(statement, return_index)
     return _in_local_memory(statement, is_in_kernel=False)
 

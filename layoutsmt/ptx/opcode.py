@@ -30,7 +30,6 @@ class Opcode(str):
     """
 
     def __init__(self, text: str) -> None:
-        self.text = text
         self.mnemonic, *modifiers = text.split(".")
         self.modifiers = tuple(modifiers)
         self.space = next(filter(None, map(_SPACES.get, modifiers)), "")

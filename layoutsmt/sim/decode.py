@@ -78,7 +78,7 @@ def _decoders(kernel: Kernel) -> dict[Opcode, Decoder]:
     for statement in kernel.statements:
         first_lines.setdefault(statement.opcode, statement.line)
     decoders = {opcode: decoder for opcode in first_lines if (decoder := find_decoder(opcode))}
-    if refused := {x.text: line for x, line in first_lines.items() if x not in decoders}:
+    if refused := {str(x): line for x, line in first_lines.items() if x not in decoders}:
         raise UnknownOpcodesError(refused)
     return decoders
 
