@@ -182,6 +182,18 @@ class ExprReader:
         source = parse_python(text)
         return self.value(source, source.root)
 
+    def rebound(self, built: Expr) -> Int:
+        """Gives a caller's expression the values that its symbols' names have here.
+
+        It was simplified for its symbols' ranges, so a value outside one is a hazard.
+        """
+        values = {x: self.read(x.name) for x in tree.variables(built)}
+        for x, value in values.items():
+            cause = f"the expression was made for {x.name} from {x.range.lo} to {x.range.hi}"
+            outside = negate(tree.within(value, x.range))
+            self._body.hazards.append(_Hazard(outside, value, cause, "widen the symbol"))
+        return tree.substitute(built, values)
+
     def value(self, source: PythonSource, node: ast.expr) -> Int:
         body = self._read_body(source, node)
         for each, guard in (*self._used_lets(body), (body, 1)):

@@ -213,3 +213,13 @@ def test_what_the_functions_return_is_exported():
     assert isinstance(ls.fix(tile), ls.Fix)
     assert isinstance(ls.show(ls.parse("8:1")), ls.Picture)
     assert all(hasattr(ls, name) for name in ls.__all__)
+
+
+@pytest.mark.parametrize("key", ["at", "when", "base"])
+def test_an_expression_is_not_taken_outside_the_range_that_simplified_it(key):
+    small = ls.symbol("n", 0, 7)
+    keys = {"op": "ld", "at": "0, lane", key: {"at": [small % 8, "lane"]}.get(key, 4 * (small % 8))}
+    tile = ls.Buffer((32, 32), "f32")
+    assert ls.verify(tile, params={"n": {"min": 1, "max": 7}}, **keys).ok
+    with pytest.raises(ls.LayoutError, match="made for n from 0 to 7"):
+        ls.verify(tile, params={"n": {"min": 1, "max": 8}}, **keys)

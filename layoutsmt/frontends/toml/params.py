@@ -12,7 +12,7 @@ from math import inf
 from typing import Any, TypeVar
 
 from layoutsmt.errors import LayoutError, require
-from layoutsmt.expr.tree import Expr, Int, all_of, negate, substitute, variable, variables, within
+from layoutsmt.expr.tree import Expr, Int, all_of, negate, variable, within
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.ir.keys import SYMBOL_KEYS, key_names
 from layoutsmt.ir.options import Key, options, require_range
@@ -120,7 +120,7 @@ class Params:
 def read_value(value: object, reader: ExprReader) -> Int:
     """Takes an integer, an expression's text or, from a dict, an expression of symbols."""
     if isinstance(value, Expr):
-        return substitute(value, {x: reader.read(x.name) for x in variables(value)})
+        return reader.rebound(value)
     if isinstance(value, bool) or not (isinstance(value, str) or hasattr(value, "__index__")):
         raise LayoutError(f"expected an integer, or an expression in quotes, not {quote(value)}")
     return reader.read(value if isinstance(value, str) else hex(value))
