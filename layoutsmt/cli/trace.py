@@ -41,7 +41,9 @@ _ARRAY_FILE = re.compile(r"^(\s*(?:tensor_?map\s*\(|\w+\s*=)?\s*)(.+\.npy)\b", r
 @click.argument("file", metavar="FILE.cu|FILE.ptx")
 @click.option("--arch", default="sm_90", show_default=True, help="What CUDA is compiled for.")
 @key_flags(_KEYS)
-@click.option("--emit-spec", type=click.Path(path_type=Path), help="Write a spec for fix here.")
+@click.option(
+    "--emit-spec", type=click.Path(path_type=Path), help="Write a spec here, for verify and fix."
+)
 @click.option("--format", "output", type=click.Choice(list(_FORMATS), False), default="text")
 @click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
 def trace(
@@ -77,17 +79,12 @@ def _traced(file: str, keys: Mapping[str, Any], arch: str, emit: Path | None) ->
     if not finished:
         return TraceReport(Report(tuple(results)))
     results = [replace(result, subject=f"kernel.{finished.entry.name}") for result in results]
-    notes = []
+    notes: list[str] = []
     if emit and recording:
-        emitted = emit_spec(finished, recording, _table_keys(file, keys, emit.parent))
-        notes += [f"Not in the spec: {gap}" for gap in emitted.gaps]
+        emitted = emit_spec(finished, recording, _table_keys(file, keys, emit.parent), run.max_ways)
+        notes += emitted.warnings
         if emitted.text:
             write_whole(emit, emitted.text)
-            if emitted.lacks_conflict:
-                notes.append(
-                    "An access that is not in the spec conflicts, and fix does not see it. "
-                    "So the spec has a kernel table, with which verify traces the kernel again."
-                )
             command = "fix" if emitted.has_conflict else "verify"
             notes.append(f"Wrote {emit}. Next, run: layoutsmt {command} {shlex.quote(str(emit))}")
         else:

@@ -28,22 +28,21 @@ _Subject = TypeVar("_Subject", Storage, Access)
 # These reach shared memory by a layout of the hardware's, and no observer sees their addresses.
 _UNSEEN = {"cp.async.bulk": "TMA", "cp.reduce.async.bulk": "TMA", "wgmma.mma_async": "wgmma"}
 _OMITTED = "NOT RECOVERED. Describe it, or check it by hand, and then delete this table."
-_RETRACED = "An access that was not recovered conflicts, so verify traces the kernel as well."
+_OVERRUN = "One instruction reaches past a shared array, so {} spans more. Is that an overrun?"
+_RETRACED = "so the spec has a kernel table, with which verify traces the kernel again."
 
 
 class Emitted(NamedTuple):
-    """`text` is None if no access was recovered. `gaps` says what the spec leaves out.
-
-    `has_conflict` is about the accesses that it has, and `lacks_conflict` about the rest.
-    """
+    """`text` is None if no access was recovered. `has_conflict` is about those that were."""
 
     text: str | None
-    gaps: tuple[str, ...]
+    warnings: tuple[str, ...]
     has_conflict: bool = False
-    lacks_conflict: bool = False
 
 
-def emit_spec(finished: Finished, recording: Recording, launch: Mapping[str, object]) -> Emitted:
+def emit_spec(
+    finished: Finished, recording: Recording, launch: Mapping[str, object], max_ways: int = 1
+) -> Emitted:
     """`launch` has the keys of a kernel table that repeats the run."""
     locations, dataflow = finished.kernel.locations, Dataflow(finished.kernel.statements)
     dependence = dataflow.data_dependence()
@@ -52,6 +51,7 @@ def emit_spec(finished: Finished, recording: Recording, launch: Mapping[str, obj
     subjects: dict[str, Subject] = {}
     comments: dict[str, str] = {}
     recovered: set[Site] = set()
+    warnings: list[str] = []
 
     def add(subject: _Subject, comment: str) -> _Subject:
         subject = replace(subject, name=_fresh(subject.name, subjects))
@@ -60,24 +60,34 @@ def emit_spec(finished: Finished, recording: Recording, launch: Mapping[str, obj
 
     for tile in find_tiles(finished, recording):
         storage = add(Storage(tile.name, tile.buffer), _tile_comment(tile))
+        if tile.is_overrun:
+            warnings.append(_OVERRUN.format(storage.name))
         for copies in (part for x in tile.accesses for part in _split_by_dependence(x, dependence)):
             where = f"{locations.place(copies.site.line)}: {copies.site.opcode}"
             try:
                 for access in _accesses(finished, storage, copies, dependence):
-                    add(access, where)
+                    add(replace(access, max_ways=max_ways if max_ways > 1 else None), where)
                 recovered.update(copies.tables)
             except LayoutError as error:
                 gaps[f"{where} on {storage.name}: {error}"] = storage.name
+    warnings += [f"Not in the spec: {gap}" for gap in gaps]
     if not recovered:
-        return Emitted(None, tuple(gaps))
+        return Emitted(None, tuple(warnings))
     notes = tuple(Note(printable(gap), buffer=buffer) for gap, buffer in gaps.items())
     comments |= {f"omitted.access_{n + 1}": _OMITTED for n in range(len(notes))}
     spec = Spec(Setting(finished.target), tuple(subjects.values()), notes=notes)
     text = to_toml(spec, _heading(finished), comments, write_cute)
-    conflicted = {each.site for each in finished.trace.instructions if each.metrics.excess}
-    if lacks_conflict := bool(conflicted - recovered):
-        text += f"\n# {_RETRACED}\n{tomlkit.dumps({'kernel': {'traced': launch}})}"
-    return Emitted(text, tuple(gaps), bool(conflicted & recovered), lacks_conflict)
+    conflicted = {x.site for x in finished.trace.instructions if x.metrics.ways > max_ways}
+    # The spec's own claims would pass over these.
+    if finished.trace.faults:
+        warnings.append(f"The kernel has a fault, {_RETRACED}")
+    elif conflicted - recovered:
+        warnings.append(f"An access that fix does not see has a conflict, {_RETRACED}")
+    else:
+        return Emitted(text, tuple(warnings), bool(conflicted))
+    table = tomlkit.dumps({"kernel": {"traced": launch}})
+    text += "\n" + textwrap.indent(_wrapped(warnings[-1]), "# ") + "\n" + table
+    return Emitted(text, tuple(warnings), bool(conflicted & recovered))
 
 
 def _split_by_dependence(copies: Copies, dependence: Dependence) -> Iterator[Copies]:
@@ -97,6 +107,11 @@ def _accesses(
         raise LayoutError("a spec has no such op")
     if lines & dependence.addresses:
         raise LayoutError("its address depends on data")
+    # The recording lacks the lanes that faulted, so a formula would guard them off.
+    place = finished.kernel.locations.place
+    faulty = (x for x in finished.trace.faults if x.kind in ("out-of-bounds", "misaligned"))
+    if any(place(fault.line) == place(site.line) for fault in faulty):
+        raise LayoutError("an access on its line was out of bounds or misaligned")
     line = (finished.kernel.locations.at(site.line) or site).line
     name = f"{site.kind.replace('.', '_')}_{storage.name}_line{line}"[:56]
     matrices = site.opcode.vector if site.kind.endswith("matrix") else 0

@@ -53,12 +53,16 @@ class Copies(NamedTuple):
 
 
 class TracedTile(NamedTuple):
-    """A row-major array and its accesses. `is_declared` says that the source has these extents."""
+    """A row-major array and its accesses. `is_declared` says that the source has these extents.
+
+    If it `is_overrun`, an instruction reaches from a declared array into what follows it.
+    """
 
     name: str
     buffer: Buffer
     accesses: Sequence[Copies]
     is_declared: bool = False
+    is_overrun: bool = False
 
 
 def find_tiles(finished: Finished, recording: Recording) -> Iterator[TracedTile]:
@@ -75,7 +79,8 @@ def find_tiles(finished: Finished, recording: Recording) -> Iterator[TracedTile]
         ends = (starts[last] + last.size_bytes, *(x.span.stop for x in accesses))
         span = range(starts[first], max(ends))
         declared = _declared(finished, name, span, accesses) if first is last else None
-        yield declared or _guessed(name, span, accesses)
+        is_overrun = any(x.span.stop > starts[x.variable] + x.variable.size_bytes for x in accesses)
+        yield (declared or _guessed(name, span, accesses))._replace(is_overrun=is_overrun)
 
 
 def _copies(finished: Finished, recording: Recording) -> Iterator[Copies]:

@@ -188,7 +188,7 @@ def test_verify_does_not_pass_over_a_conflict_that_the_spec_lacks(tmp_path, monk
     np.save("index.npy", np.arange(64, dtype=np.int32) * 2 % 64)
     (tmp_path / "specs").mkdir()
     done = run("trace", "gather.ptx", "--block 64 --arg index.npy --emit-spec specs/a.toml")
-    assert "fix does not see it" in done.stdout
+    assert "fix does not see has a conflict" in done.stdout
     code, document = as_json("verify", "specs/a.toml")
     refuted = [x["subject"] for x in document["results"] if x["verdict"] == "refuted"]
     assert (code, refuted) == (1, ["kernel.traced"])
@@ -229,3 +229,52 @@ def test_an_access_that_verify_would_refuse_is_left_out(threads, ops, tmp_path):
     assert [x["op"] for x in tables["access"].values()] == ops
     assert ("use a multiple of 32" in str(tables.get("omitted"))) == (threads == 48)
     assert ls.verify(spec).exit_code == 0
+
+
+STORE_AND_LOAD = """
+__global__ void k(int* out) {
+  __shared__ int s[64], t[64];
+  int tid = threadIdx.x;
+  t[tid] = tid;
+  STORE;
+  BARRIER;
+  out[tid] = s[INDEX] + t[63 - tid];
+}
+"""
+
+
+def emitted_from(
+    tmp_path, flags="", store="s[tid] = tid", barrier="__syncthreads()", index="63 - tid"
+):
+    source = STORE_AND_LOAD.replace("STORE", store).replace("BARRIER", barrier)
+    kernel, spec = written(tmp_path / "k.cu", source.replace("INDEX", index)), tmp_path / "k.toml"
+    done = run("trace", kernel, f"--block 64 --arg i32[64] --emit-spec {spec} {flags}")
+    return done, spec
+
+
+def test_a_spec_from_a_clean_run_needs_no_kernel(tmp_path):
+    done, spec = emitted_from(tmp_path)
+    assert (done.exit_code, "overrun" in done.stdout) == (0, False)
+    assert ls.verify(spec).ok
+    assert "kernel" not in tomllib.loads(spec.read_text())
+
+
+@pytest.mark.parametrize("bug", [{"barrier": ""}, {"store": "s[4 * tid] = tid"}])
+def test_a_spec_from_a_faulty_run_fails_until_the_kernel_is_mended(tmp_path, bug):
+    done, spec = emitted_from(tmp_path, "--max-ways 32", **bug)
+    assert (done.exit_code, "The kernel has a fault" in done.stdout) == (1, True)
+    assert {x.claim for x in ls.verify(spec).results if not x.holds} == {"fault-free"}
+    # The lanes that left the array must not pass as predicated off.
+    assert not any("when" in x for x in tomllib.loads(spec.read_text())["access"].values())
+
+
+def test_a_read_from_one_array_into_the_next_is_pointed_out(tmp_path):
+    done, _ = emitted_from(tmp_path, index="tid + 1")
+    assert "s_and_t spans more. Is that an overrun?" in " ".join(done.stdout.split())
+
+
+def test_max_ways_reaches_the_spec(tmp_path):
+    done, spec = emitted_from(tmp_path, "--max-ways 2", index="tid % 2 * 32")
+    assert (done.exit_code, ls.verify(spec).ok) == (0, True)
+    done, spec = emitted_from(tmp_path, index="tid % 2 * 32")
+    assert (done.exit_code, ls.verify(spec).ok) == (1, False)
