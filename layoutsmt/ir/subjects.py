@@ -2,6 +2,7 @@
 
 A warp reads a column of a padded tile:
 
+>>> from layoutsmt.hardware.instructions import INSTRUCTIONS
 >>> tile = Storage("tile", Buffer((32, 33), "f32"))
 >>> load = Access("load", tile, INSTRUCTIONS["ld"], at=(LANE, 0), bytes_per_lane=4)
 >>> label(load), load.byte_address

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from layoutsmt.cuda.timing import FLUSH_BLOCK_BYTES, FLUSH_KERNEL
-from layoutsmt.gpu_checks.calibrate import KERNEL as PROBE
 from layoutsmt.ptx.parser import parse
 from layoutsmt.ptx.types import DTYPES, poison
 from layoutsmt.sim import TensorMap, run_ptx
 
+# The calibration's kernel. Importing its name would load the generator, which `load` must not need.
+PROBE = "probe"
 LAUNCH_US = 2.0
 WAVEFRONT_US = 0.001
 MEMSET_US = 100.0

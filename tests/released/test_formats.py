@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import layoutsmt as ls
-from layoutsmt.autotune.store import Key, Store
+from layoutsmt.autotune.store import RecordKey, Store
 from tests.autotune.processes import run
 from tests.cuda import standin
 from tests.released import formats
@@ -56,7 +56,7 @@ def assert_keeps_keys(folder, name):
 def records(path):
     with closing(sqlite3.connect(path)) as database:
         rows = database.execute("SELECT kind, key, label, value FROM records").fetchall()
-    return {Key(*key): json.loads(value) for *key, value in rows}
+    return {RecordKey(*key): json.loads(value) for *key, value in rows}
 
 
 def test_specs_keep_their_verdicts_and_a_report_is_a_baseline(released):
