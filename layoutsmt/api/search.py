@@ -6,6 +6,8 @@ from os.path import isfile
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
+
 from layoutsmt.autotune import output as folders
 from layoutsmt.autotune.candidates import require_candidates
 from layoutsmt.autotune.results import SearchProgress, SearchResult
@@ -80,6 +82,7 @@ def search(  # type: ignore[misc]
         raise LayoutError(f"progress is {quote(progress)}; pass a function of one argument")
     root, target = _path("output", output), None if arch is None else device(str(arch))
     store = root / STORE_FILE if store is None else _path("store", store)
+    options = {k: _plain(x) for k, x in options.items()}
     work = _jobs(what, options, limits)
 
     settings = SearchSettings(winners, trials, deadline_s=deadline_s, on_progress=notify)
@@ -122,6 +125,13 @@ def _jobs(what: object, options: Mapping[str, Any], limits: object) -> dict[str,
     return read_workload(workload)
 
 
+def _plain(value: Any) -> Any:
+    """Converts numpy's numbers and arrays, since sizes often come from there."""
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
 def _places(folder: Path, job: Job) -> dict[Path, Problem]:
     if len(job.problems) == 1:
         return {folder: job.problems[0]}
@@ -130,6 +140,6 @@ def _places(folder: Path, job: Job) -> dict[Path, Problem]:
 
 def _path(name: str, value: object) -> Path:
     text = fspath(value) if isinstance(value, PathLike) else value
-    if not isinstance(text, str) or "\0" in text:
+    if not isinstance(text, str) or not text or "\0" in text:
         raise LayoutError(f"{name} is {quote(value)}; pass a path")
     return Path(text)

@@ -12,6 +12,7 @@ from dataclasses import FrozenInstanceError
 from pathlib import Path
 from subprocess import run
 
+import numpy as np
 import pytest
 
 import layoutsmt as ls
@@ -104,7 +105,7 @@ def test_a_workload_from_a_thread_with_limits_and_progress(tmp_path):
 
 @pytest.mark.slow
 def test_buckets(tmp_path):
-    sizes, limits = {"m": [80, 70], "n": 64, "k": 32}, {"stages": 2}
+    sizes, limits = {"m": np.array([80, 70]), "n": np.int64(64), "k": 32}, {"stages": 2}
     result = ls.search("gemm", **sizes, dtype="f16", limits=limits, output=tmp_path, **QUICK)
     assert [x.folder for x in (result, *result.buckets)] == [
         tmp_path / x for x in ("", "m70", "m80")
@@ -177,6 +178,7 @@ def test_an_interrupt_ends_the_workers(tmp_path):
         ("reduce", REDUCE | {"ray": 3}, "ray is 3"),
         ("reduce", REDUCE | {"progress": True}, "progress is True"),
         ("reduce", REDUCE | {"output": None}, "output is None; pass a path"),
+        ("reduce", REDUCE | {"output": ""}, "pass a path"),
         ("reduce", REDUCE | {"store": "a\0"}, "pass a path"),
         ("reduce", REDUCE | {"limits": 3}, "limits: expected a table"),
         ("reduce", REDUCE | {"limits": {"thread": 128}}, "did you mean 'threads'?"),
