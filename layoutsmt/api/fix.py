@@ -18,8 +18,8 @@ from layoutsmt.repair.rewrite import first_draft, written
 from layoutsmt.report.fixes import BufferFix, Fix
 
 _NOTHING_TO_FIX = (
-    "There is nothing to fix: only an access to shared memory can have a bank conflict. Describe "
-    "one with `dtype`, `op` and `at`."
+    "there is nothing to fix: only an access to shared memory can have a bank conflict; describe "
+    "one with `dtype`, `op` and `at`"
 )
 
 
@@ -37,9 +37,9 @@ def fix(spec: object, *, buffer: str | None = None, **keys: Any) -> Fix:
     source = source_of(spec, keys, is_text_a_path=not keys)
     if source is None:
         tables, _ = typed_tables(spec, keys)
-        (first, *_), result = load(tables), fix(tables, buffer=buffer)
-        has_access = "access" in tables and first.storages["tile"].buffer.scope == "shared"
-        return result if has_access else replace(result, notes=(_NOTHING_TO_FIX,))
+        is_shared = load(tables)[0].storages["tile"].buffer.scope == "shared"
+        require(is_shared and "access" in tables, _NOTHING_TO_FIX)
+        return fix(tables, buffer=buffer)
     if isinstance(source, Spec):
         (case,), fixes = _search(load(source), None, buffer)
         return Fix(fixes, {}, spec=case.final.spec)

@@ -9,7 +9,7 @@ from typing import Any
 
 from layoutsmt.api.sources import layout_tables, load, scheduled, source_of
 from layoutsmt.claims.inquiry import assignments
-from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.errors import LayoutError, require, unknown_name
 from layoutsmt.expr.tree import all_of, eq
 from layoutsmt.ir.spec import Spec
 from layoutsmt.layout.buffer import Buffer
@@ -36,14 +36,15 @@ def show(
     such as `dtype`, `op` and `at`, with `loops` in place of `for`. A layout object with no keys is
     drawn as f32.
     """
+    require(isinstance(params or {}, Mapping), "params maps names to numbers, such as {'n': 4}")
     values = {name: constant(x, f"the param {name}") for name, x in (params or {}).items()}
     spec = source_of(source, keys, is_text_a_path=False)
-    if spec is None and not isinstance(source, Buffer):
+    if spec is None:
         return Picture(choose(_layout_specs(source, {**keys, "params": values}), buffer, access))
     try:
         if isinstance(spec, Path) and os.path.isdir(spec):
             raise LayoutError("a picture is of one spec; name a file in this folder")
-        specs = load(layout_tables(source, keys) if spec is None else spec)
+        specs = load(spec)
         return Picture(choose(_narrowed(list(map(scheduled, specs)), values), buffer, access))
     except LayoutError as error:
         place = f"{printable(str(spec))}: " if isinstance(spec, Path) else ""
@@ -51,7 +52,8 @@ def show(
 
 
 def _layout_specs(layout: object, keys: Mapping[str, Any]) -> list[Spec]:
-    if text_of(layout) is None and keys.keys() <= {"params", "shape"}:
+    may_say_dtype = isinstance(layout, Buffer) or text_of(layout) is not None
+    if not may_say_dtype and keys.keys() <= {"params", "shape"}:
         keys = {"dtype": "f32", **keys}
     try:
         return load(layout_tables(layout, keys))

@@ -13,6 +13,7 @@ from layoutsmt.ir.spec import Spec
 from layoutsmt.ir.subjects import UnscheduledPermute
 from layoutsmt.ir.validate import validate
 from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.dtype import DType
 from layoutsmt.notation.objects import text_of
 from layoutsmt.text import quote
 
@@ -45,7 +46,11 @@ def source_of(given: object, keys: Mapping[str, Any], *, is_text_a_path: bool) -
 
 def layout_tables(layout: object, keys: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the spec of a buffer or a layout, and of any access that the keywords describe."""
+    require("layout" not in keys, "the layout is the first argument; remove `layout`")
+    require(not {"for", "loops"} <= keys.keys(), "`loops` is another name for `for`; give one")
     given = {"for" if key == "loops" else key: x for key, x in keys.items() if x is not None}
+    if isinstance(element := given.get("dtype"), DType):
+        given["dtype"] = element.name
     return single_spec({**given, "layout": layout})
 
 

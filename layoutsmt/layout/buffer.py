@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, cast, get_args
 
 from layoutsmt.errors import InexactError, LayoutError, unknown_name
@@ -52,7 +52,7 @@ class Buffer:
     (elem_offset + offset))`, as TMA and wgmma compute it; the layout's swizzle is in elements
     either way. With `align`, `base` counts from an unknown multiple of that many bytes. Symbols
     take only the values that meet `given`. `inherited` is the arithmetic of the lambda or
-    composition that the layout was derived from.
+    composition that the layout was derived from, and `parent` the root of a view.
     """
 
     shape: Shape
@@ -65,6 +65,7 @@ class Buffer:
     swizzles_address: bool
     given: Int
     inherited: Arithmetic | None
+    parent: Buffer | None = field(compare=False, repr=False)
 
     def __init__(
         self,
@@ -79,6 +80,7 @@ class Buffer:
         swizzles_address: bool = False,
         given: Int = 1,
         inherited: Arithmetic | None = None,
+        parent: Buffer | None = None,
     ) -> None:
         shape = integers(shape, "the shape")
         layout = _layout(layout, shape)
@@ -93,9 +95,18 @@ class Buffer:
             base=integer(base, "the base"),
             align=align,
             swizzles_address=swizzles_address,
-            given=given,
+            given=given if isinstance(given, bool) else integer(given, "given"),
             inherited=inherited,
+            parent=parent,
         )
+
+    @property
+    def root(self) -> Buffer:
+        """Returns the buffer at the start of its chain of views."""
+        return self.parent or self
+
+    def _view(self, **changes: Any) -> Buffer:
+        return replace(self, parent=self.root, **changes)
 
     @property
     def swizzle(self) -> SwizzleLayout | None:
@@ -207,7 +218,7 @@ class Buffer:
         view = views.reshaped(self.shape, views.listed(shape), self.given)
         if isinstance(self.layout, FunctionLayout):
             return self.through(view)
-        return replace(self, shape=view.shape)
+        return self._view(shape=view.shape)
 
     def flatten(self) -> Buffer:
         return self.reshape(-1)
@@ -236,7 +247,7 @@ class Buffer:
         """Applies a view. The caller ensures that its coordinates stay inside this buffer."""
         layout, arithmetic = self.placement().viewed(view).layout(), self._arithmetic()
         inherited = arithmetic and arithmetic.viewed(view, self.shape)
-        return replace(self, shape=view.shape, layout=layout, inherited=inherited)
+        return self._view(shape=view.shape, layout=layout, inherited=inherited)
 
     def _arithmetic(self) -> Arithmetic | None:
         return self.inherited or arithmetic_of(self.layout)
@@ -250,7 +261,7 @@ class Buffer:
         self.placement()  # Raises unless the shape fits.
         wanted = integers(views.listed(shape), "the shape")
         layout = _layout(layout, wanted if wanted and -1 not in wanted else self.shape)
-        whole = replace(self, shape=(layout.size(),), layout=layout, inherited=None)
+        whole = self._view(shape=(layout.size(),), layout=layout, inherited=None)
         if whole.swizzle != self.swizzle:
             whole = replace(whole, swizzles_address=False)
             if period := self.address_period_bits:
@@ -289,7 +300,7 @@ class Buffer:
     def _cast(self, new: DType) -> Buffer:
         placement, old = self.placement(), self.dtype
         if new.bits == old.bits:
-            return replace(self, dtype=new)
+            return self._view(dtype=new)
         if not self.shape:
             raise LayoutError("a buffer with no dimension cannot change its width; reshape it to 1")
         if new.bits < old.bits:
@@ -311,8 +322,8 @@ class Buffer:
             elem_offset = self.elem_offset // count
         shape, steps = placement.shape, self._arithmetic()
         steps = steps and steps.cast(self.shape, old.bits, shape, new.bits)
-        return replace(
-            self, shape=shape, dtype=new, layout=layout, elem_offset=elem_offset, inherited=steps
+        return self._view(
+            shape=shape, dtype=new, layout=layout, elem_offset=elem_offset, inherited=steps
         )
 
 

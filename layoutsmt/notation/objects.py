@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import LayoutError, require
 from layoutsmt.expr.tree import Expr, Int, substitute, variables
 from layoutsmt.layout.arithmetic import Arithmetic, Intermediate
 from layoutsmt.layout.axis import AXES, Axis
@@ -85,6 +85,7 @@ class _Foreign:
 
     def __init__(self, reader: ExprReader, axes: tuple[Axis, ...]) -> None:
         self._reader, self._axes = reader, axes
+        self._vars: dict[str, Any] = {}
 
     def layout(self, obj: Any) -> AnyLayout:
         def has(*fields: str) -> bool:
@@ -143,9 +144,18 @@ class _Foreign:
             return value
         if hasattr(value, "__index__"):
             return operator.index(value)
+        self._require_distinct_names(value)
         # TVM's symbolic expressions have node classes that change between releases, so their
         # `str()` is the only stable interface. It is TVMScript, which the TIRx reader takes.
         return read_tirx(f"S[({value}):1]", self._reader, ()).parts.extents[0]
+
+    def _require_distinct_names(self, node: Any) -> None:
+        """TVM tells its `Var`s apart by identity, and we by name."""
+        if hasattr(node, "same_as") and isinstance(name := getattr(node, "name", None), str):
+            is_same = node.same_as(self._vars.setdefault(name, node))
+            require(is_same, f"two different Vars are named {quote(name)}; rename one")
+        for operand in (getattr(node, x) for x in ("a", "b", "value") if hasattr(node, x)):
+            self._require_distinct_names(operand)
 
 
 def _chained(*links: AnyLayout | Int) -> NestedLayout:

@@ -68,6 +68,7 @@ def written(
     for view, chain in reshaped_views(cases[0].given, cases[0].final).items():
         _update(_keys(document)["buffer"][view], {"view": chain})
     for name in changed:
+        fixes = {**fixes, name: _among_views(fixes[name], name, _keys(tables)["buffer"])}
         _write_layout(_keys(document), cases, name, fixes[name])
     text = text and tomlkit.dumps(document)
     tables = parse_toml(text) if text else document
@@ -77,6 +78,24 @@ def written(
     return Fix(fixes, tables, text)
 
 
+def _among_views(fix: BufferFix, name: str, buffers: _Tables) -> BufferFix:
+    """Marks a fix as `unknown` if it moves bytes of a `Buffer` that cannot follow."""
+    layouts = {x: _keys(table).get("layout") for x, table in buffers.items()}
+    if not isinstance(own := layouts[name], Buffer):
+        return fix
+    if not (own.parent or any(isinstance(x, Buffer) and x.parent is own for x in layouts.values())):
+        return fix
+    return _doubted(
+        fix,
+        f"{name} shares its bytes with another Buffer, which keeps the old layout. Fix the buffer "
+        "that owns them, and describe each view of it with the key `view`.",
+    )
+
+
+def _doubted(fix: BufferFix, note: str) -> BufferFix:
+    return replace(fix, verdict=worst_verdict(fix.verdict, "unknown"), notes=(*fix.notes, note))
+
+
 def _write_layout(tables: _Tables, cases: Sequence[FixedCase], name: str, fix: BufferFix) -> None:
     """Writes a buffer's new layout, and the `address` of each access to it."""
     first = next(case for case in cases if case.has_new_layout(name))
@@ -84,9 +103,11 @@ def _write_layout(tables: _Tables, cases: Sequence[FixedCase], name: str, fix: B
     # Keys must now say what only the old layout did, as a printed tensor or a `Buffer` does.
     stated: dict[str, Any] = {"dtype": old.dtype.name}
     stated |= {} if first.final.texts[name].has_own_shape else {"shape": list(old.shape)}
+    # A `Buffer` has them in terms of the swept params, and not for one case.
+    place = keys["layout"] if isinstance(keys["layout"], Buffer) else old
     if keys.keys().isdisjoint(("base", "align", "after")):
-        stated |= {"base": written_value(old.base), "align": old.align}
-    stated["elem_offset"] = written_value(old.elem_offset)
+        stated |= {"base": written_value(place.base), "align": old.align}
+    stated["elem_offset"] = written_value(place.elem_offset)
     new = {key: value for key, value in stated.items() if value and key not in keys}
     new |= {"layout": fix.layout, "swizzle_units": None}
     if first.final.spec.sweep and fix.layout == fix.lambda_text:
@@ -163,4 +184,4 @@ def _checked(fix: BufferFix, name: str, proved: Draft, spec: Spec) -> BufferFix:
         if spec.sweep
         else f"{lost[0]} is not proved of the layout as it is written."
     )
-    return replace(fix, verdict=worst_verdict(fix.verdict, "unknown"), notes=(*fix.notes, note))
+    return _doubted(fix, note)

@@ -46,14 +46,13 @@ class BufferFix:
 class Fix:
     """`tables` is the spec with the new layouts. So is `text`, if the spec was a file.
 
-    A `Spec` value comes back as `spec` instead. `notes` says why there was nothing to fix.
+    A `Spec` value comes back as `spec` instead.
     """
 
     buffers: Mapping[str, BufferFix]
     tables: Mapping[str, Any] = field(repr=False)
     text: str | None = field(default=None, repr=False)
     spec: Spec | None = field(default=None, repr=False)
-    notes: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:

@@ -1,7 +1,9 @@
 """`verify`, `fix` and `show` take buffers, layout objects and specs, and not only text."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -163,15 +165,15 @@ def test_bad_objects_are_refused(source, keys, message):
 )
 def test_fix_takes_an_object_and_answers_in_its_notation(layout, mark):
     result = ls.fix(layout, dtype="f32", **COLUMN)
-    assert (result.ok, mark in result.buffers["tile"].layout, result.notes) == (True, True, ())
+    assert (result.ok, mark in result.buffers["tile"].layout) == (True, True)
     assert not ls.verify(layout, dtype="f32", **COLUMN).ok
     assert ls.verify(result.tables).ok
 
 
 @pytest.mark.parametrize("layout", [ls.parse("S[32,32]"), ls.Buffer((32, 32), "f32")])
 def test_fix_says_that_a_layout_alone_has_nothing_to_fix(layout):
-    result = ls.fix(layout)
-    assert (result.buffers, "nothing to fix" in result.notes[0]) == ({}, True)
+    with pytest.raises(ls.LayoutError, match="nothing to fix"):
+        ls.fix(layout)
 
 
 def test_a_spec_value_is_verified_drawn_and_fixed():
@@ -210,7 +212,7 @@ def test_what_the_functions_return_is_exported():
     report = ls.verify(tile)
     assert isinstance(report, ls.Report)
     assert isinstance(report.results[0], ls.Result)
-    assert isinstance(ls.fix(tile), ls.Fix)
+    assert isinstance(ls.fix(tile, **COLUMN), ls.Fix)
     assert isinstance(ls.show(ls.parse("8:1")), ls.Picture)
     assert all(hasattr(ls, name) for name in ls.__all__)
 
@@ -223,3 +225,101 @@ def test_an_expression_is_not_taken_outside_the_range_that_simplified_it(key):
     assert ls.verify(tile, params={"n": {"min": 1, "max": 7}}, **keys).ok
     with pytest.raises(ls.LayoutError, match="made for n from 0 to 7"):
         ls.verify(tile, params={"n": {"min": 1, "max": 8}}, **keys)
+
+
+def test_strides_are_not_taken_outside_a_range_that_their_symbol_states():
+    def verify(n, value):
+        layout = ls.TileLayout(ls.S[(4,) : (n % 64 if n.range.is_finite else n,)])
+        return ls.verify(layout, dtype="f32", params={"n": value})
+
+    assert verify(ls.symbol("n", 1, 32), 32).ok
+    assert not verify(ls.symbol("n"), 0).ok
+    with pytest.raises(ls.LayoutError, match="made for n from 1 to 32"):
+        verify(ls.symbol("n", 1, 32), 64)
+
+
+def test_a_loop_cannot_take_another_symbol_of_the_same_name():
+    few, many = ls.symbol("k", 1, 32), ls.symbol("k", 1, 1000)
+    tile = ls.Buffer((few,), "f32")
+    assert ls.verify(tile, op="ld", at="i", loops={"i": few}).ok
+    with pytest.raises(ls.LayoutError, match="different ranges"):
+        ls.verify(tile, op="ld", at="i", loops={"i": many})
+
+
+@pytest.mark.parametrize("place", [{"base": 4}, {"align": 8}, {"base": 4, "align": 64}])
+def test_align_must_be_true_of_a_buffer(place):
+    keys = {"op": "ld", "at": "lane, 0", "bytes": 16, "align": 16}
+    assert ls.verify(ls.Buffer((32, 4), "f32", base=32, align=64), **keys).ok
+    with pytest.raises(ls.LayoutError, match="need not be a multiple of 16"):
+        ls.verify(ls.Buffer((32, 4), "f32", **place), **keys)
+
+
+def test_a_permute_between_views_of_a_buffer_must_say_if_it_is_in_place():
+    def correct(src, dst, **keys):
+        copy = {"src": "a", "dst": "b", "at": "i, lane", "for": {"i": 32}, "barrier": False}
+        buffers = {"a": {"layout": src}, "b": {"layout": dst}}
+        report = ls.verify({"buffer": buffers, "permute": {"p": copy | keys}})
+        return next(x.verdict for x in report.results if x.claim == "correct")
+
+    tile = ls.Buffer((32, 32), "f32")
+    turned = tile.flatten().view(32, 32).permute(1, 0)
+    with pytest.raises(ls.LayoutError, match="in_place"):
+        correct(tile, turned)
+    assert correct(tile, turned, in_place=True) == "refuted"
+    assert correct(tile, turned, in_place=False) == "proved"
+    assert correct(ls.Buffer((32, 32), "f32"), turned) == "proved"
+
+
+def test_fix_does_not_prove_a_layout_that_a_parent_or_a_view_cannot_follow():
+    tile = ls.Buffer((32, 64), "f32")
+    assert ls.fix(tile, **COLUMN).ok
+    assert ls.fix(tile[:, 32:], **COLUMN).buffers["tile"].verdict == "unknown"
+    buffers = {"a": {"layout": tile}, "b": {"layout": tile.permute(1, 0)}}
+    result = ls.fix({"buffer": buffers, "access": {"x": {"buffer": "a", **COLUMN}}})
+    assert "keeps the old layout" in result.buffers["a"].notes[-1]
+    assert not result.ok
+
+
+def test_fix_keeps_a_base_that_follows_a_sweep():
+    n = ls.symbol("n", 1, 32)
+    result = ls.fix(ls.Buffer((32 * n, 32), "f32", base=4 * n), params={"n": [1, 2]}, **COLUMN)
+    assert result.ok
+    assert [x.storages["tile"].buffer.base for x in read_specs(result.tables)] == [4, 8]
+
+
+def test_keywords_are_never_dropped():
+    tile = ls.Buffer((32, 32), "f32")
+    with pytest.raises(ls.LayoutError, match="first argument"):
+        ls.verify(tile, layout="(32,32):(0,0)")
+    with pytest.raises(ls.LayoutError, match="give one"):
+        ls.verify(tile, op="ld", at="i, 0", loops={"i": 4}, **{"for": {"i": 64}})
+
+
+def test_keywords_take_python_values():
+    tile = ls.Buffer((32, 32), "f32")
+    assert ls.verify(tile.layout, dtype=tile.dtype, op="ld", at=np.array([0, 31])).ok
+    assert not ls.verify(tile, op="ld", at=np.array([0, 32])).ok
+    assert "(0, 4)" in ls.show(tile, params={"K": 4}, op="ld", at="lane, K").text()
+    with pytest.raises(ls.LayoutError, match="params maps names"):
+        ls.show(tile, params=[PITCH])
+    with pytest.raises(ls.LayoutError, match="given must be an integer"):
+        ls.Buffer((PITCH,), "f32", given="pitch > 30")
+
+
+def test_two_foreign_variables_of_one_name_are_refused():
+    class Var:
+        name = "n"
+
+        def same_as(self, other):
+            return self is other
+
+        def __str__(self):
+            return self.name
+
+    def verify(extent, stride):
+        layout = SimpleNamespace(shape=(4, extent), stride=(stride, 1))
+        return ls.verify(layout, dtype="f32", params={"n": {"min": 1, "max": 8}})
+
+    assert verify(n := Var(), n).ok
+    with pytest.raises(ls.LayoutError, match="two different Vars"):
+        verify(Var(), Var())

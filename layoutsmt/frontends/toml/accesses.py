@@ -42,6 +42,10 @@ def read_permute(
 ) -> subjects.AnyPermute:
     src, dst = (_memory_at(table, key, storages) for key in ("src", "dst"))
     fields = params.options(table, Permute)
+    if src.buffer.root is dst.buffer.root and not src.shares_memory(dst):
+        # The caller may mean one allocation, or only have used the one to derive the other.
+        cause = "src and dst come from one Buffer; say whether they share storage, with `in_place`"
+        require("in_place" in fields, cause)
     fields["in_place"] = fields.get("in_place", False) or src.shares_memory(dst)
     if "at" not in table:
         return _unscheduled(table, params, src, dst, fields["in_place"])

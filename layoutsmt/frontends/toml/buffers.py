@@ -5,8 +5,8 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from typing import cast, get_args
 
-from layoutsmt.errors import LayoutError, unknown_name
-from layoutsmt.expr.tree import Expr, Int, all_of, eq, variable, variables
+from layoutsmt.errors import LayoutError, require, unknown_name
+from layoutsmt.expr.tree import Expr, Int, all_of, any_of, eq, variable, variables
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES
@@ -65,18 +65,17 @@ def layout_at(table: Table, key: str) -> object:
     return table.text(key) if isinstance(value, int | float | list | Mapping) else value
 
 
-def implied_setting(buffers: Iterable[Table], accesses: Iterable[Table], lets: Table) -> Setting:
+def implied_setting(named: Mapping[str, list[Table]], lets: Table) -> Setting:
     """Collects a symbol for each `?` in a layout's text, and those of a dict's objects."""
     symbols: dict[str, Expr] = {}
     conditions: list[Int] = []
     # Two run-time values are unrelated, but `a-b` and `a_b` each name their first `a_b_1`.
     owners = {name: f"let.{name}" for name in lets}
-    places = [*((x, "layout") for x in buffers), *((x, "fragment") for x in accesses)]
+    places = [(x, "layout") for x in named["buffer"]] + [(x, "fragment") for x in named["access"]]
     for table, key in (place for place in places if place[1] in place[0]):
         with table.at(key):
             source, divisors = _with_unknowns(table) if key == "layout" else (table.raw(key), {})
-            values = (x for other in table for x in table.items(other) if isinstance(x, Expr))
-            found = _own_symbols(source) + (variables(*values) if key == "layout" else [])
+            found = _own_symbols(source) + (_used_symbols(table) if key == "layout" else [])
             for name, divisor in divisors.items():
                 if name in owners:
                     cause = f"a ? here is named {name}, but {owners[name]} has that name"
@@ -87,10 +86,24 @@ def implied_setting(buffers: Iterable[Table], accesses: Iterable[Table], lets: T
             conditions += [source.given] if isinstance(source, Buffer) else []
             for symbol in found:
                 check_name(symbol.name, ())
-                if symbols.setdefault(symbol.name, symbol) is not symbol:
-                    cause = f"two symbols are named {quote(symbol.name)}, but have different ranges"
-                    raise LayoutError(f"{cause}; rename one")
+                _require_same(symbols.setdefault(symbol.name, symbol), symbol)
+    for table in (*named["access"], *named["permute"]):
+        with table.at():
+            for symbol in _used_symbols(table):
+                _require_same(symbols.get(symbol.name, symbol), symbol)
     return Setting(symbols=tuple(symbols.values()), given=all_of(*conditions))
+
+
+def _require_same(known: Expr, symbol: Expr) -> None:
+    cause = f"two symbols are named {quote(symbol.name)}, but have different ranges"
+    require(known is symbol, f"{cause}; rename one")
+
+
+def _used_symbols(table: Table) -> list[Expr]:
+    """Returns the symbols in a dict's values, lists and loop extents."""
+    items = (x for key in table for x in table.items(key))
+    values = (y for x in items for y in (x.values() if isinstance(x, Mapping) else [x]))
+    return variables(*(x for x in values if isinstance(x, Expr)))
 
 
 def _own_symbols(source: object) -> list[Expr]:
@@ -195,9 +208,8 @@ def _callers_buffer(table: Table, params: Params, source: Buffer, element: DType
     if element and element.bits != source.dtype.bits:
         raise table.error("dtype", f"the Buffer holds {source.dtype}, not {element}")
     with table.at("layout"):
-        buffer = replace(
-            params.bound(source), dtype=element or source.dtype, given=params.setting.given
-        )
+        buffer = replace(params.bound(source), given=params.setting.given, parent=source.root)
+        buffer = replace(buffer, dtype=element or source.dtype)
         # A `Buffer` indexes a function of another shape row-major, and the IR does not.
         is_reindexed = (
             isinstance(buffer.layout, FunctionLayout) and buffer.layout.shape != buffer.shape
@@ -208,11 +220,16 @@ def _callers_buffer(table: Table, params: Params, source: Buffer, element: DType
 def _placed(table: Table, params: Params, buffer: Buffer, address: int | None) -> Buffer:
     align = params.constant(table, "align", 1, _MAX_ALIGN_BYTES) if "align" in table else None
     with table.at("align"):
-        buffer = replace(buffer, base=0, align=align)
-        # With `after`, `align` rounds a new place, and says nothing of the printed one.
-        if align and not ("after" in table or "base" in table) and (address or 0) % align:
-            cause = f"the printed address {address:#x} is not a multiple of {align}"
-            raise LayoutError(f"{cause}; remove `align`, or print the tensor's start")
+        old, buffer = buffer, replace(buffer, base=0, align=align)
+        # With `after`, `align` rounds a new place, and says nothing of the old one.
+        if align and not ("after" in table or "base" in table):
+            if (address or 0) % align:
+                cause = f"the printed address {address:#x} is not a multiple of {align}"
+                raise LayoutError(f"{cause}; remove `align`, or print the tensor's start")
+            if isinstance(table.raw("layout"), Buffer):
+                cause = f"the Buffer's own base need not be a multiple of {align}; remove `align`"
+                misfit = any_of(old.base % align, (old.align or 0) % align)
+                params.setting.require_never(misfit, cause)
     if "base" not in table:
         return buffer
     base = params.value(table, "base")

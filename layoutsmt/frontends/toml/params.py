@@ -22,7 +22,7 @@ from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import FunctionLayout
-from layoutsmt.layout.indexing import Shape
+from layoutsmt.layout.indexing import Shape, symbol
 from layoutsmt.notation import python_expr
 from layoutsmt.notation.objects import LayoutOrBuffer, read_object, rebound, symbols_of, text_of
 from layoutsmt.notation.parse import read_layout
@@ -107,13 +107,15 @@ class Params:
     def bound(self, source: LayoutOrBuffer) -> LayoutOrBuffer:
         """Takes a caller's object into the spec, whose values and axes replace its own."""
         reader = ExprReader(self.names)
-        values = {symbol: reader.read(symbol.name) for symbol in symbols_of(source)}
+        values = {x: reader.read(x.name) for x in symbols_of(source)}
         reader.refuse_hazards(self.setting.given)
-        # Strides hold for any value, but a function or a view was simplified for its ranges.
-        for x, value in values.items() if isinstance(source, FunctionLayout | Buffer) else ():
-            kind = "buffer" if isinstance(source, Buffer) else "function"
-            cause = f"the {kind} was made for {x.name} from {x.range.lo} to {x.range.hi}"
-            self.setting.require_never(negate(within(value, x.range)), cause)
+        # An object was simplified for its symbols' ranges. But in strides, a symbol that was given
+        # no range is only a name, which may stand for 0 or for a negative stride.
+        for x, value in values.items():
+            if isinstance(source, FunctionLayout | Buffer) or x is not symbol(x.name):
+                kind = "buffer" if isinstance(source, Buffer) else "layout"
+                cause = f"the {kind} was made for {x.name} from {x.range.lo} to {x.range.hi}"
+                self.setting.require_never(negate(within(value, x.range)), cause)
         return rebound(source, values, self.axes)
 
 
@@ -128,6 +130,7 @@ def read_value(value: object, reader: ExprReader) -> Int:
 
 def read_values(items: object, reader: ExprReader) -> Shape:
     """Takes a list, one text with commas, or a single value."""
+    items = items.tolist() if hasattr(items, "tolist") else items  # A numpy array.
     if not isinstance(items, list | tuple):
         items = python_expr.split_list(items) if isinstance(items, str) else [items]
     require(

@@ -70,9 +70,7 @@ def single_spec(keys: Mapping[str, Any]) -> dict[str, Any]:
 def _cases(root: Table, named: _Tables) -> Iterator[Spec]:
     with root.at("arch"):
         target = arch(root.text("arch")) if "arch" in root else DEFAULT_ARCH
-    implied = replace(
-        implied_setting(named["buffer"], named["access"], root.table("let")), arch=target
-    )
+    implied = replace(implied_setting(named, root.table("let")), arch=target)
     seen = set()
     for choice in sweep_choices(root):
         if not (params := read_params(root, implied, choice)):
