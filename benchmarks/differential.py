@@ -19,7 +19,7 @@ from pathlib import Path
 
 from layoutsmt.files import write_whole
 from layoutsmt.processes import cores, map_in_order
-from layoutsmt.solver import decide as search
+from layoutsmt.solver import decide
 from layoutsmt.solver.model import Model
 from layoutsmt.solver.z3_backend import Session
 from tests.differential import compare, compare_map, compare_partition
@@ -81,7 +81,7 @@ def run_batch(folder, batch):
     kind, seeds = batch
     path = folder / f"{kind}-{seeds[0]:06}-{len(seeds)}.json"
     if not path.exists():
-        search.Session = RememberedSession
+        decide.Session = RememberedSession
         (make, check), counts, faults, start = CHECKS[kind], Counter(), [], time.process_time()
         for seed in seeds:
             try:

@@ -38,11 +38,13 @@ def snippets(language, containing=""):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", GOOD, ids=lambda path: path.stem)
 def test_a_good_example_is_proved(path):
     assert_proved(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", BAD, ids=lambda path: path.stem)
 def test_a_bad_example_fails_for_its_own_reason(path):
     failures = [x for x in ls.verify(path).results if x.verdict not in ("proved", "passed")]
@@ -59,6 +61,7 @@ def test_python_in_the_docs(code, monkeypatch):
     exec(code, {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", snippets("toml", "[buffer.") + snippets("toml", "[kernel."))
 def test_specs_in_the_docs(text, monkeypatch):
     monkeypatch.chdir(ROOT)

@@ -19,6 +19,8 @@ import layoutsmt as ls
 from tests.autotune.commands import SMALL_REDUCE, no_gpu, read_result, run_on_cpu
 from tests.cuda import standin
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
 
 REDUCE = {"shape": (8, 256), "dtype": "f32"}

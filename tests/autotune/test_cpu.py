@@ -17,6 +17,8 @@ from tests.autotune.commands import (
     run_on_cpu,
 )
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
 
 

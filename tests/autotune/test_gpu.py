@@ -10,6 +10,8 @@ from tests.autotune.commands import SMALL_GEMM, SMALL_REDUCE, dropped, read_resu
 from tests.autotune.processes import run
 from tests.cuda import standin
 
+pytestmark = pytest.mark.slow
+
 FAKE_TORCH = "from tests.cuda import standin_arrays; standin_arrays.install()"
 # An output that is read changes with each launch, so the stand-in must interpret every one.
 FEW_ROUNDS = """

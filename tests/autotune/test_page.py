@@ -13,6 +13,7 @@ pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not install
 NAME = "<script>throw 1</script>"
 
 
+@pytest.mark.slow
 def test_estimates_the_funnel_sorting_and_proofs(tmp_path):
     assert run_on_cpu(*SMALL_REDUCE, "--trials", 8, "-o", tmp_path).exit_code == 0
     result = read_result(tmp_path)
@@ -30,6 +31,7 @@ def test_estimates_the_funnel_sorting_and_proofs(tmp_path):
         assert len(set(column)) > 1
 
 
+@pytest.mark.slow
 def test_measurements_beside_torchs_look_different_and_names_stay_text(tmp_path):
     setup = f"from tests.cuda import standin; standin.NAME = {NAME!r}\n{FAKE_TORCH}"
     done = run(tmp_path, *SMALL_REDUCE, "--trials", 6, "-o", ".", setup=setup)

@@ -18,6 +18,8 @@ from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.hardware.devices import device
 from tests.families.gemms import MMA, WGMMA
 
+pytestmark = pytest.mark.slow
+
 H100 = device("sm_90")
 
 

@@ -48,6 +48,7 @@ ray.init = sized
 """
 
 
+@pytest.mark.slow
 @needs_ray
 def test_lost_workers_work_is_done_again(tmp_path):
     (local := tmp_path / "local").mkdir()
@@ -63,6 +64,7 @@ def test_lost_workers_work_is_done_again(tmp_path):
     assert found == wanted
 
 
+@pytest.mark.slow
 def test_no_extra(tmp_path):
     done = run(tmp_path, *SEARCH, "--ray", setup="sys.modules['ray'] = None")
     assert (done.returncode, "pip install '.[ray]'" in done.stderr) == (2, True)

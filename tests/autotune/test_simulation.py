@@ -10,6 +10,8 @@ from tests.families.test_copy import TRANSPOSE, best, kernel_for
 from tests.families.test_reduce import COLUMNS, PEELED, ROWS
 from tests.families.test_reduce import kernel_for as reduction
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
 
 BANDED = mma((16, 64, 32), (1, 2), 2, band=8, store=2, epilogue="x * gain[row] + bias")

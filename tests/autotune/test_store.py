@@ -92,6 +92,7 @@ def test_a_lost_table_is_damage(path):
         store.get(FIRST)
 
 
+@pytest.mark.slow
 def test_no_cut_or_changed_byte_gives_a_wrong_value(path):
     whole, rng, outcomes = path.read_bytes(), random.Random(0), Counter()
     used = [at for at, byte in enumerate(whole) if byte]

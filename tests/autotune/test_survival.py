@@ -22,6 +22,8 @@ from tests.autotune.commands import SMALL_REDUCE, assert_bad_input, dropped, rea
 from tests.autotune.processes import CRASH, FAULT, HANG, LATE_FAULT, WRONG, command, run
 from tests.cuda import standin
 
+pytestmark = pytest.mark.slow
+
 TRIALS = 3
 SEARCH = (*SMALL_REDUCE, "--trials", TRIALS, "--winners", TRIALS, "-o", ".")
 NO_WORK = """

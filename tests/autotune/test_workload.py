@@ -87,6 +87,7 @@ def test_bad_input_is_located_before_any_search(text, message, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_each_problem_gets_a_folder(tmp_path):
     pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
     second = REDUCE.replace("reduce.r", "reduce.S").replace("max", "sum")
@@ -118,12 +119,14 @@ def test_the_shipped_workloads():
     assert families == {"gemm", "reduce", "copy"}
 
 
+@pytest.mark.slow
 def test_the_manuals_example(tmp_path):
     manual = (ROOT / "docs/search.md").read_text(encoding="utf-8")
     (text,) = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     assert list(read_workload(written(tmp_path / "w.toml", text))) == ["mlp_up", "logits"]
 
 
+@pytest.mark.slow
 def test_limits_and_buckets(tmp_path):
     pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
     shared = "[limits.gemm]\nstages = [2]\nblock_n = 128\nblock_m = 64\n"
@@ -136,6 +139,7 @@ def test_limits_and_buckets(tmp_path):
     assert dropped(read_result(tmp_path / "g/m70"), "limits")["outside the limits given"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limits", "message"),
     [("stages = 77", "it takes [2, 3, 4, 5, 6, 8]"), ("block_m = 256, block_n = 256", "loosen")],

@@ -20,6 +20,7 @@ CLAIMS = (
 SEEDS = dict.fromkeys(SHARES, 14) | {accesses.access_spec: 85, permutes.permute_spec: 18}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", SEEDS, ids=lambda kind: kind.__name__)
 def test_the_prover_agrees_with_enumeration_and_with_the_written_spec(kind):
     counts = Counter()
@@ -85,6 +86,7 @@ def test_the_manual_has_no_other_claim():
     assert {name for cell in cells for name in cell.split("`")[1::2]} == set(CLAIMS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "check", "section"),
     [(random_map, compare_map, "index maps"), (random_pieces, compare_partition, "partitions")],

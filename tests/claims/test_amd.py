@@ -34,6 +34,7 @@ RULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arch", "op", "width"), RULES)
 def test_wavefronts(arch, op, width):
     banks, phases = RULES[arch, op, width]

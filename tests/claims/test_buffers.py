@@ -65,6 +65,7 @@ def test_an_access_can_overflow_on_the_way_to_a_small_coordinate(factor, expecte
     assert verdict(spec, "no-overflow") == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("a", "b", "expected"),
     [

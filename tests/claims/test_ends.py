@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 import layoutsmt as ls
 from tests.specs import one_buffer, verdict
 
+pytestmark = pytest.mark.slow
+
 SEEDED = settings(max_examples=40, derandomize=True, deadline=None)
 
 

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 import layoutsmt as ls
 from tests.oracle.hardware import instruction_cost
 
+pytestmark = pytest.mark.slow
+
 
 def result_of(buffer, access, **more):
     tables = {"buffer": {"b": buffer}, "access": {"x": {"buffer": "b", "op": "ld"} | access}}

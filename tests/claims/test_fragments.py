@@ -86,6 +86,7 @@ def load(op, fragment, /, layout="(16,16):(16,1)", dtype="f16", **keys):
     return results(spec | {"access": {"a": {"buffer": "t", "op": op, "fragment": "r", **keys}}})
 
 
+@pytest.mark.slow
 def test_delivers_agrees_with_a_model_of_ldmatrix():
     outcomes = set()
     for seed in range(40):
@@ -167,6 +168,7 @@ def test_delivers_says_how_much_of_the_fragment_is_moved(keys, extent):
     assert extent in result.message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fragment", "dtype", "has_it", "lacks_it"),
     [

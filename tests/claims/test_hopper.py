@@ -5,6 +5,7 @@ from tests.specs import one_buffer, results, verdict
 BYTES = "Sw<{},4,3> o smem_ptr[16b](unset) o "
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "box", "swizzle", "keys", "expected"),
     [
@@ -46,6 +47,7 @@ CANONICAL = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("major", "swizzle", "layout", "offsets"), CANONICAL)
 def test_descriptor(major, swizzle, layout, offsets):
     def result(**changes):

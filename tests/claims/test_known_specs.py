@@ -8,6 +8,8 @@ import pytest
 import layoutsmt as ls
 from layoutsmt.report.as_json import to_json
 
+pytestmark = pytest.mark.slow
+
 LINES = (Path(__file__).parents[1] / "data" / "specs.jsonl").read_text("utf-8").splitlines()
 CASES = {case["id"]: case for case in map(json.loads, LINES)}
 

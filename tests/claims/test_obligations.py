@@ -11,6 +11,8 @@ from layoutsmt.api.verify import verify_all
 from layoutsmt.cli.main import main
 from tests.random_specs import accesses, permutes, random_spec
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

@@ -15,6 +15,7 @@ def viewed(view, layout=WIDE, index_type="i32"):
     return results(spec)["no-overflow"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "tail",
     [
@@ -90,6 +91,7 @@ def test_a_function_object_means_nothing_outside_its_shape_and_ranges():
         results(spec | {"params": {"n": {"min": 1, "max": 8}}})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["at", "store_at", "when"])
 def test_a_permutes_arithmetic_is_held_to_the_index_type(key):
     def overflow(factor):
@@ -102,6 +104,7 @@ def test_a_permutes_arithmetic_is_held_to_the_index_type(key):
     assert (overflow(2**26), overflow(2**27)) == ("proved", "refuted")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("index_type", "width"), [("i32", 32), ("u32", 32), ("i64", 64)])
 @pytest.mark.parametrize(
     "shift", ["lane >> {}", "0 << {}", "lane >> (lane + {} - 31 if lane > 30 else 0)"]

@@ -47,6 +47,7 @@ def test_a_permute_in_place_needs_the_true_distance():
         ls.verify(spec(0x400))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pointer", "keys", "width", "expected"),
     [

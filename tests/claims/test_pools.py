@@ -42,6 +42,7 @@ def meets(buffers, a, b):
     return not is_meant and any(taken(buffers[a], n) & taken(buffers[b], n) for n in (1, 2, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_disjoint_agrees_with_enumeration(seed):
     buffers = random_pool(random.Random(seed))
@@ -60,6 +61,7 @@ def chain(layout, count, **first):
 BYTES = "Sw<3,4,3> o smem_ptr[32b](unset) o "
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "first"),
     [("(8,32):(33,1)", {}), ("(n,32):(33,1)", {}), (BYTES + "(8,32):(32,1)", {"align": 128})],

@@ -4,6 +4,8 @@ import pytest
 
 from tests.specs import one_access, one_buffer, results
 
+pytestmark = pytest.mark.slow
+
 
 def symbols(*assume, **ranges):
     params = {name: dict(zip(("min", "max"), r, strict=False)) for name, r in ranges.items()}

@@ -17,6 +17,7 @@ def by_strides(lanes, count, bits=32):
     return {"layout": f"({lanes},{count}):({65536 * 32 // bits},1)", "scope": "tmem"}
 
 
+@pytest.mark.slow
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(
     st.sampled_from(list(BITS)),

@@ -8,6 +8,8 @@ import pytest
 import layoutsmt as ls
 from tests.specs import one_access, one_buffer, results, verdict
 
+pytestmark = pytest.mark.slow
+
 
 def failures(spec):
     return {f"{r.subject} {r.claim}" for r in ls.verify(spec).results if r.verdict != "proved"}

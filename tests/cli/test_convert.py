@@ -32,6 +32,7 @@ def test_the_output_in_the_docs():
     assert result.stdout == output.splitlines(keepends=True)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_a_swizzle_and_strides_are_recovered_from_a_function(seed):
     rng = random.Random(seed)
@@ -66,6 +67,7 @@ def test_a_swizzle_of_bytes_stays_one_in_cute():
     assert "taken in bytes" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 def test_the_c_functions_compute_the_offsets(tmp_path):
     layouts = [SWIZZLED, "(8,64):(-3000000000,1)", "lambda r, c: (1 << 5*r) + 9*(c < r) + c // 3"]

@@ -17,6 +17,8 @@ from layoutsmt.cli.main import main
 from layoutsmt.testing import assert_proved
 from tests.tracing.commands import strided
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 UNKNOWN = """
 [buffer.u]

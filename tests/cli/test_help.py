@@ -21,6 +21,7 @@ def test_each_summary_is_a_whole_sentence_at_80_columns(path):
     assert [name for name, summary in rows if summary[-1] != "." or summary.endswith("...")] == []
 
 
+@pytest.mark.slow
 def test_help_imports_no_command():
     code = (
         "import sys; from layoutsmt.cli.main import main; main(['--help'], standalone_mode=False)\n"

@@ -10,7 +10,10 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses rlimits and /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="uses rlimits and /proc"),
+]
 
 VERIFY = [sys.executable, "-m", "layoutsmt", "verify"]
 

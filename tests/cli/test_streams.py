@@ -10,7 +10,7 @@ FULL = Path("/dev/full")
 REFUTED = str(Path(__file__).parents[2] / "examples/refuted/unswizzled_tile.toml")
 FLAGS = ["--layout", "32:1", "--dtype", "f32"]
 
-pytestmark = pytest.mark.skipif(not FULL.exists(), reason="needs /dev/full")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not FULL.exists(), reason="needs /dev/full")]
 
 
 @pytest.mark.parametrize(

@@ -29,6 +29,7 @@ def verify(*args):
     return CliRunner().invoke(main, ["verify", *args])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "code"),
     [
@@ -80,6 +81,7 @@ def test_a_failure_of_our_own_exits_70_with_no_traceback(monkeypatch):
     assert run.stderr.startswith("internal error")
 
 
+@pytest.mark.slow
 def test_verify_needs_nothing_of_the_cuda_extra():
     code = "import sys; sys.modules['cuda'] = None; from layoutsmt.cli.main import main; main()"
     run = subprocess.run([sys.executable, "-c", code, "verify", "good.toml"], capture_output=True)

@@ -64,6 +64,7 @@ def test_every_function_has_an_oracle():
     assert {name for text in ORACLES for name in read_fusion(text).functions} == set(FUNCTIONS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", ORACLES)
 def test_both_forms_agree_with_python(text):
     x, fusion = np.array([-20.3, -3.7, -1, -0.001, 0.3, 1.5, 2.0001, 31.1], "f4"), read_fusion(text)
@@ -91,6 +92,7 @@ TREES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(TREES)
 def test_its_text_reads_back(root):
     assert read_fusion(str(Fusion(root))) == Fusion(root)

@@ -68,6 +68,7 @@ TRANSPOSES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("src", "dst", "dtype", "keys"),
     [

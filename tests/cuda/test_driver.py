@@ -11,6 +11,8 @@ from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.errors import LayoutError
 from tests.cuda import scenarios, standin
 
+pytestmark = pytest.mark.slow
+
 SCENARIOS = [
     scenarios.round_trip,
     scenarios.scalars_arrive_as_on_the_cpu,

@@ -42,6 +42,7 @@ print(json.dumps([log, [[t.median_us, t.spread_us, t.samples] for t in timings]]
 """
 
 
+@pytest.mark.slow
 def test_interleaved_and_cold():
     result = standin.run_python(TWO_WORKLOADS)
     assert (result.returncode, result.stderr) == (0, "")

@@ -14,6 +14,7 @@ from tests.formulas import NAMES, POINTS, RANGES, built, python_values, texts
 X, Y, Z = NAMES.values()
 
 
+@pytest.mark.slow
 @given(texts)
 @settings(max_examples=400)
 def test_every_reading_of_an_expression_agrees_with_python(text):

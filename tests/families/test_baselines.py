@@ -24,6 +24,7 @@ def test_numpy():
     check_library("numpy")
 
 
+@pytest.mark.slow
 def test_fake_torch_and_cupy():
     standin.run_scenario(check_fakes)
 

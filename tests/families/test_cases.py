@@ -13,6 +13,8 @@ from layoutsmt.families.reduce.problem import Reduce
 from tests.families.streaming import build
 from tests.families.test_reduce import kernel_for
 
+pytestmark = pytest.mark.slow
+
 UFUNCS = {"sum": np.add, "sumsq": np.add, "max": np.maximum, "min": np.minimum}
 IDENTITIES = {"sum": 0, "sumsq": 0, "max": -np.inf, "min": np.inf}
 

@@ -26,6 +26,7 @@ def test_the_manual_has_a_command_for_each_folder():
     assert set(COMMANDS) == folders == {"gemm_sm80", "gemm_sm90", "reduce", "copy"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", COMMANDS)
 def test_regenerates_byte_for_byte(folder, tmp_path):
     pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")

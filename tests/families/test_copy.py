@@ -22,6 +22,8 @@ from layoutsmt.hardware.devices import device
 from tests.autotune.commands import run_on_cpu
 from tests.families.streaming import TYPES, build, run, run_last_block, sparse, unproved
 
+pytestmark = pytest.mark.slow
+
 
 def kernel_for(problem, kib, threads, load, store, is_staged=True, favours_reads=False):
     mapping = mapping_of(problem)

@@ -19,6 +19,8 @@ from layoutsmt.hardware.devices import device
 from tests.codegen.running import build, run_plan, sass
 from tests.families.gemms import CLUSTER, GEMMS, MMA, SILU, WGMMA
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
 
 TYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}

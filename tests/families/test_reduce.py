@@ -19,6 +19,8 @@ from layoutsmt.hardware.devices import device
 from tests.autotune.commands import assert_bad_input, run_on_cpu
 from tests.families.streaming import TYPES, build, run, run_last_block, sparse, unproved
 
+pytestmark = pytest.mark.slow
+
 ORACLES = {"sum": np.sum, "sumsq": np.sum, "max": np.max, "min": np.min}
 FUSED = {
     None: lambda x, **_: x,

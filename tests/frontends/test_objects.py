@@ -35,6 +35,7 @@ def verdicts(report):
     return {x.claim: x.verdict for x in report.results}
 
 
+@pytest.mark.slow
 @settings(max_examples=30, derandomize=True, deadline=None)
 @given(layouts(), st.sampled_from(["f32", "f16"]))
 def test_a_random_layout_and_its_text_agree(layout, dtype):
@@ -45,6 +46,7 @@ def test_a_random_layout_and_its_text_agree(layout, dtype):
     assert outcome(ls.verify(layout, **shaped)) == outcome(ls.verify(buffer, **keys)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "shape", "keys", "is_proved"),
     [
@@ -88,6 +90,7 @@ def test_what_depends_on_the_dtype_needs_one(keys):
         ls.verify(ls.parse("(32,32):(32,1)"), **keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout",
     [
@@ -151,6 +154,7 @@ def test_bad_objects_are_refused(source, keys, message):
         ls.verify(source, **keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "mark"),
     [

@@ -53,6 +53,7 @@ def test_a_named_expression_is_guarded_where_it_is_used():
         ls.verify(spec("share"))
 
 
+@pytest.mark.slow
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 12), st.sampled_from(USES)), min_size=1, max_size=4))
 def test_a_hazard_in_a_shared_let_counts_just_where_python_would_meet_it(layers):

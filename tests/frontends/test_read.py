@@ -27,6 +27,7 @@ def verified(tmp_path, text):
     return ls.verify(tmp_path / "a.toml").results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -88,6 +89,7 @@ def test_bad_input_is_located_and_explained(tmp_path, old, new, message):
         verified(tmp_path, SPEC.replace(old, new))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "value",
     [None, 1.5, -1, 10**5000, "", "(", [], [[]], {}, {"a": {}}, True],

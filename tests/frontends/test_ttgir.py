@@ -13,6 +13,8 @@ from layoutsmt.frontends.ttgir import read_ttgir
 from layoutsmt.ir.subjects import Access, label
 from tests.random_triton import module, swizzled_text, tiles_module
 
+pytestmark = pytest.mark.slow
+
 FILES = Path(__file__).parents[1] / "data" / "ttgir"
 AMPERE, HOPPER = ((FILES / f"matmul_sm{n}.ttgir").read_text() for n in (80, 90))
 MMA = (

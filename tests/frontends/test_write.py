@@ -62,6 +62,7 @@ def test_a_written_example_gives_the_same_results(path):
     assert results(tomllib.loads(to_toml(*read_toml(path.read_text())))) == results(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tables", "claim", "verdict"),
     [
@@ -245,7 +246,7 @@ NOT_CLAIMED = {
     "Spec": {"lines"},
     "Setting": {"timeout_s", "keeps_obligations"},
     "Storage": {"view", "after"},
-    "Buffer": {"given"},
+    "Buffer": {"given", "parent"},
 }
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutsmt.hardware.banks import Cost, count_wavefronts
-from layoutsmt.sim.profile import counters as interpreter
+from layoutsmt.sim.profile import counters as simulator
 
 
 class Rule(NamedTuple):
@@ -47,8 +47,8 @@ class Rule(NamedTuple):
 
 
 def merge_stores_in_the_interpreter():
-    model = interpreter.bank_rule
-    interpreter.bank_rule = lambda kind, width: model("ld" if kind == "st" else kind, width)
+    model = simulator.bank_rule
+    simulator.bank_rule = lambda kind, width: model("ld" if kind == "st" else kind, width)
 
 
 def time_the_interpreter_by(cycles):
@@ -58,4 +58,4 @@ def time_the_interpreter_by(cycles):
         ways, wavefronts, ideal = count_wavefronts(rule, addresses, active)
         return Cost(ways, np.asarray(cycles(wavefronts, rule.chunk_bytes)), ideal)
 
-    interpreter.count_wavefronts = count
+    simulator.count_wavefronts = count

@@ -25,6 +25,8 @@ from tests.autotune.processes import run
 from tests.autotune.test_gpu import FAKE_TORCH
 from tests.cuda import standin
 
+pytestmark = pytest.mark.slow
+
 WORKLOAD = """version = 1
 reduce.short = { shape = [8, 64], dtype = "f16" }
 reduce.ragged = { shape = [3, 1001], op = "min", dtype = "bf16" }

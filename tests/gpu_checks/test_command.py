@@ -10,6 +10,8 @@ from layoutsmt.cuda.driver import open_gpu
 from layoutsmt.gpu_checks.calibrate import all_patterns
 from tests.cuda import standin
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 from layoutsmt.gpu_checks import calibrate as run
 from layoutsmt.gpu_checks.calibrate import Effort

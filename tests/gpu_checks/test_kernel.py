@@ -9,6 +9,8 @@ from layoutsmt.gpu_checks.calibrate import all_patterns, probe_source, unroll
 from layoutsmt.hardware.arch import arch
 from tests.codegen.running import sass
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
 
 PROBES = dict.fromkeys(pattern.probe for pattern in all_patterns())

@@ -31,6 +31,7 @@ def instructions(draw):
     return rule, {lane: chunks[lane | sharing] * rule.chunk_bytes for lane in lanes}
 
 
+@pytest.mark.slow
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(instructions())
 def test_an_explanation_serves_each_lane_once_in_the_counted_wavefronts(instruction):

@@ -43,6 +43,7 @@ def test_fusing_keeps_each_element_in_its_thread(layout):
     assert scope is None or sum(axis.is_thread() for axis in fused.axes) == 1
 
 
+@pytest.mark.slow
 @given(layouts(), st.data())
 @few
 def test_group(layout, data):
@@ -89,6 +90,7 @@ def combined(inner, outer, outer_shape, inner_shape, scales):
     ]
 
 
+@pytest.mark.slow
 @given(operands(least=1))
 @few
 def test_tile(case):
@@ -102,12 +104,14 @@ def test_tile(case):
     assert is_injective(whole) or not (is_injective(inner) and is_injective(rest[0]))
 
 
+@pytest.mark.slow
 @given(operands())
 @few
 def test_direct_sum(case):
     assert locations(case[0].direct_sum(*case[1:])) == combined(*case, {})
 
 
+@pytest.mark.slow
 @given(operands(least=1))
 @few
 def test_the_recognisers_undo_tile(case):
@@ -119,6 +123,7 @@ def test_the_recognisers_undo_tile(case):
     assert locations(found_inner.tile(*case[1:])) == locations(whole)
 
 
+@pytest.mark.slow
 @given(operands())
 @few
 def test_the_recognisers_undo_direct_sum(case):
@@ -128,6 +133,7 @@ def test_the_recognisers_undo_direct_sum(case):
     assert locations(left.is_direct_sum_left(whole, shape, left_shape)) == locations(right)
 
 
+@pytest.mark.slow
 @given(operands(), st.data())
 @few
 def test_a_recogniser_gives_no_near_miss(case, data):
@@ -163,6 +169,7 @@ def test_thread_axes_split_for_cuda(inner, whole, outer):
     assert inner.is_tile_inner(whole, *shapes, target="cuda") == (outer and ls.parse(outer))
 
 
+@pytest.mark.slow
 @given(layouts(), st.data())
 @settings(max_examples=300)
 def test_slice(layout, data):
@@ -215,6 +222,7 @@ def test_permutations_transpose(layout, data):
     assert locations(grouped.permute_by_groups(seps, [1, 0])) == list(at(layout, shape).T.flat)
 
 
+@pytest.mark.slow
 @given(layouts())
 @few
 def test_verify_well_formed(layout):

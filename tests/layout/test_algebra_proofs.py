@@ -129,6 +129,7 @@ def index(layout, x):
     return total + x * last.stride
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 def test_cutes_laws(seed):
     rng = random.Random(seed)
@@ -177,6 +178,7 @@ def test_symbolic_well_formedness_and_slices():
     assert TileLayout(S[(4, 4) : (1, 4)]).slice([16], [(k, k + 3)]) is None
 
 
+@pytest.mark.slow
 def test_sympy_is_imported_only_for_symbols():
     code = (
         "import sys, layoutsmt as ls; t = ls.parse('S[8,4]'); t.span(); t.group([2, 16]);"

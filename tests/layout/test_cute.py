@@ -59,6 +59,7 @@ def test_coalesce(layout):
     assert len(flat(cute.coalesce(layout).shape)) <= len(flat(layout.shape))
 
 
+@pytest.mark.slow
 @given(layouts, layouts)
 @settings(max_examples=250)
 def test_composition_is_exact_and_complete(a, b):
@@ -96,6 +97,7 @@ def test_inverses(layout):
         assert right.size() == left.size() == layout.size()
 
 
+@pytest.mark.slow
 @given(layouts, layouts)
 @settings(max_examples=200)
 def test_divide_rearranges_and_product_repeats(a, b):

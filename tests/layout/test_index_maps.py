@@ -24,6 +24,7 @@ def number(x, **values):
     return x if isinstance(x, int) else x.subs(**values)
 
 
+@pytest.mark.slow
 @given(lambdas, st.tuples(st.integers(1, 5), st.integers(1, 7)), st.booleans(), st.randoms())
 @settings(max_examples=200)
 def test_a_map_is_proved_exactly_if_it_is_injective(text, shape, as_text, rng):
@@ -43,6 +44,7 @@ def test_a_map_is_proved_exactly_if_it_is_injective(text, shape, as_text, rng):
         assert proved.is_padding(*place) == (place not in sources)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "function"),
     [
@@ -115,6 +117,7 @@ def test_an_inverse_with_no_formula_still_answers_for_one_place():
         squares.inverse(A)
 
 
+@pytest.mark.slow
 @given(st.lists(st.integers(1, 3), min_size=1, max_size=3), st.integers(-2, 1))
 @settings(max_examples=25)
 def test_concat_stack_and_split_agree_with_numpy(lengths, axis):

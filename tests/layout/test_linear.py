@@ -38,6 +38,7 @@ def test_the_expression_is_the_product_of_the_matrix():
             assert gf2.xor_sum([(columns, x)]) == gf2.combine(columns, x)
 
 
+@pytest.mark.slow
 def test_lowering_keeps_every_replica_of_every_element():
     rng = random.Random(1)
     for _ in range(150):

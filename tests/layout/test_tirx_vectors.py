@@ -57,6 +57,7 @@ def is_in_range(layout):
     return all(0 <= x < LIMITS.get(axis, x + 1) for point in points for axis, x in point)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", rows("tirx-vectors"))
 def test_agrees_with_tvm(row):
     found, expected = answer(row), row.get("witness") or row["expect"]

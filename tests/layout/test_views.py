@@ -64,6 +64,7 @@ def chains(draw):
     return tile, shape, chain, offsets
 
 
+@pytest.mark.slow
 @given(chains())
 @settings(max_examples=150)
 def test_chains_agree_with_numpy(case):
@@ -72,6 +73,7 @@ def test_chains_agree_with_numpy(case):
     assert np.array_equal(byte_offsets(view), 2 * (offsets + 3))
 
 
+@pytest.mark.slow
 @given(chains(), st.data())
 @settings(max_examples=40)
 def test_a_spec_reads_the_same_chains(case, data):
@@ -89,6 +91,7 @@ def test_a_spec_reads_the_same_chains(case, data):
     assert [result.subject for result in results if result.verdict != "proved"] == ["equal.wrong"]
 
 
+@pytest.mark.slow
 @given(chains())
 @settings(max_examples=120)
 def test_a_cast_reads_the_same_bytes_or_is_refused(case):

@@ -241,6 +241,7 @@ def compound(inner):
     return calls | st.tuples(inner, st.sampled_from([" o ", ":", "*"]), inner).map("".join)
 
 
+@pytest.mark.slow
 @given(st.recursive(st.sampled_from(ATOMS.split()), compound, max_leaves=6))
 @settings(max_examples=500, deadline=None, derandomize=True)
 def test_any_expression_gives_a_layout_or_a_layout_error(text):

@@ -89,6 +89,7 @@ WORDS = (
 )
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(WORDS.split()), max_size=12).map(" ".join))
 @settings(max_examples=1000)
 def test_any_text_gives_a_layout_that_reads_back_or_a_layout_error(text):

@@ -190,6 +190,7 @@ def test_mistyped_text_raises_no_other_error():
                 read_triton(typo, None, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*generated.LINEAR_KINDS, generated.padded_shared])
 def test_what_is_written_reads_back_the_same(kind):
     for sample in generated.samples(kind, 15):

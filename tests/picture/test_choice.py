@@ -20,6 +20,7 @@ def spec(pitch):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pitch", "choice", "title"),
     [
@@ -35,6 +36,7 @@ def test_the_default_is_what_is_refuted(pitch, choice, title):
     assert ls.show(spec(pitch), **choice).text().startswith(f"{title}: ")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pitch", [[33, 34, 35], {"min": 33, "max": 99}])
 def test_params_have_the_witnesss_values_unless_they_are_given(pitch):
     for params, value in (({}, 34), ({"pitch": 35}, 35)):
@@ -57,6 +59,7 @@ def test_an_unknown_base_is_the_witnesss():
     assert grid(picture)["0", "+0"] == "1!"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("at", "blamed", "other"), [("i, lane", "b", "a"), ("lane, i", "a", "b")])
 def test_a_permute_is_drawn_on_the_side_at_fault(at, blamed, other):
     layouts = {"a": "(32,32):(32,1)", "b": "(32,32):(1,32)"}

@@ -90,6 +90,7 @@ _AMD_READS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "width", "arch", "row", "phases"),
     [

@@ -1,7 +1,11 @@
 """The page in Chromium, alone and as a notebook embeds it."""
 
+import pytest
+
 import layoutsmt as ls
 from tests.browser import opened
+
+pytestmark = pytest.mark.slow
 
 NAME = "</script><img src=x>$title&amp;"
 ACCESS = {

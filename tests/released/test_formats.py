@@ -16,6 +16,8 @@ from tests.cuda import standin
 from tests.released import formats
 from tests.released.formats import INPUTS, layoutsmt
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not installed")
 
 V1 = Path(__file__).with_name("v1")

@@ -5,6 +5,8 @@ import pytest
 import layoutsmt as ls
 from tests.repair.test_fix import COLUMN, ROW, WINDOWS, gemm_tile, spec_of
 
+pytestmark = pytest.mark.slow
+
 FLAT = {"layout": "1024:1", "dtype": "f32"}
 
 

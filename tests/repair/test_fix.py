@@ -71,6 +71,7 @@ def fixed(spec, shape):
     return fix
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["ldmatrix", "fragment", "strided"])
 @pytest.mark.parametrize("width", [16, 32, 48, 64, 80, 96, 128, 160, 192])
 def test_standard_tiles_need_no_extra_memory(width, kind):
@@ -79,6 +80,7 @@ def test_standard_tiles_need_no_extra_memory(width, kind):
     assert fixed(spec, (ROWS, width)).span == ROWS * width
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "mode"), [(16, 32), (32, 64), (64, 128)])
 def test_a_hardware_mode_comes_first(width, mode):
     fix = fixed(gemm_tile(width), (ROWS, width))
@@ -100,6 +102,7 @@ def test_then_one_swizzle():
     assert (fix.wavefronts["access.a1"].before, fix.wavefronts["access.a1"].after) == (32, 1)
 
 
+@pytest.mark.slow
 def test_then_an_xor_map():
     fix = fixed(spec_of((32, 32), "f32", [ROW, COLUMN, patch(8), patch(4, 8)]), (32, 32))
     assert (fix.family, fix.span) == ("an XOR map", 1024)
@@ -112,12 +115,14 @@ WINDOWS = [
 ]
 
 
+@pytest.mark.slow
 def test_and_only_then_padding():
     spec = spec_of((32, 32), "f32", [ROW, *WINDOWS])
     fix = fixed(spec, (32, 32))
     assert (fix.family, fix.span) == ("padding", 31 * 35 + 32)
 
 
+@pytest.mark.slow
 def test_with_no_room_to_pad_it_names_the_clash_and_a_compromise():
     spec = spec_of((32, 32), "f32", [ROW, *WINDOWS], capacity=1024)
     result = ls.fix(spec)
@@ -133,6 +138,7 @@ def test_with_no_room_to_pad_it_names_the_clash_and_a_compromise():
         assert ls.fix(spec | {"access": {x: spec["access"][x] for x in clash if x != spared}}).ok
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.lists(st.permutations(range(10)), min_size=2, max_size=3))
 def test_whatever_bits_the_lanes_take_the_verdict_is_right(orders):
@@ -162,6 +168,7 @@ def test_a_swizzle_mode_that_the_spec_imposes_is_kept():
     assert "its tma" in result.buffers["t"].notes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "mark"),
     [
@@ -187,6 +194,7 @@ def test_accesses_through_a_view_count():
     assert ls.verify(result.tables).ok
 
 
+@pytest.mark.slow
 def test_padding_never_grows_into_a_neighbour():
     spec = spec_of((32, 32), "f32", [ROW, *WINDOWS], pool="p")
     spec["buffer"]["next"] = {"layout": "8:1", "dtype": "f32", "pool": "p", "base": 4096}
@@ -210,6 +218,7 @@ def test_a_sweep_gets_one_layout_for_all_its_cases():
     assert {x.params["W"] for x in report.results} == {32, 33, 64}
 
 
+@pytest.mark.slow
 def test_a_clash_includes_the_access_whose_vectors_are_in_the_way():
     wide = {"op": "st", "bytes": 16, "at": ["lane // 8", "lane % 8 * 4"]}
     fix = ls.fix(spec_of((32, 32), "f32", [wide, COLUMN])).buffers["t"]
@@ -341,6 +350,7 @@ def test_a_buffer_with_any_other_fault_is_not_proved(spec, claim):
     assert any(f"{claim} is refuted" in note for note in result.buffers["t"].notes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("access", [COLUMN, ROW])
 @pytest.mark.parametrize("sweep", [{}, {"params": {"N": [1, 2]}}])
 @pytest.mark.parametrize(("buffer", "unknown"), [("t", ["t"]), ("u", ["u"]), (None, ["t", "u"])])

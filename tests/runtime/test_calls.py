@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from tests.cuda import standin
 from tests.runtime import scenarios
+
+pytestmark = pytest.mark.slow
 
 
 def test_on_the_stand_in(tmp_path):

@@ -46,6 +46,7 @@ def from_bits(bits):
     return sum(bit << position for position, bit in enumerate(bits))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", INTEGERS)
 @quick
 @given(data=st.data())
@@ -75,6 +76,7 @@ def test_integer_arithmetic(kind, data):
         assert evaluate(f"setp.{name}.{kind}", np.uint32, a, b).tolist() == expected, name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["s16", "u32", "s32"])
 @quick
 @given(data=st.data())
@@ -93,6 +95,7 @@ def test_shifts(kind, data):
     check(data, f"shr.{kind}", operator.rshift, kind, kind, "n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["s32", "u32", "s64", "u64"])
 @quick
 @given(data=st.data())
@@ -121,6 +124,7 @@ def permuted(low, high, selectors):
     return int.from_bytes(picked, "little")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("opcode", "oracle", "sources"),
     [
@@ -231,6 +235,7 @@ def test_setp_with_two_results():
     assert results(body) == [0] * 8 + [1] * 8 + [2] * 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signs", ["uu", "us", "su", "ss"])
 @pytest.mark.parametrize(
     ("name", "size", "first"), [("dp4a", 1, 0), ("dp2a.lo", 2, 0), ("dp2a.hi", 2, 2)]

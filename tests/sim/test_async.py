@@ -173,6 +173,7 @@ def wgmma(n, major="K", swizzle=0, after="WAIT MOVES", scale=1, extra_bits=0, fa
     return np.array_equal(out, scale * (a @ b.T)[rows, columns])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [8, 72, 256])
 @pytest.mark.parametrize("swizzle", [0, 32, 64, 128])
 @pytest.mark.parametrize("major", ["K", "MN"])

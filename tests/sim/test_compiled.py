@@ -11,6 +11,8 @@ pytest.importorskip("cuda.bindings.nvrtc")
 
 from layoutsmt.cuda.compile import compile_ptx
 
+pytestmark = pytest.mark.slow
+
 DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 

@@ -116,6 +116,7 @@ def test_deadlock_names_each_wait():
     assert kernel(body).splitlines()[fault.line - 1] == body
 
 
+@pytest.mark.slow
 def test_spinning_on_a_flag_lets_other_warps_run():
     body = """st.shared.u32 [base], 0; bar.sync 0;
               setp.ge.u32 %p0, tid, 32; @%p0 bra set;

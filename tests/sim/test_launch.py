@@ -173,6 +173,7 @@ def test_bad_tensor_map(array, box, swizzle_bytes, message):
         TensorMap(array, box, swizzle_bytes)
 
 
+@pytest.mark.slow
 def test_damaged_ptx_raises_nothing_but_layout_errors():
     pieces = re.split(r"([\s,;\[\]{}]+)", (DATA / "transpose.ptx").read_text())
     rng = random.Random(0)

@@ -38,6 +38,7 @@ HUGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("message", HUGE)
 def test_quick_refusal(message):
     ptx, start = HUGE[message](), time.process_time()

@@ -50,6 +50,7 @@ def test_every_lane_must_be_aligned():
     assert not merges(load(0), load(4), stride_bytes=12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pitch", "widths"), [(4, [16]), (6, [8, 8]), (5, [])])
 def test_against_the_assembler(pitch, widths, tmp_path):
     pytest.importorskip("cuda.bindings.nvrtc")

@@ -46,6 +46,7 @@ def test_gemm():
     assert is_right
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edits", "kind", "words"),
     [

@@ -8,11 +8,14 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from layoutsmt.sim import run_ptx
 from tests.sim.kernels import kernel
+
+pytestmark = pytest.mark.slow
 
 WARPS = 3
 THREADS = range(32 * WARPS)

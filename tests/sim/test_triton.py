@@ -36,6 +36,7 @@ def matmul(name, m=128, n=128, k=320, **options):
     return run, np.array_equal(c, a.astype(np.float32) @ b.astype(np.float32).T)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MATMULS)
 def test_matmul(name):
     run, is_right = matmul(name, 256, 128)
@@ -68,6 +69,7 @@ def test_softmax(columns):
     np.testing.assert_allclose(b, np.exp(a) / np.exp(a).sum(axis=1, keepdims=True), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "old", "new", "kind"),
     [

@@ -10,6 +10,7 @@ from layoutsmt.solver.smtlib import BitVectorScript, IntegerScript
 from tests.formulas import NAMES, POINTS, built, python_values, texts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("theory", [BitVectorScript, IntegerScript])
 @given(texts)
 @settings(max_examples=120)
@@ -24,6 +25,7 @@ def test_a_script_gives_each_point_pythons_value_and_no_other(theory, text):
         assert isinstance(z3_backend.Session(right).check(10**8, None), Model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("theory", [BitVectorScript, IntegerScript])
 @pytest.mark.parametrize("operator", ["+", "*", "//", "%", "&", "|", "^", "<<", ">>", "<", "=="])
 def test_each_operator_at_every_point(theory, operator):

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -8,6 +9,7 @@ from layoutsmt.solver.relax import relaxed
 from tests.formulas import NAMES, texts
 
 
+@pytest.mark.slow
 @given(texts.filter(lambda text: "70" not in text), st.integers(0, 300), st.integers(1, 4))
 @settings(max_examples=150)
 def test_whatever_can_happen_still_can(text, x, z):

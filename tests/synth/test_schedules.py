@@ -26,6 +26,7 @@ def found(src, dst, dtype, **keys):
     return schedule, banks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("src", "dst", "dtype"), list(sweep()))
 def test_the_sweep_is_conflict_free_in_few_instructions(src, dst, dtype):
     schedule, banks = found(src, dst, dtype, in_place=True)
@@ -33,6 +34,7 @@ def test_the_sweep_is_conflict_free_in_few_instructions(src, dst, dtype):
     assert max(len(schedule[key][0]) for key in ("loads", "stores")) <= ls.parse(src).size() // 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_padded_swizzled_and_ragged_layouts(seed):
     rng = random.Random(seed)

@@ -79,6 +79,7 @@ def stated(tables):
                 yield line_of(name), tid, buffer["base"] + size * offset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", CASES)
 def test_the_spec_has_the_addresses_and_the_costs_of_the_run(style, traced, tmp_path):
     source, flags = CASES[style]
@@ -143,6 +144,7 @@ def test_a_ragged_edge_adds_no_access(tmp_path):
     assert list(tomllib.loads(spec.read_text())["access"]) == ["st_tile_line11", "ld_tile_line14"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "fill", "reason"),
     [

@@ -52,6 +52,7 @@ def three_ways(folder, text, options):
         return error, command, spec
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "options", "faults", "excess"),
     [

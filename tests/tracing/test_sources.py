@@ -133,6 +133,7 @@ def test_bad_cuda_is_bad_input(text, flags, message, tmp_path, no_nvcc):
     assert message in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_host_code_goes_to_nvcc(tmp_path):
     assert run("trace", written(tmp_path / "k.cu", HOST), "--block 1 --arg i32[1]").exit_code == 0

@@ -64,6 +64,7 @@ def is_refused(source, arch, cause):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("guard", "arch", "code"),
     [
@@ -101,6 +102,7 @@ def test_a_run_that_reaches_no_access_is_unknown(tmp_path):
     assert run("trace", source, "--block 64").exit_code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_90a", "sm_100f", "sm_120a"])
 def test_static_shared_memory_is_held_to_what_assembles(arch):
     sources = [STATIC % (kib * 256 + more) for kib in (48, 99) for more in (0, 1)]
@@ -225,6 +227,7 @@ def rejected_by_ptxas(arch):
         return {line.partition(REGISTERS)[2].strip().removesuffix("; }") for line in found}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("instruction", INSTRUCTIONS)
 def test_an_instruction_is_refused_where_it_does_not_assemble(instruction):
     source = ptx(f"{{ {REGISTERS} ret; {instruction}; }}").replace("sm_90", "sm_52")

@@ -34,6 +34,7 @@ def gaps(tmp_path, body, flag, n):
     return listed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "flag", "n", "place", "cause"),
     [
@@ -65,6 +66,7 @@ def test_what_the_run_left_out_is_listed(tmp_path, body, flag, n, place, cause):
     assert cause in gap
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1, 3, 8, 9])
 @pytest.mark.parametrize(
     "body",

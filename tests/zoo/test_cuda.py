@@ -24,6 +24,7 @@ def test_transpose(kernel):
     assert (run.wavefronts > run.ideal) == (kernel == "dense")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "kernel", "dtype", "tile", "block", "shape"),
     [
@@ -42,6 +43,7 @@ def test_gemm(file, kernel, dtype, tile, block, shape):
     assert np.array_equal(c, a @ b)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "style", ["tree", "warp_tail", "shuffle", "atomic", "groups", "last_block"]
 )
@@ -51,6 +53,7 @@ def test_sum(style):
     assert total == x.sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("style", ["tree", "shuffle"])
 def test_scan(style):
     x, y = small_integers(256, np.int32), np.zeros(256, np.int32)
@@ -71,12 +74,14 @@ def test_sort():
     assert np.array_equal(y, np.sort(x))
 
 
+@pytest.mark.slow
 def test_cub_sort_scan_and_sum():
     x, y = (100 * normal(256)).astype(np.int32), np.zeros(257, np.int32)
     launch("libraries", "cub_sort_scan_sum", 1, 64, x, y)
     assert np.array_equal(y, [*np.sort(x).cumsum(), x.sum()])
 
 
+@pytest.mark.slow
 def test_groups_of_the_lanes_that_branch():
     x, kept, count = normal(128), np.zeros(128, np.float32), np.zeros(1, np.int32)
     launch("libraries", "keep_positive", 1, 128, x, kept, count)

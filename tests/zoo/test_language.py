@@ -34,6 +34,7 @@ def spaces(n):
     return far + own * near
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "args", "oracle"),
     [
@@ -52,6 +53,7 @@ def test_feature(kernel, args, oracle):
     assert x.tolist() == list(map(oracle, range(1, 33)))
 
 
+@pytest.mark.slow
 def test_recursion():
     x = np.arange(8, dtype=np.int32)
     launch("language", "recursion", 1, 8, x)

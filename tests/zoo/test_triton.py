@@ -30,6 +30,7 @@ def softmax(scores):
     return weights / weights.sum(axis=1, keepdims=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "dtype", "result"),
     [
@@ -72,6 +73,7 @@ def test_cumsum():
     assert np.array_equal(y, x.cumsum(axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm80", "sm90"])
 def test_attention(arch):
     (q, k, v), out = normal((3, 192, 32), np.float16), np.zeros((192, 32), np.float16)
