@@ -96,7 +96,7 @@ def _notes(source: Buffer, notation: str) -> tuple[str, ...]:
 
 
 def _pointer_notes(parsed: ParsedLayout) -> tuple[str, ...]:
-    """The result is proved equal at the source's base, which no notation's result states."""
+    """Notes that the result leaves out the source's pointer, at whose base it is proved equal."""
     if parsed.address is not None:
         return (f"the result leaves out the pointer, whose address is {parsed.address:#x}",)
     if parsed.align:
@@ -105,7 +105,7 @@ def _pointer_notes(parsed: ParsedLayout) -> tuple[str, ...]:
 
 
 def _in_first_warps(source: Buffer) -> Buffer:
-    """Names the rest of the block, if the layout spans only a warp or a warpgroup."""
+    """Pins a layout that spans only a warp or a warpgroup to the first one of the block."""
     layout = source.layout
     outer = {("thread", "warp"): "warpid", ("thread", "warpgroup"): "wgid"}
     if not isinstance(layout, TileLayout) or (chain := fusable_chain(layout.axes)) not in outer:
@@ -114,7 +114,7 @@ def _in_first_warps(source: Buffer) -> Buffer:
 
 
 def _prove(source: Buffer, text: str) -> None:
-    """The text is read as a user's would be, so that a fault in a writer cannot pass."""
+    """Proves `text` equal to the source. It is parsed anew, so that a writer's bug cannot pass."""
     symbols = tuple(symbols_of(source))
     try:
         twin = with_text(source, text, symbols)

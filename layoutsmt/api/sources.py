@@ -87,7 +87,7 @@ def load(source: Source) -> list[Spec]:
 
 
 def scheduled(spec: Spec, **limits: Any) -> Spec:
-    """Returns the spec under a setting with these `limits`, with its permutes' schedules found."""
+    """Applies `limits` to the spec's setting, and finds a schedule for each permute without one."""
     spec = replace(spec, setting=replace(spec.setting, **limits))
     if not any(isinstance(x, UnscheduledPermute) for x in spec.subjects):
         return spec

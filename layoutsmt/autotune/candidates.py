@@ -23,7 +23,7 @@ from layoutsmt.ir.subjects import Access
 
 # The estimate is rough, so trials are spent on different tilings before more variants of one.
 _VARIANTS_PER_ROUND = 2
-# But not so rough that a candidate which is further behind than this is likely to win.
+# A candidate whose estimate is further behind the best than this ratio is unlikely to win.
 _CONTENDER_RATIO = 1.15
 
 

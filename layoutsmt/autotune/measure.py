@@ -30,11 +30,11 @@ _TRIAL_ROUNDS = Rounds(warmup=2, timed=5)
 
 
 class OutOfTimeError(LayoutError):
-    """The work was cut off, which says nothing about a kernel."""
+    """The time limit cut the work off, which says nothing about the kernel."""
 
 
 class _SetUpLostError(LostError):
-    """No kernel was running, so none is to blame."""
+    """The worker died during set-up. No kernel was running, so none is to blame."""
 
 
 class Comparison(NamedTuple):
@@ -48,7 +48,7 @@ class Comparison(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurer:
-    """`hangs` counts each design's hangs in a row, over all the problems of a run."""
+    """Checks and times kernels on a GPU. `hangs` counts each design's hangs in a row, per run."""
 
     workers: WorkerPools
     store: Store

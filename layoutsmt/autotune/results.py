@@ -85,7 +85,7 @@ class Baseline(NamedTuple):
 
 
 class FinalTimes(NamedTuple):
-    """The times of kernels that took turns. `skipped` says why a library has no baseline."""
+    """The final round's times, interleaved. `skipped` says why a library has no baseline."""
 
     timings: tuple[Timing, ...]
     baselines: tuple[Baseline, ...]
@@ -93,7 +93,7 @@ class FinalTimes(NamedTuple):
 
 
 class GpuModel(NamedTuple):
-    """Times are compared only between GPUs that agree in all of this."""
+    """A kind of GPU. Times are compared only between GPUs that agree in every field."""
 
     name: str
     arch: str

@@ -107,7 +107,7 @@ FINAL = _fallible(
 
 
 class Store:
-    """Threads and processes may share one. With no path, it lasts only as long as it is open."""
+    """The autotuning cache, shared by threads and processes. With no path, it is in memory."""
 
     def __init__(self, path: Path | None) -> None:
         self._path, self._lock = path, threading.RLock()

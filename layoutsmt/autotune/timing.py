@@ -24,7 +24,7 @@ from layoutsmt.families.baselines import ready_baselines
 from layoutsmt.families.reference import Case, fill_with_noise, numpy_type
 from layoutsmt.processes import T
 
-# These are a generated kernel's fault. Any other failure is the machine's or the problem's.
+# The driver errors that are a kernel's fault. Any other is the machine's or the problem's.
 _KERNEL_FAULTS = {
     "CUDA_ERROR_ILLEGAL_ADDRESS",
     "CUDA_ERROR_ILLEGAL_INSTRUCTION",

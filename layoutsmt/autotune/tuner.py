@@ -33,9 +33,9 @@ from layoutsmt.families import FAMILIES
 # If this many fail in a row after the screen, something is wrong with them all.
 _MAX_FAILURES = 64
 _TOO_MANY_FAILED = "too many others failed"
-# So many of the best trials are timed again, at length.
+# How many of the best trials are timed again, with more samples.
 _FINALISTS = 5
-# The rest of a budget is for that, or for the checks on the CPU.
+# The trials' share of the time budget. The rest is for the finalists, or for the checks on the CPU.
 _TRIALS_SHARE = 0.7
 
 
@@ -72,7 +72,7 @@ class TrialQueue:
         self.waiting.extendleft(candidate for candidate, _ in reversed(running))
 
     def why_untried(self, owed: int) -> Iterator[str]:
-        """Yields a reason for each that had no trial. The search fell `owed` trials short."""
+        """Yields why each untried candidate was dropped. The search fell `owed` trials short."""
         yield from [ABANDONED] * self._abandoned
         for place, candidate in enumerate(self.waiting):
             if self._failures >= _MAX_FAILURES:
@@ -100,7 +100,7 @@ class TrialQueue:
 
 
 def _registers(candidate: Candidate) -> tuple[int, ...]:
-    """Keys the register pressure. Hundreds of variants share a key, and if one spills, most do."""
+    """Keys the register pressure. If one variant has register spills, most with its key do too."""
     return *candidate.kernel.tiling, candidate.kernel.threads, candidate.kernel.registers
 
 
@@ -117,7 +117,7 @@ class Tuner:
         return Measurer(self.workers, self.store, self._hangs, settings)
 
     def search(self, problem: Problem, settings: SearchSettings) -> SearchResult:
-        """The same trials are proved and compiled with a GPU or without, so a store can travel."""
+        """Tunes a problem. The trials are the same with or without a GPU, so a store can move."""
         workers, gpu, measurer = self.workers, self.workers.gpu, self.measurer(settings)
 
         def trial(candidate: Candidate) -> CompiledKernel | Rejected:

@@ -25,7 +25,7 @@ from layoutsmt.hardware.devices import DEVICES, device
 from layoutsmt.text import quote
 
 _FORMAT_VERSION = 1
-# A name becomes a folder.
+# A problem's name is also that of its output folder, so it must be safe in a path.
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _NAME_RULE = "up to 64 letters, digits, _ and -"
 
@@ -34,7 +34,7 @@ NamedProblems = Mapping[str, tuple[Problem, Limits]]
 
 
 class Job(NamedTuple):
-    """One problem, or its buckets, the smallest first."""
+    """One entry of a workload: a problem, or its size buckets, smallest first."""
 
     problems: tuple[Problem, ...]
     limits: Limits = NO_LIMITS

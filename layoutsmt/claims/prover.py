@@ -34,7 +34,7 @@ class Prover:
         self._spacing = Spacing(setting, lambda storage: _with_unknown_bases(storage)[0][0])
 
     def findings(self, subject: Subject) -> tuple[Finding, ...]:
-        """Leaves out each claim that has no meaning once an earlier one has failed."""
+        """Decides a subject's claims, except those that mean nothing once an earlier one fails."""
         if subject not in self._findings:
             self._findings[subject] = tuple(self._claims(subject))
         return self._findings[subject]

@@ -32,14 +32,14 @@ from layoutsmt.families.base import MAX_BUCKETS, REQUIRED, Family, Option
 from layoutsmt.runtime.stored import RESULT_FILE
 from layoutsmt.text import counted, quote
 
-# The other kinds of option arrive as text.
+# The click type for each kind of option. Other kinds arrive as text.
 _TYPES = {"int": int, "float": float, "flag": bool}
 
 COUNT = click.IntRange(1, MAX_COUNT)
 JOBS_FLAG = click.Option(
     ["-j", "--jobs"], type=COUNT, help="How many processes prove and compile.  [default: all cores]"
 )
-# Each is the keyword of that name in `layoutsmt.search`.
+# The flags of every search. Each sets the keyword of its name in `layoutsmt.search`.
 _FLAGS = (
     click.Option(
         ["-o", "--output"],

@@ -12,7 +12,7 @@ from layoutsmt.api.show import show as draw
 from layoutsmt.cli.layout_flags import LAYOUT_KEYS, flag_message, given_keys, key_flags
 from layoutsmt.errors import KeyedError, LayoutError
 
-# The layout itself is the argument.
+# The keys that get a flag. `layout` has none, since it is the command's argument.
 _KEYS = tuple(key for key in LAYOUT_KEYS if key.name != "layout")
 
 

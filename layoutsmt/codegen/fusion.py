@@ -1,4 +1,4 @@
-"""Fused elementwise expressions, for a kernel's epilogue or prologue.
+"""Epilogue and prologue fusion: elementwise expressions that are compiled into a kernel.
 
     >>> fusion = read_fusion("max(x * scale + bias[col], 0)")
     >>> fusion.cuda
@@ -55,7 +55,7 @@ _AXES: dict[str, Axis] = {
     **dict.fromkeys(("col", "column", "j", "n"), "col"),
 }
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,31}")
-# A loaded kernel takes these as keywords of its own.
+# A fused operand may not take these names, which are keywords of a loaded kernel.
 _KEYWORDS = (OUTPUT, WORKSPACE, "stream")
 
 

@@ -1,4 +1,4 @@
-"""Predicated loads and stores of global memory, printed for any size and proved for the real one.
+"""Predicated accesses to global memory (GMEM), printed for any size, proved for the real one.
 
 An address is written once, over symbolic sizes and unbounded loop counters. The CUDA prints that
 expression, and the claims are about the same expression with the problem's sizes substituted.
@@ -109,7 +109,7 @@ class GlobalTransfer(Transfer):
 
     @cached_property
     def index_type(self) -> str:
-        """32-bit division is far cheaper, but is safe only where the sizes are constants."""
+        """The C index type: `int`, for its far cheaper division, if constant sizes allow it."""
         return "int" if magnitude(self.offset, self.domain.when) < 2**31 else "i64"
 
     @cached_property

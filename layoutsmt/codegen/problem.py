@@ -14,7 +14,7 @@ from layoutsmt.text import quote
 
 # Matrix extents, TMA coordinates and block indices are 32-bit, with room for a partial tile.
 MAX_EXTENT = 2**31 - 2**16
-# Far more than any GPU holds, and far less than a 64-bit offset reaches.
+# An array's limit: far more than any GPU holds, and far less than a 64-bit offset reaches.
 MAX_ELEMENTS = 2**40
 
 

@@ -1,4 +1,4 @@
-"""Shared-memory allocation, and the device functions through which a kernel reaches shared memory.
+"""Shared memory (SMEM): its allocation, and the device functions by which a kernel reaches it.
 
 A `DeviceFunction` prints one function, and lists the subjects to prove about it. Both come from one
 address expression, so the address that is proved is the address that runs. The function's integer
@@ -103,7 +103,7 @@ class _AddressFunction(DeviceFunction):
 
     @property
     def address(self) -> Int:
-        """The layout's swizzle is undone here, since TMA swizzles the address that it is given."""
+        """The start's byte address, unswizzled for TMA, which applies the swizzle itself."""
         tma, address = self.storage.tma, self.storage.buffer.byte_address(self.origin)
         return mode_swizzle(tma.swizzle_bytes)(address) if tma else address
 

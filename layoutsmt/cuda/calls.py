@@ -60,7 +60,7 @@ def constant(enumeration: str, name: str) -> Any:
 
 
 def clean_up(name: str, *args: object) -> None:
-    """Ignores the call's failure, which after a kernel's fault would hide the first error."""
+    """Calls the driver and ignores a failure, which after a fault would hide the first error."""
     with suppress(DriverError):
         call(name, *args)
 

@@ -36,7 +36,7 @@ _Extents = int | Sequence[int]
 
 _ELF_MAGIC = b"\x7fELF"
 _NAME_BYTES = 256
-# These say that there is no such GPU, or no driver. Any other says that one is there, but broken.
+# The errors that mean no such GPU, or no driver. Any other means that the GPU is broken.
 _ABSENT = {
     MISSING_FUNCTION,
     "CUDA_ERROR_INVALID_DEVICE",

@@ -23,8 +23,8 @@ _CACHED_BINDINGS = 1024
 class LoadedPlan:
     """A plan with its code loaded.
 
-    The code stays until the process ends, since a captured graph may launch it long after this
-    object is gone.
+    The code stays until the process ends, since a CUDA graph may launch it long after this object
+    is gone.
     """
 
     def __init__(self, gpu: Gpu, cubin: bytes, plan: LaunchPlan) -> None:

@@ -16,7 +16,7 @@ Argument = Array | TensorMap | int | float | np.generic
 
 _POINTER_BYTES = 8
 _TENSOR_MAP_BYTES = 128
-# The encoder's manual asks for 64, and CUDA 13's header declares the type with 128.
+# A tensor map's alignment. The encoder's manual asks for 64, and CUDA 13's header declares 128.
 _ALIGN_BYTES = 128
 _ENCODER = "cuTensorMapEncodeTiled"
 _ENCODER_VERSION = 12000

@@ -130,7 +130,7 @@ def plan_to_json(plan: LaunchPlan) -> Json:
 
 
 def plan_from_json(stored: Json) -> LaunchPlan:
-    """Raises `KeyError`, `TypeError` or `ValueError` for what `plan_to_json` did not write."""
+    """Reads what `plan_to_json` wrote, or raises `KeyError`, `TypeError` or `ValueError`."""
     return LaunchPlan(
         inputs=tuple(_tensor(x) if "shape" in x else Scalar(**x) for x in stored["inputs"]),
         output=_tensor(stored["output"]),

@@ -101,7 +101,7 @@ def _templates(source: KernelSource) -> list[str]:
 
 
 def _compile(source: KernelSource, arch: str, ending: str = "") -> str:
-    """Uses NVRTC, which is quicker and gives the same PTX everywhere, or else nvcc."""
+    """Compiles to PTX with NVRTC, which is quicker and the same everywhere, or else with nvcc."""
     name = str(source.path or SOURCE_NAME).encode(errors="replace").decode()
     # As directives, defines mean the same to both compilers, and pass through no shell.
     defines = "".join(f"#define {define}\n" for define in _defines(source.defines))
@@ -125,7 +125,7 @@ def _with_nvrtc(text: str, arch: str, name: str, options: Sequence[str]) -> str:
     options = [*options, *(f"-I{x}" for x in include_folders()), "--device-int128"]
     with suppress(CompileError):
         return compile_ptx(text, arch, name, options, STAND_INS)
-    # What nvcc gives unasked takes longer to compile than most kernels, so it comes second.
+    # nvcc's implicit cuda_runtime.h is slower to compile than most kernels, so it comes second.
     return compile_ptx(text, arch, name, [*options, "--pre-include=cuda_runtime.h"], STAND_INS)
 
 

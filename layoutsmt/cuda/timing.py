@@ -1,4 +1,4 @@
-"""Times GPU work with CUDA events, flushing L2 before each launch."""
+"""Times GPU work with CUDA events, with an L2 flush before each launch."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack

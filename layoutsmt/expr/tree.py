@@ -34,7 +34,7 @@ from layoutsmt.text import quote
 
 MAX_SHIFT = 128
 _MAX_VALUE_BITS = 400
-# Text repeats what an expression shares, so it can be exponentially longer.
+# Printing is limited, since text repeats shared subexpressions and can be exponentially longer.
 _MAX_PRINTED_CHARS = 1 << 15
 _MAX_UNNAMED_CHARS = 100
 _BIT = Interval(0, 1)

@@ -20,7 +20,7 @@ from layoutsmt.families.reference import numpy_type
 from layoutsmt.integers import ceil_div
 from layoutsmt.runtime.frameworks import long_name
 
-# A few roundings of a bf16: libraries add in their own order, and some round partial sums.
+# The tolerance is a few bf16 roundings: libraries add in their own order, and some round midway.
 _TOLERANCE = 2**-6
 _COMPARED_ELEMENTS = 1 << 20
 _REASON_CHARS = 300

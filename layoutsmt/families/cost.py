@@ -1,4 +1,4 @@
-"""What the families' analytical cost models share. They only decide the order of the trials.
+"""What the families' roofline-style cost models share. They only decide the order of the trials.
 
 Each resource would need some time on its own. They work concurrently, so the estimate is the
 longest of those times plus a little of the others. No constant has been calibrated on a GPU.

@@ -87,7 +87,7 @@ class Probe:
 
 @dataclass(frozen=True, slots=True)
 class BankPattern:
-    """An idle lane's address is None. `source` is a case's credit, or the rival that it tests."""
+    """Each lane's address, None if idle. `source` cites the case, or the rival rule it tests."""
 
     name: str
     probe: Probe

@@ -37,7 +37,7 @@ _TESTS_SHARES = 0.25, 0.5
 _PROBLEMS_SHARES = 0.9, 1
 _CALIBRATION_SHARE = 0.25
 _TEST_TRIALS = 3
-# A test's kernel takes microseconds.
+# The hang deadline can be short, since a smoke test's kernel takes microseconds.
 _TEST_DEADLINE_S = 10
 # A tensor-core kernel takes longer to prove, to compile and to check, and Triton autotunes its own.
 _TENSOR_CORE_WEIGHT = 3

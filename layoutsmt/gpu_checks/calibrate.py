@@ -36,7 +36,7 @@ KERNEL = "probe"
 SPAN_BYTES = 8192
 
 _FORMAT_VERSION = 1
-# Enough that the loop's own instructions leave most issue slots free.
+# The timed loop is unrolled enough that its own instructions leave most issue slots free.
 _UNROLL = 16
 # The assembler puts three idle LDS before each run of copies, which may each take a cycle.
 _COPY_UNROLL = 64
@@ -44,9 +44,9 @@ _REGISTER_BYTES = 4
 _SOURCE_STEP_BYTES = WARP_LANES * 16
 _IDLE_LANE = -1
 _DRIFT_BYTES = 0
-# A time is near a count if it is within the sum of these.
+# The tolerance of a measured wavefront count: an absolute part plus a relative one.
 _SLACK_WAVEFRONTS, _SLACK_SHARE = 0.1, 0.005
-# The first gives the scale, and the second shows that time is in proportion to wavefronts.
+# Two reference conflicts: one sets the scale, and one shows that time is linear in wavefronts.
 _SCALE_WAYS, _CHECK_WAYS = 32, 8
 _SMOKE_PATTERNS = 3
 
@@ -83,7 +83,7 @@ def _opcode(probe: Probe, words: int) -> str:
 
 
 class Effort(NamedTuple):
-    """The warps hide latency, and the rounds dwarf the few hundred cycles of starting and stopping.
+    """How much is timed. Many warps hide latency, and many rounds dwarf the start-up cycles.
 
     The least of the launches counts, since a cold cache or another process only adds cycles.
     """

@@ -21,7 +21,7 @@ from layoutsmt.families.baselines import TorchArrays, UnavailableError
 from layoutsmt.hardware.devices import Device
 from layoutsmt.runtime.load import LoadedKernel, load
 
-# Not every error of the driver is a kernel's fault, but none may cost the measurements.
+# The errors that fail one step and not the run, so that the other measurements are not lost.
 FAILURES = (DriverError, InternalError, LayoutError)
 
 
@@ -100,7 +100,7 @@ def _load_test(result: SearchResult) -> None:
 
 
 def _stored_and_loaded(result: SearchResult, folder: Path) -> tuple[LoadedKernel, Problem]:
-    """Also returns a problem to try. If the kernel can be a bucket, that has fewer rows."""
+    """Writes and loads a result. Returns it with a problem to try, of fewer rows if it may be."""
     problem, free = result.problem, result.winners[0].plan.free_size
     if not free:
         return load(write_result(result, folder)), problem

@@ -36,7 +36,7 @@ Feature = Literal[
     "suffix a",  # A target such as sm_100a exists.
 ]
 
-# From the PTX ISA's target notes.
+# The feature sets of the architectures, from the PTX ISA's target notes.
 _Features = frozenset[Feature]
 _BASIC = _Features({"ld", "st"})
 _TURING = _BASIC | _Features({"ldmatrix", "mma.m16n8k8"})

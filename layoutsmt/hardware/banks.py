@@ -35,7 +35,7 @@ MERGE_MASKS = (1, 2)
 _LANES_SHOWN = 4
 
 Kind = Literal["ld", "st", "cp.async", "ldmatrix", "stmatrix"]
-# From the strongest to the weakest.
+# How well a bank rule is known, from the strongest evidence to the weakest.
 Evidence = Literal["documented", "measured", "inferred"]
 
 

@@ -1,4 +1,4 @@
-"""TMA's tensor maps and wgmma's matrix descriptors: their limits, swizzle modes and addressing.
+"""TMA's tensor maps and wgmma's (GMMA) matrix descriptors: limits, swizzle modes, addressing.
 
 `docs/hardware.md` lists the sources.
 """

@@ -21,7 +21,7 @@ class BankCost(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """The fields are those of the JSON report, which `docs/verify.md` describes.
+    """The verdict on one claim, with the fields of the JSON report; see `docs/verify.md`.
 
     `obligations` are SMT-LIB scripts: every unsat query of a proof, or a refutation's sat one.
     """

@@ -17,7 +17,7 @@ from layoutsmt.layout.buffer import Buffer, any_element
 from layoutsmt.solver.decide import UndecidedError, find
 from layoutsmt.text import quote
 
-# Each buffer lists the others.
+# Each buffer of a pool lists all the others, so the cost is quadratic.
 _MAX_POOL_BUFFERS = 4096
 
 
@@ -64,7 +64,7 @@ def base_after(storage: Storage, align_bytes: int) -> Int:
 
 
 def _can_reach(buffer: Buffer, byte: Int) -> bool:
-    """A layout's span is that of a swizzle of offsets. A swizzle of addresses may end elsewhere."""
+    """Whether an address swizzle can move an element to `byte` or past it, beyond the span."""
     if not buffer.address_period_bits:
         return False
     align, period_bytes = buffer.align or 0, buffer.address_period_bits // 8

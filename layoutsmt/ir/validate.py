@@ -102,7 +102,7 @@ def _check_setting(setting: Setting) -> None:
 
 
 def _check_bound(used: Iterable[Expr], setting: Setting, indices: Collection[Expr] = ()) -> None:
-    """The prover's shortcuts would take any other variable for a constant."""
+    """Refuses an undeclared variable, which the prover's shortcuts would take for a constant."""
     for x in used:
         if x not in indices and x not in setting.symbols:
             variable = f"{quote(x.name)}, from {x.range.lo} to {x.range.hi}"

@@ -10,7 +10,7 @@ from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Int
 from layoutsmt.text import quote
 
-# From the inside out.
+# The levels of the thread hierarchy, innermost first.
 SCOPES = ("thread", "warp", "warpgroup", "cta", "cluster", "grid")
 TMEM_LANES = 128
 # A column is 32 bits. `TCol` counts elements, so this is its limit only where there is no dtype.

@@ -34,11 +34,11 @@ from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayo
 from layoutsmt.layout.views import View
 
 _MAX_SPAN_POINTS = 1 << 26
-# More 8-bit elements than any shared memory holds.
+# The largest tile to fit a swizzle to: more 8-bit elements than any shared memory holds.
 _MAX_SWIZZLED_ELEMENTS = 1 << 18
 # Enough of the elements to rule out most swizzles at a small part of the cost.
 _SCREEN_ELEMENTS = 1 << 12
-# A candidate is right on every element, so it fails only where z3 gives up.
+# Few proofs are tried: a candidate is right on every element, so it fails only if z3 gives up.
 _MAX_PROOFS = 3
 
 

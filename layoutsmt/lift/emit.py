@@ -25,7 +25,7 @@ from layoutsmt.tracing.launch import Finished
 
 _Subject = TypeVar("_Subject", Storage, Access)
 
-# These reach shared memory by a layout of the hardware's, and no observer sees their addresses.
+# The opcodes whose shared addresses the hardware derives, so that no observer sees them.
 _UNSEEN = {"cp.async.bulk": "TMA", "cp.reduce.async.bulk": "TMA", "wgmma.mma_async": "wgmma"}
 _OMITTED = "NOT RECOVERED. Describe it, or check it by hand, and then delete this table."
 _OVERRUN = "One instruction reaches past a shared array, so {} spans more. Is that an overrun?"
@@ -33,7 +33,7 @@ _RETRACED = "so the spec has a kernel table, with which verify traces the kernel
 
 
 class Emitted(NamedTuple):
-    """`text` is None if no access was recovered. `has_conflict` is about those that were."""
+    """A lifted spec. `text` is None if no access was recovered; `has_conflict` covers the rest."""
 
     text: str | None
     warnings: tuple[str, ...]
@@ -43,7 +43,7 @@ class Emitted(NamedTuple):
 def emit_spec(
     finished: Finished, recording: Recording, launch: Mapping[str, object], max_ways: int = 1
 ) -> Emitted:
-    """`launch` has the keys of a kernel table that repeats the run."""
+    """Lifts a run into a spec's text. `launch` has the keys of a kernel table that repeats it."""
     locations, dataflow = finished.kernel.locations, Dataflow(finished.kernel.statements)
     dependence = dataflow.data_dependence()
     # Each gap has the buffer that it touches, where that is known.
@@ -91,7 +91,7 @@ def emit_spec(
 
 
 def _split_by_dependence(copies: Copies, dependence: Dependence) -> Iterator[Copies]:
-    """An access that depends on data must not take the others of its source line with it."""
+    """Separates a source line's data-dependent accesses, so that its others can still be lifted."""
     for depends in (False, True):
         sites = (x for x in copies.tables if (x.line in dependence.addresses) == depends)
         if tables := {site: copies.tables[site] for site in sites}:

@@ -21,7 +21,7 @@ from layoutsmt.sim.lanes import Dim3
 
 IDLE = -1
 _MAX_RECORDED = 1 << 20
-# Each step is compared with every other.
+# A limit on the steps to deduplicate, since each is compared with every other.
 _MAX_COMPARED = 512
 # How many accesses one instruction may become, where no one formula serves all its steps.
 _MAX_PIECES = 32
@@ -72,7 +72,7 @@ def _without_subsets(table: Array) -> Array:
 
 @dataclass(frozen=True, slots=True)
 class Fitter:
-    """Gives `blank` the coordinates, loops and predicate that reach exactly a table's addresses."""
+    """Fits coordinates, loops and a predicate to traced addresses, to complete `blank`."""
 
     blank: Access
     block: Sequence[int]

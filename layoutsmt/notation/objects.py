@@ -128,7 +128,7 @@ class _Foreign:
         return Iter(self._number(it.extent), self._number(it.stride), self._axis(it.axis))
 
     def _axis(self, axis: Any) -> Axis:
-        """As in text, a built-in axis may be spelt in any case."""
+        """Looks up a foreign layout's axis. As in text, a built-in one may be in any case."""
         name = str(getattr(axis, "name", axis))
         built_in = (known for known in AXES if known.lower() == name.lower())
         is_declared = any(x.name == name for x in self._axes)
@@ -150,7 +150,7 @@ class _Foreign:
         return read_tirx(f"S[({value}):1]", self._reader, ()).parts.extents[0]
 
     def _require_distinct_names(self, node: Any) -> None:
-        """TVM tells its `Var`s apart by identity, and we by name."""
+        """Refuses two `Var`s with one name: TVM tells them apart by identity, and we by name."""
         if hasattr(node, "same_as") and isinstance(name := getattr(node, "name", None), str):
             is_same = node.same_as(self._vars.setdefault(name, node))
             require(is_same, f"two different Vars are named {quote(name)}; rename one")

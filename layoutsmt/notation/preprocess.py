@@ -10,9 +10,9 @@ _REST_OF_LINE = re.compile(r"[^\r\n]*")
 _CPP = re.compile(
     r"::|\{\s*\}|\b(layout|shape|int)\s*<|\b(make_shape|using|auto|constexpr)\b", re.IGNORECASE
 )
-# Elsewhere a `#` starts one of Triton's attributes, or is a mistake.
+# Spots Python, where `#` is a comment. Elsewhere it starts a Triton attribute, or is a mistake.
 _PYTHON = re.compile(r"\bmake_\w+\s*\(", re.IGNORECASE)
-# Strides that are printed, a slice or a lambda: C++ has none of them.
+# A lone colon means printed strides, a slice or a lambda, and so text that is not C++.
 _LONE_COLON = re.compile(r"(?<!:):(?!:)")
 _NUMERIC_STRIDES = re.compile(r":\s*\([-\d_()\s]*,[-\d_,()\s]*\)\s*")
 _UNKNOWN = re.compile(r"\?(?:\s*\{\s*(?:i\d+)?\s*,?\s*(?:div\s*=\s*(\d{1,18}))?\s*\})?")

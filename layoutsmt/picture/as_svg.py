@@ -18,7 +18,7 @@ _ALARM = "#a3001b"
 _PAPER = "#ffffff"
 _TRACK = "#f0f2f4"
 _MONOSPACE = "ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace"
-# None of those fonts is wider, for each unit of its size.
+# A character's width per unit of font size, in the widest of those fonts.
 _CHAR_WIDTH = 0.61
 _PADDING, _SPACE, _MIN_IMAGE_WIDTH, _MAX_PROSE_WIDTH = 14, 8, 560, 900
 _FONT, _TAG_FONT, _CHART_FONT = 10, 8, 9

@@ -37,7 +37,7 @@ _WRAP = 32
 # A crop starts at a multiple of this where it can, as swizzles and vectors do.
 _ALIGN = 8
 _SNUG = 32
-# Each takes a query, and a few are enough to aim a crop.
+# How many bare addresses are looked up. Each takes a query, and a few are enough to aim a crop.
 _ADDRESSES_SOUGHT = 4
 
 # A legend, the values to evaluate at each element, and what makes a cell of them.
@@ -47,7 +47,7 @@ _Window = tuple[list[Place], list[int]]
 
 
 class Size(NamedTuple):
-    """The most to draw. With `is_snug`, what has to be cropped at all is cropped closely."""
+    """The most rows and columns to draw. With `is_snug`, any crop is a close one."""
 
     rows: int
     columns: int

@@ -75,7 +75,7 @@ def other_changes(old: Draft, new: Draft, name: str) -> Iterator[str]:
 
 
 def _relaid_views(draft: Draft, name: str) -> list[Storage]:
-    """A view that code built with no chain cannot be derived again, so it counts too."""
+    """Lists the views that cannot follow a new layout: those with their own, or with no chain."""
     views = (x for x in draft.storages.values() if x.view_of == name)
     return [x for x in views if not x.view or x.view.replaces_layout]
 

@@ -30,7 +30,7 @@ def described(cases: Sequence[FixedCase], names: Sequence[str]) -> dict[str, Buf
 
 
 def _concluded(case: FixedCase, name: str) -> BufferFix | None:
-    """A buffer is proved only if all that is claimed of it holds, and the spec has all its uses."""
+    """Judges a buffer's fix: proved only if all its claims hold and the spec has all its uses."""
     draft, repair = case.final, case.repairs.get(name)
     faults = [
         (subject, finding)

@@ -47,7 +47,7 @@ class Draft:
         return with_schedules(self.spec).subjects
 
     def with_storage(self, storage: Storage) -> Draft:
-        """Raises `LayoutError` if a view or a pool cannot follow, or the spec is then invalid."""
+        """Replaces a buffer. Raises if a view or a pool cannot follow, or the spec is invalid."""
         validate(spec := with_buffer(self.spec, storage))
         return replace(self, spec=spec)
 

@@ -20,7 +20,7 @@ from layoutsmt.synth.swizzle.search import LayoutCandidate, LayoutFinder
 UNCHANGED = "no change"
 BANK_CLAIMS = ("conflict-free", "max-ways")
 _VECTOR_CLAIMS = ("aligned", "contiguous")
-# Unless `in-bounds` is proved, the others are left out.
+# The claims that judge an access. Unless `in-bounds` is proved, the others are left out.
 _ACCESS_CLAIMS = ("in-bounds", *_VECTOR_CLAIMS, *BANK_CLAIMS)
 # Only a sampled access, or a permute in place, can fail its proof after passing the screen.
 _MAX_PROOFS = 8
@@ -60,7 +60,7 @@ def repaired(given: Draft, names: Iterable[str]) -> FixedCase:
 
 
 def _needs_repair(draft: Draft, access: Access) -> bool:
-    """Counting decides, unless a vector is broken or a mere sample shows no conflict."""
+    """Whether an access conflicts or has a broken vector. The prover decides if counting cannot."""
     if access.at and (pattern := Sample(access, draft.spec.setting).pattern()):
         has_conflict = bool(pattern.cost().ways.max() > pattern.max_ways)
         if has_conflict or pattern.is_whole:
@@ -168,7 +168,7 @@ class _Repairer:
                 yield label(subject), finding
 
     def _is_failure(self, subject: Subject, finding: Finding) -> bool:
-        """TMA and wgmma must accept the layout, and any other claim that held must still hold.
+        """Whether a finding rules a layout out: TMA or wgmma refuses it, or a proof is lost.
 
         The exception is `equal`, which no new layout keeps.
         """
@@ -194,7 +194,7 @@ class _Repairer:
 
 
 def _require_in_bounds(draft: Draft, name: str) -> None:
-    """Outside the shape a layout means nothing, and the bank claims are not made."""
+    """Refuses an out-of-bounds access: no layout cures it, and its bank claims are not made."""
     for access, finding in draft.access_findings(name):
         if finding.claim == "in-bounds" and finding.is_refuted:
             raise LayoutError(

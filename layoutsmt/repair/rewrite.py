@@ -50,7 +50,7 @@ def first_draft(spec: Spec, tables: _Tables | None) -> Draft:
 
 
 def _object_text(given: object, buffer: Buffer) -> str:
-    """A layout that the user gave as an object is shown in its own library's notation."""
+    """Prints a layout that the user gave as an object, in its own library's notation."""
     if isinstance(given, Buffer | FunctionLayout) or any(hasattr(given, x) for x in _TIRX_FIELDS):
         return repr(buffer.layout)
     try:

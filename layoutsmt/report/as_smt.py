@@ -18,7 +18,7 @@ _HEAD_BYTES = 256
 
 
 def write_obligations(report: Report, folder: Path) -> None:
-    """Replaces what an earlier run left, since a stale file would pass for one of this run's."""
+    """Writes the SMT-LIB files, and removes an earlier run's, which would pass for this one's."""
     index = folder / _INDEX
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)

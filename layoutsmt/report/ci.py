@@ -46,7 +46,7 @@ def _checks(report: Report) -> Iterator[_Check]:
         yield _Check(result.file, result.line, result.title, status, kind, message)
     for x in report.regressions or ():
         if x.kind == "vanished":
-            # Its line is one of the old text.
+            # No line is given, since the result's line is in the baseline's version of the file.
             message = "the baseline has this claim; restore it, or save a new baseline"
             yield _Check(x.result.file, None, x.result.title, "failure", x.change, message)
     for item in report.unchecked:

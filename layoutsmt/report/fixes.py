@@ -44,7 +44,7 @@ class BufferFix:
 
 @dataclass(frozen=True, slots=True)
 class Fix:
-    """`tables` is the spec with the new layouts. So is `text`, if the spec was a file.
+    """The result of `fix`. `tables` is the new spec, and so is `text` if the spec was a file.
 
     A `Spec` value comes back as `spec` instead.
     """

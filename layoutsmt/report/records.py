@@ -70,7 +70,7 @@ class Diagnostic:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """`regressions` is None unless there is a baseline, and then alone decides the exit code."""
+    """A run's results. With a baseline, `regressions` is set, and alone decides the exit code."""
 
     results: tuple[Result, ...]
     errors: tuple[Diagnostic, ...] = ()

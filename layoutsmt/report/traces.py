@@ -17,7 +17,7 @@ _HEADINGS = ("", "executions", "wavefronts", "ideal", "excess", "sectors", "used
 
 @dataclass(frozen=True, slots=True)
 class TraceReport:
-    """`trace` is None if the kernel did not run. `code` holds the text of the lines it names."""
+    """A trace's report. `trace` is None if nothing ran, and `code` has the source lines' text."""
 
     report: Report
     trace: sim.Trace | None = None
@@ -61,7 +61,7 @@ def to_text(traced: TraceReport) -> str:
 
 
 def _printable(text: str) -> str:
-    """A kernel may print any bytes, which must not drive the terminal."""
+    """Drops control characters from a kernel's output, which must not drive the terminal."""
     return "".join(x for x in text if x.isprintable() or x in "\n\t")
 
 

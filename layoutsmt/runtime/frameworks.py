@@ -12,7 +12,7 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.layout.dtype import DType
 from layoutsmt.numpy_types import numpy_dtype
 
-# CuPy's pool would hand these out again, and nothing says when the last graph on one is gone.
+# Workspaces in a CUDA graph are kept for ever: CuPy's pool would reuse them under a live graph.
 _CAPTURED_WORKSPACES: list[object] = []
 
 

@@ -99,8 +99,8 @@ def load(
 ) -> LoadedKernel:
     """Loads the best kernel in a search's folder, as a callable on torch or CuPy arrays.
 
-    It is compiled and loaded here, on the GPU numbered `device` or else the current one, so do
-    this before capturing a graph. A kernel that has never run on a GPU needs `allow_untimed`.
+    It is compiled and loaded here, on the GPU numbered `device` or else the current one, so do this
+    before capturing a CUDA graph. A kernel that has never run on a GPU needs `allow_untimed`.
     """
     if not isinstance(folder, str | PathLike):
         raise LayoutError(f"the folder is {quote(folder)}; pass a path")

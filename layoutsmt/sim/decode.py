@@ -27,7 +27,7 @@ from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.sim.profile.vectorize import Run, find_runs
 
-# A result keeps the array of its whole batch alive.
+# Batches are limited, since one result keeps the array of its whole batch alive.
 _MAX_BATCH = 64
 
 

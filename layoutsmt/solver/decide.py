@@ -33,7 +33,7 @@ Procedure = Literal["smt", "exhaustive"]
 # Each theory gets a short turn before either gets a long one. A million units take about 0.3 s.
 QUICK_STEPS = (300_000, 3_000_000)
 LAST_STEPS = 40_000_000
-# Points times nodes: a few seconds of numpy.
+# The budget of an exhaustive search, in points times nodes: a few seconds of numpy.
 EXHAUSTIVE_WORK = 1 << 30
 _CHEAP_WORK = 1 << 22
 # Beyond this, multipliers make bit-vectors slower than integers.

@@ -25,7 +25,7 @@ from layoutsmt.synth.permute_schedule import PermuteSide, find_schedule, keeps_v
 
 
 def with_schedules(spec: Spec) -> Spec:
-    """A permute whose search runs out of time stays unscheduled, and its claim is `unknown`."""
+    """Schedules each permute. One whose search times out stays unscheduled, and is `unknown`."""
     return replace(spec, subjects=tuple(_scheduled(x, spec) for x in spec.subjects))
 
 

@@ -48,7 +48,7 @@ class _Vectors(NamedTuple):
 
 
 class _Rank(NamedTuple):
-    """Lower is better. A schedule is long if it takes more instructions than scalars would."""
+    """A schedule's sort key, lowest best. It is long if scalars would take fewer instructions."""
 
     excess_wavefronts: int
     is_long: bool
@@ -207,7 +207,7 @@ class _Search:
         return [*(firsts[order] for order in orders), firsts]
 
     def _numberings(self, tid: Expr, turn: Expr) -> Iterator[Int]:
-        """A thread takes its blocks in order, or in one that its lane XORs or rotates."""
+        """Yields formulas for a thread's block: in order, or XORed or rotated by its lane."""
         rounds = self.rounds
         shifts = [tid // 2**bits for bits in reversed(range(self.lanes.bit_length() - 1))]
         slots: list[Int] = [turn]

@@ -15,12 +15,12 @@ from layoutsmt.ptx.types import Array
 from layoutsmt.sim import TensorMap
 from layoutsmt.sim.arguments import Argument
 
-# These are small, since a kernel may take them for indices.
+# The default range of random integers. It is small, since a kernel may use them as indices.
 _DEFAULT_INTEGERS = range(16)
 
 
 def make_arguments(named: Mapping[str, Described], folder: Path, seed: int) -> Iterator[Argument]:
-    """Gives each its own random stream, so that changing one leaves the others as they were."""
+    """Makes the arguments, each from its own random stream, so that one never changes another."""
     for at, (name, described) in enumerate(named.items()):
         try:
             yield _argument(described, folder, np.random.default_rng([seed, at]))

@@ -11,7 +11,7 @@ from layoutsmt.ptx.syntax import Kernel, Statement, names_in
 from layoutsmt.sim.machine.hierarchy import SPECIAL_REGISTERS
 from layoutsmt.text import quote
 
-# The most that ptxas 13.0 assembles. With the suffix `a`, it allows all of a block's.
+# The most static shared memory that ptxas 13.0 allows. With the suffix `a`, it allows a block's.
 _MAX_STATIC_BYTES = 48 * 1024
 _TARGET = re.compile(r"^[ \t]*\.target\s[^\n/]*?\b(sm_\d+)([af]?)\b", re.MULTILINE)
 # An opcode that holds a match needs that feature, newest first, or else that compute capability.
@@ -56,7 +56,7 @@ def stated_target(ptx: str) -> Arch | None:
 
 
 def target_of(ptx: str, given: Arch) -> Arch:
-    """PTX runs on its own target and on later ones, unless a suffix ties it to its own."""
+    """Picks the architecture to run on: `given`, unless the PTX's own is later or has a suffix."""
     own = stated_target(ptx)
     return own if own and (own.suffix or own.capability > given.capability) else given
 

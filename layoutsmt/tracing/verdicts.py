@@ -89,7 +89,7 @@ def _launch_described(
 
 
 def _at_key(run: KernelRun, error: LayoutError) -> KeyedError:
-    """The launcher blames a keyword, which is a field of `KernelRun`. Its key may differ."""
+    """Converts a launch error, which blames a field of `KernelRun`, to one at the table's key."""
     path, cause = (error.path, error.cause) if isinstance(error, KeyedError) else ((), str(error))
     keys = {field: key.name for field, key in options(KernelRun).items()}
     return KeyedError(("kernel", run.name, *(keys.get(x, x) for x in path)), cause)

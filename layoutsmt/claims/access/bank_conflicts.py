@@ -167,7 +167,7 @@ def _merges(lanes: list[_LaneFormulas]) -> Int:
 
 
 def survey(access: Access, rule: BankRule) -> tuple[BankCost, Model] | None:
-    """Returns the exact cost and the first instruction with the most ways, if there are few."""
+    """Returns the exact cost and the first instruction with the most ways, or None if too many."""
     used = [x for x in variables(access.active, access.byte_address) if x is not access.domain.lane]
     unknowns = [x for x in used if x not in access.domain.variables]
     unknowns += [x for x in access.domain.variables if x in used]
@@ -189,7 +189,7 @@ def total_cost(access: Access, arch: Arch) -> tuple[int, int]:
 
 
 def worst_cost(cost: Cost) -> BankCost:
-    """Sums up instructions by their worst. Of equals, that is the one with the lowest ideal."""
+    """Returns the most ways, the most wavefronts, and the lowest ideal among the costliest."""
     most = cost.wavefronts.max()
     return BankCost(int(cost.ways.max()), int(most), int(cost.ideal[cost.wavefronts == most].min()))
 

@@ -117,7 +117,7 @@ def _has_toucher(inquiry: Inquiry, access: Access) -> bool:
 
 
 def _movers(access: Access) -> list[Expr]:
-    """Lists the variables that make a difference. The others only repeat the same moves."""
+    """Lists the variables that the coordinates or predicate use. The rest only repeat accesses."""
     used = variables(access.active, *access.place)
     return [x for x in access.domain.variables if x in used]
 

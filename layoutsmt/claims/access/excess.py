@@ -18,7 +18,7 @@ from layoutsmt.solver.model import Model
 
 _MAX_ENUMERATED = 1 << 16
 _SAMPLES = 1 << 11
-# A pitch or an offset in bytes repeats its banks and its sectors within this.
+# Banks and sectors repeat with this period, in bytes, as a pitch or an offset grows.
 _PERIOD = 128
 
 # Each variable's value in each of some warp instructions.

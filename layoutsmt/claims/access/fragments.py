@@ -117,7 +117,7 @@ def _source(access: Access, value: Int) -> tuple[Int, Int]:
 
 
 def implied_at(access: Access, registers: Registers) -> Shape:
-    """Has each lane address the first element that the instruction would hand out from there."""
+    """Derives `at` from a fragment: the element that each lane must address to deliver it."""
     domain, op = access.domain, access.instruction
     lane: Int = domain.lane
     value: Int = 0
@@ -151,7 +151,7 @@ def _extent(inquiry: Inquiry, access: Access, fragment: Buffer) -> str:
 
 
 def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
-    """Reads the fragment forwards, so it is also a check on `implied_at`, which inverts it."""
+    """Proves that each register gets its fragment's element. This also checks `implied_at`."""
     domain, count = access.domain, values_per_instruction(access)
     value = tree.index("value of instruction", count)
     giver, place = _source(access, value)

@@ -17,7 +17,7 @@ from layoutsmt.solver.decide import Deadline, UndecidedError, rules_out
 
 
 class _Run(NamedTuple):
-    """Some of a buffer's bytes, where `exists` holds. They count from the start of its pool."""
+    """A byte range of a buffer, counted from the start of its pool, valid where `exists` holds."""
 
     exists: Int
     first: Int
@@ -75,7 +75,7 @@ def _runs(placed: Storage) -> tuple[_Run, ...]:
 
 
 class Spacing:
-    """Spares a pool a query for each pair, by work that is done once for each buffer.
+    """Rules out overlaps from per-buffer bounds, to spare a pool a solver query for each pair.
 
     `placed` gives a buffer an unknown start if only its pool's alignment is known.
     """

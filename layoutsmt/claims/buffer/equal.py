@@ -26,7 +26,7 @@ _Location = dict[str, Int]
 def equal(inquiry: Inquiry, pair: Equal) -> Finding:
     sides = [pair.a, pair.b]
     if pair.a.printed_address is not None and pair.b.printed_address is not None:
-        # Reduced, two different addresses could be the same base.
+        # Compare the printed addresses, since two that differ may have been reduced to one base.
         sides = [replace(x, buffer=replace(x.buffer, base=x.printed_address or 0)) for x in sides]
     has_copies = pair.a.buffer.copies or pair.b.buffer.copies
     for mine, theirs in [sides, sides[::-1]] if has_copies else [sides]:

@@ -15,7 +15,7 @@ from layoutsmt.layout.tirx.iters import overlaps
 from layoutsmt.layout.tirx.layouts import TileLayout
 from layoutsmt.solver.model import Model
 
-# When it happens, what to say of it, and the number that fills that text's {}.
+# A fault's condition, its message, and the number that fills the message's {}.
 _Fault = tuple[Int, str, Int]
 
 

@@ -1,4 +1,4 @@
-"""The claim `descriptor`: wgmma reads each element of its operand where the layout says."""
+"""The claim `descriptor`: a wgmma (GMMA) descriptor reads each element where the layout says."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,14 +21,14 @@ _FIELD_RULE = "a descriptor holds multiples of 16 below 2^18"
 
 
 class _Offset(NamedTuple):
-    """An LBO or SBO. With a symbolic number of rows, there may be too few for it to be used."""
+    """A descriptor's leading or stride byte offset (LBO, SBO). Too few rows leave it unused."""
 
     bytes: Int
     is_used: Int
 
 
 def descriptor(inquiry: Inquiry, storage: Storage, operand: Wgmma) -> Finding:
-    """Takes the last two dimensions as (M or N, K), and any before them as pipeline stages."""
+    """Decides `descriptor`. The last two dimensions are (M or N, K), and any others are stages."""
     buffer = storage.buffer
     *stage_shape, rows, depth = buffer.shape
     step_elements = _k_step(buffer)

@@ -157,7 +157,7 @@ def bit_addresses(buffer: Buffer, model: Model, copies: list[tuple[int, ...]]) -
 def each_model(
     free: Sequence[Expr], given: Int, elements: float, deadline: Deadline = NO_DEADLINE
 ) -> Iterator[Model]:
-    """Yields a model for each allowed value of `free`, unless `elements` for each are too many."""
+    """Yields a model for each allowed value of `free`. Raises if there is too much to list."""
     count = count_points(free)
     if count > _MAX_PLACEMENTS or count * elements > _MAX_LISTED:
         raise UndecidedError("the symbols and bases have too many values to check each one")

@@ -74,7 +74,7 @@ class TilePartition:
 
     @property
     def subtile_columns(self) -> int:
-        """At least a bank's width if possible: no swizzle avoids conflicts in narrower stores."""
+        """A subtile's width. It fills a bank if it can, since no swizzle helps narrower stores."""
         fills_bank = min(BANK_BYTES // self.element_bytes, self.config.tile[-1])
         return max(self.store_elements, fills_bank if self.transposes else 1)
 

@@ -12,7 +12,7 @@ from layoutsmt.ir.subjects import Access, IterationDomain, Subject
 
 
 class SubtileStore(TileCopy):
-    """Copies a vector of an epilogue subtile the other way, from shared memory to `tensor`."""
+    """Copies a vector of an epilogue subtile from shared memory to `tensor` in global memory."""
 
     macro = "epilogue.subtile_store"
 

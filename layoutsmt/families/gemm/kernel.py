@@ -34,9 +34,9 @@ _T = TypeVar("_T")
 class GemmConfig:
     """A block tile, its warp layout, and the number of pipeline `stages`.
 
-    `band_tiles` is the rasterization group size (Triton's GROUP_M), and `splits` the split-K
-    factor. With `store_elements` of 8 the epilogue goes through shared memory; with 1 or 2 it
-    stores straight from the accumulators.
+    `band_tiles` is the rasterization group size (Triton's GROUP_M, CUTLASS's threadblock swizzle),
+    and `splits` the split-K factor. With `store_elements` of 8 the epilogue goes through shared
+    memory; with 1 or 2 it stores straight from the accumulators.
     """
 
     block_m: int
@@ -204,7 +204,7 @@ class GemmKernel(GeneratedKernel):
         return self.problem.a.name, self.problem.b.name, self.target.name
 
     def effective_config(self, device: Device) -> Any:
-        """Ignores stages that the mainloop cannot fill, and rasterization within a single wave."""
+        """Normalizes the config: drops stages that never fill, and rasterization in one wave."""
         c, problem = self.config, self.problem
         order_matters = self.work_tiles > device.multiprocessors and problem.n > c.block_n
         group_m = min(c.band_tiles, ceil_div(problem.m, c.block_m)) if order_matters else 1
@@ -256,7 +256,7 @@ class GemmKernel(GeneratedKernel):
 
     @property
     def _least_k(self) -> int:
-        """One K tile for each split-K slice, with enough terms that few sums are equal."""
+        """The least K to simulate: a K tile per split, and enough terms that sums differ."""
         return (self.config.splits - 1) * self.config.block_k + FRAGMENT + self.alignments[2]
 
     def _resized(self, m: int, n: int, k: int) -> Self:

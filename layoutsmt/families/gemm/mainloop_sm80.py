@@ -1,6 +1,7 @@
 """The SM80 GEMM: a multistage cp.async pipeline, ldmatrix and mma.sync.
 
-It handles any alignment, and runs on later architectures too.
+Its software pipeline double-buffers the register fragments, and its MMAs go in serpentine order. It
+handles any alignment, and runs on later architectures too.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from layoutsmt.ir.subjects import LANE, Access, IterationDomain, Loop, Storage
 from layoutsmt.layout.indexing import unflatten
 from layoutsmt.synth.swizzle.search import remap_for
 
-# An estimate for addresses, counters and predicates.
+# The registers estimated for addresses, counters and predicates.
 _OTHER_REGISTERS = 40
 
 
@@ -71,7 +72,7 @@ class MmaGemm(GemmKernel):
         return self.config.stages * self.stage_bytes
 
     def effective_config(self, device: Device) -> Any:
-        """Also ignores padding, which is only another way to avoid bank conflicts."""
+        """Normalizes the config, and drops padding: it is only another cure for conflicts."""
         return replace(super().effective_config(device), is_padded=False)
 
     def config_error(self) -> str | None:
@@ -90,7 +91,7 @@ class MmaGemm(GemmKernel):
 
     @property
     def coexisting(self) -> Sequence[Storage]:
-        """The epilogue's buffer is left out, since it reuses the memory of A and B."""
+        """The stages of A and B. The epilogue's buffer is left out, since it reuses them."""
         return self.buffers[:2]
 
     @cached_property

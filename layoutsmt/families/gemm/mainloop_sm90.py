@@ -1,4 +1,4 @@
-"""The warp-specialized SM90 GEMM: a TMA producer, wgmma consumers and an mbarrier pipeline."""
+"""The SM90 GEMM, with warp specialization: a TMA producer, wgmma consumers, and mbarriers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,19 +29,19 @@ from layoutsmt.layout.tirx.iters import S
 from layoutsmt.layout.tirx.layouts import TileLayout
 
 WGMMA_ROWS = WARPGROUP_WARPS * FRAGMENT
-# The epilogue is double-buffered: a warp fills one slot while TMA stores the other.
+# Double buffering of the epilogue: a warp fills one slot while a TMA store drains the other.
 _SLOTS = 2
 _SLOT = Loop("slot", _SLOTS)
-# An estimate for descriptors, counters and the epilogue's packed pairs.
+# The registers estimated for descriptors, counters and the epilogue's packed pairs.
 _OTHER_REGISTERS = 32
-# After setmaxnreg. One producer and two consumer warpgroups are launched with 168 each.
+# Registers per thread after setmaxnreg. The producer and both consumers start with 168.
 _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 _MBARRIER = dtype("u64")
 
 
 @dataclass(frozen=True, kw_only=True)
 class WgmmaConfig(GemmConfig):
-    """Adds the TMA swizzle mode, the producer's size, the cluster size and persistence.
+    """Adds the TMA swizzle mode, the producer's size, the cluster size and the persistent kernel.
 
     If `producer_warps` is a whole warpgroup, setmaxnreg gives its registers to the consumers.
     Each of a cluster's `cluster_blocks` loads part of B's tile, and multicasts it. A persistent
@@ -56,7 +56,7 @@ class WgmmaConfig(GemmConfig):
 
 @dataclass(frozen=True)
 class WgmmaGemm(GemmKernel):
-    """A pipeline stage of an operand is cut into *slices*, each the M or N of one wgmma.
+    """The GEMM on wgmma. An operand's stage is cut into *slices*, each the M or N of one wgmma.
 
     Along the matrix's contiguous dimension it is also cut into *panels*, one swizzle atom wide. The
     buffers have slices as a dimension of their own, so that the claim `descriptor` covers every
@@ -98,7 +98,7 @@ class WgmmaGemm(GemmKernel):
         return pipeline_bytes + self.math_warps * _SLOTS * subtile_bytes
 
     def effective_config(self, device: Device) -> Any:
-        """Also ignores persistence, if no block would take a second tile."""
+        """Normalizes the config, and drops persistence if no block would take a second tile."""
         is_persistent = self._work_tiles_per_block(device) > 1
         return replace(super().effective_config(device), is_persistent=is_persistent)
 

@@ -1,4 +1,4 @@
-"""Predicated accesses to the tiles of a GEMM's matrices in global memory.
+"""Predication: bounds-checked accesses to the tiles of a GEMM's matrices in global memory.
 
 The coordinates that are printed are those that are proved, for every tile of the real matrices.
 """
@@ -44,7 +44,7 @@ class ThreadMap(NamedTuple):
 
 @dataclass(frozen=True)
 class TileCopy(SharedTransfer):
-    """Copies a vector of a tile of `tensor` to shared memory. Out of bounds, it fills in zeros."""
+    """Copies a vector of a tile of `tensor` to shared memory, with zero-fill out of bounds."""
 
     macro = "tile_access.tile_load"
 

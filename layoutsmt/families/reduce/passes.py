@@ -1,9 +1,9 @@
 """One launch of a reduction: which thread loads what, and how the block combines its threads' sums.
 
 A block's threads form `groups` of `row_threads`, each of which lies along a row. A thread reduces
-serially in a loop of `steps`, then across its warp by shuffles, then across warps in shared memory.
-If the reduced axis is split, block s takes the steps s, s + splits and so on, so that concurrent
-blocks read adjacent memory.
+serially in a loop of `steps`, then across its warp by a butterfly tree reduction of warp shuffles,
+then across warps in shared memory. If the reduced axis is split, block s takes the steps s, s +
+splits and so on, so that concurrent blocks read adjacent memory.
 """
 
 from abc import ABC, abstractmethod

@@ -29,7 +29,7 @@ _UFUNCS: dict[str, Any] = {"sum": np.add, "sumsq": np.add, "max": np.maximum, "m
 _DIRECTIONS = {"max": 1, "min": -1}
 
 _SAMPLES = 32
-# Every dtype holds these exactly, apart from fractions in i32.
+# Test values that every dtype holds exactly, apart from the fractions in i32.
 _SMALL_VALUES = (0, 1 / 64, 1 / 4, 1, 2, 3, 5, 8, 13, 21)
 _WIDE_VALUES = (*_SMALL_VALUES, 55, 2**10, 2**15)
 _SCALES = (1, 2**-3, 2**-6, 2**-9, 2**-12, 2**4, 2**14, 2**20)

@@ -147,7 +147,7 @@ def _synced_loops(table: Table, domain: IterationDomain) -> int:
 def _fragment(
     table: Table, params: Params, storages: Mapping[str, Storage], memory: Buffer
 ) -> Buffer:
-    """The key names a buffer, or else gives a layout for the shape and dtype of `memory`."""
+    """Reads `fragment`: a buffer's name, or a layout for the shape and dtype of `memory`."""
     source = layout_at(table, "fragment")
     name = (text_of(source) or "").strip()
     with table.at("fragment"):

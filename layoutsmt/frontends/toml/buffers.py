@@ -107,7 +107,7 @@ def _used_symbols(table: Table) -> list[Expr]:
 
 
 def _own_symbols(source: object) -> list[Expr]:
-    """Text and foreign objects only name their symbols, so `[params]` must define those."""
+    """Lists a layout object's symbols. Text and foreign objects get theirs from `[params]`."""
     source = read_object(source, ExprReader({})) if isinstance(source, Parts) else source
     return symbols_of(source) if isinstance(source, AnyLayout | Buffer) else []
 
@@ -150,7 +150,10 @@ def _view(table: Table, params: Params, storages: Mapping[str, Storage]) -> Stor
 
 
 def _allocation(table: Table, params: Params, storages: Mapping[str, Storage]) -> Storage:
-    """A key overrides what a tensor says of itself, but `dtype` and `align` must be true of it."""
+    """Reads a buffer that is not a view.
+
+    A key overrides what a tensor says of itself, but `dtype` and `align` must be true of it.
+    """
     buffer, address = _stated_buffer(table, params)
     if "scope" in table:
         scope = table.choice("scope", get_args(Scope), SCOPE_ALIASES)

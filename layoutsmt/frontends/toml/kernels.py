@@ -66,7 +66,7 @@ def _definitions(table: Table, key: str) -> list[object]:
 
 
 def _defines(table: Table, params: Params) -> tuple[str, ...]:
-    """A value that is the name of a param stands for that param, so that sweeps reach the code."""
+    """Reads `defines`. A value that names a param is replaced, so that sweeps reach the code."""
     defines = []
     with table.at("defines"):
         for item in _definitions(table, "defines"):

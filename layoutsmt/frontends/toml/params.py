@@ -30,10 +30,10 @@ from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.python_expr import MAX_TERMS, ExprReader, Names, PythonSource
 from layoutsmt.text import quote
 
-# Every result lists all symbols.
+# Symbols are limited because every result lists them all.
 _MAX_SYMBOLS = 1024
 _MAX_SWEEP = 4096
-# Each case reads every param and let again.
+# A limit on cases times names, since each case of a sweep reads every param and let again.
 _MAX_SWEPT_NAMES = 1 << 18
 
 _SWEEPS = (list, tuple, range)

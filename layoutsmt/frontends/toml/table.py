@@ -103,12 +103,12 @@ class Table:
         return value
 
     def items(self, key: str) -> list[Any]:
-        """Takes a list or a single value. A key that is not there gives none."""
+        """Returns a key's value as a list: one item for a single value, and none if absent."""
         value = self._values.get(key, [])
         return list(value) if isinstance(value, list | tuple) else [value]
 
     def names(self, key: str) -> list[str]:
-        """Takes a list of names, or text with commas. A key that is not there gives none."""
+        """Returns a key's names, from a list or from text with commas; none if it is absent."""
         value = self._values.get(key, [])
         items = value.split(",") if isinstance(value, str) else value
         if not (isinstance(items, list | tuple) and all(isinstance(x, str) for x in items)):
@@ -175,5 +175,5 @@ def _path(dotted_key: str) -> KeyPath:
 
 
 def _folded(path: KeyPath) -> KeyPath:
-    """Keys may be in any case. The second part of a path is a user's name, which may not."""
+    """Normalizes the case of a path's keys, except the second, which is a user's name."""
     return tuple(key if at == 1 else plain_key(key) for at, key in enumerate(path))

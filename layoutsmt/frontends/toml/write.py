@@ -44,7 +44,7 @@ def to_toml(
     comments: Mapping[str, str] | None = None,
     write_layout: _LayoutWriter | None = None,
 ) -> str:
-    """`comment` heads the file, and `comments` each table, by its label.
+    """Prints a spec as TOML. `comment` heads the file, and `comments` each table, by its label.
 
     `write_layout` gives a buffer's layout in a notation other than TIRx.
     """
@@ -185,7 +185,7 @@ def _place(storage: Storage, mates: Sequence[Storage]) -> _Keys:
 
 
 def _aliases(storage: Storage, mates: Sequence[Storage]) -> list[str]:
-    """Two buffers of a pool may meet only if neither is the other's neighbour."""
+    """Lists the pool's buffers that may overlap this one: neither has the other as a neighbour."""
 
     def apart(x: Storage) -> set[str]:
         return {other.name for other in (mates if x.neighbours is None else x.neighbours)}
@@ -196,7 +196,7 @@ def _aliases(storage: Storage, mates: Sequence[Storage]) -> list[str]:
 
 
 def _view(storage: Storage, storages: _Storages) -> _Keys:
-    """The chain of views is not kept, so this lays the view's strides over its owner."""
+    """Writes a view as its strides over its owner, since the chain of views is not kept."""
     buffer, owner = storage.buffer, storages.get(storage.owner)
     if not owner or isinstance(buffer.layout, FunctionLayout):
         raise UnwritableError("a view without strides, or without its buffer")
@@ -293,7 +293,7 @@ def _domain(domain: IterationDomain, arch: Arch) -> _Keys:
 def _require_same_overflows(
     steps: Sequence[Intermediate], values: Sequence[Int], index_type: str | None
 ) -> None:
-    """`no-overflow` is about the arithmetic as it was written, but values are printed simplified.
+    """Refuses values whose printed form, which is simplified, could change `no-overflow`.
 
     Values that code has built have no steps: their printed form is how they are first written.
     """

@@ -26,7 +26,7 @@ from layoutsmt.notation.triton.syntax import Type
 from layoutsmt.text import quote
 
 _VIEWS = ("ttg.memdesc_", "arith.select")
-# A value that is given to one of these may be used where it is not followed.
+# Operations through which a value may escape to a use that liveness does not follow.
 _ESCAPES = ("cf.", "scf.", "tt.return", "ttg.warp_yield")
 _UNCOUNTED = "scratch memory and gaps for alignment add nothing"
 _LINES_SHOWN = 8

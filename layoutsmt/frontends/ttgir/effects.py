@@ -16,7 +16,7 @@ _Outline = tuple[str, tuple[int, ...]]
 _CUTS = ("ttg.memdesc_subslice", "ttg.memdesc_subview")
 _SCRATCH = "any scratch memory that it uses, whose layout is not in the IR"
 _TMA = "the TMA copy"
-# By the start of the name. These are reported whatever their types.
+# Operations, by the start of their names, that are reported as unchecked whatever their types.
 _KNOWN = {
     **dict.fromkeys(("ttg.convert_layout", "tt.reduce", "tt.scan", "tt.gather"), _SCRATCH),
     **dict.fromkeys(("tt.histogram", "tt.atomic_"), _SCRATCH),
@@ -25,7 +25,7 @@ _KNOWN = {
     "ttng.tc_gen5_mma": "tcgen05's reads of its operands",
     "ttng.tmem_": "tensor memory",
 }
-# These pass values on, or wait, and move no element.
+# Operations that pass values on, or wait, and move no element.
 _IDLE = (
     *("module", "builtin.module", "scf.", "cf.", "arith.", "math.", "ub.", "tt.func", "tt.call"),
     *("tt.return", "tt.reduce.return", "tt.scan.return", "ttg.local_alloc", "ttg.local_dealloc"),
@@ -33,7 +33,7 @@ _IDLE = (
     *("ttng.warp_group_dot_wait", "ttng.async_tma_store_wait", "ttng.init_barrier"),
     *("ttng.inval_barrier", "ttng.wait_barrier", "ttng.arrive_barrier", "ttng.barrier_expect"),
 )
-# These work on registers and on global memory.
+# Operations that touch only registers and global memory.
 _UNSHARED = frozenset(
     f"tt.{name}"
     for name in (
@@ -83,7 +83,7 @@ def _is_placed(cut: Operation) -> bool:
 
 
 def is_shared(found: Type) -> bool:
-    """Any memdesc counts, even of an unknown layout, unless that is one of tensor memory."""
+    """Whether a type is in shared memory. Any memdesc is, unless its layout is tensor memory's."""
     kind = found.encoding.kind if found.encoding else ""
     return kind in SHARED_KINDS or (found.is_memdesc and "tensor_memory" not in kind)
 
@@ -127,7 +127,7 @@ def _known(operation: Operation) -> str | None:
 
 
 def _stays_in_warp(source: LinearLayout, target: LinearLayout) -> bool:
-    """Triton shuffles if at most one bit of the register trades places with one of the lane."""
+    """Whether a conversion skips shared memory. Triton shuffles if at most one lane bit moves."""
     lanes = source.on(LANE), target.on(LANE)
     own = [{*layout.on(REGISTER), *layout.on(LANE)} - {0} for layout in (source, target)]
     traded = (set(lanes[0]) ^ set(lanes[1])) - {0}

@@ -66,7 +66,7 @@ class _Lowering(NamedTuple):
 
 
 def access_of(name: str, move: Move, arch: Arch) -> Access:
-    """A subslice is checked at every place that it can have in its tile."""
+    """Lowers a move to an access. A subslice is checked at every place it can have in its tile."""
     _require_modelled(move, arch)
     registers, tile, bits = move.registers, move.shared.tile, move.storage.buffer.dtype.bits
     inverse = tile.inverse()
@@ -133,7 +133,7 @@ def _starts(part: Vector, whole: Vector) -> list[int]:
 
 
 def _longest_run(move: Move) -> int | None:
-    """Triton keeps a vector from crossing padding, but not from being misaligned by it."""
+    """Limits a vector's length. Triton lets padding misalign a vector, but never split one."""
     limits = [interval for interval, _ in move.shared.pads]
     if move.kind == "cp.async":
         limits.append(move.run or prod(move.registers.shape))
@@ -141,7 +141,10 @@ def _longest_run(move: Move) -> int | None:
 
 
 def _on_any_stage(move: Move) -> Storage:
-    """A stage that starts on a word only rotates the banks. Padding can start one inside."""
+    """Gives the buffer an unknown base if padding can start a stage in mid-word.
+
+    A stage that starts on a word only rotates the banks.
+    """
     buffer, shared = move.storage.buffer, move.shared
     padding_bytes = min((n for _, n in shared.pads), default=0) * buffer.dtype.bits // 8
     if not move.is_staged or not 0 < padding_bytes < BANK_BYTES:
@@ -191,7 +194,10 @@ def _repeats(steps: _BitSteps, count: int, may_reorder: bool) -> Vector | None:
 
 
 def _matrix(kind: Kind, steps: _BitSteps, bits: int, arch: Arch) -> _Lowering | None:
-    """A row of 16 bytes is one register of each of 4 lanes or, transposed, an element of 8."""
+    """Lowers to ldmatrix or stmatrix, if the layouts allow it.
+
+    A row of 16 bytes is one register of each of 4 lanes or, transposed, an element of each of 8.
+    """
     row = gf2.units(log2(8 * MATRIX_ROW_BYTES // bits))
     packed, across = row[:-2], row[-2:]
     quad, groups = steps.lanes[:2], steps.lanes[2:]
@@ -218,7 +224,7 @@ def _conflict_bits(rows: Vector, bits: int) -> int:
 
 
 def _matrices(kind: Kind, trans: bool, rows: Vector, registers: Vector) -> _Lowering:
-    """Up to four registers go into one instruction, whose later lanes give their rows."""
+    """Joins up to four registers into an x1, x2 or x4, whose later lanes address their rows."""
     joined, repeats = registers[:2], registers[2:]
     instruction = MemoryInstruction(kind, 1 << len(joined), trans)
     return _Lowering(instruction, MATRIX_ROW_BYTES, rows + joined, repeats)

@@ -36,14 +36,14 @@ _MOVES: dict[str, Kind] = {
 
 
 class _Placed(NamedTuple):
-    """A type's storage, and the model that it was lowered from."""
+    """A type's buffer, and the Triton layout that it was lowered from."""
 
     storage: Storage
     model: LinearLayout | SharedLayout
 
 
 def read_ttgir(text: str) -> Spec:
-    """What is not modelled becomes a note. What Triton itself would refuse is a `FileError`."""
+    """Reads TTGIR. What is not modelled becomes a note, and what Triton refuses a `FileError`."""
     if len(text) > MAX_TTGIR_CHARS:
         raise FileError(f"the file is too long: the limit is {MAX_TTGIR_CHARS} characters")
     module = scan(text)

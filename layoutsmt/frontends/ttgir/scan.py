@@ -79,7 +79,7 @@ def scan(text: str) -> Module:
 
 
 class _Scanner:
-    """`owners` has the operation of each open brace. `_latest` is the one that is being read."""
+    """Collects operations. `owners` has that of each open brace, and `_latest` is being read."""
 
     def __init__(self, parser: Parser) -> None:
         self.parser = parser
@@ -162,7 +162,7 @@ def _dotted(word: str) -> str | None:
 
 
 def _is_operation(parser: Parser) -> bool:
-    """The keys of attributes have dots too, and so may a string."""
+    """Tells an operation's name from an attribute's key or a string, which may have dots too."""
     before, after = parser.peek(-1), parser.peek(1)
     if parser.peek().startswith('"'):
         return after == "("

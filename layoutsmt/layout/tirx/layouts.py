@@ -193,12 +193,12 @@ class StridedLayout(BaseLayout, Generic[_Result]):
             return None
 
     def unpack(self, num: int) -> _Result:
-        """Makes each element `num` narrower ones."""
+        """Splits each element into `num` narrower ones."""
         count = constant(num, "the count", least=1)
         return self._over(tiling.unpacked(self.parts, count), (1, count))
 
     def pack(self, num: int) -> _Result:
-        """Makes each `num` consecutive elements one wider one."""
+        """Joins each `num` consecutive elements into a wider one."""
         count = constant(num, "the count", least=1)
         return self._over(tiling.packed(self.parts, count), (count, 1))
 
@@ -342,7 +342,7 @@ class TileLayout(StridedLayout["TileLayout"]):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class SwizzleLayout(StridedLayout["ComposeLayout"]):
-    """CuTe's `Swizzle<B, M, S>`, with the parameters in TVM's order: M, B, S.
+    """An XOR swizzle: CuTe's `Swizzle<B, M, S>`, with the parameters in TVM's order: M, B, S.
 
     The low field is the B bits from bit M, and the high field is S bits above it. The high field
     is XORed into the low one or, without `swizzle_inner`, the reverse (CuTe's negative S). The

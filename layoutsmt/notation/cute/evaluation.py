@@ -18,7 +18,7 @@ from layoutsmt.notation.cute.values import CuteTensor, Order, Value, as_number, 
 from layoutsmt.notation.python_expr import MAX_DEPTH, ExprReader
 from layoutsmt.text import quote
 
-# Most operations ask the solver.
+# The algebra's operations in one text are limited, since most of them call the solver.
 _MAX_OPERATIONS = 32
 _OPERATIONS = re.compile(r"compose|composition|_inverse|logical_|tile_to_shape|complement")
 

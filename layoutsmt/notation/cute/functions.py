@@ -41,7 +41,7 @@ def _swizzle(b: Value, m: Value, s: Value = None, /, *, is_dsl: bool = False) ->
 
 
 def _composed_layout(a: Value, b: Value, c: Value = None, /, *, offset: Value = None) -> CuteTensor:
-    """Takes the offset between the two maps, as CuTe does, or last, as tensor-layouts does."""
+    """Builds a composed layout. Its offset is in the middle (CuTe) or last (tensor-layouts)."""
     if c is not None and offset is not None:
         raise LayoutError("a composed layout has one offset; remove the other")
     last = offset if c is None else c

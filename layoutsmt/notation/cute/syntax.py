@@ -56,7 +56,7 @@ _NOISE = re.compile(
 # A pointer that swizzles prints as `Sw<3,4,3>_smem_ptr`, and means the swizzle after the pointer.
 _SWIZZLED_POINTER = re.compile(r"(?<=>)( ?)_(?= ?([sgr]mem_)?(sub)?ptr\b)", re.IGNORECASE)
 
-# What looks like a layout in memory, or like one that we know, and is not.
+# Text that looks like a memory layout, or a known one, but is not; with the reason to give.
 _REFUSALS = {
     r"@|arith(metic)?_?tuple|scaledbasis|\be ?<|make_identity_": (
         "this is a coordinate layout, which maps to tuples and not to memory; paste the layout of "

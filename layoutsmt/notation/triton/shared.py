@@ -30,7 +30,7 @@ _MAX_BOX = 256
 _CHUNK_BYTES = 16
 _SWIZZLE_ROWS = 8
 _SWIZZLE_KEYS = ("vec", "perPhase", "maxPhase", "order")
-# These only permute a tile, unless it is `fp4Padded`.
+# The keys of each attribute that only permutes its tile, unless it is `fp4Padded`.
 _KEYS = {
     "swizzled_shared": _SWIZZLE_KEYS,
     "shared": (*_SWIZZLE_KEYS, "hasLeadingOffset"),

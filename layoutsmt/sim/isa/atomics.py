@@ -16,7 +16,7 @@ from layoutsmt.sim.isa.spellings import SHARED, decodes
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 
-# It is given the value in memory and the operands, and returns the new value.
+# An atomic's update: it takes the value in memory and the operands, and returns the new value.
 _Update = Callable[..., Array]
 
 

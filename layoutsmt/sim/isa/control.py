@@ -23,7 +23,7 @@ from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.text import quote
 
-# It is given an address and a size, and returns the bytes there.
+# A reader of memory: it takes an address and a size, and returns the bytes there.
 _Fetch = Callable[[int, int], bytes]
 
 # So that a loop which prints cannot fill the host's memory. A GPU's buffer is bounded too.

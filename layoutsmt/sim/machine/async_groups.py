@@ -10,7 +10,7 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.types import Array
 from layoutsmt.sim.lanes import ALL_LANES, Lanes, lanes_of
 
-# It is given the lanes that are due, and the mbarrier's thread if an mbarrier waits for it.
+# Completes an operation, given the lanes that are due and the thread of any mbarrier that waits.
 _Completion = Callable[..., None]
 
 

@@ -27,7 +27,7 @@ from layoutsmt.sim.racecheck.shadow import Strength
 BARRIERS_PER_BLOCK = 16
 _GRID_VECTORS = ("ntid", "ctaid", "nctaid")
 _CLUSTER_VECTORS = ("cluster_ctaid", "cluster_nctaid", "clusterid", "nclusterid")
-# These take the first register slots, in this order.
+# The special registers, which take the first register slots, in this order.
 SPECIAL_REGISTERS = (
     *(f"%tid.{axis}" for axis in "xyz"),
     "%laneid",
@@ -81,7 +81,7 @@ def _uniform(value: int) -> Array:
 
 
 class Cluster:
-    """Blocks that run together, in order of rank, and can reach each other's shared memory."""
+    """Blocks that run together, in order of rank, and have distributed shared memory (DSMEM)."""
 
     def __init__(self, launch: LaunchState, number: int) -> None:
         self.launch = launch

@@ -18,7 +18,7 @@ _Values = dict[Hashable, tuple[Hashable, int]]
 
 _WIDTHS_BYTES = (16, 8, 4, 2)
 _ADDITIONS = frozenset(f"add.{kind}" for kind in ("s32", "u32", "s64", "u64"))
-# No access moves past these.
+# The opcodes that no access may be moved past.
 _FENCES = frozenset(
     ("bar", "barrier", "bra", "brx", "call", "exit", "fence", "mbarrier", "membar", "ret", "atom")
 )

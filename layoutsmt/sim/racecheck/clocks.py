@@ -21,7 +21,7 @@ View = NDArray[np.int64]
 # write. FENCED is for the writes that a proxy fence has also followed.
 WRITES, READS, FENCED = range(3)
 
-# A block with more mbarriers shares these among them, which can only hide a race.
+# The clock rows for mbarriers. A block with more shares them, which can only hide a race.
 _MBARRIER_ROWS = 2
 
 
