@@ -32,6 +32,9 @@ class KeyedError(LayoutError):
         self.path = path
         self.cause = cause
 
+    def __reduce__(self) -> tuple[type, tuple[KeyPath, str]]:
+        return type(self), (self.path, self.cause)
+
 
 class UnknownNameError(LayoutError):
     """The input uses a `name` that nothing defines."""

@@ -8,15 +8,16 @@ A worker is a new interpreter, since a CUDA context does not survive a fork. `mu
 not start it: that would run the user's script again, and leave a resource tracker behind.
 """
 
+import json
 import os
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import Connection, Pipe
-from multiprocessing.spawn import import_main_path
+from multiprocessing.spawn import prepare
 from pathlib import Path
 from queue import LifoQueue
 from typing import Any, TypeVar
@@ -75,10 +76,10 @@ class Worker:
 
 
 class ProcessWorker(Worker):
-    """Runs calls in a child process, which first imports the `script`, if there is one."""
+    """Runs calls in a child process, which starts with `multiprocessing.spawn.prepare(setup)`."""
 
-    def __init__(self, script: str = "") -> None:
-        self._script, self._lock = script, threading.Lock()
+    def __init__(self, setup: Mapping[str, object] | None = None) -> None:
+        self._setup, self._lock = json.dumps(setup or {}), threading.Lock()
         self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
 
     def reset(self) -> None:
@@ -105,7 +106,7 @@ class ProcessWorker(Worker):
     def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
         ours, theirs = Pipe()
         # The last folder serves if layoutsmt was found by a relative path, before a chdir.
-        args = theirs.fileno(), self._script, *sys.path, Path(__file__).parents[1]
+        args = theirs.fileno(), self._setup, *sys.path, Path(__file__).parents[1]
         with theirs:
             # A terminal sends Ctrl-C to one process group, so the worker gets another.
             process = subprocess.Popen(
@@ -160,9 +161,12 @@ def map_in_order(function: Callable[[Any], T], items: Sequence[object], jobs: in
 
     The main script may define the function, so the workers import it, and it needs a main guard.
     """
-    script = Path(getattr(sys.modules["__main__"], "__file__", ""))
-    is_script = script.is_file() and script.stem != "__main__"
-    pool = Pool([ProcessWorker(str(script) if is_script else "") for _ in range(jobs)])
+    main, setup = sys.modules["__main__"], {}
+    if spec := getattr(main, "__spec__", None):
+        setup["init_main_from_name"] = spec.name
+    elif os.path.isfile(script := getattr(main, "__file__", "")):
+        setup["init_main_from_path"] = script
+    pool = Pool([ProcessWorker(setup) for _ in range(jobs)])
     with ThreadPoolExecutor(jobs) as threads, closing(pool):
         return list(threads.map(lambda item: pool.attempt(lambda x: x.run(function, item)), items))
 
@@ -176,9 +180,8 @@ def reply(function: Callable[..., object], args: Sequence[object]) -> Reply:
 
 def _serve() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    connection, script = Connection(int(sys.argv[1])), sys.argv[2]
-    if script:
-        import_main_path(script)
+    connection = Connection(int(sys.argv[1]))
+    prepare(json.loads(sys.argv[2]))
     with suppress(EOFError, OSError):
         while True:
             connection.send(reply(*connection.recv()))
