@@ -17,8 +17,8 @@ from layoutsmt.families import FAMILIES
 from layoutsmt.gpu_checks import no_gpu_error
 from layoutsmt.gpu_checks.benchmark import (
     BenchmarkReport,
+    FamilySpeedup,
     Measurement,
-    Standing,
     full_settings,
     run_benchmark,
     smoke_settings,
@@ -113,7 +113,7 @@ def _entry_lines(entry: StepStatus | Measurement | Calibration) -> Iterator[str]
     yield from (f"  {name} is left out: {why}" for name, why in entry.skipped_baselines.items())
 
 
-def _standing_line(standing: Standing) -> str:
+def _standing_line(standing: FamilySpeedup) -> str:
     if standing.mean is None:
         return f"{standing.family}: no problem was timed beside a baseline"
     target = FAMILIES[standing.family].target

@@ -77,7 +77,7 @@ class Measurement(NamedTuple):
         }
 
 
-class Standing(NamedTuple):
+class FamilySpeedup(NamedTuple):
     """A family's speedups. `is_met` is None in a smoke run, or if a problem has no speedup."""
 
     family: str
@@ -100,17 +100,17 @@ class BenchmarkReport:
     mishaps: list[StepStatus] = field(default_factory=list)
     calibration: Calibration | None = None
 
-    def standings(self) -> Iterator[Standing]:
+    def standings(self) -> Iterator[FamilySpeedup]:
         for family, problems in Counter(x.family for x, _ in self.problems.values()).items():
             found = (x.speedup for x in self.results if x.problem.family == family)
             if not (speedups := [x for x in found if x is not None]):
-                yield Standing(family, 0, problems)
+                yield FamilySpeedup(family, 0, problems)
                 continue
             mean, best = prod(speedups) ** (1 / len(speedups)), max(speedups)
             target, is_judged = FAMILIES[family].target, len(speedups) == problems
             is_met = mean >= target.mean and best > target.best
             verdict = is_met if is_judged and not self.is_smoke else None
-            yield Standing(family, len(speedups), problems, mean, best, verdict)
+            yield FamilySpeedup(family, len(speedups), problems, mean, best, verdict)
 
     def as_json(self) -> dict[str, Any]:
         return {

@@ -82,7 +82,7 @@ def _opcode(probe: Probe, words: int) -> str:
     return f"{op.kind}.volatile.shared{f'.v{words}' * (words > 1)}.b32"
 
 
-class Effort(NamedTuple):
+class ProbeRuns(NamedTuple):
     """How much is timed. Many warps hide latency, and many rounds dwarf the start-up cycles.
 
     The least of the launches counts, since a cold cache or another process only adds cycles.
@@ -94,16 +94,16 @@ class Effort(NamedTuple):
 
 
 def _time_patterns(
-    gpu: Gpu, probe: Probe, patterns: Iterable[BankPattern], effort: Effort
+    gpu: Gpu, probe: Probe, patterns: Iterable[BankPattern], runs: ProbeRuns
 ) -> dict[BankPattern, float]:
     """Returns cycles per warp instruction. One block runs, so one SM and one clock are used."""
-    threads = effort.warps * WARP_LANES
-    instructions = effort.warps * effort.rounds * unroll(probe)
+    threads = runs.warps * WARP_LANES
+    instructions = runs.warps * runs.rounds * unroll(probe)
     offsets_bytes = np.zeros(WARP_LANES, np.int32)
     starts, ends = np.zeros(threads, np.int64), np.zeros(threads, np.int64)
     source = np.zeros(_COPY_UNROLL * _SOURCE_STEP_BYTES, np.uint8)
     sink = np.zeros(threads, np.uint32)
-    args = offsets_bytes, source, starts, ends, sink, effort.rounds, _DRIFT_BYTES
+    args = offsets_bytes, source, starts, ends, sink, runs.rounds, _DRIFT_BYTES
     cubin = compile_cuda(probe_source(probe), gpu.arch).cubin
     # A whole warp must run a matrix instruction, and sm_75 wants a valid address from every lane.
     unused = 0 if probe.instruction.matrices else _IDLE_LANE
@@ -117,7 +117,7 @@ def _time_patterns(
         def cycles(pattern: BankPattern) -> float:
             offsets_bytes[:] = [unused if x is None else x for x in pattern.addresses_bytes]
             launch.upload(offsets_bytes)
-            return min(elapsed_cycles() for _ in range(effort.launches)) / instructions
+            return min(elapsed_cycles() for _ in range(runs.launches)) / instructions
 
         return {pattern: cycles(pattern) for pattern in dict.fromkeys(patterns)}
 
@@ -185,7 +185,7 @@ class Calibration:
 
     device: str
     arch: Arch
-    effort: Effort
+    runs: ProbeRuns
     wavefront_cycles: float
     references: Mapping[Probe, ReferenceTimes]
     readings: tuple[Reading, ...]
@@ -207,7 +207,7 @@ class Calibration:
             "device": self.device,
             "arch": self.arch.name,
             "nvrtc": nvrtc_version(),
-            "effort": self.effort._asdict(),
+            "effort": self.runs._asdict(),
             "wavefront_cycles": self.wavefront_cycles,
             "verdicts": {verdict: len(self.having(verdict)) for verdict in get_args(Agreement)},
             "instructions": {str(probe): x._asdict() for probe, x in self.references.items()},
@@ -252,16 +252,16 @@ def all_patterns() -> list[BankPattern]:
 
 
 def calibrate_fully(gpu: Gpu) -> Calibration:
-    return _calibrate(gpu, all_patterns(), Effort())
+    return _calibrate(gpu, all_patterns(), ProbeRuns())
 
 
 def calibrate_smoke(gpu: Gpu) -> Calibration:
     """Tries every step, in runs too short to measure anything."""
     patterns = [pattern for pattern in all_patterns() if pattern.probe == WORD_LOAD]
-    return _calibrate(gpu, patterns[:_SMOKE_PATTERNS], Effort(warps=2, rounds=1, launches=1))
+    return _calibrate(gpu, patterns[:_SMOKE_PATTERNS], ProbeRuns(warps=2, rounds=1, launches=1))
 
 
-def _calibrate(gpu: Gpu, patterns: Sequence[BankPattern], effort: Effort) -> Calibration:
+def _calibrate(gpu: Gpu, patterns: Sequence[BankPattern], runs: ProbeRuns) -> Calibration:
     target = arch(gpu.arch)
     probes = dict.fromkeys(pattern.probe for pattern in patterns)
     groups = {x: [p for p in patterns if p.probe == x] for x in probes if x.runs_on(target)}
@@ -270,7 +270,7 @@ def _calibrate(gpu: Gpu, patterns: Sequence[BankPattern], effort: Effort) -> Cal
     cycles: dict[BankPattern, float] = {}
     with gpu:
         for probe, group in work.items():
-            cycles |= _time_patterns(gpu, probe, group, effort)
+            cycles |= _time_patterns(gpu, probe, group, runs)
     wavefront_cycles = cycles[column(WORD_LOAD, _SCALE_WAYS)] / _SCALE_WAYS
     if wavefront_cycles <= 0:
         raise InternalError(f"the clock of the {gpu.name} did not advance")
@@ -288,4 +288,4 @@ def _calibrate(gpu: Gpu, patterns: Sequence[BankPattern], effort: Effort) -> Cal
         for x in group
     )
     absent = tuple(probe for probe in probes if probe not in groups)
-    return Calibration(gpu.name, target, effort, wavefront_cycles, references, readings, absent)
+    return Calibration(gpu.name, target, runs, wavefront_cycles, references, readings, absent)

@@ -14,10 +14,10 @@ pytestmark = pytest.mark.slow
 
 PROGRAM = """
 from layoutsmt.gpu_checks import calibrate as run
-from layoutsmt.gpu_checks.calibrate import Effort
+from layoutsmt.gpu_checks.calibrate import ProbeRuns
 from layoutsmt.cli.main import main
 from tests.gpu_checks.rivals import *
-Effort.__new__.__defaults__ = {effort}
+ProbeRuns.__new__.__defaults__ = {effort}
 patterns = [x for x in run.all_patterns() if str(x.probe).startswith({probes})]
 run.all_patterns = lambda: patterns
 {hardware}

@@ -48,7 +48,7 @@ def uncovered(inquiry: Inquiry, access: Access, is_regular: bool) -> tuple[Model
     shortage = inquiry.find(lt(total, size)) if total is not None else None
     if is_regular and total is not None and not shortage and _never_repeats(inquiry, access):
         return None
-    if inquiry.setting.symbols and not shortage and _has_toucher(inquiry, access):
+    if inquiry.setting.symbols and not shortage and _is_covered_by_inversion(inquiry, access):
         return None
     samples, are_all = _samples(inquiry, access, shortage)
     gap = None
@@ -64,7 +64,7 @@ def uncovered(inquiry: Inquiry, access: Access, is_regular: bool) -> tuple[Model
         if _is_untouched(inquiry, access, model, at):
             inquiry.method = "exhaustive" if gap else inquiry.method
             return model, at
-    if not inquiry.setting.symbols and _has_toucher(inquiry, access):
+    if not inquiry.setting.symbols and _is_covered_by_inversion(inquiry, access):
         return None
     raise UndecidedError("counting does not settle coverage, and there are too many cases to list")
 
@@ -93,13 +93,13 @@ def _samples(
     return [sample for sample in samples if Model(sample)(given)], is_few
 
 
-def _has_toucher(inquiry: Inquiry, access: Access) -> bool:
+def _is_covered_by_inversion(inquiry: Inquiry, access: Access) -> bool:
     """Solves `at` for the thread and the step, and proves that they touch any given element."""
     buffer, count = access.buffer, access.elements_per_lane
     if not access.at:
         return False
     place = tree.index("place in vector", count)
-    unknowns = (*_movers(access), place)
+    unknowns = (*_used_variables(access), place)
     target, exists = any_index("target", buffer.shape)
     for dim in reversed(range(len(target) if count > 1 else 1)):
         at = moved(access.at, dim, place)
@@ -116,7 +116,7 @@ def _has_toucher(inquiry: Inquiry, access: Access) -> bool:
     return False
 
 
-def _movers(access: Access) -> list[Expr]:
+def _used_variables(access: Access) -> list[Expr]:
     """Lists the variables that the coordinates or predicate use. The rest only repeat accesses."""
     used = variables(access.active, *access.place)
     return [x for x in access.domain.variables if x in used]
@@ -133,15 +133,15 @@ def _elements_moved(access: Access) -> Int | None:
     if not is_constant or count_points(masked) > MAX_LISTED:
         return None
     count = sum(int(evaluate([mask], points)[0].sum()) for points in all_points(masked))
-    free = [symbolic.get(x, x.range.hi + 1) for x in _movers(access) if x not in masked]
+    free = [symbolic.get(x, x.range.hi + 1) for x in _used_variables(access) if x not in masked]
     extents = [tree.maximum(e, 0) if isinstance(e, Expr) else int(e) for e in free]
     return count * access.elements_per_lane * tree.product(extents)
 
 
 def _never_repeats(inquiry: Inquiry, access: Access) -> bool:
-    movers = _movers(access)
-    twin = Twin(movers)
-    differ = negate(same(movers, twin.variables))
+    used_variables = _used_variables(access)
+    twin = Twin(used_variables)
+    differ = negate(same(used_variables, twin.variables))
     meet = same(access.at, twin.each(access.at))
     return inquiry.rules_out(access.active, twin(access.active), differ, meet)
 
@@ -159,14 +159,14 @@ def _listed_gap(
         substitute(x, pinned) for x in (access.active, access.bit_address, buffer.bit_address(at))
     )
     bases = [x for x in variables(buffer.base) if x not in fixed]
-    movers = [x for x in variables(active, start) if x not in bases]
-    if count_points(bases) * max(count_points(movers), count_points(at)) > MAX_LISTED:
+    used_variables = [x for x in variables(active, start) if x not in bases]
+    if count_points(bases) * max(count_points(used_variables), count_points(at)) > MAX_LISTED:
         return False, None
     reach_bits = 8 * access.bytes_per_lane - buffer.dtype.bits
     for values in product(*(range(int(x.range.hi) + 1) for x in bases)):
         inquiry.deadline.remaining_s()
         base = dict(zip(bases, values, strict=True))
-        is_active, starts = tabulate([active, substitute(start, base)], movers)
+        is_active, starts = tabulate([active, substitute(start, base)], used_variables)
         (wanted,) = tabulate([substitute(element, base)], at)
         starts = np.unique(starts[is_active != 0])
         missed = np.searchsorted(starts, wanted - reach_bits) == np.searchsorted(starts, wanted + 1)

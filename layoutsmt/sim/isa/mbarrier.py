@@ -107,7 +107,7 @@ def _arrive_after_copies(op: Operands, is_counted: str) -> Action:
             barrier = warp.block.mbarriers.at(warp.clock, bits, address)
             # One made-up byte holds the phase open until the copies have landed.
             barrier.expect(1)
-            land = warp.copies.entrust(lanes_of(bits))
+            land = warp.copies.completion_callback(lanes_of(bits))
             barrier.track(PendingCopy(1, land, warp.clock.release_relaxed(bits)))
             if is_counted:
                 barrier.arrive(bits.bit_count())

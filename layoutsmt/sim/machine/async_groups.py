@@ -58,7 +58,7 @@ class CommitGroups:
             operation.finish(lanes.where(operation.group_by_lane < oldest_kept))
         self._forget_finished()
 
-    def entrust(self, lanes: Lanes) -> Callable[[int], None]:
+    def completion_callback(self, lanes: Lanes) -> Callable[[int], None]:
         """Returns a callback with which an mbarrier completes these lanes' copies so far."""
         operations = list(self._pending)
 
