@@ -4,7 +4,8 @@
 //
 // A is stored as (M, K) and B as (N, K), in bf16. It accumulates in f32, and D is in bf16.
 // All arrays are row-major and dense, and start at multiples of 16 bytes.
-// M must be a multiple of 1, N of 8, and K of 8.
+// N must be a multiple of 8.
+// K must be a multiple of 8.
 //
 // Each block computes one tile of D, with a 3-stage cp.async pipeline. Register fragments are
 // double-buffered: ldmatrix loads the next while mma.sync consumes the current.

@@ -4,7 +4,8 @@
 //
 // A is stored as (M, K) and B as (N, K), in bf16. It accumulates in f32, and D is in bf16.
 // All arrays are row-major and dense, and start at multiples of 16 bytes.
-// M must be a multiple of 1, N of 8, and K of 8.
+// N must be a multiple of 8.
+// K must be a multiple of 8.
 //
 // Warp-specialized: one producer thread fills a 4-stage pipeline by TMA, and runs ahead into the
 // next tile. 8 consumer warps keep one wgmma group in flight. Each block takes every
