@@ -15,7 +15,7 @@ FAULTS = {
     "well-formed: digits": (
         "layout/tirx/iters.py",
         "lt(-delta, it.extent))",
-        "le(0, delta))",
+        "lt(-1, delta))",
         RANDOM,
     ),
     "well-formed: collision": (
