@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from importlib.util import cache_from_source
 from itertools import accumulate
 from typing import Any
 
@@ -123,4 +124,7 @@ def _remedy(line: str) -> str:
 
 @cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", propagate_positions=True)
+    # Building the tables takes longer than most proofs, so lark keeps them beside the bytecode.
+    # Its default place is the shared temporary folder, from which nothing should be unpickled.
+    tables = f"{cache_from_source(__file__)}.lark"
+    return Lark(_GRAMMAR, parser="lalr", propagate_positions=True, cache=tables)
