@@ -25,7 +25,7 @@ import gc, sys
 gc.set_threshold(200_000)
 sys.modules['torch'] = None
 from layoutsmt.processes import ProcessWorker
-ProcessWorker.__init__.__defaults__ = (__file__,)
+ProcessWorker.__init__.__defaults__ = ({{'init_main_from_path': __file__}},)
 {}
 if __name__ == '__main__':
     from layoutsmt.cli.main import main
