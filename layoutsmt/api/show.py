@@ -7,14 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from layoutsmt.api.sources import layout_tables, load, scheduled, source_of
+from layoutsmt.api.sources import layout_tables, load, may_say_dtype, scheduled, source_of
 from layoutsmt.claims.inquiry import assignments
 from layoutsmt.errors import LayoutError, require, unknown_name
 from layoutsmt.expr.tree import all_of, eq
 from layoutsmt.ir.spec import Spec
-from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import constant
-from layoutsmt.notation.objects import text_of
 from layoutsmt.picture.focus import choose
 from layoutsmt.picture.picture import Picture
 from layoutsmt.solver.decide import rules_out
@@ -52,8 +50,7 @@ def show(
 
 
 def _layout_specs(layout: object, keys: Mapping[str, Any]) -> list[Spec]:
-    may_say_dtype = isinstance(layout, Buffer) or text_of(layout) is not None
-    if not may_say_dtype and keys.keys() <= {"params", "shape"}:
+    if not may_say_dtype(layout) and keys.keys() <= {"params", "shape"}:
         keys = {"dtype": "f32", **keys}
     try:
         return load(layout_tables(layout, keys))

@@ -54,6 +54,11 @@ def layout_tables(layout: object, keys: Mapping[str, Any]) -> dict[str, Any]:
     return single_spec({**given, "layout": layout})
 
 
+def may_say_dtype(layout: object) -> bool:
+    """A `Buffer` has a dtype, and text may state one. A bare layout object never does."""
+    return isinstance(layout, Buffer) or text_of(layout) is not None
+
+
 def typed_tables(layout: object, keys: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
     """Returns `layout_tables`, and whether a layout object that came with no dtype was given one.
 
@@ -61,8 +66,7 @@ def typed_tables(layout: object, keys: Mapping[str, Any]) -> tuple[dict[str, Any
     decide a verdict. Its axes may place it in registers or in tensor memory instead.
     """
     tables, stated = layout_tables(layout, keys), {k for k, x in keys.items() if x is not None}
-    may_say_dtype = isinstance(layout, Buffer) or text_of(layout) is not None
-    if may_say_dtype or not stated <= _WIDTHLESS_KEYS:
+    if may_say_dtype(layout) or not stated <= _WIDTHLESS_KEYS:
         return tables, False
     tile = tables["buffer"]["tile"]
     tile["dtype"] = "f32"
