@@ -50,6 +50,8 @@ class KernelSource:
     path: Path | None = None
     include: Sequence[str | os.PathLike[str]] = ()
     defines: Defines = ()
+    nvcc_flags: Sequence[str] = ()
+    compile_commands: Path | None = None
 
     @property
     def is_ptx(self) -> bool:
@@ -58,14 +60,18 @@ class KernelSource:
 
 
 def read_source(
-    path: Path, include: Sequence[str | os.PathLike[str]], defines: Defines
+    path: Path,
+    include: Sequence[str | os.PathLike[str]],
+    defines: Defines,
+    nvcc_flags: Sequence[str] = (),
+    compile_commands: Path | None = None,
 ) -> KernelSource:
     with located(path):
         # Comments are often in some other encoding, and mean nothing to a compiler.
         text = read_text(path, errors="replace")
     if "\0" in text:
         raise LayoutError(f"{path} is not UTF-8 text; give CUDA source or PTX")
-    return KernelSource(text, path, include, defines)
+    return KernelSource(text, path, include, defines, nvcc_flags, compile_commands)
 
 
 def build(source: KernelSource, kernel: str | None, arch: str) -> tuple[str, KernelEntry]:

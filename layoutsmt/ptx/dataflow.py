@@ -41,7 +41,7 @@ class Dependence(NamedTuple):
     lanes: frozenset[int]
 
 
-class _Effect(NamedTuple):
+class Effect(NamedTuple):
     reads: set[Hashable]
     writes: set[Hashable]
 
@@ -67,7 +67,7 @@ class Dataflow:
         """The compare operands of `atom.cas`. Loading one is no race: a stale one is retried."""
 
         def origins(value: Hashable) -> Iterator[Entity]:
-            writers = (self.statements[at] for at in self._writers[value])
+            writers = (self.statements[at] for at in self.writers[value])
             moves = (x for x in writers if x.opcode.mnemonic == "mov" and len(x.operands) == 2)
             return filter(None, (x.find(x.operands[1]) for x in moves if x.find(x.operands[0])))
 
@@ -76,7 +76,7 @@ class Dataflow:
 
     def data_dependence(self) -> Dependence:
         """Taints all that is loaded, and follows it through registers and branches."""
-        effects, readers = self._effects, self._readers
+        effects, readers = self.effects, self.readers
         decided: set[int] = set()
         tainted: set[Hashable] = {_DATA}
         pending = list(tainted)
@@ -103,7 +103,7 @@ class Dataflow:
         """Returns the accesses with no state space whose pointer may be to shared memory."""
         successors: dict[Hashable, set[Hashable]] = defaultdict(set)
         pointers: set[Hashable] = set()
-        for x, (reads, writes) in zip(self.statements, self._effects, strict=True):
+        for x, (reads, writes) in zip(self.statements, self.effects, strict=True):
             opcode = x.opcode
             if opcode.is_a("setp", "isspacep", "cvta.to"):
                 continue
@@ -151,9 +151,9 @@ class Dataflow:
         # A register with several writers may change from one iteration of a loop to the next.
         unsteady = self._derived(
             at
-            for at, (reads, writes) in enumerate(self._effects)
+            for at, (reads, writes) in enumerate(self.effects)
             if reads & {_DATA, _STACK}
-            or any(len(self._writers[value]) > 1 for value in writes)
+            or any(len(self.writers[value]) > 1 for value in writes)
             or _names_any(self.statements[at], "%ctaid")
         )
         chosen = self._derived(
@@ -169,7 +169,7 @@ class Dataflow:
         """Value-numbers accesses: those of one opcode whose addresses are computed alike match."""
         accesses = {at: self.statements[at] for at in indexes}
         bases = (value for x in accesses.values() for value in _address_values(x))
-        writers = list(map(self._with_constant, self._slice(bases)))
+        writers = list(map(self._with_constant, self.backward_slice(bases)))
         classes: dict[Hashable, int] = {}
 
         def form(x: Statement, operand: Operand | None) -> Hashable:
@@ -196,30 +196,30 @@ class Dataflow:
         }
 
     @cached_property
-    def _effects(self) -> list[_Effect]:
+    def effects(self) -> list[Effect]:
         return list(map(_effect, self.statements))
 
     @cached_property
-    def _readers(self) -> dict[Hashable, set[int]]:
-        return _by_value(effect.reads for effect in self._effects)
+    def readers(self) -> dict[Hashable, set[int]]:
+        return _by_value(effect.reads for effect in self.effects)
 
     @cached_property
-    def _writers(self) -> dict[Hashable, set[int]]:
-        return _by_value(effect.writes for effect in self._effects)
+    def writers(self) -> dict[Hashable, set[int]]:
+        return _by_value(effect.writes for effect in self.effects)
 
     def _derived(self, indexes: Iterable[int]) -> set[Hashable]:
         """Returns the values that these statements write, and all that is computed from them."""
-        return reachable(self._written(indexes), lambda value: self._written(self._readers[value]))
+        return reachable(self._written(indexes), lambda value: self._written(self.readers[value]))
 
     def _written(self, indexes: Iterable[int]) -> Iterator[Hashable]:
-        return (value for index in indexes for value in self._effects[index].writes)
+        return (value for index in indexes for value in self.effects[index].writes)
 
-    def _slice(self, values: Iterable[Hashable]) -> set[int]:
+    def backward_slice(self, values: Iterable[Hashable]) -> set[int]:
         """Returns the backward slice: the statements that these values are computed by."""
-        return reachable(self._writing(values), lambda at: self._writing(self._effects[at].reads))
+        return reachable(self._writing(values), lambda at: self._writing(self.effects[at].reads))
 
     def _writing(self, values: Iterable[Hashable]) -> Iterator[int]:
-        return (index for value in values for index in self._writers[value])
+        return (index for value in values for index in self.writers[value])
 
     def _predicate_slice(self, indexes: frozenset[int]) -> list[Statement]:
         if indexes not in self._predicate_slices:
@@ -228,7 +228,7 @@ class Dataflow:
                 _values(x, [x.predicate, *x.operands[: x.opcode.mnemonic == "brx"]])
                 for x in (self.statements[at] for at in indexes)
             )
-            found = self._slice(set().union(*conditions))
+            found = self.backward_slice(set().union(*conditions))
             self._predicate_slices[indexes] = [self.statements[at] for at in found]
         return self._predicate_slices[indexes]
 
@@ -245,7 +245,7 @@ class Dataflow:
         return statement
 
 
-def _effect(statement: Statement) -> _Effect:
+def _effect(statement: Statement) -> Effect:
     opcode, operands = statement.opcode, statement.operands
     mnemonic = opcode.mnemonic
     has_result = bool(operands) and mnemonic != "brx" and not isinstance(operands[0], Address)
@@ -258,7 +258,7 @@ def _effect(statement: Statement) -> _Effect:
         (reads if mnemonic == "ld" else writes).update(named or {_STACK})
     elif mnemonic in _MEMORY_READERS and opcode.space != "param":
         reads.add(_DATA)
-    return _Effect(reads, writes)
+    return Effect(reads, writes)
 
 
 def _by_value(values_by_index: Iterable[set[Hashable]]) -> dict[Hashable, set[int]]:

@@ -54,6 +54,11 @@ class Locations:
         """Returns the inline stack, which is empty where there is no line information."""
         return self._mark(ptx_line).origin
 
+    def stack(self, ptx_line: int) -> tuple[Location, ...]:
+        """Returns the source line and then each call that it is inlined at, innermost first."""
+        frames = (x for x in self.origin(ptx_line) if x[0] in self._paths and int(x[1]))
+        return tuple(Location(self._paths[file], int(line)) for file, line, _ in frames)
+
     def caller(self, ptx_line: int) -> Location | None:
         """Returns the outermost call that the line is inlined at, if there is one."""
         for file, line, _ in self.origin(ptx_line)[1:][-1:]:

@@ -1,17 +1,16 @@
 """Prints a trace: the metrics of each source line, and then `verify`'s report of its verdicts."""
 
 import json
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from layoutsmt import sim
 from layoutsmt.hardware.banks import bank_rule, explain_banks
 from layoutsmt.report import as_json, as_text
+from layoutsmt.report.merges import merge_lines
 from layoutsmt.report.records import Report
 
-_WIDTH = 100
 _HEADINGS = ("", "executions", "wavefronts", "ideal", "excess", "sectors", "used")
 
 
@@ -25,24 +24,11 @@ class TraceReport:
     notes: tuple[str, ...] = ()
 
 
-def place(instruction: sim.InstructionMetrics) -> str:
-    return str(instruction.location or f"PTX line {instruction.site.line}")
-
-
 def explain_conflict(site: sim.Site, worst: sim.Execution) -> str:
     addresses = dict(zip(worst.lanes, worst.addresses, strict=True))
     return explain_banks(bank_rule(site.kind, site.width_bytes), addresses).describe(
         f"{site.opcode} by warp {worst.warp} of block {worst.block}",
         lambda lane: f"byte {addresses[lane]}",
-    )
-
-
-def explain_merge(merge: sim.Merge) -> str:
-    verb = "loads" if merge.parts[0].site.kind == "ld" else "stores"
-    return (
-        f"ptxas may merge {len(merge.parts)} {verb} into one of {merge.width_bytes} bytes: "
-        f"{merge.separate.wavefronts} wavefronts apart (ideal {merge.separate.ideal}), "
-        f"{merge.merged.wavefronts} merged (ideal {merge.merged.ideal})"
     )
 
 
@@ -55,7 +41,7 @@ def to_text(traced: TraceReport) -> str:
     blocks = [_printable(traced.trace.printed).rstrip("\n")] if traced.trace else []
     if traced.trace and traced.trace.instructions:
         blocks += ["\n".join(_table(traced.trace.lines, traced.code))]
-        blocks += ["\n".join(_merges(traced.trace.merges))]
+        blocks += ["\n".join(merge_lines(traced.trace.merges))]
     blocks += [as_text.to_text(traced.report), "\n".join(traced.notes)]
     return "\n\n".join(filter(None, blocks))
 
@@ -69,7 +55,7 @@ def _table(lines: Sequence[sim.LineMetrics], code: Mapping[sim.Location, str]) -
     rows: list[tuple[Sequence[str], str]] = [(_HEADINGS, "")]
     for line in lines:
         text = code.get(line.location, "") if line.location else ""
-        rows.append(((place(line.instructions[0]), *_cells(line.metrics)), text))
+        rows.append(((line.instructions[0].place, *_cells(line.metrics)), text))
     rows.append((("total", *_cells(sum((line.metrics for line in lines), sim.Metrics()))), ""))
     widths = [max(len(cells[at]) for cells, _ in rows) for at in range(len(_HEADINGS))]
     yield f"{'':{widths[0]}}  {'shared memory':{sum(widths[1:5]) + 6}}  global memory"
@@ -91,20 +77,6 @@ def _shortened(code: str) -> str:
     return text if len(text) <= 40 else f"{text[:37]}..."
 
 
-def _merges(merges: Sequence[sim.Merge]) -> Iterator[str]:
-    """Describes each merge, with its unrolled copies added up."""
-    groups: dict[tuple[str, str, int, int], list[sim.Merge]] = {}
-    for merge in merges:
-        first = merge.parts[0]
-        key = place(first), first.site.kind, len(merge.parts), merge.width_bytes
-        groups.setdefault(key, []).append(merge)
-    for (where, *_), group in groups.items():
-        separate = sum((each.separate for each in group), sim.Metrics())
-        merged = sum((each.merged for each in group), sim.Metrics())
-        text = explain_merge(replace(group[0], separate=separate, merged=merged))
-        yield textwrap.fill(f"{where}: {text}", _WIDTH, subsequent_indent="  ")
-
-
 def _trace_json(trace: sim.Trace) -> dict[str, Any]:
     totals = ("blocks_run", "blocks_total", "steps", "wavefronts", "ideal", "excess", "printed")
     return {key: getattr(trace, key) for key in totals} | {
@@ -119,9 +91,10 @@ def _trace_json(trace: sim.Trace) -> dict[str, Any]:
         ],
         "merges": [
             {
-                "source": place(merge.parts[0]),
+                "source": merge.parts[0].place,
                 "ptx_lines": [each.site.line for each in merge.parts],
                 "bytes": merge.width_bytes,
+                "assembled": merge.is_assembled,
                 "separate": _metrics_json(merge.separate),
                 "merged": _metrics_json(merge.merged),
             }

@@ -22,10 +22,10 @@ from layoutsmt.ptx.errors import UnsupportedPtxError
 from layoutsmt.sim.faults import Fault, FaultKind, Thread
 from layoutsmt.sim.launch import DEFAULT_MAX_STEPS, Trace, run_kernel, run_ptx
 from layoutsmt.sim.machine.tma import TensorMap
+from layoutsmt.sim.profile.lines import LineMetrics
 from layoutsmt.sim.profile.metrics import (
     Execution,
     InstructionMetrics,
-    LineMetrics,
     Merge,
     Metrics,
     Observer,

@@ -11,7 +11,9 @@ from layoutsmt.sim.lanes import Dim3
 FaultKind = Literal[
     "out-of-bounds",
     "misaligned",
+    "overflow",
     "unwritten",
+    "absent-lane",
     "race",
     "in-flight",
     "input-changed",
@@ -25,6 +27,7 @@ FaultKind = Literal[
     "trap",
     "step-limit",
 ]
+_UNDEFINED = ("unwritten", "absent-lane")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +49,7 @@ class Fault:
     `source` is that line's origin, such as "kernel.cu:12", if the PTX has line information.
     Where two instructions clash, as in a race, `other_line` and `other_source` give the second.
     `threads` are those that are known to be at fault: the one at `line`, then the other.
+    `stack` and `other_stack` have each inlined frame of the two instructions, innermost first.
     """
 
     kind: FaultKind
@@ -55,6 +59,8 @@ class Fault:
     other_line: int | None = None
     other_source: str | None = None
     threads: tuple[Thread, ...] = ()
+    stack: tuple[str, ...] = ()
+    other_stack: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         text = f"{_place(self.source, self.line)}: {self.kind}: {self.message}"
@@ -91,13 +97,13 @@ class FatalFaultError(Exception):
 
 
 class FaultLog:
-    """Keeps the first fault of a kind at each line. The scheduler sets `line` and `actor`."""
+    """Keeps the first fault of a kind between two lines. The scheduler sets `line` and `actor`."""
 
     def __init__(self, locations: Locations) -> None:
         self.locations = locations
         self.line = 0
         self.actor = ""
-        self._faults: dict[tuple[FaultKind, int], Fault] = {}
+        self._faults: dict[tuple[FaultKind, int, int | None], Fault] = {}
 
     def report(
         self,
@@ -109,27 +115,37 @@ class FaultLog:
     ) -> None:
         """Logs a fault. A message with `threads` names them itself, so it gets only their block."""
         line = line or self.line
-        if (kind, line) not in self._faults:
+        if (kind, line, other_line) not in self._faults:
             text = f"{f'block {threads[0].block}' if threads else self.actor}: {message}"
             source, other_source = self._source(line), self._source(other_line)
-            fault = Fault(kind, text, line, source, other_line, other_source, tuple(threads))
-            self._faults[kind, line] = fault
+            places, stacks = (
+                (line, source, other_line, other_source),
+                map(self._stack, (line, other_line)),
+            )
+            self._faults[kind, line, other_line] = Fault(
+                kind, text, *places, tuple(threads), *stacks
+            )
 
     def faults(self) -> list[Fault]:
-        """Returns the first of each kind for each pair of source lines, or else of PTX lines.
+        """Returns the first of each kind for each pair of call sites, or else of PTX lines.
 
         A read that overtakes the write it races with also finds nothing written. That is one bug.
         """
-        found: dict[tuple[FaultKind, frozenset[str | int | None]], Fault] = {}
+        found: dict[tuple[FaultKind, frozenset[object]], Fault] = {}
         for fault in self._faults.values():
-            places = fault.source or fault.line, fault.other_source or fault.other_line
+            other = fault.other_stack or fault.other_line
+            # One undefined value is one bug, wherever it goes.
+            places = fault.stack or fault.line, None if fault.kind in _UNDEFINED else other
             found.setdefault((fault.kind, frozenset(places)), fault)
         racing = {place for kind, places in found if kind == "race" for place in places}
         return [
             fault
             for fault in found.values()
-            if fault.kind != "unwritten" or (fault.source or fault.line) not in racing
+            if fault.kind != "unwritten" or (fault.stack or fault.line) not in racing
         ]
+
+    def _stack(self, line: int | None) -> tuple[str, ...]:
+        return tuple(map(str, self.locations.stack(line))) if line else ()
 
     def _source(self, line: int | None) -> str | None:
         location = self.locations.at(line) if line else None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import KeyedError, LayoutError
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import ceil_div, round_up
 from layoutsmt.ptx.errors import PtxError, unsupported
@@ -15,16 +15,18 @@ from layoutsmt.ptx.inline import load_kernel
 from layoutsmt.ptx.syntax import Kernel
 from layoutsmt.ptx.types import Array
 from layoutsmt.sim.arguments import Argument, bind
-from layoutsmt.sim.decode import DecodedKernel, decode
-from layoutsmt.sim.faults import FatalFaultError, Fault, FaultLog
+from layoutsmt.sim.decode import decode
+from layoutsmt.sim.faults import Fault, FaultLog
+from layoutsmt.sim.grid import run_grid
 from layoutsmt.sim.lanes import WARPGROUP_WARPS, Dim3, coordinates
-from layoutsmt.sim.machine.hierarchy import Cluster, LaunchState
+from layoutsmt.sim.machine.hierarchy import LaunchState
 from layoutsmt.sim.machine.setmaxnreg import REGISTER_COUNTS, SM_REGISTERS
 from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.sim.profile.counters import Profiler
-from layoutsmt.sim.profile.metrics import InstructionMetrics, LineMetrics, Merge, Observer, by_line
+from layoutsmt.sim.profile.lines import LineMetrics, by_line
+from layoutsmt.sim.profile.metrics import InstructionMetrics, Merge, Observer
 from layoutsmt.sim.profile.vectorize import merges
-from layoutsmt.sim.scheduler import StepBudget, run_cluster
+from layoutsmt.sim.scheduler import StepBudget
 from layoutsmt.text import quote
 
 DEFAULT_MAX_STEPS = 10_000_000
@@ -36,6 +38,7 @@ _MAX_THREADS = 1024
 _MAX_SHARED_BYTES = 227 * 1024
 # A larger cluster launches only if the host opts in, which the PTX cannot show.
 _MAX_CLUSTER_BLOCKS = 8
+_MAX_NON_PORTABLE_CLUSTER_BLOCKS = 16
 # How many values each directive may have.
 _ARITIES = {
     **dict.fromkeys((".reqntid", ".maxntid", ".reqnctapercluster"), (1, 2, 3)),
@@ -85,6 +88,7 @@ def run_kernel(
     *,
     grid: int | Sequence[int],
     block: int | Sequence[int],
+    cluster: int | Sequence[int] | None = None,
     shared_bytes: int = 0,
     args: Sequence[Argument] = (),
     max_steps: int = DEFAULT_MAX_STEPS,
@@ -100,6 +104,8 @@ def run_kernel(
     numbered with x fastest. `observer` is given each shared access that is counted. `variables`
     gives arrays to be the memory of `__constant__` and `__device__` variables, by their PTX names.
 
+    `cluster` is the shape that the host gives with `cudaLaunchAttributeClusterDimension`.
+
     What the kernel does wrong is returned as faults. Bad input raises `LayoutError`.
     """
     grid, block = _shape("grid", grid, _MAX_GRID), _shape("block", block, _MAX_BLOCK)
@@ -108,7 +114,7 @@ def run_kernel(
     if (threads := math.prod(block)) > _MAX_THREADS:
         raise LayoutError(f"a block has at most {_MAX_THREADS} threads, not {threads}")
     _check_directives(kernel, block)
-    shapes = grid, _cluster_shape(kernel, grid), block
+    shapes = grid, _cluster_shape(kernel, grid, cluster), block
     # Overflow and NaN are ordinary results on a GPU, and idle lanes compute on poison.
     with np.errstate(all="ignore"):
         symbols = Symbols(kernel, variables)
@@ -122,7 +128,7 @@ def run_kernel(
         memories = symbols.memory, *bind(kernel, symbols, args)
         profiler = Profiler(kernel.locations, decoded.runs, observer)
         launch = LaunchState(*shapes, *resources, *memories, profiler, FaultLog(kernel.locations))
-        blocks_run = _run_grid(decoded, launch, budget, _chosen_clusters(launch, blocks))
+        blocks_run = run_grid(decoded, launch, budget, _chosen_clusters(launch, blocks))
     return Trace(
         launch.log.faults(),
         *profiler.totals(),
@@ -134,20 +140,6 @@ def run_kernel(
         printed="".join(launch.printed),
         bulk_copies=profiler.bulk_copies,
     )
-
-
-def _run_grid(
-    kernel: DecodedKernel, launch: LaunchState, budget: StepBudget, clusters: Iterable[int]
-) -> int:
-    """Runs the clusters until a fatal fault, and returns the number of blocks that it started."""
-    size, started = math.prod(launch.cluster), 0
-    try:
-        for number in clusters:
-            started += size
-            run_cluster(kernel, Cluster(launch, number), budget)
-    except FatalFaultError as fault:
-        launch.log.report(fault.kind, str(fault), None, fault.other_line, fault.threads)
-    return started
 
 
 def _chosen_clusters(launch: LaunchState, blocks: int | Set[int] | None) -> Iterable[int]:
@@ -193,15 +185,18 @@ def _check_directives(kernel: Kernel, block: Dim3) -> None:
             raise LayoutError(f"the kernel's .maxntid allows {most} threads, not {threads}")
 
 
-def _cluster_shape(kernel: Kernel, grid: Dim3) -> Dim3:
-    """Returns a cluster's extents in blocks, which are all 1 if the kernel asks for none."""
+def _cluster_shape(kernel: Kernel, grid: Dim3, given: int | Sequence[int] | None) -> Dim3:
+    """Returns a cluster's extents in blocks, which are all 1 if nothing asks for any."""
     directives = kernel.directives
-    if ".explicitcluster" in directives and ".reqnctapercluster" not in directives:
-        raise LayoutError(
-            "the kernel leaves its cluster's shape open; use __cluster_dims__(x, y, z)"
-        )
-    shape = _padded(directives.get(".reqnctapercluster", ()))
-    most = min((_MAX_CLUSTER_BLOCKS, *directives.get(".maxclusterrank", ())))
+    declared = directives.get(".reqnctapercluster", ())
+    if given is None and not declared and ".explicitcluster" in directives:
+        raise KeyedError(("cluster",), "the kernel leaves its cluster's shape open; give it")
+    shape = _padded(declared) if given is None else _shape("cluster", given, _MAX_GRID)
+    if declared and shape != _padded(declared):
+        cause = f"the kernel's __cluster_dims__ are {_padded(declared)}, not {shape}"
+        raise KeyedError(("cluster",), cause)
+    most = _MAX_CLUSTER_BLOCKS if given is None else _MAX_NON_PORTABLE_CLUSTER_BLOCKS
+    most = min((most, *directives.get(".maxclusterrank", ())))
     if math.prod(shape) > most:
         raise LayoutError(f"a cluster has at most {most} blocks, not {math.prod(shape)}")
     if any(extent % size for extent, size in zip(grid, shape, strict=True)):

@@ -7,16 +7,40 @@ from typing import Any, cast
 
 import numpy as np
 
+from layoutsmt.cuda.source import read_source
 from layoutsmt.errors import LayoutError
-from layoutsmt.ir.kernel import MAX_ARRAY_BYTES, Described, Generated, Mapped, Typed
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.ir.kernel import MAX_ARRAY_BYTES, Described, Generated, KernelRun, Mapped, Typed
 from layoutsmt.layout.dtype import DType
 from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.types import Array
-from layoutsmt.sim import TensorMap
+from layoutsmt.sim import DEFAULT_MAX_STEPS, Observer, TensorMap
 from layoutsmt.sim.arguments import Argument
+from layoutsmt.tracing.launch import Finished, launch
 
 # The default range of random integers. It is small, since a kernel may use them as indices.
 _DEFAULT_INTEGERS = range(16)
+
+
+def launch_described(
+    run: KernelRun, arch: Arch, folder: Path, observer: Observer | None
+) -> Finished:
+    source = read_source(folder / run.file, [folder / x for x in run.include], run.defines)
+    named = {f"args[{at}]": described for at, described in enumerate(run.args)} | run.variables
+    values = list(make_arguments(named, folder, run.seed))
+    return launch(
+        source,
+        arch,
+        run.kernel,
+        run.block,
+        run.shared_bytes,
+        values[: len(run.args)],
+        variables=dict(zip(run.variables, values[len(run.args) :], strict=True)),
+        grid=run.grid,
+        blocks=run.blocks,
+        max_steps=run.max_steps or DEFAULT_MAX_STEPS,
+        observer=observer,
+    )
 
 
 def make_arguments(named: Mapping[str, Described], folder: Path, seed: int) -> Iterator[Argument]:

@@ -21,16 +21,14 @@ from layoutsmt.hardware.arch import Arch
 from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.ptx.errors import PtxError
 from layoutsmt.ptx.inline import load_kernel
-from layoutsmt.ptx.syntax import Kernel, Variable, names_in
+from layoutsmt.ptx.syntax import Kernel, Variable
 from layoutsmt.sim import Trace, run_kernel
 from layoutsmt.sim.addresses import SHARED_BASE
 from layoutsmt.sim.arguments import Argument, ArgumentTypeError
 from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.tracing.target import require_fit, target_of
+from layoutsmt.tracing.triton import ptx_arguments
 
-# Triton appends this many pointers to scratch memory, which few kernels use.
-_HIDDEN_PARAMS = 2
-_FLOATS: dict[str, type[np.generic]] = {"b32": np.float32, "b64": np.float64}
 _NO_BLOCK = "the kernel does not state its block; give one to three extents"
 _NO_SHARED = "the kernel uses dynamic shared memory; give its size in bytes"
 
@@ -67,9 +65,11 @@ def launch(
         # `.maxntid` is only a bound, and says nothing of the block's shape.
         if block is None and not (block := kernel.directives.get(".reqntid")):
             raise KeyedError(("block",), _NO_BLOCK)
+        if np.prod(options.get("cluster") or 1) != 1:
+            target.require("clusters")
         symbols = Symbols(kernel)
         require_fit(kernel, target, symbols.footprint().static_shared_bytes, shared_bytes or 0)
-        args = _ptx_arguments(kernel, args) if source.is_ptx else args
+        args = ptx_arguments(kernel, args) if source.is_ptx else args
         if len(args) != len(kernel.params):
             cause = f"takes {len(kernel.params)} arguments, not {len(args)}"
             raise KeyedError(("args",), f"{_signature(entry, kernel)} {cause}")
@@ -90,20 +90,6 @@ def launch(
         raise KeyedError(("shared_bytes",), _NO_SHARED)
     extents = tuple(np.atleast_1d(block).tolist())
     return Finished(source, target, entry, kernel, extents, starts, trace)
-
-
-def _ptx_arguments(kernel: Kernel, args: Sequence[Argument]) -> list[Argument]:
-    """Gives floats the width of untyped parameters, and fills in Triton's unused pointers."""
-    values = list(args)
-    for at, (value, param) in enumerate(zip(args, kernel.params, strict=False)):
-        if isinstance(value, float) and param.type_name in _FLOATS and param.count is None:
-            with np.errstate(over="ignore"):
-                values[at] = _FLOATS[param.type_name](value)
-    read = {name.text for x in kernel.statements for name in names_in(x.operands)}
-    rest = kernel.params[len(args) :]
-    if len(rest) <= _HIDDEN_PARAMS and all(x.size_bytes == 8 and x.name not in read for x in rest):
-        values += [0] * len(rest)
-    return values
 
 
 def _signature(entry: KernelEntry, kernel: Kernel) -> str:

@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from layoutsmt import sim
-from layoutsmt.cuda.source import read_source
 from layoutsmt.errors import FileError, KeyedError, LayoutError
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import WARP_LANES, bank_rule
@@ -13,10 +12,11 @@ from layoutsmt.hardware.instructions import MemoryInstruction
 from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.options import options
 from layoutsmt.ir.spec import Spec
+from layoutsmt.report.merges import explain_merge
 from layoutsmt.report.records import Result
-from layoutsmt.report.traces import explain_conflict, explain_merge, place
-from layoutsmt.tracing.arguments import make_arguments
-from layoutsmt.tracing.launch import Finished, launch
+from layoutsmt.report.traces import explain_conflict
+from layoutsmt.tracing.arguments import launch_described
+from layoutsmt.tracing.launch import Finished
 
 _UNUSED_DEFINES = "the PTX as it is, which the defines do not change"
 
@@ -41,7 +41,7 @@ def judge(
         assumptions=(arch.target,),
     )
     try:
-        finished = _launch_described(run, arch, folder, observer)
+        finished = launch_described(run, arch, folder, observer)
     except sim.UnsupportedPtxError as error:
         return [replace(blank, message=f"the kernel cannot be traced: {error}")], None
     except LayoutError as error:
@@ -65,27 +65,6 @@ def judge(
         passed = replace(bank_claim, verdict="passed", message=_cost_message(trace))
         conflicts = conflicts or [_with_excess(passed, trace.instructions)]
     return faults + conflicts, finished
-
-
-def _launch_described(
-    run: KernelRun, arch: Arch, folder: Path, observer: sim.Observer | None
-) -> Finished:
-    source = read_source(folder / run.file, [folder / x for x in run.include], run.defines)
-    named = {f"args[{at}]": described for at, described in enumerate(run.args)} | run.variables
-    values = list(make_arguments(named, folder, run.seed))
-    return launch(
-        source,
-        arch,
-        run.kernel,
-        run.block,
-        run.shared_bytes,
-        values[: len(run.args)],
-        variables=dict(zip(run.variables, values[len(run.args) :], strict=True)),
-        grid=run.grid,
-        blocks=run.blocks,
-        max_steps=run.max_steps or sim.DEFAULT_MAX_STEPS,
-        observer=observer,
-    )
 
 
 def _at_key(run: KernelRun, error: LayoutError) -> KeyedError:
@@ -126,7 +105,7 @@ def _conflict(
     cures = {
         part.site: merge
         for merge in trace.merges
-        if merge.merged.ways <= run.max_ways
+        if merge.merged.ways <= run.max_ways and not merge.is_assembled
         for part in merge.parts
     }
     certain = [each for each in over if each.site not in cures]
@@ -134,7 +113,7 @@ def _conflict(
     if culprit is None or (worst := culprit.metrics.worst) is None:
         return
     site = culprit.site
-    message = f"{place(culprit)}: {explain_conflict(site, worst)}"
+    message = f"{culprit.place}: {explain_conflict(site, worst)}"
     if not certain:
         message += f". But {explain_merge(cures[site])}. To be sure, write one vector access"
     yield replace(

@@ -92,7 +92,12 @@ class Profiler:
         for site in list(self._global):
             self._count_global(site)
         return tuple(
-            InstructionMetrics(site, self._locations.at(site.line), self._metrics[site])
+            InstructionMetrics(
+                site,
+                self._locations.at(site.line),
+                self._metrics[site],
+                self._locations.stack(site.line),
+            )
             for site in sorted(self._metrics, key=lambda site: site.line)
         )
 

@@ -110,20 +110,12 @@ class InstructionMetrics:
     site: Site
     location: Location | None
     metrics: Metrics
+    stack: tuple[Location, ...] = ()
+    """Its inline stack, innermost first."""
 
     @property
-    def figures(self) -> Metrics:
-        """An alias of `metrics`, which is part of the public interface."""
-        return self.metrics
-
-
-@dataclass(frozen=True, slots=True)
-class LineMetrics:
-    """The metrics of a source line. An instruction with no location makes a line of its own."""
-
-    location: Location | None
-    metrics: Metrics
-    instructions: tuple[InstructionMetrics, ...]
+    def place(self) -> str:
+        return str(self.location or f"PTX line {self.site.line}")
 
     @property
     def figures(self) -> Metrics:
@@ -143,19 +135,8 @@ class Merge:
     width_bytes: int
     separate: Metrics
     merged: Metrics
+    is_assembled: bool = False
 
 
 def total(instructions: Iterable[InstructionMetrics]) -> Metrics:
     return sum((each.metrics for each in instructions), Metrics())
-
-
-def by_line(instructions: Iterable[InstructionMetrics]) -> tuple[LineMetrics, ...]:
-    """Groups instructions by line, in the order of the source and then of the PTX."""
-    groups: dict[tuple[bool, str, int], list[InstructionMetrics]] = {}
-    for each in instructions:
-        key = (False, *each.location) if each.location else (True, "", each.site.line)
-        groups.setdefault(key, []).append(each)
-    return tuple(
-        LineMetrics(group[0].location, total(group), tuple(group))
-        for _, group in sorted(groups.items())
-    )
