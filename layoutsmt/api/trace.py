@@ -50,23 +50,35 @@ def trace(
     variables: Mapping[str, Array] | None = None,
     blocks: int | None = None,
     max_steps: int = DEFAULT_MAX_STEPS,
+    cluster: int | Sequence[int] | None = None,
+    nvcc_flags: Sequence[str] = (),
+    compile_commands: str | os.PathLike[str] | None = None,
 ) -> Trace:
     """Runs a kernel, and updates the arrays among `args` in place.
 
     `source` is the text of PTX or CUDA, a `Path` to either, or a kernel that Triton has compiled.
     `arch` is sm_90 by default, or else what Triton compiled for.
     `variables` gives arrays to be the memory of `__constant__` and `__device__` variables.
+    `cluster` is the shape that the host gives at launch, if the kernel does not state it.
+    `nvcc_flags` and `compile_commands`, a compile_commands.json, give the flags of your own build.
     What the kernel does wrong is returned in `faults`. Bad input raises `LayoutError`.
     """
     if not isinstance(args, list | tuple):
         raise LayoutError(f"args must be a list or a tuple, not {type(args).__name__}")
     if shared_bytes is not None:
         shared_bytes = checked_count("shared_bytes", shared_bytes, 0)
+    if not isinstance(nvcc_flags, list | tuple) or not all(isinstance(x, str) for x in nvcc_flags):
+        raise LayoutError(f"nvcc_flags must be a list of strings, not {quote(nvcc_flags)}")
+    if not isinstance(compile_commands, str | os.PathLike | None):
+        raise LayoutError(f"compile_commands must be a path, not {quote(compile_commands)}")
+    database = None if compile_commands is None else Path(compile_commands)
     default = DEFAULT_ARCH
     if isinstance(source, str):
-        given = KernelSource(source.removeprefix("\ufeff"), None, include, defines)
+        given = KernelSource(
+            source.removeprefix("\ufeff"), None, include, defines, nvcc_flags, database
+        )
     elif isinstance(source, os.PathLike):
-        given = read_source(Path(source), include, defines)
+        given = read_source(Path(source), include, defines, nvcc_flags, database)
     elif isinstance(source, TritonKernel):
         if not isinstance(ptx := source.asm.get("ptx"), str):
             raise LayoutError("the Triton kernel has no PTX; compile it for a CUDA target")
@@ -82,7 +94,9 @@ def trace(
         raise LayoutError(f"expected {expected}, not {quote(source)}")
     target = default if arch is None else find_arch(str(arch))
     options = {"grid": grid, "variables": variables, "blocks": blocks, "max_steps": max_steps}
-    return launch(given, target, kernel, block, shared_bytes, args, **options).trace
+    return launch(
+        given, target, kernel, block, shared_bytes, args, cluster=cluster, **options
+    ).trace
 
 
 def _triton_grid(kernel: TritonKernel, grid: int | Sequence[int]) -> list[int]:

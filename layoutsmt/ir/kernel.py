@@ -54,8 +54,11 @@ class KernelRun:
     kernel: str | None = None
     include: tuple[Path, ...] = ()
     defines: tuple[str, ...] = ()
+    nvcc_flags: tuple[str, ...] = ()
+    compile_commands: Path | None = None
     grid: tuple[int, ...] = (1,)
     block: tuple[int, ...] | None = None
+    cluster: tuple[int, ...] | None = None
     args: tuple[Described, ...] = ()
     variables: dict[str, Described] = field(default_factory=dict)
     shared_bytes: int | None = _number(

@@ -143,11 +143,25 @@ _KERNEL = (
         "NAME[=VALUE]...",
         own_flags=("-D", "--define"),
     ),
+    Key(
+        "nvcc_flags",
+        "names",
+        "Flags of your own build, as in --nvcc-flag=-std=c++20.",
+        "FLAG...",
+        own_flags=("--nvcc-flag",),
+    ),
+    Key("compile_commands", "text", "A compile_commands.json that has the file's flags.", "FILE"),
     Key("grid", "expressions", "Blocks, in up to three dimensions. The default is 1.", "X[,Y[,Z]]"),
     Key(
         "block",
         "expressions",
         "Threads, in up to three dimensions. The default is the PTX's .reqntid.",
+        "X[,Y[,Z]]",
+    ),
+    Key(
+        "cluster",
+        "expressions",
+        "Blocks of a cluster, in up to three dimensions, if the host gives them at launch.",
         "X[,Y[,Z]]",
     ),
     Key(

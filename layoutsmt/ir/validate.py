@@ -383,7 +383,7 @@ def _check_same(a: Shape, b: Shape, setting: Setting, cause: str) -> None:
 def _check_kernel(run: KernelRun, setting: Setting) -> None:
     path, arch = ("kernel", run.name), setting.arch
     require(not arch.is_amd, f"only NVIDIA's kernels can be traced, and the arch is {arch}", path)
-    for key, extents in (("grid", run.grid), ("block", run.block)):
+    for key, extents in (("grid", run.grid), ("block", run.block), ("cluster", run.cluster)):
         if extents is not None and not (1 <= len(extents) <= 3 and min(extents) >= 1):
             raise KeyedError((*path, key), "give one to three positive extents")
     _check_options(run, path)

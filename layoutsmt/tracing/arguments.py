@@ -25,7 +25,9 @@ _DEFAULT_INTEGERS = range(16)
 def launch_described(
     run: KernelRun, arch: Arch, folder: Path, observer: Observer | None
 ) -> Finished:
-    source = read_source(folder / run.file, [folder / x for x in run.include], run.defines)
+    include, database = [folder / x for x in run.include], run.compile_commands
+    database = database and folder / database
+    source = read_source(folder / run.file, include, run.defines, run.nvcc_flags, database)
     named = {f"args[{at}]": described for at, described in enumerate(run.args)} | run.variables
     values = list(make_arguments(named, folder, run.seed))
     return launch(
@@ -37,6 +39,7 @@ def launch_described(
         values[: len(run.args)],
         variables=dict(zip(run.variables, values[len(run.args) :], strict=True)),
         grid=run.grid,
+        cluster=run.cluster,
         blocks=run.blocks,
         max_steps=run.max_steps or DEFAULT_MAX_STEPS,
         observer=observer,

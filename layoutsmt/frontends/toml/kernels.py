@@ -1,6 +1,7 @@
 """Reads `[kernel.NAME]`, and the text of each argument, such as `f16[256,256]=0` or `a.npy`."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -28,14 +29,18 @@ _FORMS = "f16[256,256], i32[64]=0..9, a.npy, 256, 1.5, f16(1.5) or tensormap(ARR
 
 
 def read_kernel(table: Table, params: Params) -> KernelRun:
+    database = table.text("compile_commands") if "compile_commands" in table else None
     return KernelRun(
         name=table.name,
         file=_path(table, "file", table.text("file")),
         kernel=table.text("kernel") if "kernel" in table else None,
         include=tuple(_path(table, "include", item) for item in table.items("include")),
         defines=_defines(table, params),
+        nvcc_flags=_nvcc_flags(table),
+        compile_commands=_path(table, "compile_commands", database) if database else None,
         grid=_extents(table, "grid", params) or (1,),
         block=_extents(table, "block", params),
+        cluster=_extents(table, "cluster", params),
         args=_arguments(table, params),
         variables=_variables(table, params),
         **params.options(table, KernelRun),
@@ -46,6 +51,19 @@ def _path(table: Table, key: str, value: object) -> Path:
     if not isinstance(value, str) or "\0" in value:
         raise table.error(key, f"expected a path in quotes, not {quote(value)}")
     return Path(value)
+
+
+def _nvcc_flags(table: Table) -> tuple[str, ...]:
+    """Takes a list of flags, or one text that is split as a shell would."""
+    flags = table.items("nvcc_flags")
+    for flag in flags:
+        if not isinstance(flag, str) or "\0" in flag:
+            raise table.error("nvcc_flags", f"expected a flag in quotes, not {quote(flag)}")
+    is_one_text = flags and isinstance(table.raw("nvcc_flags"), str)
+    try:
+        return tuple(shlex.split(flags[0]) if is_one_text else flags)
+    except ValueError:
+        raise table.error("nvcc_flags", "a quote or a backslash is left open") from None
 
 
 def _extents(table: Table, key: str, params: Params) -> tuple[int, ...] | None:
