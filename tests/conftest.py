@@ -44,6 +44,14 @@ def _refuse_skip(report, config):
     return report
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keeps the tests, and the commands that they start, out of the user's cache of compiles."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LAYOUTSMT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def queries(monkeypatch):
     """Counts the scripts that z3 is given, in `call_count`."""

@@ -20,6 +20,7 @@ from layoutsmt.cuda.headers import STAND_INS, include_folders
 from layoutsmt.cuda.names import KernelEntry, entries, select, split_signature
 from layoutsmt.errors import LayoutError, located
 from layoutsmt.files import read_text
+from layoutsmt.hardware.arch import Arch
 from layoutsmt.text import quote
 
 Defines = Mapping[str, object] | Sequence[str]
@@ -52,6 +53,8 @@ class KernelSource:
     defines: Defines = ()
     nvcc_flags: Sequence[str] = ()
     compile_commands: Path | None = None
+    folder: Path = Path()
+    """Where the relative paths in `nvcc_flags` start."""
 
     @property
     def is_ptx(self) -> bool:
@@ -65,13 +68,18 @@ def read_source(
     defines: Defines,
     nvcc_flags: Sequence[str] = (),
     compile_commands: Path | None = None,
+    folder: Path = Path(),
 ) -> KernelSource:
     with located(path):
         # Comments are often in some other encoding, and mean nothing to a compiler.
         text = read_text(path, errors="replace")
     if "\0" in text:
         raise LayoutError(f"{path} is not UTF-8 text; give CUDA source or PTX")
-    return KernelSource(text, path, include, defines, nvcc_flags, compile_commands)
+    return KernelSource(text, path, include, defines, nvcc_flags, compile_commands, folder)
+
+
+def target_for(source: KernelSource, given: Arch) -> Arch:
+    return given
 
 
 def build(source: KernelSource, kernel: str | None, arch: str) -> tuple[str, KernelEntry]:
