@@ -1,21 +1,38 @@
-"""Finds the source line that a line of PTX was compiled from, by its `.loc` directives."""
+"""Finds the source line and the inline stack of a line of PTX, by its `.loc` directives.
+
+A `.loc` names only its direct caller, by position. The compiler spells out the callers above that
+once for each inlined call, so a later piece of the call, such as an unrolled copy, fits every call
+of the same helper. `_Function.origins` chooses among those by the registers that the piece uses.
+"""
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from operator import itemgetter
+from itertools import islice, takewhile
 from pathlib import PurePath
 from typing import NamedTuple
 
 _POSITION = r"(\d{1,9})[ \t]+(\d{1,9})(?:[ \t]+(\d{1,9}))?"
-# A function's lines owe nothing to the last `.loc` of the function before it.
-_MARK = re.compile(rf"\.(?:entry|func)\b|^\s*\.loc\s+{_POSITION}(?:.*?\binlined_at\s+{_POSITION})?")
+_LOC = re.compile(
+    rf"\s*\.loc\s+{_POSITION}(?:[\s,]*function_name\s+([^,]*))?(?:.*?\binlined_at\s+{_POSITION})?"
+)
+_FUNCTION = re.compile(r"\.(?:entry|func)\b")
 _FILE = re.compile(r'\.file\s+(\d{1,9})\s+"([^"]*)"')
-# Bounds the work on a `.loc` that names itself as its caller.
+_REGISTER = re.compile(r"%[a-z]+\d+")
+_ADDRESS = re.compile(r"\[\s*(%[a-z]+\d+)")
+_LIBRARY = re.compile(
+    r"(?:^|/)(?:include/(?:cccl/)?(cute|cutlass|cub|thrust|cuda)|(triton)/language"
+    r"|(?:targets/[^/]+|nvidia/[^/]+|cuda[-\d.]*)/(?:bin/\.\./)?include(?!/(?:cccl|cub|thrust)/))/"
+)
+# These bound the work on a `.loc` that names itself as its caller, and on one ambiguous line.
 _MAX_FRAMES = 64
+_MAX_CLUES = 64
 
 # The file number, line and column of a statement, and then of each call that it is inlined at.
-Origin = tuple[tuple[str, ...], ...]
+Position = tuple[str, ...]
+Origin = tuple[Position, ...]
 
 
 class Location(NamedTuple):
@@ -27,24 +44,51 @@ class Location(NamedTuple):
     def __str__(self) -> str:
         return f"{PurePath(self.path).name}:{self.line}"
 
+    @property
+    def library(self) -> str | None:
+        """The well-known library whose header this is, such as "cute"."""
+        found = _LIBRARY.search(self.path.replace("\\", "/"))
+        return found and (found[1] or found[2] or "cuda")
 
-class _Mark(NamedTuple):
-    """What holds from one line of PTX up to the next mark."""
 
-    ptx_line: int
-    location: Location | None = None
-    origin: Origin = ()
+Stack = tuple[Location, ...]
+
+
+def own_frames(stack: Stack) -> Stack:
+    """Drops the frames in libraries, apart from the library that the kernel itself is in."""
+    return tuple(frame for frame in stack if frame.library in (None, stack[-1].library))
+
+
+class _CalledLine(int):
+    """A line of PTX in one copy of a function. It equals the plain line, and knows its `calls`."""
+
+    calls: tuple[int, ...]
+
+
+def called_from(ptx_line: int, call_line: int) -> int:
+    """Marks a line of a function's body as being in the copy that is made for one call."""
+    line = _CalledLine(ptx_line)
+    line.calls = (int(call_line), *calls_to(call_line))
+    return line
+
+
+def calls_to(ptx_line: int | None) -> tuple[int, ...]:
+    """Returns the PTX lines of the `call` instructions that lead to a line, innermost first."""
+    return ptx_line.calls if isinstance(ptx_line, _CalledLine) else ()
 
 
 class Locations:
-    """A module's line table. Code inlined from another file belongs to the line that calls it."""
+    """A module's line table. Each function is read when it is first asked about."""
 
     def __init__(self, ptx: str) -> None:
         self._ptx = ptx
+        self._functions: dict[int, _Function] = {}
+        self._known: dict[int, Sequence[Origin]] = {}
 
     def at(self, ptx_line: int) -> Location | None:
-        """Returns the source line, or None if the compiler left no line information there."""
-        return self._mark(ptx_line).location
+        """Returns the innermost frame in the outermost frame's file, if there is a source line."""
+        origin = self.origin(ptx_line)
+        return next(iter(self._located([x for x in origin if x[0] == origin[-1][0]][:1])), None)
 
     def place(self, ptx_line: int) -> str:
         """Returns "kernel.cu:12", or "PTX line 80" where there is no line information."""
@@ -52,45 +96,135 @@ class Locations:
 
     def origin(self, ptx_line: int) -> Origin:
         """Returns the inline stack, which is empty where there is no line information."""
-        return self._mark(ptx_line).origin
+        origin = self._origins(ptx_line)[0]
+        return origin if self._located([x for x in origin if x[0] == origin[-1][0]][:1]) else ()
 
-    def stack(self, ptx_line: int) -> tuple[Location, ...]:
-        """Returns the source line and then each call that it is inlined at, innermost first."""
-        frames = (x for x in self.origin(ptx_line) if x[0] in self._paths and int(x[1]))
-        return tuple(Location(self._paths[file], int(line)) for file, line, _ in frames)
+    def stack(self, ptx_line: int) -> Stack:
+        """Returns the source line and then each call that leads to it, innermost first."""
+        return self.stacks(ptx_line)[0]
+
+    def stacks(self, ptx_line: int) -> list[Stack]:
+        """Returns the likeliest stack, and then any others that the PTX leaves open."""
+        callers = [x for call in calls_to(ptx_line) for x in self._origins(call)[0]]
+        return [self._located([*origin, *callers]) for origin in self._origins(ptx_line)]
 
     def caller(self, ptx_line: int) -> Location | None:
         """Returns the outermost call that the line is inlined at, if there is one."""
-        for file, line, _ in self.origin(ptx_line)[1:][-1:]:
-            return Location(self._paths[file], int(line)) if file in self._paths else None
-        return None
+        return next(iter(self._located(self.origin(ptx_line)[1:][-1:])), None)
 
-    def _mark(self, ptx_line: int) -> _Mark:
-        return self._marks[bisect_right(self._marks, ptx_line, key=itemgetter(0)) - 1]
+    def _located(self, positions: Sequence[Position]) -> Stack:
+        # Line 0 marks code that the compiler made up.
+        frames = (x for x in positions if x[0] in self._paths and int(x[1]))
+        return tuple(Location(self._paths[file], int(line)) for file, line, _ in frames)
+
+    def _origins(self, ptx_line: int) -> Sequence[Origin]:
+        if ptx_line not in self._known:
+            index = bisect_right(self._starts, max(min(ptx_line, len(self._lines)), 1) - 1) - 1
+            start, end = self._starts[index : index + 2]
+            if start not in self._functions:
+                self._functions[start] = _Function(self._lines[start:end])
+            self._known[ptx_line] = self._functions[start].origins(ptx_line - 1 - start)
+        return self._known[ptx_line]
 
     @cached_property
     def _paths(self) -> dict[str, str]:
         return dict(_FILE.findall(self._ptx))
 
     @cached_property
-    def _marks(self) -> list[_Mark]:
-        marks = [_Mark(0)]
-        # For each position, the innermost frame in the outermost frame's file. A `.loc` names
-        # only its direct caller, whose own `.loc` has come before.
-        own_frames: dict[tuple[str, ...], tuple[str, ...]] = {}
-        origins: dict[tuple[str, ...], Origin] = {}
-        for number, text in enumerate(self._ptx.split("\n"), 1):
-            if mark := _MARK.search(text):
-                position, caller = mark.groups("")[:3], mark.groups("")[3:]
-                frame = own_frames.get(caller, caller) if caller[0] else position
-                file, line, _ = own_frames[position] = (
-                    position if frame[0] == position[0] else frame
-                )
-                callers = origins.get(caller, (caller,))[-_MAX_FRAMES:] if caller[0] else ()
-                origin = origins[position] = (position, *callers)
-                # Line 0 marks code that the compiler made up.
-                if file in self._paths and int(line):
-                    marks.append(_Mark(number, Location(self._paths[file], int(line)), origin))
+    def _lines(self) -> list[str]:
+        return self._ptx.split("\n")
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        """A function's lines owe nothing to the last `.loc` of the function before it."""
+        heads = (at for at, x in enumerate(self._lines) if _FUNCTION.search(x.partition("//")[0]))
+        return [0, *heads, len(self._lines)]
+
+
+class _Mark(NamedTuple):
+    """A `.loc`, with the stacks that its caller may have, the likeliest first."""
+
+    position: Position
+    callers: tuple[Origin, ...]
+
+    @property
+    def origins(self) -> list[Origin]:
+        return [(self.position, *caller) for caller in self.callers]
+
+
+class _Function:
+    """The `.loc` in force on each line of one function. Lines go by their index."""
+
+    def __init__(self, lines: Sequence[str]) -> None:
+        self._lines = lines
+        self._marks: list[_Mark | None] = []
+        # The stacks with which a position has called a function, the latest first.
+        calls: dict[tuple[Position, str], tuple[Origin, ...]] = {}
+        latest: dict[Position, Origin] = {}
+        mark, follows_loc, is_in_asm = None, False, False
+        for text in lines:
+            found = _LOC.match(text)
+            if "inline asm" in text:
+                is_in_asm = "begin inline asm" in text and "end inline asm" not in text
+            # Triton 3.9 counts up through the lines of an inline asm, as if they were the source's.
+            elif found and not is_in_asm:
+                groups = found.groups("")
+                position, caller, key = groups[:3], groups[4:], (groups[4:], groups[3])
+                if not caller[0]:
+                    callers: tuple[Origin, ...] = ((),)
+                elif key not in calls or (follows_loc and mark and mark.position == caller):
+                    callers = (latest.get(caller, (caller,))[-_MAX_FRAMES:],)
+                    calls[key] = tuple(dict.fromkeys(callers + calls.get(key, ())[:_MAX_CLUES]))
                 else:
-                    marks.append(_Mark(number))
-        return marks
+                    callers = calls[key]
+                mark = _Mark(position, callers)
+                latest[position] = (position, *callers[0])
+            follows_loc = bool(found)
+            self._marks.append(mark)
+
+    def origins(self, index: int) -> Sequence[Origin]:
+        """Returns the stacks that fit a line best. Each clue keeps those that share most of it."""
+        if not (0 <= index < len(self._marks) and (mark := self._marks[index])):
+            return [()]
+        origins = mark.origins
+        for clue in self._clues(index) if len(origins) > 1 else ():
+            known = [origin for at in clue if (x := self._marks[at]) for origin in x.origins]
+            scores = [max((shared_depth(x, y) for y in known), default=0) for x in origins]
+            origins = [x for x, score in zip(origins, scores, strict=True) if score == max(scores)]
+            if len(origins) == 1:
+                break
+        return origins
+
+    def _clues(self, index: int) -> Iterator[list[int]]:
+        """Yields sets of lines that are likely to be from the same call, the surest first."""
+        text, mark = self._lines[index], self._marks[index]
+        bases = _ADDRESS.findall(text)[:1]
+        # A copy of this access, from the same base register, whose stack is spelt out.
+        yield [
+            at
+            for base in bases
+            for at in self._mentions[base]
+            if (x := self._marks[at])
+            and mark
+            and (x.position, len(x.callers)) == (mark.position, 1)
+        ][:_MAX_CLUES]
+        # Then what computes its address, and what makes or takes its data.
+        pending = list(dict.fromkeys(bases + _REGISTER.findall(text)))
+        for register in islice(pending, _MAX_CLUES):
+            first, *rest = self._mentions[register]
+            for at in rest[:1] if first == index else [first]:
+                yield [at]
+
+    @cached_property
+    def _mentions(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for index, text in enumerate(self._lines):
+            for register in _REGISTER.findall(text):
+                found[register].append(index)
+        return found
+
+
+def shared_depth(*stacks: Sequence[object]) -> int:
+    """Counts the outermost frames that the stacks have in common."""
+    levels = zip(*map(reversed, stacks), strict=False)
+    return sum(1 for _ in takewhile(lambda frames: len(set(frames)) == 1, levels))
