@@ -25,6 +25,7 @@ from layoutsmt.sim.isa.spellings import Decoder
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
+from layoutsmt.sim.memcheck.initcheck import InitCheck
 from layoutsmt.sim.profile.vectorize import Run, find_runs
 
 # Batches are limited, since one result keeps the array of its whole batch alive.
@@ -38,6 +39,7 @@ class DecodedKernel:
     instructions: tuple[DecodedInstruction, ...]
     cfg: ControlFlowGraph
     runs: tuple[Run, ...]
+    initcheck: InitCheck
 
 
 def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
@@ -69,7 +71,8 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
     instructions.append(DecodedInstruction(last_line, None, EXIT))
     cfg = dataflow.cfg
     _ = cfg.loops  # Refuses too deep a nest now, whether or not a warp ever diverges.
-    return DecodedKernel(tuple(instructions), cfg, tuple(find_runs(cfg, sites)) if sites else ())
+    runs = tuple(find_runs(cfg, sites)) if sites else ()
+    return DecodedKernel(tuple(instructions), cfg, runs, InitCheck(dataflow, symbols))
 
 
 def _decoders(kernel: Kernel) -> dict[Opcode, Decoder]:

@@ -10,6 +10,7 @@ The lead passes to the next rank from one cluster to the next, and at each clust
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from layoutsmt.sim.isa.instruction import (
 )
 from layoutsmt.sim.lanes import Lanes, lanes_of
 from layoutsmt.sim.machine.hierarchy import Block, Cluster, Warp
+from layoutsmt.sim.memcheck.initcheck import Issue
 from layoutsmt.sim.reconverge import Rank, rank
 
 # A warp that spins on a flag in memory never blocks, yet the warp that sets the flag must run.
@@ -171,6 +173,7 @@ class _WarpRunner:
         self.warp = warp
         self._instructions = kernel.instructions
         self._cfg = kernel.cfg
+        self._initcheck = kernel.initcheck
         self._budget = budget
         self._paths = [_Path(lanes_of(warp.live_bits), 0)]
 
@@ -275,9 +278,11 @@ class _WarpRunner:
                 )
                 log.report("divergence", message, one.line, other.line, threads)
         log.line = meeting[0].line
+        issues = [Issue(each.path.index, each.lanes, each.lanes) for each in meeting]
         for each in meeting:
             self._step_over(each.path, 1)
-        run_exchange(warp, [(each.exchange, each.lanes) for each in meeting])
+        parts = [(each.exchange, each.lanes) for each in meeting]
+        self._initcheck.run(warp, issues, partial(run_exchange, warp, parts))
 
     def _reconverge(self) -> None:
         """Puts the paths that are furthest behind first, and joins those that have met."""
@@ -310,25 +315,41 @@ class _WarpRunner:
 
     def _advance(self, path: _Path) -> None:
         """Runs to the next jump or wait. A diverged warp takes one step, as it may reconverge."""
-        warp, log = self.warp, self.warp.launch.log
-        is_diverged = len(self._paths) > 1
+        warp, log, initcheck = self.warp, self.warp.launch.log, self._initcheck
+        is_diverged, undefined_reads = len(self._paths) > 1, warp.launch.undefined_reads
         while True:
-            instruction = self._instructions[path.index]
-            log.line = instruction.line
-            if instruction.batch and not is_diverged:
-                self._step_over(path, instruction.batch.count)
-                instruction.batch.execute(warp, path.lanes)
+            index = path.index
+            instruction = self._instructions[index]
+            log.line, effect = instruction.line, instruction.effect
+            batch = None if is_diverged else instruction.batch
+            is_tainted = bool(warp.misled) or (
+                warp.taints and initcheck.concerns(warp, index, batch.count if batch else 1)
+            )
+            if batch and not is_tainted:
+                self._step_over(path, batch.count)
+                batch.execute(warp, path.lanes)
                 continue
             self._step_over(path, 1)
             lanes = self._enabled(instruction, path)
+            if is_tainted:
+                initcheck.check_uses(warp, Issue(index, lanes, path.lanes))
             if lanes.bits:
+                if instruction.check:
+                    instruction.check(warp, lanes)
                 if instruction.sources and warp.accumulators.pending:
                     _check_sources(warp, lanes, instruction)
-                if isinstance(instruction.effect, Jump):
-                    for part, target in instruction.effect.split(warp, lanes):
+                if isinstance(effect, Jump):
+                    for part, target in effect.split(warp, lanes):
                         self._jump(path, part, target)
                     return
-                path.wait = instruction.effect(warp, lanes)
+                if is_tainted:
+                    issues = [Issue(index, lanes, path.lanes)]
+                    path.wait = initcheck.run(warp, issues, partial(effect, warp, lanes))
+                else:
+                    path.wait = effect(warp, lanes)
+                    if undefined_reads:
+                        issues = [Issue(index, lanes, path.lanes)]
+                        initcheck.follow_reads(warp, issues, partial(effect, warp, lanes))
             if path.wait or is_diverged:
                 return
 

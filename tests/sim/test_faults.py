@@ -173,7 +173,12 @@ PAIRS = {
         RETIRE,
         block=128,
     ),
-    "unwritten": Pair("unwritten", f"ld.shared.u32 %r0, [own+CURE]; {BLAMED}", "2048", "2052"),
+    "unwritten": Pair(
+        "unwritten",
+        f"ld.shared.u32 %r0, [own+CURE]; {BLAMED} st.global.u32 [slot], %r0; {BLAMED}",
+        "2048",
+        "2052",
+    ),
     "deadlock": Pair(
         "deadlock", roles(f"bar.sync 1, 64; {BLAMED}", f"bar.sync CURE, 64; {BLAMED}"), "1", "2"
     ),

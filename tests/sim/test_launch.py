@@ -90,7 +90,7 @@ def test_read_only_array():
         (EMPTY.replace("{", ".reqnctapercluster 2 {"), {"grid": (3, 2)}, "not a multiple"),
         (EMPTY.replace("{", ".reqnctapercluster 4, 4 {"), {"grid": (4, 4)}, "at most 8"),
         (EMPTY.replace("{", ".reqnctapercluster 0 {"), {}, "cannot have the values"),
-        (EMPTY.replace("{", ".explicitcluster {"), {}, "__cluster_dims__"),
+        (EMPTY.replace("{", ".explicitcluster {"), {}, "cluster: .* shape open"),
         (EMPTY.replace("{", ".blocksareclusters {"), {}, "not supported"),
         (EMPTY.encode(), {}, "must be a str"),
         ("", {}, "no kernel"),

@@ -38,7 +38,7 @@ def test_masked_lanes_may_hold_any_address():
 
 
 def test_a_fault_is_reported_once_per_line():
-    run, _ = run_body("ld.shared.u32 %r0, [own];\nld.shared.u32 %r0, [own];", block=128)
+    run, _ = run_body("ld.shared.u32 %r0, [own]; st.global.u32 [slot], %r0;\n" * 2, block=128)
     first, second = run.faults
     assert second.line == first.line + 1
     assert "warp 0" in first.message

@@ -89,7 +89,7 @@ def test_a_spare_copy_of_a_loop_is_not(tmp_path, body, n):
 
 @pytest.mark.parametrize(
     "body",
-    [GENERIC, "float own[32]; put(flag ? own + x : o + (int)t[x][0]); o[x + 64] = own[n];"],
+    [GENERIC, "float own[32] = {}; put(flag ? own + x : o + (int)t[x][0]); o[x + 64] = own[n];"],
 )
 def test_nor_a_pointer_that_was_traced_or_cannot_be_to_shared_memory(tmp_path, body):
     assert gaps(tmp_path, body, 0, 0) == []

@@ -9,12 +9,14 @@ from layoutsmt.ptx.types import DTYPES, Addresses, Array
 from layoutsmt.sim.isa.floats import extreme
 from layoutsmt.sim.isa.instruction import SPIN, Action, Wait
 from layoutsmt.sim.isa.integer import OPERATIONS
-from layoutsmt.sim.isa.load_store import access_site, route
+from layoutsmt.sim.isa.load_store import access_site
 from layoutsmt.sim.isa.operands import SINK, Operands
 from layoutsmt.sim.isa.rounding import flush_subnormals
+from layoutsmt.sim.isa.routing import route
 from layoutsmt.sim.isa.spellings import SHARED, decodes
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
+from layoutsmt.sim.machine.shared import SharedPort
 
 # An atomic's update: it takes the value in memory and the operands, and returns the new value.
 _Update = Callable[..., Array]
@@ -60,7 +62,7 @@ def _atomic(op: Operands, name: str) -> Action:
         if releases:
             warp.clock.fence(lanes)
         for memory, ids, addresses in route(warp, site, space, lanes, where, "atomic"):
-            update = _update(name, kind, is_global=memory.memory is warp.launch.memory)
+            update = _update(name, kind, is_global=not isinstance(memory, SharedPort))
             first = memory.load(addresses, site.width_bytes).view(element)
             seen[ids], last = _in_turn(update, addresses, first, [x[ids] for x in values])
             memory.store(addresses, last.view(np.uint8))

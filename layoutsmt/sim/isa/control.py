@@ -122,7 +122,8 @@ def _print(op: Operands, call: CallOperands) -> Action:
             fetch = partial(_fetch, warp, lane)
             pattern = _read_string(fetch, template(warp, lane))
             text, count = _format_call(fetch, pattern, values(warp, lane))
-            warp.local[lane].store(result(warp), np.array([[count]], np.int32).view(np.uint8))
+            counted = np.array([[count]], np.int32).view(np.uint8)
+            warp.local.write(np.array([lane]), result(warp), counted)
             if len(warp.launch.printed) < _MAX_PRINTS:
                 warp.launch.printed.append(text)
 

@@ -10,6 +10,7 @@ from layoutsmt.ptx.types import Array
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.lanes import ALL_LANES, LANE_BITS, Lanes, lanes_of
 from layoutsmt.sim.machine.hierarchy import Warp
+from layoutsmt.sim.machine.undefined import Origin, UndefinedRead
 from layoutsmt.sim.profile.metrics import Site
 
 
@@ -64,13 +65,15 @@ class Exchange:
     """A shuffle, vote or reduction. Its lanes may come from divergent instructions of `opcode`.
 
     `reads` give the member mask and then the operands. `combine` is given the lanes that have met
-    and those values, and returns a value for each of `writes`.
+    and those values, and returns a value for each of `writes`. A shuffle's `source_lanes` is given
+    the same, and returns the lane that each lane reads.
     """
 
     opcode: Opcode
     reads: Sequence[Reader]
     combine: Callable[..., Sequence[Array]]
     writes: Sequence[Writer]
+    source_lanes: Callable[..., Array] | None = None
 
     def members(self, warp: Warp, lanes: Lanes) -> int:
         return named_bits(self.reads[0], warp, lanes)
@@ -126,7 +129,7 @@ class DecodedInstruction:
 
     A `collective` runs only once the live lanes among its `members` have all reached it. `sources`
     are the slots of registers that must not await a wgmma's results. `batch` starts with this
-    instruction, and may be run in its place.
+    instruction, and may be run in its place. `check` runs first, for the same lanes.
     """
 
     line: int
@@ -135,6 +138,7 @@ class DecodedInstruction:
     collective: Aligned | Exchange | None = None
     sources: tuple[int, ...] = ()
     batch: Batch | None = None
+    check: Callable[[Warp, Lanes], None] | None = None
 
 
 def named_bits(read_mask: Reader, warp: Warp, lanes: Lanes) -> int:
@@ -155,9 +159,25 @@ def run_exchange(warp: Warp, parts: Sequence[tuple[Exchange, Lanes]]) -> None:
         raise FatalFaultError("divergence", message)
     warp.clock.meet(met)
     results = first.combine(met, *values)
+    if first.source_lanes and (met.bits != ALL_LANES.bits or values[0].min() != met.bits):
+        _note_absent(warp, met, values[0], first.source_lanes(met, *values))
     for exchange, lanes in parts:
         for write, result in zip(exchange.writes, results, strict=True):
             write(warp, lanes, result)
+
+
+def _note_absent(warp: Warp, met: Lanes, masks: Array, sources: Array) -> None:
+    """Notes the lanes that shuffle from one that is not there, or not in their member mask."""
+    if (readers := met.where(masks & met.bits & LANE_BITS[sources] == 0)).bits:
+        thread, source = warp.first_thread(readers.bits), int(sources[readers.ids[0]])
+        if warp.live_bits >> source & 1:
+            why = "takes no part"
+        else:
+            why = "has exited" if warp.exited_bits >> source & 1 else "the block does not have"
+        message = f"{thread} shuffles from lane {source}, which {why}"
+        origin = Origin("absent-lane", warp.launch.log.line, thread, message)
+        flags = np.ones((len(readers.ids), 4), np.bool_)
+        warp.launch.undefined_reads.append(UndefinedRead(readers.ids, flags, origin))
 
 
 def no_effect(warp: Warp, lanes: Lanes) -> None:

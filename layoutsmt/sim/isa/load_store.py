@@ -1,21 +1,20 @@
 """Loads and stores: `ld`, `st`, `ldmatrix` and `stmatrix`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES, Kind
 from layoutsmt.ptx.opcode import Opcode
-from layoutsmt.ptx.syntax import elements
+from layoutsmt.ptx.syntax import Operand, elements
 from layoutsmt.ptx.types import DTYPES, Addresses, Array
-from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS
-from layoutsmt.sim.faults import FatalFaultError
+from layoutsmt.sim.addresses import WINDOWS
 from layoutsmt.sim.isa.instruction import Action, Mergeable, matrix_transfer
 from layoutsmt.sim.isa.operands import Operands
-from layoutsmt.sim.isa.spellings import SHARED, decodes
-from layoutsmt.sim.lanes import Lanes, first_lanes, lanes_of
+from layoutsmt.sim.isa.routing import AnyPort, route
+from layoutsmt.sim.isa.spellings import OWN_SHARED, SHARED, decodes
+from layoutsmt.sim.lanes import Lanes, first_lanes
 from layoutsmt.sim.machine.hierarchy import Warp
-from layoutsmt.sim.machine.memory import Port
 from layoutsmt.sim.machine.shared import SharedPort
 from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.shadow import Strength
@@ -24,7 +23,6 @@ _MAX_ACCESS_BYTES = 16
 _MAY_BE_SHARED = ("shared", "shared::cluster", "")
 _MATRIX_ROWS = 8
 _MATRIX_ROW_BYTES = 16
-_SPACE_OF_WINDOW = {base >> WINDOW_BITS: space for space, base in WINDOWS.items()}
 
 _WEAK = ".volatile|.weak"
 _SPACES = f"{SHARED}|global|local"
@@ -34,56 +32,9 @@ _VALUE = "(?:.v[24])?.(?:[bsu](?:8|16|32|64)|f32|f64)"
 _EVICTION = "(?:.L1::(?:evict_normal|evict_unchanged|evict_first|evict_last|no_allocate))?"
 _LOAD_HINTS = f"(?:.(?:ca|cg|cs|lu|cv))?(?:.nc)?{_EVICTION}(?:.L2::(?:64|128|256)B)?"
 # The manual puts the count and `.trans` after the shape, and CUTLASS before it.
-_MATRICES = "sync.aligned.(?:m8n8.x[124](?:.trans)?|x[124](?:.trans)?.m8n8).shared(?:::cta)?.b16"
-
-
-def route(
-    warp: Warp,
-    site: Site,
-    space: str,
-    lanes: Lanes,
-    addresses: Addresses,
-    strength: Strength = "plain",
-) -> Iterator[tuple[Port | SharedPort, Array, Addresses]]:
-    """Splits an access by the memory that each lane reaches. Yields port, lanes and addresses."""
-    ids = lanes.ids
-    if space == "shared":
-        warp.block.divergence.visit(warp, site, lanes.bits)
-        yield warp.port(warp.block, site.line, ids, strength), ids, addresses[ids]
-        # Reached only if that part did not fault, so that the addresses are known to be aligned.
-        warp.launch.profiler.add_shared(site, warp, lanes, addresses)
-    elif space == "shared::cluster":
-        ranks = addresses >> RANK_SHIFT
-        for rank in sorted(set(ranks[ids].tolist())):
-            inside = lanes.where(ranks == rank)
-            block = warp.block.cluster.owner(rank << RANK_SHIFT)
-            if block is warp.block:
-                yield from route(warp, site, "shared", inside, addresses, strength)
-            else:
-                port = warp.port(block, site.line, inside.ids, strength)
-                yield port, inside.ids, addresses[inside.ids]
-    elif space == "global":
-        warp.block.divergence.visit(warp, site, lanes.bits)
-        yield Port(warp.launch.memory, ids), ids, addresses[ids]
-        warp.launch.profiler.add_global(site, lanes, addresses)
-    elif space == "const":
-        # Constant memory has a cache of its own, so this counts neither sectors nor wavefronts.
-        yield Port(warp.launch.memory, ids), ids, addresses[ids]
-    elif space == "local":
-        for lane in ids.tolist():
-            own = lanes_of(1 << lane).ids
-            yield Port(warp.local[lane], own), own, addresses[own]
-    elif space == "param":
-        if site.kind == "st":
-            raise FatalFaultError("out-of-bounds", "a store to the kernel's parameters")
-        yield Port(warp.launch.params, ids), ids, addresses[ids]
-    else:
-        windows = addresses >> WINDOW_BITS
-        for window in set(windows[ids].tolist()):
-            space = _SPACE_OF_WINDOW.get(window, "global")
-            inside = lanes.where(windows == window)
-            reach = "shared::cluster" if space == "shared" else space
-            yield from route(warp, site, reach, inside, addresses - WINDOWS[space], strength)
+_MATRICES = (
+    f"sync.aligned.(?:m8n8.x[124](?:.trans)?|x[124](?:.trans)?.m8n8)(?:.(?:{OWN_SHARED}))?.b16"
+)
 
 
 def access_site(op: Operands, kind: Kind) -> Site:
@@ -155,15 +106,11 @@ def _store(op: Operands) -> Action:
 def _load_matrices(op: Operands) -> Action:
     count, transposes = op.opcode.vector, op.opcode.has("trans")
     targets, source = op.take(2)
-    write, address = op.vector_writer(targets, count, "b32"), op.address(source)
-    site = Site(op.line, op.opcode, "ldmatrix", _MATRIX_ROW_BYTES)
-    row_lanes = first_lanes(count * _MATRIX_ROWS)
+    write, reach = op.vector_writer(targets, count, "b32"), _matrix_rows(op, "ldmatrix", source)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        addresses = address(warp)
-        port = warp.port(warp.block, op.line, row_lanes.ids)
-        rows = port.load(addresses[row_lanes.ids], _MATRIX_ROW_BYTES)
-        warp.launch.profiler.add_shared(site, warp, row_lanes, addresses)
+        for memory, _, addresses in reach(warp):
+            rows = memory.load(addresses, _MATRIX_ROW_BYTES)
         registers = (_transposed(rows) if transposes else rows).view(np.uint32)
         write(warp, lanes, registers.reshape(count, -1))
 
@@ -174,18 +121,26 @@ def _load_matrices(op: Operands) -> Action:
 def _store_matrices(op: Operands) -> Action:
     count, transposes = op.opcode.vector, op.opcode.has("trans")
     target, sources = op.take(2)
-    read, address = op.vector_reader(sources, count, "b32"), op.address(target)
-    site = Site(op.line, op.opcode, "stmatrix", _MATRIX_ROW_BYTES)
-    row_lanes = first_lanes(count * _MATRIX_ROWS)
+    read, reach = op.vector_reader(sources, count, "b32"), _matrix_rows(op, "stmatrix", target)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        addresses, registers = address(warp), np.array(read(warp))
+        registers = np.array(read(warp))
         rows = (_transposed(registers) if transposes else registers).view(np.uint8)
-        port = warp.port(warp.block, op.line, row_lanes.ids)
-        port.store(addresses[row_lanes.ids], rows.reshape(-1, _MATRIX_ROW_BYTES))
-        warp.launch.profiler.add_shared(site, warp, row_lanes, addresses)
+        for memory, _, addresses in reach(warp):
+            memory.store(addresses, rows.reshape(-1, _MATRIX_ROW_BYTES))
 
     return matrix_transfer(execute)
+
+
+def _matrix_rows(
+    op: Operands, kind: Kind, location: Operand
+) -> Callable[[Warp], Iterator[tuple[AnyPort, Array, Addresses]]]:
+    """Decodes the rows' addresses. A generic one that is not to shared memory is out of bounds."""
+    site = Site(op.line, op.opcode, kind, _MATRIX_ROW_BYTES)
+    row_lanes = first_lanes(op.opcode.vector * _MATRIX_ROWS)
+    address = op.address(location, generic=not op.opcode.space)
+    window = 0 if op.opcode.space else WINDOWS["shared"]
+    return lambda warp: route(warp, site, "shared", row_lanes, address(warp) - window)
 
 
 def _transposed(matrices: Array) -> Array:

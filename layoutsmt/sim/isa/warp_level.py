@@ -1,6 +1,7 @@
 """Warp-level primitives: shuffles, votes, `match`, `redux`, `elect` and `__syncwarp`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _POISON_WORD = poison(4).view(np.uint32)
 
 def _exchange(
     op: Operands, combine: Callable[..., _Results], results: str, *sources: str
-) -> Action:
+) -> Exchange:
     """Decodes `d, a, ..., membermask`, given the types. A `d|p` has the `results` "b32|pred"."""
     targets, *operands, mask = op.take(2 + len(sources))
     reads = [op.reader(mask, "b32"), *map(op.reader, operands, sources)]
@@ -30,7 +31,7 @@ def _exchange(
 
 @decodes("shfl.sync.(up|down|bfly|idx).b32")
 def _shuffle(op: Operands, mode: str) -> Action:
-    def combine(lanes: Lanes, _: Array, values: Array, step: Array, control: Array) -> _Results:
+    def pick(step: Array, control: Array) -> _Results:
         step = step & 31
         # The control word has the lane bits that pick a segment, and the limit within it.
         segment_bits = control >> 8 & 31
@@ -45,10 +46,14 @@ def _shuffle(op: Operands, mode: str) -> Action:
         else:
             source = segment | step & ~segment_bits
         in_range = source >= limit if mode == "up" else source <= limit
-        source = np.where(in_range, source, LANE_IDS)
+        return np.where(in_range, source, LANE_IDS), in_range
+
+    def combine(lanes: Lanes, _: Array, values: Array, step: Array, control: Array) -> _Results:
+        source, in_range = pick(step, control)
         return np.where(lanes.mask, values, _POISON_WORD)[source], in_range
 
-    return _exchange(op, combine, "b32|pred", "b32", "b32", "b32")
+    exchange = _exchange(op, combine, "b32|pred", "b32", "b32", "b32")
+    return replace(exchange, source_lanes=lambda *given: pick(*given[-2:])[0])
 
 
 @decodes("vote.sync.(all|any|uni).(pred)")

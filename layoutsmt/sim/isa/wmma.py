@@ -16,13 +16,11 @@ from layoutsmt.ptx.syntax import Number, Operand
 from layoutsmt.ptx.types import DTYPES, Addresses, Array
 from layoutsmt.sim.isa.fragments import accumulate, operand_values, register_type
 from layoutsmt.sim.isa.instruction import Action, Aligned, matrix_transfer
-from layoutsmt.sim.isa.load_store import route
 from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.isa.routing import AnyPort, route
 from layoutsmt.sim.isa.spellings import OWN_SHARED, decodes
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
-from layoutsmt.sim.machine.memory import Port
-from layoutsmt.sim.machine.shared import SharedPort
 from layoutsmt.sim.profile.metrics import Site
 
 _SHAPES = "m16n16k16|m32n8k16|m8n32k16"
@@ -76,7 +74,7 @@ def _fragment(role: str, shape_name: str, kind: str) -> _Fragment:
 
 def _accesses(
     op: Operands, kind: Kind, role: str, fragment: _Fragment, operands: Sequence[Operand]
-) -> Callable[[Warp, Lanes], Iterator[tuple[Port | SharedPort, Addresses, Array]]]:
+) -> Callable[[Warp, Lanes], Iterator[tuple[AnyPort, Addresses, Array]]]:
     """Decodes a matrix in memory into accesses: port, addresses, and the elements at each."""
     layout, element_bytes = op.opcode.pick("row", "col"), DTYPES[fragment.kind].itemsize
     stored = np.arange(np.prod(fragment.shape)).reshape(fragment.shape)
@@ -92,7 +90,7 @@ def _accesses(
     indices = _by_blocks(stored, per_lane).reshape(-1, WARP_LANES, per_lane)
     site = Site(op.line, op.opcode, kind, per_lane * element_bytes)
 
-    def accesses(warp: Warp, lanes: Lanes) -> Iterator[tuple[Port | SharedPort, Addresses, Array]]:
+    def accesses(warp: Warp, lanes: Lanes) -> Iterator[tuple[AnyPort, Addresses, Array]]:
         offsets = (lines * read_stride(warp) + columns) * element_bytes
         for elements, addresses in zip(indices, offsets + read_base(warp), strict=True):
             for memory, ids, part in route(warp, site, op.opcode.space, lanes, addresses):

@@ -7,17 +7,19 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.types import Array, poison
+from layoutsmt.ptx.types import Array
 from layoutsmt.sim.addresses import RANK_SHIFT
 from layoutsmt.sim.faults import FatalFaultError, FaultLog, Thread
 from layoutsmt.sim.lanes import LANE_IDS, WARPGROUP_WARPS, Dim3, Lanes, coordinates, first_lanes
 from layoutsmt.sim.machine.async_groups import Accumulators, CommitGroups
 from layoutsmt.sim.machine.barriers import Barrier, BlockBarrier, ClusterBarrier
+from layoutsmt.sim.machine.local import LocalMemory
 from layoutsmt.sim.machine.mbarriers import MBarriers
-from layoutsmt.sim.machine.memory import GlobalMemory, Segment
+from layoutsmt.sim.machine.memory import GlobalMemory, Port, Segment
 from layoutsmt.sim.machine.setmaxnreg import RegisterPool
 from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
 from layoutsmt.sim.machine.tma import TensorMap
+from layoutsmt.sim.machine.undefined import Rehearsal, Taint, UndefinedRead
 from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.clocks import Timeline, WarpClock
@@ -64,6 +66,8 @@ class LaunchState:
     profiler: Profiler
     log: FaultLog
     printed: list[str] = field(default_factory=list)
+    # What the running instruction has read that is undefined.
+    undefined_reads: list[UndefinedRead] = field(default_factory=list)
 
     @property
     def clusters(self) -> Dim3:
@@ -127,7 +131,9 @@ class Block:
         shared_bytes = launch.footprint.static_shared_bytes + launch.dynamic_shared_bytes
         is_alone = math.prod(launch.cluster) == 1
         name = "shared memory" if is_alone else f"{self.name}'s shared memory"
-        self.shared = SharedMemory(name, self.window, shared_bytes, cluster.timeline, launch.log)
+        self.shared = SharedMemory(
+            name, self.window, shared_bytes, cluster.timeline, launch.log, launch.undefined_reads
+        )
         self.mbarriers = MBarriers(self.shared, rank, launch.log)
         self.divergence = DivergenceWatch(launch.log)
         # The PTX line of each copy that another block has aimed here, and that has yet to land.
@@ -182,6 +188,10 @@ class Warp:
         tid = coordinates(index * WARP_LANES + LANE_IDS, self.launch.block)
         own = [*(values.astype(np.uint32) for values in (*tid, LANE_IDS)), _uniform(index)]
         self.registers = [*own, *block.special_registers, *self.launch.footprint.registers]
+        self.taints: dict[int, Taint] = {}
+        # By the index of a branch on an undefined value, the lanes that are still in its arms.
+        self.misled: dict[int, Taint] = {}
+        self.rehearsal: Rehearsal | None = None
         self.copies = CommitGroups()
         self.bulk_stores = CommitGroups()
         self.wgmmas = CommitGroups()
@@ -202,13 +212,17 @@ class Warp:
         """Returns a block's shared memory as these lanes of one instruction see it."""
         return SharedPort(block.shared, self.clock, line, lanes, strength)
 
+    def global_port(self, line: int, lanes: Array, strength: Strength = "plain") -> Port:
+        """Returns global memory as these lanes of one instruction see it."""
+        return Port(self.launch.memory, lanes)
+
     def write(self, slot: int, lanes: Lanes, value: Array) -> None:
         if lanes.bits != self.live_bits:
             value = np.where(lanes.mask, value, self.registers[slot])
         self.registers[slot] = value
 
     @cached_property
-    def local(self) -> list[Segment]:
-        """The local memory of each lane, which is made when it is first used."""
-        size_bytes = self.launch.footprint.local_bytes
-        return [Segment("local memory", 0, poison(size_bytes)) for _ in range(WARP_LANES)]
+    def local(self) -> LocalMemory:
+        """It is made when it is first used."""
+        launch = self.launch
+        return LocalMemory(launch.footprint.local_bytes, self.first_thread, launch.undefined_reads)

@@ -10,6 +10,7 @@ from layoutsmt.ptx.types import Addresses, Array, Bytes, poison
 from layoutsmt.sim.addresses import SHARED_BASE
 from layoutsmt.sim.faults import FaultLog
 from layoutsmt.sim.machine.memory import Segment, blaming, table
+from layoutsmt.sim.machine.undefined import ByteOrigins, UndefinedRead, unwritten_origin
 from layoutsmt.sim.racecheck.clocks import Timeline, View, WarpClock, join
 from layoutsmt.sim.racecheck.shadow import Shadow, Strength, WarpAccess
 
@@ -18,7 +19,13 @@ class SharedMemory(Segment):
     """`read` and `write` go through the race detector. `load` and `store` check only bounds."""
 
     def __init__(
-        self, name: str, window: int, size_bytes: int, timeline: Timeline, log: FaultLog
+        self,
+        name: str,
+        window: int,
+        size_bytes: int,
+        timeline: Timeline,
+        log: FaultLog,
+        reads: list[UndefinedRead],
     ) -> None:
         super().__init__(name, window + SHARED_BASE, poison(size_bytes))
         self.shadow = Shadow(name, size_bytes, timeline, log)
@@ -26,10 +33,20 @@ class SharedMemory(Segment):
         self._settled = self.data.copy()
         # By offset, the vector clock that a thread acquires when it reads that flag.
         self._flags: dict[int, View] = {}
+        # Until a value is undefined, the race detector knows all there is: what is unwritten.
+        self._origins: ByteOrigins | None = None
+        self._reads = reads
+
+    @property
+    def origins(self) -> ByteOrigins:
+        if self._origins is None:
+            self._origins = ByteOrigins(len(self.data), self.shadow.written()[: len(self.data)])
+        return self._origins
 
     def read(self, access: WarpAccess, used: Array | None = None) -> Bytes:
         """Reads the bytes. `used` flags the elements of a vector that count as read, if not all."""
-        self.shadow.read(access if used is None else _elements(access, used))
+        if self.shadow.read(access if used is None else _elements(access, used)) or self._origins:
+            self._note_undefined(access)
         if access.strength != "plain":
             self._acquire_flags(access)
         return self._gather(self.data, access)
@@ -38,6 +55,7 @@ class SharedMemory(Segment):
         is_atomic = access.strength == "atomic"
         self.shadow.write(access, None if is_atomic else self._gather(self.data, access) != values)
         self._scatter(self.data, access, values)
+        self._define(access)
         if not is_atomic:
             self._check_collisions(self.data, access, values)
         if access.strength != "plain":
@@ -45,8 +63,10 @@ class SharedMemory(Segment):
 
     def begin_async_read(self, access: WarpAccess) -> tuple[Bytes, Callable[[int | None], None]]:
         """Returns what wgmma or TMA reads, and what to call at the wait that ends the read."""
-        end = partial(self.shadow.end_async_read, access, self.shadow.begin_async_read(access))
-        return self._gather(self.data, access), end
+        began, finds_unwritten = self.shadow.begin_async_read(access)
+        if finds_unwritten or self._origins:
+            self._note_undefined(access)
+        return self._gather(self.data, access), partial(self.shadow.end_async_read, access, began)
 
     def begin_copy(self, access: WarpAccess, values: Bytes) -> None:
         """Poisons the bytes, since from now on the hardware may write them at any moment."""
@@ -54,10 +74,28 @@ class SharedMemory(Segment):
         self._scatter(self._settled, access, values)
         self._check_collisions(self._settled, access, values)
         self._scatter(self.data, access, poison(access.width_bytes))
+        self._define(access)
 
     def land_copy(self, access: WarpAccess, values: Bytes, orderer: int | None = None) -> None:
         self.shadow.land_copy(access, orderer)
         self._scatter(self.data, access, values)
+
+    def _define(self, access: WarpAccess) -> None:
+        if self._origins:
+            self._origins.define(access.offsets, access.width_bytes)
+
+    def _note_undefined(self, access: WarpAccess) -> None:
+        """Notes undefined bytes, and then all that the instruction reads, as wgmma's B after A."""
+        offsets, width_bytes = access.offsets, access.width_bytes
+        flags = self.origins.flags(offsets, width_bytes)
+        if not flags.any():
+            self._reads += [UndefinedRead(access.lanes, flags, x.origin) for x in self._reads[:1]]
+            return
+        if not (origin := self.origins.stored_origin(offsets, width_bytes)):
+            row, byte = divmod(int(flags.argmax()), width_bytes)
+            thread = access.clock.timeline.thread(access.clock.first_thread + access.lanes[row])
+            origin = unwritten_origin(self.name, access.line, thread, offsets[row] + byte, flags)
+        self._reads.append(UndefinedRead(access.lanes, flags, origin))
 
     def _gather(self, data: Bytes, access: WarpAccess) -> Bytes:
         return table(data, access.width_bytes).take(access.offsets // access.width_bytes, axis=0)

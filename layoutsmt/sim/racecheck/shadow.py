@@ -1,4 +1,4 @@
-"""The race detector's shadow memory: finds races, and reads of unwritten or in-flight bytes.
+"""The race detector's shadow memory: finds races, and accesses to bytes that are in flight.
 
 Two accesses race if they share a byte, one writes, and neither happens before the other. Exempt are
 two writes of one value, which compilers emit for replicated data, and two strong accesses.
@@ -95,11 +95,18 @@ class Shadow:
         # All other accesses, by their strength and whether they write.
         self._histories: dict[tuple[Strength, bool], History] = {}
 
-    def read(self, access: WarpAccess) -> None:
+    def written(self) -> Array:
+        """Flags each byte that a store or a copy has been made to."""
+        flags: Array = (self._times != _UNWRITTEN).repeat(self._cell_bytes)
+        return flags
+
+    def read(self, access: WarpAccess) -> bool:
+        """Checks a load, and says whether it finds unwritten bytes."""
         touch = self._touch(access)
-        self._check_read(touch)
+        finds_unwritten = self._check_read(touch)
         self._remember(touch, writes=False)
         access.clock.has_read = True
+        return finds_unwritten
 
     def write(self, access: WarpAccess, changed: Array | None) -> None:
         """Checks a store. `changed` flags each lane's bytes that get a new value, if not all."""
@@ -136,17 +143,17 @@ class Shadow:
         self._orderers[touch.cells] = touch.threads if orderer is None else orderer
         self._needs_proxy_fence[touch.cells] = False
 
-    def begin_async_read(self, access: WarpAccess) -> int:
-        """Starts a read by wgmma or TMA, and returns the time to give `end_async_read`."""
+    def begin_async_read(self, access: WarpAccess) -> tuple[int, bool]:
+        """Starts a `read` by wgmma or TMA. First returns the time to give `end_async_read`."""
         touch = self._touch(access)
-        self._check_read(touch)
+        finds_unwritten = self._check_read(touch)
         if np.count_nonzero(stored := self._needs_proxy_fence.take(touch.cells)):
             for part, view in touch.where(stored).by_view():
                 times = self._times.take(part.cells)
                 late = view[FENCED].take(self._orderers.take(part.cells)) < times
                 what = "reads what {other} stored, with no fence.proxy.async in between"
                 self._report_write("unfenced", part, late & (times < _UNWRITTEN), what)
-        return self._timeline.tick()
+        return self._timeline.tick(), finds_unwritten
 
     def end_async_read(self, access: WarpAccess, began: int, unit_row: int | None) -> None:
         """Ends a read by wgmma, whose tensor core is `unit_row`, or by TMA, which has none."""
@@ -199,18 +206,19 @@ class Shadow:
         row, lanes = (access.clock.row, touch.lanes) if unit_row is None else (unit_row, None)
         self._histories[key].add(row, touch.cells, lanes, now, access.line)
 
-    def _check_read(self, whole: _Touch) -> None:
+    def _check_read(self, whole: _Touch) -> bool:
+        finds_unwritten = False
         for touch, view in whole.by_view():
             times, orderers = self._times.take(touch.cells), self._orderers.take(touch.cells)
             if np.count_nonzero(late := view[WRITES].take(orderers) < times):
                 late &= (orderers != touch.threads) | (times >= _UNWRITTEN)
                 if np.count_nonzero(late):
+                    finds_unwritten |= _UNWRITTEN in times
                     self._report_read(touch, times, late)
             self._check_histories(touch, view, writes=False)
+        return finds_unwritten
 
     def _report_read(self, touch: _Touch, times: Array, late: Array) -> None:
-        if (unwritten := times == _UNWRITTEN).any():
-            self._report("unwritten", touch.where(unwritten), "reads unwritten bytes", None)
         self._report_write("in-flight", touch, times == _IN_FLIGHT, f"reads {_COPY}")
         self._report_write("race", touch, late & (times < _UNWRITTEN), _race(False, True))
 
@@ -251,16 +259,12 @@ class Shadow:
             clash = Clash(position, int(self._writers[cell]), int(self._lines[cell]))
             self._report(kind, touch, what, clash)
 
-    def _report(self, kind: FaultKind, touch: _Touch, what: str, clash: Clash | None) -> None:
-        access, position = touch.access, clash.position if clash else 0
-        threads = [self._timeline.thread(touch.threads[position])]
-        if clash:
-            threads.append(other := self._timeline.thread(clash.thread))
-            whose = "" if other.block == threads[0].block else f" of block {other.block}"
-            what = what.format(other=f"{other}{whose}")
-        byte = touch.cells[position] * self._cell_bytes
-        message = f"at byte {byte} of {self._name}, {threads[0]} {what}"
-        self._log.report(kind, message, access.line, clash.line if clash else None, threads)
+    def _report(self, kind: FaultKind, touch: _Touch, what: str, clash: Clash) -> None:
+        own, other = map(self._timeline.thread, (touch.threads[clash.position], clash.thread))
+        whose = "" if other.block == own.block else f" of block {other.block}"
+        byte = touch.cells[clash.position] * self._cell_bytes
+        message = f"at byte {byte} of {self._name}, {own} {what.format(other=f'{other}{whose}')}"
+        self._log.report(kind, message, touch.access.line, clash.line, (own, other))
 
 
 def _race(writes: bool, other_writes: bool) -> str:

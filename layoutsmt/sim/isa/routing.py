@@ -1,0 +1,94 @@
+"""Routes a memory instruction's lanes to the memories that their addresses are in."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from layoutsmt.ptx.types import Addresses, Array
+from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS
+from layoutsmt.sim.faults import FatalFaultError
+from layoutsmt.sim.lanes import Lanes
+from layoutsmt.sim.machine.hierarchy import Block, Warp
+from layoutsmt.sim.machine.local import LocalPort
+from layoutsmt.sim.machine.memory import Port
+from layoutsmt.sim.machine.shared import SharedPort
+from layoutsmt.sim.machine.undefined import Rehearsal, RehearsalPort
+from layoutsmt.sim.profile.metrics import Site
+from layoutsmt.sim.racecheck.shadow import Strength
+
+AnyPort = Port | SharedPort | LocalPort | RehearsalPort
+
+_SPACE_OF_WINDOW = {base >> WINDOW_BITS: space for space, base in WINDOWS.items()}
+
+
+class Destination(NamedTuple):
+    """Lanes that reach one memory, with all 32 `addresses` in its `space`."""
+
+    space: str
+    block: Block
+    lanes: Lanes
+    addresses: Addresses
+
+
+def resolve(warp: Warp, space: str, lanes: Lanes, addresses: Addresses) -> Sequence[Destination]:
+    """Splits generic addresses by their state space, and shared::cluster ones by their block."""
+    if space == "shared::cluster":
+        ranks, owner = addresses >> RANK_SHIFT, warp.block.cluster.owner
+        return [
+            Destination("shared", owner(rank << RANK_SHIFT), lanes.where(ranks == rank), addresses)
+            for rank in sorted(set(ranks[lanes.ids].tolist()))
+        ]
+    if space:
+        return (Destination(space, warp.block, lanes, addresses),)
+    found: list[Destination] = []
+    windows = addresses >> WINDOW_BITS
+    for window in set(windows[lanes.ids].tolist()):
+        space = _SPACE_OF_WINDOW.get(window, "global")
+        reach = "shared::cluster" if space == "shared" else space
+        found += resolve(warp, reach, lanes.where(windows == window), addresses - WINDOWS[space])
+    return found
+
+
+def route(
+    warp: Warp,
+    site: Site,
+    space: str,
+    lanes: Lanes,
+    addresses: Addresses,
+    strength: Strength = "plain",
+) -> Iterator[tuple[AnyPort, Array, Addresses]]:
+    """Yields the port, the lanes and the addresses of each part of an access, and counts it."""
+    launch = warp.launch
+    for part in resolve(warp, space, lanes, addresses):
+        space, block, lanes, addresses = part
+        ids = lanes.ids
+        if warp.rehearsal:
+            yield rehearsal_port(warp, warp.rehearsal, part), ids, addresses[ids]
+        elif space == "shared" and block is warp.block:
+            block.divergence.visit(warp, site, lanes.bits)
+            yield warp.port(block, site.line, ids, strength), ids, addresses[ids]
+            # Reached only if that part did not fault, so the addresses are known to be aligned.
+            launch.profiler.add_shared(site, warp, lanes, addresses)
+        elif space == "shared":
+            yield warp.port(block, site.line, ids, strength), ids, addresses[ids]
+        elif space == "global":
+            block.divergence.visit(warp, site, lanes.bits)
+            yield warp.global_port(site.line, ids, strength), ids, addresses[ids]
+            launch.profiler.add_global(site, lanes, addresses)
+        elif space == "const":
+            # Constant memory has a cache of its own, so it counts neither sectors nor wavefronts.
+            yield Port(launch.memory, ids), ids, addresses[ids]
+        elif space == "local":
+            yield LocalPort(warp.local, site.line, ids), ids, addresses[ids]
+        elif site.kind == "st":
+            raise FatalFaultError("out-of-bounds", "a store to the kernel's parameters")
+        else:
+            yield Port(launch.params, ids), ids, addresses[ids]
+
+
+def rehearsal_port(warp: Warp, rehearsal: Rehearsal, part: Destination) -> RehearsalPort:
+    ids, shared = part.lanes.ids, part.block.shared
+    if part.space == "shared":
+        return RehearsalPort(rehearsal, shared.origins, ids, shared.base)
+    if part.space == "local":
+        return RehearsalPort(rehearsal, warp.local.origins, ids, -ids * warp.local.pitch_bytes)
+    return RehearsalPort(rehearsal, None, ids, 0)

@@ -1,0 +1,132 @@
+"""Shadow state for undefined values: which bits of a register, and which bytes of a memory.
+
+Reading unwritten memory, or shuffling from an absent lane, is harmless until the value matters. So
+a memory only notes an `UndefinedRead`, and `memcheck.initcheck` follows the value from there.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutsmt.ptx.types import Addresses, Array, Bytes
+from layoutsmt.sim.faults import FaultKind, Thread
+
+# A byte's code is this, 0 while it is unwritten, or the number of an origin.
+_DEFINED = -1
+
+
+class Origin(NamedTuple):
+    """The instruction that first produced an undefined value.
+
+    `padded_to_bytes` is the alignment that would make those bytes a struct's padding, or 0.
+    """
+
+    kind: FaultKind
+    line: int
+    thread: Thread
+    message: str
+    padded_to_bytes: int = 0
+
+
+class Taint(NamedTuple):
+    """The undefined `bits` of a register in each lane."""
+
+    bits: Array
+    origin: Origin
+
+
+class UndefinedRead(NamedTuple):
+    """Part of the running instruction's input. `flags` marks the undefined bytes of each lane."""
+
+    lanes: Array
+    flags: Array
+    origin: Origin
+
+
+class ByteOrigins:
+    """Says of each byte of a memory whether it is defined, unwritten, or stored undefined."""
+
+    def __init__(self, size_bytes: int, written: Array | None = None) -> None:
+        self._codes = np.zeros(size_bytes, np.int32)
+        self._origins: dict[int, Origin] = {}
+        self._numbers: dict[Origin, int] = {}
+        if written is not None:
+            self._codes[written] = _DEFINED
+
+    def flags(self, offsets: Addresses, width_bytes: int) -> Array:
+        found: Array = self._rows(width_bytes).take(offsets // width_bytes, axis=0) != _DEFINED
+        return found
+
+    def stored_origin(self, offsets: Addresses, width_bytes: int) -> Origin | None:
+        """Returns where these undefined bytes came from, unless they are merely unwritten."""
+        codes = self._rows(width_bytes).take(offsets // width_bytes, axis=0)
+        return self._origins.get(int(codes.max()))
+
+    def define(self, offsets: Addresses, width_bytes: int) -> None:
+        self._rows(width_bytes)[offsets // width_bytes] = _DEFINED
+
+    def undefine(self, offsets: Addresses, flags: Array, origin: Origin) -> None:
+        number = self._numbers.setdefault(origin, len(self._numbers) + 1)
+        self._origins[number] = origin
+        self._codes[(offsets[:, None] + np.arange(flags.shape[1]))[flags]] = number
+
+    def _rows(self, width_bytes: int) -> Array:
+        whole = len(self._codes) - len(self._codes) % width_bytes
+        return self._codes[:whole].reshape(-1, width_bytes)
+
+
+def unwritten_origin(
+    memory: str, line: int, thread: Thread, offset_bytes: int, flags: Array
+) -> Origin:
+    message = f"at byte {offset_bytes} of {memory}, {thread} reads unwritten bytes"
+    return Origin("unwritten", line, thread, message, _padded_to_bytes(flags))
+
+
+def _padded_to_bytes(flags: Array) -> int:
+    """Padding is the same in every lane, and fills the end of an aligned word that has begun."""
+    if (flags == flags[0]).all():
+        for word_bytes in (2, 4, 8):
+            if flags.shape[1] % word_bytes == 0:
+                words = flags[0].reshape(-1, word_bytes)
+                if not words[:, 0].any() and (words[:, 1:] >= words[:, :-1]).all():
+                    return word_bytes
+    return 0
+
+
+class RehearsedStore(NamedTuple):
+    """A store that was not made. Global memory has no `origins`."""
+
+    origins: ByteOrigins | None
+    lanes: Array
+    offsets: Addresses
+    values: Bytes
+
+
+@dataclass(slots=True)
+class Rehearsal:
+    """While a warp has one, its loads give all ones for undefined bytes, and its stores wait here.
+
+    So an instruction itself shows which registers go with which bytes, whatever its layout.
+    """
+
+    stores: list[RehearsedStore] = field(default_factory=list)
+
+
+class RehearsalPort(NamedTuple):
+    """Stands in for a memory in which each lane's address is `bases` past its offset."""
+
+    rehearsal: Rehearsal
+    origins: ByteOrigins | None
+    lanes: Array
+    bases: Array | int
+
+    def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
+        if self.origins is None:
+            return np.zeros((len(addresses), width_bytes), np.uint8)
+        flags = self.origins.flags(addresses - self.bases, width_bytes)
+        return np.where(flags, 0xFF, 0).astype(np.uint8)
+
+    def store(self, addresses: Addresses, values: Bytes) -> None:
+        offsets = addresses - self.bases
+        self.rehearsal.stores.append(RehearsedStore(self.origins, self.lanes, offsets, values))
