@@ -1,11 +1,11 @@
 """Faults: what a kernel does wrong as it runs. Bad input is an error instead."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.debug_info import Locations
+from layoutsmt.ptx.debug_info import Locations, calls_to
 from layoutsmt.sim.lanes import Dim3
 
 FaultKind = Literal[
@@ -61,6 +61,7 @@ class Fault:
     threads: tuple[Thread, ...] = ()
     stack: tuple[str, ...] = ()
     other_stack: tuple[str, ...] = ()
+    ends_run: bool = False
 
     def __str__(self) -> str:
         text = f"{_place(self.source, self.line)}: {self.kind}: {self.message}"
@@ -103,7 +104,7 @@ class FaultLog:
         self.locations = locations
         self.line = 0
         self.actor = ""
-        self._faults: dict[tuple[FaultKind, int, int | None], Fault] = {}
+        self._faults: dict[Hashable, Fault] = {}
 
     def report(
         self,
@@ -112,32 +113,30 @@ class FaultLog:
         line: int | None = None,
         other_line: int | None = None,
         threads: Sequence[Thread] = (),
+        *,
+        ends_run: bool = False,
     ) -> None:
         """Logs a fault. A message with `threads` names them itself, so it gets only their block."""
         line = line or self.line
-        if (kind, line, other_line) not in self._faults:
+        key = kind, line, other_line, calls_to(line), calls_to(other_line), ends_run
+        if key not in self._faults:
             text = f"{f'block {threads[0].block}' if threads else self.actor}: {message}"
-            source, other_source = self._source(line), self._source(other_line)
-            places, stacks = (
-                (line, source, other_line, other_source),
-                map(self._stack, (line, other_line)),
-            )
-            self._faults[kind, line, other_line] = Fault(
-                kind, text, *places, tuple(threads), *stacks
-            )
+            places = line, self._source(line), other_line, self._source(other_line)
+            stacks = self._stack(line), self._stack(other_line)
+            self._faults[key] = Fault(kind, text, *places, tuple(threads), *stacks, ends_run)
 
     def faults(self) -> list[Fault]:
         """Returns the first of each kind for each pair of call sites, or else of PTX lines.
 
         A read that overtakes the write it races with also finds nothing written. That is one bug.
         """
-        found: dict[tuple[FaultKind, frozenset[object]], Fault] = {}
+        found: dict[tuple[FaultKind, frozenset[Hashable], bool], Fault] = {}
         for fault in self._faults.values():
             other = fault.other_stack or fault.other_line
             # One undefined value is one bug, wherever it goes.
             places = fault.stack or fault.line, None if fault.kind in _UNDEFINED else other
-            found.setdefault((fault.kind, frozenset(places)), fault)
-        racing = {place for kind, places in found if kind == "race" for place in places}
+            found.setdefault((fault.kind, frozenset(places), fault.ends_run), fault)
+        racing = {place for kind, places, _ in found if kind == "race" for place in places}
         return [
             fault
             for fault in found.values()
