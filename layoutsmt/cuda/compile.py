@@ -1,17 +1,10 @@
-"""Runs the CUDA compilers, and reads their logs.
+"""Runs NVRTC, which needs neither a toolkit nor a GPU, and reads the CUDA compilers' logs."""
 
-NVRTC needs neither a toolkit nor a GPU. The toolkit's nvcc also reads host code and its headers.
-"""
-
-import json
 import re
 import shutil
-import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from layoutsmt.cuda import INSTALL_REMEDY
@@ -21,7 +14,6 @@ from layoutsmt.hardware.arch import ARCHES
 from layoutsmt.text import quote
 
 SOURCE_NAME = "kernel.cu"
-_NVCC_LIMIT_S = 600
 _NO_HEADERS: Mapping[str, str] = {}
 # With `a`, code may use all the features of its architecture, and with `f` those of its family.
 _SUFFIXES_SINCE = {"": 0, "a": 90, "f": 100}
@@ -44,16 +36,18 @@ _HOST_CODE = re.compile(r"host function|host variable")
 class CompileError(LayoutError):
     """A compiler refused the source. `log` is all that it said.
 
-    `file` and `line` locate the first error, unless that is the assembler's. `missing_header` is
-    an include that was not found. `context` goes before the message, and `remedy` after it.
+    `file` and `line` locate the first error, unless that is the assembler's, and `places` all the
+    `errors`. `missing_header` is an include that was not found. `context` goes before the message,
+    and `remedy` after it.
     """
 
     def __init__(self, log: str, context: str = "", remedy: str = "") -> None:
         super().__init__(log, context, remedy)
         self.log, self.context, self.remedy = log, context, remedy
         lines = [line.strip() for line in log.splitlines() if line.strip()]
-        self._shown = ([line for line in lines if _ERROR.search(line)] or lines)[:_ERRORS_SHOWN]
-        place, missing = _PLACE.match("\n".join(self._shown)), _MISSING_HEADER.search(log)
+        self.errors = [line for line in lines if _ERROR.search(line)] or lines
+        self.places = [(x[1], int(x[2] or x[3])) for x in map(_PLACE.match, self.errors) if x]
+        place, missing = _PLACE.match("".join(self.errors[:1])), _MISSING_HEADER.search(log)
         self.file = place[1] if place else None
         self.line = int(place[2] or place[3]) if place else None
         self.missing_header = missing[1] or missing[2] if missing else None
@@ -61,7 +55,7 @@ class CompileError(LayoutError):
 
     def __str__(self) -> str:
         heading = f"{self.context}the CUDA source does not compile:"
-        return "\n".join(filter(None, [heading, *self._shown, self.remedy]))
+        return "\n".join(filter(None, [heading, *self.errors[:_ERRORS_SHOWN], self.remedy]))
 
 
 @dataclass(frozen=True)
@@ -80,9 +74,9 @@ class Build:
     """The assembler's C75xx codes. Each says that it ignored, repaired or serialised something."""
 
 
-def compile_cuda(source: str, arch: str) -> Build:
+def compile_cuda(source: str, arch: str, options: Sequence[str] = ()) -> Build:
     """Compiles and assembles header-free CUDA for an architecture such as "sm_80"."""
-    with _compiled(source, f"sm_{_target(arch)}", "--ptxas-options=-v") as program:
+    with _compiled(source, f"sm_{_target(arch)}", "--ptxas-options=-v", *options) as program:
         log = _text(program, "ProgramLog")
         spills = re.findall(r"(\d+) bytes spill stores, (\d+) bytes spill loads", log)
         return Build(
@@ -116,39 +110,13 @@ def find_nvcc() -> str | None:
     return shutil.which("nvcc")
 
 
-def compile_with_nvcc(nvcc: str, source: str, arch: str, name: str, options: Sequence[str]) -> str:
-    """Compiles the device code to PTX. The host code is parsed, and never built or run."""
-    target = _target_number(arch)
-    flags = ["--ptx", "--generate-line-info", "--expt-relaxed-constexpr", f"-arch=compute_{target}"]
-    # nvcc passes its arguments through a shell, in double quotes.
-    if unsafe := [option for option in options if set(option) & set('$`"\\,\n')]:
-        raise LayoutError(f"nvcc cannot take {quote(unsafe[0])}; rename the folder")
-    with tempfile.TemporaryDirectory() as folder:
-        unit, ptx = Path(folder, "unit.cu"), Path(folder, "unit.ptx")
-        unit.write_text(f"#line 1 {json.dumps(name, ensure_ascii=False)}\n{source}", "utf-8")
-        command = [nvcc, *flags, *options, "-o", str(ptx), str(unit)]
-        try:
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_NVCC_LIMIT_S
-            )
-        except subprocess.TimeoutExpired:
-            raise LayoutError(
-                f"nvcc took more than {_NVCC_LIMIT_S} s; trace its PTX instead"
-            ) from None
-        except OSError as error:
-            raise LayoutError(f"cannot run {nvcc}: {error.strerror}") from None
-        if done.returncode:
-            raise CompileError((done.stdout + done.stderr).decode(errors="replace"))
-        return ptx.read_text("utf-8", errors="replace")
-
-
 def nvrtc_version() -> str:
     """Returns the compiler's version, such as "13.0"."""
     major, minor = _call("nvrtcVersion")
     return f"{major}.{minor}"
 
 
-def _target_number(arch: str) -> str:
+def target_number(arch: str) -> str:
     """Returns what follows `sm_` or `compute_` in a compiler's flag, such as "90a"."""
     return (ARCHES[arch].compile_target if arch in ARCHES else arch).removeprefix("sm_")
 
@@ -166,7 +134,7 @@ def _target(arch: str) -> str:
             f"NVRTC {nvrtc_version()} cannot compile for {quote(arch)}; "
             f"use one of {', '.join(targets)}"
         )
-    return _target_number(arch)
+    return target_number(arch)
 
 
 @contextmanager

@@ -5,7 +5,9 @@
 """
 
 import ctypes
+import hashlib
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +16,9 @@ from layoutsmt.text import quote
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)")
-_LISTED, _LISTED_CHARS = 20, 160
+_LISTED = 20
+_SHORT_CHARS = 120
+_HANDLE = re.compile(r"\s*([\w$]*@[0-9a-f]{8})\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,14 +32,31 @@ class KernelEntry:
     def name(self) -> str:
         return split_signature(self.signature)[0]
 
+    @property
+    def stem(self) -> str:
+        """The name without its namespaces and template arguments."""
+        if self.signature != self.symbol or not self.symbol.startswith("_Z"):
+            return self.name.partition("<")[0].rpartition("::")[2]
+        # A symbol that could not be demangled starts with its names, each after its length.
+        stem, rest = "", self.symbol[2:].lstrip("N")
+        while length := re.match(r"L?(\d{1,4})", rest):
+            end = length.end() + int(length[1])
+            stem, rest = rest[length.end() : end], rest[end:]
+        return stem
+
+    @property
+    def handle(self) -> str:
+        """A short name such as `gemm@3fa9c2d1`, which lasts as long as the signature does."""
+        return f"{self.stem}@{hashlib.sha256(self.signature.encode()).hexdigest()[:8]}"
+
     def is_called(self, wanted: str) -> bool:
         """Matches a name, which may leave out namespaces, template arguments and parameters."""
         forms = (self.signature, self.name, self.name.partition("<")[0])
         plain = _plain(wanted)
         if any(f"::{_plain(form)}".endswith(f"::{plain}") for form in forms):
             return True
-        # A symbol that could not be demangled still spells each name after its length.
-        return self.signature == self.symbol and f"{len(plain)}{plain}" in self.symbol
+        spelt = "".join(f"{len(name)}{name}" for name in plain.split("::"))
+        return plain.rpartition("::")[2] == self.stem and spelt in self.signature
 
 
 def entries(ptx: str) -> list[KernelEntry]:
@@ -49,14 +70,10 @@ def select(
     """Picks one kernel. The error also lists `templates`, which have no code yet."""
     found = list(known)
     if wanted is not None:
-        exact = [x for x in known if wanted.strip() in (x.symbol, x.name)]
-        found = exact or [x for x in known if x.is_called(wanted)]
+        found = exactly(known, wanted) or [x for x in known if x.is_called(wanted)]
     if len(found) == 1:
         return found[0]
-    choices = [x.signature[:_LISTED_CHARS] for x in found or known]
-    if not found:
-        choices += [f"{name}<...>, a template: give its arguments too" for name in templates]
-    if not choices:
+    if not (listed := choices(found or known, known, () if found else templates)):
         raise LayoutError("there is no kernel (a __global__ function, or .entry in PTX)")
     if wanted is None:
         cause = "choose a kernel by name, from"
@@ -64,8 +81,37 @@ def select(
         cause = f"{quote(wanted)} names several kernels; choose one of"
     else:
         cause = f"unknown kernel {quote(wanted)}; choose one of"
-    more = [f"and {len(choices) - _LISTED} more"] if len(choices) > _LISTED else []
-    raise LayoutError("\n  ".join([f"{cause}:", *choices[:_LISTED], *more]))
+    raise LayoutError("\n  ".join([f"{cause}:", *listed]))
+
+
+def exactly(known: Sequence[KernelEntry], wanted: str) -> list[KernelEntry]:
+    """Returns the kernels with this very symbol, handle, signature or name, but for spaces."""
+    if handle := _HANDLE.match(wanted):
+        return [x for x in known if x.handle == handle[1]]
+    text = "".join(wanted.strip().removeprefix("void ").split())
+    return [x for x in known if x.symbol == text] or [
+        x for x in known if text in (x.signature.replace(" ", ""), x.name.replace(" ", ""))
+    ]
+
+
+def choices(
+    offered: Sequence[KernelEntry], known: Sequence[KernelEntry], templates: Sequence[str]
+) -> list[str]:
+    """Lists names that each select one of `known`. Too many are grouped by their templates."""
+    stems = Counter(x.stem for x in offered)
+    is_grouped = len(offered) > _LISTED and len(stems) > 1
+    signatures = Counter(x.signature for x in known)
+    listed = []
+    for entry in offered:
+        if is_grouped and (count := stems[entry.stem]) > 1:
+            listed.append(f"{entry.stem}, which names {count} kernels: give it to list them")
+        elif signatures[entry.signature] > 1:
+            listed.append(entry.symbol)
+        else:
+            is_long = len(entry.signature) > _SHORT_CHARS
+            listed.append(f"{entry.handle}  " * is_long + entry.signature)
+    listed += [f"{name}<...>, a template: give its arguments too" for name in templates]
+    return list(dict.fromkeys(listed))
 
 
 def split_signature(text: str) -> tuple[str, str]:

@@ -1,32 +1,33 @@
 """Turns a user's CUDA or PTX into PTX, and picks one of its kernels."""
 
+import codecs
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from layoutsmt.cuda import INSTALL_REMEDY
-from layoutsmt.cuda.compile import (
-    SOURCE_NAME,
-    CompileError,
-    compile_ptx,
-    compile_with_nvcc,
-    find_nvcc,
-)
+from layoutsmt.cuda.cache import Key, recall, remember
+from layoutsmt.cuda.compile import SOURCE_NAME, CompileError, compile_ptx, find_nvcc
+from layoutsmt.cuda.compile_commands import flags_of
+from layoutsmt.cuda.flags import DEFINE, Flag, device_options, read_flags, values
 from layoutsmt.cuda.headers import STAND_INS, include_folders
-from layoutsmt.cuda.names import KernelEntry, entries, select, split_signature
+from layoutsmt.cuda.libraries import header_remedy
+from layoutsmt.cuda.names import KernelEntry, choices, entries, exactly, select, split_signature
+from layoutsmt.cuda.nvcc import LEFT_OUT, STUB_NAME, Preprocessed, compile_preprocessed, preprocess
 from layoutsmt.errors import LayoutError, located
 from layoutsmt.files import read_text
-from layoutsmt.hardware.arch import Arch
+from layoutsmt.hardware.arch import ARCHES, Arch
+from layoutsmt.hardware.arch import arch as find_arch
 from layoutsmt.text import quote
 
 Defines = Mapping[str, object] | Sequence[str]
 
 _PTX_HEADER = re.compile(r"^\s*\.(version|target)\s", re.MULTILINE)
-_DEFINE = re.compile(r"\s*([A-Za-z_]\w*(?:\([\w\s,.]*\))?)\s*(?:=([^\n\r\0]*))?", re.ASCII)
+_CPP_SUFFIXES = (".cu", ".cuh", ".h", ".hpp")
 _CPP_NAME = re.compile(r"[\w\s:<>,()*&+\-/\[\]]+", re.ASCII)
 _TEMPLATE = re.compile(
     r"\btemplate\s*<[^;{}]{0,2000}?\b__global__\b[^;{}]{0,500}?\b(?!__)(\w+)\s*\(", re.ASCII
@@ -41,6 +42,10 @@ _HOST_REMEDY = (
     "#ifndef __CUDACC_RTC__ ... #endif, or trace the output of nvcc --ptx -lineinfo. "
     "If it is a header of your own, give its folder with -I."
 )
+_OLDEST_CAPABILITY = 75  # CUDA 13's.
+# NVRTC takes the other device options as nvcc does. Its lambdas need no flag.
+_IN_NVRTC = {"--extended-lambda": "-D__CUDACC_EXTENDED_LAMBDA__"}
+_ONLY_IN_NVCC = ("-f", "--no-host-device-", "--ftemplate-depth")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +64,9 @@ class KernelSource:
     @property
     def is_ptx(self) -> bool:
         suffix = self.path.suffix.lower() if self.path else ""
-        return suffix == ".ptx" or (suffix != ".cu" and bool(_PTX_HEADER.search(self.text)))
+        return suffix == ".ptx" or (
+            suffix not in _CPP_SUFFIXES and bool(_PTX_HEADER.search(self.text))
+        )
 
 
 def read_source(
@@ -79,7 +86,19 @@ def read_source(
 
 
 def target_for(source: KernelSource, given: Arch) -> Arch:
-    return given
+    """Returns `given` if the user named it, and else the nearest one that the flags build for."""
+    if not given.is_default or source.is_ptx:
+        return given
+    named = [find_arch(x) for x in values(_flags(source), "-arch") if x.rstrip("af") in ARCHES]
+    return min(
+        (x for x in named if x.capability >= _OLDEST_CAPABILITY),
+        key=lambda x: (
+            x.capability > given.capability,
+            abs(x.capability - given.capability),
+            not x.suffix,
+        ),
+        default=given,
+    )
 
 
 def build(source: KernelSource, kernel: str | None, arch: str) -> tuple[str, KernelEntry]:
@@ -90,21 +109,34 @@ def build(source: KernelSource, kernel: str | None, arch: str) -> tuple[str, Ker
         return source.text, select(entries(source.text), kernel)
     if kernel and "<" in kernel and _CPP_NAME.fullmatch(kernel):
         return _instantiated(source, kernel, arch)
-    ptx = _compile(source, arch)
-    return ptx, select(entries(ptx), kernel, _templates(source))
+    ptx = _Unit.of(source, arch).compile()
+    try:
+        return ptx, select(entries(ptx), kernel, _templates(source))
+    except LayoutError as error:
+        if cause := ptx.partition(LEFT_OUT)[2].strip():
+            remedy = "If a host function that does not compile launches it, name it as k<ARGUMENTS>"
+            raise LayoutError(f"{error}\n{remedy}. The first error is\n{cause}") from None
+        raise
 
 
 def _instantiated(source: KernelSource, kernel: str, arch: str) -> tuple[str, KernelEntry]:
-    name, parameters = split_signature(" ".join(kernel.split()))
+    plain = _Unit.of(source, arch)
+    if (ptx := plain.recall()) and len(same := exactly(entries(ptx), kernel)) == 1:
+        return ptx, same[0]
+    name, parameters = split_signature(" ".join(kernel.split()).removeprefix("void "))
     pointer = f"static_cast<void (*){parameters}>(&{name})" if parameters else f"&{name}"
     ending = f'\n#line 1 "--kernel"\n__device__ auto {_POINTER} = {pointer};\n'
     try:
-        ptx = _compile(source, arch, ending)
+        ptx = replace(plain, text=plain.text + ending).compile()
     except CompileError as error:
-        known = entries(_compile(source, arch))  # Raises if the name is not to blame.
-        names = [x.signature for x in known] + [f"{x}<...>" for x in _templates(source)]
-        listed = ", ".join(names)[:600] or "no kernel"
-        raise CompileError(error.log, f"with {quote(kernel)}, ", f"The file has {listed}") from None
+        known = entries(ptx := plain.compile())  # Raises if the name is not to blame.
+        # Not every name can be written at the end of the file: a type may be local, or private.
+        if len(same := exactly(known, kernel)) == 1:
+            return ptx, same[0]
+        listed = "\n  ".join(choices(known, known, _templates(source))) or "no kernel"
+        raise CompileError(
+            error.log, f"with {quote(kernel)}, ", f"The file has:\n  {listed}"
+        ) from None
     found = _POINTER_IN_PTX.search(ptx)
     ptx = _PROTOTYPE.sub("", _POINTER_IN_PTX.sub("", ptx))  # Only the pointer needed them.
     return ptx, select(entries(ptx), found[1] if found else kernel)
@@ -114,44 +146,151 @@ def _templates(source: KernelSource) -> list[str]:
     return list(dict.fromkeys(_TEMPLATE.findall(source.text)))
 
 
-def _compile(source: KernelSource, arch: str, ending: str = "") -> str:
-    """Compiles to PTX with NVRTC, which is quicker and the same everywhere, or else with nvcc."""
-    name = str(source.path or SOURCE_NAME).encode(errors="replace").decode()
-    # As directives, defines mean the same to both compilers, and pass through no shell.
-    defines = "".join(f"#define {define}\n" for define in _defines(source.defines))
-    start = f"{defines}#line 1 {json.dumps(name, ensure_ascii=False)}\n" if defines else ""
-    text, options = start + source.text + ending, [f"-I{x}" for x in _folders(source)]
-    try:
-        return _with_nvrtc(text, arch, name, options)
-    except LayoutError as error:
-        if "\0" not in text and (nvcc := find_nvcc()):
-            return compile_with_nvcc(nvcc, text, arch, name, options)
+@dataclass(frozen=True, slots=True)
+class _Unit:
+    """What a compiler is given: a few lines that include the user's file, where that lies."""
+
+    text: str
+    arch: str
+    flags: Sequence[Flag]
+    source: KernelSource
+
+    @classmethod
+    def of(cls, source: KernelSource, arch: str) -> "_Unit":
+        flags = _flags(source)
+        # Unlike a flag's, these macros come after CUDA's headers, so that one may be called T.
+        lines = [
+            f"#undef {x.split()[0].partition('(')[0]}\n#define {x}"
+            for x in _defines(source.defines)
+        ]
+        lines += [f'#include "{path}"' for path in values(flags, "-include")]
+        if source.path and _on_disk(source) is not None:
+            lines.append(f'#include "{source.path.absolute()}"\n')
+        else:
+            name = json.dumps(str(source.path or SOURCE_NAME), ensure_ascii=False)
+            lines.append(f"#line 1 {name}\n{source.text}")
+        return cls("\n".join(lines).encode(errors="replace").decode(), arch, flags, source)
+
+    def compile(self) -> str:
+        """Tries NVRTC, which is quicker and the same everywhere, and nvcc.
+
+        nvcc comes first if the user described a build, since the two differ in small ways.
+        """
+        nvcc = None if "\0" in self.text else find_nvcc()
+        if nvcc and self._is_users_build:
+            try:
+                return self._with_nvcc(nvcc)
+            except CompileError:
+                with suppress(LayoutError):
+                    return self._with_nvrtc()
+                raise
+        if ptx := self.recall():
+            return ptx
+        try:
+            return self._with_nvrtc()
+        except LayoutError as error:
+            if not nvcc:
+                raise self._with_nvrtc_remedy(error) from None
+        return self._with_nvcc(nvcc)
+
+    def recall(self) -> str | None:
+        """Returns nvcc's PTX if it is cached. NVRTC's never is, as it does not list its inputs."""
+        if recall(self._needs_nvcc) is not None and (nvcc := find_nvcc()):
+            with suppress(CompileError):
+                return recall(self._preprocessed(nvcc))
+        return None
+
+    @property
+    def _is_users_build(self) -> bool:
+        return bool(self.source.nvcc_flags or self.source.compile_commands)
+
+    @property
+    def _needs_nvcc(self) -> Key:
+        """A hint, which spares NVRTC's failures before a hit, and preprocessing before NVRTC."""
+        flags = [*self.flags, self._is_users_build]
+        return "needs nvcc", self.text, self.source.text, self.arch, *map(str, flags)
+
+    @property
+    def _folder(self) -> Path | None:
+        return self.source.path.absolute().parent if self.source.path else None
+
+    def _preprocessed(self, nvcc: str) -> Preprocessed:
+        return preprocess(nvcc, self.text, self.arch, self.flags, self._folder)
+
+    def _with_nvcc(self, nvcc: str) -> str:
+        try:
+            ptx = compile_preprocessed(self._preprocessed(nvcc))
+        except CompileError as error:
+            raise CompileError(error.log, remedy=_nvcc_remedy(error)) from None
+        remember(self._needs_nvcc, "")
+        return ptx
+
+    def _with_nvrtc(self) -> str:
+        options = ["--device-int128", *(str(x) for x in self.flags if x.name in ("-D", "-U"))]
+        for flag in device_options(self.flags):
+            if flag.name.startswith(_ONLY_IN_NVCC):
+                raise LayoutError(f"NVRTC has nothing like {flag}; put nvcc on PATH")
+            options.append(_IN_NVRTC.get(flag.name, str(flag)))
+        folders = [*values(self.flags, "-I"), *values(self.flags, "-isystem"), self._folder]
+        options += [f"-I{x}" for x in (*folders, *include_folders()) if x]
+        headers, name = dict(STAND_INS), STUB_NAME if self.source.path else SOURCE_NAME
+        # NVRTC cannot read a file that starts with a byte order mark.
+        if self.source.path and (_on_disk(self.source) or b"").startswith(codecs.BOM_UTF8):
+            headers[str(self.source.path.absolute())] = self.source.text
+        with suppress(CompileError):
+            return compile_ptx(self.text, self.arch, name, options, headers)
+        # nvcc's implicit cuda_runtime.h is slower to compile than most kernels, so it comes second.
+        options.append("--pre-include=cuda_runtime.h")
+        return compile_ptx(self.text, self.arch, name, options, headers)
+
+    def _with_nvrtc_remedy(self, error: LayoutError) -> LayoutError:
         if isinstance(error, CompileError) and (
-            error.has_host_code or error.missing_header or "<<<" in text
+            error.has_host_code or error.missing_header or "<<<" in self.source.text
         ):
             has_headers = any((x / "cuda_fp16.h").exists() for x in include_folders())
             remedy = _HOST_REMEDY if has_headers else f"For CUDA's headers, {INSTALL_REMEDY}"
-            raise CompileError(error.log, remedy=remedy) from None
-        raise
+            return CompileError(error.log, remedy=remedy)
+        return error
 
 
-def _with_nvrtc(text: str, arch: str, name: str, options: Sequence[str]) -> str:
-    options = [*options, *(f"-I{x}" for x in include_folders()), "--device-int128"]
-    with suppress(CompileError):
-        return compile_ptx(text, arch, name, options, STAND_INS)
-    # nvcc's implicit cuda_runtime.h is slower to compile than most kernels, so it comes second.
-    return compile_ptx(text, arch, name, [*options, "--pre-include=cuda_runtime.h"], STAND_INS)
+def _nvcc_remedy(error: CompileError) -> str:
+    if error.missing_header:
+        return header_remedy(error.missing_header, error.file or "")
+    if "--extended-lambda" in error.log:
+        return "Add --nvcc-flag=--extended-lambda"
+    return (
+        "If your build has flags such as -D or -std=c++20, give them with --nvcc-flag or "
+        "--compile-commands. If it needs another CUDA release, put that nvcc on PATH"
+    )
 
 
-def _folders(source: KernelSource) -> Iterator[Path]:
-    if source.path:
-        yield source.path.absolute().parent
+def _on_disk(source: KernelSource) -> bytes | None:
+    """Returns the file's bytes, if a compiler that includes it will find the source's text."""
+    path = str(source.path.absolute()) if source.path else ""
+    if source.path and path.isprintable() and not re.search(r'["\\]|^/(dev/(std|fd)|proc/)', path):
+        with suppress(OSError, LayoutError):
+            if os.path.isfile(path) and read_text(source.path, errors="replace") == source.text:
+                return source.path.read_bytes()
+    return None
+
+
+def _flags(source: KernelSource) -> list[Flag]:
+    """Returns the build's flags, and the user's, whose folders come first and settings last."""
     if not isinstance(source.include, list | tuple):
         raise LayoutError(f"give a list of include folders, not {quote(source.include)}")
     for folder in source.include:
         if not (isinstance(folder, str | os.PathLike) and os.path.isdir(folder)):
             raise LayoutError(f"the include folder {quote(str(folder))} does not exist")
-        yield Path(folder).absolute()
+    folders = [Flag("-I", str(Path(x).absolute())) for x in source.include]
+    given = read_flags(source.nvcc_flags, source.folder)
+    if source.compile_commands is None:
+        return folders + given
+    if source.path is None:
+        raise LayoutError("compile_commands lists files; give the source as a Path, not as text")
+    built = flags_of(source.path, source.compile_commands)
+    if values(given, "-arch"):
+        built = [x for x in built if x.name != "-arch"]
+    return folders + sorted(built + given, key=lambda x: x.name != "-I" or x not in given)
 
 
 def _defines(defines: Defines) -> Iterator[str]:
@@ -160,6 +299,6 @@ def _defines(defines: Defines) -> Iterator[str]:
     if not isinstance(defines, list | tuple):
         raise LayoutError(f"give a dict or a list of defines, not {quote(defines)}")
     for define in defines:
-        if not (isinstance(define, str) and (match := _DEFINE.fullmatch(define))):
+        if not (isinstance(define, str) and (match := DEFINE.fullmatch(define))):
             raise LayoutError(f"a define is NAME or NAME=VALUE on one line, not {quote(define)}")
         yield f"{match[1]} {1 if match[2] is None else match[2]}"

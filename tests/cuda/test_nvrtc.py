@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +10,6 @@ from layoutsmt.cuda.compile import (
     CompileError,
     compile_cuda,
     compile_ptx,
-    compile_with_nvcc,
     find_nvcc,
     nvrtc_version,
 )
@@ -93,7 +93,7 @@ def test_a_compile_error_carries_its_cause(source, data):
 @pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
 def test_nvcc_gives_the_same_data():
     with pytest.raises(CompileError) as raised:
-        compile_with_nvcc(find_nvcc(), "\n#include <absent.h>", "sm_80", "k.cu", [])
+        build(KernelSource("\n#include <absent.h>", Path("k.cu")), None, "sm_80")
     error = raised.value
     assert (error.file, error.line, error.missing_header) == ("k.cu", 2, "absent.h")
 

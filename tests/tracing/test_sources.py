@@ -54,7 +54,7 @@ def test_a_kernel_is_found_by_its_cpp_name(kernel, value):
         (None, "choose a kernel by name, from:\n"),
         ("twice", "names several kernels; choose one of:\n  twice(int*)"),
         ("sized", "sized<...>, a template: give its arguments too"),
-        ("sized<3>", "hidden(int*), sized<...>"),
+        ("sized<3>", "hidden(int*)\n  sized<...>"),
     ],
 )
 def test_a_wrong_name_lists_the_kernels(kernel, message, no_nvcc):

@@ -1,0 +1,123 @@
+"""Compiles device code with the toolkit's nvcc. Host code is parsed, and never built or run.
+
+The source is preprocessed on every run, and that text is both the cache's key and what is compiled.
+So no edit, new header or include path can give a stale result.
+"""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from layoutsmt.cuda.cache import cached
+from layoutsmt.cuda.compile import CompileError, target_number
+from layoutsmt.cuda.flags import Flag, device_options, values
+from layoutsmt.cuda.host_code import without_host_errors
+from layoutsmt.cuda.libraries import installed_headers
+from layoutsmt.errors import LayoutError
+
+STUB_NAME = "layoutsmt_unit.cu"
+LEFT_OUT = "// Left out host code that does not compile: "
+_LIMIT_S = 600
+# A compiler stops at 100 errors, so emptying the functions with those may bring out more.
+_ROUNDS = 4
+_INCIDENTAL = re.compile(r'[^\s"]*tmpxft_\w+-\d+|#\$ (LD_LIBRARY_)?PATH=.*')
+# Written as Latin-1, the compiler's bytes stay as they are.
+_BYTES = "latin-1"
+
+
+class Preprocessed(NamedTuple):
+    """All that a compile depends on. `steps` has the tools, their versions and their flags."""
+
+    nvcc: str
+    options: str
+    steps: str
+    text: str
+
+
+def preprocess(
+    nvcc: str, unit: str, arch: str, flags: Sequence[Flag], own: Path | None
+) -> Preprocessed:
+    """Looks for headers in the flags' folders, the toolkit, `own`, and then installed packages."""
+    options = ["-lineinfo", "--expt-relaxed-constexpr", f"-arch=compute_{target_number(arch)}"]
+    for flag in device_options(flags):
+        options.append(str(flag) if flag.name.startswith("--") else f"-Xcompiler={flag}")
+    steps = _run(nvcc, ["--dryrun", "--ptx", *options, STUB_NAME], {STUB_NAME: b""})[1]
+    # Unlike a compile, `nvcc -E` leaves out the macros of a suffix, such as that of sm_90a.
+    words = re.findall(r"-D__CUDA_ARCH_(?:FEAT|SPECIFIC|FAMILY)[\w=]*", steps)
+    words += [x.name + x.value for x in flags if x.name in ("-D", "-U", "-I", "-isystem")]
+    if own and os.path.realpath(own) not in map(os.path.realpath, values(flags, "-I")):
+        words.append(f"-idirafter{own}")
+
+    def expanded(words: Sequence[str]) -> str:
+        # nvcc passes its arguments through a shell, so the user's go to gcc in a file.
+        quoted = "\n".join(re.sub(r"""([\s'"\\])""", r"\\\1", word) for word in words)
+        files = {STUB_NAME: unit.encode(errors="replace"), "host.rsp": os.fsencode(quoted)}
+        return _run(nvcc, ["-E", *options, "-Xcompiler=@host.rsp", STUB_NAME], files)[0]
+
+    try:
+        text = expanded(words)
+    except CompileError as error:
+        if not error.missing_header:
+            raise
+        text = expanded([*words, *installed_headers()])
+    return Preprocessed(nvcc, " ".join(options), _INCIDENTAL.sub("", steps), text)
+
+
+def compile_preprocessed(source: Preprocessed) -> str:
+    return cached(source, lambda: _past_host_errors(source))
+
+
+def _past_host_errors(source: Preprocessed) -> str:
+    text, left_out = source.text, ""
+    arguments = ["--ptx", *source.options.split(), "unit.cup"]
+    for rounds_left in reversed(range(_ROUNDS)):
+        try:
+            ptx = _run(source.nvcc, arguments, {"unit.cup": text.encode(_BYTES)})[0]
+            break
+        except CompileError as error:
+            places = [(file.encode().decode(_BYTES), line) for file, line in error.places]
+            rest = without_host_errors(text, places)
+            if rest == text or not rounds_left:
+                raise
+            text, left_out = rest, left_out or f"\n{LEFT_OUT}{error.errors[0]}\n"
+    return ptx.encode(_BYTES).decode(errors="replace") + left_out
+
+
+def _run(nvcc: str, arguments: Sequence[str], files: dict[str, bytes]) -> tuple[str, str]:
+    """Runs nvcc in a new folder that holds these files. Returns its output file and its log."""
+    with TemporaryDirectory() as folder:
+        for name, data in files.items():
+            Path(folder, name).write_bytes(data)
+        try:
+            done = subprocess.run(
+                [os.path.abspath(nvcc), *arguments, "-o", "output"],
+                cwd=folder,
+                env=_environment(),
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_LIMIT_S,
+            )
+        except subprocess.TimeoutExpired:
+            raise LayoutError(f"nvcc took more than {_LIMIT_S} s; trace its PTX instead") from None
+        except OSError as error:
+            raise LayoutError(f"cannot run {nvcc}: {error.strerror}") from None
+        log = (done.stdout + done.stderr).decode(errors="replace").replace(folder, "")
+        if done.returncode:
+            raise CompileError(log)
+        with suppress(FileNotFoundError):
+            return Path(folder, "output").read_bytes().decode(_BYTES), log
+        return "", log
+
+
+def _environment() -> dict[str, str]:
+    """Asks for messages in English, and keeps relative include paths valid in another folder."""
+    environment = {**os.environ, "LC_ALL": "C"}
+    for name in ("CPATH", "CPLUS_INCLUDE_PATH"):
+        if folders := environment.get(name):
+            environment[name] = os.pathsep.join(map(os.path.abspath, folders.split(os.pathsep)))
+    return environment
