@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.ptx.debug_info import called_from
 from layoutsmt.ptx.errors import PtxError, unsupported
 from layoutsmt.ptx.opcode import parse_opcode
 from layoutsmt.ptx.parser import operand_sizes, parse, parse_function
@@ -139,6 +140,7 @@ class _Inliner:
         elif call.callee.has_body and self._may_copy(index, call.callee):
             first = len(self.statements)
             body = parse_function(call.callee, _bound(statement, call), first, self.variables)
+            body = [replace(item, line=called_from(item.line, statement.line)) for item in body]
             callers = (*self._callers[index], call.callee)
             self._divert(index, [_in_callee(item, index + 1) for item in body], callers)
 

@@ -14,7 +14,7 @@ from layoutsmt.text import quote
 # The most static shared memory that ptxas 13.0 allows. With the suffix `a`, it allows a block's.
 _MAX_STATIC_BYTES = 48 * 1024
 _TARGET = re.compile(r"^[ \t]*\.target\s[^\n/]*?\b(sm_\d+)([af]?)\b", re.MULTILINE)
-# An opcode that holds a match needs that feature, newest first, or else that compute capability.
+# A canonical opcode with a match needs that feature, newest first, or else that compute capability.
 # Only what the simulator models is listed. tests/tracing/test_targets.py asks ptxas.
 _FEATURES: dict[Feature, str] = {
     "wgmma": r"^wgmma\.",
@@ -93,7 +93,7 @@ def _require_instructions(kernel: Kernel, target: Arch) -> None:
 
 def _opcode_needs(target: Arch, opcode: Opcode) -> str | None:
     """Names the architecture to ask for, if `target` lacks the opcode."""
-    spelling = opcode[:_MAX_OPCODE_CHARS]
+    spelling = opcode.canonical[:_MAX_OPCODE_CHARS]
     for feature, pattern in _FEATURES.items():
         if not target.has(feature) and re.search(pattern, spelling):
             return arches_with(feature)

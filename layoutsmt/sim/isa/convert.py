@@ -34,9 +34,8 @@ _LARGEST = {
     "e4m3": 448.0,
     "e5m2": 57344.0,
 }
-# The manual writes these two in either order.
-_CLAMPS = "(?:.relu|.satfinite|.relu.satfinite|.satfinite.relu)"
-_SATURATES = "(?:.satfinite(?:.relu)?|.relu.satfinite)"
+_SATURATES = ".satfinite(?:.relu)?"
+_CLAMPS = f"(?:.relu|{_SATURATES})"
 _TF32_DROPPED_BITS = 13
 
 

@@ -27,7 +27,9 @@ _HINTS = {
 
 
 def without_hints(opcode: Opcode) -> Opcode:
-    return opcode.without(_HINTS.get(opcode.mnemonic, ()))
+    """Drops the hints, unless one is repeated, which ptxas refuses."""
+    hints = [word for word in opcode.modifiers if word in _HINTS.get(opcode.mnemonic, ())]
+    return opcode.without(hints) if len(set(hints)) == len(hints) else opcode
 
 
 @decodes(f"createpolicy.(?:fractional|range(?:.global)?)(?:.L2::{_PRIORITY}){{1,2}}.b64")
@@ -38,7 +40,7 @@ def _create_policy(op: Operands) -> Action:
 
 
 @decodes("prefetch(?:.global|.local)?.L[12]|prefetchu.L1")
-@decodes("prefetch.global.L2::evict_(?:last|normal)")
+@decodes("prefetch(?:.global)?.L2::evict_(?:last|normal)")
 @decodes("prefetch(?:.param|.const)?.tensormap")
 @decodes("applypriority(?:.global)?.L2::evict_normal")
 def _advise_cache(op: Operands) -> Action:

@@ -37,7 +37,7 @@ def _binary(op: Operands, name: str, kind: str) -> Action:
 
 
 @decodes("(add|min|max).[su]16x2")
-@decodes("(min|max).(?:relu.(?:s16x2|s32)|(?:s16x2|s32).relu)")
+@decodes("(min|max).relu.(?:s16x2|s32)")
 def _packed(op: Operands, name: str) -> Action:
     kind, relu = op.opcode.type_name.removesuffix("x2"), op.opcode.has("relu")
 

@@ -23,9 +23,9 @@ _BUILDERS: dict[str, Callable[..., Action]] = {}
 def decodes(spelling: str) -> Callable[[_Builder], _Builder]:
     """Registers a function as the decoder of the opcodes that a spelling matches.
 
-    A spelling is a regular expression whose dots are literal. It must match the whole opcode, so
-    no unknown modifier is passed over. The function gets the operands, then each group ("" if
-    absent). It asks `op.opcode` about the modifiers that are optional or have no fixed place.
+    A spelling is a regular expression whose dots are literal. It must match the whole of
+    `Opcode.canonical`, so it has the manual's order, and no unknown modifier is passed over. The
+    function gets the operands, then each group ("" if absent). It asks `op.opcode` for the rest.
     """
 
     def register(builder: _Builder) -> _Builder:
@@ -46,7 +46,7 @@ def no_operands(spelling: str, action: Action) -> None:
 
 def listed_decoder(opcode: Opcode) -> Decoder | None:
     for spelling, builder in _BUILDERS.items():
-        if match := _pattern(spelling).fullmatch(opcode):
+        if match := _pattern(spelling).fullmatch(opcode.canonical):
             return lambda operands: builder(operands, *match.groups(""))
     return None
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.opcode import parse_opcode
 from layoutsmt.ptx.types import Array, poison
 from layoutsmt.sim.isa.instruction import Action, Exchange, Wait, named_bits
 from layoutsmt.sim.isa.integer import OPERATIONS
@@ -26,7 +27,8 @@ def _exchange(
     targets, *operands, mask = op.take(2 + len(sources))
     reads = [op.reader(mask, "b32"), *map(op.reader, operands, sources)]
     halves = op.pair(targets) if "|" in results else [targets]
-    return Exchange(op.opcode, reads, combine, list(map(op.writer, halves, results.split("|"))))
+    writes = list(map(op.writer, halves, results.split("|")))
+    return Exchange(parse_opcode(op.opcode.canonical), reads, combine, writes)
 
 
 @decodes("shfl.sync.(up|down|bfly|idx).b32")

@@ -32,7 +32,7 @@ _BASE_OFFSET_BITS = 7 << 49
 _SWIZZLE_BYTES_BY_MODE = (0, 128, 64, 32)
 _ROWS_PER_WARP = 16
 _WIDTHS = "|".join(map(str, range(8, 257, 8)))
-_MMA = f"wgmma.mma_async.sync.aligned.m64n({_WIDTHS})"
+_MMA = f"wgmma.mma_async.sync(?:.aligned)?.m64n({_WIDTHS})"
 
 
 @lru_cache(maxsize=1024)
@@ -116,7 +116,6 @@ def _all_operands(op: Operands, kind: str) -> tuple[Operand, ...]:
 @decodes(f"{_MMA}k8.f32.tf32.tf32")
 @decodes(f"{_MMA}k32.(?:f32|f16).(?:e4m3|e5m2).(?:e4m3|e5m2)")
 @decodes(f"{_MMA}k32(?:.satfinite)?.s32.[su]8.[su]8")
-@decodes(f"{_MMA}k32.s32.[su]8.[su]8.satfinite")
 def _multiply(op: Operands, width: str) -> Action:
     columns, saturates = int(width), op.opcode.has("satfinite")
     sums, kind, b_kind = op.opcode.types
@@ -159,7 +158,7 @@ def _multiply(op: Operands, width: str) -> Action:
     return Aligned(execute)
 
 
-@decodes("wgmma.(fence|commit_group).sync.aligned")
+@decodes("wgmma.(fence|commit_group).sync(?:.aligned)?")
 def _fence_or_commit(op: Operands, name: str) -> Action:
     op.take(0)
     if name == "fence":
@@ -167,7 +166,7 @@ def _fence_or_commit(op: Operands, name: str) -> Action:
     return Aligned(lambda warp, lanes: warp.wgmmas.commit(lanes))
 
 
-@decodes("wgmma.wait_group.sync.aligned")
+@decodes("wgmma.wait_group.sync(?:.aligned)?")
 def _wait(op: Operands) -> Action:
     groups_left = op.integer(op.take(1)[0], range(2**31))
 

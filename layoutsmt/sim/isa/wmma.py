@@ -100,9 +100,7 @@ def _accesses(
 
 
 def _transfers(name: str, roles: str, shapes: str, kinds: str) -> str:
-    # The manual puts the layout before the shape, and inline assembly also after it.
-    layout_and_shape = f"(?:{_LAYOUT}.(?:{shapes})|(?:{shapes}).{_LAYOUT})"
-    return f"wmma.{name}.({roles}).sync(?:.aligned)?.{layout_and_shape}{_SPACE}.({kinds})"
+    return f"wmma.{name}.({roles}).sync(?:.aligned)?.{_LAYOUT}.(?:{shapes}){_SPACE}.({kinds})"
 
 
 def _shape(op: Operands) -> str:
@@ -150,7 +148,7 @@ def _store(op: Operands, role: str, kind: str) -> Action:
 @decodes(f"{_MMA}.(?:{_SHAPES}).(?:f(?:16|32).f(?:16|32)|f32.bf16.bf16.f32)")
 @decodes(f"{_MMA}.(?:{_SHAPES}).s32.(?:s8.s8|u8.u8).s32(?:.satfinite)?")
 @decodes(f"{_MMA}.m16n16k8.f32.tf32.tf32.f32")
-@decodes(f"{_MMA}.m8n8k4(?:.rn)?.f64.f64.f64.f64(?:.rn)?")
+@decodes(f"{_MMA}.m8n8k4(?:.rn)?.f64.f64.f64.f64")
 def _multiply(op: Operands) -> Action:
     # The types of A and B are left out when they are f16.
     d_kind, *operand_kinds, c_kind = op.opcode.types
