@@ -14,7 +14,6 @@ from layoutsmt.ir.spec import Spec
 from layoutsmt.ir.subjects import After, Storage, ViewChain, table_path, with_storages
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer, any_element
-from layoutsmt.solver.decide import UndecidedError, find
 from layoutsmt.text import quote
 
 # Each buffer of a pool lists all the others, so the cost is quadratic.
@@ -67,6 +66,9 @@ def _can_reach(buffer: Buffer, byte: Int) -> bool:
     """Whether an address swizzle can move an element to `byte` or past it, beyond the span."""
     if not buffer.address_period_bits:
         return False
+    # A trace builds a spec too, and should not wait for z3 to load.
+    from layoutsmt.solver.decide import UndecidedError, find
+
     align, period_bytes = buffer.align or 0, buffer.address_period_bits // 8
     start = align * index("start of the pool", max(period_bytes // align, 1)) if align else 0
     element, placed = any_element(buffer), replace(buffer, base=start + buffer.base)

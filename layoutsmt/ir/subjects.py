@@ -238,6 +238,7 @@ class Access:
         scope=_SECTORS,
     )
     overlap: bool = option(False, "Lets threads write the same bytes.")
+    merged: bool = option(False, "Says that the compiler makes this vector of narrower accesses.")
     covers: bool = option(False, "Claims that every element is touched.", metavar="")
 
     @property
