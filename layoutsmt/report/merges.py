@@ -10,9 +10,11 @@ _WIDTH = 100
 
 
 def explain_merge(merge: sim.Merge) -> str:
-    verb = "loads" if merge.parts[0].site.kind == "ld" else "stores"
+    noun = "load" if merge.parts[0].site.kind == "ld" else "store"
+    what = f"{len(merge.parts)} {noun}s" if len(merge.parts) > 1 else f"this {noun} and others"
+    verb = "merged" if merge.is_assembled else "may merge"
     return (
-        f"ptxas may merge {len(merge.parts)} {verb} into one of {merge.width_bytes} bytes: "
+        f"ptxas {verb} {what} into one of {merge.width_bytes} bytes: "
         f"{merge.separate.wavefronts} wavefronts apart (ideal {merge.separate.ideal}), "
         f"{merge.merged.wavefronts} merged (ideal {merge.merged.ideal})"
     )
@@ -20,10 +22,10 @@ def explain_merge(merge: sim.Merge) -> str:
 
 def merge_lines(merges: Sequence[sim.Merge]) -> Iterator[str]:
     """Describes each merge, with its unrolled copies added up."""
-    groups: dict[tuple[str, str, int, int], list[sim.Merge]] = {}
+    groups: dict[tuple[str, str, int, int, bool], list[sim.Merge]] = {}
     for merge in merges:
         first = merge.parts[0]
-        key = first.place, first.site.kind, len(merge.parts), merge.width_bytes
+        key = first.place, first.site.kind, len(merge.parts), merge.width_bytes, merge.is_assembled
         groups.setdefault(key, []).append(merge)
     for (where, *_), group in groups.items():
         separate = sum((each.separate for each in group), sim.Metrics())

@@ -1,7 +1,7 @@
 """The simulator's entry: checks a launch as the driver would, then runs its clusters one by one."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,10 +22,11 @@ from layoutsmt.sim.lanes import WARPGROUP_WARPS, Dim3, coordinates
 from layoutsmt.sim.machine.hierarchy import LaunchState
 from layoutsmt.sim.machine.setmaxnreg import REGISTER_COUNTS, SM_REGISTERS
 from layoutsmt.sim.machine.symbols import Symbols
+from layoutsmt.sim.profile.assembled import Assembly, Sass
 from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.lines import LineMetrics, by_line
-from layoutsmt.sim.profile.metrics import InstructionMetrics, Merge, Observer
-from layoutsmt.sim.profile.vectorize import merges
+from layoutsmt.sim.profile.metrics import InstructionMetrics, Merge, Observer, total
+from layoutsmt.sim.profile.vectorize import Run, merges
 from layoutsmt.sim.scheduler import StepBudget
 from layoutsmt.text import quote
 
@@ -54,8 +55,9 @@ class Trace:
     `wavefronts` is the total cost of its shared-memory instructions, and `ideal` what that would
     be with no bank conflict. `instructions` has the metrics of each memory instruction that ran.
     `blocks_run` of the grid's `blocks_total` blocks were started, for `steps` warp instructions.
-    `merges` are the accesses that ptxas may merge. `printed` is the output of `printf`.
-    `bulk_copies` counts TMA's copies, which have no metrics.
+    `merges` are the accesses that ptxas merged, or may merge. `printed` is the output of `printf`.
+    `bulk_copies` counts TMA's copies, which have no metrics. `unassembled` is empty, unless the
+    SASS may have other widths than were counted: then it says why no assembler ran.
     """
 
     faults: list[Fault]
@@ -68,6 +70,7 @@ class Trace:
     steps: int = 0
     printed: str = field(default="", repr=False)
     bulk_copies: int = field(default=0, repr=False)
+    unassembled: str = field(default="", repr=False)
 
     @property
     def excess(self) -> int:
@@ -95,6 +98,7 @@ def run_kernel(
     blocks: int | Set[int] | None = None,
     observer: Observer | None = None,
     variables: Mapping[str, Array] | None = None,
+    assemble: Callable[[], Sass] | None = None,
 ) -> Trace:
     """Runs a kernel from `load_kernel` on the CPU, and updates the arrays among `args` in place.
 
@@ -105,6 +109,8 @@ def run_kernel(
     gives arrays to be the memory of `__constant__` and `__device__` variables, by their PTX names.
 
     `cluster` is the shape that the host gives with `cudaLaunchAttributeClusterDimension`.
+    `assemble` lists the loads and stores in the kernel's SASS, so that they are counted at their
+    real widths. It is called only if those can differ from the PTX's.
 
     What the kernel does wrong is returned as faults. Bad input raises `LayoutError`.
     """
@@ -126,20 +132,40 @@ def run_kernel(
             )
         resources = _entry_registers(kernel, block), shared_bytes, footprint
         memories = symbols.memory, *bind(kernel, symbols, args)
-        profiler = Profiler(kernel.locations, decoded.runs, observer)
+        profiler = Profiler(kernel.locations, observer)
         launch = LaunchState(*shapes, *resources, *memories, profiler, FaultLog(kernel.locations))
         blocks_run = run_grid(decoded, launch, budget, _chosen_clusters(launch, blocks))
+    instructions, merged, unassembled = _as_assembled(profiler, decoded.runs, assemble)
+    cost = total(instructions)
     return Trace(
         launch.log.faults(),
-        *profiler.totals(),
-        instructions=(instructions := profiler.instructions()),
-        merges=tuple(merges(decoded.runs, instructions, profiler.widened)),
+        cost.wavefronts,
+        cost.ideal,
+        instructions=tuple(instructions),
+        merges=tuple(merged),
         blocks_run=blocks_run,
         blocks_total=math.prod(grid),
         steps=min(budget.used, budget.limit),
         printed="".join(launch.printed),
         bulk_copies=profiler.bulk_copies,
+        unassembled=unassembled,
     )
+
+
+def _as_assembled(
+    profiler: Profiler, runs: Iterable[Run], assemble: Callable[[], Sass] | None
+) -> tuple[Sequence[InstructionMetrics], Iterable[Merge], str]:
+    """Returns the instructions, their merges, and the reason if they are only the PTX's."""
+    instructions, cause = profiler.instructions(), "no assembler was given"
+    assembly = Assembly(instructions, profiler.resized)
+    if not assembly.may_differ():
+        return instructions, (), ""
+    if assemble:
+        try:
+            return *assembly.recount(assemble()), ""
+        except LayoutError as error:
+            cause = str(error)
+    return instructions, merges(runs, instructions, profiler.resized), cause
 
 
 def _chosen_clusters(launch: LaunchState, blocks: int | Set[int] | None) -> Iterable[int]:

@@ -10,12 +10,14 @@ layoutsmt.errors.KeyedError: block: the kernel does not state its block; give on
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from layoutsmt.cuda.assemble import assembled_accesses
 from layoutsmt.cuda.names import KernelEntry
-from layoutsmt.cuda.source import KernelSource, build
+from layoutsmt.cuda.source import KernelSource, build, target_for
 from layoutsmt.errors import KeyedError, LayoutError
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.ptx.debug_info import Locations
@@ -44,6 +46,8 @@ class Finished:
     block: tuple[int, ...]
     shared_starts: dict[Variable, int]
     trace: Trace
+    assumptions: tuple[str, ...] = ()
+    """What the launch took for granted, which each result states."""
 
 
 def launch(
@@ -58,6 +62,7 @@ def launch(
     """Compiles a kernel, checks it against its target, and runs it with `run_kernel`'s options."""
     if arch.is_amd:
         raise LayoutError(f"only NVIDIA's kernels can be traced, and the arch is {arch}")
+    arch = target_for(source, arch)
     ptx, entry = build(source, name, arch.target)
     target = target_of(ptx, arch) if source.is_ptx else arch
     try:
@@ -73,6 +78,8 @@ def launch(
         if len(args) != len(kernel.params):
             cause = f"takes {len(kernel.params)} arguments, not {len(args)}"
             raise KeyedError(("args",), f"{_signature(entry, kernel)} {cause}")
+        flags = source.nvcc_flags
+        options["assemble"] = partial(assembled_accesses, ptx, entry.symbol, target.target, flags)
         trace = run_kernel(
             kernel, block=block, shared_bytes=shared_bytes or 0, args=args, **options
         )

@@ -1,7 +1,6 @@
 """Counts the wavefronts and the sectors of each memory instruction of a launch."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,6 +11,7 @@ from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.ptx.types import Addresses, Array
 from layoutsmt.sim.addresses import shared_offsets
 from layoutsmt.sim.lanes import Dim3, Lanes
+from layoutsmt.sim.profile.assembled import Resized
 from layoutsmt.sim.profile.metrics import (
     SECTOR_BYTES,
     Execution,
@@ -21,10 +21,10 @@ from layoutsmt.sim.profile.metrics import (
     SharedAccess,
     Site,
 )
-from layoutsmt.sim.profile.vectorize import Run, wider_widths
 
 # Counting one instruction costs more than running it, so they are counted many at a time.
 _BATCH_INSTRUCTIONS = 128
+_WIDTHS_BYTES = (1, 2, 4, 8, 16)
 
 
 class _Issuer(Protocol):
@@ -38,6 +38,7 @@ class _Issuer(Protocol):
 class _Issued(NamedTuple):
     block: Dim3
     warp: int
+    epoch: int
     lanes: Lanes
     addresses: Addresses
 
@@ -45,28 +46,22 @@ class _Issued(NamedTuple):
 class Profiler:
     """Adds up each instruction's cost. It is given 32 `addresses`, and skips inactive lanes.
 
-    The wider accesses that ptxas may make of `runs` are costed too, for as long as every address is
-    aligned to them.
+    Loads and stores are also costed at each other width that ptxas could give them.
     """
 
-    def __init__(
-        self, locations: Locations, runs: Sequence[Run], observer: Observer | None
-    ) -> None:
+    def __init__(self, locations: Locations, observer: Observer | None) -> None:
         self.bulk_copies = 0
         self._locations = locations
-        self._widenings = {
-            site: wider_widths(run, start) for run in runs for start, site in enumerate(run)
-        }
         self._observer = observer
         self._shared: dict[Site, list[_Issued]] = defaultdict(list)
         self._global: dict[Site, list[tuple[Array, Addresses]]] = defaultdict(list)
         self._metrics: dict[Site, Metrics] = defaultdict(Metrics)
-        # The cost of each wider access that has run, or None if it was ever misaligned.
-        self.widened: dict[tuple[Site, int], Metrics | None] = {}
+        # By width. It is None once the lanes of an execution differed in their alignment to that.
+        self.resized: dict[tuple[Site, int], Resized | None] = {}
 
     def add_shared(self, site: Site, warp: _Issuer, lanes: Lanes, addresses: Addresses) -> None:
         batch = self._shared[site]
-        batch.append(_Issued(warp.block_index, warp.index, lanes, addresses))
+        batch.append(_Issued(warp.block_index, warp.index, warp.epoch, lanes, addresses))
         if len(batch) == _BATCH_INSTRUCTIONS:
             self._count_shared(site)
         if self._observer:
@@ -106,24 +101,32 @@ class Profiler:
         addresses = np.array([access.addresses for access in batch])
         active = np.array([access.lanes.mask for access in batch])
 
-        def metrics(width_bytes: int) -> Metrics:
+        def metrics(width_bytes: int, addresses: Addresses) -> Metrics:
             cost = count_wavefronts(bank_rule(site.kind, width_bytes), addresses, active)
             row = int(np.argmax(cost.wavefronts - cost.ideal))
-            worst = _execution(batch[row], *(int(column[row]) for column in cost))
+            access = batch[row]._replace(addresses=addresses[row])
+            worst = _execution(access, *(int(column[row]) for column in cost))
             totals = len(batch), int(cost.wavefronts.sum()), int(cost.ideal.sum())
             return Metrics(*totals, worst, ways=int(cost.ways.max()))
 
-        self._metrics[site] += metrics(site.width_bytes)
-        for width_bytes in self._widenings.get(site, ()):
-            key = site, width_bytes
-            if so_far := self.widened.get(key, Metrics()):
-                is_aligned = not np.any(addresses[active] % width_bytes)
-                self.widened[key] = so_far + metrics(width_bytes) if is_aligned else None
+        self._metrics[site] += metrics(site.width_bytes, addresses)
+        for width_bytes in _other_widths(site):
+            if not (resized := self.resized.setdefault((site, width_bytes), Resized())):
+                continue
+            offsets = _first_active(addresses, active) % width_bytes
+            windows = np.where(active, addresses - offsets[:, None], 0)
+            if (windows % width_bytes).any():
+                self.resized[site, width_bytes] = None
+                continue
+            resized.metrics += metrics(width_bytes, windows)
+            if width_bytes > site.width_bytes:
+                for access, offset, row in zip(batch, offsets.tolist(), windows, strict=True):
+                    resized.digests[offset] += hash((*access[:3], row.tobytes()))
 
     def _count_global(self, site: Site) -> None:
         active, addresses = map(np.array, zip(*self._global.pop(site), strict=True))
         # An idle lane repeats an active one, so that it adds nothing.
-        stand_ins = addresses[np.arange(len(active)), active.argmax(axis=1)]
+        stand_ins = _first_active(addresses, active)
         ordered = np.sort(np.where(active, addresses, stand_ins[:, None]), axis=1)
         used_bytes = _distinct(ordered) * site.width_bytes
         self._metrics[site] += Metrics(
@@ -132,6 +135,19 @@ class Profiler:
             ideal_sectors=int(ceil_div(used_bytes, SECTOR_BYTES).sum()),
             used_bytes=int(used_bytes.sum()),
         )
+
+
+def _other_widths(site: Site) -> list[int]:
+    """Lists the widths that merging could give an access, or leaving out its unused elements."""
+    if site.opcode.mnemonic not in ("ld", "st"):
+        return []
+    own = site.width_bytes
+    narrowest = own // len(site.used) if site.used else own
+    return [width for width in _WIDTHS_BYTES if narrowest <= width != own]
+
+
+def _first_active(addresses: Addresses, active: Array) -> Addresses:
+    return addresses[np.arange(len(active)), active.argmax(axis=1)]
 
 
 def _execution(access: _Issued, ways: int, wavefronts: int, ideal: int) -> Execution:

@@ -1,7 +1,7 @@
 """The metrics that a run reports for its memory instructions."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutsmt.hardware.banks import BANK_BYTES, BANKS, Kind
 from layoutsmt.ptx.debug_info import Location
@@ -20,6 +20,15 @@ class Site:
     opcode: Opcode
     kind: Kind
     width_bytes: int
+    used: tuple[bool, ...] = ()
+    """For a vector load with elements that nothing reads, whether each is read."""
+    is_resized: bool = False
+    """Whether `width_bytes` is not the opcode's, since ptxas merged or narrowed the access."""
+
+    def describe(self) -> str:
+        if not self.is_resized:
+            return str(self.opcode)
+        return f"{self.opcode} (assembled as {self.kind.upper()}S.{8 * self.width_bytes})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +111,13 @@ class Metrics:
             max(self.ways, other.ways),
         )
 
+    def divided(self, count: int) -> "Metrics":
+        """Returns one of `count` equal shares of the shared-memory totals."""
+        executions, wavefronts = self.executions // count, self.wavefronts // count
+        return replace(
+            self, executions=executions, wavefronts=wavefronts, ideal=self.ideal // count
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class InstructionMetrics:
@@ -125,10 +141,11 @@ class InstructionMetrics:
 
 @dataclass(frozen=True, slots=True)
 class Merge:
-    """Adjacent shared accesses that ptxas may merge into one of `width_bytes`.
+    """Neighbouring shared accesses that ptxas merged, or may merge, into one of `width_bytes`.
 
-    `separate` is their cost as the PTX has them, which is what all other metrics count, and
-    `merged` is the cost of the wide instruction. `parts` ascend in address.
+    `separate` is their cost as the PTX has them, and `merged` is that of the wide instruction. All
+    other metrics count the wide one if it `is_assembled`, and else the `parts`, which ascend in
+    address.
     """
 
     parts: tuple[InstructionMetrics, ...]

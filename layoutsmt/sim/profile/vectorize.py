@@ -1,4 +1,4 @@
-"""Finds the narrow shared loads, or stores, that ptxas may vectorize into a wide one.
+"""Guesses the narrow shared loads, or stores, that ptxas may vectorize, for when it cannot be run.
 
 It merges neighbours in a basic block whose addresses differ by a constant, if it can prove that the
 first is aligned. Here neighbours are found in the PTX, and alignment is taken from the run.
@@ -9,7 +9,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from layoutsmt.ptx.cfg import ControlFlowGraph
 from layoutsmt.ptx.syntax import Address, Name, Number, Statement, names_in
-from layoutsmt.sim.profile.metrics import InstructionMetrics, Merge, Metrics, Site, total
+from layoutsmt.sim.profile.assembled import Resizings
+from layoutsmt.sim.profile.metrics import InstructionMetrics, Merge, Site, total
 
 # Accesses of one width that ascend in address with no gap.
 Run = tuple[Site, ...]
@@ -77,16 +78,14 @@ def _runs(groups: Iterable[Mapping[int, Site]]) -> Iterator[Run]:
                 run = []
 
 
-def wider_widths(run: Run, start: int) -> list[int]:
+def _wider_widths(run: Run, start: int) -> list[int]:
     """Returns the bytes of each wider access that could begin at `start`, widest first."""
     own = run[start].width_bytes
     return [width for width in _WIDTHS_BYTES if own < width <= own * (len(run) - start)]
 
 
 def merges(
-    runs: Iterable[Run],
-    instructions: Iterable[InstructionMetrics],
-    widened: Mapping[tuple[Site, int], Metrics | None],
+    runs: Iterable[Run], instructions: Iterable[InstructionMetrics], resized: Resizings
 ) -> Iterator[Merge]:
     """Cuts each run into the widest accesses that were aligned every time."""
     by_site = {each.site: each for each in instructions}
@@ -95,10 +94,10 @@ def merges(
         start = 0 if all(site in by_site for site in run) else len(run)
         while start < len(run):
             count = 1
-            for width_bytes in wider_widths(run, start):
-                if merged := widened.get((run[start], width_bytes)):
+            for width_bytes in _wider_widths(run, start):
+                if (wide := resized.get((run[start], width_bytes))) and set(wide.digests) == {0}:
                     count = width_bytes // run[start].width_bytes
                     parts = tuple(by_site[site] for site in run[start : start + count])
-                    yield Merge(parts, width_bytes, total(parts), merged)
+                    yield Merge(parts, width_bytes, total(parts), wide.metrics)
                     break
             start += count
