@@ -45,8 +45,11 @@ class Assembly:
 
     def may_differ(self) -> bool:
         """Says whether ptxas has anything to merge or to narrow. If not, it need not be run."""
+        # A loop that covers its windows unevenly is never recounted, but its conflict is in doubt.
         return any(
-            width < site.width_bytes or self._fills(width, [site]) for site, width in self._resized
+            width < site.width_bytes
+            or (self._instructions[site].metrics.ways > 1 and self._fills(width, [site]))
+            for site, width in self._resized
         ) or any(self._fills(width, sites) for (width, _, _), sites in self._windows.items())
 
     def recount(self, sass: Sass) -> tuple[list[InstructionMetrics], list[Merge]]:
@@ -80,7 +83,7 @@ class Assembly:
                     earlier = (line for line in leaders if line <= site.line)
                     groups[max(earlier, default=min(leaders))].append(site)
             for line, parts in groups.items():
-                if leaders[line] in parts and self._fills(width, parts):
+                if leaders[line] in parts and self._fills(width, sites):
                     taken.update(parts)
                     yield leaders[line], width, parts
 
