@@ -1,10 +1,11 @@
 """Lifts the shared accesses of a run into a `Spec`, and writes it for `verify` and `fix`."""
 
 import itertools
+import math
 import textwrap
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import tomlkit
 
@@ -14,12 +15,11 @@ from layoutsmt.hardware.instructions import MemoryInstruction
 from layoutsmt.ir.spec import Note, Setting, Spec
 from layoutsmt.ir.subjects import Access, Storage, Subject, label
 from layoutsmt.ir.validate import validate
-from layoutsmt.lift.recording import Fitter, Recording
+from layoutsmt.lift.recording import IDLE, Fitter, Recording
 from layoutsmt.lift.tiles import Copies, TracedTile, find_tiles
 from layoutsmt.lift.unreached import find_unreached
 from layoutsmt.notation.printing import write_cute
 from layoutsmt.ptx.dataflow import Dataflow, Dependence
-from layoutsmt.sim import Site
 from layoutsmt.text import printable
 from layoutsmt.tracing.launch import Finished
 
@@ -29,6 +29,11 @@ _Subject = TypeVar("_Subject", Storage, Access)
 _UNSEEN = {"cp.async.bulk": "TMA", "cp.reduce.async.bulk": "TMA", "wgmma.mma_async": "wgmma"}
 _OMITTED = "NOT RECOVERED. Describe it, or check it by hand, and then delete this table."
 _OVERRUN = "One instruction reaches past a shared array, so {} spans more. Is that an overrun?"
+_STRADDLES = (
+    "{}: ptxas merges it across the end of a row or an array, which a spec cannot state. The spec "
+    "has the narrow access, so its cost may differ from the trace's, and fix may split the vector."
+)
+_MAY_SPLIT = "ptxas may merge accesses that the spec has apart, and fix may split those vectors."
 _RETRACED = "so the spec has a kernel table, with which verify traces the kernel again."
 
 
@@ -50,7 +55,8 @@ def emit_spec(
     gaps: dict[str, str | None] = dict.fromkeys(_unseen(finished, recording, dataflow))
     subjects: dict[str, Subject] = {}
     comments: dict[str, str] = {}
-    recovered: set[Site] = set()
+    # The PTX line and the width of each access that the spec has.
+    recovered: set[tuple[int, int]] = set()
     warnings: list[str] = []
 
     def add(subject: _Subject, comment: str) -> _Subject:
@@ -64,20 +70,30 @@ def emit_spec(
             warnings.append(_OVERRUN.format(storage.name))
         for copies in (part for x in tile.accesses for part in _split_by_dependence(x, dependence)):
             where = f"{locations.place(copies.site.line)}: {copies.site.opcode}"
+            vectors = _as_vectors(finished, recording, tile, copies)
+            comment = where
+            if not vectors:
+                warnings.append(_STRADDLES.format(where))
+                vectors = copies._replace(vector_bytes=copies.site.width_bytes)
+            elif copies.vector_bytes > copies.site.width_bytes:
+                comment += f", which ptxas merges into vectors of {copies.vector_bytes} bytes"
             try:
-                for access in _accesses(finished, storage, copies, dependence):
-                    add(replace(access, max_ways=max_ways if max_ways > 1 else None), where)
-                recovered.update(copies.tables)
+                for access in _accesses(finished, storage, vectors, dependence):
+                    add(replace(access, max_ways=max_ways if max_ways > 1 else None), comment)
+                recovered.update((site.line, vectors.vector_bytes) for site in vectors.tables)
             except LayoutError as error:
                 gaps[f"{where} on {storage.name}: {error}"] = storage.name
     warnings += [f"Not in the spec: {gap}" for gap in gaps]
     if not recovered:
         return Emitted(None, tuple(warnings))
+    if not all(merge.is_assembled for merge in finished.trace.merges):
+        warnings.append(_MAY_SPLIT)
     notes = tuple(Note(printable(gap), buffer=buffer) for gap, buffer in gaps.items())
     comments |= {f"omitted.access_{n + 1}": _OMITTED for n in range(len(notes))}
     spec = Spec(Setting(finished.target), tuple(subjects.values()), notes=notes)
     text = to_toml(spec, _heading(finished), comments, write_cute)
-    conflicted = {x.site for x in finished.trace.instructions if x.metrics.ways > max_ways}
+    over = (x.site for x in finished.trace.instructions if x.metrics.ways > max_ways)
+    conflicted = {(site.line, site.width_bytes) for site in over}
     # The spec's own claims would pass over these.
     if finished.trace.faults:
         warnings.append(f"The kernel has a fault, {_RETRACED}")
@@ -98,6 +114,22 @@ def _split_by_dependence(copies: Copies, dependence: Dependence) -> Iterator[Cop
             yield copies._replace(tables=tables)
 
 
+def _as_vectors(
+    finished: Finished, recording: Recording, tile: TracedTile, copies: Copies
+) -> Copies | None:
+    """Gives merged accesses the addresses of their vectors, unless one would leave its row."""
+    if (width := copies.vector_bytes) == copies.site.width_bytes:
+        return copies
+    tables = {x: recording.table(x, math.prod(finished.block), width) for x in copies.tables}
+    shape, element_bytes = cast(tuple[int, ...], tile.buffer.shape), tile.buffer.dtype.bits // 8
+    size_bytes, row_bytes = math.prod(shape) * element_bytes, shape[-1] * element_bytes
+    for table in tables.values():
+        starts = table[table != IDLE] - cast(int, tile.buffer.base)
+        if ((starts < 0) | (starts >= size_bytes) | (starts % row_bytes + width > row_bytes)).any():
+            return None
+    return copies._replace(tables=tables)
+
+
 def _accesses(
     finished: Finished, storage: Storage, copies: Copies, dependence: Dependence
 ) -> list[Access]:
@@ -116,7 +148,7 @@ def _accesses(
     name = f"{site.kind.replace('.', '_')}_{storage.name}_line{line}"[:56]
     matrices = site.opcode.vector if site.kind.endswith("matrix") else 0
     op = MemoryInstruction(site.kind, matrices, site.opcode.has("trans"))
-    fitter = Fitter(Access(name, storage, op, (), site.width_bytes), finished.block)
+    fitter = Fitter(Access(name, storage, op, (), copies.vector_bytes), finished.block)
     found = fitter.accesses(list({x.tobytes(): x for x in copies.tables.values()}.values()))
     # If every lane took part, other data could only make fewer do so.
     if lines & dependence.lanes and (found is None or any(x.domain.when != 1 for x in found)):

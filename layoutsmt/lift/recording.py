@@ -47,8 +47,11 @@ class Recording:
         row[access.lanes] = access.addresses
         self.sites[access.site][access.block][access.warp] += row.tobytes()
 
-    def table(self, site: Site, threads: int) -> Array:
-        """Returns byte addresses by step and thread, over all blocks. No step repeats another."""
+    def table(self, site: Site, threads: int, width_bytes: int) -> Array:
+        """Returns byte addresses by step and thread, over all blocks. No step repeats another.
+
+        Each is that of the aligned vector of `width_bytes` that holds the access.
+        """
         steps: dict[bytes, Array] = {}
         for warps in self.sites[site].values():
             rows = {warp: np.frombuffer(data, np.int32) for warp, data in warps.items()}
@@ -56,10 +59,11 @@ class Recording:
             table = np.full((count, ceil_div(threads, WARP_LANES), WARP_LANES), IDLE, np.int32)
             for warp, data in rows.items():
                 table[: len(data) // WARP_LANES, warp] = data.reshape(-1, WARP_LANES)
+            table[table != IDLE] &= -width_bytes
             steps |= {step.tobytes(): step for step in table.reshape(count, -1)[:, :threads]}
         whole = np.array(list(steps.values()), np.int64)
         # Wider accesses are served in phases that depend on which lanes take part.
-        return _without_subsets(whole) if site.width_bytes <= BANK_BYTES else whole
+        return _without_subsets(whole) if width_bytes <= BANK_BYTES else whole
 
 
 def _without_subsets(table: Array) -> Array:

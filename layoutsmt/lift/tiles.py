@@ -18,7 +18,7 @@ from layoutsmt.cuda.names import demangled
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.evaluate import Array
 from layoutsmt.hardware.banks import BANK_BYTES, WAVEFRONT_BYTES
-from layoutsmt.integers import ceil_div
+from layoutsmt.integers import ceil_div, round_up
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.lift.recording import IDLE, Recording
@@ -37,10 +37,14 @@ _TEMPLATE = re.compile(r"\btemplate\s*<([^<>]*)>[^;{}]{0,500}?\b(?!__)(\w+)\s*\(
 
 
 class Copies(NamedTuple):
-    """The unrolled copies of one instruction of the source, each with its table of addresses."""
+    """The unrolled copies of one instruction of the source, each with its table of addresses.
+
+    `vector_bytes` is more than their own width if ptxas merged them with their neighbours.
+    """
 
     variable: Variable
     tables: Mapping[Site, Array]
+    vector_bytes: int
 
     @property
     def site(self) -> Site:
@@ -85,14 +89,17 @@ def find_tiles(finished: Finished, recording: Recording) -> Iterator[TracedTile]
 
 def _copies(finished: Finished, recording: Recording) -> Iterator[Copies]:
     starts, locations = finished.shared_starts, finished.kernel.locations
-    groups: dict[tuple[Variable, Hashable, Hashable], dict[Site, Array]] = defaultdict(dict)
+    merges = (x for x in finished.trace.merges if x.is_assembled)
+    merged_bytes = {part.site: merge.width_bytes for merge in merges for part in merge.parts}
+    groups: dict[tuple[Variable, int, Hashable, Hashable], dict[Site, Array]] = defaultdict(dict)
     for site in sorted(recording.sites, key=lambda site: site.line):
-        table = recording.table(site, math.prod(finished.block))
+        table = recording.table(site, math.prod(finished.block), site.width_bytes)
         if len(used := table[table != IDLE]):
             below = [item for item in starts if starts[item] <= used.min()]
             owner = max(below, key=lambda item: starts[item], default=_UNNAMED)
-            groups[owner, locations.at(site.line), site.opcode][site] = table
-    return (Copies(owner, tables) for (owner, _, _), tables in groups.items())
+            vector_bytes = merged_bytes.get(site, site.width_bytes)
+            groups[owner, vector_bytes, locations.at(site.line), site.opcode][site] = table
+    return (Copies(owner, tables, width) for (owner, width, _, _), tables in groups.items())
 
 
 def _overlapping(accesses: Iterable[Copies], start: Callable[[Copies], int]) -> list[list[Copies]]:
@@ -112,8 +119,8 @@ def _regions(name: str, accesses: Sequence[Copies]) -> Iterator[TracedTile]:
     regions = _overlapping(accesses, lambda each: each.span.start)
     for members in regions:
         start = members[0].span.start
-        start -= start % max(each.site.width_bytes for each in members)
-        span = range(start, max(each.span.stop for each in members))
+        start -= start % max(each.vector_bytes for each in members)
+        span = range(start, max(round_up(each.span.stop, each.vector_bytes) for each in members))
         yield _guessed(f"{name}_at_{start}" if len(regions) > 1 else name, span, members)
 
 
@@ -159,7 +166,7 @@ def _row_bytes(size_bytes: int, accesses: Sequence[Copies]) -> int | None:
     for table in (table for each in accesses for table in each.tables.values()):
         is_pair = (table[:, 1:] != IDLE) & (table[:, :-1] != IDLE)
         strides.update(np.diff(table)[is_pair].tolist())
-    widest = max(each.site.width_bytes for each in accesses)
+    widest = max(each.vector_bytes for each in accesses)
     for stride in [*(stride for stride, _ in strides.most_common(4)), WAVEFRONT_BYTES]:
         is_row = _SHORTEST_ROW_BYTES <= stride < size_bytes and not stride % widest
         # The last row's padding is never touched, so a dynamic array seems that much shorter.
