@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple, TypeVar, cast
 
+import numpy as np
 import tomlkit
 
 from layoutsmt.errors import LayoutError
@@ -30,10 +31,9 @@ _UNSEEN = {"cp.async.bulk": "TMA", "cp.reduce.async.bulk": "TMA", "wgmma.mma_asy
 _OMITTED = "NOT RECOVERED. Describe it, or check it by hand, and then delete this table."
 _OVERRUN = "One instruction reaches past a shared array, so {} spans more. Is that an overrun?"
 _STRADDLES = (
-    "{}: ptxas merges it across the end of a row or an array, which a spec cannot state. The spec "
-    "has the narrow access, so its cost may differ from the trace's, and fix may split the vector."
+    "{}: ptxas's vector would cross the end of a row or an array, which a spec cannot state. The "
+    "spec has the narrow access, whose cost may differ, and fix may split that vector."
 )
-_MAY_SPLIT = "ptxas may merge accesses that the spec has apart, and fix may split those vectors."
 _RETRACED = "so the spec has a kernel table, with which verify traces the kernel again."
 
 
@@ -68,26 +68,22 @@ def emit_spec(
         storage = add(Storage(tile.name, tile.buffer), _tile_comment(tile))
         if tile.is_overrun:
             warnings.append(_OVERRUN.format(storage.name))
-        for copies in (part for x in tile.accesses for part in _split_by_dependence(x, dependence)):
+        parts = (part for x in tile.accesses for part in _split_by_dependence(x, dependence))
+        for copies in (
+            x for part in parts for x in _forms(finished, recording, tile, part, warnings)
+        ):
             where = f"{locations.place(copies.site.line)}: {copies.site.opcode}"
-            vectors = _as_vectors(finished, recording, tile, copies)
-            comment = where
-            if not vectors:
-                warnings.append(_STRADDLES.format(where))
-                vectors = copies._replace(vector_bytes=copies.site.width_bytes)
-            elif copies.vector_bytes > copies.site.width_bytes:
-                comment += f", which ptxas merges into vectors of {copies.vector_bytes} bytes"
+            if copies.vector_bytes > copies.site.width_bytes:
+                where += f" as a vector of {copies.vector_bytes} bytes"
             try:
-                for access in _accesses(finished, storage, vectors, dependence):
-                    add(replace(access, max_ways=max_ways if max_ways > 1 else None), comment)
-                recovered.update((site.line, vectors.vector_bytes) for site in vectors.tables)
+                for access in _accesses(finished, storage, copies, dependence):
+                    add(replace(access, max_ways=max_ways if max_ways > 1 else None), where)
+                recovered.update((site.line, copies.vector_bytes) for site in copies.tables)
             except LayoutError as error:
                 gaps[f"{where} on {storage.name}: {error}"] = storage.name
-    warnings += [f"Not in the spec: {gap}" for gap in gaps]
+    warnings = [*dict.fromkeys(warnings), *(f"Not in the spec: {gap}" for gap in gaps)]
     if not recovered:
         return Emitted(None, tuple(warnings))
-    if not all(merge.is_assembled for merge in finished.trace.merges):
-        warnings.append(_MAY_SPLIT)
     notes = tuple(Note(printable(gap), buffer=buffer) for gap, buffer in gaps.items())
     comments |= {f"omitted.access_{n + 1}": _OMITTED for n in range(len(notes))}
     spec = Spec(Setting(finished.target), tuple(subjects.values()), notes=notes)
@@ -114,20 +110,21 @@ def _split_by_dependence(copies: Copies, dependence: Dependence) -> Iterator[Cop
             yield copies._replace(tables=tables)
 
 
-def _as_vectors(
-    finished: Finished, recording: Recording, tile: TracedTile, copies: Copies
-) -> Copies | None:
-    """Gives merged accesses the addresses of their vectors, unless one would leave its row."""
-    if (width := copies.vector_bytes) == copies.site.width_bytes:
-        return copies
+def _forms(
+    finished: Finished, recording: Recording, tile: TracedTile, copies: Copies, warnings: list[str]
+) -> list[Copies]:
+    """Returns the copies at each width that the SASS may have, so that a new layout suits all."""
+    own, width = copies._replace(vector_bytes=copies.site.width_bytes), copies.vector_bytes
+    if width == own.vector_bytes:
+        return [own]
     tables = {x: recording.table(x, math.prod(finished.block), width) for x in copies.tables}
     shape, element_bytes = cast(tuple[int, ...], tile.buffer.shape), tile.buffer.dtype.bits // 8
     size_bytes, row_bytes = math.prod(shape) * element_bytes, shape[-1] * element_bytes
-    for table in tables.values():
-        starts = table[table != IDLE] - cast(int, tile.buffer.base)
-        if ((starts < 0) | (starts >= size_bytes) | (starts % row_bytes + width > row_bytes)).any():
-            return None
-    return copies._replace(tables=tables)
+    starts = np.concatenate([x[x != IDLE] for x in tables.values()]) - cast(int, tile.buffer.base)
+    if ((starts < 0) | (starts >= size_bytes) | (starts % row_bytes + width > row_bytes)).any():
+        warnings.append(_STRADDLES.format(finished.kernel.locations.place(copies.site.line)))
+        return [own]
+    return [copies._replace(tables=tables), *[own] * (not copies.is_certain)]
 
 
 def _accesses(

@@ -39,12 +39,14 @@ _TEMPLATE = re.compile(r"\btemplate\s*<([^<>]*)>[^;{}]{0,500}?\b(?!__)(\w+)\s*\(
 class Copies(NamedTuple):
     """The unrolled copies of one instruction of the source, each with its table of addresses.
 
-    `vector_bytes` is more than their own width if ptxas merged them with their neighbours.
+    `vector_bytes` is more than their own width if ptxas merges them with their neighbours. If it
+    may not always do so, they are not `is_certain`.
     """
 
     variable: Variable
     tables: Mapping[Site, Array]
     vector_bytes: int
+    is_certain: bool = True
 
     @property
     def site(self) -> Site:
@@ -89,17 +91,17 @@ def find_tiles(finished: Finished, recording: Recording) -> Iterator[TracedTile]
 
 def _copies(finished: Finished, recording: Recording) -> Iterator[Copies]:
     starts, locations = finished.shared_starts, finished.kernel.locations
-    merges = (x for x in finished.trace.merges if x.is_assembled)
-    merged_bytes = {part.site: merge.width_bytes for merge in merges for part in merge.parts}
-    groups: dict[tuple[Variable, int, Hashable, Hashable], dict[Site, Array]] = defaultdict(dict)
+    merges = finished.trace.merges
+    vectors = {part.site: (x.width_bytes, x.is_assembled) for x in merges for part in x.parts}
+    groups: dict[tuple[Variable, tuple[int, bool], Hashable], dict[Site, Array]] = defaultdict(dict)
     for site in sorted(recording.sites, key=lambda site: site.line):
         table = recording.table(site, math.prod(finished.block), site.width_bytes)
         if len(used := table[table != IDLE]):
             below = [item for item in starts if starts[item] <= used.min()]
             owner = max(below, key=lambda item: starts[item], default=_UNNAMED)
-            vector_bytes = merged_bytes.get(site, site.width_bytes)
-            groups[owner, vector_bytes, locations.at(site.line), site.opcode][site] = table
-    return (Copies(owner, tables, width) for (owner, width, _, _), tables in groups.items())
+            vector = vectors.get(site, (site.width_bytes, True))
+            groups[owner, vector, (locations.at(site.line), site.opcode)][site] = table
+    return (Copies(owner, tables, *vector) for (owner, vector, _), tables in groups.items())
 
 
 def _overlapping(accesses: Iterable[Copies], start: Callable[[Copies], int]) -> list[list[Copies]]:

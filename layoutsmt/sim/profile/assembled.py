@@ -27,6 +27,11 @@ class Resized:
     metrics: Metrics = field(default_factory=Metrics)
     digests: Counter[int] = field(default_factory=Counter)
 
+    @property
+    def is_even(self) -> bool:
+        """Whether the access went to the same windows at each of its offsets."""
+        return len(set(self.digests.values())) == 1
+
 
 Resizings = Mapping[tuple[Site, int], Resized | None]
 
@@ -40,8 +45,8 @@ class Assembly:
         # The accesses that always shared a window, by its width. A loop may walk through one.
         self._windows: dict[tuple[int, str, int], list[Site]] = defaultdict(list)
         for (site, width), found in sorted(self._resized.items(), key=lambda x: x[0][0].line):
-            if len(digests := set(found.digests.values())) == 1:
-                self._windows[width, site.kind, digests.pop()].append(site)
+            if found.is_even:
+                self._windows[width, site.kind, min(found.digests.values())].append(site)
 
     def may_differ(self) -> bool:
         """Says whether ptxas has anything to merge or to narrow. If not, it need not be run."""
@@ -61,11 +66,9 @@ class Assembly:
         counted = {x: list(self._narrowed(x, widths[x])) for x in self._instructions}
         merges = []
         for leader, width, sites in self._groups(widths):
-            found = self._resized[leader, width]
-            # One wide instruction stands for as many iterations as the window has offsets.
-            metrics = found.metrics.divided(len(found.digests))
-            merges.append(self._merge(sites, width, metrics, is_assembled=True))
-            counted |= {site: [] for site in sites} | {leader: [self._at(leader, width, metrics)]}
+            merges.append(self._merge(leader, width, sites, is_assembled=True))
+            counted |= {site: [] for site in sites}
+            counted[leader] = [self._at(leader, width, merges[-1].merged)]
         merges += self._possible(widths, {part.site for x in merges for part in x.parts})
         merges.sort(key=lambda merge: min(part.site.line for part in merge.parts))
         return [each for pieces in counted.values() for each in pieces], merges
@@ -94,7 +97,7 @@ class Assembly:
             choices = own or [width for kind, width in widened if kind == site.kind]
             wider = [w for w in choices if w > site.width_bytes and (site, w) in self._resized]
             if wider and site not in explained:
-                yield self._merge([site], max(wider), self._resized[site, max(wider)].metrics)
+                yield self._merge(site, max(wider), [site], is_assembled=False)
 
     def _narrowed(self, site: Site, widths: Sequence[int]) -> Iterator[InstructionMetrics]:
         """Yields the pieces of a load whose unused elements were left out, or else the access."""
@@ -115,9 +118,10 @@ class Assembly:
         offsets = (offset for site in sites for offset in self._resized[site, width].digests)
         return len({2 * offset // width for offset in offsets}) == 2
 
-    def _merge(
-        self, sites: Iterable[Site], width: int, merged: Metrics, is_assembled: bool = False
-    ) -> Merge:
+    def _merge(self, leader: Site, width: int, sites: Iterable[Site], is_assembled: bool) -> Merge:
+        wide = self._resized[leader, width]
+        # One wide instruction stands for as many iterations as the window has offsets.
+        merged = wide.metrics.divided(len(wide.digests)) if wide.is_even else wide.metrics
         ordered = sorted(sites, key=lambda site: min(self._resized[site, width].digests))
         parts = tuple(self._instructions[site] for site in ordered)
         return Merge(parts, width, total(parts), merged, is_assembled)
