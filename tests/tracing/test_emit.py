@@ -46,13 +46,14 @@ CASES = {name: (STYLES, f"--kernel {name} {flags}") for name, flags in LAUNCHES.
 
 @pytest.fixture
 def traced(monkeypatch):
-    """The source line, thread and byte address of each access that the simulator makes."""
+    """The source line, thread and address of each byte that the simulator accesses."""
     seen, record = set(), Recording.__call__
 
     def observe(self, access):
         tids = (32 * access.warp + access.lanes).tolist()
         pairs = zip(tids, access.addresses.tolist(), strict=True)
-        seen.update((access.location.line, *pair) for pair in pairs)
+        line, width = access.location.line, access.site.width_bytes
+        seen.update((line, tid, start + x) for tid, start in pairs for x in range(width))
         record(self, access)
 
     monkeypatch.setattr(Recording, "__call__", observe)
@@ -76,7 +77,8 @@ def stated(tables):
             where = eval(at, dict(zip(loops, steps, strict=True), lane=tid % 32, warp=tid // 32))
             if where and not (matrices and tid % 32 >= 8 * int(matrices[1])):
                 offset = int(np.ravel_multi_index(where, np.atleast_1d(shape)))
-                yield line_of(name), tid, buffer["base"] + size * offset
+                line, start = line_of(name), buffer["base"] + size * offset
+                yield from ((line, tid, start + x) for x in range(access.get("bytes", 16)))
 
 
 @pytest.mark.slow

@@ -147,7 +147,8 @@ def _other_widths(site: Site) -> list[int]:
 
 
 def _first_active(addresses: Addresses, active: Array) -> Addresses:
-    return addresses[np.arange(len(active)), active.argmax(axis=1)]
+    firsts: Addresses = addresses[np.arange(len(active)), active.argmax(axis=1)]
+    return firsts
 
 
 def _execution(access: _Issued, ways: int, wavefronts: int, ideal: int) -> Execution:
