@@ -1,6 +1,10 @@
 - id: layoutsmt
   name: layoutsmt verify
-  description: Proves the claims of layout specs and of Triton's IR.
-  entry: layoutsmt verify
+  description: Proves the claims of layout specs and of Triton's IR, and traces the specs' kernels.
+  entry: layoutsmt verify --changed
   language: python
-  files: \.(layout\.toml|ttgir)$
+  # NVIDIA has no wheels for macOS, where the hook must still install.
+  additional_dependencies: ['.[cuda] ; sys_platform != "darwin"']
+  files: \.(layout\.toml|ttgir|cuh?|ptx|npy|h|hh|hpp|hxx|inc|inl)$
+  # Several changed files may lead to one spec.
+  require_serial: true

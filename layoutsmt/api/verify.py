@@ -64,14 +64,14 @@ def spec_files(paths: Iterable[str]) -> Iterator[tuple[str, Path]]:
     """Yields each file once, under its name as given. A folder stands for the specs below it."""
     seen = set()
     for given in paths:
-        below = sorted(_specs_below(given), key=Path) if os.path.isdir(given) else []
+        below = sorted(files_below(given, SUFFIXES), key=Path) if os.path.isdir(given) else []
         for name in below or [given]:
             if (place := os.path.abspath(name)) not in seen:
                 seen.add(place)
                 yield name, Path(name)
 
 
-def _specs_below(top: str) -> Iterator[str]:
+def files_below(top: str, suffixes: tuple[str, ...]) -> Iterator[str]:
     """Follows links, and refuses a folder that it cannot list, since an unseen spec would pass."""
 
     def refuse(error: OSError) -> None:
@@ -82,8 +82,8 @@ def _specs_below(top: str) -> Iterator[str]:
         is_new = (place := os.path.realpath(folder)) not in visited
         visited.add(place)
         folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
-        specs = (name for name in files if is_new and name.lower().endswith(SUFFIXES))
-        yield from (os.path.join(folder, name) for name in specs if not name.startswith("."))
+        found = (name for name in files if is_new and name.lower().endswith(suffixes))
+        yield from (os.path.join(folder, name) for name in found if not name.startswith("."))
 
 
 def verify_all(

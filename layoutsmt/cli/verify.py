@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from layoutsmt.api.changed import affected_specs
 from layoutsmt.api.verify import spec_files, verify_all
 from layoutsmt.cli.layout_flags import LAYOUT_KEYS, flag_message, given_keys, key_flags
 from layoutsmt.cli.output import echo_errors, echo_styled
@@ -30,6 +31,8 @@ _PATH = click.Path(path_type=Path)
 @click.option("--baseline", type=_PATH, metavar="OLD.json", help="Fail only on what got worse.")
 @click.option("--emit-smt", metavar="DIR", help="Write the obligations as SMT-LIB.")
 @click.option("-j", "--jobs", type=click.IntRange(1, 1024), default=1, help="Files at a time.")
+@click.option("--changed", is_flag=True, help="Take changed files: verify the specs that use them.")
+@click.option("--specs", multiple=True, metavar="DIR", help="Where --changed looks; default here.")
 @key_flags(LAYOUT_KEYS)
 def verify(
     paths: tuple[str, ...],
@@ -38,6 +41,8 @@ def verify(
     baseline: Path | None,
     emit_smt: str | None,
     jobs: int,
+    changed: bool,
+    specs: tuple[str, ...],
     **flags: Any,
 ) -> None:
     """Prove a spec's layouts and accesses.
@@ -52,6 +57,11 @@ def verify(
         raise click.UsageError("give spec files, or else --layout and --dtype, but not both")
     if emit_smt == "":
         raise click.UsageError("--emit-smt needs the name of a folder")
+    if (specs and not changed) or (changed and given):
+        raise click.UsageError("--specs goes with --changed, and --changed with files")
+    if changed and not (paths := tuple(affected_specs(paths, specs or (".",)))):
+        click.echo("No spec uses these files.", err=True)
+        return
     known = read_results(baseline) if baseline else None
     try:
         sources = (
