@@ -1,4 +1,4 @@
-"""Reads nvcc's flags, and keeps those that bear on the PTX.
+"""Reads nvcc's flags, and keeps those that bear on the device code.
 
 Flags come from specs, which must not be able to run or write anything. So no word of the user's is
 handed to a compiler as it came: a flag is understood and spelt anew, or dropped, or refused.
@@ -36,19 +36,20 @@ _SWITCHES = _names("""
 """)
 _SETTINGS = _names("""
 --std --ftz --prec-div --prec-sqrt --fmad --relocatable-device-code|rdc --dopt --ftemplate-depth
---Ofast-compile|Ofc --jump-table-density|jtd --device-stack-protector
+--Ofast-compile|Ofc --jump-table-density|jtd --device-stack-protector --maxrregcount
 """)
 _LISTS = _names("""
 -D|define-macro -U|undefine-macro -I|include-path -isystem|system-include -include|pre-include
 -arch|gpu-architecture|gencode|generate-code -optf|options-file -Xcompiler|compiler-options -Xcudafe
+-Xptxas|ptxas-options
 """)
-# These steer only the output, the diagnostics, the host's code, the assembler or the linker.
+# These steer only the output, the diagnostics, the host's code or the linker.
 _DROPPED_SETTINGS = _names("""
 o output-file odir output-directory MF dependency-output MT dependency-target-name x m machine
 ccbin compiler-bindir arbin archiver-binary l library L library-path cudart cudadevrt O optimize
-Xlinker linker-options Xarchive archive-options Xptxas ptxas-options Xnvlink nvlink-options Xfatbin
+Xlinker linker-options Xarchive archive-options Xnvlink nvlink-options Xfatbin
 t threads split-compile split-compile-extended keep-dir time fdevice-time-trace run-args
-code gpu-code maxrregcount default-stream Werror diag-error diag-suppress diag-warn brief-diag
+code gpu-code default-stream Werror diag-error diag-suppress diag-warn brief-diag
 brief-diagnostics opt-info optimization-info ftemplate-backtrace-limit compress-mode frandom-seed
 static-global-template-stub device-entity-has-hidden-visibility target-dir target-directory
 """)
@@ -69,6 +70,7 @@ _FOR_THE_HOST = re.compile(
 )
 _HOST_TYPES = re.compile(r"-f(no-)?((un)?signed-char|short-(enums|wchar)|pack-struct(=\d+)?)")
 _HOST_PREPROCESSOR = re.compile(r"-([DUI]|isystem|include$)")
+_SEVERAL = re.compile(r"""\s['"]?--?[A-Za-z]|^[\s'"]|^-[\w-]+\s|^$""")
 _ITEM = re.compile(r'(?:\\,|"[^"]*"|[^,])+')
 
 
@@ -90,7 +92,7 @@ def read_flags(words: Sequence[str], folder: Path, *, is_split: bool = False) ->
     rest, files = deque((word, is_split) for word in words), 0
     while rest:
         word, is_whole = rest.popleft()
-        if not is_whole and re.search(r"\s--?[A-Za-z]|^\s|^-[\w-]+\s|^$", word):
+        if not is_whole and _SEVERAL.search(word):
             rest.extendleft((x, True) for x in reversed(split_command(word)))
             continue
         name, value = _recognised(word)
@@ -180,6 +182,12 @@ def _kept(name: str, value: str, folder: Path) -> list[Flag]:
         case "-Xcudafe":
             if all(re.match(r"\W*(diag_|display_error)|\w+$", x) for x in _items(value)):
                 return []
+        case "-Xptxas":
+            levels = re.findall(r"(?:-O|opt-level)[=, ]?([0-3])\b", value)
+            limits = re.findall(r"maxrregcount[=, ](\d+)", value)
+            return [Flag(name, f"-O{x}") for x in levels] + [
+                Flag("--maxrregcount", x) for x in limits
+            ]
         case "--device-c":
             return [Flag("--relocatable-device-code", "true")]
         case _ if name not in _SETTINGS.values() or re.fullmatch(r"[\w+]+", value, re.ASCII):

@@ -73,18 +73,21 @@ def compile_preprocessed(source: Preprocessed) -> str:
 
 
 def _past_host_errors(source: Preprocessed) -> str:
-    text, left_out = source.text, ""
+    text, first = source.text, None
     arguments = ["--ptx", *source.options.split(), "unit.cup"]
     for rounds_left in reversed(range(_ROUNDS)):
         try:
             ptx = _run(source.nvcc, arguments, {"unit.cup": text.encode(_BYTES)})[0]
             break
         except CompileError as error:
+            if first and "does not support exception handling" in error.log:
+                raise first from None  # A function that was emptied is the device's after all.
             places = [(file.encode().decode(_BYTES), line) for file, line in error.places]
             rest = without_host_errors(text, places)
             if rest == text or not rounds_left:
                 raise
-            text, left_out = rest, left_out or f"\n{LEFT_OUT}{error.errors[0]}\n"
+            text, first = rest, first or error
+    left_out = f"\n{LEFT_OUT}{first.errors[0]}\n" if first else ""
     return ptx.encode(_BYTES).decode(errors="replace") + left_out
 
 

@@ -43,8 +43,7 @@ _HOST_REMEDY = (
     "If it is a header of your own, give its folder with -I."
 )
 _OLDEST_CAPABILITY = 75  # CUDA 13's.
-# NVRTC takes the other device options as nvcc does. Its lambdas need no flag.
-_IN_NVRTC = {"--extended-lambda": "-D__CUDACC_EXTENDED_LAMBDA__"}
+# NVRTC takes the other device options as nvcc does, or refuses the code that needs them.
 _ONLY_IN_NVCC = ("-f", "--no-host-device-", "--ftemplate-depth")
 
 
@@ -101,6 +100,14 @@ def target_for(source: KernelSource, given: Arch) -> Arch:
     )
 
 
+def assembler_options(source: KernelSource) -> list[str]:
+    """Returns the user's flags that change what ptxas makes of the PTX, as NVRTC spells them."""
+    flags = read_flags(source.nvcc_flags, source.folder) if source.is_ptx else _flags(source)
+    levels = [f"--ptxas-options=--opt-level={x[-1]}" for x in values(flags, "-Xptxas")]
+    names = "--maxrregcount", "--relocatable-device-code"
+    return levels[-1:] + [str(x) for x in device_options(flags) if x.name in names]
+
+
 def build(source: KernelSource, kernel: str | None, arch: str) -> tuple[str, KernelEntry]:
     """Returns the PTX and the kernel that is named. A name like `k<32>` is instantiated."""
     if not isinstance(kernel, str | None):
@@ -134,9 +141,8 @@ def _instantiated(source: KernelSource, kernel: str, arch: str) -> tuple[str, Ke
         if len(same := exactly(known, kernel)) == 1:
             return ptx, same[0]
         listed = "\n  ".join(choices(known, known, _templates(source))) or "no kernel"
-        raise CompileError(
-            error.log, f"with {quote(kernel)}, ", f"The file has:\n  {listed}"
-        ) from None
+        remedy = f"{error.remedy}\nThe file has:\n  {listed}".lstrip()
+        raise CompileError(error.log, f"with {quote(kernel)}, ", remedy) from None
     found = _POINTER_IN_PTX.search(ptx)
     ptx = _PROTOTYPE.sub("", _POINTER_IN_PTX.sub("", ptx))  # Only the pointer needed them.
     return ptx, select(entries(ptx), found[1] if found else kernel)
@@ -221,7 +227,7 @@ class _Unit:
         try:
             ptx = compile_preprocessed(self._preprocessed(nvcc))
         except CompileError as error:
-            raise CompileError(error.log, remedy=_nvcc_remedy(error)) from None
+            raise CompileError(error.log, remedy=_nvcc_remedy(error, self._folder)) from None
         remember(self._needs_nvcc, "")
         return ptx
 
@@ -230,7 +236,8 @@ class _Unit:
         for flag in device_options(self.flags):
             if flag.name.startswith(_ONLY_IN_NVCC):
                 raise LayoutError(f"NVRTC has nothing like {flag}; put nvcc on PATH")
-            options.append(_IN_NVRTC.get(flag.name, str(flag)))
+            if flag.name != "--extended-lambda":
+                options.append(str(flag))
         folders = [*values(self.flags, "-I"), *values(self.flags, "-isystem"), self._folder]
         options += [f"-I{x}" for x in (*folders, *include_folders()) if x]
         headers, name = dict(STAND_INS), STUB_NAME if self.source.path else SOURCE_NAME
@@ -244,6 +251,8 @@ class _Unit:
         return compile_ptx(self.text, self.arch, name, options, headers)
 
     def _with_nvrtc_remedy(self, error: LayoutError) -> LayoutError:
+        if isinstance(error, CompileError) and "--extended-lambda" in error.log:
+            return CompileError(error.log, remedy="NVRTC has no such flag; put nvcc on PATH")
         if isinstance(error, CompileError) and (
             error.has_host_code or error.missing_header or "<<<" in self.source.text
         ):
@@ -253,11 +262,13 @@ class _Unit:
         return error
 
 
-def _nvcc_remedy(error: CompileError) -> str:
+def _nvcc_remedy(error: CompileError, folder: Path | None) -> str:
     if error.missing_header:
-        return header_remedy(error.missing_header, error.file or "")
+        return header_remedy(error.missing_header, error.file or "", folder)
     if "--extended-lambda" in error.log:
         return "Add --nvcc-flag=--extended-lambda"
+    if error.file == "--kernel":
+        return ""
     return (
         "If your build has flags such as -D or -std=c++20, give them with --nvcc-flag or "
         "--compile-commands. If it needs another CUDA release, put that nvcc on PATH"
