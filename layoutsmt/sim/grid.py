@@ -19,5 +19,7 @@ def run_grid(
             started += size
             run_cluster(kernel, Cluster(launch, number), budget)
     except FatalFaultError as fault:
-        launch.log.report(fault.kind, str(fault), None, fault.other_line, fault.threads)
+        launch.log.report(
+            fault.kind, str(fault), None, fault.other_line, fault.threads, ends_run=True
+        )
     return started

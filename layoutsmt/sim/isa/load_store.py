@@ -1,6 +1,7 @@
 """Loads and stores: `ld`, `st`, `ldmatrix` and `stmatrix`."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from layoutsmt.sim.lanes import Lanes, first_lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.shared import SharedPort
 from layoutsmt.sim.profile.metrics import Site
-from layoutsmt.sim.racecheck.shadow import Strength
+from layoutsmt.sim.racecheck.semantics import Strength
 
 _MAX_ACCESS_BYTES = 16
 _MAY_BE_SHARED = ("shared", "shared::cluster", "")
@@ -67,6 +68,8 @@ def _load(op: Operands) -> Action:
     if len(results) > 1 and space in _MAY_BE_SHARED:
         flags = [op.dataflow.mentions[result] > 1 for result in results]
         used = np.array(flags) if any(flags) and not all(flags) else None
+    if used is not None:
+        site = replace(site, used=tuple(used.tolist()))
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         by_lane = np.zeros((WARP_LANES, site.width_bytes), np.uint8)

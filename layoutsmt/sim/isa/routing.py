@@ -7,15 +7,16 @@ from layoutsmt.ptx.types import Addresses, Array
 from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.lanes import Lanes
+from layoutsmt.sim.machine.global_port import GlobalPort
 from layoutsmt.sim.machine.hierarchy import Block, Warp
 from layoutsmt.sim.machine.local import LocalPort
 from layoutsmt.sim.machine.memory import Port
 from layoutsmt.sim.machine.shared import SharedPort
 from layoutsmt.sim.machine.undefined import Rehearsal, RehearsalPort
 from layoutsmt.sim.profile.metrics import Site
-from layoutsmt.sim.racecheck.shadow import Strength
+from layoutsmt.sim.racecheck.semantics import Strength
 
-AnyPort = Port | SharedPort | LocalPort | RehearsalPort
+AnyPort = Port | GlobalPort | SharedPort | LocalPort | RehearsalPort
 
 _SPACE_OF_WINDOW = {base >> WINDOW_BITS: space for space, base in WINDOWS.items()}
 
@@ -72,7 +73,7 @@ def route(
             yield warp.port(block, site.line, ids, strength), ids, addresses[ids]
         elif space == "global":
             block.divergence.visit(warp, site, lanes.bits)
-            yield warp.global_port(site.line, ids, strength), ids, addresses[ids]
+            yield warp.global_port(site.line, ids), ids, addresses[ids]
             launch.profiler.add_global(site, lanes, addresses)
         elif space == "const":
             # Constant memory has a cache of its own, so it counts neither sectors nor wavefronts.

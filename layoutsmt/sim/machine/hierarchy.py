@@ -13,9 +13,10 @@ from layoutsmt.sim.faults import FatalFaultError, FaultLog, Thread
 from layoutsmt.sim.lanes import LANE_IDS, WARPGROUP_WARPS, Dim3, Lanes, coordinates, first_lanes
 from layoutsmt.sim.machine.async_groups import Accumulators, CommitGroups
 from layoutsmt.sim.machine.barriers import Barrier, BlockBarrier, ClusterBarrier
+from layoutsmt.sim.machine.global_port import GlobalPort
 from layoutsmt.sim.machine.local import LocalMemory
 from layoutsmt.sim.machine.mbarriers import MBarriers
-from layoutsmt.sim.machine.memory import GlobalMemory, Port, Segment
+from layoutsmt.sim.machine.memory import GlobalMemory, Segment
 from layoutsmt.sim.machine.setmaxnreg import RegisterPool
 from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
 from layoutsmt.sim.machine.tma import TensorMap
@@ -24,7 +25,7 @@ from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.clocks import Timeline, WarpClock
 from layoutsmt.sim.racecheck.divergence import DivergenceWatch
-from layoutsmt.sim.racecheck.shadow import Strength
+from layoutsmt.sim.racecheck.semantics import PLAIN, Semantics, Strength
 
 BARRIERS_PER_BLOCK = 16
 _GRID_VECTORS = ("ntid", "ctaid", "nctaid")
@@ -39,6 +40,8 @@ SPECIAL_REGISTERS = (
     "%cluster_nctarank",
     "%dynamic_smem_size",
 )
+# All others are `.u32`.
+SPECIAL_TYPES = {"%gridid": "u64", "%is_explicit_cluster": "pred"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,9 +215,9 @@ class Warp:
         """Returns a block's shared memory as these lanes of one instruction see it."""
         return SharedPort(block.shared, self.clock, line, lanes, strength)
 
-    def global_port(self, line: int, lanes: Array, strength: Strength = "plain") -> Port:
+    def global_port(self, line: int, lanes: Array, semantics: Semantics = PLAIN) -> GlobalPort:
         """Returns global memory as these lanes of one instruction see it."""
-        return Port(self.launch.memory, lanes)
+        return GlobalPort(self.launch.memory, lanes, semantics)
 
     def write(self, slot: int, lanes: Lanes, value: Array) -> None:
         if lanes.bits != self.live_bits:

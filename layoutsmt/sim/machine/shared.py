@@ -12,7 +12,8 @@ from layoutsmt.sim.faults import FaultLog
 from layoutsmt.sim.machine.memory import Segment, blaming, table
 from layoutsmt.sim.machine.undefined import ByteOrigins, UndefinedRead, unwritten_origin
 from layoutsmt.sim.racecheck.clocks import Timeline, View, WarpClock, join
-from layoutsmt.sim.racecheck.shadow import Shadow, Strength, WarpAccess
+from layoutsmt.sim.racecheck.semantics import Strength
+from layoutsmt.sim.racecheck.shadow import Shadow, WarpAccess
 
 
 class SharedMemory(Segment):

@@ -31,6 +31,8 @@ class Symbols:
         named = (item for statement in kernel.statements for item in statement.entities())
         used = {item for item in named if isinstance(item, Variable)}
         shared = [item for item in kernel.variables if item in used and item.space == "shared"]
+        # ptxas places the arrays of the module after those that the kernel declares.
+        shared.sort(key=lambda item: kernel.module.names.get(item.name) is item)
         local = [item for item in kernel.variables if item in used and item.space == "local"]
 
         self.param_bytes = self._place(kernel.params, 0)

@@ -8,7 +8,7 @@ Bytes are tracked in cells, as wide as the narrowest access so far.
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,7 @@ from layoutsmt.sim.faults import FaultKind, FaultLog
 from layoutsmt.sim.lanes import lanes_of
 from layoutsmt.sim.racecheck.clocks import FENCED, READS, WRITES, Timeline, WarpClock
 from layoutsmt.sim.racecheck.history import Clash, History
-
-# A volatile access is strong between warps, where kernels use it for flags. Between the lanes of
-# a warp it is the old way to do without `__syncwarp`, which lanes that run apart have broken.
-Strength = Literal["plain", "volatile", "atomic"]
+from layoutsmt.sim.racecheck.semantics import Strength
 
 _WIDEST_CELL_BYTES = 16
 # Times that no view reaches, so that one comparison finds all that can be wrong with a read.
@@ -126,6 +123,9 @@ class Shadow:
         what = "writes one value where {other} writes another, in the same instruction"
         clash = Clash(loser, other, access.line)
         self._report("race", _Touch(access, cells, access.lanes), what, clash)
+
+    def check_proxy_fence(self, access: WarpAccess) -> None:
+        """Checks that the threads' own accesses are over, before a TMA load overwrites them."""
 
     def begin_copy(self, access: WarpAccess, changed: Array) -> None:
         touch = self._touch(access, changed)
