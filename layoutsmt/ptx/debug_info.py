@@ -6,7 +6,7 @@ of the same helper. `_Function.origins` chooses among those by the registers tha
 """
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -21,7 +21,8 @@ _LOC = re.compile(
 _FUNCTION = re.compile(r"\.(?:entry|func)\b")
 _FILE = re.compile(r'\.file\s+(\d{1,9})\s+"([^"]*)"')
 _REGISTER = re.compile(r"%[a-z]+\d+")
-_ADDRESS = re.compile(r"\[\s*(%[a-z]+\d+)")
+_ADDRESS = re.compile(r"\[\s*(%[a-z]+\d+)(?:\s*\+\s*(-?\d{1,18}))?")
+_JUMP = re.compile(r"\bbra(?:\.uni)?\s+([\w$]+)")
 _LIBRARY = re.compile(
     r"(?:^|/)(?:include/(?:cccl/)?(cute|cutlass|cub|thrust|cuda)|(triton)/language"
     r"|(?:targets/[^/]+|nvidia/[^/]+|cuda[-\d.]*)/(?:bin/\.\./)?include(?!/(?:cccl|cub|thrust)/))/"
@@ -158,6 +159,8 @@ class _Function:
     def __init__(self, lines: Sequence[str]) -> None:
         self._lines = lines
         self._marks: list[_Mark | None] = []
+        # The lines at which each call is spelt out.
+        self._entries: dict[Origin, list[int]] = defaultdict(list)
         # The stacks with which a position has called a function, the latest first.
         calls: dict[tuple[Position, str], tuple[Origin, ...]] = {}
         latest: dict[Position, Origin] = {}
@@ -174,6 +177,7 @@ class _Function:
                     callers: tuple[Origin, ...] = ((),)
                 elif key not in calls or (follows_loc and mark and mark.position == caller):
                     callers = (latest.get(caller, (caller,))[-_MAX_FRAMES:],)
+                    self._entries[callers[0]].append(len(self._marks))
                     calls[key] = tuple(dict.fromkeys(callers + calls.get(key, ())[:_MAX_CLUES]))
                 else:
                     callers = calls[key]
@@ -187,8 +191,13 @@ class _Function:
         if not (0 <= index < len(self._marks) and (mark := self._marks[index])):
             return [()]
         origins = mark.origins
+        # The code of a call seldom lies both before a loop and in it.
+        if len(origins) > 1:
+            start = max((x for x, end in self._loops if x <= index <= end), default=0)
+            origins = [x for x in origins if any(start <= at <= index for at in self._entries[x[1:]])] or origins
         for clue in self._clues(index) if len(origins) > 1 else ():
-            known = [origin for at in clue if (x := self._marks[at]) for origin in x.origins]
+            marks = filter(None, (self._marks[at] for at in clue))
+            known = {y for x in marks if len(x.callers) < len(origins) for y in x.origins}
             scores = [max((shared_depth(x, y) for y in known), default=0) for x in origins]
             origins = [x for x, score in zip(origins, scores, strict=True) if score == max(scores)]
             if len(origins) == 1:
@@ -198,22 +207,37 @@ class _Function:
     def _clues(self, index: int) -> Iterator[list[int]]:
         """Yields sets of lines that are likely to be from the same call, the surest first."""
         text, mark = self._lines[index], self._marks[index]
-        bases = _ADDRESS.findall(text)[:1]
-        # A copy of this access, from the same base register, whose stack is spelt out.
-        yield [
-            at
-            for base in bases
-            for at in self._mentions[base]
-            if (x := self._marks[at])
-            and mark
-            and (x.position, len(x.callers)) == (mark.position, 1)
-        ][:_MAX_CLUES]
-        # Then what computes its address, and what makes or takes its data.
-        pending = list(dict.fromkeys(bases + _REGISTER.findall(text)))
-        for register in islice(pending, _MAX_CLUES):
-            first, *rest = self._mentions[register]
-            for at in rest[:1] if first == index else [first]:
-                yield [at]
+        base, offset_bytes = _address(text)
+        copies = self._spelt_out[mark.position] if mark and base else []
+        # Unrolling changes only the base or only the offset of an access that is spelt out.
+        same_base = [(abs(x - offset_bytes), at) for at, name, x in copies if name == base]
+        yield [at for _, at in sorted(same_base)[:1]]
+        yield [at for at, _, x in copies if x == offset_bytes != 0][:_MAX_CLUES]
+        # Then come the other users of each register that the address is made from, nearest first.
+        registers = [x for x, _ in _ADDRESS.findall(text)[::-1]] or _REGISTER.findall(text)
+        for step, register in enumerate(islice(registers, _MAX_CLUES)):
+            lines = self._mentions[register]
+            yield lines[: bisect_left(lines, index)][-_MAX_CLUES:]
+            registers += (x for x in _REGISTER.findall(self._lines[lines[0]]) if x not in registers)
+            if step == 0:
+                mentions = (self._mentions[x] for x in _REGISTER.findall(text))
+                yield [at for x in mentions if x[0] == index for at in x[1:2]]
+
+    @cached_property
+    def _loops(self) -> list[tuple[int, int]]:
+        """The lines of each label and of a jump back to it."""
+        labels = {x.strip()[:-1]: at for at, x in enumerate(self._lines) if x.endswith(":")}
+        jumps = ((at, _JUMP.search(x)) for at, x in enumerate(self._lines) if "bra" in x)
+        return [(labels[x[1]], at) for at, x in jumps if x and labels.get(x[1], at) < at]
+
+    @cached_property
+    def _spelt_out(self) -> dict[Position, list[tuple[int, str, int]]]:
+        """The line, base and offset of each access with only one possible stack."""
+        found = defaultdict(list)
+        for index, (text, mark) in enumerate(zip(self._lines, self._marks, strict=True)):
+            if mark and len(mark.callers) == 1 and (address := _address(text))[0]:
+                found[mark.position].append((index, *address))
+        return found
 
     @cached_property
     def _mentions(self) -> dict[str, list[int]]:
@@ -222,6 +246,11 @@ class _Function:
             for register in _REGISTER.findall(text):
                 found[register].append(index)
         return found
+
+
+def _address(text: str) -> tuple[str, int]:
+    found = _ADDRESS.search(text)
+    return (found[1], int(found[2] or 0)) if found else ("", 0)
 
 
 def shared_depth(*stacks: Sequence[object]) -> int:
