@@ -33,6 +33,10 @@ from layoutsmt.tracing.verdicts import judge
 
 _KEYS = declared_keys(KernelRun)
 _FORMATS = {"text": to_text, "json": to_json}
+_REPAIR = "To find a layout with no conflict, add --emit-spec FILE.toml and run fix."
+_ACCEPT = (
+    "To accept a data-dependent conflict, give its line the comment: layoutsmt: allow conflict"
+)
 # The file of an argument, a variable or a tensor map.
 _ARRAY_FILE = re.compile(r"^(\s*(?:tensor_?map\s*\(|\w+\s*=)?\s*)(.+\.npy)\b", re.IGNORECASE)
 
@@ -49,7 +53,7 @@ _ARRAY_FILE = re.compile(r"^(\s*(?:tensor_?map\s*\(|\w+\s*=)?\s*)(.+\.npy)\b", r
 def trace(
     file: str, arch: str, emit_spec: Path | None, output: str, as_json: bool, **flags: Any
 ) -> None:
-    """Run a kernel on the CPU, and report its bank conflicts and faults by source line.
+    """Run a kernel on the CPU, and report its bank conflicts and faults by call site.
 
     Exits with 0 if the run passed, 1 on a conflict or a fault, 2 on bad input, and 3 if the
     kernel could not be run to its end or judged.
@@ -91,8 +95,9 @@ def _traced(file: str, keys: Mapping[str, Any], arch: str, emit: Path | None) ->
             message = f"no shared access could be recovered, so {emit} was not written"
             like = replace(results[0], claim="recovered", source=None, witness={})
             results.append(replace(like, verdict="unknown", message=message))
-    elif any(result.verdict == "refuted" and result.ways for result in results):
-        notes.append("To find a layout with no conflict, add --emit-spec FILE.toml and run fix.")
+    else:
+        conflicts = (x for x in results if x.outcome == "refuted" and x.ways)
+        notes += dict.fromkeys(_ACCEPT if x.data_dependent else _REPAIR for x in conflicts)
     return TraceReport(Report(tuple(results)), finished.trace, _code(finished), tuple(notes))
 
 
@@ -116,6 +121,6 @@ def _code(finished: Finished) -> dict[Location, str]:
     if source.is_ptx or not source.path:
         return {}
     texts = dict(enumerate(source.text.split("\n"), start=1))
-    places = (line.location for line in finished.trace.lines if line.location)
+    places = {frame for line in finished.trace.lines for frame in line.stack}
     own = (x for x in places if Path(x.path).resolve() == source.path.resolve())
     return {location: texts.get(location.line, "") for location in own}

@@ -6,7 +6,7 @@ little since compilers seldom reuse a register, and they err towards "depends".
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -98,6 +98,36 @@ class Dataflow:
                 if index in decided or x.find(x.predicate) in tainted
             ),
         )
+
+    def gathers(self, scattered: Container[int]) -> set[int]:
+        """Returns the PTX lines whose address is computed from data that differs between lanes.
+
+        `scattered` has the lines of the loads whose lanes read different addresses. Unlike
+        `data_dependence`, this follows no branch, so a loaded loop bound counts for nothing.
+        """
+        numbered = list(enumerate(self.statements))
+        by_thread = self._derived(at for at, x in numbered if _names_any(x, "%tid", "%laneid"))
+        loads = (
+            at
+            for at, x in numbered
+            if _DATA in self.effects[at].reads
+            and (
+                x.line in scattered
+                or x.opcode.mnemonic == "atom"
+                or (x.opcode.space == "const" and _address_values(x) & by_thread)
+            )
+        )
+        broadcasts = {
+            at
+            for at, x in numbered
+            if x.opcode.mnemonic == "shfl"
+            and x.opcode.has("idx")
+            and not _values(x, x.operands[2:3]) & by_thread
+        }
+        varying = reachable(
+            self._written(loads), lambda value: self._written(self.readers[value] - broadcasts)
+        )
+        return {x.line for x in self.statements if varying & _address_values(x)}
 
     def generic_shared_accesses(self) -> set[int]:
         """Returns the accesses with no state space whose pointer may be to shared memory."""

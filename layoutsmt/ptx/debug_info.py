@@ -56,8 +56,8 @@ Stack = tuple[Location, ...]
 
 
 def own_frames(stack: Stack) -> Stack:
-    """Drops the frames in libraries, apart from the library that the kernel itself is in."""
-    return tuple(frame for frame in stack if frame.library in (None, stack[-1].library))
+    """Drops the frames in libraries, apart from the library that holds the kernel, and repeats."""
+    return tuple(dict.fromkeys(x for x in stack if x.library in (None, stack[-1].library)))
 
 
 class _CalledLine(int):
@@ -194,11 +194,13 @@ class _Function:
         # The code of a call seldom lies both before a loop and in it.
         if len(origins) > 1:
             start = max((x for x, end in self._loops if x <= index <= end), default=0)
-            origins = [x for x in origins if any(start <= at <= index for at in self._entries[x[1:]])] or origins
+            origins = [
+                x for x in origins if any(start <= at <= index for at in self._entries[x[1:]])
+            ] or origins
         for clue in self._clues(index) if len(origins) > 1 else ():
             marks = filter(None, (self._marks[at] for at in clue))
             known = {y for x in marks if len(x.callers) < len(origins) for y in x.origins}
-            scores = [max((shared_depth(x, y) for y in known), default=0) for x in origins]
+            scores = [max((_shared_depth(x, y) for y in known), default=0) for x in origins]
             origins = [x for x, score in zip(origins, scores, strict=True) if score == max(scores)]
             if len(origins) == 1:
                 break
@@ -253,7 +255,7 @@ def _address(text: str) -> tuple[str, int]:
     return (found[1], int(found[2] or 0)) if found else ("", 0)
 
 
-def shared_depth(*stacks: Sequence[object]) -> int:
+def _shared_depth(*stacks: Origin) -> int:
     """Counts the outermost frames that the stacks have in common."""
     levels = zip(*map(reversed, stacks), strict=False)
     return sum(1 for _ in takewhile(lambda frames: len(set(frames)) == 1, levels))

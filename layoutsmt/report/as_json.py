@@ -8,13 +8,14 @@ from typing import Any, get_args
 from layoutsmt.errors import FileError, LayoutError
 from layoutsmt.files import read_json
 from layoutsmt.ir.finding import Verdict
-from layoutsmt.report.records import Regression, Report, Result
+from layoutsmt.report.records import Regression, Report, Result, Waiver
+from layoutsmt.report.stacks import relative
 from layoutsmt.text import quote
 
 FORMAT_VERSION = 1
 _COUNTS = ("ways", "wavefronts", "ideal", "excess", "full_ideal", "limit")
 # A key that does not apply to a claim is left out rather than null.
-_OPTIONAL = (*_COUNTS, "evidence", "params", "schedule", "source")
+_OPTIONAL = (*_COUNTS, "evidence", "params", "schedule", "source", "stack", "data_dependent")
 _HEAD = ("file", "subject", "claim", "verdict", "line", "method")
 _KEYS = (*_HEAD, *_OPTIONAL, "witness", "message", "assumptions")
 _REMEDY = "save one with `layoutsmt verify --format json`"
@@ -30,6 +31,7 @@ def to_document(report: Report) -> dict[str, Any]:
         "errors": list(map(asdict, report.errors)),
         "results": list(map(_result, report.results)),
         "unchecked": list(map(asdict, report.unchecked)),
+        "waivers": [_waiver(x) | {"findings": count} for x, count in report.waivers.items()],
     }
     if report.regressions is not None:
         document["regressions"] = list(map(_regression, report.regressions))
@@ -37,8 +39,17 @@ def to_document(report: Report) -> dict[str, Any]:
 
 
 def _result(result: Result) -> dict[str, Any]:
-    values = vars(result)
-    return {key: values[key] for key in _KEYS if values[key] is not None or key not in _OPTIONAL}
+    values = {key: getattr(result, key) for key in _KEYS}
+    fields = {key: x for key, x in values.items() if x is not None or key not in _OPTIONAL}
+    if result.other_frames:
+        fields["other_stack"] = list(map(str, result.other_frames))
+    if result.waived_by:
+        fields["waived_by"] = list(map(_waiver, result.waived_by))
+    return fields
+
+
+def _waiver(waiver: Waiver) -> dict[str, Any]:
+    return asdict(waiver) | {"file": relative(waiver.file) or waiver.file}
 
 
 def _regression(regression: Regression) -> dict[str, Any]:
@@ -65,6 +76,9 @@ def _read_result(fields: Any) -> Result:
     witness = _typed(fields.get("witness", {}), dict)
     _typed(witness.get("sectors", 0), int)
     _typed(witness.get("kind"), str | None)
+    _typed(witness.get("site", 0), int)
+    _typed(witness.get("sites", 0), int)
+    waivers = _typed(fields.get("waived_by", []), list)
     counts = {name: _typed(fields.get(name), int | None) for name in _COUNTS}
     is_in_range = all(0 <= (x or 0) < 1 << 64 for x in counts.values())
     if not is_in_range or fields["verdict"] not in get_args(Verdict):
@@ -80,6 +94,9 @@ def _read_result(fields: Any) -> Result:
         witness=witness,
         message="",
         assumptions=tuple(_typed(x, str) for x in _typed(fields.get("assumptions", []), list)),
+        source=_typed(fields.get("source"), str | None),
+        frames=() if "stack" in fields else None,
+        waived_by=tuple(Waiver(x["file"], x["line"], x["kind"]) for x in waivers),
         **counts,
     )
 

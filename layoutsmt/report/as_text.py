@@ -8,12 +8,16 @@ from itertools import groupby
 
 from click import style
 
-from layoutsmt.ir.finding import Verdict
-from layoutsmt.report.records import Diagnostic, Report, Result
-from layoutsmt.text import printable
+from layoutsmt.report.records import Diagnostic, Report, Result, Waiver
+from layoutsmt.report.stacks import describe, relative
+from layoutsmt.text import counted, printable
 
 WIDTH = 100
-_COLOURS = {"proved": "green", "passed": "green", "refuted": "red", "unknown": "yellow"}
+_MARGIN = " " * 26
+_COLOURS = {
+    **{"proved": "green", "passed": "green", "refuted": "red"},
+    **{"unknown": "yellow", "waived": "yellow"},
+}
 
 
 def to_text(report: Report) -> str:
@@ -23,14 +27,39 @@ def to_text(report: Report) -> str:
         lines.append("  ".join(filter(None, head)))
         lines += wrapped("  assuming ", "; ".join(first.assumptions), indent=4)
         for x in (first, *rest):
-            lines += verdict_lines(x.verdict, f"{x.claim:<14} ", x.message + _notes(x))
+            lines += verdict_lines(x.outcome, f"{x.claim:<14} ", x.message + _notes(x))
+            lines += (line for text in details(x) for line in wrapped(_MARGIN, text, indent=28))
     for item in report.unchecked:
         lines += wrapped("not checked  ", f"{_place(item)}: {item.message}", indent=4)
+    for waiver, count in report.waivers.items():
+        lines += wrapped("waiver  ", f"{_waiver_place(waiver)}: {effect(waiver, count)}", indent=4)
     ending = [*_advice(report), *_regressions(report), summary(report)]
     return "\n".join([*lines, *[""] * bool(lines), *ending])
 
 
-def verdict_lines(verdict: Verdict, label: str, text: str, width: int = WIDTH) -> list[str]:
+def details(result: Result) -> Iterator[str]:
+    """Yields the stacks of a trace's finding, unless they are single lines, and its waivers."""
+    stacks = {"stack": result.frames or (), "other stack": result.other_frames}
+    if max(map(len, stacks.values())) > 1:
+        yield from (f"{name}: {describe(stack)}" for name, stack in stacks.items() if stack)
+    if result.waived_by:
+        yield f"allowed at {', '.join(map(_waiver_place, result.waived_by))}"
+
+
+def effect(waiver: Waiver, count: int) -> str:
+    """Says what a waiver asks for, and what came of that."""
+    asked = f"allow {waiver.kind}".strip() + f" ({waiver.reason})" * bool(waiver.reason)
+    if waiver.problem:
+        return printable(f"{asked} is ignored: {waiver.problem}")
+    outcome = f"waives {counted(count, 'finding')}" if count else "matches nothing in this run"
+    return printable(f"{asked} {outcome}")
+
+
+def _waiver_place(waiver: Waiver) -> str:
+    return printable(f"{relative(waiver.file) or waiver.file}:{waiver.line}")
+
+
+def verdict_lines(verdict: str, label: str, text: str, width: int = WIDTH) -> list[str]:
     """Wraps the text beside a coloured verdict and a label."""
     first, *rest = wrapped(f"  {verdict:<9}{label}", text, width=width)
     return [first.replace(verdict, style(verdict, fg=_COLOURS[verdict]), 1), *rest]
@@ -80,9 +109,11 @@ def _notes(result: Result) -> str:
 
 
 def summary(report: Report) -> str:
-    counts = Counter[str](result.verdict for result in report.results)
+    counts = Counter(result.outcome for result in report.results)
     parts = [f"{counts[verdict]} {verdict}" for verdict in _COLOURS if counts[verdict]]
     parts += [f"{len(report.unchecked)} not checked"] * bool(report.unchecked)
+    if unused := sum(not count for count in report.waivers.values()):
+        parts.append(counted(unused, "unused waiver"))
     parts += [f"{len(report.errors)} with bad input"] * bool(report.errors)
     if report.regressions is not None:
         parts.append(f"{len(report.regressions) or 'none'} worse than the baseline")

@@ -46,31 +46,43 @@ def _grouped(results: Iterable[Result]) -> dict[tuple[Hashable, ...], list[Resul
 
 def _worsened(new: list[Result], old: list[Result]) -> Iterator[Regression]:
     """Lets each old result excuse at most one new one, and pairs the costliest first."""
+    new, old = ([x for x in results if not x.waived_by] for results in (new, old))
+    # While a kernel has as many call sites as before, each is known by its rank, wherever it moves.
+    is_by_site = len({x.witness.get("sites") for x in (*new, *old) if not x.holds}) == 1
+    # A baseline with no stacks has one finding for all the callers of a line.
+    is_by_line = any(x.source and x.frames is None for x in old)
     spare: dict[Hashable, deque[Result]] = defaultdict(deque)
-    for result, *_ in _copies(old):
-        spare[_fault(result)].append(result)
-    for copies in _copies(new):
+    for result, *_ in _copies(old, is_by_line=False):
+        spare[_fault(result, is_by_site)].append(result)
+    for copies in _copies(new, is_by_line):
         first = copies[0]
         # One that holds may be what is left of any fault.
-        like = next(filter(None, spare.values()), None) if first.holds else spare[_fault(first)]
+        left = next(filter(None, spare.values()), None)
+        like = left if first.holds else spare[_fault(first, is_by_site)]
         if like:
             if change := _rise(like.popleft(), first):
-                yield from (Regression("wavefronts", x, change) for x in copies)
+                worst = (x for x in copies if _share(x) == _share(first))
+                yield from (Regression("wavefronts", x, change) for x in worst)
         elif first.verdict in ("refuted", "unknown"):
             yield from (Regression(first.verdict, x, f"newly {x.verdict}") for x in copies)
 
 
-def _copies(results: Sequence[Result]) -> list[list[Result]]:
-    """Groups Triton's repeats of an access, by stage or slice. The costliest faults come first."""
+def _copies(results: Sequence[Result], is_by_line: bool) -> list[list[Result]]:
+    """Groups Triton's repeats of an access, or a line's callers. The costliest come first."""
     found: dict[Hashable, list[Result]] = defaultdict(list)
-    for position, x in enumerate(results):
-        is_access = _is_triton(x) and x.subject.startswith("access.")
-        found[(x.verdict, x.assumptions, _share(x)) if is_access else position].append(x)
+    by_cost = sorted(results, key=lambda x: (x.verdict != "refuted", -_share(x)))
+    for position, x in enumerate(by_cost if is_by_line else results):
+        key: Hashable = position
+        if _is_triton(x) and x.subject.startswith("access."):
+            key = x.verdict, x.assumptions, _share(x)
+        elif is_by_line and x.source:
+            key = x.witness.get("kind"), frozenset((x.source, x.witness.get("other_source")))
+        found[key].append(x)
     return sorted(found.values(), key=lambda copies: (copies[0].holds, -_share(copies[0])))
 
 
-def _fault(result: Result) -> Hashable:
-    return result.verdict, result.witness.get("kind")
+def _fault(result: Result, is_by_site: bool) -> Hashable:
+    return result.verdict, result.witness.get("kind"), is_by_site and result.witness.get("site")
 
 
 def _share(result: Result) -> float:

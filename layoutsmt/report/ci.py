@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
-from layoutsmt.report.as_text import summary
+from layoutsmt.report.as_text import details, effect, summary
 from layoutsmt.report.records import Report
+from layoutsmt.report.stacks import relative
 from layoutsmt.text import printable
 
 _Status = Literal["pass", "failure", "error", "tolerated", "unchecked"]
 
-_STATUSES: dict[str, _Status] = {"refuted": "failure", "unknown": "error"}
+_STATUSES: dict[str, _Status] = {"refuted": "failure", "unknown": "error", "waived": "unchecked"}
 _TAGS = {"failure": "failure", "error": "error", "tolerated": "skipped", "unchecked": "skipped"}
 _COMMANDS = {"failure": "error", "error": "error", "tolerated": "warning", "unchecked": "notice"}
 _IN_MESSAGE = {ord(x): f"%{ord(x):02X}" for x in "%\r\n"}
@@ -22,7 +23,10 @@ _IN_PROPERTY = {ord(x): f"%{ord(x):02X}" for x in "%:,"}
 
 
 class _Check(NamedTuple):
-    """One check. `kind` says in a word or two why it has its status."""
+    """One check. `kind` says in a word or two why it has its status.
+
+    `source` is the line of a kernel that is annotated in place of the spec's own.
+    """
 
     file: str
     line: int | None
@@ -30,6 +34,11 @@ class _Check(NamedTuple):
     status: _Status
     kind: str
     message: str
+    source: tuple[str, int] | None = None
+
+    @property
+    def place(self) -> tuple[str, int | None]:
+        return self.source or (self.file, self.line)
 
 
 def _checks(report: Report) -> Iterator[_Check]:
@@ -37,13 +46,21 @@ def _checks(report: Report) -> Iterator[_Check]:
         yield _Check(error.file, error.line, "input", "error", "bad input", error.message)
     changes = {id(x.result): x for x in report.regressions or () if x.kind != "vanished"}
     for result in report.results:
-        status, kind = _STATUSES.get(result.verdict, "pass"), str(result.verdict)
-        message = f"{result.message}\nassuming {'; '.join(result.assumptions)}"
+        status, kind = _STATUSES.get(result.outcome, "pass"), result.outcome
+        assuming = f"assuming {'; '.join(result.assumptions)}"
+        message = "\n".join([result.message, *details(result), assuming])
         if change := changes.get(id(result)):
             status, kind = _STATUSES.get(change.kind, "failure"), change.change
-        elif report.regressions is not None and not result.holds:
+        elif report.regressions is not None and status in ("failure", "error"):
             status, kind = "tolerated", f"{kind} in the baseline too"
-        yield _Check(result.file, result.line, result.title, status, kind, message)
+        # A file outside the repository cannot be annotated.
+        path = result.call_site and relative(result.call_site.path)
+        source = (path, result.call_site.line) if path and result.call_site else None
+        yield _Check(result.file, result.line, result.title, status, kind, message, source)
+    for waiver, count in report.waivers.items():
+        if not count:
+            place = relative(waiver.file) or waiver.file, waiver.line
+            yield _Check(*place, f"line {waiver.line}", "tolerated", "waiver", effect(waiver, 0))
     for x in report.regressions or ():
         if x.kind == "vanished":
             # No line is given, since the result's line is in the baseline's version of the file.
@@ -60,7 +77,8 @@ def to_github(report: Report) -> str:
 
 
 def _command(case: _Check) -> str:
-    properties = {"file": case.file, "line": case.line, "title": f"{case.name}: {case.kind}"}
+    file, line = case.place
+    properties = {"file": file, "line": line, "title": f"{case.name}: {case.kind}"}
     head = ",".join(
         f"{key}={printable(str(value)).translate(_IN_PROPERTY)}"
         for key, value in properties.items()
@@ -92,9 +110,10 @@ def _counts(cases: Iterable[_Check]) -> dict[str, str]:
 
 
 def _case(file: str, case: _Check) -> ElementTree.Element:
-    element = ElementTree.Element("testcase", classname=file, name=printable(case.name), file=file)
-    if case.line:
-        element.set("line", str(case.line))
+    name, (path, line) = printable(case.name), case.place
+    element = ElementTree.Element("testcase", classname=file, name=name, file=printable(path))
+    if line:
+        element.set("line", str(line))
     if tag := _TAGS.get(case.status):
         lines = list(map(printable, case.message.split("\n")))
         detail = ElementTree.SubElement(element, tag, message=f"{case.kind}: {lines[0]}")

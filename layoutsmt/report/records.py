@@ -1,11 +1,13 @@
 """The records that a run of `verify` returns, and its exit code."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal
 
 from layoutsmt.ir.finding import Finding
+from layoutsmt.ptx.debug_info import Location, Stack
 
 
 class ExitCode(IntEnum):
@@ -18,15 +20,30 @@ class ExitCode(IntEnum):
     @classmethod
     def of(cls, outcomes: Iterable[str]) -> "ExitCode":
         """Returns the code for the worst of some verdicts, or of some kinds of regression."""
-        faults = set(outcomes) - {"proved", "passed"}
+        faults = set(outcomes) - {"proved", "passed", "waived"}
         if faults - {"unknown"}:
             return cls.REFUTED
         return cls.UNKNOWN if faults else cls.PROVED
 
 
+@dataclass(frozen=True, slots=True)
+class Waiver:
+    """One kind in a `layoutsmt: allow` comment. With a `problem`, it waives nothing."""
+
+    file: str
+    line: int
+    kind: str
+    reason: str = ""
+    problem: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result(Finding):
-    """The verdict on one claim. The fields are those of the JSON output; see `docs/verify.md`."""
+    """The verdict on one claim. The fields are those of the JSON output; see `docs/verify.md`.
+
+    Only a trace's findings have `frames`, and a `call_site`: the line that CI annotates. One that
+    is `waived_by` any of its kernel's `waivers` keeps its verdict, and fails nothing.
+    """
 
     file: str
     subject: str
@@ -34,6 +51,21 @@ class Result(Finding):
     params: Mapping[str, int] | None = None
     source: str | None = None
     assumptions: tuple[str, ...]
+    frames: Stack | None = None
+    other_frames: Stack = ()
+    call_site: Location | None = None
+    data_dependent: bool | None = None
+    waivers: tuple[Waiver, ...] = ()
+    waived_by: tuple[Waiver, ...] = ()
+
+    @property
+    def stack(self) -> tuple[str, ...] | None:
+        """A trace's finding has "file:line" for each inlined frame, innermost first."""
+        return None if self.frames is None else tuple(map(str, self.frames))
+
+    @property
+    def outcome(self) -> str:
+        return "waived" if self.waived_by else self.verdict
 
     @property
     def holds(self) -> bool:
@@ -79,13 +111,19 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether there are claims, and every one is proved or, for a trace, passed."""
+        """Whether there are claims, and every one is proved or, for a trace, passed or waived."""
         return self.exit_code is ExitCode.PROVED
+
+    @property
+    def waivers(self) -> dict[Waiver, int]:
+        """Each waiver in the traced sources, with the number of findings that it waives."""
+        uses = Counter(waiver for result in self.results for waiver in result.waived_by)
+        return {waiver: uses[waiver] for result in self.results for waiver in result.waivers}
 
     @property
     def exit_code(self) -> ExitCode:
         if self.errors or not self.results:
             return ExitCode.BAD_INPUT
         if self.regressions is None:
-            return ExitCode.of(result.verdict for result in self.results)
+            return ExitCode.of(result.outcome for result in self.results)
         return ExitCode.of(regression.kind for regression in self.regressions)

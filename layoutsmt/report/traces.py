@@ -1,4 +1,4 @@
-"""Prints a trace: the metrics of each source line, and then `verify`'s report of its verdicts."""
+"""Prints a trace: the metrics of each call site, and then `verify`'s report of its verdicts."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +10,7 @@ from layoutsmt.hardware.banks import bank_rule, explain_banks
 from layoutsmt.report import as_json, as_text
 from layoutsmt.report.merges import merge_lines
 from layoutsmt.report.records import Report
+from layoutsmt.report.stacks import CallTree
 
 _HEADINGS = ("", "executions", "wavefronts", "ideal", "excess", "sectors", "used")
 
@@ -53,9 +54,10 @@ def _printable(text: str) -> str:
 
 def _table(lines: Sequence[sim.LineMetrics], code: Mapping[sim.Location, str]) -> Iterator[str]:
     rows: list[tuple[Sequence[str], str]] = [(_HEADINGS, "")]
-    for line in lines:
-        text = code.get(line.location, "") if line.location else ""
-        rows.append(((line.instructions[0].place, *_cells(line.metrics)), text))
+    tree = CallTree([line.stack for line in lines])
+    for line, name in zip(lines, tree.names(), strict=True):
+        text = next((code[x] for x in tree.branch(line.stack)[::-1] if x in code), "")
+        rows.append(((name or line.instructions[0].place, *_cells(line.metrics)), text))
     rows.append((("total", *_cells(sum((line.metrics for line in lines), sim.Metrics()))), ""))
     widths = [max(len(cells[at]) for cells, _ in rows) for at in range(len(_HEADINGS))]
     yield f"{'':{widths[0]}}  {'shared memory':{sum(widths[1:5]) + 6}}  global memory"
@@ -84,6 +86,7 @@ def _trace_json(trace: sim.Trace) -> dict[str, Any]:
             {
                 "file": line.location and line.location.path,
                 "line": line.location and line.location.line,
+                "stack": list(map(str, line.stack)),
                 "ptx_lines": [each.site.line for each in line.instructions],
                 **_metrics_json(line.metrics),
             }

@@ -1,7 +1,9 @@
 """Runs a `KernelRun` and judges its trace. A run can refute a claim or pass it, never prove it."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 
 from layoutsmt import sim
@@ -12,13 +14,22 @@ from layoutsmt.hardware.instructions import MemoryInstruction
 from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.options import options
 from layoutsmt.ir.spec import Spec
+from layoutsmt.ptx.dataflow import Dataflow
+from layoutsmt.ptx.debug_info import own_frames
 from layoutsmt.report.merges import explain_merge
-from layoutsmt.report.records import Result
+from layoutsmt.report.records import Result, Waiver
+from layoutsmt.report.stacks import CallTree
 from layoutsmt.report.traces import explain_conflict
 from layoutsmt.tracing.arguments import launch_described
 from layoutsmt.tracing.launch import Finished
+from layoutsmt.tracing.waivers import Waivers
 
 _UNUSED_DEFINES = "the PTX as it is, which the defines do not change"
+_NOT_WAIVED = "Its waiver does not apply: the fault ended the run, so the rest was not checked"
+_DATA_DEPENDENT = (
+    "This conflict is data-dependent: the address depends on loaded data, so the count is for "
+    "this input, and other data may give more or none"
+)
 
 
 def judge(
@@ -51,17 +62,19 @@ def judge(
     scope = f"one run of {trace.blocks_run} of {trace.blocks_total} blocks, on one input"
     unused = [_UNUSED_DEFINES] if finished.source.is_ptx and run.defines else []
     blank = replace(blank, assumptions=(finished.target.target, scope, *unused))
-    faults = [_fault(blank, fault) for fault in trace.faults]
+    findings = _Findings(finished)
+    blank = replace(blank, waivers=findings.waivers.all)
+    faults = [findings.fault(blank, fault) for fault in trace.faults]
     if not (faults or trace.instructions or trace.bulk_copies):
         return [replace(blank, message=_idle_message(finished))], finished
     bank_claim = replace(blank, claim="conflict-free")
     if run.max_ways > 1:
         bank_claim = replace(blank, claim="max-ways", limit=run.max_ways)
-    conflicts = [x for line in trace.lines for x in _conflict(bank_claim, arch, run, trace, line)]
+    conflicts = list(findings.conflicts(bank_claim, arch, run.max_ways))
     # A run with a fault may have ended early, or gone astray, so it passes nothing.
-    if not faults:
+    if all(fault.waived_by for fault in faults):
         message = f"no fault in {trace.steps} warp instructions"
-        faults = [replace(blank, verdict="passed", message=message)]
+        faults = faults or [replace(blank, verdict="passed", message=message)]
         passed = replace(bank_claim, verdict="passed", message=_cost_message(trace))
         conflicts = conflicts or [_with_excess(passed, trace.instructions)]
     return faults + conflicts, finished
@@ -85,55 +98,129 @@ def _idle_message(finished: Finished) -> str:
     )
 
 
-def _fault(blank: Result, fault: sim.Fault) -> Result:
-    where = fault.source or f"PTX line {fault.line}"
-    if fault.kind == "step-limit":
-        message = f"{where}: the step limit ended the run: {fault.message}, or run fewer blocks"
-        return replace(blank, message=message, source=fault.source)
-    message = f"{where}: {fault.kind}: {fault.message}"
-    if fault.other_line:
-        message += f"; the other is at {fault.other_source or f'PTX line {fault.other_line}'}"
-    witness = {key: value for key, value in asdict(fault).items() if key != "message"}
-    return replace(blank, verdict="refuted", message=message, source=fault.source, witness=witness)
+class _Findings:
+    """Turns a trace's faults and conflicts into results, each with its stack and its waivers."""
+
+    def __init__(self, finished: Finished) -> None:
+        self._trace, self._kernel = finished.trace, finished.kernel
+        self._locations = finished.kernel.locations
+        self._lines = finished.trace.lines
+        self._tree = CallTree([line.stack for line in self._lines])
+        ptx_lines = [x.site.line for x in self._trace.instructions]
+        ptx_lines += (
+            x for fault in self._trace.faults for x in (fault.line, fault.other_line) if x
+        )
+        self.waivers = Waivers(finished.source, map(self._locations.stack, ptx_lines))
+
+    def fault(self, blank: Result, fault: sim.Fault) -> Result:
+        result = replace(self._located(blank, fault.line), source=fault.source)
+        where = self._place(fault.line)
+        if fault.kind == "step-limit":
+            cause = f"the step limit ended the run: {fault.message}, or run fewer blocks"
+            return replace(result, message=f"{where}: {cause}")
+        message = f"{where}: {fault.kind}: {fault.message}"
+        waivers = self._waiving(fault.kind, fault.line)
+        if fault.other_line:
+            message += f"; the other is at {self._place(fault.other_line)}"
+            result = replace(result, other_frames=self._locations.stack(fault.other_line))
+            # One fault stands for every use of an undefined value, so no one use can waive it.
+            if fault.kind not in ("unwritten", "absent-lane"):
+                waivers += self._waiving(fault.kind, fault.other_line)
+        if waivers and fault.ends_run:
+            waivers, message = (), f"{message}. {_NOT_WAIVED}"
+        return replace(
+            result,
+            verdict="refuted",
+            message=message,
+            witness={key: value for key, value in asdict(fault).items() if key != "message"},
+            waived_by=tuple(dict.fromkeys(waivers)),
+        )
+
+    def conflicts(self, blank: Result, arch: Arch, max_ways: int) -> Iterator[Result]:
+        """Yields a result for each call site, or several if one would hide another."""
+        cures = {
+            part.site.line: merge
+            for merge in self._trace.merges
+            if merge.merged.ways <= max_ways and not merge.is_assembled
+            for part in merge.parts
+        }
+        shared = [line for line in self._lines if line.metrics.executions]
+        for rank, line in enumerate(shared):
+            groups = defaultdict(list)
+            for each in line.instructions:
+                if each.metrics.ways > max_ways:
+                    at = each.site.line
+                    groups[self._waiving("conflict", at), at in self._gathers].append(each)
+            for (waivers, is_gather), over in groups.items():
+                like = replace(blank, waived_by=waivers, data_dependent=is_gather)
+                result = self._conflict(like, arch, over, cures)
+                yield replace(
+                    result, witness={**result.witness, "site": rank, "sites": len(shared)}
+                )
+
+    def _conflict(
+        self,
+        blank: Result,
+        arch: Arch,
+        over: list[sim.InstructionMetrics],
+        cures: Mapping[int, sim.Merge],
+    ) -> Result:
+        """Refutes by the worst instruction, unless ptxas may merge the conflict away."""
+        certain = [each for each in over if each.site.line not in cures]
+        culprit = max(certain or over, key=lambda each: each.metrics.ways)
+        site, worst = culprit.site, culprit.metrics.worst
+        assert worst is not None
+        message = f"{self._place(site.line)}: {explain_conflict(site, worst)}"
+        if not certain:
+            message += (
+                f". But {explain_merge(cures[site.line])}. To be sure, write one vector access"
+            )
+        if blank.data_dependent:
+            message += f". {_DATA_DEPENDENT}"
+        return replace(
+            _with_excess(self._located(blank, site.line), certain or over),
+            verdict="refuted" if certain else "unknown",
+            ways=culprit.metrics.ways,
+            wavefronts=worst.wavefronts,
+            ideal=worst.ideal,
+            evidence=MemoryInstruction(site.kind).evidence(arch, site.width_bytes),
+            source=str(culprit.location) if culprit.location else None,
+            witness={
+                "line": site.line,
+                "opcode": site.opcode,
+                "block": worst.block,
+                "tids": [WARP_LANES * worst.warp + lane for lane in worst.lanes],
+                "addresses": worst.addresses,
+                "banks": worst.banks,
+            },
+            message=message,
+        )
+
+    @cached_property
+    def _gathers(self) -> set[int]:
+        parts = (part for merge in self._trace.merges for part in merge.parts)
+        scattered = {x.site.line for x in (*self._trace.instructions, *parts) if _is_scattered(x)}
+        return Dataflow(self._kernel.statements).gathers(scattered)
+
+    def _waiving(self, kind: str, ptx_line: int) -> tuple[Waiver, ...]:
+        return self.waivers.matching(kind, self._locations.stacks(ptx_line))
+
+    def _located(self, result: Result, ptx_line: int) -> Result:
+        stack = self._locations.stack(ptx_line)
+        return replace(
+            result, frames=stack, call_site=self._tree.branch(stack)[-1] if stack else None
+        )
+
+    def _place(self, ptx_line: int) -> str:
+        own = own_frames(self._locations.stack(ptx_line))
+        return str(own[0]) if own else f"PTX line {ptx_line}"
 
 
-def _conflict(
-    blank: Result, arch: Arch, run: KernelRun, trace: sim.Trace, line: sim.LineMetrics
-) -> Iterator[Result]:
-    """Refutes a line by its worst instruction, unless ptxas may merge the conflict away."""
-    over = [each for each in line.instructions if each.metrics.ways > run.max_ways]
-    cures = {
-        part.site: merge
-        for merge in trace.merges
-        if merge.merged.ways <= run.max_ways and not merge.is_assembled
-        for part in merge.parts
-    }
-    certain = [each for each in over if each.site not in cures]
-    culprit = max(certain or over, key=lambda each: each.metrics.ways, default=None)
-    if culprit is None or (worst := culprit.metrics.worst) is None:
-        return
-    site = culprit.site
-    message = f"{culprit.place}: {explain_conflict(site, worst)}"
-    if not certain:
-        message += f". But {explain_merge(cures[site])}. To be sure, write one vector access"
-    yield replace(
-        _with_excess(blank, certain or over),
-        verdict="refuted" if certain else "unknown",
-        ways=culprit.metrics.ways,
-        wavefronts=worst.wavefronts,
-        ideal=worst.ideal,
-        evidence=MemoryInstruction(site.kind).evidence(arch, site.width_bytes),
-        source=str(culprit.location) if culprit.location else None,
-        witness={
-            "line": site.line,
-            "opcode": site.opcode,
-            "block": worst.block,
-            "tids": [WARP_LANES * worst.warp + lane for lane in worst.lanes],
-            "addresses": worst.addresses,
-            "banks": worst.banks,
-        },
-        message=message,
-    )
+def _is_scattered(instruction: sim.InstructionMetrics) -> bool:
+    """Whether the lanes of a warp were seen to give it different addresses."""
+    metrics = instruction.metrics
+    in_shared = metrics.worst is not None and len(set(metrics.worst.addresses)) > 1
+    return in_shared or metrics.used_bytes > metrics.requests * instruction.site.width_bytes
 
 
 def _with_excess(result: Result, instructions: Iterable[sim.InstructionMetrics]) -> Result:
