@@ -15,8 +15,11 @@ from layoutsmt.text import counted, printable
 WIDTH = 100
 _MARGIN = " " * 26
 _COLOURS = {
-    **{"proved": "green", "passed": "green", "refuted": "red"},
-    **{"unknown": "yellow", "waived": "yellow"},
+    "proved": "green",
+    "passed": "green",
+    "refuted": "red",
+    "unknown": "yellow",
+    "waived": "yellow",
 }
 
 

@@ -114,4 +114,4 @@ def _parsed(request: str) -> tuple[list[str], str]:
             break
         kinds.append(kind)
         rest = following
-    return kinds or [""], rest.lstrip(")]:;-–— \t").strip()
+    return kinds or [""], rest.lstrip(")]:;- \t").strip()
