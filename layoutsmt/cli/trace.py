@@ -1,8 +1,5 @@
 """`layoutsmt trace`: traces the one kernel that its flags describe, and may lift it to a spec."""
 
-import os
-import re
-import shlex
 import sys
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,18 +11,18 @@ import click
 from layoutsmt.cli.layout_flags import flag_message, given_keys, key_flags
 from layoutsmt.cli.output import echo_errors, echo_styled
 from layoutsmt.errors import KeyedError, LayoutError, blame
-from layoutsmt.files import write_whole
 from layoutsmt.frontends.toml.kernels import read_kernel
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
+from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.arch import arch as find_arch
 from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.keys import ARCH_KEY, declared_keys
 from layoutsmt.ir.spec import Setting, Spec
 from layoutsmt.ir.validate import validate
-from layoutsmt.lift.emit import emit_spec
 from layoutsmt.lift.recording import Recording
-from layoutsmt.report.records import Diagnostic, Report
+from layoutsmt.lift.save import save_spec
+from layoutsmt.report.records import Diagnostic, Report, Result
 from layoutsmt.report.traces import TraceReport, to_json, to_text
 from layoutsmt.sim import Location
 from layoutsmt.tracing.launch import Finished
@@ -37,13 +34,11 @@ _REPAIR = "To find a layout with no conflict, add --emit-spec FILE.toml and run 
 _ACCEPT = (
     "To accept a data-dependent conflict, give its line the comment: layoutsmt: allow conflict"
 )
-# The file of an argument, a variable or a tensor map.
-_ARRAY_FILE = re.compile(r"^(\s*(?:tensor_?map\s*\(|\w+\s*=)?\s*)(.+\.npy)\b", re.IGNORECASE)
 
 
 @click.command()
 @click.argument("file", metavar="FILE.cu|FILE.ptx")
-@click.option("--arch", default="sm_90", show_default=True, help="What CUDA is compiled for.")
+@click.option("--arch", help="What CUDA is compiled for: by default the nvcc flags', or sm_90.")
 @key_flags(_KEYS)
 @click.option(
     "--emit-spec", type=click.Path(path_type=Path), help="Write a spec here, for verify and fix."
@@ -51,7 +46,7 @@ _ARRAY_FILE = re.compile(r"^(\s*(?:tensor_?map\s*\(|\w+\s*=)?\s*)(.+\.npy)\b", r
 @click.option("--format", "output", type=click.Choice(list(_FORMATS), False), default="text")
 @click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
 def trace(
-    file: str, arch: str, emit_spec: Path | None, output: str, as_json: bool, **flags: Any
+    file: str, arch: str | None, emit_spec: Path | None, output: str, as_json: bool, **flags: Any
 ) -> None:
     """Run a kernel on the CPU, and report its bank conflicts and faults by call site.
 
@@ -70,13 +65,14 @@ def trace(
     sys.exit(traced.report.exit_code)
 
 
-def _traced(file: str, keys: Mapping[str, Any], arch: str, emit: Path | None) -> TraceReport:
+def _traced(file: str, keys: Mapping[str, Any], arch: str | None, emit: Path | None) -> TraceReport:
     if emit and emit.suffix.lower() in (".cu", ".cuh", ".ptx", ".npy"):
         raise LayoutError(f"--emit-spec would write over {emit}; name a .toml file")
     with blame("arch"):
-        setting = Setting(find_arch(arch))
+        setting = Setting(DEFAULT_ARCH if arch is None else find_arch(arch))
     path = "kernel", keys.get("kernel", Path(file).stem)
-    run = read_kernel(Table({"file": file, **keys}, path, None), Params({}))
+    keys = {"file": file, **keys}
+    run = read_kernel(Table(keys, path, None), Params({}))
     validate(spec := Spec(setting, (), kernels=(run,)))
     recording = Recording() if emit else None
     results, finished = judge(file, spec, run, Path(), recording)
@@ -85,34 +81,15 @@ def _traced(file: str, keys: Mapping[str, Any], arch: str, emit: Path | None) ->
     results = [replace(result, subject=f"kernel.{finished.entry.name}") for result in results]
     notes: list[str] = []
     if emit and recording:
-        emitted = emit_spec(finished, recording, _table_keys(file, keys, emit.parent), run.max_ways)
-        notes += emitted.warnings
-        if emitted.text:
-            write_whole(emit, emitted.text)
-            command = "fix" if emitted.has_conflict else "verify"
-            notes.append(f"Wrote {emit}. Next, run: layoutsmt {command} {shlex.quote(str(emit))}")
-        else:
+        is_written, notes = save_spec(emit, finished, recording, keys, run.max_ways)
+        if not is_written:
             message = f"no shared access could be recovered, so {emit} was not written"
-            like = replace(results[0], claim="recovered", source=None, witness={})
-            results.append(replace(like, verdict="unknown", message=message))
+            head = {x: getattr(results[0], x) for x in ("file", "subject", "line", "assumptions")}
+            results.append(Result("recovered", "unknown", "trace", message, **head))
     else:
         conflicts = (x for x in results if x.outcome == "refuted" and x.ways)
         notes += dict.fromkeys(_ACCEPT if x.data_dependent else _REPAIR for x in conflicts)
     return TraceReport(Report(tuple(results)), finished.trace, _code(finished), tuple(notes))
-
-
-def _table_keys(file: str, keys: Mapping[str, Any], folder: Path) -> dict[str, object]:
-    """Returns the flags as the keys of a kernel table in `folder`, where its paths start."""
-
-    def moved(path: str) -> str:
-        return os.path.relpath(Path(path).resolve(), folder.resolve())
-
-    def with_files_moved(text: str) -> str:
-        return _ARRAY_FILE.sub(lambda match: match[1] + moved(match[2]), text, count=1)
-
-    moves = {"include": moved, "args": with_files_moved, "variables": with_files_moved}
-    lists = {key: list(map(move, keys[key])) for key, move in moves.items() if key in keys}
-    return {"file": moved(file), **keys, **lists}
 
 
 def _code(finished: Finished) -> dict[Location, str]:

@@ -15,7 +15,6 @@ from pathlib import Path
 from layoutsmt.ptx.debug_info import Stack, own_frames
 from layoutsmt.text import printable
 
-# Not all of them, since the compiler drops the callers of some instructions that it moves.
 _TRUNK_SHARE = 0.75
 
 
@@ -39,7 +38,9 @@ class CallTree:
     def __init__(self, stacks: Sequence[Stack]) -> None:
         self._stacks = stacks
         counts = Counter(stack[at:] for stack in stacks for at in range(1, len(stack)))
-        self._trunk = {x for x, count in counts.items() if count > _TRUNK_SHARE * len(stacks)}
+        # The compiler drops the callers of some accesses, so one rooted elsewhere has no say.
+        roots = Counter(stack[-1].path for stack in stacks if stack)
+        self._trunk = {x for x, n in counts.items() if n > max(1, _TRUNK_SHARE * roots[x[-1].path])}
 
     def branch(self, stack: Stack) -> Stack:
         """Returns the user's own frames outside the trunk. The last is a line of the body."""
