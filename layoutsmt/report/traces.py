@@ -28,7 +28,7 @@ class TraceReport:
 def explain_conflict(site: sim.Site, worst: sim.Execution) -> str:
     addresses = dict(zip(worst.lanes, worst.addresses, strict=True))
     return explain_banks(bank_rule(site.kind, site.width_bytes), addresses).describe(
-        f"{site.opcode} by warp {worst.warp} of block {worst.block}",
+        f"{site.describe()} by warp {worst.warp} of block {worst.block}",
         lambda lane: f"byte {addresses[lane]}",
     )
 
@@ -82,6 +82,7 @@ def _shortened(code: str) -> str:
 def _trace_json(trace: sim.Trace) -> dict[str, Any]:
     totals = ("blocks_run", "blocks_total", "steps", "wavefronts", "ideal", "excess", "printed")
     return {key: getattr(trace, key) for key in totals} | {
+        "unassembled": trace.unassembled,
         "lines": [
             {
                 "file": line.location and line.location.path,

@@ -61,9 +61,10 @@ def judge(
     trace = finished.trace
     scope = f"one run of {trace.blocks_run} of {trace.blocks_total} blocks, on one input"
     unused = [_UNUSED_DEFINES] if finished.source.is_ptx and run.defines else []
-    blank = replace(blank, assumptions=(finished.target.target, scope, *unused))
+    widths = [f"the PTX's widths, since {trace.unassembled}"] * bool(trace.unassembled)
+    assumptions = finished.target.target, scope, *finished.assumptions, *unused, *widths
     findings = _Findings(finished)
-    blank = replace(blank, waivers=findings.waivers.all)
+    blank = replace(blank, assumptions=assumptions, waivers=findings.waivers.all)
     faults = [findings.fault(blank, fault) for fault in trace.faults]
     if not (faults or trace.instructions or trace.bulk_copies):
         return [replace(blank, message=_idle_message(finished))], finished
@@ -139,7 +140,7 @@ class _Findings:
     def conflicts(self, blank: Result, arch: Arch, max_ways: int) -> Iterator[Result]:
         """Yields a result for each call site, or several if one would hide another."""
         cures = {
-            part.site.line: merge
+            part.site: merge
             for merge in self._trace.merges
             if merge.merged.ways <= max_ways and not merge.is_assembled
             for part in merge.parts
@@ -163,18 +164,16 @@ class _Findings:
         blank: Result,
         arch: Arch,
         over: list[sim.InstructionMetrics],
-        cures: Mapping[int, sim.Merge],
+        cures: Mapping[sim.Site, sim.Merge],
     ) -> Result:
         """Refutes by the worst instruction, unless ptxas may merge the conflict away."""
-        certain = [each for each in over if each.site.line not in cures]
+        certain = [each for each in over if each.site not in cures]
         culprit = max(certain or over, key=lambda each: each.metrics.ways)
         site, worst = culprit.site, culprit.metrics.worst
         assert worst is not None
         message = f"{self._place(site.line)}: {explain_conflict(site, worst)}"
         if not certain:
-            message += (
-                f". But {explain_merge(cures[site.line])}. To be sure, write one vector access"
-            )
+            message += f". But {explain_merge(cures[site])}. To be sure, write one vector access"
         if blank.data_dependent:
             message += f". {_DATA_DEPENDENT}"
         return replace(
