@@ -27,7 +27,7 @@ FaultKind = Literal[
     "trap",
     "step-limit",
 ]
-_UNDEFINED = ("unwritten", "absent-lane")
+_UNDEFINED = ("unwritten", "absent-lane", "out-of-bounds", "overflow")
 
 
 @dataclass(frozen=True, slots=True)

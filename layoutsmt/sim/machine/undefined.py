@@ -4,6 +4,7 @@ Reading unwritten memory, or shuffling from an absent lane, is harmless until th
 a memory only notes an `UndefinedRead`, and `memcheck.initcheck` follows the value from there.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +15,9 @@ from layoutsmt.sim.faults import FaultKind, Thread
 
 # A byte's code is this, 0 while it is unwritten, or the number of an origin.
 _DEFINED = -1
+
+# Given lanes, their addresses and a width, flags the bytes that are outside the pointer's array.
+Overrun = Callable[[Array, Addresses, int], Array]
 
 
 class Origin(NamedTuple):
@@ -42,6 +46,7 @@ class UndefinedRead(NamedTuple):
     lanes: Array
     flags: Array
     origin: Origin
+    overrun: Overrun | None = None
 
 
 class ByteOrigins:
@@ -111,6 +116,7 @@ class Rehearsal:
     """
 
     stores: list[RehearsedStore] = field(default_factory=list)
+    overrun: Overrun | None = None
 
 
 class RehearsalPort(NamedTuple):
@@ -125,6 +131,8 @@ class RehearsalPort(NamedTuple):
         if self.origins is None:
             return np.zeros((len(addresses), width_bytes), np.uint8)
         flags = self.origins.flags(addresses - self.bases, width_bytes)
+        if self.rehearsal.overrun:
+            flags |= self.rehearsal.overrun(self.lanes, addresses, width_bytes)
         return np.where(flags, 0xFF, 0).astype(np.uint8)
 
     def store(self, addresses: Addresses, values: Bytes) -> None:

@@ -22,7 +22,7 @@ from layoutsmt.sim.isa.routing import rehearsal_port, resolve
 from layoutsmt.sim.lanes import LANE_IDS, Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
-from layoutsmt.sim.machine.undefined import Origin, Rehearsal, RehearsedStore, Taint
+from layoutsmt.sim.machine.undefined import Origin, Overrun, Rehearsal, RehearsedStore, Taint
 from layoutsmt.sim.memcheck import propagate
 from layoutsmt.sim.memcheck.propagate import Effect, Masks, substituted, whole
 from layoutsmt.sim.memcheck.roles import Roles, roles_of
@@ -123,7 +123,7 @@ class InitCheck:
                 _report(warp, origin, np.flatnonzero(spoilt), "copies them out")
         elif roles.role == "load" and set(roles.targets).isdisjoint(roles.controls):
             with substituted(warp, {}, roles.targets):
-                _rehearse(warp, effect)
+                _rehearse(warp, effect, reads[0].overrun)
                 for slot in roles.targets:
                     _taint(warp, slot, warp.registers[slot] * issues[0].lanes.mask, origin)
         else:
@@ -253,8 +253,8 @@ class InitCheck:
         return Operands(self._cfg.statements[index], self._symbols, self._dataflow)
 
 
-def _rehearse(warp: Warp, effect: Effect) -> list[RehearsedStore]:
-    warp.rehearsal = rehearsal = Rehearsal()
+def _rehearse(warp: Warp, effect: Effect, overrun: Overrun | None = None) -> list[RehearsedStore]:
+    warp.rehearsal = rehearsal = Rehearsal(overrun=overrun)
     effect()
     warp.rehearsal = None
     return rehearsal.stores
