@@ -7,7 +7,7 @@ and so merges fewer accesses than in the whole program that nvcc builds.
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from layoutsmt.cuda.cache import cached
 from layoutsmt.cuda.compile import CompileError, compile_cuda, nvrtc_version
@@ -23,32 +23,18 @@ _DROPPED = re.compile(
 _DEBUG_TARGET = re.compile(r"^\s*\.target\b[^\n/]*\bdebug\b", re.MULTILINE)
 _START = "} // layoutsmt: line 1 follows\n"
 _PTXAS_ERROR = re.compile(r"\b(?:error|fatal)\s*:\s*(.{1,200})")
-# The flags of nvcc, and those that it passes on to ptxas, which can change what is merged.
-_RELOCATABLE = re.compile(r"(?<!\S)(?:-dc|--device-c|(?:-rdc|--relocatable-device-code)[= ]true)\b")
-_FOR_PTXAS = re.compile(r"(?<!\S)(?:-Xptxas|--ptxas-options)[= ](\S+(?: \d+)?)")
-_LEVEL = re.compile(r"(?<![\w-])(?:-O|--opt-level)[= ,]?([0-3])\b")
-_REGISTERS = re.compile(r"-maxrregcount[= ,](\d{1,3})\b")
 
 
 def assembled_accesses(
-    ptx: str, symbol: str, arch: str, nvcc_flags: Sequence[str] = ()
+    ptx: str, symbol: str, arch: str, options: Sequence[str] = ()
 ) -> list[SassAccess]:
     """Lists a kernel's loads and stores in the SASS, or raises `LayoutError` with the obstacle."""
-    options = [f"--ptxas-options=--entry={symbol}", *_options(ptx, " ".join(nvcc_flags))]
+    if _DEBUG_TARGET.search(ptx):  # `nvcc -G` wrote it, and would not optimize it.
+        options = ["--ptxas-options=--opt-level=0"]
+    options = [f"--ptxas-options=--entry={symbol}", *options]
     key = "assembled accesses", nvrtc_version(), arch, *options, ptx
     rows = cached(key, lambda: json.dumps(_assemble(ptx, arch, options)))
     return [SassAccess(*row) for row in json.loads(rows)]
-
-
-def _options(ptx: str, flags: str) -> Iterator[str]:
-    levels = _LEVEL.findall(" ".join(_FOR_PTXAS.findall(flags)))
-    # That is how `nvcc -G` marks its PTX.
-    for level in ["0"] if _DEBUG_TARGET.search(ptx) else levels[-1:]:
-        yield f"--ptxas-options=--opt-level={level}"
-    for count in _REGISTERS.findall(flags)[-1:]:
-        yield f"--maxrregcount={count}"
-    if _RELOCATABLE.search(flags):
-        yield "--relocatable-device-code=true"
 
 
 def _assemble(ptx: str, arch: str, options: Sequence[str]) -> list[SassAccess]:

@@ -145,7 +145,9 @@ def _accesses(
     name = f"{site.kind.replace('.', '_')}_{storage.name}_line{line}"[:56]
     matrices = site.opcode.vector if site.kind.endswith("matrix") else 0
     op = MemoryInstruction(site.kind, matrices, site.opcode.has("trans"))
-    fitter = Fitter(Access(name, storage, op, (), copies.vector_bytes), finished.block)
+    width = copies.vector_bytes
+    blank = Access(name, storage, op, (), width, merged=width > site.width_bytes)
+    fitter = Fitter(blank, finished.block)
     found = fitter.accesses(list({x.tobytes(): x for x in copies.tables.values()}.values()))
     # If every lane took part, other data could only make fewer do so.
     if lines & dependence.lanes and (found is None or any(x.domain.when != 1 for x in found)):

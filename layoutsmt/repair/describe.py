@@ -17,6 +17,11 @@ _CHANGE_ALL = (
     "The accesses below must take the new layout too, or the kernel will corrupt its data. They "
     "were not checked against it."
 )
+_WRITE_VECTORS = (
+    "The layout keeps every vector whole, but the compiler may no longer see that, and go back to "
+    "narrow accesses. Write each of these as one access, such as a float4 in an array with "
+    "__align__(16), and trace again: {}."
+)
 _NOT_CHECKED = "The accesses below were not checked."
 
 
@@ -76,6 +81,13 @@ def _buffer_fix(case: FixedCase, name: str, repair: Repair) -> BufferFix:
         )
     for access, address in draft.addressed(name).items() if case.has_new_layout(name) else ():
         notes.append(f"The kernel's address in access.{access} becomes {to_python(address)}")
+    merged = [x for x in draft.accesses(name) if x.merged and case.has_new_layout(name)]
+    if merged:
+        notes.append(
+            _WRITE_VECTORS.format(
+                ", ".join(f"{label(x)} ({x.bytes_per_lane} bytes)" for x in merged)
+            )
+        )
     before, after = _worst(repair.before, name), _worst(draft, name)
     return BufferFix(
         layout=case.final.texts[name].text,

@@ -10,14 +10,13 @@ layoutsmt.errors.KeyedError: block: the kernel does not state its block; give on
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from layoutsmt.cuda.assemble import assembled_accesses
 from layoutsmt.cuda.names import KernelEntry
-from layoutsmt.cuda.source import KernelSource, build, target_for
+from layoutsmt.cuda.source import KernelSource, assembler_options, build, target_for
 from layoutsmt.errors import KeyedError, LayoutError
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.ptx.debug_info import Locations
@@ -78,8 +77,9 @@ def launch(
         if len(args) != len(kernel.params):
             cause = f"takes {len(kernel.params)} arguments, not {len(args)}"
             raise KeyedError(("args",), f"{_signature(entry, kernel)} {cause}")
-        flags = source.nvcc_flags
-        options["assemble"] = partial(assembled_accesses, ptx, entry.symbol, target.target, flags)
+        options["assemble"] = lambda: assembled_accesses(
+            ptx, entry.symbol, target.target, assembler_options(source)
+        )
         trace = run_kernel(
             kernel, block=block, shared_bytes=shared_bytes or 0, args=args, **options
         )
