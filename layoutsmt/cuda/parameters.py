@@ -20,8 +20,11 @@ _TENSOR_MAP_BYTES = 128
 _ALIGN_BYTES = 128
 _ENCODER = "cuTensorMapEncodeTiled"
 _ENCODER_VERSION = 12000
-# A tiled copy moves bits and fills with zeros, so only an element's width matters.
+# A tiled copy moves bits, so only a reduction or a fill with NaN needs more than a width.
 _DATA_TYPES = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
+_TYPED = {"s32": "INT32", "s64": "INT64", "bf16": "BFLOAT16"} | {
+    f"f{bits}": f"FLOAT{bits}" for bits in (16, 32, 64)
+}
 
 _U32, _U64, _ENUM, _POINTER = ctypes.c_uint32, ctypes.c_uint64, ctypes.c_int, ctypes.c_void_p
 _Encoder = ctypes.CFUNCTYPE(_ENUM, _POINTER, _ENUM, _U32, *[_POINTER] * 5, *[_ENUM] * 4)
@@ -57,9 +60,15 @@ def _encode(
     name: str, value: object, size_bytes: int, hold: Callable[[Array], int] | None
 ) -> bytes:
     match value:
-        case TensorMap(array, box, swizzle_bytes) if hold and size_bytes == _TENSOR_MAP_BYTES:
-            strides_bytes = array.strides[0], array.itemsize
-            return encode_tensor_map(hold(array), array.shape, strides_bytes, box, swizzle_bytes)
+        case TensorMap(np.ndarray() as array) if hold and size_bytes == _TENSOR_MAP_BYTES:
+            tiled = value.at(hold(array))
+            strides_bytes = *tiled.strides_bytes, array.itemsize
+            return encode_tensor_map(
+                tiled.address, tiled.shape, strides_bytes, tiled.box, tiled.swizzle_bytes,
+                data_type=_TYPED.get(tiled.type_name),
+                element_strides=tiled.element_strides,
+                nan_fill=tiled.nan_fill,
+            )
         case np.ndarray() if hold and size_bytes == _POINTER_BYTES:
             if not value.flags.c_contiguous:
                 raise LayoutError(f"{name} is not C-contiguous; pass numpy.ascontiguousarray of it")
@@ -84,28 +93,33 @@ def _encode(
 def encode_tensor_map(
     address: int,
     shape: Sequence[int],
-    strides_bytes: tuple[int, int],
-    box: tuple[int, int],
+    strides_bytes: Sequence[int],
+    box: Sequence[int],
     swizzle_bytes: int,
+    *,
+    data_type: str | None = None,
+    element_strides: Sequence[int] = (),
+    nan_fill: bool = False,
 ) -> bytes:
-    """Encodes a matrix's `CUtensorMap`. That is host work, and so allowed in a graph capture."""
-    pitch_bytes, element_bytes = strides_bytes
+    """Encodes a tensor's `CUtensorMap`. That is host work, and so allowed in a graph capture."""
+    rank, (*pitches_bytes, element_bytes) = len(shape), strides_bytes
+    fill = "NAN_REQUEST_ZERO_FMA" if nan_fill else "NONE"
     encoded = _aligned_buffer(_TENSOR_MAP_BYTES)
     swizzle = f"{swizzle_bytes}B" if swizzle_bytes else "NONE"
     # Dimensions go innermost first, and the innermost has no stride.
     status = _encoder()(
         encoded,
-        _option("CUtensorMapDataType", f"DATA_TYPE_{_DATA_TYPES[element_bytes]}"),
-        len(shape),
+        _option("CUtensorMapDataType", f"DATA_TYPE_{data_type or _DATA_TYPES[element_bytes]}"),
+        rank,
         address,
-        (_U64 * 2)(*reversed(shape)),
-        (_U64 * 1)(pitch_bytes),
-        (_U32 * 2)(*reversed(box)),
-        (_U32 * 2)(1, 1),
+        (_U64 * rank)(*reversed(shape)),
+        (_U64 * rank)(*reversed(pitches_bytes)),
+        (_U32 * rank)(*reversed(box)),
+        (_U32 * rank)(*reversed(element_strides or [1] * rank)),
         _option("CUtensorMapInterleave", "INTERLEAVE_NONE"),
         _option("CUtensorMapSwizzle", f"SWIZZLE_{swizzle}"),
         _option("CUtensorMapL2promotion", "L2_PROMOTION_L2_128B"),
-        _option("CUtensorMapFloatOOBfill", "FLOAT_OOB_FILL_NONE"),
+        _option("CUtensorMapFloatOOBfill", f"FLOAT_OOB_FILL_{fill}"),
     )
     check(_ENCODER, status)
     return encoded.raw

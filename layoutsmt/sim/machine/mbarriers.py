@@ -26,6 +26,15 @@ class PendingCopy(NamedTuple):
     land: Callable[[int], None]
     released: View
 
+    def then(self, step: Callable[[], None]) -> "PendingCopy":
+        """Returns the same copy, with a step that runs once it has landed."""
+
+        def land(orderer: int) -> None:
+            self.land(orderer)
+            step()
+
+        return self._replace(land=land)
+
 
 class MBarrier:
     """A phase completes when all its arrivals have come and all its expected bytes have landed."""

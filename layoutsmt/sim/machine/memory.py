@@ -31,15 +31,16 @@ class Segment:
         self.name = name
         self.base = base
         self.data = data
+        self.size_bytes = len(data)
 
     def rows(self, addresses: Addresses, width_bytes: int) -> Addresses:
         """Converts addresses to indexes of `width_bytes` rows. A bad address is a fault."""
         offsets = addresses - self.base
         # Read as unsigned, a negative offset is a huge one.
-        if int(offsets.view(np.uint64).max()) + width_bytes > len(self.data):
-            outside = (offsets < 0) | (offsets > len(self.data) - width_bytes)
+        if int(offsets.view(np.uint64).max()) + width_bytes > self.size_bytes:
+            outside = (offsets < 0) | (offsets > self.size_bytes - width_bytes)
             address = int(addresses[outside][0])
-            message = f"{self.describe(address, width_bytes)}, which has {len(self.data)} bytes"
+            message = f"{self.describe(address, width_bytes)}, which has {self.size_bytes} bytes"
             raise FatalFaultError("out-of-bounds", message, address)
         rows, excess = np.divmod(offsets, width_bytes)
         if np.count_nonzero(excess):
@@ -67,10 +68,19 @@ class GlobalMemory:
     def __init__(self) -> None:
         self._segments: dict[int, Segment] = {}
 
+    @property
+    def next_base(self) -> int:
+        return len(self._segments) + 1 << _ARRAY_SPACING_BITS
+
     def map(self, name: str, data: Bytes) -> int:
-        index = len(self._segments) + 1
-        self._segments[index] = Segment(name, index << _ARRAY_SPACING_BITS, data)
-        return self._segments[index].base
+        return self.add(Segment(name, self.next_base, data))
+
+    def add(self, segment: Segment) -> int:
+        """Adds a segment at `next_base`. A huge one takes several places, and keeps its margin."""
+        places = 1 + (segment.size_bytes >> _ARRAY_SPACING_BITS - 2)
+        first = segment.base >> _ARRAY_SPACING_BITS
+        self._segments |= dict.fromkeys(range(first, first + places), segment)
+        return segment.base
 
     def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
         values = np.empty((len(addresses), width_bytes), np.uint8)

@@ -1,0 +1,170 @@
+"""Lays out a tuple as C does a struct, and compares that with how a kernel reads the struct.
+
+PTX gives only a struct's size and alignment. So the kernel's own loads are the other evidence: a
+slip in a long tuple usually has it compute with padding, or take an integer for a float.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutsmt.errors import LayoutError
+from layoutsmt.integers import round_up
+from layoutsmt.ptx.dataflow import Dataflow
+from layoutsmt.ptx.opcode import Opcode
+from layoutsmt.ptx.syntax import Entity, Number, Variable, elements
+from layoutsmt.ptx.types import DTYPES
+from layoutsmt.sim.machine.allocations import LazyArray, Pointer, check_dtype
+from layoutsmt.sim.machine.tma import TENSOR_MAP_BYTES, TensorMap
+
+POINTER_BYTES = 8
+# Compilers copy a struct with its padding, and cut narrow fields out of wide loads.
+_COPYING = ("st", "mov", "prmt", "bfi", "selp")
+_EXTRACTING = ("bfe", "shr", "and", "cvt")
+_ARITHMETIC = ("add", "sub", "mul", "mad", "fma", "div", "rem", "min", "max", "setp", "cvt", "cvta")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Named:
+    """An argument or a field, with the name that errors and faults should give it."""
+
+    name: str
+    value: object
+
+
+class Field(NamedTuple):
+    """A member that is no struct itself, or an empty one. `kind` is a type's name for messages."""
+
+    name: str
+    value: object
+    kind: str
+    size_bytes: int
+    offset_bytes: int = 0
+
+    @property
+    def end_bytes(self) -> int:
+        return self.offset_bytes + self.size_bytes
+
+
+class Struct(NamedTuple):
+    fields: tuple[Field, ...]
+    size_bytes: int
+    align_bytes: int
+
+    def describe(self, name: str) -> str:
+        places = (f"{x.offset_bytes}: {x.kind} {x.name.removeprefix(name)}" for x in self.fields)
+        return f"by byte offset, the fields given are {', '.join(map(str.rstrip, places))}"
+
+
+class ParamRead(NamedTuple):
+    """One element of an `ld.param`, with the instructions that use it."""
+
+    offset_bytes: int
+    size_bytes: int
+    users: frozenset[Opcode]
+
+
+def unwrap(name: str, value: object) -> tuple[str, object]:
+    return (value.name, unwrap(name, value.value)[1]) if isinstance(value, Named) else (name, value)
+
+
+def lay_out(name: str, value: object, map_align_bytes: int = 128, pack_bytes: int = 128) -> Struct:
+    """Places a value's fields. `pack_bytes` limits every alignment, as `#pragma pack` does.
+
+    >>> [x.offset_bytes for x in lay_out("p", (True, (1, None), (), np.int16(2))).fields]
+    [0, 8, 16, 24, 26]
+    """
+    name, value = unwrap(name, value)
+    if not isinstance(value, tuple) or not value:
+        kind, size_bytes, align_bytes = _c_type(name, value, map_align_bytes)
+        field = Field(name, value, kind, size_bytes)
+        return Struct((field,), size_bytes, min(align_bytes, pack_bytes))
+    fields: list[Field] = []
+    end_bytes, align_bytes = 0, 1
+    for index, item in enumerate(value):
+        member = lay_out(f"{name}.{index}", item, map_align_bytes, pack_bytes)
+        start = round_up(end_bytes, member.align_bytes)
+        fields += [x._replace(offset_bytes=start + x.offset_bytes) for x in member.fields]
+        end_bytes, align_bytes = start + member.size_bytes, max(align_bytes, member.align_bytes)
+    return Struct(tuple(fields), round_up(end_bytes, align_bytes), align_bytes)
+
+
+def _c_type(name: str, value: object, map_align_bytes: int) -> tuple[str, int, int]:
+    """Returns a field's kind, size and alignment."""
+    match value:
+        case None | np.ndarray() | LazyArray() | Pointer():
+            return "pointer", POINTER_BYTES, POINTER_BYTES
+        case TensorMap():
+            return "tensor map", TENSOR_MAP_BYTES, map_align_bytes
+        case np.generic():
+            check_dtype(name, value.dtype)
+            return value.dtype.name, value.nbytes, value.dtype.alignment
+        case bool() | tuple():
+            return "{}" if isinstance(value, tuple) else "bool", 1, 1
+        case int() if not -(2**31) <= value < 2**32:
+            raise LayoutError(f"{name} does not fit an i32; give it a type, such as i64 or np.int64")
+        case int() | float():
+            return "i32" if isinstance(value, int) else "f32", 4, 4
+    raise LayoutError(f"{name} is a {type(value).__name__}, which cannot be a field of a struct")
+
+
+def param_reads(dataflow: Dataflow, param: Variable) -> Iterator[ParamRead]:
+    """Yields what the kernel loads from constant offsets in a parameter, and then uses."""
+    starts: dict[Entity | None, int] = {param: 0}
+    for statement in dataflow.statements:
+        opcode, operands = statement.opcode, statement.operands
+        if opcode.mnemonic in ("mov", "add") and len(operands) > 1:
+            target, source = map(statement.find, operands[:2])
+            if source in starts and len(dataflow.writers.get(target, ())) == 1:
+                match operands[2:]:
+                    case ():
+                        starts[target] = starts[source]
+                    case (Number(int(step)),):
+                        starts[target] = starts[source] + step
+        elif opcode.mnemonic == "ld" and opcode.space == "param":
+            address, size_bytes = statement.addresses[0], DTYPES[opcode.type_name].itemsize
+            if (base := statement.find(address.base)) in starts:
+                for index, item in enumerate(elements(operands[0])):
+                    if readers := dataflow.readers.get(statement.find(item)):
+                        offset_bytes = starts[base] + address.offset_bytes + index * size_bytes
+                        users = frozenset(dataflow.statements[at].opcode for at in readers)
+                        yield ParamRead(offset_bytes, size_bytes, users)
+
+
+def misreading(struct: Struct, reads: Sequence[ParamRead], given_bytes: int) -> str | None:
+    """Describes the first read that the fields cannot be meant for, if there is one."""
+    for start, size_bytes, users in sorted(reads, key=lambda read: read.offset_bytes):
+        end = start + size_bytes
+        what = f"the kernel reads {size_bytes} bytes at offset {start}"
+        if end > given_bytes:
+            return f"{what}, past the last field"
+        met = [x for x in struct.fields if x.offset_bytes < end and start < x.end_bytes]
+        covered = sum(min(x.end_bytes, end) - max(x.offset_bytes, start) for x in met)
+        for user in sorted(users):
+            if user.mnemonic in _COPYING:
+                continue
+            if _extracts(user) and (met or (user.mnemonic == "cvt" and size_bytes < 4)):
+                continue
+            if covered < size_bytes:
+                return f"{what} for {user}, and {size_bytes - covered} of them are padding"
+            for field in met:
+                if user.mnemonic in _ARITHMETIC and _is_mistyped(field, size_bytes, user):
+                    return f"{what} for {user}, where {field.name} is a bare {field.kind}"
+    return None
+
+
+def _extracts(user: Opcode) -> bool:
+    return user.mnemonic in _EXTRACTING and not any("f" in name for name in user.types)
+
+
+def _is_mistyped(field: Field, size_bytes: int, user: Opcode) -> bool:
+    """A numpy scalar is taken at its word, since it may fill a union. Zero suits every type."""
+    as_float = user.type_name in ("f32", "f64")
+    if field.kind == "pointer":
+        return as_float and field.value is not None
+    if field.kind not in ("i32", "f32") or not field.value:
+        return False
+    as_other = user.type_name[:1] in ("s", "u") if field.kind == "f32" else as_float
+    return as_other or size_bytes > field.size_bytes
