@@ -64,7 +64,11 @@ def _encode(
             tiled = value.at(hold(array))
             strides_bytes = *tiled.strides_bytes, array.itemsize
             return encode_tensor_map(
-                tiled.address, tiled.shape, strides_bytes, tiled.box, tiled.swizzle_bytes,
+                tiled.address,
+                tiled.shape,
+                strides_bytes,
+                tiled.box,
+                tiled.swizzle_bytes,
                 data_type=_TYPED.get(tiled.type_name),
                 element_strides=tiled.element_strides,
                 nan_fill=tiled.nan_fill,

@@ -104,7 +104,9 @@ def _c_type(name: str, value: object, map_align_bytes: int) -> tuple[str, int, i
         case bool() | tuple():
             return "{}" if isinstance(value, tuple) else "bool", 1, 1
         case int() if not -(2**31) <= value < 2**32:
-            raise LayoutError(f"{name} does not fit an i32; give it a type, such as i64 or np.int64")
+            raise LayoutError(
+                f"{name} does not fit an i32; give it a type, such as i64 or np.int64"
+            )
         case int() | float():
             return "i32" if isinstance(value, int) else "f32", 4, 4
     raise LayoutError(f"{name} is a {type(value).__name__}, which cannot be a field of a struct")

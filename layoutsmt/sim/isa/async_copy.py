@@ -4,10 +4,6 @@ A copy may write its destination at any time between its issue and the wait for 
 destination is poison for all that time, and the data lands at the last moment.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import NamedTuple
-
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
@@ -19,12 +15,8 @@ from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes, no_operands
 from layoutsmt.sim.isa.tensor_map import each_lane
 from layoutsmt.sim.lanes import Lanes, lanes_of
-from layoutsmt.sim.machine.hierarchy import Block, Warp
-from layoutsmt.sim.machine.mbarriers import PendingCopy
-from layoutsmt.sim.machine.memory import GlobalMemory, Port
-from layoutsmt.sim.machine.tma import CHUNK_BYTES
+from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.profile.metrics import Site
-from layoutsmt.sim.racecheck.shadow import WarpAccess
 
 
 @decodes("cp.async.(ca|cg).shared(?:::cta)?.global(?:.L2::(?:64|128|256)B)?")

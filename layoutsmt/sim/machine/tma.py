@@ -225,7 +225,9 @@ class TiledMap(NamedTuple):
         if all(0 <= start <= limit - extent for start, extent, limit, _ in spans):
             return GlobalChunks(addresses)
         held = [(at >= 0) & (at < limit) for at, limit in zip(indices, self.shape, strict=True)]
-        held[-1] = held[-1] * np.minimum((self.shape[-1] - indices[-1]) * element_bytes, CHUNK_BYTES)
+        held[-1] = held[-1] * np.minimum(
+            (self.shape[-1] - indices[-1]) * element_bytes, CHUNK_BYTES
+        )
         held_bytes = reduce(np.multiply.outer, held).ravel()
         return GlobalChunks(addresses, held_bytes, element_bytes, self.nan_fill)
 
@@ -324,5 +326,7 @@ class TensorMap:
             raise LayoutError("the rows of a tensor map's array must be contiguous")
         # numpy gives any stride at all to an axis of one element.
         pairs = zip(shape, strides[:-1], strict=False)
-        kept = (0 if n == 1 and (x < 0 or x * array.itemsize % CHUNK_BYTES) else x for n, x in pairs)
+        kept = (
+            0 if n == 1 and (x < 0 or x * array.itemsize % CHUNK_BYTES) else x for n, x in pairs
+        )
         return shape, (*kept, 1)
