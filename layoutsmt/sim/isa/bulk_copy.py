@@ -1,7 +1,8 @@
 """TMA's copies and reductions, of boxes and of plain bytes, and `st.async` and `red.async`.
 
 As with cp.async, a destination in shared memory is poison from the issue until the wait, and the
-data lands at the last moment. Global memory is read at the issue, and written at the wait.
+data lands at the last moment. Global memory is read and written at the issue, and the race
+detector holds a write open until the wait.
 """
 
 import copy
@@ -19,11 +20,14 @@ from layoutsmt.sim.isa.atomics import _update
 from layoutsmt.sim.isa.instruction import Action
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes, no_operands
-from layoutsmt.sim.isa.tensor_map import each_lane, read_tensor_map, shared_address
+from layoutsmt.sim.isa.tensor_map import read_tensor_map
+from layoutsmt.sim.isa.per_lane import each_lane, shared_address
 from layoutsmt.sim.lanes import Lanes, lanes_of
+from layoutsmt.sim.machine.async_groups import CommitGroups
 from layoutsmt.sim.machine.hierarchy import Block, Warp
 from layoutsmt.sim.machine.mbarriers import MBarrier, PendingCopy
-from layoutsmt.sim.machine.memory import Port
+from layoutsmt.sim.machine.global_port import GlobalPort
+from layoutsmt.sim.racecheck.semantics import PLAIN, REDUCTION, Semantics
 from layoutsmt.sim.machine.tma import CHUNK_BYTES, GlobalChunks, swizzled
 from layoutsmt.sim.machine.undefined import UndefinedRead
 from layoutsmt.sim.racecheck.clocks import READS, WRITES
@@ -146,16 +150,23 @@ def _bulk_load(op: Operands) -> Action:
         if not (found := copy_of(warp, lane)):
             return
         named, chunks, remote, _ = found
-        values = remote.load(lambda count: warp.global_port(op.line, np.full(count, lane)))
+        values = remote.load(_global_ports(warp, lane, op.line, PLAIN))
         address = int(read_barrier(warp)[lane])
         for block in _receivers(warp, int(read_mask(warp)[lane])) if read_mask else [named]:
             shift = block.window - named.window
             mbarrier = block.mbarriers.at(warp.clock, 1 << lane, address + shift)
             access = _access(warp, lane, op.line, block, chunks + shift)
             warp.launch.profiler.bulk_copies += 1
+            block.shared.shadow.check_proxy_fence(access)
             _track(warp, block, mbarrier, op.line, _begin_write(warp, block, access, values))
 
     return each_lane(load)
+
+
+def _global_ports(
+    warp: Warp, lane: int, line: int, semantics: Semantics
+) -> Callable[[int], GlobalPort]:
+    return lambda count: warp.global_port(line, np.full(count, lane), semantics)
 
 
 def _receivers(warp: Warp, mask: int) -> list[Block]:
@@ -243,21 +254,14 @@ def _bulk_store(op: Operands) -> Action:
         _, chunks, remote, type_name = found
         if is_tensor and reduction and type_name not in _IN_TENSOR[reduction]:
             raise unsupported(op.line, f"TMA's reduction .{reduction} on a map of {type_name}")
-        # It is written at the wait, but a bad address is this instruction's fault.
-        remote.load(lambda count: Port(warp.launch.memory, np.full(count, lane)))
         warp.launch.profiler.bulk_copies += 1
         values, end_read = _begin_output(warp, lane, op.line, chunks, remote)
-
-        def port(count: int) -> Port:
-            lanes = np.full(count, lane)
-            return warp.global_port(op.line, lanes, "atomic" if reduction else "plain")
-
-        def complete(due: Lanes) -> None:
-            end_read(None)
-            new = _reduced(op, type_name, remote.load(port), values) if reduction else values
-            remote.store(port, new)
-
-        warp.bulk_stores.issue(lanes_of(1 << lane), complete)
+        port = _global_ports(warp, lane, op.line, REDUCTION if reduction else PLAIN)
+        if reduction:
+            values = _reduced(op, type_name, remote.load(port), values)
+        warp.bulk_stores.issue(lanes_of(1 << lane), lambda due: end_read(None))
+        for end_write in remote.store(port, values):
+            warp.bulk_stores.add_write(end_write)
 
     return each_lane(store)
 
@@ -285,7 +289,8 @@ no_operands("cp.async.bulk.commit_group", lambda warp, lanes: warp.bulk_stores.c
 @decodes("cp.async.bulk.wait_group(?:.read)?")
 def _wait(op: Operands) -> Action:
     groups_left = op.integer(op.take(1)[0], range(2**31))
-    return lambda warp, lanes: warp.bulk_stores.wait(lanes, groups_left)
+    wait = CommitGroups.wait if op.opcode.has("read") else CommitGroups.wait_for_writes
+    return lambda warp, lanes: wait(warp.bulk_stores, lanes, groups_left)
 
 
 @decodes(f"cp.async.bulk.{_TO_CLUSTER}")
@@ -343,6 +348,8 @@ def _begin_remote(
         raise FatalFaultError("cluster", message)
     mbarrier = block.mbarriers.at(warp.clock, 1 << lane, barrier_address)
     access = _access(warp, lane, op.line, block, targets, values.shape[1])
+    if op.opcode.has("bulk"):
+        block.shared.shadow.check_proxy_fence(access)
     begin = partial(_begin_reduction, op) if op.opcode.has(*_IN_TENSOR) else _begin_write
     return block, mbarrier, access, begin(warp, block, access, values)
 

@@ -1,4 +1,4 @@
-"""The mbarrier instructions: init, arrive, expect_tx and the waits."""
+"""The mbarrier instructions: init, the arrivals, the counts of bytes, and the waits."""
 
 from collections.abc import Callable, Iterator
 
@@ -11,6 +11,7 @@ from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.instruction import YIELD, Action, Wait
 from layoutsmt.sim.isa.operands import SINK, Operands
 from layoutsmt.sim.isa.spellings import OWN_SHARED, SHARED, decodes
+from layoutsmt.sim.isa.per_lane import shared_address
 from layoutsmt.sim.lanes import Lanes, lanes_of
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.mbarriers import MBarrier, PendingCopy
@@ -19,6 +20,9 @@ _OBJECT = f"(?:.(?:{OWN_SHARED}))?.b64"
 # Another block's mbarrier can be signalled, but not set up or waited on.
 _ANY_OBJECT = f"(?:.(?:{SHARED}))?.b64"
 _SCOPE = "(?:.cta|.cluster)?"
+_ARRIVE = "mbarrier.arrive(?:_drop)?"
+# An arrival's state has the phase in its low bits, and the pending count from this bit up.
+_COUNT_SHIFT = 32
 _ZERO = Number(0)
 _TRUE, _FALSE = np.ones(WARP_LANES, np.bool_), np.zeros(WARP_LANES, np.bool_)
 
@@ -28,11 +32,10 @@ def _requests(
 ) -> Callable[[Warp, Lanes], Iterator[tuple[int, int, int]]]:
     """Groups lanes by their operands. Yields each group's lane mask, shared address and value."""
     read_value = op.reader(value, type_name)
-    read_address = op.address(location, generic=not op.opcode.space)
-    window = 0 if op.opcode.space else WINDOWS["shared"]
+    read_address = shared_address(op, location)
 
     def requests(warp: Warp, lanes: Lanes) -> Iterator[tuple[int, int, int]]:
-        addresses, values = read_address(warp) - window, read_value(warp)
+        addresses, values = read_address(warp), read_value(warp)
         while lanes.bits:
             address, value = addresses[lanes.ids[0]], values[lanes.ids[0]]
             alike = lanes.where((addresses == address) & (values == value))
@@ -52,7 +55,7 @@ def _signalled(
 
 
 @decodes(f"mbarrier.(init|inval){_OBJECT}")
-@decodes(f"mbarrier.(expect_tx)(?:.relaxed)?{_SCOPE}{_ANY_OBJECT}")
+@decodes(f"mbarrier.(expect_tx|complete_tx)(?:.relaxed)?{_SCOPE}{_ANY_OBJECT}")
 def _set_up(op: Operands, name: str) -> Action:
     requests = _requests(op, *op.take(1 if name == "inval" else 2))
 
@@ -62,15 +65,21 @@ def _set_up(op: Operands, name: str) -> Action:
                 warp.block.mbarriers.initialise(warp.clock, bits.bit_length() - 1, address, value)
             elif name == "inval":
                 warp.block.mbarriers.invalidate(warp.clock, bits, address)
-            else:
+            elif name == "expect_tx":
                 _signalled(op, warp, bits, address).expect(value * bits.bit_count())
+            else:
+                _signalled(op, warp, bits, address).complete(value * bits.bit_count())
 
     return execute
 
 
-@decodes(f"mbarrier.arrive(.expect_tx)?(?:.release|(.relaxed))?{_SCOPE}{_ANY_OBJECT}")
-def _arrive(op: Operands, expects: str, relaxed: str) -> Action:
-    target, location, *amount = op.take(3) if expects else op.take(2, 3)
+@decodes(f"{_ARRIVE}(?:.expect_tx)?(?:.release|.relaxed)?{_SCOPE}{_ANY_OBJECT}")
+@decodes(f"{_ARRIVE}.noComplete(?:.release)?(?:.cta)?{_OBJECT}")
+def _arrive(op: Operands) -> Action:
+    expects, relaxed, drops, stays_open = map(
+        op.opcode.has, ("expect_tx", "relaxed", "arrive_drop", "noComplete")
+    )
+    target, location, *amount = op.take(3) if expects or stays_open else op.take(2, 3)
     returns_state = target != SINK
     if returns_state and op.opcode.space == "shared::cluster":
         raise op.error("returns no state, so its first operand must be _")
@@ -85,10 +94,12 @@ def _arrive(op: Operands, expects: str, relaxed: str) -> Action:
             first_phase = barrier.phase
             barrier.learn(release(bits))
             for lane in lanes_of(bits).ids.tolist():
-                states[lane] = barrier.phase
+                states[lane] = barrier.phase | barrier.pending_count * stays_open << _COUNT_SHIFT
                 barrier.expect(value if expects else 0)
-                barrier.arrive(1 if expects else value)
+                barrier.arrive(1 if expects else value, drops=drops)
             completed |= barrier.phase != first_phase
+            if completed and stays_open:
+                raise FatalFaultError("mbarrier", f"a .noComplete arrival completes {barrier.name}")
         warp.block.cluster.mbarrier_arrivals += 1
         write_state(warp, lanes, states)
         # Whoever was waiting goes first. If a stage was released too early, the producer then
@@ -96,6 +107,11 @@ def _arrive(op: Operands, expects: str, relaxed: str) -> Action:
         return YIELD if completed else None
 
     return execute
+
+
+@decodes("mbarrier.pending_count.b64")
+def _pending_count(op: Operands) -> Action:
+    return op.compute(lambda state: (state >> _COUNT_SHIFT).astype(np.uint32), "u32", "b64")
 
 
 @decodes(f"cp.async.mbarrier.arrive(.noinc)?{_OBJECT}")

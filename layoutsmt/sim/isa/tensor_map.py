@@ -13,6 +13,7 @@ from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.instruction import Action, Execute, Reader, matrix_transfer, no_effect
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes, no_operands
+from layoutsmt.sim.isa.per_lane import each_lane
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.tma import CHUNK_BYTES, MAX_RANK, TENSOR_MAP_BYTES, TiledMap, replaced
@@ -23,28 +24,6 @@ _SCOPE = "(?:cta|cluster|gpu|sys)"
 _OBJECT = "(?:.global|.shared::cta|.shared)?.b1024"
 _CONSTANT_FIELDS = "elemtype|interleave_layout|swizzle_mode|swizzle_atomicity|fill_mode"
 _AXIS_FIELDS = ("box_dim", "global_dim", "global_stride", "element_stride")
-
-
-def each_lane(run: Callable[[Warp, int], object]) -> Execute:
-    """Runs an instruction that each lane issues for itself, and blames a fault on its lane."""
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        for lane in lanes.ids.tolist():
-            try:
-                run(warp, lane)
-            except FatalFaultError as fault:
-                fault.lane = lane
-                raise
-
-    return execute
-
-
-def shared_address(op: Operands, location: Operand) -> Reader:
-    """Reads an address in shared memory, which is generic if the opcode names no space."""
-    if op.opcode.space:
-        return op.address(location)
-    read = op.address(location, generic=True)
-    return lambda warp: read(warp) - WINDOWS["shared"]
 
 
 def read_tensor_map(warp: Warp, lane: int, line: int, address: int) -> TiledMap:
@@ -66,6 +45,17 @@ def read_tensor_map(warp: Warp, lane: int, line: int, address: int) -> TiledMap:
         raise UnsupportedPtxError(error.reason, line) from None
     except LayoutError as error:
         raise FatalFaultError("out-of-bounds", f"TMA is given no valid map: {error}") from None
+
+
+def box_bytes(warp: Warp, address: int) -> int:
+    """Returns the size of a map's box without counting as an access, or 0 if there is no map."""
+    is_param = _is_in("param", address)
+    memory = warp.launch.params if is_param else warp.launch.memory
+    try:
+        data = memory.load(_chunks(address - WINDOWS["param"] * is_param), CHUNK_BYTES)
+        return TiledMap.decode(data.tobytes()).box_bytes
+    except (FatalFaultError, LayoutError):
+        return 0
 
 
 def _is_in(space: str, address: int) -> bool:
@@ -93,13 +83,14 @@ def _replace(op: Operands, field: str) -> Action:
         address, lanes = int(read_address(warp)[lane]), np.full(len(_MAP_CHUNKS), lane)
         is_generic_shared = not op.opcode.space and _is_in("shared", address)
         chunks = _chunks(address - WINDOWS["shared"] * is_generic_shared)
-        if op.opcode.is_shared or is_generic_shared:
-            port, old = warp.port(warp.block, op.line, lanes), warp.block.shared
-        else:
-            port, old = warp.global_port(op.line, lanes), warp.launch.memory
+        is_shared = op.opcode.is_shared or is_generic_shared
         # Unwritten bytes are poison, which is no valid field. So only the store is checked.
-        new = replaced(old.load(chunks, CHUNK_BYTES), field, axis, int(read_value(warp)[lane]))
-        port.store(chunks, new)
+        old = (warp.block.shared if is_shared else warp.launch.memory).load(chunks, CHUNK_BYTES)
+        new = replaced(old, field, axis, int(read_value(warp)[lane]))
+        if is_shared:
+            warp.port(warp.block, op.line, lanes).store(chunks, new)
+        else:
+            warp.global_port(op.line, lanes).store(chunks, new)
 
     return each_lane(replace)
 

@@ -35,6 +35,7 @@ class CommitGroups:
     def __init__(self) -> None:
         self._commits_by_lane: Array = np.zeros(WARP_LANES, np.int64)
         self._pending: list[_AsyncOp] = []
+        self._writes: list[_AsyncOp] = []
 
     @property
     def busy(self) -> bool:
@@ -48,15 +49,21 @@ class CommitGroups:
         newest = self._pending[-1]
         self._pending.append(_AsyncOp(newest.lanes, newest.group_by_lane, complete))
 
+    def add_write(self, complete: Callable[[], None]) -> None:
+        """Gives the newest operation a part that outlasts `wait`, as a TMA store's write does."""
+        newest = self._pending[-1]
+        self._writes.append(_AsyncOp(newest.lanes, newest.group_by_lane, lambda due: complete()))
+
     def commit(self, lanes: Lanes) -> None:
         self._commits_by_lane = self._commits_by_lane + lanes.mask
 
     def wait(self, lanes: Lanes, groups_left: int) -> None:
         """Completes, oldest first, all but the newest `groups_left` groups of each lane."""
-        oldest_kept = self._commits_by_lane - groups_left
-        for operation in self._pending:
-            operation.finish(lanes.where(operation.group_by_lane < oldest_kept))
-        self._forget_finished()
+        self._pending = self._finish(self._pending, lanes, groups_left)
+
+    def wait_for_writes(self, lanes: Lanes, groups_left: int) -> None:
+        self.wait(lanes, groups_left)
+        self._writes = self._finish(self._writes, lanes, groups_left)
 
     def completion_callback(self, lanes: Lanes) -> Callable[[int], None]:
         """Returns a callback with which an mbarrier completes these lanes' copies so far."""
@@ -72,6 +79,13 @@ class CommitGroups:
     def drain(self, lanes: Lanes = ALL_LANES) -> None:
         self.commit(lanes)
         self.wait(lanes, 0)
+
+    def _finish(self, operations: list[_AsyncOp], lanes: Lanes, groups_left: int) -> list[_AsyncOp]:
+        """Completes those that are due, and returns the rest."""
+        oldest_kept = self._commits_by_lane - groups_left
+        for operation in operations:
+            operation.finish(lanes.where(operation.group_by_lane < oldest_kept))
+        return [operation for operation in operations if operation.lanes.bits]
 
     def _forget_finished(self) -> None:
         self._pending = [operation for operation in self._pending if operation.lanes.bits]

@@ -56,11 +56,20 @@ class MBarrier:
     def expect(self, size_bytes: int) -> None:
         self._missing_bytes += size_bytes
 
+    def complete(self, size_bytes: int) -> None:
+        self._missing_bytes -= size_bytes
+        self._settle()
+
+    @property
+    def pending_count(self) -> int:
+        return self._missing_arrivals
+
     def learn(self, released: View) -> None:
         """Orders `released` before whoever waits for the current phase."""
         self._released = join(self._released, released)
 
-    def arrive(self, count: int) -> None:
+    def arrive(self, count: int, *, drops: bool = False) -> None:
+        """Counts arrivals. If they drop out, later phases expect that many fewer."""
         if count > self._missing_arrivals:
             raise FatalFaultError(
                 "mbarrier",
@@ -68,6 +77,7 @@ class MBarrier:
                 "is a wait missing before this?",
             )
         self._missing_arrivals -= count
+        self._count -= count * drops
         self._settle()
 
     def track(self, copy: PendingCopy) -> None:
@@ -80,8 +90,7 @@ class MBarrier:
             copy.land(self._own_thread)
             self.learn(copy.released)
             self._released[WRITES, self._own_thread] = self._timeline.tick()
-            self._missing_bytes -= copy.size_bytes
-            self._settle()
+            self.complete(copy.size_bytes)
         if self.phase % 2 == parity:
             return False
         clock.acquire(lane_bits, self._completed)

@@ -66,11 +66,11 @@ class GlobalMemory:
     """The caller's arrays, each at a made-up address. Stores go straight into them."""
 
     def __init__(self) -> None:
-        self._segments: dict[int, Segment] = {}
+        self.segments: dict[int, Segment] = {}
 
     @property
     def next_base(self) -> int:
-        return len(self._segments) + 1 << _ARRAY_SPACING_BITS
+        return len(self.segments) + 1 << _ARRAY_SPACING_BITS
 
     def map(self, name: str, data: Bytes) -> int:
         return self.add(Segment(name, self.next_base, data))
@@ -79,30 +79,34 @@ class GlobalMemory:
         """Adds a segment at `next_base`. A huge one takes several places, and keeps its margin."""
         places = 1 + (segment.size_bytes >> _ARRAY_SPACING_BITS - 2)
         first = segment.base >> _ARRAY_SPACING_BITS
-        self._segments |= dict.fromkeys(range(first, first + places), segment)
+        self.segments |= dict.fromkeys(range(first, first + places), segment)
         return segment.base
 
     def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
         values = np.empty((len(addresses), width_bytes), np.uint8)
-        for segment, part in self._split(addresses):
+        for segment, part in self.split(addresses):
             values[part] = segment.load(addresses[part], width_bytes)
         return values
 
     def store(self, addresses: Addresses, values: Bytes) -> None:
-        for segment, part in self._split(addresses):
+        for segment, part in self.split(addresses):
             segment.store(addresses[part], values[part])
 
-    def _split(self, addresses: Addresses) -> Iterator[tuple[Segment, Array | slice]]:
+    def nearest(self, address: int) -> Segment | None:
+        """Returns the array that an address is in, or has strayed from."""
+        return self.segments.get((address + (1 << _ARRAY_SPACING_BITS - 1)) >> _ARRAY_SPACING_BITS)
+
+    def split(self, addresses: Addresses) -> Iterator[tuple[Segment, Array | slice]]:
         # The nearest array, so that an index of -1 is blamed on the array that it was meant for.
         nearest = (addresses + (1 << _ARRAY_SPACING_BITS - 1)) >> _ARRAY_SPACING_BITS
         indices = set(nearest.tolist())
         for index in indices:
             part = slice(None) if len(indices) == 1 else nearest == index
-            if index not in self._segments:
+            if index not in self.segments:
                 address = int(addresses[part][0])
                 message = f"the global address {address % 2**64:#x} is in none of the arguments"
                 raise FatalFaultError("out-of-bounds", message, address)
-            yield self._segments[index], part
+            yield self.segments[index], part
 
 
 def blaming(

@@ -14,7 +14,8 @@ from layoutsmt.ptx.errors import UnsupportedPtxError
 from layoutsmt.ptx.types import DTYPES, Addresses, Array, Bytes, poison
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.machine.allocations import LazyArray, Pointer, integers
-from layoutsmt.sim.machine.memory import Port, table
+from layoutsmt.sim.machine.global_port import GlobalPort
+from layoutsmt.sim.machine.memory import table
 from layoutsmt.text import quote
 
 # TMA and wgmma move shared memory in chunks of this size, and a swizzle only permutes chunks.
@@ -68,8 +69,8 @@ def swizzled(addresses: Addresses, swizzle_bytes: int) -> Addresses:
 class GlobalChunks(NamedTuple):
     """The global side of a bulk copy: the address of each 16 bytes.
 
-    A box that leaves its tensor has `held_bytes`: how much of each chunk is inside. Its methods
-    take a function that gives a port for a number of addresses.
+    A box that leaves its tensor has `held_bytes`: how much of each chunk is inside. `port` gives
+    global memory for a number of addresses.
     """
 
     addresses: Addresses
@@ -77,7 +78,7 @@ class GlobalChunks(NamedTuple):
     element_bytes: int = 1
     nan_fill: bool = False
 
-    def load(self, port: Callable[[int], Port]) -> Bytes:
+    def load(self, port: Callable[[int], GlobalPort]) -> Bytes:
         size_bytes = len(self.addresses) * CHUNK_BYTES
         # The manuals do not say which NaN it is, and poison is one in every format.
         values = poison(size_bytes) if self.nan_fill else np.zeros(size_bytes, np.uint8)
@@ -85,9 +86,12 @@ class GlobalChunks(NamedTuple):
             table(values, width_bytes)[rows] = port(len(addresses)).load(addresses, width_bytes)
         return table(values, CHUNK_BYTES)
 
-    def store(self, port: Callable[[int], Port], values: Bytes) -> None:
-        for rows, addresses, width_bytes in self._pieces():
-            port(len(addresses)).store(addresses, values.reshape(-1, width_bytes)[rows])
+    def store(self, port: Callable[[int], GlobalPort], values: Bytes) -> list[Callable[[], None]]:
+        """Starts the writes, and returns what completes each."""
+        return [
+            port(len(addresses)).store_async(addresses, values.reshape(-1, width_bytes)[rows])
+            for rows, addresses, width_bytes in self._pieces()
+        ]
 
     def _pieces(self) -> Iterator[tuple[Array | slice, Addresses, int]]:
         """Yields the whole chunks, then the elements of those that the tensor's edge cuts."""
