@@ -22,6 +22,7 @@ from layoutsmt.ptx.errors import UnsupportedPtxError
 from layoutsmt.sim.faults import Fault, FaultKind, Thread
 from layoutsmt.sim.launch import DEFAULT_MAX_STEPS, Trace, run_kernel, run_ptx
 from layoutsmt.sim.machine.allocations import MAX_ARRAY_BYTES, LazyArray, Pointer
+from layoutsmt.sim.machine.structs import Named
 from layoutsmt.sim.machine.tma import TensorMap
 from layoutsmt.sim.profile.lines import LineMetrics
 from layoutsmt.sim.profile.metrics import (
@@ -33,7 +34,6 @@ from layoutsmt.sim.profile.metrics import (
     SharedAccess,
     Site,
 )
-from layoutsmt.sim.structs import Named
 
 __all__ = [
     "DEFAULT_MAX_STEPS",

@@ -12,9 +12,7 @@ from layoutsmt.ptx.syntax import Kernel, Variable
 from layoutsmt.ptx.types import DTYPES, Addresses, Array, Bytes, poison
 from layoutsmt.sim.machine.allocations import LazyArray, Pointer, Storage, allocate
 from layoutsmt.sim.machine.memory import Segment
-from layoutsmt.sim.machine.symbols import Symbols
-from layoutsmt.sim.machine.tma import TensorMap
-from layoutsmt.sim.structs import (
+from layoutsmt.sim.machine.structs import (
     POINTER_BYTES,
     Field,
     Named,
@@ -24,6 +22,8 @@ from layoutsmt.sim.structs import (
     param_reads,
     unwrap,
 )
+from layoutsmt.sim.machine.symbols import Symbols
+from layoutsmt.sim.machine.tma import TensorMap
 from layoutsmt.text import quote
 
 Argument = (

@@ -12,8 +12,8 @@ from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.instruction import Action, Reader
 from layoutsmt.sim.isa.operands import Operands
-from layoutsmt.sim.isa.spellings import decodes, no_operands
 from layoutsmt.sim.isa.per_lane import each_lane
+from layoutsmt.sim.isa.spellings import decodes, no_operands
 from layoutsmt.sim.lanes import Lanes, lanes_of
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.profile.metrics import Site

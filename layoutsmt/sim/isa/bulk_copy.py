@@ -19,18 +19,18 @@ from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.atomics import _update
 from layoutsmt.sim.isa.instruction import Action
 from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.isa.per_lane import each_lane, shared_address
 from layoutsmt.sim.isa.spellings import decodes, no_operands
 from layoutsmt.sim.isa.tensor_map import read_tensor_map
-from layoutsmt.sim.isa.per_lane import each_lane, shared_address
-from layoutsmt.sim.lanes import Lanes, lanes_of
+from layoutsmt.sim.lanes import lanes_of
 from layoutsmt.sim.machine.async_groups import CommitGroups
+from layoutsmt.sim.machine.global_port import GlobalPort
 from layoutsmt.sim.machine.hierarchy import Block, Warp
 from layoutsmt.sim.machine.mbarriers import MBarrier, PendingCopy
-from layoutsmt.sim.machine.global_port import GlobalPort
-from layoutsmt.sim.racecheck.semantics import PLAIN, REDUCTION, Semantics
 from layoutsmt.sim.machine.tma import CHUNK_BYTES, GlobalChunks, swizzled
 from layoutsmt.sim.machine.undefined import UndefinedRead
 from layoutsmt.sim.racecheck.clocks import READS, WRITES
+from layoutsmt.sim.racecheck.semantics import PLAIN, REDUCTION, Semantics
 from layoutsmt.sim.racecheck.shadow import WarpAccess
 
 _Read = TypeVar("_Read")
@@ -234,7 +234,7 @@ def _noting_undefined(warp: Warp, read: Callable[[], _Read]) -> tuple[_Read, lis
 def _carry(reads: list[UndefinedRead], block: Block, access: WarpAccess, type_name: str) -> None:
     """Marks the destination of undefined bytes. A reduction spoils whole elements."""
     width = bit_width(type_name) // 8 if type_name else 1
-    for _, flags, origin in reads:
+    for _, flags, origin, *_ in reads:
         spoilt = flags.reshape(-1, width).any(axis=1).repeat(width).reshape(flags.shape)
         block.shared.origins.undefine(access.offsets, spoilt, origin)
 

@@ -6,12 +6,11 @@ import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.syntax import Number, Operand
-from layoutsmt.sim.addresses import WINDOWS
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.instruction import YIELD, Action, Wait
 from layoutsmt.sim.isa.operands import SINK, Operands
-from layoutsmt.sim.isa.spellings import OWN_SHARED, SHARED, decodes
 from layoutsmt.sim.isa.per_lane import shared_address
+from layoutsmt.sim.isa.spellings import OWN_SHARED, SHARED, decodes
 from layoutsmt.sim.lanes import Lanes, lanes_of
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.mbarriers import MBarrier, PendingCopy

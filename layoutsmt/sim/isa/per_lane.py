@@ -31,5 +31,3 @@ def shared_address(op: Operands, location: Operand) -> Reader:
         return op.address(location)
     read = op.address(location, generic=True)
     return lambda warp: read(warp) - WINDOWS["shared"]
-
-

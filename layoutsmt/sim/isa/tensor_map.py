@@ -1,19 +1,16 @@
 """Tensor maps on the device: how TMA fetches one, and the instructions that build one."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.ptx.errors import UnsupportedPtxError
-from layoutsmt.ptx.syntax import Operand
 from layoutsmt.ptx.types import Addresses
 from layoutsmt.sim.addresses import WINDOW_BITS, WINDOWS
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.isa.instruction import Action, Execute, Reader, matrix_transfer, no_effect
+from layoutsmt.sim.isa.instruction import Action, matrix_transfer, no_effect
 from layoutsmt.sim.isa.operands import Operands
-from layoutsmt.sim.isa.spellings import decodes, no_operands
 from layoutsmt.sim.isa.per_lane import each_lane
+from layoutsmt.sim.isa.spellings import decodes, no_operands
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.tma import CHUNK_BYTES, MAX_RANK, TENSOR_MAP_BYTES, TiledMap, replaced
