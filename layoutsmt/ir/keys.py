@@ -150,7 +150,7 @@ _KERNEL = (
         "FLAG...",
         own_flags=("--nvcc-flag",),
     ),
-    Key("compile_commands", "text", "A compile_commands.json that has the file's flags.", "FILE"),
+    Key("compile_commands", "text", "A compile_commands.json, or its folder.", "FILE"),
     Key("grid", "expressions", "Blocks, in up to three dimensions. The default is 1.", "X[,Y[,Z]]"),
     Key(
         "block",
@@ -165,10 +165,18 @@ _KERNEL = (
         "X[,Y[,Z]]",
     ),
     Key(
+        "only_blocks",
+        "arguments",
+        "Runs only these blocks, each by its number or its coordinates: 7, 0..3, last or 2,last.",
+        "X[,Y[,Z]]...",
+        own_flags=("--only-block",),
+    ),
+    Key(
         "args",
         "arguments",
         "One for each parameter: 'f16[256,256]', 'f32[64]=0', 'i32[64]=0..9', a.npy, 256, 1.5, "
-        "'f16(1.5)' or 'tensormap(f16[256,256], box=[64,64], swizzle=128)'.",
+        "'f16(1.5)', 'tensormap(f16[256,256], box=[64,64], swizzle=128)' or a struct such as "
+        "'{f32[32], i64(8), {1, 2}}'. After 'x = f32[64]', '&x[8]' points into that array.",
         "VALUE...",
         own_flags=("--arg",),
     ),

@@ -1,111 +1,175 @@
-"""Makes the arrays and numbers that a `KernelRun` describes, such as `f16[256,256]=0`."""
+"""Makes the arrays, structs and numbers that a `KernelRun` describes, such as `f16[256,256]=0`."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
 
 import numpy as np
 
 from layoutsmt.cuda.source import read_source
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import LayoutError, located, require, unknown_name
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.ir.kernel import MAX_ARRAY_BYTES, Described, Generated, KernelRun, Mapped, Typed
-from layoutsmt.layout.dtype import DType
+from layoutsmt.ir.kernel import (
+    Described,
+    Generated,
+    KernelRun,
+    Labelled,
+    Mapped,
+    PointerTo,
+    Struct,
+    Typed,
+)
 from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.types import Array
-from layoutsmt.sim import DEFAULT_MAX_STEPS, Observer, TensorMap
+from layoutsmt.sim import DEFAULT_MAX_STEPS, LazyArray, Named, Observer, Pointer, TensorMap
 from layoutsmt.sim.arguments import Argument
+from layoutsmt.text import quote
+from layoutsmt.tracing.contents import Fill, fill_of, mapped_file, scalar
 from layoutsmt.tracing.launch import Finished, launch
+from layoutsmt.tracing.triton import Descriptors, cached_metadata
 
-# The default range of random integers. It is small, since a kernel may use them as indices.
-_DEFAULT_INTEGERS = range(16)
+# Whole arrays are quicker to simulate, so a launch's first few bytes are made at once.
+_EAGER_BYTES = 1 << 25
+_MAX_VARIABLE_BYTES = 1 << 30
 
 
 def launch_described(
     run: KernelRun, arch: Arch, folder: Path, observer: Observer | None
 ) -> Finished:
     include, database = [folder / x for x in run.include], run.compile_commands
-    database = database and folder / database
-    source = read_source(folder / run.file, include, run.defines, run.nvcc_flags, database)
-    named = {f"args[{at}]": described for at, described in enumerate(run.args)} | run.variables
-    values = list(make_arguments(named, folder, run.seed))
-    return launch(
+    flags = run.nvcc_flags, database and folder / database
+    source = read_source(folder / run.file, include, run.defines, *flags, folder)
+    metadata = cached_metadata(source)
+    descriptors = Descriptors(metadata, source.text if source.is_ptx else "")
+    maker = ArgumentMaker(folder, run.seed, descriptors)
+    finished = launch(
         source,
         arch,
         run.kernel,
         run.block,
-        run.shared_bytes,
-        values[: len(run.args)],
-        variables=dict(zip(run.variables, values[len(run.args) :], strict=True)),
+        metadata.get("shared") if run.shared_bytes is None else run.shared_bytes,
+        [maker.argument(x, at) for at, x in enumerate(run.args)],
+        variables=dict(maker.variables(run.variables, len(run.args))),
         grid=run.grid,
         cluster=run.cluster,
-        blocks=run.blocks,
+        blocks=run.only_blocks or run.blocks,
         max_steps=run.max_steps or DEFAULT_MAX_STEPS,
         observer=observer,
     )
+    return replace(finished, assumptions=(*finished.assumptions, *descriptors.guesses))
 
 
-def make_arguments(named: Mapping[str, Described], folder: Path, seed: int) -> Iterator[Argument]:
-    """Makes the arguments, each from its own random stream, so that one never changes another."""
-    for at, (name, described) in enumerate(named.items()):
-        try:
-            yield _argument(described, folder, np.random.default_rng([seed, at]))
-        except LayoutError as error:
-            raise type(error)(f"{name}: {error}") from None
+class ArgumentMaker:
+    """Makes a launch's arguments, in order.
+
+    An array's *place* is its argument's position, and then that of each field on the way to it.
+    That picks its random stream, so that one array never changes another.
+    """
+
+    def __init__(self, folder: Path, seed: int, descriptors: Descriptors | None = None) -> None:
+        self._folder, self._seed = folder, seed
+        self._descriptors = descriptors or Descriptors({})
+        self._labelled: dict[str, list[Argument]] = defaultdict(list)
+        self._eager_bytes = 0
+
+    def argument(self, described: Described, at: int) -> Argument:
+        return self._named(described, "", f"args[{at}]", (at,))
+
+    def variables(self, named: Mapping[str, Described], first: int) -> Iterator[tuple[str, Array]]:
+        """Makes whole arrays, since they become the memory of the kernel's variables."""
+        for at, (name, described) in enumerate(named.items(), first):
+            with located(name):
+                kind, shape, fill = self._contents(described, (at,))
+                size = math.prod(shape)
+                require(size * kind.itemsize <= _MAX_VARIABLE_BYTES, "a variable has at most 1 GiB")
+                yield name, fill(0, size).reshape(shape)
+
+    def _named(
+        self, described: Described, prefix: str, default: str, place: tuple[int, ...]
+    ) -> Argument:
+        """Makes an argument or a field, which messages know by its label, or else by `default`."""
+        if not isinstance(described, Labelled):
+            return self._value(described, prefix + default, place)
+        name = prefix + described.label
+        self._labelled[described.label].append(value := self._value(described.value, name, place))
+        return Named(name, value)
+
+    def _value(self, described: Described, name: str, place: tuple[int, ...]) -> Argument:
+        match described:
+            case Struct(fields):
+                # numpy ignores a seed's trailing zeros, so fields count from 1.
+                return tuple(
+                    self._named(field, f"{name}.", str(at), (*place, at + 1))
+                    for at, field in enumerate(fields)
+                )
+            case Labelled(label, inner):
+                self._labelled[label].append(value := self._value(inner, name, place))
+                return value
+            case PointerTo(str(label), element):
+                with located(name):
+                    return _advanced(self._find(label), element)
+            case PointerTo(target, element) if not isinstance(target, str):
+                value = self._value(target, name, place)
+                with located(name):
+                    return _advanced(value, element)
+            case Mapped(array):
+                value = self._value(array, name, place)
+                with located(name):
+                    return self._tensor_map(value, described, is_field=len(place) > 1)
+            case int() | float():
+                return described
+        with located(name):
+            if isinstance(described, Typed):
+                return scalar(described.value, described.dtype)
+            return self._array(*self._contents(described, place))
+
+    def _find(self, label: str) -> Argument:
+        if label not in self._labelled:
+            raise unknown_name("label", label, self._labelled)
+        found, *others = self._labelled[label]
+        require(not others, f"{quote(label)} labels several values; rename the one that is meant")
+        return found
+
+    def _tensor_map(self, array: Argument, mapped: Mapped, is_field: bool) -> TensorMap:
+        storage = array.target if isinstance(array, Pointer) else array
+        if not isinstance(storage, np.ndarray | LazyArray):
+            raise LayoutError("a tensor map is of an array, such as f16[64,64], a.npy or &LABEL")
+        box, swizzle_bytes = mapped.box, mapped.swizzle_bytes
+        if not is_field:
+            box, swizzle_bytes = self._descriptors.fit(box, swizzle_bytes, storage.itemsize)
+        return TensorMap(array, box, swizzle_bytes or 0, **mapped.keywords)
+
+    def _contents(
+        self, described: Described, place: tuple[int, ...]
+    ) -> tuple[np.dtype[np.generic], tuple[int, ...], Fill]:
+        if isinstance(described, Generated):
+            fill = fill_of(described, [self._seed, *place])
+            return numpy_dtype(described.dtype.name), described.shape, fill
+        if not isinstance(described, Path):
+            raise LayoutError("expected an array, such as f32[9] or a.npy")
+        saved = mapped_file(self._folder / described)
+        kind = saved.dtype.newbyteorder("=")
+        return kind, saved.shape, lambda at, count: saved.flat[at : at + count].astype(kind)
+
+    def _array(
+        self, kind: np.dtype[np.generic], shape: tuple[int, ...], fill: Fill
+    ) -> Array | LazyArray:
+        size = math.prod(shape)
+        if self._eager_bytes + size * kind.itemsize > _EAGER_BYTES:
+            return LazyArray(kind, shape, fill)
+        self._eager_bytes += size * kind.itemsize
+        return fill(0, size).reshape(shape)
 
 
-def _argument(described: Described, folder: Path, random: np.random.Generator) -> Argument:
-    match described:
-        case Generated() | Path():
-            return _array(described, folder, random)
-        case Mapped(array, box, swizzle_bytes):
-            # The map checks the box's rank.
-            return TensorMap(_array(array, folder, random), cast(Any, box), swizzle_bytes)
-        case Typed(kind, value):
-            return cast(np.generic, _full((1,), value, kind)[0])
-    return described
-
-
-def _array(described: Generated | Path, folder: Path, random: np.random.Generator) -> Array:
-    if isinstance(described, Path):
-        return _loaded(folder / described)
-    kind, shape, fill = described.dtype, described.shape, described.fill
-    stored = numpy_dtype(kind.name)
-    if isinstance(fill, int | float):
-        return _full(shape, fill, kind)
-    with np.errstate(all="ignore"):
-        if isinstance(fill, str):
-            return np.arange(math.prod(shape)).astype(stored).reshape(shape)
-        if fill is None and stored.kind not in "iu":
-            return (2 * random.random(shape, np.float32) - 1).astype(stored)
-        span = _DEFAULT_INTEGERS if fill is None else fill
-        for end in (span[0], span[-1]):
-            _full((1,), end, kind)
-        return random.integers(span[0], span[-1], shape, endpoint=True).astype(stored)
-
-
-def _full(shape: tuple[int, ...], value: int | float, kind: DType) -> Array:
-    stored = numpy_dtype(kind.name)
-    if stored.kind not in "iu":
-        with np.errstate(all="ignore"):
-            return np.full(shape, float(value), stored)
-    if not (isinstance(value, int) and np.iinfo(stored).min <= value <= np.iinfo(stored).max):
-        raise LayoutError(f"{kind} cannot hold {value}")
-    return np.full(shape, value, stored)
-
-
-def _loaded(path: Path) -> Array:
-    """Returns a copy, so that the kernel never writes to the file."""
-    try:
-        # Mapping checks the header against the file's size first, and cannot unpickle.
-        mapped = np.lib.format.open_memmap(path, mode="r")
-    except OSError as error:
-        raise LayoutError(f"cannot read {path}: {error.strerror}") from None
-    except Exception:  # numpy has a different error for each way to damage a header.
-        raise LayoutError(f"{path} is not an array of numbers from numpy.save") from None
-    if mapped.dtype.kind in "SU":
-        raise LayoutError(f"{path} holds text, not numbers")
-    if mapped.nbytes > MAX_ARRAY_BYTES:
-        raise LayoutError(f"{path} is too large: the limit is 1 GiB")
-    return np.array(mapped, mapped.dtype.newbyteorder("="), order="C")
+def _advanced(value: Argument, element: int) -> Pointer:
+    """Points at an array's element, or at a struct or a map, of which memory then has a copy."""
+    if isinstance(value, np.ndarray | LazyArray):
+        cause = f"the array has {value.size} elements, so it has no element {quote(element)}"
+        require(0 <= element <= value.size, cause)
+        return Pointer(value, element * value.itemsize)
+    require(not element, "only an array has elements to point at")
+    if not isinstance(value, tuple | TensorMap):
+        raise LayoutError("& takes an array, a struct or a tensor map")
+    return Pointer(value if isinstance(value, tuple) else (value,))

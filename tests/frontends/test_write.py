@@ -205,7 +205,13 @@ CHANGES = [
         ACCESS,
         alone,
         {"name": "z", "storage": OTHER, "instruction": INSTRUCTIONS["ld"], "at": (LANE,)}
-        | {"bytes_per_lane": 8, "domain": IterationDomain(), "along": 0, "max_ways": 2}
+        | {
+            "bytes_per_lane": 8,
+            "domain": IterationDomain(),
+            "merged": True,
+            "along": 0,
+            "max_ways": 2,
+        }
         | {"overlap": True, "covers": True, "steps": WRAPS, "address": 0, "max_sectors": 4}
         | {"fragment": ls.Buffer((64,), "f32", ls.parse("S[64:1@tx]")), "synced_loops": 1}
         | {"address_steps": WRAPS},

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import layoutsmt as ls
-from layoutsmt.frontends.toml.kernels import read_argument
-from layoutsmt.tracing.arguments import make_arguments
+from layoutsmt.frontends.toml.arguments import read_argument
+from layoutsmt.tracing.arguments import ArgumentMaker
 from tests.tracing.commands import as_json, ptx, run, strided, written
 
 # Stores to the shared address that its argument holds for each thread.
@@ -21,7 +21,7 @@ SCATTER = ptx(
 
 
 def made(text, folder=Path()):
-    return next(make_arguments({"x": read_argument(text, {"N": 3})}, folder, 0))
+    return ArgumentMaker(folder, 0).argument(read_argument(text, {"N": 3}), 0)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_few_blocks_of_a_large_grid_include_the_last(tmp_path):
         ("--arg f33[2]", "--arg: in 'f33[2]': unknown dtype 'f33'; did you mean 'f32'?"),
         ("--arg f32[2", "An argument is such as f16[256,256]"),
         ("--arg f32[0]", "all of them positive"),
-        ("--arg f32[99999,99999]", "the limit is 1 GiB"),
+        ("--arg f32[9999999,999999]", "the limit is 16 TiB"),
         ("--arg i4[8]", "packed, as u8"),
         ("--arg i32[8]=9..1", "is not LOW..HIGH"),
         ("--arg u8[8]=300", "args[0]: u8 cannot hold 300"),

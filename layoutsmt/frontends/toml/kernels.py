@@ -1,35 +1,22 @@
-"""Reads `[kernel.NAME]`, and the text of each argument, such as `f16[256,256]=0` or `a.npy`."""
+"""Reads `[kernel.NAME]`, which `layoutsmt trace` also makes of its flags."""
 
+import math
 import re
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
 from layoutsmt.errors import LayoutError, located, require
+from layoutsmt.frontends.toml.arguments import read_argument, read_span
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
-from layoutsmt.ir.kernel import Described, Generated, KernelRun, Mapped, Typed
-from layoutsmt.ir.validate import check_argument
-from layoutsmt.layout.dtype import DType, dtype
+from layoutsmt.ir.kernel import Described, Generated, KernelRun, block_numbers
 from layoutsmt.layout.indexing import constant
-from layoutsmt.notation.python_expr import ExprReader, Names, split_list
 from layoutsmt.text import quote
-
-_MAX_CHARS = 4096
-
-_ARRAY = re.compile(r"([\w.:]+)\s*\[([^\]]*)\]\s*(?:[=:](.*))?", re.DOTALL)
-_TYPED = re.compile(r"(?!min\b|max\b)([\w.:]+)\s*\((.*)\)", re.DOTALL)
-_FLOAT = re.compile(r"([-+]?(?:\d+\.\d*|\.\d+|\d+(?=e))(?:e[-+]?\d+)?)f?|([-+]?inf|nan)")
-_TENSOR_MAP = re.compile(
-    r"tensor_?map\s*\((.*),\s*box\s*=\s*\[([^\]]*)\]\s*(?:,\s*swizzle\s*=(.*))?\)",
-    re.DOTALL | re.IGNORECASE,
-)
-_WORDS = {"null": 0, "nullptr": 0, "false": 0, "true": 1, "zeros": 0, "ones": 1}
-_FORMS = "f16[256,256], i32[64]=0..9, a.npy, 256, 1.5, f16(1.5) or tensormap(ARRAY, box=[64,64])"
 
 
 def read_kernel(table: Table, params: Params) -> KernelRun:
     database = table.text("compile_commands") if "compile_commands" in table else None
+    grid = _extents(table, "grid", params) or (1,)
     return KernelRun(
         name=table.name,
         file=_path(table, "file", table.text("file")),
@@ -38,9 +25,10 @@ def read_kernel(table: Table, params: Params) -> KernelRun:
         defines=_defines(table, params),
         nvcc_flags=_nvcc_flags(table),
         compile_commands=_path(table, "compile_commands", database) if database else None,
-        grid=_extents(table, "grid", params) or (1,),
+        grid=grid,
         block=_extents(table, "block", params),
         cluster=_extents(table, "cluster", params),
+        only_blocks=_only_blocks(table, params, grid),
         args=_arguments(table, params),
         variables=_variables(table, params),
         **params.options(table, KernelRun),
@@ -54,16 +42,11 @@ def _path(table: Table, key: str, value: object) -> Path:
 
 
 def _nvcc_flags(table: Table) -> tuple[str, ...]:
-    """Takes a list of flags, or one text that is split as a shell would."""
     flags = table.items("nvcc_flags")
     for flag in flags:
         if not isinstance(flag, str) or "\0" in flag:
             raise table.error("nvcc_flags", f"expected a flag in quotes, not {quote(flag)}")
-    is_one_text = flags and isinstance(table.raw("nvcc_flags"), str)
-    try:
-        return tuple(shlex.split(flags[0]) if is_one_text else flags)
-    except ValueError:
-        raise table.error("nvcc_flags", "a quote or a backslash is left open") from None
+    return tuple(flags)
 
 
 def _extents(table: Table, key: str, params: Params) -> tuple[int, ...] | None:
@@ -73,6 +56,25 @@ def _extents(table: Table, key: str, params: Params) -> tuple[int, ...] | None:
         table = Table({key: raw.lower().replace("x", ",")}, table.path, None)  # As in 32x8.
     with table.at(key):
         return tuple(constant(x, "each extent") for x in params.shape(table, key))
+
+
+def _only_blocks(table: Table, params: Params, grid: tuple[int, ...]) -> frozenset[int] | None:
+    """Reads numbers or coordinates. Each may be a range, in which `last` is the greatest value."""
+    if "only_blocks" not in table or min(grid) < 1:  # `validate` blames the grid.
+        return None
+
+    def spans(item: object) -> list[range]:
+        text = ",".join(map(str, item)) if isinstance(item, list | tuple) else str(item)
+        parts = re.split(r",(?![^(]*\))", text)
+        require(len(parts) <= 3, f"{quote(item)} is not X[,Y[,Z]]; name each block separately")
+        extents = (*grid, 1, 1) if len(parts) > 1 else (math.prod(grid),)
+        return [
+            read_span(part, {"last": extent - 1, **params.names})
+            for part, extent in zip(parts, extents, strict=False)
+        ]
+
+    with table.at("only_blocks"):
+        return block_numbers(grid, [spans(item) for item in table.items("only_blocks")])
 
 
 def _definitions(table: Table, key: str) -> list[object]:
@@ -115,64 +117,3 @@ def _variables(table: Table, params: Params) -> dict[str, Described]:
             require(name not in variables, f"{quote(name)} is given twice; keep one")
             variables[name] = array
     return variables
-
-
-def read_argument(value: object, names: Names) -> Described:
-    """Checks the argument at once, so that the caller can say which one is at fault."""
-    check_argument(argument := _argument(value, names))
-    return argument
-
-
-def _argument(value: object, names: Names) -> Described:
-    if isinstance(value, int | float):
-        return int(value) if isinstance(value, bool) else value
-    if not isinstance(value, str) or len(value) > _MAX_CHARS or "\0" in value:
-        raise LayoutError(f"expected an argument such as {_FORMS}, not {quote(value)}")
-    text = value.strip()
-    if match := _TENSOR_MAP.fullmatch(text):
-        array = _argument(match[1], names)
-        if not isinstance(array, Generated | Path):
-            raise LayoutError(f"a tensor map is of an array, not of {quote(match[1])}")
-        return Mapped(array, _integers(match[2], names), _integer(match[3] or "0", names))
-    if text.lower().endswith(".npy"):
-        return Path(text)
-    if match := _ARRAY.fullmatch(text):
-        return Generated(_dtype(match[1]), _integers(match[2], names), _fill(match[3], names))
-    if (match := _TYPED.fullmatch(text)) and "map" not in match[1].lower():
-        return Typed(_dtype(match[1]), _number(match[2], names))
-    try:
-        return _number(text, names)
-    except LayoutError as error:
-        raise LayoutError(f"{error}. An argument is such as {_FORMS}") from None
-
-
-def _fill(text: str | None, names: Names) -> int | float | range | str | None:
-    if not text or (word := text.strip().lower()) == "random":
-        return None
-    if word == "arange":
-        return word
-    if ".." not in text:
-        return _number(text, names)
-    low, high = (_integer(end, names) for end in text.split("..", 1))
-    return range(low, high + 1)
-
-
-def _dtype(name: str) -> DType:
-    return dtype({"bool": "u8", "tf32": "f32"}.get(name.lower(), name))
-
-
-def _number(text: str, names: Names) -> int | float:
-    word = "".join(text.lower().split())
-    if text.strip() in names:
-        return _integer(text, names)
-    if match := _FLOAT.fullmatch(word):
-        return float(match[1] or match[2])
-    return _WORDS[word] if word in _WORDS else _integer(text, names)
-
-
-def _integers(text: str, names: Names) -> tuple[int, ...]:
-    return tuple(_integer(item, names) for item in split_list(text)) if text.strip() else ()
-
-
-def _integer(text: str, names: Names) -> int:
-    return constant(ExprReader(names).read(text.strip()), "a value in an argument")
