@@ -43,8 +43,18 @@ def test_short_source_is_padded_with_zeros():
     assert results(body) == [256 ** (lane % 5) - 1 for lane in range(32)]
 
 
+@pytest.mark.parametrize("negation", ["", "!"])
+def test_an_ignored_source_is_not_read(negation):
+    body = f"""{SOURCE} setp.{"lt" if negation else "ge"}.u32 %p0, lane, 5;
+        setp.lt.u32 %p1, lane, 5; selp.b64 %rd0, slot, 0, %p1;
+        cp.async.ca.shared.global [own], [%rd0], 4, {negation}%p0; cp.async.wait_all; {READ}"""
+    assert results(body) == [*range(5), *[0] * 27]
+
+
 INIT = "setp.eq.u32 %p0, tid, 0; @%p0 mbarrier.init.shared.b64 [base], 32; bar.sync 0;"
 ARRIVE = "mbarrier.arrive.shared.b64 %rd0, [base];"
+EXPECT = "@%p0 mbarrier.expect_tx.shared.b64 [base], 16;"
+NO_COMPLETE = "mbarrier.arrive.noComplete.shared.b64 %rd0, [base], 1;"
 WAIT = "spin: mbarrier.try_wait.shared.b64 %p1, [base], %rd0; @!%p1 bra spin;"
 
 
@@ -56,12 +66,27 @@ WAIT = "spin: mbarrier.try_wait.shared.b64 %p1, [base], %rd0; @!%p1 bra spin;"
         (INIT + "st.shared.u32 [own], 0;" + ARRIVE, {"mbarrier"}),
         (INIT + "@%p0 mbarrier.inval.shared.b64 [base];" + ARRIVE, {"mbarrier"}),
         (INIT.replace(", 32", ", 33") + ARRIVE + WAIT, {"deadlock"}),
-        (INIT + "@%p0 mbarrier.expect_tx.shared.b64 [base], 16;" + ARRIVE + WAIT, {"deadlock"}),
+        (INIT + EXPECT + ARRIVE + WAIT, {"deadlock"}),
+        (INIT + EXPECT + ARRIVE + EXPECT.replace("expect", "complete") + WAIT, set()),
+        (INIT + NO_COMPLETE, {"mbarrier"}),
+        (INIT.replace(", 32", ", 64") + NO_COMPLETE + "bar.sync 0;" + ARRIVE + WAIT, set()),
         ("mbarrier.init.shared.b64 [base+4], 1;", {"misaligned"}),
     ],
 )
 def test_mbarrier(body, expected):
     assert fault_kinds(body) == expected
+
+
+@pytest.mark.parametrize(("leave", "expected"), [("arrive_drop", set()), ("arrive", {"deadlock"})])
+def test_a_thread_that_drops_out_is_not_expected_again(leave, expected):
+    body = f"{INIT} @%p0 mbarrier.{leave}.shared.b64 _, [base]; @%p0 exit;"
+    rounds = ARRIVE + WAIT + ARRIVE + WAIT.replace("spin", "again")
+    assert fault_kinds(body + rounds) == expected
+
+
+def test_pending_count_is_that_before_the_arrival():
+    body = INIT.replace(", 32", ", 40") + NO_COMPLETE + "mbarrier.pending_count.b64 result, %rd0;"
+    assert sorted(results(body)) == list(range(9, 41))
 
 
 def test_a_poll_may_fail_without_deadlock():
