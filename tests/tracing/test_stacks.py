@@ -1,6 +1,7 @@
 """A finding names the calls that lead to it, and a helper's callers are counted apart."""
 
 import json
+import runpy
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -198,3 +199,25 @@ def test_call_sites_do_not_hide_each_other_in_a_baseline(tmp_path, before, after
 @pytest.mark.parametrize(("after", "expected"), [((2, 4), []), ((2, 8), ["wavefronts"])])
 def test_a_baseline_with_no_stacks_covers_all_callers(tmp_path, after, expected):
     assert regressions(tmp_path, (2, 4), after, is_released=True) == expected
+
+
+@pytest.mark.slow
+def test_triton_blames_a_load_on_its_own_line(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
+    triton = pytest.importorskip("triton")
+    script = """import triton, triton.language as tl
+@triton.jit
+def get(p):
+    return tl.load(p + tl.arange(0, 128))
+@triton.jit
+def k(x):
+    a = get(x)
+    b = get(x + 128)
+    tl.store(x + tl.arange(0, 128), a * b)
+"""
+    function = runpy.run_path(str(written(tmp_path / "k.py", script)))["k"]
+    target = triton.backends.compiler.GPUTarget("cuda", 80, 32)
+    compiled = triton.compile(triton.compiler.ASTSource(function, {"x": "*fp32"}), target=target)
+    trace = ls.trace(compiled, grid=1, args=[np.ones(256, np.float32)])
+    assert [[frame.line for frame in x.stack] for x in trace.lines] == [[4, 7], [4, 8], [9]]
