@@ -1,7 +1,6 @@
 """Writes a lifted spec to a file, with the paths of its launch starting at that file's folder."""
 
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,12 +8,10 @@ from typing import Any
 
 from layoutsmt.cuda.flags import with_absolute_paths
 from layoutsmt.files import write_whole
+from layoutsmt.frontends.toml.arguments import with_files_moved
 from layoutsmt.lift.emit import emit_spec
 from layoutsmt.lift.recording import Recording
 from layoutsmt.tracing.launch import Finished
-
-# The file of an argument, a variable or a tensor map.
-_ARRAY_FILE = re.compile(r"^(\s*(?:tensor_?map\s*\(|\w+\s*=)?\s*)(.+\.npy)\b", re.IGNORECASE)
 
 
 def save_spec(
@@ -35,10 +32,14 @@ def _table_keys(keys: Mapping[str, Any], folder: Path) -> dict[str, object]:
     def moved(path: str) -> str:
         return os.path.relpath(Path(path).resolve(), folder.resolve())
 
-    def with_files_moved(text: str) -> str:
-        return _ARRAY_FILE.sub(lambda match: match[1] + moved(match[2]), text, count=1)
+    def argument(text: str) -> str:
+        return with_files_moved(text, moved)
 
-    moves = {"include": moved, "args": with_files_moved, "variables": with_files_moved}
+    def variable(text: str) -> str:
+        name, _, value = text.partition("=")
+        return f"{name}={argument(value)}"
+
+    moves = {"include": moved, "args": argument, "variables": variable}
     lists = {key: list(map(move, keys[key])) for key, move in moves.items() if key in keys}
     if "nvcc_flags" in keys:
         lists["nvcc_flags"] = with_absolute_paths(keys["nvcc_flags"], Path())
