@@ -7,15 +7,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.files import MAX_TEXT_CHARS
+from layoutsmt.ptx.constants import read_constant
 from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.ptx.errors import PtxError, unsupported
-from layoutsmt.ptx.opcode import parse_opcode
+from layoutsmt.ptx.opcode import Opcode, parse_opcode
 from layoutsmt.ptx.syntax import (
     CARRY,
     Address,
@@ -38,19 +41,28 @@ from layoutsmt.ptx.syntax import (
 )
 from layoutsmt.ptx.tokens import Token, Tokens
 from layoutsmt.ptx.types import DTYPES, storage
+from layoutsmt.ptx.vectors import in_scalars, part_names
 from layoutsmt.text import quote
 
 _ENDS_WITH_LINE = {".version", ".target", ".file", ".loc"}
 _LINKAGE = {".visible", ".extern", ".weak", ".common"}
 _SPACES = {".shared", ".local", ".param", ".const", ".global"}
 _FLOAT_BITS = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
-_CLOSERS = {"{": "}", "(": ")"}
+_SELECTED = re.compile(r"(.*)\.([bh]\d{1,4})")
 # Our own limits, far above what compilers emit.
 _MAX_BRACE_DEPTH = 256
 _MAX_ELEMENTS = 1 << 40
 # Functions lie between the null pointer and the first array. C++ needs their addresses to be even.
 _CODE_BASE = 1 << 31
 _CODE_SPACING_BYTES = 16
+
+
+class _Attributes(NamedTuple):
+    """What a declaration says of each element. A vector has several `parts` of the type."""
+
+    type_name: str
+    align_bytes: int
+    parts: int
 
 
 def parse(text: str) -> dict[str, Kernel]:
@@ -69,7 +81,9 @@ def parse(text: str) -> dict[str, Kernel]:
             tokens.take()
         elif tokens.accept(".func"):
             _declare_function(tokens, scope)
-        elif word in (".section", ".pragma", ".alias"):
+        elif tokens.accept(".alias"):
+            _declare_alias(tokens, scope)
+        elif word in (".section", ".pragma"):
             tokens.take_item()
         elif word in _SPACES:
             _declare_variables(tokens, scope)
@@ -111,6 +125,15 @@ def _declare_function(tokens: Tokens, module: Scope) -> None:
                 module.names[text] = PtxFunction(text, known.address, tuple(item), module)
             return
     raise PtxError("this .func has no name", item[0].line)
+
+
+def _declare_alias(tokens: Tokens, module: Scope) -> None:
+    line, alias = tokens.next.line, tokens.name()
+    tokens.expect(",")
+    function = module.names.get(tokens.name())
+    if not isinstance(function, PtxFunction):
+        raise PtxError(f"{quote(alias)} is an alias of no function", line)
+    module.names[alias] = function
 
 
 def parse_function(
@@ -157,7 +180,7 @@ def _parameters(tokens: Tokens, kernel_scope: Scope | None = None) -> list[Varia
             if tokens.next.text == ".reg" and not kernel_scope:
                 raise unsupported(tokens.next.line, "a function with .reg parameters")
             tokens.expect(".param")
-            params.append(_variable(tokens, kernel_scope or Scope(), space, *_attributes(tokens)))
+            params.append(_variable(tokens, kernel_scope or Scope(), space, _attributes(tokens)))
     return params
 
 
@@ -182,7 +205,7 @@ def _body(
     statics: dict[tuple[int, str], Variable],
 ) -> list[Statement]:
     tokens.expect("{")
-    scope, depth = Scope(outer), 1
+    scope, depth, has_vectors = Scope(outer), 1, False
     statements: list[Statement] = []
     while scope is not outer:
         word, line = tokens.next.text, tokens.next.line
@@ -199,7 +222,9 @@ def _body(
         elif word == ".pragma":
             tokens.take_item()
         elif tokens.accept(".reg"):
-            _declare_registers(tokens, scope)
+            attributes = _attributes(tokens)
+            has_vectors |= attributes.parts > 1
+            _declare_registers(tokens, scope, attributes)
         elif word in _SPACES:
             for variable in _declare_variables(tokens, scope):
                 if variable.space != "local":
@@ -214,9 +239,26 @@ def _body(
             if predicate is None and tokens.accept(":"):
                 _declare(scope, word, _labelled(tokens, first_index + len(statements)), line)
             else:
-                opcode, operands = parse_opcode(word), _operands(tokens, ";")
+                opcode, operands = _instruction(tokens, word)
+                if has_vectors:
+                    operands = tuple(in_scalars(operand, scope) for operand in operands)
                 statements.append(Statement(line, predicate, opcode, operands, scope))
     return statements
+
+
+def _instruction(tokens: Tokens, word: str) -> tuple[Opcode, tuple[Operand, ...]]:
+    while tokens.next.kind == "directive":
+        word += tokens.take().text
+    opcode = parse_opcode(word)
+    operands = _operands(tokens, ";", has_lists=opcode.mnemonic == "call")
+    # The names of video instructions begin with v, and only their operands have selectors.
+    return opcode, tuple(map(_with_selector, operands)) if word[0] == "v" else operands
+
+
+def _with_selector(operand: Operand) -> Operand:
+    if isinstance(operand, Name) and (found := _SELECTED.fullmatch(operand.text)):
+        return replace(operand, text=found[1], selector=found[2])
+    return operand
 
 
 def _labelled(tokens: Tokens, index: int) -> Label | LabelTable:
@@ -232,15 +274,20 @@ def _declare(scope: Scope, name: str, item: Entity, line: int) -> None:
         raise PtxError(f"{quote(name)} is declared twice", line)
 
 
-def _declare_registers(tokens: Tokens, scope: Scope) -> None:
-    type_name, _ = _attributes(tokens)
+def _declare_registers(tokens: Tokens, scope: Scope, attributes: _Attributes) -> None:
+    type_name, _, parts = attributes
     while True:
         line, name = tokens.next.line, tokens.name()
+        types = {name: type_name}
+        if parts > 1:
+            types = {name: f"v{parts}", **dict.fromkeys(part_names(name, parts), type_name)}
         if tokens.accept("<"):
-            scope.families[name] = type_name, tokens.integer()
+            count = tokens.integer()
+            scope.families |= {prefix: (kind, count) for prefix, kind in types.items()}
             tokens.expect(">")
         else:
-            _declare(scope, name, Register(scope, name, type_name), line)
+            for text, kind in types.items():
+                _declare(scope, text, Register(scope, text, kind), line)
         if not tokens.accept(","):
             return tokens.expect(";")
 
@@ -249,16 +296,15 @@ def _declare_variables(tokens: Tokens, scope: Scope) -> list[Variable]:
     # Outside a signature, `.param` declares what a call passes, and each thread has its own.
     space = tokens.take().text[1:].replace("param", "local")
     attributes = _attributes(tokens)
-    variables = [_variable(tokens, scope, space, *attributes)]
+    variables = [_variable(tokens, scope, space, attributes)]
     while tokens.accept(","):
-        variables.append(_variable(tokens, scope, space, *attributes))
+        variables.append(_variable(tokens, scope, space, attributes))
     tokens.expect(";")
     return variables
 
 
-def _attributes(tokens: Tokens) -> tuple[str, int]:
-    """Reads a declaration's type, and its alignment in bytes."""
-    type_name, align_bytes, is_pointer = "", 1, False
+def _attributes(tokens: Tokens) -> _Attributes:
+    type_name, align_bytes, parts, is_pointer = "", 1, 1, False
     while tokens.next.kind == "directive":
         _, word, line = tokens.take()
         if word == ".align":
@@ -272,20 +318,23 @@ def _attributes(tokens: Tokens) -> tuple[str, int]:
         elif word == ".attribute":
             for text in ("(", ".managed", ")"):
                 tokens.expect(text)
+        elif word in (".v2", ".v4") and parts == 1:
+            parts = int(word[2:])
+        elif word == ".b128" and parts == 1:
+            type_name, parts = "b64", 2
         elif word[1:] in DTYPES:
             type_name = word[1:]
         else:
             raise unsupported(line, f"a declaration with {quote(word)}")
     if not type_name:
         raise tokens.expected("a type")
-    return type_name, max(align_bytes, DTYPES[type_name].itemsize)
+    return _Attributes(type_name, max(align_bytes, parts * DTYPES[type_name].itemsize), parts)
 
 
-def _variable(
-    tokens: Tokens, scope: Scope, space: str, type_name: str, align_bytes: int
-) -> Variable:
+def _variable(tokens: Tokens, scope: Scope, space: str, attributes: _Attributes) -> Variable:
     line, name = tokens.next.line, tokens.name()
-    count = None
+    type_name, align_bytes, parts = attributes
+    count = parts if parts > 1 else None
     while tokens.accept("["):
         extent = 0 if tokens.next.text == "]" else tokens.integer()
         count = extent if count is None else count * extent
@@ -318,13 +367,13 @@ def _initial(tokens: Tokens, type_name: str) -> tuple[int | SymbolAddress, ...] 
 
 
 def _initial_value(tokens: Tokens, type_name: str) -> int | SymbolAddress | None:
-    if tokens.next.kind == "name":
+    if tokens.next.kind == "name" and tokens.next.text != "WARP_SZ":
         is_generic = tokens.accept("generic") and tokens.accept("(")
         name = tokens.name()
         if is_generic:
             tokens.expect(")")
         return SymbolAddress(name, tokens.integer() if tokens.accept("+") else 0)
-    if tokens.next.kind != "number" and tokens.next.text != "-":
+    if tokens.next.text in ("{", "}"):
         return None
     match _scalar(tokens):
         case FloatBits(bits, own_type) if own_type[1:] == type_name[1:]:
@@ -337,39 +386,39 @@ def _initial_value(tokens: Tokens, type_name: str) -> int | SymbolAddress | None
     return None
 
 
-def _operands(tokens: Tokens, closer: str) -> tuple[Operand, ...]:
+def _operands(tokens: Tokens, closer: str, *, has_lists: bool = False) -> tuple[Operand, ...]:
     operands: list[Operand] = []
     while not tokens.accept(closer):
         if operands and not tokens.accept(","):
             raise tokens.expected(f"',' or {quote(closer)}")
         # Only a statement's own operands can be lists, which also bounds the recursion.
-        operands.append(_operand(tokens) if closer == ";" else _scalar(tokens))
+        operands.append(_operand(tokens, has_lists) if closer == ";" else _scalar(tokens))
     return tuple(operands)
 
 
-def _operand(tokens: Tokens) -> Operand:
-    if tokens.next.text in _CLOSERS:
-        return Group(_operands(tokens, _CLOSERS[tokens.take().text]))
+def _operand(tokens: Tokens, has_lists: bool) -> Operand:
+    if tokens.accept("{"):
+        return Group(_operands(tokens, "}"))
+    if has_lists and tokens.accept("("):
+        return Group(_operands(tokens, ")"))
     if tokens.accept("["):
         return _address(tokens)
     scalar = _scalar(tokens)
     if isinstance(scalar, Name) and tokens.accept("|"):
         return Pair(scalar, _name(tokens))
+    if isinstance(scalar, Name) and tokens.next.text in ("+", "["):
+        raise unsupported(tokens.next.line, f"an offset from {quote(scalar.text)} outside [ ]")
     return scalar
 
 
 def _scalar(tokens: Tokens) -> Name | Number | FloatBits:
-    if tokens.next.kind == "name" or tokens.next.text == "!":
-        return _name(tokens)
     if _FLOAT_BITS.fullmatch(tokens.next.text):
         text = tokens.take().text
         return FloatBits(int(text[2:], 16), "f32" if text[1] in "fF" else "f64")
-    sign = -1 if tokens.accept("-") else 1
-    if tokens.next.kind != "number":
-        raise tokens.expected("an operand")
-    if "." in tokens.next.text:
-        return Number(sign * float(tokens.take().text))
-    return Number(sign * tokens.integer())
+    prefix = tokens.take().text if tokens.next.text in ("!", "-") else ""
+    if tokens.next.kind == "name" and tokens.next.text != "WARP_SZ":
+        return Name(tokens.name(), bool(prefix))
+    return Number(read_constant(tokens, prefix))
 
 
 def _name(tokens: Tokens) -> Name:
@@ -379,10 +428,9 @@ def _name(tokens: Tokens) -> Name:
 
 def _address(tokens: Tokens) -> Address:
     base = Name(tokens.name()) if tokens.next.kind == "name" else None
-    offset_bytes = tokens.integer() if base is None else 0
-    while tokens.next.text in ("+", "-"):
-        tokens.accept("+")
-        offset_bytes += -tokens.integer() if tokens.accept("-") else tokens.integer()
+    offset_bytes = read_constant(tokens) if base is None or tokens.next.text in ("+", "-") else 0
+    if isinstance(offset_bytes, float):
+        raise PtxError("an address needs a whole number of bytes", tokens.next.line)
     coordinates: tuple[Operand, ...] = ()
     if tokens.accept(","):
         tokens.expect("{")

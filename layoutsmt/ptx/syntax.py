@@ -11,10 +11,14 @@ from layoutsmt.ptx.types import DTYPES
 
 @dataclass(frozen=True, slots=True)
 class Name:
-    """A register, variable or label, or the sink `_`. `!p` is negated."""
+    """A register, variable or label, or the sink `_`. `!p` is negated.
+
+    A video instruction's `-a.h1` is negated too, and has the `selector` "h1".
+    """
 
     text: str
     negated: bool = False
+    selector: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +94,10 @@ class Variable:
 
 @dataclass(frozen=True, slots=True)
 class Register:
-    """A register. Inline assembly reuses names, so the scope is part of its identity."""
+    """A register. Inline assembly reuses names, so the scope is part of its identity.
+
+    A vector's type is "v2" or "v4". Statements name only its parts, which are registers too.
+    """
 
     scope: "Scope"
     name: str

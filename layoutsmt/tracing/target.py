@@ -19,24 +19,28 @@ _TARGET = re.compile(r"^[ \t]*\.target\s[^\n/]*?\b(sm_\d+)([af]?)\b", re.MULTILI
 _FEATURES: dict[Feature, str] = {
     "wgmma": r"^wgmma\.",
     "clusters": r"cluster|^(mapa|getctarank)",
-    "TMA": r"^(cp\.async\.bulk|fence\.proxy\.async)|^prefetch.*tensormap",
+    "TMA": r"^(cp(\.reduce)?\.async\.bulk|fence\.proxy\.async)|tensormap",
     "stmatrix": r"^stmatrix\.",
     "cp.async": r"^cp\.async\.",
     "ldmatrix": r"^ldmatrix\.",
 }
 _SINCE = {
     72: (r"^cvt\.pack|^wmma.*\.[su](8|32)",),
-    75: (r"^(movmatrix|mma|tanh)\.|^ex2.*f16|^cvt\.pack\.sat\.[su][24]\.|L2::(64|128)B",),
+    75: (
+        r"^wmma.*m8n8k(32|128)",
+        r"^(movmatrix|mma|tanh)\.|^ex2.*f16|^cvt\.pack\.sat\.[su][24]\.|L2::(64|128)B",
+    ),
     80: (
-        r"^(mbarrier|redux|createpolicy|applypriority)\.|L2::(256B|cache_hint|evict)",
+        r"^(mbarrier|redux|createpolicy|applypriority|discard)\.|L2::(256B|cache_hint|evict)",
         r"\.(bf16|tf32|NaN|relu)|^(min|max).*f16|^cvt.*f16x2\.f32",
-        r"^mma.*(m16n8k(16|32|64)|f64)|^wmma.*(m16n16k8|f64)",
+        r"^mma.*(m16n8k(16|32|64|128|256)|f64|and)|^wmma.*(m16n16k8|f64|and)",
     ),
     86: (r"\.xorsign",),
     89: (r"\.(e4m3|e5m2)",),
     90: (
         r"^(setmaxnreg|elect|griddepcontrol)\.",
-        r"^mbarrier.*\.(try_wait|expect_tx|relaxed)|^(atom|red)\..*\.v[248]\.",
+        r"^mbarrier.*\.(try_wait|expect_tx|complete_tx|relaxed)|^(st|red)\.async",
+        r"^(atom|red)\..*\.(v[248]\.|b128)",
         r"^(add|sub|mul|setp?|tanh|ex2|atom|red)\..*bf16|^(add|min|max)\..*([su]16x2|relu)",
         # sm_80 converts bf16 only to and from f32.
         r"^cvt(?!.*\.(bf16(x2)?\.f32|f32\.bf16)$).*bf16",
@@ -47,7 +51,8 @@ _SINCE = {
 # No modelled opcode is longer, and the patterns would be slow on a huge one.
 _MAX_OPCODE_CHARS = 200
 _CLUSTER_DIRECTIVES = (".reqnctapercluster", ".explicitcluster", ".maxclusterrank")
-_CLUSTER_REGISTERS = frozenset(name for name in SPECIAL_REGISTERS if "cluster" in name)
+_CLUSTER_REGISTERS = {name for name in SPECIAL_REGISTERS if re.search("cluster|aggr", name)}
+_ARRIVALS = ("mbarrier.arrive", "mbarrier.arrive_drop")
 
 
 def stated_target(ptx: str) -> Arch | None:
@@ -100,14 +105,14 @@ def _opcode_needs(target: Arch, opcode: Opcode) -> str | None:
     since = max((n for n, x in _SINCE.items() if re.search("|".join(x), spelling)), default=0)
     if target.capability < since:
         return f"sm_{since} or later"
-    if opcode.mnemonic == "setmaxnreg" and target.compile_target == target.name:
+    if opcode.is_a("setmaxnreg", "tensormap.replace") and target.compile_target == target.name:
         return f"{target}a"
     return None
 
 
 def _cluster_operand(statement: Statement) -> str | None:
     """Names an operand that came with clusters, in an instruction that is older."""
-    if statement.opcode.is_a("mbarrier.arrive") and len(statement.operands) > 2:
+    if statement.opcode.is_a(*_ARRIVALS) and len(statement.operands) > 2:
         return None if statement.opcode.has("noComplete") else "count in mbarrier.arrive"
     names = (x.text for x in names_in(statement.operands))
     return next((quote(name) for name in names if name in _CLUSTER_REGISTERS), None)

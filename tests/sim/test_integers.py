@@ -46,6 +46,14 @@ def byte(value):
 ORACLES = {
     "add.sat.s32": lambda a, b: clamp(signed(a) + signed(b), -(2**31), 2**31 - 1),
     "sub.sat.s32": lambda a, b: clamp(signed(a) - signed(b), -(2**31), 2**31 - 1),
+    "mad.hi.sat.s32": lambda a, b, c: clamp(
+        (signed(a) * signed(b) >> 32) + signed(c), -(2**31), 2**31 - 1
+    ),
+    "mad24.hi.sat.s32": lambda a, b, c: clamp(
+        (signed(a, 24) * signed(b, 24) >> 16) + signed(c), -(2**31), 2**31 - 1
+    ),
+    "cvt.rn.sat.f32.s32": lambda a: 0x3F800000 * (signed(a) > 0),
+    "slct.ftz.b32.f32": lambda a, b, c: a if c <= 0x7F800000 or 0 <= c - 2**31 < 2**23 else b,
     "sad.s32": lambda a, b, c: abs(signed(a) - signed(b)) + c,
     "sad.u32": lambda a, b, c: abs(a - b) + c,
     "mul24.lo.s32": lambda a, b: signed(a, 24) * signed(b, 24),
@@ -107,3 +115,10 @@ def test_wide_multiply_and_add():
               madc.hi.u32 result, %r0, 0xFEDCBA98, 7;"""
     products = [lane * 0x08421085 % 2**32 * 0xFEDCBA98 for lane in range(32)]
     assert results(body) == [product + 0x787654321 >> 32 for product in products]
+
+
+@pytest.mark.parametrize(("join", "expected"), [("and", [1, 3]), ("or", [0, 1, 2, 3, 5, 7])])
+def test_lop3_with_a_predicate(join, expected):
+    body = f"""setp.lt.u32 %p0, lane, 4; lop3.{join}.b32 %r0|%p0, lane, 1, 0, 0xF0 & 0xCC, %p0;
+               selp.u32 %r1, 2, 0, %p0; add.u32 result, %r0, %r1;"""
+    assert results(body, block=8) == [lane % 2 + 2 * (lane in expected) for lane in range(8)]

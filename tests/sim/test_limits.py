@@ -60,8 +60,8 @@ def test_registers_cost_nothing_until_they_are_used():
         ("add.f32x2 %rd0, %rd0, %rd0;", "add.f32x2"),
         ("mov.u32 %r0, %smid;", "%smid"),
         ("mov.u32 %r0, %envreg1;", "%envreg1"),
-        ("vabsdiff4.u32.u32.u32 %r0.b0, %r1, %r1, %r1;", "%r0.b0"),
-        (".reg .v4 .f32 v;", ".v4"),
+        ("add.u32 %r0.b0, %r1, %r1;", "%r0.b0"),
+        (".reg .v8 .f32 v;", ".v8"),
         (".global .u8 p[1] = {0xFF(generic(smem))}; ld.global.u8 %r0, [p];", "'p'"),
     ],
 )

@@ -9,8 +9,11 @@ import numpy as np
 
 from layoutsmt.ptx.types import Array, bit_width, storage
 from layoutsmt.sim.isa.instruction import Action
+from layoutsmt.sim.isa.integer import OPERATIONS
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import BITS, INTEGERS, decodes
+from layoutsmt.sim.lanes import Lanes
+from layoutsmt.sim.machine.hierarchy import Warp
 
 # The selectors that the last two bits of prmt's third operand stand for.
 _PERMUTE_MODES = {
@@ -23,9 +26,11 @@ _PERMUTE_MODES = {
 }
 
 
-@decodes("lop3.b32")
-def _lookup(op: Operands) -> Action:
-    table = op.integer(op.take(5)[-1], range(256))
+@decodes("lop3(?:.(and|or))?.b32")
+def _lookup(op: Operands, join: str) -> Action:
+    """Decodes `lop3`. With `d|p` and a last operand q, p is `d != 0` joined with q."""
+    operands = op.take(6 if join else 5)
+    table = op.integer(operands[4], range(256))
     true_rows = [row for row in range(8) if table >> row & 1]
 
     def look_up(a: Array, b: Array, c: Array) -> Array:
@@ -34,7 +39,17 @@ def _lookup(op: Operands) -> Action:
             result |= (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
         return result
 
-    return op.without_last().compute(look_up, "b32", "b32", "b32", "b32")
+    if not join:
+        return op.without_last().compute(look_up, "b32", "b32", "b32", "b32")
+    write, write_p = map(op.writer, op.pair(operands[0]), ("b32", "pred"))
+    reads, read_q = [op.reader(x, "b32") for x in operands[1:4]], op.reader(operands[5], "pred")
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        result = look_up(*(read(warp) for read in reads))
+        write_p(warp, lanes, OPERATIONS[join](result != 0, read_q(warp)))
+        write(warp, lanes, result)
+
+    return execute
 
 
 @decodes(f"(shl).({BITS})")

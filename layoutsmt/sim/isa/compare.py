@@ -16,7 +16,7 @@ from layoutsmt.sim.machine.hierarchy import Warp
 _Test = Callable[[Array, Array], Array]
 
 # On floats these are false if either side is NaN, and those that end in "u" are true.
-_TESTS: dict[str, _Test] = {
+TESTS: dict[str, _Test] = {
     "eq": np.equal,
     "ne": lambda a, b: (a < b) | (a > b),
     "lt": np.less,
@@ -80,7 +80,7 @@ def _set_predicate(op: Operands, name: str, join: str, kind: str) -> Action:
 
 def _test(op: Operands, name: str) -> _Test:
     """Returns the comparison of two registers. Packed pairs give two outcomes in each lane."""
-    test, kind = _TESTS[name], op.opcode.type_name
+    test, kind = TESTS[name], op.opcode.type_name
     flush = flush_subnormals if op.opcode.has("ftz") else np.asarray
     if kind.endswith("x2"):
         return lambda *pairs: test(*(flush(unpack(x, kind.removesuffix("x2"))) for x in pairs))
@@ -116,9 +116,12 @@ def _classify(op: Operands, name: str, kind: str) -> Action:
 
 
 @decodes(f"slct.({BITS}|{INTEGERS}|f32|f64).(s32|f32)")
+@decodes(f"slct.ftz.({BITS}|{INTEGERS}|f32|f64).(f32)")
 @decodes(f"selp.({BITS}|{INTEGERS}|f32|f64)")
 def _select(op: Operands, kind: str, sign_kind: str = "") -> Action:
+    flush = flush_subnormals if op.opcode.has("ftz") else np.asarray
+
     def select(a: Array, b: Array, condition: Array) -> Array:
-        return np.where(condition >= 0 if sign_kind else condition, a, b)
+        return np.where(flush(condition) >= 0 if sign_kind else condition, a, b)
 
     return op.compute(select, kind, kind, kind, sign_kind or "pred")

@@ -58,11 +58,13 @@ def _switch(op: Operands) -> Action:
     return Jump(split)
 
 
-def _trap(warp: Warp, lanes: Lanes) -> None:
-    raise FatalFaultError("trap", f"lane {lanes.ids[0]} executed trap")
+def _trap(name: str, warp: Warp, lanes: Lanes) -> None:
+    raise FatalFaultError("trap", f"lane {lanes.ids[0]} executed {name}")
 
 
-no_operands("trap", _trap)
+no_operands("trap", partial(_trap, "trap"))
+# Only a debugger could let the thread go on. CUTLASS marks code that must not be reached with it.
+no_operands("brkpt", partial(_trap, "brkpt"))
 no_operands("ret(?:.uni)?|exit", EXIT)
 
 

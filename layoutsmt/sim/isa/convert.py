@@ -52,9 +52,13 @@ def _resize(op: Operands, sat: str, to: str, source: str) -> Action:
     return _convert(op, lambda a: (a.clip(low, high) if sat else a).astype(DTYPES[to]), to, source)
 
 
-@decodes(f"cvt.(r[nzmp]).({_FLOATS}).({_INTEGERS})")
+# No integer is subnormal, so `.ftz` changes nothing.
+@decodes(f"cvt.(r[nzmp]){_FTZ_SAT}.({_FLOATS}).({_INTEGERS})")
 def _from_integer(op: Operands, mode: str, to: str, source: str) -> Action:
+    saturates = op.opcode.has("sat")
+
     def convert(values: Array) -> Array:
+        values = values.clip(0, 1) if saturates else values
         if bit_width(source) < 64 or (to, mode) == ("f64", "rn"):
             return round_to(values.astype(np.float64), DTYPES[to], mode)
         if to == "f64":
@@ -85,6 +89,7 @@ def _to_integer(op: Operands, mode: str, to: str, source: str) -> Action:
 
 @decodes(rf"cvt(?:.r[nzmp]i)?{_FTZ_SAT}.({_FLOATS}).(\1)")
 @decodes(f"cvt{_FTZ_SAT}.(f32|f64).(f16|bf16)")
+@decodes("cvt.r[nzmp](?:.ftz)?.(f32|f64).(bf16)")
 @decodes(f"cvt{_FTZ_SAT}.(f64).(f32)")
 @decodes(f"cvt.r[nzmp]{_FTZ_SAT}.(f16|bf16).(f32|f64)")
 @decodes(f"cvt.r[nzmp]{_FTZ_SAT}.(f32).(f64)")

@@ -5,19 +5,23 @@ lane 4g + t holds quarter t of row g. For an operand that is one register's wort
 and for an accumulator it is two elements.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.opcode import Opcode
+from layoutsmt.ptx.syntax import Operand
 from layoutsmt.ptx.types import DTYPES, Array, bit_width
+from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.machine.hierarchy import Warp
 
 # Tensor cores ignore the last 13 bits of a tf32's register.
 _TF32_BITS = np.uint32(0xFFFFE000)
 
 
 def element_bits(type_name: str) -> int:
-    return 4 if type_name in ("s4", "u4") else bit_width(type_name)
+    return int(type_name[1]) if type_name in ("s4", "u4", "b1") else bit_width(type_name)
 
 
 def register_type(type_name: str) -> str:
@@ -32,6 +36,8 @@ def operand_values(words: Array, type_name: str) -> Array:
         pairs = words.view(DTYPES[f"{type_name[0]}8"])
         nibbles = np.stack([pairs << 4 >> 4, pairs >> 4], axis=-1)
         return nibbles.reshape(*pairs.shape[:-1], -1).astype(np.float64)
+    if type_name == "b1":
+        return np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little").astype(np.float64)
     is_wide = type_name in ("f64", "s8", "u8")
     return words.view(DTYPES[type_name]).astype(np.float64 if is_wide else np.float32)
 
@@ -41,6 +47,49 @@ def operand_matrix(registers: Sequence[Array], rows: int, type_name: str) -> Arr
     values = operand_values(np.array(registers), type_name)
     # From (block column, row, column in block).
     return values.reshape(-1, rows, values.shape[1] // 8).transpose(1, 0, 2).reshape(rows, -1)
+
+
+def multiplier(opcode: Opcode) -> Callable[[Array, Array], Array]:
+    """Returns A times B, which on bits is `.and.popc`. `.xor.popc` counts those that differ."""
+    return (lambda a, b: a @ (1 - b) + (1 - a) @ b) if opcode.has("xor") else np.matmul
+
+
+def is_sparse(opcode: Opcode) -> bool:
+    return opcode.has("sp", "sp::ordered_metadata")
+
+
+def spreader(
+    op: Operands, sparsity: Sequence[Operand], type_name: str
+) -> Callable[[Warp, Array], Array]:
+    """Decodes the metadata and the selector, if there are any, into what makes A dense."""
+    if not sparsity:
+        return lambda warp, matrix: matrix
+    read = op.reader(sparsity[0], "b32")
+    selector = op.integer(sparsity[1], (0, 1) if element_bits(type_name) >= 16 else (0,))
+    return lambda warp, stored: _dense_matrix(stored, read(warp), selector, type_name)
+
+
+def _dense_matrix(stored: Array, metadata: Array, selector: int, type_name: str) -> Array:
+    """Spreads a sparse A of 16 rows over twice its columns (PTX ISA, "Sparse matrix storage").
+
+    Each 4 bits of metadata place 2 units among 4. A unit is an element, but a pair of 4-bit ones,
+    and half of a tf32. Which lane holds which bits is as in CuTe's `ELayout_64x32` and `_64x64`.
+    """
+    groups = metadata.reshape(8, 4)
+    if element_bits(type_name) >= 16:
+        # From (g, block column, block row): each of two lanes has 16 bits of rows g and g + 8.
+        held = groups[:, 2 * selector :][:, :2].copy().view(np.uint16).reshape(8, 2, 2)
+    else:
+        held = groups.reshape(8, 2, 2)
+    row_bytes = held.transpose(2, 0, 1).copy().view(np.uint8).reshape(16, -1, 1)
+    indices = (row_bytes >> np.arange(0, 8, 2) & 3).reshape(16, -1)
+    units = np.arange(indices.shape[1]) // 2 * 4 + indices
+    if type_name == "tf32":
+        units = units[:, ::2] // 2
+    stored = stored.reshape(*units.shape, -1)
+    dense = np.zeros((16, 2 * units.shape[1], stored.shape[2]), stored.dtype)
+    np.add.at(dense, (np.arange(16)[:, None], units), stored)
+    return dense.reshape(16, -1)
 
 
 def accumulator_registers(matrix: Array, type_name: str) -> Array:

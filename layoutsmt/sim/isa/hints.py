@@ -42,9 +42,9 @@ def _create_policy(op: Operands) -> Action:
 @decodes("prefetch(?:.global|.local)?.L[12]|prefetchu.L1")
 @decodes("prefetch(?:.global)?.L2::evict_(?:last|normal)")
 @decodes("prefetch(?:.param|.const)?.tensormap")
-@decodes("applypriority(?:.global)?.L2::evict_normal")
+@decodes("applypriority(?:.global)?.L2::evict_normal|discard(?:.global)?.L2")
 def _advise_cache(op: Operands) -> Action:
-    op.address(op.take(2 if op.opcode.mnemonic == "applypriority" else 1)[0])
+    op.address(op.take(2 if op.opcode.is_a("applypriority", "discard") else 1)[0])
     return no_effect
 
 
@@ -52,7 +52,7 @@ def _advise_cache(op: Operands) -> Action:
 no_operands("griddepcontrol.(?:wait|launch_dependents)", no_effect)
 
 
-@decodes("nanosleep.u32")
-def _sleep(op: Operands) -> Action:
+@decodes("nanosleep.u32|pmevent(?:.mask)?")
+def _sleep_or_count(op: Operands) -> Action:
     op.reader(op.take(1)[0], "u32")
     return no_effect

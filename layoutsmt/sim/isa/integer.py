@@ -57,25 +57,19 @@ def _saturating(op: Operands, name: str) -> Action:
     return op.compute(compute, "s32", "s32", "s32")
 
 
+@decodes("mad(24)?.hi.sat.s32")
+def _saturating_high_product(op: Operands, is_short: str) -> Action:
+    def compute(a: Array, b: Array, c: Array) -> Array:
+        a, b = (a << 8 >> 8, b << 8 >> 8) if is_short else (a, b)
+        exact: Array = (a.astype(np.int64) * b >> (16 if is_short else 32)) + c
+        return exact.clip(-(2**31), 2**31 - 1).astype(np.int32)
+
+    return op.compute(compute, "s32", "s32", "s32", "s32")
+
+
 @decodes(f"sad.({INTEGERS})")
 def _add_distance(op: Operands, kind: str) -> Action:
     return op.compute(lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c, *[kind] * 4)
-
-
-@decodes("vabsdiff4.([su])32.([su])32.([su])32(.sat|.add)?")
-def _byte_distances(op: Operands, to: str, a_sign: str, b_sign: str, mode: str) -> Action:
-    """Decodes the only video instruction that CUDA's SIMD intrinsics still compile to."""
-
-    def compute(a: Array, b: Array, addend: Array) -> Array:
-        distances = np.abs(unpack(a, f"{a_sign}8").astype(np.int32) - unpack(b, f"{b_sign}8"))
-        if mode == ".add":
-            total: Array = addend + distances.sum(axis=1).astype(np.uint32)
-            return total
-        if mode == ".sat":
-            distances = np.minimum(distances, np.iinfo(DTYPES[f"{to}8"]).max)
-        return pack(distances.astype(np.uint8))
-
-    return op.compute(compute, "b32", "b32", "b32", "b32")
 
 
 @decodes("(mul|mad)24.(lo|hi).([su]32)")

@@ -1,4 +1,4 @@
-"""`mma.sync` and `movmatrix`. Products are exact, and a sum is rounded as numpy rounds it."""
+"""`mma`, dense or sparse, and `movmatrix`. Products are exact, and sums rounded by numpy."""
 
 import numpy as np
 
@@ -13,14 +13,16 @@ from layoutsmt.sim.machine.hierarchy import Warp
 
 _COLUMNS = 8
 _FP8 = "e4m3|e5m2"
+_SPARSE = "mma.sp(?:::ordered_metadata)?"
 
 
-def _spelling(rows: str, depths: str, sums: str, inputs: str) -> str:
-    saturates = "(?:.satfinite)?" if sums == "s32" else ""
+def _spelling(rows: str, depths: str, sums: str, inputs: str, name: str = "mma") -> str:
+    option = {"s32": "(?:.satfinite)?", "f64": "(?:.rn)?"}.get(sums, "")
+    option, counts = ("", ".(?:and|xor).popc") if inputs == "b1" else (option, "")
     second = r"\4" if inputs == "f16|bf16" else inputs
     return (
-        rf"mma.sync.aligned.m({rows})n8k({depths}).row.col{saturates}"
-        rf".({sums}).({inputs}).({second}).\3"
+        rf"{name}.sync.aligned.m({rows})n8k({depths}).row.col{option}"
+        rf".({sums}).({inputs}).({second}).\3{counts}"
     )
 
 
@@ -34,23 +36,33 @@ def _spelling(rows: str, depths: str, sums: str, inputs: str) -> str:
 @decodes(_spelling("16", "16|32", "s32", "[su]8"))
 @decodes(_spelling("8", "32", "s32", "[su]4"))
 @decodes(_spelling("16", "32|64", "s32", "[su]4"))
+@decodes(_spelling("8", "128", "s32", "b1"))
+@decodes(_spelling("16", "128|256", "s32", "b1"))
+@decodes(_spelling("16", "32", "f32", "f16|bf16", _SPARSE))
+@decodes(_spelling("16", "32", "f16", "f16", _SPARSE))
+@decodes(_spelling("16", "16", "f32", "tf32", _SPARSE))
+@decodes(_spelling("16", "64", "f32", _FP8, _SPARSE))
+@decodes(_spelling("16", "64", "s32", "[su]8", _SPARSE))
+@decodes(_spelling("16", "128", "s32", "[su]4", _SPARSE))
 def _multiply(op: Operands, m: str, k: str, kind: str, a_kind: str, b_kind: str) -> Action:
-    d, a, b, c = op.take(4)
+    is_sparse = fragments.is_sparse(op.opcode)
+    d, a, b, c, *sparsity = op.take(6 if is_sparse else 4)
+    spread = fragments.spreader(op, sparsity, a_kind)
     rows, depth, held = int(m), int(k), fragments.register_type(kind)
-    saturates = op.opcode.has("satfinite")
+    saturates, multiply = op.opcode.has("satfinite"), fragments.multiplier(op.opcode)
 
     def count(elements: int, kind: str) -> int:
         return elements * fragments.element_bits(kind) // (WARP_LANES * bit_width(held))
 
-    read_a = op.vector_reader(a, count(rows * depth, a_kind), held)
+    read_a = op.vector_reader(a, count(rows * depth // (1 + is_sparse), a_kind), held)
     read_b = op.vector_reader(b, count(_COLUMNS * depth, b_kind), held)
     read_c = op.vector_reader(c, count(rows * _COLUMNS, kind), held)
     write = op.vector_writer(d, count(rows * _COLUMNS, kind), held)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        left = fragments.operand_matrix(read_a(warp), rows, a_kind)
+        left = spread(warp, fragments.operand_matrix(read_a(warp), rows, a_kind))
         right = fragments.operand_matrix(read_b(warp), _COLUMNS, b_kind)
-        products = fragments.accumulator_registers(left @ right.T, kind)
+        products = fragments.accumulator_registers(multiply(left, right.T), kind)
         addends = np.array(read_c(warp)).view(DTYPES[kind])
         sums = fragments.accumulate(products, addends, saturates=saturates)
         write(warp, lanes, sums.view(DTYPES[held]))

@@ -6,6 +6,7 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.syntax import Group, Name, Operand, elements
 from layoutsmt.ptx.types import Array, bit_width, pack, storage, unpack
 from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS
+from layoutsmt.sim.isa import video  # noqa: F401
 from layoutsmt.sim.isa.instruction import Action
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import BITS, INTEGERS, SHARED, decodes
@@ -13,7 +14,10 @@ from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 
 _RANK_MASK = 0xFF
-_CLOCK_BITS = {"%clock": 32, "%clock64": 64, "%globaltimer": 64}
+_CLOCK_BITS = {
+    **dict.fromkeys(("%clock", "%clock_hi", "%globaltimer_lo", "%globaltimer_hi"), 32),
+    **dict.fromkeys(("%clock64", "%globaltimer"), 64),
+}
 
 
 @decodes(f"mov.(pred|{BITS}|{INTEGERS}|f32|f64)")
@@ -23,7 +27,8 @@ def _move(op: Operands, kind: str) -> Action:
         return _move_parts(op, target, source, kind)
     write = op.writer(target, kind)
     if isinstance(source, Name) and _CLOCK_BITS.get(source.text) == bit_width(kind):
-        return lambda warp, lanes: write(warp, lanes, _clock(warp, kind))
+        shift = 32 * source.text.endswith("_hi")
+        return lambda warp, lanes: write(warp, lanes, (_clock(warp) >> shift).astype(storage(kind)))
     read, read_target = op.reader(source, kind), op.reader(target, kind)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
@@ -42,10 +47,23 @@ def _move(op: Operands, kind: str) -> Action:
     return execute
 
 
-def _clock(warp: Warp, kind: str) -> Array:
+@decodes(f"mov.v[24].({BITS}|{INTEGERS}|f32|f64)|mov.b128")
+def _move_vector(op: Operands, kind: str) -> Action:
+    """Decodes a move between lists of scalars, as which the parser gives wide registers too."""
+    targets, sources = op.take(2)
+    counts = [op.opcode.vector if kind else max(len(elements(x)), 2) for x in (targets, sources)]
+    if not set(counts) <= {2, 4}:
+        raise op.error("needs 2 or 4 parts")
+    to, source = (kind or f"b{128 // count}" for count in counts)
+    write = op.vector_writer(targets, counts[0], to)
+    read = op.vector_reader(sources, counts[1], source)
+    return lambda warp, lanes: write(warp, lanes, unpack(np.stack(read(warp), 1), to).T.copy())
+
+
+def _clock(warp: Warp) -> Array:
     """Reads a clock. Time is not modelled, so it counts the launch's wavefronts."""
     wavefronts, _ = warp.launch.profiler.totals()
-    return np.full(WARP_LANES, wavefronts).astype(storage(kind))
+    return np.full(WARP_LANES, wavefronts)
 
 
 def _move_parts(op: Operands, target: Operand, source: Operand, kind: str) -> Action:
@@ -63,6 +81,7 @@ def _move_parts(op: Operands, target: Operand, source: Operand, kind: str) -> Ac
 
 
 @decodes("cvta(.to)?.(global|const|shared|local|param).u64")
+@decodes("cvta(.to)?.(param)::entry.u64")
 @decodes("cvta(.to)?.(shared)::(?:cta|cluster).u64")
 def _convert_address(op: Operands, from_generic: str, space: str) -> Action:
     # Constant variables are kept as read-only global arrays.
@@ -70,7 +89,7 @@ def _convert_address(op: Operands, from_generic: str, space: str) -> Action:
     return op.compute(lambda a: a - window if from_generic else a + window, "u64", "u64")
 
 
-@decodes(f"isspacep.(?:global|local|{SHARED})")
+@decodes(f"isspacep.(?:global|local|param|param::entry|{SHARED})")
 def _is_in_space(op: Operands) -> Action:
     target, source = op.take(2)
     write, read = op.writer(target, "pred"), op.reader(source, "u64")

@@ -29,7 +29,7 @@ from layoutsmt.ptx.types import DTYPES, Array, bit_width, storage
 from layoutsmt.sim.addresses import WINDOWS
 from layoutsmt.sim.isa.instruction import Elementwise, Execute, Reader, VectorReader, Writer
 from layoutsmt.sim.lanes import LANE_BITS, Lanes
-from layoutsmt.sim.machine.hierarchy import SPECIAL_REGISTERS, Warp
+from layoutsmt.sim.machine.hierarchy import SPECIAL_REGISTERS, SPECIAL_TYPES, Warp
 from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.text import quote
 
@@ -179,6 +179,8 @@ class Operands:
 
     def _find(self, name: Name) -> Entity | None:
         found = self.statement.scope.find(name.text)
+        if isinstance(found, Register) and found.type_name[0] == "v":
+            raise self.error(f"needs a scalar here, but {quote(name.text)} is a vector")
         if found is not None or name.text in SPECIAL_REGISTERS:
             return found
         if "." in name.text and self.statement.scope.find(name.text.partition(".")[0]):
@@ -195,7 +197,8 @@ class Operands:
             case Register() as register:
                 slot, held_type = self._symbols.slot(register), register.type_name
             case None:
-                slot, held_type, loose = SPECIAL_REGISTERS.index(operand.text), "u32", True
+                slot, loose = SPECIAL_REGISTERS.index(operand.text), True
+                held_type = SPECIAL_TYPES.get(operand.text, "u32")
             case _:
                 raise self.error(f"needs a register, which {quote(operand.text)} is not")
         held_bits, bits = bit_width(held_type), bit_width(type_name)
@@ -207,8 +210,6 @@ class Operands:
         """Returns the bits of a literal or of a symbol's address, and None for anything else."""
         is_float = type_name in ("f16", "bf16", "f32", "f64")
         match operand:
-            case Name("WARP_SZ"):
-                return WARP_LANES
             case Name() if isinstance(function := self._find(operand), PtxFunction):
                 return function.address
             case Name() if isinstance(variable := self._find(operand), Variable):

@@ -26,32 +26,37 @@ from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.tma import CHUNK_BYTES, swizzled
 from layoutsmt.sim.racecheck.clocks import row_threads
 
+# K, in units of 16 bits. The B of a sparse wgmma is twice as deep.
 _DEPTH = 16
 _CHUNK_ELEMENTS = 8
 _BASE_OFFSET_BITS = 7 << 49
 _SWIZZLE_BYTES_BY_MODE = (0, 128, 64, 32)
 _ROWS_PER_WARP = 16
 _WIDTHS = "|".join(map(str, range(8, 257, 8)))
-_MMA = f"wgmma.mma_async.sync(?:.aligned)?.m64n({_WIDTHS})"
+_MMA, _SPARSE = (f"wgmma.mma_async{x}.sync(?:.aligned)?.m64n({_WIDTHS})" for x in ("", ".sp"))
+_HALVES = "(?:f32.f16.f16|f32.bf16.bf16|f16.f16.f16)"
+_FP8 = "(?:f32|f16).(?:e4m3|e5m2).(?:e4m3|e5m2)"
 
 
 @lru_cache(maxsize=1024)
-def _operand_chunks(descriptor: int, first: int, count: int, k_major: bool) -> Addresses:
+def _operand_chunks(
+    descriptor: int, first: int, count: int, depth: int, k_major: bool
+) -> Addresses:
     """Decodes a matrix descriptor (PTX ISA, "Matrix Descriptor Format") into 16-byte chunks.
 
-    They hold rows `first` to `first + count` of M or N, for 16 values of K. In order, they spell
-    the operand with shape (count, 16) if it is K-major, else (16, count). The unit of every layout
-    is 8 lines that lie one swizzle span apart. A line runs along the major axis.
+    They hold rows `first` to `first + count` of M or N, for `depth` values of K. In order, they
+    spell the operand with shape (count, depth) if it is K-major, else (depth, count). The unit of
+    every layout is 8 lines that lie one swizzle span apart. A line runs along the major axis.
     """
     start, leading, stride = ((descriptor >> at & 0x3FFF) * CHUNK_BYTES for at in (0, 16, 32))
     swizzle_bytes = _SWIZZLE_BYTES_BY_MODE[descriptor >> 62]
     line_bytes = swizzle_bytes or CHUNK_BYTES
     if k_major:
         line = np.arange(first, first + count)[:, None]
-        chunk = np.arange(_DEPTH // _CHUNK_ELEMENTS)
+        chunk = np.arange(depth // _CHUNK_ELEMENTS)
         group_step, span_step = stride, leading
     else:
-        line = np.arange(_DEPTH)[:, None]
+        line = np.arange(depth)[:, None]
         chunk = np.arange(first // _CHUNK_ELEMENTS, (first + count) // _CHUNK_ELEMENTS)
         group_step, span_step = (stride, leading) if swizzle_bytes else (leading, stride)
     span, within_span = np.divmod(chunk * CHUNK_BYTES, line_bytes)
@@ -83,17 +88,21 @@ def _shared_input(
 ) -> Callable[[Warp], _Input]:
     read_descriptor = op.reader(operand, "b64")
     k_major = not op.integer(transpose, (0, 1))
+    depth = 2 * _DEPTH if fragments.is_sparse(op.opcode) and not per_warp else _DEPTH
 
     def fetch(warp: Warp) -> _Input:
         descriptor = _uniform(read_descriptor, warp, "descriptors")
         if descriptor & _BASE_OFFSET_BITS:
             raise unsupported(op.line, f"the base offset in the descriptor {descriptor:#x}")
+        # The manual gives no step from one swizzle span to the next along K.
+        if k_major and 0 < _SWIZZLE_BYTES_BY_MODE[descriptor >> 62] < 2 * depth:
+            raise unsupported(op.line, "a K-major B with the 32-byte swizzle in a sparse wgmma")
         first = warp.index % WARPGROUP_WARPS * rows if per_warp else 0
-        chunks = warp.block.window + _operand_chunks(descriptor, first, rows, k_major)
+        chunks = warp.block.window + _operand_chunks(descriptor, first, rows, depth, k_major)
         port = warp.port(warp.block, op.line, np.zeros(len(chunks), np.intp))
         data, end_read = warp.block.shared.begin_async_read(port.access(chunks, CHUNK_BYTES))
         values = fragments.operand_values(data, kind)
-        matrix = values.reshape(rows, -1) if k_major else values.reshape(_DEPTH, rows).T
+        matrix = values.reshape(rows, -1) if k_major else values.reshape(depth, rows).T
         return _Input(matrix, end_read)
 
     return fetch
@@ -106,20 +115,27 @@ def _register_input(read: VectorReader, kind: str, warp: Warp) -> _Input:
 
 def _all_operands(op: Operands, kind: str) -> tuple[Operand, ...]:
     """Fills in omitted scales and transposes. Floats can be negated; 16-bit ones, transposed."""
-    _, a, *_ = op.take(4, 6, 7, 8)
-    most = 7 if isinstance(a, Group) else 8
-    given = op.take(most if "16" in kind else 4 if kind in ("s8", "u8") else 6)
-    return (*given, *map(Number, (1, 1, 0, 0)[len(given) - 4 :]))
+    fewest = 6 if fragments.is_sparse(op.opcode) else 4
+    _, a, *_ = op.take(*(fewest + more for more in (0, 2, 3, 4)))
+    most = 3 if isinstance(a, Group) else 4
+    more = most if "16" in kind else 0 if kind in ("s8", "u8", "b1") else 2
+    return (*op.take(fewest + more), *map(Number, (1, 1, 0, 0)[more:]))
 
 
-@decodes(f"{_MMA}k16.(?:f32.f16.f16|f32.bf16.bf16|f16.f16.f16)")
+@decodes(f"{_MMA}k16.{_HALVES}")
 @decodes(f"{_MMA}k8.f32.tf32.tf32")
-@decodes(f"{_MMA}k32.(?:f32|f16).(?:e4m3|e5m2).(?:e4m3|e5m2)")
+@decodes(f"{_MMA}k32.{_FP8}")
 @decodes(f"{_MMA}k32(?:.satfinite)?.s32.[su]8.[su]8")
+@decodes(f"{_MMA}k256.s32.b1.b1.and.popc")
+@decodes(f"{_SPARSE}k(?:32.{_HALVES}|16.f32.tf32.tf32|64.{_FP8})")
+@decodes(f"{_SPARSE}k64(?:.satfinite)?.s32.[su]8.[su]8")
 def _multiply(op: Operands, width: str) -> Action:
     columns, saturates = int(width), op.opcode.has("satfinite")
     sums, kind, b_kind = op.opcode.types
-    d, a, b, scale_d, scale_a, scale_b, *transposes = _all_operands(op, kind)
+    d, a, b, *rest = _all_operands(op, kind)
+    sparsity = rest[:2] if fragments.is_sparse(op.opcode) else []
+    scale_d, scale_a, scale_b, *transposes = rest[len(sparsity) :]
+    spread = fragments.spreader(op, sparsity, kind)
     fetch_a: Callable[[Warp], _Input]
     if isinstance(a, Group):
         transposes.pop()
@@ -135,6 +151,7 @@ def _multiply(op: Operands, width: str) -> Action:
     def execute(warp: Warp, lanes: Lanes) -> None:
         warp.clock.synchronise(lanes.bits)
         left, right = fetch_a(warp), fetch_b(warp)
+        matrix = sign * spread(warp, left.matrix)
         accumulates = _uniform(read_accumulate, warp, "scale-d predicates")
         addends = read_d(warp) if accumulates else []
         if warp.accumulators.lacks_fence(chain(addends, left.registers)):
@@ -149,7 +166,7 @@ def _multiply(op: Operands, width: str) -> Action:
             for end_read in filter(None, (left.end_read, right.end_read)):
                 end_read(_tensor_core_row(warp))
             warp.accumulators.retire(results)
-            products = fragments.accumulator_registers(sign * left.matrix @ right.matrix.T, sums)
+            products = fragments.accumulator_registers(matrix @ right.matrix.T, sums)
             before = np.array(addends).view(results.dtype) if addends else np.zeros_like(results)
             results[:] = fragments.accumulate(products, before, saturates=saturates)
 

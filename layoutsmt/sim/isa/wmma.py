@@ -14,7 +14,13 @@ import numpy as np
 from layoutsmt.hardware.banks import WARP_LANES, Kind
 from layoutsmt.ptx.syntax import Number, Operand
 from layoutsmt.ptx.types import DTYPES, Addresses, Array
-from layoutsmt.sim.isa.fragments import accumulate, operand_values, register_type
+from layoutsmt.sim.isa.fragments import (
+    accumulate,
+    element_bits,
+    multiplier,
+    operand_values,
+    register_type,
+)
 from layoutsmt.sim.isa.instruction import Action, Aligned, matrix_transfer
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.routing import AnyPort, route
@@ -28,6 +34,9 @@ _LAYOUT = "(?:row|col)"
 _SPACE = f"(?:.(?:global|{OWN_SHARED}))?"
 _MMA = f"wmma.mma.sync(?:.aligned)?.{_LAYOUT}.{_LAYOUT}"
 _LINE_LANES = 4
+# Elements of less than a byte move as bytes do. These shapes have 16 bytes in a row of A.
+_SUB_BYTE_SHAPES = ("m8n8k32", "m8n8k128")
+_SUB_BYTE = "|".join(_SUB_BYTE_SHAPES)
 
 
 class _Fragment(NamedTuple):
@@ -56,6 +65,8 @@ def _by_blocks(matrix: Array, per_lane: int) -> Array:
 
 @cache
 def _fragment(role: str, shape_name: str, kind: str) -> _Fragment:
+    if shape_name in _SUB_BYTE_SHAPES:
+        return _fragment(role, "m8n8k16", "u8" if role in "ab" else kind)
     m, n, k = map(int, shape_name[1:].replace("n", "k").split("k"))
     shape = {"a": (m, k), "b": (k, n)}.get(role, (m, n))
     per_register = DTYPES[register_type(kind)].itemsize // DTYPES[kind].itemsize
@@ -84,14 +95,15 @@ def _accesses(
     per_lane = min(wanted, length // _LINE_LANES)
     starts = _by_blocks(np.arange(stored.size).reshape(stored.shape), per_lane)[::per_lane]
     lines, columns = np.divmod(starts.reshape(-1, WARP_LANES), length)
-    location, stride = (*operands, Number(length))[:2]
+    per_element = 8 * element_bytes // element_bits(op.opcode.type_name)
+    location, stride = (*operands, Number(length * per_element))[:2]
     read_base = op.address(location, generic=not op.opcode.space)
     read_stride = op.reader(stride, "u32")
     indices = _by_blocks(stored, per_lane).reshape(-1, WARP_LANES, per_lane)
     site = Site(op.line, op.opcode, kind, per_lane * element_bytes)
 
     def accesses(warp: Warp, lanes: Lanes) -> Iterator[tuple[AnyPort, Addresses, Array]]:
-        offsets = (lines * read_stride(warp) + columns) * element_bytes
+        offsets = (lines * (read_stride(warp) // per_element) + columns) * element_bytes
         for elements, addresses in zip(indices, offsets + read_base(warp), strict=True):
             for memory, ids, part in route(warp, site, op.opcode.space, lanes, addresses):
                 yield memory, part, elements[ids]
@@ -99,19 +111,24 @@ def _accesses(
     return accesses
 
 
-def _transfers(name: str, roles: str, shapes: str, kinds: str) -> str:
-    return f"wmma.{name}.({roles}).sync(?:.aligned)?.{_LAYOUT}.(?:{shapes}){_SPACE}.({kinds})"
+def _transfers(name: str, roles: str, shapes: str, kinds: str, layout: str = _LAYOUT) -> str:
+    return f"wmma.{name}.({roles}).sync(?:.aligned)?.{layout}.(?:{shapes}){_SPACE}.({kinds})"
 
 
 def _shape(op: Operands) -> str:
-    return op.opcode.pick(*_SHAPES.split("|"), "m16n16k8", "m8n8k4")
+    return op.opcode.pick(*_SHAPES.split("|"), "m16n16k8", "m8n8k4", *_SUB_BYTE_SHAPES)
 
 
 @decodes(_transfers("load", "a|b", _SHAPES, "f16|bf16|s8|u8"))
 @decodes(_transfers("load", "a|b", "m16n16k8", "tf32"))
 @decodes(_transfers("load", "c", _SHAPES, "f16|f32|s32"))
+@decodes(_transfers("load", "c", _SUB_BYTE, "s32"))
 @decodes(_transfers("load", "c", "m16n16k8", "f32"))
 @decodes(_transfers("load", "a|b|c", "m8n8k4", "f64"))
+@decodes(_transfers("load", "a", "m8n8k32", "[su]4", "row"))
+@decodes(_transfers("load", "b", "m8n8k32", "[su]4", "col"))
+@decodes(_transfers("load", "a", "m8n8k128", "b1", "row"))
+@decodes(_transfers("load", "b", "m8n8k128", "b1", "col"))
 def _load(op: Operands, role: str, kind: str) -> Action:
     targets, *where = op.take(2, 3)
     fragment = _fragment(role, _shape(op), kind)
@@ -119,7 +136,7 @@ def _load(op: Operands, role: str, kind: str) -> Action:
     accesses = _accesses(op, "ld", role, fragment, where)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        matrix = np.empty(fragment.shape, DTYPES[kind])
+        matrix = np.empty(fragment.shape, DTYPES[fragment.kind])
         for memory, addresses, elements in accesses(warp, lanes):
             values = memory.load(addresses, elements.shape[1] * matrix.itemsize)
             matrix.ravel()[elements] = values.view(matrix.dtype)
@@ -131,6 +148,7 @@ def _load(op: Operands, role: str, kind: str) -> Action:
 @decodes(_transfers("store", "d", _SHAPES, "f16|f32|s32"))
 @decodes(_transfers("store", "d", "m16n16k8", "f32"))
 @decodes(_transfers("store", "d", "m8n8k4", "f64"))
+@decodes(_transfers("store", "d", _SUB_BYTE, "s32"))
 def _store(op: Operands, role: str, kind: str) -> Action:
     location, sources, *stride = op.take(2, 3)
     fragment = _fragment(role, _shape(op), kind)
@@ -149,11 +167,13 @@ def _store(op: Operands, role: str, kind: str) -> Action:
 @decodes(f"{_MMA}.(?:{_SHAPES}).s32.(?:s8.s8|u8.u8).s32(?:.satfinite)?")
 @decodes(f"{_MMA}.m16n16k8.f32.tf32.tf32.f32")
 @decodes(f"{_MMA}.m8n8k4(?:.rn)?.f64.f64.f64.f64")
+@decodes("wmma.mma.sync.aligned.row.col.m8n8k32.s32.(?:s4.s4|u4.u4).s32(?:.satfinite)?")
+@decodes("wmma.mma.(?:and|xor).popc.sync.aligned.row.col.m8n8k128.s32.b1.b1.s32")
 def _multiply(op: Operands) -> Action:
     # The types of A and B are left out when they are f16.
     d_kind, *operand_kinds, c_kind = op.opcode.types
     kind, held = operand_kinds[0] if operand_kinds else "f16", register_type(d_kind)
-    shape, saturates = _shape(op), op.opcode.has("satfinite")
+    shape, saturates, multiply = _shape(op), op.opcode.has("satfinite"), multiplier(op.opcode)
     targets, *sources = op.take(4)
     *inputs, result = map(_fragment, "abcd", [shape] * 4, (kind, kind, c_kind, d_kind))
     write = op.vector_writer(targets, result.registers, held)
@@ -161,7 +181,7 @@ def _multiply(op: Operands) -> Action:
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         a, b, c = (part.to_matrix(read(warp)) for part, read in zip(inputs, reads, strict=True))
-        products = operand_values(a, kind) @ operand_values(b, kind)
+        products = multiply(operand_values(a, kind), operand_values(b.T.copy(), kind).T)
         sums = accumulate(products, c.astype(DTYPES[d_kind]), saturates=saturates)
         write(warp, lanes, result.to_registers(sums))
 
