@@ -7,6 +7,7 @@ and so merges fewer accesses than in the whole program that nvcc builds.
 
 import json
 import re
+import struct
 from collections.abc import Sequence
 
 from layoutsmt.cuda.cache import cached
@@ -46,5 +47,8 @@ def _assemble(ptx: str, arch: str, options: Sequence[str]) -> list[SassAccess]:
     except CompileError as error:
         cause = found[1] if (found := _PTXAS_ERROR.search(error.log)) else "no reason given"
         raise LayoutError(f"ptxas {nvrtc_version()} refused the PTX: {cause}") from None
-    before = built.ptx[: built.ptx.index(_START)].count("\n") + 1
-    return [x._replace(ptx_line=x.ptx_line - before) for x in read_accesses(built.cubin)]
+    try:
+        before = built.ptx[: built.ptx.index(_START)].count("\n") + 1
+        return [x._replace(ptx_line=x.ptx_line - before) for x in read_accesses(built.cubin)]
+    except (LookupError, ValueError, struct.error):
+        raise LayoutError(f"the cubin of NVRTC {nvrtc_version()} has an unknown format") from None

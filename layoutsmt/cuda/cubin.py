@@ -2,7 +2,7 @@
 
 nvdisasm prints the same, but takes half a second to start, which is longer than most traces.
 NVIDIA does not publish the encodings. They are the same from sm_75 to sm_121, and the tests compare
-them with nvdisasm's output for every architecture.
+them with nvdisasm's output for each generation.
 """
 
 import struct
