@@ -85,7 +85,7 @@ def _buffer_fix(case: FixedCase, name: str, repair: Repair) -> BufferFix:
     if merged:
         notes.append(
             _WRITE_VECTORS.format(
-                ", ".join(f"{label(x)} ({x.bytes_per_lane} bytes)" for x in merged)
+                ", ".join(f"{x.name} ({x.bytes_per_lane} bytes)" for x in merged)
             )
         )
     before, after = _worst(repair.before, name), _worst(draft, name)

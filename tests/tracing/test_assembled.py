@@ -205,7 +205,7 @@ def test_fix_keeps_the_vectors_that_ptxas_makes(tmp_path):
     assert widths == [(16, True)]
     (found,) = ls.fix(spec).buffers.values()
     assert found.verdict == "proved"
-    assert "float4" in found.notes[0]
+    assert found.notes[0].endswith("trace again: access.ld_s_line6 (16 bytes).")
     fixed = f"""__device__ int at(int i) {{ int r = i / 8, c = i % 8; return {found.c}; }}
     __global__ void k(float* x) {{
       __shared__ __align__(16) float s[256];
