@@ -10,6 +10,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -94,14 +95,27 @@ def _copies(finished: Finished, recording: Recording) -> Iterator[Copies]:
     merges = finished.trace.merges
     vectors = {part.site: (x.width_bytes, x.is_assembled) for x in merges for part in x.parts}
     groups: dict[tuple[Variable, tuple[int, bool], Hashable], dict[Site, Array]] = defaultdict(dict)
-    for site in sorted(recording.sites, key=lambda site: site.line):
-        table = recording.table(site, math.prod(finished.block), site.width_bytes)
+    for site, table in _tables(finished, recording):
         if len(used := table[table != IDLE]):
             below = [item for item in starts if starts[item] <= used.min()]
             owner = max(below, key=lambda item: starts[item], default=_UNNAMED)
             vector = vectors.get(site, (site.width_bytes, True))
-            groups[owner, vector, (locations.at(site.line), site.opcode)][site] = table
+            groups[owner, vector, (locations.at(site.line), site.describe())][site] = table
     return (Copies(owner, tables, *vector) for (owner, vector, _), tables in groups.items())
+
+
+def _tables(finished: Finished, recording: Recording) -> Iterator[tuple[Site, Array]]:
+    """Yields each instruction's addresses, or those of its pieces if ptxas narrowed it."""
+    resized = [x.site for x in finished.trace.instructions if x.site.used and x.site.is_resized]
+    for site in sorted(recording.sites, key=lambda site: site.line):
+        table = recording.table(site, math.prod(finished.block), site.width_bytes)
+        own = (x for x in resized if (x.line, x.used) == (site.line, site.used))
+        if not (pieces := [x for x in own if x.width_bytes < site.width_bytes]):
+            yield site, table
+        for piece in pieces:
+            for offset in site.used_offsets(piece.width_bytes):
+                # Sites compare by identity, and each piece needs its own.
+                yield replace(piece), np.where(table == IDLE, IDLE, table + offset)
 
 
 def _overlapping(accesses: Iterable[Copies], start: Callable[[Copies], int]) -> list[list[Copies]]:

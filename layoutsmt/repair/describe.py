@@ -84,9 +84,7 @@ def _buffer_fix(case: FixedCase, name: str, repair: Repair) -> BufferFix:
     merged = [x for x in draft.accesses(name) if x.merged and case.has_new_layout(name)]
     if merged:
         notes.append(
-            _WRITE_VECTORS.format(
-                ", ".join(f"{x.name} ({x.bytes_per_lane} bytes)" for x in merged)
-            )
+            _WRITE_VECTORS.format(", ".join(f"{x.name} ({x.bytes_per_lane} bytes)" for x in merged))
         )
     before, after = _worst(repair.before, name), _worst(draft, name)
     return BufferFix(

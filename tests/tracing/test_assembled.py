@@ -99,6 +99,12 @@ def test_generic_loads_are_merged_only_for_some_architectures(arch, costs):
     assert load_costs(traced(text, arch=arch)) == costs
 
 
+def test_a_narrowed_load_has_the_address_of_its_element():
+    trace = traced(kernel(".reg .b32 x;", "ld.shared.v2.u32 {x, %v0}, [%a];"))
+    (load,) = (x for x in trace.instructions if x.site.is_resized)
+    assert load.metrics.worst.addresses == tuple(range(4, 512, 16))
+
+
 def test_a_merge_keeps_both_costs_and_its_parts():
     (merge,) = traced(kernel(*loads(8, 0, 12, 4))).merges
     first = min(part.site.line for part in merge.parts)
@@ -222,6 +228,14 @@ def test_fix_keeps_the_vectors_that_ptxas_makes(tmp_path):
 def test_a_merge_in_doubt_is_emitted_at_both_widths(tmp_path):
     text = kernel(*ROW, stride_bytes=32) + "\n.func unused() { no.such.instruction; }"
     assert emitted(text, tmp_path, ".ptx")[1] == [(16, True), (4, False)]
+
+
+def test_a_narrowed_load_is_emitted_as_its_pieces(tmp_path):
+    text = kernel(".reg .b32 x, y;", "ld.shared.v4.u32 {%v0, x, y, %v1}, [%a];")
+    spec, widths, notes = emitted(text, tmp_path, ".ptx")
+    assert (widths, "only part of a vector" in notes) == ([(4, False)], True)
+    assert tomllib.loads(spec.read_text())["access"].popitem()[1]["for"] == {"i": 2}
+    assert [x.ways for x in ls.verify(spec).results if x.verdict != "proved"] == [4]
 
 
 def test_a_vector_across_two_rows_is_pointed_out(tmp_path):

@@ -31,7 +31,7 @@ def gaps(tmp_path, body, flag, n):
     flags = f"--block 32 --arg f32[2048] --arg {flag} --arg {n} --emit-spec {spec}"
     *listed, last = as_json("trace", source, flags)[1]["notes"]
     assert last.startswith("Wrote")
-    return listed
+    return [note for note in listed if "only part of a vector" not in note]
 
 
 @pytest.mark.slow

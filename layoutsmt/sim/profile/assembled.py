@@ -106,10 +106,9 @@ class Assembly:
         ):
             yield self._instructions[site]
             return
-        used_bytes = [site.width_bytes // len(site.used) * x for x, y in enumerate(site.used) if y]
         for width in (kinds := sorted(set(widths))):
             # More instructions than the used elements need are copies, as in an unrolled loop.
-            count = len({at // width for at in used_bytes}) if len(kinds) == 1 else 1
+            count = len(site.used_offsets(width)) if len(kinds) == 1 else 1
             pieces = [self._resized[site, width].metrics] * min(count, len(widths))
             yield self._at(site, width, sum(pieces, Metrics()))
 

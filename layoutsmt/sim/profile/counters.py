@@ -118,8 +118,10 @@ class Profiler:
             if (windows % width_bytes).any():
                 self.resized[site, width_bytes] = None
                 continue
-            resized.metrics += metrics(width_bytes, windows)
-            if width_bytes > site.width_bytes:
+            if width_bytes < site.width_bytes:
+                resized.metrics += metrics(width_bytes, windows + site.used_offsets(width_bytes)[0])
+            else:
+                resized.metrics += metrics(width_bytes, windows)
                 for access, offset, row in zip(batch, offsets.tolist(), windows, strict=True):
                     resized.digests[offset] += hash((*access[:3], row.tobytes()))
 

@@ -25,6 +25,11 @@ class Site:
     is_resized: bool = False
     """Whether `width_bytes` is not the opcode's, since ptxas merged or narrowed the access."""
 
+    def used_offsets(self, width_bytes: int) -> list[int]:
+        """Returns where each piece of that width begins that holds an element which is read."""
+        starts = (self.width_bytes // len(self.used) * at for at, x in enumerate(self.used) if x)
+        return sorted({start - start % width_bytes for start in starts})
+
     def describe(self) -> str:
         if not self.is_resized:
             return str(self.opcode)
