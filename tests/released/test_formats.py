@@ -22,8 +22,8 @@ pytest.importorskip("cuda.bindings.nvrtc", reason="the cuda extra is not install
 
 V1 = Path(__file__).with_name("v1")
 SPECS = "tile.toml fixed.toml emitted.toml mixed.toml"
-# The keys of these objects are sentences.
-FREE_KEYS = ("dropped",)
+# The keys of these objects are sentences, or the names of the user's loops.
+FREE_KEYS = ("dropped", ".witness.for")
 
 
 @pytest.fixture
