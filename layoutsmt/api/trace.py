@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from pathlib import Path
@@ -25,7 +26,14 @@ from layoutsmt.sim.launch import checked_count
 from layoutsmt.text import quote
 from layoutsmt.tracing.launch import launch
 from layoutsmt.tracing.target import stated_target
-from layoutsmt.tracing.triton import Descriptors, cached_metadata, descriptor_arguments, scratch
+from layoutsmt.tracing.triton import (
+    Descriptors,
+    cached_metadata,
+    descriptor_arguments,
+    has_descriptors,
+    scratch,
+    usual_box,
+)
 
 # Triton's launcher appends a pointer for each, in this order. Older releases have fewer.
 _SCRATCH_SIZES = ("global_scratch_size", "profile_scratch_size")
@@ -99,11 +107,11 @@ def trace(
     if isinstance(source, str):
         text = source.removeprefix("\ufeff")
         given = KernelSource(text, None, include, defines, nvcc_flags, database)
-        values = list(_mapped(args, Descriptors({})))
+        values = list(_mapped(args, {}, text))
     elif isinstance(source, os.PathLike):
         given = read_source(Path(source), include, defines, nvcc_flags, database)
         metadata = cached_metadata(given)
-        values = list(_mapped(args, Descriptors(metadata)))
+        values = list(_mapped(args, metadata, given.text))
         shared_bytes = metadata.get("shared") if shared_bytes is None else shared_bytes
     elif isinstance(source, TritonKernel):
         if not isinstance(ptx := source.asm.get("ptx"), str):
@@ -158,7 +166,7 @@ def _triton_arguments(kernel: TritonKernel, args: Sequence[Any]) -> Iterator[Arg
     descriptors = Descriptors({"tensordesc_meta": built})
     signature = getattr(getattr(kernel, "src", None), "signature", None)
     if not isinstance(signature, Mapping):
-        yield from _mapped(args, descriptors)
+        yield from _mapped(args, {"tensordesc_meta": built}, "")
         return
     passed = {name: kind for name, kind in signature.items() if kind != "constexpr"}
     if len(args) not in (len(passed), len(signature)):
@@ -184,10 +192,17 @@ def _triton_arguments(kernel: TritonKernel, args: Sequence[Any]) -> Iterator[Arg
         yield from lowered(f"args[{at}]", *pair)
 
 
-def _mapped(args: Sequence[Any], descriptors: Descriptors) -> Iterator[Argument]:
+def _mapped(args: Sequence[Any], metadata: Mapping[str, Any], ptx: str) -> Iterator[Argument]:
+    descriptors, is_unsure = Descriptors(metadata), not metadata and has_descriptors(ptx)
     for at, value in enumerate(args):
-        is_map = isinstance(value, TensorMap)
-        yield _tensor_map(f"args[{at}]", value, descriptors) if is_map else value
+        if isinstance(value, TensorMap):
+            # A `TensorMap` cannot leave its swizzle open, so it is taken at its word.
+            usual = usual_box(value.box, None, value.at(0).element_bytes)
+            if is_unsure and not value.swizzle_bytes and usual[1]:
+                cause = f"args[{at}] has no swizzle, but Triton's usual box and swizzle are {usual}"
+                warnings.warn(f"{cause}; give those, or the compiled kernel", stacklevel=3)
+            value = _tensor_map(f"args[{at}]", value, descriptors)
+        yield value
 
 
 def _tensor_map(name: str, value: TensorMap | TritonDescriptor, built: Descriptors) -> TensorMap:

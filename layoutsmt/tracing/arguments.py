@@ -30,7 +30,7 @@ from layoutsmt.tracing.contents import Fill, fill_of, mapped_file, scalar
 from layoutsmt.tracing.launch import Finished, launch
 from layoutsmt.tracing.triton import Descriptors, cached_metadata
 
-# Whole arrays are quicker to simulate, so a launch's first few bytes are made at once.
+# Whole arrays are quicker to simulate, so a launch makes them at once up to this size in all.
 _EAGER_BYTES = 1 << 25
 _MAX_VARIABLE_BYTES = 1 << 30
 
@@ -58,7 +58,7 @@ def launch_described(
         max_steps=run.max_steps or DEFAULT_MAX_STEPS,
         observer=observer,
     )
-    return replace(finished, assumptions=(*finished.assumptions, *descriptors.guesses))
+    return replace(finished, assumptions=(*finished.assumptions, *descriptors.assumptions))
 
 
 class ArgumentMaker:

@@ -25,6 +25,7 @@ _SWIZZLE_ROWS = 8
 _MAX_BOX_EXTENT = 256
 # The end of Triton's list of parameters: a pointer to scratch memory, and the block's size.
 _SIGNATURE_END = re.compile(r"\.ptr\s+\.global\s+\.align\s+1\s+\w+\s*\)\s*\.reqntid\b")
+_GUESS_REMEDY = "keep Triton's NAME.json beside the PTX, or give the exact box and swizzle"
 
 _Box = tuple[int, ...]
 
@@ -46,16 +47,21 @@ def cached_metadata(source: KernelSource) -> Mapping[str, Any]:
 class Descriptors:
     """Gives each descriptor of a kernel, in order, the box and the swizzle that it was built for.
 
-    Triton's `metadata` has those. Without it, they are derived if `ptx` is Triton's, and listed in
-    `guesses`. The maps of any other kernel stay as they are.
+    Triton's `metadata` has those. Without it, they are derived if `ptx` is Triton's, and stated in
+    `assumptions`. The maps of any other kernel stay as they are.
     """
 
     def __init__(self, metadata: Mapping[str, Any], ptx: str = "") -> None:
-        self.guesses: list[str] = []
         known = metadata.get("tensordesc_meta")
         self._known = iter(known if isinstance(known, list | tuple) else ())
-        self._derives = not metadata and _SIGNATURE_END.search(ptx) and ".bulk.tensor" in ptx
+        self._derives = not metadata and has_descriptors(ptx)
         self._has_clusters = ".reqnctapercluster" in ptx
+        self._guesses: list[str] = []
+
+    @property
+    def assumptions(self) -> list[str]:
+        guesses = " and ".join(dict.fromkeys(self._guesses))
+        return [f"that Triton chose {guesses} (a guess: {_GUESS_REMEDY})"] if guesses else []
 
     def fit(self, block: _Box, swizzle_bytes: int | None, element_bytes: int) -> tuple[_Box, int]:
         """Takes the source's block shape or the box itself, and None for a swizzle left out."""
@@ -63,19 +69,28 @@ class Descriptors:
             return _as_built(known, block, swizzle_bytes, element_bytes)
         if not (self._derives and block):
             return block, swizzle_bytes or 0
-        # A block's rows get the widest swizzle that divides them, and a box is one swizzle wide.
-        derived = swizzle_bytes
-        if derived is None:
-            widths = (x for x in _SWIZZLE_BYTES[1:] if block[-1] * element_bytes % x == 0)
-            derived = max(widths, default=0) if math.prod(block[:-1]) >= _SWIZZLE_ROWS else 0
-        columns = min(block[-1], derived // element_bytes or block[-1])
-        box = tuple(min(extent, _MAX_BOX_EXTENT) for extent in (*block[:-1], columns))
-        if (box, derived) != (block, swizzle_bytes):
-            remedy = "keep Triton's NAME.json beside the PTX, or give the exact box and swizzle"
-            require(not self._has_clusters, f"num_ctas splits the block into boxes; {remedy}")
-            guess = f"the block {list(block)} has Triton's usual {_map_text(box, derived)}"
-            self.guesses.append(f"{guess} (a guess: {remedy})")
-        return box, derived
+        if (usual := usual_box(block, swizzle_bytes, element_bytes)) != (block, swizzle_bytes):
+            require(not self._has_clusters, f"num_ctas splits the block; {_GUESS_REMEDY}")
+            self._guesses.append(f"{_map_text(*usual)} for the block {list(block)}")
+        return usual
+
+
+def has_descriptors(ptx: str) -> bool:
+    """Says whether Triton wrote this PTX, and it uses TMA."""
+    return ".bulk.tensor" in ptx and bool(_SIGNATURE_END.search(ptx))
+
+
+def usual_box(block: _Box, swizzle_bytes: int | None, element_bytes: int) -> tuple[_Box, int]:
+    """A block's rows get the widest swizzle that divides them, and a box is one swizzle wide.
+
+    >>> usual_box((128, 128), None, 2), usual_box((4, 512), None, 2)
+    (((128, 64), 128), ((4, 256), 0))
+    """
+    if swizzle_bytes is None:
+        widths = (x for x in _SWIZZLE_BYTES[1:] if block[-1] * element_bytes % x == 0)
+        swizzle_bytes = max(widths, default=0) if math.prod(block[:-1]) >= _SWIZZLE_ROWS else 0
+    columns = min(block[-1], swizzle_bytes // element_bytes or block[-1])
+    return tuple(min(extent, _MAX_BOX_EXTENT) for extent in (*block[:-1], columns)), swizzle_bytes
 
 
 def _as_built(

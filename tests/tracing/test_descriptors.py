@@ -56,7 +56,16 @@ def test_a_derived_box_is_stated(mapped, is_guessed, tmp_path):
         "trace", source, f"{shared} --arg 'tensormap(f32[16,96], box={mapped})' --arg f32[512]"
     )
     assert done.exit_code == 0
-    assert ("box=[8, 32], swizzle=128 (a guess" in " ".join(done.stdout.split())) == is_guessed
+    assert ("box=[8, 32], swizzle=128 for the block" in " ".join(done.stdout.split())) == is_guessed
+
+
+def test_python_warns_of_a_map_that_bare_ptx_was_probably_not_built_for():
+    launch = {"grid": 1, "shared_bytes": stored("first_block").metadata.shared}
+    code, out = (PTX / "first_block.ptx").read_text(), np.zeros((8, 64), np.float32)
+    with pytest.warns(UserWarning, match=r"usual box and swizzle are \(\(8, 32\), 128\)"):
+        ls.trace(code, args=[ls.TensorMap(X, (8, 32)), out], **launch)
+    ls.trace(code, args=[ls.TensorMap(X, (8, 32), 128), out], **launch)
+    assert np.array_equal(out, X[:8, :64])
 
 
 def test_a_wrong_block_with_no_json_does_not_pass(tmp_path):
