@@ -160,7 +160,7 @@ def _fitted(name: str, value: object, param: Variable, dataflow: Dataflow) -> St
     natural = [lay_out(name, value, n) for n in (128, 64) if n <= max(param.align_bytes, 64)]
     packed = lay_out(name, value, pack_bytes=param.align_bytes)
     fitting = [x for x in (*natural, packed) if _padded_bytes(x, param) == param.size_bytes]
-    if not fitting and isinstance(value, tuple):
+    if not fitting and isinstance(value, tuple | TensorMap):
         fitting = [x for x in natural[:1] if x.size_bytes < param.size_bytes]
     if not fitting:
         raise _misfit(name, value, param, natural[0], "")

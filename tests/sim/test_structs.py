@@ -77,12 +77,19 @@ def test_a_tuple_has_the_layout_of_ctypes(pair):
         (struct(16, 4), (1, None, 7), 12),
         (struct(4, 4), 7, 0),
         (", .param .u32 s", ((7,),), 0),
+        (struct(256, 128), MAP, None),
         (struct(64, 8), (None, 7), 8),
         (struct(16, 8), np.array((1, 7), np.dtype("u8,u4", align=True))[()], 8),
     ],
     ids=[
         *("empty", "alignas", "CUDA 13", "CUDA 12", "CUDA 12 in alignas", "pack", "pack inside"),
-        *("bare member", "declared as its member", "unread tail", "structured scalar"),
+        *(
+            "bare member",
+            "declared as its member",
+            "CuTe's atom",
+            "unread tail",
+            "structured scalar",
+        ),
     ],
 )
 def test_struct_fits(params, value, offset):
@@ -93,6 +100,9 @@ def test_struct_fits(params, value, offset):
 _INT = "ld.param.u32 %r0, [s+{}]; add.u32 result, %r0, 1;".format
 _LONG = "mov.b64 %rd1, s; ld.param.u64 %rd0, [%rd1+0]; mul.lo.s64 %rd0, %rd0, 4;"
 _FLOAT = "ld.param.b32 %r0, [s+8]; mul.f32 result, %r0, %r0;"
+_SPILLED = """.local .align 8 .b8 copy[32]; mov.u64 %rd0, copy; add.u64 %rd1, %rd0, 16;
+    ld.param.b32 %r0, [s+8]; st.local.b32 [%rd1+8], %r0;
+    ld.local.b32 %r1, [copy+24]; mul.f32 result, %r1, %r1;"""
 _INDEXED = "mov.u64 %rd0, s; mad.wide.u32 %rd0, tid, 1, %rd0; ld.param.u8 result, [%rd0];"
 
 
@@ -100,12 +110,13 @@ _INDEXED = "mov.u64 %rd0, s; mad.wide.u32 %rd0, tid, 1, %rd0; ld.param.u8 result
     ("body", "size_bytes", "value", "message"),
     [
         ("", 16, (1, WORDS, 2), r"24 bytes, but .*b8\[16\].* 0: i32 .0, 8: pointer .1, 16: i32 .2"),
-        (_INT(16), 24, (WORDS, 1), "4 bytes at offset 16, past the last field"),
+        (_INT(16), 24, (WORDS, 1), "bytes 16 to 19, past the last field"),
         (_INDEXED, 32, (WORDS, 1), "reads past the last field"),
-        (_INT(12), 16, (WORDS, 1), "offset 12 for add.u32, and 4 of them are padding"),
-        (_LONG, 16, (1, WORDS), "offset 0 for mul.lo.s64, and 4 of them are padding"),
+        (_INT(12), 16, (WORDS, 1), "12 to 15 for add.u32, and 4 of them are padding"),
+        (_LONG, 16, (1, WORDS), "0 to 7 for mul.lo.s64, and 4 of them are padding"),
         (_LONG, 16, (1, 2, WORDS), r"args\[1\].0 is a bare i32"),
         (_FLOAT, 16, (WORDS, Named("alpha", 1)), "mul.f32, where alpha is a bare i32"),
+        (_SPILLED, 16, (WORDS, 1), "8 to 11 for mul.f32"),
         (_INT(8), 16, (WORDS, 1.0), "is a bare f32"),
         ("", 16, (WORDS, 2**32), r"args\[1\].1 does not fit an i32"),
         ("", 16, (WORDS, ("text",)), r"args\[1\].1.0 is a str"),

@@ -14,7 +14,7 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.integers import round_up
 from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.opcode import Opcode
-from layoutsmt.ptx.syntax import Entity, Number, Variable, elements
+from layoutsmt.ptx.syntax import Address, Entity, Number, Variable, elements
 from layoutsmt.ptx.types import DTYPES
 from layoutsmt.sim.machine.allocations import LazyArray, Pointer, check_dtype
 from layoutsmt.sim.machine.tma import TENSOR_MAP_BYTES, TensorMap
@@ -113,33 +113,64 @@ def _c_type(name: str, value: object, map_align_bytes: int) -> tuple[str, int, i
 
 
 def param_reads(dataflow: Dataflow, param: Variable) -> Iterator[ParamRead]:
-    """Yields what the kernel loads from constant offsets in a parameter, and then uses."""
-    starts: dict[Entity | None, int] = {param: 0}
-    for statement in dataflow.statements:
-        opcode, operands = statement.opcode, statement.operands
-        if opcode.mnemonic in ("mov", "add") and len(operands) > 1:
-            target, source = map(statement.find, operands[:2])
-            if source in starts and len(dataflow.writers.get(target, ())) == 1:
-                match operands[2:]:
-                    case ():
-                        starts[target] = starts[source]
-                    case (Number(int(step)),):
-                        starts[target] = starts[source] + step
-        elif opcode.mnemonic == "ld" and opcode.space == "param":
-            address, size_bytes = statement.addresses[0], DTYPES[opcode.type_name].itemsize
-            if (base := statement.find(address.base)) in starts:
-                for index, item in enumerate(elements(operands[0])):
-                    if readers := dataflow.readers.get(statement.find(item)):
-                        offset_bytes = starts[base] + address.offset_bytes + index * size_bytes
-                        users = frozenset(dataflow.statements[at].opcode for at in readers)
-                        yield ParamRead(offset_bytes, size_bytes, users)
+    """Yields what the kernel loads from constant offsets in a parameter, and then uses.
+
+    A struct that is indexed at run time is first copied to local memory, so that copy counts too.
+    """
+    offsets = {(param, at): at for at in range(param.size_bytes)}
+    loaded: dict[Entity | None, int] = {}
+    for opcode, register, variable, start in _fixed_accesses(dataflow):
+        size_bytes = DTYPES[opcode.type_name].itemsize
+        places = [(variable, start + at) for at in range(size_bytes)]
+        if opcode.mnemonic == "st":
+            for at, place in enumerate(places):
+                offsets[place] = loaded[register] + at if register in loaded else -1
+        elif (first := offsets.get(places[0], -1)) >= 0 and all(
+            offsets.get(place) == first + at for at, place in enumerate(places)
+        ):
+            loaded[register] = first
+            if readers := dataflow.readers.get(register):
+                users = frozenset(dataflow.statements[at].opcode for at in readers)
+                yield ParamRead(first, size_bytes, users)
+
+
+def _fixed_accesses(dataflow: Dataflow) -> Iterator[tuple[Opcode, Entity, Variable, int]]:
+    """Yields each register that is loaded or stored at a constant offset in a variable."""
+    pointers: dict[Entity | None, tuple[Variable, int]] = {}
+
+    def place(entity: Entity | None) -> tuple[Variable, int] | None:
+        return (entity, 0) if isinstance(entity, Variable) else pointers.get(entity)
+
+    for x in dataflow.statements:
+        opcode = x.opcode
+        match opcode.mnemonic, x.operands:
+            case "mov" | "add", (target, source, *steps):
+                base, constants = place(x.find(source)), [n for n in steps if isinstance(n, Number)]
+                if (
+                    base
+                    and steps == constants
+                    and len(dataflow.writers.get(x.find(target), ())) == 1
+                ):
+                    pointers[x.find(target)] = (
+                        base[0],
+                        base[1] + sum(int(n.value) for n in constants),
+                    )
+            case ("ld", (items, Address() as address, *_)) | (
+                "st",
+                (Address() as address, items, *_),
+            ):
+                base = place(x.find(address.base)) if opcode.space in ("param", "local") else None
+                for index, register in enumerate(map(x.find, elements(items))):
+                    if base and register and opcode.type_name in DTYPES:
+                        step_bytes = index * DTYPES[opcode.type_name].itemsize
+                        yield opcode, register, base[0], base[1] + address.offset_bytes + step_bytes
 
 
 def misreading(struct: Struct, reads: Sequence[ParamRead], given_bytes: int) -> str | None:
     """Describes the first read that the fields cannot be meant for, if there is one."""
     for start, size_bytes, users in sorted(reads, key=lambda read: read.offset_bytes):
         end = start + size_bytes
-        what = f"the kernel reads {size_bytes} bytes at offset {start}"
+        what = f"the kernel reads bytes {start} to {end - 1}"
         if end > given_bytes:
             return f"{what}, past the last field"
         met = [x for x in struct.fields if x.offset_bytes < end and start < x.end_bytes]
