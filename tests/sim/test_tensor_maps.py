@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from layoutsmt.cuda import parameters
 from layoutsmt.errors import LayoutError
 from layoutsmt.sim import LazyArray, Pointer, TensorMap, UnsupportedPtxError
 from tests.sim.kernels import fault_kinds, kinds, run_body
@@ -286,3 +287,22 @@ def test_unwritten_bytes_matter_only_where_the_box_is_stored(columns):
     found = fault_kinds(body, params=MAP, args=[TensorMap(array, (4, 8))])
     assert found == (set() if columns == 5 else {"unwritten"})
     assert np.array_equal(array[:, :5], WORDS[:3, :5])
+
+
+def test_the_driver_is_given_axes_innermost_first(monkeypatch):
+    calls = []
+    monkeypatch.setattr(parameters, "_encoder", lambda: lambda *args: calls.append(args) or 0)
+    monkeypatch.setattr(parameters, "_option", lambda _, name: name)
+    monkeypatch.setattr(parameters, "check", lambda *_: None)
+    view = np.zeros((3, 5, 16), np.float32)[..., :12].transpose(1, 0, 2)
+    tensor_map = TensorMap(view, (4, 2, 8), 32, element_strides=(2, 1, 1), nan_fill=True)
+    parameters.ParameterBlock([tensor_map], [128], lambda array: 4096)
+    ((_, data_type, rank, address, shape, strides, box, steps, *options),) = calls
+    assert (data_type, rank, address) == ("DATA_TYPE_FLOAT32", 3, 4096)
+    assert (shape[:], strides[:2], box[:], steps[:]) == (
+        [12, 3, 5],
+        [320, 64],
+        [8, 2, 4],
+        [1, 1, 2],
+    )
+    assert options[-1] == "FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA"

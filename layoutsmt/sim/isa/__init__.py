@@ -18,6 +18,7 @@ from layoutsmt.sim.isa import (  # noqa: F401
     move,
     sync,
     tensor_map,
+    video,
     warp_level,
     wgmma,
     wmma,

@@ -42,6 +42,7 @@ _TRACKED = "mbarrier::complete_tx::bytes"
 _MULTICAST = "(?:.multicast::cluster)?"
 _TO_GLOBAL = "global.shared::cta"
 _TO_CLUSTER = f"shared::cluster.shared::cta.{_TRACKED}"
+_STORED = "(?:(?:v[24].)?[bsuf]32|(?:v2.)?[bsuf]64)"
 # The PTX ISA's tables of reductions, by destination.
 _IN_SHARED = "(?:add.(?:[su]32|u64)|(?:min|max).[su]32|(?:inc|dec).u32|(?:and|or|xor).b32)"
 _IN_GLOBAL = (
@@ -321,8 +322,7 @@ def _copy_between_blocks(op: Operands) -> Action:
     return each_lane(send)
 
 
-@decodes(f"st.async(?:.weak|.cluster)?(?:.shared::cluster)?(?:.{_TRACKED})?(?:.v[24])?.[bsuf]32")
-@decodes(f"st.async(?:.weak|.cluster)?(?:.shared::cluster)?(?:.{_TRACKED})?(?:.v2)?.[bsuf]64")
+@decodes(f"st.async(?:.weak|.cluster)?(?:.shared::cluster)?.{_TRACKED}.{_STORED}")
 @decodes(f"red.async.relaxed.cluster(?:.shared::cluster)?.{_TRACKED}.{_IN_SHARED}")
 def _store_async(op: Operands) -> Action:
     target, source, barrier = op.take(3)

@@ -6,7 +6,6 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.syntax import Group, Name, Operand, elements
 from layoutsmt.ptx.types import Array, bit_width, pack, storage, unpack
 from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS
-from layoutsmt.sim.isa import video  # noqa: F401
 from layoutsmt.sim.isa.instruction import Action
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import BITS, INTEGERS, SHARED, decodes

@@ -18,7 +18,7 @@ from layoutsmt.sim.machine.tma import CHUNK_BYTES, MAX_RANK, TENSOR_MAP_BYTES, T
 _MAP_ALIGN_BYTES = 64
 _MAP_CHUNKS = np.arange(0, TENSOR_MAP_BYTES, CHUNK_BYTES)
 _SCOPE = "(?:cta|cluster|gpu|sys)"
-_OBJECT = "(?:.global|.shared::cta|.shared)?.b1024"
+_OBJECT = "(?:.global|.shared::cta)?.b1024"
 _CONSTANT_FIELDS = "elemtype|interleave_layout|swizzle_mode|swizzle_atomicity|fill_mode"
 _AXIS_FIELDS = ("box_dim", "global_dim", "global_stride", "element_stride")
 
