@@ -1,6 +1,7 @@
 """Lays out the caller's arguments as a kernel's parameters."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,7 @@ def bind(
         raise LayoutError(
             f"kernel {quote(kernel.name)} takes {len(kernel.params)} arguments, not {len(args)}"
         )
-    params, dataflow = _Params(symbols.param_bytes), None
+    params, dataflow = _Params(symbols.param_bytes), cache(lambda: Dataflow(kernel.statements))
     images: list[tuple[Bytes, Sequence[Field]]] = []
     for index, (param, argument) in enumerate(zip(kernel.params, args, strict=True)):
         name, value = unwrap(f"args[{index}]", argument)
@@ -90,7 +91,6 @@ def bind(
         if param.count is None:
             fields: Sequence[Field] = [_scalar_field(name, value, param)]
         else:
-            dataflow = dataflow or Dataflow(kernel.statements)
             struct = _fitted(name, value, param, dataflow)
             if (given_bytes := _given_bytes(struct, param)) < param.size_bytes:
                 error = _misfit(name, value, param, struct, "the kernel reads past the last field")
@@ -152,7 +152,7 @@ def _encoded(field: Field, addresses: dict[int, int]) -> bytes:
     return (number % (1 << 8 * field.size_bytes)).to_bytes(field.size_bytes, "little")
 
 
-def _fitted(name: str, value: object, param: Variable, dataflow: Dataflow) -> Struct:
+def _fitted(name: str, value: object, param: Variable, dataflow: Callable[[], Dataflow]) -> Struct:
     """Picks the layout that suits a parameter which is declared as bytes."""
     if isinstance(value, list):
         raise ArgumentTypeError(name, "a list", param, "; a struct is a tuple")
@@ -164,7 +164,10 @@ def _fitted(name: str, value: object, param: Variable, dataflow: Dataflow) -> St
         fitting = [x for x in natural[:1] if x.size_bytes < param.size_bytes]
     if not fitting:
         raise _misfit(name, value, param, natural[0], "")
-    reads = list(param_reads(dataflow, param))
+    # An opaque value that fills the parameter cannot be misread, which spares the analysis.
+    if isinstance(value, TensorMap | np.generic) and fitting[0].size_bytes == param.size_bytes:
+        return fitting[0]
+    reads = list(param_reads(dataflow(), param))
     problems = [misreading(x, reads, _given_bytes(x, param)) for x in fitting]
     if None not in problems:
         raise _misfit(name, value, param, fitting[0], problems[0])

@@ -78,6 +78,7 @@ def faults(body):
     return kinds(run(body, grid=(2, 1, 1))[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SENDS)
 def test_a_write_into_another_block_lands_at_its_wait(name):
     send = START + SENDS[name]
