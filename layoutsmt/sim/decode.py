@@ -7,6 +7,7 @@ import numpy as np
 
 from layoutsmt.ptx.cfg import ControlFlowGraph
 from layoutsmt.ptx.dataflow import Dataflow
+from layoutsmt.ptx.definitions import Definitions
 from layoutsmt.ptx.errors import UnknownOpcodesError
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Entity, Kernel, Name, Register, Statement, elements
@@ -25,7 +26,10 @@ from layoutsmt.sim.isa.spellings import Decoder
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
+from layoutsmt.sim.memcheck import Check
 from layoutsmt.sim.memcheck.initcheck import InitCheck
+from layoutsmt.sim.memcheck.overflow import OverflowCheck
+from layoutsmt.sim.memcheck.overrun import overrun_checks
 from layoutsmt.sim.profile.vectorize import Run, find_runs
 
 # Batches are limited, since one result keeps the array of its whole batch alive.
@@ -60,6 +64,9 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
             action = action.execute
         sources = tuple(map(symbols.slot, _consumed(statement))) if has_wgmma else ()
         instructions.append(DecodedInstruction(line, predicate, action, collective, sources))
+    for index, check in _address_checks(dataflow, symbols):
+        instructions[index] = _checked(instructions[index], check)
+        arithmetic.pop(index, None)
     # Beside a wgmma, each instruction's sources must be checked as it runs. A jump into the middle
     # of a batch runs the rest singly.
     for group in _independent_groups(kernel.statements, {} if has_wgmma else arithmetic):
@@ -73,6 +80,28 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
     _ = cfg.loops  # Refuses too deep a nest now, whether or not a warp ever diverges.
     runs = tuple(find_runs(cfg, sites)) if sites else ()
     return DecodedKernel(tuple(instructions), cfg, runs, InitCheck(dataflow, symbols))
+
+
+def _address_checks(dataflow: Dataflow, symbols: Symbols) -> Iterator[tuple[int, Check]]:
+    """Yields the checks for wraps first, since a wrap may be the cause of an overrun."""
+
+    def operands(index: int) -> Operands:
+        return Operands(dataflow.statements[index], symbols, dataflow)
+
+    definitions = Definitions(dataflow.statements)
+    yield from OverflowCheck(definitions, operands).checks()
+    yield from overrun_checks(definitions, symbols, operands)
+
+
+def _checked(instruction: DecodedInstruction, check: Check) -> DecodedInstruction:
+    if (earlier := instruction.check) is None:
+        return replace(instruction, check=check)
+
+    def both(warp: Warp, lanes: Lanes) -> None:
+        earlier(warp, lanes)
+        check(warp, lanes)
+
+    return replace(instruction, check=both)
 
 
 def _decoders(kernel: Kernel) -> dict[Opcode, Decoder]:
