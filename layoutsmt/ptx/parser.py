@@ -73,6 +73,7 @@ def parse(text: str) -> dict[str, Kernel]:
     scope, locations = Scope(), Locations(text)
     scope.names[CARRY.text] = Register(scope, CARRY.text, "pred")
     kernels: dict[str, Kernel] = {}
+    aliases: list[tuple[int, str, str]] = []
     while tokens.next.kind != "end":
         word = tokens.next.text
         if word in _ENDS_WITH_LINE:
@@ -82,7 +83,9 @@ def parse(text: str) -> dict[str, Kernel]:
         elif tokens.accept(".func"):
             _declare_function(tokens, scope)
         elif tokens.accept(".alias"):
-            _declare_alias(tokens, scope)
+            line, alias = tokens.next.line, tokens.name()
+            tokens.expect(",")
+            aliases.append((line, alias, tokens.name()))
         elif word in (".section", ".pragma"):
             tokens.take_item()
         elif word in _SPACES:
@@ -97,6 +100,11 @@ def parse(text: str) -> dict[str, Kernel]:
                 raise PtxError(f"the kernel {quote(kernel.name)} is defined twice", kernel.line)
         else:
             raise tokens.expected("a PTX directive such as .version or .entry")
+    # A function's body may come after its alias.
+    for line, alias, name in aliases:
+        if not isinstance(function := scope.names.get(name), PtxFunction):
+            raise PtxError(f"{quote(alias)} is an alias of no function", line)
+        scope.names[alias] = function
     return kernels
 
 
@@ -125,15 +133,6 @@ def _declare_function(tokens: Tokens, module: Scope) -> None:
                 module.names[text] = PtxFunction(text, known.address, tuple(item), module)
             return
     raise PtxError("this .func has no name", item[0].line)
-
-
-def _declare_alias(tokens: Tokens, module: Scope) -> None:
-    line, alias = tokens.next.line, tokens.name()
-    tokens.expect(",")
-    function = module.names.get(tokens.name())
-    if not isinstance(function, PtxFunction):
-        raise PtxError(f"{quote(alias)} is an alias of no function", line)
-    module.names[alias] = function
 
 
 def parse_function(

@@ -110,7 +110,7 @@ def test_early_release(pending, releasers):
     ("edit", "kind"),
     [
         (("wait(empty + 8 * stage, step / STAGES & 1 ^ 1);", ""), "mbarrier"),
-        (("wait(full + 8 * (step % STAGES), step / STAGES & 1);", ""), "unwritten"),
+        (("wait(full + 8 * (step % STAGES), step / STAGES & 1);", ""), "in-flight"),
         (("step / STAGES & 1 ^ 1", "step / STAGES & 1"), "deadlock"),
         (('"r"(A_BYTES + B_BYTES)', '"r"(STAGE_BYTES)'), "deadlock"),
         (("__align__(1024) unsigned char", "__align__(16) unsigned char"), "misaligned"),

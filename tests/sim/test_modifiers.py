@@ -24,6 +24,13 @@ cp.async.bulk.tensor.2d.global.shared::cta.tile.bulk_group [d, {r,r}], [r]
 cp.async.bulk.prefetch.L2.global [d], 16
 mbarrier.arrive.expect_tx.release.cta.shared.b64 _, [r], 1
 mbarrier.try_wait.parity.acquire.cta.shared.b64 p, [r], 1
+cp.async.bulk.prefetch.tensor.2d.L2.global.tile [d, {r,r}]
+cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group [d, {r,r}], [r]
+cp.reduce.async.bulk.global.shared::cta.bulk_group.add.noftz.f16 [d], [r], 16
+st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [r], {r,r}, [r]
+red.async.relaxed.cluster.shared::cluster.mbarrier::complete_tx::bytes.add.u32 [r], r, [r]
+tensormap.replace.tile.global_address.global.b1024.b64 [d], d
+fence.proxy.tensormap::generic.release.gpu
 fence.sc.gpu
 barrier.cta.sync.aligned 0
 barrier.cta.red.popc.aligned.u32 r, 0, p
@@ -57,13 +64,19 @@ shf.l.wrap.b32 r, r, r, r
 prmt.b32.f4e r, r, r, r
 bfind.shiftamt.u32 r, r
 vabsdiff4.u32.s32.u32.add r, r, r, r
+vshr.u32.s32.u32.sat.clamp.add r, r, r, r
+vmad.u32.u32.u32.po.sat.shr7 r, r, r, r
+vset4.u32.s32.lt.add r, r, r, r
+lop3.or.b32 r|p, r, r, r, 1, p
+mma.sync.aligned.m8n8k128.row.col.s32.b1.b1.s32.xor.popc {r,r}, {r}, {r}, {r,r}
+wgmma.mma_async.sp.sync.aligned.m64n8k64.s32.s8.u8 {r,r,r,r}, d, d, r, 0, p
 prefetch.global.L2::evict_last [d]
 createpolicy.cvt.L2.b64 d, d""".splitlines()
 HEAD = """.version 8.8 .target sm_90a .address_size 64
 .entry k() { .reg .pred p; .reg .b16 h; .reg .b32 r; .reg .b64 d;
 """
 # Within each of these kinds, the order has a meaning.
-KINDS = (r"[bsuf]\d+|bf16|e4m3x2", "row|col", "global|shared.*")
+KINDS = (r"[bsuf]\d+|bf16|e4m3x2", "row|col", "global|shared.*", "xor|popc")
 
 
 def shuffled(words, rng):

@@ -103,8 +103,8 @@ def test_bad_operands(body, kind, cause):
 
 
 def test_a_call_of_an_alias_runs_its_function():
-    functions = """.func (.param .b32 y) seven() { st.param.b32 [y], 7; }
-                   .func (.param .b32 y) other(); .alias other, seven; .visible"""
+    functions = """.func (.param .b32 y) seven(); .func (.param .b32 y) other();
+      .alias other, seven; .func (.param .b32 y) seven() { st.param.b32 [y], 7; } .visible"""
     ptx = kernel(".param .b32 got; call (got), other; ld.param.b32 result, [got];")
     out = np.zeros(1, np.uint32)
     assert run_ptx(ptx.replace(".visible", functions), grid=1, block=1, args=[out]).faults == []
