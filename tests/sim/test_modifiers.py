@@ -40,7 +40,7 @@ ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {r,r}, [r]
 movmatrix.sync.aligned.m8n8.trans.b16 r, r
 mma.sync.aligned.m8n8k16.row.col.satfinite.s32.s8.u8.s32 {r,r}, {r}, {r}, {r,r}
 wmma.load.a.sync.aligned.row.m16n16k16.global.s8 {r,r}, [d]
-wmma.mma.sync.aligned.row.col.m8n8k4.rn.f64.f64.f64.f64 {d,d}, {d}, {d}, {d,d}
+wmma.mma.sync.aligned.row.col.m8n8k4.rz.f64.f64.f64.f64 {d,d}, {d}, {d}, {d,d}
 wgmma.mma_async.sync.aligned.m64n8k32.satfinite.s32.s8.u8 {r,r,r,r}, d, d, p
 wgmma.wait_group.sync.aligned 0
 shfl.sync.bfly.b32 r, r, 1, 31, -1

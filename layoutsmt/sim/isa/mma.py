@@ -17,7 +17,7 @@ _SPARSE = "mma.sp(?:::ordered_metadata)?"
 
 
 def _spelling(rows: str, depths: str, sums: str, inputs: str, name: str = "mma") -> str:
-    option = {"s32": "(?:.satfinite)?", "f64": "(?:.rn)?"}.get(sums, "")
+    option = {"s32": "(?:.satfinite)?", "f64": "(?:.r[nzmp])?"}.get(sums, "")
     option, counts = ("", ".(?:and|xor).popc") if inputs == "b1" else (option, "")
     second = r"\4" if inputs == "f16|bf16" else inputs
     return (

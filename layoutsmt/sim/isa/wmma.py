@@ -166,7 +166,7 @@ def _store(op: Operands, role: str, kind: str) -> Action:
 @decodes(f"{_MMA}.(?:{_SHAPES}).(?:f(?:16|32).f(?:16|32)|f32.bf16.bf16.f32)")
 @decodes(f"{_MMA}.(?:{_SHAPES}).s32.(?:s8.s8|u8.u8).s32(?:.satfinite)?")
 @decodes(f"{_MMA}.m16n16k8.f32.tf32.tf32.f32")
-@decodes(f"{_MMA}.m8n8k4(?:.rn)?.f64.f64.f64.f64")
+@decodes(f"{_MMA}.m8n8k4(?:.r[nzmp])?.f64.f64.f64.f64")
 @decodes("wmma.mma.sync.aligned.row.col.m8n8k32.s32.(?:s4.s4|u4.u4).s32(?:.satfinite)?")
 @decodes("wmma.mma.(?:and|xor).popc.sync.aligned.row.col.m8n8k128.s32.b1.b1.s32")
 def _multiply(op: Operands) -> Action:
