@@ -204,8 +204,8 @@ class Dataflow:
 
         def form(x: Statement, operand: Operand | None) -> Hashable:
             match operand:
-                case Name(_, negated) if isinstance(found := x.find(operand), Register):
-                    return classes.get(found), negated
+                case Name(_, negated, part) if isinstance(found := x.find(operand), Register):
+                    return classes.get(found), negated, part
                 case Address(base, offset_bytes):
                     return "address", form(x, base), offset_bytes
             return operand
