@@ -11,6 +11,8 @@ WINDOWS = {
 # From sm_80 the first KiB of a block's shared memory is the system's. Triton relies on the
 # alignment that this gives, and it makes a null address a fault.
 SHARED_BASE = 1024
+# Cooperative groups keep 288 bytes in that KiB, and learn where from `%reserved_smem_offset_1`.
+GROUP_SCRATCH = 512
 # A shared address holds its block's rank in the cluster from this bit up. So it names the same
 # byte in every block, and code that takes it for a small offset goes wrong in all but rank 0.
 RANK_SHIFT = 24

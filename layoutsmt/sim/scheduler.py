@@ -18,6 +18,7 @@ from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.sim.decode import DecodedKernel
 from layoutsmt.sim.faults import FatalFaultError, Thread
 from layoutsmt.sim.isa.instruction import (
+    POLLS_BEFORE_SPIN,
     SPIN,
     DecodedInstruction,
     Exchange,
@@ -28,15 +29,18 @@ from layoutsmt.sim.isa.instruction import (
 from layoutsmt.sim.lanes import Lanes, lanes_of
 from layoutsmt.sim.machine.hierarchy import Block, Cluster, Warp
 from layoutsmt.sim.memcheck.initcheck import Issue
+from layoutsmt.sim.racecheck.scoreboard import Scoreboard
 from layoutsmt.sim.reconverge import Rank, rank
 
-# A warp that spins on a flag in memory never blocks, yet the warp that sets the flag must run.
+# A warp that spins on a plain load never blocks, yet the warp that sets the flag must run.
 _STEPS_PER_TURN = 50_000
 # Likewise a block that spins on a flag must lose the lead.
 _STEPS_PER_LEAD = 200_000
 # A kernel may poll an mbarrier and move on if it fails. Only after this many failures in a row,
 # with no arrival in between, is the cluster taken to be deadlocked.
 _TIME_OUTS_BEFORE_DEADLOCK = 64
+# By a warp's second futile poll, the others of its block have had a turn.
+_FUTILE_POLLS_PER_RUN = 2
 _MAX_WAITS_NAMED = 4
 
 
@@ -68,19 +72,63 @@ class _Stalled(NamedTuple):
     absent_bits: int
 
 
-def run_cluster(kernel: DecodedKernel, cluster: Cluster, budget: StepBudget) -> None:
-    runners = [_BlockRunner(kernel, block, budget) for block in cluster.blocks]
-    start, arrivals, time_outs = budget.used, 0, 0
-    while order := _by_priority(cluster, runners, budget.used - start):
-        if any(runner.take_turn() for runner in order):
-            continue
-        if any(runner.overtake() for runner in order):
-            continue
-        time_outs = time_outs + 1 if cluster.mbarrier_arrivals == arrivals else 1
-        arrivals = cluster.mbarrier_arrivals
-        warps = [warp for runner in order for warp in runner.warps]
-        if time_outs > _TIME_OUTS_BEFORE_DEADLOCK or not sum(warp.time_out() for warp in warps):
-            raise _deadlock(warps)
+class ClusterRunner:
+    """Runs a cluster's blocks, and can be resumed once they all wait or spin on memory."""
+
+    def __init__(
+        self,
+        kernel: DecodedKernel,
+        cluster: Cluster,
+        budget: StepBudget,
+        scoreboard: Scoreboard | None,
+    ) -> None:
+        self.number = cluster.number
+        self._cluster = cluster
+        self._budget = budget
+        self._start = budget.used
+        self._blocks = [_BlockRunner(kernel, x, budget, scoreboard) for x in cluster.blocks]
+        self._polls = [warp.polls for block in cluster.blocks for warp in block.warps]
+
+    @property
+    def fresh_polls(self) -> int:
+        return sum(polls.fresh for polls in self._polls)
+
+    @property
+    def polls_global(self) -> bool:
+        return any(polls.is_global for polls in self._polls)
+
+    def run(self) -> bool:
+        """Says whether the cluster has exited. If not, some of its warps are spinning."""
+        cluster, arrivals, time_outs = self._cluster, 0, 0
+        for polls in self._polls:
+            polls.futile, polls.is_global = 0, False
+        for block in self._blocks:
+            block.is_spinning = False
+        while order := _by_priority(cluster, self._blocks, self._budget.used - self._start):
+            if any(runner.take_turn() for runner in order):
+                continue
+            if any(runner.is_spinning for runner in order):
+                return False
+            if any(runner.overtake() for runner in order):
+                continue
+            time_outs = time_outs + 1 if cluster.mbarrier_arrivals == arrivals else 1
+            arrivals = cluster.mbarrier_arrivals
+            warps = [warp for runner in order for warp in runner.warps]
+            if time_outs > _TIME_OUTS_BEFORE_DEADLOCK or not sum(x.time_out() for x in warps):
+                raise self.deadlock()
+        return True
+
+    def nudge(self) -> None:
+        """Gives lanes that an mbarrier holds back their chance, since spinners may need them."""
+        for block in self._blocks:
+            block.nudge()
+
+    def state(self) -> int:
+        """Hashes where each lane is, and its registers. If nothing else runs, a repeat is final."""
+        return hash(tuple(block.state() for block in self._blocks))
+
+    def deadlock(self) -> FatalFaultError:
+        return _deadlock([warp for block in self._blocks for warp in block.warps])
 
 
 def _by_priority(
@@ -134,17 +182,23 @@ def _self_sufficient(group: list[_Stalled]) -> list[_Stalled]:
 class _BlockRunner:
     """Runs the warps of one block round-robin. `warps` are those that have not exited."""
 
-    def __init__(self, kernel: DecodedKernel, block: Block, budget: StepBudget) -> None:
+    def __init__(
+        self, kernel: DecodedKernel, block: Block, budget: StepBudget, scoreboard: Scoreboard | None
+    ) -> None:
         warps = block.warps[::-1] if sum(block.index) % 2 else block.warps
-        self.warps = [_WarpRunner(kernel, warp, budget) for warp in warps]
+        self.warps = [_WarpRunner(kernel, warp, budget, scoreboard) for warp in warps]
+        self.is_spinning = False
         self._block = block
         self._next = 0
 
     def take_turn(self) -> bool:
         """Runs the next warp that can run, and says whether there was one."""
+        if self.is_spinning:
+            return False
         self._block.has_started = True
         for position in (*range(self._next, len(self.warps)), *range(self._next)):
             if self.warps[position].take_turn(overtake=False):
+                self.is_spinning = self.warps[position].warp.polls.futile >= _FUTILE_POLLS_PER_RUN
                 self._next = position if self._retire(position) else position + 1
                 return True
         self._next = 0
@@ -156,6 +210,17 @@ class _BlockRunner:
                 self._retire(position)
                 return True
         return False
+
+    def nudge(self) -> None:
+        for position, runner in reversed(list(enumerate(self.warps))):
+            if runner.may_time_out:
+                runner.take_turn(overtake=True)
+                runner.time_out()
+                self._retire(position)
+        self._next = min(self._next, len(self.warps))
+
+    def state(self) -> int:
+        return hash((self._next, *(runner.state() for runner in self.warps)))
 
     def _retire(self, position: int) -> bool:
         if self.warps[position].warp.live_bits:
@@ -169,13 +234,25 @@ class _BlockRunner:
 class _WarpRunner:
     """The control state of one warp: where each of its lanes is."""
 
-    def __init__(self, kernel: DecodedKernel, warp: Warp, budget: StepBudget) -> None:
+    def __init__(
+        self, kernel: DecodedKernel, warp: Warp, budget: StepBudget, scoreboard: Scoreboard | None
+    ) -> None:
         self.warp = warp
         self._instructions = kernel.instructions
         self._cfg = kernel.cfg
         self._initcheck = kernel.initcheck
         self._budget = budget
+        self._scoreboard = scoreboard
         self._paths = [_Path(lanes_of(warp.live_bits), 0)]
+
+    @property
+    def may_time_out(self) -> bool:
+        return any(path.wait and path.wait.time_out for path in self._paths)
+
+    def state(self) -> int:
+        places = ((path.lanes.bits, path.index, path.wait is None) for path in self._paths)
+        streak = min(self.warp.polls.streak, POLLS_BEFORE_SPIN)
+        return hash((streak, *places, *(values.tobytes() for values in self.warp.registers)))
 
     def take_turn(self, *, overtake: bool) -> bool:
         """Runs until some lanes must wait, and says whether anything happened.
@@ -226,6 +303,8 @@ class _WarpRunner:
             elif absent_bits := self._absent_bits(path):
                 line = self._instructions[path.index].line
                 waits[line, f"its own lanes {absent_bits:#010x}"] = path.lanes.bits
+            else:
+                waits[self._instructions[path.index].line, "its loop to end"] = path.lanes.bits
         return waits
 
     def _blamed(self, fault: FatalFaultError, path: _Path) -> FatalFaultError:
@@ -315,7 +394,8 @@ class _WarpRunner:
 
     def _advance(self, path: _Path) -> None:
         """Runs to the next jump or wait. A diverged warp takes one step, as it may reconverge."""
-        warp, log, initcheck = self.warp, self.warp.launch.log, self._initcheck
+        warp, log = self.warp, self.warp.launch.log
+        initcheck, scoreboard = self._initcheck, self._scoreboard
         is_diverged, undefined_reads = len(self._paths) > 1, warp.launch.undefined_reads
         while True:
             index = path.index
@@ -325,6 +405,8 @@ class _WarpRunner:
             is_tainted = bool(warp.misled) or (
                 warp.taints and initcheck.concerns(warp, index, batch.count if batch else 1)
             )
+            if scoreboard:
+                scoreboard.issue(warp.clock, index, batch.count if batch and not is_tainted else 1)
             if batch and not is_tainted:
                 self._step_over(path, batch.count)
                 batch.execute(warp, path.lanes)

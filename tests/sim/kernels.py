@@ -76,3 +76,18 @@ def evaluate(opcode, result_dtype, *inputs, suffix=""):
     ptx = f".entry test({params}) {{ {' '.join(lines)} }}"
     assert run_ptx(ptx, grid=1, block=len(out), args=arrays).faults == []
     return out
+
+
+_GRID_START = """.reg .pred first, leader; .reg .b32 block; .reg .b64 data, word, flag;
+mov.u32 block, %ctaid.x; setp.eq.u32 first, block, 0; setp.eq.u32 leader, tid, 0;
+mov.u64 data, out; mov.u64 word, slot; add.u64 flag, out, 4096;"""
+
+
+def run_grid(body, *, grid=2, block=32, **options):
+    """The trace of several blocks, and the words of their `data`, which start as zeros.
+
+    `word` is the address of a thread's own among them, and `flag` that of word 1024. `first` is
+    true in block 0, and `leader` in thread 0 of each block.
+    """
+    data, ptx = np.zeros(2048, np.uint32), kernel(f"{_GRID_START} {body} ret;")
+    return run_ptx(ptx, grid=grid, block=block, shared_bytes=1024, args=[data], **options), data

@@ -34,7 +34,9 @@ def test_last_byte_is_in_bounds():
 
 
 def test_masked_lanes_may_hold_any_address():
-    assert not fault_kinds("setp.lt.u32 %p0, lane, 31; @%p0 ld.global.u32 result, [slot+4];")
+    assert not fault_kinds(
+        "setp.lt.u32 %p0, lane, 31; @%p0 ld.global.u32 result, [slot+4]; bar.sync 0;"
+    )
 
 
 def test_a_fault_is_reported_once_per_line():
@@ -97,7 +99,7 @@ def test_stmatrix(transposes):
 
 def test_lanes_may_reach_different_arrays():
     body = """ld.param.u64 %rd0, [other]; setp.lt.u32 %p0, lane, 4; selp.b64 %rd0, %rd0, out, %p0;
-              ld.global.u32 result, [%rd0];"""
+              ld.global.u32 result, [%rd0]; bar.sync 0;"""
     got = results(body, params=", .param .u64 other", args=[np.array([9], np.int32)])
     assert got == (9 * (LANES < 4)).tolist()
 

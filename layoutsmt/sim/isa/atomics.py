@@ -9,7 +9,7 @@ from layoutsmt.ptx.types import DTYPES, Addresses, Array
 from layoutsmt.sim.isa.floats import extreme
 from layoutsmt.sim.isa.instruction import SPIN, Action, Wait
 from layoutsmt.sim.isa.integer import OPERATIONS
-from layoutsmt.sim.isa.load_store import access_site
+from layoutsmt.sim.isa.load_store import SCOPE, access_site, semantics_of, value_shape
 from layoutsmt.sim.isa.operands import SINK, Operands
 from layoutsmt.sim.isa.rounding import flush_subnormals
 from layoutsmt.sim.isa.routing import route
@@ -27,15 +27,14 @@ _UPDATES: dict[str, _Update] = {
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.choose(old == expected, (old, new)),
+    "cas": lambda old, expected, new: np.choose((old == expected).all(axis=1)[:, None], (old, new)),
 }
 _HALVES = "b?f16(?:x2)?"
-# Compilers put the space, the ordering and the scope in any order, on either side of the name.
-_QUALIFIERS = f"(?:.(?:global|{SHARED}|relaxed|acquire|release|acq_rel|cta|cluster|gpu|sys)){{0,3}}"
+_QUALIFIERS = f"(?:.(?:relaxed|acquire|release|acq_rel))?(?:.{SCOPE})?(?:.(?:global|{SHARED}))?"
 
 
 def _spelling(mnemonics: str, names: str, kinds: str) -> str:
-    return f"(?:{mnemonics}){_QUALIFIERS}.({names}){_QUALIFIERS}.(?:{kinds})"
+    return f"(?:{mnemonics}){_QUALIFIERS}.({names}).(?:{kinds})"
 
 
 @decodes(_spelling("atom|red", "add", f"[su]32|[su]64|f64|(?:v[24].)?f32|noftz.{_HALVES}"))
@@ -43,10 +42,10 @@ def _spelling(mnemonics: str, names: str, kinds: str) -> str:
 @decodes(_spelling("atom|red", "min|max", "[su]32|[su]64"))
 @decodes(_spelling("atom|red", "inc|dec", "u32"))
 @decodes(_spelling("atom|red", "and|or|xor", "b32|b64"))
-@decodes(_spelling("atom", "exch", "b32|b64"))
-@decodes(_spelling("atom", "cas", "b16|b32|b64"))
+@decodes(_spelling("atom", "exch", "b32|b64|b128"))
+@decodes(_spelling("atom", "cas", "b16|b32|b64|b128"))
 def _atomic(op: Operands, name: str) -> Action:
-    space, count, kind = op.opcode.space, op.opcode.vector, op.opcode.type_name
+    space, (count, kind) = op.opcode.space, value_shape(op.opcode)
     site, element = access_site(op, "st"), DTYPES[kind.removesuffix("x2")]
     releases = op.opcode.has("release", "acq_rel")
     if op.opcode.mnemonic == "atom":
@@ -55,30 +54,30 @@ def _atomic(op: Operands, name: str) -> Action:
         target, (location, *sources) = Group((SINK,) * count), op.take(2)
     write, address = op.vector_writer(target, count, kind), op.address(location, generic=not space)
     reads = [op.vector_reader(source, count, kind) for source in sources]
+    semantics = semantics_of(op)
 
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         values = [np.array(read(warp)).T.copy().view(element) for read in reads]
         seen, where, is_futile = np.zeros_like(values[0]), address(warp), True
         if releases:
-            warp.clock.fence(lanes)
-        for memory, ids, addresses in route(warp, site, space, lanes, where, "atomic"):
-            update = _update(name, kind, is_global=not isinstance(memory, SharedPort))
+            warp.clock.fence(lanes, semantics.scope)
+        for memory, ids, addresses in route(warp, site, space, lanes, where, semantics):
+            update = atomic_update(name, kind, is_global=not isinstance(memory, SharedPort))
             first = memory.load(addresses, site.width_bytes).view(element)
             seen[ids], last = _in_turn(update, addresses, first, [x[ids] for x in values])
             memory.store(addresses, last.view(np.uint8))
             is_futile &= first.tobytes() == last.tobytes()
         write(warp, lanes, seen.view(DTYPES[kind]).T)
-        if name not in ("cas", "exch"):
+        if not (is_futile and semantics.observes):
             return None
-        # Lanes that repeat a swap to no effect are waiting for a lock.
-        earlier = warp.futile_swap
-        warp.futile_swap = (op.line, lanes.bits, where[lanes.ids].tobytes()) if is_futile else None
-        return SPIN if is_futile and warp.futile_swap == earlier else None
+        # Lanes that repeat an update to no effect are waiting for a lock or a flag.
+        place, is_global = (op.line, addresses.tobytes()), not isinstance(memory, SharedPort)
+        return SPIN if warp.polls.is_futile(place, seen.tobytes(), is_global=is_global) else None
 
     return execute
 
 
-def _update(name: str, kind: str, *, is_global: bool) -> _Update:
+def atomic_update(name: str, kind: str, *, is_global: bool) -> _Update:
     if kind == "f32" and is_global:
         # The adder in the L2 cache flushes subnormals, and that for shared memory does not.
         return lambda old, term: flush_subnormals(flush_subnormals(old) + flush_subnormals(term))

@@ -16,7 +16,7 @@ from layoutsmt.ptx.errors import unsupported
 from layoutsmt.ptx.syntax import Address, Operand
 from layoutsmt.ptx.types import DTYPES, Addresses, Array, Bytes, bit_width
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.isa.atomics import _update
+from layoutsmt.sim.isa.atomics import atomic_update
 from layoutsmt.sim.isa.instruction import Action
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.per_lane import each_lane, shared_address
@@ -220,7 +220,9 @@ def _begin_reduction(
 
 def _reduced(op: Operands, type_name: str, old: Bytes, terms: Bytes) -> Bytes:
     dtype = DTYPES[type_name]
-    update = _update(op.opcode.pick(*_IN_TENSOR), type_name, is_global=op.opcode.space == "global")
+    update = atomic_update(
+        op.opcode.pick(*_IN_TENSOR), type_name, is_global=op.opcode.space == "global"
+    )
     return update(old.view(dtype), terms.view(dtype)).astype(dtype).view(np.uint8)
 
 

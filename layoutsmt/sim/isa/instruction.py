@@ -28,8 +28,12 @@ class Wait:
 
 # Lets every other warp run first.
 YIELD = Wait(lambda: True, lambda: "its turn")
+# The same, for lanes that have polled in vain.
+POLL = Wait(lambda: True, lambda: "a flag or lock in memory that nothing changes")
 # Also lets the rest of its own warp take a step, since one of those lanes may hold the lock.
-SPIN = Wait(lambda: True, lambda: "a lock")
+SPIN = Wait(POLL.is_over, POLL.describe)
+# A loop may just happen to read one value again, and lanes that get ahead do not reconverge.
+POLLS_BEFORE_SPIN = 4
 
 Reader = Callable[[Warp], Array]
 Writer = Callable[[Warp, Lanes, Array], None]

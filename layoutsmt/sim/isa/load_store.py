@@ -10,15 +10,26 @@ from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Operand, elements
 from layoutsmt.ptx.types import DTYPES, Addresses, Array
 from layoutsmt.sim.addresses import WINDOWS
-from layoutsmt.sim.isa.instruction import Action, Mergeable, matrix_transfer
+from layoutsmt.sim.isa.instruction import (
+    POLL,
+    POLLS_BEFORE_SPIN,
+    SPIN,
+    Action,
+    Mergeable,
+    Wait,
+    matrix_transfer,
+)
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.routing import AnyPort, route
 from layoutsmt.sim.isa.spellings import OWN_SHARED, SHARED, decodes
 from layoutsmt.sim.lanes import Lanes, first_lanes
+from layoutsmt.sim.machine.global_port import GlobalPort
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.shared import SharedPort
 from layoutsmt.sim.profile.metrics import Site
-from layoutsmt.sim.racecheck.semantics import Strength
+from layoutsmt.sim.racecheck.semantics import SCOPES, Scope, Semantics
+
+SCOPE = "(?:cta|cluster|gpu|sys)"
 
 _MAX_ACCESS_BYTES = 16
 _MAY_BE_SHARED = ("shared", "shared::cluster", "")
@@ -27,43 +38,66 @@ _MATRIX_ROW_BYTES = 16
 
 _WEAK = ".volatile|.weak"
 _SPACES = f"{SHARED}|global|local"
-_SCOPE = "(?:cta|cluster|gpu|sys)"
-_VALUE = "(?:.v[24])?.(?:[bsu](?:8|16|32|64)|f32|f64)"
+_VALUE = "(?:(?:.v[24])?.(?:[bsu](?:8|16|32|64)|f32|f64)|.b128)"
+_MMIO = "mmio.relaxed.sys(?:.global)?.(?:[bsu](?:8|16|32|64)|f32|f64|b128)"
 # Cache policies, which change no value. `without_hints` leaves `.nc`, and all those of `ldu`.
 _EVICTION = "(?:.L1::(?:evict_normal|evict_unchanged|evict_first|evict_last|no_allocate))?"
 _LOAD_HINTS = f"(?:.(?:ca|cg|cs|lu|cv))?(?:.nc)?{_EVICTION}(?:.L2::(?:64|128|256)B)?"
-# The manual puts the count and `.trans` after the shape, and CUTLASS before it.
-_MATRICES = (
-    f"sync.aligned.(?:m8n8.x[124](?:.trans)?|x[124](?:.trans)?.m8n8)(?:.(?:{OWN_SHARED}))?.b16"
-)
+_MATRICES = f"sync.aligned.m8n8.x[124](?:.trans)?(?:.(?:{OWN_SHARED}))?.b16"
+
+
+def value_shape(opcode: Opcode) -> tuple[int, str]:
+    """Returns the count and type of a lane's registers. A `.b128` one is held as two halves."""
+    return (2, "b64") if opcode.type_name == "b128" else (opcode.vector, opcode.type_name)
 
 
 def access_site(op: Operands, kind: Kind) -> Site:
     """Describes an `ld`, an `st` or an atomic, whose width is that of its vector."""
-    width_bytes = op.opcode.vector * DTYPES[op.opcode.type_name].itemsize
+    count, type_name = value_shape(op.opcode)
+    width_bytes = count * DTYPES[type_name].itemsize
     if width_bytes > _MAX_ACCESS_BYTES and op.opcode.space != "const":
         raise op.error(f"moves more than {_MAX_ACCESS_BYTES} bytes a lane")
     return Site(op.line, op.opcode, kind, width_bytes)
 
 
-def _strength(opcode: Opcode) -> Strength:
-    if opcode.has("relaxed", "acquire", "release"):
-        return "atomic"
-    return "volatile" if opcode.has("volatile") else "plain"
+def scope_of(opcode: Opcode) -> Scope:
+    return next((scope for scope in SCOPES if opcode.has(scope)), "gpu")
 
 
-@decodes(f"ld(?:{_WEAK}|.(?:relaxed|acquire).{_SCOPE})?(?:.(?:{_SPACES}|param))?{_VALUE}")
-@decodes(f"ld.const{_VALUE}")
+def semantics_of(op: Operands) -> Semantics:
+    """Reads the memory order of an `ld`, an `st` or an atomic."""
+    opcode, updates = op.opcode, op.opcode.mnemonic in ("atom", "red")
+    if not (updates or opcode.has("volatile", "relaxed", "acquire", "release")):
+        return Semantics(bypasses_l1=opcode.has("cg", "cv"))
+    # A thread that ignores the value cannot count on what it was, so it learns nothing from a flag.
+    results = elements(op.statement.operands[0]) if opcode.mnemonic in ("ld", "atom") else ()
+    registers = filter(None, map(op.statement.find, results))
+    is_sum = updates and "f" in opcode.type_name
+    return Semantics(
+        "volatile" if opcode.has("volatile") else "atomic",
+        scope_of(opcode),
+        updates=updates,
+        signals=opcode.mnemonic != "ld" and not is_sum,
+        observes=any(op.dataflow.mentions[register] > 1 for register in registers),
+        acquires=opcode.has("acquire", "acq_rel"),
+    )
+
+
+@decodes(f"ld(?:{_WEAK}|.(?:relaxed|acquire).{SCOPE})?(?:.(?:{_SPACES}|param))?{_VALUE}")
+@decodes(f"ld(?:.weak)?.(?:const|param::entry){_VALUE}|ld.{_MMIO}|ldu{_VALUE}")
 @decodes(f"ldu?.global{_LOAD_HINTS}{_VALUE}")
 def _load(op: Operands) -> Action:
-    space, kind, site = op.opcode.space, op.opcode.type_name, access_site(op, "ld")
+    space, (count, kind), site = op.opcode.space, value_shape(op.opcode), access_site(op, "ld")
     targets, source = op.take(2)
-    write = op.vector_writer(targets, op.opcode.vector, kind, loose=True)
-    address, strength = op.address(source, generic=not space), _strength(op.opcode)
-    is_mergeable = (space, strength) == ("shared", "plain")
+    write = op.vector_writer(targets, count, kind, loose=True)
+    address, semantics = op.address(source, generic=not space), semantics_of(op)
+    is_mergeable = (space, semantics.strength) == ("shared", "plain")
     results, used = list(map(op.statement.find, elements(targets))), None
-    if len(results) == 1 and results[0] in op.dataflow.cas_guesses:
-        strength = "atomic"
+    # Code from before the memory model polls with `.cg`, or with a plain load and a fence.
+    polls = semantics.observes or (semantics.bypasses_l1 and count == 1)
+    may_poll = polls or (space in ("global", "") and count == 1 and not op.opcode.has("nc"))
+    if len(results) == 1 and results[0] in op.dataflow.cas_guesses and not semantics.observes:
+        semantics = Semantics("atomic")
     # Compilers pad a vector with unused elements, which may be unwritten or another thread's.
     if len(results) > 1 and space in _MAY_BE_SHARED:
         flags = [op.dataflow.mentions[result] > 1 for result in results]
@@ -71,34 +105,44 @@ def _load(op: Operands) -> Action:
     if used is not None:
         site = replace(site, used=tuple(used.tolist()))
 
-    def execute(warp: Warp, lanes: Lanes) -> None:
+    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         by_lane = np.zeros((WARP_LANES, site.width_bytes), np.uint8)
-        for memory, ids, addresses in route(warp, site, space, lanes, address(warp), strength):
+        for memory, ids, addresses in route(warp, site, space, lanes, address(warp), semantics):
             if used is not None and isinstance(memory, SharedPort):
                 by_lane[ids] = memory.load(addresses, site.width_bytes, used)
             else:
                 by_lane[ids] = memory.load(addresses, site.width_bytes)
         write(warp, lanes, by_lane.view(DTYPES[kind]).T)
+        if not may_poll or not (polls or warp.clock.fences) or warp.rehearsal:
+            return None
+        fences = None if polls else warp.clock.fences
+        place, is_global = (op.line, addresses.tobytes()), isinstance(memory, GlobalPort)
+        if not warp.polls.is_futile(place, by_lane.tobytes(), is_global=is_global, fences=fences):
+            return None
+        return SPIN if warp.polls.streak >= POLLS_BEFORE_SPIN else POLL
 
     return Mergeable(site, execute) if is_mergeable else execute
 
 
-@decodes(f"st(?:{_WEAK}|.(?:relaxed|release).{_SCOPE})?(?:.(?:{_SPACES}))?{_VALUE}")
+@decodes(f"st(?:{_WEAK}|.(?:relaxed|release).{SCOPE})?(?:.(?:{_SPACES}))?{_VALUE}")
+@decodes(f"st.{_MMIO}")
 def _store(op: Operands) -> Action:
     space, site = op.opcode.space, access_site(op, "st")
     target, sources = op.take(2)
-    read = op.vector_reader(sources, op.opcode.vector, op.opcode.type_name, loose=True)
-    address, strength = op.address(target, generic=not space), _strength(op.opcode)
+    read = op.vector_reader(sources, *value_shape(op.opcode), loose=True)
+    address, semantics = op.address(target, generic=not space), semantics_of(op)
     releases = op.opcode.has("release")
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        if releases:
-            warp.clock.fence(lanes)
+        if releases and not warp.rehearsal:
+            warp.clock.fence(lanes, semantics.scope)
         by_lane = np.array(read(warp)).T.copy().view(np.uint8)
-        for memory, ids, addresses in route(warp, site, space, lanes, address(warp), strength):
+        for memory, ids, addresses in route(warp, site, space, lanes, address(warp), semantics):
             memory.store(addresses, by_lane[ids])
 
-    return Mergeable(site, execute) if (space, strength) == ("shared", "plain") else execute
+    return (
+        Mergeable(site, execute) if (space, semantics.strength) == ("shared", "plain") else execute
+    )
 
 
 # Lanes 8m to 8m+7 give the rows of matrix m. Lane l holds elements 2l and 2l+1 of each matrix, in

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from layoutsmt.ptx.types import Addresses, Array
-from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS
+from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS, shared_offsets
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.global_port import GlobalPort
@@ -14,7 +14,7 @@ from layoutsmt.sim.machine.memory import Port
 from layoutsmt.sim.machine.shared import SharedPort
 from layoutsmt.sim.machine.undefined import Rehearsal, RehearsalPort
 from layoutsmt.sim.profile.metrics import Site
-from layoutsmt.sim.racecheck.semantics import Strength
+from layoutsmt.sim.racecheck.semantics import PLAIN, Semantics
 
 AnyPort = Port | GlobalPort | SharedPort | LocalPort | RehearsalPort
 
@@ -35,9 +35,11 @@ def resolve(warp: Warp, space: str, lanes: Lanes, addresses: Addresses) -> Seque
     if space == "shared::cluster":
         ranks, owner = addresses >> RANK_SHIFT, warp.block.cluster.owner
         return [
-            Destination("shared", owner(rank << RANK_SHIFT), lanes.where(ranks == rank), addresses)
+            _in_shared(owner(rank << RANK_SHIFT), lanes.where(ranks == rank), addresses)
             for rank in sorted(set(ranks[lanes.ids].tolist()))
         ]
+    if space == "shared":
+        return (_in_shared(warp.block, lanes, addresses),)
     if space:
         return (Destination(space, warp.block, lanes, addresses),)
     found: list[Destination] = []
@@ -49,16 +51,21 @@ def resolve(warp: Warp, space: str, lanes: Lanes, addresses: Addresses) -> Seque
     return found
 
 
+def _in_shared(block: Block, lanes: Lanes, addresses: Addresses) -> Destination:
+    is_reserved = block.reserved and shared_offsets(addresses[lanes.ids]).max(initial=-1) < 0
+    return Destination("reserved" if is_reserved else "shared", block, lanes, addresses)
+
+
 def route(
     warp: Warp,
     site: Site,
     space: str,
     lanes: Lanes,
     addresses: Addresses,
-    strength: Strength = "plain",
+    semantics: Semantics = PLAIN,
 ) -> Iterator[tuple[AnyPort, Array, Addresses]]:
     """Yields the port, the lanes and the addresses of each part of an access, and counts it."""
-    launch = warp.launch
+    launch, strength = warp.launch, semantics.strength
     for part in resolve(warp, space, lanes, addresses):
         space, block, lanes, addresses = part
         ids = lanes.ids
@@ -73,8 +80,14 @@ def route(
             yield warp.port(block, site.line, ids, strength), ids, addresses[ids]
         elif space == "global":
             block.divergence.visit(warp, site, lanes.bits)
-            yield warp.global_port(site.line, ids), ids, addresses[ids]
+            yield warp.global_port(site.line, ids, semantics), ids, addresses[ids]
             launch.profiler.add_global(site, lanes, addresses)
+        elif space == "reserved" and block.reserved:
+            yield (
+                SharedPort(block.reserved, warp.clock, site.line, ids, strength),
+                ids,
+                addresses[ids],
+            )
         elif space == "const":
             # Constant memory has a cache of its own, so it counts neither sectors nor wavefronts.
             yield Port(launch.memory, ids), ids, addresses[ids]
@@ -87,8 +100,8 @@ def route(
 
 
 def rehearsal_port(warp: Warp, rehearsal: Rehearsal, part: Destination) -> RehearsalPort:
-    ids, shared = part.lanes.ids, part.block.shared
-    if part.space == "shared":
+    ids = part.lanes.ids
+    if shared := {"shared": part.block.shared, "reserved": part.block.reserved}.get(part.space):
         return RehearsalPort(rehearsal, shared.origins, ids, shared.base)
     if part.space == "local":
         return RehearsalPort(rehearsal, warp.local.origins, ids, -ids * warp.local.pitch_bytes)

@@ -9,6 +9,7 @@ from layoutsmt.ptx.syntax import Operand
 from layoutsmt.ptx.types import DTYPES
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.instruction import Action, Aligned, Wait, no_effect
+from layoutsmt.sim.isa.load_store import SCOPE, scope_of
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes, no_operands
 from layoutsmt.sim.lanes import Lanes
@@ -16,11 +17,12 @@ from layoutsmt.sim.machine.barriers import BarrierPhase
 from layoutsmt.sim.machine.hierarchy import BARRIERS_PER_BLOCK, Warp
 from layoutsmt.sim.machine.setmaxnreg import REGISTER_COUNTS, RegisterRequest
 
-_FENCES = (
-    "membar.(?:cta|gl|sys)|fence(?:.sc|.acq_rel)?.(?:cta|cluster|gpu|sys)"
-    "|fence.mbarrier_init.release.cluster"
+_RESTRICTED = (
+    "(?:acquire.sync_restrict::shared::cluster|release.sync_restrict::shared::cta).cluster"
 )
-_PROXY_FENCES = "fence.proxy.async(?:.shared::cta|.shared::cluster)?"
+_PROXY_FENCES = (
+    f"fence.proxy.(?:async(?:.shared::cta|.shared::cluster)?|async::generic.{_RESTRICTED})"
+)
 
 
 @decodes("bar(?:.cta)?.(sync|arrive)")
@@ -112,9 +114,26 @@ def _cluster_wait(op: Operands, aligned: str) -> Action:
     return Aligned(execute, is_matrix=False) if aligned else execute
 
 
-no_operands(_FENCES, lambda warp, lanes: warp.clock.fence(lanes))
+@decodes(f"membar.(?:cta|gl|sys)|fence(?:.sc|.acq_rel|.acquire|.release)?.{SCOPE}")
+@decodes(f"fence.mbarrier_init.release.cluster|fence.{_RESTRICTED}")
+def _fence(op: Operands) -> Action:
+    op.take(0)
+    scope, releases = scope_of(op.opcode), not op.opcode.has("acquire")
+    # Within a cluster, reading a flag is taken to acquire it.
+    acquires = scope == "gpu" and not op.opcode.has("release")
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        if acquires:
+            warp.block.cluster.observations.acquire(warp.clock, lanes.bits)
+        if releases:
+            warp.clock.fence(lanes, scope)
+
+    return execute
+
+
 no_operands(_PROXY_FENCES, lambda warp, lanes: warp.clock.fence_proxy(lanes))
-no_operands("fence.proxy.async.global", no_effect)
+# Global memory is not checked for proxies, and has one address for each byte.
+no_operands("fence.proxy.async.global|(?:fence|membar).proxy.alias", no_effect)
 
 
 @decodes("setmaxnreg.(inc|dec).sync.aligned.u32")

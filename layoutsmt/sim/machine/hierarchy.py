@@ -7,8 +7,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.types import Array
-from layoutsmt.sim.addresses import RANK_SHIFT
+from layoutsmt.integers import round_up
+from layoutsmt.ptx.types import DTYPES, Array
+from layoutsmt.sim.addresses import GROUP_SCRATCH, RANK_SHIFT, SHARED_BASE
 from layoutsmt.sim.faults import FatalFaultError, FaultLog, Thread
 from layoutsmt.sim.lanes import LANE_IDS, WARPGROUP_WARPS, Dim3, Lanes, coordinates, first_lanes
 from layoutsmt.sim.machine.async_groups import Accumulators, CommitGroups
@@ -17,17 +18,21 @@ from layoutsmt.sim.machine.global_port import GlobalPort
 from layoutsmt.sim.machine.local import LocalMemory
 from layoutsmt.sim.machine.mbarriers import MBarriers
 from layoutsmt.sim.machine.memory import GlobalMemory, Segment
+from layoutsmt.sim.machine.polls import Polls
 from layoutsmt.sim.machine.setmaxnreg import RegisterPool
 from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
-from layoutsmt.sim.machine.tma import TensorMap
 from layoutsmt.sim.machine.undefined import Rehearsal, Taint, UndefinedRead
 from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.clocks import Timeline, WarpClock
 from layoutsmt.sim.racecheck.divergence import DivergenceWatch
+from layoutsmt.sim.racecheck.global_shadow import GlobalShadow
 from layoutsmt.sim.racecheck.semantics import PLAIN, Semantics, Strength
 
 BARRIERS_PER_BLOCK = 16
+# An H100's.
+SM_COUNT, SM_WARPS = 132, 64
+_SHARED_UNIT_BYTES = 128
 _GRID_VECTORS = ("ntid", "ctaid", "nctaid")
 _CLUSTER_VECTORS = ("cluster_ctaid", "cluster_nctaid", "clusterid", "nclusterid")
 # The special registers, which take the first register slots, in this order.
@@ -38,7 +43,8 @@ SPECIAL_REGISTERS = (
     *(f"%{name}.{axis}" for name in _GRID_VECTORS + _CLUSTER_VECTORS for axis in "xyz"),
     "%cluster_ctarank",
     "%cluster_nctarank",
-    "%dynamic_smem_size",
+    *("%dynamic_smem_size", "%total_smem_size", "%aggr_smem_size", "%reserved_smem_offset_1"),
+    *("%smid", "%nsmid", "%nwarpid", "%envreg1", "%envreg2", "%gridid", "%is_explicit_cluster"),
 )
 # All others are `.u32`.
 SPECIAL_TYPES = {"%gridid": "u64", "%is_explicit_cluster": "pred"}
@@ -46,16 +52,22 @@ SPECIAL_TYPES = {"%gridid": "u64", "%is_explicit_cluster": "pred"}
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    """The resources that a kernel declares. `registers` are the initial values of its slots."""
+    """The resources that a kernel declares. `registers` are the initial values of its slots.
+
+    `workspace` is the address of the driver's memory for `grid.sync()`, or 0 if none is needed.
+    """
 
     registers: tuple[Array, ...]
     static_shared_bytes: int
     local_bytes: int
+    workspace: int = 0
+    uses_reserved_shared: bool = False
+    has_cluster_directive: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class LaunchState:
-    """The state that all blocks share. `tensor_maps` is keyed by generic address."""
+    """The state that all blocks share."""
 
     grid: Dim3
     cluster: Dim3
@@ -65,7 +77,6 @@ class LaunchState:
     footprint: Footprint
     memory: GlobalMemory
     params: Segment
-    tensor_maps: dict[int, TensorMap]
     profiler: Profiler
     log: FaultLog
     printed: list[str] = field(default_factory=list)
@@ -83,18 +94,20 @@ class LaunchState:
 
 
 @lru_cache(maxsize=1024)
-def _uniform(value: int) -> Array:
-    return np.full(WARP_LANES, value, np.uint32)
+def _uniform(value: int, type_name: str = "u32") -> Array:
+    return np.full(WARP_LANES, value, DTYPES[type_name])
 
 
 class Cluster:
     """Blocks that run together, in order of rank, and have distributed shared memory (DSMEM)."""
 
-    def __init__(self, launch: LaunchState, number: int) -> None:
+    def __init__(self, launch: LaunchState, number: int, shadow: GlobalShadow) -> None:
         self.launch = launch
         self.number = number
         self.index = coordinates(number, launch.clusters)
         self.timeline = Timeline(math.prod(launch.cluster), launch.warps_per_block)
+        self.global_shadow = shadow
+        self.observations = shadow.enrol(self.timeline)
         self.blocks = [Block(self, rank) for rank in range(math.prod(launch.cluster))]
         self.barrier = ClusterBarrier([warp for block in self.blocks for warp in block.warps])
         # Lets the scheduler tell threads that poll in vain from a pipeline that is moving.
@@ -143,8 +156,8 @@ class Block:
         self.incoming_copy_lines: list[int] = []
         in_grid = launch.block + self.index + launch.grid
         in_cluster = index_in_cluster + launch.cluster + cluster.index + launch.clusters
-        scalars = rank, math.prod(launch.cluster), launch.dynamic_shared_bytes
-        self.special_registers = [_uniform(value) for value in in_grid + in_cluster + scalars]
+        self.special_registers = [*map(_uniform, in_grid + in_cluster), *self._scalar_registers()]
+        self.reserved = self._reserved_shared() if launch.footprint.uses_reserved_shared else None
         warps = launch.warps_per_block
         self.warps = [Warp(self, index) for index in range(warps)]
         shadow = self.shared.shadow if is_alone else None
@@ -153,6 +166,29 @@ class Block:
         ]
         self.warpgroup_barriers = [Barrier(self.warps) for _ in self.warps[::WARPGROUP_WARPS]]
         self.register_pool = RegisterPool(warps, launch.entry_registers)
+
+    def _scalar_registers(self) -> list[Array]:
+        launch, footprint = self.launch, self.launch.footprint
+        blocks, total_bytes = math.prod(launch.cluster), len(self.shared.data)
+        total_bytes = round_up(total_bytes, _SHARED_UNIT_BYTES)
+        sizes = launch.dynamic_shared_bytes, total_bytes, total_bytes + SHARED_BASE
+        place = (self.cluster.number * blocks + self.rank) % SM_COUNT, SM_COUNT, SM_WARPS
+        words = self.rank, blocks, *sizes, self.window + GROUP_SCRATCH, *place
+        return [
+            *map(_uniform, words + divmod(footprint.workspace, 2**32)),
+            _uniform(1, "u64"),
+            _uniform(blocks > 1 or footprint.has_cluster_directive, "pred"),
+        ]
+
+    def _reserved_shared(self) -> SharedMemory:
+        """Makes the scratch space of cooperative groups. It passes flags on, but is not checked."""
+        launch, origin = self.launch, self.window + GROUP_SCRATCH - SHARED_BASE
+        unread = self.cluster.timeline, FaultLog(launch.log.locations), launch.undefined_reads
+        memory = SharedMemory(
+            "reserved shared memory", origin, SHARED_BASE - GROUP_SCRATCH, *unread
+        )
+        memory.shadow.assume_written()
+        return memory
 
     def exit(self) -> None:
         """Checks what the block leaves behind, once its last thread has exited."""
@@ -203,8 +239,7 @@ class Warp:
         timeline = block.cluster.timeline
         self.clock = WarpClock(timeline, timeline.warp_row(block.rank, index))
         self.visits: dict[Site, int] = {}
-        # Its latest `atom.cas` or `atom.exch`, if that changed nothing: line, lanes and addresses.
-        self.futile_swap: tuple[int, int, bytes] | None = None
+        self.polls = Polls()
 
     def first_thread(self, bits: int) -> Thread:
         return Thread(self.block_index, self.index * WARP_LANES + (bits & -bits).bit_length() - 1)
@@ -217,7 +252,9 @@ class Warp:
 
     def global_port(self, line: int, lanes: Array, semantics: Semantics = PLAIN) -> GlobalPort:
         """Returns global memory as these lanes of one instruction see it."""
-        return GlobalPort(self.launch.memory, lanes, semantics)
+        cluster = self.block.cluster
+        detector = cluster.global_shadow, self.clock, cluster.observations
+        return GlobalPort(self.launch.memory, *detector, line, semantics, lanes)
 
     def write(self, slot: int, lanes: Lanes, value: Array) -> None:
         if lanes.bits != self.live_bits:

@@ -7,7 +7,7 @@ import numpy as np
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import round_up
-from layoutsmt.ptx.syntax import Kernel, PtxFunction, Register, SymbolAddress, Variable
+from layoutsmt.ptx.syntax import Kernel, PtxFunction, Register, SymbolAddress, Variable, names_in
 from layoutsmt.ptx.types import Array, Bytes, poison, storage
 from layoutsmt.sim.addresses import SHARED_BASE
 from layoutsmt.sim.machine.hierarchy import SPECIAL_REGISTERS, Footprint
@@ -19,6 +19,7 @@ _MAX_VARIABLE_BYTES = 1 << 26
 # The limits of sm_80 and sm_90, from the CUDA C++ Programming Guide.
 _MAX_PARAM_BYTES = 32764
 _MAX_LOCAL_BYTES = 512 * 1024
+_CLUSTER_DIRECTIVES = (".explicitcluster", ".reqnctapercluster")
 
 
 class Symbols:
@@ -42,6 +43,15 @@ class Symbols:
 
         self.memory = GlobalMemory()
         self.addresses |= _map_variables(kernel, used, variables or {}, self.memory)
+        moves = (x.operands[1:] for x in kernel.statements if x.opcode.mnemonic in ("mov", "cvt"))
+        special = {name.text for sources in moves for name in names_in(sources)}
+        self._uses_reserved_shared = "%reserved_smem_offset_1" in special
+        self._has_cluster_directive = not kernel.directives.keys().isdisjoint(_CLUSTER_DIRECTIVES)
+        self._workspace = 0
+        if not special.isdisjoint(("%envreg1", "%envreg2")):
+            # The driver's workspace has its own size, and then the grid's barrier.
+            workspace = np.array([8, 0], np.uint32).view(np.uint8)
+            self._workspace = self.memory.map("the grid's workspace", workspace)
 
         # All arrays of unstated size start at one address, after the static ones.
         dynamic = [item for item in shared if item.count == 0]
@@ -58,7 +68,8 @@ class Symbols:
         types = [register.type_name for register in self._slots]
         initial = {type_name: _unwritten_register(type_name) for type_name in set(types)}
         registers = tuple(initial[type_name] for type_name in types)
-        return Footprint(registers, self._static_shared_bytes, self._local_bytes)
+        needs = self._workspace, self._uses_reserved_shared, self._has_cluster_directive
+        return Footprint(registers, self._static_shared_bytes, self._local_bytes, *needs)
 
     def _place(self, variables: Iterable[Variable], address: int) -> int:
         for variable in variables:

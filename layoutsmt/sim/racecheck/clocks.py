@@ -8,6 +8,9 @@ Asynchronous units get rows of 32 made-up threads beside the warps' own: a warpg
 is one, and each mbarrier stands for the TMA loads that it tracks.
 """
 
+from collections.abc import Hashable
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,11 +18,14 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import ceil_div
 from layoutsmt.sim.faults import Thread
 from layoutsmt.sim.lanes import ALL_LANES, WARPGROUP_WARPS, Dim3, Lanes, lanes_of
+from layoutsmt.sim.racecheck.semantics import Scope
 
 View = NDArray[np.int64]
-# A view has three planes. Reads have their own, since more instructions order a read than a
-# write. FENCED is for the writes that a proxy fence has also followed.
-WRITES, READS, FENCED = range(3)
+# A view has several planes. Reads have their own, since more instructions order a read than a
+# write. FENCED is for the writes that a proxy fence has also followed, and FLUSHED for those that
+# a fence of the whole GPU has. LOADED is for the shared loads that are known to have returned.
+PLANES = 5
+WRITES, READS, FENCED, FLUSHED, LOADED = range(PLANES)
 
 # The clock rows for mbarriers. A block with more shares them, which can only hide a race.
 _MBARRIER_ROWS = 2
@@ -40,14 +46,20 @@ class Timeline:
         self._warpgroups = ceil_div(warps_per_block, WARPGROUP_WARPS)
         self._block_rows = self._warps + self._warpgroups + _MBARRIER_ROWS
         self.rows = blocks * self._block_rows
+        self.block_threads = self._block_rows * WARP_LANES
 
     def tick(self) -> int:
         """Returns a time that no earlier access exceeds, and that every later one does."""
         self.now += 1
         return self.now - 1
 
+    @cached_property
+    def is_unit(self) -> NDArray[np.bool_]:
+        """Flags the made-up threads."""
+        return np.arange(self.rows * WARP_LANES) % self.block_threads >= self._warps * WARP_LANES
+
     def blank_view(self) -> View:
-        return np.zeros((3, self.rows * WARP_LANES), np.int64)
+        return np.zeros((PLANES, self.rows * WARP_LANES), np.int64)
 
     def warp_row(self, rank: int, warp: int) -> int:
         return rank * self._block_rows + warp
@@ -61,7 +73,7 @@ class Timeline:
 
     def thread(self, number: int) -> Thread:
         """Converts a number to its thread. A tensor core goes by its warpgroup's first thread."""
-        rank, index = divmod(int(number), self._block_rows * WARP_LANES)
+        rank, index = divmod(int(number), self.block_threads)
         if (unit := index // WARP_LANES - self._warps) >= 0:
             index = unit * WARPGROUP_WARPS * WARP_LANES
         return Thread(self.block_indices[rank], index)
@@ -81,6 +93,16 @@ class WarpClock:
         self.has_read = False
         # What a flag written by this warp passes on: all that came before its last memory fence.
         self.published: View | None = None
+        self.fences = 0
+        # The shared loads that may not have returned: a time just before each, and its registers.
+        self.loads: list[tuple[int, set[Hashable]]] = []
+
+    @property
+    def loaded_until(self) -> int:
+        return self.loads[0][0] if self.loads else self.timeline.now
+
+    def leader(self, bits: int) -> int:
+        return self.first_thread + (bits & -bits).bit_length() - 1
 
     def release(self, bits: int, into: View | None = None) -> View:
         """Joins the lanes' vector clocks, and their own accesses so far, `into` a view."""
@@ -88,6 +110,7 @@ class WarpClock:
             if own & bits:
                 into = view.copy() if into is None else np.maximum(into, view, out=into)
         assert into is not None
+        into[LOADED, row_threads(self.row)] = self.loaded_until
         into[:FENCED, self._threads(bits)] = self.timeline.tick()
         return into
 
@@ -121,21 +144,32 @@ class WarpClock:
         """
         if self.has_read:
             self.has_read = lanes.bits != ALL_LANES.bits
-            self.learn_reads(lanes.bits, self._threads(lanes.bits), self.timeline.tick())
+            self.share_reads(lanes.bits)
+
+    def share_reads(self, bits: int) -> int:
+        """Orders the lanes' reads so far before all that they do next, and returns the time."""
+        self.learn_reads(bits, self._threads(bits), time := self.timeline.tick())
+        return time
 
     def learn_reads(self, bits: int, threads: slice | NDArray[np.intp], time: int) -> None:
         for view in self._views_of(bits):
             view[READS, threads] = time
 
-    def fence(self, lanes: Lanes) -> None:
+    def fence(self, lanes: Lanes, scope: Scope) -> None:
+        """Runs a releasing fence, which covers all writes that happen before it, by anyone."""
         self.published = self.release(lanes.bits, self.published)
+        self.fences += 1
+        if scope == "gpu":
+            self._promote(lanes.bits, WRITES, FLUSHED)
+
+    def follows_flush(self, bits: int) -> bool:
+        """Whether any fence of the whole GPU happens before these lanes."""
+        return any(np.count_nonzero(x[FLUSHED]) for own, x in self.views.items() if own & bits)
 
     def fence_proxy(self, lanes: Lanes) -> None:
-        """Runs `fence.proxy.async`, which covers all writes that happen before it, by anyone."""
-        time = self.timeline.tick()
-        for view in self._views_of(lanes.bits):
-            np.maximum(view[FENCED], view[WRITES], out=view[FENCED])
-            view[FENCED, self._threads(lanes.bits)] = time
+        """Runs `fence.proxy.async`, which covers all accesses that happen before it, by anyone."""
+        self._promote(lanes.bits, WRITES, FENCED)
+        self._promote(lanes.bits, READS, LOADED)
 
     def unaware_bits(self, lane_bits: int, thread: int, time: int) -> int:
         """Returns the lanes that a thread's write at that time does not happen before."""
@@ -143,6 +177,12 @@ class WarpClock:
         if thread // WARP_LANES == self.row:
             bits &= ~(1 << thread % WARP_LANES)
         return bits & lane_bits
+
+    def _promote(self, bits: int, source: int, target: int) -> None:
+        time = self.timeline.tick()
+        for view in self._views_of(bits):
+            np.maximum(view[target], view[source], out=view[target])
+            view[target, self._threads(bits)] = time
 
     def _threads(self, bits: int) -> slice | NDArray[np.intp]:
         if bits == ALL_LANES.bits:

@@ -12,11 +12,15 @@ _LOG_ENTRIES = 256
 
 
 class Clash(NamedTuple):
-    """A conflicting earlier access, by `thread` at `line`, to the cell at `position` of a query."""
+    """A conflicting earlier access, by `thread` at `line`, to the cell at `position` of a query.
+
+    `time` is that of the earlier access, on its own cluster's timeline.
+    """
 
     position: int
     thread: int
     line: int
+    time: int
 
 
 class History:
@@ -49,6 +53,11 @@ class History:
         if len(log) == _LOG_ENTRIES:
             self._detail(row)
 
+    def latest(self, cells: Array) -> Array:
+        """Returns the time of each cell's latest access, by anyone."""
+        times: Array = self._times[:, cells].max(axis=0)
+        return times
+
     def forget(self) -> None:
         """Drops the log, once every access so far comes before every access to come."""
         self._logs.clear()
@@ -78,15 +87,17 @@ class History:
         for index in np.flatnonzero(suspect.any(axis=1)).tolist():
             row, positions = int(rows[index]), np.flatnonzero(suspect[index])
             if row in self._unit_lines:
-                line = self._unit_lines[row][cells[positions[0]]]
-                return Clash(int(positions[0]), row * WARP_LANES, int(line))
+                cell = cells[positions[0]]
+                line, time = self._unit_lines[row][cell], self._times[row, cell]
+                return Clash(int(positions[0]), row * WARP_LANES, int(line), int(time))
             times, lines = self._detail(row)
             others = threads[positions, None] != row * WARP_LANES + LANE_IDS
             late = (times[cells[positions]] > known[row]) & others
             if np.count_nonzero(late):
                 which, lane = np.argwhere(late)[0].tolist()
                 position = int(positions[which])
-                return Clash(position, row * WARP_LANES + lane, int(lines[cells[position], lane]))
+                line, time = lines[cells[position], lane], times[cells[position], lane]
+                return Clash(position, row * WARP_LANES + lane, int(line), int(time))
         return None
 
     def _detail(self, row: int) -> tuple[Array, Array]:

@@ -14,9 +14,17 @@ import numpy as np
 
 from layoutsmt.integers import ceil_div
 from layoutsmt.ptx.types import Addresses, Array
-from layoutsmt.sim.faults import FaultKind, FaultLog
+from layoutsmt.sim.faults import FaultKind, FaultLog, Thread
 from layoutsmt.sim.lanes import lanes_of
-from layoutsmt.sim.racecheck.clocks import FENCED, READS, WRITES, Timeline, WarpClock
+from layoutsmt.sim.racecheck.clocks import (
+    FENCED,
+    LOADED,
+    READS,
+    WRITES,
+    Timeline,
+    WarpClock,
+    row_threads,
+)
 from layoutsmt.sim.racecheck.history import Clash, History
 from layoutsmt.sim.racecheck.semantics import Strength
 
@@ -24,7 +32,9 @@ _WIDEST_CELL_BYTES = 16
 # Times that no view reaches, so that one comparison finds all that can be wrong with a read.
 _UNWRITTEN = 2**62
 _IN_FLIGHT = _UNWRITTEN + 1
+COLLISION = "writes one value where {other} writes another, in the same instruction"
 _COPY = "the destination of an asynchronous copy by {other}, which has not been waited for"
+_UNFENCED = "has TMA overwrite what {{other}} {}, with no fence.proxy.async in between"
 
 
 class WarpAccess(NamedTuple):
@@ -97,6 +107,9 @@ class Shadow:
         flags: Array = (self._times != _UNWRITTEN).repeat(self._cell_bytes)
         return flags
 
+    def assume_written(self) -> None:
+        self._times[:] = 0
+
     def read(self, access: WarpAccess) -> bool:
         """Checks a load, and says whether it finds unwritten bytes."""
         touch = self._touch(access)
@@ -120,12 +133,32 @@ class Shadow:
         """Reports two lanes of one store that have one address and different values."""
         cells = access.offsets // self._cell_bytes
         other = access.clock.first_thread + int(access.lanes[winner])
-        what = "writes one value where {other} writes another, in the same instruction"
-        clash = Clash(loser, other, access.line)
-        self._report("race", _Touch(access, cells, access.lanes), what, clash)
+        clash = Clash(loser, other, access.line, self._timeline.now)
+        self._report("race", _Touch(access, cells, access.lanes), COLLISION, clash)
 
     def check_proxy_fence(self, access: WarpAccess) -> None:
-        """Checks that the threads' own accesses are over, before a TMA load overwrites them."""
+        """Checks that the threads' own accesses are over, before a TMA load overwrites them.
+
+        A load is over once it has returned, and a store once it has been read. A proxy fence ends
+        both. What nothing orders at all is left to `begin_copy`, as a race.
+        """
+        clock, reads = access.clock, self._histories.get(("plain", False))
+        for touch, view in self._touch(access).by_view():
+            if np.count_nonzero(stored := self._needs_proxy_fence.take(touch.cells)):
+                times, writers = self._times.take(touch.cells), self._orderers.take(touch.cells)
+                stored &= (view[WRITES].take(writers) >= times) | (writers == touch.threads)
+                stored &= (view[FENCED].take(writers) < times) & (times < _UNWRITTEN)
+                if reads and np.count_nonzero(stored):
+                    stored &= reads.latest(touch.cells) <= times
+                self._report_write("unfenced", touch, stored, _UNFENCED.format("stored"))
+            if reads and not reads.is_empty:
+                known = np.where(self._timeline.is_unit, _UNWRITTEN, view[LOADED])
+                known[row_threads(clock.row)] = clock.loaded_until
+                clash = reads.clash(touch.cells, np.full(len(touch.cells), -1), known)
+                is_own = clash and clash.thread == touch.threads[clash.position]
+                if clash and (is_own or view[READS, clash.thread] >= clash.time):
+                    what = _UNFENCED.format("may still be reading, as it had not used the value")
+                    self._report("unfenced", touch, what, clash)
 
     def begin_copy(self, access: WarpAccess, changed: Array) -> None:
         touch = self._touch(access, changed)
@@ -220,7 +253,7 @@ class Shadow:
 
     def _report_read(self, touch: _Touch, times: Array, late: Array) -> None:
         self._report_write("in-flight", touch, times == _IN_FLIGHT, f"reads {_COPY}")
-        self._report_write("race", touch, late & (times < _UNWRITTEN), _race(False, True))
+        self._report_write("race", touch, late & (times < _UNWRITTEN), describe_race(False, True))
 
     def _check_write(self, whole: _Touch, *, is_copy: bool) -> None:
         """Checks a write against earlier accesses. A copy may repeat one that is in flight."""
@@ -232,7 +265,7 @@ class Shadow:
                 in_flight = (times == _IN_FLIGHT) & (differs if is_copy else True)
                 self._report_write("in-flight", touch, in_flight, f"overwrites {_COPY}")
                 racing = late & differs & (times < _UNWRITTEN) & (orderers != touch.threads)
-                self._report_write("race", touch, racing, _race(True, True))
+                self._report_write("race", touch, racing, describe_race(True, True))
             self._check_histories(touch, view, writes=True)
 
     def _check_histories(self, touch: _Touch, view: Array, *, writes: bool) -> None:
@@ -249,24 +282,28 @@ class Shadow:
                 part = touch.where(touch.changed_cells())
             known = view[WRITES if wrote else READS]
             if clash := history.clash(part.cells, part.threads, known, only_row):
-                self._report("race", part, _race(writes, wrote), clash)
+                self._report("race", part, describe_race(writes, wrote), clash)
 
     def _report_write(self, kind: FaultKind, touch: _Touch, flagged: Array, what: str) -> None:
         """Reports the first flagged cell, if any, against its last write."""
         if np.count_nonzero(flagged):
             position = int(flagged.argmax())
             cell = touch.cells[position]
-            clash = Clash(position, int(self._writers[cell]), int(self._lines[cell]))
-            self._report(kind, touch, what, clash)
+            other = (int(x[cell]) for x in (self._writers, self._lines, self._times))
+            self._report(kind, touch, what, Clash(position, *other))
 
     def _report(self, kind: FaultKind, touch: _Touch, what: str, clash: Clash) -> None:
         own, other = map(self._timeline.thread, (touch.threads[clash.position], clash.thread))
-        whose = "" if other.block == own.block else f" of block {other.block}"
         byte = touch.cells[clash.position] * self._cell_bytes
-        message = f"at byte {byte} of {self._name}, {own} {what.format(other=f'{other}{whose}')}"
+        message = f"at byte {byte} of {self._name}, {between(own, what, other)}"
         self._log.report(kind, message, touch.access.line, clash.line, (own, other))
 
 
-def _race(writes: bool, other_writes: bool) -> str:
+def between(own: Thread, what: str, other: Thread) -> str:
+    whose = "" if other.block == own.block else f" of block {other.block}"
+    return f"{own} {what.format(other=f'{other}{whose}')}"
+
+
+def describe_race(writes: bool, other_writes: bool, lack: str = "barrier") -> str:
     verb, other_verb = ("overwrites" if writes else "reads"), ("wrote" if other_writes else "read")
-    return f"{verb} what {{other}} {other_verb}, with no barrier to order them"
+    return f"{verb} what {{other}} {other_verb}, with no {lack} to order them"

@@ -1,0 +1,255 @@
+"""Finds races in global memory, within and between blocks, by the PTX memory model.
+
+Two accesses race if they share a byte, one writes, neither happens before the other, and they are
+not both strong with scopes that include each other. As in shared memory, a store that only repeats
+the value of another is exempt.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.types import Addresses, Array, Bytes
+from layoutsmt.sim.faults import FaultLog
+from layoutsmt.sim.lanes import lanes_of
+from layoutsmt.sim.racecheck.clocks import FLUSHED, READS, WRITES, Timeline, View, WarpClock
+from layoutsmt.sim.racecheck.flags import Flags, Observations
+from layoutsmt.sim.racecheck.semantics import SCOPES, Scope, Semantics
+from layoutsmt.sim.racecheck.shadow import COLLISION, between, describe_race
+from layoutsmt.sim.racecheck.sparse import SERIAL, TIME, AccessKind, Records, SparseHistory
+
+# Our own limit. All histories start afresh after this many warp instructions' accesses.
+_MAX_RECORDS = 1 << 23
+# A time that no view reaches.
+_IN_FLIGHT = 2**62
+_PLAIN_READ, _PLAIN_WRITE = AccessKind(writes=False), AccessKind(writes=True)
+
+
+class GlobalAccess(NamedTuple):
+    """One warp instruction's access to an array. `lanes` has the lane behind each address."""
+
+    clock: WarpClock
+    observations: Observations
+    line: int
+    semantics: Semantics
+    lanes: Array
+    name: str
+    base: int
+    addresses: Addresses
+    width_bytes: int
+
+    def kind(self, *, writes: bool) -> AccessKind:
+        semantics = self.semantics
+        if semantics.strength == "plain":
+            return _PLAIN_WRITE if writes else _PLAIN_READ
+        return AccessKind(writes, semantics.scope, semantics.updates, semantics.observes)
+
+
+class _Query(NamedTuple):
+    """An access split into `cells`, each with the entry that it will leave there."""
+
+    access: GlobalAccess
+    kind: AccessKind
+    history: SparseHistory
+    cells: Array
+    entries: Array
+
+
+class GlobalShadow:
+    """The race detector's state for a whole launch."""
+
+    def __init__(self, log: FaultLog) -> None:
+        self._log = log
+        self._flags = Flags()
+        self._timelines: list[Timeline] = []
+        self._records = Records()
+        self._histories: dict[int, SparseHistory] = defaultdict(
+            partial(SparseHistory, self._records)
+        )
+
+    def enrol(self, timeline: Timeline) -> Observations:
+        """Numbers a cluster that is about to start."""
+        self._records.cluster_threads = timeline.rows * WARP_LANES
+        self._timelines.append(timeline)
+        return Observations(self._flags, len(self._timelines) - 1)
+
+    def read(self, access: GlobalAccess) -> None:
+        kind, record = access.kind(writes=False), self._record(access)
+        history = self._histories[access.base]
+        access.clock.has_read = True
+        if not history.is_written:
+            history.log(kind, access.addresses, access.width_bytes, access.lanes, record)
+            return
+        query = self._query(access, kind, record)
+        self._check(query, None)
+        history.add(kind, query.cells, query.entries)
+
+    def write(self, access: GlobalAccess, values: Bytes, load_old: Callable[[], Bytes]) -> int:
+        """Checks a write that is about to be made, and returns the number of its record."""
+        kind, record = access.kind(writes=True), self._record(access)
+        history = self._histories[access.base]
+        if not history.is_written:
+            history.apply_log()
+        query = self._query(access, kind, record)
+        cells, tables = query.cells, history.tables
+        if kind.updates:
+            self._check(query, None)
+        elif any(np.count_nonzero(x[:, 0][cells]) for x in tables.values()):
+            changed = (load_old() != values).reshape(len(cells), -1).any(axis=1)
+            self._check(query, changed)
+            if kind == _PLAIN_WRITE:
+                # Whatever follows this store also follows the accesses that it was checked against.
+                for table in tables.values():
+                    table[cells[changed]] = 0
+        if history.add(kind, cells, query.entries) and kind == _PLAIN_WRITE:
+            self._check_collisions(query, values)
+        return record
+
+    def keep_in_flight(self, records: list[int], clock: WarpClock) -> Callable[[], None]:
+        """Makes some writes race with every later access, until the result is called."""
+        # The numbers are used again once the history has started afresh.
+        lines = self._records.lines
+
+        def complete() -> None:
+            if self._records.lines is lines:
+                self._records.rows[records, TIME] = clock.timeline.now
+
+        self._records.rows[records, TIME] = _IN_FLIGHT
+        return complete
+
+    def _record(self, access: GlobalAccess) -> int:
+        records, clock = self._records, access.clock
+        if len(records.lines) == _MAX_RECORDS:
+            records.lines = [0]
+            self._histories.clear()
+        thread = access.observations.cluster * records.cluster_threads + clock.first_thread
+        return records.add(access.line, thread, clock.timeline.now, self._flags.serial)
+
+    def _query(self, access: GlobalAccess, kind: AccessKind, record: int) -> _Query:
+        history = self._histories[access.base]
+        cells = history.cells(access.addresses, access.width_bytes)
+        entries = access.lanes + record * WARP_LANES
+        if len(cells) > len(entries):
+            entries = entries.repeat(len(cells) // len(entries))
+        return _Query(access, kind, history, cells, entries)
+
+    def _check(self, query: _Query, changed: Array | None) -> None:
+        """Looks for a race with each kind of access. `changed` flags the cells of a new value."""
+        own, semantics, tables = query.kind, query.access.semantics, query.history.tables
+        may_be_stale = own == _PLAIN_READ and not semantics.bypasses_l1
+        for kind, table in tables.items():
+            if not (own.writes or kind.writes) or own.scope == kind.scope == "gpu":
+                continue
+            entries = table.take(query.cells, axis=0)
+            if not np.count_nonzero(entries):
+                continue
+            late = self._unordered(query, entries, kind.writes, acquired=may_be_stale)
+            if not np.count_nonzero(late):
+                continue
+            if kind == _PLAIN_WRITE and not own.writes:
+                # The stores that a cell keeps have one value, so it is enough to follow one.
+                late &= (late == (entries != 0)).all(axis=1, keepdims=True)
+            elif kind.scope and kind.writes and not own.scope:
+                late &= entries // WARP_LANES > self._latest_observed(query)[:, None]
+            if own.scope and kind.scope:
+                scope = min(own.scope, kind.scope, key=SCOPES.index)
+                late &= self._out_of_scope(query, entries, scope)
+            if changed is not None and not kind.updates:
+                is_repeat = ~changed
+                if not kind.writes:
+                    is_repeat &= (
+                        _PLAIN_WRITE in tables and tables[_PLAIN_WRITE][query.cells, 0] != 0
+                    )
+                late[is_repeat] = False
+            if np.count_nonzero(late):
+                self._report_race(query, kind, entries, late)
+
+    def _unordered(self, query: _Query, entries: Array, wrote: bool, *, acquired: bool) -> Array:
+        """Flags the entries, a row for each cell, that do not happen before the access."""
+        records, clock = self._records, query.access.clock
+        threads, times = records.threads(entries), records.rows[entries // WARP_LANES, TIME]
+        late: Array = (threads != records.threads(query.entries)[:, None]) & (entries != 0)
+        late |= times == _IN_FLIGHT
+        if not np.count_nonzero(late):
+            return late
+        for bits, view in clock.views.items():
+            chosen = late & lanes_of(bits).mask[query.entries % WARP_LANES, None]
+            if np.count_nonzero(chosen):
+                late[chosen] = ~self._covered(query, view, entries[chosen], wrote, acquired)
+        return late
+
+    def _covered(
+        self, query: _Query, view: View, entries: Array, wrote: bool, acquired: bool
+    ) -> Array:
+        records, observations = self._records, query.access.observations
+        clusters, threads = np.divmod(records.threads(entries), records.cluster_threads)
+        rows = records.rows[entries // WARP_LANES]
+        is_covered: Array = view[WRITES if wrote else READS].take(threads) >= rows[:, TIME]
+        places = threads + (FLUSHED if wrote else READS) * records.cluster_threads
+        is_covered &= clusters == observations.cluster
+        for cluster in set(clusters[~is_covered].tolist()):
+            part, is_far = (clusters == cluster) & ~is_covered, cluster != observations.cluster
+            times, serial = rows[part, TIME], int(rows[part, SERIAL].min())
+            is_covered[part] = observations.covers(
+                view, cluster, places[part], times, serial, acquired=acquired and is_far
+            )
+        return is_covered
+
+    def _latest_observed(self, query: _Query) -> Array:
+        """Returns the record of each cell's latest strong read that happens before the access.
+
+        The strong writes before that read happen before it too, so a counter's last user may
+        reset it with a plain store.
+        """
+        latest = np.zeros(len(query.cells), np.int32)
+        for kind, table in query.history.tables.items():
+            if kind.observes and kind.scope == "gpu":
+                entries = table.take(query.cells, axis=0)
+                known = entries * ~self._unordered(query, entries, False, acquired=False)
+                latest = np.maximum(latest, known.max(axis=1) // WARP_LANES)
+        return latest
+
+    def _out_of_scope(self, query: _Query, entries: Array, scope: Scope) -> Array:
+        records, timeline = self._records, query.access.clock.timeline
+        span = timeline.block_threads if scope == "cta" else records.cluster_threads
+        own = records.threads(query.entries)[:, None]
+        found: Array = records.threads(entries) // span != own // span
+        return found
+
+    def _report_race(self, query: _Query, kind: AccessKind, entries: Array, late: Array) -> None:
+        position, slot = np.argwhere(late)[0].tolist()
+        entry, own = entries[position, slot], query.kind
+        if self._records.rows[entry // WARP_LANES, TIME] == _IN_FLIGHT:
+            lack = "cp.async.bulk.wait_group without .read"
+        elif own.scope and kind.scope:
+            lack = "scope that is wide enough"
+        elif not self._unordered(query, entries, kind.writes, acquired=False)[position, slot]:
+            lack = "acquire or fence after the flag"
+        elif self._out_of_scope(query, entries, "cta")[position, slot]:
+            lack = "fence and flag"
+        else:
+            lack = "barrier"
+        self._report(query, position, entry, describe_race(own.writes, kind.writes, lack))
+
+    def _check_collisions(self, query: _Query, values: Bytes) -> None:
+        order = query.cells.argsort(kind="stable")
+        cells, values = query.cells[order], values.reshape(len(order), -1)[order]
+        clashes = (cells[1:] == cells[:-1]) & (values[1:] != values[:-1]).any(axis=1)
+        for at in np.flatnonzero(clashes)[:1].tolist():
+            self._report(query, order[at], query.entries[order[at + 1]], COLLISION)
+
+    def _report(self, query: _Query, position: int, entry: int, what: str) -> None:
+        access, records = query.access, self._records
+        numbers = records.threads(np.array([query.entries[position], entry])).tolist()
+        places = (divmod(number, records.cluster_threads) for number in numbers)
+        own, other = (self._timelines[cluster].thread(thread) for cluster, thread in places)
+        index, step = divmod(position, len(query.cells) // len(access.addresses))
+        byte = access.addresses[index] - access.base + step * query.history.cell_bytes
+        message = f"at byte {byte} of {access.name}, {between(own, what, other)}"
+        self._log.report(
+            "race", message, access.line, records.lines[entry // WARP_LANES], (own, other)
+        )
