@@ -5,9 +5,7 @@
 ('shared', True, 4)
 """
 
-import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -15,23 +13,18 @@ import numpy as np
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.files import MAX_TEXT_CHARS
-from layoutsmt.ptx.constants import read_constant
 from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.ptx.errors import PtxError, unsupported
-from layoutsmt.ptx.opcode import Opcode, parse_opcode
+from layoutsmt.ptx.instructions import read_instruction, read_name, read_operands, read_scalar
+from layoutsmt.ptx.opcode import parse_opcode
 from layoutsmt.ptx.syntax import (
     CARRY,
-    Address,
     Entity,
     FloatBits,
-    Group,
     Kernel,
     Label,
     LabelTable,
-    Name,
     Number,
-    Operand,
-    Pair,
     PtxFunction,
     Register,
     Scope,
@@ -47,8 +40,6 @@ from layoutsmt.text import quote
 _ENDS_WITH_LINE = {".version", ".target", ".file", ".loc"}
 _LINKAGE = {".visible", ".extern", ".weak", ".common"}
 _SPACES = {".shared", ".local", ".param", ".const", ".global"}
-_FLOAT_BITS = re.compile(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}")
-_SELECTED = re.compile(r"(.*)\.([bh]\d{1,4})")
 # Our own limits, far above what compilers emit.
 _MAX_BRACE_DEPTH = 256
 _MAX_ELEMENTS = 1 << 40
@@ -233,36 +224,21 @@ def _body(
         elif tokens.next.kind == "directive":
             raise unsupported(line, f"the directive {quote(word)}")
         else:
-            predicate = _name(tokens) if tokens.accept("@") else None
+            predicate = read_name(tokens) if tokens.accept("@") else None
             word = tokens.name()
             if predicate is None and tokens.accept(":"):
                 _declare(scope, word, _labelled(tokens, first_index + len(statements)), line)
             else:
-                opcode, operands = _instruction(tokens, word)
+                opcode, operands = read_instruction(tokens, word)
                 if has_vectors:
                     operands = tuple(in_scalars(operand, scope) for operand in operands)
                 statements.append(Statement(line, predicate, opcode, operands, scope))
     return statements
 
 
-def _instruction(tokens: Tokens, word: str) -> tuple[Opcode, tuple[Operand, ...]]:
-    while tokens.next.kind == "directive":
-        word += tokens.take().text
-    opcode = parse_opcode(word)
-    operands = _operands(tokens, ";", has_lists=opcode.mnemonic == "call")
-    # The names of video instructions begin with v, and only their operands have selectors.
-    return opcode, tuple(map(_with_selector, operands)) if word[0] == "v" else operands
-
-
-def _with_selector(operand: Operand) -> Operand:
-    if isinstance(operand, Name) and (found := _SELECTED.fullmatch(operand.text)):
-        return replace(operand, text=found[1], selector=found[2])
-    return operand
-
-
 def _labelled(tokens: Tokens, index: int) -> Label | LabelTable:
     if tokens.accept(".branchtargets"):
-        return LabelTable(_operands(tokens, ";"))
+        return LabelTable(read_operands(tokens, ";"))
     if tokens.next.text in (".callprototype", ".calltargets"):
         tokens.take_item()
     return Label(index)
@@ -374,7 +350,7 @@ def _initial_value(tokens: Tokens, type_name: str) -> int | SymbolAddress | None
         return SymbolAddress(name, tokens.integer() if tokens.accept("+") else 0)
     if tokens.next.text in ("{", "}"):
         return None
-    match _scalar(tokens):
+    match read_scalar(tokens):
         case FloatBits(bits, own_type) if own_type[1:] == type_name[1:]:
             return bits
         case Number(int(value)) if type_name[0] != "f":
@@ -383,56 +359,3 @@ def _initial_value(tokens: Tokens, type_name: str) -> int | SymbolAddress | None
             with np.errstate(over="ignore"):
                 return int(np.array(value, DTYPES[type_name]).view(storage(type_name)))
     return None
-
-
-def _operands(tokens: Tokens, closer: str, *, has_lists: bool = False) -> tuple[Operand, ...]:
-    operands: list[Operand] = []
-    while not tokens.accept(closer):
-        if operands and not tokens.accept(","):
-            raise tokens.expected(f"',' or {quote(closer)}")
-        # Only a statement's own operands can be lists, which also bounds the recursion.
-        operands.append(_operand(tokens, has_lists) if closer == ";" else _scalar(tokens))
-    return tuple(operands)
-
-
-def _operand(tokens: Tokens, has_lists: bool) -> Operand:
-    if tokens.accept("{"):
-        return Group(_operands(tokens, "}"))
-    if has_lists and tokens.accept("("):
-        return Group(_operands(tokens, ")"))
-    if tokens.accept("["):
-        return _address(tokens)
-    scalar = _scalar(tokens)
-    if isinstance(scalar, Name) and tokens.accept("|"):
-        return Pair(scalar, _name(tokens))
-    if isinstance(scalar, Name) and tokens.next.text in ("+", "["):
-        raise unsupported(tokens.next.line, f"an offset from {quote(scalar.text)} outside [ ]")
-    return scalar
-
-
-def _scalar(tokens: Tokens) -> Name | Number | FloatBits:
-    if _FLOAT_BITS.fullmatch(tokens.next.text):
-        text = tokens.take().text
-        return FloatBits(int(text[2:], 16), "f32" if text[1] in "fF" else "f64")
-    prefix = tokens.take().text if tokens.next.text in ("!", "-") else ""
-    if tokens.next.kind == "name" and tokens.next.text != "WARP_SZ":
-        return Name(tokens.name(), bool(prefix))
-    return Number(read_constant(tokens, prefix))
-
-
-def _name(tokens: Tokens) -> Name:
-    negated = tokens.accept("!")
-    return Name(tokens.name(), negated)
-
-
-def _address(tokens: Tokens) -> Address:
-    base = Name(tokens.name()) if tokens.next.kind == "name" else None
-    offset_bytes = read_constant(tokens) if base is None or tokens.next.text in ("+", "-") else 0
-    if isinstance(offset_bytes, float):
-        raise PtxError("an address needs a whole number of bytes", tokens.next.line)
-    coordinates: tuple[Operand, ...] = ()
-    if tokens.accept(","):
-        tokens.expect("{")
-        coordinates = _operands(tokens, "}")
-    tokens.expect("]")
-    return Address(base, offset_bytes, coordinates)
