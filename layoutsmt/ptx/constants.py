@@ -14,11 +14,11 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
-from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.errors import PtxError, unsupported
 from layoutsmt.ptx.tokens import Tokens
 
 _MAX_DEPTH = 64
+_WARP_SZ = 32
 _FLOAT = re.compile(r"[\d.]*\.\d*(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+")
 _F64_BITS = re.compile(r"0[dD][0-9a-fA-F]{16}")
 
@@ -98,7 +98,7 @@ def _unary(tokens: Tokens, depth: int, prefix: str = "") -> int | float:
 def _literal(tokens: Tokens) -> int | float:
     text = tokens.next.text
     if tokens.accept("WARP_SZ"):
-        return WARP_LANES
+        return _WARP_SZ
     if tokens.next.kind != "number":
         raise tokens.expected("an operand")
     if _F64_BITS.fullmatch(text):
