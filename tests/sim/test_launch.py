@@ -124,7 +124,7 @@ def test_debug_information_is_skipped():
         ("bra nowhere;", "not declared"),
         ("ld.global.v4.u32 {%r0, %r1}, [out];", "vector of 4"),
         ("cp.async.cg.shared.global [base], [out], 8;", "constant"),
-        ("mov.u32 %r0, %smid;", "special register '%smid' is not supported"),
+        ("mov.u32 %r0, %pm0;", "special register '%pm0' is not supported"),
         ("{ .reg .b32 inner; } mov.u32 inner, 0;", "not declared"),
     ],
 )
