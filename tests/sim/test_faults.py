@@ -189,7 +189,9 @@ PAIRS = {
 
 @pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
 def test_twins(pair):
-    right, wrong = (PRELUDE + pair.body.replace("CURE", x) for x in (pair.cure, pair.wrong))
+    right, wrong = (
+        PRELUDE + pair.body.replace("CURE", x) + "ret;" for x in (pair.cure, pair.wrong)
+    )
     out = np.ones(max(pair.block, 64), np.uint32)
     options = {"grid": 1, "block": pair.block, "shared_bytes": 4096, "args": [out]}
     assert run_ptx(kernel(right), **options).faults == []
