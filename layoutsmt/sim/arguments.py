@@ -73,7 +73,7 @@ class _Params(Segment):
         return super().load(addresses, width_bytes)
 
 
-def bind(kernel: Kernel, symbols: Symbols, args: Sequence[Argument]) -> tuple[Segment]:
+def bind(kernel: Kernel, symbols: Symbols, args: Sequence[Argument]) -> Segment:
     """Maps the arrays into memory, and returns the parameters."""
     if not isinstance(args, list | tuple):
         raise LayoutError(f"args must be a list or a tuple, not {type(args).__name__}")
@@ -102,7 +102,7 @@ def bind(kernel: Kernel, symbols: Symbols, args: Sequence[Argument]) -> tuple[Se
     for data, fields in images:
         for field in fields:
             data[field.offset_bytes : field.end_bytes] = bytearray(_encoded(field, addresses))
-    return (params,)
+    return params
 
 
 def _arrays(

@@ -131,7 +131,7 @@ def run_kernel(
                 f"static and dynamic shared memory exceed a block's {_MAX_SHARED_BYTES} bytes"
             )
         resources = _entry_registers(kernel, block), shared_bytes, footprint
-        memories = symbols.memory, *bind(kernel, symbols, args)
+        memories = symbols.memory, bind(kernel, symbols, args)
         profiler = Profiler(kernel.locations, observer)
         launch = LaunchState(*shapes, *resources, *memories, profiler, FaultLog(kernel.locations))
         blocks_run = run_grid(decoded, launch, budget, _chosen_clusters(launch, blocks))
