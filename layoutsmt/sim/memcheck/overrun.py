@@ -41,6 +41,15 @@ class _Use(NamedTuple):
     pointer: Holder | float
 
 
+class _Room(NamedTuple):
+    """How far the `lanes` of a pointer are from the ends of its array, while it holds `values`."""
+
+    values: Array
+    lanes: Lanes
+    before_bytes: int
+    after_bytes: int
+
+
 def overrun_checks(
     definitions: Definitions, symbols: Symbols, operands: Callable[[int], Operands]
 ) -> Iterator[tuple[int, Check]]:
@@ -78,6 +87,7 @@ class _Checker:
         self._provenance = provenance
         self._symbols = symbols
         self._tag_registers: dict[Holder, Register] = {}
+        self._rooms: dict[int, _Room] = {}
 
     def follower(self, op: Operands, rule: Rule) -> Check:
         slot, terms = self._slot(rule.target), [(x, self._tags(y)) for x, y in rule.terms]
@@ -123,7 +133,27 @@ class _Checker:
                         op, warp, astray, addresses[astray], spans[astray], read_tags(warp)
                     )
 
-        return check
+        if tag is None or not isinstance(use.pointer, Register) or not isinstance(extent, int):
+            return check
+        return self._guarded(check, use.pointer, tag, use.address.offset_bytes, extent)
+
+    def _guarded(
+        self, check: Check, pointer: Register, tag: float, offset_bytes: int, span_bytes: int
+    ) -> Check:
+        """Spares most accesses their check. An unrolled loop uses one pointer at many offsets."""
+        slot, rooms = self._symbols.slot(pointer), self._rooms
+
+        def guarded(warp: Warp, lanes: Lanes) -> None:
+            values, known = warp.registers[slot], rooms.get(slot)
+            if known is None or known.values is not values or known.lanes is not lanes:
+                start, size_bytes, _ = self._bounds(warp, tag)
+                offsets = (values[lanes.ids] & _OFFSET_MASK).tolist()
+                room = min(offsets) - start, start + size_bytes - max(offsets)
+                known = rooms[slot] = _Room(values, lanes, *room)
+            if not -known.before_bytes <= offset_bytes <= known.after_bytes - span_bytes:
+                check(warp, lanes)
+
+        return guarded
 
     def _report(
         self, op: Operands, warp: Warp, ids: Array, addresses: Addresses, spans: Array, tags: Array
