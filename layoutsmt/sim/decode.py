@@ -28,7 +28,7 @@ from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.sim.memcheck import Check
 from layoutsmt.sim.memcheck.initcheck import InitCheck
-from layoutsmt.sim.memcheck.overflow import OverflowCheck
+from layoutsmt.sim.memcheck.overflow import overflow_checks
 from layoutsmt.sim.memcheck.overrun import overrun_checks
 from layoutsmt.sim.profile.vectorize import Run, find_runs
 
@@ -89,7 +89,7 @@ def _address_checks(dataflow: Dataflow, symbols: Symbols) -> Iterator[tuple[int,
         return Operands(dataflow.statements[index], symbols, dataflow)
 
     definitions = Definitions(dataflow.statements)
-    yield from OverflowCheck(definitions, operands).checks()
+    yield from overflow_checks(definitions, operands)
     yield from overrun_checks(definitions, symbols, operands)
 
 

@@ -104,6 +104,7 @@ WRAP(running_offset) {
   for (int i = 0; i < 4 + wrong; ++i, at += n << 14) big[at] = 1;
 }
 WRAP(joined_by_or) { big[(n - 1 + wrong) << 16 | T] = 1; }
+WRAP(packed) { big[((n - 1 + wrong) * n + T * 8) / 8] = 1; }
 WRAP(narrowed) {
   long long at = (long long)(n - 1 + wrong) * n + T;
   asm volatile("" : "+l"(at));
@@ -127,6 +128,7 @@ extern "C" __global__ void meant(char* big, int minus, unsigned n) {
   unsigned hash = (n + T) * (n + 77) * 40503u, state = T;
   volatile char* table = big;
   table[hash % 1000] + table[hash % 7] + table[hash % n] + table[hash >> 20] + table[hash & 1023];
+  table[n + hash % 7] + table[hash % 19 + T] + table[int(hash) % 7 + n] + table[hash % 3 * n];
   table[hash % (n + 1) + hash / (n + 1)] + table[int(hash) % 1000 + 1000];
   table[(unsigned long long)hash * n >> 32] + table[(unsigned short)hash];
   table[T + n * 1024 + minus];

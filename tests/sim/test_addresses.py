@@ -183,6 +183,13 @@ def test_a_copy_of_no_bytes_has_no_source(size_bytes, expected):
     assert fault_kinds(body, block=1) == expected
 
 
+@pytest.mark.parametrize(("step", "expected"), [(1000, set()), (40000, {"overflow"})])
+def test_a_short_offset_into_shared_memory(step, expected):
+    body = f"""cvt.u16.u32 %h1, tid; add.s16 %h1, %h1, {step // 2}; add.s16 %h1, %h1, {step // 2};
+    add.s16 %h1, %h1, 30000; cvt.u32.u16 %r1, %h1; add.s32 %r1, %r1, base; st.shared.u8 [%r1], 1;"""
+    assert fault_kinds(body, shared_bytes=80000) == expected
+
+
 def test_a_wrap_is_named_as_the_cause_of_an_access_out_of_bounds():
     run, _ = run_body("add.s32 %r1, tid, -1; mad.wide.u32 slot, %r1, 4, out;")
     assert [fault.kind for fault in run.faults] == ["overflow", "out-of-bounds"]
@@ -193,6 +200,7 @@ OPERATIONS = {"add.s32": operator.add, "sub.s32": operator.sub, "mul.lo.s32": op
 NUMBERS = st.sampled_from([1, 3, 2**15, 2**16, 2**30, 2**31 - 2]) | st.integers(0, 2**17)
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(
     NUMBERS,
