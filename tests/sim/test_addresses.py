@@ -133,7 +133,8 @@ def test_provenance(body, is_overrun):
     [
         ("ld.shared.v4.u32 {%r1, %r2, result, %r3}, [odd];", set()),
         ("ld.shared.v4.u32 {%r1, %r2, %r3, result}, [odd];", {"out-of-bounds"}),
-        ("atom.shared.cas.b32 %r1, [odd+12], 0, 0;", set()),
+        ("ld.shared.u32 result, [odd+12];", {"out-of-bounds"}),
+        ("ld.shared.u32 %r1, [odd+12]; atom.shared.cas.b32 result, [odd+12], %r1, 0;", set()),
         ("atom.shared.cas.b32 %r1, [odd+16], 0, 0;", {"out-of-bounds"}),
     ],
 )

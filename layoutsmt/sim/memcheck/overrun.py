@@ -72,7 +72,8 @@ def overrun_checks(
     bases = (x.find(address.base) for _, x, address in found)
     provenance = Provenance(definitions, arrays, (x for x in bases if isinstance(x, Register)))
     uses = [_Use(at, a, provenance.tag_of(x, a.base or Number(0))) for at, x, a in found]
-    checker = _Checker(provenance, symbols)
+    has_cas = any(x.opcode.mnemonic == "atom" and x.opcode.has("cas") for _, x, _ in found)
+    checker = _Checker(provenance, symbols, has_cas=has_cas)
     for use in uses:
         if check := checker.access(operands(use.statement), use):
             yield use.statement, check
@@ -83,7 +84,8 @@ def overrun_checks(
 class _Checker:
     """Builds the checks of one kernel. A tag that varies is kept in a register of its own."""
 
-    def __init__(self, provenance: Provenance, symbols: Symbols) -> None:
+    def __init__(self, provenance: Provenance, symbols: Symbols, *, has_cas: bool) -> None:
+        self._has_cas = has_cas
         self._provenance = provenance
         self._symbols = symbols
         self._tag_registers: dict[Holder, Register] = {}
@@ -162,8 +164,8 @@ class _Checker:
         offsets = (addresses & _OFFSET_MASK) - start
         is_ours = (spans > 0) & (start + offsets >= memory.start)
         is_ours &= start + offsets + spans <= memory.stop
-        if op.opcode.mnemonic in ("atom", "red"):
-            # An atomic on a byte or a half works on the whole word that it is in.
+        if op.opcode.is_a("atom", "red") or (self._has_cas and op.opcode.is_a("ld")):
+            # An atomic on a byte or a half takes its whole word, which a CAS loop loads first.
             is_ours &= (spans > _WORD_BYTES) | (offsets <= -spans) | (offsets >= size_bytes)
         if not is_ours.any():
             return
