@@ -194,9 +194,13 @@ class OffsetSlices:
             return self._tracked.isdisjoint(step.sources)
         if name in ("sub", "neg", "cvt") or x.opcode.type_name[1:] == "16":
             return False
-        if constant is None:
-            return name != "shl"
-        return constant >= (0 if name in ("mul", "mad") else -_LARGE)
+        # A large addend may be a product that the compiler folded, as in `(x - 2000000000) * 7`.
+        addend = _constant(x.operands[{"add": 1, "mad": 3}.get(name, len(x.operands)) :])
+        if addend and abs(addend) >= _LARGE:
+            return False
+        if name in ("mul", "mad"):
+            return constant is None or constant >= 0
+        return name != "shl" or constant is not None
 
 
 def _constant(operands: Sequence[Operand]) -> int | None:

@@ -89,7 +89,8 @@ OVERRUN(local_arrays) {
 OVERRUN(local_members) {
   struct { int x[4], y[4]; } s[2];
   int after[4];
-  for (int i = 0; i < 4; ++i) s[0].x[i] = s[0].y[i] = s[1].x[i] = s[1].y[i] = after[i] = out[32 + i];
+  for (int i = 0; i < 4; ++i)
+    s[0].x[i] = s[0].y[i] = s[1].x[i] = s[1].y[i] = after[i] = out[32 + i];
   out[T] = fetch(s[1].y, -12 * one) + fetch(s[0].x, 15 + wrong) + fetch(after + 4, -one);
 }
 

@@ -191,6 +191,13 @@ def test_a_short_offset_into_shared_memory(step, expected):
     assert fault_kinds(body, shared_bytes=80000) == expected
 
 
+def test_a_constant_that_wrapped_as_it_was_folded():
+    addend = -2_000_000_000 * 7 % 2**32
+    body = f"""mov.u32 %r1, 2000000000; mad.lo.s32 %r1, %r1, 7, {addend};
+    mad.wide.s32 slot, %r1, 4, slot;"""
+    assert fault_kinds(body) == set()
+
+
 def test_a_wrap_is_named_as_the_cause_of_an_access_out_of_bounds():
     run, _ = run_body("add.s32 %r1, tid, -1; mad.wide.u32 slot, %r1, 4, out;")
     assert [fault.kind for fault in run.faults] == ["overflow", "out-of-bounds"]
