@@ -1,8 +1,8 @@
-"""The warp scheduler, which runs one cluster. Warps take turns, and each runs until it blocks.
+"""The warp scheduler, which runs one cluster. Each warp in turn runs until it blocks or spins.
 
-No GPU lets one warp get so far ahead of the rest, but nothing forbids it. Races in shared memory
-are found on any schedule; this one is for the bugs that show only as a wrong result or a stray
-arrival. Neighbouring blocks take their warps in opposite orders.
+No GPU lets one warp get so far ahead of the rest, but nothing forbids it. Races are found on any
+schedule; this one is for the bugs that show only as a wrong result or a stray arrival. Neighbouring
+blocks take their warps in opposite orders.
 
 Blocks are as unfair: one leads, and another gets a turn only while no warp of the leader can run.
 The lead passes to the next rank from one cluster to the next, and at each cluster barrier.
@@ -304,7 +304,8 @@ class _WarpRunner:
                 line = self._instructions[path.index].line
                 waits[line, f"its own lanes {absent_bits:#010x}"] = path.lanes.bits
             else:
-                waits[self._instructions[path.index].line, "its loop to end"] = path.lanes.bits
+                # Lanes that can run are stuck only if they spin.
+                waits[self._instructions[path.index].line, SPIN.describe()] = path.lanes.bits
         return waits
 
     def _blamed(self, fault: FatalFaultError, path: _Path) -> FatalFaultError:

@@ -7,7 +7,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from layoutsmt.sim import run_ptx
-from tests.sim.kernels import fault_kinds, results
+from tests.sim.kernels import fault_kinds, results, run_grid
 
 CELLS = 4
 UPDATES = {
@@ -122,3 +122,13 @@ def test_lanes_of_one_warp_take_a_lock_in_turn_and_meet_again():
         activemask.b32 %r2; popc.b32 %r2, %r2;
         bar.sync 0; ld.shared.u32 %r1, [base+4]; mad.lo.u32 result, %r2, 100, %r1;"""
     assert results(body, block=64, max_steps=5000) == [3264] * 64
+
+
+def test_a_swap_of_128_bits_compares_both_halves():
+    body = """.reg .b128 old, expected, new; cvt.u64.u32 %rd0, lane; add.u64 %rd1, %rd0, 1;
+        mov.u64 %rd2, 0; mov.b128 expected, {%rd2, %rd2}; mov.b128 new, {%rd2, %rd1};
+        atom.global.cas.b128 old, [data], expected, new;
+        @leader atom.exch.b128 old, [data+16], new; bar.sync 0;
+        ld.global.b128 old, [data+16]; st.global.b128 [data+32], old;"""
+    run, data = run_grid(body, grid=1)
+    assert (run.faults, data[:12].tolist()) == ([], [0, 0, 1, 0] * 3)

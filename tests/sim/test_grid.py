@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-import layoutsmt as ls
-from layoutsmt.sim import grid
+from layoutsmt.cuda.source import KernelSource, build
+from layoutsmt.sim import grid, run_ptx
 from tests.sim.kernels import kinds, results, run_grid
 
 
@@ -91,6 +91,13 @@ def test_special_registers(register, value):
     assert results(f"mov.u32 result, %{register};", shared_bytes=1000) == [value] * 32
 
 
+@pytest.mark.parametrize("cluster", [None, 2])
+def test_special_registers_that_are_not_words(cluster):
+    body = """mov.u64 %rd0, %gridid; st.global.u64 [data], %rd0;
+        mov.pred %p0, %is_explicit_cluster; @%p0 st.global.u32 [data+8], 5;"""
+    assert run_grid(body, cluster=cluster)[1][:3].tolist() == [1, 0, 5 if cluster else 0]
+
+
 GROUPS = """
 #include <cooperative_groups.h>
 #include <cooperative_groups/reduce.h>
@@ -111,12 +118,17 @@ extern "C" __global__ void groups(int* sums, int* scans, int* moved, int skipped
 }"""
 
 
+@pytest.fixture(scope="module")
+def groups():
+    pytest.importorskip("cuda.bindings.nvrtc")
+    return build(KernelSource(GROUPS), None, "sm_90")[0]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("skipped", "memory"), [(0, None), (1, "shared memory"), (2, "args[0]")])
-def test_cooperative_groups(skipped, memory):
-    pytest.importorskip("cuda.bindings.nvrtc")
+def test_cooperative_groups(groups, skipped, memory):
     sums, scans, moved = (np.zeros(384, np.int32) for _ in range(3))
-    run = ls.trace(GROUPS, grid=3, block=128, args=[sums, scans, moved, skipped])
+    run = run_ptx(groups, grid=3, block=128, args=[sums, scans, moved, skipped])
     if memory:
         assert kinds(run) == {"race"}
         assert all(memory in fault.message for fault in run.faults)

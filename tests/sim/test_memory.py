@@ -122,3 +122,23 @@ def test_a_constant_load_fetches_no_sectors():
     run, out = run_body(".const .b32 table[2] = {5, 7}; ld.const.u32 result, [table+4];")
     assert (run.faults, set(out.tolist())) == ([], {7})
     assert [each.site.opcode for each in run.instructions] == ["st.global.u32"]
+
+
+@pytest.mark.parametrize(
+    "fence",
+    [
+        "membar.sys",
+        "fence.sc.cluster",
+        "fence.acquire.cta",
+        "fence.release.sync_restrict::shared::cta.cluster",
+        "fence.acquire.sync_restrict::shared::cluster.cluster",
+        "fence.proxy.async::generic.release.sync_restrict::shared::cta.cluster",
+        "fence.proxy.async::generic.acquire.sync_restrict::shared::cluster.cluster",
+        "fence.proxy.alias",
+        "membar.proxy.alias",
+    ],
+)
+def test_mmio_and_fences_change_no_value(fence):
+    body = f"""st.mmio.relaxed.sys.global.u32 [slot], lane; {fence};
+        ld.mmio.relaxed.sys.u32 result, [slot];"""
+    assert results(body) == LANES.tolist()

@@ -1,4 +1,4 @@
 """The race detector: happens-before by vector clocks, shadow memory and barrier divergence.
 
-It does the job of compute-sanitizer's racecheck and synccheck.
+It does the job of compute-sanitizer's racecheck and synccheck, and checks global memory too.
 """

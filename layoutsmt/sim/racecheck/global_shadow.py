@@ -59,12 +59,26 @@ class _Query(NamedTuple):
     entries: Array
 
 
+class _Suspects(NamedTuple):
+    """Earlier accesses of one kind, a row for each cell. `late` flags those that are unordered."""
+
+    kind: AccessKind
+    entries: Array
+    late: Array
+
+
+def _has_stores(query: _Query) -> Array:
+    table = query.history.tables.get(_PLAIN_WRITE)
+    return np.zeros(1, np.bool_) if table is None else table[query.cells, 0].astype(np.bool_)
+
+
 class GlobalShadow:
     """The race detector's state for a whole launch."""
 
     def __init__(self, log: FaultLog) -> None:
         self._log = log
         self._flags = Flags()
+        self._has_async_writes = False
         self._timelines: list[Timeline] = []
         self._records = Records()
         self._histories: dict[int, SparseHistory] = defaultdict(
@@ -85,7 +99,7 @@ class GlobalShadow:
             history.log(kind, access.addresses, access.width_bytes, access.lanes, record)
             return
         query = self._query(access, kind, record)
-        self._check(query, None)
+        self._check(query, self._suspects(query), None)
         history.add(kind, query.cells, query.entries)
 
     def write(self, access: GlobalAccess, values: Bytes, load_old: Callable[[], Bytes]) -> int:
@@ -96,11 +110,12 @@ class GlobalShadow:
             history.apply_log()
         query = self._query(access, kind, record)
         cells, tables = query.cells, history.tables
+        suspects = self._suspects(query)
         if kind.updates:
-            self._check(query, None)
-        elif any(np.count_nonzero(x[:, 0][cells]) for x in tables.values()):
+            self._check(query, suspects, None)
+        elif suspects or np.count_nonzero(_has_stores(query)):
             changed = (load_old() != values).reshape(len(cells), -1).any(axis=1)
-            self._check(query, changed)
+            self._check(query, suspects, changed)
             if kind == _PLAIN_WRITE:
                 # Whatever follows this store also follows the accesses that it was checked against.
                 for table in tables.values():
@@ -112,7 +127,7 @@ class GlobalShadow:
     def keep_in_flight(self, records: list[int], clock: WarpClock) -> Callable[[], None]:
         """Makes some writes race with every later access, until the result is called."""
         # The numbers are used again once the history has started afresh.
-        lines = self._records.lines
+        lines, self._has_async_writes = self._records.lines, True
 
         def complete() -> None:
             if self._records.lines is lines:
@@ -137,19 +152,23 @@ class GlobalShadow:
             entries = entries.repeat(len(cells) // len(entries))
         return _Query(access, kind, history, cells, entries)
 
-    def _check(self, query: _Query, changed: Array | None) -> None:
-        """Looks for a race with each kind of access. `changed` flags the cells of a new value."""
-        own, semantics, tables = query.kind, query.access.semantics, query.history.tables
-        may_be_stale = own == _PLAIN_READ and not semantics.bypasses_l1
-        for kind, table in tables.items():
+    def _suspects(self, query: _Query) -> list[_Suspects]:
+        """Finds the conflicting accesses that do not happen before this one."""
+        own, found = query.kind, []
+        may_be_stale = own == _PLAIN_READ and not query.access.semantics.bypasses_l1
+        for kind, table in query.history.tables.items():
             if not (own.writes or kind.writes) or own.scope == kind.scope == "gpu":
                 continue
-            entries = table.take(query.cells, axis=0)
-            if not np.count_nonzero(entries):
-                continue
-            late = self._unordered(query, entries, kind.writes, acquired=may_be_stale)
-            if not np.count_nonzero(late):
-                continue
+            if np.count_nonzero(entries := table.take(query.cells, axis=0)):
+                late = self._unordered(query, entries, kind.writes, acquired=may_be_stale)
+                if np.count_nonzero(late):
+                    found.append(_Suspects(kind, entries, late))
+        return found
+
+    def _check(self, query: _Query, suspects: list[_Suspects], changed: Array | None) -> None:
+        """Reports those that have no excuse. `changed` flags the cells that get a new value."""
+        own = query.kind
+        for kind, entries, late in suspects:
             if kind == _PLAIN_WRITE and not own.writes:
                 # The stores that a cell keeps have one value, so it is enough to follow one.
                 late &= (late == (entries != 0)).all(axis=1, keepdims=True)
@@ -159,21 +178,19 @@ class GlobalShadow:
                 scope = min(own.scope, kind.scope, key=SCOPES.index)
                 late &= self._out_of_scope(query, entries, scope)
             if changed is not None and not kind.updates:
-                is_repeat = ~changed
-                if not kind.writes:
-                    is_repeat &= (
-                        _PLAIN_WRITE in tables and tables[_PLAIN_WRITE][query.cells, 0] != 0
-                    )
-                late[is_repeat] = False
+                late[~changed if kind.writes else ~changed & _has_stores(query)] = False
             if np.count_nonzero(late):
                 self._report_race(query, kind, entries, late)
 
     def _unordered(self, query: _Query, entries: Array, wrote: bool, *, acquired: bool) -> Array:
         """Flags the entries, a row for each cell, that do not happen before the access."""
         records, clock = self._records, query.access.clock
-        threads, times = records.threads(entries), records.rows[entries // WARP_LANES, TIME]
-        late: Array = (threads != records.threads(query.entries)[:, None]) & (entries != 0)
-        late |= times == _IN_FLIGHT
+        late = entries.astype(np.bool_)
+        # A thread's own accesses are in order, unless they are asynchronous.
+        is_own = records.threads(entries) == records.threads(query.entries)[:, None]
+        if self._has_async_writes:
+            is_own &= records.rows[entries // WARP_LANES, TIME] != _IN_FLIGHT
+        late[is_own] = False
         if not np.count_nonzero(late):
             return late
         for bits, view in clock.views.items():

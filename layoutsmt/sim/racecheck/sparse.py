@@ -55,7 +55,8 @@ class Records:
         return number
 
     def threads(self, entries: Array) -> Array:
-        found: Array = self.rows[entries // WARP_LANES, _THREAD] + entries % WARP_LANES
+        numbers, lanes = np.divmod(entries, WARP_LANES)
+        found: Array = self.rows[:, _THREAD][numbers] + lanes
         return found
 
 
