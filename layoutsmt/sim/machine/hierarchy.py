@@ -154,6 +154,8 @@ class Block:
         self.divergence = DivergenceWatch(launch.log)
         # The PTX line of each copy that another block has aimed here, and that has yet to land.
         self.incoming_copy_lines: list[int] = []
+        # By address, the bytes of each tensor map as `fence.proxy.tensormap` last acquired them.
+        self.acquired_maps: dict[int, bytes] = {}
         in_grid = launch.block + self.index + launch.grid
         in_cluster = index_in_cluster + launch.cluster + cluster.index + launch.clusters
         self.special_registers = [*map(_uniform, in_grid + in_cluster), *self._scalar_registers()]
@@ -199,7 +201,11 @@ class Block:
         log.actor = self.name
         if self.incoming_copy_lines:
             log.line = self.incoming_copy_lines[0]
-            raise FatalFaultError("cluster", "it exits with no wait for this copy by another block")
+            message = (
+                "it exits while this copy between blocks may be in flight; "
+                "is a cluster barrier missing after the wait?"
+            )
+            raise FatalFaultError("cluster", message)
         if skipped := self.register_pool.first_skipped():
             index, request = skipped
             log.line = request.line
@@ -240,6 +246,10 @@ class Warp:
         self.clock = WarpClock(timeline, timeline.warp_row(block.rank, index))
         self.visits: dict[Site, int] = {}
         self.polls = Polls()
+        # The tensor maps that it has built since its last release in the tensormap proxy.
+        self.unreleased_maps: set[bytes] = set()
+        # The time that it has spent in loops that only wait for a clock.
+        self.idle_cycles = 0
 
     def first_thread(self, bits: int) -> Thread:
         return Thread(self.block_index, self.index * WARP_LANES + (bits & -bits).bit_length() - 1)
