@@ -1,8 +1,9 @@
 """Faults: what a kernel does wrong as it runs. Bad input is an error instead."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Literal, NamedTuple
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.debug_info import Locations, calls_to
@@ -97,6 +98,14 @@ class FatalFaultError(Exception):
         self.threads = threads
 
 
+class TimedAccess(NamedTuple):
+    """One of two accesses that clash, at a time of its own cluster."""
+
+    thread: Thread
+    line: int
+    time: int
+
+
 class FaultLog:
     """Keeps the first fault of a kind between two lines. The scheduler sets `line` and `actor`."""
 
@@ -105,6 +114,8 @@ class FaultLog:
         self.line = 0
         self.actor = ""
         self._faults: dict[Hashable, Fault] = {}
+        # The faults in which every clash so far had a dead load, with the clashes yet to be judged.
+        self._maybe_dead: dict[Hashable, set[tuple[TimedAccess, ...]]] = {}
 
     def report(
         self,
@@ -113,6 +124,7 @@ class FaultLog:
         line: int | None = None,
         other_line: int | None = None,
         threads: Sequence[Thread] = (),
+        accesses: Sequence[TimedAccess] = (),
         *,
         ends_run: bool = False,
     ) -> None:
@@ -124,24 +136,45 @@ class FaultLog:
             places = line, self._source(line), other_line, self._source(other_line)
             stacks = self._stack(line), self._stack(other_line)
             self._faults[key] = Fault(kind, text, *places, tuple(threads), *stacks, ends_run)
+            if accesses:
+                self._maybe_dead[key] = set()
+        if key in self._maybe_dead:
+            self._maybe_dead[key].add(tuple(accesses))
+
+    def note_dead_loads(self, is_dead_load: Callable[[TimedAccess], bool]) -> None:
+        """Judges the clashes so far, when a cluster has exited."""
+        is_dead_load = cache(is_dead_load) if self._maybe_dead else is_dead_load
+        self._maybe_dead = {
+            key: set()
+            for key, clashes in self._maybe_dead.items()
+            if all(any(map(is_dead_load, accesses)) for accesses in clashes)
+        }
 
     def faults(self) -> list[Fault]:
         """Returns the first of each kind for each pair of call sites, or else of PTX lines.
 
-        A read that overtakes the write it races with also finds nothing written. That is one bug.
+        One bug can show twice. A read that overtakes the write it races with also finds nothing
+        written, and a wgmma that reads a copy in flight also finds that its input has changed.
         """
-        found: dict[tuple[FaultKind, frozenset[Hashable], bool], Fault] = {}
-        for fault in self._faults.values():
+        groups: dict[tuple[FaultKind, frozenset[Hashable], bool], list[Hashable]] = {}
+        for key, fault in self._faults.items():
             other = fault.other_stack or fault.other_line
             # One undefined value is one bug, wherever it goes.
             places = fault.stack or fault.line, None if fault.kind in _UNDEFINED else other
-            found.setdefault((fault.kind, frozenset(places), fault.ends_run), fault)
-        racing = {place for kind, places, _ in found if kind == "race" for place in places}
+            groups.setdefault((fault.kind, frozenset(places), fault.ends_run), []).append(key)
+        racing = {place for kind, places, _ in groups if kind == "race" for place in places}
         return [
-            fault
-            for fault in found.values()
-            if fault.kind != "unwritten" or (fault.stack or fault.line) not in racing
+            self._summary(keys)
+            for (kind, places, _), keys in groups.items()
+            if not (kind == "unwritten" and places & racing)
+            and not (kind == "input-changed" and ("in-flight", places, False) in groups)
         ]
+
+    def _summary(self, keys: Sequence[Hashable]) -> Fault:
+        fault = self._faults[keys[0]]
+        if all(self._maybe_dead.get(key) == set() for key in keys):
+            return replace(fault, message=f"{fault.message}; the loaded value is unused")
+        return fault
 
     def _stack(self, line: int | None) -> tuple[str, ...]:
         return tuple(map(str, self.locations.stack(line))) if line else ()

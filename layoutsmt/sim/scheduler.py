@@ -27,7 +27,8 @@ from layoutsmt.sim.isa.instruction import (
     run_exchange,
 )
 from layoutsmt.sim.lanes import Lanes, lanes_of
-from layoutsmt.sim.machine.hierarchy import Block, Cluster, Warp
+from layoutsmt.sim.machine.hierarchy import Block, Cluster, TakenJump, Warp
+from layoutsmt.sim.memcheck.dead_loads import is_dead_load
 from layoutsmt.sim.memcheck.initcheck import Issue
 from layoutsmt.sim.racecheck.scoreboard import Scoreboard
 from layoutsmt.sim.reconverge import Rank, rank
@@ -86,6 +87,9 @@ class ClusterRunner:
         self._cluster = cluster
         self._budget = budget
         self._start = budget.used
+        self._is_dead_load = partial(
+            is_dead_load, kernel.cfg.statements, kernel.initcheck.roles, cluster
+        )
         self._blocks = [_BlockRunner(kernel, x, budget, scoreboard) for x in cluster.blocks]
         self._polls = [warp.polls for block in cluster.blocks for warp in block.warps]
 
@@ -116,6 +120,7 @@ class ClusterRunner:
             warps = [warp for runner in order for warp in runner.warps]
             if time_outs > _TIME_OUTS_BEFORE_DEADLOCK or not sum(x.time_out() for x in warps):
                 raise self.deadlock()
+        cluster.launch.log.note_dead_loads(self._is_dead_load)
         return True
 
     def nudge(self) -> None:
@@ -445,10 +450,12 @@ class _WarpRunner:
             raise FatalFaultError(
                 "step-limit",
                 f"still running after {budget.limit} warp instructions; "
-                "if no loop is endless, raise max_steps",
+                "if no loop is endless, raise max_steps, or run fewer blocks",
             )
 
     def _jump(self, path: _Path, lanes: Lanes, target: int | None) -> None:
+        now = self.warp.clock.timeline.now
+        self.warp.jumps.append(TakenJump(now, lanes.bits, path.index - 1, target))
         if staying_bits := path.lanes.bits & ~lanes.bits:
             path.lanes = lanes_of(staying_bits)
         else:

@@ -1,8 +1,10 @@
 """The thread hierarchy, whose state instructions act on: launch, cluster, block (CTA) and warp."""
 
 import math
+from collections import deque
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +32,7 @@ from layoutsmt.sim.racecheck.global_shadow import GlobalShadow
 from layoutsmt.sim.racecheck.semantics import PLAIN, Semantics, Strength
 
 BARRIERS_PER_BLOCK = 16
+_JUMPS_KEPT = 512
 # An H100's.
 SM_COUNT, SM_WARPS = 132, 64
 _SHARED_UNIT_BYTES = 128
@@ -213,6 +216,15 @@ class Block:
             raise FatalFaultError("divergence", message)
 
 
+class TakenJump(NamedTuple):
+    """Lanes that left the statement `source` for `target`, or exited."""
+
+    time: int
+    lane_bits: int
+    source: int
+    target: int | None
+
+
 class Warp:
     """The registers and the unfinished asynchronous operations of 32 threads.
 
@@ -237,6 +249,7 @@ class Warp:
         # By the index of a branch on an undefined value, the lanes that are still in its arms.
         self.misled: dict[int, Taint] = {}
         self.rehearsal: Rehearsal | None = None
+        self.jumps: deque[TakenJump] = deque(maxlen=_JUMPS_KEPT)
         self.copies = CommitGroups()
         self.bulk_stores = CommitGroups()
         self.wgmmas = CommitGroups()

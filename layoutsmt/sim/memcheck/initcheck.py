@@ -46,7 +46,7 @@ class InitCheck:
         self._dataflow = dataflow
         self._cfg = cfg = dataflow.cfg
         self._symbols = symbols
-        self._roles = cache(lambda index: roles_of(cfg.statements[index], symbols))
+        self.roles = cache(lambda index: roles_of(cfg.statements[index], symbols))
         self._slots = cache(self._find_slots)
         self._arms = cache(self._find_arms)
 
@@ -60,7 +60,7 @@ class InitCheck:
             self._rejoin(warp, issue)
         if issue.statement == self._cfg.end:
             return
-        roles = self._roles(issue.statement)
+        roles = self.roles(issue.statement)
         if roles.predicate in warp.taints:
             self._check_predicate(warp, issue, roles, warp.taints[roles.predicate])
         what = (
@@ -77,9 +77,9 @@ class InitCheck:
         self, warp: Warp, issues: Sequence[Issue], effect: Callable[[], Wait | None]
     ) -> Wait | None:
         """Runs a statement, or shuffles that meet, and brings the shadow state up to date."""
-        first = self._roles(issues[0].statement)
+        first = self.roles(issues[0].statement)
         sources, origin = self._tainted_sources(warp, issues)
-        targets = [slot for issue in issues for slot in self._roles(issue.statement).targets]
+        targets = [slot for issue in issues for slot in self.roles(issue.statement).targets]
         masks: Masks = {}
         stores: list[RehearsedStore] = []
         if first.role == "wgmma":
@@ -95,7 +95,7 @@ class InitCheck:
                 origin = origin._replace(padded_to_bytes=0)
         wait = effect()
         for issue in issues:
-            roles = self._roles(issue.statement)
+            roles = self.roles(issue.statement)
             # Lanes whose predicate is undefined keep the taint that `check_uses` gave them.
             unsure = None if roles.predicate is None else warp.taints.get(roles.predicate)
             written = issue.lanes.mask & ~unsure.bits if unsure else issue.lanes.mask
@@ -111,7 +111,7 @@ class InitCheck:
 
     def follow_reads(self, warp: Warp, issues: Sequence[Issue], effect: Effect) -> None:
         """Passes on the undefined bytes or lanes that a statement has just read."""
-        reads, roles = warp.launch.undefined_reads, self._roles(issues[0].statement)
+        reads, roles = warp.launch.undefined_reads, self.roles(issues[0].statement)
         origin = _worst(read.origin for read in reads)
         spoilt = np.zeros(WARP_LANES, np.bool_)
         for read in reads:
@@ -132,13 +132,13 @@ class InitCheck:
                 self._store(warp, updated, origin)
             for issue in issues:
                 # A shuffle's second result says only whether the source was in range.
-                for slot in self._roles(issue.statement).targets:
+                for slot in self.roles(issue.statement).targets:
                     if (dtype := warp.registers[slot].dtype) != np.bool_:
                         _taint(warp, slot, whole(spoilt & issue.lanes.mask, dtype), origin)
         reads.clear()
 
     def _find_slots(self, first: int, count: int) -> frozenset[int | None]:
-        found = map(self._roles, range(first, min(first + count, self._cfg.end)))
+        found = map(self.roles, range(first, min(first + count, self._cfg.end)))
         return frozenset(
             y for x in found for y in (*x.targets, *x.sources, *x.controls, x.predicate)
         )
@@ -147,7 +147,7 @@ class InitCheck:
         """Returns what a branch decides, and the slots that it writes if it does nothing else."""
         arms = set[int]().union(*self._cfg.arms(branch))
         if self._cfg.end not in arms:
-            inside = list(map(self._roles, arms))
+            inside = list(map(self.roles, arms))
             if all(x.role in _HARMLESS or x.opcode.mnemonic in ("bra", "brx") for x in inside):
                 return arms, {slot for roles in inside for slot in roles.targets}
         return arms, None
@@ -176,7 +176,7 @@ class InitCheck:
 
     def _using_lanes(self, warp: Warp, issue: Issue, position: int) -> Array:
         """Returns the lanes in which the hardware looks at one of the statement's `controls`."""
-        roles, lanes = self._roles(issue.statement), issue.lanes.mask
+        roles, lanes = self.roles(issue.statement), issue.lanes.mask
         if roles.opcode.mnemonic in ("ldmatrix", "stmatrix"):
             return lanes & (_MATRIX_ROWS * roles.opcode.vector > LANE_IDS)
         if roles.opcode.is_a("cp.async.ca", "cp.async.cg") and position == 1:
@@ -190,7 +190,7 @@ class InitCheck:
     def _tainted_sources(self, warp: Warp, issues: Sequence[Issue]) -> tuple[Masks, Origin | None]:
         masks: dict[int, Array] = {}
         for issue in issues:
-            for slot in warp.taints.keys() & self._roles(issue.statement).sources:
+            for slot in warp.taints.keys() & self.roles(issue.statement).sources:
                 if (bits := warp.taints[slot].bits * issue.lanes.mask).any():
                     masks[slot] = bits | masks[slot] if slot in masks else bits
         return masks, _worst(warp.taints[slot].origin for slot in masks) if masks else None
@@ -198,7 +198,7 @@ class InitCheck:
     def _run_wgmma(
         self, warp: Warp, issue: Issue, effect: Callable[[], Wait | None]
     ) -> Wait | None:
-        roles, operands = self._roles(issue.statement), self._operands(issue.statement)
+        roles, operands = self.roles(issue.statement), self._operands(issue.statement)
         scale_d = operands.statement.operands[4 if roles.opcode.has("sp") else 3]
         if not operands.reader(scale_d, "pred")(warp)[0]:
             for slot in roles.targets:
@@ -217,7 +217,7 @@ class InitCheck:
     ) -> None:
         statement, reads = self._cfg.statements[issue.statement], warp.launch.undefined_reads
         masks = propagate.wgmma_masks(statement, a_masks, reads)
-        for slot, mask in zip(self._roles(issue.statement).targets, masks, strict=True):
+        for slot, mask in zip(self.roles(issue.statement).targets, masks, strict=True):
             _taint(warp, slot, mask, origin._replace(padded_to_bytes=0))
 
     def _updated_bytes(self, warp: Warp, issue: Issue, lanes: Lanes) -> list[RehearsedStore]:

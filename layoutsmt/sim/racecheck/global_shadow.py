@@ -14,7 +14,7 @@ import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.types import Addresses, Array, Bytes
-from layoutsmt.sim.faults import FaultLog
+from layoutsmt.sim.faults import FaultLog, TimedAccess
 from layoutsmt.sim.lanes import lanes_of
 from layoutsmt.sim.racecheck.clocks import FLUSHED, READS, WRITES, Timeline, View, WarpClock
 from layoutsmt.sim.racecheck.flags import Flags, Observations
@@ -267,6 +267,9 @@ class GlobalShadow:
         index, step = divmod(position, len(query.cells) // len(access.addresses))
         byte = access.addresses[index] - access.base + step * query.history.cell_bytes
         message = f"at byte {byte} of {access.name}, {between(own, what, other)}"
-        self._log.report(
-            "race", message, access.line, records.lines[entry // WARP_LANES], (own, other)
+        line, time = records.lines[entry // WARP_LANES], records.rows[entry // WARP_LANES, TIME]
+        accesses = (
+            TimedAccess(own, access.line, access.clock.timeline.now),
+            TimedAccess(other, line, int(time)),
         )
+        self._log.report("race", message, access.line, line, (own, other), accesses)

@@ -14,7 +14,7 @@ import numpy as np
 
 from layoutsmt.integers import ceil_div
 from layoutsmt.ptx.types import Addresses, Array
-from layoutsmt.sim.faults import FaultKind, FaultLog, Thread
+from layoutsmt.sim.faults import FaultKind, FaultLog, Thread, TimedAccess
 from layoutsmt.sim.lanes import lanes_of
 from layoutsmt.sim.racecheck.clocks import (
     FENCED,
@@ -195,7 +195,7 @@ class Shadow:
         if np.count_nonzero(late := times > began):
             reader = "TMA store" if unit_row is None else "wgmma"
             what = f"has its {reader} read what {{other}} overwrites before the wait for it"
-            self._report_write("input-changed", touch, late & (times != _UNWRITTEN), what)
+            self._report_write("input-changed", touch, late & (times != _UNWRITTEN), what, began)
         self._remember(touch, writes=False, unit_row=unit_row)
 
     def forget(self) -> None:
@@ -284,19 +284,27 @@ class Shadow:
             if clash := history.clash(part.cells, part.threads, known, only_row):
                 self._report("race", part, describe_race(writes, wrote), clash)
 
-    def _report_write(self, kind: FaultKind, touch: _Touch, flagged: Array, what: str) -> None:
+    def _report_write(
+        self, kind: FaultKind, touch: _Touch, flagged: Array, what: str, time: int = 0
+    ) -> None:
         """Reports the first flagged cell, if any, against its last write."""
         if np.count_nonzero(flagged):
             position = int(flagged.argmax())
             cell = touch.cells[position]
             other = (int(x[cell]) for x in (self._writers, self._lines, self._times))
-            self._report(kind, touch, what, Clash(position, *other))
+            self._report(kind, touch, what, Clash(position, *other), time)
 
-    def _report(self, kind: FaultKind, touch: _Touch, what: str, clash: Clash) -> None:
+    def _report(
+        self, kind: FaultKind, touch: _Touch, what: str, clash: Clash, time: int = 0
+    ) -> None:
+        """Reports an access that is made now, or else at `time`."""
         own, other = map(self._timeline.thread, (touch.threads[clash.position], clash.thread))
         byte = touch.cells[clash.position] * self._cell_bytes
         message = f"at byte {byte} of {self._name}, {between(own, what, other)}"
-        self._log.report(kind, message, touch.access.line, clash.line, (own, other))
+        accesses = [TimedAccess(own, touch.access.line, time or self._timeline.now)]
+        if not self._timeline.is_unit[clash.thread]:
+            accesses.append(TimedAccess(other, clash.line, clash.time))
+        self._log.report(kind, message, touch.access.line, clash.line, (own, other), accesses)
 
 
 def between(own: Thread, what: str, other: Thread) -> str:
