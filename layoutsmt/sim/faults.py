@@ -1,8 +1,7 @@
 """Faults: what a kernel does wrong as it runs. Bad input is an error instead."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Literal, NamedTuple
 
 from layoutsmt.hardware.banks import WARP_LANES
@@ -141,14 +140,15 @@ class FaultLog:
         if key in self._maybe_dead:
             self._maybe_dead[key].add(tuple(accesses))
 
-    def note_dead_loads(self, is_dead_load: Callable[[TimedAccess], bool]) -> None:
-        """Judges the clashes so far, when a cluster has exited."""
-        is_dead_load = cache(is_dead_load) if self._maybe_dead else is_dead_load
-        self._maybe_dead = {
-            key: set()
-            for key, clashes in self._maybe_dead.items()
-            if all(any(map(is_dead_load, accesses)) for accesses in clashes)
-        }
+    def note_dead_loads(
+        self, blocks: Container[Dim3], is_dead_load: Callable[[TimedAccess], bool]
+    ) -> None:
+        """Judges the clashes that these blocks came upon, now that they have exited."""
+        for key, clashes in list(self._maybe_dead.items()):
+            due = {accesses for accesses in clashes if accesses[0].thread.block in blocks}
+            clashes -= due
+            if not all(any(map(is_dead_load, accesses)) for accesses in due):
+                del self._maybe_dead[key]
 
     def faults(self) -> list[Fault]:
         """Returns the first of each kind for each pair of call sites, or else of PTX lines.

@@ -120,7 +120,8 @@ class ClusterRunner:
             warps = [warp for runner in order for warp in runner.warps]
             if time_outs > _TIME_OUTS_BEFORE_DEADLOCK or not sum(x.time_out() for x in warps):
                 raise self.deadlock()
-        cluster.launch.log.note_dead_loads(self._is_dead_load)
+        blocks = [block.index for block in cluster.blocks]
+        cluster.launch.log.note_dead_loads(blocks, self._is_dead_load)
         return True
 
     def nudge(self) -> None:
