@@ -5,6 +5,6 @@
   language: python
   # NVIDIA has no wheels for macOS, where the hook must still install.
   additional_dependencies: ['.[cuda] ; sys_platform != "darwin"']
-  files: \.(layout\.toml|ttgir|cuh?|ptx|npy|h|hh|hpp|hxx|inc|inl)$
+  files: \.(layout\.toml|ttgir|cuh?|ptx|npy|cc?|hh?|[chit](pp|xx)|tcc|in[cl]|def|rsp|json)$
   # Several changed files may lead to one spec.
   require_serial: true

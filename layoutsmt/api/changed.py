@@ -12,13 +12,15 @@ from functools import cache
 from pathlib import Path
 
 from layoutsmt.api.verify import files_below
+from layoutsmt.cuda.includes import COMPUTED, included
 from layoutsmt.errors import LayoutError, require
 from layoutsmt.files import MAX_TOML_CHARS, parse_toml, read_text
 from layoutsmt.text import quote
 
 # What a kernel table may read. Any other file is taken for a spec, as `verify` takes it.
-_INPUT = re.compile(r"\.(cuh?|ptx|npy|cc?|hh?|[ch](pp|xx)|in[cl]|rsp|json)$", re.IGNORECASE)
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include\w*[ \t]*(?:["<]([^">\n]*))?', re.MULTILINE)
+_INPUT = re.compile(r"\.(cuh?|ptx|npy|cc?|hh?|[chit](pp|xx)|tcc|in[cl]|def|rsp|json)$", re.I)
+# Flags from a file can bring in a header that no source names.
+_FLAGS_FILE = re.compile(r"""compile.commands|options-file|optf|[\s'"]@""")
 _KERNEL_TABLE = re.compile(r"^\s*\[\s*kernel\s*\.", re.MULTILINE | re.IGNORECASE)
 
 
@@ -35,18 +37,22 @@ def affected_specs(changed: Sequence[str], folders: Sequence[str]) -> Iterator[s
         named[path.name].append(path)
 
     @cache
-    def includes(name: str) -> set[str]:
-        """An include that a macro spells may be any file, and is given as ""."""
-        return {Path(x).name for path in named.get(name, ()) for x in _INCLUDE.findall(_text(path))}
+    def needs(name: str) -> set[str]:
+        """The names of what such a file includes, of what it links to, and of Triton's JSON."""
+        paths = named.get(name, ())
+        found = {Path(x).name for path in paths for x in included(_text(path))}
+        return found | {
+            *(Path(os.path.realpath(x)).name for x in paths),
+            re.sub(r"ptx$", "json", name),
+        }
 
     for spec in sorted(x for folder in folders for x in files_below(folder, (".toml",))):
         text = _kernel_tables(_text(Path(spec)))
         reached = {x for x in {*named, *names} if x in text and _is_word(x, text)}
         frontier = reached
-        while frontier := {x for name in frontier for x in includes(name)} - reached:
+        while frontier := {x for name in frontier for x in needs(name)} - reached:
             reached |= frontier
-        # Flags can bring in a header that no source names.
-        if reached & {"", *names} or re.search(r"compile.commands|options-file|optf|'@", text):
+        if reached & {COMPUTED, *names} or _FLAGS_FILE.search(text):
             yield os.path.normpath(spec)
 
 

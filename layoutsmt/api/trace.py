@@ -1,10 +1,9 @@
 """`trace`: runs a kernel on the CPU. A Triton kernel is read without importing Triton."""
 
-import ctypes
 import math
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -13,11 +12,10 @@ import numpy as np
 
 from layoutsmt.cuda.source import Defines, KernelSource, read_source
 from layoutsmt.errors import LayoutError, blame, located, require
+from layoutsmt.frontends.toml.kernels import read_blocks
 from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.arch import arch as find_arch
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ir.kernel import block_numbers
-from layoutsmt.layout.dtype import dtype
 from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.types import Array
 from layoutsmt.sim import DEFAULT_MAX_STEPS, Named, TensorMap, Trace
@@ -39,8 +37,6 @@ from layoutsmt.tracing.triton import (
 _SCRATCH_SIZES = ("global_scratch_size", "profile_scratch_size")
 _TRITON_FLOATS = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "fp64": "f64"}
 
-_Choice = int | range | Sequence[int | range]
-
 
 @runtime_checkable
 class TritonKernel(Protocol):
@@ -50,23 +46,13 @@ class TritonKernel(Protocol):
     metadata: Any
 
 
-@runtime_checkable
-class TritonDescriptor(Protocol):
-    """`triton.tools.tensor_descriptor.TensorDescriptor`, whose `base` is a torch tensor."""
-
-    base: Any
-    shape: Sequence[int]
-    strides: Sequence[int]
-    block_shape: Sequence[int]
-
-
 def trace(
     source: str | os.PathLike[str] | TritonKernel,
     *,
     grid: int | Sequence[int],
     block: int | Sequence[int] | None = None,
     shared_bytes: int | None = None,
-    args: Sequence[Argument | TritonDescriptor] = (),
+    args: Sequence[Argument] = (),
     kernel: str | None = None,
     arch: str | None = None,
     include: Sequence[str | os.PathLike[str]] = (),
@@ -75,7 +61,7 @@ def trace(
     blocks: int | None = None,
     max_steps: int = DEFAULT_MAX_STEPS,
     cluster: int | Sequence[int] | None = None,
-    only_blocks: Iterable[_Choice] | None = None,
+    only_blocks: Collection[int | str | Sequence[int | str]] | None = None,
     nvcc_flags: Sequence[str] = (),
     compile_commands: str | os.PathLike[str] | None = None,
 ) -> Trace:
@@ -84,8 +70,7 @@ def trace(
     `source` is the text of PTX or CUDA, a `Path` to either, or a kernel that Triton has compiled.
     `arch` is sm_90 by default, or else what Triton compiled for.
     A tuple among `args` is a struct by value.
-    `only_blocks` names the blocks to run, each by its number or by a tuple of its coordinates. Any
-    of those may be a `range`, and -1 is the last.
+    `only_blocks` lists the blocks to run, by number or coordinates: `[0, "last", (2, "0..3")]`.
     `variables` gives arrays to be the memory of `__constant__` and `__device__` variables.
     `cluster` is the shape that the host gives at launch, if the kernel does not state it.
     `nvcc_flags` and `compile_commands`, a compile_commands.json, give the flags of your own build.
@@ -102,16 +87,17 @@ def trace(
     if only_blocks is not None:
         with blame("only_blocks"):
             require(blocks is None, "give either a count of blocks or the blocks themselves")
-            chosen = _chosen_blocks(_extents(grid), only_blocks)
+            # A bare tuple could be one block's coordinates, or the numbers of several.
+            is_list = isinstance(only_blocks, list | set | frozenset | range | np.ndarray)
+            require(is_list, f"expected a list, such as [0, (2, 1)], not {quote(only_blocks)}")
+            chosen = read_blocks(only_blocks, _extents(grid), {})
     default = DEFAULT_ARCH
-    if isinstance(source, str):
-        text = source.removeprefix("\ufeff")
-        given = KernelSource(text, None, include, defines, nvcc_flags, database)
-        values = list(_mapped(args, {}, text))
-    elif isinstance(source, os.PathLike):
-        given = read_source(Path(source), include, defines, nvcc_flags, database)
+    if isinstance(source, str | os.PathLike):
+        path = None if isinstance(source, str) else Path(source)
+        text = read_source(path) if path else str(source).removeprefix("\ufeff")
+        given = KernelSource(text, path, include, defines, nvcc_flags, database)
         metadata = cached_metadata(given)
-        values = list(_mapped(args, metadata, given.text))
+        values = list(_mapped(args, metadata, text))
         shared_bytes = metadata.get("shared") if shared_bytes is None else shared_bytes
     elif isinstance(source, TritonKernel):
         if not isinstance(ptx := source.asm.get("ptx"), str):
@@ -140,25 +126,6 @@ def _extents(grid: int | Sequence[int]) -> list[int]:
     return [checked_count("an extent of grid", x, 1) for x in extents]
 
 
-def _chosen_blocks(grid: list[int], chosen: Iterable[_Choice]) -> frozenset[int]:
-    def spans(choice: _Choice) -> Iterator[range]:
-        places = choice if isinstance(choice, list | tuple) else [choice]
-        require(1 <= len(places) <= 3, f"a block has one to three coordinates, not {len(places)}")
-        extents = (*grid, 1, 1, 1) if len(places) > 1 else (math.prod(grid),)
-        for place, extent in zip(places, extents, strict=False):
-            if isinstance(place, int | np.integer):
-                at = int(place) + extent if -extent <= place < 0 else int(place)
-                place = range(at, at + 1)
-            if not isinstance(place, range):
-                raise LayoutError(f"expected an integer or a range, not {quote(place)}")
-            yield place
-
-    # A bare tuple could be one block's coordinates, or the numbers of several.
-    if not isinstance(chosen, list | Set | range | np.ndarray):
-        raise LayoutError(f"expected a list of blocks, such as [0, (2, 1)], not {quote(chosen)}")
-    return block_numbers(grid, (list(spans(choice)) for choice in chosen))
-
-
 def _triton_arguments(kernel: TritonKernel, args: Sequence[Any]) -> Iterator[Argument]:
     """Lowers the Python function's arguments, with or without its constants, to the PTX's."""
     # It is empty before sm_90, where descriptors are lowered to plain pointers.
@@ -179,7 +146,8 @@ def _triton_arguments(kernel: TritonKernel, args: Sequence[Any]) -> Iterator[Arg
             require(is_alike, f"{name} must be a tuple of {len(kind)}")
             for at, pair in enumerate(zip(kind, value, strict=True)):
                 yield from lowered(f"{name}[{at}]", *pair)
-        elif isinstance(value, TensorMap | TritonDescriptor) and str(kind).startswith("tensordesc"):
+        elif str(kind).startswith("tensordesc"):
+            require(isinstance(value, TensorMap), f"{name} is a descriptor; give a TensorMap")
             parts = descriptor_arguments(_tensor_map(name, value, descriptors), bool(built))
             yield from (Named(name, part) for part in parts)
         elif isinstance(value, int | float) and kind in _TRITON_FLOATS:
@@ -205,39 +173,14 @@ def _mapped(args: Sequence[Any], metadata: Mapping[str, Any], ptx: str) -> Itera
         yield value
 
 
-def _tensor_map(name: str, value: TensorMap | TritonDescriptor, built: Descriptors) -> TensorMap:
+def _tensor_map(name: str, given: TensorMap, built: Descriptors) -> TensorMap:
     """Gives a descriptor the box and the swizzle that the kernel was compiled for."""
     with located(name):
-        if isinstance(value, TensorMap):
-            element_bytes = value.at(0).element_bytes
-            return _refitted(value, *built.fit(value.box, value.swizzle_bytes, element_bytes))
-        require(not getattr(value, "round_f32_to_tf32", 0), "round_f32_to_tf32 is not modelled")
-        array = _storage_from(value.base)
-        return TensorMap(
-            array,
-            *built.fit(tuple(value.block_shape), None, array.itemsize),
-            shape=tuple(value.shape),
-            strides=tuple(value.strides),
-            nan_fill=getattr(value, "padding", "") == "nan",
-        )
-
-
-def _refitted(mapped: TensorMap, box: tuple[int, ...], swizzle_bytes: int) -> TensorMap:
-    # A strided view states its own geometry, and takes no other.
-    is_view = isinstance(mapped.array, np.ndarray) and not mapped.array.flags.c_contiguous
-    shape, strides = ((), ()) if is_view else (mapped.shape, mapped.strides)
-    return replace(mapped, box=box, swizzle_bytes=swizzle_bytes, shape=shape, strides=strides)
-
-
-def _storage_from(tensor: Any) -> Array:
-    """Views a torch tensor's storage, from the tensor's first element to the end."""
-    is_on_cpu = str(getattr(tensor, "device", "")) == "cpu" and hasattr(tensor, "untyped_storage")
-    require(is_on_cpu, "a descriptor's base must be a torch tensor on the CPU")
-    storage = tensor.untyped_storage()
-    size_bytes = storage.data_ptr() + storage.nbytes() - tensor.data_ptr()
-    memory = (ctypes.c_char * size_bytes).from_address(tensor.data_ptr())
-    kind = numpy_dtype(dtype(str(tensor.dtype)).name)
-    return np.frombuffer(memory, kind, size_bytes // kind.itemsize)
+        box, swizzle_bytes = built.fit(given.box, given.swizzle_bytes, given.at(0).element_bytes)
+        # A strided view states its own geometry, and takes no other.
+        is_view = isinstance(given.array, np.ndarray) and not given.array.flags.c_contiguous
+        shape, strides = ((), ()) if is_view else (given.shape, given.strides)
+        return replace(given, box=box, swizzle_bytes=swizzle_bytes, shape=shape, strides=strides)
 
 
 def _triton_scratch(kernel: TritonKernel, blocks: int) -> Iterator[Argument]:

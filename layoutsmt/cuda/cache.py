@@ -18,17 +18,15 @@ _FORMAT = "compiled-v1"
 # Only files that were written here are ever deleted: entries, and drafts that a crash left.
 _OWN_FILE = re.compile(r"[0-9a-f]{64}(\.\w+)?")
 
-Key = Sequence[str]
 
-
-def cached(key: Key, make: Callable[[], str]) -> str:
+def cached(key: Sequence[str], make: Callable[[], str]) -> str:
     """Returns what `make` returns. The key must hold all that this depends on."""
     if (text := recall(key)) is None:
         remember(key, text := make())
     return text
 
 
-def recall(key: Key) -> str | None:
+def recall(key: Sequence[str]) -> str | None:
     if path := _entry(key):
         with suppress(OSError, zlib.error, UnicodeError):
             text = zlib.decompress(path.read_bytes()).decode()  # This checks a checksum.
@@ -38,7 +36,7 @@ def recall(key: Key) -> str | None:
     return None
 
 
-def remember(key: Key, text: str) -> None:
+def remember(key: Sequence[str], text: str) -> None:
     if path := _entry(key):
         with suppress(OSError):
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -49,7 +47,7 @@ def remember(key: Key, text: str) -> None:
             _evict(path.parent)
 
 
-def _entry(key: Key) -> Path | None:
+def _entry(key: Sequence[str]) -> Path | None:
     folder = os.environ.get("LAYOUTSMT_CACHE", "")
     if folder.strip().lower() in ("off", "0", "false", "no", "none"):
         return None

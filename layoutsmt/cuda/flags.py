@@ -60,7 +60,7 @@ generate-nonsystem-dependencies-with-compile generate-dependency-targets lineinf
 src-in-ptx source-in-ptx keep save-temps objtemp objdir-as-tempdir v verbose w disable-warnings
 res-usage resource-usage expt-relaxed-constexpr allow-unsupported-compiler use-local-env no-compress
 err-no display-error-number no-err-no no-display-error-number jobserver keep-device-functions
-pthread pipe rdynamic pedantic static
+pthread pipe rdynamic pedantic static no-exceptions noeh no-device-link nodlink
 """)
 _NAMES = _SWITCHES | _SETTINGS | _LISTS
 _JOINED = re.compile(r"-(isystem|[DUIlLOt](?!=))(.+)", re.DOTALL)
@@ -203,7 +203,7 @@ def _of_the_host(value: str) -> Iterator[str]:
             yield word
         elif found := _HOST_PREPROCESSOR.match(word):
             yield from (found[0], (word[found.end() :] or next(words, "")).replace(",", "\\,"))
-        elif re.match(r"@|-(i[a-z]|nostdinc)", word):
+        elif re.match(r"@|--?(i[a-z]|nostdinc|(un)?define-macro)", word):
             raise LayoutError(f"-Xcompiler {quote(word)} is not supported; use -I, -include or -D")
 
 

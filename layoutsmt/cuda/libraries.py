@@ -1,11 +1,8 @@
 """Finds the headers of the libraries that host code includes, or says how to get them."""
 
-import os
 import re
 import sysconfig
-from collections.abc import Iterator
 from importlib.util import find_spec
-from itertools import islice
 from pathlib import Path
 
 _INSTALLS = {
@@ -17,7 +14,6 @@ _INSTALLS = {
     r"nvtx3/": "pip install nvidia-nvtx",
     r"cuda_profiler_api\.h": "pip install nvidia-cuda-profiler-api",
 }
-_MAX_LEVELS_UP, _MAX_FOLDERS = 5, 5000
 _TORCH_CUDA = "pip install nvidia-cublas nvidia-cusparse nvidia-cusolver"
 
 
@@ -30,8 +26,8 @@ def installed_headers() -> list[str]:
     return flags + ["-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"] * bool(torch)
 
 
-def header_remedy(header: str, includer: str, folder: Path | None = None) -> str:
-    """`includer` is the file that wants the header, and `folder` that of the user's source."""
+def header_remedy(header: str, includer: str) -> str:
+    """`includer` is the file that wants the header."""
     remedy = f"For {header}, give its folder with -I, or your build with --compile-commands"
     if header.startswith(("cutlass/", "cute/")):
         return f"{remedy}. CUTLASS's folders are include and tools/util/include"
@@ -39,24 +35,7 @@ def header_remedy(header: str, includer: str, folder: Path | None = None) -> str
         if found := re.match(pattern, header):
             install = _TORCH_CUDA if "/ATen/cuda/" in includer else found.expand(install)
             return f"{remedy}; or, in layoutsmt's environment, {install}"
-    near = folder and next(
-        (x for x in islice(_around(folder), _MAX_FOLDERS) if os.path.isfile(x / header)), None
-    )
-    return f"{remedy}. There is one in {near}" if near else remedy
-
-
-def _around(folder: Path) -> Iterator[Path]:
-    """Yields the folders below this one, and then below each parent, up to the repository's."""
-    searched = ""
-    for top in [folder, *folder.parents[:-1]][:_MAX_LEVELS_UP]:
-        for below, names, _ in os.walk(top):
-            names[:] = sorted(
-                x for x in names if x[0] != "." and os.path.join(below, x) != searched
-            )
-            yield Path(below)
-        if os.path.exists(top / ".git"):
-            return
-        searched = str(top)
+    return remedy
 
 
 def _folders(package: str, pattern: str) -> list[Path]:

@@ -45,6 +45,11 @@ class KernelEntry:
         return stem
 
     @property
+    def may_be_instance(self) -> bool:
+        """Whether it is of a template, or has a symbol that could not be demangled."""
+        return "<" in self.name or self.signature.startswith("_Z")
+
+    @property
     def handle(self) -> str:
         """A short name such as `gemm@3fa9c2d1`, which lasts as long as the signature does."""
         return f"{self.stem}@{hashlib.sha256(self.signature.encode()).hexdigest()[:8]}"

@@ -8,10 +8,8 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 from layoutsmt.cuda.cache import cached
 from layoutsmt.cuda.compile import CompileError, target_number
@@ -30,22 +28,14 @@ _INCIDENTAL = re.compile(r'[^\s"]*tmpxft_\w+-\d+|#\$ (LD_LIBRARY_)?PATH=.*')
 _BYTES = "latin-1"
 
 
-class Preprocessed(NamedTuple):
-    """All that a compile depends on. `steps` has the tools, their versions and their flags."""
-
-    nvcc: str
-    options: str
-    steps: str
-    text: str
-
-
-def preprocess(
+def compile_with_nvcc(
     nvcc: str, unit: str, arch: str, flags: Sequence[Flag], own: Path | None
-) -> Preprocessed:
+) -> str:
     """Looks for headers in the flags' folders, the toolkit, `own`, and then installed packages."""
     options = ["-lineinfo", "--expt-relaxed-constexpr", f"-arch=compute_{target_number(arch)}"]
     for flag in device_options(flags):
         options.append(str(flag) if flag.name.startswith("--") else f"-Xcompiler={flag}")
+    # These name the tools, their versions and their flags.
     steps = _run(nvcc, ["--dryrun", "--ptx", *options, STUB_NAME], {STUB_NAME: b""})[1]
     # Unlike a compile, `nvcc -E` leaves out the macros of a suffix, such as that of sm_90a.
     words = re.findall(r"-D__CUDA_ARCH_(?:FEAT|SPECIFIC|FAMILY)[\w=]*", steps)
@@ -65,19 +55,15 @@ def preprocess(
         if not error.missing_header:
             raise
         text = expanded([*words, *installed_headers()])
-    return Preprocessed(nvcc, " ".join(options), _INCIDENTAL.sub("", steps), text)
+    key = nvcc, *options, _INCIDENTAL.sub("", steps), text
+    return cached(key, lambda: _past_host_errors(nvcc, options, text))
 
 
-def compile_preprocessed(source: Preprocessed) -> str:
-    return cached(source, lambda: _past_host_errors(source))
-
-
-def _past_host_errors(source: Preprocessed) -> str:
-    text, first = source.text, None
-    arguments = ["--ptx", *source.options.split(), "unit.cup"]
+def _past_host_errors(nvcc: str, options: Sequence[str], text: str) -> str:
+    first: CompileError | None = None
     for rounds_left in reversed(range(_ROUNDS)):
         try:
-            ptx = _run(source.nvcc, arguments, {"unit.cup": text.encode(_BYTES)})[0]
+            ptx = _run(nvcc, ["--ptx", *options, "unit.cup"], {"unit.cup": text.encode(_BYTES)})[0]
             break
         except CompileError as error:
             if first and "does not support exception handling" in error.log:
@@ -112,9 +98,8 @@ def _run(nvcc: str, arguments: Sequence[str], files: dict[str, bytes]) -> tuple[
         log = (done.stdout + done.stderr).decode(errors="replace").replace(folder, "")
         if done.returncode:
             raise CompileError(log)
-        with suppress(FileNotFoundError):
-            return Path(folder, "output").read_bytes().decode(_BYTES), log
-        return "", log
+        output = Path(folder, "output")
+        return output.read_bytes().decode(_BYTES) if output.exists() else "", log
 
 
 def _environment() -> dict[str, str]:

@@ -10,14 +10,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from layoutsmt.cuda import INSTALL_REMEDY
-from layoutsmt.cuda.cache import Key, recall, remember
-from layoutsmt.cuda.compile import SOURCE_NAME, CompileError, compile_ptx, find_nvcc
+from layoutsmt.cuda.cache import recall, remember
+from layoutsmt.cuda.compile import SOURCE_NAME, CompileError, find_nvcc
 from layoutsmt.cuda.compile_commands import flags_of
 from layoutsmt.cuda.flags import DEFINE, Flag, device_options, read_flags, values
 from layoutsmt.cuda.headers import STAND_INS, include_folders
 from layoutsmt.cuda.libraries import header_remedy
 from layoutsmt.cuda.names import KernelEntry, choices, entries, exactly, select, split_signature
-from layoutsmt.cuda.nvcc import LEFT_OUT, STUB_NAME, Preprocessed, compile_preprocessed, preprocess
+from layoutsmt.cuda.nvcc import LEFT_OUT, STUB_NAME, compile_with_nvcc
+from layoutsmt.cuda.nvrtc import compile_with_nvrtc
 from layoutsmt.errors import LayoutError, located
 from layoutsmt.files import read_text
 from layoutsmt.hardware.arch import ARCHES, Arch
@@ -43,8 +44,6 @@ _HOST_REMEDY = (
     "If it is a header of your own, give its folder with -I."
 )
 _OLDEST_CAPABILITY = 75  # CUDA 13's.
-# NVRTC takes the other device options as nvcc does, or refuses the code that needs them.
-_ONLY_IN_NVCC = ("-f", "--no-host-device-", "--ftemplate-depth")
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,20 +67,13 @@ class KernelSource:
         )
 
 
-def read_source(
-    path: Path,
-    include: Sequence[str | os.PathLike[str]],
-    defines: Defines,
-    nvcc_flags: Sequence[str] = (),
-    compile_commands: Path | None = None,
-    folder: Path = Path(),
-) -> KernelSource:
+def read_source(path: Path) -> str:
     with located(path):
         # Comments are often in some other encoding, and mean nothing to a compiler.
         text = read_text(path, errors="replace")
     if "\0" in text:
         raise LayoutError(f"{path} is not UTF-8 text; give CUDA source or PTX")
-    return KernelSource(text, path, include, defines, nvcc_flags, compile_commands, folder)
+    return text
 
 
 def target_for(source: KernelSource, given: Arch) -> Arch:
@@ -114,33 +106,44 @@ def build(source: KernelSource, kernel: str | None, arch: str) -> tuple[str, Ker
         raise LayoutError(f"a kernel's name is text, not {quote(kernel)}")
     if source.is_ptx:
         return source.text, select(entries(source.text), kernel)
+    unit = _Unit.of(source, arch)
+    # A name that was pasted from a list is of a compile that is cached, and needs no other.
+    list_key = "listed kernels", unit.text, source.text, arch, *map(str, unit.flags)
     if kernel and "<" in kernel and _CPP_NAME.fullmatch(kernel):
-        return _instantiated(source, kernel, arch)
-    ptx = _Unit.of(source, arch).compile()
+        if kernel in (recall(list_key) or ""):
+            same = exactly(entries(ptx := unit.compile()), kernel)
+            if len(same) == 1:
+                return ptx, same[0]
+        return _instantiated(unit, kernel)
+    known = entries(ptx := unit.compile())
+    left_out = ptx.partition(LEFT_OUT)[2].strip()
     try:
-        return ptx, select(entries(ptx), kernel, _templates(source))
+        entry = select(known, kernel, _templates(source))
+        # What was left out may launch another instance of the template, which may be the one meant.
+        if left_out and entry.may_be_instance and not exactly(known, kernel or ""):
+            listed = choices([entry], known, ())[0]
+            raise LayoutError(f"name the kernel in full; the rest of the file launches\n  {listed}")
     except LayoutError as error:
-        if cause := ptx.partition(LEFT_OUT)[2].strip():
-            remedy = "If a host function that does not compile launches it, name it as k<ARGUMENTS>"
-            raise LayoutError(f"{error}\n{remedy}. The first error is\n{cause}") from None
-        raise
+        remember(list_key, str(error))
+        if not left_out:
+            raise
+        remedy = "If a host function that does not compile launches it, name it as k<ARGUMENTS>"
+        raise LayoutError(f"{error}\n{remedy}. The first error is\n{left_out}") from None
+    return ptx, entry
 
 
-def _instantiated(source: KernelSource, kernel: str, arch: str) -> tuple[str, KernelEntry]:
-    plain = _Unit.of(source, arch)
-    if (ptx := plain.recall()) and len(same := exactly(entries(ptx), kernel)) == 1:
-        return ptx, same[0]
+def _instantiated(unit: "_Unit", kernel: str) -> tuple[str, KernelEntry]:
     name, parameters = split_signature(" ".join(kernel.split()).removeprefix("void "))
     pointer = f"static_cast<void (*){parameters}>(&{name})" if parameters else f"&{name}"
     ending = f'\n#line 1 "--kernel"\n__device__ auto {_POINTER} = {pointer};\n'
     try:
-        ptx = replace(plain, text=plain.text + ending).compile()
+        ptx = replace(unit, text=unit.text + ending).compile()
     except CompileError as error:
-        known = entries(ptx := plain.compile())  # Raises if the name is not to blame.
+        known = entries(ptx := unit.compile())  # Raises if the name is not to blame.
         # Not every name can be written at the end of the file: a type may be local, or private.
         if len(same := exactly(known, kernel)) == 1:
             return ptx, same[0]
-        listed = "\n  ".join(choices(known, known, _templates(source))) or "no kernel"
+        listed = "\n  ".join(choices(known, known, _templates(unit.source))) or "no kernel"
         remedy = f"{error.remedy}\nThe file has:\n  {listed}".lstrip()
         raise CompileError(error.log, f"with {quote(kernel)}, ", remedy) from None
     found = _POINTER_IN_PTX.search(ptx)
@@ -170,7 +173,7 @@ class _Unit:
             for x in _defines(source.defines)
         ]
         lines += [f'#include "{path}"' for path in values(flags, "-include")]
-        if source.path and _on_disk(source) is not None:
+        if source.path and _can_include(source.path):
             lines.append(f'#include "{source.path.absolute()}"\n')
         else:
             name = json.dumps(str(source.path or SOURCE_NAME), ensure_ascii=False)
@@ -183,88 +186,52 @@ class _Unit:
         nvcc comes first if the user described a build, since the two differ in small ways.
         """
         nvcc = None if "\0" in self.text else find_nvcc()
-        if nvcc and self._is_users_build:
+        if nvcc and (self.source.nvcc_flags or self.source.compile_commands):
             try:
                 return self._with_nvcc(nvcc)
             except CompileError:
                 with suppress(LayoutError):
                     return self._with_nvrtc()
                 raise
-        if ptx := self.recall():
-            return ptx
         try:
             return self._with_nvrtc()
-        except LayoutError as error:
+        except LayoutError:
             if not nvcc:
-                raise self._with_nvrtc_remedy(error) from None
+                raise
         return self._with_nvcc(nvcc)
 
-    def recall(self) -> str | None:
-        """Returns nvcc's PTX if it is cached. NVRTC's never is, as it does not list its inputs."""
-        if recall(self._needs_nvcc) is not None and (nvcc := find_nvcc()):
-            with suppress(CompileError):
-                return recall(self._preprocessed(nvcc))
-        return None
-
-    @property
-    def _is_users_build(self) -> bool:
-        return bool(self.source.nvcc_flags or self.source.compile_commands)
-
-    @property
-    def _needs_nvcc(self) -> Key:
-        """A hint, which spares NVRTC's failures before a hit, and preprocessing before NVRTC."""
-        flags = [*self.flags, self._is_users_build]
-        return "needs nvcc", self.text, self.source.text, self.arch, *map(str, flags)
-
-    @property
-    def _folder(self) -> Path | None:
-        return self.source.path.absolute().parent if self.source.path else None
-
-    def _preprocessed(self, nvcc: str) -> Preprocessed:
-        return preprocess(nvcc, self.text, self.arch, self.flags, self._folder)
-
     def _with_nvcc(self, nvcc: str) -> str:
+        folder = self.source.path and self.source.path.absolute().parent
         try:
-            ptx = compile_preprocessed(self._preprocessed(nvcc))
+            return compile_with_nvcc(nvcc, self.text, self.arch, self.flags, folder)
         except CompileError as error:
-            raise CompileError(error.log, remedy=_nvcc_remedy(error, self._folder)) from None
-        remember(self._needs_nvcc, "")
-        return ptx
+            raise CompileError(error.log, remedy=_nvcc_remedy(error)) from None
 
     def _with_nvrtc(self) -> str:
-        options = ["--device-int128", *(str(x) for x in self.flags if x.name in ("-D", "-U"))]
-        for flag in device_options(self.flags):
-            if flag.name.startswith(_ONLY_IN_NVCC):
-                raise LayoutError(f"NVRTC has nothing like {flag}; put nvcc on PATH")
-            if flag.name != "--extended-lambda":
-                options.append(str(flag))
-        folders = [*values(self.flags, "-I"), *values(self.flags, "-isystem"), self._folder]
-        options += [f"-I{x}" for x in (*folders, *include_folders()) if x]
-        headers, name = dict(STAND_INS), STUB_NAME if self.source.path else SOURCE_NAME
-        # NVRTC cannot read a file that starts with a byte order mark.
-        if self.source.path and (_on_disk(self.source) or b"").startswith(codecs.BOM_UTF8):
-            headers[str(self.source.path.absolute())] = self.source.text
-        with suppress(CompileError):
-            return compile_ptx(self.text, self.arch, name, options, headers)
-        # nvcc's implicit cuda_runtime.h is slower to compile than most kernels, so it comes second.
-        options.append("--pre-include=cuda_runtime.h")
-        return compile_ptx(self.text, self.arch, name, options, headers)
-
-    def _with_nvrtc_remedy(self, error: LayoutError) -> LayoutError:
-        if isinstance(error, CompileError) and "--extended-lambda" in error.log:
-            return CompileError(error.log, remedy="NVRTC has no such flag; put nvcc on PATH")
-        if isinstance(error, CompileError) and (
-            error.has_host_code or error.missing_header or "<<<" in self.source.text
-        ):
-            has_headers = any((x / "cuda_fp16.h").exists() for x in include_folders())
-            remedy = _HOST_REMEDY if has_headers else f"For CUDA's headers, {INSTALL_REMEDY}"
-            return CompileError(error.log, remedy=remedy)
-        return error
+        flags, headers, name = list(self.flags), dict(STAND_INS), SOURCE_NAME
+        if path := self.source.path and self.source.path.absolute():
+            flags, name = [*flags, Flag("-isystem", str(path.parent))], STUB_NAME
+            # NVRTC cannot read a file that starts with a byte order mark.
+            if _can_include(path) and path.read_bytes().startswith(codecs.BOM_UTF8):
+                headers[str(path)] = self.source.text
+        try:
+            return compile_with_nvrtc(self.text, name, self.arch, flags, headers)
+        except CompileError as error:
+            raise CompileError(error.log, remedy=_nvrtc_remedy(error, self.source.text)) from None
 
 
-def _nvcc_remedy(error: CompileError, folder: Path | None) -> str:
+def _nvrtc_remedy(error: CompileError, text: str) -> str:
+    if "--extended-lambda" in error.log:
+        return "NVRTC has no such flag; put nvcc on PATH"
+    if not (error.has_host_code or error.missing_header or "<<<" in text):
+        return ""
+    has_headers = any((x / "cuda_fp16.h").exists() for x in include_folders())
+    return _HOST_REMEDY if has_headers else f"For CUDA's headers, {INSTALL_REMEDY}"
+
+
+def _nvcc_remedy(error: CompileError) -> str:
     if error.missing_header:
-        return header_remedy(error.missing_header, error.file or "", folder)
+        return header_remedy(error.missing_header, error.file or "")
     if "--extended-lambda" in error.log:
         return "Add --nvcc-flag=--extended-lambda"
     if error.file == "--kernel":
@@ -275,14 +242,11 @@ def _nvcc_remedy(error: CompileError, folder: Path | None) -> str:
     )
 
 
-def _on_disk(source: KernelSource) -> bytes | None:
-    """Returns the file's bytes, if a compiler that includes it will find the source's text."""
-    path = str(source.path.absolute()) if source.path else ""
-    if source.path and path.isprintable() and not re.search(r'["\\]|^/(dev/(std|fd)|proc/)', path):
-        with suppress(OSError, LayoutError):
-            if os.path.isfile(path) and read_text(source.path, errors="replace") == source.text:
-                return source.path.read_bytes()
-    return None
+def _can_include(path: Path) -> bool:
+    """A pipe has been read already, and `#include` has no way to escape a character."""
+    text = str(path.absolute())
+    is_plain = text.isprintable() and not re.search(r'["\\]|^/(dev/(std|fd)|proc/)', text)
+    return is_plain and os.path.isfile(path)
 
 
 def _flags(source: KernelSource) -> list[Flag]:

@@ -1,20 +1,14 @@
 """A kernel to trace: its source file, its launch and its arguments."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
-from layoutsmt.errors import LayoutError, require
 from layoutsmt.ir.options import count, option
 from layoutsmt.layout.dtype import DType
-from layoutsmt.text import quote
 
-MAX_ARRAY_BYTES = 1 << 44
-_MAX_NAMED_BLOCKS = 1 << 20
 _number = partial(option, least=0, most=2**63)
 _count = partial(count, most=2**63)
 
@@ -111,38 +105,3 @@ class KernelRun:
     @property
     def label(self) -> str:
         return f"kernel.{self.name}"
-
-
-def parts(argument: Described) -> Iterator[Described]:
-    """Yields an argument, and all that it holds or points to."""
-    yield argument
-    match argument:
-        case Struct(fields):
-            yield from (part for each in fields for part in parts(each))
-        case Mapped(inner) | PointerTo(inner) | Labelled(_, inner) if not isinstance(inner, str):
-            yield from parts(inner)
-
-
-def block_numbers(grid: Sequence[int], chosen: Iterable[Sequence[range]]) -> frozenset[int]:
-    """Numbers the chosen blocks, with x fastest. A choice has a range for each coordinate.
-
-    One range alone is of block numbers.
-
-    >>> sorted(block_numbers((4, 3), [[range(2)], [range(3, 4), range(1, 3)]]))
-    [0, 1, 7, 11]
-    """
-    numbers: list[int] = []
-    nx, ny, nz = (*grid, 1, 1)[:3]
-    for spans in chosen:
-        axes = {"x": nx, "y": ny, "z": nz} if len(spans) > 1 else {"number": nx * ny * nz}
-        for span, (axis, extent) in zip(spans, axes.items(), strict=False):
-            require(span, "a range of blocks is empty; give LOW..HIGH, in that order")
-            if outside := [x for x in (span[0], span[-1]) if not 0 <= x < extent]:
-                cause = f"a block's {axis} is from 0 to {extent - 1}, not {quote(outside[0])}"
-                raise LayoutError(cause + "; name each block separately" * (axis in "yz"))
-        named = len(numbers) + math.prod(len(x[: _MAX_NAMED_BLOCKS + 1]) for x in spans)
-        require(named <= _MAX_NAMED_BLOCKS, f"at most {_MAX_NAMED_BLOCKS} blocks can be named")
-        places = product(*(*spans, [0], [0])[:3])
-        numbers += (x + nx * (y + ny * z) for x, y, z in places)
-    require(numbers, "name at least one block")
-    return frozenset(numbers)

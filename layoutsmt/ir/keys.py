@@ -183,8 +183,8 @@ _KERNEL = (
     Key(
         "variables",
         "definitions",
-        "The contents of __constant__ and __device__ variables, by name.",
-        "NAME=ARRAY...",
+        "A __constant__ or __device__ variable: 'w=f32[9]', 'n=i32(5)' or 'p={f32(1), i64(2)}'.",
+        "NAME=VALUE...",
         own_flags=("--var",),
     ),
 )

@@ -25,7 +25,7 @@ from layoutsmt.hardware.arch import Feature
 from layoutsmt.hardware.instructions import INSTRUCTIONS, MemoryInstruction
 from layoutsmt.hardware.tmem import TCOL
 from layoutsmt.ir import subjects
-from layoutsmt.ir.kernel import MAX_ARRAY_BYTES, Described, Generated, KernelRun, Typed, parts
+from layoutsmt.ir.kernel import Described, Generated, KernelRun, Mapped, Typed
 from layoutsmt.ir.options import options, require_range
 from layoutsmt.ir.pools import by_pool
 from layoutsmt.ir.spec import CONTRADICTION, Setting, Spec
@@ -391,12 +391,13 @@ def _check_kernel(run: KernelRun, setting: Setting) -> None:
     require(not (run.blocks and run.only_blocks), cause, (*path, "only_blocks"))
     for key, arguments in (("args", run.args), ("variables", run.variables.values())):
         with blame(*path, key):
-            for part in (x for argument in arguments for x in parts(argument)):
-                check_argument(part)
+            for argument in arguments:
+                check_argument(argument)
 
 
 def check_argument(argument: Described) -> None:
-    """Checks an array or a number. What holds others is checked by its `parts`."""
+    if isinstance(argument, Mapped):
+        check_argument(argument.array)
     if isinstance(argument, Generated | Typed) and argument.dtype.bits < 8:
         raise LayoutError(f"pass {argument.dtype} packed, as u8")
     if not isinstance(argument, Generated):
@@ -404,8 +405,6 @@ def check_argument(argument: Described) -> None:
     shape, fill = argument.shape, argument.fill
     if not 1 <= len(shape) <= MAX_DIMENSIONS or min(shape) < 1:
         raise LayoutError(f"an array has 1 to {MAX_DIMENSIONS} extents, all of them positive")
-    if prod(shape) * argument.dtype.bits // 8 > MAX_ARRAY_BYTES:
-        raise LayoutError(f"the array is too large: the limit is {MAX_ARRAY_BYTES >> 40} TiB")
     if isinstance(fill, range) and not -(2**63) <= fill.start < fill.stop <= 2**63:
         written = quote(f"{fill.start}..{fill.stop - 1}")
         raise LayoutError(f"{written} is not LOW..HIGH, in that order and within 64 bits")

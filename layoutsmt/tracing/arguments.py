@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from layoutsmt.cuda.source import read_source
+from layoutsmt.cuda.source import KernelSource, read_source
 from layoutsmt.errors import LayoutError, located, require, unknown_name
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.ir.kernel import (
@@ -25,6 +25,7 @@ from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.types import Array
 from layoutsmt.sim import DEFAULT_MAX_STEPS, LazyArray, Named, Observer, Pointer, TensorMap
 from layoutsmt.sim.arguments import Argument
+from layoutsmt.sim.machine.structs import lay_out
 from layoutsmt.text import quote
 from layoutsmt.tracing.contents import Fill, fill_of, mapped_file, scalar
 from layoutsmt.tracing.launch import Finished, launch
@@ -33,14 +34,15 @@ from layoutsmt.tracing.triton import Descriptors, cached_metadata
 # Whole arrays are quicker to simulate, so a launch makes them at once up to this size in all.
 _EAGER_BYTES = 1 << 25
 _MAX_VARIABLE_BYTES = 1 << 30
+_VARIABLE_FORMS = "give a variable an array, or typed numbers, as in i32(5) or {f32(1), i64(2)}"
 
 
 def launch_described(
     run: KernelRun, arch: Arch, folder: Path, observer: Observer | None
 ) -> Finished:
-    include, database = [folder / x for x in run.include], run.compile_commands
-    flags = run.nvcc_flags, database and folder / database
-    source = read_source(folder / run.file, include, run.defines, *flags, folder)
+    path, include = folder / run.file, [folder / x for x in run.include]
+    flags = run.nvcc_flags, run.compile_commands and folder / run.compile_commands
+    source = KernelSource(read_source(path), path, include, run.defines, *flags, folder)
     metadata = cached_metadata(source)
     descriptors = Descriptors(metadata, source.text if source.is_ptx else "")
     maker = ArgumentMaker(folder, run.seed, descriptors)
@@ -80,11 +82,14 @@ class ArgumentMaker:
     def variables(self, named: Mapping[str, Described], first: int) -> Iterator[tuple[str, Array]]:
         """Makes whole arrays, since they become the memory of the kernel's variables."""
         for at, (name, described) in enumerate(named.items(), first):
+            if not isinstance(described, Generated | Path):
+                yield name, _image(name, self._value(described, name, (at,)))
+                continue
             with located(name):
                 kind, shape, fill = self._contents(described, (at,))
                 size = math.prod(shape)
                 require(size * kind.itemsize <= _MAX_VARIABLE_BYTES, "a variable has at most 1 GiB")
-                yield name, fill(0, size).reshape(shape)
+                yield name, fill(0, size)
 
     def _named(
         self, described: Described, prefix: str, default: str, place: tuple[int, ...]
@@ -107,13 +112,10 @@ class ArgumentMaker:
             case Labelled(label, inner):
                 self._labelled[label].append(value := self._value(inner, name, place))
                 return value
-            case PointerTo(str(label), element):
+            case PointerTo(target, element):
+                made = target if isinstance(target, str) else self._value(target, name, place)
                 with located(name):
-                    return _advanced(self._find(label), element)
-            case PointerTo(target, element) if not isinstance(target, str):
-                value = self._value(target, name, place)
-                with located(name):
-                    return _advanced(value, element)
+                    return _advanced(self._find(made) if isinstance(made, str) else made, element)
             case Mapped(array):
                 value = self._value(array, name, place)
                 with located(name):
@@ -142,13 +144,11 @@ class ArgumentMaker:
         return TensorMap(array, box, swizzle_bytes or 0, **mapped.keywords)
 
     def _contents(
-        self, described: Described, place: tuple[int, ...]
+        self, described: Generated | Path, place: tuple[int, ...]
     ) -> tuple[np.dtype[np.generic], tuple[int, ...], Fill]:
         if isinstance(described, Generated):
             fill = fill_of(described, [self._seed, *place])
             return numpy_dtype(described.dtype.name), described.shape, fill
-        if not isinstance(described, Path):
-            raise LayoutError("expected an array, such as f32[9] or a.npy")
         saved = mapped_file(self._folder / described)
         kind = saved.dtype.newbyteorder("=")
         return kind, saved.shape, lambda at, count: saved.flat[at : at + count].astype(kind)
@@ -161,6 +161,17 @@ class ArgumentMaker:
             return LazyArray(kind, shape, fill)
         self._eager_bytes += size * kind.itemsize
         return fill(0, size).reshape(shape)
+
+
+def _image(name: str, value: Argument) -> Array:
+    """Returns the bytes of a struct of numbers. A variable's PTX does not say what types it has."""
+    struct = lay_out(name, value)
+    image = np.zeros(struct.size_bytes, np.uint8)
+    for field in struct.fields:
+        if not isinstance(field.value, np.generic):
+            raise LayoutError(f"{field.name}: {_VARIABLE_FORMS}")
+        image[field.offset_bytes : field.end_bytes] = bytearray(field.value.tobytes())
+    return image
 
 
 def _advanced(value: Argument, element: int) -> Pointer:

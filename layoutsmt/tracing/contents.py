@@ -35,17 +35,13 @@ def fill_of(array: Generated, seed: list[int]) -> Fill:
     if isinstance(fill, int | float):
         value = scalar(fill, array.dtype)
         return lambda _, count: np.full(count, value, stored)
-    values = _counting if isinstance(fill, str) else _random(array, fill, seed)
+    draw = None if isinstance(fill, str) else _random(array, fill, seed)
 
     def converted(start: int, count: int) -> Array:
         with np.errstate(all="ignore"):
-            return values(start, count).astype(stored)
+            return (draw(start, count) if draw else np.arange(start, start + count)).astype(stored)
 
     return converted
-
-
-def _counting(start: int, count: int) -> Array:
-    return np.arange(start, start + count)
 
 
 def _random(array: Generated, given: range | None, seed: list[int]) -> Fill:

@@ -10,9 +10,8 @@ import numpy as np
 
 from layoutsmt.cuda.source import KernelSource
 from layoutsmt.errors import KeyedError, LayoutError, require
-from layoutsmt.ir.kernel import MAX_ARRAY_BYTES
 from layoutsmt.ptx.syntax import Kernel, Variable, names_in
-from layoutsmt.sim import LazyArray, Named, TensorMap
+from layoutsmt.sim import MAX_ARRAY_BYTES, LazyArray, Named, TensorMap
 from layoutsmt.sim.arguments import Argument
 from layoutsmt.sim.machine.structs import unwrap
 

@@ -33,6 +33,7 @@ def repository(tmp_path, monkeypatch):
         "src/detail/pitch.cuh": '#pragma once\n #  include <stdint.h>\n#include "../value.h"\n',
         "src/value.h": "#define PITCH 33\n",
         "src/bulk.cu": "",
+        "other/my kernel.ptx": "",
         "specs/k.toml": table("../src/k.cu"),
         "other/bulk.layout.toml": table("../src/bulk.cu", 'nvcc_flags = ["-include", "first.h"]'),
         "other/p.toml": table("my kernel.ptx"),
@@ -51,7 +52,9 @@ def repository(tmp_path, monkeypatch):
         ("first.h", ["other/bulk.layout.toml"]),
         ("other/my kernel.ptx", ["other/p.toml"]),
         ("other/p.toml", ["other/p.toml"]),
+        ("other/my kernel.json", ["other/p.toml"]),
         ("src/unused.h", []),
+        ("src/unused.tpp", []),
         ("tile.layout", ["tile.layout"]),
     ],
 )
@@ -64,12 +67,19 @@ def test_a_change_leads_to_the_specs_that_may_read_it(changed, specs):
     [
         ("src/value.h", "#include CHOSEN(x)\n"),
         ("specs/k.toml", table("../src/k.cu", 'compile_commands = "build"')),
+        ("specs/k.toml", table("../src/k.cu", 'nvcc_flags = "-O3 @flags"')),
         ("specs/k.toml", table("../src/any.h", "broken =")),
     ],
 )
 def test_a_spec_is_rerun_when_in_doubt(file, text):
     Path(file).write_text(text)
     assert list(affected_specs(["any.h"], ["."])) == ["specs/k.toml"]
+
+
+def test_a_link_leads_to_its_file():
+    Path("src/k.cu").rename("src/real.cu")
+    Path("src/k.cu").symlink_to("real.cu")
+    assert list(affected_specs(["src/real.cu"], ["."])) == ["specs/k.toml"]
 
 
 def test_the_hook_gates_an_edit_of_a_header():
@@ -79,7 +89,7 @@ def test_the_hook_gates_an_edit_of_a_header():
     def exit_code(*words):
         return CliRunner().invoke(main, [*hook["entry"].split()[1:], *words]).exit_code
 
-    assert all(re.search(hook["files"], x) for x in ("k.cu", "k.cuh", "value.h", "k.ptx"))
+    assert all(re.search(hook["files"], x) for x in ("k.cu", "k.cuh", "k.cpp", "value.h", "k.ptx"))
     assert ".[cuda]" in hook["additional_dependencies"]
     assert exit_code("src/value.h") == 0
     Path("src/value.h").write_text("#define PITCH 32\n")

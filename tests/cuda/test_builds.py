@@ -6,12 +6,12 @@ from unittest.mock import Mock
 
 import pytest
 
-from layoutsmt.cuda import cache, nvcc, source
+from layoutsmt.cuda import cache, nvcc, nvrtc, source
 from layoutsmt.cuda.compile import CompileError, find_nvcc
 from layoutsmt.cuda.host_code import without_host_errors
 from layoutsmt.cuda.libraries import header_remedy
 from layoutsmt.cuda.names import entries, select
-from layoutsmt.cuda.source import build, read_source
+from layoutsmt.cuda.source import KernelSource, build, read_source
 from layoutsmt.errors import LayoutError
 from tests.tracing.commands import written
 
@@ -26,11 +26,12 @@ def compiler(request, monkeypatch):
     if request.param == "nvrtc":
         monkeypatch.setattr(source, "find_nvcc", lambda: None)
     else:
-        monkeypatch.setattr(source, "compile_ptx", Mock(side_effect=CompileError("")))
+        monkeypatch.setattr(nvrtc, "compile_ptx", Mock(side_effect=CompileError("")))
 
 
 def built(path, *flags, kernel=None, defines=()):
-    return build(read_source(path, [], defines, flags, None, path.parent), kernel, "sm_90")
+    given = KernelSource(read_source(path), path, [], defines, flags, None, path.parent)
+    return build(given, kernel, "sm_90")
 
 
 def stored(path, *flags, **options):
@@ -75,20 +76,80 @@ def test_a_flag_that_nvrtc_lacks_is_not_ignored(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_compile_is_reused_only_while_its_inputs_last(tmp_path, monkeypatch):
     monkeypatch.setattr(nvcc, "_past_host_errors", compiles := Mock(wraps=nvcc._past_host_errors))
-    monkeypatch.setattr(source, "compile_ptx", nvrtc := Mock(wraps=source.compile_ptx))
     text = "template <int> __global__ void k(int* x) { *x = VALUE; }\n"
     text = f"#include <value.h>\n{text}void f() {{ k<1><<<1, 1>>>(0); }}\n"
     path = written(tmp_path / "k.cu", text)
     monkeypatch.setenv("CPATH", f"{tmp_path / 'near'}:{tmp_path / 'far'}")
     header = written(tmp_path / "far" / "value.h", "#define VALUE 11\n")
-    assert (stored(path), stored(path), stored(path, kernel="k<1>")) == (11, 11, 11)
-    assert (compiles.call_count, nvrtc.call_count) == (1, 2)
+    with pytest.raises(LayoutError, match="choose one of:\n  k<1>"):
+        built(path, kernel="other")
+    assert (stored(path), stored(path, kernel="k<1>(int*)"), compiles.call_count) == (11, 11, 1)
     header.write_text("#define VALUE 12\n")
     assert stored(path) == 12
     written(tmp_path / "near" / "value.h", "#define VALUE 13\n")
     assert stored(path) == 13
     monkeypatch.setenv("NVCC_APPEND_FLAGS", "--fmad=false")
     assert (stored(path), compiles.call_count) == (13, 4)
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """Has NVRTC alone compile, caches even its quickest work, and counts its calls."""
+    monkeypatch.setattr(source, "find_nvcc", lambda: None)
+    monkeypatch.setattr(nvrtc, "_SLOW_NS", 0)
+    # The stand-ins bring in hundreds of CUDA's headers, and these tests need none.
+    monkeypatch.setattr(source, "STAND_INS", {})
+    monkeypatch.setattr(nvrtc, "_compile", calls := Mock(wraps=nvrtc._compile))
+    return calls
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "#include <value.h>",
+        '/* a */ # /* b */ inc\\\nlude /* c */ "value.h"',
+        '#include "../far/../src/inner/link.h"',
+        '#define HEADER "value.h"\n#include HEADER',
+    ],
+)
+def test_nvrtcs_compile_is_reused_only_while_its_headers_last(lines, compiles, tmp_path):
+    path, flags = written(tmp_path / "src" / "k.cu", f"{lines}\n{STORE}"), "-I../near -I../far"
+    header = written(tmp_path / "far" / "value.h", "#define VALUE 11\n")
+    inner = written(tmp_path / "src" / "inner" / "beside.h", "#include <value.h>\n")
+    inner.with_name("link.h").symlink_to(written(tmp_path / "x.h", '#include "beside.h"\n'))
+    assert (stored(path, flags), stored(path, flags)) == (11, 11)
+    assert compiles.call_count == (2 if "HEADER" in lines else 1)
+    header.write_text("#define VALUE 12\n")
+    assert stored(path, flags) == 12
+    written(tmp_path / "near" / "value.h", "#define VALUE 13\n")
+    assert stored(path, flags) == 13
+
+
+def test_a_cached_refusal_ends_when_a_header_appears(compiles, tmp_path):
+    text = f"#if __has_include(<empty.h>)\n#define VALUE 7\n#endif\n{STORE}"
+    path = written(tmp_path / "k.cu", text)
+    for _ in range(2):
+        with pytest.raises(CompileError, match='"VALUE" is undefined'):
+            built(path)
+    assert (compiles.call_count, stored(path, "-DVALUE=6")) == (1, 6)
+    written(tmp_path / "empty.h", "")
+    assert stored(path) == 7
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_header_that_changes_during_a_compile_is_read_again(is_deleted, compiles, tmp_path):
+    path = written(tmp_path / "k.cu", f"#include <value.h>\n{STORE}")
+    header = written(tmp_path / "near" / "value.h", "#define VALUE 11\n")
+    written(tmp_path / "value.h", "#define VALUE 12\n")
+
+    def compile_and_edit(text, name, arch, options, headers):
+        ptx = nvrtc.compile_ptx(text, arch, name, options, headers)
+        header.unlink() if is_deleted else header.write_text("#define VALUE 12\n")
+        compiles.side_effect = None
+        return ptx
+
+    compiles.side_effect = compile_and_edit
+    assert (stored(path, "-Inear"), stored(path, "-Inear")) == (11, 12)
 
 
 def test_a_damaged_full_or_absent_cache_only_costs_time(tmp_path, monkeypatch):
@@ -140,6 +201,12 @@ def test_an_error_in_host_code_is_passed_but_not_one_in_device_code(tmp_path):
     assert stored(written(tmp_path / "k.cu", host + STORE), "-DVALUE=5") == 5
     with pytest.raises(LayoutError, match=r"(?s)does not compile launches it.*k\.cu\(2\)"):
         built(written(tmp_path / "k.cu", host), "-O3")
+    # The launch of k<2> is left out, and must not make `k` mean k<1>.
+    launches = "void f() { k<1><<<1, 1>>>(0); }\nvoid g() { absent(); k<2><<<1, 1>>>(0); }\n"
+    path = written(tmp_path / "k.cu", f"template <int VALUE> {STORE}{launches}")
+    with pytest.raises(LayoutError, match=r"in full; .*\n  k<1>\(int\*\)"):
+        built(path, "-O3", kernel="k")
+    assert stored(path, "-O3", kernel="k<1>(int*)") == 1
     # Only its declaration says that this function is the device's too.
     hidden = "__host__ __device__ int f();\nint f() { return absent; }\n"
     with pytest.raises(CompileError, match='"absent" is undefined'):
@@ -169,14 +236,6 @@ def test_an_installed_packages_headers_are_found_without_importing_it(tmp_path, 
 )
 def test_a_missing_header_has_a_remedy(header, includer, remedy):
     assert remedy in header_remedy(header, includer)
-
-
-def test_a_missing_header_is_looked_for_within_the_repository(tmp_path):
-    for name in ("repo/.git/HEAD", "repo/a/b/k.cu", "repo/common/x/in.h", "other/out.h"):
-        written(tmp_path / name, "")
-    folder = tmp_path / "repo" / "a" / "b"
-    assert header_remedy("x/in.h", "", folder).endswith(f"one in {tmp_path}/repo/common")
-    assert "There is one" not in header_remedy("out.h", "", folder)
 
 
 AWKWARD = """

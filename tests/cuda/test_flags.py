@@ -69,6 +69,7 @@ def test_a_value_may_hold_spaces():
         (["-arch=hopper"], "-arch cannot take"),
         (["-Xcudafe=--error_output=x"], "-Xcudafe cannot take"),
         (["-Xcompiler=@x"], "is not supported"),
+        (["-Xcompiler", "--include=x.h"], "is not supported"),
         (["-I"], "needs a value"),
         (["-O3 -DA='"], "no closing quotation"),
         (["-optf", "absent.rsp"], "cannot read the file"),

@@ -138,18 +138,17 @@ def test_a_block_that_two_ctas_share_is_not_guessed(kernels):
         Descriptors({}, compiled.asm["ptx"]).fit((32, 128), None, 2)
     x = np.arange(32 * 128, dtype=np.int16).reshape(32, 128)
     out = np.zeros_like(x)
-    trace = ls.trace(compiled, grid=5, only_blocks=[-1], args=[ls.TensorMap(x, x.shape), out])
+    trace = ls.trace(compiled, grid=5, only_blocks=["last"], args=[ls.TensorMap(x, x.shape), out])
     assert (trace.faults, trace.blocks_run, out.tolist()) == ([], 2, x.tolist())
 
 
 @pytest.mark.upstream
-def test_tritons_own_descriptors_in_a_tuple(kernels):
-    torch = pytest.importorskip("torch")
-    from triton.tools.tensor_descriptor import TensorDescriptor
-
+def test_descriptors_in_a_tuple(kernels):
     compiled = kernels.build(kernels.copy_3d, [("tensordesc<bf16[2,4,128]>",) * 2])
-    x = torch.randn(5, 3, 128).bfloat16()[1:].transpose(0, 1)
-    out = torch.zeros(2, 4, 128).bfloat16()
-    pair = tuple(TensorDescriptor.from_tensor(each, [2, 4, 128]) for each in (x, out))
+    x = np.arange(5 * 3 * 128, dtype=np.int16).reshape(5, 3, 128)[1:].transpose(1, 0, 2)
+    out = np.zeros((2, 4, 128), np.int16)
+    pair = tuple(ls.TensorMap(each, (2, 4, 128)) for each in (x, out))
     assert ls.trace(compiled, grid=1, args=[pair]).faults == []
-    assert torch.equal(out, x[:2])
+    assert np.array_equal(out, x[:2])
+    with pytest.raises(ls.LayoutError, match=r"args\[0\]\[1\] is a descriptor; give a TensorMap"):
+        ls.trace(compiled, grid=1, args=[(pair[0], out)])

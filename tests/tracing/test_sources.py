@@ -103,6 +103,8 @@ def test_variables_are_given_their_contents(tmp_path):
     text = '__constant__ int w[2];\n__global__ void k() { printf("w=%d\\x1b\\n", w[1]); }\n'
     source = written(tmp_path / "k.cu", text)
     assert run("trace", source, "--block 1 --var w=i32[2]=7").stdout.startswith("w=7\n")
+    assert run("trace", source, "--block 1 --var w={i8(1),i32(9)}").stdout.startswith("w=9\n")
+    assert "has 8 bytes, not 4" in run("trace", source, "--block 1 --var w=i32(9)").stderr
     assert "unknown variable 'ww'" in run("trace", source, "--block 1 --var ww=i32[2]").stderr
     trace = ls.trace(source, grid=1, block=1, variables={"w": np.int32([4, 5])})
     assert trace.printed == "w=5\x1b\n"

@@ -64,7 +64,7 @@ def test_a_sweep_reaches_the_code_and_paths_start_at_the_spec(tmp_path):
         (TABLE + 'args = ["f33[2]"]\n', "kernel.k.args"),
         (TABLE + "args = [[1]]\n", "kernel.k.args"),
         (TABLE + "defines = [1]\n", "kernel.k.defines"),
-        (TABLE + "variables = { w = 1 }\n", "kernel.k.variables"),
+        (TABLE + "variables = { w = 1, x = 'f33[1]' }\n", "kernel.k.variables"),
         (TABLE + "include = 3\n", "kernel.k.include"),
         (TABLE + 'grid = "n"\n[params]\nn = { min = 1 }\n', "kernel.k.grid"),
         (TABLE.replace("k.ptx", "missing.ptx"), "missing.ptx: cannot read"),

@@ -2,16 +2,20 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 
 from layoutsmt.errors import LayoutError, located, require
 from layoutsmt.frontends.toml.arguments import read_argument, read_span
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
-from layoutsmt.ir.kernel import Described, Generated, KernelRun, block_numbers
+from layoutsmt.ir.kernel import Described, KernelRun
 from layoutsmt.layout.indexing import constant
+from layoutsmt.notation.python_expr import Names
 from layoutsmt.text import quote
+
+_MAX_NAMED_BLOCKS = 1 << 20
 
 
 def read_kernel(table: Table, params: Params) -> KernelRun:
@@ -23,7 +27,7 @@ def read_kernel(table: Table, params: Params) -> KernelRun:
         kernel=table.text("kernel") if "kernel" in table else None,
         include=tuple(_path(table, "include", item) for item in table.items("include")),
         defines=_defines(table, params),
-        nvcc_flags=_nvcc_flags(table),
+        nvcc_flags=tuple(table.items("nvcc_flags")),
         compile_commands=_path(table, "compile_commands", database) if database else None,
         grid=grid,
         block=_extents(table, "block", params),
@@ -41,14 +45,6 @@ def _path(table: Table, key: str, value: object) -> Path:
     return Path(value)
 
 
-def _nvcc_flags(table: Table) -> tuple[str, ...]:
-    flags = table.items("nvcc_flags")
-    for flag in flags:
-        if not isinstance(flag, str) or "\0" in flag:
-            raise table.error("nvcc_flags", f"expected a flag in quotes, not {quote(flag)}")
-    return tuple(flags)
-
-
 def _extents(table: Table, key: str, params: Params) -> tuple[int, ...] | None:
     if key not in table:
         return None
@@ -59,22 +55,39 @@ def _extents(table: Table, key: str, params: Params) -> tuple[int, ...] | None:
 
 
 def _only_blocks(table: Table, params: Params, grid: tuple[int, ...]) -> frozenset[int] | None:
-    """Reads numbers or coordinates. Each may be a range, in which `last` is the greatest value."""
     if "only_blocks" not in table or min(grid) < 1:  # `validate` blames the grid.
         return None
-
-    def spans(item: object) -> list[range]:
-        text = ",".join(map(str, item)) if isinstance(item, list | tuple) else str(item)
-        parts = re.split(r",(?![^(]*\))", text)
-        require(len(parts) <= 3, f"{quote(item)} is not X[,Y[,Z]]; name each block separately")
-        extents = (*grid, 1, 1) if len(parts) > 1 else (math.prod(grid),)
-        return [
-            read_span(part, {"last": extent - 1, **params.names})
-            for part, extent in zip(parts, extents, strict=False)
-        ]
-
     with table.at("only_blocks"):
-        return block_numbers(grid, [spans(item) for item in table.items("only_blocks")])
+        return read_blocks(table.items("only_blocks"), grid, params.names)
+
+
+def read_blocks(choices: Iterable[object], grid: Sequence[int], names: Names) -> frozenset[int]:
+    """Numbers the chosen blocks, with x fastest. A choice is a number or coordinates.
+
+    Any of those may be a range, and `last` is its greatest value.
+
+    >>> sorted(read_blocks(["0..1", (3, "1..last")], (4, 3), {}))
+    [0, 1, 7, 11]
+    """
+    numbers: list[int] = []
+    nx, ny, nz = (*grid, 1, 1, 1)[:3]
+    for choice in choices:
+        text = ",".join(map(str, choice)) if isinstance(choice, list | tuple) else str(choice)
+        parts = re.split(r",(?![^(]*\))", text)
+        require(len(parts) <= 3, f"{quote(choice)} is not X[,Y[,Z]]; name each block separately")
+        axes = {"x": nx, "y": ny, "z": nz} if len(parts) > 1 else {"number": nx * ny * nz}
+        spans = [range(1)] * 3
+        for at, (part, (axis, extent)) in enumerate(zip(parts, axes.items(), strict=False)):
+            spans[at] = span = read_span(part, {"last": extent - 1, **names})
+            require(span, "a range of blocks is empty; give LOW..HIGH, in that order")
+            if outside := [x for x in (span[0], span[-1]) if not 0 <= x < extent]:
+                cause = f"a block's {axis} is from 0 to {extent - 1}, not {quote(outside[0])}"
+                raise LayoutError(cause + "; name each block separately" * bool(at))
+        named = len(numbers) + math.prod(x.stop - x.start for x in spans)
+        require(named <= _MAX_NAMED_BLOCKS, f"at most {_MAX_NAMED_BLOCKS} blocks can be named")
+        numbers += (x + nx * (y + ny * z) for x, y, z in product(*spans))
+    require(numbers, "name at least one block")
+    return frozenset(numbers)
 
 
 def _definitions(table: Table, key: str) -> list[object]:
@@ -111,9 +124,7 @@ def _variables(table: Table, params: Params) -> dict[str, Described]:
     with table.at("variables"):
         for item in _definitions(table, "variables"):
             name, _, value = (part.strip() for part in str(item).partition("="))
-            array = read_argument(value, params.names) if value else None
-            if not isinstance(array, Generated | Path):
-                raise LayoutError(f"expected a name and an array, as w=f32[9], not {quote(item)}")
+            require(value, f"expected a name and a value, as w=f32[9], not {quote(item)}")
             require(name not in variables, f"{quote(name)} is given twice; keep one")
-            variables[name] = array
+            variables[name] = read_argument(value, params.names)
     return variables
