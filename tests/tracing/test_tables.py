@@ -31,9 +31,9 @@ def test_a_conflict_fails_the_gate_unless_it_is_tolerated(tmp_path):
 
 
 def test_an_instruction_that_is_not_modelled_is_unknown(tmp_path):
-    code, document = as_json("verify", spec(tmp_path, ptx("pmevent 1;")))
+    code, document = as_json("verify", spec(tmp_path, ptx("istypep.texref %p0, %rd0;")))
     assert (code, verdicts(document)) == (3, [("fault-free", "unknown")])
-    assert "pmevent" in document["results"][0]["message"]
+    assert "istypep" in document["results"][0]["message"]
 
 
 def test_a_sweep_reaches_the_code_and_paths_start_at_the_spec(tmp_path):
@@ -64,7 +64,7 @@ def test_a_sweep_reaches_the_code_and_paths_start_at_the_spec(tmp_path):
         (TABLE + 'args = ["f33[2]"]\n', "kernel.k.args"),
         (TABLE + "args = [[1]]\n", "kernel.k.args"),
         (TABLE + "defines = [1]\n", "kernel.k.defines"),
-        (TABLE + "variables = { w = 1, x = 'f33[1]' }\n", "kernel.k.variables"),
+        (TABLE + "variables = { w = 'f33[1]' }\n", "kernel.k.variables"),
         (TABLE + "include = 3\n", "kernel.k.include"),
         (TABLE + 'grid = "n"\n[params]\nn = { min = 1 }\n', "kernel.k.grid"),
         (TABLE.replace("k.ptx", "missing.ptx"), "missing.ptx: cannot read"),
