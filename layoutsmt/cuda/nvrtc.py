@@ -60,7 +60,7 @@ def _compile(
     try:
         return compile_ptx(text, arch, name, options, headers)
     except CompileError as error:
-        if error.missing_header:
+        if error.missing_header or error.has_host_code:
             raise
     # nvcc's implicit cuda_runtime.h is slower to compile than most kernels, so it comes second.
     return compile_ptx(text, arch, name, [*options, "--pre-include=cuda_runtime.h"], headers)

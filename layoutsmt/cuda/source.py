@@ -195,10 +195,11 @@ class _Unit:
                 raise
         try:
             return self._with_nvrtc()
-        except LayoutError:
-            if not nvcc:
+        except LayoutError as error:
+            if not nvcc and not (isinstance(error, CompileError) and error.has_host_code):
                 raise
-        return self._with_nvcc(nvcc)
+        # CUTLASS has functions with no execution space, which NVRTC reads only as the device's.
+        return self._with_nvcc(nvcc) if nvcc else self._with_nvrtc(is_all_device=True)
 
     def _with_nvcc(self, nvcc: str) -> str:
         folder = self.source.path and self.source.path.absolute().parent
@@ -207,8 +208,9 @@ class _Unit:
         except CompileError as error:
             raise CompileError(error.log, remedy=_nvcc_remedy(error)) from None
 
-    def _with_nvrtc(self) -> str:
+    def _with_nvrtc(self, is_all_device: bool = False) -> str:
         flags, headers, name = list(self.flags), dict(STAND_INS), SOURCE_NAME
+        flags += [Flag("--device-as-default-execution-space")] * is_all_device
         if path := self.source.path and self.source.path.absolute():
             flags, name = [*flags, Flag("-isystem", str(path.parent))], STUB_NAME
             # NVRTC cannot read a file that starts with a byte order mark.
@@ -217,13 +219,14 @@ class _Unit:
         try:
             return compile_with_nvrtc(self.text, name, self.arch, flags, headers)
         except CompileError as error:
-            raise CompileError(error.log, remedy=_nvrtc_remedy(error, self.source.text)) from None
+            has_host_code = is_all_device or "<<<" in self.source.text
+            raise CompileError(error.log, remedy=_nvrtc_remedy(error, has_host_code)) from None
 
 
-def _nvrtc_remedy(error: CompileError, text: str) -> str:
+def _nvrtc_remedy(error: CompileError, has_host_code: bool) -> str:
     if "--extended-lambda" in error.log:
         return "NVRTC has no such flag; put nvcc on PATH"
-    if not (error.has_host_code or error.missing_header or "<<<" in text):
+    if not (has_host_code or error.missing_header):
         return ""
     has_headers = any((x / "cuda_fp16.h").exists() for x in include_folders())
     return _HOST_REMEDY if has_headers else f"For CUDA's headers, {INSTALL_REMEDY}"

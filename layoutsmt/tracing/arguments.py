@@ -95,11 +95,9 @@ class ArgumentMaker:
         self, described: Described, prefix: str, default: str, place: tuple[int, ...]
     ) -> Argument:
         """Makes an argument or a field, which messages know by its label, or else by `default`."""
-        if not isinstance(described, Labelled):
-            return self._value(described, prefix + default, place)
-        name = prefix + described.label
-        self._labelled[described.label].append(value := self._value(described.value, name, place))
-        return Named(name, value)
+        if isinstance(described, Labelled):
+            return Named(name := prefix + described.label, self._value(described, name, place))
+        return self._value(described, prefix + default, place)
 
     def _value(self, described: Described, name: str, place: tuple[int, ...]) -> Argument:
         match described:
@@ -110,7 +108,8 @@ class ArgumentMaker:
                     for at, field in enumerate(fields)
                 )
             case Labelled(label, inner):
-                self._labelled[label].append(value := self._value(inner, name, place))
+                value = self._value(inner, name, place)
+                self._labelled[label].append(value)
                 return value
             case PointerTo(target, element):
                 made = target if isinstance(target, str) else self._value(target, name, place)

@@ -1,6 +1,5 @@
 """Lowers a Triton kernel's arguments to the parameters of its PTX, as Triton's launcher does."""
 
-import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ import numpy as np
 
 from layoutsmt.cuda.source import KernelSource
 from layoutsmt.errors import KeyedError, LayoutError, require
+from layoutsmt.files import read_json
 from layoutsmt.ptx.syntax import Kernel, Variable, names_in
 from layoutsmt.sim import MAX_ARRAY_BYTES, LazyArray, Named, TensorMap
 from layoutsmt.sim.arguments import Argument
@@ -34,8 +34,8 @@ def cached_metadata(source: KernelSource) -> Mapping[str, Any]:
     if not (source.path and source.is_ptx):
         return {}
     try:
-        found = json.loads(source.path.with_suffix(".json").read_bytes())
-    except (OSError, ValueError, RecursionError):
+        found = read_json(source.path.with_suffix(".json"))
+    except LayoutError:
         return {}
     match found:
         case {"name": str(name), "num_warps": _, "shared": int()} if f" {name}(" in source.text:

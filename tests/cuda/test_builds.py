@@ -72,6 +72,14 @@ def test_a_flag_that_nvrtc_lacks_is_not_ignored(tmp_path, monkeypatch):
         built(written(tmp_path / "k.cu", STORE), "-DVALUE=1 -Xcompiler=-fshort-enums")
 
 
+def test_with_no_nvcc_plain_functions_are_the_devices(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "find_nvcc", lambda: None)
+    path = written(tmp_path / "k.cu", f"constexpr int f() {{ return CALL; }}\n{STORE}")
+    assert stored(path, "-DVALUE=f() -DCALL=8") == 8
+    with pytest.raises(CompileError, match=r'(?s)"cudaFree" is undefined.*put nvcc on PATH'):
+        built(path, "-DVALUE=8 -DCALL=cudaFree(0)")
+
+
 @needs_nvcc
 @pytest.mark.slow
 def test_a_compile_is_reused_only_while_its_inputs_last(tmp_path, monkeypatch):

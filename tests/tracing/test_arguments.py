@@ -115,6 +115,7 @@ def test_a_few_blocks_of_a_large_grid_include_the_last(tmp_path):
         ("--var w", "--var: expected a name and a value"),
         ("--var w=3", "w: give a variable an array, or typed numbers"),
         ("--var w={i8(1),f32[3]}", "w.1: give a variable"),
+        ("--compile-commands ''", "--compile-commands: name the file"),
         ("--grid 0", "--grid: give one to three positive extents"),
         ("--block 64x32", "at most 1024 threads"),
         ("--blocks 0", "--blocks: "),

@@ -16,7 +16,7 @@ CHOICES = [
     ([5], ["5"], [5]),
     ([0, "last"], ["0", "last"], [0, 11]),
     (range(8, 11), ["last - 3..last - 1"], [8, 9, 10]),
-    ([(2, 1), 6], ["2, 1", "min(6, 7)"], [6]),
+    ([(2, 1), 6], ["2, 1", "(2, 1, 0)", "min(6, 7)"], [6]),
     ([("last", "0..1", 0)], ["last,0..1,0"], [3, 7]),
 ]
 
@@ -63,7 +63,7 @@ def test_a_bad_choice_is_named(flags, message, tmp_path):
     assert (done.exit_code, message in done.stderr) == (2, True), done.stderr
 
 
-@pytest.mark.parametrize("chosen", [3, (2, 1), [], ["first"], [-1], [()], [1.0]])
+@pytest.mark.parametrize("chosen", [3, (2, 1), [], ["first"], [-1], [()], [1.0], range(2**40)])
 def test_python_refuses_what_names_no_block(chosen):
     with pytest.raises(ls.LayoutError, match=r"^only_blocks: "):
         ls.trace(MARK, grid=(4, 3), block=1, args=[0], only_blocks=chosen)

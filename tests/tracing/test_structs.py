@@ -77,6 +77,8 @@ def test_each_field_has_its_own_random_stream():
         ("{data = f32[8], &dada}", 2, "args[0].1: unknown label 'dada'; did you mean 'data'?"),
         ("{{x = f32[8]} * 2, &x}", 2, "labels several"),
         ("{x = f32[8], &x[9]}", 2, "no element 9"),
+        ("{x = &x}", 2, "unknown label 'x'"),
+        ("{tensormap(f32[8,8], box=[8,8], swizzle=16B)}", 2, "swizzle_bytes is 16;"),
         ("{x = 1, &x}", 2, "& takes an array"),
         ("{tensormap(f32[8,8], box=[8,8], stride=[8,1])}", 2, "did you mean 'strides'"),
         ("{tensormap(f32[8,8])}", 2, "needs its box"),

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -16,10 +16,12 @@ from layoutsmt.notation.python_expr import Names
 from layoutsmt.text import quote
 
 _MAX_NAMED_BLOCKS = 1 << 20
+_TOO_MANY = f"at most {_MAX_NAMED_BLOCKS} blocks can be named"
 
 
 def read_kernel(table: Table, params: Params) -> KernelRun:
     database = table.text("compile_commands") if "compile_commands" in table else None
+    table.require("compile_commands", database != "", "name the file, or the build's folder")
     grid = _extents(table, "grid", params) or (1,)
     return KernelRun(
         name=table.name,
@@ -61,7 +63,7 @@ def _only_blocks(table: Table, params: Params, grid: tuple[int, ...]) -> frozens
         return read_blocks(table.items("only_blocks"), grid, params.names)
 
 
-def read_blocks(choices: Iterable[object], grid: Sequence[int], names: Names) -> frozenset[int]:
+def read_blocks(choices: Collection[object], grid: Sequence[int], names: Names) -> frozenset[int]:
     """Numbers the chosen blocks, with x fastest. A choice is a number or coordinates.
 
     Any of those may be a range, and `last` is its greatest value.
@@ -69,11 +71,13 @@ def read_blocks(choices: Iterable[object], grid: Sequence[int], names: Names) ->
     >>> sorted(read_blocks(["0..1", (3, "1..last")], (4, 3), {}))
     [0, 1, 7, 11]
     """
+    require(len(choices) <= _MAX_NAMED_BLOCKS, _TOO_MANY)
     numbers: list[int] = []
     nx, ny, nz = (*grid, 1, 1, 1)[:3]
     for choice in choices:
         text = ",".join(map(str, choice)) if isinstance(choice, list | tuple) else str(choice)
-        parts = re.split(r",(?![^(]*\))", text)
+        # A fault writes its block in parentheses, and that can be pasted.
+        parts = re.split(r",(?![^(]*\))", re.sub(r"^\s*\(([^()]*)\)\s*$", r"\1", text))
         require(len(parts) <= 3, f"{quote(choice)} is not X[,Y[,Z]]; name each block separately")
         axes = {"x": nx, "y": ny, "z": nz} if len(parts) > 1 else {"number": nx * ny * nz}
         spans = [range(1)] * 3
@@ -84,7 +88,7 @@ def read_blocks(choices: Iterable[object], grid: Sequence[int], names: Names) ->
                 cause = f"a block's {axis} is from 0 to {extent - 1}, not {quote(outside[0])}"
                 raise LayoutError(cause + "; name each block separately" * bool(at))
         named = len(numbers) + math.prod(x.stop - x.start for x in spans)
-        require(named <= _MAX_NAMED_BLOCKS, f"at most {_MAX_NAMED_BLOCKS} blocks can be named")
+        require(named <= _MAX_NAMED_BLOCKS, _TOO_MANY)
         numbers += (x + nx * (y + ny * z) for x, y, z in product(*spans))
     require(numbers, "name at least one block")
     return frozenset(numbers)
