@@ -106,10 +106,12 @@ def _copies(finished: Finished, recording: Recording) -> Iterator[Copies]:
 
 def _tables(finished: Finished, recording: Recording) -> Iterator[tuple[Site, Array]]:
     """Yields each instruction's addresses, or those of its pieces if ptxas narrowed it."""
-    resized = [x.site for x in finished.trace.instructions if x.site.used and x.site.is_resized]
+    resized = [x.site for x in finished.trace.instructions if x.site.is_resized]
     for site in sorted(recording.sites, key=lambda site: site.line):
         table = recording.table(site, math.prod(finished.block), site.width_bytes)
-        own = (x for x in resized if (x.line, x.used) == (site.line, site.used))
+        own = (
+            x for x in resized if (x.line, x.opcode, x.used) == (site.line, site.opcode, site.used)
+        )
         if not (pieces := [x for x in own if x.width_bytes < site.width_bytes]):
             yield site, table
         for piece in pieces:

@@ -2,13 +2,14 @@
 
 A `.loc` names only its direct caller, by position. The compiler spells out the callers above that
 once for each inlined call, so a later piece of the call, such as an unrolled copy, fits every call
-of the same helper. `_Function.origins` chooses among those by the registers that the piece uses.
+of the same helper. Counting the pieces often settles that. Otherwise the call is only inferred,
+from the registers that the piece uses.
 """
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice, takewhile
 from pathlib import PurePath
@@ -22,6 +23,8 @@ _FUNCTION = re.compile(r"\.(?:entry|func)\b")
 _FILE = re.compile(r'\.file\s+(\d{1,9})\s+"([^"]*)"')
 _REGISTER = re.compile(r"%[a-z]+\d+")
 _ADDRESS = re.compile(r"\[\s*(%[a-z]+\d+)(?:\s*\+\s*(-?\d{1,18}))?")
+_ADD_CONSTANT = re.compile(r"\s*add\.s\d+\s+%\w+,\s*(%[a-z]+\d+),\s*(-?\d{1,18});")
+_MNEMONIC = re.compile(r"[\s{]*(?:@\S+\s+)?([a-z]+)")
 _JUMP = re.compile(r"\bbra(?:\.uni)?\s+([\w$]+)")
 _LIBRARY = re.compile(
     r"(?:^|/)(?:include/(?:cccl/)?(cute|cutlass|cub|thrust|cuda)|(triton)/language"
@@ -88,7 +91,7 @@ class Locations:
 
     def at(self, ptx_line: int) -> Location | None:
         """Returns the innermost frame in the outermost frame's file, if there is a source line."""
-        origin = self.origin(ptx_line)
+        origin = self._origins(ptx_line)[0]
         return next(iter(self._located([x for x in origin if x[0] == origin[-1][0]][:1])), None)
 
     def place(self, ptx_line: int) -> str:
@@ -97,17 +100,24 @@ class Locations:
 
     def origin(self, ptx_line: int) -> Origin:
         """Returns the inline stack, which is empty where there is no line information."""
-        origin = self._origins(ptx_line)[0]
-        return origin if self._located([x for x in origin if x[0] == origin[-1][0]][:1]) else ()
+        return self._origins(ptx_line)[0] if self.at(ptx_line) else ()
 
     def stack(self, ptx_line: int) -> Stack:
         """Returns the source line and then each call that leads to it, innermost first."""
         return self.stacks(ptx_line)[0]
 
-    def stacks(self, ptx_line: int) -> list[Stack]:
-        """Returns the likeliest stack, and then any others that the PTX leaves open."""
+    def stacks(self, ptx_line: int) -> tuple[Stack, ...]:
+        """Returns `stack`, and then each other one that the PTX leaves open."""
         callers = [x for call in calls_to(ptx_line) for x in self._origins(call)[0]]
-        return [self._located([*origin, *callers]) for origin in self._origins(ptx_line)]
+        own = [self._located([*origin, *callers]) for origin in self._origins(ptx_line)]
+        # If a `call`'s own stack is in doubt, only the frames below it are known.
+        if any(len(set(self._origins(call))) > 1 for call in calls_to(ptx_line)):
+            own += map(self._located, self._origins(ptx_line))
+        return tuple(dict.fromkeys(own))
+
+    def is_inferred(self, ptx_line: int) -> bool:
+        """Whether the user's own frames in `stack` are only the likeliest of several."""
+        return len(set(map(own_frames, self.stacks(ptx_line)))) > 1
 
     def caller(self, ptx_line: int) -> Location | None:
         """Returns the outermost call that the line is inlined at, if there is one."""
@@ -143,14 +153,14 @@ class Locations:
 
 
 class _Mark(NamedTuple):
-    """A `.loc`, with the stacks that its caller may have, the likeliest first."""
+    """A `.loc`, with the stacks that its caller may have, the latest first."""
 
     position: Position
     callers: tuple[Origin, ...]
 
     @property
     def origins(self) -> list[Origin]:
-        return [(self.position, *caller) for caller in self.callers]
+        return [(self.position, *caller[-_MAX_FRAMES:]) for caller in self.callers]
 
 
 class _Function:
@@ -158,39 +168,79 @@ class _Function:
 
     def __init__(self, lines: Sequence[str]) -> None:
         self._lines = lines
-        self._marks: list[_Mark | None] = []
+        self._marks: dict[int, _Mark] = {}
         # The lines at which each call is spelt out.
         self._entries: dict[Origin, list[int]] = defaultdict(list)
-        # The stacks with which a position has called a function, the latest first.
-        calls: dict[tuple[Position, str], tuple[Origin, ...]] = {}
-        latest: dict[Position, Origin] = {}
-        mark, follows_loc, is_in_asm = None, False, False
-        for text in lines:
+        # By calling position and callee: each call that was spelt out, and all their stacks.
+        calls: dict[Hashable, list[tuple[Origin, ...]]] = defaultdict(list)
+        callers: dict[Hashable, tuple[Origin, ...]] = {}
+        # The like instructions of one statement in a helper, by the latest call of that helper.
+        pieces: dict[tuple[Hashable, ...], dict[int, list[int]]] = defaultdict(dict)
+        latest: dict[Position, _Mark] = {}
+        mark, key, follows_loc, is_in_asm = None, None, False, False
+        for index, text in enumerate(lines):
             found = _LOC.match(text)
             if "inline asm" in text:
                 is_in_asm = "begin inline asm" in text and "end inline asm" not in text
             # Triton 3.9 counts up through the lines of an inline asm, as if they were the source's.
             elif found and not is_in_asm:
                 groups = found.groups("")
-                position, caller, key = groups[:3], groups[4:], (groups[4:], groups[3])
+                position, caller, key = groups[:3], groups[4:], groups[3:]
                 if not caller[0]:
-                    callers: tuple[Origin, ...] = ((),)
+                    mark = _Mark(position, ((),))
                 elif key not in calls or (follows_loc and mark and mark.position == caller):
-                    callers = (latest.get(caller, (caller,))[-_MAX_FRAMES:],)
-                    self._entries[callers[0]].append(len(self._marks))
-                    calls[key] = tuple(dict.fromkeys(callers + calls.get(key, ())[:_MAX_CLUES]))
+                    mark = _Mark(
+                        position, self._enter(latest.get(caller, _Mark(caller, ((),))), index)
+                    )
+                    calls[key].append(mark.callers)
+                    known = tuple(dict.fromkeys(mark.callers + callers.get(key, ())))
+                    # The bare caller stands for the calls that are forgotten.
+                    callers[key] = known[:_MAX_CLUES] + ((caller,),) * (len(known) > _MAX_CLUES)
                 else:
-                    callers = calls[key]
-                mark = _Mark(position, callers)
-                latest[position] = (position, *callers[0])
+                    mark = _Mark(position, callers[key])
+                latest[position] = mark
+            elif mark and key in calls and (mnemonic := _MNEMONIC.match(text)):
+                by_call = pieces[key, mark.position, mnemonic[1]]
+                by_call.setdefault(len(calls[key]) - 1, []).append(index)
             follows_loc = bool(found)
-            self._marks.append(mark)
+            if mark:
+                self._marks[index] = mark
+        self._likely = dict(self._marks)
+        for (helper, *_), by_call in pieces.items():
+            self._share_out(by_call, calls[helper])
+
+    def _enter(self, caller: _Mark, index: int) -> tuple[Origin, ...]:
+        """Returns the stacks of a call that is spelt out, which happens only once for each."""
+        counts = {x: len(self._entries[x]) for x in caller.origins}
+        fewest = min(counts.values())
+        origins = tuple(x for x, count in counts.items() if count == fewest)
+        for origin in origins:
+            self._entries[origin].append(index)
+        return origins
+
+    def _share_out(self, by_call: Mapping[int, list[int]], calls: list[tuple[Origin, ...]]) -> None:
+        """Gives each call as many of the instructions that follow it as earlier calls had.
+
+        That is certain while all calls have the same number. An unrolled loop around two calls
+        breaks that, since all its later copies follow the second.
+        """
+        counts: set[int] = set()
+        for rank, (number, indexes) in enumerate(by_call.items()):
+            for index in indexes[: min(counts, default=1)]:
+                self._likely[index] = self._marks[index]._replace(callers=calls[number][:1])
+            counts.add(len(indexes))
+            for index in indexes if (rank, len(counts)) == (number, 1) else ():
+                self._marks[index] = self._marks[index]._replace(callers=calls[number])
 
     def origins(self, index: int) -> Sequence[Origin]:
-        """Returns the stacks that fit a line best. Each clue keeps those that share most of it."""
-        if not (0 <= index < len(self._marks) and (mark := self._marks[index])):
+        """Returns the stacks that a line may have, the likeliest first."""
+        if index not in self._marks:
             return [()]
-        origins = mark.origins
+        return [self._likeliest(index), *self._marks[index].origins]
+
+    def _likeliest(self, index: int) -> Origin:
+        """Each clue keeps the stacks that share the most frames with it."""
+        origins = self._likely[index].origins
         # The code of a call seldom lies both before a loop and in it.
         if len(origins) > 1:
             start = max((x for x, end in self._loops if x <= index <= end), default=0)
@@ -198,32 +248,24 @@ class _Function:
                 x for x in origins if any(start <= at <= index for at in self._entries[x[1:]])
             ] or origins
         for clue in self._clues(index) if len(origins) > 1 else ():
-            marks = filter(None, (self._marks[at] for at in clue))
+            marks = filter(None, map(self._likely.get, clue))
             known = {y for x in marks if len(x.callers) < len(origins) for y in x.origins}
             scores = [max((_shared_depth(x, y) for y in known), default=0) for x in origins]
             origins = [x for x, score in zip(origins, scores, strict=True) if score == max(scores)]
             if len(origins) == 1:
                 break
-        return origins
+        return origins[0]
 
     def _clues(self, index: int) -> Iterator[list[int]]:
         """Yields sets of lines that are likely to be from the same call, the surest first."""
-        text, mark = self._lines[index], self._marks[index]
-        base, offset_bytes = _address(text)
-        copies = self._spelt_out[mark.position] if mark and base else []
-        # Unrolling changes only the base or only the offset of an access that is spelt out.
-        same_base = [(abs(x - offset_bytes), at) for at, name, x in copies if name == base]
-        yield [at for _, at in sorted(same_base)[:1]]
-        yield [at for at, _, x in copies if x == offset_bytes != 0][:_MAX_CLUES]
+        text = self._lines[index]
+        yield self._originals.get(index, [])
         # Then come the other users of each register that the address is made from, nearest first.
         registers = [x for x, _ in _ADDRESS.findall(text)[::-1]] or _REGISTER.findall(text)
-        for step, register in enumerate(islice(registers, _MAX_CLUES)):
+        for register in islice(registers, _MAX_CLUES):
             lines = self._mentions[register]
             yield lines[: bisect_left(lines, index)][-_MAX_CLUES:]
             registers += (x for x in _REGISTER.findall(self._lines[lines[0]]) if x not in registers)
-            if step == 0:
-                mentions = (self._mentions[x] for x in _REGISTER.findall(text))
-                yield [at for x in mentions if x[0] == index for at in x[1:2]]
 
     @cached_property
     def _loops(self) -> list[tuple[int, int]]:
@@ -233,13 +275,39 @@ class _Function:
         return [(labels[x[1]], at) for at, x in jumps if x and labels.get(x[1], at) < at]
 
     @cached_property
-    def _spelt_out(self) -> dict[Position, list[tuple[int, str, int]]]:
-        """The line, base and offset of each access with only one possible stack."""
-        found = defaultdict(list)
-        for index, (text, mark) in enumerate(zip(self._lines, self._marks, strict=True)):
-            if mark and len(mark.callers) == 1 and (address := _address(text))[0]:
-                found[mark.position].append((index, *address))
+    def _originals(self) -> dict[int, list[int]]:
+        """For a copy of an access, the lines of those that it may be unrolled from.
+
+        Unrolling changes only the offset or only the base. A copy continues the earlier access of
+        its base with the nearest offset. That may be a copy too, as a long run can end nearer to
+        where the next call starts.
+        """
+        found = {}
+        by_base: dict[Hashable, list[tuple[int, list[int]]]] = defaultdict(list)
+        by_offset: dict[Hashable, list[int]] = defaultdict(list)
+        for index, (position, callers) in self._likely.items():
+            if address := _ADDRESS.search(self._lines[index]):
+                base, offset = self._without_constants(address[1], int(address[2] or 0))
+                earlier = by_base[position, base]
+                if len(callers) == 1:
+                    found[index] = [index]
+                    by_offset[position, offset] += [index] * (offset != 0)
+                elif earlier:
+                    at = bisect_left(earlier, (offset, []))
+                    around = earlier[max(at - 1, 0) : at + 1]
+                    found[index] = min((abs(x - offset), x, lines) for x, lines in around)[2]
+                else:
+                    found[index] = by_offset[position, offset][:_MAX_CLUES]
+                insort(earlier, (offset, found[index]))
         return found
+
+    def _without_constants(self, base: str, offset_bytes: int) -> tuple[str, int]:
+        """Moves constants from the base to the offset. Inline asm has their sum in a register."""
+        at = self._mentions[base][0]
+        while (added := _ADD_CONSTANT.match(self._lines[at])) and self._mentions[added[1]][0] < at:
+            base, offset_bytes = added[1], offset_bytes + int(added[2])
+            at = self._mentions[base][0]
+        return base, offset_bytes
 
     @cached_property
     def _mentions(self) -> dict[str, list[int]]:
@@ -248,11 +316,6 @@ class _Function:
             for register in _REGISTER.findall(text):
                 found[register].append(index)
         return found
-
-
-def _address(text: str) -> tuple[str, int]:
-    found = _ADDRESS.search(text)
-    return (found[1], int(found[2] or 0)) if found else ("", 0)
 
 
 def _shared_depth(*stacks: Origin) -> int:

@@ -15,7 +15,8 @@ from layoutsmt.text import quote
 FORMAT_VERSION = 1
 _COUNTS = ("ways", "wavefronts", "ideal", "excess", "full_ideal", "limit")
 # A key that does not apply to a claim is left out rather than null.
-_OPTIONAL = (*_COUNTS, "evidence", "params", "schedule", "source", "stack", "data_dependent")
+_TRACED = ("source", "stack", "stack_inferred", "data_dependent")
+_OPTIONAL = (*_COUNTS, "evidence", "params", "schedule", *_TRACED)
 _HEAD = ("file", "subject", "claim", "verdict", "line", "method")
 _KEYS = (*_HEAD, *_OPTIONAL, "witness", "message", "assumptions")
 _REMEDY = "save one with `layoutsmt verify --format json`"
@@ -74,10 +75,9 @@ def read_results(path: Path) -> list[Result]:
 def _read_result(fields: Any) -> Result:
     params = _typed(_typed(fields, dict).get("params", {}), dict)
     witness = _typed(fields.get("witness", {}), dict)
-    _typed(witness.get("sectors", 0), int)
     _typed(witness.get("kind"), str | None)
-    _typed(witness.get("site", 0), int)
-    _typed(witness.get("sites", 0), int)
+    for name in ("sectors", "site", "sites", "ends_run"):
+        _typed(witness.get(name, 0), int)
     waivers = _typed(fields.get("waived_by", []), list)
     counts = {name: _typed(fields.get(name), int | None) for name in _COUNTS}
     is_in_range = all(0 <= (x or 0) < 1 << 64 for x in counts.values())

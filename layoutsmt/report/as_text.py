@@ -26,7 +26,9 @@ _COLOURS = {
 def to_text(report: Report) -> str:
     lines = []
     for _, (first, *rest) in groupby(report.results, key=lambda x: (x.file, x.subject, x.params)):
-        head = [style(first.subject, bold=True), _place(first), first.case]
+        # A CUTLASS kernel's name may have a thousand characters.
+        subject = first.subject if len(first.subject) <= WIDTH else f"{first.subject[:WIDTH]}..."
+        head = [style(subject, bold=True), _place(first), first.case]
         lines.append("  ".join(filter(None, head)))
         lines += wrapped("  assuming ", "; ".join(first.assumptions), indent=4)
         for x in (first, *rest):
@@ -45,6 +47,8 @@ def details(result: Result) -> Iterator[str]:
     stacks = {"stack": result.frames or (), "other stack": result.other_frames}
     if max(map(len, stacks.values())) > 1:
         yield from (f"{name}: {describe(stack)}" for name, stack in stacks.items() if stack)
+    if result.stack_inferred:
+        yield "the callers are inferred; it may be from another call of the helper"
     if result.waived_by:
         yield f"allowed at {', '.join(map(_waiver_place, result.waived_by))}"
 

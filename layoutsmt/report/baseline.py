@@ -1,7 +1,7 @@
 """Compares a report with an earlier one, so that a gate fails only on what got worse."""
 
 import os
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -46,19 +46,31 @@ def _grouped(results: Iterable[Result]) -> dict[tuple[Hashable, ...], list[Resul
 
 def _worsened(new: list[Result], old: list[Result]) -> Iterator[Regression]:
     """Lets each old result excuse at most one new one, and pairs the costliest first."""
-    new, old = ([x for x in results if not x.waived_by] for results in (new, old))
+    findings = [x.witness for x in (*new, *old) if not x.holds]
     # While a kernel has as many call sites as before, each is known by its rank, wherever it moves.
-    is_by_site = len({x.witness.get("sites") for x in (*new, *old) if not x.holds}) == 1
+    traits = ["kind", *["site"] * (len({x.get("sites") for x in findings}) == 1)]
+    traits += ["ends_run"] * all("ends_run" in x for x in findings if "kind" in x)
+
+    def likeness(result: Result) -> Hashable:
+        return result.verdict, *map(result.witness.get, traits)
+
+    # A waived finding takes its own entry out of the baseline, so that this excuses no other.
+    waived = Counter((likeness(x), _share(x)) for x in new if x.waived_by)
+    waived -= Counter((likeness(x), _share(x)) for x in old if x.waived_by)
+    new, old = ([x for x in results if not x.waived_by] for results in (new, old))
     # A baseline with no stacks has one finding for all the callers of a line.
     is_by_line = any(x.source and x.frames is None for x in old)
     spare: dict[Hashable, deque[Result]] = defaultdict(deque)
     for result, *_ in _copies(old, is_by_line=False):
-        spare[_fault(result, is_by_site)].append(result)
+        if waived[likeness(result), _share(result)] and not is_by_line:
+            waived[likeness(result), _share(result)] -= 1
+        else:
+            spare[likeness(result)].append(result)
     for copies in _copies(new, is_by_line):
         first = copies[0]
         # One that holds may be what is left of any fault.
         left = next(filter(None, spare.values()), None)
-        like = left if first.holds else spare[_fault(first, is_by_site)]
+        like = left if first.holds else spare[likeness(first)]
         if like:
             if change := _rise(like.popleft(), first):
                 worst = (x for x in copies if _share(x) == _share(first))
@@ -79,10 +91,6 @@ def _copies(results: Sequence[Result], is_by_line: bool) -> list[list[Result]]:
             key = x.witness.get("kind"), frozenset((x.source, x.witness.get("other_source")))
         found[key].append(x)
     return sorted(found.values(), key=lambda copies: (copies[0].holds, -_share(copies[0])))
-
-
-def _fault(result: Result, is_by_site: bool) -> Hashable:
-    return result.verdict, result.witness.get("kind"), is_by_site and result.witness.get("site")
 
 
 def _share(result: Result) -> float:

@@ -53,6 +53,7 @@ class Result(Finding):
     assumptions: tuple[str, ...]
     frames: Stack | None = None
     other_frames: Stack = ()
+    stack_inferred: bool | None = None
     call_site: Location | None = None
     data_dependent: bool | None = None
     waivers: tuple[Waiver, ...] = ()

@@ -1,18 +1,17 @@
 """Shows inline stacks briefly: as the name of a table's row, and beneath a finding.
 
->>> from layoutsmt.ptx.debug_info import Location
 >>> cute = [Location("include/cute/copy.hpp", line) for line in (70, 120, 160)]
 >>> describe((*cute, Location("src/gemm.cu", 12)))
 'copy.hpp:70 < (2 in cute) < gemm.cu:12'
 """
 
 import os
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from layoutsmt.ptx.debug_info import Stack, own_frames
+from layoutsmt.ptx.debug_info import Location, Stack, own_frames
 from layoutsmt.text import printable
 
 _TRUNK_SHARE = 0.75
@@ -47,12 +46,33 @@ class CallTree:
         own = own_frames(stack)
         return next((own[:at] for at in range(1, len(own)) if own[at:] in self._trunk), own)
 
-    def names(self) -> list[str]:
-        """Names each call site by its first and last frames, or by all if those are not enough."""
+    def names(self, quoted: Container[Location] = ()) -> list[str]:
+        """Names each call site by its first and last frames, and those that tell it from others.
+
+        Its outermost frame among the `quoted` is kept too, since a row shows that line's text.
+        """
         branches = list(map(self.branch, self._stacks))
-        short = [_joined([x[0], "...", x[-1]] if len(x) > 2 else x) for x in branches]
-        counts = Counter(short)
-        return [x if counts[x] == 1 else _joined(y) for x, y in zip(short, branches, strict=True)]
+        alike = defaultdict(set)
+        for branch in branches:
+            alike[branch[:1], branch[-1:]].add(branch)
+        names = []
+        for branch in branches:
+            kept = {*branch[:1], *branch[-1:], *[x for x in branch if x in quoted][-1:]}
+            for other in alike[branch[:1], branch[-1:]]:
+                pairs = zip(branch[::-1], other[::-1], strict=False)
+                kept.update([x for x, y in pairs if x != y][:1])
+            names.append(_joined(_abridged(branch, kept)))
+        return names
+
+
+def _abridged(branch: Stack, kept: Container[Location]) -> Iterator[object]:
+    """Yields "..." for each run of frames that are left out, and a file's name once in a row."""
+    path = None
+    for is_kept, frames in groupby(branch, kept.__contains__):
+        for frame in frames if is_kept else ():
+            yield frame.line if frame.path == path else frame
+            path = frame.path
+        yield from ["..."] * (not is_kept)
 
 
 def relative(path: str) -> str | None:

@@ -26,7 +26,6 @@ from layoutsmt.sim.profile.assembled import Assembly, Sass
 from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.lines import LineMetrics, by_line
 from layoutsmt.sim.profile.metrics import InstructionMetrics, Merge, Observer, total
-from layoutsmt.sim.profile.vectorize import Run, merges
 from layoutsmt.sim.scheduler import StepBudget
 from layoutsmt.text import quote
 
@@ -135,14 +134,14 @@ def run_kernel(
         profiler = Profiler(kernel.locations, observer)
         launch = LaunchState(*shapes, *resources, *memories, profiler, FaultLog(kernel.locations))
         blocks_run = run_grid(decoded, launch, budget, _chosen_clusters(launch, blocks))
-    instructions, merged, unassembled = _as_assembled(profiler, decoded.runs, assemble)
+    instructions, merged, unassembled = _as_assembled(profiler, assemble)
     cost = total(instructions)
     return Trace(
         launch.log.faults(),
         cost.wavefronts,
         cost.ideal,
         instructions=tuple(instructions),
-        merges=tuple(merged),
+        merges=tuple(sorted(merged, key=lambda x: min(part.site.line for part in x.parts))),
         blocks_run=blocks_run,
         blocks_total=math.prod(grid),
         steps=min(budget.used, budget.limit),
@@ -153,7 +152,7 @@ def run_kernel(
 
 
 def _as_assembled(
-    profiler: Profiler, runs: Iterable[Run], assemble: Callable[[], Sass] | None
+    profiler: Profiler, assemble: Callable[[], Sass] | None
 ) -> tuple[Sequence[InstructionMetrics], Iterable[Merge], str]:
     """Returns the instructions, their merges, and the reason if they are only the PTX's."""
     instructions, cause = profiler.instructions(), "no assembler was given"
@@ -165,7 +164,7 @@ def _as_assembled(
             return *assembly.recount(assemble()), ""
         except LayoutError as error:
             cause = str(error)
-    return instructions, merges(runs, instructions, profiler.resized), cause
+    return instructions, assembly.guess(), cause
 
 
 def _chosen_clusters(launch: LaunchState, blocks: int | Set[int] | None) -> Iterable[int]:

@@ -105,7 +105,7 @@ def _signature(entry: KernelEntry, kernel: Kernel) -> str:
 
 
 def _may_overrun(kernel: Kernel, trace: Trace) -> bool:
-    """Says whether an instruction that can reach shared memory went out of bounds."""
-    lines = {fault.line for fault in trace.faults if fault.kind == "out-of-bounds"}
+    """Says whether an instruction that can reach shared memory ended the run out of bounds."""
+    lines = {x.line for x in trace.faults if x.kind == "out-of-bounds" and x.ends_run}
     opcodes = (x.opcode for x in kernel.statements if x.line in lines)
     return any(x.is_shared or not x.space or x.mnemonic == "cp" for x in opcodes)

@@ -15,17 +15,21 @@ from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.options import options
 from layoutsmt.ir.spec import Spec
 from layoutsmt.ptx.dataflow import Dataflow
-from layoutsmt.ptx.debug_info import own_frames
-from layoutsmt.report.merges import explain_merge
+from layoutsmt.ptx.debug_info import Location, own_frames
 from layoutsmt.report.records import Result, Waiver
 from layoutsmt.report.stacks import CallTree
-from layoutsmt.report.traces import explain_conflict
+from layoutsmt.report.traces import explain_conflict, explain_merge
+from layoutsmt.sim.faults import _UNDEFINED as UNDEFINED_KINDS
 from layoutsmt.tracing.arguments import launch_described
 from layoutsmt.tracing.launch import Finished
 from layoutsmt.tracing.waivers import Waivers
 
 _UNUSED_DEFINES = "the PTX as it is, which the defines do not change"
 _NOT_WAIVED = "Its waiver does not apply: the fault ended the run, so the rest was not checked"
+_INFERRED_CALLER = (
+    "The waiver at {} does not apply, since the PTX leaves open which call this code is from. Put "
+    "it inside the helper, or on each call"
+)
 _DATA_DEPENDENT = (
     "This conflict is data-dependent: the address depends on loaded data, so the count is for "
     "this input, and other data may give more or none"
@@ -111,30 +115,31 @@ class _Findings:
         ptx_lines += (
             x for fault in self._trace.faults for x in (fault.line, fault.other_line) if x
         )
-        self.waivers = Waivers(finished.source, map(self._locations.stack, ptx_lines))
+        stacks = (stack for at in ptx_lines for stack in self._locations.stacks(at))
+        self.waivers = Waivers(finished.source, stacks)
 
     def fault(self, blank: Result, fault: sim.Fault) -> Result:
         result = replace(self._located(blank, fault.line), source=fault.source)
         where = self._place(fault.line)
         if fault.kind == "step-limit":
-            cause = f"the step limit ended the run: {fault.message}, or run fewer blocks"
-            return replace(result, message=f"{where}: {cause}")
-        message = f"{where}: {fault.kind}: {fault.message}"
-        waivers = self._waiving(fault.kind, fault.line)
-        if fault.other_line:
-            message += f"; the other is at {self._place(fault.other_line)}"
-            result = replace(result, other_frames=self._locations.stack(fault.other_line))
+            message = f"{where}: the step limit ended the run: {fault.message}"
+            return replace(result, message=message)
+        message, lines = f"{where}: {fault.kind}: {fault.message}", [fault.line]
+        if other := fault.other_line:
+            message += f"; the other is at {self._place(other)}"
+            result = replace(result, other_frames=self._locations.stack(other))
+            if self._locations.is_inferred(other):
+                result = replace(result, stack_inferred=True)
             # One fault stands for every use of an undefined value, so no one use can waive it.
-            if fault.kind not in ("unwritten", "absent-lane"):
-                waivers += self._waiving(fault.kind, fault.other_line)
-        if waivers and fault.ends_run:
+            lines += [other] * (fault.kind not in UNDEFINED_KINDS)
+        waivers = tuple(dict.fromkeys(x for at in lines for x in self._waiving(fault.kind, at)))
+        if not waivers:
+            message += self._near_miss(fault.kind, lines)
+        elif fault.ends_run:
             waivers, message = (), f"{message}. {_NOT_WAIVED}"
+        witness = {key: value for key, value in asdict(fault).items() if key != "message"}
         return replace(
-            result,
-            verdict="refuted",
-            message=message,
-            witness={key: value for key, value in asdict(fault).items() if key != "message"},
-            waived_by=tuple(dict.fromkeys(waivers)),
+            result, verdict="refuted", message=message, witness=witness, waived_by=waivers
         )
 
     def conflicts(self, blank: Result, arch: Arch, max_ways: int) -> Iterator[Result]:
@@ -176,6 +181,8 @@ class _Findings:
             message += f". But {explain_merge(cures[site])}. To be sure, write one vector access"
         if blank.data_dependent:
             message += f". {_DATA_DEPENDENT}"
+        if not blank.waived_by:
+            message += self._near_miss("conflict", [site.line])
         return replace(
             _with_excess(self._located(blank, site.line), certain or over),
             verdict="refuted" if certain else "unknown",
@@ -204,10 +211,21 @@ class _Findings:
     def _waiving(self, kind: str, ptx_line: int) -> tuple[Waiver, ...]:
         return self.waivers.matching(kind, self._locations.stacks(ptx_line))
 
+    def _near_miss(self, kind: str, ptx_lines: Iterable[int]) -> str:
+        """Explains a waiver that is on only some of the stacks that a finding may have."""
+        stacks = (stack for at in ptx_lines for stack in self._locations.stacks(at))
+        found = [x for stack in stacks for x in self.waivers.matching(kind, [stack])]
+        return (
+            f". {_INFERRED_CALLER.format(Location(found[0].file, found[0].line))}" if found else ""
+        )
+
     def _located(self, result: Result, ptx_line: int) -> Result:
         stack = self._locations.stack(ptx_line)
         return replace(
-            result, frames=stack, call_site=self._tree.branch(stack)[-1] if stack else None
+            result,
+            frames=stack,
+            stack_inferred=self._locations.is_inferred(ptx_line),
+            call_site=self._tree.branch(stack)[-1] if stack else None,
         )
 
     def _place(self, ptx_line: int) -> str:

@@ -29,16 +29,15 @@ def test_both_costs():
 @pytest.mark.parametrize(
     ("lines", "widths"),
     [
-        ([*map(load, range(4, 36, 4))], [8, 16]),
+        ([*map(load, range(4, 36, 4))], [16, 16]),
         ([load(0), "add.s32 %r1, %r0, 4;", load(0, "%r1")], [8]),
         (["st.shared.v2.u32 [%r0], {1, 2};", "st.shared.v2.u32 [%r0+8], {3, 4};"], [16]),
         ([load(0), load(8)], []),
         ([load(4), load(8)], []),
         ([load(0), "bar.sync 0;", load(4)], []),
-        ([load(0), "st.shared.u32 [own+2048], 0;", load(4)], []),
+        ([load(0), "st.shared.u32 [own+2048], 0;", load(4)], [8]),
         ([load(0), "xor.b32 %r0, %r0, 16;", load(4)], []),
-        ([load(0), "@%p0 " + load(4)], []),
-        ([load(0), "again:", load(4), "@!%p0 bra again;"], []),
+        ([load(0), "setp.lt.u32 %p0, lane, 5;", "@%p0 " + load(4)], []),
         ([load(0), load(4).replace("ld", "ld.volatile")], []),
     ],
 )

@@ -83,6 +83,9 @@ LOOP = [
         ([LOOP[0].replace("again:", 'again:\n.pragma "nounroll";'), LOOP[1]], [(4, 4, 16, 4)]),
         ([".reg .b32 x, y, z;", "ld.shared.v4.u32 {x, %v0, y, z}, [%a];"], [NARROW]),
         ([".reg .b32 x, y;", "ld.shared.v4.u32 {%v0, x, y, %v1}, [%a];"], [(4, 2, 8, 2)]),
+        (["ld.shared.u64 %g, [%a];", "cvt.u32.u64 %v0, %g;"], [NARROW]),
+        (["ld.shared.u64 %g, [%a];", "mov.b64 {%v0, %v1}, %g;"], [(8, 1, 4, 2)]),
+        ([".reg .b64 x;", "ld.shared.v2.u64 {%g, x}, [%a];", "cvt.u32.u64 %v0, %g;"], [NARROW]),
     ],
 )
 def test_loads_cost_what_the_sass_does(lines, costs):
@@ -120,7 +123,7 @@ def test_a_merge_keeps_both_costs_and_its_parts():
         (kernel(*ROW, stride_bytes=32), "", 1),
         # These addresses are aligned, but ptxas cannot know that.
         (
-            kernel("ld.param.u64 %g, [out]; ld.global.u32 %i, [%g]; add.u32 %a, %a, %i;", *ROW),
+            kernel("ld.param.u64 %g, [out]; ld.global.u32 %i, [%g+4]; add.u32 %a, %a, %i;", *ROW),
             "",
             1,
         ),

@@ -93,13 +93,13 @@ def test_a_race_gives_both_lines_and_both_threads(tmp_path):
 
 
 def test_the_step_limit_refutes_nothing(tmp_path):
-    source = kernel(tmp_path, "while (*(volatile float*)x == 0);")
+    source = kernel(tmp_path, "while (++*(volatile float*)x);")
     code, document = as_json("trace", source, "--block 1 --arg f32[1]=0 --max-steps 100")
     assert (code, verdicts(document)) == (3, [("fault-free", "unknown")])
 
 
 def test_an_instruction_that_is_not_modelled_is_named_at_its_source(tmp_path):
-    source = kernel(tmp_path, 'asm volatile("pmevent 1;");')
+    source = kernel(tmp_path, 'asm volatile("no_such_op;");')
     code, document = as_json("trace", source, "--block 1 --arg f32[1]")
     assert (code, verdicts(document)) == (3, [("fault-free", "unknown")])
-    assert "'pmevent' (k.cu:3, PTX line " in document["results"][0]["message"]
+    assert "'no_such_op' (k.cu:3, PTX line " in document["results"][0]["message"]

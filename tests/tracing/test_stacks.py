@@ -77,7 +77,7 @@ def test_a_helpers_callers_have_their_own_rows_and_results(tmp_path):
         ("k.cu:9", 3),
     ]
     text = " ".join(run("trace", file, FLAGS).stdout.split())
-    assert "k.cu:1 < k.cu:9 1 4 1 3 - - r += load(s + 4 * t);" in text
+    assert "k.cu:1 < 9 1 4 1 3 - - r += load(s + 4 * t);" in text
     assert "stack: k.cu:1 < k.cu:9" in text
 
 
@@ -124,9 +124,34 @@ def test_a_librarys_frames_name_no_row_unless_it_holds_the_kernel():
 
 
 def test_rows_have_short_names_that_differ():
-    stacks = [(1, 2, 7, 20), (1, 3, 7, 20), (1, 2, 8, 20), (9, 20)]
+    stacks = [(1, 4, 2, 7, 20), (1, 4, 3, 7, 20), (1, 5, 2, 8, 20), (9, 20)]
     tree = CallTree([tuple(Location("k", line) for line in stack) for stack in stacks])
-    assert tree.names() == ["k:1 < k:2 < k:7", "k:1 < k:3 < k:7", "k:1 < ... < k:8", "k:9"]
+    assert tree.names() == ["k:1 < ... < 2 < 7", "k:1 < ... < 3 < 7", "k:1 < ... < 8", "k:9"]
+    assert tree.names([Location("k", 5)])[2] == "k:1 < 5 < ... < 8"
+
+
+def test_calls_in_a_row_are_told_apart_for_certain(tmp_path):
+    """Each call has four unrolled copies, of which the PTX spells out only the first."""
+    loop = '_Pragma("unroll") for (int i = 0; i < 4; ++i) r += load(p + 32 * i);'
+    helper = f"__device__ float sum(float* p) {{ float r = 0; {loop} return r; }} __global__"
+    calls = [f"r += sum(s + {n} * t);" for n in (1, 2, 4)]
+    file = written(tmp_path / "k.cu", source(*calls).replace("__global__", helper))
+    lines = [x for x in as_json("trace", file, FLAGS)[1]["trace"]["lines"] if x["line"] == 1]
+    assert [(x["stack"][-1], x["executions"], x["excess"], x["stack_inferred"]) for x in lines] == [
+        ("k.cu:7", 4, 0, False),
+        ("k.cu:8", 4, 4, False),
+        ("k.cu:9", 4, 12, False),
+    ]
+
+
+def test_copies_that_share_a_base_continue_their_own_call(tmp_path):
+    calls = [f"r = r * 2 + pair(s + t + 32 * i + {start});" for start in (0, 130)]
+    file = written(
+        tmp_path / "k.cu", source('_Pragma("unroll") for (int i = 0; i < 4; ++i) {', *calls, "}")
+    )
+    lines = [x for x in as_json("trace", file, FLAGS)[1]["trace"]["lines"] if x["line"] == 1]
+    assert [(x["executions"], x["stack_inferred"]) for x in lines] == [(8, True)] * 2
+    assert "k.cu:1 < ... < 8 ? " in run("trace", file, FLAGS).stdout
 
 
 def test_a_loc_inside_inline_asm_moves_nothing():

@@ -14,6 +14,7 @@ from tests.tracing.test_stacks import FLAGS, TABLE, source
 pytest.importorskip("cuda.bindings.nvrtc")
 
 ALLOW = "// layoutsmt: allow"
+NEIGHBOUR = "__shared__ float a[32]; __syncwarp(); a[t] = t; __syncwarp(); r += a[31 - t];"
 
 
 def read(tmp_path, text, name="k.cu"):
@@ -95,6 +96,32 @@ def test_a_waiver_covers_one_caller_and_one_kind(tmp_path):
     assert outcomes(tmp_path, *lines) == (1, [("conflict", True), ("conflict", False)])
 
 
+@pytest.mark.parametrize(("first", "code"), [("", 1), (f"{ALLOW} conflict", 0)])
+def test_an_inferred_caller_waives_nothing(tmp_path, first, code):
+    """Only a later copy of the first call has a conflict, and it has the second call's base."""
+    lines = (
+        '_Pragma("unroll") for (int i = 1; i < 3; ++i) {',
+        f"r += pair(s + i * t); {first}",
+        f"r += pair(s + 2 * t + 1024); {ALLOW} conflict",
+        "}",
+    )
+    found, document = as_json("trace", written(tmp_path / "k.cu", source(*lines)), FLAGS)
+    refuted = [x for x in document["results"][1:] if "waived_by" not in x]
+    assert (found, bool(refuted)) == (code, bool(code))
+    assert all(x["stack_inferred"] and "k.cu:9 does not apply" in x["message"] for x in refuted)
+
+
+@pytest.mark.parametrize(("waived", "code"), [(0, 0), (1, 1)])
+def test_an_overrun_is_waived_where_it_reads_and_not_at_one_use(tmp_path, waived, code):
+    lines = ["r = s[t + 4065];", "x[32 + t] = r;"]
+    lines[waived] += f"{ALLOW} out-of-bounds"
+    # This array is not to blame, so its size is not asked for.
+    unused = "extern __shared__ float d[]; if (index[0]) d[t] = 1;"
+    text = source(*lines, NEIGHBOUR, unused)
+    found, document = as_json("trace", written(tmp_path / "k.cu", text), FLAGS)
+    assert (found, document["results"][0]["witness"]["kind"]) == (code, "out-of-bounds")
+
+
 @pytest.mark.parametrize("waived", [0, 1])
 def test_either_side_waives_a_race(tmp_path, waived):
     lines = ["s[t] = x[t];", "r += load(s + t % 32);"]
@@ -105,7 +132,7 @@ def test_either_side_waives_a_race(tmp_path, waived):
 def test_what_ends_the_run_cannot_be_waived(tmp_path):
     fatal = f"r += x[t + 60]; {ALLOW} out-of-bounds"
     assert outcomes(tmp_path, fatal) == (1, [("out-of-bounds", False)])
-    endless = f"while (*(volatile int*)index == 0); {ALLOW} step-limit"
+    endless = f"while (++*(volatile int*)(index + t)); {ALLOW} step-limit"
     assert outcomes(tmp_path, endless, flags=f"{FLAGS} --max-steps 2000")[0] == 3
 
 
@@ -115,6 +142,25 @@ def test_a_waived_finding_in_a_baseline_excuses_nothing(tmp_path):
     written(baseline, json.dumps(as_json("verify", spec)[1]))
     assert run("verify", spec, f"--baseline {baseline}").exit_code == 0
     written(tmp_path / "k.cu", source("r += s[2 * t];"))
+    assert run("verify", spec, f"--baseline {baseline}").exit_code == 1
+
+
+@pytest.mark.parametrize(("added", "code"), [("", 0), ("r += s[2 * t + 512];", 1)])
+def test_a_finding_that_is_newly_waived_excuses_no_other(tmp_path, added, code):
+    spec, baseline = written(tmp_path / "k.toml", TABLE), tmp_path / "old.json"
+    kept = "r += s[2 * t + 1024];"
+    written(tmp_path / "k.cu", source(kept, "r += s[4 * t];"))
+    written(baseline, json.dumps(as_json("verify", spec)[1]))
+    written(tmp_path / "k.cu", source(kept, f"r += s[4 * t]; {ALLOW} conflict", added))
+    assert run("verify", spec, f"--baseline {baseline}").exit_code == code
+
+
+def test_a_fault_in_a_baseline_excuses_none_that_ends_the_run(tmp_path):
+    spec, baseline = written(tmp_path / "k.toml", TABLE), tmp_path / "old.json"
+    written(tmp_path / "k.cu", source("r = s[t + 4065];", NEIGHBOUR))
+    written(baseline, json.dumps(as_json("verify", spec)[1]))
+    assert run("verify", spec, f"--baseline {baseline}").exit_code == 0
+    written(tmp_path / "k.cu", source("x[t + 60] = 0;", "r = s[t + 4065];", NEIGHBOUR))
     assert run("verify", spec, f"--baseline {baseline}").exit_code == 1
 
 

@@ -33,13 +33,14 @@ class Resized:
         return len(set(self.digests.values())) == 1
 
 
-Resizings = Mapping[tuple[Site, int], Resized | None]
-
-
 class Assembly:
     """Matches the `instructions` of a run with the SASS, given their costs at other widths."""
 
-    def __init__(self, instructions: Sequence[InstructionMetrics], resized: Resizings) -> None:
+    def __init__(
+        self,
+        instructions: Sequence[InstructionMetrics],
+        resized: Mapping[tuple[Site, int], Resized | None],
+    ) -> None:
         self._instructions = {each.site: each for each in instructions}
         self._resized = {key: found for key, found in resized.items() if found}
         # The accesses that always shared a window, by its width. A loop may walk through one.
@@ -70,8 +71,19 @@ class Assembly:
             counted |= {site: [] for site in sites}
             counted[leader] = [self._at(leader, width, merges[-1].merged)]
         merges += self._possible(widths, {part.site for x in merges for part in x.parts})
-        merges.sort(key=lambda merge: min(part.site.line for part in merge.parts))
         return [each for pieces in counted.values() for each in pieces], merges
+
+    def guess(self) -> Iterator[Merge]:
+        """Yields the merges that the addresses allow, for when there is no SASS."""
+        taken: set[Site] = set()
+        for (width, _, _), sites in sorted(self._windows.items(), reverse=True):
+            # A loop that walks through a window has to be unrolled first.
+            fixed = (x for x in sites if len(self._resized[x, width].digests) == 1)
+            parts = [x for x in fixed if x not in taken and _is_plain(x)]
+            by_offset = {min(self._resized[x, width].digests): x.width_bytes for x in parts}
+            if 2 * sum(by_offset.values()) > width:
+                taken.update(parts)
+                yield self._merge(parts[0], width, parts, is_assembled=False)
 
     def _groups(self, widths: Mapping[Site, list[int]]) -> Iterator[tuple[Site, int, list[Site]]]:
         """Yields each access that only has wider instructions, their width, and their parts."""
@@ -101,6 +113,8 @@ class Assembly:
 
     def _narrowed(self, site: Site, widths: Sequence[int]) -> Iterator[InstructionMetrics]:
         """Yields the pieces of a load whose unused elements were left out, or else the access."""
+        # A part of a word has that word's conflicts.
+        widths = [max(width, site.narrowest_bytes) for width in widths]
         if not widths or not all(
             w < site.width_bytes and (site, w) in self._resized for w in widths
         ):
@@ -131,3 +145,8 @@ class Assembly:
         elsewhere = replace(own.metrics, executions=0, wavefronts=0, ideal=0, worst=None, ways=0)
         site = replace(site, width_bytes=width, is_resized=True)
         return replace(own, site=site, metrics=metrics + elsewhere)
+
+
+def _is_plain(site: Site) -> bool:
+    ordered = "volatile", "relaxed", "acquire", "release"
+    return site.opcode.space == "shared" and not site.opcode.has(*ordered)

@@ -92,6 +92,7 @@ class Profiler:
                 self._locations.at(site.line),
                 self._metrics[site],
                 self._locations.stack(site.line),
+                self._locations.is_inferred(site.line),
             )
             for site in sorted(self._metrics, key=lambda site: site.line)
         )
@@ -143,9 +144,7 @@ def _other_widths(site: Site) -> list[int]:
     """Lists the widths that merging could give an access, or leaving out its unused elements."""
     if site.opcode.mnemonic not in ("ld", "st"):
         return []
-    own = site.width_bytes
-    narrowest = own // len(site.used) if site.used else own
-    return [width for width in _WIDTHS_BYTES if narrowest <= width != own]
+    return [x for x in _WIDTHS_BYTES if site.narrowest_bytes <= x != site.width_bytes]
 
 
 def _first_active(addresses: Addresses, active: Array) -> Addresses:

@@ -21,6 +21,11 @@ class LineMetrics:
     stack: Stack = ()
 
     @property
+    def stack_inferred(self) -> bool:
+        """Whether some of its instructions may be from another call of the same helper."""
+        return any(each.stack_inferred for each in self.instructions)
+
+    @property
     def figures(self) -> Metrics:
         """An alias of `metrics`, which is part of the public interface."""
         return self.metrics

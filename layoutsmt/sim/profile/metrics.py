@@ -25,9 +25,20 @@ class Site:
     is_resized: bool = False
     """Whether `width_bytes` is not the opcode's, since ptxas merged or narrowed the access."""
 
+    @property
+    def narrowest_bytes(self) -> int:
+        """The least that ptxas may load at once: one element, or a half of a 64-bit one."""
+        element_bytes = self.width_bytes // self.opcode.vector
+        may_narrow = self.opcode.mnemonic == "ld" and (self.used or element_bytes > BANK_BYTES)
+        return min(element_bytes, BANK_BYTES) if may_narrow else self.width_bytes
+
     def used_offsets(self, width_bytes: int) -> list[int]:
-        """Returns where each piece of that width begins that holds an element which is read."""
-        starts = (self.width_bytes // len(self.used) * at for at, x in enumerate(self.used) if x)
+        """Returns where each piece of that width begins that holds an element which is read.
+
+        Of a 64-bit element, the low half is taken. The high one has the same conflicts.
+        """
+        used = self.used or (True,) * self.opcode.vector
+        starts = (self.width_bytes // len(used) * at for at, x in enumerate(used) if x)
         return sorted({start - start % width_bytes for start in starts})
 
     def describe(self) -> str:
@@ -133,6 +144,8 @@ class InstructionMetrics:
     metrics: Metrics
     stack: tuple[Location, ...] = ()
     """Its inline stack, innermost first."""
+    stack_inferred: bool = False
+    """Whether the PTX leaves its callers open, so that `stack` is only the likeliest."""
 
     @property
     def place(self) -> str:
