@@ -112,6 +112,8 @@ class FaultLog:
         self.locations = locations
         self.line = 0
         self.actor = ""
+        # What a check had to assume, since it reached one of its limits.
+        self.assumptions: set[str] = set()
         self._faults: dict[Hashable, Fault] = {}
         # The faults in which every clash so far had a dead load, with the clashes yet to be judged.
         self._maybe_dead: dict[Hashable, set[tuple[TimedAccess, ...]]] = {}
