@@ -56,7 +56,7 @@ def load_kernel(ptx: str, name: str | None = None) -> Kernel:
     """
     if not isinstance(ptx, str):
         raise LayoutError(f"the PTX must be a str, not {type(ptx).__name__}")
-    kernel = _select(parse(ptx), name)
+    kernel = _select(parse(ptx, name), name)
     inliner = _Inliner(kernel)
     inliner.run()
     shared = [item for item in kernel.module.names.values() if isinstance(item, Variable)]

@@ -55,13 +55,13 @@ def _operand(tokens: Tokens, has_lists: bool) -> Operand:
 
 
 def read_scalar(tokens: Tokens) -> Name | Number | FloatBits:
-    if _FLOAT_BITS.fullmatch(tokens.next.text):
+    negated = tokens.accept("!")
+    if tokens.next.kind == "name" and tokens.next.text != "WARP_SZ":
+        return Name(tokens.take().text, negated)
+    if not negated and _FLOAT_BITS.fullmatch(tokens.next.text):
         text = tokens.take().text
         return FloatBits(int(text[2:], 16), "f32" if text[1] in "fF" else "f64")
-    prefix = tokens.take().text if tokens.next.text in ("!", "-") else ""
-    if tokens.next.kind == "name" and tokens.next.text != "WARP_SZ":
-        return Name(tokens.name(), bool(prefix))
-    return Number(read_constant(tokens, prefix))
+    return Number(read_constant(tokens, "!" * negated))
 
 
 def read_name(tokens: Tokens) -> Name:

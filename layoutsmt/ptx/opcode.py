@@ -47,7 +47,7 @@ _ORDERS = {
     f"{_ROUNDING} satfinite {_TYPES} and|xor popc",
     "shfl|vote": f"sync up|down|bfly|idx|all|any|uni|ballot {_TYPES}",
     "prmt": f"{_TYPES} [fb]4e|rc8|rc16|ec[lr]",
-    r"v\w+": rf"{_TYPES} eq|ne|[lg][te] po sat clamp|wrap shr\d+ {_OPERATION}",
+    r"v\w+": f"{_TYPES} eq|ne|[lg][te] sat clamp|wrap {_OPERATION}",
     r"\w+": rf"sync aligned mmio {_ORDERING} sync_restrict\S+ {_SCOPE} {_SPACE} {_COMPLETION} "
     rf"{_OPERATION} noftz c[agsv]|lu|w[bt] nc L1\S* L2|L2::evict_\w+|tensormap L2::cache_hint "
     rf"L2::\d+B {_ROUNDING} ftz NaN xorsign abs oob sat|satfinite relu cc v\d {_TYPES}",

@@ -37,7 +37,6 @@ from layoutsmt.ptx.types import DTYPES, storage
 from layoutsmt.ptx.vectors import in_scalars, part_names
 from layoutsmt.text import quote
 
-_ENDS_WITH_LINE = {".version", ".target", ".file", ".loc"}
 _LINKAGE = {".visible", ".extern", ".weak", ".common"}
 _SPACES = {".shared", ".local", ".param", ".const", ".global"}
 # Our own limits, far above what compilers emit.
@@ -56,8 +55,8 @@ class _Attributes(NamedTuple):
     parts: int
 
 
-def parse(text: str) -> dict[str, Kernel]:
-    """Returns the kernels of a module, by name."""
+def parse(text: str, only: str | None = None) -> dict[str, Kernel]:
+    """Returns the kernels of a module, by name. With `only`, the others' bodies are left unread."""
     if len(text) > MAX_TEXT_CHARS:
         raise LayoutError(f"the PTX is too long: the limit is {MAX_TEXT_CHARS} characters")
     tokens = Tokens(text)
@@ -67,9 +66,7 @@ def parse(text: str) -> dict[str, Kernel]:
     aliases: list[tuple[int, str, str]] = []
     while tokens.next.kind != "end":
         word = tokens.next.text
-        if word in _ENDS_WITH_LINE:
-            tokens.skip_line()
-        elif word in _LINKAGE or word == ";":
+        if word in _LINKAGE or word == ";":
             tokens.take()
         elif tokens.accept(".func"):
             _declare_function(tokens, scope)
@@ -77,7 +74,9 @@ def parse(text: str) -> dict[str, Kernel]:
             line, alias = tokens.next.line, tokens.name()
             tokens.expect(",")
             aliases.append((line, alias, tokens.name()))
-        elif word in (".section", ".pragma"):
+        elif word == ".section":
+            tokens.skip_braces()
+        elif word == ".pragma":
             tokens.take_item()
         elif word in _SPACES:
             _declare_variables(tokens, scope)
@@ -86,7 +85,7 @@ def parse(text: str) -> dict[str, Kernel]:
             if tokens.integer() != 64:
                 raise unsupported(line, "an address size other than 64")
         elif tokens.accept(".entry"):
-            kernel = _kernel(tokens, scope, locations)
+            kernel = _kernel(tokens, scope, locations, only)
             if kernels.setdefault(kernel.name, kernel) is not kernel:
                 raise PtxError(f"the kernel {quote(kernel.name)} is defined twice", kernel.line)
         else:
@@ -99,19 +98,23 @@ def parse(text: str) -> dict[str, Kernel]:
     return kernels
 
 
-def _kernel(tokens: Tokens, module: Scope, locations: Locations) -> Kernel:
+def _kernel(tokens: Tokens, module: Scope, locations: Locations, only: str | None) -> Kernel:
     line, name = tokens.next.line, tokens.name()
     scope = Scope(module)
     params, directives = _parameters(tokens, scope), dict(_directives(tokens))
     variables: list[Variable] = []
-    body = tuple(_body(tokens, scope, 0, variables, {}))
+    body: tuple[Statement, ...] = ()
+    if only in (None, name) or tokens.next.text != "{":
+        body = tuple(_body(tokens, scope, 0, variables, {}))
+    else:
+        tokens.skip_braces()
     return Kernel(name, line, tuple(params), directives, tuple(variables), body, module, locations)
 
 
 def _declare_function(tokens: Tokens, module: Scope) -> None:
     """Reads only the name, so that a function which nothing calls can hold anything."""
     item, depth = tokens.take_item(), 0
-    for kind, text, _ in item:
+    for kind, text, *_ in item:
         depth += (text == "(") - (text == ")")
         if kind == "name" and not depth:
             known = module.names.get(text)
@@ -207,8 +210,6 @@ def _body(
             scope, depth = scope.parent or outer, depth - 1
         elif tokens.accept(";"):
             continue
-        elif word == ".loc":
-            tokens.skip_line()
         elif word == ".pragma":
             tokens.take_item()
         elif tokens.accept(".reg"):
@@ -281,7 +282,7 @@ def _declare_variables(tokens: Tokens, scope: Scope) -> list[Variable]:
 def _attributes(tokens: Tokens) -> _Attributes:
     type_name, align_bytes, parts, is_pointer = "", 1, 1, False
     while tokens.next.kind == "directive":
-        _, word, line = tokens.take()
+        _, word, line, _ = tokens.take()
         if word == ".align":
             value = tokens.integer()
             if value.bit_count() != 1:

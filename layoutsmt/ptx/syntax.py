@@ -13,7 +13,7 @@ from layoutsmt.ptx.types import DTYPES
 class Name:
     """A register, variable or label, or the sink `_`. `!p` is negated.
 
-    A video instruction's `-a.h1` is negated too, and has the `selector` "h1".
+    A video instruction's `a.h1` has the `selector` "h1".
     """
 
     text: str

@@ -8,18 +8,22 @@ from layoutsmt.ptx.errors import PtxError
 from layoutsmt.text import quote
 
 # A comment or string that is never closed still matches, or each opening would rescan the rest.
+_STRING = r""" "(?:[^"\\\n]|\\[^\n])*+"? """
+# The directives that end with their line are passed over like comments. Others read them as text.
 _TOKEN = re.compile(
-    r"""
-      (?P<blank>     \s+ | //[^\n]* | /\*.*?\*/ | \x00\Z )
-    | (?P<string>    "(?:[^"\\\n]|\\[^\n])*+"? )
-    | (?P<directive> \.[A-Za-z_]\w* )
-    | (?P<number>    (?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)? | \d+[eE][-+]\d+ | \d\w* )
-    | (?P<name>      [A-Za-z_$%](?:[\w$.]|::)*+ )
-    | (?P<mark>      [-+*~^?,;:@(){}\[\]] | << | >> | [<>=!]=? | &&? | \|\|? | /(?!\*) )
-    | (?P<stray>     /\*.* | . )
+    rf"""
+    (?P<blank> (?: \s+ | (?://|\.(?:loc|file|version|target)\b)[^\n]* | /\*.*?\*/ | \x00\Z )*+ )
+    (?: (?P<name>      [A-Za-z_$%](?:[\w$.]|::)*+ )
+      | (?P<mark>      [-+*~^?,;:@(){{}}\[\]] | << | >> | [<>=!]=? | &&? | \|\|? | /(?!\*) )
+      | (?P<number>    (?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)? | \d+[eE][-+]\d+ | \d\w* )
+      | (?P<directive> \.[A-Za-z_]\w* )
+      | (?P<string>    {_STRING} )
+      | (?P<stray>     /\*.* | . )
+      | (?P<end>       \Z ) )
     """,
     re.VERBOSE | re.DOTALL | re.ASCII,
 )
+_BRACE = re.compile(rf"[{{}}] | //[^\n]* | /\*.*?(?:\*/|\Z) | {_STRING}", re.VERBOSE | re.DOTALL)
 _INTEGER = re.compile(
     r"(?:0[xX](?P<b16>[0-9a-fA-F]{1,16})|0[bB](?P<b2>[01]{1,64})"
     r"|(?P<b8>0[0-7]{0,22})|(?P<b10>[1-9]\d{0,19}))U?"
@@ -30,22 +34,20 @@ class Token(NamedTuple):
     kind: str
     text: str
     line: int
+    start: int = 0
 
 
-def _scan(text: str) -> Iterator[Token]:
-    line = 1
-    for match in _TOKEN.finditer(text):
-        if match.lastgroup == "blank":
-            line += match.group().count("\n")
-        else:
-            yield Token(match.lastgroup or "", match.group(), line)
-    yield Token("end", "", line)
+def _scan(text: str, start: int = 0, line: int = 1) -> Iterator[Token]:
+    for match in _TOKEN.finditer(text, start):
+        kind, line = match.lastgroup or "", line + match["blank"].count("\n")
+        yield Token(kind, match[kind], line, match.start(kind))
 
 
 class Tokens:
     """A cursor over tokens. `next` is the first that has not been taken."""
 
     def __init__(self, source: str | Iterable[Token]) -> None:
+        self._text = source if isinstance(source, str) else ""
         self._rest = _scan(source) if isinstance(source, str) else iter(source)
         self.next = next(self._rest)
 
@@ -77,10 +79,17 @@ class Tokens:
         self.take()
         return int(match[match.lastgroup], base=int(match.lastgroup[1:]))
 
-    def skip_line(self) -> None:
-        line = self.next.line
-        while self.next.line == line and self.next.kind != "end":
-            self.take()
+    def skip_braces(self) -> None:
+        """Moves past the next pair of braces in a text. That is far quicker than taking tokens."""
+        depth, start = 0, self.next.start
+        for match in _BRACE.finditer(self._text, start):
+            depth += (match[0] == "{") - (match[0] == "}")
+            if depth <= 0 and match[0] == "}":
+                line = self.next.line + self._text.count("\n", start, match.end())
+                self._rest = _scan(self._text, match.end(), line)
+                self.next = next(self._rest)
+                return
+        raise PtxError("the text ends too early", self.next.line)
 
     def take_item(self) -> list[Token]:
         """Takes all up to the next `;`, or to the end of the next braces if they come first."""

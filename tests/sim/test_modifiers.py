@@ -65,7 +65,6 @@ prmt.b32.f4e r, r, r, r
 bfind.shiftamt.u32 r, r
 vabsdiff4.u32.s32.u32.add r, r, r, r
 vshr.u32.s32.u32.sat.clamp.add r, r, r, r
-vmad.u32.u32.u32.po.sat.shr7 r, r, r, r
 vset4.u32.s32.lt.add r, r, r, r
 lop3.or.b32 r|p, r, r, r, 1, p
 mma.sync.aligned.m8n8k128.row.col.s32.b1.b1.s32.xor.popc {r,r}, {r}, {r}, {r,r}

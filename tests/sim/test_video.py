@@ -103,35 +103,12 @@ def test_simd(name, count, letter):
 
 
 @pytest.mark.parametrize(
-    ("text", "oracle"),
-    [
-        ("u32.u32.u32 result, %r0, %r1, %r2", lambda a, b, c: a * b + c),
-        (
-            "u32.u32.u32.po.sat.shr15 result, %r0, %r1.h1, %r2",
-            lambda a, b, c: min(a * (b >> 16) + c + 1 >> 15, 2**32 - 1),
-        ),
-        (
-            "s32.s32.u32.sat result, %r0, %r1, -%r2",
-            lambda a, b, c: saturated(signed(a) * b - signed(c), "s", 32),
-        ),
-        (
-            "s32.u32.u32.shr7 result, -%r0.b1, %r1, %r2",
-            lambda a, b, c: signed(c) - (a >> 8 & 255) * b >> 7,
-        ),
-    ],
-)
-def test_multiply_add(text, oracle):
-    assert run(f"vmad.{text}") == [oracle(*x) % 2**32 for x in zip(*INPUTS, strict=True)]
-
-
-@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("vadd.u32.u32.u32 result, %r0.b4, %r1", "cannot select .b4"),
         ("vadd2.u32.u32.u32 result.h01, %r0, %r1, %r2", "cannot select .h01"),
         ("vadd4.u32.u32.u32 result, %r0.h10, %r1, %r2", "cannot select .h10"),
         ("vadd.u32.u32.u32 result.h0, %r0, %r1", "takes 4 operands"),
-        ("vadd.u32.u32.u32 result, -%r0, %r1", "negate"),
         ("add.u32 result, %r0.h0, %r1", "part of a register"),
     ],
 )

@@ -92,23 +92,3 @@ def _video(op: Operands, name: str, simd: str) -> Action:
             write(warp, lanes, pack(merged))
 
     return execute
-
-
-@decodes(f"vmad.{_TYPES}(.po)?(.sat)?(?:.shr(7|15))?")
-def _multiply_add(op: Operands, plus_one: str, saturates: str, shift: str) -> Action:
-    given = op.take(4)
-    _, minus_a, minus_b, minus_c = (isinstance(x, Name) and x.negated for x in given)
-    operands = tuple(Name(x.text, False, x.selector) if isinstance(x, Name) else x for x in given)
-    _, a_kind, b_kind = op.opcode.types
-    kind = "s32" if "s32" in (a_kind, b_kind) or minus_a != minus_b or minus_c else "u32"
-    read_a, read_b = _source(op, operands, 1, a_kind, 1), _source(op, operands, 2, b_kind, 1)
-    read_c, write = op.reader(operands[3], kind), op.writer(operands[0], "b32")
-
-    def execute(warp: Warp, lanes: Lanes) -> None:
-        product = (read_a(warp).astype(object) * read_b(warp))[:, 0] * (-1) ** (minus_a + minus_b)
-        total = product + read_c(warp).astype(object) * (-1) ** minus_c + bool(plus_one)
-        total = total >> int(shift or 0)
-        total = _clamped(total, kind) if saturates else total
-        write(warp, lanes, (total & 0xFFFFFFFF).astype(np.uint32))
-
-    return execute
