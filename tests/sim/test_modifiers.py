@@ -22,6 +22,8 @@ atom.relaxed.gpu.global.add.noftz.v2.f16 {h,h}, [d], {h,h}
 cp.async.cg.shared.global.L2::128B [r], [d], 16
 cp.async.bulk.tensor.2d.global.shared::cta.tile.bulk_group [d, {r,r}], [r]
 cp.async.bulk.prefetch.L2.global [d], 16
+cp.async.bulk.prefetch.tensor.3d.L2.global.im2col [d, {r,r,r}], {h}
+cp.async.bulk.tensor.3d.global.shared::cta.im2col_no_offs.bulk_group [d, {r,r,r}], [r]
 mbarrier.arrive.expect_tx.release.cta.shared.b64 _, [r], 1
 mbarrier.try_wait.parity.acquire.cta.shared.b64 p, [r], 1
 cp.async.bulk.prefetch.tensor.2d.L2.global.tile [d, {r,r}]

@@ -117,7 +117,7 @@ _INDEXED = "mov.u64 %rd0, s; mad.wide.u32 %rd0, tid, 1, %rd0; ld.param.u8 result
         (_LONG, 16, (1, 2, WORDS), r"args\[1\].0 is a bare i32"),
         (_FLOAT, 16, (WORDS, Named("alpha", 1)), "mul.f32, where alpha is a bare i32"),
         (_SPILLED, 16, (WORDS, 1), "8 to 11 for mul.f32"),
-        (_INT(8), 16, (WORDS, 1.0), "is a bare f32"),
+        (_INT(8), 16, (WORDS, 1.0), "is a bare f32; .* give it a type"),
         ("", 16, (WORDS, 2**32), r"args\[1\].1 does not fit an i32"),
         ("", 16, (WORDS, ("text",)), r"args\[1\].1.0 is a str"),
         ("", 16, [WORDS, 1], "a struct is a tuple"),
@@ -140,8 +140,10 @@ def test_a_slip_is_refused(body, size_bytes, value, message):
             "ld.param.u64 %rd0, [s+8]; cvt.u32.u64 result, %rd0; st.shared.u64 [base], %rd0;",
             (0, 0, 1),
         ),
+        ("ld.param.u32 %r0, [s+12]; bfe.u32 %r0, %r0, 8, 8; st.shared.u8 [base], %r0;", (WORDS, 1)),
+        ("ld.param.u8 %h0, [s+13]; and.b16 %h0, %h0, 255; st.shared.u8 [base], %h0;", (WORDS, 1)),
     ],
-    ids=["zero", "typed", "unused element", "copied with its padding"],
+    ids=["zero", "typed", "unused element", "copied with its padding", "cut up", "repacked"],
 )
 def test_what_compilers_do_with_padding_is_no_slip(body, value):
     assert not fault_kinds(body, params=struct(16, 8), args=[value])
@@ -187,10 +189,10 @@ def test_a_lazy_array_makes_only_the_pages_that_are_touched(size):
     step = size // 32
     body = f"""{_FIRST} cvt.u64.u32 %rd1, tid; mad.lo.u64 %rd0, %rd1, {8 * step}, %rd0;
         ld.global.u64 %rd1, [%rd0+{8 * step - 8}]; div.u64 %rd2, %rd1, {step};
-        cvt.u32.u64 result, %rd2; st.global.u64 [%rd0+{8 * step - 8}], -5;"""
+        cvt.u32.u64 result, %rd2; st.global.u64 [%rd0+{8 * step - 8}], -5;
+        ld.global.u32 %r0, [%rd0+{8 * step - 8}]; add.u32 result, result, %r0;"""
     options = {"params": _TWO, "args": [array, WORDS]}
-    assert results(body, **options) == LANES.tolist()
-    assert array.read(size - 2, 2).tolist() == [size - 2, -5]
+    assert results(body, **options) == ((LANES - 5) % 2**32).tolist()
     assert len(asked) == 32
     run, _ = run_body(f"{_FIRST} ld.global.u32 result, [%rd0+{8 * size}];", **options)
     assert f"byte {8 * size} of args[1]" in run.faults[0].message
@@ -198,23 +200,11 @@ def test_a_lazy_array_makes_only_the_pages_that_are_touched(size):
 
 def test_a_lazy_element_may_straddle_pages():
     array = LazyArray("u4,u4,u4", 5000, lambda *span: [(x, 1, 2) for x in indices(*span)])
-    assert array.read(1364, 3).tolist() == [(x, 1, 2) for x in (1364, 1365, 1366)]
+    body = f"{_FIRST} mad.wide.u32 %rd0, tid, 4, %rd0; ld.global.u32 result, [%rd0+{12 * 1364}];"
+    found = results(body, block=9, params=_TWO, args=[array, WORDS])
+    assert found == [1364, 1, 2, 1365, 1, 2, 1366, 1, 2]
 
 
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (lambda: LazyArray("text", 1, indices), "not a numpy dtype"),
-        (lambda: LazyArray("u1", (2, -1), indices), "at least 0"),
-        (lambda: LazyArray("u1", 2**45, indices), "at most 16 TiB"),
-        (lambda: LazyArray("u1", 1, 0), "must be a function"),
-        (lambda: LazyArray("u1", 9, lambda *_: [1, 2]).read(0, 1), "must give 9 values"),
-        (lambda: LazyArray("u1", 9, indices).read(8, 2), "not within 9"),
-        (lambda: Pointer(5), "an array or a tuple"),
-        (lambda: Pointer(WORDS, 0.5), "offset"),
-        (lambda: run_ptx(".entry k(.param .u64 p) {}", grid=1, block=1, args=[(1, 2)]), "Pointer"),
-    ],
-)
-def test_bad_value(make, message):
-    with pytest.raises(LayoutError, match=message):
-        make()
+def test_a_struct_for_a_pointer_is_refused():
+    with pytest.raises(LayoutError, match="to point at a struct"):
+        run_ptx(".entry k(.param .u64 p) {}", grid=1, block=1, args=[(1, 2)])

@@ -114,3 +114,39 @@ def test_a_call_of_an_alias_runs_its_function():
 @pytest.mark.parametrize(("lane", "expected"), [(3, {"trap"}), (32, set())])
 def test_a_breakpoint_that_is_reached_is_a_trap(lane, expected):
     assert fault_kinds(f"setp.eq.u32 %p0, lane, {lane}; @%p0 brkpt;") == expected
+
+
+def test_only_the_chosen_kernel_is_parsed():
+    other = """.entry other() { .frob "}"; // }
+        { /* } */ } }
+        .section .debug_str { name: .b8 1, 2 }\n"""
+    ptx = other + ".entry k() {\n.loc 1 2 3\n trap; }"
+    (fault,) = run_ptx(ptx, kernel="k", grid=1, block=1).faults
+    assert (fault.kind, fault.line) == ("trap", 6)
+    with pytest.raises(UnsupportedPtxError, match="frob"):
+        run_ptx(ptx, kernel="other", grid=1, block=1)
+    with pytest.raises(PtxError, match="ends too early"):
+        run_ptx(ptx + ".entry open() { {}", kernel="k", grid=1, block=1)
+
+
+@pytest.mark.parametrize(("space", "expected"), [("const", [1, 0, 0]), ("global", [0, 1, 0])])
+def test_a_constant_variable_is_told_from_global_memory(space, expected):
+    body = f""".const .b32 table[4]; cvta.const.u64 %rd0, table; cvta.shared.u64 %rd1, smem;
+        setp.eq.u32 %p0, tid, 1; @%p0 mov.u64 %rd0, out; setp.eq.u32 %p0, tid, 2;
+        @%p0 mov.u64 %rd0, %rd1; isspacep.{space} %p1, %rd0; selp.u32 result, 1, 0, %p1;"""
+    assert results(body, block=3) == expected
+
+
+def timed_loop(inside, cycles):
+    return f"""mov.u64 %rd0, %clock64; AGAIN: {inside} mov.u64 %rd1, %clock64;
+        sub.u64 %rd1, %rd1, %rd0; setp.lt.u64 %p0, %rd1, {cycles}; @%p0 bra AGAIN;"""
+
+
+@pytest.mark.parametrize("inside", ["", "nanosleep.u32 100;", "bar.sync 0;"])
+def test_a_loop_that_waits_for_the_clock_ends(inside):
+    assert not fault_kinds(timed_loop(inside, 10**5), block=64, max_steps=1000)
+
+
+def test_polling_in_vain_does_not_run_out_a_time_out():
+    poll = "ld.volatile.global.u32 %r0, [out]; setp.ne.u32 %p1, %r0, 0; @%p1 ret;"
+    assert fault_kinds(timed_loop(poll, 10**4) + "trap;") == {"deadlock"}

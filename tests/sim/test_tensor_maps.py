@@ -187,12 +187,13 @@ FIELDS = {
     **{name: ["0"] for name in ("interleave_layout", "swizzle_mode", "fill_mode")},
     "elemtype": ["2"],
 }
+RELEASE = "fence.proxy.tensormap::generic.release.gpu;"
 ACQUIRE = "fence.proxy.tensormap::generic.acquire.gpu [%rd7], 128;"
 PUBLISH = f"""tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned
     [%rd7], [base+1024], 128; {ACQUIRE}"""
 
 
-def built(fields, space=".shared::cta", start=""):
+def built(fields, space=".shared::cta", start="", without="no text"):
     """Has lane 0 build a map. Returns the kinds of fault, and the box that the map gives."""
     at = "[base+1024]" if "shared" in space else "[%rd7]"
     steps = "".join(
@@ -201,9 +202,10 @@ def built(fields, space=".shared::cta", start=""):
         for name, values in fields.items()
         for value in values
     )
-    finish = PUBLISH if "shared" in space else "fence.proxy.tensormap::generic.release.gpu;"
+    finish = PUBLISH if "shared" in space else RELEASE
     body = f"""{AT_SCRATCH} ld.param.u64 %rd6, [words]; setp.eq.u32 %p0, tid, 0; {start}
         bar.sync 0; {steps} {finish} @!%p0 exit; {ACQUIRE} {load((2, 4), 32, "%rd7")}"""
+    body = body.replace(without, "")
     tile, params = np.zeros((2, 4), np.uint32), f"{MAP}{SCRATCH}, .param .u64 words{TILE}"
     args = TensorMap(0 * WORDS, (2, 4)), np.zeros(128, np.uint8), WORDS, tile
     return fault_kinds(body, shared_bytes=8192, params=params, args=args), tile.tolist()
@@ -212,6 +214,20 @@ def built(fields, space=".shared::cta", start=""):
 @pytest.mark.parametrize("space", [".shared::cta", ".global", ""])
 def test_a_map_built_on_the_device(space):
     assert built(FIELDS, space) == FOUND
+
+
+@pytest.mark.parametrize(
+    ("space", "fence"), [(".shared::cta", ACQUIRE), (".global", ACQUIRE), (".global", RELEASE)]
+)
+def test_a_map_built_on_the_device_needs_both_fences(space, fence):
+    assert built(FIELDS, space, without=fence)[0] == {"unfenced"}
+
+
+@pytest.mark.parametrize(("fences", "found"), [(RELEASE + ACQUIRE, set()), (RELEASE, {"unfenced"})])
+def test_each_change_needs_its_own_acquire(fences, found):
+    change = "tensormap.replace.tile.global_dim.global.b1024.b32 [%rd7], 1, {};".format
+    prologue = f"{AT_SCRATCH} {change(6)} {RELEASE} {ACQUIRE} {change(7)} {fences}"
+    assert box_through(prologue, BOX, params=SCRATCH) == (found, FOUND[1])
 
 
 def test_a_copy_of_a_map_is_pointed_at_another_array():

@@ -13,15 +13,15 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from layoutsmt.ptx.errors import unsupported
-from layoutsmt.ptx.syntax import Address, Operand
-from layoutsmt.ptx.types import DTYPES, Addresses, Array, Bytes, bit_width
+from layoutsmt.ptx.syntax import Operand
+from layoutsmt.ptx.types import DTYPES, Addresses, Bytes, bit_width
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.atomics import atomic_update
 from layoutsmt.sim.isa.instruction import Action
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.per_lane import each_lane, shared_address
 from layoutsmt.sim.isa.spellings import decodes, no_operands
-from layoutsmt.sim.isa.tensor_map import read_tensor_map
+from layoutsmt.sim.isa.tensor_map import box_reader
 from layoutsmt.sim.lanes import lanes_of
 from layoutsmt.sim.machine.async_groups import CommitGroups
 from layoutsmt.sim.machine.global_port import GlobalPort
@@ -37,7 +37,7 @@ _Read = TypeVar("_Read")
 
 _TMA_ALIGN_BYTES = 128
 _TENSOR = "async.bulk.tensor.[1-5]d"
-_TILE = "(?:.tile)?"
+_LOAD_MODE, _STORE_MODE = "(?:.tile|.im2col)?", "(?:.tile|.im2col_no_offs)?"
 _TRACKED = "mbarrier::complete_tx::bytes"
 _MULTICAST = "(?:.multicast::cluster)?"
 _TO_GLOBAL = "global.shared::cta"
@@ -73,13 +73,13 @@ def _owner(op: Operands, warp: Warp, address: int) -> Block:
     return warp.block.cluster.owner(address) if op.opcode.space == "shared::cluster" else warp.block
 
 
-def _boxes(op: Operands, tile: Operand, tensor: Operand) -> _BulkCopies:
+def _boxes(op: Operands, tile: Operand, tensor: Operand, *tap: Operand) -> _BulkCopies:
     """Decodes the copy of a box of a tensor map."""
-    (read_map, read_corner), read_tile = _tensor_operand(op, tensor), op.address(tile)
+    read_box, read_tile = box_reader(op, tensor, *tap), op.address(tile)
 
     def box(warp: Warp, lane: int) -> _BulkCopy:
-        tensor_map = read_tensor_map(warp, lane, op.line, int(read_map(warp)[lane]))
-        address, corner = int(read_tile(warp)[lane]), read_corner(warp, lane)
+        tensor_map, corner, offsets = read_box(warp, lane)
+        address = int(read_tile(warp)[lane])
         block = _owner(op, warp, address)
         block.shared.rows(np.array([address]), 1)
         if address % _TMA_ALIGN_BYTES:
@@ -94,21 +94,9 @@ def _boxes(op: Operands, tile: Operand, tensor: Operand) -> _BulkCopies:
             raise FatalFaultError("out-of-bounds", message)
         dense = address + _chunk_offsets(warp, tensor_map.box_bytes)
         chunks = swizzled(dense, tensor_map.swizzle_bytes)
-        return _BulkCopy(block, chunks, tensor_map.chunks(corner), tensor_map.type_name)
+        return _BulkCopy(block, chunks, tensor_map.chunks(corner, offsets), tensor_map.type_name)
 
     return box
-
-
-def _tensor_operand(
-    op: Operands, tensor: Operand
-) -> tuple[Callable[[Warp], Array], Callable[[Warp, int], list[int]]]:
-    """Returns readers of the map's address and of the box's corner, outermost axis first."""
-    rank = int(op.opcode.pick("1d", "2d", "3d", "4d", "5d")[0])
-    if not isinstance(tensor, Address) or len(tensor.coordinates) != rank:
-        raise op.error(f"needs a tensor map with {rank} coordinates, as in [%rd1, {{%r1, ...}}]")
-    reads = [op.reader(item, "s32") for item in reversed(tensor.coordinates)]
-    read_map = op.address(Address(tensor.base, tensor.offset_bytes), generic=True)
-    return read_map, lambda warp, lane: [int(read(warp)[lane]) for read in reads]
 
 
 def _spans(op: Operands, tile: Operand, span: Operand, size: Operand) -> _BulkCopies:
@@ -135,17 +123,17 @@ def _chunk_offsets(warp: Warp, size_bytes: int) -> Addresses:
     return np.arange(0, size_bytes, CHUNK_BYTES)
 
 
-@decodes(f"cp.{_TENSOR}.shared::cta.global{_TILE}.{_TRACKED}")
-@decodes(f"cp.{_TENSOR}.shared::cluster.global{_TILE}.{_TRACKED}{_MULTICAST}")
+@decodes(f"cp.{_TENSOR}.shared::cta.global{_LOAD_MODE}.{_TRACKED}")
+@decodes(f"cp.{_TENSOR}.shared::cluster.global{_LOAD_MODE}.{_TRACKED}{_MULTICAST}")
 @decodes(f"cp.async.bulk.shared::cta.global.{_TRACKED}")
 @decodes(f"cp.async.bulk.shared::cluster.global.{_TRACKED}{_MULTICAST}")
 def _bulk_load(op: Operands) -> Action:
     """Decodes a TMA load into one block, or by multicast into each block of a mask."""
-    is_tensor, multicasts = op.opcode.has("tensor"), op.opcode.has("multicast::cluster")
-    operands = op.take((3 if is_tensor else 4) + multicasts)
-    copy_of = _boxes(op, *operands[:2]) if is_tensor else _spans(op, *operands[:3])
-    read_barrier = op.address(operands[2 if is_tensor else 3])
-    read_mask = op.reader(operands[-1], "b16") if multicasts else None
+    is_tensor, has_tap, multicasts = map(op.opcode.has, ("tensor", "im2col", "multicast::cluster"))
+    operands = list(op.take((3 if is_tensor else 4) + has_tap + multicasts))
+    read_barrier = op.address(operands.pop(2 if is_tensor else 3))
+    read_mask = op.reader(operands.pop(), "b16") if multicasts else None
+    copy_of = _boxes(op, *operands) if is_tensor else _spans(op, *operands)
 
     def load(warp: Warp, lane: int) -> None:
         if not (found := copy_of(warp, lane)):
@@ -159,7 +147,8 @@ def _bulk_load(op: Operands) -> Action:
             access = _access(warp, lane, op.line, block, chunks + shift)
             warp.launch.profiler.bulk_copies += 1
             block.shared.shadow.check_proxy_fence(access)
-            _track(warp, block, mbarrier, op.line, _begin_write(warp, block, access, values))
+            pending = _begin_write(warp, block, access, values)
+            mbarrier.track(_crossing(pending, op.line, warp, block))
 
     return each_lane(load)
 
@@ -184,11 +173,12 @@ def _access(
     return warp.port(block, line, np.full(len(at), lane)).access(at, width_bytes)
 
 
-def _track(warp: Warp, block: Block, mbarrier: MBarrier, line: int, pending: PendingCopy) -> None:
-    """Hands a copy to its mbarrier. A block must not exit before another's copy has landed."""
-    incoming_lines = [] if block is warp.block else block.incoming_copy_lines
-    incoming_lines.append(line)
-    mbarrier.track(pending.then(lambda: incoming_lines.remove(line)))
+def _crossing(pending: PendingCopy, line: int, warp: Warp, *blocks: Block) -> PendingCopy:
+    """Makes it a fault for these blocks to exit before a copy that leaves the warp's has landed."""
+    for block in blocks if set(blocks) != {warp.block} else ():
+        block.incoming_copy_lines.append(line)
+        pending = pending.then(partial(block.incoming_copy_lines.remove, line))
+    return pending
 
 
 def _begin_write(warp: Warp, block: Block, access: WarpAccess, values: Bytes) -> PendingCopy:
@@ -242,8 +232,8 @@ def _carry(reads: list[UndefinedRead], block: Block, access: WarpAccess, type_na
         block.shared.origins.undefine(access.offsets, spoilt, origin)
 
 
-@decodes(f"cp.{_TENSOR}.{_TO_GLOBAL}{_TILE}.bulk_group")
-@decodes(f"cp.reduce.{_TENSOR}.{_TO_GLOBAL}.(?:{'|'.join(_IN_TENSOR)}){_TILE}.bulk_group")
+@decodes(f"cp.{_TENSOR}.{_TO_GLOBAL}{_STORE_MODE}.bulk_group")
+@decodes(f"cp.reduce.{_TENSOR}.{_TO_GLOBAL}.(?:{'|'.join(_IN_TENSOR)}){_STORE_MODE}.bulk_group")
 @decodes(f"cp.async.bulk.{_TO_GLOBAL}.bulk_group")
 @decodes(f"cp.reduce.async.bulk.{_TO_GLOBAL}.bulk_group.{_IN_GLOBAL}")
 def _bulk_store(op: Operands) -> Action:
@@ -319,7 +309,7 @@ def _copy_between_blocks(op: Operands) -> Action:
             pending.released[READS, warp.clock.first_thread + lane] = warp.clock.timeline.tick()
             _carry(undefined, block, access, op.opcode.type_name)
 
-        _track(warp, block, mbarrier, op.line, pending.then(finish))
+        mbarrier.track(_crossing(pending.then(finish), op.line, warp, block, warp.block))
 
     return each_lane(send)
 
@@ -335,7 +325,7 @@ def _store_async(op: Operands) -> Action:
         values = np.array([[element[lane] for element in read(warp)]]).view(np.uint8)
         targets, address = read_target(warp)[lane : lane + 1], int(read_barrier(warp)[lane])
         block, mbarrier, _, pending = _begin_remote(op, warp, lane, targets, values, address)
-        _track(warp, block, mbarrier, op.line, pending)
+        mbarrier.track(_crossing(pending, op.line, warp, block))
 
     return each_lane(send)
 
@@ -368,9 +358,3 @@ def _prefetch_bytes(op: Operands) -> Action:
             raise FatalFaultError("misaligned", message)
 
     return each_lane(prefetch)
-
-
-@decodes(f"cp.async.bulk.prefetch.tensor.[1-5]d.L2.global{_TILE}")
-def _prefetch_box(op: Operands) -> Action:
-    read_map, _ = _tensor_operand(op, *op.take(1))
-    return each_lane(lambda warp, at: read_tensor_map(warp, at, op.line, int(read_map(warp)[at])))

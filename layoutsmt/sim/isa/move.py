@@ -6,13 +6,14 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.syntax import Group, Name, Operand, elements
 from layoutsmt.ptx.types import Array, bit_width, pack, storage, unpack
 from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS
-from layoutsmt.sim.isa.instruction import Action
+from layoutsmt.sim.isa.instruction import Action, Reader
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import BITS, INTEGERS, SHARED, decodes
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 
 _RANK_MASK = 0xFF
+_IDLE_CYCLES_PER_READ = 4096
 _CLOCK_BITS = {
     **dict.fromkeys(("%clock", "%clock_hi", "%globaltimer_lo", "%globaltimer_hi"), 32),
     **dict.fromkeys(("%clock64", "%globaltimer"), 64),
@@ -26,8 +27,8 @@ def _move(op: Operands, kind: str) -> Action:
         return _move_parts(op, target, source, kind)
     write = op.writer(target, kind)
     if isinstance(source, Name) and _CLOCK_BITS.get(source.text) == bit_width(kind):
-        shift = 32 * source.text.endswith("_hi")
-        return lambda warp, lanes: write(warp, lanes, (_clock(warp) >> shift).astype(storage(kind)))
+        clock, shift = _clock(), 32 * source.text.endswith("_hi")
+        return lambda warp, lanes: write(warp, lanes, (clock(warp) >> shift).astype(storage(kind)))
     read, read_target = op.reader(source, kind), op.reader(target, kind)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
@@ -59,10 +60,22 @@ def _move_vector(op: Operands, kind: str) -> Action:
     return lambda warp, lanes: write(warp, lanes, unpack(np.stack(read(warp), 1), to).T.copy())
 
 
-def _clock(warp: Warp) -> Array:
-    """Reads a clock. Time is not modelled, so it counts the launch's wavefronts."""
-    wavefronts, _ = warp.launch.profiler.totals()
-    return np.full(WARP_LANES, wavefronts)
+def _clock() -> Reader:
+    """Reads a clock. Time is not modelled, so it counts the launch's wavefronts.
+
+    It also runs on in a loop that only waits for it. A loop that polls memory gets no such time, so
+    that its time-out is not reached just because the simulator runs other warps late.
+    """
+    activity: dict[str, tuple[int, ...]] = {}
+
+    def read(warp: Warp) -> Array:
+        wavefronts, _ = warp.launch.profiler.totals()
+        now = wavefronts, warp.polls.fresh, warp.polls.streak
+        warp.idle_cycles += _IDLE_CYCLES_PER_READ * (activity.get(warp.name) == now)
+        activity[warp.name] = now
+        return np.full(WARP_LANES, wavefronts + warp.idle_cycles)
+
+    return read
 
 
 def _move_parts(op: Operands, target: Operand, source: Operand, kind: str) -> Action:
@@ -88,7 +101,19 @@ def _convert_address(op: Operands, from_generic: str, space: str) -> Action:
     return op.compute(lambda a: a - window if from_generic else a + window, "u64", "u64")
 
 
-@decodes(f"isspacep.(?:global|local|param|param::entry|{SHARED})")
+@decodes("isspacep.(global|const)")
+def _is_in_global_window(op: Operands, space: str) -> Action:
+    """Constant variables lie among the global arrays."""
+    spans = op.variable_spans("const")
+
+    def test(addresses: Array) -> Array:
+        is_constant = np.array([any(at in span for span in spans) for at in addresses.tolist()])
+        return is_constant if space == "const" else ~is_constant & (addresses >> WINDOW_BITS == 0)
+
+    return op.compute(test, "pred", "u64")
+
+
+@decodes(f"isspacep.(?:local|param|param::entry|{SHARED})")
 def _is_in_space(op: Operands) -> Action:
     target, source = op.take(2)
     write, read = op.writer(target, "pred"), op.reader(source, "u64")

@@ -159,6 +159,11 @@ class Operands:
         offset = self.reader(Number(offset_bytes), type_name)
         return lambda warp: (base(warp) + offset(warp)).astype(np.int64, copy=False)
 
+    def variable_spans(self, space: str) -> list[range]:
+        """Returns the addresses of each of the kernel's variables in a state space."""
+        placed = self._symbols.addresses.items()
+        return [range(at, at + x.size_bytes) for x, at in placed if x.space == space]
+
     def compute(self, function: Callable[..., Array], result: str, *sources: str) -> Execute:
         """Decodes the usual `d, a, b, ...` as d = function(a, b, ...), given all their types."""
         return self.elementwise(function, result, *sources).execute

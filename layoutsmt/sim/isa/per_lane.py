@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from layoutsmt.ptx.errors import UnsupportedPtxError
 from layoutsmt.ptx.syntax import Operand
 from layoutsmt.sim.addresses import WINDOWS
 from layoutsmt.sim.faults import FatalFaultError
@@ -20,6 +21,9 @@ def each_lane(run: Callable[[Warp, int], object]) -> Execute:
                 run(warp, lane)
             except FatalFaultError as fault:
                 fault.lane = lane
+                raise
+            except UnsupportedPtxError as error:
+                error.line = warp.launch.log.line
                 raise
 
     return execute

@@ -1,29 +1,68 @@
 """Tensor maps on the device: how TMA fetches one, and the instructions that build one."""
 
+from collections.abc import Callable
+from contextlib import suppress
+
 import numpy as np
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.ptx.errors import UnsupportedPtxError
+from layoutsmt.ptx.syntax import Address, Group, Operand
 from layoutsmt.ptx.types import Addresses
 from layoutsmt.sim.addresses import WINDOW_BITS, WINDOWS
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.isa.instruction import Action, matrix_transfer, no_effect
+from layoutsmt.sim.isa.instruction import Action, matrix_transfer
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.per_lane import each_lane
 from layoutsmt.sim.isa.spellings import decodes, no_operands
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
-from layoutsmt.sim.machine.tma import CHUNK_BYTES, MAX_RANK, TENSOR_MAP_BYTES, TiledMap, replaced
+from layoutsmt.sim.machine.tma import (
+    CHUNK_BYTES,
+    MAX_RANK,
+    TENSOR_MAP_BYTES,
+    TmaDescriptor,
+    is_from_device,
+    replaced,
+)
 
 _MAP_ALIGN_BYTES = 64
 _MAP_CHUNKS = np.arange(0, TENSOR_MAP_BYTES, CHUNK_BYTES)
 _SCOPE = "(?:cta|cluster|gpu|sys)"
 _OBJECT = "(?:.global|.shared::cta)?.b1024"
-_CONSTANT_FIELDS = "elemtype|interleave_layout|swizzle_mode|swizzle_atomicity|fill_mode"
+_CONSTANT_FIELDS = "elemtype|interleave_layout|swizzle_mode|fill_mode"
 _AXIS_FIELDS = ("box_dim", "global_dim", "global_stride", "element_stride")
 
 
-def read_tensor_map(warp: Warp, lane: int, line: int, address: int) -> TiledMap:
+def box_reader(
+    op: Operands, tensor: Operand, tap: Operand | None = None
+) -> Callable[[Warp, int], tuple[TmaDescriptor, list[int], list[int]]]:
+    """Decodes a lane's map, coordinates and im2col offsets. Axes come out outermost first."""
+    rank = int(op.opcode.pick("1d", "2d", "3d", "4d", "5d")[0])
+    if not isinstance(tensor, Address) or len(tensor.coordinates) != rank:
+        raise op.error(f"needs a tensor map with {rank} coordinates, as in [%rd1, {{%r1, ...}}]")
+    read_address = op.address(Address(tensor.base, tensor.offset_bytes), generic=True)
+    reads = [op.vector_reader(Group(tensor.coordinates), rank, "s32")]
+    reads.append(op.vector_reader(tap, rank - 2, "u16") if tap else lambda warp: [])
+    mode = "an im2col" if op.opcode.has("im2col", "im2col_no_offs") else "a tiled"
+
+    def read(warp: Warp, lane: int) -> tuple[TmaDescriptor, list[int], list[int]]:
+        found = _fetch(warp, lane, op.line, int(read_address(warp)[lane]))
+        kind = f"{'an im2col' if found.pixel_box else 'a tiled'} map of rank {len(found.shape)}"
+        if kind != (needed := f"{mode} map of rank {rank}"):
+            raise FatalFaultError("out-of-bounds", f"TMA needs {needed} here, and is given {kind}")
+        corner, offsets = ([int(x[lane]) for x in reversed(each(warp))] for each in reads)
+        return found, corner, offsets or [0] * (rank - 2)
+
+    return read
+
+
+@decodes("cp.async.bulk.prefetch.tensor.[1-5]d.L2.global(?:.tile|.im2col)?")
+def _prefetch(op: Operands) -> Action:
+    return each_lane(box_reader(op, *op.take(1 + op.opcode.has("im2col"))))
+
+
+def _fetch(warp: Warp, lane: int, line: int, address: int) -> TmaDescriptor:
     """Fetches the map at a generic address, in the parameters or in global or constant memory."""
     if _is_in("shared", address) or _is_in("local", address):
         raise FatalFaultError(
@@ -31,28 +70,43 @@ def read_tensor_map(warp: Warp, lane: int, line: int, address: int) -> TiledMap:
             "TMA is given a tensor map in shared or local memory; "
             "a map passed by value must be __grid_constant__",
         )
-    if _is_in("param", address):
-        data = warp.launch.params.load(_chunks(address - WINDOWS["param"]), CHUNK_BYTES)
-    else:
-        port = warp.global_port(line, np.full(len(_MAP_CHUNKS), lane))
-        data = port.load(_chunks(address), CHUNK_BYTES)
+    if not _is_in("param", address):
+        # For the race detector, since another thread may be writing the map.
+        warp.global_port(line, np.full(len(_MAP_CHUNKS), lane)).load(_chunks(address), CHUNK_BYTES)
+    data = _map_bytes(warp, address)
+    # The CUDA guide asks for an acquire in each block, also of a map that the host has copied. That
+    # is widely left out, since no stale copy of such a map can be cached.
+    if is_from_device(data) and warp.block.acquired_maps.get(address) != data:
+        _report_unfenced(warp, lane, "gives TMA", "acquire by its block")
     try:
-        return TiledMap.decode(data.tobytes())
-    except UnsupportedPtxError as error:
-        raise UnsupportedPtxError(error.reason, line) from None
+        return TmaDescriptor.decode(data)
+    except UnsupportedPtxError:
+        raise
     except LayoutError as error:
         raise FatalFaultError("out-of-bounds", f"TMA is given no valid map: {error}") from None
 
 
 def box_bytes(warp: Warp, address: int) -> int:
     """Returns the size of a map's box without counting as an access, or 0 if there is no map."""
-    is_param = _is_in("param", address)
-    memory = warp.launch.params if is_param else warp.launch.memory
     try:
-        data = memory.load(_chunks(address - WINDOWS["param"] * is_param), CHUNK_BYTES)
-        return TiledMap.decode(data.tobytes()).box_bytes
+        return TmaDescriptor.decode(_map_bytes(warp, address)).box_bytes
     except (FatalFaultError, LayoutError):
         return 0
+
+
+def _map_bytes(warp: Warp, address: int) -> bytes:
+    if _is_in("param", address):
+        return warp.launch.params.load(_chunks(address - WINDOWS["param"]), CHUNK_BYTES).tobytes()
+    return warp.launch.memory.load(_chunks(address), CHUNK_BYTES).tobytes()
+
+
+def _report_unfenced(warp: Warp, lane: int, verb: str, lack: str) -> None:
+    thread = warp.first_thread(1 << lane)
+    message = (
+        f"{thread} {verb} a tensor map that was changed on the device, "
+        f"with no fence.proxy.tensormap::generic.{lack} since"
+    )
+    warp.launch.log.report("unfenced", message, threads=(thread,))
 
 
 def _is_in(space: str, address: int) -> bool:
@@ -84,6 +138,7 @@ def _replace(op: Operands, field: str) -> Action:
         # Unwritten bytes are poison, which is no valid field. So only the store is checked.
         old = (warp.block.shared if is_shared else warp.launch.memory).load(chunks, CHUNK_BYTES)
         new = replaced(old, field, axis, int(read_value(warp)[lane]))
+        warp.unreleased_maps.add(new.tobytes())
         if is_shared:
             warp.port(warp.block, op.line, lanes).store(chunks, new)
         else:
@@ -107,17 +162,29 @@ def _publish(op: Operands) -> Action:
         # Bytes that make no map are a fault only once TMA is given them.
         warp.launch.undefined_reads.clear()
         warp.global_port(op.line, first_lane).store(targets, data)
+        warp.unreleased_maps.clear()
 
     return matrix_transfer(execute)
 
 
-# No cache of tensor maps is modelled: TMA always finds a map's newest bytes.
-no_operands(f"fence.proxy.tensormap::generic.release.{_SCOPE}", no_effect)
+no_operands(
+    f"fence.proxy.tensormap::generic.release.{_SCOPE}",
+    lambda warp, lanes: warp.unreleased_maps.clear(),
+)
 
 
 @decodes(f"fence.proxy.tensormap::generic.acquire.{_SCOPE}")
 def _acquire(op: Operands) -> Action:
     location, size = op.take(2)
-    op.address(location, generic=True)
+    read_address = op.address(location, generic=True)
     op.integer(size, (TENSOR_MAP_BYTES,))
-    return no_effect
+
+    def acquire(warp: Warp, lane: int) -> None:
+        address = int(read_address(warp)[lane])
+        # Kernels also acquire maps that they never use, and those may be anywhere.
+        with suppress(FatalFaultError):
+            data = warp.block.acquired_maps[address] = _map_bytes(warp, address)
+            if data in warp.unreleased_maps:
+                _report_unfenced(warp, lane, "acquires", "release")
+
+    return each_lane(acquire)

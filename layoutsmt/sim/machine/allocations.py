@@ -12,10 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from layoutsmt.errors import LayoutError
 from layoutsmt.integers import ceil_div
 from layoutsmt.ptx.types import Addresses, Array, Bytes
-from layoutsmt.sim.machine.memory import GlobalMemory, Segment, table
-from layoutsmt.text import quote
+from layoutsmt.sim.machine.memory import GlobalMemory, Segment
 
-MAX_ARRAY_BYTES = 1 << 44
 _PAGE_BYTES = 1 << 14
 _MALLOC_ALIGN_BYTES = 256
 
@@ -24,65 +22,15 @@ class LazyArray:
     """An array whose pages are made when a kernel first touches them, and then keep its stores.
 
     `fill(start, count)` returns those elements in flat order, or one value for them all.
-
-    >>> huge = LazyArray(np.int64, (2**20, 2**20), lambda at, count: np.arange(at, at + count))
-    >>> huge.read(2**39, 2).tolist()
-    [549755813888, 549755813889]
     """
 
     def __init__(
-        self, dtype: DTypeLike, shape: int | Iterable[int], fill: Callable[[int, int], ArrayLike]
+        self, dtype: DTypeLike, shape: int | tuple[int, ...], fill: Callable[[int, int], ArrayLike]
     ) -> None:
-        try:
-            self.dtype = np.dtype(dtype)
-        except (TypeError, ValueError):
-            raise LayoutError(f"{quote(dtype)} is not a numpy dtype") from None
-        check_dtype("a LazyArray", self.dtype)
-        self.shape = integers("shape", shape, minimum=0)
+        self.dtype, self.fill = np.dtype(dtype), fill
+        self.shape = shape if isinstance(shape, tuple) else (shape,)
         self.size, self.itemsize = math.prod(self.shape), self.dtype.itemsize
         self.nbytes = self.size * self.itemsize
-        if self.nbytes > MAX_ARRAY_BYTES:
-            raise LayoutError(f"an array has at most {MAX_ARRAY_BYTES >> 40} TiB")
-        if not callable(fill):
-            raise LayoutError(f"fill must be a function of (start, count), not {quote(fill)}")
-        self._fill = fill
-        # Pages lie in one pool, in the order of their first use, so an access is one gather.
-        self.pool: Bytes = np.empty(0, np.uint8)
-        self._slots: dict[int, int] = {}
-
-    def read(self, start: int, count: int) -> Array:
-        """Returns a copy of `count` elements in flat order, with what kernels have stored."""
-        if not 0 <= start <= start + count <= self.size:
-            raise LayoutError(f"{count} elements from {start} are not within {self.size}")
-        places = self.locate(np.arange(start * self.itemsize, (start + count) * self.itemsize))
-        return self.pool[places].view(self.dtype)
-
-    def locate(self, offsets: Addresses) -> Addresses:
-        """Converts byte offsets in the array to offsets in `pool`, which may be replaced."""
-        pages, which = np.unique(offsets // _PAGE_BYTES, return_inverse=True)
-        slots = np.array([self._slot(page) for page in pages.tolist()], np.int64)
-        return slots[which] * _PAGE_BYTES + offsets % _PAGE_BYTES
-
-    def _slot(self, page: int) -> int:
-        if page not in self._slots:
-            data, start = self._page_bytes(page), len(self._slots) * _PAGE_BYTES
-            if start == len(self.pool):
-                grown = np.empty(max(2 * start, _PAGE_BYTES), np.uint8)
-                grown[:start], self.pool = self.pool, grown
-            self.pool[start : start + len(data)] = data
-            self._slots[page] = len(self._slots)
-        return self._slots[page]
-
-    def _page_bytes(self, page: int) -> Bytes:
-        first, skipped = divmod(page * _PAGE_BYTES, self.itemsize)
-        count = min(ceil_div(skipped + _PAGE_BYTES, self.itemsize), self.size - first)
-        elements, values = np.empty(count, self.dtype), self._fill(first, count)
-        try:
-            elements[:] = values
-        except (TypeError, ValueError, OverflowError) as error:
-            wanted = f"{count} values of {self.dtype}"
-            raise LayoutError(f"fill({first}, {count}) must give {wanted}: {error}") from None
-        return elements.view(np.uint8)[skipped : skipped + _PAGE_BYTES]
 
 
 Storage = Array | LazyArray
@@ -95,32 +43,36 @@ class Pointer:
     target: Storage | tuple[Any, ...]
     offset_bytes: int = 0
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.target, np.ndarray | LazyArray | tuple):
-            kind = type(self.target).__name__
-            raise LayoutError(f"a Pointer's target must be an array or a tuple, not {kind}")
-        offset = self.offset_bytes
-        if not isinstance(offset, int | np.integer) or abs(int(offset)) > MAX_ARRAY_BYTES:
-            raise LayoutError(f"a Pointer's offset cannot be {quote(offset)} bytes")
-        object.__setattr__(self, "offset_bytes", int(offset))
-
 
 class _LazySegment(Segment):
+    """`data` has a `LazyArray`'s pages in the order of their first use, so a load is one gather."""
+
     def __init__(self, name: str, base: int, array: LazyArray) -> None:
-        super().__init__(name, base, np.empty(0, np.uint8))
+        super().__init__(name, base, np.empty(_PAGE_BYTES, np.uint8))
         self.size_bytes = array.nbytes
         self._array = array
+        self._starts: dict[int, int] = {}
 
-    def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
-        rows = self._pool_rows(addresses, width_bytes)
-        return table(self._array.pool, width_bytes).take(rows, axis=0)
+    def rows(self, addresses: Addresses, width_bytes: int) -> Addresses:
+        pages, within = np.divmod(super().rows(addresses, width_bytes) * width_bytes, _PAGE_BYTES)
+        pages, which = np.unique(pages, return_inverse=True)
+        starts = np.array([self._start(page) for page in pages.tolist()], np.int64)
+        return (starts[which] + within) // width_bytes
 
-    def store(self, addresses: Addresses, values: Bytes) -> None:
-        rows = self._pool_rows(addresses, values.shape[1])
-        table(self._array.pool, values.shape[1])[rows] = values
-
-    def _pool_rows(self, addresses: Addresses, width_bytes: int) -> Addresses:
-        return self._array.locate(self.rows(addresses, width_bytes) * width_bytes) // width_bytes
+    def _start(self, page: int) -> int:
+        """Returns the offset of a page in `data`, and makes the page if it is new."""
+        if page not in self._starts:
+            start = self._starts[page] = len(self._starts) * _PAGE_BYTES
+            if start == len(self.data):
+                self.data = np.pad(self.data, (0, start))
+            array = self._array
+            first, skipped = divmod(page * _PAGE_BYTES, array.itemsize)
+            count = min(ceil_div(skipped + _PAGE_BYTES, array.itemsize), array.size - first)
+            elements = np.empty(count, array.dtype)
+            elements[:] = array.fill(first, count)
+            data = elements.view(np.uint8)[skipped : skipped + _PAGE_BYTES]
+            self.data[start : start + len(data)] = data
+        return self._starts[page]
 
 
 def allocate(memory: GlobalMemory, named: Iterable[tuple[str, Storage]]) -> dict[int, int]:
@@ -185,11 +137,3 @@ def _covering_bytes(views: list[Array]) -> Bytes:
 def check_dtype(name: str, dtype: np.dtype[Any]) -> None:
     if dtype.hasobject or not dtype.isnative or not dtype.itemsize:
         raise LayoutError(f"{name} has the dtype {dtype}, which a GPU cannot read")
-
-
-def integers(name: str, values: object, minimum: int) -> tuple[int, ...]:
-    """Checks extents or strides, of which a single one may be given bare."""
-    items = tuple(values) if isinstance(values, Iterable) else (values,)
-    if not all(isinstance(item, int | np.integer) and item >= minimum for item in items):
-        raise LayoutError(f"the {name} is {quote(values)}; give integers of at least {minimum}")
-    return tuple(map(int, items))

@@ -53,13 +53,14 @@ class Segment:
         return f"a {width_bytes}-byte access at byte {int(address) - self.base} of {self.name}"
 
     def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
-        return table(self.data, width_bytes).take(self.rows(addresses, width_bytes), axis=0)
+        rows = self.rows(addresses, width_bytes)  # First, since a lazy array's `data` may grow.
+        return table(self.data, width_bytes).take(rows, axis=0)
 
     def store(self, addresses: Addresses, values: Bytes) -> None:
         if not self.data.flags.writeable:
             raise LayoutError(f"the kernel writes to {self.name}, which is read-only")
-        width_bytes = values.shape[1]
-        table(self.data, width_bytes)[self.rows(addresses, width_bytes)] = values
+        rows = self.rows(addresses, values.shape[1])
+        table(self.data, values.shape[1])[rows] = values
 
 
 class GlobalMemory:

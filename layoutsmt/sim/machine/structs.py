@@ -20,9 +20,7 @@ from layoutsmt.sim.machine.allocations import LazyArray, Pointer, check_dtype
 from layoutsmt.sim.machine.tma import TENSOR_MAP_BYTES, TensorMap
 
 POINTER_BYTES = 8
-# Compilers copy a struct with its padding, and cut narrow fields out of wide loads.
-_COPYING = ("st", "mov", "prmt", "bfi", "selp")
-_EXTRACTING = ("bfe", "shr", "and", "cvt")
+_COPYING = ("st", "mov", "prmt", "bfe", "bfi", "selp")
 _ARITHMETIC = ("add", "sub", "mul", "mad", "fma", "div", "rem", "min", "max", "setp", "cvt", "cvta")
 
 
@@ -117,16 +115,17 @@ def param_reads(dataflow: Dataflow, param: Variable) -> Iterator[ParamRead]:
 
     A struct that is indexed at run time is first copied to local memory, so that copy counts too.
     """
-    offsets = {(param, at): at for at in range(param.size_bytes)}
+    # The offset in the parameter that each byte of a variable, and each register, was copied from.
+    origins = {(param, at): at for at in range(param.size_bytes)}
     loaded: dict[Entity | None, int] = {}
     for opcode, register, variable, start in _fixed_accesses(dataflow):
         size_bytes = DTYPES[opcode.type_name].itemsize
         places = [(variable, start + at) for at in range(size_bytes)]
         if opcode.mnemonic == "st":
             for at, place in enumerate(places):
-                offsets[place] = loaded[register] + at if register in loaded else -1
-        elif (first := offsets.get(places[0], -1)) >= 0 and all(
-            offsets.get(place) == first + at for at, place in enumerate(places)
+                origins[place] = loaded[register] + at if register in loaded else -1
+        elif (first := origins.get(places[0], -1)) >= 0 and all(
+            origins.get(place) == first + at for at, place in enumerate(places)
         ):
             loaded[register] = first
             if readers := dataflow.readers.get(register):
@@ -134,36 +133,27 @@ def param_reads(dataflow: Dataflow, param: Variable) -> Iterator[ParamRead]:
                 yield ParamRead(first, size_bytes, users)
 
 
-def _fixed_accesses(dataflow: Dataflow) -> Iterator[tuple[Opcode, Entity, Variable, int]]:
+def _fixed_accesses(dataflow: Dataflow) -> Iterator[tuple[Opcode, Entity | None, Variable, int]]:
     """Yields each register that is loaded or stored at a constant offset in a variable."""
     pointers: dict[Entity | None, tuple[Variable, int]] = {}
 
-    def place(entity: Entity | None) -> tuple[Variable, int] | None:
-        return (entity, 0) if isinstance(entity, Variable) else pointers.get(entity)
+    def place(entity: Entity | None, offset_bytes: float) -> tuple[Variable, int] | None:
+        base = (entity, 0) if isinstance(entity, Variable) else pointers.get(entity)
+        return base and (base[0], base[1] + int(offset_bytes))
 
     for x in dataflow.statements:
         opcode = x.opcode
-        match opcode.mnemonic, x.operands:
-            case "mov" | "add", (target, source, *steps):
-                base, constants = place(x.find(source)), [n for n in steps if isinstance(n, Number)]
-                if (
-                    base
-                    and steps == constants
-                    and len(dataflow.writers.get(x.find(target), ())) == 1
-                ):
-                    pointers[x.find(target)] = (
-                        base[0],
-                        base[1] + sum(int(n.value) for n in constants),
-                    )
-            case ("ld", (items, Address() as address, *_)) | (
-                "st",
-                (Address() as address, items, *_),
-            ):
-                base = place(x.find(address.base)) if opcode.space in ("param", "local") else None
-                for index, register in enumerate(map(x.find, elements(items))):
-                    if base and register and opcode.type_name in DTYPES:
-                        step_bytes = index * DTYPES[opcode.type_name].itemsize
-                        yield opcode, register, base[0], base[1] + address.offset_bytes + step_bytes
+        match opcode.mnemonic, (*x.operands, Number(0))[:3]:
+            case "mov" | "add", (target, source, Number(step)):
+                found, register = place(x.find(source), step), x.find(target)
+                if found and len(dataflow.writers.get(register, ())) == 1:
+                    pointers[register] = found
+            case ("ld", (items, Address() as at, _)) | ("st", (Address() as at, items, _)):
+                found = place(x.find(at.base), at.offset_bytes)
+                if found and opcode.space in ("param", "local") and opcode.type_name in DTYPES:
+                    step_bytes = DTYPES[opcode.type_name].itemsize
+                    for index, register in enumerate(map(x.find, elements(items))):
+                        yield opcode, register, found[0], found[1] + index * step_bytes
 
 
 def misreading(struct: Struct, reads: Sequence[ParamRead], given_bytes: int) -> str | None:
@@ -175,21 +165,20 @@ def misreading(struct: Struct, reads: Sequence[ParamRead], given_bytes: int) -> 
             return f"{what}, past the last field"
         met = [x for x in struct.fields if x.offset_bytes < end and start < x.end_bytes]
         covered = sum(min(x.end_bytes, end) - max(x.offset_bytes, start) for x in met)
-        for user in sorted(users):
-            if user.mnemonic in _COPYING:
-                continue
-            if _extracts(user) and (met or (user.mnemonic == "cvt" and size_bytes < 4)):
-                continue
+        for user in sorted(x for x in users if not _only_moves(x, size_bytes, bool(met))):
             if covered < size_bytes:
                 return f"{what} for {user}, and {size_bytes - covered} of them are padding"
             for field in met:
                 if user.mnemonic in _ARITHMETIC and _is_mistyped(field, size_bytes, user):
-                    return f"{what} for {user}, where {field.name} is a bare {field.kind}"
+                    remedy = "if those bits are meant, give it a type, such as f32(1.5) or i32(1)"
+                    return f"{what} for {user}, where {field.name} is a bare {field.kind}; {remedy}"
     return None
 
 
-def _extracts(user: Opcode) -> bool:
-    return user.mnemonic in _EXTRACTING and not any("f" in name for name in user.types)
+def _only_moves(user: Opcode, size_bytes: int, has_field: bool) -> bool:
+    """Compilers copy a struct with its padding, cut fields out of wide loads, and repack bytes."""
+    masks = user.mnemonic in ("shr", "and", "cvt") and not any("f" in x for x in user.types)
+    return user.mnemonic in _COPYING or (masks and (has_field or size_bytes < 4))
 
 
 def _is_mistyped(field: Field, size_bytes: int, user: Opcode) -> bool:

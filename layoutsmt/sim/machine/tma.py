@@ -1,20 +1,21 @@
 """Tensor maps, and the shared-memory swizzle of TMA and wgmma (PTX ISA, "Swizzling Modes")."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache, reduce
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import LayoutError, require
 from layoutsmt.integers import ceil_div
 from layoutsmt.ptx.errors import UnsupportedPtxError
 from layoutsmt.ptx.types import DTYPES, Addresses, Array, Bytes, poison
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.machine.allocations import LazyArray, Pointer, integers
+from layoutsmt.sim.machine.allocations import LazyArray, Pointer
 from layoutsmt.sim.machine.global_port import GlobalPort
+from layoutsmt.sim.machine.im2col import MAX_PIXELS, PixelBox
 from layoutsmt.sim.machine.memory import table
 from layoutsmt.text import quote
 
@@ -28,29 +29,33 @@ _MAX_EXTENT = 2**32
 _STRIDE_LIMIT_BYTES = 2**40
 _MAX_BOX_EXTENT = 256
 _MAX_ELEMENT_STRIDE = 8
-# These are in the order of their codes in `tensormap.replace`, which is not the driver's order.
-_SWIZZLE_BYTES = (0, 32, 64, 128)
-_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32.ftz", "f64", "bf16")
-_LAST_TYPE_CODE = 15
+# The codes of `tensormap.replace`, whose order is not the driver's. None is not modelled.
+_CODES: dict[str, Sequence[Any]] = {
+    "rank": range(1, MAX_RANK + 1),
+    "elemtype": ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", None, "f64", "bf16")
+    + (None,) * 5,
+    "interleave_layout": (False, None, None),
+    "swizzle_mode": (0, 32, 64, 128, None),
+    "fill_mode": (False, True),
+}
 _TYPE_OF_DTYPE = {"int32": "s32", "int64": "s64", "bfloat16": "bf16"} | {
     f"float{bits}": f"f{bits}" for bits in (16, 32, 64)
 }
 
-# A map is opaque, so its format is our own. Fields have the names and the codes of
-# `tensormap.replace`, and axes go innermost first. Host code for old drivers clears a bit in the
-# second word, so that holds nothing.
-_MARK = b"TiledMap"
+# A map is opaque, so its format is our own. Fields have the names of `tensormap.replace`, and axes
+# go innermost first. Host code for old drivers clears a bit in the second word, so that is unused.
+_TILED, _IM2COL, _REPLACED = b"TiledMap", b"Im2colMp", b"Replaced"
 _FORMAT = np.dtype(
     [
         ("mark", "S8"),
         ("unused", "V8"),
         ("global_address", "u8", 1),
-        *((name, "u8", MAX_RANK) for name in ("global_dim", "global_stride")),
+        ("global_dim", "u8", MAX_RANK),
+        ("global_stride", "u8", MAX_RANK - 1),
         ("box_dim", "u2", MAX_RANK),
+        *((name, "i2", MAX_RANK - 2) for name in PixelBox._fields),
         ("element_stride", "u1", MAX_RANK),
-        *((name, "u1", 1) for name in ("rank", "elemtype", "interleave_layout", "fill_mode")),
-        *((name, "u1", 1) for name in ("swizzle_mode", "swizzle_atomicity")),
-        ("end", "V3"),
+        *((name, "u1", 1) for name in _CODES),
     ]
 )
 
@@ -105,8 +110,11 @@ class GlobalChunks(NamedTuple):
             yield cut.ravel(), (self.addresses[:, None] + steps)[cut], self.element_bytes
 
 
-class TiledMap(NamedTuple):
-    """What the 128 bytes of a map say. Axes go outermost first, and the last has no stride."""
+class TmaDescriptor(NamedTuple):
+    """What the 128 bytes of a map say. Axes go outermost first, and the last has no stride.
+
+    An im2col map has a `pixel_box`, and its `box` is (pixels, channels).
+    """
 
     address: int
     type_name: str
@@ -116,6 +124,7 @@ class TiledMap(NamedTuple):
     element_strides: tuple[int, ...]
     swizzle_bytes: int
     nan_fill: bool
+    pixel_box: PixelBox | None
 
     @property
     def element_bytes(self) -> int:
@@ -123,20 +132,23 @@ class TiledMap(NamedTuple):
 
     @property
     def box_bytes(self) -> int:
-        return math.prod(map(ceil_div, self.box, self.element_strides)) * self.element_bytes
+        extents = self.box if self.pixel_box else map(ceil_div, self.box, self.element_strides)
+        return math.prod(extents) * self.element_bytes
 
     def check(self) -> None:
-        """Refuses what cuTensorMapEncodeTiled would."""
-        rank, row_bytes = len(self.shape), self.box[-1] * self.element_bytes
-        if not all(1 <= extent <= _MAX_EXTENT for extent in self.shape):
-            raise LayoutError(f"the tensor is {quote(self.shape)}; extents go from 1 to 2^32")
-        for name, values, most in (
-            ("the box is", self.box, _MAX_BOX_EXTENT),
-            ("the element strides are", self.element_strides, _MAX_ELEMENT_STRIDE),
-        ):
-            if len(values) != rank or not all(1 <= value <= most for value in values):
-                wanted = "(rows, columns)" if rank == 2 else f"one for each of {rank} dimensions"
-                raise LayoutError(f"{name} {quote(values)}; give {wanted}, each from 1 to {most}")
+        """Refuses what cuTensorMapEncodeTiled or cuTensorMapEncodeIm2col would."""
+        rank, box = len(self.shape), self.box
+        _require_extents("the tensor is", self.shape, rank, _MAX_EXTENT)
+        _require_extents("the element strides are", self.element_strides, rank, _MAX_ELEMENT_STRIDE)
+        if self.pixel_box:
+            self.pixel_box.check(self.shape[1:-1])
+            require(
+                len(box) == 2 and 0 < box[0] <= MAX_PIXELS and 0 < box[1] <= _MAX_BOX_EXTENT,
+                f"the box is {quote(box)}; give 1 to {MAX_PIXELS} pixels, "
+                f"and 1 to {_MAX_BOX_EXTENT} channels",
+            )
+        else:
+            _require_extents("the box is", box, rank, _MAX_BOX_EXTENT)
         for axis, stride in enumerate(self.strides_bytes):
             if not 0 <= stride < _STRIDE_LIMIT_BYTES or stride % CHUNK_BYTES:
                 what = "rows" if axis == rank - 2 else f"slices along axis {axis}"
@@ -146,9 +158,9 @@ class TiledMap(NamedTuple):
                 )
         if excess := self.address % CHUNK_BYTES:
             raise LayoutError(f"the tensor starts {excess} bytes past a multiple of {CHUNK_BYTES}")
+        row_bytes = box[-1] * self.element_bytes
         row = f"a row of the box has {row_bytes} bytes"
-        if row_bytes % CHUNK_BYTES:
-            raise LayoutError(f"{row}; it must be a multiple of {CHUNK_BYTES}")
+        require(not row_bytes % CHUNK_BYTES, f"{row}; it must be a multiple of {CHUNK_BYTES}")
         if 0 < (swizzle_bytes := self.swizzle_bytes) < row_bytes:
             raise LayoutError(f"{row}; it must not be wider than the {swizzle_bytes}-byte swizzle")
         if self.nan_fill and "f" not in self.type_name:
@@ -157,83 +169,79 @@ class TiledMap(NamedTuple):
     def encode(self) -> bytes:
         self._check_modelled()
         record = np.zeros((), _FORMAT)
-        record["mark"] = _MARK
-        fields: dict[str, Sequence[int]] = {
-            "global_address": [self.address % 2**64],
+        record["mark"] = _IM2COL if self.pixel_box else _TILED
+        record["global_address"] = self.address % 2**64
+        axes = {
             "global_dim": self.shape,
             "global_stride": self.strides_bytes,
             "box_dim": self.box,
             "element_stride": self.element_strides,
-            "rank": [len(self.shape) - 1],
-            "elemtype": [_TYPES.index(self.type_name)],
-            "swizzle_mode": [_SWIZZLE_BYTES.index(self.swizzle_bytes)],
-            "fill_mode": [self.nan_fill],
         }
-        for name, values in fields.items():
+        for name, values in (axes | (self.pixel_box._asdict() if self.pixel_box else {})).items():
             record[name][: len(values)] = values[::-1]
+        coded = len(self.shape), self.type_name, False, self.swizzle_bytes, self.nan_fill
+        for (name, meanings), value in zip(_CODES.items(), coded, strict=True):
+            record[name] = meanings.index(value)
         return record.tobytes()
 
     @staticmethod
     @lru_cache(maxsize=256)
-    def decode(data: bytes) -> "TiledMap":
+    def decode(data: bytes) -> "TmaDescriptor":
         record = np.frombuffer(data, _FORMAT)[0]
-        if record["mark"] != _MARK:
+        if record["mark"] not in (_TILED, _IM2COL, _REPLACED):
             raise LayoutError("the bytes come from neither a TensorMap nor tensormap.replace")
 
-        def code(name: str, modelled: int, last: int) -> int:
-            if (value := int(record[name][0])) > last:
-                raise LayoutError(f"its {name} is unset or out of range")
-            if value >= modelled or (name == "elemtype" and _TYPES[value] not in DTYPES):
-                raise UnsupportedPtxError(f"a tensor map whose {name} is {value} is not supported")
-            return value
+        def meaning(name: str) -> Any:
+            code = int(record[name][0])
+            require(code < len(_CODES[name]), f"its {name} is unset or out of range")
+            if _CODES[name][code] is None:
+                raise UnsupportedPtxError(f"a tensor map whose {name} is {code} is not supported")
+            return _CODES[name][code]
 
         def axes(name: str, count: int) -> tuple[int, ...]:
             return tuple(record[name][:count][::-1].tolist())
 
-        rank = code("rank", MAX_RANK, MAX_RANK - 1) + 1
-        code("interleave_layout", 1, 2)
-        # Code for sm_90 cannot set the atomicity, so one that was never written is the default.
-        if record["swizzle_atomicity"][0] <= 3:
-            code("swizzle_atomicity", 1, 3)
-        found = TiledMap(
+        rank, type_name, _, swizzle_bytes, nan_fill = map(meaning, _CODES)
+        is_im2col = record["mark"] == _IM2COL
+        found = TmaDescriptor(
             int(record["global_address"].view(np.int64)[0]),
-            _TYPES[code("elemtype", len(_TYPES), _LAST_TYPE_CODE)],
+            type_name,
             axes("global_dim", rank),
             axes("global_stride", rank - 1),
-            axes("box_dim", rank),
+            axes("box_dim", 2 if is_im2col else rank),
             axes("element_stride", rank),
-            _SWIZZLE_BYTES[code("swizzle_mode", len(_SWIZZLE_BYTES), 4)],
-            bool(code("fill_mode", 2, 1)),
+            swizzle_bytes,
+            nan_fill,
+            PixelBox(axes("lower", rank - 2), axes("upper", rank - 2)) if is_im2col else None,
         )
         found._check_modelled()
         return found
 
-    def chunks(self, corner: Sequence[int]) -> GlobalChunks:
-        """Returns where each 16 bytes of a box lie, in row-major order."""
-        if len(corner) != len(self.shape):
-            message = f"TMA has {len(corner)} coordinates, for a map of rank {len(self.shape)}"
-            raise FatalFaultError("out-of-bounds", message)
-        element_bytes = self.element_bytes
+    def chunks(self, corner: Sequence[int], tap: Sequence[int]) -> GlobalChunks:
+        """Returns where each 16 bytes of a box lie, in row-major order. `tap` is for im2col."""
+        (*start, column), (*shape, width), element_bytes = corner, self.shape, self.element_bytes
         # Not in the PTX ISA. Triton and TileLang report an illegal instruction from hardware.
-        if (start_bytes := corner[-1] * element_bytes) % CHUNK_BYTES:
+        if (start_bytes := column * element_bytes) % CHUNK_BYTES:
             raise FatalFaultError(
                 "misaligned",
-                f"TMA's innermost coordinate is {corner[-1]}, or {start_bytes} bytes, which is "
+                f"TMA's innermost coordinate is {column}, or {start_bytes} bytes, which is "
                 f"not a multiple of {CHUNK_BYTES}",
             )
-        steps = *self.element_strides[:-1], CHUNK_BYTES // element_bytes
-        spans = list(zip(corner, self.box, self.shape, steps, strict=True))
-        indices = [np.arange(start, start + extent, step) for start, extent, _, step in spans]
-        offsets = map(np.multiply, indices, (*self.strides_bytes, element_bytes))
-        addresses = reduce(np.add.outer, offsets).ravel() + self.address
-        if all(0 <= start <= limit - extent for start, extent, limit, _ in spans):
-            return GlobalChunks(addresses)
-        held = [(at >= 0) & (at < limit) for at, limit in zip(indices, self.shape, strict=True)]
-        held[-1] = held[-1] * np.minimum(
-            (self.shape[-1] - indices[-1]) * element_bytes, CHUNK_BYTES
-        )
-        held_bytes = reduce(np.multiply.outer, held).ravel()
-        return GlobalChunks(addresses, held_bytes, element_bytes, self.nan_fill)
+        steps = self.element_strides[:-1]
+        if self.pixel_box:
+            rows = self.pixel_box.pixels(shape[1:], steps[1:], start, tap, self.box[0])
+        else:
+            spans = map(np.arange, start, np.add(start, self.box[:-1]), steps)
+            rows = [indices[..., None] for indices in np.ix_(*spans)]
+        offsets = start_bytes + np.arange(0, self.box[-1] * element_bytes, CHUNK_BYTES)
+        addresses = self.address + offsets
+        held_bytes = (width * element_bytes - offsets).clip(0, CHUNK_BYTES) * (offsets >= 0)
+        for indices, extent, stride_bytes in zip(rows, shape, self.strides_bytes, strict=True):
+            addresses = addresses + indices * stride_bytes
+            held_bytes = held_bytes * ((indices >= 0) & (indices < extent))
+        if held_bytes.min() == CHUNK_BYTES:
+            return GlobalChunks(addresses.ravel())
+        return GlobalChunks(addresses.ravel(), held_bytes.ravel(), element_bytes, self.nan_fill)
 
     def _check_modelled(self) -> None:
         """Also refuses the valid maps for which the manuals do not say where a box's bytes go."""
@@ -245,26 +253,43 @@ class TiledMap(NamedTuple):
             )
         if self.element_strides[-1] != 1:
             raise UnsupportedPtxError("an innermost element stride other than 1 is not modelled")
+        if self.pixel_box and self.element_strides[0] != 1:
+            raise UnsupportedPtxError("an im2col map that skips images is not modelled")
+
+
+def _require_extents(what: str, values: Sequence[int], rank: int, most: int) -> None:
+    if len(values) != rank or not all(1 <= value <= most for value in values):
+        wanted = "(rows, columns)" if rank == 2 else f"one for each of {rank} dimensions"
+        raise LayoutError(f"{what} {quote(values)}; give {wanted}, each from 1 to {most}")
 
 
 def replaced(data: Bytes, field: str, axis: int, value: int) -> Bytes:
     """Runs `tensormap.replace` on a map's bytes. A value that is too large stays invalid."""
     record = data.reshape(-1).view(_FORMAT).copy()
-    record["mark"] = _MARK
-    record[field][0, axis] = min(value, np.iinfo(record[field].dtype).max)
+    record["mark"] = _REPLACED
+    record[field][0, axis : axis + 1] = min(value, np.iinfo(record[field].dtype).max)
     return record.view(np.uint8).reshape(data.shape)
+
+
+def is_from_device(data: bytes) -> bool:
+    """Whether `tensormap.replace` has built or changed a map."""
+    return data.startswith(_REPLACED)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TensorMap:
     """A kernel argument that stands for a `CUtensorMap`, of one to five dimensions.
 
-    `array` is a numpy array or a view of one, a `LazyArray`, or a `Pointer` into either. `box` is
-    in the array's own axis order, such as (rows, columns). The part of a box that lies outside the
-    tensor loads as zeros, or as NaN with `nan_fill`, and is not stored.
+    `array` is a numpy array, or a view of one whose rows are contiguous. `box` is in the array's
+    own axis order, such as (rows, columns). The part of a box that lies outside the tensor loads
+    as zeros, or as NaN with `nan_fill`, and is not stored.
 
     `shape` and `strides`, in elements, replace those of a contiguous array. `element_strides` has
     a box take every nth element along each axis. All three are filled in if they are left out.
+
+    `lower_corner` and `upper_corner` make it an im2col map, as of an array (N, H, W, C). They have
+    an offset for each spatial axis, `box` is (pixels, channels), and `element_strides` has the
+    convolution's strides.
     """
 
     array: Any
@@ -275,26 +300,35 @@ class TensorMap:
     strides: tuple[int, ...] = ()
     element_strides: tuple[int, ...] = ()
     nan_fill: bool = False
+    lower_corner: tuple[int, ...] = ()
+    upper_corner: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         swizzle_bytes = self.swizzle_bytes
-        if not isinstance(swizzle_bytes, int | np.integer) or swizzle_bytes not in _SWIZZLE_BYTES:
+        if not isinstance(swizzle_bytes, int | np.integer) or swizzle_bytes not in (0, 32, 64, 128):
             raise LayoutError(f"swizzle_bytes is {quote(swizzle_bytes)}; use 0, 32, 64 or 128")
+        fill_in = partial(object.__setattr__, self)
+        fill_in("swizzle_bytes", int(swizzle_bytes))
+        for name in ("box", "shape", "strides", "element_strides", "lower_corner", "upper_corner"):
+            fill_in(name, _integers(name, getattr(self, name)))
         shape, strides = self._geometry()
-        steps = integers("element_strides", self.element_strides or (1,) * len(shape), minimum=1)
-        box = integers("box", self.box, minimum=0) or (0,)
-        checked = {"box": box, "shape": shape, "strides": strides, "element_strides": steps}
-        for name, value in (checked | {"swizzle_bytes": int(swizzle_bytes)}).items():
-            object.__setattr__(self, name, value)
+        fill_in("shape", shape)
+        fill_in("strides", strides)
+        fill_in("element_strides", self.element_strides or (1,) * len(shape))
         self.at(self._start[1]).check()
 
-    def at(self, address: int) -> TiledMap:
+    def at(self, address: int) -> TmaDescriptor:
         """Returns the map of a tensor whose first element has this address."""
-        dtype = self._start[0].dtype
+        dtype, corners = self._start[0].dtype, PixelBox(self.lower_corner, self.upper_corner)
         type_name = _TYPE_OF_DTYPE.get(dtype.name, f"u{8 * dtype.itemsize}")
-        strides_bytes = tuple(stride * dtype.itemsize for stride in self.strides[:-1])
+        tensor = (
+            address,
+            type_name,
+            self.shape,
+            tuple(x * dtype.itemsize for x in self.strides[:-1]),
+        )
         box = self.box, self.element_strides, self.swizzle_bytes, bool(self.nan_fill)
-        return TiledMap(address, type_name, self.shape, strides_bytes, *box)
+        return TmaDescriptor(*tensor, *box, corners if any(corners) else None)
 
     @property
     def _start(self) -> tuple[Any, int]:
@@ -307,11 +341,11 @@ class TensorMap:
             raise LayoutError("a tensor map needs an array that is not empty")
         if array.itemsize not in (1, 2, 4, 8) or array.dtype.hasobject or not array.dtype.isnative:
             raise LayoutError(f"a tensor map cannot hold elements of type {array.dtype}")
-        shape = integers("shape", self.shape or array.shape, minimum=1)
+        shape = self.shape or array.shape
         if not 1 <= len(shape) <= MAX_RANK:
             raise LayoutError(f"a tensor map has 1 to {MAX_RANK} dimensions, not {len(shape)}")
         dense = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        strides = integers("strides", self.strides or dense, minimum=0)
+        strides = self.strides or dense
         if len(strides) != len(shape):
             raise LayoutError(f"the shape has {len(shape)} extents, and {len(strides)} strides")
         if isinstance(array, np.ndarray) and not array.flags.c_contiguous:
@@ -334,3 +368,11 @@ class TensorMap:
             0 if n == 1 and (x < 0 or x * array.itemsize % CHUNK_BYTES) else x for n, x in pairs
         )
         return shape, (*kept, 1)
+
+
+def _integers(name: str, values: object) -> tuple[int, ...]:
+    """Converts a sequence of integers, or a bare one, to a tuple."""
+    items = tuple(values) if isinstance(values, Iterable) else (values,)
+    if not all(isinstance(item, int | np.integer) for item in items):
+        raise LayoutError(f"the {name} is {quote(values)}; give integers")
+    return tuple(map(int, items))
