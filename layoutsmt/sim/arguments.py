@@ -143,7 +143,7 @@ def _encoded(field: Field, addresses: dict[int, int]) -> bytes:
         case np.generic():
             return np.asarray(value).tobytes()
         case float():
-            return np.array(value, np.float32).tobytes()
+            return np.float32(value).tobytes()
         case tuple():
             return bytes(field.size_bytes)
     number = value if isinstance(value, int) else address_of(value)

@@ -217,7 +217,7 @@ def _reduced(op: Operands, type_name: str, old: Bytes, terms: Bytes) -> Bytes:
 
 
 def _noting_undefined(warp: Warp, read: Callable[[], _Read]) -> tuple[_Read, list[UndefinedRead]]:
-    """Runs a read of shared memory, and takes over its undefined bytes from the initcheck."""
+    """Runs a read of shared memory, and returns its undefined bytes, which are no fault yet."""
     notes = warp.launch.undefined_reads
     first, result = len(notes), read()
     taken, notes[first:] = notes[first:], []

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import ArrayLike, DTypeLike
 
 from layoutsmt.errors import LayoutError
@@ -91,18 +92,11 @@ def allocate(memory: GlobalMemory, named: Iterable[tuple[str, Storage]]) -> dict
             addresses[key] = memory.add(_LazySegment(name, memory.next_base, array))
         elif key not in addresses:
             views = groups[key]
-            names = {_span(x): arrays[id(x)][0] for x in reversed(views)}
+            names = {byte_bounds(x): arrays[id(x)][0] for x in reversed(views)}
             data = _covering_bytes(views)
             base = memory.map(" and ".join(names[span] for span in sorted(names)), data)
-            addresses |= {id(x): base + _span(x)[0] - _span(data)[0] for x in views}
+            addresses |= {id(x): base + x.ctypes.data - data.ctypes.data for x in views}
     return addresses
-
-
-def _span(array: Array) -> tuple[int, int]:
-    """Returns the host addresses at which an array with no negative stride starts and ends."""
-    start = array.ctypes.data
-    last = sum((n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True))
-    return start, start + (last + array.itemsize if array.size else 0)
 
 
 def _overlapping(arrays: Iterable[Array]) -> dict[int, list[Array]]:
@@ -110,8 +104,8 @@ def _overlapping(arrays: Iterable[Array]) -> dict[int, list[Array]]:
     groups: dict[int, list[Array]] = {}
     group: list[Array] = []
     group_end = 0
-    for array in sorted(arrays, key=_span):
-        start, end = _span(array)
+    for array in sorted(arrays, key=byte_bounds):
+        start, end = byte_bounds(array)
         if start >= group_end:
             group = []
         group_end = max(group_end, end)
@@ -121,7 +115,7 @@ def _overlapping(arrays: Iterable[Array]) -> dict[int, list[Array]]:
 
 
 def _covering_bytes(views: list[Array]) -> Bytes:
-    starts, ends = zip(*map(_span, views), strict=True)
+    starts, ends = zip(*map(byte_bounds, views), strict=True)
     start, owner = min(starts), views[0]
     if start != max(starts):
         # They cannot all be aligned, so each gets the alignment that it has in their array.
