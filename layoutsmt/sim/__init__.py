@@ -21,7 +21,7 @@ from layoutsmt.ptx.debug_info import Location
 from layoutsmt.ptx.errors import UnsupportedPtxError
 from layoutsmt.sim.faults import Fault, FaultKind, Thread
 from layoutsmt.sim.launch import DEFAULT_MAX_STEPS, Trace, run_kernel, run_ptx
-from layoutsmt.sim.machine.allocations import LazyArray, Pointer
+from layoutsmt.sim.machine.allocations import MAX_ARRAY_BYTES, LazyArray, Pointer
 from layoutsmt.sim.machine.structs import Named
 from layoutsmt.sim.machine.tma import TensorMap
 from layoutsmt.sim.profile.lines import LineMetrics
@@ -37,6 +37,7 @@ from layoutsmt.sim.profile.metrics import (
 
 __all__ = [
     "DEFAULT_MAX_STEPS",
+    "MAX_ARRAY_BYTES",
     "Execution",
     "Fault",
     "FaultKind",

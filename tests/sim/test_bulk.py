@@ -99,6 +99,13 @@ def test_the_source_is_needed_until_the_receiver_has_waited():
     assert "unfenced" in faults(send.replace("fence.proxy.async;", "") + POLL + SYNC)
 
 
+@pytest.mark.parametrize("sender", [0, 1])
+@pytest.mark.parametrize(("end", "found"), [("", {"cluster"}), (SYNC, set())], ids=["exit", "sync"])
+def test_the_sender_must_outlive_its_copy(sender, end, found):
+    one_way = f"setp.eq.u32 %p3, rank, {sender}; and.pred %p0, %p0, %p3;"
+    assert faults(f"{START} {one_way} {SENDS['copy']} @%p3 bra END; {POLL} END: {end}") == found
+
+
 def test_reductions_may_overlap():
     send = START + SENDS["red"].replace("remote+256", "%r2+256")
     trace, out = run(send + POLL + READ + SYNC, grid=(2, 1, 1))

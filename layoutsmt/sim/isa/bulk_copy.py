@@ -147,8 +147,7 @@ def _bulk_load(op: Operands) -> Action:
             access = _access(warp, lane, op.line, block, chunks + shift)
             warp.launch.profiler.bulk_copies += 1
             block.shared.shadow.check_proxy_fence(access)
-            pending = _begin_write(warp, block, access, values)
-            mbarrier.track(_crossing(pending, op.line, warp, block))
+            _track(warp, block, mbarrier, op.line, _begin_write(warp, block, access, values))
 
     return each_lane(load)
 
@@ -173,12 +172,11 @@ def _access(
     return warp.port(block, line, np.full(len(at), lane)).access(at, width_bytes)
 
 
-def _crossing(pending: PendingCopy, line: int, warp: Warp, *blocks: Block) -> PendingCopy:
-    """Makes it a fault for these blocks to exit before a copy that leaves the warp's has landed."""
-    for block in blocks if set(blocks) != {warp.block} else ():
-        block.incoming_copy_lines.append(line)
-        pending = pending.then(partial(block.incoming_copy_lines.remove, line))
-    return pending
+def _track(warp: Warp, block: Block, mbarrier: MBarrier, line: int, pending: PendingCopy) -> None:
+    """Hands a copy to its mbarrier. A block must not exit before another's copy has landed."""
+    has_landed = mbarrier.track(pending)
+    if block is not warp.block:
+        block.crossing_copies.append((line, has_landed))
 
 
 def _begin_write(warp: Warp, block: Block, access: WarpAccess, values: Bytes) -> PendingCopy:
@@ -303,13 +301,24 @@ def _copy_between_blocks(op: Operands) -> Action:
         targets, address = read_target(warp)[lane] + offsets, int(read_barrier(warp)[lane])
         block, mbarrier, access, pending = _begin_remote(op, warp, lane, targets, values, address)
 
-        def finish() -> None:
-            end_read(None)
-            # Only by way of the receiver's wait can the sender learn that its tile is free.
-            pending.released[READS, warp.clock.first_thread + lane] = warp.clock.timeline.tick()
-            _carry(undefined, block, access, op.opcode.type_name)
+        # The race detector's thread for the mbarrier, and the time, once the copy has landed.
+        landings: list[tuple[int, int]] = []
 
-        mbarrier.track(_crossing(pending.then(finish), op.line, warp, block, warp.block))
+        def land(orderer: int) -> None:
+            pending.land(orderer)
+            end_read(None)
+            _carry(undefined, block, access, op.opcode.type_name)
+            # Only by way of the receiver's wait can the sender learn that its tile is free.
+            landings.append((orderer, time := warp.clock.timeline.tick()))
+            pending.released[READS, [orderer, warp.clock.first_thread + lane]] = time
+
+        def sender_knows() -> bool:
+            views = [view for each in warp.block.warps for view in each.clock.views.values()]
+            return any(view[READS, at] >= time for at, time in landings for view in views)
+
+        if block is not warp.block:
+            warp.block.crossing_copies.append((op.line, sender_knows))
+        _track(warp, block, mbarrier, op.line, pending._replace(land=land))
 
     return each_lane(send)
 
@@ -325,7 +334,7 @@ def _store_async(op: Operands) -> Action:
         values = np.array([[element[lane] for element in read(warp)]]).view(np.uint8)
         targets, address = read_target(warp)[lane : lane + 1], int(read_barrier(warp)[lane])
         block, mbarrier, _, pending = _begin_remote(op, warp, lane, targets, values, address)
-        mbarrier.track(_crossing(pending, op.line, warp, block))
+        _track(warp, block, mbarrier, op.line, pending)
 
     return each_lane(send)
 

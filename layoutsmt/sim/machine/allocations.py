@@ -10,11 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import ArrayLike, DTypeLike
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import LayoutError, require
 from layoutsmt.integers import ceil_div
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.machine.memory import GlobalMemory, Segment
 
+MAX_ARRAY_BYTES = 1 << 44
 _PAGE_BYTES = 1 << 14
 _MALLOC_ALIGN_BYTES = 256
 
@@ -32,6 +33,7 @@ class LazyArray:
         self.shape = shape if isinstance(shape, tuple) else (shape,)
         self.size, self.itemsize = math.prod(self.shape), self.dtype.itemsize
         self.nbytes = self.size * self.itemsize
+        require(self.nbytes <= MAX_ARRAY_BYTES, f"an array has at most {MAX_ARRAY_BYTES >> 40} TiB")
 
 
 Storage = Array | LazyArray

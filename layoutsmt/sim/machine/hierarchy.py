@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -155,8 +156,8 @@ class Block:
         )
         self.mbarriers = MBarriers(self.shared, rank, launch.log)
         self.divergence = DivergenceWatch(launch.log)
-        # The PTX line of each copy that another block has aimed here, and that has yet to land.
-        self.incoming_copy_lines: list[int] = []
+        # The copies between it and another block: the PTX line, and whether it may exit yet.
+        self.crossing_copies: list[tuple[int, Callable[[], bool]]] = []
         # By address, the bytes of each tensor map as `fence.proxy.tensormap` last acquired them.
         self.acquired_maps: dict[int, bytes] = {}
         in_grid = launch.block + self.index + launch.grid
@@ -202,8 +203,8 @@ class Block:
             warp.bulk_stores.drain()
         log = self.launch.log
         log.actor = self.name
-        if self.incoming_copy_lines:
-            log.line = self.incoming_copy_lines[0]
+        if line := next((line for line, is_over in self.crossing_copies if not is_over()), None):
+            log.line = line
             message = (
                 "it exits while this copy between blocks may be in flight; "
                 "is a cluster barrier missing after the wait?"

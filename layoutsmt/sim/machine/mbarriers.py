@@ -26,15 +26,6 @@ class PendingCopy(NamedTuple):
     land: Callable[[int], None]
     released: View
 
-    def then(self, step: Callable[[], None]) -> "PendingCopy":
-        """Returns the same copy, with a step that runs once it has landed."""
-
-        def land(orderer: int) -> None:
-            self.land(orderer)
-            step()
-
-        return self._replace(land=land)
-
 
 class MBarrier:
     """A phase completes when all its arrivals have come and all its expected bytes have landed."""
@@ -48,6 +39,7 @@ class MBarrier:
         self._missing_arrivals = count
         self._missing_bytes = 0
         self._copies: deque[PendingCopy] = deque()
+        self._tracked = 0
         self._timeline = timeline
         self._own_thread = own_thread
         # What comes before the arrivals so far, and before the end of the last phase.
@@ -80,8 +72,11 @@ class MBarrier:
         self._count -= count * drops
         self._settle()
 
-    def track(self, copy: PendingCopy) -> None:
+    def track(self, copy: PendingCopy) -> Callable[[], bool]:
+        """Queues a copy, and returns a test of whether it has landed."""
         self._copies.append(copy)
+        number = self._tracked = self._tracked + 1
+        return lambda: number <= self._tracked - len(self._copies)
 
     def lets_pass(self, clock: WarpClock, lane_bits: int, parity: int) -> bool:
         """Runs `try_wait.parity`. Copies land only if the phase cannot complete without them."""

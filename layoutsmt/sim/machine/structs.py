@@ -20,6 +20,7 @@ from layoutsmt.sim.machine.allocations import LazyArray, Pointer, check_dtype
 from layoutsmt.sim.machine.tma import TENSOR_MAP_BYTES, TensorMap
 
 POINTER_BYTES = 8
+_REMEDY = "give it its type, as in i16(1), f32(1) or true"
 _COPYING = ("st", "mov", "prmt", "bfe", "bfi", "selp")
 _ARITHMETIC = ("add", "sub", "mul", "mad", "fma", "div", "rem", "min", "max", "setp", "cvt", "cvta")
 
@@ -165,13 +166,17 @@ def misreading(struct: Struct, reads: Sequence[ParamRead], given_bytes: int) -> 
             return f"{what}, past the last field"
         met = [x for x in struct.fields if x.offset_bytes < end and start < x.end_bytes]
         covered = sum(min(x.end_bytes, end) - max(x.offset_bytes, start) for x in met)
+        # Two narrow fields that are given as bare numbers may add up to the right size.
+        cut = [x for x in met if x.kind in ("i32", "f32") and x.value and x.offset_bytes < start]
+        if cut and any(user.mnemonic not in _COPYING for user in users):
+            return f"{what}, inside {cut[0].name}, a bare {cut[0].kind}; {_REMEDY}"
         for user in sorted(x for x in users if not _only_moves(x, size_bytes, bool(met))):
             if covered < size_bytes:
                 return f"{what} for {user}, and {size_bytes - covered} of them are padding"
             for field in met:
                 if user.mnemonic in _ARITHMETIC and _is_mistyped(field, size_bytes, user):
-                    remedy = "if those bits are meant, give it a type, such as f32(1.5) or i32(1)"
-                    return f"{what} for {user}, where {field.name} is a bare {field.kind}; {remedy}"
+                    bare = f"{field.name} is a bare {field.kind}"
+                    return f"{what} for {user}, where {bare}; {_REMEDY}"
     return None
 
 
