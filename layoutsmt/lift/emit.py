@@ -34,10 +34,6 @@ _STRADDLES = (
     "{}: ptxas's vector would cross the end of a row or an array, which a spec cannot state. The "
     "spec has the narrow access, whose cost may differ, and fix may split that vector."
 )
-_NARROWED = (
-    "{}: ptxas loads only part of a vector, and so does the spec. If the source loads it whole, "
-    "check that a new layout keeps it whole."
-)
 _RETRACED = "so the spec has a kernel table, with which verify traces the kernel again."
 
 
@@ -119,9 +115,6 @@ def _forms(
 ) -> list[Copies]:
     """Returns the copies at each width that the SASS may have, so that a new layout suits all."""
     own, width = copies._replace(vector_bytes=copies.site.width_bytes), copies.vector_bytes
-    place = finished.kernel.locations.place(copies.site.line)
-    if any(site.is_resized for site in copies.tables):
-        warnings.append(_NARROWED.format(place))
     if width == own.vector_bytes:
         return [own]
     tables = {x: recording.table(x, math.prod(finished.block), width) for x in copies.tables}
@@ -129,7 +122,7 @@ def _forms(
     size_bytes, row_bytes = math.prod(shape) * element_bytes, shape[-1] * element_bytes
     starts = np.concatenate([x[x != IDLE] for x in tables.values()]) - cast(int, tile.buffer.base)
     if ((starts < 0) | (starts >= size_bytes) | (starts % row_bytes + width > row_bytes)).any():
-        warnings.append(_STRADDLES.format(place))
+        warnings.append(_STRADDLES.format(finished.kernel.locations.place(copies.site.line)))
         return [own]
     return [copies._replace(tables=tables), *[own] * (not copies.is_certain)]
 

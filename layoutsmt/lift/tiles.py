@@ -105,16 +105,16 @@ def _copies(finished: Finished, recording: Recording) -> Iterator[Copies]:
 
 
 def _tables(finished: Finished, recording: Recording) -> Iterator[tuple[Site, Array]]:
-    """Yields each instruction's addresses, or those of its pieces if ptxas narrowed it."""
+    """Yields each instruction's addresses, and those of its pieces if ptxas narrowed it.
+
+    The pieces have the cost, but the source may load the whole, which a new layout must not split.
+    """
     resized = [x.site for x in finished.trace.instructions if x.site.is_resized]
     for site in sorted(recording.sites, key=lambda site: site.line):
         table = recording.table(site, math.prod(finished.block), site.width_bytes)
-        own = (
-            x for x in resized if (x.line, x.opcode, x.used) == (site.line, site.opcode, site.used)
-        )
-        if not (pieces := [x for x in own if x.width_bytes < site.width_bytes]):
-            yield site, table
-        for piece in pieces:
+        yield site, table
+        own = (x for x in resized if (x.line, x.opcode) == (site.line, site.opcode))
+        for piece in (x for x in own if x.used == site.used and x.width_bytes < site.width_bytes):
             for offset in site.used_offsets(piece.width_bytes):
                 # Sites compare by identity, and each piece needs its own.
                 yield replace(piece), np.where(table == IDLE, IDLE, table + offset)

@@ -119,10 +119,6 @@ class Locations:
         """Whether the user's own frames in `stack` are only the likeliest of several."""
         return len(set(map(own_frames, self.stacks(ptx_line)))) > 1
 
-    def caller(self, ptx_line: int) -> Location | None:
-        """Returns the outermost call that the line is inlined at, if there is one."""
-        return next(iter(self._located(self.origin(ptx_line)[1:][-1:])), None)
-
     def _located(self, positions: Sequence[Position]) -> Stack:
         # Line 0 marks code that the compiler made up.
         frames = (x for x in positions if x[0] in self._paths and int(x[1]))

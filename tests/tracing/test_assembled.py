@@ -233,12 +233,14 @@ def test_a_merge_in_doubt_is_emitted_at_both_widths(tmp_path):
     assert emitted(text, tmp_path, ".ptx")[1] == [(16, True), (4, False)]
 
 
-def test_a_narrowed_load_is_emitted_as_its_pieces(tmp_path):
+def test_a_narrowed_load_is_emitted_as_its_pieces_and_is_kept_whole(tmp_path):
     text = kernel(".reg .b32 x, y;", "ld.shared.v4.u32 {%v0, x, y, %v1}, [%a];")
-    spec, widths, notes = emitted(text, tmp_path, ".ptx")
-    assert (widths, "only part of a vector" in notes) == ([(4, False)], True)
+    spec, widths, _ = emitted(text, tmp_path, ".ptx")
+    assert widths == [(16, False), (4, False)]
     assert tomllib.loads(spec.read_text())["access"].popitem()[1]["for"] == {"i": 2}
     assert [x.ways for x in ls.verify(spec).results if x.verdict != "proved"] == [4]
+    # Only a layout that splits the vector has no conflict.
+    assert [x.verdict for x in ls.fix(spec).buffers.values()] == ["refuted"]
 
 
 def test_a_vector_across_two_rows_is_pointed_out(tmp_path):
