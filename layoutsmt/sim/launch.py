@@ -57,6 +57,7 @@ class Trace:
     `merges` are the accesses that ptxas merged, or may merge. `printed` is the output of `printf`.
     `bulk_copies` counts TMA's copies, which have no metrics. `unassembled` is empty, unless the
     SASS may have other widths than were counted: then it says why no assembler ran.
+    `assumptions` are what the checks for faults took for granted when they reached a limit.
     """
 
     faults: list[Fault]
@@ -70,6 +71,7 @@ class Trace:
     printed: str = field(default="", repr=False)
     bulk_copies: int = field(default=0, repr=False)
     unassembled: str = field(default="", repr=False)
+    assumptions: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def excess(self) -> int:
@@ -148,6 +150,7 @@ def run_kernel(
         printed="".join(launch.printed),
         bulk_copies=profiler.bulk_copies,
         unassembled=unassembled,
+        assumptions=tuple(sorted(launch.log.assumptions)),
     )
 
 

@@ -67,6 +67,7 @@ def judge(
     unused = [_UNUSED_DEFINES] if finished.source.is_ptx and run.defines else []
     widths = [f"the PTX's widths, since {trace.unassembled}"] * bool(trace.unassembled)
     assumptions = finished.target.target, scope, *finished.assumptions, *unused, *widths
+    assumptions += trace.assumptions
     findings = _Findings(finished)
     blank = replace(blank, assumptions=assumptions, waivers=findings.waivers.all)
     faults = [findings.fault(blank, fault) for fault in trace.faults]

@@ -103,3 +103,12 @@ def test_an_instruction_that_is_not_modelled_is_named_at_its_source(tmp_path):
     code, document = as_json("trace", source, "--block 1 --arg f32[1]")
     assert (code, verdicts(document)) == (3, [("fault-free", "unknown")])
     assert "'no_such_op' (k.cu:3, PTX line " in document["results"][0]["message"]
+
+
+def test_what_a_check_assumed_is_shown(tmp_path, monkeypatch):
+    def assuming(*args, **options):
+        return replace(run_kernel(*args, **options), assumptions=("no race past a limit",))
+
+    monkeypatch.setattr("layoutsmt.tracing.launch.run_kernel", assuming)
+    done = run("trace", kernel(tmp_path, "x[0] = 1;"), "--block 1 --arg f32[1]")
+    assert "on one input; no race past a limit" in " ".join(done.stdout.split())
