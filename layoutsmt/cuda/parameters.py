@@ -9,7 +9,7 @@ import numpy as np
 
 from layoutsmt.cuda.calls import MISSING_FUNCTION, DriverError, call, check, constant
 from layoutsmt.cuda.memory import Array
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import LayoutError, require
 from layoutsmt.sim import TensorMap
 
 Argument = Array | TensorMap | int | float | np.generic
@@ -61,6 +61,7 @@ def _encode(
 ) -> bytes:
     match value:
         case TensorMap(np.ndarray() as array) if hold and size_bytes == _TENSOR_MAP_BYTES:
+            require(not value.lower_corner, f"{name} is an im2col map, which only a trace takes")
             tiled = value.at(hold(array))
             strides_bytes = *tiled.strides_bytes, array.itemsize
             return encode_tensor_map(

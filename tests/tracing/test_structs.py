@@ -107,6 +107,13 @@ def test_a_label_passes_one_array_again():
     assert (mapped.shape, mapped.strides) == ((3, 60), (64, 1))
 
 
+def test_corners_make_an_im2col_map():
+    mapped = made(
+        "tensormap(f16[2,8,8,64], box=[64,64], lower_corner=[-1,-1], upper_corner=[0,-1])"
+    )
+    assert (mapped.lower_corner, mapped.upper_corner) == ((-1, -1), (0, -1))
+
+
 @pytest.mark.parametrize("name", ["lr=0.1.npy", "run:1.npy", "a, b.npy", "{0}.npy", "x #1.npy"])
 def test_a_file_keeps_its_odd_name(name):
     assert read_argument(name, {}) == Path(name)

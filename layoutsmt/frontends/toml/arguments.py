@@ -185,6 +185,7 @@ def _integer(text: str, names: Names) -> int:
 
 _MAP_KEYWORDS: dict[str, Callable[[str, Names], object]] = {
     **dict.fromkeys(("box", "shape", "strides", "element_strides"), _integers),
+    **dict.fromkeys(("lower_corner", "upper_corner"), _integers),
     "swizzle": lambda text, names: _integer(re.sub(r"^(\s*\d+)[Bb]\b", r"\1", text), names),
     "nan_fill": lambda text, names: bool(_number(text, names)),
 }
