@@ -68,7 +68,7 @@ def test_a_large_file_is_read_where_it_is_touched(is_fortran, tmp_path):
     saved = np.lib.format.open_memmap(tmp_path / "a.npy", "w+", ">i4", (2**26, 8), is_fortran)
     saved[-1, -2] = 77
     array = ArgumentMaker(tmp_path, 0).argument(Path("a.npy"), 0)
-    assert array.read(2**29 - 3, 3).tolist() == [0, 77, 0]
+    assert array.fill(2**29 - 3, 3).tolist() == [0, 77, 0]
 
 
 def test_a_callers_large_array_is_used_in_place(tmp_path):
