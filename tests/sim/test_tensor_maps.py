@@ -230,6 +230,13 @@ def test_each_change_needs_its_own_acquire(fences, found):
     assert box_through(prologue, BOX, params=SCRATCH) == (found, FOUND[1])
 
 
+def test_another_warp_may_release_a_map():
+    body = f"""{AT_SCRATCH} setp.eq.u32 %p0, tid, 0; setp.eq.u32 %p1, tid, 32;
+        @%p0 tensormap.replace.tile.global_dim.global.b1024.b32 [%rd7], 1, 6;
+        bar.sync 0; @%p1 {RELEASE} bar.sync 0; {ACQUIRE}"""
+    assert not fault_kinds(body, block=64, params=SCRATCH, args=[BOX])
+
+
 def test_a_copy_of_a_map_is_pointed_at_another_array():
     assert built({"global_address": ["%rd6"]}, start=TO_SHARED) == FOUND
 

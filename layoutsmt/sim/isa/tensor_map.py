@@ -162,15 +162,18 @@ def _publish(op: Operands) -> Action:
         # Bytes that make no map are a fault only once TMA is given them.
         warp.launch.undefined_reads.clear()
         warp.global_port(op.line, first_lane).store(targets, data)
-        warp.unreleased_maps.clear()
+        _release(warp, lanes)
 
     return matrix_transfer(execute)
 
 
-no_operands(
-    f"fence.proxy.tensormap::generic.release.{_SCOPE}",
-    lambda warp, lanes: warp.unreleased_maps.clear(),
-)
+def _release(warp: Warp, lanes: Lanes) -> None:
+    """Also covers what other warps of the block have built, which a barrier may have passed on."""
+    for each in warp.block.warps:
+        each.unreleased_maps.clear()
+
+
+no_operands(f"fence.proxy.tensormap::generic.release.{_SCOPE}", _release)
 
 
 @decodes(f"fence.proxy.tensormap::generic.acquire.{_SCOPE}")
