@@ -48,7 +48,7 @@ def find_unreached(dataflow: Dataflow, locations: Locations, ran: Iterable[Site]
 def _gap(statement: Statement, locations: Locations, cause: str) -> str:
     place = locations.place(statement.line)
     if (stack := locations.stack(statement.line)) and str(stack[-1]) != place:
-        place += f", inlined at {stack[-1]}"
+        place += f", called at {stack[-1]}"
     return f"{place}: {statement.opcode}: {cause}"
 
 

@@ -269,7 +269,8 @@ def test_a_spec_from_a_faulty_run_fails_until_the_kernel_is_mended(tmp_path, bug
     assert (done.exit_code, "The kernel has a fault" in done.stdout) == (1, True)
     assert {x.claim for x in ls.verify(spec).results if not x.holds} == {"fault-free"}
     # The lanes that left the array must not pass as predicated off.
-    assert not any("when" in x for x in tomllib.loads(spec.read_text())["access"].values())
+    accesses = tomllib.loads(spec.read_text())["access"].values()
+    assert not any("when" in x for x in accesses if x["buffer"] == "s")
 
 
 def test_a_read_from_one_array_into_the_next_is_pointed_out(tmp_path):

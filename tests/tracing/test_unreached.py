@@ -31,7 +31,7 @@ def gaps(tmp_path, body, flag, n):
     flags = f"--block 32 --arg f32[2048] --arg {flag} --arg {n} --emit-spec {spec}"
     *listed, last = as_json("trace", source, flags)[1]["notes"]
     assert last.startswith("Wrote")
-    return [note for note in listed if "only part of a vector" not in note]
+    return listed
 
 
 @pytest.mark.slow
@@ -50,12 +50,12 @@ def gaps(tmp_path, body, flag, n):
         (MACRO("EACH(n) t[c][x] = c; EACH(flag) t[x][c] = 2;"), 0, 7, "k.cu:11", SOME),
         (MACRO("EACH(n) t[c][x] = c; EACH(n - 16) t[x][c] = 2;"), 0, 7, "k.cu:11", SOME),
         ("if (flag) o[x] = get(t, 3, x);\no[x] += get(t, x, 3);", 0, 0, "at k.cu:10", NEVER),
-        ("if (flag) o[x] = far(t, 3, x);\no[x] += far(t, x, 3);", 0, 0, "k.cu:3", ""),
+        ("if (flag) o[x] = far(t, 3, x);\no[x] += far(t, x, 3);", 0, 0, "3, called at k.cu:10", ""),
         ("o[x] = *(flag ? &t[3][x] : &t[x][3]);", 0, 0, "k.cu:10", "took only one"),
         ("float* p = flag ? t[0] + x : t[x];\no[x] = *p;", 1, 0, "k.cu:11", "took only one"),
         (GENERIC, 1, 0, "k.cu:11", POINTER),
         (GENERIC, 2, 0, "k.cu:11", POINTER),
-        ("put(flag ? o + x : &t[x][0]);", 1, 0, "k.cu:4", POINTER),
+        ("put(flag ? o + x : &t[x][0]);", 1, 0, "k.cu:4, called at k.cu:10", POINTER),
         ("atomicExch(flag ? o + x : &t[x][0], 1.f);", 1, 0, "k.cu:10", POINTER),
         ("float* p[] = {o, t[1], o + 64, t[2]};\np[flag][x] = 5;", 0, 0, "k.cu:11", POINTER),
     ],
