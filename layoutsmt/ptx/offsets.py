@@ -27,8 +27,8 @@ _EXACT: dict[str, Callable[..., Any]] = {
 }
 # Multipliers from here up are taken for those of hashes and of exact divisions, if they are odd.
 _LARGE = 1 << 24
-# A shift to the right by no more than this turns elements into vectors or packed words.
-_MAX_SCALING_SHIFT = 4
+# A shift to the right by no more than this turns elements into vectors, packed words or groups.
+_MAX_SCALING_SHIFT = 7
 # The most instructions that a division by a constant and its product with the divisor take.
 _REMAINDER_STEPS = 7
 

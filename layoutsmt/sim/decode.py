@@ -19,7 +19,6 @@ from layoutsmt.sim.isa.instruction import (
     DecodedInstruction,
     Elementwise,
     Exchange,
-    Mergeable,
 )
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import Decoder
@@ -30,7 +29,7 @@ from layoutsmt.sim.memcheck import Check
 from layoutsmt.sim.memcheck.initcheck import InitCheck
 from layoutsmt.sim.memcheck.overflow import overflow_checks
 from layoutsmt.sim.memcheck.overrun import overrun_checks
-from layoutsmt.sim.profile.vectorize import Run, find_runs
+from layoutsmt.sim.memcheck.scoreboard import Scoreboard, refills_shared
 
 # Batches are limited, since one result keeps the array of its whole batch alive.
 _MAX_BATCH = 64
@@ -38,19 +37,19 @@ _MAX_BATCH = 64
 
 @dataclass(frozen=True, slots=True)
 class DecodedKernel:
-    """A kernel's instructions, one per node of `cfg`. ptxas may vectorize each of the `runs`."""
+    """A kernel's instructions, one per node of `cfg`."""
 
     instructions: tuple[DecodedInstruction, ...]
     cfg: ControlFlowGraph
-    runs: tuple[Run, ...]
     initcheck: InitCheck
+    scoreboard: Scoreboard | None
 
 
 def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
     """Checks every opcode and operand, and gives each register that is used a slot in `symbols`."""
     decoders, dataflow = _decoders(kernel), Dataflow(kernel.statements)
     has_wgmma = any(opcode.mnemonic == "wgmma" for opcode in decoders)
-    instructions, sites, arithmetic = [], {}, {}
+    instructions, arithmetic = [], {}
     for index, statement in enumerate(kernel.statements):
         operands, line = Operands(statement, symbols, dataflow), statement.line
         predicate = operands.reader(statement.predicate, "pred") if statement.predicate else None
@@ -58,9 +57,7 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
         collective = action if isinstance(action, Aligned | Exchange) else None
         if isinstance(action, Elementwise):
             arithmetic[index] = action
-        if isinstance(action, Mergeable):
-            sites[index] = action.site
-        if isinstance(action, Aligned | Exchange | Elementwise | Mergeable):
+        if isinstance(action, Aligned | Exchange | Elementwise):
             action = action.execute
         sources = tuple(map(symbols.slot, _consumed(statement))) if has_wgmma else ()
         instructions.append(DecodedInstruction(line, predicate, action, collective, sources))
@@ -78,8 +75,11 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
     instructions.append(DecodedInstruction(last_line, None, EXIT))
     cfg = dataflow.cfg
     _ = cfg.loops  # Refuses too deep a nest now, whether or not a warp ever diverges.
-    runs = tuple(find_runs(cfg, sites)) if sites else ()
-    return DecodedKernel(tuple(instructions), cfg, runs, InitCheck(dataflow, symbols))
+    initcheck = InitCheck(dataflow, symbols)
+    scoreboard = (
+        Scoreboard(kernel.statements, initcheck.roles) if refills_shared(decoders) else None
+    )
+    return DecodedKernel(tuple(instructions), cfg, initcheck, scoreboard)
 
 
 def _address_checks(dataflow: Dataflow, symbols: Symbols) -> Iterator[tuple[int, Check]]:

@@ -27,7 +27,7 @@ FaultKind = Literal[
     "trap",
     "step-limit",
 ]
-_UNDEFINED = ("unwritten", "absent-lane", "out-of-bounds", "overflow")
+UNDEFINED_KINDS = ("unwritten", "absent-lane", "out-of-bounds", "overflow")
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,9 +160,9 @@ class FaultLog:
         """
         groups: dict[tuple[FaultKind, frozenset[Hashable], bool], list[Hashable]] = {}
         for key, fault in self._faults.items():
-            other = fault.other_stack or fault.other_line
             # One undefined value is one bug, wherever it goes.
-            places = fault.stack or fault.line, None if fault.kind in _UNDEFINED else other
+            other_line = None if fault.kind in UNDEFINED_KINDS else fault.other_line
+            places = self._site(fault.line), self._site(other_line)
             groups.setdefault((fault.kind, frozenset(places), fault.ends_run), []).append(key)
         racing = {place for kind, places, _ in groups if kind == "race" for place in places}
         return [
@@ -171,6 +171,10 @@ class FaultLog:
             if not (kind == "unwritten" and places & racing)
             and not (kind == "input-changed" and ("in-flight", places, False) in groups)
         ]
+
+    def _site(self, line: int | None) -> Hashable:
+        """An inferred stack may be wrong, so it matches only one with the same alternatives."""
+        return self.locations.stacks(line) if line and self.locations.stack(line) else line
 
     def _summary(self, keys: Sequence[Hashable]) -> Fault:
         fault = self._faults[keys[0]]

@@ -12,7 +12,6 @@ from layoutsmt.sim.decode import DecodedKernel
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.machine.hierarchy import SM_COUNT, SM_WARPS, Cluster, LaunchState
 from layoutsmt.sim.racecheck.global_shadow import GlobalShadow
-from layoutsmt.sim.racecheck.scoreboard import Scoreboard
 from layoutsmt.sim.scheduler import ClusterRunner, StepBudget
 
 # What one SM of sm_80 or sm_90 can hold, from the CUDA C++ Programming Guide.
@@ -46,7 +45,6 @@ class _GridRunner:
         self._kernel, self._launch, self._budget = kernel, launch, budget
         self._pending = iter(clusters)
         self._resident: list[ClusterRunner] = []
-        self._scoreboard = Scoreboard.if_needed(kernel.cfg.statements)
         self._shadow = GlobalShadow(launch.log)
         blocks = SM_COUNT * min(_SM_BLOCKS, SM_WARPS // launch.warps_per_block)
         self._capacity = blocks // math.prod(launch.cluster)
@@ -78,7 +76,7 @@ class _GridRunner:
         for number in islice(self._pending, min(waiting, self._capacity - len(self._resident))):
             self.started += 1
             cluster = Cluster(self._launch, number, self._shadow)
-            runner = ClusterRunner(self._kernel, cluster, self._budget, self._scoreboard)
+            runner = ClusterRunner(self._kernel, cluster, self._budget)
             if not runner.run():
                 self._resident.append(runner)
         return self.started > earlier

@@ -30,7 +30,6 @@ from layoutsmt.sim.lanes import Lanes, lanes_of
 from layoutsmt.sim.machine.hierarchy import Block, Cluster, TakenJump, Warp
 from layoutsmt.sim.memcheck.dead_loads import is_dead_load
 from layoutsmt.sim.memcheck.initcheck import Issue
-from layoutsmt.sim.racecheck.scoreboard import Scoreboard
 from layoutsmt.sim.reconverge import Rank, rank
 
 # A warp that spins on a plain load never blocks, yet the warp that sets the flag must run.
@@ -76,13 +75,7 @@ class _Stalled(NamedTuple):
 class ClusterRunner:
     """Runs a cluster's blocks, and can be resumed once they all wait or spin on memory."""
 
-    def __init__(
-        self,
-        kernel: DecodedKernel,
-        cluster: Cluster,
-        budget: StepBudget,
-        scoreboard: Scoreboard | None,
-    ) -> None:
+    def __init__(self, kernel: DecodedKernel, cluster: Cluster, budget: StepBudget) -> None:
         self.number = cluster.number
         self._cluster = cluster
         self._budget = budget
@@ -90,7 +83,7 @@ class ClusterRunner:
         self._is_dead_load = partial(
             is_dead_load, kernel.cfg.statements, kernel.initcheck.roles, cluster
         )
-        self._blocks = [_BlockRunner(kernel, x, budget, scoreboard) for x in cluster.blocks]
+        self._blocks = [_BlockRunner(kernel, x, budget) for x in cluster.blocks]
         self._polls = [warp.polls for block in cluster.blocks for warp in block.warps]
 
     @property
@@ -188,11 +181,9 @@ def _self_sufficient(group: list[_Stalled]) -> list[_Stalled]:
 class _BlockRunner:
     """Runs the warps of one block round-robin. `warps` are those that have not exited."""
 
-    def __init__(
-        self, kernel: DecodedKernel, block: Block, budget: StepBudget, scoreboard: Scoreboard | None
-    ) -> None:
+    def __init__(self, kernel: DecodedKernel, block: Block, budget: StepBudget) -> None:
         warps = block.warps[::-1] if sum(block.index) % 2 else block.warps
-        self.warps = [_WarpRunner(kernel, warp, budget, scoreboard) for warp in warps]
+        self.warps = [_WarpRunner(kernel, warp, budget) for warp in warps]
         self.is_spinning = False
         self._block = block
         self._next = 0
@@ -240,15 +231,13 @@ class _BlockRunner:
 class _WarpRunner:
     """The control state of one warp: where each of its lanes is."""
 
-    def __init__(
-        self, kernel: DecodedKernel, warp: Warp, budget: StepBudget, scoreboard: Scoreboard | None
-    ) -> None:
+    def __init__(self, kernel: DecodedKernel, warp: Warp, budget: StepBudget) -> None:
         self.warp = warp
         self._instructions = kernel.instructions
         self._cfg = kernel.cfg
         self._initcheck = kernel.initcheck
         self._budget = budget
-        self._scoreboard = scoreboard
+        self._scoreboard = kernel.scoreboard
         self._paths = [_Path(lanes_of(warp.live_bits), 0)]
 
     @property

@@ -19,7 +19,7 @@ from layoutsmt.ptx.debug_info import Location, own_frames
 from layoutsmt.report.records import Result, Waiver
 from layoutsmt.report.stacks import CallTree
 from layoutsmt.report.traces import explain_conflict, explain_merge
-from layoutsmt.sim.faults import _UNDEFINED as UNDEFINED_KINDS
+from layoutsmt.sim.faults import UNDEFINED_KINDS
 from layoutsmt.tracing.arguments import launch_described
 from layoutsmt.tracing.launch import Finished
 from layoutsmt.tracing.waivers import Waivers

@@ -200,10 +200,24 @@ def test_reads_are_kept_when_their_log_is_full(monkeypatch):
 )
 def test_a_full_history_starts_afresh(monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 40)
+    monkeypatch.setattr(sparse, "_MAX_LOGGED_ADDRESSES", 40)
     body = """mad.wide.u32 %rd0, block, 128, word; ld.global.u32 %r1, [%rd0];
         st.global.u32 [%rd0], tid; setp.eq.u32 %p0, block, 24;"""
     assert not messages(body, grid=25)
-    assert messages(body + "@%p0 ld.global.u32 %r1, [%rd0+4];", grid=25)
+    run = run_grid(body + "@%p0 ld.global.u32 %r1, [%rd0+4];", grid=25)[0]
+    assert kinds(run) == {"race"}
+    assert "no room to remember" in run.assumptions[0]
+
+
+@pytest.mark.parametrize("room", [1000, 10])
+@pytest.mark.parametrize("left_out", [0, 1, 2, 3, 4, 6])
+def test_a_race_with_any_one_of_many_readers(monkeypatch, left_out, room):
+    monkeypatch.setattr(sparse, "_MAX_LISTED", room)
+    body = f"""{READ} shr.u32 %r0, tid, 5; setp.ne.u32 %p0, %r0, {left_out};
+        @%p0 bar.sync 1, {160 if left_out < 6 else 192}; setp.eq.u32 %p0, tid, 160; @%p0 {WRITE}"""
+    run = run_grid(body, grid=1, block=192)[0]
+    assert bool(run.assumptions) == (room == 10)
+    assert bool(run.faults) == (left_out < 6) or run.assumptions
 
 
 BLOCKS, THREADS = 3, 64

@@ -5,6 +5,7 @@ import pytest
 from tests.sim.kernels import kinds, run_grid
 
 LOAD, USE = "ld.shared.u32 %r1, [own];", "add.u32 %r2, %r1, 1;"
+OUTPUT = USE + "st.global.u32 [word+512], %r2;"
 STORE, FENCE = "st.shared.u32 [own], lane;", "fence.proxy.async.shared::cta;"
 COPY = """mbarrier.arrive.expect_tx.shared.b64 _, [base+512], 128;
     cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [base], [data], 128,
@@ -36,6 +37,8 @@ def pipeline(consume, before_refill=""):
         LOAD + "fence.proxy.async.global;",
         "ld.shared.u32 %r3, [own];" + LOAD + "add.u32 %r3, %r3, 1;",
         "ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%r1}, [base];",
+        LOAD + USE,
+        LOAD + USE + "bar.warp.sync -1; @!%p0 bra on; on:",
         STORE,
         LOAD + STORE,
         STORE + "bar.sync 1, 32;",
@@ -50,19 +53,23 @@ def test_an_access_that_may_not_be_over_needs_a_fence_on_either_side(consume):
 @pytest.mark.parametrize(
     "consume",
     [
-        LOAD + USE,
-        LOAD + "mov.b32 %r3, %r1; add.u32 %r3, %r3, 1;",
-        "ld.shared.u32 %r3, [own];" + LOAD + USE,
+        LOAD + OUTPUT,
+        LOAD + "setp.eq.u32 %p2, %r1, 9; @%p2 bra on; on:",
+        LOAD + "mov.b32 %r3, %r1; add.u32 %r3, %r3, 1; st.global.u32 [word+512], %r3;",
+        "ld.shared.u32 %r3, [own];" + LOAD + OUTPUT,
         LOAD + "bar.sync 1, 32;",
-        LOAD + USE + "st.shared.u32 [own+256], 0; ld.shared.u32 %r1, [own+256];",
-        STORE + LOAD + USE,
+        LOAD + USE + wait(512, 0),
+        LOAD + OUTPUT + "ld.shared.u32 %r1, [base+256];",
+        STORE + LOAD + OUTPUT,
     ],
 )
 def test_an_access_that_is_over_needs_none(consume):
     assert not pipeline(consume)
 
 
-@pytest.mark.parametrize(("between", "faults"), [("", {"unfenced"}), (USE, set()), (FENCE, set())])
+@pytest.mark.parametrize(
+    ("between", "faults"), [("", {"unfenced"}), (OUTPUT, set()), (FENCE, set())]
+)
 def test_a_warp_that_refills_its_own_stage(between, faults):
     body = f"""@leader mbarrier.init.shared.b64 [base+512], 1; {STORE} {FENCE} {LOAD} {between}
         bar.warp.sync -1; @!leader bra end; {COPY} {wait(512, 0)} end: {USE}"""

@@ -11,7 +11,6 @@ from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.lanes import ALL_LANES, LANE_BITS, Lanes, lanes_of
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.undefined import Origin, UndefinedRead
-from layoutsmt.sim.profile.metrics import Site
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,15 +115,7 @@ class Jump:
 EXIT = Jump(lambda warp, lanes: [(lanes, None)])
 
 
-@dataclass(frozen=True, slots=True)
-class Mergeable:
-    """A plain shared load or store, which ptxas may merge with its neighbours."""
-
-    site: Site
-    execute: Execute
-
-
-Action = Execute | Aligned | Exchange | Elementwise | Mergeable | Jump
+Action = Execute | Aligned | Exchange | Elementwise | Jump
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES, Kind
 from layoutsmt.ptx.opcode import Opcode
-from layoutsmt.ptx.syntax import Operand, elements
+from layoutsmt.ptx.syntax import Operand, Variable, elements
 from layoutsmt.ptx.types import DTYPES, Addresses, Array
 from layoutsmt.sim.addresses import WINDOWS
 from layoutsmt.sim.isa.instruction import (
@@ -15,7 +15,7 @@ from layoutsmt.sim.isa.instruction import (
     POLLS_BEFORE_SPIN,
     SPIN,
     Action,
-    Mergeable,
+    Reader,
     Wait,
     matrix_transfer,
 )
@@ -25,6 +25,7 @@ from layoutsmt.sim.isa.spellings import OWN_SHARED, SHARED, decodes
 from layoutsmt.sim.lanes import Lanes, first_lanes
 from layoutsmt.sim.machine.global_port import GlobalPort
 from layoutsmt.sim.machine.hierarchy import Warp
+from layoutsmt.sim.machine.memory import Segment
 from layoutsmt.sim.machine.shared import SharedPort
 from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.semantics import SCOPES, Scope, Semantics
@@ -91,7 +92,6 @@ def _load(op: Operands) -> Action:
     targets, source = op.take(2)
     write = op.vector_writer(targets, count, kind, loose=True)
     address, semantics = op.address(source, generic=not space), semantics_of(op)
-    is_mergeable = (space, semantics.strength) == ("shared", "plain")
     results, used = list(map(op.statement.find, elements(targets))), None
     # Code from before the memory model polls with `.cg`, or with a plain load and a fence.
     polls = semantics.observes or (semantics.bypasses_l1 and count == 1)
@@ -105,13 +105,18 @@ def _load(op: Operands) -> Action:
     if used is not None:
         site = replace(site, used=tuple(used.tolist()))
 
+    base = op.statement.find(op.statement.addresses[0].base)
+    if space.startswith("param") and isinstance(base, Variable):
+        return _load_parameter(address, site.width_bytes, kind, write)
+
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
         by_lane = np.zeros((WARP_LANES, site.width_bytes), np.uint8)
         for memory, ids, addresses in route(warp, site, space, lanes, address(warp), semantics):
             if used is not None and isinstance(memory, SharedPort):
-                by_lane[ids] = memory.load(addresses, site.width_bytes, used)
+                values = memory.load(addresses, site.width_bytes, used)
             else:
-                by_lane[ids] = memory.load(addresses, site.width_bytes)
+                values = memory.load(addresses, site.width_bytes)
+            by_lane[ids if len(ids) < WARP_LANES else ...] = values
         write(warp, lanes, by_lane.view(DTYPES[kind]).T)
         if not may_poll or not (polls or warp.clock.fences) or warp.rehearsal:
             return None
@@ -121,7 +126,21 @@ def _load(op: Operands) -> Action:
             return None
         return SPIN if warp.polls.streak >= POLLS_BEFORE_SPIN else POLL
 
-    return Mergeable(site, execute) if is_mergeable else execute
+    return execute
+
+
+def _load_parameter(
+    address: Reader, width_bytes: int, kind: str, write: Callable[[Warp, Lanes, list[Array]], None]
+) -> Action:
+    """Every warp loads the same value, so that is done once for a launch."""
+    loaded: dict[Segment, list[Array]] = {}
+
+    def execute(warp: Warp, lanes: Lanes) -> None:
+        if (params := warp.launch.params) not in loaded:
+            loaded[params] = [*params.load(address(warp), width_bytes).view(DTYPES[kind]).T.copy()]
+        write(warp, lanes, loaded[params])
+
+    return execute
 
 
 @decodes(f"st(?:{_WEAK}|.(?:relaxed|release).{SCOPE})?(?:.(?:{_SPACES}))?{_VALUE}")
@@ -138,11 +157,9 @@ def _store(op: Operands) -> Action:
             warp.clock.fence(lanes, semantics.scope)
         by_lane = np.array(read(warp)).T.copy().view(np.uint8)
         for memory, ids, addresses in route(warp, site, space, lanes, address(warp), semantics):
-            memory.store(addresses, by_lane[ids])
+            memory.store(addresses, by_lane.take(ids, axis=0))
 
-    return (
-        Mergeable(site, execute) if (space, semantics.strength) == ("shared", "plain") else execute
-    )
+    return execute
 
 
 # Lanes 8m to 8m+7 give the rows of matrix m. Lane l holds elements 2l and 2l+1 of each matrix, in

@@ -1,6 +1,6 @@
 """Global memory as one instruction sees it, which reports every access to the race detector."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.lanes import LANE_BITS
-from layoutsmt.sim.machine.memory import GlobalMemory, blaming
+from layoutsmt.sim.machine.memory import GlobalMemory, Segment, blaming
 from layoutsmt.sim.racecheck.clocks import WarpClock
 from layoutsmt.sim.racecheck.flags import Observations
 from layoutsmt.sim.racecheck.global_shadow import GlobalAccess, GlobalShadow
@@ -27,12 +27,9 @@ class GlobalPort(NamedTuple):
     lanes: Array
 
     def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
-        values = blaming(self.lanes, self.memory.load, addresses, width_bytes)
-        if not self.semantics.updates:
-            for access, _ in self._accesses(addresses, width_bytes):
-                self.shadow.read(access)
-            if self.semantics.observes:
-                self._observe(addresses, width_bytes)
+        values = blaming(self.lanes, self._read, addresses, width_bytes)
+        if self.semantics.observes and not self.semantics.updates:
+            self._observe(addresses, width_bytes)
         return values
 
     def store(self, addresses: Addresses, values: Bytes) -> None:
@@ -54,12 +51,22 @@ class GlobalPort(NamedTuple):
     def _bits(self) -> int:
         return int(np.bitwise_or.reduce(LANE_BITS[self.lanes]))
 
+    def _read(self, addresses: Addresses, width_bytes: int) -> Bytes:
+        values = np.empty((len(addresses), width_bytes), np.uint8)
+        for segment, part in self.memory.split(addresses):
+            access = self._access(segment, self.lanes[part], addresses[part], width_bytes)
+            values[part] = segment.load(access.addresses, width_bytes)
+            if not self.semantics.updates:
+                self.shadow.read(access)
+        return values
+
     def _write(self, addresses: Addresses, values: Bytes) -> list[int]:
         records = []
-        for access, part in self._accesses(addresses, values.shape[1]):
-            load_old = partial(self.memory.load, access.addresses, access.width_bytes)
-            records.append(self.shadow.write(access, values[part], load_old))
-        self.memory.store(addresses, values)
+        for segment, part in self.memory.split(addresses):
+            access = self._access(segment, self.lanes[part], addresses[part], values.shape[1])
+            load_old = partial(segment.load, access.addresses, access.width_bytes)
+            records.append(self.shadow.write(access, own := values[part], load_old))
+            segment.store(access.addresses, own)
         return records
 
     def _observe(self, addresses: Addresses, width_bytes: int) -> None:
@@ -68,12 +75,8 @@ class GlobalPort(NamedTuple):
         acquires = semantics.acquires or (semantics.updates and self.clock.follows_flush(bits))
         self.observations.observe(self.clock, bits, addresses, width_bytes, acquires=acquires)
 
-    def _accesses(
-        self, addresses: Addresses, width_bytes: int
-    ) -> Iterator[tuple[GlobalAccess, Array | slice]]:
-        for segment, part in self.memory.split(addresses):
-            where = self.lanes[part], segment.name, segment.base, addresses[part], width_bytes
-            yield (
-                GlobalAccess(self.clock, self.observations, self.line, self.semantics, *where),
-                part,
-            )
+    def _access(
+        self, array: Segment, lanes: Array, addresses: Addresses, width_bytes: int
+    ) -> GlobalAccess:
+        where = lanes, array.name, array.base, addresses, width_bytes
+        return GlobalAccess(self.clock, self.observations, self.line, self.semantics, *where)

@@ -102,6 +102,13 @@ def _uniform(value: int, type_name: str = "u32") -> Array:
     return np.full(WARP_LANES, value, DTYPES[type_name])
 
 
+@lru_cache(maxsize=SM_WARPS)
+def _warp_registers(index: int, block: Dim3) -> tuple[Array, ...]:
+    """Returns `%tid`, `%laneid` and `%warpid`."""
+    tid = coordinates(index * WARP_LANES + LANE_IDS, block)
+    return *(values.astype(np.uint32) for values in (*tid, LANE_IDS)), _uniform(index)
+
+
 class Cluster:
     """Blocks that run together, in order of rank, and have distributed shared memory (DSMEM)."""
 
@@ -243,8 +250,7 @@ class Warp:
         self.name = f"{block.name}, warp {index}"
         threads = math.prod(self.launch.block) - index * WARP_LANES
         self.live_bits = first_lanes(min(threads, WARP_LANES)).bits
-        tid = coordinates(index * WARP_LANES + LANE_IDS, self.launch.block)
-        own = [*(values.astype(np.uint32) for values in (*tid, LANE_IDS)), _uniform(index)]
+        own = _warp_registers(index, self.launch.block)
         self.registers = [*own, *block.special_registers, *self.launch.footprint.registers]
         self.taints: dict[int, Taint] = {}
         # By the index of a branch on an undefined value, the lanes that are still in its arms.

@@ -8,7 +8,6 @@ Asynchronous units get rows of 32 made-up threads beside the warps' own: a warpg
 is one, and each mbarrier stands for the TMA loads that it tracks.
 """
 
-from collections.abc import Hashable
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +28,7 @@ WRITES, READS, FENCED, FLUSHED, LOADED = range(PLANES)
 
 # The clock rows for mbarriers. A block with more shares them, which can only hide a race.
 _MBARRIER_ROWS = 2
+MBARRIER_CLOCKS = _MBARRIER_ROWS * WARP_LANES
 
 
 def join(first: View | None, second: View) -> View:
@@ -69,7 +69,7 @@ class Timeline:
 
     def mbarrier_thread(self, rank: int, number: int) -> int:
         first = self.warp_row(rank, self._warps + self._warpgroups) * WARP_LANES
-        return first + number % (_MBARRIER_ROWS * WARP_LANES)
+        return first + number % MBARRIER_CLOCKS
 
     def thread(self, number: int) -> Thread:
         """Converts a number to its thread. A tensor core goes by its warpgroup's first thread."""
@@ -94,12 +94,15 @@ class WarpClock:
         # What a flag written by this warp passes on: all that came before its last memory fence.
         self.published: View | None = None
         self.fences = 0
-        # The shared loads that may not have returned: a time just before each, and its registers.
-        self.loads: list[tuple[int, set[Hashable]]] = []
+        # A time just before each shared load that may not have returned. By slot, that of the
+        # newest load that a register depends on; and that of the newest that arithmetic has used.
+        self.loads: list[int] = []
+        self.awaited: dict[int | None, int] = {}
+        self.computed = 0
 
     @property
     def loaded_until(self) -> int:
-        return self.loads[0][0] if self.loads else self.timeline.now
+        return self.loads[0] if self.loads else self.timeline.now
 
     def leader(self, bits: int) -> int:
         return self.first_thread + (bits & -bits).bit_length() - 1

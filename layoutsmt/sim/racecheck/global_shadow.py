@@ -20,13 +20,21 @@ from layoutsmt.sim.racecheck.clocks import FLUSHED, READS, WRITES, Timeline, Vie
 from layoutsmt.sim.racecheck.flags import Flags, Observations
 from layoutsmt.sim.racecheck.semantics import SCOPES, Scope, Semantics
 from layoutsmt.sim.racecheck.shadow import COLLISION, between, describe_race
-from layoutsmt.sim.racecheck.sparse import SERIAL, TIME, AccessKind, Records, SparseHistory
+from layoutsmt.sim.racecheck.sparse import (
+    PLAIN_READ,
+    PLAIN_WRITE,
+    SERIAL,
+    TIME,
+    AccessKind,
+    Records,
+    SparseHistory,
+)
 
 # Our own limit. All histories start afresh after this many warp instructions' accesses.
 _MAX_RECORDS = 1 << 23
 # A time that no view reaches.
 _IN_FLIGHT = 2**62
-_PLAIN_READ, _PLAIN_WRITE = AccessKind(writes=False), AccessKind(writes=True)
+_FORGOTTEN = "no race with the accesses to {} that there was no room to remember"
 
 
 class GlobalAccess(NamedTuple):
@@ -45,7 +53,7 @@ class GlobalAccess(NamedTuple):
     def kind(self, *, writes: bool) -> AccessKind:
         semantics = self.semantics
         if semantics.strength == "plain":
-            return _PLAIN_WRITE if writes else _PLAIN_READ
+            return PLAIN_WRITE if writes else PLAIN_READ
         return AccessKind(writes, semantics.scope, semantics.updates, semantics.observes)
 
 
@@ -68,7 +76,7 @@ class _Suspects(NamedTuple):
 
 
 def _has_stores(query: _Query) -> Array:
-    table = query.history.tables.get(_PLAIN_WRITE)
+    table = query.history.tables.get(PLAIN_WRITE)
     return np.zeros(1, np.bool_) if table is None else table[query.cells, 0].astype(np.bool_)
 
 
@@ -78,7 +86,6 @@ class GlobalShadow:
     def __init__(self, log: FaultLog) -> None:
         self._log = log
         self._flags = Flags()
-        self._has_async_writes = False
         self._timelines: list[Timeline] = []
         self._records = Records()
         self._histories: dict[int, SparseHistory] = defaultdict(
@@ -92,42 +99,34 @@ class GlobalShadow:
         return Observations(self._flags, len(self._timelines) - 1)
 
     def read(self, access: GlobalAccess) -> None:
-        kind, record = access.kind(writes=False), self._record(access)
-        history = self._histories[access.base]
         access.clock.has_read = True
-        if not history.is_written:
-            history.log(kind, access.addresses, access.width_bytes, access.lanes, record)
-            return
-        query = self._query(access, kind, record)
-        self._check(query, self._suspects(query), None)
-        history.add(kind, query.cells, query.entries)
+        if query := self._query(access, access.kind(writes=False), self._record(access)):
+            self._check(query, self._suspects(query), None)
+            query.history.add(query.kind, query.cells, query.entries)
 
     def write(self, access: GlobalAccess, values: Bytes, load_old: Callable[[], Bytes]) -> int:
         """Checks a write that is about to be made, and returns the number of its record."""
         kind, record = access.kind(writes=True), self._record(access)
-        history = self._histories[access.base]
-        if not history.is_written:
-            history.apply_log()
-        query = self._query(access, kind, record)
-        cells, tables = query.cells, history.tables
+        if not (query := self._query(access, kind, record)):
+            return record
+        history, cells = query.history, query.cells
         suspects = self._suspects(query)
         if kind.updates:
             self._check(query, suspects, None)
         elif suspects or np.count_nonzero(_has_stores(query)):
             changed = (load_old() != values).reshape(len(cells), -1).any(axis=1)
             self._check(query, suspects, changed)
-            if kind == _PLAIN_WRITE:
+            if kind == PLAIN_WRITE:
                 # Whatever follows this store also follows the accesses that it was checked against.
-                for table in tables.values():
-                    table[cells[changed]] = 0
-        if history.add(kind, cells, query.entries) and kind == _PLAIN_WRITE:
+                history.forget(cells[changed])
+        if history.add(kind, cells, query.entries) and kind == PLAIN_WRITE:
             self._check_collisions(query, values)
         return record
 
     def keep_in_flight(self, records: list[int], clock: WarpClock) -> Callable[[], None]:
         """Makes some writes race with every later access, until the result is called."""
         # The numbers are used again once the history has started afresh.
-        lines, self._has_async_writes = self._records.lines, True
+        lines, self._records.has_async_writes = self._records.lines, True
 
         def complete() -> None:
             if self._records.lines is lines:
@@ -141,11 +140,15 @@ class GlobalShadow:
         if len(records.lines) == _MAX_RECORDS:
             records.lines = [0]
             self._histories.clear()
+            self._log.assumptions.add(_FORGOTTEN.format("global memory"))
         thread = access.observations.cluster * records.cluster_threads + clock.first_thread
         return records.add(access.line, thread, clock.timeline.now, self._flags.serial)
 
-    def _query(self, access: GlobalAccess, kind: AccessKind, record: int) -> _Query:
+    def _query(self, access: GlobalAccess, kind: AccessKind, record: int) -> _Query | None:
+        """Returns None if the access needs no check."""
         history = self._histories[access.base]
+        if history.defer(kind, access.addresses, access.width_bytes, access.lanes, record):
+            return None
         cells = history.cells(access.addresses, access.width_bytes)
         entries = access.lanes + record * WARP_LANES
         if len(cells) > len(entries):
@@ -155,21 +158,21 @@ class GlobalShadow:
     def _suspects(self, query: _Query) -> list[_Suspects]:
         """Finds the conflicting accesses that do not happen before this one."""
         own, found = query.kind, []
-        may_be_stale = own == _PLAIN_READ and not query.access.semantics.bypasses_l1
-        for kind, table in query.history.tables.items():
-            if not (own.writes or kind.writes) or own.scope == kind.scope == "gpu":
-                continue
-            if np.count_nonzero(entries := table.take(query.cells, axis=0)):
+        may_be_stale = own == PLAIN_READ and not query.access.semantics.bypasses_l1
+        for kind in filter(own.conflicts, query.history.tables):
+            if np.count_nonzero(entries := query.history.entries(kind, query.cells)):
                 late = self._unordered(query, entries, kind.writes, acquired=may_be_stale)
                 if np.count_nonzero(late):
                     found.append(_Suspects(kind, entries, late))
+        if query.history.has_forgotten:
+            self._log.assumptions.add(_FORGOTTEN.format(query.access.name))
         return found
 
     def _check(self, query: _Query, suspects: list[_Suspects], changed: Array | None) -> None:
         """Reports those that have no excuse. `changed` flags the cells that get a new value."""
         own = query.kind
         for kind, entries, late in suspects:
-            if kind == _PLAIN_WRITE and not own.writes:
+            if kind == PLAIN_WRITE and not own.writes:
                 # The stores that a cell keeps have one value, so it is enough to follow one.
                 late &= (late == (entries != 0)).all(axis=1, keepdims=True)
             elif kind.scope and kind.writes and not own.scope:
@@ -188,7 +191,7 @@ class GlobalShadow:
         late = entries.astype(np.bool_)
         # A thread's own accesses are in order, unless they are asynchronous.
         is_own = records.threads(entries) == records.threads(query.entries)[:, None]
-        if self._has_async_writes:
+        if records.has_async_writes:
             is_own &= records.rows[entries // WARP_LANES, TIME] != _IN_FLIGHT
         late[is_own] = False
         if not np.count_nonzero(late):

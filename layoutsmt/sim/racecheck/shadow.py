@@ -34,6 +34,7 @@ _UNWRITTEN = 2**62
 _IN_FLIGHT = _UNWRITTEN + 1
 COLLISION = "writes one value where {other} writes another, in the same instruction"
 _COPY = "the destination of an asynchronous copy by {other}, which has not been waited for"
+_STORED = "overwrites what a TMA store by {other} read, with no barrier after the wait for it"
 _UNFENCED = "has TMA overwrite what {{other}} {}, with no fence.proxy.async in between"
 
 
@@ -101,6 +102,7 @@ class Shadow:
         self._copies: Array = np.zeros(cells, np.int32)
         # All other accesses, by their strength and whether they write.
         self._histories: dict[tuple[Strength, bool], History] = {}
+        self._tma_store_lines: set[int] = set()
 
     def written(self) -> Array:
         """Flags each byte that a store or a copy has been made to."""
@@ -157,7 +159,7 @@ class Shadow:
                 clash = reads.clash(touch.cells, np.full(len(touch.cells), -1), known)
                 is_own = clash and clash.thread == touch.threads[clash.position]
                 if clash and (is_own or view[READS, clash.thread] >= clash.time):
-                    what = _UNFENCED.format("may still be reading, as it had not used the value")
+                    what = _UNFENCED.format("may still be reading")
                     self._report("unfenced", touch, what, clash)
 
     def begin_copy(self, access: WarpAccess, changed: Array) -> None:
@@ -197,6 +199,8 @@ class Shadow:
             what = f"has its {reader} read what {{other}} overwrites before the wait for it"
             self._report_write("input-changed", touch, late & (times != _UNWRITTEN), what, began)
         self._remember(touch, writes=False, unit_row=unit_row)
+        if unit_row is None:
+            self._tma_store_lines.add(access.line)
 
     def forget(self) -> None:
         """Drops the access history, after a barrier that every thread took part in."""
@@ -282,7 +286,10 @@ class Shadow:
                 part = touch.where(touch.changed_cells())
             known = view[WRITES if wrote else READS]
             if clash := history.clash(part.cells, part.threads, known, only_row):
-                self._report("race", part, describe_race(writes, wrote), clash)
+                is_tma = not wrote and clash.line in self._tma_store_lines
+                self._report(
+                    "race", part, _STORED if is_tma else describe_race(writes, wrote), clash
+                )
 
     def _report_write(
         self, kind: FaultKind, touch: _Touch, flagged: Array, what: str, time: int = 0

@@ -1,18 +1,19 @@
 """The race detector's access history for global memory: sparse, and a few entries for each cell.
 
 An entry is the number of an instruction's record, times 32, plus a lane. For each kind of access a
-cell keeps the latest, and the latest that gave way to another lane, warp and cluster. So it takes
-three unordered readers, and a writer that follows just some of them, to hide a race.
+cell has four slots: the latest, and the latest that gave way to another lane, warp and cluster. All
+that gave way are also kept in lists, while there is room.
 """
 
 from collections import defaultdict
-from itertools import count
+from itertools import count, product
 from typing import NamedTuple
 
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.types import Addresses, Array
+from layoutsmt.sim.racecheck.claims import Claims
 from layoutsmt.sim.racecheck.semantics import Scope
 
 _THREAD, TIME, SERIAL = range(3)
@@ -23,6 +24,8 @@ _WIDEST_CELL_BYTES = 16
 # Our own limits. An array's history starts afresh once a table has this many cells, of 16 bytes.
 _MAX_CELLS = 1 << 24
 _MAX_LOGGED_ADDRESSES = 1 << 19
+# How many entries may go into an array's lists and be read from them, in all.
+_MAX_LISTED = 1 << 19
 
 
 class AccessKind(NamedTuple):
@@ -33,6 +36,12 @@ class AccessKind(NamedTuple):
     updates: bool = False
     observes: bool = False
 
+    def conflicts(self, other: "AccessKind") -> bool:
+        return (self.writes or other.writes) and not self.scope == other.scope == "gpu"
+
+
+PLAIN_READ, PLAIN_WRITE = AccessKind(writes=False), AccessKind(writes=True)
+
 
 class Records:
     """A row for each instruction: its warp's first thread, its time and the count of flag nodes.
@@ -42,6 +51,7 @@ class Records:
 
     def __init__(self) -> None:
         self.cluster_threads = 0
+        self.has_async_writes = False
         self.rows = np.zeros((1024, 3), np.int64)
         # Not in the table, since a line may also know the calls that led to it.
         self.lines = [0]
@@ -63,37 +73,61 @@ class Records:
 class SparseHistory:
     """The accesses to one array. Only touched pages have cells.
 
-    Most arrays are never written, so until one is, its reads only go into a log.
+    Most arrays cannot have a race: they are only read, or only updated by atomics, or each byte has
+    one thread. While that holds, accesses only go into a log. `has_forgotten` says that a limit
+    has cost it some entries.
     """
 
     def __init__(self, records: Records) -> None:
         self._records = records
         self.cell_bytes = _WIDEST_CELL_BYTES
-        self.clear()
-
-    def clear(self) -> None:
-        self.tables: dict[AccessKind, Array] = {}
-        self.is_written = False
-        self._pages: dict[int, int] = defaultdict(count().__next__)
-        self._capacity_cells = 0
+        self.has_forgotten = self._has_conflicts = False
+        self._kinds: set[AccessKind] = set()
+        self._claims: Claims | None = Claims()
         self._log: dict[tuple[AccessKind, int], list[tuple[Addresses, Array, int]]] = {}
-        self._logged = 0
+        self._logged, self._room = 0, _MAX_LISTED
+        self._clear()
 
-    def log(
+    def defer(
         self, kind: AccessKind, addresses: Addresses, width_bytes: int, lanes: Array, record: int
-    ) -> None:
+    ) -> bool:
+        """Logs an access that cannot race. For any other, it brings the tables up to date."""
+        if not self._has_conflicts and kind not in self._kinds:
+            self._kinds.add(kind)
+            self._has_conflicts = any(map(kind.conflicts, self._kinds))
+            if self._has_conflicts and (
+                self.tables
+                or not all(self._claim(x, *y) for (_, x), log in self._log.items() for y in log)
+            ):
+                self._claims = None
+        if self._has_conflicts and not self._claim(width_bytes, addresses, lanes, record):
+            self._claims = None
+            self._apply_log()
+            return False
         self._log.setdefault((kind, width_bytes), []).append((addresses, lanes, record))
         self._logged += max(len(addresses), WARP_LANES)
         if self._logged > _MAX_LOGGED_ADDRESSES:
-            self.apply_log()
+            # Lists would only take memory, for an array that is seldom written after this.
+            self._room *= self._has_conflicts
+            self._apply_log()
+        return True
 
-    def apply_log(self) -> None:
-        log, self._log, self._logged = self._log, {}, 0
-        for (kind, width_bytes), reads in log.items():
-            addresses, lanes, records = zip(*reads, strict=True)
-            entries = np.repeat(records, list(map(len, lanes))) * WARP_LANES + np.concatenate(lanes)
-            cells = self.cells(np.concatenate(addresses), width_bytes)
-            self.add(kind, cells, entries.repeat(len(cells) // len(entries)))
+    def entries(self, kind: AccessKind, cells: Array) -> Array:
+        """Returns a row for each cell, with its accesses of one kind and then zeros."""
+        found = self.tables[kind].take(cells, axis=0)
+        if (lists := self._lists.get(kind)) and np.count_nonzero(found[:, 1:]):
+            rows = [lists.get(cell, ()) for cell in cells.tolist()]
+            if (width := max(map(len, rows))) > 1 and self._spend(width * len(rows)):
+                listed = np.array([[*row, *[0] * (width - len(row))] for row in rows], np.int32)
+                return np.hstack((found[:, :1], listed))
+        return found
+
+    def forget(self, cells: Array) -> None:
+        for table in self.tables.values():
+            table[cells] = 0
+        for lists in filter(None, self._lists.values()):
+            for cell in cells.tolist():
+                lists.pop(cell, None)
 
     def cells(self, addresses: Addresses, width_bytes: int) -> Array:
         """Returns the rows of the tables that an access covers, in order of its addresses."""
@@ -101,9 +135,13 @@ class SparseHistory:
             factor, self.cell_bytes = self.cell_bytes // width_bytes, width_bytes
             self.tables = {kind: x.repeat(factor, axis=0) for kind, x in self.tables.items()}
             self._capacity_cells *= factor
+            for kind, lists in self._lists.items():
+                parts = product(lists.items(), range(factor))
+                self._lists[kind] = {cell * factor + i: row.copy() for (cell, row), i in parts}
         page_cells = _PAGE_BYTES // self.cell_bytes
         if len(self._pages) * page_cells > _MAX_CELLS:
-            self.clear()
+            self.has_forgotten = True
+            self._clear()
         cells = addresses // self.cell_bytes
         if width_bytes > self.cell_bytes:
             cells = (cells[:, None] + np.arange(width_bytes // self.cell_bytes)).ravel()
@@ -119,7 +157,6 @@ class SparseHistory:
         """Records accesses that came in this order, and says whether any two share a cell."""
         if kind not in self.tables:
             self.tables[kind] = np.zeros((self._capacity_cells, _SLOTS), np.int32)
-        self.is_written |= kind.writes
         latest = self.tables[kind][:, 0]
         earlier = latest[cells]
         latest[cells] = entries
@@ -135,7 +172,39 @@ class SparseHistory:
             )
             kept = np.flatnonzero(slots * earlier.astype(np.bool_))
             self.tables[kind][cells[kept], np.take(slots, kept)] = earlier[kept]
+            # The stores that a cell keeps have one value, so it is enough to have a few.
+            if len(kept) and kind != PLAIN_WRITE and self._spend(len(kept)):
+                lists = self._lists.setdefault(kind, {})
+                for cell, entry in zip(cells[kept].tolist(), earlier[kept].tolist(), strict=True):
+                    lists.setdefault(cell, []).append(entry)
         return has_repeats
+
+    def _clear(self) -> None:
+        self.tables: dict[AccessKind, Array] = {}
+        self._lists: dict[AccessKind, dict[int, list[int]]] = {}
+        self._pages: dict[int, int] = defaultdict(count().__next__)
+        self._capacity_cells = 0
+
+    def _spend(self, entries: int) -> bool:
+        self._room -= entries
+        if self._room < 0:
+            self._lists, self.has_forgotten = {}, True
+        return self._room >= 0
+
+    def _claim(self, width_bytes: int, addresses: Addresses, lanes: Array, record: int) -> bool:
+        records = self._records
+        # A write in flight may race with the thread that began it.
+        owner = record * records.has_async_writes, records.rows.item(record, _THREAD)
+        claims = self._claims
+        return claims is not None and claims.take(addresses, width_bytes, (owner, lanes.tobytes()))
+
+    def _apply_log(self) -> None:
+        log, self._log, self._logged = self._log, {}, 0
+        for (kind, width_bytes), accesses in log.items():
+            addresses, lanes, records = zip(*accesses, strict=True)
+            entries = np.repeat(records, list(map(len, lanes))) * WARP_LANES + np.concatenate(lanes)
+            cells = self.cells(np.concatenate(addresses), width_bytes)
+            self.add(kind, cells, entries.repeat(len(cells) // len(entries)))
 
 
 def _grown(table: Array, rows: int) -> Array:
