@@ -111,6 +111,25 @@ def test_an_inferred_caller_waives_nothing(tmp_path, first, code):
     assert all(x["stack_inferred"] and "k.cu:9 does not apply" in x["message"] for x in refuted)
 
 
+def test_a_fault_with_an_inferred_caller_is_not_folded_into_a_waived_one(tmp_path):
+    """Only the second copy of the first call races, and its address looks like the other's."""
+    text = f"""__device__ void store(float* p) {{ *p = threadIdx.x; }}
+    __device__ void put(float* p) {{ store(p); }}
+    __global__ void k(float* x) {{
+      __shared__ float s[2048]; unsigned t = threadIdx.x;
+      _Pragma("unroll") for (int i = 0; i < 2; ++i) {{
+        put(s + (i ? t % 32 + 1152 : t));
+        put(s + t % 32 + 1024 + 32 * i); {ALLOW} race
+      }}
+      __syncthreads(); x[t] = s[(int)x[t]];
+    }}"""
+    code, document = as_json(
+        "trace", written(tmp_path / "k.cu", text), "--block 64 --arg f32[64]=0"
+    )
+    found = {(x["stack_inferred"], "waived_by" in x) for x in document["results"]}
+    assert (code, found) == (1, {(False, True), (True, False)})
+
+
 @pytest.mark.parametrize(("waived", "code"), [(0, 0), (1, 1)])
 def test_an_overrun_is_waived_where_it_reads_and_not_at_one_use(tmp_path, waived, code):
     lines = ["r = s[t + 4065];", "x[32 + t] = r;"]
