@@ -88,6 +88,12 @@ class SparseHistory:
         self._logged, self._room = 0, _MAX_LISTED
         self._clear()
 
+    def _clear(self) -> None:
+        self.tables: dict[AccessKind, Array] = {}
+        self._lists: dict[AccessKind, dict[int, list[int]]] = {}
+        self._pages: dict[int, int] = defaultdict(count().__next__)
+        self._capacity_cells = 0
+
     def defer(
         self, kind: AccessKind, addresses: Addresses, width_bytes: int, lanes: Array, record: int
     ) -> bool:
@@ -114,7 +120,7 @@ class SparseHistory:
 
     def entries(self, kind: AccessKind, cells: Array) -> Array:
         """Returns a row for each cell, with its accesses of one kind and then zeros."""
-        found = self.tables[kind].take(cells, axis=0)
+        found: Array = self.tables[kind].take(cells, axis=0)
         if (lists := self._lists.get(kind)) and np.count_nonzero(found[:, 1:]):
             rows = [lists.get(cell, ()) for cell in cells.tolist()]
             if (width := max(map(len, rows))) > 1 and self._spend(width * len(rows)):
@@ -178,12 +184,6 @@ class SparseHistory:
                 for cell, entry in zip(cells[kept].tolist(), earlier[kept].tolist(), strict=True):
                     lists.setdefault(cell, []).append(entry)
         return has_repeats
-
-    def _clear(self) -> None:
-        self.tables: dict[AccessKind, Array] = {}
-        self._lists: dict[AccessKind, dict[int, list[int]]] = {}
-        self._pages: dict[int, int] = defaultdict(count().__next__)
-        self._capacity_cells = 0
 
     def _spend(self, entries: int) -> bool:
         self._room -= entries
