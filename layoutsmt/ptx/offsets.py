@@ -1,12 +1,13 @@
 """Finds the integer arithmetic that leads to addresses, and that is not meant to wrap.
 
-The walk goes back from each address through sums and products. It stops at a mask, a remainder or a
-long shift to the right, which is how a hash or a random number is made into an index.
+The walk goes back from each address through sums, products and quotients. It stops at a mask, a
+remainder or a long shift to the right, which is how a hash or a random number becomes an index.
 """
 
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from layoutsmt.ptx.cfg import reachable
@@ -14,17 +15,19 @@ from layoutsmt.ptx.definitions import Definitions, Holder
 from layoutsmt.ptx.syntax import Address, Number, Operand, Register, Statement
 from layoutsmt.ptx.types import bit_width
 
-# Each takes Python's integers or numpy's. Compilers add with `or`, and align with `and`.
+# Those that may wrap also take numpy's integers. Compilers add with `or`, and align with `and`.
 _EXACT: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg")},
     "mad": lambda a, b, c: a * b + c,
     "shl": lambda a, b: a << (b & 63),
     "shr": operator.rshift,
+    "div": lambda a, b: b and int(Fraction(a, b)),
     "selp": lambda a, b, p: b + (a - b) * p,
     "or": operator.or_,
     "and": operator.and_,
     "cvt": operator.pos,
 }
+_DIVIDING = ("shr", "div")
 # Multipliers from here up are taken for those of hashes and of exact divisions, if they are odd.
 _LARGE = 1 << 24
 # A shift to the right by no more than this turns elements into vectors, packed words or groups.
@@ -115,7 +118,7 @@ class OffsetSlices:
         def source(operand: Operand, type_name: str) -> Term | None:
             holder, own_bits = self._definitions.holder(x, operand), bit_width(type_name)
             is_signed = type_name[0] == "s"
-            if own_bits >= bits and name != "shr":
+            if own_bits >= bits and name not in _DIVIDING:
                 is_signed = term.is_signed or own_bits == 64
             is_whole = holder and bit_width(holder.type_name) == own_bits > 1
             return Term(holder, is_signed) if holder and is_whole else None
@@ -137,7 +140,7 @@ class OffsetSlices:
         if name == "cvt":
             may_wrap = bits < bit_width(opcode.type_name)
         else:
-            may_wrap = bits < 64 and not opcode.is_a("or", "and", "shr", "selp", "mul.wide")
+            may_wrap = bits < 64 and not opcode.is_a(*_DIVIDING, "or", "and", "selp", "mul.wide")
         result_type = f"{'s' if term.is_signed else 'u'}{bits}"
         return Step(index, sources, _EXACT[name], types, result_type, may_wrap)
 
@@ -190,7 +193,7 @@ class OffsetSlices:
         name, constant = x.opcode.mnemonic, _constant(x.operands[2:3])
         if not step.function:
             return bool(step.sources) or not x.addresses or x.opcode.space == "param"
-        if name == "shr":
+        if name in _DIVIDING:
             return self._tracked.isdisjoint(step.sources)
         if name in ("sub", "neg", "cvt") or x.opcode.type_name[1:] == "16":
             return False
@@ -210,7 +213,7 @@ def _constant(operands: Sequence[Operand]) -> int | None:
 def _source_types(x: Statement, result_bits: int) -> list[str]:
     """PTX's sums have no sign, so sources are read as signed, unless this widens or shifts them."""
     name, bits = x.opcode.mnemonic, bit_width(x.opcode.type_name)
-    first = x.opcode.type_name if bits < result_bits or name == "shr" else f"s{bits}"
+    first = x.opcode.type_name if bits < result_bits or name in _DIVIDING else f"s{bits}"
     return [
         first,
         "u32" if name in ("shl", "shr") else first,

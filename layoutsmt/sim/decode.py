@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -25,7 +26,6 @@ from layoutsmt.sim.isa.spellings import Decoder
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
-from layoutsmt.sim.memcheck import Check
 from layoutsmt.sim.memcheck.initcheck import InitCheck
 from layoutsmt.sim.memcheck.overflow import overflow_checks
 from layoutsmt.sim.memcheck.overrun import overrun_checks
@@ -50,10 +50,11 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
     decoders, dataflow = _decoders(kernel), Dataflow(kernel.statements)
     has_wgmma = any(opcode.mnemonic == "wgmma" for opcode in decoders)
     instructions, arithmetic = [], {}
-    for index, statement in enumerate(kernel.statements):
-        operands, line = Operands(statement, symbols, dataflow), statement.line
-        predicate = operands.reader(statement.predicate, "pred") if statement.predicate else None
-        action = decoders[statement.opcode](operands)
+    operands = [Operands(statement, symbols, dataflow) for statement in kernel.statements]
+    for index, op in enumerate(operands):
+        statement, line = op.statement, op.line
+        predicate = op.reader(statement.predicate, "pred") if statement.predicate else None
+        action = decoders[op.opcode](op)
         collective = action if isinstance(action, Aligned | Exchange) else None
         if isinstance(action, Elementwise):
             arithmetic[index] = action
@@ -61,8 +62,12 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
             action = action.execute
         sources = tuple(map(symbols.slot, _consumed(statement))) if has_wgmma else ()
         instructions.append(DecodedInstruction(line, predicate, action, collective, sources))
-    for index, check in _address_checks(dataflow, symbols):
-        instructions[index] = _checked(instructions[index], check)
+    definitions = Definitions(kernel.statements)
+    # Wraps come first, since one may be the cause of an overrun.
+    wraps = overflow_checks(definitions, operands)
+    for index, check in chain(wraps, overrun_checks(definitions, symbols, operands)):
+        instruction = instructions[index]
+        instructions[index] = replace(instruction, checks=(*instruction.checks, check))
         arithmetic.pop(index, None)
     # Beside a wgmma, each instruction's sources must be checked as it runs. A jump into the middle
     # of a batch runs the rest singly.
@@ -75,33 +80,11 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
     instructions.append(DecodedInstruction(last_line, None, EXIT))
     cfg = dataflow.cfg
     _ = cfg.loops  # Refuses too deep a nest now, whether or not a warp ever diverges.
-    initcheck = InitCheck(dataflow, symbols)
+    initcheck = InitCheck(cfg, operands, symbols)
     scoreboard = (
         Scoreboard(kernel.statements, initcheck.roles) if refills_shared(decoders) else None
     )
     return DecodedKernel(tuple(instructions), cfg, initcheck, scoreboard)
-
-
-def _address_checks(dataflow: Dataflow, symbols: Symbols) -> Iterator[tuple[int, Check]]:
-    """Yields the checks for wraps first, since a wrap may be the cause of an overrun."""
-
-    def operands(index: int) -> Operands:
-        return Operands(dataflow.statements[index], symbols, dataflow)
-
-    definitions = Definitions(dataflow.statements)
-    yield from overflow_checks(definitions, operands)
-    yield from overrun_checks(definitions, symbols, operands)
-
-
-def _checked(instruction: DecodedInstruction, check: Check) -> DecodedInstruction:
-    if (earlier := instruction.check) is None:
-        return replace(instruction, check=check)
-
-    def both(warp: Warp, lanes: Lanes) -> None:
-        earlier(warp, lanes)
-        check(warp, lanes)
-
-    return replace(instruction, check=both)
 
 
 def _decoders(kernel: Kernel) -> dict[Opcode, Decoder]:

@@ -412,8 +412,8 @@ class _WarpRunner:
             if is_tainted:
                 initcheck.check_uses(warp, Issue(index, lanes, path.lanes))
             if lanes.bits:
-                if instruction.check:
-                    instruction.check(warp, lanes)
+                for check in instruction.checks:
+                    check(warp, lanes)
                 if instruction.sources and warp.accumulators.pending:
                     _check_sources(warp, lanes, instruction)
                 if isinstance(effect, Jump):

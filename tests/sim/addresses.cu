@@ -130,7 +130,7 @@ extern "C" __global__ void meant(char* big, int minus, unsigned n) {
   volatile char* table = big;
   table[hash % 1000] + table[hash % 7] + table[hash % n] + table[hash >> 20] + table[hash & 1023];
   table[n + hash % 7] + table[hash % 19 + T] + table[int(hash) % 7 + n] + table[hash % 3 * n];
-  table[hash % (n + 1) + hash / (n + 1)] + table[int(hash) % 1000 + 1000];
+  table[hash % (n + 1) + hash / (n + 1) % 64] + table[int(hash) % 1000 + 1000];
   table[(unsigned long long)hash * n >> 32] + table[(unsigned short)hash];
   table[T + n * 1024 + minus];
   table[(T - n) * n + n * n] + table[unsigned(T * minus) + (n << 14) * 3];

@@ -251,6 +251,18 @@ TWIN(offset_in_groups) {
   y[(BUG ? blockIdx.x * n / 128 : size_t(B) * n / 128) + T] = 1;
 }
 
+// overflow: wraps; grid=16777217 block=256 n=1000
+TWIN(index_split_into_row_and_column) {
+  size_t i = BUG ? blockIdx.x * blockDim.x + threadIdx.x : size_t(blockIdx.x) * blockDim.x + T;
+  y[i / n * 1024 + i % n] = 1;
+}
+
+// overflow: wraps; grid=1048577 block=32 n=4096
+TWIN(scale_of_a_group) {
+  unsigned size = 128 + z[0];
+  y[32l * B + T] = x[BUG ? blockIdx.x * n / size : size_t(B) * n / size];
+}
+
 // unwritten: shared; grid=1 block=64
 TWIN(accumulator_never_zeroed) {
   __shared__ float sum;

@@ -38,6 +38,7 @@ Reader = Callable[[Warp], Array]
 Writer = Callable[[Warp, Lanes, Array], None]
 VectorReader = Callable[[Warp], list[Array]]
 Execute = Callable[[Warp, Lanes], Wait | None]
+Check = Callable[[Warp, Lanes], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +125,7 @@ class DecodedInstruction:
 
     A `collective` runs only once the live lanes among its `members` have all reached it. `sources`
     are the slots of registers that must not await a wgmma's results. `batch` starts with this
-    instruction, and may be run in its place. `check` runs first, for the same lanes.
+    instruction, and may be run in its place. `checks` run first, for the same lanes.
     """
 
     line: int
@@ -133,7 +134,7 @@ class DecodedInstruction:
     collective: Aligned | Exchange | None = None
     sources: tuple[int, ...] = ()
     batch: Batch | None = None
-    check: Callable[[Warp, Lanes], None] | None = None
+    checks: tuple[Check, ...] = ()
 
 
 def named_bits(read_mask: Reader, warp: Warp, lanes: Lanes) -> int:
@@ -154,7 +155,7 @@ def run_exchange(warp: Warp, parts: Sequence[tuple[Exchange, Lanes]]) -> None:
         raise FatalFaultError("divergence", message)
     warp.clock.meet(met)
     results = first.combine(met, *values)
-    if first.source_lanes and (met.bits != ALL_LANES.bits or values[0].min() != met.bits):
+    if first.source_lanes and (met.bits != ALL_LANES.bits or np.count_nonzero(~values[0])):
         _note_absent(warp, met, values[0], first.source_lanes(met, *values))
     for exchange, lanes in parts:
         for write, result in zip(exchange.writes, results, strict=True):

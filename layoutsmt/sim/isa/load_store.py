@@ -34,8 +34,8 @@ SCOPE = "(?:cta|cluster|gpu|sys)"
 
 _MAX_ACCESS_BYTES = 16
 _MAY_BE_SHARED = ("shared", "shared::cluster", "")
-_MATRIX_ROWS = 8
-_MATRIX_ROW_BYTES = 16
+MATRIX_ROWS = 8
+MATRIX_ROW_BYTES = 16
 
 _WEAK = ".volatile|.weak"
 _SPACES = f"{SHARED}|global|local"
@@ -174,7 +174,7 @@ def _load_matrices(op: Operands) -> Action:
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for memory, _, addresses in reach(warp):
-            rows = memory.load(addresses, _MATRIX_ROW_BYTES)
+            rows = memory.load(addresses, MATRIX_ROW_BYTES)
         registers = (_transposed(rows) if transposes else rows).view(np.uint32)
         write(warp, lanes, registers.reshape(count, -1))
 
@@ -191,7 +191,7 @@ def _store_matrices(op: Operands) -> Action:
         registers = np.array(read(warp))
         rows = (_transposed(registers) if transposes else registers).view(np.uint8)
         for memory, _, addresses in reach(warp):
-            memory.store(addresses, rows.reshape(-1, _MATRIX_ROW_BYTES))
+            memory.store(addresses, rows.reshape(-1, MATRIX_ROW_BYTES))
 
     return matrix_transfer(execute)
 
@@ -200,8 +200,8 @@ def _matrix_rows(
     op: Operands, kind: Kind, location: Operand
 ) -> Callable[[Warp], Iterator[tuple[AnyPort, Array, Addresses]]]:
     """Decodes the rows' addresses. A generic one that is not to shared memory is out of bounds."""
-    site = Site(op.line, op.opcode, kind, _MATRIX_ROW_BYTES)
-    row_lanes = first_lanes(op.opcode.vector * _MATRIX_ROWS)
+    site = Site(op.line, op.opcode, kind, MATRIX_ROW_BYTES)
+    row_lanes = first_lanes(op.opcode.vector * MATRIX_ROWS)
     address = op.address(location, generic=not op.opcode.space)
     window = 0 if op.opcode.space else WINDOWS["shared"]
     return lambda warp: route(warp, site, "shared", row_lanes, address(warp) - window)

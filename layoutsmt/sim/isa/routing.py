@@ -11,7 +11,7 @@ from layoutsmt.sim.machine.global_port import GlobalPort
 from layoutsmt.sim.machine.hierarchy import Block, Warp
 from layoutsmt.sim.machine.local import LocalPort
 from layoutsmt.sim.machine.memory import Port
-from layoutsmt.sim.machine.shared import SharedPort
+from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
 from layoutsmt.sim.machine.undefined import Rehearsal, RehearsalPort
 from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.semantics import PLAIN, Semantics
@@ -28,6 +28,10 @@ class Destination(NamedTuple):
     block: Block
     lanes: Lanes
     addresses: Addresses
+
+    @property
+    def shared(self) -> SharedMemory | None:
+        return {"shared": self.block.shared, "reserved": self.block.reserved}.get(self.space)
 
 
 def resolve(warp: Warp, space: str, lanes: Lanes, addresses: Addresses) -> Sequence[Destination]:
@@ -69,39 +73,34 @@ def route(
     for part in resolve(warp, space, lanes, addresses):
         space, block, lanes, addresses = part
         ids = lanes.ids
+        own = addresses if len(ids) == len(addresses) else addresses[ids]
         if warp.rehearsal:
-            yield rehearsal_port(warp, warp.rehearsal, part), ids, addresses[ids]
+            yield rehearsal_port(warp, warp.rehearsal, part), ids, own
         elif space == "shared" and block is warp.block:
             block.divergence.visit(warp, site, lanes.bits)
-            yield warp.port(block, site.line, ids, strength), ids, addresses[ids]
+            yield warp.port(block, site.line, ids, strength), ids, own
             # Reached only if that part did not fault, so the addresses are known to be aligned.
             launch.profiler.add_shared(site, warp, lanes, addresses)
-        elif space == "shared":
-            yield warp.port(block, site.line, ids, strength), ids, addresses[ids]
         elif space == "global":
             block.divergence.visit(warp, site, lanes.bits)
-            yield warp.global_port(site.line, ids, semantics), ids, addresses[ids]
+            yield warp.global_port(site.line, ids, semantics), ids, own
             launch.profiler.add_global(site, lanes, addresses)
-        elif space == "reserved" and block.reserved:
-            yield (
-                SharedPort(block.reserved, warp.clock, site.line, ids, strength),
-                ids,
-                addresses[ids],
-            )
+        elif shared := part.shared:
+            yield SharedPort(shared, warp.clock, site.line, ids, strength), ids, own
         elif space == "const":
             # Constant memory has a cache of its own, so it counts neither sectors nor wavefronts.
-            yield Port(launch.memory, ids), ids, addresses[ids]
+            yield Port(launch.memory, ids), ids, own
         elif space == "local":
-            yield LocalPort(warp.local, site.line, ids), ids, addresses[ids]
+            yield LocalPort(warp.local, site.line, ids), ids, own
         elif site.kind == "st":
             raise FatalFaultError("out-of-bounds", "a store to the kernel's parameters")
         else:
-            yield Port(launch.params, ids), ids, addresses[ids]
+            yield Port(launch.params, ids), ids, own
 
 
 def rehearsal_port(warp: Warp, rehearsal: Rehearsal, part: Destination) -> RehearsalPort:
     ids = part.lanes.ids
-    if shared := {"shared": part.block.shared, "reserved": part.block.reserved}.get(part.space):
+    if shared := part.shared:
         return RehearsalPort(rehearsal, shared.origins, ids, shared.base)
     if part.space == "local":
         return RehearsalPort(rehearsal, warp.local.origins, ids, -ids * warp.local.pitch_bytes)

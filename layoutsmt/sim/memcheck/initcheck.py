@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.ptx.dataflow import Dataflow
+from layoutsmt.ptx.cfg import ControlFlowGraph
 from layoutsmt.ptx.types import DTYPES, Array
 from layoutsmt.sim.isa.instruction import Wait
-from layoutsmt.sim.isa.load_store import access_site
+from layoutsmt.sim.isa.load_store import MATRIX_ROWS, access_site
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.routing import rehearsal_port, resolve
 from layoutsmt.sim.lanes import LANE_IDS, Lanes
@@ -25,9 +25,8 @@ from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.sim.machine.undefined import Origin, Overrun, Rehearsal, RehearsedStore, Taint
 from layoutsmt.sim.memcheck import propagate
 from layoutsmt.sim.memcheck.propagate import Effect, Masks, substituted, whole
-from layoutsmt.sim.memcheck.roles import Roles, roles_of
+from layoutsmt.sim.memcheck.roles import Roles, reading_lanes, roles_of
 
-_MATRIX_ROWS = 8
 _HARMLESS = ("compute", "load", "hint")
 
 
@@ -42,10 +41,10 @@ class Issue(NamedTuple):
 class InitCheck:
     """The check for one kernel. It looks at a statement only once an undefined value gets there."""
 
-    def __init__(self, dataflow: Dataflow, symbols: Symbols) -> None:
-        self._dataflow = dataflow
-        self._cfg = cfg = dataflow.cfg
-        self._symbols = symbols
+    def __init__(
+        self, cfg: ControlFlowGraph, operands: Sequence[Operands], symbols: Symbols
+    ) -> None:
+        self._cfg, self._operands = cfg, operands
         self.roles = cache(lambda index: roles_of(cfg.statements[index], symbols))
         self._slots = cache(self._find_slots)
         self._arms = cache(self._find_arms)
@@ -178,13 +177,9 @@ class InitCheck:
         """Returns the lanes in which the hardware looks at one of the statement's `controls`."""
         roles, lanes = self.roles(issue.statement), issue.lanes.mask
         if roles.opcode.mnemonic in ("ldmatrix", "stmatrix"):
-            return lanes & (_MATRIX_ROWS * roles.opcode.vector > LANE_IDS)
-        if roles.opcode.is_a("cp.async.ca", "cp.async.cg") and position == 1:
-            # A copy of no bytes, or with `ignore-src`, fills with zeros and has no source.
-            for size in (warp.registers[slot] for slot in roles.controls[2:3]):
-                lanes = lanes & (
-                    ~size if size.dtype == np.bool_ else (size != 0) | (size.itemsize > 4)
-                )
+            return lanes & (MATRIX_ROWS * roles.opcode.vector > LANE_IDS)
+        if position == 1:
+            lanes = lanes & reading_lanes(self._operands[issue.statement], warp)
         return lanes
 
     def _tainted_sources(self, warp: Warp, issues: Sequence[Issue]) -> tuple[Masks, Origin | None]:
@@ -198,7 +193,7 @@ class InitCheck:
     def _run_wgmma(
         self, warp: Warp, issue: Issue, effect: Callable[[], Wait | None]
     ) -> Wait | None:
-        roles, operands = self.roles(issue.statement), self._operands(issue.statement)
+        roles, operands = self.roles(issue.statement), self._operands[issue.statement]
         scale_d = operands.statement.operands[4 if roles.opcode.has("sp") else 3]
         if not operands.reader(scale_d, "pred")(warp)[0]:
             for slot in roles.targets:
@@ -222,7 +217,7 @@ class InitCheck:
 
     def _updated_bytes(self, warp: Warp, issue: Issue, lanes: Lanes) -> list[RehearsedStore]:
         """Returns all that these lanes of an atomic update, as stores of undefined bytes."""
-        op, rehearsal = self._operands(issue.statement), Rehearsal()
+        op, rehearsal = self._operands[issue.statement], Rehearsal()
         width_bytes, space = access_site(op, "st").width_bytes, op.opcode.space
         addresses = op.address(op.statement.addresses[0], generic=not space)(warp)
         for part in resolve(warp, space, lanes, addresses):
@@ -248,9 +243,6 @@ class InitCheck:
         opcodes = {x.opcode for x in self._cfg.statements if x.opcode.mnemonic == "st"}
         members = (x.type_name for x in opcodes if x.space != "global" and x.type_name in DTYPES)
         return max((DTYPES[name].itemsize for name in members), default=0)
-
-    def _operands(self, index: int) -> Operands:
-        return Operands(self._cfg.statements[index], self._symbols, self._dataflow)
 
 
 def _rehearse(warp: Warp, effect: Effect, overrun: Overrun | None = None) -> list[RehearsedStore]:

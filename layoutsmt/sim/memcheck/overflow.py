@@ -6,7 +6,7 @@ leaves no trace.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -14,13 +14,13 @@ import numpy as np
 
 from layoutsmt.ptx.definitions import Definitions
 from layoutsmt.ptx.offsets import Offset, OffsetSlices, Step, Term
-from layoutsmt.ptx.syntax import Register
 from layoutsmt.ptx.types import bit_width
+from layoutsmt.sim.isa.instruction import Check
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.memory import Segment
-from layoutsmt.sim.memcheck import Check
+from layoutsmt.sim.memcheck.roles import reading_lanes
 
 # A generator's state would otherwise grow for ever.
 _MAX_EXACT = 1 << 96
@@ -43,15 +43,15 @@ class _Exact(NamedTuple):
 
 
 def overflow_checks(
-    definitions: Definitions, operands: Callable[[int], Operands]
+    definitions: Definitions, operands: Sequence[Operands]
 ) -> Iterator[tuple[int, Check]]:
-    """Yields statements with their checks. `operands` gives those of a statement."""
+    """Yields statements with their checks."""
     slices, values = OffsetSlices(definitions), _ExactValues()
     # An access comes first, since a load may overwrite its own pointer.
     for offset in slices.offsets:
-        yield offset.statement, values.access(operands(offset.statement), offset)
+        yield offset.statement, values.access(operands[offset.statement], offset)
     for term, step in slices.steps:
-        yield step.statement, values.follower(operands(step.statement), term, step)
+        yield step.statement, values.follower(operands[step.statement], term, step)
 
 
 class _ExactValues:
@@ -86,10 +86,10 @@ class _ExactValues:
         def follow(warp: Warp, lanes: Lanes) -> None:
             suspects = []
             if may_wrap and function:
-                results = function(*[read(warp).astype(np.int64) for read in reads])[lanes.ids]
+                results = function(*[read(warp).astype(np.int64) for read in reads])
                 least, most = results.item(results.argmin()), results.item(results.argmax())
                 if least < lowest or most >= half:
-                    suspects = lanes.ids[(results < lowest) | (results >= half)].tolist()
+                    suspects = lanes.where((results < lowest) | (results >= half)).ids.tolist()
             if not (suspects or (self._has_any and self._held.get(warp))):
                 return
             self._has_any, state = True, self._held.setdefault(warp, {})
@@ -108,12 +108,11 @@ class _ExactValues:
     def access(self, op: Operands, offset: Offset) -> Check:
         _, address, term, is_plain = offset
         read_address = None if address.coordinates else op.address(address)
-        reads_nothing = _ignores_source(op)
 
         def check(warp: Warp, lanes: Lanes) -> None:
             state = self._held.get(warp) if self._has_any else None
             for lane, (value, wrap) in sorted(state.get(term, {}).items()) if state else ():
-                if not wrap or not lanes.bits >> lane & 1 or reads_nothing(warp, lane):
+                if not (wrap and lanes.mask[lane] and reading_lanes(op, warp)[lane]):
                     continue
                 is_certain, where = is_plain and wrap.true > wrap.wrapped, "a TMA coordinate"
                 if read_address:
@@ -129,18 +128,6 @@ class _ExactValues:
                     return
 
         return check
-
-
-def _ignores_source(op: Operands) -> Callable[[Warp, int], bool]:
-    """A `cp.async` of no bytes, or with `ignore-src`, only fills with zeros."""
-    extra = op.statement.operands[3 : 4 if op.opcode.is_a("cp.async.ca", "cp.async.cg") else 3]
-    found = op.statement.find(extra[0]) if extra else None
-    kind = found.type_name if isinstance(found, Register) else "u32"
-    # A last operand of 64 bits is a cache policy.
-    if not extra or bit_width(kind) == 64:
-        return lambda warp, lane: False
-    read = op.reader(extra[0], kind)
-    return lambda warp, lane: bool(read(warp)[lane]) == (kind == "pred")
 
 
 def _damage(warp: Warp, true: int, reached: int, wrap: _Wrap, *, is_certain: bool) -> str:

@@ -5,7 +5,7 @@ of a tile, and compilers hoist a load above its guard. Leaving the whole memory 
 fault to report.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -18,17 +18,18 @@ from layoutsmt.ptx.syntax import Address, Number, Register, Scope, Statement
 from layoutsmt.ptx.types import DTYPES, Addresses, Array
 from layoutsmt.sim.addresses import RANK_SHIFT
 from layoutsmt.sim.faults import FatalFaultError
+from layoutsmt.sim.isa.instruction import Check
+from layoutsmt.sim.isa.load_store import MATRIX_ROW_BYTES, MATRIX_ROWS, value_shape
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.tensor_map import box_bytes
 from layoutsmt.sim.lanes import Lanes, first_lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.sim.machine.undefined import Origin, UndefinedRead
-from layoutsmt.sim.memcheck import Check
 
 # These bits of an address are the same in the generic window, and in every block of a cluster.
 _OFFSET_MASK = (1 << RANK_SHIFT) - 1
-_MATRIX_ROWS, _MATRIX_ROW_BYTES, _MBARRIER_BYTES, _WORD_BYTES = 8, 16, 8, 4
+_MBARRIER_BYTES, _WORD_BYTES = 8, 4
 _USERS = ("ld", "st", "atom", "red", "ldmatrix", "stmatrix", "wmma", "cp", "mbarrier")
 
 # The number of bytes that an instruction spans from an address, in each lane or in all.
@@ -51,9 +52,9 @@ class _Room(NamedTuple):
 
 
 def overrun_checks(
-    definitions: Definitions, symbols: Symbols, operands: Callable[[int], Operands]
+    definitions: Definitions, symbols: Symbols, operands: Sequence[Operands]
 ) -> Iterator[tuple[int, Check]]:
-    """Yields statements with their checks. `operands` gives those of a statement."""
+    """Yields statements with their checks."""
     shared = [x for x in symbols.addresses if x.space == "shared"]
     local = [x for x in symbols.addresses if x.space == "local"]
     # Dynamic shared memory is one array, however many names it has.
@@ -75,10 +76,10 @@ def overrun_checks(
     has_cas = any(x.opcode.mnemonic == "atom" and x.opcode.has("cas") for _, x, _ in found)
     checker = _Checker(provenance, symbols, has_cas=has_cas)
     for use in uses:
-        if check := checker.access(operands(use.statement), use):
+        if check := checker.access(operands[use.statement], use):
             yield use.statement, check
     for rule in provenance.rules(x.pointer for x in uses if not isinstance(x.pointer, float)):
-        yield rule.statement, checker.follower(operands(rule.statement), rule)
+        yield rule.statement, checker.follower(operands[rule.statement], rule)
 
 
 class _Checker:
@@ -119,7 +120,7 @@ class _Checker:
             return None
         read_tags, read_address = self._tags(use.pointer), op.address(use.address)
         is_matrix = op.opcode.mnemonic in ("ldmatrix", "stmatrix")
-        rows = first_lanes(_MATRIX_ROWS * op.opcode.vector) if is_matrix else None
+        rows = first_lanes(MATRIX_ROWS * op.opcode.vector) if is_matrix else None
 
         def check(warp: Warp, lanes: Lanes) -> None:
             ids, addresses = (rows or lanes).ids, read_address(warp)
@@ -236,8 +237,9 @@ def _extent(op: Operands, address: Address) -> _Extent:
     if opcode.mnemonic == "wmma":
         return _matrix_bytes(op, x)
     if opcode.mnemonic in ("ldmatrix", "stmatrix"):
-        return _MATRIX_ROW_BYTES
-    return opcode.vector * DTYPES[opcode.type_name].itemsize if opcode.type_name in DTYPES else 0
+        return MATRIX_ROW_BYTES
+    count, type_name = value_shape(opcode)
+    return count * DTYPES[type_name].itemsize
 
 
 def _box_bytes(op: Operands) -> _Extent:

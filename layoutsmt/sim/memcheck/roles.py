@@ -5,6 +5,10 @@ from typing import Literal, NamedTuple
 
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import CARRY, Address, Operand, Register, Statement, names_in
+from layoutsmt.ptx.types import Array, bit_width
+from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.lanes import ALL_LANES
+from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
 
 # `control` is all that acts in another way: jumps, barriers, mbarriers and asynchronous copies.
@@ -36,8 +40,15 @@ class Roles(NamedTuple):
     predicate: int | None
 
 
-def role_of(opcode: Opcode) -> Role:
-    return next((role for role, names in _ROLES.items() if opcode.is_a(*names)), "compute")
+def reading_lanes(op: Operands, warp: Warp) -> Array:
+    """Flags all but the lanes whose `cp.async` only fills with zeros, and so has no source."""
+    for size in op.statement.operands[3:4] if op.opcode.is_a("cp.async.ca", "cp.async.cg") else ():
+        kind = found.type_name if isinstance(found := op.statement.find(size), Register) else "u32"
+        # A predicate is `ignore-src`, and 64 bits are a cache policy.
+        if bit_width(kind) != 64:
+            flags: Array = op.reader(size, kind)(warp).astype(bool) != (kind == "pred")
+            return flags
+    return ALL_LANES.mask
 
 
 def roles_of(statement: Statement, symbols: Symbols) -> Roles:
@@ -46,7 +57,8 @@ def roles_of(statement: Statement, symbols: Symbols) -> Roles:
         return tuple(symbols.slot(x) for x in found if isinstance(x, Register))
 
     opcode, operands = statement.opcode, list(statement.operands)
-    role, addresses = role_of(opcode), statement.addresses
+    role: Role = next((role for role, names in _ROLES.items() if opcode.is_a(*names)), "compute")
+    addresses = statement.addresses
     has_result = opcode.is_a(*_CONTROL_WITH_RESULT) if role == "control" else role != "hint"
     results = [x for x in operands[:has_result] if not isinstance(x, Address)]
     data = [x for x in operands[len(results) :] if not isinstance(x, Address)]
