@@ -41,3 +41,12 @@ KERNEL histogram(const float* x, float* y, int n) {
   int i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) atomicAdd((int*)y + int(x[i] * 255), 1);
 }
+
+// Threads share bytes of global memory, so the race detector needs its clocks for every access.
+KERNEL reverse(const float* x, float* y, int n) {
+  for (int start = blockIdx.x * 256; start < n; start += gridDim.x * 256) {
+    float value = y[start + 255 - threadIdx.x] + x[start + threadIdx.x];
+    __syncthreads();
+    y[start + threadIdx.x] = value;
+  }
+}

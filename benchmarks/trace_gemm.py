@@ -36,6 +36,7 @@ MEMORY_BOUND = {
     "transpose": ("transpose", ELEMENTS // 1024, 256),
     "softmax": ("softmax", 32, 32),
     "histogram": ("histogram", ELEMENTS // 256, 256),
+    "reverse": ("reverse", 4, 256),
 }
 
 TRITON = Path(__file__).parents[1] / "tests" / "data" / "ptx"
