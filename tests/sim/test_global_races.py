@@ -4,7 +4,6 @@ The oracle keeps the set of accesses that come before each thread, and shares no
 simulator.
 """
 
-from collections import Counter
 from itertools import combinations
 from typing import NamedTuple
 
@@ -216,8 +215,14 @@ def test_a_race_with_any_one_of_many_readers(monkeypatch, left_out, room):
     body = f"""{READ} shr.u32 %r0, tid, 5; setp.ne.u32 %p0, %r0, {left_out};
         @%p0 bar.sync 1, {160 if left_out < 6 else 192}; setp.eq.u32 %p0, tid, 160; @%p0 {WRITE}"""
     run = run_grid(body, grid=1, block=192)[0]
-    assert bool(run.assumptions) == (room == 10)
+    assert bool(run.assumptions) == (room == 10 and left_out < 6)
     assert bool(run.faults) == (left_out < 6) or run.assumptions
+
+
+def test_the_later_of_two_logged_reads_counts():
+    narrow, wide = "ld.global.u8 %r1, [data];", READ
+    body = either(narrow + wide + RELEASE + narrow, ACQUIRE + WRITE)
+    assert messages(body, block=1)
 
 
 BLOCKS, THREADS = 3, 64
@@ -315,13 +320,6 @@ def races(steps):
     }
 
 
-def is_crowded(steps):
-    """Whether some byte has more readers, or more atomics, than are sure to be remembered."""
-    shared = (x for x in steps if isinstance(x, Touch) and x.op != "st")
-    users = {(x.op, byte, x.actor) for x in shared for byte in range(x.start, x.start + x.size)}
-    return max(Counter(user[:2] for user in users).values(), default=0) > 2
-
-
 @pytest.mark.slow
 @settings(max_examples=15)
 @given(st.lists(touches() | syncs(), min_size=6, max_size=12))
@@ -334,4 +332,4 @@ def test_against_the_graph(steps):
     for program in (steps, clean, *filter(races, fewer_syncs)):
         found, expected = traced(program), races(program)
         assert found <= expected
-        assert bool(found) == bool(expected) or is_crowded(program)
+        assert bool(found) == bool(expected)

@@ -121,6 +121,8 @@ class BlockBarrier(Barrier):
         if released is not None:
             for warp, bits in waiting.items():
                 warp.clock.adopt(bits | ALL_LANES.bits & ~warp.live_bits, released)
+        for warp in self._warps:
+            warp.clock.block_barriers += has_every_thread
         if has_every_thread and self._shadow:
             self._shadow.forget()
         if is_whole_block:

@@ -94,6 +94,8 @@ class WarpClock:
         # What a flag written by this warp passes on: all that came before its last memory fence.
         self.published: View | None = None
         self.fences = 0
+        # The barriers so far that every thread of the block has waited at.
+        self.block_barriers = 0
         # A time just before each shared load that may not have returned. By slot, that of the
         # newest load that a register depends on; and that of the newest that arithmetic has used.
         self.loads: list[int] = []

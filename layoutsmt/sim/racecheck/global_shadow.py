@@ -16,6 +16,7 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FaultLog, TimedAccess
 from layoutsmt.sim.lanes import lanes_of
+from layoutsmt.sim.racecheck.claims import Claim
 from layoutsmt.sim.racecheck.clocks import FLUSHED, READS, WRITES, Timeline, View, WarpClock
 from layoutsmt.sim.racecheck.flags import Flags, Observations
 from layoutsmt.sim.racecheck.semantics import SCOPES, Scope, Semantics
@@ -86,6 +87,7 @@ class GlobalShadow:
     def __init__(self, log: FaultLog) -> None:
         self._log = log
         self._flags = Flags()
+        self._has_async_writes = False
         self._timelines: list[Timeline] = []
         self._records = Records()
         self._histories: dict[int, SparseHistory] = defaultdict(
@@ -126,7 +128,7 @@ class GlobalShadow:
     def keep_in_flight(self, records: list[int], clock: WarpClock) -> Callable[[], None]:
         """Makes some writes race with every later access, until the result is called."""
         # The numbers are used again once the history has started afresh.
-        lines, self._records.has_async_writes = self._records.lines, True
+        lines, self._has_async_writes = self._records.lines, True
 
         def complete() -> None:
             if self._records.lines is lines:
@@ -136,18 +138,26 @@ class GlobalShadow:
         return complete
 
     def _record(self, access: GlobalAccess) -> int:
-        records, clock = self._records, access.clock
+        records = self._records
         if len(records.lines) == _MAX_RECORDS:
             records.lines = [0]
             self._histories.clear()
             self._log.assumptions.add(_FORGOTTEN.format("global memory"))
-        thread = access.observations.cluster * records.cluster_threads + clock.first_thread
-        return records.add(access.line, thread, clock.timeline.now, self._flags.serial)
+        now = access.clock.timeline.now
+        return records.add(access.line, self._first_thread(access), now, self._flags.serial)
+
+    def _first_thread(self, access: GlobalAccess) -> int:
+        cluster = access.observations.cluster
+        return cluster * self._records.cluster_threads + access.clock.first_thread
 
     def _query(self, access: GlobalAccess, kind: AccessKind, record: int) -> _Query | None:
         """Returns None if the access needs no check."""
-        history = self._histories[access.base]
-        if history.defer(kind, access.addresses, access.width_bytes, access.lanes, record):
+        history, clock = self._histories[access.base], access.clock
+        thread = self._first_thread(access)
+        # No barrier ends a write in flight, so once there is one, each access counts as a block.
+        block = -record if self._has_async_writes else thread // clock.timeline.block_threads
+        where = access.addresses, access.width_bytes, access.lanes
+        if history.defer(kind, Claim(*where, block, clock.block_barriers, thread), record):
             return None
         cells = history.cells(access.addresses, access.width_bytes)
         entries = access.lanes + record * WARP_LANES
@@ -191,7 +201,7 @@ class GlobalShadow:
         late = entries.astype(np.bool_)
         # A thread's own accesses are in order, unless they are asynchronous.
         is_own = records.threads(entries) == records.threads(query.entries)[:, None]
-        if records.has_async_writes:
+        if self._has_async_writes:
             is_own &= records.rows[entries // WARP_LANES, TIME] != _IN_FLIGHT
         late[is_own] = False
         if not np.count_nonzero(late):

@@ -13,7 +13,7 @@ import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.types import Addresses, Array
-from layoutsmt.sim.racecheck.claims import Claims
+from layoutsmt.sim.racecheck.claims import Claim, Claims
 from layoutsmt.sim.racecheck.semantics import Scope
 
 _THREAD, TIME, SERIAL = range(3)
@@ -51,7 +51,6 @@ class Records:
 
     def __init__(self) -> None:
         self.cluster_threads = 0
-        self.has_async_writes = False
         self.rows = np.zeros((1024, 3), np.int64)
         # Not in the table, since a line may also know the calls that led to it.
         self.lines = [0]
@@ -73,8 +72,8 @@ class Records:
 class SparseHistory:
     """The accesses to one array. Only touched pages have cells.
 
-    Most arrays cannot have a race: they are only read, or only updated by atomics, or each byte has
-    one thread. While that holds, accesses only go into a log. `has_forgotten` says that a limit
+    Most arrays cannot have a race: they are only read, or only updated by atomics, or their
+    `Claims` hold. Until that ends, accesses only go into a log. `has_forgotten` says that a limit
     has cost it some entries.
     """
 
@@ -84,7 +83,7 @@ class SparseHistory:
         self.has_forgotten = self._has_conflicts = False
         self._kinds: set[AccessKind] = set()
         self._claims: Claims | None = Claims()
-        self._log: dict[tuple[AccessKind, int], list[tuple[Addresses, Array, int]]] = {}
+        self._log: list[tuple[AccessKind, Claim, int]] = []
         self._logged, self._room = 0, _MAX_LISTED
         self._clear()
 
@@ -94,24 +93,20 @@ class SparseHistory:
         self._pages: dict[int, int] = defaultdict(count().__next__)
         self._capacity_cells = 0
 
-    def defer(
-        self, kind: AccessKind, addresses: Addresses, width_bytes: int, lanes: Array, record: int
-    ) -> bool:
+    def defer(self, kind: AccessKind, claim: Claim, record: int) -> bool:
         """Logs an access that cannot race. For any other, it brings the tables up to date."""
         if not self._has_conflicts and kind not in self._kinds:
             self._kinds.add(kind)
             self._has_conflicts = any(map(kind.conflicts, self._kinds))
-            if self._has_conflicts and (
-                self.tables
-                or not all(self._claim(x, *y) for (_, x), log in self._log.items() for y in log)
-            ):
-                self._claims = None
-        if self._has_conflicts and not self._claim(width_bytes, addresses, lanes, record):
+            if self._has_conflicts:
+                earlier = (self._take(x, y) for x, y, _ in self._log)
+                self._claims = self._claims if not self.tables and all(earlier) else None
+        if self._has_conflicts and not self._take(kind, claim):
             self._claims = None
             self._apply_log()
             return False
-        self._log.setdefault((kind, width_bytes), []).append((addresses, lanes, record))
-        self._logged += max(len(addresses), WARP_LANES)
+        self._log.append((kind, claim, record))
+        self._logged += max(len(claim.addresses), WARP_LANES)
         if self._logged > _MAX_LOGGED_ADDRESSES:
             # Lists would only take memory, for an array that is seldom written after this.
             self._room *= self._has_conflicts
@@ -161,9 +156,7 @@ class SparseHistory:
 
     def add(self, kind: AccessKind, cells: Array, entries: Array) -> bool:
         """Records accesses that came in this order, and says whether any two share a cell."""
-        if kind not in self.tables:
-            self.tables[kind] = np.zeros((self._capacity_cells, _SLOTS), np.int32)
-        latest = self.tables[kind][:, 0]
+        latest = self._table(kind)[:, 0]
         earlier = latest[cells]
         latest[cells] = entries
         if has_repeats := bool(np.count_nonzero(latest[cells] != entries)):
@@ -176,6 +169,8 @@ class SparseHistory:
             slots = sum(
                 old // x != new // x for x in (1, WARP_LANES, self._records.cluster_threads)
             )
+            # A log is applied one width at a time, so what gives way may be the later access.
+            slots = np.maximum(slots, earlier > entries)
             kept = np.flatnonzero(slots * earlier.astype(np.bool_))
             self.tables[kind][cells[kept], np.take(slots, kept)] = earlier[kept]
             # The stores that a cell keeps have one value, so it is enough to have a few.
@@ -191,20 +186,29 @@ class SparseHistory:
             self._lists, self.has_forgotten = {}, True
         return self._room >= 0
 
-    def _claim(self, width_bytes: int, addresses: Addresses, lanes: Array, record: int) -> bool:
-        records = self._records
-        # A write in flight may race with the thread that began it.
-        owner = record * records.has_async_writes, records.rows.item(record, _THREAD)
-        claims = self._claims
-        return claims is not None and claims.take(addresses, width_bytes, (owner, lanes.tobytes()))
+    def _take(self, kind: AccessKind, claim: Claim) -> bool:
+        return self._claims is not None and self._claims.take(claim, writes=kind.writes)
 
     def _apply_log(self) -> None:
-        log, self._log, self._logged = self._log, {}, 0
-        for (kind, width_bytes), accesses in log.items():
+        groups = defaultdict(list)
+        for kind, claim, record in self._log:
+            groups[kind, claim.width_bytes].append((claim.addresses, claim.lanes, record))
+        self._log, self._logged = [], 0
+        for (kind, width_bytes), accesses in groups.items():
             addresses, lanes, records = zip(*accesses, strict=True)
             entries = np.repeat(records, list(map(len, lanes))) * WARP_LANES + np.concatenate(lanes)
             cells = self.cells(np.concatenate(addresses), width_bytes)
-            self.add(kind, cells, entries.repeat(len(cells) // len(entries)))
+            entries = entries.repeat(len(cells) // len(entries))
+            if kind == PLAIN_WRITE:
+                # The logged stores to a byte are in order, so the last stands for them all.
+                np.maximum.at(self._table(kind)[:, 0], cells, entries.astype(np.int32))
+            else:
+                self.add(kind, cells, entries)
+
+    def _table(self, kind: AccessKind) -> Array:
+        if kind not in self.tables:
+            self.tables[kind] = np.zeros((self._capacity_cells, _SLOTS), np.int32)
+        return self.tables[kind]
 
 
 def _grown(table: Array, rows: int) -> Array:
