@@ -408,7 +408,7 @@ class _WarpRunner:
                 batch.execute(warp, path.lanes)
                 continue
             self._step_over(path, 1)
-            lanes = self._enabled(instruction, path)
+            lanes = self._enabled(instruction, path) if instruction.predicate else path.lanes
             if is_tainted:
                 initcheck.check_uses(warp, Issue(index, lanes, path.lanes))
             if lanes.bits:

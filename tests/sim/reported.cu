@@ -1,5 +1,6 @@
 // Kinds of bug that people have reported in public kernels, each restated as a small one.
 // A twin is compiled broken and fixed. Its comment has words of the fault, and then the launch.
+#include <cstdio>
 #define TWIN(name, ...)                                                                      \
   template <bool BUG> __device__ __forceinline__ void name(float*, float*, int*, int);       \
   extern "C" __global__ void name##_broken(float* x, float* y, int* z, int n) {              \
@@ -319,6 +320,15 @@ TWIN(local_sums_never_zeroed) {
   for (int i = 0; i < (BUG ? n - 1 : n); ++i) sums[i] = 0;
   for (int i = 0; i < n; ++i) sums[(i + T) % n] += x[i];
   y[T] = sums[T % n];
+}
+
+// unwritten: prints; grid=1 block=32
+TWIN(sum_that_is_only_printed) {
+  __shared__ float sums[32];
+  if (T < 31 || !BUG) sums[T] = x[T];
+  __syncwarp();
+  float sum = warp_sum(sums[31 - T]);
+  if (T == 0) printf("%d %f\n", T, sum);
 }
 
 // absent-lane: has exited; grid=1 block=32 n=20

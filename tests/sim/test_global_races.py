@@ -225,6 +225,12 @@ def test_the_later_of_two_logged_reads_counts():
     assert messages(body, block=1)
 
 
+@pytest.mark.parametrize("count", [64, 65])
+def test_mbarriers_that_share_a_clock_are_declared(count):
+    body = "".join(f"mbarrier.init.shared.b64 [base+{8 * i}], 1;" for i in range(count))
+    assert len(run_grid(body, grid=1, block=1)[0].assumptions) == count - 64
+
+
 BLOCKS, THREADS = 3, 64
 # A block and a thread. There are few of them and few bytes, so that they meet.
 ACTORS = [(0, 0), (0, 1), (0, 32), (1, 0), (1, 33), (2, 32)]

@@ -94,11 +94,14 @@ def _refuse(line: int, what: str, warp: Warp, lanes: Lanes) -> None:
 
 
 def _fetch(warp: Warp, lane: int, address: int, size_bytes: int) -> bytes:
-    """Reads from a generic address, and checks only its bounds."""
+    """Reads from a generic address. Arguments lie in local memory, and must be defined."""
     window = address >> WINDOW_BITS << WINDOW_BITS
-    spaces = {WINDOWS["local"]: warp.local[lane], WINDOWS["shared"]: warp.block.shared}
-    if window in spaces:
-        return spaces[window].load(np.array([address - window]), size_bytes).tobytes()
+    offsets = np.array([address - window])
+    if window == WINDOWS["local"]:
+        line = warp.launch.log.line
+        return warp.local.read(line, np.array([lane]), offsets, size_bytes).tobytes()
+    if window == WINDOWS["shared"]:
+        return warp.block.shared.load(offsets, size_bytes).tobytes()
     return warp.launch.memory.load(np.array([address]), size_bytes).tobytes()
 
 

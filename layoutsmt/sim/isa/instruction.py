@@ -95,7 +95,11 @@ class Elementwise:
     write: Writer
 
     def execute(self, warp: Warp, lanes: Lanes) -> None:
-        self.write(warp, lanes, self.function(*[read(warp) for read in self.reads]))
+        # Most have two sources, where a comprehension costs as much as the arithmetic.
+        if len(reads := self.reads) == 2:
+            self.write(warp, lanes, self.function(reads[0](warp), reads[1](warp)))
+        else:
+            self.write(warp, lanes, self.function(*[read(warp) for read in reads]))
 
 
 @dataclass(frozen=True, slots=True)

@@ -157,7 +157,7 @@ def _store(op: Operands) -> Action:
             warp.clock.fence(lanes, semantics.scope)
         by_lane = np.array(read(warp)).T.copy().view(np.uint8)
         for memory, ids, addresses in route(warp, site, space, lanes, address(warp), semantics):
-            memory.store(addresses, by_lane.take(ids, axis=0))
+            memory.store(addresses, by_lane[ids] if len(ids) < WARP_LANES else by_lane)
 
     return execute
 

@@ -156,6 +156,8 @@ class Operands:
         is_short = isinstance(found, Register) and bit_width(found.type_name) == 32
         type_name = "u32" if is_short else "s64"
         base = self.reader(operand.base or Number(0), type_name)
+        if not offset_bytes:
+            return lambda warp: base(warp).astype(np.int64, copy=False)
         offset = self.reader(Number(offset_bytes), type_name)
         return lambda warp: (base(warp) + offset(warp)).astype(np.int64, copy=False)
 

@@ -9,7 +9,7 @@ import numpy as np
 from layoutsmt.sim.faults import FatalFaultError, FaultLog
 from layoutsmt.sim.lanes import lanes_of
 from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
-from layoutsmt.sim.racecheck.clocks import WRITES, Timeline, View, WarpClock, join
+from layoutsmt.sim.racecheck.clocks import MBARRIER_CLOCKS, WRITES, Timeline, View, WarpClock, join
 
 _MAX_MBARRIER_COUNT = 2**20 - 1
 # An mbarrier's state is kept in Python. Its bytes hold this, so that a stray store shows.
@@ -123,6 +123,8 @@ class MBarriers:
         port = SharedPort(self._shared, clock, line, np.array([lane]))
         port.store(np.array([address]), _MBARRIER_MARK)
         number = self._numbers.setdefault(address, len(self._numbers))
+        if number == MBARRIER_CLOCKS:
+            self._log.assumptions.add(f"no wait on the wrong one of over {number} mbarriers")
         own_thread = timeline.mbarrier_thread(self._rank, number)
         barrier = MBarrier(self._name(address), count, timeline, own_thread)
         self._by_address[address] = barrier, clock.first_thread + lane, timeline.now, line

@@ -37,7 +37,8 @@ class Segment:
         """Converts addresses to indexes of `width_bytes` rows. A bad address is a fault."""
         offsets = addresses - self.base
         # Read as unsigned, a negative offset is a huge one.
-        if int(offsets.view(np.uint64).max()) + width_bytes > self.size_bytes:
+        unsigned = offsets.view(np.uint64)
+        if unsigned.item(unsigned.argmax()) + width_bytes > self.size_bytes:
             outside = (offsets < 0) | (offsets > self.size_bytes - width_bytes)
             address = int(addresses[outside][0])
             message = f"{self.describe(address, width_bytes)}, which has {self.size_bytes} bytes"
@@ -98,11 +99,14 @@ class GlobalMemory:
         return self.segments.get((address + (1 << _ARRAY_SPACING_BITS - 1)) >> _ARRAY_SPACING_BITS)
 
     def split(self, addresses: Addresses) -> Iterator[tuple[Segment, Array | slice]]:
+        low, high = addresses.item(addresses.argmin()), addresses.item(addresses.argmax())
+        if (segment := self.nearest(low)) and segment is self.nearest(high):
+            yield segment, slice(None)
+            return
         # The nearest array, so that an index of -1 is blamed on the array that it was meant for.
         nearest = (addresses + (1 << _ARRAY_SPACING_BITS - 1)) >> _ARRAY_SPACING_BITS
-        indices = set(nearest.tolist())
-        for index in indices:
-            part = slice(None) if len(indices) == 1 else nearest == index
+        for index in set(nearest.tolist()):
+            part = nearest == index
             if index not in self.segments:
                 address = int(addresses[part][0])
                 message = f"the global address {address % 2**64:#x} is in none of the arguments"

@@ -12,6 +12,7 @@ import numpy as np
 
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FaultKind, Thread
+from layoutsmt.sim.machine.memory import table
 
 # A byte's code is this, 0 while it is unwritten, or the number of an origin.
 _DEFINED = -1
@@ -60,25 +61,21 @@ class ByteOrigins:
             self._codes[written] = _DEFINED
 
     def flags(self, offsets: Addresses, width_bytes: int) -> Array:
-        found: Array = self._rows(width_bytes).take(offsets // width_bytes, axis=0) != _DEFINED
+        found: Array = table(self._codes, width_bytes).take(offsets // width_bytes, axis=0) != _DEFINED
         return found
 
     def stored_origin(self, offsets: Addresses, width_bytes: int) -> Origin | None:
         """Returns where these undefined bytes came from, unless they are merely unwritten."""
-        codes = self._rows(width_bytes).take(offsets // width_bytes, axis=0)
+        codes = table(self._codes, width_bytes).take(offsets // width_bytes, axis=0)
         return self._origins.get(int(codes.max()))
 
     def define(self, offsets: Addresses, width_bytes: int) -> None:
-        self._rows(width_bytes)[offsets // width_bytes] = _DEFINED
+        table(self._codes, width_bytes)[offsets // width_bytes] = _DEFINED
 
     def undefine(self, offsets: Addresses, flags: Array, origin: Origin) -> None:
         number = self._numbers.setdefault(origin, len(self._numbers) + 1)
         self._origins[number] = origin
         self._codes[(offsets[:, None] + np.arange(flags.shape[1]))[flags]] = number
-
-    def _rows(self, width_bytes: int) -> Array:
-        whole = len(self._codes) - len(self._codes) % width_bytes
-        return self._codes[:whole].reshape(-1, width_bytes)
 
 
 def unwritten_origin(

@@ -119,7 +119,8 @@ class InitCheck:
             self._spoil_accumulators(warp, issues[0], [], origin)
         elif roles.role == "control":
             if not self._is_padding(origin):
-                _report(warp, origin, np.flatnonzero(spoilt), "copies them out")
+                what = "prints the result" if roles.opcode.is_a("call") else "copies them out"
+                _report(warp, origin, np.flatnonzero(spoilt), what)
         elif roles.role == "load" and set(roles.targets).isdisjoint(roles.controls):
             with substituted(warp, {}, roles.targets):
                 _rehearse(warp, effect, reads[0].overrun)

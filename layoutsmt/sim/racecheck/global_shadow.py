@@ -51,12 +51,6 @@ class GlobalAccess(NamedTuple):
     addresses: Addresses
     width_bytes: int
 
-    def kind(self, *, writes: bool) -> AccessKind:
-        semantics = self.semantics
-        if semantics.strength == "plain":
-            return PLAIN_WRITE if writes else PLAIN_READ
-        return AccessKind(writes, semantics.scope, semantics.updates, semantics.observes)
-
 
 class _Query(NamedTuple):
     """An access split into `cells`, each with the entry that it will leave there."""
@@ -102,16 +96,16 @@ class GlobalShadow:
 
     def read(self, access: GlobalAccess) -> None:
         access.clock.has_read = True
-        if query := self._query(access, access.kind(writes=False), self._record(access)):
+        if query := self._query(access, writes=False):
             self._check(query, self._suspects(query), None)
             query.history.add(query.kind, query.cells, query.entries)
 
     def write(self, access: GlobalAccess, values: Bytes, load_old: Callable[[], Bytes]) -> int:
         """Checks a write that is about to be made, and returns the number of its record."""
-        kind, record = access.kind(writes=True), self._record(access)
-        if not (query := self._query(access, kind, record)):
+        query, record = self._query(access, writes=True), len(self._records.lines) - 1
+        if not query:
             return record
-        history, cells = query.history, query.cells
+        _, kind, history, cells, _ = query
         suspects = self._suspects(query)
         if kind.updates:
             self._check(query, suspects, None)
@@ -137,30 +131,24 @@ class GlobalShadow:
         self._records.rows[records, TIME] = _IN_FLIGHT
         return complete
 
-    def _record(self, access: GlobalAccess) -> int:
-        records = self._records
+    def _query(self, access: GlobalAccess, *, writes: bool) -> _Query | None:
+        """Gives the access a record. Returns None if it needs no check."""
+        clock, observations, line, semantics, lanes, _, base, addresses, width_bytes = access
+        kind, records = PLAIN_WRITE if writes else PLAIN_READ, self._records
+        if semantics.strength != "plain":
+            kind = AccessKind(writes, semantics.scope, semantics.updates, semantics.observes)
         if len(records.lines) == _MAX_RECORDS:
             records.lines = [0]
             self._histories.clear()
             self._log.assumptions.add(_FORGOTTEN.format("global memory"))
-        now = access.clock.timeline.now
-        return records.add(access.line, self._first_thread(access), now, self._flags.serial)
-
-    def _first_thread(self, access: GlobalAccess) -> int:
-        cluster = access.observations.cluster
-        return cluster * self._records.cluster_threads + access.clock.first_thread
-
-    def _query(self, access: GlobalAccess, kind: AccessKind, record: int) -> _Query | None:
-        """Returns None if the access needs no check."""
-        history, clock = self._histories[access.base], access.clock
-        thread = self._first_thread(access)
+        thread = observations.cluster * records.cluster_threads + clock.first_thread
+        record = records.add(line, thread, clock.timeline.now, self._flags.serial)
         # No barrier ends a write in flight, so once there is one, each access counts as a block.
         block = -record if self._has_async_writes else thread // clock.timeline.block_threads
-        where = access.addresses, access.width_bytes, access.lanes
-        if history.defer(kind, Claim(*where, block, clock.block_barriers, thread), record):
+        claim = Claim(addresses, width_bytes, lanes, block, clock.block_barriers, thread)
+        if (history := self._histories[base]).defer(kind, claim, record):
             return None
-        cells = history.cells(access.addresses, access.width_bytes)
-        entries = access.lanes + record * WARP_LANES
+        cells, entries = history.cells(addresses, width_bytes), lanes + record * WARP_LANES
         if len(cells) > len(entries):
             entries = entries.repeat(len(cells) // len(entries))
         return _Query(access, kind, history, cells, entries)
