@@ -61,7 +61,9 @@ class ByteOrigins:
             self._codes[written] = _DEFINED
 
     def flags(self, offsets: Addresses, width_bytes: int) -> Array:
-        found: Array = table(self._codes, width_bytes).take(offsets // width_bytes, axis=0) != _DEFINED
+        found: Array = (
+            table(self._codes, width_bytes).take(offsets // width_bytes, axis=0) != _DEFINED
+        )
         return found
 
     def stored_origin(self, offsets: Addresses, width_bytes: int) -> Origin | None:
