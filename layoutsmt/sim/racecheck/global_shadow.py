@@ -16,9 +16,9 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FaultLog, TimedAccess
 from layoutsmt.sim.lanes import lanes_of
-from layoutsmt.sim.racecheck.claims import Claim
 from layoutsmt.sim.racecheck.clocks import FLUSHED, READS, WRITES, Timeline, View, WarpClock
 from layoutsmt.sim.racecheck.flags import Flags, Observations
+from layoutsmt.sim.racecheck.ownership import WarpUse
 from layoutsmt.sim.racecheck.semantics import SCOPES, Scope, Semantics
 from layoutsmt.sim.racecheck.shadow import COLLISION, between, describe_race
 from layoutsmt.sim.racecheck.sparse import (
@@ -145,8 +145,8 @@ class GlobalShadow:
         record = records.add(line, thread, clock.timeline.now, self._flags.serial)
         # No barrier ends a write in flight, so once there is one, each access counts as a block.
         block = -record if self._has_async_writes else thread // clock.timeline.block_threads
-        claim = Claim(addresses, width_bytes, lanes, block, clock.block_barriers, thread)
-        if (history := self._histories[base]).defer(kind, claim, record):
+        use = WarpUse(addresses, width_bytes, lanes, block, clock.block_barriers, thread)
+        if (history := self._histories[base]).defer(kind, use, record):
             return None
         cells, entries = history.cells(addresses, width_bytes), lanes + record * WARP_LANES
         if len(cells) > len(entries):

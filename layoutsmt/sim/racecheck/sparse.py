@@ -13,7 +13,7 @@ import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.types import Addresses, Array
-from layoutsmt.sim.racecheck.claims import Claim, Claims
+from layoutsmt.sim.racecheck.ownership import Ownership, WarpUse
 from layoutsmt.sim.racecheck.semantics import Scope
 
 _THREAD, TIME, SERIAL = range(3)
@@ -73,8 +73,8 @@ class SparseHistory:
     """The accesses to one array. Only touched pages have cells.
 
     Most arrays cannot have a race: they are only read, or only updated by atomics, or their
-    `Claims` hold. Until that ends, accesses only go into a log. `has_forgotten` says that a limit
-    has cost it some entries.
+    `Ownership` holds. Until that ends, accesses only go into a log. `has_forgotten` says that a
+    limit has cost it some entries.
     """
 
     def __init__(self, records: Records) -> None:
@@ -82,8 +82,8 @@ class SparseHistory:
         self.cell_bytes = _WIDEST_CELL_BYTES
         self.has_forgotten = self._has_conflicts = False
         self._kinds: set[AccessKind] = set()
-        self._claims: Claims | None = Claims()
-        self._log: list[tuple[AccessKind, Claim, int]] = []
+        self._ownership: Ownership | None = Ownership()
+        self._log: list[tuple[AccessKind, WarpUse, int]] = []
         self._logged, self._room = 0, _MAX_LISTED
         self._clear()
 
@@ -93,20 +93,20 @@ class SparseHistory:
         self._pages: dict[int, int] = defaultdict(count().__next__)
         self._capacity_cells = 0
 
-    def defer(self, kind: AccessKind, claim: Claim, record: int) -> bool:
+    def defer(self, kind: AccessKind, use: WarpUse, record: int) -> bool:
         """Logs an access that cannot race. For any other, it brings the tables up to date."""
         if not self._has_conflicts and kind not in self._kinds:
             self._kinds.add(kind)
             self._has_conflicts = any(map(kind.conflicts, self._kinds))
             if self._has_conflicts:
                 earlier = (self._take(x, y) for x, y, _ in self._log)
-                self._claims = self._claims if not self.tables and all(earlier) else None
-        if self._has_conflicts and not self._take(kind, claim):
-            self._claims = None
+                self._ownership = self._ownership if not self.tables and all(earlier) else None
+        if self._has_conflicts and not self._take(kind, use):
+            self._ownership = None
             self._apply_log()
             return False
-        self._log.append((kind, claim, record))
-        self._logged += max(len(claim.addresses), WARP_LANES)
+        self._log.append((kind, use, record))
+        self._logged += max(len(use.addresses), WARP_LANES)
         if self._logged > _MAX_LOGGED_ADDRESSES:
             # Lists would only take memory, for an array that is seldom written after this.
             self._room *= self._has_conflicts
@@ -186,13 +186,13 @@ class SparseHistory:
             self._lists, self.has_forgotten = {}, True
         return self._room >= 0
 
-    def _take(self, kind: AccessKind, claim: Claim) -> bool:
-        return self._claims is not None and self._claims.take(claim, writes=kind.writes)
+    def _take(self, kind: AccessKind, use: WarpUse) -> bool:
+        return self._ownership is not None and self._ownership.take(use, writes=kind.writes)
 
     def _apply_log(self) -> None:
         groups = defaultdict(list)
-        for kind, claim, record in self._log:
-            groups[kind, claim.width_bytes].append((claim.addresses, claim.lanes, record))
+        for kind, use, record in self._log:
+            groups[kind, use.width_bytes].append((use.addresses, use.lanes, record))
         self._log, self._logged = [], 0
         for (kind, width_bytes), accesses in groups.items():
             addresses, lanes, records = zip(*accesses, strict=True)

@@ -17,7 +17,7 @@ _PAGE_BYTES = 512
 _MAX_ENTRIES = 1 << 20
 
 
-class Claim(NamedTuple):
+class WarpUse(NamedTuple):
     """An access by the `lanes` of a `warp`, after some whole-block `barriers` of its `block`."""
 
     addresses: Addresses
@@ -51,7 +51,7 @@ _Masks = dict[int, tuple[int, int, int]]
 _UNTOUCHED = 0, 0, 0
 
 
-class Claims:
+class Ownership:
     """One array's bytes: those of the running block, before and since its barrier, and the rest."""
 
     def __init__(self) -> None:
@@ -61,9 +61,9 @@ class Claims:
         self._foreign: _Masks = {}
         self._owners: dict[tuple[int, _Pattern], tuple[int, bytes]] = {}
 
-    def take(self, claim: Claim, *, writes: bool) -> bool:
+    def take(self, use: WarpUse, *, writes: bool) -> bool:
         """Says whether the access surely races with none so far."""
-        addresses, width_bytes, lanes, block, barriers, warp = claim
+        addresses, width_bytes, lanes, block, barriers, warp = use
         if (block, barriers) != (self._block, self._barriers):
             _move(self._recent, self._earlier)
             if block != self._block:
