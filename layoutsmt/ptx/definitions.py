@@ -5,7 +5,7 @@ only when it is asked about one of them.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from layoutsmt.ptx.syntax import (
     Address,
@@ -71,3 +71,15 @@ class Definitions:
         if isinstance(found, Variable) and found.count is None and found not in self._aliased:
             return found
         return None
+
+
+def read_before_set(statements: Sequence[Statement]) -> Iterator[tuple[Register, int]]:
+    """Yields each register that the text first mentions as a source, with the line of that."""
+    seen: set[str] = set()
+    for x in statements:
+        for name in names_in(x.operands[1:]):
+            if name.text not in seen:
+                seen.add(name.text)
+                if isinstance(found := x.find(name), Register):
+                    yield found, x.line
+        seen.update(name.text for name in names_in(x.operands[:1]))

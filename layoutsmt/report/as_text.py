@@ -58,7 +58,7 @@ def effect(waiver: Waiver, count: int) -> str:
     asked = f"allow {waiver.kind}".strip() + f" ({waiver.reason})" * bool(waiver.reason)
     if waiver.problem:
         return printable(f"{asked} is ignored: {waiver.problem}")
-    outcome = f"waives {counted(count, 'finding')}" if count else "matches nothing in this run"
+    outcome = f"waives {counted(count, 'finding')}" if count else "matches nothing it can waive"
     return printable(f"{asked} {outcome}")
 
 

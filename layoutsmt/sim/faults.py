@@ -164,11 +164,13 @@ class FaultLog:
             other_line = None if fault.kind in UNDEFINED_KINDS else fault.other_line
             places = self._site(fault.line), self._site(other_line)
             groups.setdefault((fault.kind, frozenset(places), fault.ends_run), []).append(key)
-        racing = {place for kind, places, _ in groups if kind == "race" for place in places}
+        # By instruction, since a line that copies between arrays may have one bug in each.
+        races = (x for x in self._faults.values() if x.kind == "race")
+        racing = {line for x in races for line in (x.line, x.other_line)}
         return [
             self._summary(keys)
             for (kind, places, _), keys in groups.items()
-            if not (kind == "unwritten" and places & racing)
+            if not (kind == "unwritten" and any(self._faults[x].line in racing for x in keys))
             and not (kind == "input-changed" and ("in-flight", places, False) in groups)
         ]
 

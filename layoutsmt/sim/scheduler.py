@@ -150,7 +150,7 @@ def _deadlock(runners: list["_WarpRunner"]) -> FatalFaultError:
     waits: dict[Block, list[str]] = {}
     for (block, line, what), warps in warps_by_wait.items():
         whose = "" if block is first else f" of {block.name}"
-        text = f"at line {line}, warp {', '.join(warps)}{whose} waits for {what}"
+        text = f"at PTX line {line}, warp {', '.join(warps)}{whose} waits for {what}"
         waits.setdefault(block, []).append(text)
     log = first.launch.log
     log.actor, log.line = first.name, first_line
@@ -236,6 +236,7 @@ class _WarpRunner:
         self._instructions = kernel.instructions
         self._cfg = kernel.cfg
         self._initcheck = kernel.initcheck
+        self._initcheck.start(warp)
         self._budget = budget
         self._scoreboard = kernel.scoreboard
         self._paths = [_Path(lanes_of(warp.live_bits), 0)]

@@ -12,7 +12,7 @@ from tests.sim.kernels import LANES, fault_kinds, results, run_body
         ("ld.global.u32 result, [slot+4];", "out-of-bounds"),
         ("st.global.u32 [slot+-4], lane;", "out-of-bounds"),
         ("ld.global.u32 result, [0];", "out-of-bounds"),
-        ("ld.global.u32 result, [%rd0];", "out-of-bounds"),
+        ("mov.u64 %rd0, 64; ld.global.u32 result, [%rd0];", "out-of-bounds"),
         ("ld.global.u32 result, [out+2];", "misaligned"),
         ("ld.global.v2.u32 {%r0, %r1}, [out+4];", "misaligned"),
         ("st.shared.u32 [base+4096], lane;", "out-of-bounds"),

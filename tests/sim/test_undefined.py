@@ -150,3 +150,14 @@ def test_masks_and_shifts_are_followed_exactly(steps, written):
 )
 def test_no_dependence_on_garbage_is_missed(steps, written):
     assert is_reported(steps, written) or not depends_on_garbage(steps, written)
+
+
+@pytest.mark.parametrize(("start", "expected"), [("mov.f32 %r0, 0.0;", set()), ("", {"unwritten"})])
+def test_an_accumulator_needs_an_initial_value(start, expected):
+    assert fault_kinds(f"{start} add.f32 %r0, %r0, 1.0; mov.b32 result, %r0;") == expected
+
+
+def test_an_unset_register_may_be_copied_out_as_padding_or_set_in_time():
+    assert fault_kinds("mov.b32 %r1, {%h0, %h1}; mov.b32 result, %r1;") == set()
+    body = "bra set; use: add.u32 result, %r0, 1; bra end; set: mov.u32 %r0, 1; bra use; end:"
+    assert fault_kinds(body) == set()

@@ -1,4 +1,4 @@
-"""Follows undefined values, from unwritten memory or an absent lane, to where they matter.
+"""Follows undefined values to where they matter: unwritten bytes, unset registers, absent lanes.
 
 A value matters once it is stored to global memory, forms an address, or decides whether something
 is stored or waited for. Until then it is no fault: kernels read past a ragged edge, and discard
@@ -14,12 +14,13 @@ import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.cfg import ControlFlowGraph
+from layoutsmt.ptx.definitions import read_before_set
 from layoutsmt.ptx.types import DTYPES, Array
 from layoutsmt.sim.isa.instruction import Wait
 from layoutsmt.sim.isa.load_store import MATRIX_ROWS, access_site
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.routing import rehearsal_port, resolve
-from layoutsmt.sim.lanes import LANE_IDS, Lanes
+from layoutsmt.sim.lanes import ALL_LANES, LANE_IDS, Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.sim.machine.undefined import Origin, Overrun, Rehearsal, RehearsedStore, Taint
@@ -48,6 +49,17 @@ class InitCheck:
         self.roles = cache(lambda index: roles_of(cfg.statements[index], symbols))
         self._slots = cache(self._find_slots)
         self._arms = cache(self._find_arms)
+        self._unset = [(symbols.slot(x), line) for x, line in read_before_set(cfg.statements)]
+
+    def start(self, warp: Warp) -> None:
+        """Marks the registers that may be read before they are set, as by `float sum; sum += x`."""
+        if self._unset:
+            thread = warp.first_thread(warp.live_bits)
+            message = f"{thread} reads a variable that has no initial value"
+            for slot, line in self._unset:
+                # Compilers leave a struct's padding unset too, so a mere copy is no fault.
+                origin = Origin("unwritten", line, thread, message, padded_to_bytes=1)
+                _taint_whole(warp, [slot], ALL_LANES.mask, origin)
 
     def concerns(self, warp: Warp, first: int, count: int) -> bool:
         """Whether these statements name a register that has undefined bits."""
@@ -243,7 +255,7 @@ class InitCheck:
     def _widest_member_bytes(self) -> int:
         opcodes = {x.opcode for x in self._cfg.statements if x.opcode.mnemonic == "st"}
         members = (x.type_name for x in opcodes if x.space != "global" and x.type_name in DTYPES)
-        return max((DTYPES[name].itemsize for name in members), default=0)
+        return max((DTYPES[name].itemsize for name in members), default=1)
 
 
 def _rehearse(warp: Warp, effect: Effect, overrun: Overrun | None = None) -> list[RehearsedStore]:
