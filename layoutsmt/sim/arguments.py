@@ -64,7 +64,7 @@ class _Params(Segment):
 
     def __init__(self, size_bytes: int) -> None:
         super().__init__("the parameters", 0, poison(size_bytes))
-        self.left_out: list[tuple[int, int, ArgumentTypeError]] = []
+        self.left_out: list[tuple[int, int, LayoutError]] = []
 
     def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
         for start, end, error in self.left_out:
@@ -183,10 +183,12 @@ def _given_bytes(struct: Struct, param: Variable) -> int:
 
 def _misfit(
     name: str, value: object, param: Variable, struct: Struct, problem: str | None
-) -> ArgumentTypeError:
+) -> LayoutError:
     what = f"a struct of {struct.size_bytes} bytes" if isinstance(value, tuple) else _kind(value)
-    parts = f" aligned to {param.align_bytes}", problem, struct.describe(name)
-    return ArgumentTypeError(name, what, param, "; ".join(filter(None, parts)))
+    detail = "; ".join(filter(None, (problem, struct.describe(name))))
+    if struct.size_bytes == param.size_bytes:
+        return LayoutError(f"{name} is {what}, as its parameter is, but {detail}")
+    return ArgumentTypeError(name, what, param, f" aligned to {param.align_bytes}; {detail}")
 
 
 def _kind(value: object) -> str:

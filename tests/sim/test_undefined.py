@@ -161,3 +161,14 @@ def test_an_unset_register_may_be_copied_out_as_padding_or_set_in_time():
     assert fault_kinds("mov.b32 %r1, {%h0, %h1}; mov.b32 result, %r1;") == set()
     body = "bra set; use: add.u32 result, %r0, 1; bra end; set: mov.u32 %r0, 1; bra use; end:"
     assert fault_kinds(body) == set()
+
+
+@pytest.mark.parametrize(("source", "expected"), [("", {"race"}), ("+1024", {"race", "unwritten"})])
+def test_a_race_stands_only_for_the_unwritten_read_that_is_in_it(source, expected):
+    """Both accesses are from one source line. Warp 0 reads warp 1's word before that is written."""
+    body = f""".file 1 "k.cu"
+        .loc 1 7 1
+        xor.b32 %r0, own, 128; ld.shared.u32 result, [%r0{source}];
+        .loc 1 7 9
+        add.u32 %r1, tid, 1; st.shared.u32 [{"base" if source else "own"}], %r1;"""
+    assert fault_kinds(body, block=64) == expected
