@@ -21,6 +21,7 @@ _LOC = re.compile(
 )
 _FUNCTION = re.compile(r"\.(?:entry|func)\b")
 _FILE = re.compile(r'\.file\s+(\d{1,9})\s+"([^"]*)"')
+_OCTAL_BYTE = re.compile(rb"\\([0-3][0-7]{2})")
 _REGISTER = re.compile(r"%[a-z]+\d+")
 _ADDRESS = re.compile(r"\[\s*(%[a-z]+\d+)(?:\s*\+\s*(-?\d{1,18}))?")
 _ADD_CONSTANT = re.compile(r"\s*add\.s\d+\s+%\w+,\s*(%[a-z]+\d+),\s*(-?\d{1,18});")
@@ -135,7 +136,7 @@ class Locations:
 
     @cached_property
     def _paths(self) -> dict[str, str]:
-        return dict(_FILE.findall(self._ptx))
+        return {number: _unescaped(path) for number, path in _FILE.findall(self._ptx)}
 
     @cached_property
     def _lines(self) -> list[str]:
@@ -318,3 +319,9 @@ def _shared_depth(*stacks: Origin) -> int:
     """Counts the outermost frames that the stacks have in common."""
     levels = zip(*map(reversed, stacks), strict=False)
     return sum(1 for _ in takewhile(lambda frames: len(set(frames)) == 1, levels))
+
+
+def _unescaped(path: str) -> str:
+    """Compilers write each byte of a path that is not ASCII in octal."""
+    raw = _OCTAL_BYTE.sub(lambda match: bytes([int(match[1], 8)]), path.encode(errors="replace"))
+    return raw.decode(errors="replace")

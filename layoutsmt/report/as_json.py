@@ -15,7 +15,7 @@ from layoutsmt.text import quote
 FORMAT_VERSION = 1
 _COUNTS = ("ways", "wavefronts", "ideal", "excess", "full_ideal", "limit")
 # A key that does not apply to a claim is left out rather than null.
-_TRACED = ("source", "stack", "stack_inferred", "data_dependent")
+_TRACED = ("source", "stack", "other_stack", "stack_inferred", "data_dependent")
 _OPTIONAL = (*_COUNTS, "evidence", "params", "schedule", *_TRACED)
 _HEAD = ("file", "subject", "claim", "verdict", "line", "method")
 _KEYS = (*_HEAD, *_OPTIONAL, "witness", "message", "assumptions")
@@ -42,8 +42,6 @@ def to_document(report: Report) -> dict[str, Any]:
 def _result(result: Result) -> dict[str, Any]:
     values = {key: getattr(result, key) for key in _KEYS}
     fields = {key: x for key, x in values.items() if x is not None or key not in _OPTIONAL}
-    if result.other_frames:
-        fields["other_stack"] = list(map(str, result.other_frames))
     if result.waived_by:
         fields["waived_by"] = list(map(_waiver, result.waived_by))
     return fields

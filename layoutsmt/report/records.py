@@ -65,6 +65,10 @@ class Result(Finding):
         return None if self.frames is None else tuple(map(str, self.frames))
 
     @property
+    def other_stack(self) -> tuple[str, ...] | None:
+        return tuple(map(str, self.other_frames)) or None
+
+    @property
     def outcome(self) -> str:
         return "waived" if self.waived_by else self.verdict
 

@@ -84,7 +84,9 @@ def test_two_buffers_of_one_name_are_still_two_buffers():
 
 
 def test_the_json_report_has_every_field_of_a_result():
-    assert {*as_json._KEYS, "obligations"} == {x.name for x in fields(ls.Result)}
+    # Frames are written as stacks, which hold the call site, and waivers once for the document.
+    names = {x.name.replace("frames", "stack") for x in fields(ls.Result)}
+    assert names - {"obligations", "call_site", "waivers"} == {*as_json._KEYS, "waived_by"}
 
 
 def with_the_manuals_claim(folder):

@@ -14,12 +14,12 @@ from layoutsmt.cuda.source import KernelSource, assembler_options, target_for
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import DEFAULT_ARCH, arch
 
-HERE = Path("/work")
+HERE = Path("/project")
 KEPT = [
     ("nvcc -O3 -std=c++20 --use_fast_math -c k.cu -o k.o", "--std=c++20 --use_fast_math"),
     (
         "-Ia -I b -I=c,/d -isystem=e -isystem f",
-        "-I/work/a -I/work/b -I/work/c -I/d -isystem=/work/e -isystem=/work/f",
+        "-I/project/a -I/project/b -I/project/c -I/d -isystem=/project/e -isystem=/project/f",
     ),
     ("-DA -D B=2 -DC=1,D -UE --define-macro F=3", "-DA -DB=2 -DC=1 -DD -UE -DF=3"),
     (r"'-DP=pair<a,b>' '-DQ=a\,b' '-DS=" + '"a,b"' + "'", '-DP=pair<a,b> -DQ=a,b -DS="a,b"'),
@@ -31,7 +31,7 @@ KEPT = [
         "-gencode arch=compute_80,code=sm_80 --generate-code=arch=compute_90a,code=[sm_90a]",
         "-arch=sm_80 -arch=sm_90a",
     ),
-    ("-Xcompiler -fPIC,-DH=1,-Wall -Xcompiler='-O2 -I h' -Wp,-DW", "-DH=1 -I/work/h -DW"),
+    ("-Xcompiler -fPIC,-DH=1,-Wall -Xcompiler='-O2 -I h' -Wp,-DW", "-DH=1 -I/project/h -DW"),
     ("-Xcompiler=-funsigned-char -include absent.h", "-funsigned-char -include=absent.h"),
     ("-MD -MT k.o -MF k.d -x cu -t 4 -t0 -m64 -g -Xptxas -v -lcuda -L /lib -Xlinker -rpath,/x", ""),
     (
@@ -54,7 +54,7 @@ def test_only_what_bears_on_the_ptx_is_kept(command, kept):
 
 def test_a_value_may_hold_spaces():
     flags = read_flags(["-DT=unsigned int", "-I", "my headers", "-DN=a - b"], HERE)
-    assert [x.value for x in flags] == ["T=unsigned int", "/work/my headers", "N=a - b"]
+    assert [x.value for x in flags] == ["T=unsigned int", "/project/my headers", "N=a - b"]
 
 
 @pytest.mark.parametrize(

@@ -203,3 +203,11 @@ def test_a_ptx_may_name_what_is_no_source_file(tmp_path, name):
     os.mkfifo(tmp_path / "pipe")
     code, document = as_json("trace", ptx_of(tmp_path, name), "--block 32 --arg 0")
     assert (code, document["waivers"]) == (1, [])
+
+
+def test_a_path_need_not_be_ascii(tmp_path):
+    text = source(f"{NEIGHBOUR.replace('a[t] = t; __syncwarp();', 'a[t] = t;')} {ALLOW} race")
+    code, document = as_json("trace", written(tmp_path / "größe.cu", text), FLAGS)
+    (race,) = (x for x in document["results"] if x["verdict"] == "refuted")
+    assert code == 0
+    assert race["stack"][0].startswith("größe.cu:")
