@@ -17,11 +17,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import layoutsmt as ls
 from layoutsmt.claims.prover import Prover
 from layoutsmt.frontends.ttgir import read_ttgir
 from layoutsmt.ir.subjects import Access
 from layoutsmt.notation.triton import write_triton
+from layoutsmt.sim import run_ptx
 from tests import random_triton as generated
 from tests.triton_maps import buffer_of, holds
 
@@ -104,7 +104,8 @@ def test_the_compiled_kernel_has_the_instructions_and_conflicts_that_we_derive()
         buffer = next(iter(found)).buffer
         assert buffer.layout.span() * buffer.dtype.bits == 8 * kernel["shared_bytes"], text
         arguments = {"shared_bytes": kernel["shared_bytes"], "args": [np.zeros(4), 0, 0]}
-        run = ls.trace(kernel["ptx"], grid=1, block=64, **arguments)
+        # At the PTX's widths. All results go to one address, so ptxas would drop or narrow loads.
+        run = run_ptx(kernel["ptx"], grid=1, block=64, **arguments)
         is_aligned = all(claims["aligned"].is_proved for claims in found.values())
         assert is_aligned != any("aligned" in fault.message for fault in run.faults), text
         is_proved = all(x.is_proved for claims in found.values() for x in claims.values())
