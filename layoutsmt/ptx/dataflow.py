@@ -41,7 +41,7 @@ class Dependence(NamedTuple):
     lanes: frozenset[int]
 
 
-class Effect(NamedTuple):
+class _Effect(NamedTuple):
     reads: set[Hashable]
     writes: set[Hashable]
 
@@ -76,7 +76,7 @@ class Dataflow:
 
     def data_dependence(self) -> Dependence:
         """Taints all that is loaded, and follows it through registers and branches."""
-        effects, readers = self.effects, self.readers
+        effects, readers = self._effects, self.readers
         decided: set[int] = set()
         tainted: set[Hashable] = {_DATA}
         pending = list(tainted)
@@ -110,7 +110,7 @@ class Dataflow:
         loads = (
             at
             for at, x in numbered
-            if _DATA in self.effects[at].reads
+            if _DATA in self._effects[at].reads
             and (
                 x.line in scattered
                 or x.opcode.mnemonic == "atom"
@@ -133,7 +133,7 @@ class Dataflow:
         """Returns the accesses with no state space whose pointer may be to shared memory."""
         successors: dict[Hashable, set[Hashable]] = defaultdict(set)
         pointers: set[Hashable] = set()
-        for x, (reads, writes) in zip(self.statements, self.effects, strict=True):
+        for x, (reads, writes) in zip(self.statements, self._effects, strict=True):
             opcode = x.opcode
             if opcode.is_a("setp", "isspacep", "cvta.to"):
                 continue
@@ -181,7 +181,7 @@ class Dataflow:
         # A register with several writers may change from one iteration of a loop to the next.
         unsteady = self._derived(
             at
-            for at, (reads, writes) in enumerate(self.effects)
+            for at, (reads, writes) in enumerate(self._effects)
             if reads & {_DATA, _STACK}
             or any(len(self.writers[value]) > 1 for value in writes)
             or _names_any(self.statements[at], "%ctaid")
@@ -199,7 +199,7 @@ class Dataflow:
         """Value-numbers accesses: those of one opcode whose addresses are computed alike match."""
         accesses = {at: self.statements[at] for at in indexes}
         bases = (value for x in accesses.values() for value in _address_values(x))
-        writers = list(map(self._with_constant, self.backward_slice(bases)))
+        writers = list(map(self._with_constant, self._backward_slice(bases)))
         classes: dict[Hashable, int] = {}
 
         def form(x: Statement, operand: Operand | None) -> Hashable:
@@ -226,27 +226,27 @@ class Dataflow:
         }
 
     @cached_property
-    def effects(self) -> list[Effect]:
+    def _effects(self) -> list[_Effect]:
         return list(map(_effect, self.statements))
 
     @cached_property
     def readers(self) -> dict[Hashable, set[int]]:
-        return _by_value(effect.reads for effect in self.effects)
+        return _by_value(effect.reads for effect in self._effects)
 
     @cached_property
     def writers(self) -> dict[Hashable, set[int]]:
-        return _by_value(effect.writes for effect in self.effects)
+        return _by_value(effect.writes for effect in self._effects)
 
     def _derived(self, indexes: Iterable[int]) -> set[Hashable]:
         """Returns the values that these statements write, and all that is computed from them."""
         return reachable(self._written(indexes), lambda value: self._written(self.readers[value]))
 
     def _written(self, indexes: Iterable[int]) -> Iterator[Hashable]:
-        return (value for index in indexes for value in self.effects[index].writes)
+        return (value for index in indexes for value in self._effects[index].writes)
 
-    def backward_slice(self, values: Iterable[Hashable]) -> set[int]:
+    def _backward_slice(self, values: Iterable[Hashable]) -> set[int]:
         """Returns the backward slice: the statements that these values are computed by."""
-        return reachable(self._writing(values), lambda at: self._writing(self.effects[at].reads))
+        return reachable(self._writing(values), lambda at: self._writing(self._effects[at].reads))
 
     def _writing(self, values: Iterable[Hashable]) -> Iterator[int]:
         return (index for value in values for index in self.writers[value])
@@ -258,7 +258,7 @@ class Dataflow:
                 _values(x, [x.predicate, *x.operands[: x.opcode.mnemonic == "brx"]])
                 for x in (self.statements[at] for at in indexes)
             )
-            found = self.backward_slice(set().union(*conditions))
+            found = self._backward_slice(set().union(*conditions))
             self._predicate_slices[indexes] = [self.statements[at] for at in found]
         return self._predicate_slices[indexes]
 
@@ -275,7 +275,7 @@ class Dataflow:
         return statement
 
 
-def _effect(statement: Statement) -> Effect:
+def _effect(statement: Statement) -> _Effect:
     opcode, operands = statement.opcode, statement.operands
     mnemonic = opcode.mnemonic
     has_result = bool(operands) and mnemonic != "brx" and not isinstance(operands[0], Address)
@@ -288,7 +288,7 @@ def _effect(statement: Statement) -> Effect:
         (reads if mnemonic == "ld" else writes).update(named or {_STACK})
     elif mnemonic in _MEMORY_READERS and opcode.space != "param":
         reads.add(_DATA)
-    return Effect(reads, writes)
+    return _Effect(reads, writes)
 
 
 def _by_value(values_by_index: Iterable[set[Hashable]]) -> dict[Hashable, set[int]]:

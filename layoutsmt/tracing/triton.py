@@ -10,6 +10,7 @@ import numpy as np
 from layoutsmt.cuda.source import KernelSource
 from layoutsmt.errors import KeyedError, LayoutError, require
 from layoutsmt.files import read_json
+from layoutsmt.hardware.descriptors import TMA_MAX_BOX_EXTENT
 from layoutsmt.ptx.syntax import Kernel, Variable, names_in
 from layoutsmt.sim import MAX_ARRAY_BYTES, LazyArray, Named, TensorMap
 from layoutsmt.sim.arguments import Argument
@@ -21,7 +22,6 @@ _FLOATS: dict[str, type[np.generic]] = {"b32": np.float32, "b64": np.float64}
 # By their codes in `CUtensorMapSwizzle`.
 _SWIZZLE_BYTES = (0, 32, 64, 128)
 _SWIZZLE_ROWS = 8
-_MAX_BOX_EXTENT = 256
 # The end of Triton's list of parameters: a pointer to scratch memory, and the block's size.
 _SIGNATURE_END = re.compile(r"\.ptr\s+\.global\s+\.align\s+1\s+\w+\s*\)\s*\.reqntid\b")
 _GUESS_REMEDY = "keep Triton's NAME.json beside the PTX, or give the exact box and swizzle"
@@ -89,7 +89,8 @@ def usual_box(block: _Box, swizzle_bytes: int | None, element_bytes: int) -> tup
         widths = (x for x in _SWIZZLE_BYTES[1:] if block[-1] * element_bytes % x == 0)
         swizzle_bytes = max(widths, default=0) if math.prod(block[:-1]) >= _SWIZZLE_ROWS else 0
     columns = min(block[-1], swizzle_bytes // element_bytes or block[-1])
-    return tuple(min(extent, _MAX_BOX_EXTENT) for extent in (*block[:-1], columns)), swizzle_bytes
+    box = tuple(min(extent, TMA_MAX_BOX_EXTENT) for extent in (*block[:-1], columns))
+    return box, swizzle_bytes
 
 
 def _as_built(

@@ -9,7 +9,6 @@ from layoutsmt.hardware.banks import WARP_LANES, Kind
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Operand, Variable, elements
 from layoutsmt.ptx.types import DTYPES, Addresses, Array
-from layoutsmt.sim.addresses import WINDOWS
 from layoutsmt.sim.isa.instruction import (
     POLL,
     POLLS_BEFORE_SPIN,
@@ -20,6 +19,7 @@ from layoutsmt.sim.isa.instruction import (
     matrix_transfer,
 )
 from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.isa.per_lane import shared_address
 from layoutsmt.sim.isa.routing import AnyPort, route
 from layoutsmt.sim.isa.spellings import OWN_SHARED, SHARED, decodes
 from layoutsmt.sim.lanes import Lanes, first_lanes
@@ -202,9 +202,8 @@ def _matrix_rows(
     """Decodes the rows' addresses. A generic one that is not to shared memory is out of bounds."""
     site = Site(op.line, op.opcode, kind, MATRIX_ROW_BYTES)
     row_lanes = first_lanes(op.opcode.vector * MATRIX_ROWS)
-    address = op.address(location, generic=not op.opcode.space)
-    window = 0 if op.opcode.space else WINDOWS["shared"]
-    return lambda warp: route(warp, site, "shared", row_lanes, address(warp) - window)
+    address = shared_address(op, location)
+    return lambda warp: route(warp, site, "shared", row_lanes, address(warp))
 
 
 def _transposed(matrices: Array) -> Array:

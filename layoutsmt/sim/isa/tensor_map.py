@@ -12,6 +12,7 @@ from layoutsmt.ptx.types import Addresses
 from layoutsmt.sim.addresses import WINDOW_BITS, WINDOWS
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.instruction import Action, matrix_transfer
+from layoutsmt.sim.isa.load_store import SCOPE
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.per_lane import each_lane
 from layoutsmt.sim.isa.spellings import decodes, no_operands
@@ -28,7 +29,6 @@ from layoutsmt.sim.machine.tma import (
 
 _MAP_ALIGN_BYTES = 64
 _MAP_CHUNKS = np.arange(0, TENSOR_MAP_BYTES, CHUNK_BYTES)
-_SCOPE = "(?:cta|cluster|gpu|sys)"
 _OBJECT = "(?:.global|.shared::cta)?.b1024"
 _CONSTANT_FIELDS = "elemtype|interleave_layout|swizzle_mode|fill_mode"
 _AXIS_FIELDS = ("box_dim", "global_dim", "global_stride", "element_stride")
@@ -148,7 +148,7 @@ def _replace(op: Operands, field: str) -> Action:
 
 
 @decodes(
-    f"tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.{_SCOPE}.sync.aligned"
+    f"tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.{SCOPE}.sync.aligned"
 )
 def _publish(op: Operands) -> Action:
     target, source, size = op.take(3)
@@ -173,10 +173,10 @@ def _release(warp: Warp, lanes: Lanes) -> None:
         each.unreleased_maps.clear()
 
 
-no_operands(f"fence.proxy.tensormap::generic.release.{_SCOPE}", _release)
+no_operands(f"fence.proxy.tensormap::generic.release.{SCOPE}", _release)
 
 
-@decodes(f"fence.proxy.tensormap::generic.acquire.{_SCOPE}")
+@decodes(f"fence.proxy.tensormap::generic.acquire.{SCOPE}")
 def _acquire(op: Operands) -> Action:
     location, size = op.take(2)
     read_address = op.address(location, generic=True)

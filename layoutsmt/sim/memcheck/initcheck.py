@@ -16,6 +16,7 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.cfg import ControlFlowGraph
 from layoutsmt.ptx.definitions import read_before_set
 from layoutsmt.ptx.types import DTYPES, Array
+from layoutsmt.sim.isa.fragments import is_sparse
 from layoutsmt.sim.isa.instruction import Wait
 from layoutsmt.sim.isa.load_store import MATRIX_ROWS, access_site
 from layoutsmt.sim.isa.operands import Operands
@@ -89,12 +90,12 @@ class InitCheck:
     ) -> Wait | None:
         """Runs a statement, or shuffles that meet, and brings the shadow state up to date."""
         first = self.roles(issues[0].statement)
+        if first.role == "wgmma":
+            return self._run_wgmma(warp, issues[0], effect)
         sources, origin = self._tainted_sources(warp, issues)
         targets = [slot for issue in issues for slot in self.roles(issue.statement).targets]
         masks: Masks = {}
         stores: list[RehearsedStore] = []
-        if first.role == "wgmma":
-            return self._run_wgmma(warp, issues[0], effect)
         if origin and first.role == "store":
             stores = _undefined_stores(warp, sources, effect)
         elif origin and first.role == "atomic":
@@ -207,7 +208,7 @@ class InitCheck:
         self, warp: Warp, issue: Issue, effect: Callable[[], Wait | None]
     ) -> Wait | None:
         roles, operands = self.roles(issue.statement), self._operands[issue.statement]
-        scale_d = operands.statement.operands[4 if roles.opcode.has("sp") else 3]
+        scale_d = operands.statement.operands[4 if is_sparse(roles.opcode) else 3]
         if not operands.reader(scale_d, "pred")(warp)[0]:
             for slot in roles.targets:
                 warp.taints.pop(slot, None)

@@ -18,6 +18,7 @@ from layoutsmt.ptx.syntax import Address, Number, Register, Scope, Statement
 from layoutsmt.ptx.types import DTYPES, Addresses, Array
 from layoutsmt.sim.addresses import RANK_SHIFT
 from layoutsmt.sim.faults import FatalFaultError
+from layoutsmt.sim.isa.fragments import element_bits
 from layoutsmt.sim.isa.instruction import Check
 from layoutsmt.sim.isa.load_store import MATRIX_ROW_BYTES, MATRIX_ROWS, value_shape
 from layoutsmt.sim.isa.operands import Operands
@@ -262,5 +263,5 @@ def _matrix_bytes(op: Operands, x: Statement) -> _Extent:
     rows, columns = {"a": (m, k), "b": (k, n)}.get(opcode.pick("a", "b"), (m, n))
     lines, length = (rows, columns) if opcode.has("row") else (columns, rows)
     read_stride = op.reader((*x.operands, Number(length))[2], "u32")
-    element_bits = 32 if opcode.type_name == "tf32" else int(opcode.type_name.lstrip("bfsu"))
-    return lambda warp, lanes: ((lines - 1) * read_stride(warp) + length) * element_bits // 8
+    bits = element_bits(opcode.type_name)
+    return lambda warp, lanes: ((lines - 1) * read_stride(warp) + length) * bits // 8
