@@ -235,5 +235,9 @@ SPEC_KEYS = (
         "Accesses of the kernel's that the spec does not describe. verify lists each as not "
         "checked, and fix proves no layout that it may touch.",
     ),
-    Key("kernel", declared_keys(KernelRun), "Kernels to trace on the CPU."),
+    Key(
+        "kernel",
+        declared_keys(KernelRun),
+        "Kernels to trace on the CPU or, with a symbol, to prove.",
+    ),
 )

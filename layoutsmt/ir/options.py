@@ -28,7 +28,8 @@ class Key:
 
     A key with a `metavar` has a flag, which repeats if that ends in `...` and takes no value if it
     is empty. An editor suggests the `choices`, and `aliases` are their other spellings. `scope` is
-    the only memory on which the key has a meaning, with the message for any other.
+    the only memory on which the key has a meaning, with the message for any other. An integer is a
+    constant unless it `may_vary` with the symbols.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Key:
     least: float = -inf
     most: float = inf
     scope: tuple[str, str] | None = None
+    may_vary: bool = False
 
     @property
     def flags(self) -> tuple[str, ...]:

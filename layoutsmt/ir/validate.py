@@ -25,7 +25,7 @@ from layoutsmt.hardware.arch import Feature
 from layoutsmt.hardware.instructions import INSTRUCTIONS, MemoryInstruction
 from layoutsmt.hardware.tmem import TCOL
 from layoutsmt.ir import subjects
-from layoutsmt.ir.kernel import Described, Generated, KernelRun, Mapped, Typed
+from layoutsmt.ir.kernel import Described, Generated, KernelRun, Typed, parts
 from layoutsmt.ir.options import options, require_range
 from layoutsmt.ir.pools import by_pool
 from layoutsmt.ir.spec import CONTRADICTION, Setting, Spec
@@ -39,6 +39,7 @@ from layoutsmt.notation.objects import symbols_of
 from layoutsmt.text import quote
 
 MAX_DIMENSIONS = 32
+EVERY_BLOCK = "a proof covers every block; blocks can be chosen only for a trace"
 _MAX_UNSCHEDULED_ELEMENTS = 1 << 18
 _MAX_POOL_NAME_CHARS = 64
 # Every expression of an access may use these, so no symbol or loop may take one.
@@ -112,7 +113,7 @@ def _check_bound(used: Iterable[Expr], setting: Setting, indices: Collection[Exp
 def _check_options(value: object, path: KeyPath, scope: str | None = None) -> None:
     cls: type = type(value)
     for field, key in options(cls).items():
-        if (given := getattr(value, field)) is None or given is False:
+        if (given := getattr(value, field)) is None or given is False or isinstance(given, Expr):
             continue
         with blame(*path, key.name):
             if key.scope:
@@ -384,27 +385,43 @@ def _check_kernel(run: KernelRun, setting: Setting) -> None:
     path, arch = ("kernel", run.name), setting.arch
     require(not arch.is_amd, f"only NVIDIA's kernels can be traced, and the arch is {arch}", path)
     for key, extents in (("grid", run.grid), ("block", run.block), ("cluster", run.cluster)):
-        if extents is not None and not (1 <= len(extents) <= 3 and min(extents) >= 1):
+        if extents is not None and not (1 <= len(extents) <= 3 and _are_at_least(1, extents)):
             raise KeyedError((*path, key), "give one to three positive extents")
     _check_options(run, path)
     cause = "give either a count of blocks or the blocks themselves, not both"
     require(not (run.blocks and run.only_blocks), cause, (*path, "only_blocks"))
+    with blame(*path):
+        _check_bound(run.symbols, setting)
+    is_traced = not run.wants_proof
+    for key in ("blocks", "only_blocks"):
+        require(is_traced or not getattr(run, key), EVERY_BLOCK, (*path, key))
     for key, arguments in (("args", run.args), ("variables", run.variables.values())):
         with blame(*path, key):
-            for argument in arguments:
-                check_argument(argument)
+            for part in (x for argument in arguments for x in parts(argument)):
+                check_argument(part)
+                cause = "a proof covers all data in an array's range; `with` is for a trace"
+                require(is_traced or not (isinstance(part, Generated) and part.entries), cause)
+
+
+def _are_at_least(least: int, extents: Shape) -> bool:
+    """Looks only at constants, since a proof checks the rest for each value of the symbols."""
+    return all(x >= least for x in extents if isinstance(x, int))
 
 
 def check_argument(argument: Described) -> None:
-    if isinstance(argument, Mapped):
-        check_argument(argument.array)
+    """Checks an argument, but not the parts that are inside it."""
     if isinstance(argument, Generated | Typed) and argument.dtype.bits < 8:
         raise LayoutError(f"pass {argument.dtype} packed, as u8")
     if not isinstance(argument, Generated):
         return
     shape, fill = argument.shape, argument.fill
-    if not 1 <= len(shape) <= MAX_DIMENSIONS or min(shape) < 1:
-        raise LayoutError(f"an array has 1 to {MAX_DIMENSIONS} extents, all of them positive")
+    if not 1 <= len(shape) <= MAX_DIMENSIONS or not _are_at_least(0, shape):
+        raise LayoutError(f"an array has 1 to {MAX_DIMENSIONS} extents, none of them negative")
+    size = product(shape)
+    for at, uses in Counter(at for at, _ in argument.entries).items():
+        require(uses == 1, f"the element {quote(at)} is given twice; keep one")
+        if at < 0 or (isinstance(size, int) and at >= size):
+            raise LayoutError(f"the array has {size} elements, so it has no element {quote(at)}")
     if isinstance(fill, range) and not -(2**63) <= fill.start < fill.stop <= 2**63:
         written = quote(f"{fill.start}..{fill.stop - 1}")
         raise LayoutError(f"{written} is not LOW..HIGH, in that order and within 64 bits")

@@ -10,6 +10,7 @@ import numpy as np
 
 from layoutsmt.cuda.source import KernelSource, read_source
 from layoutsmt.errors import LayoutError, located, require, unknown_name
+from layoutsmt.expr.tree import Expr, Int
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.ir.kernel import (
     Described,
@@ -21,13 +22,14 @@ from layoutsmt.ir.kernel import (
     Struct,
     Typed,
 )
+from layoutsmt.layout.indexing import constant
 from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.types import Array
 from layoutsmt.sim import DEFAULT_MAX_STEPS, LazyArray, Named, Observer, Pointer, TensorMap
 from layoutsmt.sim.arguments import Argument
 from layoutsmt.sim.machine.structs import lay_out
 from layoutsmt.text import quote
-from layoutsmt.tracing.contents import Fill, fill_of, mapped_file, scalar
+from layoutsmt.tracing.contents import Fill, fill_of, mapped_file, scalar, shape_of
 from layoutsmt.tracing.launch import Finished, launch
 from layoutsmt.tracing.triton import Descriptors, cached_metadata
 
@@ -51,10 +53,10 @@ def launch_described(
         arch,
         run.kernel,
         run.block,
-        metadata.get("shared") if run.shared_bytes is None else run.shared_bytes,
+        metadata.get("shared") if run.shared_bytes is None else _number(run.shared_bytes),
         [maker.argument(x, at) for at, x in enumerate(run.args)],
         variables=dict(maker.variables(run.variables, len(run.args))),
-        grid=run.grid,
+        grid=tuple(map(_number, run.grid)),
         cluster=run.cluster,
         blocks=run.only_blocks or run.blocks,
         max_steps=run.max_steps or DEFAULT_MAX_STEPS,
@@ -114,16 +116,20 @@ class ArgumentMaker:
             case PointerTo(target, element):
                 made = target if isinstance(target, str) else self._value(target, name, place)
                 with located(name):
-                    return _advanced(self._find(made) if isinstance(made, str) else made, element)
+                    pointee = self._find(made) if isinstance(made, str) else made
+                    return _advanced(pointee, _number(element))
             case Mapped(array):
                 value = self._value(array, name, place)
                 with located(name):
                     return self._tensor_map(value, described, is_field=len(place) > 1)
             case int() | float():
                 return described
+            case Expr():
+                return _number(described)
         with located(name):
             if isinstance(described, Typed):
-                return scalar(described.value, described.dtype)
+                given = described.value
+                return scalar(_number(given) if isinstance(given, Expr) else given, described.dtype)
             return self._array(*self._contents(described, place))
 
     def _find(self, label: str) -> Argument:
@@ -147,7 +153,7 @@ class ArgumentMaker:
     ) -> tuple[np.dtype[np.generic], tuple[int, ...], Fill]:
         if isinstance(described, Generated):
             fill = fill_of(described, [self._seed, *place])
-            return numpy_dtype(described.dtype.name), described.shape, fill
+            return numpy_dtype(described.dtype.name), shape_of(described), fill
         saved = mapped_file(self._folder / described)
         kind = saved.dtype.newbyteorder("=")
         return kind, saved.shape, lambda at, count: saved.flat[at : at + count].astype(kind)
@@ -160,6 +166,10 @@ class ArgumentMaker:
             return LazyArray(kind, shape, fill)
         self._eager_bytes += size * kind.itemsize
         return fill(0, size).reshape(shape)
+
+
+def _number(x: Int) -> int:
+    return constant(x, "each value of a traced launch")
 
 
 def _image(name: str, value: Argument) -> Array:

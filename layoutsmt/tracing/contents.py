@@ -14,8 +14,9 @@ import numpy as np
 from numpy.random import PCG64, Generator
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.ir.kernel import Generated
+from layoutsmt.ir.kernel import Generated, Span
 from layoutsmt.layout.dtype import DType
+from layoutsmt.layout.indexing import constant
 from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.types import Array
 
@@ -31,7 +32,27 @@ _CHECKPOINT_ELEMENTS = 1 << 16
 
 
 def fill_of(array: Generated, seed: list[int]) -> Fill:
+    fill = _plain(array, seed)
+    entries = [(at, scalar(value, array.dtype)) for at, value in array.entries]
+
+    def overridden(start: int, count: int) -> Array:
+        values = fill(start, count)
+        for at, value in entries:
+            if start <= at < start + count:
+                values[at - start] = value
+        return values
+
+    return overridden
+
+
+def shape_of(array: Generated) -> tuple[int, ...]:
+    return tuple(constant(x, "an extent of a traced array") for x in array.shape)
+
+
+def _plain(array: Generated, seed: list[int]) -> Fill:
     stored, fill = numpy_dtype(array.dtype.name), array.fill
+    if isinstance(fill, Span):
+        raise LayoutError("the range of a traced array must be constant")
     if isinstance(fill, int | float):
         value = scalar(fill, array.dtype)
         return lambda _, count: np.full(count, value, stored)
@@ -57,7 +78,7 @@ def _random(array: Generated, given: range | None, seed: list[int]) -> Fill:
 
     # Unless the values number a power of 2, some draws are rejected, and no jump can count those.
     size = span.stop - span.start
-    if size & (size - 1) and math.prod(array.shape) * stored.itemsize <= _MAX_REPLAYED_BYTES:
+    if size & (size - 1) and math.prod(shape_of(array)) * stored.itemsize <= _MAX_REPLAYED_BYTES:
         return _replayed(draw, seed)
     return _jumped(draw, seed, 2 if size <= 1 << 32 else 1)
 

@@ -92,9 +92,9 @@ def test_valid_values_pass():
         ),
         (replace(spec(), kernels=(replace(RUN, grid=(0,)),)), "kernel.k.grid", "positive"),
         (
-            replace(spec(), kernels=(replace(RUN, args=(Generated(dtype("f32"), (0,)),)),)),
+            replace(spec(), kernels=(replace(RUN, args=(Generated(dtype("f32"), (-1,)),)),)),
             "kernel.k.args",
-            "positive",
+            "negative",
         ),
     ],
     ids=lambda x: x if isinstance(x, str) else "",

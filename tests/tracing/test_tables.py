@@ -66,7 +66,7 @@ def test_a_sweep_reaches_the_code_and_paths_start_at_the_spec(tmp_path):
         (TABLE + "defines = [1]\n", "kernel.k.defines"),
         (TABLE + "variables = { w = 'f33[1]' }\n", "kernel.k.variables"),
         (TABLE + "include = 3\n", "kernel.k.include"),
-        (TABLE + 'grid = "n"\n[params]\nn = { min = 1 }\n', "kernel.k.grid"),
+        (TABLE + 'cluster = "n"\n[params]\nn = { min = 1 }\n', "kernel.k.cluster"),
         (TABLE.replace("k.ptx", "missing.ptx"), "missing.ptx: cannot read"),
         (TABLE.replace("block = 32", ""), "does not state its block"),
         ("[kernel.k]\nblock = 32\n", "file"),

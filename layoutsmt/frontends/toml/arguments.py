@@ -10,10 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from layoutsmt.errors import LayoutError, located, require, unknown_name
-from layoutsmt.ir.kernel import Described, Generated, Labelled, Mapped, PointerTo, Struct, Typed
+from layoutsmt.expr.tree import Expr, Int, variables
+from layoutsmt.ir.kernel import (
+    Described,
+    Generated,
+    Labelled,
+    Mapped,
+    PointerTo,
+    Span,
+    Struct,
+    Typed,
+)
 from layoutsmt.ir.validate import check_argument
 from layoutsmt.layout.dtype import DType, dtype
-from layoutsmt.layout.indexing import constant
 from layoutsmt.notation.python_expr import ExprReader, Names, split_list
 from layoutsmt.text import quote
 
@@ -29,11 +38,16 @@ _LABEL = re.compile(r"\.?([a-z_]\w*)\s*[=:](?![=:])(.*)", re.DOTALL | re.IGNOREC
 _FILE = re.compile(r"\S*\.npy", re.IGNORECASE)
 _STRUCT = re.compile(r"\{(.*)\}\s*(?:\*([^{}]*))?", re.DOTALL)
 _POINTER = re.compile(r"&\s*(?:(\w+)|\((.*)\))\s*(?:\[([^\]]*)\])?", re.DOTALL)
-_ARRAY = re.compile(r"([\w.:]+)\s*\[([^\]]*)\]\s*(?:[=:](.*))?", re.DOTALL)
+_ARRAY = re.compile(r"([\w.:]+)\s*\[([^\]]*)\]\s*(?:[=:](.*?))?(?:\bwith\b(.*))?", re.DOTALL)
+_ENTRY = re.compile(r"\[([^][]*)\]\s*=([^][]*)")
 _TYPED = re.compile(r"(?!min\b|max\b)([\w.:]+)\s*\((.*)\)", re.DOTALL)
 _FLOAT = re.compile(r"([-+]?(?:\d+\.\d*|\.\d+|\d+(?=e))(?:e[-+]?\d+)?)f?|([-+]?inf|nan)")
 _TENSOR_MAP = re.compile(r"tensor_?map\s*\((.*)\)", re.DOTALL | re.IGNORECASE)
 _KEYWORD = re.compile(r",\s*(\w+)\s*=")
+_MAP_KEYWORDS = (
+    *("box", "shape", "strides", "element_strides", "lower_corner", "upper_corner"),
+    *("swizzle", "nan_fill"),
+)
 _WORDS = {"null": 0, "nullptr": 0, "false": 0, "true": 1, "zeros": 0, "ones": 1}
 # A parameter states its own width, but a field has only that of its value.
 _FIELD_TYPES = {"null": "u64", "nullptr": "u64", "false": "u8", "true": "u8"}
@@ -43,12 +57,15 @@ _FORMS = (
 )
 
 
-def read_argument(value: object, names: Names) -> Described:
+def read_argument(value: object, names: Names, given: Int = 1) -> Described:
+    """Reads an argument whose arithmetic must be safe where `given` holds."""
+    if isinstance(value, Expr):
+        value = repr(value)
     if isinstance(value, int | float):
         return int(value) if isinstance(value, bool) else value
     if not isinstance(value, str) or "\0" in value:
         raise LayoutError(f"expected an argument such as {_FORMS}, not {quote(value)}")
-    return _ArgumentReader(names).whole(value)
+    return _ArgumentReader(names, given).whole(value)
 
 
 def with_files_moved(text: str, move: Callable[[str], str]) -> str:
@@ -61,16 +78,25 @@ def with_files_moved(text: str, move: Callable[[str], str]) -> str:
 
 def read_span(text: str, names: Names) -> range:
     """Reads `LOW..HIGH`, which includes both ends, or one integer."""
-    ends = [_integer(end, names) for end in text.split("..", 1)]
+    ends = [fixed(_ArgumentReader(names).integer(x), "a block") for x in text.split("..", 1)]
     return range(ends[0], ends[-1] + 1)
+
+
+def fixed(value: Int, what: str) -> int:
+    """Refuses a symbol where even a proof needs a number."""
+    if isinstance(value, int):
+        return value
+    name = variables(value)[0].name
+    cause = f"{what} must be a constant, but it depends on the symbol {name}"
+    raise LayoutError(f"{cause}; sweep a list of its values instead, as in {name} = [64, 128]")
 
 
 class _ArgumentReader:
     """Reads one argument, and keeps its files' `paths` as they were written."""
 
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: Names, given: Int = 1) -> None:
         self.paths: set[str] = set()
-        self._names = names
+        self._names, self._given = names, given
         self._fields = 0
 
     def whole(self, text: str) -> Described:
@@ -86,7 +112,6 @@ class _ArgumentReader:
         return Labelled(label[1], value) if label else value
 
     def _value(self, text: str, depth: int) -> Described:
-        names = self._names
         if text.lower().endswith(".npy"):
             self.paths.add(text)
             return Path(text)
@@ -96,17 +121,18 @@ class _ArgumentReader:
             return PointerTo(self._struct(target, depth))
         if match := _POINTER.fullmatch(text):
             array = match[1] or self._read(match[2], depth + 1)
-            return PointerTo(array, _integer(match[3] or "0", names))
+            return PointerTo(array, self.integer(match[3] or "0"))
         if match := _TENSOR_MAP.fullmatch(text):
             return self._tensor_map(match[1], depth)
         if match := _ARRAY.fullmatch(text):
-            return Generated(_dtype(match[1]), _integers(match[2], names), _fill(match[3], names))
+            kind, shape = _dtype(match[1]), self._integers(match[2])
+            return Generated(kind, shape, self._fill(match[3]), self._entries(match[4]))
         if (match := _TYPED.fullmatch(text)) and "map" not in match[1].lower():
-            return Typed(_dtype(match[1]), _number(match[2], names))
-        if depth and text not in names and (word := text.lower()) in _FIELD_TYPES:
+            return Typed(_dtype(match[1]), self._number(match[2]))
+        if depth and text not in self._names and (word := text.lower()) in _FIELD_TYPES:
             return Typed(dtype(_FIELD_TYPES[word]), _WORDS[word])
         try:
-            return _number(text, names)
+            return self._number(text)
         except LayoutError as error:
             raise LayoutError(f"{error}. An argument is such as {_FORMS}") from None
 
@@ -118,7 +144,7 @@ class _ArgumentReader:
             label = _LABEL.fullmatch(field)
             with located(f"field {label[1] if label else at}"):
                 fields.append(self._read(field, depth + 1, is_field=True))
-        count = 1 if match[2] is None else _integer(match[2], self._names)
+        count = 1 if match[2] is None else fixed(self.integer(match[2]), "a repeat count")
         require(count >= 1, f"a struct is repeated at least once, not {quote(count)} times")
         self._fields = before + (self._fields - before + max(len(fields), 1)) * count
         require(self._fields <= _MAX_FIELDS, f"it has too many fields: the limit is {_MAX_FIELDS}")
@@ -134,10 +160,55 @@ class _ArgumentReader:
                 raise unknown_name("keyword", keyword, _MAP_KEYWORDS)
             require(keyword not in given, f"{keyword} is given twice; keep one")
             with located(keyword):
-                given[keyword] = _MAP_KEYWORDS[keyword](value, self._names)
+                given[keyword] = self._map_keyword(keyword, value)
         require("box" in given, "a tensor map needs its box, as in tensormap(ARRAY, box=[64,64])")
         box, swizzle_bytes = given.pop("box"), given.pop("swizzle", None)
         return Mapped(self._read(array, depth + 1), box, swizzle_bytes, given)
+
+    def _map_keyword(self, keyword: str, text: str) -> object:
+        if keyword == "swizzle":
+            return fixed(self.integer(re.sub(r"^(\s*\d+)[Bb]\b", r"\1", text)), "it")
+        if keyword == "nan_fill":
+            flag = self._number(text)
+            return bool(fixed(flag, "it") if isinstance(flag, Expr) else flag)
+        return tuple(fixed(x, "each number") for x in self._integers(text))
+
+    def _fill(self, text: str | None) -> int | float | range | Span | str | None:
+        if not text or (word := text.strip().lower()) == "random":
+            return None
+        if word == "arange":
+            return word
+        if ".." not in text:
+            value = self._number(text)
+            return Span(value, value) if isinstance(value, Expr) else value
+        lo, hi = map(self.integer, text.split("..", 1))
+        return range(lo, hi + 1) if isinstance(lo, int) and isinstance(hi, int) else Span(lo, hi)
+
+    def _entries(self, text: str | None) -> tuple[tuple[int, int], ...]:
+        if text is None:
+            return ()
+        found = _ENTRY.findall(text)
+        cause = "`with` takes flat indices and their values, as in i32[64] with [3]=7 [4]=-1"
+        require(found and not _ENTRY.sub("", text).strip(), cause)
+        numbers = [fixed(self.integer(x), "an entry") for entry in found for x in entry]
+        return tuple(zip(numbers[::2], numbers[1::2], strict=True))
+
+    def _number(self, text: str) -> Int | float:
+        word = "".join(text.lower().split())
+        if text.strip() in self._names:
+            return self.integer(text)
+        if match := _FLOAT.fullmatch(word):
+            return float(match[1] or match[2])
+        return _WORDS[word] if word in _WORDS else self.integer(text)
+
+    def _integers(self, text: str) -> tuple[Int, ...]:
+        return tuple(map(self.integer, split_list(text))) if text.strip() else ()
+
+    def integer(self, text: str) -> Int:
+        reader = ExprReader(self._names)
+        value = reader.read(text.strip())
+        reader.refuse_hazards(self._given)
+        return value
 
 
 def _split_fields(text: str) -> Iterator[str]:
@@ -154,38 +225,5 @@ def _split_fields(text: str) -> Iterator[str]:
         yield last
 
 
-def _fill(text: str | None, names: Names) -> int | float | range | str | None:
-    if not text or (word := text.strip().lower()) == "random":
-        return None
-    if word == "arange":
-        return word
-    return read_span(text, names) if ".." in text else _number(text, names)
-
-
 def _dtype(name: str) -> DType:
     return dtype({"bool": "u8", "tf32": "f32"}.get(name.lower(), name))
-
-
-def _number(text: str, names: Names) -> int | float:
-    word = "".join(text.lower().split())
-    if text.strip() in names:
-        return _integer(text, names)
-    if match := _FLOAT.fullmatch(word):
-        return float(match[1] or match[2])
-    return _WORDS[word] if word in _WORDS else _integer(text, names)
-
-
-def _integers(text: str, names: Names) -> tuple[int, ...]:
-    return tuple(_integer(item, names) for item in split_list(text)) if text.strip() else ()
-
-
-def _integer(text: str, names: Names) -> int:
-    return constant(ExprReader(names).read(text.strip()), "a value in an argument")
-
-
-_MAP_KEYWORDS: dict[str, Callable[[str, Names], object]] = {
-    **dict.fromkeys(("box", "shape", "strides", "element_strides"), _integers),
-    **dict.fromkeys(("lower_corner", "upper_corner"), _integers),
-    "swizzle": lambda text, names: _integer(re.sub(r"^(\s*\d+)[Bb]\b", r"\1", text), names),
-    "nan_fill": lambda text, names: bool(_number(text, names)),
-}

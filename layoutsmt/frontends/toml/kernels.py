@@ -7,11 +7,12 @@ from itertools import product
 from pathlib import Path
 
 from layoutsmt.errors import LayoutError, located, require
-from layoutsmt.frontends.toml.arguments import read_argument, read_span
+from layoutsmt.frontends.toml.arguments import fixed, read_argument, read_span
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.ir.kernel import Described, KernelRun
-from layoutsmt.layout.indexing import constant
+from layoutsmt.ir.validate import EVERY_BLOCK
+from layoutsmt.layout.indexing import Shape
 from layoutsmt.notation.python_expr import Names
 from layoutsmt.text import quote
 
@@ -23,7 +24,7 @@ def read_kernel(table: Table, params: Params) -> KernelRun:
     database = table.text("compile_commands") if "compile_commands" in table else None
     table.require("compile_commands", database != "", "name the file, or the build's folder")
     grid = _extents(table, "grid", params) or (1,)
-    return KernelRun(
+    run = KernelRun(
         name=table.name,
         file=_path(table, "file", table.text("file")),
         kernel=table.text("kernel") if "kernel" in table else None,
@@ -32,13 +33,17 @@ def read_kernel(table: Table, params: Params) -> KernelRun:
         nvcc_flags=tuple(table.items("nvcc_flags")),
         compile_commands=_path(table, "compile_commands", database) if database else None,
         grid=grid,
-        block=_extents(table, "block", params),
-        cluster=_extents(table, "cluster", params),
+        block=_fixed_extents(table, "block", params),
+        cluster=_fixed_extents(table, "cluster", params),
         only_blocks=_only_blocks(table, params, grid),
         args=_arguments(table, params),
         variables=_variables(table, params),
         **params.options(table, KernelRun),
     )
+    if "prove" in table and not run.prove and run.symbols:
+        cause = f"a trace needs a value for the symbol {run.symbols[0]}"
+        raise table.error("prove", f"{cause}; give it one or a list, or remove this key")
+    return run
 
 
 def _path(table: Table, key: str, value: object) -> Path:
@@ -47,20 +52,27 @@ def _path(table: Table, key: str, value: object) -> Path:
     return Path(value)
 
 
-def _extents(table: Table, key: str, params: Params) -> tuple[int, ...] | None:
+def _extents(table: Table, key: str, params: Params) -> Shape | None:
     if key not in table:
         return None
     if isinstance(raw := table.raw(key), str) and re.fullmatch(r"[1-9][\d\sxX]*", raw.strip()):
         table = Table({key: raw.lower().replace("x", ",")}, table.path, None)  # As in 32x8.
+    return params.shape(table, key)
+
+
+def _fixed_extents(table: Table, key: str, params: Params) -> tuple[int, ...] | None:
+    extents = _extents(table, key, params)
     with table.at(key):
-        return tuple(constant(x, "each extent") for x in params.shape(table, key))
+        return None if extents is None else tuple(fixed(x, "each extent") for x in extents)
 
 
-def _only_blocks(table: Table, params: Params, grid: tuple[int, ...]) -> frozenset[int] | None:
-    if "only_blocks" not in table or min(grid) < 1:  # `validate` blames the grid.
+def _only_blocks(table: Table, params: Params, grid: Shape) -> frozenset[int] | None:
+    extents = [x for x in grid if isinstance(x, int)]
+    if "only_blocks" not in table or min(extents, default=1) < 1:  # `validate` blames the grid.
         return None
+    table.require("only_blocks", len(extents) == len(grid), EVERY_BLOCK)
     with table.at("only_blocks"):
-        return read_blocks(table.items("only_blocks"), grid, params.names)
+        return read_blocks(table.items("only_blocks"), extents, params.names)
 
 
 def read_blocks(choices: Collection[object], grid: Sequence[int], names: Names) -> frozenset[int]:
@@ -111,7 +123,7 @@ def _defines(table: Table, params: Params) -> tuple[str, ...]:
                 raise LayoutError(f"expected a table such as {{ TILE = 32 }}, not {quote(item)}")
             name, _, value = (part.strip() for part in item.partition("="))
             param = params.values.get(value)
-            defines.append(item if param is None else f"{name}={constant(param, value)}")
+            defines.append(item if param is None else f"{name}={fixed(param, 'a macro')}")
     return tuple(defines)
 
 
@@ -119,7 +131,7 @@ def _arguments(table: Table, params: Params) -> tuple[Described, ...]:
     arguments = []
     for item in table.items("args"):
         with table.at("args"), located(f"in {quote(item)}"):
-            arguments.append(read_argument(item, params.names))
+            arguments.append(read_argument(item, params.names, params.setting.given))
     return tuple(arguments)
 
 
@@ -130,5 +142,5 @@ def _variables(table: Table, params: Params) -> dict[str, Described]:
             name, _, value = (part.strip() for part in str(item).partition("="))
             require(value, f"expected a name and a value, as w=f32[9], not {quote(item)}")
             require(name not in variables, f"{quote(name)} is given twice; keep one")
-            variables[name] = read_argument(value, params.names)
+            variables[name] = read_argument(value, params.names, params.setting.given)
     return variables

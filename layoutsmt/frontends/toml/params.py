@@ -83,6 +83,8 @@ class Params:
     def _option(self, table: Table, key: Key) -> object:
         if key.choices:
             return table.choice(key.name, list(map(str, key.choices)), key.aliases)
+        if key.may_vary:
+            return self.value(table, key.name)
         return table.boolean(key.name) if key.type == "boolean" else self.constant(table, key.name)
 
     def layout(
