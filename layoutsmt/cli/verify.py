@@ -1,17 +1,29 @@
 """`layoutsmt verify`."""
 
 import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from layoutsmt.api.changed import affected_specs
+from layoutsmt.api.sources import SUFFIXES, Source
 from layoutsmt.api.verify import spec_files, verify_all
+from layoutsmt.cli.kernel_flags import (
+    KERNEL_KEYS,
+    SYMBOL_FLAGS,
+    at_flag,
+    is_kernel_file,
+    kernel_specs,
+    with_params,
+)
 from layoutsmt.cli.layout_flags import LAYOUT_KEYS, flag_message, given_keys, key_flags
 from layoutsmt.cli.output import echo_errors, echo_styled
 from layoutsmt.errors import KeyedError
 from layoutsmt.frontends.toml.read import read_specs, single_spec
+from layoutsmt.ir.spec import Spec
 from layoutsmt.report.as_json import read_results, to_json
 from layoutsmt.report.as_smt import write_obligations
 from layoutsmt.report.as_text import to_text
@@ -23,8 +35,28 @@ _FORMATS = {"text": to_text, "json": to_json, "junit": to_junit, "github": to_gi
 _FLAGS = "<flags>"
 _PATH = click.Path(path_type=Path)
 
+# A flag that both forms have, such as --arch, is declared once.
+_KEYS = {key.name: key for key in (*KERNEL_KEYS, *LAYOUT_KEYS) if key.metavar is not None}
+_OF_LAYOUT = {key.name for key in (*LAYOUT_KEYS, *SYMBOL_FLAGS)}
+_OF_KERNEL = {key.name for key in KERNEL_KEYS}
+_SECTIONS = {
+    (False, False): "Options",
+    (True, True): "With a kernel or a --layout",
+    (True, False): "With a kernel",
+    (False, True): "With a --layout",
+}
 
-@click.command()
+
+class _Sectioned(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        flags = [x for x in self.get_params(ctx) if isinstance(x, click.Option)]
+        for forms, title in _SECTIONS.items():
+            own = (x for x in flags if (x.name in _OF_KERNEL, x.name in _OF_LAYOUT) == forms)
+            with formatter.section(title):
+                formatter.write_dl([row for x in own if (row := x.get_help_record(ctx))])
+
+
+@click.command(cls=_Sectioned)
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
 @click.option("--format", "output", type=click.Choice(list(_FORMATS), False), default="text")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Limit for each claim.")
@@ -33,7 +65,9 @@ _PATH = click.Path(path_type=Path)
 @click.option("-j", "--jobs", type=click.IntRange(1, 1024), default=1, help="Files at a time.")
 @click.option("--changed", is_flag=True, help="Take changed files: verify the specs that use them.")
 @click.option("--specs", multiple=True, metavar="DIR", help="Where --changed looks; default here.")
-@key_flags(LAYOUT_KEYS)
+@click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
+@click.option("--strict", is_flag=True, help="Exit with 3 on what is only traced, or not checked.")
+@key_flags(list(_KEYS.values()))
 def verify(
     paths: tuple[str, ...],
     output: str,
@@ -43,17 +77,21 @@ def verify(
     jobs: int,
     changed: bool,
     specs: tuple[str, ...],
+    as_json: bool,
+    strict: bool,
     **flags: Any,
 ) -> None:
-    """Prove a spec's layouts and accesses.
+    """Prove a kernel, or a spec's layouts and accesses.
 
-    Takes spec files, Triton's .ttgir files, folders of them, or else a --layout and its flags.
+    Takes spec files, Triton's .ttgir files and folders of them; or one .cu or .ptx file and its
+    launch; or a --layout and its flags.
 
     Exits with 0 if all is proved, 1 if something is refuted, 2 on bad input, and 3 if something
     is unknown.
     """
     given = given_keys(flags)
-    if bool(paths) == bool(given):
+    kernel = None if changed else _kernel_file(paths, given)
+    if not kernel and bool(paths) == bool(given):
         raise click.UsageError("give spec files, or else --layout and --dtype, but not both")
     if emit_smt == "":
         raise click.UsageError("--emit-smt needs the name of a folder")
@@ -63,18 +101,48 @@ def verify(
         click.echo("No spec uses these files.", err=True)
         return
     known = read_results(baseline) if baseline else None
+    name = kernel or _FLAGS
     try:
-        sources = (
-            spec_files(paths) if paths else [(_FLAGS, x) for x in read_specs(single_spec(given))]
-        )
+        stated = _stated(kernel, given) if kernel or given else []
     except KeyedError as error:
-        report = Report((), (Diagnostic(_FLAGS, flag_message(error, LAYOUT_KEYS)),))
+        report = Report((), (Diagnostic(name, flag_message(error, list(_KEYS.values()))),))
     else:
+        sources: Iterable[tuple[str, Source]] = [(name, x) for x in stated] or spec_files(paths)
         report = verify_all(sources, timeout, jobs=jobs, keeps_obligations=bool(emit_smt))
+        if kernel:
+            errors = dict.fromkeys(at_flag(x, stated[0].kernels[0]) for x in report.errors)
+            report = replace(report, errors=tuple(errors))
+    report = replace(report, is_strict=strict)
     if known is not None:
         report = against(report, known)
-    echo_styled(_FORMATS[output](report))
+    echo_styled(_FORMATS["json" if as_json else output](report))
     echo_errors(report)
     if emit_smt:
         write_obligations(report, Path(emit_smt))
     sys.exit(report.exit_code)
+
+
+def _kernel_file(paths: tuple[str, ...], given: Mapping[str, Any]) -> str | None:
+    """Returns the kernel's file, if the command has that form, and refuses a mix of forms."""
+    launch = [_KEYS[x].flags[-1] for x in given if x not in _OF_LAYOUT]
+    layout = [_KEYS[x].flags[-1] for x in given if x not in _OF_KERNEL]
+    files = [x for x in paths if is_kernel_file(x)]
+    if not (launch or files):
+        if paths and (symbols := [x.flags[-1] for x in SYMBOL_FLAGS if x.name in given]):
+            raise click.UsageError(
+                f"{symbols[0]} goes with a kernel or a --layout; a spec has its own"
+            )
+        return None
+    if layout:
+        cause = f"{layout[0]} describes a layout, and {(launch or files)[0]} a kernel"
+        raise click.UsageError(f"{cause}; give one or the other")
+    if len(paths) != 1 or paths[0].lower().endswith(SUFFIXES) or Path(paths[0]).is_dir():
+        cause = (
+            f"{launch[0]} goes with one .cu or .ptx file" if launch else f"give {files[0]} alone"
+        )
+        raise click.UsageError(f"{cause}; in a spec, a [kernel.NAME] table describes each launch")
+    return paths[0]
+
+
+def _stated(kernel: str | None, given: Mapping[str, Any]) -> list[Spec]:
+    return kernel_specs(kernel, given) if kernel else read_specs(single_spec(with_params(given)))

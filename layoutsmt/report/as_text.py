@@ -38,7 +38,7 @@ def to_text(report: Report) -> str:
         lines += wrapped("not checked  ", f"{_place(item)}: {item.message}", indent=4)
     for waiver, count in report.waivers.items():
         lines += wrapped("waiver  ", f"{_waiver_place(waiver)}: {effect(waiver, count)}", indent=4)
-    ending = [*_advice(report), *_regressions(report), summary(report)]
+    ending = [*_advice(report), *_regressions(report), *_shortfalls(report), summary(report)]
     return "\n".join([*lines, *[""] * bool(lines), *ending])
 
 
@@ -84,6 +84,14 @@ def _regressions(report: Report) -> Iterator[str]:
     for x in report.regressions or ():
         place = printable(x.result.file) if x.kind == "vanished" else _place(x.result)
         yield f"{style('worse', fg='red')}  {place}  {printable(x.result.title)}: {x.change}"
+
+
+def _shortfalls(report: Report) -> Iterator[str]:
+    if report.fails_only_strictly:
+        head = style("--strict", fg="yellow")
+        for x in report.unproved:
+            yield f"{head}  {_place(x)}  {printable(x.title)} is {x.outcome}, not proved"
+        yield from (f"{head}  {_place(x)}  something is not checked" for x in report.unchecked)
 
 
 def _advice(report: Report) -> Iterator[str]:

@@ -45,12 +45,16 @@ def _checks(report: Report) -> Iterator[_Check]:
     for error in report.errors:
         yield _Check(error.file, error.line, "input", "error", "bad input", error.message)
     changes = {id(x.result): x for x in report.regressions or () if x.kind != "vanished"}
+    is_short = report.fails_only_strictly
+    unproved = set(map(id, report.unproved if is_short else ()))
     for result in report.results:
         status, kind = _STATUSES.get(result.outcome, "pass"), result.outcome
         assuming = f"assuming {'; '.join(result.assumptions)}"
         message = "\n".join([result.message, *details(result), assuming])
         if change := changes.get(id(result)):
             status, kind = _STATUSES.get(change.kind, "failure"), change.change
+        elif id(result) in unproved:
+            status, kind = "error", f"{kind}, but --strict needs a proof"
         elif report.regressions is not None and status in ("failure", "error"):
             status, kind = "tolerated", f"{kind} in the baseline too"
         # A file outside the repository cannot be annotated.
@@ -68,7 +72,8 @@ def _checks(report: Report) -> Iterator[_Check]:
             yield _Check(x.result.file, None, x.result.title, "failure", x.change, message)
     for item in report.unchecked:
         name = f"line {item.line}" if item.line else "input"
-        yield _Check(item.file, item.line, name, "unchecked", "not checked", item.message)
+        status = "error" if is_short else "unchecked"
+        yield _Check(item.file, item.line, name, status, "not checked", item.message)
 
 
 def to_github(report: Report) -> str:

@@ -107,12 +107,16 @@ class Diagnostic:
 
 @dataclass(frozen=True, slots=True)
 class Report:
-    """A run's results. With a baseline, `regressions` is set, and alone decides the exit code."""
+    """A run's results. With a baseline, `regressions` is set, and alone decides the exit code.
+
+    If it `is_strict`, a run that would pass is unknown while anything is `unproved` or unchecked.
+    """
 
     results: tuple[Result, ...]
     errors: tuple[Diagnostic, ...] = ()
     unchecked: tuple[Diagnostic, ...] = ()
     regressions: tuple[Regression, ...] | None = None
+    is_strict: bool = False
 
     @property
     def ok(self) -> bool:
@@ -126,7 +130,22 @@ class Report:
         return {waiver: uses[waiver] for result in self.results for waiver in result.waivers}
 
     @property
+    def unproved(self) -> list[Result]:
+        """The claims that are not proved, but for a `fault-free` that passed, as it at best can."""
+        weaker = (x for x in self.results if x.outcome != "proved")
+        return [x for x in weaker if (x.claim, x.outcome) != ("fault-free", "passed")]
+
+    @property
+    def fails_only_strictly(self) -> bool:
+        return self.exit_code is not self._lenient_code
+
+    @property
     def exit_code(self) -> ExitCode:
+        code, falls_short = self._lenient_code, self.is_strict and (self.unproved or self.unchecked)
+        return ExitCode.UNKNOWN if falls_short and code is ExitCode.PROVED else code
+
+    @property
+    def _lenient_code(self) -> ExitCode:
         if self.errors or not self.results:
             return ExitCode.BAD_INPUT
         if self.regressions is None:

@@ -19,7 +19,7 @@ from typing import Any
 from layoutsmt.errors import FileError, KeyedError, KeyPath, blame, require, unknown_name
 from layoutsmt.text import quote
 
-_MAX_NAME_CHARS = 64
+MAX_NAME_CHARS = 64
 
 _PART = r"""(?:[\w-]+|"[^"\n]*"|'[^'\n]*')"""
 _KEY = rf"{_PART}(?:\s*\.\s*{_PART}){{0,8}}"
@@ -46,8 +46,8 @@ class Table:
         for written, value in raw.items():
             if not (isinstance(written, str) and written.isprintable()):
                 raise KeyedError(path, f"the name {quote(written)} is not printable text")
-            if not 0 < len(written) <= _MAX_NAME_CHARS:
-                raise KeyedError(path, f"a name has 1 to {_MAX_NAME_CHARS} characters")
+            if not 0 < len(written) <= MAX_NAME_CHARS:
+                raise KeyedError(path, f"a name has 1 to {MAX_NAME_CHARS} characters")
             key = written if keys is None else plain_key(written)
             with self.at(written):
                 if keys is not None and key not in keys:
