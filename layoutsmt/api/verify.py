@@ -128,11 +128,13 @@ def _verify_one(
         specs = [scheduled(spec, **limits) for spec in load(source)]
         for spec in specs:
             results += _proved(name, spec)
-        results += [result for spec in specs for result in _traced(name, spec, folder)]
+        kernels = [report for spec in specs for report in _kernels(name, spec, folder)]
+        results += [result for report in kernels for result in report.results]
     except LayoutError as error:
         line = error.line if isinstance(error, FileError) else None
         return Report(tuple(results), (Diagnostic(name, str(error), line),))
-    unchecked = (Diagnostic(name, x.text, x.line) for x in specs[0].notes if not x.subject)
+    unchecked = [Diagnostic(name, x.text, x.line) for x in specs[0].notes if not x.subject]
+    unchecked += dict.fromkeys(x for report in kernels for x in report.unchecked)
     return Report(tuple(results), (), tuple(unchecked))
 
 
@@ -144,11 +146,16 @@ def _proved(file: str, spec: Spec) -> Iterator[Result]:
         yield Result(**asdict(ruling), file=file, subject="module")
 
 
-def _traced(file: str, spec: Spec, folder: Path) -> Iterator[Result]:
+def _kernels(file: str, spec: Spec, folder: Path) -> Iterator[Report]:
     for run in spec.kernels:
-        from layoutsmt.tracing.verdicts import judge
+        if run.wants_proof:
+            from layoutsmt.proofs.verdicts import prove
 
-        yield from judge(file, spec, run, folder)[0]
+            yield prove(file, spec, run, folder)
+        else:
+            from layoutsmt.tracing.verdicts import judge
+
+            yield Report(tuple(judge(file, spec, run, folder)[0]))
 
 
 def results_of(

@@ -85,16 +85,11 @@ def bind(kernel: Kernel, symbols: Symbols, args: Sequence[Argument]) -> Segment:
     images: list[tuple[Bytes, Sequence[Field]]] = []
     for index, (param, argument) in enumerate(zip(kernel.params, args, strict=True)):
         name, value = unwrap(f"args[{index}]", argument)
-        start = symbols.addresses[param]
-        if param.count is None:
-            fields: Sequence[Field] = [_scalar_field(name, value, param)]
-        else:
-            struct = _fitted(name, value, param, dataflow)
-            if (given_bytes := _given_bytes(struct, param)) < param.size_bytes:
-                error = _misfit(name, value, param, struct, "the kernel reads past the last field")
-                params.left_out.append((start + given_bytes, start + param.size_bytes, error))
-            fields = struct.fields
-        images.append((params.data[start:], fields))
+        start, struct = symbols.addresses[param], as_parameter(name, value, param, dataflow)
+        if (given_bytes := _given_bytes(struct, param)) < param.size_bytes and param.count:
+            error = _misfit(name, value, param, struct, "the kernel reads past the last field")
+            params.left_out.append((start + given_bytes, start + param.size_bytes, error))
+        images.append((params.data[start:], struct.fields))
     pointees: dict[int, Bytes] = {}
     named = [found for _, fields in images[:] for found in _arrays(fields, images, pointees)]
     addresses = allocate(symbols.memory, named)
@@ -150,8 +145,12 @@ def _encoded(field: Field, addresses: dict[int, int]) -> bytes:
     return (number % (1 << 8 * field.size_bytes)).to_bytes(field.size_bytes, "little")
 
 
-def _fitted(name: str, value: object, param: Variable, dataflow: Callable[[], Dataflow]) -> Struct:
-    """Picks the layout that suits a parameter which is declared as bytes."""
+def as_parameter(
+    name: str, value: object, param: Variable, dataflow: Callable[[], Dataflow]
+) -> Struct:
+    """Lays out an argument. For a parameter that is declared as bytes, it picks what suits."""
+    if param.count is None:
+        return Struct((_scalar_field(name, value, param),), param.size_bytes, param.align_bytes)
     if isinstance(value, list):
         raise ArgumentTypeError(name, "a list", param, "; a struct is a tuple")
     # CUDA 13 aligns a CUtensorMap to 128 bytes, and CUDA 12 to 64.

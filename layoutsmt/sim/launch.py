@@ -58,6 +58,7 @@ class Trace:
     `bulk_copies` counts TMA's copies, which have no metrics. `unassembled` is empty, unless the
     SASS may have other widths than were counted: then it says why no assembler ran.
     `assumptions` are what the checks for faults took for granted when they reached a limit.
+    `entered` has the index of each statement from which some lanes ran on in a straight line.
     """
 
     faults: list[Fault]
@@ -72,6 +73,7 @@ class Trace:
     bulk_copies: int = field(default=0, repr=False)
     unassembled: str = field(default="", repr=False)
     assumptions: tuple[str, ...] = field(default=(), repr=False)
+    entered: frozenset[int] = field(default=frozenset(), repr=False, compare=False)
 
     @property
     def excess(self) -> int:
@@ -151,6 +153,7 @@ def run_kernel(
         bulk_copies=profiler.bulk_copies,
         unassembled=unassembled,
         assumptions=tuple(sorted(launch.log.assumptions)),
+        entered=frozenset(profiler.entered),
     )
 
 

@@ -393,6 +393,7 @@ class _WarpRunner:
         """Runs to the next jump or wait. A diverged warp takes one step, as it may reconverge."""
         warp, log = self.warp, self.warp.launch.log
         initcheck, scoreboard = self._initcheck, self._scoreboard
+        warp.launch.profiler.entered.add(path.index)
         is_diverged, undefined_reads = len(self._paths) > 1, warp.launch.undefined_reads
         while True:
             index = path.index

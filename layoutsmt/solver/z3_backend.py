@@ -1,5 +1,6 @@
 """Runs z3 on a script, within a resource limit, and reads back its model."""
 
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Literal
@@ -16,6 +17,8 @@ Outcome = Model | Literal["unsat", "unknown"]
 _EASY_STEPS = 20_000
 # An interrupt is lost if it comes before the solver has started, so it is repeated.
 _INTERRUPT_S = 0.01
+_DEFINITION = re.compile(r"\(define-fun (\w+) \(\) \w+\s+(?:\((-) )?(\w+)")
+_BOOLEANS = {"false": 0, "true": 1}
 
 
 class Session:
@@ -48,9 +51,7 @@ class Session:
     def _ask(
         self, solver: z3.Solver, limits: Sequence[z3.BoolRef], steps: int, timeout_s: float | None
     ) -> Outcome:
-        solver.set(rlimit=steps, ctrl_c=False)
-        if timeout_s is not None:
-            solver.set(timeout=min(max(int(timeout_s * 1000), 1), 2**31))
+        _limit(solver, steps, timeout_s)
         solver.add(self._assertions, *limits)
         answer = self._interruptibly(solver)
         if answer != z3.sat:
@@ -72,6 +73,41 @@ class Session:
                 while not answer.done():
                     self._context.interrupt()
                     wait([answer], _INTERRUPT_S)
+
+
+class IncrementalSolver:
+    """Checks scripts that grow, one after another. They share a context, which is slow to make.
+
+    A check is short, so Ctrl-C can wait for its end.
+    """
+
+    def __init__(self) -> None:
+        self._context = z3.Context()
+        self.reset()
+
+    def reset(self) -> None:
+        self._solver, self._lines_read = z3.SimpleSolver(ctx=self._context), 0
+
+    def check(
+        self, lines: Sequence[str], steps: int, timeout_s: float | None
+    ) -> dict[str, int] | Literal["unsat", "unknown"]:
+        """Returns each constant's value by its name. `lines` must extend those of the last call."""
+        solver = self._solver
+        solver.from_string("\n".join(lines[self._lines_read :]))
+        self._lines_read = len(lines)
+        _limit(solver, steps, timeout_s)
+        if (answer := solver.check()) != z3.sat:
+            return "unsat" if answer == z3.unsat else "unknown"
+        return {
+            name: _BOOLEANS[value] if value in _BOOLEANS else int(sign + value)
+            for name, sign, value in _DEFINITION.findall(solver.model().sexpr())
+        }
+
+
+def _limit(solver: z3.Solver, steps: int, timeout_s: float | None) -> None:
+    solver.set(rlimit=steps, ctrl_c=False)
+    if timeout_s is not None:
+        solver.set(timeout=min(max(int(timeout_s * 1000), 1), 2**31))
 
 
 def _number(value: z3.ExprRef) -> int:

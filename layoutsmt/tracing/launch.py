@@ -36,7 +36,10 @@ _NO_SHARED = "the kernel uses dynamic shared memory; give its size in bytes"
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    """A launch that has run. `shared_starts` has the first byte of each shared array it uses."""
+    """A launch that has run. `shared_starts` has the first byte of each shared array it uses.
+
+    `args` has one entry for each of the PTX's parameters.
+    """
 
     source: KernelSource
     target: Arch
@@ -44,6 +47,8 @@ class Finished:
     kernel: Kernel = field(repr=False)
     block: tuple[int, ...]
     shared_starts: dict[Variable, int]
+    args: Sequence[Argument] = field(repr=False)
+    shared_bytes: int
     trace: Trace
     assumptions: tuple[str, ...] = ()
     """What the launch took for granted, which each result states."""
@@ -96,7 +101,7 @@ def launch(
     if shared_bytes is None and any(x.count == 0 for x in starts) and _may_overrun(kernel, trace):
         raise KeyedError(("shared_bytes",), _NO_SHARED)
     extents = tuple(np.atleast_1d(block).tolist())
-    return Finished(source, target, entry, kernel, extents, starts, trace)
+    return Finished(source, target, entry, kernel, extents, starts, args, shared_bytes or 0, trace)
 
 
 def _signature(entry: KernelEntry, kernel: Kernel) -> str:

@@ -51,6 +51,7 @@ class Profiler:
 
     def __init__(self, locations: Locations, observer: Observer | None) -> None:
         self.bulk_copies = 0
+        self.entered: set[int] = set()
         self._locations = locations
         self._observer = observer
         self._shared: dict[Site, list[_Issued]] = defaultdict(list)

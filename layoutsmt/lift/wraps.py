@@ -1,0 +1,117 @@
+"""Removes the wraps that cannot happen under some conditions.
+
+Compilers hoist arithmetic above its guard, so a wrap is kept when it is made, and tried when the
+value is used. It is gone only on that path.
+"""
+
+from collections.abc import Callable, Sequence
+
+from layoutsmt.poly.arithmetic import conjuncts, within
+from layoutsmt.poly.rewrite import Substitution
+from layoutsmt.poly.terms import Atom, Kind, Level, Poly, atoms_below
+from layoutsmt.solver.polynomial import PolynomialSolver
+
+_MAX_SCALING = 128
+
+Path = tuple[Poly, ...]
+
+
+class Unwrapper:
+    """Keeps what it has proved, and under which conditions, for the many paths that share them."""
+
+    def __init__(self, solver: PolynomialSolver) -> None:
+        self._solver = solver
+        self._paths: dict[Path, Path] = {}
+        self._on_path: dict[Path, Substitution] = {}
+        self._proved: dict[Atom, list[frozenset[Poly]]] = {}
+
+    def path(self, path: Path) -> Path:
+        """Returns conditions that follow from these, with fewer wraps."""
+        if path not in self._paths:
+            done = list(path)
+            for at, condition in enumerate(path):
+                if condition.has_wrap:
+                    given = [*done[:at], *(x for x in done[at:] if not x.has_wrap)]
+                    done[at] = _Under(self, given)(condition)
+            # What is left may rest on a later condition, or on its own.
+            for at, condition in enumerate(done):
+                if condition.has_wrap:
+                    given = list(done)
+                    if (simpler := _Under(self, given)(condition)) != condition:
+                        done += [simpler]
+            result = tuple(Substitution({}).conditions(done))
+            self._paths[path] = self._paths[result] = result
+        return self._paths[path]
+
+    def value(self, path: Path, p: Poly) -> Poly:
+        """Returns a polynomial that equals `p` where the path holds."""
+        path = self.path(path)
+        if path not in self._on_path:
+            tests = (x for x in path if not x.is_constant and x.atom.kind is not Kind.SYMBOL)
+            self._on_path[path] = _Under(self, path, {x.atom: 1 - x.constant for x in tests})
+        return self._on_path[path](p)
+
+    def cannot_wrap(self, wrap: Atom, given: Sequence[Poly]) -> bool:
+        known, stated = self._proved.setdefault(wrap, []), frozenset(given)
+        if any(premises <= stated for premises in known):
+            return True
+        outside = 1 - within(wrap.args[0], wrap.lo, wrap.hi)
+        # A proof from few conditions serves more paths.
+        near = [x for x in given if all(y.level <= Level.BLOCK for y in x.symbols - wrap.symbols)]
+        for premises in (near, given)[: 1 + (len(near) < len(given))]:
+            if self._solver.rules_out(premises, outside):
+                known.append(frozenset(premises))
+                return True
+        return False
+
+
+class _Under(Substitution):
+    def __init__(
+        self, unwrapper: Unwrapper, given: Sequence[Poly], known: dict[Atom, int] | None = None
+    ) -> None:
+        super().__init__(known or {})
+        self._unwrapper, self._given = unwrapper, conjuncts(given)
+
+    def replaced(self, atom: Atom, args: tuple[Poly, ...]) -> Poly:
+        result = super().replaced(atom, args)
+        if atom.kind is Kind.WRAP:
+            for x in result.atoms():
+                if x.kind is Kind.WRAP and self._unwrapper.cannot_wrap(x, self._given):
+                    result += result.cofactor(x) * (x.args[0] - x.poly)
+        return result
+
+
+def without_wraps(p: Poly, symbols: frozenset[Atom]) -> Poly:
+    """Guesses that no value which depends on these symbols ever wraps."""
+    return _Ideal(lambda x: bool(x.symbols & symbols))(p) if p.has_wrap else p
+
+
+def without_overflows(offset: Poly) -> Poly:
+    """Drops the wraps that reach an address through sums, products, choices and small shifts.
+
+    One before a mask, a remainder, `min`, `max` or a long shift is taken to be meant, as in a hash.
+    So is one that only reads a value with another sign.
+    """
+
+    def is_passed(x: Atom) -> bool:
+        is_scaling = x.kind is Kind.DIV and x.constant <= _MAX_SCALING
+        return x.has_wrap and (is_scaling or x.kind in (Kind.WRAP, Kind.SELECT))
+
+    def is_cast(x: Atom) -> bool:
+        value = x.args[0]
+        is_bare = len(value.terms) == len(value.atoms()) == 1 and value == value.atom.poly
+        return is_bare and value.hi - value.lo <= x.hi - x.lo
+
+    wraps = {x for x in atoms_below([offset], is_passed) if x.kind is Kind.WRAP and not is_cast(x)}
+    return _Ideal(wraps.__contains__)(offset)
+
+
+class _Ideal(Substitution):
+    def __init__(self, is_dropped: Callable[[Atom], bool]) -> None:
+        super().__init__({})
+        self._is_dropped = is_dropped
+
+    def replaced(self, atom: Atom, args: tuple[Poly, ...]) -> Poly:
+        if atom.kind is Kind.WRAP and self._is_dropped(atom):
+            return args[0]
+        return super().replaced(atom, args)

@@ -1,0 +1,45 @@
+"""The claims about one thread's addresses: `in-bounds`, `aligned` and `no-overflow`."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+from layoutsmt.lift.kernel import Access
+from layoutsmt.lift.wraps import without_overflows
+from layoutsmt.poly.arithmetic import equal, less, mod
+from layoutsmt.poly.terms import Poly, is_pointer_term
+from layoutsmt.proofs.suspects import Suspect
+from layoutsmt.solver.polynomial import THOROUGH, PolynomialSolver
+
+
+def out_of_bounds(accesses: Sequence[Access], solver: PolynomialSolver) -> Iterator[Suspect]:
+    """Of accesses that differ only by a constant, the first and the last stand for all."""
+    runs: dict[Hashable, list[Access]] = {}
+    for x in accesses:
+        runs.setdefault((x.array, x.guard, x.offset - x.offset.constant, x.size_bytes), []).append(
+            x
+        )
+    for run in runs.values():
+        first, *_ = ordered = sorted(run, key=lambda x: x.offset.constant)
+        last = ordered[-1]
+        is_after = less(last.array.size_bytes, last.offset + last.size_bytes)
+        yield from _possible([(last, is_after), (first, less(first.offset, 0))], solver)
+
+
+def misaligned(accesses: Sequence[Access], solver: PolynomialSolver) -> Iterator[Suspect]:
+    def excess(x: Access) -> Poly:
+        # A global array's base is a multiple of any access's size.
+        start = x.array.address.where(lambda m: not is_pointer_term(m))
+        return mod(start + x.offset, x.align_bytes)
+
+    return _possible(((x, 1 - equal(excess(x), 0)) for x in accesses), solver)
+
+
+def overflowing(accesses: Sequence[Access], solver: PolynomialSolver) -> Iterator[Suspect]:
+    """A shared or local address has few bits, and is left to `in-bounds`."""
+    wide = (x for x in accesses if x.array.space in ("global", "operand") and x.offset.has_wrap)
+    return _possible(((x, 1 - equal(x.offset, without_overflows(x.offset))) for x in wide), solver)
+
+
+def _possible(faults: Iterable[tuple[Access, Poly]], solver: PolynomialSolver) -> Iterator[Suspect]:
+    for access, fault in faults:
+        if not solver.rules_out(access.guard, fault, THOROUGH):
+            yield Suspect(access, (*access.guard, fault))

@@ -1,0 +1,88 @@
+"""`Footprint`: which threads touch each byte, for shared accesses that move together."""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from layoutsmt.expr import tree
+from layoutsmt.expr.evaluate import tabulate
+from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.lift.kernel import Access
+from layoutsmt.lift.launch import SymbolicLaunch
+from layoutsmt.poly.rewrite import is_leaf, to_expr
+from layoutsmt.poly.terms import Level, Poly, atoms_below
+from layoutsmt.proofs.order import Relation
+
+_MAX_SPAN_BYTES = 1 << 19
+_NOBODY = -1
+
+
+class Footprint:
+    """Each offset is `shift`, which all threads share, plus a number that depends on the thread."""
+
+    def __init__(self, accesses: Sequence[Access], launch: SymbolicLaunch) -> None:
+        self.accesses, self._launch = accesses, launch
+        self.shift = _shift(accesses[0])
+        self.guard = [x for x in accesses[0].guard if all(x in y.guard for y in accesses)]
+        self._start = 0
+        self._by_thread = lru_cache(None)(self._tabulated)
+
+    @staticmethod
+    def likeness(x: Access) -> Hashable:
+        return x.mode, x.strength, x.is_collective, x.counters, _shift(x), *x.counts.values()
+
+    @cached_property
+    def owners(self) -> NDArray[np.int64] | None:
+        """The lowest and the highest thread at each byte, or None if more than the thread matters."""
+        starts, threads = [], []
+        for x in self.accesses:
+            offsets = self._by_thread(x.offset - self.shift - x.offset.constant)
+            if offsets is None or not x.size_bytes.is_constant:
+                return None
+            # Leaving a condition out only adds threads.
+            tests = (y for y in map(self._by_thread, x.guard) if y is not None)
+            (active,) = np.nonzero(np.all([offsets == offsets, *tests], axis=0))
+            within = np.arange(x.size_bytes.constant) + x.offset.constant
+            starts.append((offsets[active, None] + within).ravel())
+            threads.append(active.repeat(len(within)))
+        places, by = np.concatenate(starts), np.concatenate(threads)
+        self._start, end = (int(places.min()), int(places.max()) + 1) if len(places) else (0, 0)
+        if end - self._start > _MAX_SPAN_BYTES:
+            return None
+        owners = np.full((2, end - self._start), [[self._launch.threads], [_NOBODY]], np.int64)
+        np.minimum.at(owners[0], places - self._start, by)
+        np.maximum.at(owners[1], places - self._start, by)
+        return owners
+
+    def distances_to(self, other: "Footprint") -> tuple[int, int]:
+        """Returns the least and the most by which this shift may exceed the other's, and overlap."""
+        assert self.owners is not None and other.owners is not None
+        apart = other._start - self._start
+        return apart - self.owners.shape[1] + 1, apart + other.owners.shape[1] - 1
+
+    def meets(self, other: "Footprint", distance: int, relation: Relation) -> bool:
+        """Says whether threads that are so related may share a byte at this distance."""
+        assert self.owners is not None and other.owners is not None
+        ahead = self._start + distance - other._start
+        mine, theirs = self.owners[:, max(-ahead, 0) :], other.owners[:, max(ahead, 0) :]
+        length = min(mine.shape[1], theirs.shape[1])
+        both = np.concatenate([mine[:, :length], theirs[:, :length]])
+        both = both[:, (both[1] != _NOBODY) & (both[3] != _NOBODY)]
+        if relation is Relation.SAME_THREAD:
+            return bool(both.size)
+        units = both // WARP_LANES if relation is Relation.OTHER_WARP else both
+        return bool((units != units[0]).any())
+
+    def _tabulated(self, p: Poly) -> NDArray[np.int64] | None:
+        bits = self._launch.thread_bits
+        if any(is_leaf(x) and x not in bits for x in atoms_below([p])) or max(-p.lo, p.hi) >> 40:
+            return None
+        thread = tree.index("tid", self._launch.threads)
+        leaves = {x: thread // (1 << at) % 2 for at, x in enumerate(bits)}
+        return tabulate([to_expr(p, leaves)], [thread])[0].astype(np.int64)
+
+
+def _shift(x: Access) -> Poly:
+    return x.offset.where(lambda m: bool(m) and all(y.level < Level.THREAD for y in m))
