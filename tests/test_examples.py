@@ -20,6 +20,7 @@ FAULTS = {
     "gemm_sm80": ("access.load_b", {"aligned", "contiguous", "delivers"}),
     "gemm_sm90": ("buffer.c", {"tma"}),
     "scale_factors": ("permute.interleave", {"correct"}),
+    "scatter": ("access.scatter", {"race-free"}),
     "tma_base": ("buffer.a", {"tma"}),
     "traced_transpose": ("kernel.transpose", {"conflict-free"}),
     "transpose": ("access.load_columns", {"conflict-free"}),

@@ -12,10 +12,11 @@ A decider asks for a counterexample, and returns a proof if there is none:
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import islice, product
 from math import prod
 from typing import Any
 
+from layoutsmt.expr.data import Slot
 from layoutsmt.expr.tree import Expr, Int, all_of, substitute, variable, variables
 from layoutsmt.ir.finding import Finding, Method
 from layoutsmt.ir.spec import Setting
@@ -25,6 +26,7 @@ from layoutsmt.solver.model import Model
 from layoutsmt.solver.smtlib import BitVectorScript, Script
 
 _MAX_COPIES = 1024
+_MAX_SHOWN_ENTRIES = 8
 
 
 @dataclass
@@ -75,14 +77,20 @@ class Inquiry:
         return Finding(self.claim, "proved", self.method, message, obligations=obligations)
 
     def refuted(self, model: Model, message: str, witness: Mapping[str, Any]) -> Finding:
-        """Adds the values of the symbols and of the bases to the message and the witness."""
+        """Adds the values of the symbols, the bases and the data to the message and the witness.
+
+        The witness's `data` are the entries at fault. A replay also needs any `other_data`.
+        """
         params = {symbol.name: model(symbol) for symbol in self.setting.symbols}
         bases = {name: model(base) for name, base in self.bases.items()}
-        if params or bases:
-            message = f"with {assignments(params | bases)}: {message}"
+        witness = dict(witness)
+        data, other_data = (witness.pop(key, {}) for key in ("data", "other_data"))
+        if shown := ", ".join(filter(None, (assignments(params | bases), entries_text(data)))):
+            message = f"with {shown}: {message}"
         unknowns = ({"params": params} if params else {}) | ({"bases": bases} if bases else {})
         sat = self._obligations([self._last_sat or BitVectorScript(1)])
-        witness = {**unknowns, **witness}
+        tables = _by_table({**data, **other_data})
+        witness = {**unknowns, **({"data": tables} if tables else {}), **witness}
         return Finding(self.claim, "refuted", self.method, message, witness, obligations=sat)
 
     def _obligations(self, scripts: Iterable[Script]) -> tuple[str, ...]:
@@ -114,6 +122,20 @@ def each_copy(buffer: Buffer) -> list[tuple[int, ...]]:
     if len(extents) < len(buffer.copies) or prod(extents) > _MAX_COPIES:
         raise UndecidedError(f"replicas are compared one by one, up to {_MAX_COPIES} of them")
     return list(product(*map(range, extents)))
+
+
+def entries_text(data: Mapping[Slot, int]) -> str:
+    shown = {f"{name}[{at}]": x for (name, at), x in islice(data.items(), _MAX_SHOWN_ENTRIES)}
+    more = len(data) - len(shown)
+    return assignments(shown) + f" and {more} more" * bool(more)
+
+
+def _by_table(data: Mapping[Slot, int]) -> dict[str, dict[str, int]]:
+    """Nests entries as JSON has them, where a key is text."""
+    nested: dict[str, dict[str, int]] = {}
+    for (name, at), value in sorted(data.items()):
+        nested.setdefault(name, {})[str(at)] = value
+    return nested
 
 
 def assignments(values: Mapping[str, int]) -> str:

@@ -14,11 +14,12 @@ from typing import Any
 from layoutsmt.claims.buffer.disjoint import Spacing
 from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.registry import CLAIMS, FITS_SHAPE, WELL_FORMED, Claim
+from layoutsmt.expr.data import tables
 from layoutsmt.expr.tree import CONDITIONS, Expr, Int, index
 from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES, mode_swizzle
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.spec import Setting
-from layoutsmt.ir.subjects import Storage, Subject, storages_of
+from layoutsmt.ir.subjects import Access, Storage, Subject, storages_of
 
 # The longest period of any hardware rule: that of the 128-byte swizzle.
 _HARDWARE_PERIOD_BYTES = mode_swizzle(max(SWIZZLE_MODES_BYTES)).size()
@@ -50,6 +51,9 @@ class Prover:
             facts.append(f"{x.range.lo} <= {x.name}" + f" <= {x.range.hi}" * x.range.is_finite)
         if isinstance(given := self._setting.given, Expr) and given.op in CONDITIONS:
             facts.append(repr(given))
+        for name, table in tables(*subject.values).items() if isinstance(subject, Access) else ():
+            facts.append(f"{table.lo} <= {name}[...] <= {table.hi}")
+            facts += [f"the entries of {name} differ"] * table.is_unique
         return tuple(facts)
 
     def _claims(self, subject: Subject) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from layoutsmt.claims.inquiry import assignments
+from layoutsmt.expr.data import Slot, entries
 from layoutsmt.expr.tree import Int
 from layoutsmt.ir.subjects import Access, IterationDomain
 from layoutsmt.layout.indexing import tuple_text
@@ -40,6 +41,22 @@ def threads_witness(
     tids = [x(domain.tid) for x in (*threads, other) if x]
     witness = {"for": _loop_values(domain, threads[0]), "tids": tids}
     return witness | ({"other_for": _loop_values(domain, other)} if other else {})
+
+
+def data_witness(access: Access, *threads: Model, whole_warp: bool = False) -> dict[str, Any]:
+    """Gives the entries of data that these threads read, and those that their warp does."""
+    read = entries(*access.values)
+    data = {slot: x for thread in threads for slot, x in thread.reads(*read).items()}
+    return {"data": data, "other_data": warp_data(access, threads[0]) if whole_warp else {}}
+
+
+def warp_data(access: Access, model: Model) -> dict[Slot, int]:
+    """Returns the entries that one instruction reads. A masked lane reads only for its mask."""
+    domain, read, data = access.domain, entries(*access.values), dict[Slot, int]()
+    for lane in (model.updated({domain.lane: x}) for x in range(domain.lanes if read else 0)):
+        if lane(domain.exists):
+            data |= lane.reads(*read) if lane(access.active) else lane.reads(domain.when)
+    return data
 
 
 def _loop_values(domain: IterationDomain, model: Model) -> dict[str, int]:

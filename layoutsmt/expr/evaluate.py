@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from layoutsmt.expr.tree import CONDITIONS, Expr, Int, Op, bounds, nodes
+from layoutsmt.expr.data import DataTable, entries
+from layoutsmt.expr.tree import CONDITIONS, Expr, Int, Op, bounds, index, nodes
 
 # int64, or Python integers where a value might not fit.
 Array = NDArray[Any]
@@ -41,7 +42,10 @@ _APPLY: dict[Op, Callable[..., Any]] = {
 
 
 def evaluate(roots: Sequence[Int], points: Mapping[Expr, Array]) -> list[Array]:
-    """Returns the values of each root, in the shape that the variables' arrays broadcast to."""
+    """Returns the values of each root, in the shape that the variables' arrays broadcast to.
+
+    The points also give the values of any entries of data, as `with_sampled_data` does.
+    """
     order = nodes(*roots)
     is_narrow = all(peak_magnitude(x) < _INT64_SAFE for x in (*order, *roots))
     dtype = np.dtype(np.int64 if is_narrow else object)
@@ -52,7 +56,7 @@ def evaluate(roots: Sequence[Int], points: Mapping[Expr, Array]) -> list[Array]:
 
     for x in order:
         args = [value(arg) for arg in x.args]
-        if x.op is Op.VARIABLE:
+        if x.op in (Op.VARIABLE, Op.ENTRY):
             values[x] = np.atleast_1d(points[x]).astype(dtype, copy=False)
         elif x.op is Op.SUM:
             values[x] = reduce(np.add, map(np.multiply, args, map(value, x.weights)))
@@ -63,6 +67,17 @@ def evaluate(roots: Sequence[Int], points: Mapping[Expr, Array]) -> list[Array]:
             values[x] = result.astype(dtype, copy=False)
     shape = np.broadcast_shapes((1,), *(np.shape(array) for array in points.values()))
     return [np.broadcast_to(value(root), shape) for root in roots]
+
+
+def with_sampled_data(
+    roots: Sequence[Int], points: Mapping[Expr, Array], rows: int
+) -> dict[Expr, Array]:
+    """Adds the entries that the roots read. Each row of the points gets contents of its own."""
+    seed = index("seed of data", rows)
+    known = {**points, seed: np.arange(rows)[:, None]}
+    for x in entries(*roots):
+        (known[x],) = evaluate([DataTable.of(x).sample(x.args[0], seed)], known)
+    return known
 
 
 def peak_magnitude(x: Int) -> float:

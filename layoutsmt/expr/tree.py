@@ -44,6 +44,7 @@ class Op(Enum):
     """An operation. Where Python has an infix operator for it, that is its value."""
 
     VARIABLE = auto()
+    ENTRY = auto()
     SUM = auto()
     POW2 = auto()
     MIN = auto()
@@ -90,7 +91,8 @@ def _divisor(x: Int) -> Int:
 class Expr:
     """An immutable node. Equal trees are one object, so `==` and hashing take constant time.
 
-    A `SUM` is the sum of `args` times `weights`; its last argument is the constant 1.
+    A `SUM` is the sum of `args` times `weights`; its last argument is the constant 1. An `ENTRY`
+    is a value in a table of `expr.data`.
     """
 
     __slots__ = ("__weakref__", "args", "depth", "name", "op", "range", "weights")
@@ -190,6 +192,11 @@ def variable(name: str, lo: Bound, hi: Bound = inf) -> Expr:
 def index(name: str, extent: Int) -> Expr:
     """Returns an unknown in [0, extent). If the extent is symbolic, the caller must add an `lt`."""
     return variable(name, 0, max(bounds(extent).hi - 1, 0))
+
+
+def entry(table: str, is_unique: bool, at: Int, lo: Int, hi: Int) -> Expr:
+    span = hull([bounds(lo).lo, bounds(hi).hi])
+    return node(Op.ENTRY, (at, lo, hi), span, table, (int(is_unique),))
 
 
 def bounds(x: Int) -> Interval:
@@ -470,11 +477,13 @@ def rebuild(x: Expr, args: Sequence[Int]) -> Int:
         return x
     if x.op is Op.SUM:
         return weighted_sum(zip(args, x.weights, strict=True))
+    if x.op is Op.ENTRY:
+        return entry(x.name, bool(x.weights[0]), *args)
     return _BUILD[x.op](*args)
 
 
 def substitute(root: Int, replacements: Mapping[Expr, Int]) -> Int:
-    """Replaces nodes, all at once. With a number for every variable, the result is a number."""
+    """Replaces nodes, all at once. With a number for each variable and entry, it gives one."""
     new: dict[Int, Int] = {}
     for x in nodes(root):
         args = [new.get(arg, arg) for arg in x.args]
@@ -531,6 +540,8 @@ def python_operation(x: Expr, args: Sequence[Printed]) -> Printed:
     match x.op:
         case Op.VARIABLE:
             return Printed(x.name, Precedence.ATOM)
+        case Op.ENTRY:
+            return Printed(f"{x.name}[{args[0].text}]", Precedence.ATOM)
         case Op.SUM:
             return linear_sum(args, x.weights)
         case Op.POW2:

@@ -202,6 +202,11 @@ SYMBOL_KEYS = (
     _required("min", "expression", "The least value."),
     Key("max", "expression", "The greatest value. With none, there is no bound."),
 )
+_DATA = (
+    _required("min", "expression", "The least value of an entry."),
+    _required("max", "expression", "The greatest value of an entry."),
+    Key("unique", "boolean", "Says that no two entries are equal."),
+)
 
 
 def declared_keys(cls: type) -> tuple[Key, ...]:
@@ -220,6 +225,7 @@ SPEC_KEYS = (
     Key("assume", "names", "Conditions on the params that every claim may take for granted."),
     Key("params", "params", "Constants, sweeps (a list) and symbols (min and max)."),
     Key("let", "named expressions", "Named expressions."),
+    Key("data", _DATA, "Tables of indices for accesses to read. Claims hold for all contents."),
     Key("axis", _AXIS, "Axes for TIRx layouts."),
     Key("buffer", declared_keys(Storage), "Tiles in memory or in registers."),
     Key("access", declared_keys(Access), "Loads and stores, over their loops."),

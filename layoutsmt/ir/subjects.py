@@ -277,6 +277,13 @@ class Access:
         """The first element's coordinates, or else its offset."""
         return self.at if self.at or self.address is None else (self.address,)
 
+    @property
+    def values(self) -> tuple[Int, ...]:
+        """All that a thread computes, with the steps that were simplified away."""
+        steps = (*self.domain.steps, *self.steps, *self.address_steps)
+        own = [] if self.address is None else [self.address]
+        return (self.domain.when, *self.at, *own, *(step.value for step in steps))
+
 
 @dataclass(frozen=True, slots=True)
 class Permute:

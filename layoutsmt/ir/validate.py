@@ -19,6 +19,7 @@ from collections.abc import Collection, Iterable, Mapping
 from math import prod
 
 from layoutsmt.errors import KeyedError, KeyPath, LayoutError, blame, require, unknown_name
+from layoutsmt.expr.data import DataTable, entries, tables
 from layoutsmt.expr.tree import Expr, all_of, lt, ne, negate, product, same, substitute, variables
 from layoutsmt.hardware import descriptors
 from layoutsmt.hardware.arch import Feature
@@ -85,6 +86,13 @@ def check_name(name: str, taken: Collection[str]) -> None:
     is_usable = name.isidentifier() and not keyword.iskeyword(name)
     require(is_usable, f"{quote(name)} cannot stand in an expression; use letters, digits and _")
     _check_unused(name, taken)
+
+
+def check_data(table: DataTable, setting: Setting) -> None:
+    """Refuses a table that can have no contents, since every claim about it would hold."""
+    _check_bound(variables(table.lo, table.hi), setting)
+    cause = "max can be below min, which leaves an entry no value; rule that out with `assume`"
+    setting.require_never(lt(table.hi, table.lo), cause)
 
 
 def _check_unused(name: str, taken: Collection[str]) -> None:
@@ -217,6 +225,9 @@ def _check_pool_member(
 def _check_access(access: Access, setting: Setting) -> None:
     path, domain, rank = table_path(access), access.domain, len(access.buffer.shape)
     check_instruction(access, setting)
+    for table in tables(*access.values).values():
+        with blame("data", table.name):
+            check_data(table, setting)
     if access.fragment:
         check_fragment(access, access.fragment, setting)
     check_domain(domain, setting, path)
@@ -362,6 +373,9 @@ def _check_in_place(src: Storage, dst: Storage, in_place: bool) -> None:
 def _check_given_schedule(permute: Permute, setting: Setting) -> None:
     path, domain, buffer = table_path(permute), permute.domain, permute.src.buffer
     _check_options(permute, path)
+    cause = "a permute's schedule cannot read [data]; state its loads and stores as accesses"
+    steps = (x.value for x in (*permute.steps, *domain.steps))
+    require(not entries(*permute.at, *permute.store_at, domain.when, *steps), cause)
     check_domain(domain, setting, path)
     for key, at in (("at", permute.at), ("store_at", permute.store_at)):
         _check_coordinates(at, len(buffer.shape), domain, setting, (*path, key))

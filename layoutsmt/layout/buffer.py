@@ -16,6 +16,7 @@ from typing import Any, Literal, NamedTuple, cast, get_args
 
 from layoutsmt.errors import InexactError, LayoutError, unknown_name
 from layoutsmt.expr import tree
+from layoutsmt.expr.data import entries
 from layoutsmt.expr.tree import Expr, Int, all_of, any_of, eq, le, lt, negate, product, substitute
 from layoutsmt.layout import dtype as dtypes
 from layoutsmt.layout import indexing, views
@@ -410,7 +411,7 @@ def beyond_elements(
     place = sign * buffer.elements_from_base(element.unswizzled.get(MEMORY, 0))
     is_as_far = all_of(element.exists, le(place, sign * offset))
     unknowns = tree.variables(element.exists, place, offset)
-    others = [x for x in unknowns if x not in element.variables]
+    others = [x for x in unknowns if x not in element.variables] + entries(offset)
     tried = [*_candidate_ends(buffer, element, Model({}), Model({}))]
     tried += _occupant(buffer, element, offset)
     for _ in range(_MAX_ROUNDS):

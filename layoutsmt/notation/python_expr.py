@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr import tree
+from layoutsmt.expr.data import DataTable
 from layoutsmt.expr.tree import MAX_SHIFT, Expr, Int, Op, all_of, any_of, bounds, lt, negate
 from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.layout.solver_checks import example
@@ -31,6 +32,7 @@ _REMEDIES = {
     "!": "write `not x` for C's `!x`",
     "=": "write `==` to compare",
 }
+_ONLY_DATA = "only a table of [data] has an index, and only in an access's at, address or when"
 _NEGATIVE_DIVIDEND = {
     ast.Div: "C rounds / towards zero, so write // to round down",
     ast.Mod: "C's % would then be negative too, so add a multiple of the divisor first",
@@ -162,10 +164,10 @@ class _Body:
 
 
 class ExprReader:
-    """Reads expressions over `names`, and collects their steps and hazards."""
+    """Reads expressions over `names` and tables of `data`, and collects their steps and hazards."""
 
-    def __init__(self, names: Names) -> None:
-        self.names = names
+    def __init__(self, names: Names, data: Mapping[str, DataTable] | None = None) -> None:
+        self.names, self._data = names, data or {}
         # Between reads, the current body is the one that collects everything read so far.
         self._body = _Body()
         self.steps = self._body.steps
@@ -276,12 +278,33 @@ class ExprReader:
                 for operand in rest:
                     result = _FUNCTIONS[name](result, self._value(source, operand, guard))
                 return result
+            case ast.Subscript(ast.Name(name), at) if not isinstance(at, ast.Tuple | ast.Slice):
+                if not self._data:
+                    raise LayoutError(f"{quote(source.text(node))} is not allowed; {_ONLY_DATA}")
+                return self._entry(name, self._value(source, at, guard), source.text(at), guard)
         raise LayoutError(
             f"{quote(source.text(node))} is not allowed; use integers, names, + - * // % ^ & | "
             "<< >>, comparisons, and, or, not, `a if c else b`, min(a, b) and max(a, b)"
         )
 
+    def _entry(self, name: str, at: Int, text: str, guard: Int) -> Int:
+        if (table := self._data.get(name)) is None:
+            raise unknown_name("table", name, self._data)
+        index = f"the index {quote(text)} of {name}"
+        if bounds(at).lo < 0:
+            cause, remedy = f"{index} can be negative", "a table starts at 0"
+            self._body.hazards.append(_Hazard(all_of(guard, lt(at, 0)), at, cause, remedy))
+        if table.is_unique:
+            cause = f"{index} can reach more entries than the {table.count} that can differ"
+            is_past = all_of(guard, tree.le(table.count, at))
+            self._body.hazards.append(
+                _Hazard(is_past, at, cause, "widen its range, or drop `unique`")
+            )
+        return table[at]
+
     def _lookup(self, name: str, guard: Int) -> Int:
+        if name in self._data:
+            raise LayoutError(f"{name} is a table; give it an index, as in {name}[lane]")
         if name not in self.names:
             raise unknown_name("name", name, self.names)
         if not isinstance(meaning := self.names[name], PythonSource):

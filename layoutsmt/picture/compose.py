@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutsmt.claims.access.coalescing import SECTOR_BYTES
-from layoutsmt.claims.access.excess import per_lane
+from layoutsmt.claims.access.excess import data_of, per_lane
 from layoutsmt.claims.access.fragments import holder
-from layoutsmt.claims.inquiry import assignments
-from layoutsmt.claims.witness import byte_text, warp_text
+from layoutsmt.claims.inquiry import assignments, entries_text
+from layoutsmt.claims.witness import byte_text, warp_data, warp_text
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.evaluate import evaluate
 from layoutsmt.expr.tree import Int, eq
@@ -92,12 +92,13 @@ def _steps(focus: Focus, access: Access, limit: int) -> tuple[tuple[Step, ...], 
 
     points = dict(zip(counters, counts.T, strict=True))
     roots = [focus.fixed(x) for x in (access.active, access.bit_address, *access.place)]
+    models = [focus.model.updated(dict(zip(counters, count, strict=True))) for count in counts]
+    points |= data_of(roots, models, domain)
     table = np.stack(per_lane(roots, points, domain.lane, domain.lanes), axis=-1).tolist()
 
     steps: list[Step] = []
     start = 0
-    for number, count, rows in zip(numbers, counts, table, strict=True):
-        model = focus.model.updated(dict(zip(counters, count, strict=True)))
+    for number, model, rows in zip(numbers, models, table, strict=True):
         if (step := _step(focus, access, model, rows, is_own=number == own)).lanes:
             start = len(steps) if number == own else start
             steps.append(step)
@@ -317,6 +318,8 @@ def _notes(focus: Focus, shown: int) -> Iterator[str]:
         values[f"{focus.storage.name}.base"] = focus.model(buffer.base)
     if values:
         yield f"Drawn with {assignments(values)}."
+    if focus.access and (data := warp_data(focus.access, focus.model)):
+        yield f"Drawn with the data {entries_text(data)}."
     if shown < prod(shape):
         is_aimed = focus.witness_places or focus.witness_tids
         around = " around the witness" if is_aimed else ""

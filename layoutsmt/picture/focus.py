@@ -9,6 +9,7 @@ from layoutsmt.claims.permute.given import instructions
 from layoutsmt.claims.prover import Prover
 from layoutsmt.claims.registry import FITS_SHAPE, uses_shared
 from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.expr.data import Slot
 from layoutsmt.expr.tree import Expr, Int, substitute
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.spec import Setting, Spec
@@ -120,6 +121,7 @@ def _focus(spec: Spec, subject: Subject, found: tuple[Finding, ...], buffer: str
         model = _thread(side.access, witness, params)
     else:
         model = _first_instruction(setting, side.access, params)
+        model = Model(model.values, _data(witness) or model.data)
     witness = witness if side in blamed else {}
     return Focus(subject, *side, setting, spec.sweep, found, witness, model)
 
@@ -158,7 +160,12 @@ def _thread(access: Access, witness: Mapping[str, Any], params: Mapping[Expr, in
     domain = access.domain
     warp, lane = divmod(witness["tids"][0], domain.lanes)
     loops = {loop.variable: witness["for"][loop.name] for loop in domain.loops}
-    return Model({**params, **loops, domain.warp: warp, domain.lane: lane})
+    return Model({**params, **loops, domain.warp: warp, domain.lane: lane}, _data(witness))
+
+
+def _data(witness: Mapping[str, Any]) -> dict[Slot, int]:
+    tables = witness.get("data", {}).items()
+    return {(name, int(at)): x for name, table in tables for at, x in table.items()}
 
 
 def _first_instruction(

@@ -15,7 +15,7 @@ resource units, not seconds, so a verdict is the same on every machine.
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from math import inf
 from typing import Literal
@@ -23,6 +23,7 @@ from typing import Literal
 from layoutsmt.errors import InternalError
 from layoutsmt.expr.evaluate import all_points, batch_points, count_points, first_solution
 from layoutsmt.expr.tree import Expr, Int, Op, nodes, substitute, truth, variable, variables
+from layoutsmt.solver.entries import Reduction
 from layoutsmt.solver.model import Model, nearest_zero
 from layoutsmt.solver.relax import relaxed
 from layoutsmt.solver.smtlib import BITWISE, BitVectorScript, IntegerScript, Script
@@ -41,6 +42,8 @@ _NARROW_BITS = 20
 # z3 builds a circuit before it counts steps or looks at the clock, at about 5 KiB an adder.
 _MAX_ADDERS = 1 << 16
 _NEAR = 15
+# Each entry of data costs queries to minimise, and a message shows only a few.
+_MAX_SHRUNK_ENTRIES = 4
 
 
 class UndecidedError(Exception):
@@ -89,11 +92,18 @@ def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEA
     A model has been replayed without the solver, and is as small as could be found: first in the
     variables of `order`, then in the rest.
     """
-    condition = truth(condition)
+    reduction = Reduction(truth(condition))
+    answer = _find(reduction, order, deadline)
+    return replace(answer, model=_restored(reduction, answer.model))
+
+
+def _find(reduction: Reduction, order: Sequence[Expr], deadline: Deadline) -> Answer:
+    condition, standins = reduction.condition, list(reduction.standins.values())
     if isinstance(condition, int):
         return Answer(Model({}) if condition else None, "smt", BitVectorScript(condition))
-    present = variables(condition)
+    present = dict.fromkeys(variables(condition))
     unknowns = [x for x in dict.fromkeys([*order, *present]) if x in present]
+    unknowns.sort(key=set(standins).__contains__)
     work = count_points(unknowns) * len(nodes(condition))
     attempts = _Attempts(condition, deadline)
     outcome = attempts.run(QUICK_STEPS[:1])
@@ -113,13 +123,13 @@ def find(condition: Int, order: Sequence[Expr] = (), deadline: Deadline = NO_DEA
             if model is None:
                 raise InternalError("z3 found a model that enumeration does not")
         else:
-            model = _shrink(condition, attempts, model, unknowns)
+            model = _shrink(condition, attempts, model, unknowns, standins[_MAX_SHRUNK_ENTRIES:])
     return Answer(_replayed(condition, model), "smt", attempts.script)
 
 
 def quick_proof(condition: Int, deadline: Deadline = NO_DEADLINE) -> Script | None:
     """Returns a script that z3 quickly finds unsatisfiable. None means only "not shown"."""
-    if isinstance(condition, int):
+    if isinstance(condition := Reduction(condition).condition, int):
         return None if condition else BitVectorScript(condition)
     attempts = _Attempts(truth(condition), deadline)
     if (outcome := attempts.run(QUICK_STEPS)) is None:
@@ -129,10 +139,13 @@ def quick_proof(condition: Int, deadline: Deadline = NO_DEADLINE) -> Script | No
 
 def quick_model(condition: Int, deadline: Deadline = NO_DEADLINE, turns: int = 2) -> Model | None:
     """Returns a model that z3 finds within `turns` quick budgets. None means only "not found"."""
-    if isinstance(condition, int):
+    reduction = Reduction(condition)
+    if isinstance(condition := reduction.condition, int):
         return Model({}) if condition else None
     outcome = _Attempts(truth(condition), deadline).run(QUICK_STEPS[:turns])
-    return _replayed(condition, outcome) if isinstance(outcome, Model) else None
+    return (
+        _restored(reduction, _replayed(condition, outcome)) if isinstance(outcome, Model) else None
+    )
 
 
 def rules_out(condition: Int, deadline: Deadline = NO_DEADLINE) -> bool:
@@ -190,13 +203,21 @@ def _enumerate(condition: Int, unknowns: Sequence[Expr], deadline: Deadline) -> 
     return None
 
 
-def _shrink(condition: Int, attempts: _Attempts, model: Model, unknowns: Sequence[Expr]) -> Model:
+def _shrink(
+    condition: Int,
+    attempts: _Attempts,
+    model: Model,
+    unknowns: Sequence[Expr],
+    spared: Sequence[Expr],
+) -> Model:
     """Minimizes a model by bisection. Where z3 gives up, only small values are searched."""
     # The verdict is in, so the time limit ends the search but must not undo it.
     deadline, attempts.deadline = attempts.deadline, NO_DEADLINE
     fixed: list[tuple[Int, Int]] = []
     is_hard = False
     for position, x in enumerate(unknowns):
+        if x in spared:
+            continue
         low = probe = _least(x)
         while low < model(x) and not deadline.has_passed():
             outcome = None if is_hard else attempts.run(QUICK_STEPS[:1], [*fixed, (x, probe)])
@@ -229,6 +250,12 @@ def _within(condition: Int, limits: Mapping[Expr, tuple[int, int]]) -> Model | N
     narrow = {x: lo if lo == hi else variable(x.name, lo, hi) for x, (lo, hi) in limits.items()}
     found = quick_model(substitute(condition, narrow), turns=1)
     return found and Model({x: found(value) for x, value in narrow.items()})
+
+
+def _restored(reduction: Reduction, model: Model | None) -> Model | None:
+    if model and reduction.standins:
+        return _replayed(reduction.original, reduction.restored(model))
+    return model
 
 
 def _replayed(condition: Int, model: Model | None) -> Model | None:

@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 
 from layoutsmt.claims.inquiry import Inquiry, Twin
-from layoutsmt.claims.witness import byte_text, element_text, thread_text, threads_witness
+from layoutsmt.claims.witness import (
+    byte_text,
+    data_witness,
+    element_text,
+    thread_text,
+    threads_witness,
+)
 from layoutsmt.errors import InexactError
 from layoutsmt.expr import tree
 from layoutsmt.expr.tree import Expr, Int, all_of, any_of, inside, le, lt, ne, negate, same
@@ -31,7 +37,9 @@ def in_bounds(inquiry: Inquiry, access: Access) -> Finding:
     )
     if not model(access.active):
         message += f"; on {inquiry.setting.arch} even a lane that gives no row needs an address"
-    witness = threads_witness(domain, model) | {"at": model.each(access.at)}
+    witness = (
+        threads_witness(domain, model) | {"at": model.each(access.at)} | data_witness(access, model)
+    )
     return inquiry.refuted(model, message, witness)
 
 
@@ -196,6 +204,7 @@ def race_free(inquiry: Inquiry, access: Access) -> Finding:
     )
     witness = threads_witness(domain, model, other=other) | {"address": byte}
     witness |= {"at": model.each(access.place), "other_at": other.each(access.place)}
+    witness |= data_witness(access, model, other)
     return inquiry.refuted(model, message, witness)
 
 
@@ -209,4 +218,4 @@ def _actor(access: Access, model: Model) -> str:
 
 def _witness(access: Access, model: Model) -> dict[str, object]:
     place = {"at": model.each(access.place), "address": model(access.byte_address)}
-    return threads_witness(access.domain, model) | place
+    return threads_witness(access.domain, model) | place | data_witness(access, model)

@@ -6,15 +6,23 @@ z3 gives the verdict. numpy counts the same instructions' wavefronts, and the tw
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise, starmap
 from typing import NamedTuple, get_args
 
 import numpy as np
 
-from layoutsmt.claims.access.excess import Points, per_lane, worst_excess
+from layoutsmt.claims.access.excess import (
+    Points,
+    instruction_at,
+    other_lanes,
+    per_lane,
+    worst_excess,
+)
 from layoutsmt.claims.inquiry import Inquiry
-from layoutsmt.claims.witness import element_text, threads_witness, warp_text
+from layoutsmt.claims.witness import data_witness, element_text, threads_witness, warp_text
 from layoutsmt.errors import InternalError
 from layoutsmt.expr import tree
+from layoutsmt.expr.data import entries
 from layoutsmt.expr.evaluate import BATCH_POINTS, Array, all_points, count_points
 from layoutsmt.expr.tree import Expr, Int, all_of, any_of, eq, index, lt, ne, negate, variables
 from layoutsmt.hardware import banks
@@ -55,12 +63,14 @@ def max_ways(inquiry: Inquiry, access: Access, limit: int = 1) -> Finding:
     op, arch = access.instruction, inquiry.setting.arch
     rule = op.bank_rule(arch, access.bytes_per_lane)
     warp = _AnyWarp(access, rule)
-    if limit == 1:
-        model = _conflict(inquiry, warp)
+    # A count over all lanes suits addresses with a pattern. With data, z3 cannot bound it.
+    has_data = bool(entries(access.active, access.byte_address))
+    if limit == 1 or has_data:
+        model = _conflict(inquiry, warp, limit)
     else:
         model = inquiry.find(_is_crowded(warp, limit), order=access.domain.variables)
     is_symbolic = inquiry.is_symbolic(access.active, access.byte_address)
-    if counted := None if is_symbolic else survey(access, rule):
+    if counted := None if is_symbolic or has_data else survey(access, rule):
         cost, worst = counted
         if (cost.ways > limit) != (model is not None):
             raise InternalError(f"z3 and enumeration disagree on the banks of {access.name}")
@@ -80,7 +90,8 @@ def max_ways(inquiry: Inquiry, access: Access, limit: int = 1) -> Finding:
     excess = 0
     if (finding.ways or limit) > 1:
         ceiling = len(rule.phases(rule.merges)[0]) if model else limit
-        excess = worst_excess(inquiry, access, model, measure, partial(_is_crowded, warp), ceiling)
+        is_above = partial(_clash if has_data else _is_crowded, warp)
+        excess = worst_excess(inquiry, access, model, measure, is_above, ceiling)
     return replace(
         finding,
         message=finding.message + "; for cp.async this is a lower bound" * (op.kind == "cp.async"),
@@ -92,8 +103,7 @@ def max_ways(inquiry: Inquiry, access: Access, limit: int = 1) -> Finding:
 
 def _refuted(inquiry: Inquiry, access: Access, rule: BankRule, limit: int, model: Model) -> Finding:
     """Replays the instruction that `model` picks, and explains its worst conflict."""
-    point = {x: np.array([model(x)], object) for x in variables(access.active, access.byte_address)}
-    (row,), (active,) = _addresses(access, rule, point)
+    (row,), (active,) = _addresses(access, rule, instruction_at(access, model))
     found = banks.explain_banks(rule, {int(x): int(row[x]) for x in np.flatnonzero(active)})
     if len(found.culprits) <= limit:
         raise InternalError(f"the bank conflict of {access.name} does not replay")
@@ -106,33 +116,53 @@ def _refuted(inquiry: Inquiry, access: Access, rule: BankRule, limit: int, model
         "at": [x.each(access.place) for x in lanes.values()],
         "addresses": [x(access.byte_address) for x in lanes.values()],
         "bank": found.worst[0].banks[0],
+        **data_witness(access, *lanes.values(), whole_warp=True),
     }
     cost = BankCost(len(lanes), found.wavefronts, found.ideal)
     return with_cost(inquiry.refuted(model, message, witness), cost)
 
 
-def _conflict(inquiry: Inquiry, warp: _AnyWarp) -> Model | None:
-    """Finds two lanes of one phase that want different chunks from the same banks."""
-    lane, other = warp.domain.lane, index("other lane", warp.rule.lanes)
-    a, b = warp.lane(lane), warp.lane(other)
-    clash = all_of(a.active, b.active, lt(lane, other), eq(a.slot, b.slot), ne(a.chunk, b.chunk))
-    order = (*warp.domain.variables, other)
+def _conflict(inquiry: Inquiry, warp: _AnyWarp, limit: int) -> Model | None:
+    """Finds more than `limit` lanes of one phase that want different chunks from the same banks."""
+    lane, rule = warp.domain.lane, warp.rule
+    if limit >= len(rule.phases(rule.merges)[0]):
+        return None
+    order = (*warp.domain.variables, *other_lanes(limit, rule.lanes))
+    clash = partial(_clash, warp, limit, by_chunk=limit > 1)
+    # Lanes in order show that too few take part, and chunks in order that too few share a slot.
+    if limit > 1 and inquiry.rules_out(_clash(warp, limit, rule.merges, by_chunk=False)):
+        return None
+    # A merged phase holds two plain ones, so this conflict is real whether the load merges or not.
+    model = inquiry.find(clash(False), order=order) if limit < len(rule.phases()[0]) else None
+    if model or not rule.merges:
+        return model
+    # Most loads are far from merging, which one lane's partners show without unrolling the warp.
+    may_merge = any_of(*(_match(warp.lane(lane), warp.lane(lane ^ mask)) for mask in MERGE_MASKS))
+    if inquiry.rules_out(clash(True), may_merge):
+        return None
+    return inquiry.find(clash(True), _merges(warp.lanes()), order=order)
 
-    def in_one_phase(merged: bool) -> Int:
-        first = warp.rule.phases(merged)[0]
+
+def _clash(warp: _AnyWarp, limit: int, merged: bool = False, by_chunk: bool = True) -> Int:
+    """Picks lanes of one phase and slot, in order of their chunks or else of their numbers.
+
+    In order of their numbers, only neighbours' chunks differ, which is exact for two lanes.
+    """
+    lane, first = warp.domain.lane, warp.rule.phases(merged)[0]
+    others = other_lanes(limit, warp.rule.lanes)
+
+    def follows(i: Int, j: Int) -> Int:
+        a, b = warp.lane(i), warp.lane(j)
+        if by_chunk:
+            return all_of(a.active, b.active, eq(a.slot, b.slot), lt(a.chunk, b.chunk))
+        return all_of(a.active, b.active, lt(i, j), eq(a.slot, b.slot), ne(a.chunk, b.chunk))
+
+    def is_in_phase(other: Int) -> Int:
         if first == banks.run_of(len(first)):
             return eq(lane // len(first), other // len(first))
         return any_of(*(eq(lane ^ other, difference) for difference in first))
 
-    # A merged phase holds two plain ones, so this conflict is real whether the load merges or not.
-    model = inquiry.find(clash, in_one_phase(merged=False), order=order)
-    if model or not warp.rule.merges:
-        return model
-    # Most loads are far from merging, which one lane's partners show without unrolling the warp.
-    may_merge = any_of(*(_match(a, warp.lane(lane ^ mask)) for mask in MERGE_MASKS))
-    if inquiry.rules_out(clash, in_one_phase(merged=True), may_merge):
-        return None
-    return inquiry.find(clash, in_one_phase(merged=True), _merges(warp.lanes()), order=order)
+    return all_of(*starmap(follows, pairwise([lane, *others])), *map(is_in_phase, others))
 
 
 def _is_crowded(warp: _AnyWarp, limit: int) -> Int:

@@ -1,14 +1,27 @@
 """The claim `coalesced`: a warp's instruction touches few of global memory's sectors."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
-from layoutsmt.claims.access.excess import Points, per_lane, worst_excess
+from layoutsmt.claims.access.excess import Points, other_lanes, per_lane, worst_excess
 from layoutsmt.claims.inquiry import Inquiry
-from layoutsmt.claims.witness import threads_witness, warp_text
+from layoutsmt.claims.witness import data_witness, threads_witness, warp_text
+from layoutsmt.expr.data import entries
 from layoutsmt.expr.evaluate import Array
-from layoutsmt.expr.tree import Int, all_of, any_of, eq, lt, negate, substitute, weighted_sum
+from layoutsmt.expr.tree import (
+    Int,
+    all_of,
+    any_of,
+    eq,
+    index,
+    lt,
+    negate,
+    select,
+    substitute,
+    weighted_sum,
+)
 from layoutsmt.integers import ceil_div
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Access
@@ -32,6 +45,8 @@ def coalesced(inquiry: Inquiry, access: Access, limit: int) -> Finding:
     ]
 
     def is_above(count: int) -> Int:
+        if count < len(touches) and entries(access.active, *sectors):
+            return _rising(access, sectors, count + 1)
         return lt(count, _count(touches, len(touches)))
 
     def measure(instructions: Points) -> tuple[Array, Array]:
@@ -69,6 +84,7 @@ def _refuted(
         f"most {limit}: {shown}{'; and more' * (len(lanes) > 4)}"
     )
     witness = threads_witness(domain, *lanes) | {"sectors": len(firsts)}
+    witness |= data_witness(access, *lanes, whole_warp=True)
     return inquiry.refuted(model, message, witness)
 
 
@@ -78,6 +94,16 @@ def _distinct(values: Array, active: Array) -> Array:
     ordered = np.sort(np.where(active, values, idle), axis=1)
     counts: Array = np.count_nonzero(np.diff(ordered, axis=1, prepend=idle), axis=1)
     return counts
+
+
+def _rising(access: Access, sectors: list[Int], count: int) -> Int:
+    """Picks `count` touches in order of their sectors. With data, z3 cannot bound `_count`."""
+    conditions, picked = [], []
+    for number, lane in enumerate(other_lanes(count, access.domain.lanes)):
+        sector = select(index(f"end of touch {number}", 2), sectors[-1], sectors[0])
+        conditions.append(substitute(access.active, {access.domain.lane: lane}))
+        picked.append(substitute(sector, {access.domain.lane: lane}))
+    return all_of(*conditions, *(lt(a, b) for a, b in pairwise(picked)))
 
 
 def _count(touches: list[_Touch], look_back: int) -> Int:

@@ -2,10 +2,12 @@
 
 "For every element there is a thread" needs a quantifier, on which solvers give up. So the claim is
 proved by counting, or by a formula for the thread that touches each element, or by listing them.
+With data, the threads are listed in the formula, and the solver picks the contents.
 """
 
 from collections.abc import Iterator
 from itertools import islice, product
+from math import prod
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from layoutsmt.claims.access.addressing import moved
 from layoutsmt.claims.inquiry import Inquiry, Twin
 from layoutsmt.claims.witness import byte_text, element_text
 from layoutsmt.expr import tree
+from layoutsmt.expr.data import entries
 from layoutsmt.expr.evaluate import all_points, count_points, evaluate, tabulate
 from layoutsmt.expr.tree import Expr, Int, all_of, le, lt, ne, negate, same, substitute, variables
 from layoutsmt.ir.finding import Finding
@@ -25,6 +28,9 @@ from layoutsmt.solver.model import Model
 MAX_LISTED = 1 << 24
 _MAX_CORNERS = 16
 _MAX_SAMPLES = 256
+_MAX_UNROLLED = 1 << 12
+# The solver gets a fact for each pair of entries.
+_MAX_ENTRIES = 256
 
 
 def covers(inquiry: Inquiry, access: Access) -> Finding:
@@ -35,7 +41,7 @@ def covers(inquiry: Inquiry, access: Access) -> Finding:
         address = model(access.buffer.bit_address(at))
         message = f"no thread touches element {element_text(model, at)}, at {byte_text(address)}"
         witness = {"for": {}, "tids": [], "at": model.each(at), "address": address // 8}
-        return inquiry.refuted(model, message, witness)
+        return inquiry.refuted(model, message, witness | {"data": model.data})
     return inquiry.proved("every element is touched")
 
 
@@ -46,8 +52,10 @@ def uncovered(inquiry: Inquiry, access: Access, is_regular: bool) -> tuple[Model
     """
     size, total = tree.product(access.buffer.shape), _elements_moved(access)
     shortage = inquiry.find(lt(total, size)) if total is not None else None
-    if is_regular and total is not None and not shortage and _never_repeats(inquiry, access):
+    if is_regular and total is not None and not shortage and inquiry.rules_out(_repeats(access)):
         return None
+    if entries(access.active, access.bit_address, *access.place):
+        return _gap_in_some_data(inquiry, access, shortage)
     if inquiry.setting.symbols and not shortage and _is_covered_by_inversion(inquiry, access):
         return None
     samples, are_all = _samples(inquiry, access, shortage)
@@ -67,6 +75,30 @@ def uncovered(inquiry: Inquiry, access: Access, is_regular: bool) -> tuple[Model
     if not inquiry.setting.symbols and _is_covered_by_inversion(inquiry, access):
         return None
     raise UndecidedError("counting does not settle coverage, and there are too many cases to list")
+
+
+def _gap_in_some_data(
+    inquiry: Inquiry, access: Access, shortage: Model | None
+) -> tuple[Model, Shape] | None:
+    """Is exact if the threads are few. Else it tries only the likeliest values of the symbols."""
+    fixed, symbols = dict[Expr, int](), inquiry.setting.symbols
+    counts = {x: x.range.hi + 1 for x in _used_variables(access)}
+    if is_partial := prod(counts.values()) > _MAX_UNROLLED:
+        hint = shortage or inquiry.find(_repeats(access)) or inquiry.sample()
+        fixed = {x: hint(x) for x in symbols}
+        counts |= {x.variable: hint(x.extent) for x in access.domain.loops if x.variable in counts}
+    if prod(counts.values()) <= _MAX_UNROLLED:
+        at, exists = any_index("at", access.buffer.shape)
+        misses = substitute(negate(all_of(access.active, _touches(access, at))), fixed)
+        threads = product(*(range(int(count)) for count in counts.values()))
+        is_gap = all_of(*(substitute(misses, dict(zip(counts, x, strict=True))) for x in threads))
+        if len(read := entries(is_gap)) <= _MAX_ENTRIES:
+            is_fixed = same(list(fixed), list(fixed.values()))
+            if model := inquiry.find(is_fixed, exists, is_gap, order=at):
+                return Model(model.values, model.reads(*read)), at
+            if not is_partial:
+                return None
+    raise UndecidedError("counting does not settle coverage, and there is too much data to list")
 
 
 def _samples(
@@ -130,7 +162,7 @@ def _elements_moved(access: Access) -> Int | None:
     mask = substitute(access.active, {x: 1 for x in ranges if isinstance(x, Expr)})
     masked = variables(mask)
     is_constant = set(masked) <= set(domain.variables) - set(symbolic)
-    if not is_constant or count_points(masked) > MAX_LISTED:
+    if not is_constant or entries(mask) or count_points(masked) > MAX_LISTED:
         return None
     count = sum(int(evaluate([mask], points)[0].sum()) for points in all_points(masked))
     free = [symbolic.get(x, x.range.hi + 1) for x in _used_variables(access) if x not in masked]
@@ -138,12 +170,12 @@ def _elements_moved(access: Access) -> Int | None:
     return count * access.elements_per_lane * tree.product(extents)
 
 
-def _never_repeats(inquiry: Inquiry, access: Access) -> bool:
+def _repeats(access: Access) -> Int:
     used_variables = _used_variables(access)
     twin = Twin(used_variables)
     differ = negate(same(used_variables, twin.variables))
-    meet = same(access.at, twin.each(access.at))
-    return inquiry.rules_out(access.active, twin(access.active), differ, meet)
+    meet = same(access.place, twin.each(access.place))
+    return all_of(access.active, twin(access.active), differ, meet)
 
 
 def _listed_gap(
@@ -188,8 +220,14 @@ def _likely_gaps(inquiry: Inquiry, access: Access, model: Model) -> Iterator[tup
 
 
 def _is_untouched(inquiry: Inquiry, access: Access, model: Model, at: Shape) -> bool:
-    buffer = access.buffer
-    unknowns = [*inquiry.setting.symbols, *variables(buffer.base)]
-    gap_bits = buffer.bit_address(at) - access.bit_address
-    touches = all_of(le(0, gap_bits), le(gap_bits, 8 * access.bytes_per_lane - buffer.dtype.bits))
-    return not inquiry.find(same(unknowns, model.each(unknowns)), access.active, touches)
+    unknowns = [*inquiry.setting.symbols, *variables(access.buffer.base)]
+    return not inquiry.find(
+        same(unknowns, model.each(unknowns)), access.active, _touches(access, at)
+    )
+
+
+def _touches(access: Access, at: Shape) -> Int:
+    gap_bits = access.buffer.bit_address(at) - access.bit_address
+    return all_of(
+        le(0, gap_bits), le(gap_bits, 8 * access.bytes_per_lane - access.buffer.dtype.bits)
+    )

@@ -10,9 +10,17 @@ from contextlib import suppress
 import numpy as np
 
 from layoutsmt.claims.inquiry import Inquiry
-from layoutsmt.expr.evaluate import BATCH_POINTS, Array, all_points, count_points, evaluate
-from layoutsmt.expr.tree import Expr, Int, all_of, variables
-from layoutsmt.ir.subjects import Access
+from layoutsmt.expr.data import entries
+from layoutsmt.expr.evaluate import (
+    BATCH_POINTS,
+    Array,
+    all_points,
+    count_points,
+    evaluate,
+    with_sampled_data,
+)
+from layoutsmt.expr.tree import Expr, Int, all_of, index, variables
+from layoutsmt.ir.subjects import Access, IterationDomain
 from layoutsmt.solver.decide import UndecidedError, quick_model
 from layoutsmt.solver.model import Model
 
@@ -21,14 +29,42 @@ _SAMPLES = 1 << 11
 # Banks and sectors repeat with this period, in bytes, as a pitch or an offset grows.
 _PERIOD = 128
 
-# Each variable's value in each of some warp instructions.
+# Each variable's value in each of some warp instructions. An entry of data has one for each lane.
 Points = Mapping[Expr, Array]
 
 
 def per_lane(roots: Sequence[Int], instructions: Points, lane: Expr, lanes: int) -> list[Array]:
     """Evaluates each root, with a row for each instruction and a column for each lane."""
-    points = {x: values[:, None] for x, values in instructions.items()}
-    return evaluate(roots, points | {lane: np.arange(lanes)[None, :]})
+    return evaluate(roots, _by_lane(instructions, lane, lanes))
+
+
+def _by_lane(instructions: Points, lane: Expr, lanes: int) -> Points:
+    points = {x: values.reshape(len(values), -1) for x, values in instructions.items()}
+    return points | {lane: np.arange(lanes)[None, :]}
+
+
+def other_lanes(count: int, lanes: int) -> list[Expr]:
+    return [index("other lane" + f" {n}" * bool(n), lanes) for n in range(count)]
+
+
+def instruction_at(access: Access, model: Model, *more: Int) -> Points:
+    """Returns the one instruction that a model picks, with the variables of any `more` values."""
+    used = access.active, access.bit_address
+    points = {x: np.array([model(x)], object) for x in variables(*used, *more)}
+    return points | data_of(used, [model], access.domain)
+
+
+def data_of(
+    roots: Sequence[Int], models: Sequence[Model], domain: IterationDomain
+) -> dict[Expr, Array]:
+    """Returns each entry that the roots read, in each lane of each model's instruction."""
+    return {
+        x: np.array(
+            [[m.updated({domain.lane: lane})(x) for lane in range(domain.lanes)] for m in models],
+            object,
+        )
+        for x in entries(*roots)
+    }
 
 
 def worst_excess(
@@ -39,7 +75,7 @@ def worst_excess(
     is_above: Callable[[int], Int],
     ceiling: int,
 ) -> int:
-    """Searches all warps, iterations, bases and values of the symbols.
+    """Searches all warps, iterations, bases, data and values of the symbols.
 
     An instruction has a *level*, its ways or its sectors, which is at most `ceiling`. `measure`
     gives instructions' levels and excesses, and `is_above` the formula for exceeding a level.
@@ -49,26 +85,33 @@ def worst_excess(
     # By name, so that the samples do not depend on the order in which a formula was built.
     unknowns = sorted(set(variables(*used, given)) - {access.domain.lane}, key=lambda x: x.name)
     level = excess = 0
+    lane, data = access.domain.lane, entries(*used)
 
     def record(points: Points) -> None:
         nonlocal level, excess
-        allowed = evaluate([given], points)[0] != 0
+        allowed = evaluate([given], {x: points[x] for x in unknowns})[0] != 0
         levels, excesses = measure(points)
+        allowed = np.broadcast_to(allowed, levels.shape)
         level = max(level, int(levels[allowed].max(initial=0)))
         excess = max(excess, int(excesses[allowed].max(initial=0)))
 
-    if count_points(unknowns) <= _MAX_ENUMERATED:
+    if count_points(unknowns) <= _MAX_ENUMERATED and not data:
         for points in all_points(unknowns, BATCH_POINTS // access.domain.lanes):
             record(points)
         return excess
     model = witness or quick_model(all_of(given, access.active))
-    record(dict(_samples(unknowns, model or Model({}))))
+    samples = dict(_samples(unknowns, model or Model({})))
+    if data:
+        record(instruction_at(access, model or Model({}), given))
+        known = with_sampled_data(data, _by_lane(samples, lane, access.domain.lanes), _SAMPLES)
+        samples |= {x: known[x] for x in data}
+    record(samples)
     with suppress(UndecidedError):
         while level < ceiling and (
             model := quick_model(all_of(given, is_above(level)), inquiry.deadline)
         ):
             level += 1
-            record({x: np.array([model(x)], object) for x in unknowns})
+            record(instruction_at(access, model, given))
     return excess
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from layoutsmt.claims.access.addressing import moved, vector_dimension
 from layoutsmt.claims.inquiry import Inquiry, assignments, each_copy
-from layoutsmt.claims.witness import element_text, thread_text, threads_witness
+from layoutsmt.claims.witness import data_witness, element_text, thread_text, threads_witness
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr import tree
 from layoutsmt.expr.evaluate import Array, count_points, tabulate
@@ -187,4 +187,5 @@ def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
     if access.instruction.matrices and model(register) == 1:
         message += ". When neighbours in one register go astray, check .trans"
     places = {"at": model.each(at), "register": model(register), "location": wanted}
+    places |= data_witness(access, model.updated({domain.lane: model(giver)}), model)
     return inquiry.refuted(model, message, threads_witness(domain, model) | places)

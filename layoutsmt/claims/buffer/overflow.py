@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from layoutsmt.claims.inquiry import Inquiry
-from layoutsmt.claims.witness import element_text, thread_text, threads_witness
+from layoutsmt.claims.witness import data_witness, element_text, thread_text, threads_witness
 from layoutsmt.expr.tree import Int, all_of, any_of, le, lt
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import INDEX_RANGES, Access, Storage
@@ -49,7 +49,7 @@ def coordinates_fit(inquiry: Inquiry, access: Access, index_type: str) -> Findin
     if not model:
         return inquiry.proved(f"each step of its index arithmetic fits {index_type}")
     cause, value = _cause(steps, index_type, model)
-    witness = threads_witness(domain, model) | {"value": value}
+    witness = threads_witness(domain, model) | {"value": value} | data_witness(access, model)
     return inquiry.refuted(model, f"for {thread_text(domain, model)}, {cause}", witness)
 
 

@@ -119,7 +119,7 @@ def _domain(table: Table, params: Params, default: IterationDomain) -> Iteration
         extents = table.table("for")
         for name in extents:
             with extents.at(name):
-                validate.check_name(name, params.names)
+                validate.check_name(name, [*params.names, *params.data])
         domain = replace(domain, loops=tuple(Loop(x, params.value(extents, x)) for x in extents))
     # Expressions are read over these threads and loops, so those must be valid first.
     validate.check_domain(domain, params.setting, table.path)
@@ -133,7 +133,7 @@ def _per_thread(params: Params, domain: IterationDomain) -> Params:
     """Adds the names of the thread and the loops."""
     tid, loops = domain.tid, {x.name: x.variable for x in domain.loops}
     threads = {"tid": tid, "threadIdx.x": tid, "lane": domain.lane, "warp": domain.warp}
-    return replace(params, values={**params.values, **threads, **loops})
+    return replace(params, values={**params.values, **threads, **loops}, is_per_thread=True)
 
 
 def _synced_loops(table: Table, domain: IterationDomain) -> int:
@@ -178,7 +178,7 @@ def _derived_from_fragment(
                 f"each thread holds {registers.count} elements, which is no multiple of the "
                 f"{values} that one {access.instruction} moves"
             )
-    step = Loop("step" + "'" * ("step" in params.names), registers.count // values)
+    step = Loop("step" + "'" * ("step" in {*params.names, *params.data}), registers.count // values)
     has_threads = any(axis.is_thread() for axis in fragment.axes)
     threads = registers.threads if has_threads else access.domain.threads
     loops = (step,) if step.extent != 1 else ()

@@ -1,4 +1,4 @@
-"""Reads `[params]`, `[let]` and `assume`, and then any value that may use their names.
+"""Reads `[params]`, `[let]`, `[data]` and `assume`, and then any value that may use their names.
 
 A param that lists several values is *swept*: each combination gives a spec of its own.
 """
@@ -12,12 +12,13 @@ from math import inf
 from typing import Any, TypeVar
 
 from layoutsmt.errors import LayoutError, require
+from layoutsmt.expr.data import DataTable
 from layoutsmt.expr.tree import Expr, Int, all_of, negate, variable, within
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.ir.keys import SYMBOL_KEYS, key_names
 from layoutsmt.ir.options import Key, options, require_range
 from layoutsmt.ir.spec import CONTRADICTION, Setting
-from layoutsmt.ir.validate import MAX_DIMENSIONS, check_name
+from layoutsmt.ir.validate import MAX_DIMENSIONS, check_data, check_name
 from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.layout.axis import Axis
 from layoutsmt.layout.buffer import Buffer
@@ -42,12 +43,17 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Params:
-    """Reads the values of keys, whose expressions may use the named `values` and the `lets`."""
+    """Reads the values of keys, whose expressions may use the named `values` and the `lets`.
+
+    Only what a thread computes may read the `data`, and so `is_per_thread`.
+    """
 
     values: Mapping[str, Int]
     setting: Setting = field(default_factory=Setting)
     lets: Mapping[str, PythonSource] = field(default_factory=dict)
     axes: tuple[Axis, ...] = ()
+    data: Mapping[str, DataTable] = field(default_factory=dict)
+    is_per_thread: bool = False
 
     @cached_property
     def names(self) -> Names:
@@ -57,7 +63,7 @@ class Params:
         self, table: Table, key: str, read: Callable[[object, ExprReader], _T], where: Int = 1
     ) -> tuple[_T, tuple[Intermediate, ...]]:
         """Returns a key's value, and its steps, which must be safe `where` that holds."""
-        reader = ExprReader(self.names)
+        reader = ExprReader(self.names, self.data if self.is_per_thread else None)
         with table.at(key):
             value = read(table.raw(key), reader)
             reader.refuse_hazards(all_of(self.setting.given, where))
@@ -188,6 +194,15 @@ def read_params(root: Table, implied: Setting, choice: Mapping[str, int]) -> Par
         with table.at(name):
             reader.refuse_hazards(setting.given)
     return Params(values, setting, lets)
+
+
+def read_data(table: Table, params: Params) -> DataTable:
+    with table.at():
+        check_name(table.name, params.names)
+        lo, hi = params.value(table, "min"), params.value(table, "max")
+        data = DataTable(table.name, lo, hi, "unique" in table and table.boolean("unique"))
+        check_data(data, params.setting)
+    return data
 
 
 def _lets(table: Table) -> dict[str, PythonSource]:

@@ -19,7 +19,7 @@ from layoutsmt.errors import KeyedError, LayoutError, require
 from layoutsmt.frontends.toml.accesses import read_access, read_permute
 from layoutsmt.frontends.toml.buffers import implied_setting, read_storages, storage_at
 from layoutsmt.frontends.toml.kernels import read_kernel
-from layoutsmt.frontends.toml.params import Params, read_params, sweep_choices
+from layoutsmt.frontends.toml.params import Params, read_data, read_params, sweep_choices
 from layoutsmt.frontends.toml.table import Lines, Table
 from layoutsmt.hardware.arch import DEFAULT_ARCH, arch
 from layoutsmt.ir.keys import SPEC_KEYS, declared_keys, key_names
@@ -31,7 +31,7 @@ from layoutsmt.layout.indexing import constant
 from layoutsmt.text import printable, quote
 
 _NAMED_TABLES = {x.name: key_names(x.type) for x in SPEC_KEYS if isinstance(x.type, tuple)}
-_SETTING_KEYS: tuple[str, ...] = ("arch", "params", "let", "assume")
+_SETTING_KEYS: tuple[str, ...] = ("arch", "params", "let", "data", "assume")
 _SCOPE_ALIASES = {"block": "cta"}
 
 _Tables = Mapping[str, list[Table]]
@@ -50,6 +50,9 @@ def read_specs(tables: Mapping[str, object], lines: Lines | None = None) -> list
     if "version" in root and root.raw("version") != FORMAT_VERSION:
         cause = f"this release reads version {FORMAT_VERSION}, not {quote(root.raw('version'))}"
         raise root.error("version", f"{cause}; upgrade layoutsmt")
+    for name in (data := root.table("data")):
+        cause = "a table is known only by its range, as in { min = 0, max = 31 }"
+        data.require(name, isinstance(data.raw(name), Mapping), cause)
     named = {kind: root.named(kind, keys) for kind, keys in _NAMED_TABLES.items()}
     first, *_ = specs = list(_cases(root, named))
     notes = tuple(_omission(table, first.storages, lines) for table in named["omitted"])
@@ -91,6 +94,7 @@ def _cases(root: Table, named: _Tables) -> Iterator[Spec]:
 
 def _case(named: _Tables, params: Params, sweep: Mapping[str, int]) -> Spec:
     params = replace(params, axes=tuple(_axis(table, params) for table in named["axis"]))
+    params = replace(params, data={x.name: read_data(x, params) for x in named["data"]})
     storages = read_storages(named["buffer"], params)
     subjects: list[Subject] = list(storages.values())
     for kind, read in (("access", read_access), ("permute", read_permute)):

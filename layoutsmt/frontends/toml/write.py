@@ -10,6 +10,7 @@ from typing import Any
 import tomlkit
 
 from layoutsmt.errors import LayoutError
+from layoutsmt.expr.data import tables as data_tables
 from layoutsmt.expr.printing import to_python
 from layoutsmt.expr.tree import Int, bounds, variables
 from layoutsmt.hardware.arch import Arch
@@ -87,6 +88,16 @@ def _tables(spec: Spec, write_layout: _LayoutWriter) -> _Keys:
         "arch": None if setting.arch.is_default else setting.arch.target,
         "assume": [to_python(setting.given)] if setting.given != 1 else [],
         "params": {name: [value] for name, value in spec.sweep.items()} | symbols,
+        "data": {
+            name: {
+                "min": written_value(x.lo),
+                "max": written_value(x.hi),
+                "unique": x.is_unique or None,
+            }
+            for access in listed
+            if isinstance(access, Access)
+            for name, x in data_tables(*access.values).items()
+        },
         "axis": _own_axes(listed),
         **{kind: {} for kind in subjects.TABLES.values()},
         "omitted": {
@@ -314,7 +325,7 @@ def _require_same_overflows(
 
 def written_steps(values: Sequence[Int]) -> tuple[Intermediate, ...]:
     """Returns the arithmetic of the values as a spec prints them."""
-    reader = ExprReader({x.name: x for x in variables(*values)})
+    reader = ExprReader({x.name: x for x in variables(*values)}, data_tables(*values))
     for value in values:
         reader.read(to_python(value))
     return tuple(reader.steps)

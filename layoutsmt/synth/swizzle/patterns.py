@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from layoutsmt.claims.access.addressing import moved
-from layoutsmt.expr.evaluate import Array, evaluate
-from layoutsmt.expr.tree import Expr, Int, all_of, variables
+from layoutsmt.expr.data import entries
+from layoutsmt.expr.evaluate import Array, evaluate, with_sampled_data
+from layoutsmt.expr.tree import Expr, Int, all_of, index, variables
 from layoutsmt.hardware.banks import BankRule, Cost, count_wavefronts
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Access
@@ -18,6 +19,7 @@ from layoutsmt.layout.axis import MEMORY
 _MAX_INSTRUCTIONS = 1 << 13
 # Values tried for a variable with no limit. Banks repeat long before.
 _UNBOUNDED_VALUES = 64
+_CONTENTS = 256
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,9 +49,15 @@ class Sample:
     def __init__(self, access: Access, setting: Setting) -> None:
         self._access, self._arch = access, setting.arch
         lane, active = access.domain.lane, all_of(access.active, setting.given)
-        used = variables(active, access.bit_address, *access.at, access.buffer.base)
-        self._points, self.is_whole = _points([x for x in used if x is not lane], setting)
+        roots = active, access.bit_address, *access.at, access.buffer.base
+        unknowns = [x for x in variables(*roots) if x is not lane]
+        # This variable only multiplies the rows, so that each instruction meets many contents.
+        contents = [index("contents", _CONTENTS)] if (data := entries(*roots)) else []
+        self._points, self.is_whole = _points(unknowns + contents, setting)
         self._points[lane] = np.arange(access.domain.lanes)[None, :]
+        if data:
+            self._points = with_sampled_data(data, self._points, len(self._points[contents[0]]))
+            self.is_whole = False
         self._active = self._values(active) != 0
         self.is_whole &= not access.buffer.align
 
