@@ -18,11 +18,58 @@ from layoutsmt.sim.addresses import RANK_SHIFT, WINDOWS
 
 _ALL_LANES = (1 << WARP_LANES) - 1
 # The results of these depend on nothing but their own thread's operands.
-_PURE = frozenset(
-    ["abs", "add", "and", "bfe", "bfi", "bfind", "bmsk", "brev", "clz", "cnot", "copysign", "cos", "cvt", "div", "dp2a", "dp4a", "ex2", "fma", "fns", "lg2", "lop3", "mad", "mad24", "max", "min", "mov", "mul", "mul24", "neg", "not", "or", "popc", "prmt", "rcp", "rem", "rsqrt", "sad", "selp", "set", "setp", "shf", "shl", "shr", "sin", "slct", "sqrt", "sub", "szext", "tanh", "testp", "xor"]
-)
+_PURE = {
+    *("abs", "add", "and", "bfe", "bfi", "bfind", "bmsk", "brev", "clz", "cnot", "copysign", "cos"),
+    *(
+        "cvt",
+        "div",
+        "dp2a",
+        "dp4a",
+        "ex2",
+        "fma",
+        "fns",
+        "lg2",
+        "lop3",
+        "mad",
+        "mad24",
+        "max",
+        "min",
+    ),
+    *(
+        "mov",
+        "mul",
+        "mul24",
+        "neg",
+        "not",
+        "or",
+        "popc",
+        "prmt",
+        "rcp",
+        "rem",
+        "rsqrt",
+        "sad",
+        "selp",
+    ),
+    *(
+        "set",
+        "setp",
+        "shf",
+        "shl",
+        "shr",
+        "sin",
+        "slct",
+        "sqrt",
+        "sub",
+        "szext",
+        "tanh",
+        "testp",
+        "xor",
+    ),
+}
 _COMMUTATIVE = ("add", "mul", "min", "max", "and", "or", "xor")
 _COLLECTIVE = ("shfl", "vote", "match", "redux")
+# A name for the barrier of `__syncwarp`, beside a block's numbered ones.
+_WHOLE_WARP = Poly.of(-1)
 _HARMLESS_CALLS = ("vprintf", "__assertfail")
 
 
@@ -178,21 +225,25 @@ def _pointer_operation(step: Step) -> list[Poly] | None:
 
 
 def _barrier(step: Step) -> list[Poly] | None:
+    """Counts the barriers that a whole warp or block waits at. Others order nothing here."""
     opcode, counts = step.opcode, step.counts
     if opcode.is_a("bar.warp"):
-        if _is_whole_warp(step, step.operands[0]):
+        if not step.value(step.operands[0]).is_constant:
+            step.records.uncounted.append(_WHOLE_WARP)
+        elif _is_whole_warp(step, step.operands[0]):
+            step.records.counted.append(_WHOLE_WARP)
             step.records.warp_barriers.append(Site(**step.site(step.guard)))
             step.count(Count.WARP_BARRIERS, counts[Count.WARP_BARRIERS] + 1)
             step.count(Count.COLLECTIVES, counts[Count.COLLECTIVES] + 1)
             step.count(Count.LANDED_FOR_WARP, counts[Count.LANDED_GROUPS])
         return None
-    if opcode.has("cluster", "arrive"):
+    if opcode.has("cluster"):
         return None
-    name, *threads = step.operands[1:-1] if opcode.has("red") else step.operands
-    if not step.value(name).is_constant or any(
-        step.value(x) != step.launch.threads for x in threads
-    ):
+    name, *threads = map(step.value, step.operands[1:-1] if opcode.has("red") else step.operands)
+    if opcode.has("arrive") or not name.is_constant or threads not in ([], [step.launch.threads]):
+        step.records.uncounted.append(name)
         return None
+    step.records.counted.append(name)
     step.records.barriers.append(Site(**step.site(step.guard)))
     step.count(Count.BLOCK_BARRIERS, counts[Count.BLOCK_BARRIERS] + 1)
     for each in (Count.LANDED_FOR_WARP, Count.LANDED_FOR_BLOCK):

@@ -89,16 +89,13 @@ class Recurrence:
 
         Each comes as it is, with no wraps, and as a polynomial that is at least 0, if it is one.
         """
-        earlier = Substitution({self.counter.atom: self.counter - 1})
+        k = self.counter
         for test in conditions:
-            ideal = self._in_counter(without_wraps(test, self._own))
-            exact = self._in_counter(test)
-            if ideal is None or exact is None or self.counter.atom not in ideal.symbols:
-                continue
-            exact, ideal, margin = earlier(exact), earlier(ideal), None
-            if not ideal.is_constant:
-                margin = _margin(ideal, self.counter.atom)
-            yield exact, ideal if margin is None else at_least(margin, 0), margin
+            exact = self._in_counter(test, k - 1)
+            ideal = self._in_counter(without_wraps(test, self._own), k - 1)
+            if exact is not None and ideal is not None and test.symbols & self._own and ideal != 1:
+                margin = -k if ideal == 0 else _margin(ideal, k.atom)
+                yield exact, ideal if margin is None else at_least(margin, 0), margin
 
     def bounds(self, values: Mapping[int, Poly], conditions: list[Poly]) -> Iterator[Poly]:
         """Yields orders among the registers that have no formula, their starts, and constants."""
@@ -111,7 +108,7 @@ class Recurrence:
             for test in (without_wraps(y, self._own) for y in conditions):
                 margin = None if test.is_constant else _margin(test, x.symbol)
                 for sign in (1, -1) if margin else ():
-                    rest = self._in_counter(margin + sign * after)
+                    rest = self._in_counter(margin + sign * after, self.counter)
                     if rest is not None and self.counter.atom not in rest.symbols:
                         yield at_least(rest - sign * value, 0)
         for a, b in permutations(list(values)[:_MAX_ORDERED], 2):
@@ -120,10 +117,15 @@ class Recurrence:
             yield at_least(values[b] + 1, values[a])
             yield at_least(values[a], self.carried[b].start)
 
-    def _in_counter(self, p: Poly, kept: frozenset[Atom] = frozenset()) -> Poly | None:
+    def _in_counter(self, p: Poly, at: Poly, kept: Atom | None = None) -> Poly | None:
         """Puts in the formulas. Returns None if `p` needs another register, or a fresh value."""
-        known = {self.carried[r].symbol: self.carried[r].holding(x) for r, x in self.forms.items()}
-        if (p.symbols & self._own) - known.keys() - kept:
+        then = Substitution({self.counter.atom: at})
+        known = {
+            x.symbol: x.holding(then(self.forms[r]))
+            for r, x in self.carried.items()
+            if r in self.forms and x.symbol in p.symbols
+        }
+        if (p.symbols & self._own) - known.keys() - {kept}:
             return None
         # Another run of the body makes other functions, but for those of the arrays' contents.
         calls = (x for x in atoms_below([p]) if x.kind is Kind.CALL and x.symbols & self._own)
@@ -132,7 +134,7 @@ class Recurrence:
 
     def _solve(self, register: int) -> bool:
         x, k = self.carried[register], self.counter
-        after = self._in_counter(self._next[register], frozenset([x.symbol]))
+        after = self._in_counter(self._next[register], k, x.symbol)
         if after is not None and not (step := x.reduced(after - x.trial)).symbols & {
             x.symbol,
             k.atom,

@@ -1,7 +1,7 @@
 """A lifted kernel: its arrays, and its accesses as polynomials of sizes, threads, loops and data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import Enum, IntEnum, auto
 
 from layoutsmt.hardware.banks import Kind as BankKind
@@ -144,17 +144,22 @@ class Records:
     accesses: list[Access] = field(default_factory=list)
     barriers: list[Site] = field(default_factory=list)
     warp_barriers: list[Site] = field(default_factory=list)
+    # The name of each barrier that adds to a `Count`, and of each other.
+    counted: list[Poly] = field(default_factory=list)
+    uncounted: list[Poly] = field(default_factory=list)
     goals: list[Goal] = field(default_factory=list)
     gaps: list[tuple[Site, str]] = field(default_factory=list)
     # Each load of shared or local memory that leads to an address, and its function.
     staged: list[tuple[Access, Function]] = field(default_factory=list)
     tensor_stores: list[Array] = field(default_factory=list)
 
+    @property
+    def may_miscount(self) -> bool:
+        """Whether a thread can complete a barrier that others count, and not count it itself."""
+        return any(
+            x.lo <= y.constant <= x.hi for x in set(self.uncounted) for y in set(self.counted)
+        )
+
     def extend(self, other: "Records") -> None:
-        self.accesses += other.accesses
-        self.barriers += other.barriers
-        self.warp_barriers += other.warp_barriers
-        self.goals += other.goals
-        self.gaps += other.gaps
-        self.staged += other.staged
-        self.tensor_stores += other.tensor_stores
+        for each in fields(self):
+            getattr(self, each.name).extend(getattr(other, each.name))

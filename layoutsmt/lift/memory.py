@@ -222,17 +222,19 @@ def _loaded(step: Step, access: Access, at: int, size_bytes: int) -> Poly:
         if isinstance(array.contents, Elements):
             value = _elements(array.contents, offset, size_bytes)
         else:
-            value = _members(step, array.contents, offset, size_bytes)
-        return unknowns.result(array, limits, [offset]) if value is None else value
+            value = _members(step, array, array.contents, offset, size_bytes)
+        return unknowns.result((array,), limits, [offset]) if value is None else value
     function = Function(array.name, *limits)
     is_plain = array.space == "shared" and access.is_local_block and not access.strength
     # Threads that read one address between the same barriers agree, unless they race.
     symbols = unknowns.of_block() if is_plain and not step.has_other_order else unknowns.of_thread()
     phases = access.counts[Count.BLOCK_BARRIERS], access.counts[Count.WARP_BARRIERS]
+    is_run = TRUE
     if step.is_in_slice(at):
+        is_run = all_of(*(x for x in access.guard if x not in step.context.premises))
         part = replace(access, offset=offset, size_bytes=Poly.of(size_bytes))
         step.records.staged.append((part, function))
-    return function(offset, *phases, *unknowns.arguments(symbols))
+    return function(offset, is_run, *phases, *unknowns.arguments(symbols))
 
 
 def _elements(contents: Elements, offset: Poly, size_bytes: int) -> Poly | None:
@@ -245,7 +247,9 @@ def _elements(contents: Elements, offset: Poly, size_bytes: int) -> Poly | None:
     return _joined([(contents.function(first + at), each) for at in range(count)])
 
 
-def _members(step: Step, members: Sequence[Member], offset: Poly, size_bytes: int) -> Poly | None:
+def _members(
+    step: Step, array: Array, members: Sequence[Member], offset: Poly, size_bytes: int
+) -> Poly | None:
     if offset.is_constant:
         return _member_bytes(members, offset.constant, size_bytes)
     end = members[-1].offset_bytes + members[-1].size_bytes if members else 0
@@ -261,13 +265,13 @@ def _members(step: Step, members: Sequence[Member], offset: Poly, size_bytes: in
             by_start.setdefault(at * size_bytes, []).append(x)
     choices = {at: _member_bytes(by_start.get(at, ()), at, size_bytes) for at in starts}
     known = {at: value for at, value in choices.items() if value is not None}
-    result = step.unknowns.result(id(members), signed_range(8 * size_bytes), [offset])
+    result = step.unknowns.result((array,), signed_range(8 * size_bytes), [offset])
     if len(known) <= _MAX_CHOICES:
         for at, value in known.items():
             result = select(equal(offset, at), value, result)
     elif len(known) == len(choices) and all(x.is_constant for x in known.values()):
         numbers = [wrap(x, 8 * size_bytes, True).constant for x in known.values()]
-        listed = step.unknowns.result(id(members), (min(numbers), max(numbers)), [offset])
+        listed = step.unknowns.result(array, (min(numbers), max(numbers)), [offset])
         result = select(less(offset, end), listed, result)
     return result
 

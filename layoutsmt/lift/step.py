@@ -21,7 +21,8 @@ class Context:
     """What the statements of one walk share. While it `is_guessing`, nothing found is kept.
 
     `written` are the arrays whose contents cannot be relied on. `has_other_order` says that
-    mbarriers, flags or named barriers may order accesses, which no count reflects.
+    mbarriers, flags or named barriers may order accesses, which no count reflects. `premises`
+    begin every path.
     """
 
     launch: SymbolicLaunch
@@ -30,6 +31,7 @@ class Context:
     solver: PolynomialSolver
     unwrapper: Unwrapper
     has_other_order: bool
+    premises: tuple[Poly, ...]
     written: set[Array] = field(default_factory=set)
     records: Records = field(default_factory=Records)
     is_guessing: bool = False

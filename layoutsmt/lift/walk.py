@@ -6,20 +6,21 @@ from functools import partial
 
 from layoutsmt.lift.execute import execute, has_other_order
 from layoutsmt.lift.integers import number
-from layoutsmt.lift.kernel import Access, Array, Count, Goal, Records, UnliftableError
+from layoutsmt.lift.kernel import Access, Array, Count, Goal, Records, Site, UnliftableError
 from layoutsmt.lift.launch import SymbolicLaunch
 from layoutsmt.lift.loops import Exits, Outcome, lift_loop
-from layoutsmt.lift.memory import bound
+from layoutsmt.lift.memory import NOWHERE, bound
 from layoutsmt.lift.program import Program
 from layoutsmt.lift.state import State, merged
 from layoutsmt.lift.step import Context, Step
 from layoutsmt.lift.unknowns import Unknowns
 from layoutsmt.lift.wraps import Unwrapper
 from layoutsmt.poly.arithmetic import any_of, conjuncts, equal
-from layoutsmt.poly.terms import FALSE, Poly
+from layoutsmt.poly.terms import FALSE, Kind, Poly, atoms_below
+from layoutsmt.ptx.debug_info import own_frames
 from layoutsmt.ptx.inline import read_call
 from layoutsmt.ptx.syntax import Label, LabelTable, PtxFunction
-from layoutsmt.solver.polynomial import PolynomialSolver
+from layoutsmt.solver.polynomial import THOROUGH, PolynomialSolver
 
 # Our own limits. Each level of loops multiplies the runs of its body.
 _MAX_STEPS = 600_000
@@ -36,7 +37,24 @@ class Lifted:
     records: Records
     unknowns: Unknowns
     unwrapper: Unwrapper
+    solver: PolynomialSolver
     has_other_order: bool
+
+    def place(self, site: Site) -> str:
+        """Names the user's own line, rather than that of a library which it calls."""
+        own = own_frames(self.launch.kernel.locations.stack(site.line))
+        return str(own[0]) if own else f"PTX line {site.line}"
+
+    def may_reach(self, site: Site) -> bool:
+        return self.solver.decide(self.unwrapper.path(site.guard), THOROUGH) != "unsat"
+
+    def trusts_data(self) -> bool:
+        """Says whether some access rests on what an array holds, or is to an unknown array."""
+        accesses = self.records.accesses
+        parts = (part for x in accesses for part in (x.offset, *x.guard))
+        names = {x.name for x in self.launch.arrays.values()}
+        calls = (x.constant for x in atoms_below(parts) if x.kind is Kind.CALL)
+        return any(x.name in names for x in calls) or any(x.array is NOWHERE for x in accesses)
 
     def settled(self, access: Access) -> Access:
         """Returns the access without the wraps that its guard rules out."""
@@ -52,8 +70,8 @@ class Lifted:
 def lift(launch: SymbolicLaunch, given: list[Poly], solver: PolynomialSolver) -> Lifted:
     """Raises `UnliftableError` if the flow graph is beyond it. Single statements become gaps."""
     program, unknowns, unwrapper = Program(launch.kernel), Unknowns(launch), Unwrapper(solver)
-    context = Context(launch, program, unknowns, solver, unwrapper, has_other_order(launch.kernel))
-    path = tuple(conjuncts([*given, *launch.exists]))
+    path, is_flagged = tuple(conjuncts([*given, *launch.exists])), has_other_order(launch.kernel)
+    context = Context(launch, program, unknowns, solver, unwrapper, is_flagged, path)
     # A load is a function of its address only if nothing writes its array. A quick walk finds
     # which are written, and the real one is repeated if it finds more.
     context.is_guessing = True
@@ -66,7 +84,7 @@ def lift(launch: SymbolicLaunch, given: list[Poly], solver: PolynomialSolver) ->
         context.written |= written
         context.is_guessing = False
     return Lifted(
-        launch, program, tuple(given), context.records, unknowns, unwrapper, context.has_other_order
+        launch, program, tuple(given), context.records, unknowns, unwrapper, solver, is_flagged
     )
 
 

@@ -226,6 +226,7 @@ class Poly:
 
 
 Value: TypeAlias = Poly | int
+Fact: TypeAlias = Callable[[tuple[Poly, ...], Poly], Poly]
 FALSE, TRUE = Poly.of(0), Poly.of(1)
 
 
@@ -241,7 +242,7 @@ class Function:
     name: str
     lo: int
     hi: int
-    fact: Callable[[tuple[Poly, ...], Poly], Poly] | None = None
+    fact: Fact | None = None
     increment: Callable[[tuple[Poly, ...]], Poly] | None = None
     derived: dict[Hashable, Atom] = field(default_factory=dict, repr=False)
     serial: int = field(default_factory=lambda: next(_SERIALS))

@@ -30,7 +30,7 @@ from layoutsmt.poly.arithmetic import all_of, any_of, div, equal, less, mod
 from layoutsmt.poly.rewrite import Substitution, is_leaf, to_expr
 from layoutsmt.poly.terms import Atom, Poly, atoms_below
 from layoutsmt.proofs.suspects import Suspect, Twin
-from layoutsmt.solver.polynomial import THOROUGH, PolynomialSolver
+from layoutsmt.solver.polynomial import BRIEF, THOROUGH, PolynomialSolver
 
 _MAX_COUNTED_WARPS = 1 << 14
 
@@ -57,8 +57,7 @@ class BankProver:
         for access in (x for x in accesses if x.bank_kind and x.is_local_block):
             known = self._widths.get(access.line)
             if suspect := self._suspect(access):
-                yield suspect
-                # The replay may have been the first to show how it is assembled.
+                yield replace(suspect, is_asked_again=True)
                 if self._widths.get(access.line) != known and (suspect := self._suspect(access)):
                     yield suspect
 
@@ -101,7 +100,7 @@ class BankProver:
                 return None
         for is_merged in (False, True)[: 1 + rule.merges]:
             given, clash = self._clash(access, address, width_bytes, rule, is_merged)
-            if not self._solver.rules_out(given, clash, THOROUGH):
+            if not self._solver.rules_out(given, clash, THOROUGH if self._max_ways < 4 else BRIEF):
                 return Suspect(access, (*given, clash))
         return None
 

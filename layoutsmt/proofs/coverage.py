@@ -7,7 +7,7 @@ from layoutsmt.lift.walk import Lifted
 from layoutsmt.poly.arithmetic import all_of, any_of, at_least, equal
 from layoutsmt.poly.terms import Kind, Poly, atoms_below
 from layoutsmt.proofs.replay import Launch, Replayer
-from layoutsmt.proofs.witness import smallest_launch
+from layoutsmt.proofs.trial import smallest_launch
 from layoutsmt.solver.polynomial import PolynomialSolver
 
 MAX_LAUNCHES = 24
@@ -17,9 +17,10 @@ _MAX_GOALS = 96
 def explore(lifted: Lifted, solver: PolynomialSolver, replayer: Replayer) -> bool:
     """Traces a launch for each goal that none so far has met. Says whether it tried every goal."""
     goals = list({x.conditions: x for x in _goals(lifted)}.values())
-    # The loops' goals are few, and come last. Of the rest, those spread over the kernel are taken.
     stride = -(-len(goals) // _MAX_GOALS)
-    for goal in [*goals[::stride], *(x for x in goals if stride > 1 and x.is_of_loop)]:
+    chosen = [x for at, x in enumerate(goals) if x.is_of_loop or at % stride == 0]
+    # A later goal tends to need larger sizes, which meet many earlier ones on the way.
+    for goal in sorted(reversed(chosen), key=lambda x: x.is_of_loop):
         conditions = lifted.unwrapper.path(goal.conditions)
         if any(_meets(lifted, solver, x, conditions) for x in reversed(replayer.launches.values())):
             continue

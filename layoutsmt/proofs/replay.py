@@ -2,15 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from layoutsmt.claims.inquiry import assignments
 from layoutsmt.ir.kernel import Described, Generated, KernelRun, Labelled, Mapped, PointerTo, Struct
 from layoutsmt.ir.spec import Spec
-from layoutsmt.lift.kernel import Elements
-from layoutsmt.lift.launch import Sizes
+from layoutsmt.lift.kernel import Array, Elements
+from layoutsmt.lift.sizes import Sizes
 from layoutsmt.lift.walk import Lifted
 from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.poly.terms import Function, Poly
@@ -30,14 +30,18 @@ _CLAIMS = {
     **dict.fromkeys(("race", "in-flight", "input-changed"), "race-free"),
 }
 
+_Blocks = tuple[tuple[int, ...], ...]
+# By the `id` of an array's description: the value at each flat index.
+_Entries = Mapping[int, Mapping[int, int]]
+
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """A launch that was traced. `blocks` are the coordinates of those that ran, or None for all."""
+    """A launch that was traced. `blocks` has the coordinates of those that ran, unless all did."""
 
     solution: Solution
     params: Mapping[str, int]
-    blocks: tuple[tuple[int, ...], ...] | None
+    blocks: _Blocks
     command: str
     results: tuple[Result, ...]
     finished: Finished | None = field(repr=False)
@@ -45,6 +49,11 @@ class Launch:
     @property
     def title(self) -> str:
         return assignments(self.params) or "the launch"
+
+    @property
+    def is_idle(self) -> bool:
+        trace = self.finished and self.finished.trace
+        return bool(trace and not (trace.faults or trace.instructions or trace.bulk_copies))
 
 
 class Replayer:
@@ -54,17 +63,32 @@ class Replayer:
     """
 
     def __init__(self, file: str, spec: Spec, run: KernelRun, folder: Path, sizes: Sizes) -> None:
-        self._file, self._spec, self._run, self._folder, self._sizes = (
-            file,
-            spec,
-            run,
-            folder,
-            sizes,
-        )
+        self._file, self._spec, self._folder = file, spec, folder
+        self._run, self._sizes = run, sizes
         self.lifted: Lifted | None = None
         self.launches: dict[str, Launch] = {}
         self.findings: dict[str, list[Result]] = defaultdict(list)
         self.widths: dict[int, int] = {}
+        self.assumptions: dict[str, None] = {}
+
+    @property
+    def has_fault(self) -> bool:
+        """Whether a launch did not pass, for any reason but a bank conflict."""
+        found = (x for results in self.findings.values() for x in results)
+        return any(not x.waived_by and x.ways is None for x in found)
+
+    def refutation(self, claim: str) -> Result | None:
+        """Returns the one with the least sizes."""
+        return next((x for x in self.distinct_findings(claim) if x.outcome == "refuted"), None)
+
+    def distinct_findings(self, claim: str) -> list[Result]:
+        """Lists each place once, at the least sizes that showed it."""
+        found: dict[Hashable, Result] = {}
+        for x in sorted(self.findings[claim], key=lambda x: [*x.witness["params"].values()]):
+            found.setdefault(
+                (x.outcome, x.witness.get("kind"), x.frames or x.witness.get("line")), x
+            )
+        return list(found.values())
 
     def trace(
         self,
@@ -75,92 +99,83 @@ class Replayer:
         seed: int = 0,
     ) -> Launch:
         """Runs these blocks. If it `is_spread`, the first and the last run too, or all of a few."""
-        entries = self._entries(solution)
-        args = tuple(_with_entries(x, entries) for x in self._run.args)
-        variables = {name: _with_entries(x, entries) for name, x in self._run.variables.items()}
-        run = replace(self._run, args=args, variables=variables).at(
-            lambda x: solution(self._sizes(x))
-        )
-        grid = [int(x) for x in (*run.grid, 1, 1)[:3]]
-        chosen: set[tuple[int, ...]] | None = {tuple(map(solution, x)) for x in blocks}
-        assert chosen is not None
-        if is_spread:
-            chosen |= {(0, 0, 0), tuple(x - 1 for x in grid)}
-        numbers = frozenset(x + grid[0] * (y + grid[1] * z) for x, y, z in chosen)
-        if len(numbers) == math.prod(grid) or (is_spread and math.prod(grid) <= _FEW_BLOCKS):
-            chosen = None
-        run = replace(run, only_blocks=chosen and numbers, seed=run.seed + seed)
-        launch = self._traced(solution, run, chosen and tuple(sorted(chosen)))
+        entries, run = self._entries(solution), self._run
+        args = tuple(_with_entries(x, entries) for x in run.args)
+        variables = {name: _with_entries(x, entries) for name, x in run.variables.items()}
+        run = replace(run, args=args, variables=variables, seed=run.seed + seed)
+        run = run.at(lambda x: solution(self._sizes(x)))
+        grid = [solution(self._sizes(x)) for x in (*run.grid, 1, 1)[:3]]
+        chosen = {tuple(map(solution, x)) for x in blocks}
+        chosen |= {(0, 0, 0), tuple(x - 1 for x in grid)} if is_spread else set()
+        is_whole = math.prod(grid) <= (_FEW_BLOCKS if is_spread else len(chosen))
+        launch = self._traced(solution, run, () if is_whole else tuple(sorted(chosen)), grid)
         if any("left out" in x.message for x in launch.results if x.verdict == "unknown"):
-            launch = self._traced(solution, replace(run, only_blocks=None), None)
-        self._keep(launch)
+            launch = self._traced(solution, run, (), grid)
+        if launch.command not in self.launches:
+            self.launches[launch.command] = launch
+            self._keep_findings(launch)
         return launch
 
     def _traced(
-        self, solution: Solution, run: KernelRun, blocks: tuple[tuple[int, ...], ...] | None
+        self, solution: Solution, run: KernelRun, blocks: _Blocks, grid: list[int]
     ) -> Launch:
-        command = trace_command(run, self._spec.setting.arch, self._folder)
-        if command in self.launches:
+        numbers = frozenset(x + grid[0] * (y + grid[1] * z) for x, y, z in blocks)
+        run = replace(run, only_blocks=numbers or None)
+        if (command := trace_command(run, self._spec.setting.arch, self._folder)) in self.launches:
             return self.launches[command]
-        limited = replace(run, max_steps=run.max_steps or _MAX_STEPS)
-        results, finished = judge(self._file, self._spec, limited, self._folder)
-        params = {x.name: solution(value) for x, value in self._sizes.values.items()}
-        return Launch(solution, params, blocks, command, tuple(results), finished)
+        run = replace(run, max_steps=run.max_steps or _MAX_STEPS)
+        earlier = next((x.finished for x in self.launches.values()), None)
+        results, finished = judge(self._file, self._spec, run, self._folder, earlier=earlier)
+        return Launch(solution, self._sizes.at(solution), blocks, command, tuple(results), finished)
 
-    def _keep(self, launch: Launch) -> None:
-        if launch.command in self.launches or not launch.finished:
-            return
-        self.launches[launch.command] = launch
-        trace = launch.finished.trace
-        self.widths |= {
-            x.site.line: x.site.width_bytes for x in trace.instructions if x.site.is_resized
-        }
-        self.widths |= {
-            y.site.line: x.width_bytes for x in trace.merges if x.is_assembled for y in x.parts
-        }
-        is_idle = not (trace.faults or trace.instructions or trace.bulk_copies)
-        for result in (x for x in launch.results if not x.holds and not is_idle):
-            claim = _CLAIMS.get(result.witness.get("kind", ""), result.claim)
-            witness = {"params": dict(launch.params), "command": launch.command, **result.witness}
-            message = f"with {launch.title}: {result.message}" if launch.params else result.message
-            self.findings[claim].append(
-                replace(result, claim=claim, witness=witness, message=message)
-            )
+    def _keep_findings(self, launch: Launch) -> None:
+        if launch.finished:
+            trace = launch.finished.trace
+            resized = (x.site for x in trace.instructions if x.site.is_resized)
+            merges = (x for x in trace.merges if x.is_assembled)
+            self.widths |= {site.line: site.width_bytes for site in resized}
+            self.widths |= {part.site.line: x.width_bytes for x in merges for part in x.parts}
+            unassembled = [f"the PTX's widths, since {trace.unassembled}"] * bool(trace.unassembled)
+            self.assumptions |= dict.fromkeys((*unassembled, *trace.assumptions))
+        for x in (x for x in launch.results if not (x.holds or launch.is_idle)):
+            claim = _CLAIMS.get(x.witness.get("kind", ""), x.claim)
+            witness = {"params": dict(launch.params), "command": launch.command, **x.witness}
+            message = f"with {launch.title}: {x.message}" if launch.params else x.message
+            self.findings[claim].append(replace(x, claim=claim, witness=witness, message=message))
 
-    def _entries(self, solution: Solution) -> dict[int, dict[int, int]]:
-        """Returns the elements that a solution needs, by the `id` of their array's description."""
+    def _entries(self, solution: Solution) -> _Entries:
         found: dict[int, dict[int, int]] = defaultdict(dict)
-        if not self.lifted:
-            return found
-        arrays = self.lifted.launch.arrays.values()
-        readers: list[tuple[Function, int, Generated, Poly]] = [
-            (x.contents.function, 1, x.described, x.size_bytes)
-            for x in arrays
-            if x.described and isinstance(x.contents, Elements)
-        ]
-        # What is loaded from an array that the kernel writes may yet be what it began with.
-        readers += (
-            (function, load.size_bytes.constant, load.array.described, load.array.size_bytes)
-            for load, function in self.lifted.records.staged
-            if load.array.described
-            and load.size_bytes == load.array.described.dtype.bits // 8
-            and load.array.described.fill is None
-        )
-        for function, scale, described, size_bytes in readers:
-            if (stored := numpy_dtype(described.dtype.name)).kind in "iu":
-                for (at, *_), value in solution.tables.get(function, {}).items():
-                    if 0 <= at // scale < solution(size_bytes) // stored.itemsize:
-                        bits = value % (1 << 8 * stored.itemsize)
-                        found[id(described)][at // scale] = bits if stored.kind == "u" else value
+        for array, function, step in self._readers():
+            assert array.described
+            stored = numpy_dtype(array.described.dtype.name)
+            for (at, *_), value in solution.tables.get(function, {}).items():
+                if 0 <= at // step < solution(array.size_bytes) // stored.itemsize:
+                    unsigned = value % (1 << 8 * stored.itemsize)
+                    found[id(array.described)][at // step] = (
+                        unsigned if stored.kind == "u" else value
+                    )
         return found
 
+    def _readers(self) -> Iterator[tuple[Array, Function, int]]:
+        """Yields the functions that give integer elements, and their first arg's step for each."""
+        for array in self.lifted.launch.arrays.values() if self.lifted else ():
+            if array.is_of_integers and isinstance(array.contents, Elements):
+                yield array, array.contents.function, 1
+        # What is loaded from an array that the kernel writes may yet be what it began with.
+        for load, function in self.lifted.records.staged if self.lifted else ():
+            array, size_bytes = load.array, load.size_bytes.constant
+            is_free = array.described and array.described.fill is None and array.is_of_integers
+            if is_free and isinstance(array.contents, Elements):
+                yield from [(array, function, size_bytes)] * (
+                    array.contents.element_bytes == size_bytes
+                )
 
-def _with_entries(described: Described, entries: Mapping[int, Mapping[int, int]]) -> Described:
+
+def _with_entries(described: Described, entries: _Entries) -> Described:
     match described:
         case Generated(entries=own) if id(described) in entries:
-            return replace(
-                described, entries=tuple(sorted({**entries[id(described)], **dict(own)}.items()))
-            )
+            merged = {**dict(own), **entries[id(described)]}
+            return replace(described, entries=tuple(sorted(merged.items())))
         case Struct(fields):
             return Struct(tuple(_with_entries(x, entries) for x in fields))
         case Labelled(label, inner):

@@ -1,80 +1,84 @@
-"""Says what an index holds when it is loaded from shared or local memory: what some store put there.
+"""Says what an index holds once it is loaded from shared or local memory: what a store put there.
 
-That is so only if the bytes were written first, which is traced and not proved. So these facts
-are used only where a claim needs them, and the result then says so.
+That is so only if the bytes were written first, which is traced and not proved. So these facts are
+used only where a claim needs them, and the result then says so.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from layoutsmt.lift.kernel import Access, Count, Mode
 from layoutsmt.lift.walk import Lifted
 from layoutsmt.poly.arithmetic import all_of, any_of, at_least, equal, less, truth, wrap
 from layoutsmt.poly.rewrite import Substitution
-from layoutsmt.poly.terms import Atom, Function, Level, Poly, by_age
+from layoutsmt.poly.terms import Atom, Fact, Function, Kind, Level, Poly, atoms_below, by_age
+from layoutsmt.solver.polynomial import PolynomialSolver
 
 _MAX_STORES = 16
 
-
-def trust_stores(lifted: Lifted, accesses: Sequence[Access]) -> bool:
-    """Gives each staged load its fact, and says whether there was any."""
-    is_any = False
-    for load, function in lifted.records.staged:
-        stores = [x for x in accesses if x.array is load.array and x.mode.writes]
-        if load.array.space != "global" and load.is_local_block and 0 < len(stores) <= _MAX_STORES:
-            writers = [(x, _choices(x, load.array.space)) for x in stores]
-            function.fact = partial(_was_stored, lifted, load, writers)
-            is_any = True
-    return is_any
+# A store, with a function for each symbol that picks the thread and the iteration that ran it.
+_Writer = tuple[Access, dict[Atom, Function]]
 
 
-def _choices(store: Access, space: str) -> dict[Atom, Function]:
-    """Gives a function for each symbol that picks the thread and the iteration that stored."""
+class Staging:
+    """`claims` are those whose proofs have used these facts."""
+
+    def __init__(
+        self, lifted: Lifted, accesses: Sequence[Access], solver: PolynomialSolver
+    ) -> None:
+        self._lifted, self._solver = lifted, solver
+        self.claims: set[str] = set()
+        self._facts: dict[Function, Fact] = {}
+        for load, function in lifted.records.staged:
+            stores = [x for x in accesses if x.array is load.array and x.mode.writes]
+            is_private = all(x.is_local_block for x in (load, *stores))
+            if load.array.space != "global" and is_private and 0 < len(stores) <= _MAX_STORES:
+                self._facts[function] = partial(self._was_stored, load, [*map(_writer, stores)])
+
+    @contextmanager
+    def trusted(self, conditions: Sequence[Poly]) -> Iterator[bool]:
+        """Gives the solver the facts for a while, if the conditions can use them, and says if so."""
+        calls = (x.constant for x in atoms_below(conditions) if x.kind is Kind.CALL)
+        if self._facts.keys().isdisjoint(calls):
+            yield False
+            return
+        with self._solver.assuming(self._facts):
+            yield True
+
+    def _was_stored(
+        self, load: Access, writers: Sequence[_Writer], args: tuple[Poly, ...], value: Poly
+    ) -> Poly:
+        """A load's args are its offset, its guard, two counts of barriers, and its symbols."""
+        launch, (offset, is_run, barriers, _, *place) = self._lifted.launch, args
+        symbols = [*launch.thread_bits, *launch.block_symbols, *load.counters]
+        reader = self._lifted.unknowns.bound(symbols, place)
+        cases = []
+        for store, choices in writers:
+            writer = Substitution({**reader, **{x: pick(*args) for x, pick in choices.items()}})
+            is_before = at_least(barriers, writer(store.counts[Count.BLOCK_BARRIERS]))
+            is_source = _is_source(store, writer, offset, load.size_bytes.constant, value)
+            cases.append(all_of(*writer.conditions(store.guard), is_before, is_source))
+        # Where the load does not run, there may be no store, and that must rule nothing out.
+        return any_of(1 - truth(is_run), *cases)
+
+
+def _writer(store: Access) -> _Writer:
     parts = (store.offset, store.size_bytes, *store.guard, *store.values, *store.counts.values())
-    symbols = frozenset[Atom]().union(*(x.symbols for x in parts))
-    levels = (Level.ITERATION, Level.THREAD) if space == "shared" else (Level.ITERATION,)
-    return {
-        x: Function("writer", x.lo, x.hi) for x in sorted(symbols, key=by_age) if x.level in levels
-    }
-
-
-def _was_stored(
-    lifted: Lifted,
-    load: Access,
-    writers: Sequence[tuple[Access, dict[Atom, Function]]],
-    args: tuple[Poly, ...],
-    value: Poly,
-) -> Poly:
-    """A load's args are its offset, its counts of barriers, and then its thread and its block."""
-    offset, barriers, _, thread, *rest = args
-    launch, size_bytes, cases = lifted.launch, load.size_bytes.constant, []
-    reader = lifted.unknowns.bound(
-        [*launch.thread_bits, *launch.block_symbols], (thread, *rest[: len(launch.block_symbols)])
+    symbols = sorted(frozenset[Atom]().union(*(x.symbols for x in parts)), key=by_age)
+    is_shared = store.array.space == "shared"
+    own = (
+        x for x in symbols if x.level is Level.ITERATION or (is_shared and x.level > Level.BLOCK)
     )
-    for store, choices in writers:
-        if not store.is_local_block:
-            return Poly.of(1)
-        writer = Substitution({**reader, **{x: choose(*args) for x, choose in choices.items()}})
-        start, each_bytes = (
-            writer(store.offset),
-            store.size_bytes.constant // max(len(store.values), 1),
+    return store, {x: Function("writer", x.lo, x.hi) for x in own}
+
+
+def _is_source(store: Access, writer: Substitution, offset: Poly, size: int, value: Poly) -> Poly:
+    start = writer(store.offset)
+    if store.mode is Mode.WRITE and store.size_bytes == size * len(store.values):
+        stored = (wrap(writer(x), 8 * size, True) for x in store.values)
+        parts = enumerate(stored)
+        return any_of(
+            *(all_of(equal(start + at * size, offset), equal(value, x)) for at, x in parts)
         )
-        is_before = at_least(barriers, writer(store.counts[Count.BLOCK_BARRIERS]))
-        if store.mode is Mode.WRITE and store.values and each_bytes == size_bytes:
-            stored = (wrap(writer(x), 8 * size_bytes, True) for x in store.values)
-            parts = (
-                all_of(equal(start + at * each_bytes, offset), equal(value, x))
-                for at, x in enumerate(stored)
-            )
-            is_source = any_of(*parts)
-        else:
-            is_source = all_of(
-                less(start, offset + size_bytes), less(offset, start + writer(store.size_bytes))
-            )
-        cases.append(all_of(*writer.conditions(store.guard), is_before, is_source))
-    # The load itself may not run, and then there is no store to speak of.
-    own = Substitution(
-        {**reader, **dict(zip(load.counters, rest[len(launch.block_symbols) :], strict=True))}
-    )
-    is_run = all_of(*own.conditions(x for x in load.guard if x.level < Level.THREAD or thread != 0))
-    return any_of(1 - truth(is_run), *cases)
+    return all_of(less(start, offset + size), less(offset, start + writer(store.size_bytes)))

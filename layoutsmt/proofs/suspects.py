@@ -12,13 +12,15 @@ from layoutsmt.poly.terms import Atom, Poly, by_age
 class Suspect:
     """If the `conditions` can all hold, `site` breaks the claim, alone or with an `other`.
 
-    `other_block` has the coordinates of a second block that takes part.
+    `other_block` has the coordinates of a second block that takes part. One that
+    `is_asked_again` comes back if its trace shows that ptxas gave it another width.
     """
 
     site: Site
     conditions: tuple[Poly, ...]
     other: Site | None = None
     other_block: tuple[Poly, ...] = ()
+    is_asked_again: bool = False
 
 
 class Twin(Substitution):

@@ -4,37 +4,37 @@ A claim is `proved` if nothing is suspect, and `refuted` only if a trace shows t
 that no trace confirms makes it `unknown`. What rests on traces alone is `passed`.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from layoutsmt.claims.inquiry import assignments
-from layoutsmt.errors import FileError, KeyedError
+from layoutsmt.errors import FileError, KeyedError, require
 from layoutsmt.ir.finding import Verdict
 from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.spec import Spec
-from layoutsmt.lift.kernel import Site, UnliftableError
-from layoutsmt.lift.launch import Sizes, SymbolicLaunch, launch_limits
-from layoutsmt.lift.walk import lift
-from layoutsmt.poly.terms import Kind, Poly, atoms_below
+from layoutsmt.lift.kernel import UnliftableError
+from layoutsmt.lift.launch import SymbolicLaunch
+from layoutsmt.lift.sizes import Sizes, launch_limits
+from layoutsmt.lift.walk import Lifted, lift
+from layoutsmt.poly.terms import Poly
 from layoutsmt.proofs import addresses
 from layoutsmt.proofs.banks import BankProver
 from layoutsmt.proofs.coverage import explore, unreached_lines
 from layoutsmt.proofs.races import RaceProver
-from layoutsmt.proofs.replay import Launch, Replayer
-from layoutsmt.proofs.staging import trust_stores
+from layoutsmt.proofs.replay import Replayer
+from layoutsmt.proofs.staging import Staging
 from layoutsmt.proofs.suspects import Suspect
-from layoutsmt.proofs.witness import smallest_launch
-from layoutsmt.ptx.debug_info import own_frames
+from layoutsmt.proofs.trial import Doubt, Trial
 from layoutsmt.report.records import Diagnostic, Report, Result
 from layoutsmt.solver.decide import Deadline, UndecidedError
 from layoutsmt.solver.polynomial import THOROUGH, PolynomialSolver
+from layoutsmt.tracing.launch import Finished
 
-# A claim is given up once this many suspects could be neither ruled out nor replayed.
-_MAX_DOUBTS = 3
 _MAX_LISTED = 8
 _ARRAYS = "arrays that start at multiples of 256 bytes and do not overlap"
-_WRITTEN_FIRST = "an index that is loaded from shared or local memory was stored there first"
+_WRITTEN_FIRST = "each index that is loaded from shared or local memory was stored there first"
+_OTHER_ORDER = "mbarriers, flags or named barriers give some of the order, which is only traced"
 _PROVED = {
     "in-bounds": "each access stays in its own array",
     "aligned": "each address is a multiple of its access's size",
@@ -48,270 +48,175 @@ _PROVED = {
 def prove(file: str, spec: Spec, run: KernelRun, folder: Path) -> Report:
     """Paths start at `folder`. Bad input is a `KeyedError`, or a `FileError` if it has a line."""
     try:
-        return _Proof(file, spec, run, folder).report()
+        return Proof(file, spec, run, folder).report()
     except KeyedError as error:
         line = spec.lines.get(run.label)
         raise (FileError(str(error), line) if line else error) from None
 
 
-class _Proof:
+class Proof:
+    """One kernel table's proof. The `replayer` has all that its traces found."""
+
     def __init__(self, file: str, spec: Spec, run: KernelRun, folder: Path) -> None:
         self._run, self._folder, self._setting = run, folder, spec.setting
         self._sizes, self._solver = Sizes(spec.setting), PolynomialSolver()
-        self._replayer = Replayer(file, spec, run, folder, self._sizes)
+        self.replayer = Replayer(file, spec, run, folder, self._sizes)
         self._given = list(self._sizes.given)
-        self._unchecked: list[Diagnostic] = []
+        self._unchecked: list[str] = []
+        self._assumed: list[str] = []
         self._banks = "max-ways" if run.max_ways > 1 else "conflict-free"
-        place = {"file": file, "subject": run.label, "line": spec.lines.get(run.label)}
+        self._claims = "in-bounds", "aligned", "no-overflow", self._banks, "race-free", "fault-free"
         self._blank = Result(
-            "", "unknown", "smt", "", params=spec.sweep or None, assumptions=(), **place
+            *("", "unknown", "smt", ""),
+            file=file,
+            subject=run.label,
+            line=spec.lines.get(run.label),
+            params=spec.sweep or None,
+            assumptions=(),
         )
-        self._is_staged = False
 
     def report(self) -> Report:
         self._require_launches(launch_limits(self._run, self._sizes))
         smallest = self._solver.smallest(self._given, self._sizes.symbols)
         if smallest is None:
-            raise KeyedError(
-                ("kernel", self._run.name), "no sizes were found for which there is a launch"
-            )
-        sample = self._replayer.trace(smallest, is_spread=True)
-        if sample.finished is None:
+            raise KeyedError(("kernel", self._run.name), "no sizes that give a launch were found")
+        sample = self.replayer.trace(smallest, is_spread=True)
+        if not (finished := sample.finished):
             return Report(sample.results)
-        launch = SymbolicLaunch(self._run, self._sizes, sample.finished, self._folder)
-        self._require_launches(launch.limits)
-        try:
-            self._restart_clock()
-            self._lifted = self._replayer.lifted = lift(launch, self._given, self._solver)
-            self._accesses = list(map(self._lifted.settled, self._lifted.records.accesses))
-            decided = list(self._decided())
-        except (UnliftableError, UndecidedError) as error:
-            where = (
-                f"{launch.kernel.locations.place(error.line)}: "
-                if isinstance(error, UnliftableError)
-                else ""
-            )
-            claims = "in-bounds", "aligned", "no-overflow", self._banks, "race-free", "fault-free"
-            decided = [
-                self._result(x, "unknown", f"the kernel was not lifted: {where}{error}")
-                for x in claims
-            ]
-        results = [x for result in decided for x in self._with_findings(result)]
-        assumptions = tuple(self._assumptions(sample))
-        waivers = tuple(
-            dict.fromkeys(y for x in self._replayer.launches.values() for y in x.results[0].waivers)
-        )
+        decided = self._decided(finished)
+        assumptions = tuple(self._assumptions(finished))
+        launches = self.replayer.launches.values()
+        waivers = tuple(dict.fromkeys(y for x in launches for y in x.results[0].waivers))
+        results = (y for x in self._claims for y in self._with_findings(decided[x]))
+        notes = (f"{self._run.label} {text}" for text in self._unchecked)
         return Report(
             tuple(replace(x, assumptions=assumptions, waivers=waivers) for x in results),
-            (),
-            tuple(self._unchecked),
+            unchecked=tuple(Diagnostic(self._blank.file, x, self._blank.line) for x in notes),
         )
 
     def _require_launches(self, limits: Iterable[tuple[Poly, str]]) -> None:
         """Leaves out the sizes for which there is no launch, and says so."""
+        solver, given = self._solver, self._given
         for limit, cause in limits:
-            if self._solver.rules_out(self._given, 1 - limit, THOROUGH):
-                continue
-            if self._solver.rules_out(self._given, limit, THOROUGH):
-                raise KeyedError(("kernel", self._run.name), f"for all sizes, {cause}")
-            example = self._solver.smallest([*self._given, 1 - limit], self._sizes.symbols)
-            values = {x.name: example(p) for x, p in self._sizes.values.items()} if example else {}
-            message = (
-                f"{self._run.label} at sizes for which {cause}"
-                + f", such as {assignments(values)}" * bool(values)
-            )
-            self._unchecked.append(Diagnostic(self._blank.file, message, self._blank.line))
-            self._given.append(limit)
+            if not solver.rules_out(given, 1 - limit, THOROUGH):
+                is_possible = not solver.rules_out(given, limit, THOROUGH)
+                require(is_possible, f"at all sizes, {cause}", ("kernel", self._run.name))
+                example = solver.smallest([*given, 1 - limit], self._sizes.symbols)
+                such = f", such as {assignments(self._sizes.at(example))}" if example else ""
+                self._unchecked.append(f"at sizes for which {cause}{such}")
+                given.append(limit)
 
-    def _decided(self) -> Iterator[Result]:
-        accesses, solver = self._accesses, self._solver
-        bounds = self._decide("in-bounds", lambda: addresses.out_of_bounds(accesses, solver))
-        aligned = self._decide("aligned", lambda: addresses.misaligned(accesses, solver))
-        overflow = self._decide("no-overflow", lambda: addresses.overflowing(accesses, solver))
-        races = RaceProver(self._lifted, accesses, solver)
-        race = self._decide("race-free", races.races)
-        faults = self._explored()
-        banks = BankProver(self._lifted.launch, solver, self._run.max_ways, self._replayer.widths)
-        conflict = self._decide(self._banks, lambda: banks.conflicts(accesses))
-        conflict = replace(conflict, limit=self._run.max_ways if self._run.max_ways > 1 else None)
-        is_traced = races.is_partial or (self._lifted.has_other_order and race.verdict == "unknown")
-        if is_traced and not self._lifted.records.gaps:
-            cause = "mbarriers, flags or named barriers give some of the order, which is not proved"
-            race = replace(
-                faults,
-                claim="race-free",
-                message=f"no race was traced; {cause}" if faults.holds else faults.message,
-            )
-        results = [bounds, aligned, overflow, conflict, race]
-        if self._is_staged and not (faults.holds and not self._replayer.findings["fault-free"]):
-            results = [
-                _doubted(x, f"it assumes that {_WRITTEN_FIRST}, and fault-free did not pass")
-                for x in results
-            ]
-        if bounds.verdict != "proved" or self._replayer.findings["in-bounds"]:
+    def _decided(self, sample: Finished) -> dict[str, Result]:
+        launch = SymbolicLaunch(self._run, self._sizes, sample, self._folder)
+        self._require_launches(launch.limits)
+        self._restart_clock()
+        try:
+            self._lifted = self.replayer.lifted = lift(launch, self._given, self._solver)
+            return self._judged(self._lifted)
+        except UnliftableError as error:
+            cause = f"{launch.kernel.locations.place(error.line)}: {error}"
+        except UndecidedError as error:
+            cause = str(error)
+        return {x: self._result(x, "unknown", cause) for x in self._claims}
+
+    def _judged(self, lifted: Lifted) -> dict[str, Result]:
+        solver, replayer = self._solver, self.replayer
+        accesses = list(map(lifted.settled, lifted.records.accesses))
+        staging = Staging(lifted, accesses, solver)
+        self._trial = Trial(lifted, solver, replayer, staging)
+        self._gap = next((Doubt(*x) for x in lifted.records.gaps if lifted.may_reach(x[0])), None)
+        races = RaceProver(lifted, accesses, solver)
+        banks = BankProver(lifted.launch, solver, self._run.max_ways, replayer.widths)
+        results = [
+            self._tried("in-bounds", addresses.out_of_bounds(accesses, solver)),
+            self._tried("aligned", addresses.misaligned(accesses, solver)),
+            self._tried("no-overflow", addresses.overflowing(accesses, solver)),
+            self._tried("race-free", races.races()),
+            traced := self._explored(),
+            # This comes last, since the traces show at which widths the accesses are assembled.
+            self._tried(self._banks, banks.conflicts(accesses)),
+        ]
+        found = {x.claim: x for x in results}
+        if found[self._banks].is_proved and self._run.max_ways > 1:
+            found[self._banks] = replace(found[self._banks], limit=self._run.max_ways)
+        is_open = lifted.has_other_order and not found["race-free"].is_proved
+        if (races.is_partial or is_open) and not self._gap:
+            message = f"no race was found; {_OTHER_ORDER}" if traced.holds else traced.message
+            found["race-free"] = replace(traced, claim="race-free", message=message, witness={})
+        if staging.claims:
+            self._assumed.append(_WRITTEN_FIRST)
+            self._unchecked.append(f"on whether {_WRITTEN_FIRST}, which is only traced")
+        if not traced.holds:
+            cause = f"it needs that {_WRITTEN_FIRST}, and fault-free did not pass"
+            found |= {x: _doubted(found[x], cause) for x in staging.claims}
+        if not found["in-bounds"].is_proved or replayer.findings["in-bounds"]:
             # A stray access may touch any array, and a stray load may give any index.
-            results[1:] = (
-                _doubted(x, "it needs in-bounds") if x is race or self._reads_data() else x
-                for x in results[1:]
-            )
-        yield from results
-        yield faults
+            needing = found.keys() - {"in-bounds"} if lifted.trusts_data() else {"race-free"}
+            found |= {x: _doubted(found[x], "it needs in-bounds") for x in needing}
+        return found
 
-    def _reads_data(self) -> bool:
-        parts = (y for x in self._accesses for y in (x.offset, *x.guard))
-        return any(x.kind is Kind.CALL for x in atoms_below(parts)) or any(
-            x.array.origin is None and x.array.space == "global" for x in self._accesses
-        )
-
-    def _decide(self, claim: str, suspects: Callable[[], Iterator[Suspect]]) -> Result:
+    def _tried(self, claim: str, suspects: Iterator[Suspect]) -> Result:
         self._restart_clock()
         self._solver.proofs = [] if self._setting.keeps_obligations else None
         try:
-            doubt = self._first_doubt(claim, suspects())
-            if doubt and not self._is_staged and trust_stores(self._lifted, self._accesses):
-                self._is_staged = True
-                self._solver.forget()
-                doubt = self._first_doubt(claim, suspects())
+            doubt = self._trial.first_doubt(claim, suspects) or self._gap
         except UndecidedError as error:
-            doubt = str(error)
-        gaps = (x for x in self._lifted.records.gaps if not self._is_unreachable(x[0]))
-        if gap := next(gaps, None):
-            return self._result(claim, "unknown", f"{self._place(gap[0])}: {gap[1]}", gap[0])
-        if doubt:
-            return self._result(claim, "unknown", doubt)
-        return replace(
-            self._result(claim, "proved", _PROVED[claim]),
-            obligations=tuple(self._solver.proofs or ()),
-        )
-
-    def _first_doubt(self, claim: str, suspects: Iterator[Suspect]) -> str | None:
-        """Replays suspects until one is confirmed, and describes the first that is not."""
-        doubts: list[str] = []
-        for suspect in suspects:
-            if self._is_refuted(claim) or len(doubts) >= _MAX_DOUBTS:
-                return doubts[0] if doubts else None
-            if not self._is_waived(claim, suspect) and (doubt := self._replayed(claim, suspect)):
-                doubts.append(doubt)
-        return doubts[0] if doubts else None
-
-    def _replayed(self, claim: str, suspect: Suspect) -> str | None:
-        place = self._place(suspect.site) + (
-            f" with {self._place(suspect.other)}" if suspect.other else ""
-        )
-        solution = smallest_launch(self._lifted, self._solver, suspect.conditions)
-        if solution is None:
-            return f"{place}: the solver found neither a proof nor a counterexample"
-        blocks = [self._lifted.launch.block, *[suspect.other_block] * bool(suspect.other_block)]
-        width = self._replayer.widths.get(suspect.site.line)
-        # Two stores race only if their values differ, which other random data may make them.
-        for seed in range(2 if claim == "race-free" else 1):
-            launch = self._replayer.trace(solution, blocks, seed=seed)
-            if self._is_refuted(claim) or self._is_waived(claim, suspect):
-                return None
-        if claim == self._banks and self._replayer.widths.get(suspect.site.line) != width:
-            return None
-        ended = (
-            next((x for x in launch.finished.trace.faults if x.ends_run), None)
-            if launch.finished
-            else None
-        )
-        outcome = (
-            f"its trace ended early ({ended.kind})" if ended else "its trace shows no such fault"
-        )
-        return f"{place}: the solver cannot rule out {launch.title}, but {outcome}"
-
-    def _is_refuted(self, claim: str) -> bool:
-        return any(x.outcome == "refuted" for x in self._replayer.findings[claim])
-
-    def _is_waived(self, claim: str, suspect: Suspect) -> bool:
-        """Says whether a trace has shown a finding there, and its waiver."""
-        locations = self._lifted.launch.kernel.locations
-        stacks = {locations.stack(x.line) for x in (suspect.site, suspect.other) if x}
-        found = (x for x in self._replayer.findings[claim] if x.waived_by)
-        return any(
-            stacks <= {x.frames, x.other_frames} or (not suspect.other and x.other_frames in stacks)
-            for x in found
-        )
-
-    def _is_unreachable(self, site: Site) -> bool:
-        return self._solver.decide(self._lifted.unwrapper.path(site.guard), THOROUGH) == "unsat"
+            return self._result(claim, "unknown", str(error))
+        if not doubt:
+            proved = self._result(claim, "proved", _PROVED[claim])
+            return replace(proved, obligations=tuple(self._solver.proofs or ()))
+        site, cause = self._gap or doubt
+        result = self._result(claim, "unknown", f"{self._lifted.place(site)}: {cause}")
+        return replace(result, frames=self._lifted.launch.kernel.locations.stack(site.line))
 
     def _explored(self) -> Result:
+        """As with a single trace, launches pass nothing if one of them has a fault."""
         self._restart_clock()
         try:
-            is_whole = explore(self._lifted, self._solver, self._replayer)
+            is_whole = explore(self._lifted, self._solver, self.replayer)
         except UndecidedError as error:
             return self._result("fault-free", "unknown", str(error))
-        launches = list(self._replayer.launches.values())
-        if not any(
-            x.finished and (x.finished.trace.instructions or x.finished.trace.bulk_copies)
-            for x in launches
-        ):
+        launches = list(self.replayer.launches.values())
+        if all(x.is_idle for x in launches):
             return self._result("fault-free", "unknown", launches[0].results[0].message)
+        if self.replayer.has_fault:
+            return self._result("fault-free", "unknown", "it needs traces that have no fault")
         titles = list(dict.fromkeys(x.title for x in launches if x.params))
-        message = f"no other fault in {len(launches)} launch{'es' * (len(launches) > 1)} that the solver picked"
+        count = f"{len(launches)} launch{'es' * (len(launches) > 1)}"
+        message = f"no fault in {count} that the solver picked"
         message += f": {_listed(titles, '; ')}" * bool(titles)
-        message += ". There were more ways through the kernel than are traced" * (not is_whole)
-        if unreached := unreached_lines(self._lifted, self._replayer):
-            message += f". None reached {_listed(unreached, ', ')}"
-        witness = {
-            "launches": [{"params": dict(x.params), "command": x.command} for x in launches],
-            "unreached": unreached,
-        }
-        return replace(
-            self._result("fault-free", "passed", message), method="trace", witness=witness
-        )
+        message += ". The kernel has more ways through it than are traced" * (not is_whole)
+        unreached = unreached_lines(self._lifted, self.replayer)
+        message += f". None reached {_listed(unreached, ', ')}" * bool(unreached)
+        ran = [{"params": dict(x.params), "command": x.command} for x in launches]
+        witness = {"launches": ran, "unreached": unreached}
+        passed = self._result("fault-free", "passed", message)
+        return replace(passed, method="trace", witness=witness)
 
     def _with_findings(self, result: Result) -> list[Result]:
-        """What a trace has shown overrules all else. Each place is reported once."""
-        found: dict[object, Result] = {}
-        for x in self._replayer.findings[result.claim]:
-            found.setdefault(
-                (x.outcome, x.witness.get("kind"), x.frames or x.witness.get("line")), x
-            )
-        findings = list(found.values())
+        """What a trace has shown overrules all else."""
+        findings = self.replayer.distinct_findings(result.claim)
         is_open = result.verdict == "unknown" and all(x.waived_by for x in findings)
         return findings + [result] * (is_open or not findings)
 
-    def _assumptions(self, sample: Launch) -> Iterator[str]:
-        assert sample.finished
-        yield sample.finished.target.target
-        for x in self._setting.symbols:
-            yield f"{x.range.lo} <= {x.name} <= {x.range.hi}"
+    def _assumptions(self, sample: Finished) -> Iterator[str]:
+        yield sample.target.target
+        yield from (f"{x.range.lo} <= {x.name} <= {x.range.hi}" for x in self._setting.symbols)
         if self._setting.given != 1:
             yield repr(self._setting.given)
-        yield _ARRAYS
-        yield from sample.finished.assumptions
-        if self._is_staged:
-            self._unchecked.append(
-                Diagnostic(
-                    self._blank.file,
-                    f"{self._run.label}: that {_WRITTEN_FIRST}, which is only traced",
-                    self._blank.line,
-                )
-            )
-            yield _WRITTEN_FIRST
+        yield from (_ARRAYS, *sample.assumptions, *self._assumed, *self.replayer.assumptions)
 
     def _restart_clock(self) -> None:
         self._solver.deadline = Deadline.after(self._setting.timeout_s)
 
-    def _result(
-        self, claim: str, verdict: Verdict, message: str, site: Site | None = None
-    ) -> Result:
-        frames = self._lifted.launch.kernel.locations.stack(site.line) if site else None
-        return replace(self._blank, claim=claim, verdict=verdict, message=message, frames=frames)
-
-    def _place(self, site: Site) -> str:
-        own = own_frames(self._lifted.launch.kernel.locations.stack(site.line))
-        return str(own[0]) if own else f"PTX line {site.line}"
+    def _result(self, claim: str, verdict: Verdict, message: str) -> Result:
+        return replace(self._blank, claim=claim, verdict=verdict, message=message)
 
 
 def _doubted(result: Result, cause: str) -> Result:
-    return (
-        replace(result, verdict="unknown", message=cause, obligations=())
-        if result.verdict == "proved"
-        else result
-    )
+    if not result.is_proved:
+        return result
+    return replace(result, verdict="unknown", message=cause, obligations=())
 
 
 def _listed(items: list[str], separator: str) -> str:

@@ -23,6 +23,7 @@ class LinearScript:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.comparisons: dict[Poly, None] = {}
+        self.divisions: list[Poly] = []
         self.products: dict[Monomial, str] = {}
         self.calls: dict[Function, list[Atom]] = defaultdict(list)
         self.names: dict[Atom, str] = {}
@@ -139,7 +140,8 @@ class LinearScript:
                 return self._conjunction(name, a, b)
         # A quotient and its remainder have one meaning, which either may be the first to need.
         q, r = arithmetic.quotient(*x.args), arithmetic.remainder(*x.args)
-        whole = self._compared(x.args[0] - q * x.args[1] - r)
+        whole = self._compared(division := x.args[0] - q * x.args[1] - r)
+        self.divisions += [division] * (division not in self.divisions)
         rest, sign = self.number(r), self.number(q)
         self._compared(x.args[1] - r - 1)
         return (

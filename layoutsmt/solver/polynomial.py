@@ -13,12 +13,13 @@ Budgets are in rounds and z3's resource units, so a verdict is the same on every
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
 from layoutsmt.poly.arithmetic import conjuncts
 from layoutsmt.poly.rewrite import Substitution
-from layoutsmt.poly.terms import FALSE, Atom, Function, Kind, Level, Poly, atoms_below, by_age
+from layoutsmt.poly.terms import FALSE, Atom, Fact, Function, Kind, Level, Poly, atoms_below, by_age
 from layoutsmt.solver.decide import NO_DEADLINE, Deadline
 from layoutsmt.solver.linear import LinearScript
 from layoutsmt.solver.products import ProductLemmas, sizes_in
@@ -64,9 +65,18 @@ class PolynomialSolver:
         self._answers: dict[tuple[frozenset[Poly], Effort], Outcome] = {}
         self._fields: dict[tuple[Atom, ...], Poly] = {}
 
-    def forget(self) -> None:
-        """Drops the answers so far, since a function has gained a fact."""
-        self._answers.clear()
+    @contextmanager
+    def assuming(self, facts: Mapping[Function, Fact]) -> Iterator[None]:
+        """Gives functions that have no fact one for a while. No answer outlives it."""
+        answers, self._answers = self._answers, {}
+        for function, fact in facts.items():
+            function.fact = fact
+        try:
+            yield
+        finally:
+            self._answers = answers
+            for function in facts:
+                function.fact = None
 
     def rules_out(self, given: Iterable[Poly], goal: Poly, effort: Effort = BRIEF) -> bool:
         """Tries to prove that the goal cannot hold. False means only "not shown"."""

@@ -6,8 +6,8 @@ With A = row - m and c = -1, that is why `row * k + column` stays below `m * k`.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import combinations, islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, islice, product
 from math import prod
 
 from layoutsmt.poly.terms import Atom, Kind, Level, Monomial, Poly, by_age
@@ -15,6 +15,7 @@ from layoutsmt.solver.linear import LinearScript, literal
 
 _NEAR_ZERO = (-1, 0, 1)
 _MAX_DEGREE = 5
+_MAX_CHAIN, _MAX_RESOLVENTS = 4, 48
 _MAX_LEMMAS_PER_ROUND = 24
 
 Values = Mapping[str, int]
@@ -30,6 +31,8 @@ class ProductLemmas:
         self._is_widened = False
         for p in self._hypotheses:
             self._factorise(p, is_thorough=False)
+        self._resolve(script.divisions)
+        self._firsts = {factor: list(found) for factor, found in self._cofactors.items()}
         self._relate_twins()
 
     def is_exact(self, model: Values) -> bool:
@@ -43,12 +46,26 @@ class ProductLemmas:
         elif not self._is_widened:
             self._is_widened = True
             self._multiply_hypotheses()
+            self._firsts = {factor: list(found) for factor, found in self._cofactors.items()}
         else:
             # The tangents at the model's own values.
             for m in self._wrong_products(model):
                 for at, factor in enumerate(m):
                     rest = Poly({m[:at] + m[at + 1 :]: 1})
                     self._state(factor.poly, rest, [self._script.value(rest, model) or 0])
+
+    def _resolve(self, divisions: Sequence[Poly]) -> None:
+        """Puts `q * b + r` for the dividend a in each comparison, and then in its cofactors.
+
+        That turns `a < x * b` into a comparison whose cofactor is `q - x`, and so on down a chain
+        of divisions. Each of `divisions` is `a - q * b - r`.
+        """
+        fresh = [*self._hypotheses, *(x for found in self._cofactors.values() for x in found)]
+        for _ in range(min(len(divisions), _MAX_CHAIN)):
+            before = {x for found in self._cofactors.values() for x in found}
+            for p, division in islice(_linked(fresh, divisions), _MAX_RESOLVENTS):
+                self._factorise(p - division, is_thorough=False)
+            fresh = [x for found in self._cofactors.values() for x in found if x not in before]
 
     def _wrong_products(self, model: Values) -> list[Monomial]:
         script = self._script
@@ -89,11 +106,11 @@ class ProductLemmas:
     def _broken_pairs(self, model: Values) -> Iterator[tuple[Poly, Poly]]:
         """Yields the sums and differences of two cofactors whose lemmas the model breaks."""
         value = self._script.value
-        for factor, cofactors in list(self._cofactors.items()):
+        for factor, cofactors in self._firsts.items():
             shifted = factor - max(factor.lo, 0)
             if (k := value(shifted, model)) is None or k < 0:
                 continue
-            found = ((x, value(x, model), value(x * shifted, model)) for x in list(cofactors))
+            found = ((x, value(x, model), value(x * shifted, model)) for x in cofactors)
             rows = [(x, a, both) for x, a, both in found if a is not None and both is not None]
             for (x, a, ak), (y, b, bk) in combinations(rows, 2):
                 for sign in (-1, 1):
@@ -137,6 +154,14 @@ def sizes_in(p: Poly, is_thorough: bool = False) -> list[Atom]:
             least = min(x.level for x in wide)
             found |= dict.fromkeys(x for x in wide if is_thorough or x.level is least)
     return list(found)
+
+
+def _linked(comparisons: Sequence[Poly], divisions: Sequence[Poly]) -> Iterator[tuple[Poly, Poly]]:
+    """Yields multiples of a comparison and of a division in which a dividend's atom cancels."""
+    for p, division in product(comparisons, divisions):
+        shared = [m for m in division.terms if len(m) == 1 and m in p.terms and not m[0].is_bit]
+        if m := max(shared, key=lambda m: abs(division.terms[m]) * m[0].hi, default=None):
+            yield p * division.terms[m], division * p.terms[m]
 
 
 def _shape(x: Atom) -> tuple[int, int, int]:

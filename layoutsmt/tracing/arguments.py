@@ -40,7 +40,11 @@ _VARIABLE_FORMS = "give a variable an array, or typed numbers, as in i32(5) or {
 
 
 def launch_described(
-    run: KernelRun, arch: Arch, folder: Path, observer: Observer | None
+    run: KernelRun,
+    arch: Arch,
+    folder: Path,
+    observer: Observer | None,
+    earlier: Finished | None = None,
 ) -> Finished:
     path, include = folder / run.file, [folder / x for x in run.include]
     flags = run.nvcc_flags, run.compile_commands and folder / run.compile_commands
@@ -55,6 +59,7 @@ def launch_described(
         run.block,
         metadata.get("shared") if run.shared_bytes is None else _number(run.shared_bytes),
         [maker.argument(x, at) for at, x in enumerate(run.args)],
+        earlier,
         variables=dict(maker.variables(run.variables, len(run.args))),
         grid=tuple(map(_number, run.grid)),
         cluster=run.cluster,

@@ -44,6 +44,7 @@ class Finished:
     source: KernelSource
     target: Arch
     entry: KernelEntry
+    ptx: str = field(repr=False)
     kernel: Kernel = field(repr=False)
     block: tuple[int, ...]
     shared_starts: dict[Variable, int]
@@ -61,16 +62,20 @@ def launch(
     block: int | Sequence[int] | None = None,
     shared_bytes: int | None = None,
     args: Sequence[Argument] = (),
+    earlier: Finished | None = None,
     **options: Any,
 ) -> Finished:
-    """Compiles a kernel, checks it against its target, and runs it with `run_kernel`'s options."""
+    """Compiles a kernel, checks it against its target, and runs it with `run_kernel`'s options.
+
+    An `earlier` launch of the same kernel spares compiling it again.
+    """
     if arch.is_amd:
         raise LayoutError(f"only NVIDIA's kernels can be traced, and the arch is {arch}")
     arch = target_for(source, arch)
-    ptx, entry = build(source, name, arch.target)
+    ptx, entry = (earlier.ptx, earlier.entry) if earlier else build(source, name, arch.target)
     target = target_of(ptx, arch) if source.is_ptx else arch
     try:
-        kernel = load_kernel(ptx, entry.symbol)
+        kernel = earlier.kernel if earlier else load_kernel(ptx, entry.symbol)
         # `.maxntid` is only a bound, and says nothing of the block's shape.
         if block is None and not (block := kernel.directives.get(".reqntid")):
             raise KeyedError(("block",), _NO_BLOCK)
@@ -101,7 +106,9 @@ def launch(
     if shared_bytes is None and any(x.count == 0 for x in starts) and _may_overrun(kernel, trace):
         raise KeyedError(("shared_bytes",), _NO_SHARED)
     extents = tuple(np.atleast_1d(block).tolist())
-    return Finished(source, target, entry, kernel, extents, starts, args, shared_bytes or 0, trace)
+    return Finished(
+        source, target, entry, ptx, kernel, extents, starts, args, shared_bytes or 0, trace
+    )
 
 
 def _signature(entry: KernelEntry, kernel: Kernel) -> str:

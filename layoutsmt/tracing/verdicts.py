@@ -37,7 +37,12 @@ _DATA_DEPENDENT = (
 
 
 def judge(
-    file: str, spec: Spec, run: KernelRun, folder: Path, observer: sim.Observer | None = None
+    file: str,
+    spec: Spec,
+    run: KernelRun,
+    folder: Path,
+    observer: sim.Observer | None = None,
+    earlier: Finished | None = None,
 ) -> tuple[list[Result], Finished | None]:
     """Returns the results, and the launch unless the kernel has something that is not modelled.
 
@@ -56,7 +61,7 @@ def judge(
         assumptions=(arch.target,),
     )
     try:
-        finished = launch_described(run, arch, folder, observer)
+        finished = launch_described(run, arch, folder, observer, earlier)
     except sim.UnsupportedPtxError as error:
         return [replace(blank, message=f"the kernel cannot be traced: {error}")], None
     except LayoutError as error:

@@ -1,0 +1,118 @@
+"""Tries a claim's suspects: each is traced in its smallest launch, until one shows the fault."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from layoutsmt.lift.kernel import Site
+from layoutsmt.lift.walk import Lifted
+from layoutsmt.poly.arithmetic import all_of, any_of, at_least, equal, less
+from layoutsmt.poly.terms import FALSE, Atom, Level, Poly, by_age
+from layoutsmt.proofs.replay import Launch, Replayer
+from layoutsmt.proofs.staging import Staging
+from layoutsmt.proofs.suspects import Suspect
+from layoutsmt.sim import MAX_ARRAY_BYTES
+from layoutsmt.solver.polynomial import THOROUGH, PolynomialSolver, Solution
+
+# A claim is given up once this many suspects could be neither ruled out nor confirmed.
+_MAX_DOUBTS = 3
+# Once it is refuted, this many more are asked for smaller sizes.
+_MAX_RIVALS = 12
+
+
+class Doubt(NamedTuple):
+    """Why a claim is not proved, and where."""
+
+    site: Site
+    cause: str
+
+
+class Trial:
+    def __init__(
+        self, lifted: Lifted, solver: PolynomialSolver, replayer: Replayer, staging: Staging
+    ) -> None:
+        self._lifted, self._solver, self._replayer = lifted, solver, replayer
+        self._staging = staging
+
+    def first_doubt(self, claim: str, suspects: Iterator[Suspect]) -> Doubt | None:
+        """Returns None if each suspect is ruled out, waived or confirmed by the replayer."""
+        doubts: list[Doubt] = []
+        for suspect in suspects:
+            if self._replayer.refutation(claim):
+                self._seek_smaller(claim, [suspect, *islice(suspects, _MAX_RIVALS)])
+                break
+            if doubt := self._tried(claim, suspect):
+                doubts.append(doubt)
+            if len(doubts) == _MAX_DOUBTS or self._is_least(claim):
+                break
+        return next(iter(doubts), None)
+
+    def _tried(self, claim: str, suspect: Suspect) -> Doubt | None:
+        if self._is_waived(claim, suspect):
+            return None
+        with self._staging.trusted(suspect.conditions) as is_staged:
+            if is_staged and self._solver.decide(suspect.conditions, THOROUGH) == "unsat":
+                self._staging.claims.add(claim)
+                return None
+            solution = smallest_launch(self._lifted, self._solver, suspect.conditions)
+        other = f"with {self._lifted.place(suspect.other)}, " if suspect.other else ""
+        if solution is None:
+            return Doubt(suspect.site, f"{other}the solver found no proof and no counterexample")
+        width_bytes = self._replayer.widths.get(suspect.site.line)
+        launch = self._replayed(claim, suspect, solution)
+        is_resized = self._replayer.widths.get(suspect.site.line) != width_bytes
+        if self._replayer.refutation(claim) or self._is_waived(claim, suspect):
+            return None
+        if is_resized and suspect.is_asked_again:
+            return None
+        ended = (x for x in launch.finished.trace.faults if x.ends_run) if launch.finished else ()
+        outcome = next((f"ended early ({x.kind})" for x in ended), "shows no such fault")
+        cause = f"{other}the solver cannot rule out {launch.title}, but its trace {outcome}"
+        return Doubt(suspect.site, cause)
+
+    def _replayed(self, claim: str, suspect: Suspect, solution: Solution) -> Launch:
+        blocks = [self._lifted.launch.block, *filter(None, [suspect.other_block])]
+        launch = self._replayer.trace(solution, blocks)
+        if suspect.other and not self._replayer.findings[claim]:
+            # Two stores race only if their values differ, as they may with other random data.
+            launch = self._replayer.trace(solution, blocks, seed=1)
+        return launch
+
+    def _seek_smaller(self, claim: str, suspects: list[Suspect]) -> None:
+        """An unrolled loop's first copy may fail only at greater sizes than its last."""
+        for suspect in suspects:
+            if (is_smaller := self._below_refutation(claim)) == 0:
+                break
+            conditions = (*suspect.conditions, is_smaller)
+            if solution := smallest_launch(self._lifted, self._solver, conditions):
+                self._replayed(claim, suspect, solution)
+
+    def _is_least(self, claim: str) -> bool:
+        return bool(self._replayer.refutation(claim)) and self._below_refutation(claim) == 0
+
+    def _below_refutation(self, claim: str) -> Poly:
+        """States that the sizes come before those of the claim's least refutation."""
+        found, result = self._replayer.refutation(claim), FALSE
+        assert found
+        for symbol, size in reversed(self._lifted.launch.sizes.values.items()):
+            value = found.witness["params"][symbol.name]
+            result = any_of(less(size, value), all_of(equal(size, value), result))
+        return result
+
+    def _is_waived(self, claim: str, suspect: Suspect) -> bool:
+        """Says whether a trace has shown a finding there, which a comment waives."""
+        locations = self._lifted.launch.kernel.locations
+        stacks = {locations.stack(x.line) for x in (suspect.site, suspect.other) if x}
+        waived = (x for x in self._replayer.findings[claim] if x.waived_by)
+        return any(stacks <= {x.frames, x.other_frames} for x in waived)
+
+
+def smallest_launch(
+    lifted: Lifted, solver: PolynomialSolver, conditions: tuple[Poly, ...]
+) -> Solution | None:
+    """The sizes are least in the order of `[params]`, and then the trips, for a short replay."""
+    launch = lifted.launch
+    fits = (at_least(MAX_ARRAY_BYTES, x.size_bytes) for x in launch.arrays.values())
+    symbols = frozenset[Atom]().union(*(x.symbols for x in conditions))
+    counters = sorted((x for x in symbols if x.level is Level.ITERATION), key=by_age)
+    return solver.smallest([*conditions, *lifted.given, *fits], [*launch.sizes.symbols, *counters])
