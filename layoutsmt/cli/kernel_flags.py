@@ -40,12 +40,12 @@ def is_kernel_file(path: str) -> bool:
     return Path(path).suffix.lower() in (".cu", ".cuh", ".ptx", ".h", ".hpp")
 
 
-def kernel_specs(file: str, keys: Mapping[str, Any]) -> list[Spec]:
-    """Returns a spec that proves the kernel, for each case of a sweep.
+def kernel_specs(file: str, keys: Mapping[str, Any], *, prove: bool = True) -> list[Spec]:
+    """Returns a spec of the kernel for each case of a sweep. It is traced, unless it is to `prove`.
 
     `keys` are the given flags of `KERNEL_KEYS`. Bad input is a `KeyedError`, for `flag_message`.
     """
-    table = {**with_params(keys), "file": file, "prove": True}
+    table = {**with_params(keys), "file": file} | ({"prove": True} if prove else {})
     setting: dict[str, Any] = {
         key: table.pop(key) for key in ("arch", "params", "assume") if key in table
     }

@@ -117,6 +117,7 @@ _ACCESS = (
     ),
     Key("sync", "names", "The outermost loops, each of whose steps ends with a barrier."),
     Key("along", "expression", "The dimension that a vector runs along.", "DIM"),
+    Key("source", "text", "Its place in the kernel, such as k.cu:12, for fix to list."),
 )
 _PERMUTE = (
     _required("src", "text", "The buffer that is read."),

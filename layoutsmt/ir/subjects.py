@@ -212,7 +212,7 @@ class Access:
 
     `address` is the kernel's own offset of that element. It stands alone if `at` is empty. `steps`
     and `address_steps` are the arithmetic of the two, as it was written. A barrier follows each
-    iteration of the first `synced_loops` loops.
+    iteration of the first `synced_loops` loops. `source` is its place in the kernel, as `k.cu:12`.
     """
 
     name: str
@@ -228,6 +228,7 @@ class Access:
     fragment: Buffer | None = None
     synced_loops: int = 0
     along: int | None = None
+    source: str | None = None
     max_ways: int | None = count(
         None, "Tolerates bank conflicts of up to this many ways.", "WAYS", scope=_BANKS
     )

@@ -1,5 +1,7 @@
 """Turns each buffer's repair into the `BufferFix` that users see, with its final verdict."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,11 +9,11 @@ from layoutsmt.claims.access.bank_conflicts import worst_cost
 from layoutsmt.claims.inquiry import assignments
 from layoutsmt.expr.printing import to_c, to_python
 from layoutsmt.ir.finding import Finding, Verdict
-from layoutsmt.ir.subjects import Subject, SynthesizedPermute, label, storages_of
+from layoutsmt.ir.subjects import Access, Subject, SynthesizedPermute, label, storages_of
 from layoutsmt.notation.printing import lambda_text
 from layoutsmt.repair.draft import Draft, swizzle_phase
 from layoutsmt.repair.repair import BANK_CLAIMS, FixedCase, Repair
-from layoutsmt.report.fixes import BufferFix, Wavefronts, worst_verdict
+from layoutsmt.report.fixes import BufferFix, SourceLine, Wavefronts, worst_verdict
 
 _CHANGE_ALL = (
     "The accesses below must take the new layout too, or the kernel will corrupt its data. They "
@@ -97,7 +99,16 @@ def _buffer_fix(case: FixedCase, name: str, repair: Repair) -> BufferFix:
         wavefronts={x: Wavefronts(before[x][0], *after[x]) for x in after},
         clash=repair.clash,
         notes=tuple(notes),
+        lines=_source_lines(draft.accesses(name)) if case.has_new_layout(name) else (),
     )
+
+
+def _source_lines(accesses: Sequence[Access]) -> tuple[SourceLine, ...]:
+    kinds: dict[tuple[str, int | None], dict[str, None]] = defaultdict(dict)
+    for x in accesses:
+        if found := re.fullmatch(r"(.+?)(?::(\d{1,9}))?", x.source or ""):
+            kinds[found[1], int(found[2]) if found[2] else None][x.instruction.kind] = None
+    return tuple(SourceLine(*place, tuple(own)) for place, own in kinds.items())
 
 
 def _worst(draft: Draft, name: str) -> dict[str, tuple[int | None, int | None]]:
@@ -124,6 +135,7 @@ def _joined(name: str, cases: Sequence[FixedCase], fixes: Sequence[BufferFix | N
         wavefronts={f"{x} ({c})": n for c, fix in own.items() for x, n in fix.wavefronts.items()},
         clash=tuple(dict.fromkeys(access for fix in own.values() for access in fix.clash)),
         notes=tuple(f"With {c}: {x}" for c, fix in own.items() for x in (fix.layout, *fix.notes)),
+        lines=tuple(dict.fromkeys(x for fix in own.values() for x in fix.lines)),
     )
 
 

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from layoutsmt.ir.finding import Verdict
 from layoutsmt.ir.spec import Spec
 from layoutsmt.report.as_text import wrapped
 from layoutsmt.report.records import ExitCode
+from layoutsmt.text import printable
 
 _FORMAT_VERSION = 1
 _BEST_FIRST = ("proved", "unknown", "refuted")
@@ -27,6 +29,20 @@ class Wavefronts:
     ideal: int | None
 
 
+@dataclass(frozen=True, slots=True)
+class SourceLine:
+    """A line to change. `roles` has its opcodes, or else "call", or "name" if it only names it."""
+
+    file: str
+    line: int | None
+    roles: tuple[str, ...]
+    text: str = ""
+
+    @property
+    def place(self) -> str:
+        return PurePath(self.file).name + f":{self.line}" * (self.line is not None)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class BufferFix:
     """A buffer's new layout. The fields are those of the JSON output; see `docs/fix.md`."""
@@ -40,19 +56,23 @@ class BufferFix:
     wavefronts: Mapping[str, Wavefronts]
     clash: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    lines: tuple[SourceLine, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Fix:
     """The result of `fix`. `tables` is the new spec, and so is `text` if the spec was a file.
 
-    A `Spec` value comes back as `spec` instead.
+    A `Spec` value comes back as `spec` instead. For a kernel, `notes` say what the answer covers,
+    and `doubts` what keeps it from being proved, whatever the buffers' verdicts.
     """
 
     buffers: Mapping[str, BufferFix]
     tables: Mapping[str, Any] = field(repr=False)
     text: str | None = field(default=None, repr=False)
     spec: Spec | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -61,7 +81,8 @@ class Fix:
 
     @property
     def exit_code(self) -> ExitCode:
-        return ExitCode.of(each.verdict for each in self.buffers.values())
+        verdicts = (each.verdict for each in self.buffers.values())
+        return ExitCode.of([*verdicts, *["unknown"] * len(self.doubts)])
 
 
 def to_json(fix: Fix) -> str:
@@ -69,12 +90,16 @@ def to_json(fix: Fix) -> str:
         name: {key.removesuffix("_text"): value for key, value in asdict(each).items()}
         for name, each in fix.buffers.items()
     }
-    return json.dumps({"version": _FORMAT_VERSION, "buffers": buffers}, indent=2)
+    remarks = {"notes": fix.notes, "doubts": fix.doubts}
+    return json.dumps({"version": _FORMAT_VERSION, "buffers": buffers, **remarks}, indent=2)
 
 
 def to_text(fix: Fix) -> str:
-    blocks = ("\n".join(_lines(name, each)) for name, each in fix.buffers.items())
-    return "\n\n".join(blocks) or "No buffer has a bank conflict or a broken vector to fix."
+    blocks = ["\n".join(_lines(name, each)) for name, each in fix.buffers.items()]
+    if not (blocks or fix.doubts):
+        blocks = ["No buffer has a bank conflict or a broken vector to fix."]
+    remarks = (line for x in (*fix.doubts, *fix.notes) for line in wrapped("", x, indent=2))
+    return "\n\n".join(filter(None, [*blocks, "\n".join(remarks)]))
 
 
 def _lines(name: str, fix: BufferFix) -> Iterator[str]:
@@ -88,5 +113,10 @@ def _lines(name: str, fix: BufferFix) -> Iterator[str]:
         before, after = ("illegal" if x is None else x for x in (counts.before, counts.after))
         ideal = f" (ideal {counts.ideal})" if counts.ideal else ""
         yield f"  {access:<{width}}  wavefronts {before} -> {after}{ideal}"
+    if fix.lines:
+        yield "  Lines that use it, and must change together:"
+        rows = [(printable(x.place), ", ".join(x.roles), x.text) for x in fix.lines]
+        places, roles = (max(len(row[at]) for row in rows) for at in (0, 1))
+        yield from (f"    {a:<{places}}  {b:<{roles}}  {text}".rstrip() for a, b, text in rows)
     for note in fix.notes:
         yield from wrapped("  ", note, indent=4)

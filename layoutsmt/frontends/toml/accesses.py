@@ -96,6 +96,7 @@ def _instruction(table: Table, params: Params, storage: Storage) -> Access:
         width or _width(table, "bytes", params, op, storage),
         _one_warp(params),
         along=params.constant(table, "along", -rank, rank - 1) % rank if "along" in table else None,
+        source=table.text("source") if "source" in table else None,
         **params.options(table, Access),
     )
     validate.check_instruction(access, params.setting)

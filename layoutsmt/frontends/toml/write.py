@@ -263,6 +263,7 @@ def _access(access: Access, storages: _Storages, arch: Arch) -> _Keys:
         **_domain(domain, arch),
         "sync": [loop.name for loop in domain.loops[: access.synced_loops]] or None,
         "along": access.along,
+        "source": access.source,
         **_options(access),
     }
 
