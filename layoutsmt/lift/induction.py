@@ -103,7 +103,8 @@ class Recurrence:
             x, after = self.carried[r], self._next[r]
             yield from (at_least(value, x.start), at_least(x.start, value), at_least(value, 0))
             tests = (y for y in atoms_below([after]) if x.symbol in y.symbols)
-            for limit in sorted({n for y in tests for n in _limits(y)})[:_MAX_ORDERED]:
+            limits = dict.fromkeys(n for y in tests for n in _limits(y, x.symbol))
+            for limit in [n for n in limits if not n.symbols & self._own][: 2 * _MAX_ORDERED]:
                 yield at_least(x.start.where(is_pointer_term) + limit, value)
             for test in (without_wraps(y, self._own) for y in conditions):
                 margin = None if test.is_constant else _margin(test, x.symbol)
@@ -212,10 +213,14 @@ def _margin(test: Poly, moving: Atom) -> Poly | None:
     return None
 
 
-def _limits(x: Atom) -> list[int]:
-    """Lists the constants at which a register may turn round."""
-    if x.kind is Kind.MOD:
-        return [x.constant - 1]
-    if x.kind in (Kind.NONNEGATIVE, Kind.ZERO) and (limit := abs(x.args[0].constant)):
-        return [limit, limit + 1]
+def _limits(x: Atom, register: Atom) -> list[Poly]:
+    """Lists the values at which a part of a register's next value may make it turn round."""
+    if x.kind in (Kind.MOD, Kind.REM):
+        return [(x.args[1] if x.kind is Kind.REM else Poly.of(x.constant)) - 1]
+    if x.kind in (Kind.NONNEGATIVE, Kind.ZERO) and (sign := x.args[0].cofactor(register)) in (
+        1,
+        -1,
+    ):
+        limit = register.poly - x.args[0] * sign
+        return [limit - 1, limit, limit + 1]
     return []

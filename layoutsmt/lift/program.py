@@ -161,15 +161,15 @@ class Program:
                         users[found].append(at)
         for variable, places in users.items():
             statements = [self.statements[at] for at in places]
-            if all(_is_named_access(x, variable) for x in statements):
-                if len({bit_width(x.opcode.type_name) for x in statements}) == 1:
-                    for at, x in zip(places, statements, strict=True):
-                        yield at, self._slots_of(x, variable)
+            if all(_is_named_access(x, variable) for x in statements) and _has_one_width(
+                statements
+            ):
+                yield from ((at, self._slots_of(self.statements[at], variable)) for at in places)
 
     def _slots_of(self, x: Statement, variable: Variable) -> list[int]:
         start, kind = x.addresses[0].offset_bytes, x.opcode.type_name
         offsets = (start + at * DTYPES[kind].itemsize for at in range(x.opcode.vector))
-        return [self._number((variable, offset), kind) for offset in offsets]
+        return [self._number((variable, offset), "b64") for offset in offsets]
 
 
 def has_result(statement: Statement) -> bool:
@@ -190,6 +190,16 @@ def _is_named_access(x: Statement, variable: Variable) -> bool:
     is_inside = 0 <= start <= variable.size_bytes - width * x.opcode.vector
     values = (y for operand in x.operands for y in elements(operand))
     return is_inside and start % width == 0 and all(x.find(y) is not variable for y in values)
+
+
+def _has_one_width(accesses: list[Statement]) -> bool:
+    """A callee may also load just the low bytes of a parameter."""
+    sizes = [DTYPES[x.opcode.type_name].itemsize for x in accesses]
+    return all(
+        x.addresses[0].offset_bytes % max(sizes) == 0
+        and (size == max(sizes) or (x.opcode.is_a("ld") and x.opcode.vector == 1))
+        for x, size in zip(accesses, sizes, strict=True)
+    )
 
 
 def _mask(registers: Iterable[int]) -> int:

@@ -118,10 +118,14 @@ class RaceProver:
             )
         if when == 0:
             return
-        clash = all_of(when, _overlap(a, b, twin), 1 - _is_same_store(a, b, twin))
+        clash = all_of(when, _overlap(a, b, twin))
         given, is_single = (*a.guard, *twin.conditions(b.guard)), len(left) == len(right) == 1
         if self._solver.rules_out(given, clash, THOROUGH):
             return
+        # The values come second, since they may bring in much that has no bearing on the address.
+        if (is_same := _is_same_store(a, b, twin)) != 0:
+            if self._solver.rules_out(given, clash := all_of(clash, 1 - is_same), THOROUGH):
+                return
         if is_single:
             yield Suspect(
                 a, (*given, clash), b, () if is_same_block else tuple(map(twin, self._launch.block))

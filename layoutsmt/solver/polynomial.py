@@ -22,7 +22,7 @@ from layoutsmt.poly.rewrite import Substitution
 from layoutsmt.poly.terms import FALSE, Atom, Fact, Function, Kind, Level, Poly, atoms_below, by_age
 from layoutsmt.solver.decide import NO_DEADLINE, Deadline
 from layoutsmt.solver.linear import LinearScript
-from layoutsmt.solver.products import ProductLemmas, sizes_in
+from layoutsmt.solver.products import ProductLemmas, factors_of
 from layoutsmt.solver.z3_backend import IncrementalSolver
 
 # A fact may mention calls that have facts of their own, without end.
@@ -193,7 +193,7 @@ class _Distribution(Substitution):
     def __init__(self, conditions: Sequence[Poly]) -> None:
         super().__init__({})
         parts = (*conditions, *(arg for x in atoms_below(conditions) for arg in x.args))
-        self._sizes = {x for p in parts for x in sizes_in(p)}
+        self._sizes = {x for p in parts for factor in factors_of(p) for x in factor.atoms()}
 
     def replaced(self, atom: Atom, args: tuple[Poly, ...]) -> Poly:
         if atom.kind is Kind.SELECT and not self._sizes.isdisjoint((args[1] - args[2]).atoms()):

@@ -87,6 +87,8 @@ class IncrementalSolver:
 
     def reset(self) -> None:
         self._solver, self._lines_read = z3.SimpleSolver(ctx=self._context), 0
+        # These cuts are slow on the wide coefficients of addresses, and decide nothing more.
+        self._solver.set("arith.enable_hnf", False)
 
     def check(
         self, lines: Sequence[str], steps: int, timeout_s: float | None
