@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from layoutsmt.api.sources import Tables, load, scheduled, source_of, typed_tables
+from layoutsmt.claims.inquiry import assignments
 from layoutsmt.errors import LayoutError, located, require, unknown_name
 from layoutsmt.files import MAX_TOML_CHARS, parse_toml, read_text
 from layoutsmt.frontends.toml.read import read_toml
@@ -27,8 +28,8 @@ def fix(spec: object, *, buffer: str | None = None, **keys: Any) -> Fix:
     """Finds new layouts for the shared buffers that have a bank conflict or a broken vector.
 
     Takes a spec file, a dict with a spec's tables, or a `Buffer` or a layout with the `keys` that
-    `verify` takes, and changes none of them. `buffer` limits it to one buffer. Bad input raises
-    `LayoutError`.
+    `verify` takes, and changes none of them. A spec that has only kernel tables has its kernels
+    lifted. `buffer` limits it to one buffer. Bad input raises `LayoutError`.
 
     >>> from layoutsmt import Buffer
     >>> fix(Buffer((32, 32), "f32"), op="ld", at="lane, 0").buffers["tile"].family
@@ -40,17 +41,54 @@ def fix(spec: object, *, buffer: str | None = None, **keys: Any) -> Fix:
         is_shared = load(tables)[0].storages["tile"].buffer.scope == "shared"
         require(is_shared and "access" in tables, _NOTHING_TO_FIX)
         return fix(tables, buffer=buffer)
-    if isinstance(source, Spec):
-        (case,), fixes = _search(load(source), None, buffer)
-        return Fix(fixes, {}, spec=case.final.spec)
     if not isinstance(source, Path):
-        return written(source, None, *_search(load(source), source, buffer))
+        if _has_only_kernels(specs := load(source)):
+            return fix_kernels(specs, Path(), buffer)
+        if not isinstance(source, Spec):
+            return written(source, None, *_search(specs, source, buffer))
+        (case,), fixes = _search(specs, None, buffer)
+        return Fix(fixes, {}, spec=case.final.spec)
     with located(os.fspath(spec) if isinstance(spec, str) else source):
         text = read_text(source, MAX_TOML_CHARS, newline="")
         is_crlf, text = "\r\n" in text, text.replace("\r\n", "\n").replace("\r", "\n")
-        tables = parse_toml(text)
-        result = written(tables, text, *_search(read_toml(text), tables, buffer))
+        if _has_only_kernels(specs := read_toml(text)):
+            return fix_kernels(specs, source.parent, buffer)
+        result = _fix_text(text, specs, buffer)
     return replace(result, text=(result.text or "").replace("\n", "\r\n")) if is_crlf else result
+
+
+def fix_kernels(specs: Sequence[Spec], folder: Path, buffer: str | None = None) -> Fix:
+    """Lifts each kernel and finds its layouts. Paths start at `folder`.
+
+    Each case of a sweep is another compile or launch, and gets layouts of its own.
+    """
+    # A spec of buffers need not wait for the simulator and the lifter.
+    from layoutsmt.emit.kernel_fix import fix_kernel
+
+    def search(text: str) -> Fix:
+        return _fix_text(text, read_toml(text), buffer)
+
+    fixes = {}
+    for spec, run in ((x, run) for x in specs for run in x.kernels):
+        case = [run.label] * (len(spec.kernels) > 1) + [assignments(spec.sweep)] * (len(specs) > 1)
+        fixes[", ".join(case)] = fix_kernel(spec, run, folder, search)
+    if len(fixes) == 1:
+        return fixes.popitem()[1]
+    return Fix(
+        {f"{name} ({case})": x for case, each in fixes.items() for name, x in each.buffers.items()},
+        {},
+        notes=tuple(f"With {case}: {x}" for case, each in fixes.items() for x in each.notes),
+        doubts=tuple(f"With {case}: {x}" for case, each in fixes.items() for x in each.doubts),
+    )
+
+
+def _has_only_kernels(specs: Sequence[Spec]) -> bool:
+    return bool(specs[0].kernels) and not specs[0].subjects
+
+
+def _fix_text(text: str, specs: Sequence[Spec], buffer: str | None) -> Fix:
+    tables = parse_toml(text)
+    return written(tables, text, *_search(specs, tables, buffer))
 
 
 def _search(
@@ -64,8 +102,7 @@ def _search(
 
 
 def _buffers_to_fix(spec: Spec, only: str | None) -> list[str]:
-    remedy = "run `layoutsmt trace --emit-spec`" if spec.kernels else "add a [buffer.NAME]"
-    require(spec.subjects, f"the spec has no buffer to fix; {remedy}")
+    require(spec.subjects, "the spec has no buffer to fix; add a [buffer.NAME] or a [kernel.NAME]")
     storages = spec.storages
     for subject in spec.subjects:
         if any(storages.get(x.name) != x or x.owner not in storages for x in storages_of(subject)):

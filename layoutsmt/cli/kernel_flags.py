@@ -45,7 +45,8 @@ def kernel_specs(file: str, keys: Mapping[str, Any], *, prove: bool = True) -> l
 
     `keys` are the given flags of `KERNEL_KEYS`. Bad input is a `KeyedError`, for `flag_message`.
     """
-    table = {**with_params(keys), "file": file} | ({"prove": True} if prove else {})
+    table: dict[str, Any] = {**with_params(keys), "file": file}
+    table |= {"prove": True} if prove else {}
     setting: dict[str, Any] = {
         key: table.pop(key) for key in ("arch", "params", "assume") if key in table
     }

@@ -20,8 +20,6 @@ from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.keys import ARCH_KEY, declared_keys
 from layoutsmt.ir.spec import Setting, Spec
 from layoutsmt.ir.validate import validate
-from layoutsmt.lift.recording import Recording
-from layoutsmt.lift.save import save_spec
 from layoutsmt.report.records import Diagnostic, Report, Result
 from layoutsmt.report.traces import TraceReport, to_json, to_text
 from layoutsmt.sim import Location
@@ -30,7 +28,7 @@ from layoutsmt.tracing.verdicts import judge
 
 _KEYS = declared_keys(KernelRun)
 _FORMATS = {"text": to_text, "json": to_json}
-_REPAIR = "To find a layout with no conflict, add --emit-spec FILE.toml and run fix."
+_REPAIR = "To find a layout with no conflict, run layoutsmt fix with the same file and flags."
 _ACCEPT = (
     "To accept a data-dependent conflict, give its line the comment: layoutsmt: allow conflict"
 )
@@ -74,16 +72,17 @@ def _traced(file: str, keys: Mapping[str, Any], arch: str | None, emit: Path | N
     keys = {"file": file, **keys}
     run = read_kernel(Table(keys, path, None), Params({}))
     validate(spec := Spec(setting, (), kernels=(run,)))
-    recording = Recording() if emit else None
-    results, finished = judge(file, spec, run, Path(), recording)
+    results, finished = judge(file, spec, run, Path())
     if not finished:
         return TraceReport(Report(tuple(results)))
     results = [replace(result, subject=f"kernel.{finished.entry.name}") for result in results]
     notes: list[str] = []
-    if emit and recording:
-        is_written, notes = save_spec(emit, finished, recording, keys, run.max_ways)
+    if emit:
+        from layoutsmt.emit.save import save_spec  # A plain trace need not wait for the lifter.
+
+        is_written, notes = save_spec(emit, run, finished, keys)
         if not is_written:
-            message = f"no shared access could be recovered, so {emit} was not written"
+            message = f"no shared access could be lifted, so {emit} was not written"
             head = {x: getattr(results[0], x) for x in ("file", "subject", "line", "assumptions")}
             results.append(Result("recovered", "unknown", "trace", message, **head))
     else:

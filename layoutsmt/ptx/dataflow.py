@@ -7,38 +7,15 @@ little since compilers seldom reuse a register, and they err towards "depends".
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from layoutsmt.ptx.cfg import ControlFlowGraph, reachable
-from layoutsmt.ptx.syntax import (
-    Address,
-    Entity,
-    Name,
-    Number,
-    Operand,
-    Register,
-    Statement,
-    names_in,
-)
+from layoutsmt.ptx.syntax import Address, Entity, Operand, Statement, names_in
 
 _MEMORY_READERS = ("ld", "ldu", "ldmatrix", "atom", "wmma", "wgmma")
 # Two values beside the registers: all that is loaded, and local memory behind a pointer.
 _DATA, _STACK = "data", "stack"
-# A division by a constant becomes the high half of a product.
-_REMAINDERS = (
-    "rem",
-    "mul.wide.u32",
-    *(f"{name}{bits}" for name in ("and.b", "mul.hi.u") for bits in (16, 32, 64)),
-)
-
-
-class Dependence(NamedTuple):
-    """The PTX lines where loaded data decides the address, and where it decides which lanes run."""
-
-    addresses: frozenset[int]
-    lanes: frozenset[int]
 
 
 class _Effect(NamedTuple):
@@ -55,7 +32,6 @@ class Dataflow:
     def __init__(self, statements: Sequence[Statement]) -> None:
         self.statements = statements
         self.cfg = ControlFlowGraph(statements)
-        self._predicate_slices: dict[frozenset[int], list[Statement]] = {}
 
     @cached_property
     def mentions(self) -> Counter[Entity | None]:
@@ -74,36 +50,11 @@ class Dataflow:
         swaps = (x for x in self.statements if x.opcode.has("cas") and len(x.operands) == 4)
         return reachable(filter(None, (x.find(x.operands[2]) for x in swaps)), origins)
 
-    def data_dependence(self) -> Dependence:
-        """Taints all that is loaded, and follows it through registers and branches."""
-        effects, readers = self._effects, self.readers
-        decided: set[int] = set()
-        tainted: set[Hashable] = {_DATA}
-        pending = list(tainted)
-        while pending:
-            for index in readers[pending.pop()]:
-                reached = effects[index].writes
-                if self.cfg.is_branch(index):
-                    decided |= (region := set[int]().union(*self.cfg.arms(index)))
-                    # What is set on one path and read after the join tells which path was taken.
-                    written = set(self._written(region - {self.cfg.end}))
-                    reached = {x for x in written - tainted if not readers[x] <= region}
-                pending += reached - tainted
-                tainted |= reached
-        return Dependence(
-            frozenset(x.line for x in self.statements if tainted & _address_values(x)),
-            frozenset(
-                x.line
-                for index, x in enumerate(self.statements)
-                if index in decided or x.find(x.predicate) in tainted
-            ),
-        )
-
     def gathers(self, scattered: Container[int]) -> set[int]:
         """Returns the PTX lines whose address is computed from data that differs between lanes.
 
-        `scattered` has the lines of the loads whose lanes read different addresses. Unlike
-        `data_dependence`, this follows no branch, so a loaded loop bound counts for nothing.
+        `scattered` has the lines of the loads whose lanes read different addresses. This follows no
+        branch, so a loaded loop bound counts for nothing.
         """
         numbered = list(enumerate(self.statements))
         by_thread = self._derived(at for at, x in numbered if _names_any(x, "%tid", "%laneid"))
@@ -129,102 +80,6 @@ class Dataflow:
         )
         return {x.line for x in self.statements if varying & _address_values(x)}
 
-    def generic_shared_accesses(self) -> set[int]:
-        """Returns the accesses with no state space whose pointer may be to shared memory."""
-        successors: dict[Hashable, set[Hashable]] = defaultdict(set)
-        pointers: set[Hashable] = set()
-        for x, (reads, writes) in zip(self.statements, self._effects, strict=True):
-            opcode = x.opcode
-            if opcode.is_a("setp", "isspacep", "cvta.to"):
-                continue
-            if opcode.mnemonic == "cvta" and opcode.is_shared:
-                pointers |= writes
-            elif opcode.is_access:
-                # A pointer may pass through memory, but what it points at is not thereby one.
-                addresses = _address_values(x)
-                reads = reads - {value for value in addresses if isinstance(value, Register)}
-                is_kept = _STACK in reads | writes or opcode.space not in ("local", "param")
-                if is_kept and opcode.is_a("ld", "ldmatrix", "atom"):
-                    reads = {_DATA} if opcode.type_name in ("b64", "u64", "s64") else set()
-                if is_kept and not opcode.is_a("ld", "ldmatrix"):
-                    for value in _values(x, x.operands[1:]) - addresses:
-                        successors[value].add(_DATA)
-            for value in reads:
-                successors[value] |= writes
-        pointers = reachable(pointers, lambda value: successors[value])
-        return {
-            index
-            for index, x in enumerate(self.statements)
-            if x.opcode.is_access and not x.opcode.space and pointers & _address_values(x)
-        }
-
-    def predicate_inputs(self, indexes: frozenset[int]) -> set[Hashable]:
-        """Returns the parameters, loads and special registers in these statements' predicates."""
-        inputs: set[Hashable] = set()
-        for x in self._predicate_slice(indexes):
-            inputs |= {name.text for name in names_in(x.operands) if not x.find(name)}
-            if x.opcode.mnemonic in _MEMORY_READERS:
-                inputs.update(x.addresses[:1])
-        return inputs
-
-    def predicates_take_remainder(self, indexes: frozenset[int]) -> bool:
-        """Whether these statements' predicates depend on a remainder, such as `count % 3`."""
-        return any(
-            x.opcode.is_a(*_REMAINDERS) and isinstance(x.operands[-1], Number)
-            for x in self._predicate_slice(indexes)
-        )
-
-    def chosen_by_arguments(self) -> set[int]:
-        """Returns the accesses whose per-thread address is picked by a `selp` on the arguments."""
-        numbered = list(enumerate(self.statements))
-        by_thread = self._derived(at for at, x in numbered if _names_any(x, "%tid", "%laneid"))
-        # A register with several writers may change from one iteration of a loop to the next.
-        unsteady = self._derived(
-            at
-            for at, (reads, writes) in enumerate(self._effects)
-            if reads & {_DATA, _STACK}
-            or any(len(self.writers[value]) > 1 for value in writes)
-            or _names_any(self.statements[at], "%ctaid")
-        )
-        chosen = self._derived(
-            at
-            for at, x in numbered
-            if x.opcode.mnemonic == "selp"
-            and _values(x, x.operands[1:3]) & by_thread
-            and all(p not in by_thread and p not in unsteady for p in _values(x, x.operands[3:]))
-        )
-        return {at for at, x in numbered if chosen & _address_values(x)}
-
-    def address_classes(self, indexes: Iterable[int]) -> dict[int, Hashable]:
-        """Value-numbers accesses: those of one opcode whose addresses are computed alike match."""
-        accesses = {at: self.statements[at] for at in indexes}
-        bases = (value for x in accesses.values() for value in _address_values(x))
-        writers = list(map(self._with_constant, self._backward_slice(bases)))
-        classes: dict[Hashable, int] = {}
-
-        def form(x: Statement, operand: Operand | None) -> Hashable:
-            match operand:
-                case Name(_, negated, part) if isinstance(found := x.find(operand), Register):
-                    return classes.get(found), negated, part
-                case Address(base, offset_bytes):
-                    return "address", form(x, base), offset_bytes
-            return operand
-
-        # Registers start out alike, and part as their operands do, which settles loops too.
-        count = -1
-        while count < (count := len(set(classes.values()))):
-            forms: dict[Hashable, set[Hashable]] = defaultdict(set)
-            for x in writers:
-                operation = x.opcode, *(form(x, each) for each in (x.predicate, *x.operands[1:]))
-                for position, name in enumerate(names_in(x.operands[:1])):
-                    forms[x.find(name)].add((position, operation))
-            numbers: dict[Hashable, int] = {}
-            classes = {k: numbers.setdefault(frozenset(x), len(numbers)) for k, x in forms.items()}
-        return {
-            at: (x.opcode, *(form(x, address) for address in x.addresses[:1]))
-            for at, x in accesses.items()
-        }
-
     @cached_property
     def _effects(self) -> list[_Effect]:
         return list(map(_effect, self.statements))
@@ -243,36 +98,6 @@ class Dataflow:
 
     def _written(self, indexes: Iterable[int]) -> Iterator[Hashable]:
         return (value for index in indexes for value in self._effects[index].writes)
-
-    def _backward_slice(self, values: Iterable[Hashable]) -> set[int]:
-        """Returns the backward slice: the statements that these values are computed by."""
-        return reachable(self._writing(values), lambda at: self._writing(self._effects[at].reads))
-
-    def _writing(self, values: Iterable[Hashable]) -> Iterator[int]:
-        return (index for value in values for index in self.writers[value])
-
-    def _predicate_slice(self, indexes: frozenset[int]) -> list[Statement]:
-        if indexes not in self._predicate_slices:
-            # An indirect branch has its condition as its first operand.
-            conditions = (
-                _values(x, [x.predicate, *x.operands[: x.opcode.mnemonic == "brx"]])
-                for x in (self.statements[at] for at in indexes)
-            )
-            found = self._backward_slice(set().union(*conditions))
-            self._predicate_slices[indexes] = [self.statements[at] for at in found]
-        return self._predicate_slices[indexes]
-
-    def _with_constant(self, index: int) -> Statement:
-        """Reads `mov a, 0; mov b, a`, which is how compilers start counters, as `mov b, 0`."""
-        statement = self.statements[index]
-        for before in (self.statements[at] for at in reversed(range(index))):
-            if not statement.opcode.mnemonic == before.opcode.mnemonic == "mov":
-                break
-            if before.operands[:1] == statement.operands[1:] and not before.predicate:
-                if isinstance(value := before.operands[-1], Number):
-                    return replace(statement, operands=(statement.operands[0], value))
-                break
-        return statement
 
 
 def _effect(statement: Statement) -> _Effect:

@@ -370,7 +370,7 @@ def test_a_buffer_with_an_omitted_access_is_not_proved(access, sweep, buffer, un
     ("spec", "cause"),
     [
         ({}, "no buffer to fix"),
-        ({"kernel": {"k": {"file": "k.cu"}}}, "--emit-spec"),
+        ({"kernel": {"k": {"file": "k.cu"}}}, "k.cu"),
         (gemm_tile() | {"omitted": {"x": {"reason": "", "buffer": "s"}}}, "unknown buffer"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The PTX front end on its own: opcodes, the control-flow graph, dataflow and errors."""
+"""The PTX front end on its own: opcodes, the control-flow graph and errors."""
 
 import pickle
 
@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from layoutsmt.ptx.cfg import ControlFlowGraph
-from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.ptx.errors import PtxError, UnsupportedPtxError
 from layoutsmt.ptx.inline import load_kernel
@@ -64,20 +63,6 @@ def test_order_follows_the_paths_and_not_the_text():
 def test_a_predicated_exit_is_a_branch_but_skips_nothing():
     cfg = ControlFlowGraph(statements("@p ret;", "mov.b32 a, 0;"))
     assert (cfg.post_dominators[0], cfg.must_reach(0, 1)) == (cfg.end, True)
-
-
-@pytest.mark.parametrize(
-    ("source", "depends"), [("ld.global.b32 a, [g];", True), ("mov.b32 a, %tid.x;", False)]
-)
-def test_only_loaded_data_taints(source, depends):
-    lines = source, "ld.shared.b32 b, [a];", "setp.eq.b32 p, a, 0;", "@p st.shared.b32 [0], 1;"
-    addresses, lanes = Dataflow(statements(*lines)).data_dependence()
-    assert (addresses, lanes) == (({2}, {4}) if depends else (set(), set()))
-
-
-def test_generic_access_is_shared_by_its_pointer():
-    lines = "cvta.shared.u64 s, 0;", "cvta.global.u64 g, 0;", "ld.b32 a, [s];", "ld.b32 b, [g];"
-    assert Dataflow(statements(*lines)).generic_shared_accesses() == {2}
 
 
 @pytest.mark.parametrize(

@@ -243,7 +243,7 @@ def test_a_narrowed_load_is_emitted_as_its_pieces_and_is_kept_whole(tmp_path):
     assert [x.verdict for x in ls.fix(spec).buffers.values()] == ["refuted"]
 
 
-def test_a_vector_across_two_rows_is_pointed_out(tmp_path):
-    _, widths, notes = emitted(SUMS % {"shape": "128][2"}, tmp_path)
-    assert widths == [(4, False)]
-    assert "would cross the end of a row" in notes
+def test_a_vector_across_two_rows_is_kept_in_longer_rows(tmp_path):
+    spec, widths, _ = emitted(SUMS % {"shape": "128][2"}, tmp_path)
+    assert widths == [(16, True)]
+    assert tomllib.loads(spec.read_text())["buffer"]["s"]["shape"] == [32, 8]

@@ -177,7 +177,7 @@ def test_a_conflict_is_data_dependent_if_loaded_data_sets_the_lanes_apart(tmp_pa
     file = written(tmp_path / "k.cu", source(code))
     assert {x["data_dependent"] for x in findings(file)} == {depends}
     text = run("trace", file, FLAGS).stdout
-    assert ("data-dependent" in text, "--emit-spec" in text) == (depends, not depends)
+    assert ("data-dependent" in text, "layoutsmt fix" in text) == (depends, not depends)
 
 
 def test_a_gather_hides_no_plain_conflict_on_its_line(tmp_path):

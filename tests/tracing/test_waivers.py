@@ -76,7 +76,7 @@ def test_a_waived_finding_exits_0_and_is_still_shown(tmp_path, monkeypatch):
     lines = f"r += load(s + 2 * t); {ALLOW} conflict: run once", f"r += s[t]; {ALLOW} race"
     file, spec = written(tmp_path / "k.cu", source(*lines)), written(tmp_path / "k.toml", TABLE)
     for done in (run("trace", file, FLAGS), run("verify", spec)):
-        assert (done.exit_code, "--emit-spec" in done.stdout) == (0, False)
+        assert (done.exit_code, "layoutsmt fix" in done.stdout) == (0, False)
         assert "waived   conflict-free  k.cu:1: " in done.stdout
         assert "k.cu:7: allow conflict (run once) waives 1 finding" in done.stdout
         assert "k.cu:8: allow race matches nothing" in done.stdout

@@ -1,4 +1,4 @@
-// One kernel for each form of address that `--emit-spec` recovers, and some that it cannot.
+// One kernel for each form of address that `--emit-spec` states, and one that it cannot.
 #ifdef HALVES
 #include <cuda_fp16.h>
 #endif

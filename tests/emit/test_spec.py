@@ -1,7 +1,8 @@
-"""`--emit-spec` writes what was traced and nothing else, in a form that `verify` and `fix` take."""
+"""`--emit-spec` states every address of a kernel, in a form that `verify` and `fix` take."""
 
-import itertools
+import json
 import re
+import shlex
 import tomllib
 from collections import defaultdict
 from pathlib import Path
@@ -10,8 +11,10 @@ import numpy as np
 import pytest
 
 import layoutsmt as ls
-from layoutsmt.layout.dtype import dtype
-from layoutsmt.lift.recording import Recording
+from layoutsmt.cli.kernel_flags import kernel_specs
+from layoutsmt.cli.layout_flags import given_keys
+from layoutsmt.cli.trace import trace
+from tests.emit.oracle import compared
 from tests.tracing.commands import (
     ROOT,
     TRANSPOSE,
@@ -26,7 +29,8 @@ from tests.tracing.commands import (
 pytest.importorskip("cuda.bindings.nvrtc")
 
 STYLES = Path(__file__).with_name("styles.cu")
-MATMUL = ROOT / "tests" / "zoo" / "triton_ptx" / "matmul_f16_sm80.ptx"
+TRITON = ROOT / "tests" / "zoo" / "triton_ptx"
+SHARED = json.loads((TRITON / "launches.json").read_text())["launches"]
 FLOATS = "--arg f32[1024]"
 LAUNCHES = {
     "tiled": f"--block 16,16 {FLOATS} {FLOATS} {FLOATS} --arg 32",
@@ -40,57 +44,41 @@ LAUNCHES = {
     "skipping": f"--block 32 {FLOATS} --arg i32[2]=4",
 }
 CASES = {name: (STYLES, f"--kernel {name} {flags}") for name, flags in LAUNCHES.items()} | {
-    "triton": (MATMUL, f"--shared 16384 {'--arg f16[64,64] ' * 3} {'--arg 64 ' * 3}")
+    name: (
+        TRITON / f"{name}.ptx",
+        f"--shared {SHARED[name]['shared_bytes']} {f'--arg {kind}[64,128] ' * 2} "
+        "--arg f32[64,64] --arg 64 --arg 64 --arg 128",
+    )
+    for name, kind in [
+        ("matmul_f16_sm80", "f16"),
+        ("matmul_tf32_sm80", "f32"),
+        ("matmul_i8_sm80", "i8"),
+    ]
 }
 
 
-@pytest.fixture
-def traced(monkeypatch):
-    """The source line, thread and address of each byte that the simulator accesses."""
-    seen, record = set(), Recording.__call__
-
-    def observe(self, access):
-        tids = (32 * access.warp + access.lanes).tolist()
-        pairs = zip(tids, access.addresses.tolist(), strict=True)
-        line, width = access.location.line, access.site.width_bytes
-        seen.update((line, tid, start + x) for tid, start in pairs for x in range(width))
-        record(self, access)
-
-    monkeypatch.setattr(Recording, "__call__", observe)
-    return seen
+def against_trace(spec, source, flags):
+    given = trace.make_context("trace", [str(source), *shlex.split(flags)]).params
+    keys = {x: given[x] for x in given.keys() - {"file", "output", "as_json"}}
+    (launch,) = kernel_specs(str(source), given_keys(keys), prove=False)
+    return compared(spec.read_text(), launch, launch.kernels[0], Path())
 
 
 def line_of(name):
     return int(re.search(r"_line(\d+)", name)[1])
 
 
-def stated(tables):
-    """The same, from the spec as Python evaluates it."""
-    for name, access in tables["access"].items():
-        buffer, loops = tables["buffer"][access["buffer"]], access.get("for", {})
-        shape, size = eval(buffer["layout"].partition(":")[0]), dtype(buffer["dtype"]).bits // 8
-        matrices = re.search(r"\.x(\d)", access["op"])
-        at = compile(
-            f"[{', '.join(access['at'])}] if {access.get('when', 1)} else None", "", "eval"
-        )
-        for tid, *steps in itertools.product(*map(range, [access["threads"], *loops.values()])):
-            where = eval(at, dict(zip(loops, steps, strict=True), lane=tid % 32, warp=tid // 32))
-            if where and not (matrices and tid % 32 >= 8 * int(matrices[1])):
-                offset = int(np.ravel_multi_index(where, np.atleast_1d(shape)))
-                line, start = line_of(name), buffer["base"] + size * offset
-                yield from ((line, tid, start + x) for x in range(access.get("bytes", 16)))
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("style", CASES)
-def test_the_spec_has_the_addresses_and_the_costs_of_the_run(style, traced, tmp_path):
+def test_the_spec_has_the_addresses_and_the_costs_of_the_run(style, tmp_path):
     source, flags = CASES[style]
     spec = tmp_path / "spec.toml"
     code, document = as_json("trace", source, f"{flags} --emit-spec {spec}")
     assert document["notes"] == [
         f"Wrote {spec}. Next, run: layoutsmt {['verify', 'fix'][code]} {spec}"
     ]
-    assert set(stated(tomllib.loads(spec.read_text()))) == traced
+    found = against_trace(spec, source, flags)
+    assert found.stated == found.traced
 
     report, ways = ls.verify(spec), defaultdict(int)
     for result in report.results:
@@ -102,6 +90,46 @@ def test_the_spec_has_the_addresses_and_the_costs_of_the_run(style, traced, tmp_
     assert report.exit_code == code
     if code:
         assert ls.fix(spec).ok
+
+
+@pytest.mark.parametrize(
+    ("style", "store", "load"),
+    [
+        ("ragged", ["tid // 12", "tid % 12"], ["lane % 8", "tid // 8"]),
+        ("rotated", ["warp", "(lane + warp) % 32"], ["lane", "(lane + warp) % 32"]),
+    ],
+)
+def test_coordinates_read_as_the_source_has_them(style, store, load, tmp_path):
+    run("trace", STYLES, f"--kernel {style} {LAUNCHES[style]} --emit-spec {tmp_path / 'k.toml'}")
+    accesses = tomllib.loads((tmp_path / "k.toml").read_text())["access"].values()
+    assert [x["at"] for x in accesses] == [store, load]
+
+
+def test_a_block_that_did_not_run_is_covered(tmp_path):
+    text = """__global__ void k(float* x) {
+      __shared__ float s[32][32];
+      s[blockIdx.x == 5 ? threadIdx.x : 0][blockIdx.x == 5 ? 0 : threadIdx.x] = x[0];
+      __syncwarp();
+      x[32 * blockIdx.x + threadIdx.x + 1] = s[0][0];
+    }"""
+    flags = f"--grid 8 --blocks 2 --block 32 --arg f32[257] --emit-spec {tmp_path / 'k.toml'}"
+    assert run("trace", written(tmp_path / "k.cu", text), flags).exit_code == 0
+    (refuted,) = (x for x in ls.verify(tmp_path / "k.toml").results if not x.holds)
+    assert (refuted.ways, refuted.witness["for"]) == (32, {"block_x": 5})
+
+
+@pytest.mark.parametrize(("n", "ways"), [(1, 1), (2, 2), (40, 32)])
+def test_a_guard_lets_through_the_most_lanes_that_it_can_and_no_more(n, ways, tmp_path):
+    text = """__global__ void k(float* x, int n) {
+      __shared__ float s[32][32];
+      int t = threadIdx.x, i = 32 * blockIdx.x + t;
+      if (i < n) s[t][0] = x[i];
+      __syncwarp();
+      if (i < n) x[i] = s[0][0];
+    }"""
+    flags = f"--grid 2 --block 32 --arg f32[64] --arg {n} --emit-spec {tmp_path / 'k.toml'}"
+    run("trace", written(tmp_path / "k.cu", text), flags)
+    assert max(x.ways or 1 for x in ls.verify(tmp_path / "k.toml").results) == ways
 
 
 def test_the_transpose_loses_its_conflicts_in_two_commands(tmp_path):
@@ -148,46 +176,59 @@ def test_a_ragged_edge_adds_no_access(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kernel", "fill", "reason"),
+    ("kernel", "fill", "most", "code"),
     [
-        ("gather", "0..255", "its address depends on data"),
-        # With these, a simple formula would fit the run.
-        ("gather", "arange", "its address depends on data"),
-        ("searching", "0", "its address depends on data"),
-        ("spilled", "0", "its address depends on data"),
-        ("filtering", "40", "which lanes run it depends on data"),
+        ("gather", "0..31", 31, 0),
+        ("gather", "0..255", 255, 1),
+        # With these, the run has no conflict, and a simple formula would fit it.
+        ("gather", "arange", 255, 1),
+        ("gather", "0", 255, 1),
+        ("searching", "0", 2**31 - 1, 0),
+        ("filtering", "40", None, 0),
     ],
 )
-def test_what_depends_on_data_is_not_guessed(kernel, fill, reason, tmp_path):
+def test_data_is_a_table_and_is_not_guessed(kernel, fill, most, code, tmp_path):
     spec = tmp_path / "spec.toml"
-    flags = f"--kernel {kernel} --block 256 {FLOATS} --arg i32[256]={fill} --emit-spec {spec}"
-    gap, *_, wrote = as_json("trace", STYLES, flags)[1]["notes"]
-    assert re.fullmatch(rf"Not in the spec: styles.cu:\d+: ld.shared.f32 on table: {reason}", gap)
+    flags = f"--kernel {kernel} --block 256 {FLOATS} --arg i32[256]={fill}"
+    run("trace", STYLES, f"{flags} --emit-spec {spec}")
+    tables = tomllib.loads(spec.read_text())
+    assert "omitted" not in tables
+    assert tables.get("data", {}).get("arg1", {}).get("max") == most
+    assert ls.verify(spec).exit_code == code
+    if kernel != "searching":
+        assert against_trace(spec, STYLES, flags).missing() == []
+
+
+def test_an_index_that_is_staged_in_memory_is_left_out(tmp_path):
+    spec = tmp_path / "spec.toml"
+    flags = f"--kernel spilled --block 256 {FLOATS} --arg i32[256]=0 --emit-spec {spec}"
+    gap, wrote = as_json("trace", STYLES, flags)[1]["notes"]
+    reason = "ld.shared.f32 on table: its address depends on data"
+    assert re.fullmatch(rf"Not in the spec: styles.cu:\d+: {reason}", gap)
     assert "layoutsmt verify" in wrote
-    assert 'reason = "styles.cu:' in spec.read_text()
     assert [x["op"] for x in tomllib.loads(spec.read_text())["access"].values()] == ["st"]
     code, document = as_json("fix", spec)
     assert (code, document["buffers"]["table"]["notes"][-1]) == (3, gap)
 
 
-def test_with_nothing_recovered_no_spec_is_written(tmp_path):
-    body = "mov.u32 %r0, %tid.x; mul.lo.u32 %r1, %r0, %r0; mov.u32 %r2, tile;\n"
-    source = written(
-        tmp_path / "k.ptx", ptx(f"{body}mad.lo.u32 %r1, %r1, 4, %r2; st.shared.u32 [%r1], %r0;")
-    )
-    spec = tmp_path / "spec.toml"
-    code, document = as_json("trace", source, f"--block 32 --max-ways 32 --emit-spec {spec}")
+# The lifter has no model of `brev`.
+REVERSED = "brev.b32 %r3, %r0; shr.u32 %r3, %r3, 22; mad.lo.u32 %r3, %r3, 4, %r1;"
+
+
+def test_with_nothing_lifted_no_spec_is_written(tmp_path):
+    body = f"mov.u32 %r0, %tid.x; mov.u32 %r1, tile; {REVERSED} st.shared.u32 [%r3], %r0;"
+    source, spec = written(tmp_path / "k.ptx", ptx(body)), tmp_path / "spec.toml"
+    flags = f"--block 32 --arg 0 --max-ways 32 --emit-spec {spec}"
+    code, document = as_json("trace", source, flags)
     assert (code, verdicts(document)[-1]) == (3, ("recovered", "unknown"))
-    assert "no formula was found" in document["notes"][0]
+    assert "its address has no model" in document["notes"][0]
     assert not spec.exists()
 
 
 def test_verify_does_not_pass_over_a_conflict_that_the_spec_lacks(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    body = """mov.u32 %r0, %tid.x; mov.u32 %r1, tile; mad.lo.u32 %r2, %r0, 4, %r1;
-        st.shared.u32 [%r2], %r0; bar.sync 0;
-        ld.param.u64 %rd0, [x]; mad.wide.u32 %rd0, %r0, 4, %rd0; ld.global.u32 %r3, [%rd0];
-        mad.lo.u32 %r3, %r3, 4, %r1; ld.shared.u32 %r3, [%r3];"""
+    body = f"""mov.u32 %r0, %tid.x; mov.u32 %r1, tile; mad.lo.u32 %r2, %r0, 4, %r1;
+        {REVERSED} st.shared.u32 [%r3], %r0; bar.sync 0; st.shared.u32 [%r2], %r0;"""
     written(tmp_path / "gather.ptx", ptx(body))
     np.save("index.npy", np.arange(64, dtype=np.int32) * 2 % 64)
     (tmp_path / "specs").mkdir()
@@ -204,7 +245,7 @@ def test_an_access_that_never_ran_is_listed(tmp_path):
         ld.shared.u32 %r0, [%r1];"""
     flags = f"--block 32 --arg 0 --emit-spec {tmp_path / 'spec.toml'}"
     gap, _ = as_json("trace", written(tmp_path / "k.ptx", ptx(body)), flags)[1]["notes"]
-    assert gap == "Not in the spec: PTX line 8: ld.shared.u32: this run never reached it"
+    assert gap.startswith("Not in the spec: PTX line 8: ld.shared.u32: no arguments were found")
 
 
 def test_fix_names_the_access_that_must_change_with_the_rest(tmp_path):
@@ -218,8 +259,10 @@ def test_fix_names_the_access_that_must_change_with_the_rest(tmp_path):
     run("trace", written(tmp_path / "k.cu", source), flags)
     code, document = as_json("fix", tmp_path / "k.toml")
     fix = document["buffers"]["s"]
-    assert fix["wavefronts"]["access.ld_s_line5"] == {"before": 32, "after": 1, "ideal": 1}
-    assert (code, "corrupt" in fix["notes"][0], "k.cu:5" in fix["notes"][1]) == (3, True, True)
+    assert {"before": 32, "after": 1, "ideal": 1} in fix["wavefronts"].values()
+    assert len(fix["wavefronts"]) == 3
+    assert code == 0
+    assert [(x["file"], x["line"]) for x in fix["lines"]] == [("k.cu", 3), ("k.cu", 5)]
 
 
 @pytest.mark.parametrize(("threads", "ops"), [(64, ["st", "ldmatrix.x1"]), (48, ["st"])])
@@ -275,7 +318,8 @@ def test_a_spec_from_a_faulty_run_fails_until_the_kernel_is_mended(tmp_path, bug
 
 def test_a_read_from_one_array_into_the_next_is_pointed_out(tmp_path):
     done, _ = emitted_from(tmp_path, index="tid + 1")
-    assert "s_and_t spans more. Is that an overrun?" in " ".join(done.stdout.split())
+    assert "k.cu:8: ld.shared.u32 on s: " in done.stdout
+    assert "out of bounds" in done.stdout
 
 
 def test_max_ways_reaches_the_spec(tmp_path):
@@ -283,3 +327,8 @@ def test_max_ways_reaches_the_spec(tmp_path):
     assert (done.exit_code, ls.verify(spec).ok) == (0, True)
     done, spec = emitted_from(tmp_path, index="tid % 2 * 32")
     assert (done.exit_code, ls.verify(spec).ok) == (1, False)
+
+
+def test_a_waiver_reaches_the_spec(tmp_path):
+    done, spec = emitted_from(tmp_path, index="tid % 2 * 32 /* layoutsmt: allow conflict */")
+    assert (done.exit_code, ls.verify(spec).ok) == (0, True)

@@ -1,0 +1,76 @@
+"""Says at which widths ptxas assembles each access, so that a new layout keeps its vectors."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+
+from layoutsmt.cuda.assemble import assembled_accesses
+from layoutsmt.cuda.source import assembler_options
+from layoutsmt.errors import LayoutError
+from layoutsmt.lift.kernel import Access
+from layoutsmt.poly.arithmetic import div
+from layoutsmt.poly.terms import Poly
+from layoutsmt.tracing.launch import Finished
+
+
+class Widths:
+    """Takes the trace's word for the `accesses` that ran, and reads the SASS for the others."""
+
+    def __init__(self, finished: Finished, accesses: Sequence[Access]) -> None:
+        self._finished, self._accesses, trace = finished, accesses, finished.trace
+        self._merges = {part.site.line: x for x in trace.merges for part in x.parts}
+        self._ran = {x.site.line for x in trace.instructions} | self._merges.keys()
+
+    def merged(self, access: Access) -> tuple[Access, bool] | None:
+        """Returns the vector that the access may become part of, and whether it surely does."""
+        if merge := self._merges.get(access.line):
+            return _vector(access, merge.width_bytes), merge.is_assembled
+        if access.line in self._ran or access.bank_kind not in ("ld", "st"):
+            return None
+        own = self._sass[access.line, access.bank_kind]
+        if (widest := max(own, default=0)) > access.size_bytes.constant:
+            return _vector(access, widest), len(own) == 1
+        # One part of a merged instruction has its line, and the others have no instruction.
+        vectors = (_vector(access, x) for x in (16, 8, 4, 2) if x > access.size_bytes.constant)
+        return next(((x, True) for x in vectors if not own and _place(x) in self._vectors), None)
+
+    def pieces(self, access: Access) -> Iterator[Access]:
+        """Yields what is left of a load whose unused elements ptxas drops."""
+        for site in (x.site for x in self._finished.trace.instructions if x.site.is_resized):
+            if site.line == access.line and site.width_bytes < access.size_bytes.constant:
+                whole = replace(site, width_bytes=access.size_bytes.constant)
+                for at in whole.used_offsets(site.width_bytes):
+                    size = Poly.of(site.width_bytes)
+                    yield replace(access, offset=access.offset + at, size_bytes=size)
+
+    @cached_property
+    def _sass(self) -> dict[tuple[int, str | None], set[int]]:
+        x, symbol, target = (
+            self._finished,
+            self._finished.entry.symbol,
+            self._finished.target.target,
+        )
+        found: dict[tuple[int, str | None], set[int]] = defaultdict(set)
+        # With no assembler, the PTX's widths stand, as they do in a trace.
+        with suppress(LayoutError):
+            options = assembler_options(x.source)
+            for line, kind, width_bytes in assembled_accesses(x.ptx, symbol, target, options):
+                found[line, kind].add(width_bytes)
+        return found
+
+    @cached_property
+    def _vectors(self) -> set[object]:
+        widths = ((x, width) for x in self._accesses for width in self._sass[x.line, x.bank_kind])
+        return {_place(_vector(x, width)) for x, width in widths if width > x.size_bytes.hi}
+
+
+def _vector(access: Access, width_bytes: int) -> Access:
+    start = access.array.address.constant
+    offset = width_bytes * div(start + access.offset, width_bytes) - start
+    return replace(access, offset=offset, size_bytes=Poly.of(width_bytes))
+
+
+def _place(access: Access) -> object:
+    return access.array, access.bank_kind, access.offset, access.size_bytes
