@@ -15,6 +15,7 @@ from layoutsmt.ptx.inline import read_call
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Group, Kernel, Name, Number, elements
 from layoutsmt.sim.addresses import RANK_SHIFT, WINDOWS
+from layoutsmt.sim.machine.hierarchy import BARRIERS_PER_BLOCK
 
 _ALL_LANES = (1 << WARP_LANES) - 1
 # The results of these depend on nothing but their own thread's operands.
@@ -240,6 +241,7 @@ def _barrier(step: Step) -> list[Poly] | None:
     if opcode.has("cluster"):
         return None
     name, *threads = map(step.value, step.operands[1:-1] if opcode.has("red") else step.operands)
+    memory.bound(step, "the block's barriers", number(name, "u32"), BARRIERS_PER_BLOCK)
     if opcode.has("arrive") or not name.is_constant or threads not in ([], [step.launch.threads]):
         step.records.uncounted.append(name)
         return None

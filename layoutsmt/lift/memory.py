@@ -169,6 +169,8 @@ def bound(
     guard: tuple[Poly, ...] | None = None,
 ) -> None:
     """Records that an operand must be from 0 to below a limit, as an access to no real memory."""
+    if value.is_constant and less(value, limit) == 1 and value.lo >= 0 == value.lo % multiple:
+        return
     array = Array(what, "operand", Poly.of(limit), None, FALSE)
     site = step.site(step.guard if guard is None else guard)
     access = Access(
