@@ -34,6 +34,9 @@ def to_text(report: Report) -> str:
         for x in (first, *rest):
             lines += verdict_lines(x.outcome, f"{x.claim:<14} ", x.message + _notes(x))
             lines += (line for text in details(x) for line in wrapped(_MARGIN, text, indent=28))
+            # It is not wrapped, so that it can be pasted.
+            if command := x.witness.get("command"):
+                lines.append(f"{_MARGIN}{printable(command)}")
     for item in report.unchecked:
         lines += wrapped("not checked  ", f"{_place(item)}: {item.message}", indent=4)
     for waiver, count in report.waivers.items():
