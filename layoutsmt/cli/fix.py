@@ -59,10 +59,10 @@ def _fix_file(file: str, given: Mapping[str, Any], buffer: str | None) -> Fix:
 
 def _save(result: Fix, output: Path, source: Path) -> None:
     if result.text is None:
-        cause = "-o takes one kernel and one case" if result.notes else "no access was lifted"
+        cause = "that needs one kernel, in one case of a sweep, with an access that was lifted"
         click.echo(f"{output} was not written: {cause}", err=True)
         return
-    # A spec of buffers is edited in place, but a kernel table would be lost.
+    # A spec of buffers is edited in place, but a kernel table would be lost. Only that has notes.
     is_over_kernel = result.notes and output.exists() and output.samefile(source)
     require(
         not is_over_kernel, f"-o would replace {output} with the lifted spec; name another file"

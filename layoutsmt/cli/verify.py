@@ -1,5 +1,6 @@
 """`layoutsmt verify`."""
 
+import shlex
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -116,10 +117,23 @@ def verify(
     if known is not None:
         report = against(report, known)
     echo_styled(_FORMATS["json" if as_json else output](report))
+    if output == "text" and not as_json:
+        for advice in _advice(report, bool(kernel)):
+            click.echo(f"To find a layout with no conflict, run layoutsmt fix {advice}")
     echo_errors(report)
     if emit_smt:
         write_obligations(report, Path(emit_smt))
     sys.exit(report.exit_code)
+
+
+def _advice(report: Report, has_flags: bool) -> list[str]:
+    """Lists the arguments of `fix` for each file whose kernels have a conflict that it may cure."""
+    conflicts = (x for x in report.results if x.outcome == "refuted" and x.ways)
+    files = dict.fromkeys(x.file for x in conflicts if not x.data_dependent)
+    # `fix` lifts a spec's kernels only if it has no buffers.
+    described = {x.file for x in report.results if not x.subject.startswith("kernel.")}
+    own = (x for x in files if x not in described)
+    return ["with the same file and flags." if has_flags else shlex.quote(x) for x in own]
 
 
 def _kernel_file(paths: tuple[str, ...], given: Mapping[str, Any]) -> str | None:

@@ -19,6 +19,10 @@ from layoutsmt.tracing.launch import Finished
 from layoutsmt.tracing.verdicts import judge
 
 _NO_ACCESS = "there is nothing to fix: the kernel has no access to shared memory"
+_GATHERS = (
+    "Data decides the conflicts of {}. Narrow its array's range, as in i32[256]=0..31, or accept "
+    "them with this comment on its line, and run fix again: layoutsmt: allow conflict"
+)
 
 
 def fix_kernel(spec: Spec, run: KernelRun, folder: Path, search: Callable[[str], Fix]) -> Fix:
@@ -38,6 +42,10 @@ def fix_kernel(spec: Spec, run: KernelRun, folder: Path, search: Callable[[str],
         name: _in_source(x, emitted.tiles[name], sample) for name, x in found.buffers.items()
     }
     notes = [f"The answer is for {scope(run)}. It says nothing of races or global memory."]
+    if gathers := sorted(
+        emitted.gathers.intersection(y for x in buffers.values() for y in x.clash)
+    ):
+        notes.insert(0, _GATHERS.format(" and ".join(gathers)))
     return replace(found, buffers=buffers, notes=tuple(notes), doubts=tuple(doubts))
 
 

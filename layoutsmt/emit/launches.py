@@ -110,7 +110,8 @@ class OtherLaunches:
         if not self._solver.solve(conditions, kept := dict[Atom, int]()):
             return
         for x, value in self._given.items():
-            if self._solver.solve(conditions, {**kept, x: value}):
+            is_unused = not any(x in each.symbols for each in conditions)
+            if is_unused or self._solver.solve(conditions, {**kept, x: value}):
                 kept[x] = value
         changed = [x for x in self._given if x not in kept]
         if found := self._solver.smallest(Substitution(kept).conditions(conditions), changed):

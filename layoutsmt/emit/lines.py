@@ -17,10 +17,11 @@ from layoutsmt.tracing.launch import Finished
 def source_lines(finished: Finished, tile: Tile) -> tuple[SourceLine, ...]:
     """Has each access, the calls that lead to it, and whatever else names the array."""
     source, own = finished.source, _absolute(finished.source.path or "")
+    folder = Path(own).parent if source.is_ptx else Path()
     roles: dict[Location, dict[str, None]] = defaultdict(dict)
     for use in tile.uses:
         for stack in finished.kernel.locations.stacks(use.line):
-            frames = [Location(_absolute(x.path), x.line) for x in own_frames(stack)]
+            frames = [Location(_absolute(folder / x.path), x.line) for x in own_frames(stack)]
             first, *callers = frames or [Location(own, int(use.line))]
             roles[first]["cp.async" if use.opcode.is_a("cp") else use.opcode.mnemonic] = None
             for caller in callers:

@@ -282,7 +282,9 @@ class Restater:
         for size, value in self._launch.sizes.values.items():
             leaves |= dict.fromkeys(value.atoms(), size // value.step)
         for at, x in enumerate(sorted(used - leaves.keys(), key=lambda x: (x.level, x.serial))):
-            if x in self._unknowns:
+            if x.lo == x.hi:
+                leaves[x] = x.lo
+            elif x in self._unknowns:
                 name, position = self._entry(self._unknowns[x])
                 table = DataTable(self._names(name, at, x.lo, x.hi), x.lo, x.hi)
                 leaves[x] = table[tidy(to_expr(position, leaves))]

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from layoutsmt.emit.accesses import access_of, rolled
-from layoutsmt.emit.patterns import Pattern, Use, fresh
+from layoutsmt.emit.patterns import Pattern, fresh
 from layoutsmt.emit.survey import Omission, survey
 from layoutsmt.emit.tiles import Tile, find_tiles
 from layoutsmt.errors import KeyedError, LayoutError
+from layoutsmt.expr.data import entries
 from layoutsmt.expr.tree import variables
 from layoutsmt.frontends.toml.read import read_toml
 from layoutsmt.frontends.toml.write import to_toml
@@ -33,11 +34,13 @@ class Emitted(NamedTuple):
     """A kernel's spec, whose `text` is None if it would have no access.
 
     `tiles` are by their buffers' names, and `lifted` has the lines of PTX that the spec states.
+    `gathers` has the labels of the accesses whose addresses depend on data.
     """
 
     text: str | None
     tiles: Mapping[str, Tile]
     lifted: frozenset[int]
+    gathers: frozenset[str]
     omitted: tuple[Note, ...]
     warnings: tuple[str, ...]
 
@@ -82,7 +85,8 @@ def emit_spec(run: KernelRun, setting: Setting, sample: Finished, folder: Path) 
     spec = Spec(setting, tuple(subjects.values()), notes=notes)
     text = to_toml(spec, _heading(sample, run), comments, write_cute) if accesses else None
     lifted = frozenset(x.line for x in found.patterns) - {x.line for x, _ in omissions}
-    return Emitted(text, tiles, lifted, notes, tuple(dict.fromkeys(found.warnings)))
+    gathers = frozenset(label(x) for x in accesses if entries(*x.at))
+    return Emitted(text, tiles, lifted, gathers, notes, tuple(dict.fromkeys(found.warnings)))
 
 
 def _read_back(access: Access, setting: Setting) -> None:
@@ -97,8 +101,7 @@ def _remarks(pattern: Pattern, is_waived: bool) -> Iterator[str]:
 
 
 def _note(sample: Finished, omission: Omission, buffer: str) -> Note:
-    use: Use | None = omission.use
-    place = _place(sample, omission.line)
+    use, place = omission.use, _place(sample, omission.line)
     if (stack := sample.kernel.locations.stack(omission.line)) and str(stack[-1]) != place:
         place += f", called at {stack[-1]}"
     what = f"{use.opcode} on {buffer}: " if use else ""

@@ -151,8 +151,9 @@ class _Surveyor:
             raise LayoutError(f"state its layout with the buffer's {key} key before you run fix")
         if not access.is_local_block:
             raise LayoutError("it may go to another block's shared memory")
-        # `wmma` takes a pointer and a stride, so it could follow no swizzle.
-        if not access.bank_kind or opcode.is_a("wmma"):
+        if opcode.is_a("wmma"):
+            raise LayoutError("it takes a pointer and a stride, so only padded rows can suit it")
+        if not access.bank_kind:
             raise LayoutError("a spec has no such op")
         place = self._locations.place
         faulty = (x for x in self._sample.trace.faults if x.kind in ("out-of-bounds", "misaligned"))

@@ -12,7 +12,7 @@ from tests.tracing.commands import TRANSPOSE, TRANSPOSE_FLAGS, as_json, ptx, run
 pytest.importorskip("cuda.bindings.nvrtc")
 
 SUMS = """__global__ void k(float* out, const float* in) {
-  __shared__ __align__(16) float s[32][8];
+  __shared__ float s[32][8];
   int t = threadIdx.x;
   for (int i = t; i < 256; i += 32) s[i / 8][i % 8] = in[i];
   __syncthreads();
@@ -58,10 +58,11 @@ def test_a_kernel_with_merged_loads_keeps_them_and_its_results(tmp_path):
     # As the note says, the four loads become one vector.
     old = "sum += s[t][j] + 2 * s[t][j + 1] + s[t][j + 2] * s[t][j + 3];"
     new = "{ float4 v = *(float4*)&s[t][j]; sum += v.x + 2 * v.y + v.z * v.w; }"
+    vectors = SUMS.replace(old, new).replace("__shared__", "__shared__ __align__(16)")
     x, outs = np.arange(256, dtype=np.float32), np.zeros((2, 32), np.float32)
     before, after = (
         ls.trace(text, grid=1, block=32, args=[out, x])
-        for text, out in zip((SUMS, applied(SUMS.replace(old, new), "s", fix)), outs, strict=True)
+        for text, out in zip((SUMS, applied(vectors, "s", fix)), outs, strict=True)
     )
     assert (before.excess > 0, after.excess, after.ideal, after.faults) == (
         True,
@@ -127,6 +128,19 @@ def test_a_kernel_table_is_lifted_and_never_written_over(tmp_path):
     assert (run("fix", spec, f"-o {spec}").exit_code, spec.read_text()) == (2, table)
 
 
+def test_a_refuted_kernel_names_the_command(tmp_path):
+    for command in ("trace", "verify"):
+        assert "run layoutsmt fix with the same" in run(command, TRANSPOSE, TRANSPOSE_FLAGS).stdout
+    written(tmp_path / "k.ptx", strided(128))
+    spec = written(tmp_path / "k.toml", '[kernel.k]\nfile = "k.ptx"\nblock = [32]\nargs = [0]\n')
+    assert run("verify", spec).stdout.endswith(f"run layoutsmt fix {spec}\n")
+
+
+def test_a_gather_that_no_layout_serves_is_told_how_to_go_on():
+    done = run("fix", STYLES, f"--kernel gather --block 64 {FLOATS} --arg i32[64]=0..63")
+    assert (done.exit_code, "allow conflict" in " ".join(done.stdout.split())) == (1, True)
+
+
 def test_each_case_of_a_sweep_has_its_own_answer():
     code, document = as_json("fix", TRANSPOSE, f"{TRANSPOSE_FLAGS} --param P=0,1,2 -D PAD=P")
     assert (code, list(document["buffers"])) == (0, ["tile (P = 0)", "tile (P = 2)"])
@@ -136,7 +150,7 @@ def test_each_case_of_a_sweep_has_its_own_answer():
     ("file", "flags", "cause"),
     [
         ("k.ptx", "--arg 0", "--block: the kernel does not state its block"),
-        ("k.ptx", "--block 32", "takes 1 arguments"),
+        ("k.ptx", "--block 32 --arg 0 --arg 0", "takes 1 arguments"),
         ("k.ptx", "--block 32 --arg 0 -o k.ptx", "would write over"),
         ("k.ptx", "--block 32 --arg 0 --buffer s", "unknown shared buffer"),
         ("k.ptx", "--block 32 --arg n --param n=1..", "give this symbol a max"),

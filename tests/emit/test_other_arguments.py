@@ -42,7 +42,7 @@ def emitted(tmp_path, body, flag, n):
     [
         ("EACH(32) o[32 * c + x] = flag ? t[x][c] : 2 * t[c][x];", 0),
         (MACRO("t[0][x] = 1; if (flag) t[x][3] = 2;"), 0),
-        (MACRO("EACH(n) t[c][x] = c; EACH(flag) t[x][c] = 2;"), 0),
+        (MACRO("EACH(n) t[c][x] = c; EACH(flag) t[x][2 * c] = 2;"), 0),
         ("if (flag) o[x] = get(t, x, 3);\no[x] += get(t, 3, x);", 0),
         ("if (flag) o[x] = far(t, x, 3);\no[x] += far(t, 3, x);", 0),
         ("float* p = flag ? o + x : &t[x][0];\nif (flag != 2) *p = 5;", 1),

@@ -210,6 +210,7 @@ CHANGES = [
             "domain": IterationDomain(),
             "merged": True,
             "along": 0,
+            "source": "k.cu:3",
             "max_ways": 2,
         }
         | {"overlap": True, "covers": True, "steps": WRAPS, "address": 0, "max_sectors": 4}
