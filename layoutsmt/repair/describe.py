@@ -105,7 +105,7 @@ def _buffer_fix(case: FixedCase, name: str, repair: Repair) -> BufferFix:
 
 def _source_lines(accesses: Sequence[Access]) -> tuple[SourceLine, ...]:
     kinds: dict[tuple[str, int | None], dict[str, None]] = defaultdict(dict)
-    for x, place in ((x, place) for x in accesses for place in (x.source or "").split(", ")):
+    for x, place in ((y, at) for y in accesses for at in (y.source or "").split(", ")):
         if found := re.fullmatch(r"(.+?)(?::(\d{1,9}))?", place):
             kinds[found[1], int(found[2]) if found[2] else None][x.instruction.kind] = None
     return tuple(SourceLine(*place, tuple(own)) for place, own in kinds.items())
