@@ -84,7 +84,7 @@ class Mode(Enum):
     WRITE = auto()
     # The write of a `cp.async`, which lasts until its group is waited for.
     COPY = auto()
-    # Bulk copies, wgmma and mbarriers, whose order no count gives.
+    # Bulk copies, wgmma, mbarriers and the source of a `cp.async`, whose order is left to traces.
     ASYNC_READ = auto()
     ASYNC_WRITE = auto()
 

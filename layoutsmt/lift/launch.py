@@ -41,7 +41,7 @@ from layoutsmt.tracing.contents import mapped_file
 from layoutsmt.tracing.launch import Finished
 
 # A global array starts somewhere above the null page, and has room after it in 64 bits.
-_BASES = 1 << 24, 1 << 44
+_BASES, _MAX_ARRAY_BYTES = (1 << 24, 1 << 44), 1 << 56
 
 
 class SymbolicLaunch:
@@ -90,6 +90,11 @@ class SymbolicLaunch:
     def exists(self) -> list[Poly]:
         """The conditions on a thread and its block that their symbols' ranges lack."""
         return conjuncts([less(self.thread, self.threads), *map(less, self.block, self.grid)])
+
+    @property
+    def fits(self) -> list[Poly]:
+        """The conditions that each array fits an address space, which bound products of sizes."""
+        return [at_least(_MAX_ARRAY_BYTES, x.size_bytes) for x in self.arrays.values()]
 
     def special_register(self, name: str) -> Poly | None:
         """Returns None for one whose value is not known, such as a clock."""
@@ -266,7 +271,12 @@ class SymbolicLaunch:
     def _module_variable(self, x: Variable, described: Described | None) -> Array:
         """One that the table leaves out may hold anything, unless it is a constant's initializer."""
         if isinstance(described, Generated | Path):
-            return self._global(x.name, described)
+            array = self._global(x.name, described)
+            if x.count != 0:
+                self.limits.append(
+                    (equal(array.size_bytes, x.size_bytes), f"{x.name} has another size")
+                )
+            return array
         size_bytes, contents = Poly.of(x.size_bytes), list[Member]()
         if isinstance(described, Typed) and numpy_dtype(described.dtype.name).kind in "iu":
             assert not isinstance(described.value, float)

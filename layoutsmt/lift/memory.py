@@ -37,7 +37,7 @@ _MATRIX_ROWS = 8
 _SWIZZLE_BYTES_BY_MODE = (0, 128, 64, 32)
 # An index into a table of constants chooses among at most this many. Beyond, only its range counts.
 _MAX_CHOICES = 16
-_HINTS = ("prefetch", "prefetchu", "applypriority", "discard", "createpolicy", "fence")
+_HINTS = ("prefetch", "prefetchu", "applypriority", "createpolicy", "fence")
 
 
 def touch_memory(step: Step) -> list[Poly] | None:
@@ -341,7 +341,9 @@ def _copy(step: Step) -> None:
         read_bytes = number(step.value(rest[0]), "u32")
         bound(step, "the size of the copy", read_bytes, width_bytes + 1)
     is_read, align_bytes = less(0, read_bytes), width_bytes.constant
-    record(step, source, "global", read_bytes, Mode.READ, None, is_read, align_bytes=align_bytes)
+    record(
+        step, source, "global", read_bytes, Mode.ASYNC_READ, None, is_read, align_bytes=align_bytes
+    )
     record(step, target, "shared", width_bytes, Mode.COPY, "cp.async")
     # This count only orders a thread's own accesses, so it need not heed the predicate.
     step.state.registers[Count.COPIES] += 1

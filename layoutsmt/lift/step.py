@@ -105,11 +105,12 @@ class Step:
     def read(self, register: int) -> Poly:
         if (value := self.state.registers.get(register)) is None:
             value = self.state.registers[register] = self.context.undefined(register)
-        return value
+        return truth(value) if self.program.bits[register] == 1 else value
 
     def write(self, register: int, value: Poly) -> None:
         if self.predicate is not None:
-            value = select(self.predicate, value, self.read(register))
+            old = self.read(register) if register >= 0 else self.state.registers[register]
+            value = select(self.predicate, value, old)
         self.state.registers[register] = value
 
     count = write

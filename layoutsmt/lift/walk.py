@@ -58,19 +58,19 @@ class Lifted:
 
     def settled(self, access: Access) -> Access:
         """Returns the access without the wraps that its guard rules out."""
-        guard, value = (
-            self.unwrapper.path(access.guard),
-            partial(self.unwrapper.value, access.guard),
-        )
-        return replace(
-            access, guard=guard, offset=value(access.offset), size_bytes=value(access.size_bytes)
-        )
+        guard, value = self.unwrapper.path(access.guard), self.unwrapper.value
+        offset, size_bytes = value(guard, access.offset), value(guard, access.size_bytes)
+        offset = self.unwrapper.inside(guard, offset, access.array.size_bytes)
+        return replace(access, guard=guard, offset=offset, size_bytes=size_bytes)
 
 
 def lift(launch: SymbolicLaunch, given: list[Poly], solver: PolynomialSolver) -> Lifted:
     """Raises `UnliftableError` if the flow graph is beyond it. Single statements become gaps."""
     program, unknowns, unwrapper = Program(launch.kernel), Unknowns(launch), Unwrapper(solver)
-    path, is_flagged = tuple(conjuncts([*given, *launch.exists])), has_other_order(launch.kernel)
+    path, is_flagged = (
+        tuple(conjuncts([*given, *launch.exists, *launch.fits])),
+        has_other_order(launch.kernel),
+    )
     context = Context(launch, program, unknowns, solver, unwrapper, is_flagged, path)
     # A load is a function of its address only if nothing writes its array. A quick walk finds
     # which are written, and the real one is repeated if it finds more.

@@ -6,7 +6,7 @@ value is used. It is gone only on that path.
 
 from collections.abc import Callable, Sequence
 
-from layoutsmt.poly.arithmetic import conjuncts, within
+from layoutsmt.poly.arithmetic import conjuncts, truth, within
 from layoutsmt.poly.rewrite import Substitution
 from layoutsmt.poly.terms import Atom, Kind, Level, Poly, atoms_below
 from layoutsmt.solver.polynomial import PolynomialSolver
@@ -32,14 +32,10 @@ class Unwrapper:
             for at, condition in enumerate(path):
                 if condition.has_wrap:
                     given = [*done[:at], *(x for x in done[at:] if not x.has_wrap)]
-                    done[at] = _Under(self, given)(condition)
+                    done[at] = truth(_Under(self, given)(condition))
             # What is left may rest on a later condition, or on its own.
-            for at, condition in enumerate(done):
-                if condition.has_wrap:
-                    given = list(done)
-                    if (simpler := _Under(self, given)(condition)) != condition:
-                        done += [simpler]
-            result = tuple(Substitution({}).conditions(done))
+            again = _Under(self, done)
+            result = tuple(conjuncts([*done, *again.conditions(x for x in done if x.has_wrap)]))
             self._paths[path] = self._paths[result] = result
         return self._paths[path]
 
@@ -50,6 +46,18 @@ class Unwrapper:
             tests = (x for x in path if not x.is_constant and x.atom.kind is not Kind.SYMBOL)
             self._on_path[path] = _Under(self, path, {x.atom: 1 - x.constant for x in tests})
         return self._on_path[path](p)
+
+    def inside(self, path: Path, offset: Poly, size: Poly) -> Poly:
+        """Drops a wrap of an index that is within an array, if the array is short enough.
+
+        The array's extents then bound the products, where their intervals are a little too wide.
+        """
+        for x in (x for x in offset.atoms() if x.kind is Kind.WRAP):
+            scale, index = offset.terms.get((x,), 0), x.args[0]
+            if 0 < scale and size.hi <= scale * (x.hi + 1):
+                if self._solver.rules_out(path, 1 - within(scale * index, 0, size - 1)):
+                    offset += scale * (index - x.poly)
+        return offset
 
     def cannot_wrap(self, wrap: Atom, given: Sequence[Poly]) -> bool:
         known, stated = self._proved.setdefault(wrap, []), frozenset(given)

@@ -193,8 +193,8 @@ def quotient(a: Poly, b: Poly) -> Poly:
         return Function("undefined", *_ANY_QUOTIENT)(a)
     if b.lo >= 1 and a.lo >= 0:
         return make_atom(Kind.QUOT, (a, b), 0, a.lo // b.hi, a.hi // b.lo)
-    lo, hi = (min(a.lo, 0), max(a.hi, 0)) if b.lo >= 1 else _ANY_QUOTIENT
-    return make_atom(Kind.QUOT, (a, b), 0, lo, hi)
+    lo, hi = (0, 0) if b.lo >= 1 else _ANY_QUOTIENT
+    return make_atom(Kind.QUOT, (a, b), 0, min(a.lo, lo), max(a.hi, hi))
 
 
 def remainder(a: Poly, b: Poly) -> Poly:
@@ -203,7 +203,7 @@ def remainder(a: Poly, b: Poly) -> Poly:
         n = abs(b.constant)
         return select(at_least(a, 0), mod(a, n), -mod(-a, n)) if n else a
     if b.lo < 1:
-        limit = max(-a.lo, a.hi) + max(-b.lo, b.hi) * _ANY_QUOTIENT[1]
+        limit = (1 + max(-b.lo, b.hi)) * max(-a.lo, a.hi, _ANY_QUOTIENT[1])
         return make_atom(Kind.REM, (a, b), 0, -limit, limit)
     return make_atom(Kind.REM, (a, b), 0, max(min(a.lo, 0), 1 - b.hi), min(max(a.hi, 0), b.hi - 1))
 

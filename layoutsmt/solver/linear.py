@@ -20,7 +20,8 @@ _MAX_PAIRED_CALLS = 24
 class LinearScript:
     """A growing script. `comparisons` has each polynomial that it compares with 0."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_limits: bool) -> None:
+        self.has_limits = has_limits
         self.lines: list[str] = []
         self.comparisons: dict[Poly, None] = {}
         self.divisions: list[Poly] = []
@@ -65,7 +66,7 @@ class LinearScript:
         return result
 
     def _boolean(self, condition: Poly) -> str:
-        if condition.is_constant:
+        if (condition := arithmetic.truth(condition)).is_constant:
             return "true" if condition.constant else "false"
         self._declare(condition)
         text = self._test(condition.atom)
@@ -89,7 +90,10 @@ class LinearScript:
     def _product(self, m: Monomial) -> str:
         if m not in self.products:
             p = Poly({m: 1})
-            self.products[m] = self._integer(f"p{len(self.products)}", p.lo, p.hi)
+            self.products[m] = name = f"p{len(self.products)}"
+            if self.has_limits:
+                return self._integer(name, p.lo, p.hi)
+            self.lines.append(f"(declare-const {name} Int) (assert (<= {literal(p.lo)} {name}))")
         return self.products[m]
 
     def _integer(self, name: str, lo: int, hi: int) -> str:

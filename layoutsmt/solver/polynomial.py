@@ -14,7 +14,7 @@ Budgets are in rounds and z3's resource units, so a verdict is the same on every
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from layoutsmt.poly.arithmetic import conjuncts
@@ -23,18 +23,23 @@ from layoutsmt.poly.terms import FALSE, Atom, Fact, Function, Kind, Level, Poly,
 from layoutsmt.solver.decide import NO_DEADLINE, Deadline
 from layoutsmt.solver.linear import LinearScript
 from layoutsmt.solver.products import ProductLemmas, factors_of
-from layoutsmt.solver.z3_backend import IncrementalSolver
+from layoutsmt.solver.z3_backend import LinearSolver
 
 # A fact may mention calls that have facts of their own, without end.
 _FACT_DEPTH = 3
+_LARGE = 1 << 24
 
 
 @dataclass(frozen=True, slots=True)
 class Effort:
-    """How many rounds of lemmas a query gets, and z3's resource units for each."""
+    """How many rounds of lemmas a query gets, and z3's resource units for each.
+
+    Without `has_limits`, it does not learn how large a product can be.
+    """
 
     rounds: int
     steps: int
+    has_limits: bool = True
 
 
 BRIEF, THOROUGH = Effort(5, 200_000), Effort(16, 3_000_000)
@@ -61,7 +66,7 @@ class PolynomialSolver:
     def __init__(self, deadline: Deadline = NO_DEADLINE) -> None:
         self.deadline = deadline
         self.proofs: list[str] | None = None
-        self._z3 = IncrementalSolver()
+        self._z3 = LinearSolver()
         self._answers: dict[tuple[frozenset[Poly], Effort], Outcome] = {}
         self._fields: dict[tuple[Atom, ...], Poly] = {}
 
@@ -80,7 +85,18 @@ class PolynomialSolver:
 
     def rules_out(self, given: Iterable[Poly], goal: Poly, effort: Effort = BRIEF) -> bool:
         """Tries to prove that the goal cannot hold. False means only "not shown"."""
-        return goal == 0 or self.decide(_bearing_on(goal, conjuncts(given)), effort) == "unsat"
+        if goal == 0:
+            return True
+        conditions = _bearing_on(goal, conjuncts(given))
+        # Only an overflow turns on how large a product gets, and such limits slow z3 greatly.
+        if not any(x.has_wrap for x in conditions) and not _is_of_magnitude(goal):
+            lean = [x for x in conditions if not (x.level is Level.LAUNCH and _is_of_magnitude(x))]
+            found = self.decide(lean, replace(effort, has_limits=False))
+            if found == "unsat" or (
+                isinstance(found, Solution) and found.is_exact and lean == conditions
+            ):
+                return found == "unsat"
+        return self.decide(conditions, effort) == "unsat"
 
     def decide(self, conditions: Iterable[Poly], effort: Effort) -> Outcome:
         """A solution that is not exact has a wrong product, so the conditions may be unsat."""
@@ -129,9 +145,8 @@ class PolynomialSolver:
         return found
 
     def _decide(self, conditions: list[Poly], effort: Effort) -> Outcome:
-        script, runs = self._script(conditions)
+        script, runs = self._script(conditions, effort.has_limits)
         lemmas, outcome = ProductLemmas(script), "unknown"
-        self._z3.reset()
         for _ in range(effort.rounds):
             model = self._z3.check(script.lines, effort.steps, self.deadline.remaining_s())
             if model == "unsat" and self.proofs is not None:
@@ -149,11 +164,12 @@ class PolynomialSolver:
         script, runs = self._script(conditions)
         for m, name in script.products.items():
             script.lines.append(f"(assert (= {name} (* {' '.join(script.names[x] for x in m)})))")
-        self._z3.reset()
         model = self._z3.check(script.lines, BRIEF.steps, self.deadline.remaining_s())
         return None if isinstance(model, str) else self._solution(script, runs, model, True)
 
-    def _script(self, conditions: list[Poly]) -> tuple[LinearScript, list[tuple[Atom, ...]]]:
+    def _script(
+        self, conditions: list[Poly], has_limits: bool = True
+    ) -> tuple[LinearScript, list[tuple[Atom, ...]]]:
         """Writes the conditions, with one integer for each run of bits that only acts as one."""
         conditions = _Distribution(conditions := _with_facts(conditions)).conditions(conditions)
         runs, joined = list(_runs_of_bits(conditions)), {}
@@ -161,7 +177,7 @@ class PolynomialSolver:
             if run not in self._fields:
                 self._fields[run] = Poly.symbol("bits", 0, (1 << len(run)) - 1, run[0].level)
             joined |= {**dict.fromkeys(run, FALSE), run[0]: self._fields[run]}
-        script = LinearScript()
+        script = LinearScript(has_limits)
         script.require(Substitution(joined).conditions(conditions) if runs else conditions)
         script.relate_calls()
         return script, runs
@@ -210,6 +226,11 @@ def _with_facts(conditions: Sequence[Poly]) -> list[Poly]:
         calls = (x for x in atoms if x.kind is Kind.CALL and x.constant.fact)
         found += (new := [x.constant.fact(x.args, x.poly) for x in calls])
     return conjuncts(found)
+
+
+def _is_of_magnitude(condition: Poly) -> bool:
+    tests = atoms_below([condition], lambda x: x.is_bit)
+    return any(abs(p.constant) >= _LARGE for x in tests for p in x.args)
 
 
 def _bearing_on(goal: Poly, given: list[Poly]) -> list[Poly]:

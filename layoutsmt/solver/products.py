@@ -15,6 +15,7 @@ from layoutsmt.poly.terms import Atom, Kind, Level, Monomial, Poly, by_age
 from layoutsmt.solver.linear import LinearScript, literal
 
 _NEAR_ZERO = (-1, 0, 1)
+_SMALL = 256
 _MAX_DEGREE = 6
 _MAX_CHAIN, _MAX_RESOLVENTS = 4, 48
 _MAX_LEMMAS_PER_ROUND = 24
@@ -82,7 +83,10 @@ class ProductLemmas:
         known = self._cofactors[factor]
         if cofactor not in known and -cofactor not in known:
             known[cofactor] = None
-            self._state(factor, cofactor, [*_NEAR_ZERO, cofactor.lo, cofactor.hi])
+            ends = (
+                x for x in (cofactor.lo, cofactor.hi) if self._script.has_limits or abs(x) < _SMALL
+            )
+            self._state(factor, cofactor, [*_NEAR_ZERO, *ends])
             self._factorise(cofactor)
 
     def _state(self, factor: Poly, cofactor: Poly, limits: Iterable[int]) -> None:
@@ -92,7 +96,7 @@ class ProductLemmas:
         limits = [literal(c) for c in dict.fromkeys(limits) if cofactor.lo <= c <= cofactor.hi]
         for op in (">=", "<="):
             facts += [f"(=> ({op} {a} {c}) ({op} {both} (* {c} {k})))" for c in limits]
-            facts.append(f"(=> ({op} {a} 0) ({op} {room} 0))")
+            facts += [f"(=> ({op} {a} 0) ({op} {room} 0))"] * self._script.has_limits
         self._script.lines.append(f"(assert (=> (>= {k} 0) (and {' '.join(facts)})))")
 
     def _bound_quotients(self) -> None:

@@ -17,6 +17,8 @@ Outcome = Model | Literal["unsat", "unknown"]
 _EASY_STEPS = 20_000
 # An interrupt is lost if it comes before the solver has started, so it is repeated.
 _INTERRUPT_S = 0.01
+# z3 does not count its work on long numbers, so a check also ends at ten times its usual worst.
+_STUCK_S = 20.0
 _DEFINITION = re.compile(r"\(define-fun (\w+) \(\) \w+\s+(?:\((-) )?(\w+)")
 _BOOLEANS = {"false": 0, "true": 1}
 
@@ -75,29 +77,25 @@ class Session:
                     wait([answer], _INTERRUPT_S)
 
 
-class IncrementalSolver:
-    """Checks scripts that grow, one after another. They share a context, which is slow to make.
+class LinearSolver:
+    """Checks many small scripts of linear arithmetic. They share a context, which is slow to make.
 
     A check is short, so Ctrl-C can wait for its end.
     """
 
     def __init__(self) -> None:
         self._context = z3.Context()
-        self.reset()
-
-    def reset(self) -> None:
-        self._solver, self._lines_read = z3.SimpleSolver(ctx=self._context), 0
-        # These cuts are slow on the wide coefficients of addresses, and decide nothing more.
-        self._solver.set("arith.enable_hnf", False)
 
     def check(
         self, lines: Sequence[str], steps: int, timeout_s: float | None
     ) -> dict[str, int] | Literal["unsat", "unknown"]:
-        """Returns each constant's value by its name. `lines` must extend those of the last call."""
-        solver = self._solver
-        solver.from_string("\n".join(lines[self._lines_read :]))
-        self._lines_read = len(lines)
-        _limit(solver, steps, timeout_s)
+        """Returns each constant's value by its name."""
+        # A solver that is used again keeps its tableau, whose numbers can grow for minutes.
+        solver = z3.SimpleSolver(ctx=self._context)
+        # These cuts are slow on the wide coefficients of addresses, and decide nothing more.
+        solver.set("arith.enable_hnf", False)
+        solver.from_string("\n".join(lines))
+        _limit(solver, steps, min(timeout_s or _STUCK_S, _STUCK_S))
         if (answer := solver.check()) != z3.sat:
             return "unsat" if answer == z3.unsat else "unknown"
         return {
