@@ -117,7 +117,7 @@ def trace(
         raise LayoutError(f"expected {expected}, not {quote(source)}")
     target = default if arch is None else find_arch(str(arch))
     shape = {"grid": grid, "cluster": cluster, "blocks": chosen or blocks}
-    options = {**shape, "variables": variables, "max_steps": max_steps}
+    options: dict[str, Any] = {**shape, "variables": variables, "max_steps": max_steps}
     return launch(given, target, kernel, block, shared_bytes, values, **options).trace
 
 

@@ -132,8 +132,8 @@ class Restater:
         self._launch, self._solver, self._names = lifted.launch, solver, names
         self._program, self._threads = lifted.program, frozenset(lifted.launch.thread_bits)
         self._lanes = frozenset(lifted.launch.thread_bits[:_LANE_BITS])
-        self._variables = {array: x for x, array in lifted.launch.variables.items()}
-        contents = (x.contents for x in lifted.launch.arrays.values())
+        self._variables = {array: x for x, array in lifted.launch.arrays.by_variable.items()}
+        contents = (x.contents for x in lifted.launch.arrays.by_origin.values())
         self._arrays = {x.function for x in contents if isinstance(x, Elements)}
         self._staged = {function: load.array.space for load, function in lifted.records.staged}
         # The call that each stand-in for an unknown value comes from.

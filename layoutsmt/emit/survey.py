@@ -15,7 +15,7 @@ from layoutsmt.emit.widths import Widths
 from layoutsmt.errors import LayoutError
 from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.spec import Setting
-from layoutsmt.lift.kernel import Access, Site, UnliftableError
+from layoutsmt.lift.kernel import NOWHERE, Access, Site, UnliftableError
 from layoutsmt.lift.walk import Lifted
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.solver.decide import UndecidedError
@@ -116,7 +116,7 @@ class _Surveyor:
             if x.array.space == "shared":
                 if (x.index, x.array.address.constant) not in self._uses:
                     found += [lifted.settled(x)] * lifted.may_reach(x)
-            elif x.array.space == "global" and not x.array.origin:
+            elif x.array is NOWHERE:
                 is_lost = opcode.is_shared or not opcode.space
                 if is_lost and opcode.is_access and (opcode.space or self._has_pointers):
                     self._omit(lifted, x, f"{opcode}: its pointer may be to shared memory")

@@ -1,5 +1,5 @@
-"""Lifts the shared-memory accesses of a traced kernel into the IR, for `trace --emit-spec`.
+"""Lifts a kernel's PTX: its addresses and guards, as polynomials of sizes, threads, loops and data.
 
-Start at `emit`. `recording` fits formulas to the run's addresses, `tiles` finds the arrays that
-they belong to, and `unreached` lists the accesses that the run missed.
+Start at `walk`, which returns the records of `kernel`. `execute` gives each statement its meaning,
+and `loops` proves the formulas that `induction` guesses.
 """

@@ -64,7 +64,7 @@ class Recurrence:
             pass
 
     def scales(self, path: tuple[Poly, ...]) -> bool:
-        """Says whether a test reads a register that doubles or halves, so that the trips are few."""
+        """Says whether a test reads a register that doubles or halves, and so ends soon."""
         for r, x in self.carried.items():
             if r not in self.forms and any(x.symbol in test.symbols for test in path):
                 after = Substitution({x.symbol: 1024})(self._next[r])
@@ -107,8 +107,9 @@ class Recurrence:
             for limit in [n for n in limits if not n.symbols & self._own][: 2 * _MAX_ORDERED]:
                 yield at_least(x.start.where(is_pointer_term) + limit, value)
             for test in (without_wraps(y, self._own) for y in conditions):
-                margin = None if test.is_constant else _margin(test, x.symbol)
-                for sign in (1, -1) if margin else ():
+                if test.is_constant or (margin := _margin(test, x.symbol)) is None:
+                    continue
+                for sign in (1, -1):
                     rest = self._in_counter(margin + sign * after, self.counter)
                     if rest is not None and self.counter.atom not in rest.symbols:
                         yield at_least(rest - sign * value, 0)
@@ -151,7 +152,7 @@ class Recurrence:
         return register in self.forms
 
     def _cycle(self, register: int) -> Poly | None:
-        """Runs a register and those that feed it until they repeat, as a ring's stage and phase do."""
+        """Runs a register and its inputs until they repeat, as a ring's stage and phase do."""
         by_symbol, group = {x.symbol: r for r, x in self.carried.items()}, [register]
         for r in group:
             inputs = self._next[r].symbols & self._own
@@ -193,7 +194,7 @@ class Recurrence:
         return form
 
     def _ring(self, x: Carried, after: Poly | None) -> Poly | None:
-        """Finds a counter that goes round from a start that is not known, as in a remainder loop."""
+        """Finds a counter that goes round from an unknown start, as in a remainder loop."""
         if after is None or after.symbols != {x.symbol}:
             return None
         for at in range(_MAX_PERIOD):

@@ -19,6 +19,7 @@ _BITWISE = {"and": bit_and, "or": bit_or, "xor": bit_xor}
 _LOGICAL = {"and": a.all_of, "or": a.any_of, "xor": a.parity}
 # A mask with none of these bits takes a few low ones of an address, which are no pointer.
 _ADDRESS_BITS = -1 << 12
+_LOW_WORD = (1 << 32) - 1
 # Products of longer polynomials are not expanded. Hashes grow like that, and addresses do not.
 _MAX_PRODUCT_TERMS = 400
 
@@ -62,6 +63,8 @@ def compute(opcode: Opcode, sources: Sequence[Poly]) -> list[Poly] | None:
         if joint := opcode.pick(*_LOGICAL):
             return [_LOGICAL[joint](x, sources[2]) for x in (test, 1 - test)]
         return [test, 1 - test]
+    if name == "set" and len(sources) == 2:
+        return [-_comparison(opcode, *sources)]
     result = _arithmetic(opcode, *sources) or _bit_operation(opcode, *sources)
     return None if result is None else [result]
 
@@ -162,6 +165,8 @@ def _bitwise(name: str, x: Poly, y: Poly, bits: int) -> Poly:
     x, y = (y, x) if x.is_constant else (x, y)
     if y.is_constant:
         y = a.wrap(y, bits, True)
+        if name == "and" and y == _LOW_WORD:  # This is a cast to `unsigned`.
+            return tags + a.wrap(x, 32, False)
         tags = FALSE if name == "and" and not y.constant & _ADDRESS_BITS else tags
     else:
         x, y = (p if p.lo >= 0 and not p.hi >> bits else a.wrap(p, bits, True) for p in (x, y))

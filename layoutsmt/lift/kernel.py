@@ -1,4 +1,4 @@
-"""A lifted kernel: its arrays, and its accesses as polynomials of sizes, threads, loops and data."""
+"""A lifted kernel: its arrays, its accesses and its barriers, in polynomials."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -6,8 +6,8 @@ from enum import Enum, IntEnum, auto
 
 from layoutsmt.hardware.banks import Kind as BankKind
 from layoutsmt.ir.kernel import Generated
-from layoutsmt.numpy_types import numpy_dtype
-from layoutsmt.poly.terms import Atom, Function, Poly
+from layoutsmt.lift.sizes import integer_range
+from layoutsmt.poly.terms import FALSE, Atom, Function, Poly
 from layoutsmt.sim import TensorMap
 
 # A pointer is this many times its array's origin, plus a number. cudaMalloc aligns to it.
@@ -41,7 +41,7 @@ class Member:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Array:
-    """An allocation. `address` is where it starts in its state space, and includes `origin`.
+    """An allocation. `address` is where it starts in its state space, with a term for its origin.
 
     A global array's origin is its unknown base. Others lie where ptxas puts them, so theirs is
     always 0, and only says what a pointer was derived from.
@@ -50,14 +50,17 @@ class Array:
     name: str
     space: str
     size_bytes: Poly
-    origin: Atom | None
     address: Poly
     contents: Elements | Sequence[Member] = ()
     described: Generated | None = None
 
     @property
     def is_of_integers(self) -> bool:
-        return bool(self.described) and numpy_dtype(self.described.dtype.name).kind in "iu"
+        return self.described is not None and integer_range(self.described.dtype) is not None
+
+
+# An access through a pointer that came from no array can only be in bounds by never running.
+NOWHERE = Array("no array that is known", "global", FALSE, FALSE)
 
 
 class Count(IntEnum):
@@ -67,12 +70,13 @@ class Count(IntEnum):
     WARP_BARRIERS = -2
     # Shuffles, votes, `mma` and warp barriers, which every lane's earlier reads have fed.
     COLLECTIVES = -3
-    COPIES = -4
-    COMMITTED_GROUPS = -5
+    MATRIX_STORES = -4
+    COPIES = -5
+    COMMITTED_GROUPS = -6
     # Lower bounds on the `cp.async` groups that are complete: now, and at the last barriers.
-    LANDED_GROUPS = -6
-    LANDED_FOR_WARP = -7
-    LANDED_FOR_BLOCK = -8
+    LANDED_GROUPS = -7
+    LANDED_FOR_WARP = -8
+    LANDED_FOR_BLOCK = -9
 
     @property
     def is_lower_bound(self) -> bool:
@@ -82,15 +86,20 @@ class Count(IntEnum):
 class Mode(Enum):
     READ = auto()
     WRITE = auto()
-    # The write of a `cp.async`, which lasts until its group is waited for.
-    COPY = auto()
-    # Bulk copies, wgmma, mbarriers and the source of a `cp.async`, whose order is left to traces.
+    # The two sides of a `cp.async`, which last until its group is waited for.
+    COPY_READ = auto()
+    COPY_WRITE = auto()
+    # Bulk copies, wgmma and mbarriers, whose order is left to traces.
     ASYNC_READ = auto()
     ASYNC_WRITE = auto()
 
     @property
     def writes(self) -> bool:
-        return self not in (Mode.READ, Mode.ASYNC_READ)
+        return self in (Mode.WRITE, Mode.COPY_WRITE, Mode.ASYNC_WRITE)
+
+    @property
+    def is_copy(self) -> bool:
+        return self in (Mode.COPY_READ, Mode.COPY_WRITE)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -111,9 +120,11 @@ class Site:
 class Access(Site):
     """A thread's access to `size_bytes` from `offset` in an array.
 
+    A pointer that may be into several arrays gives one for each, with the same `execution`.
     `strength` is "" for a plain access, and else "volatile", or the scope of an atomic one.
-    `values` are what a store writes, in equal parts. An access that is not `is_local_block` may be
+    `values` are what a store writes, in equal parts. An access that is not `is_local_block` is
     to another block of the cluster. One that `is_collective` is ordered with its whole warp's.
+    `unused` says of each element of a vector load whether nothing reads it.
     """
 
     array: Array
@@ -121,12 +132,17 @@ class Access(Site):
     size_bytes: Poly
     align_bytes: int
     mode: Mode
+    execution: object = field(default_factory=object)
     strength: str = ""
     bank_kind: BankKind | None = None
     values: tuple[Poly, ...] = ()
     is_local_block: bool = True
     is_collective: bool = False
     unused: tuple[bool, ...] = ()
+
+
+# Each load that leads to an address, from memory that the kernel writes, and its function.
+Staged = list[tuple[Access, Function]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,8 +165,7 @@ class Records:
     uncounted: list[Poly] = field(default_factory=list)
     goals: list[Goal] = field(default_factory=list)
     gaps: list[tuple[Site, str]] = field(default_factory=list)
-    # Each load of shared or local memory that leads to an address, and its function.
-    staged: list[tuple[Access, Function]] = field(default_factory=list)
+    staged: Staged = field(default_factory=list)
     tensor_stores: list[Array] = field(default_factory=list)
 
     @property

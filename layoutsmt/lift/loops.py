@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from layoutsmt.lift.induction import MAX_TRIPS, Carried, Recurrence
 from layoutsmt.lift.kernel import Count, Goal, Records, UnliftableError
-from layoutsmt.lift.state import State, extended, merged
+from layoutsmt.lift.state import Path, State, merged, narrowed
 from layoutsmt.lift.step import Context
 from layoutsmt.lift.unknowns import signed_range
 from layoutsmt.poly.arithmetic import (
@@ -79,7 +79,7 @@ class _Invariant:
 
 @dataclass(slots=True)
 class _Attempt:
-    """One run of the body at the counter `k`, with `held` in place of the free registers' symbols."""
+    """One run of the body at the counter `k`, where free registers' symbols are `held`."""
 
     k: Poly
     held: dict[Atom, Poly]
@@ -140,11 +140,11 @@ class _Loop:
                     or not outcome.again
                     or self._holds(attempt, outcome.again)
                 ):
-                    exits = self._exit_states(outcome.exits)
+                    left = self._exit_states(outcome.exits)
                     break
         self._context.records.extend(records)
-        self._add_goals(attempt, exits)
-        return self._after(attempt, exits)
+        self._add_goals(attempt, left)
+        return self._after(attempt, left)
 
     def _trial(self, register: int) -> Carried:
         context = self._context
@@ -167,7 +167,7 @@ class _Loop:
         finally:
             context.records, context.is_guessing, unknowns.counters = saved
 
-    def _state(self, values: Mapping[int, Poly], path: tuple[Poly, ...]) -> State:
+    def _state(self, values: Mapping[int, Poly], path: Path) -> State:
         others = {x: self._context.undefined(x) for x in self._others}
         return State({**self._entry.registers, **others, **values}, path)
 
@@ -194,7 +194,7 @@ class _Loop:
         first = Substitution({self._guessed.counter.atom: 0})(self._forms[register])
         return first - self._carried[register].start
 
-    def _is_equal(self, path: tuple[Poly, ...], register: int, difference: Poly) -> bool:
+    def _is_equal(self, path: Path, register: int, difference: Poly) -> bool:
         difference = self._carried[register].reduced(difference)
         if difference == 0 or self._context.is_guessing:
             return True
@@ -204,7 +204,7 @@ class _Loop:
         )
         return difference.where(is_pointer_term) == 0 and self._implies(path, equal(difference, 0))
 
-    def _implies(self, path: tuple[Poly, ...], goal: Poly, effort: Effort = BRIEF) -> bool:
+    def _implies(self, path: Path, goal: Poly, effort: Effort = BRIEF) -> bool:
         context = self._context
         if goal == 1 or goal in path or context.is_guessing:
             return True
@@ -300,7 +300,7 @@ class _Loop:
                 firsts.append(equal(totals[r][2], 0))
             known = [*now.conditions(x.condition for x in self._invariants)]
             known.append(any_of(at_least(k, 1), all_of(*firsts)))
-            path = extended(self._entry.path, known)
+            path = narrowed(self._entry.path, known)
             return _Attempt(
                 k, held, self._state(values, (FALSE,) if path is None else path), totals
             )
@@ -341,9 +341,7 @@ class _Loop:
                 is_kept = False
         return is_kept
 
-    def _inductive(
-        self, path: tuple[Poly, ...], attempt: _Attempt, later: Substitution
-    ) -> tuple[Poly, ...]:
+    def _inductive(self, path: Path, attempt: _Attempt, later: Substitution) -> Path:
         """Drops invariants until the rest imply each other. Returns the path without them."""
         now = Substitution({self._guessed.counter.atom: attempt.k, **attempt.held})
         spare: list[_Invariant] = []
@@ -403,7 +401,7 @@ class _Loop:
                 if is_known or is_unused
                 else at_last.conditions(x for x in state.path if x not in entry.path)
             )
-            if (path := extended(entry.path, own)) is not None:
+            if (path := narrowed(entry.path, own)) is not None:
                 found[node] = [State({r: at_last(x) for r, x in state.registers.items()}, path)]
         return found
 

@@ -1,7 +1,8 @@
 """What the walk needs to know of a kernel's text: registers, liveness, loops, and the slice."""
 
+import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from layoutsmt.ptx.cfg import ControlFlowGraph, reachable
@@ -21,6 +22,7 @@ from layoutsmt.ptx.types import DTYPES, bit_width
 
 # The first operand of these is a source.
 _WITHOUT_RESULT = ("bra", "brx", "call", "nanosleep", "pmevent", "setmaxnreg", "stackrestore")
+_STRING_FIELD = re.compile(r"%[-+ #\d.*]*s")
 _COPYING = ("mov", "selp", "ld", "st", "shfl")
 
 
@@ -33,7 +35,8 @@ class Program:
         self.bits: list[int] = []
         self._numbers: dict[Hashable, int | None] = {}
         self.slots = dict(self._parameter_slots())
-        self.writes = [self._writes(at, x) for at, x in enumerate(self.statements)]
+        self.targets = [self._targets(at, x) for at, x in enumerate(self.statements)]
+        self.writes = [[x for x in targets if x is not None] for targets in self.targets]
         self.reads = [self._reads(at, x) for at, x in enumerate(self.statements)]
 
     def register(self, statement: Statement, operand: Operand | None) -> int | None:
@@ -41,8 +44,9 @@ class Program:
             return None
         if (key := (statement.scope, operand.text)) not in self._numbers:
             found = statement.scope.find(operand.text)
-            is_register = isinstance(found, Register)
-            self._numbers[key] = self._number(found, found.type_name) if is_register else None
+            self._numbers[key] = (
+                self._number(found, found.type_name) if isinstance(found, Register) else None
+            )
         return self._numbers[key]
 
     @cached_property
@@ -96,6 +100,15 @@ class Program:
         has_cas = any(x.opcode.has("cas") for x in self.statements)
         return Dataflow(self.statements).cas_guesses if has_cas else set()
 
+    @cached_property
+    def prints_strings(self) -> bool:
+        named = {y for x in self.statements for y in x.entities() if isinstance(y, Variable)}
+        texts = (x.initial or () for x in named if x.name.startswith("$str"))
+        return any(
+            _STRING_FIELD.search("".join(chr(x % 256) for x in text if isinstance(x, int)))
+            for text in texts
+        )
+
     def is_header(self, node: int) -> bool:
         return self.cfg.loops[node][-1:] == (self.cfg.positions[node],)
 
@@ -134,10 +147,10 @@ class Program:
         found = (self.register(statement, name) for name in names_in(operands))
         return [x for x in found if x is not None]
 
-    def _writes(self, at: int, x: Statement) -> list[int]:
+    def _targets(self, at: int, x: Statement) -> Sequence[int | None]:
         if at in self.slots and x.opcode.mnemonic == "st":
             return self.slots[at]
-        return self._registers(x, x.operands[: has_result(x)])
+        return [self.register(x, name) for name in names_in(x.operands[: has_result(x)])]
 
     def _reads(self, at: int, x: Statement) -> list[int]:
         first = 0 if x.opcode.mnemonic == "wgmma" else has_result(x)

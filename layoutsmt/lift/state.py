@@ -1,4 +1,4 @@
-"""`State`: a thread's registers at one point of the kernel, and the conditions for getting there."""
+"""`State`: a thread's registers at one point of the kernel, and the conditions to get there."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -10,6 +10,9 @@ from layoutsmt.poly.terms import FALSE, Poly
 # With more states than this, neighbours are merged, rather than the most alike.
 _MAX_COMPARED = 12
 
+# Conditions that all hold.
+Path = tuple[Poly, ...]
+
 
 @dataclass(slots=True)
 class State:
@@ -19,11 +22,11 @@ class State:
     """
 
     registers: dict[int, Poly]
-    path: tuple[Poly, ...]
+    path: Path
 
     def under(self, *conditions: Poly) -> "State | None":
         """Returns a copy with a longer path, or None if that is plainly impossible."""
-        path = extended(self.path, conditions)
+        path = narrowed(self.path, conditions)
         return None if path is None else State(dict(self.registers), path)
 
     def only(self, live: int) -> "State":
@@ -32,7 +35,8 @@ class State:
         return State(kept, self.path)
 
 
-def extended(path: tuple[Poly, ...], conditions: Iterable[Poly]) -> tuple[Poly, ...] | None:
+def narrowed(path: Path, conditions: Iterable[Poly]) -> Path | None:
+    """Adds conditions, or returns None if they plainly contradict the path."""
     added = [x for x in conjuncts(conditions) if x not in path]
     return None if any(x == FALSE or 1 - x in path for x in added) else (*path, *added)
 
@@ -56,7 +60,7 @@ def _either(a: State, b: State, undefined: Callable[[int], Poly]) -> State:
     is_a, is_b = (all_of(*(x for x in state.path if x not in common)) for state in (a, b))
     path = tuple(x for x in a.path if x in common)
     if not is_tautology(is_either := any_of(is_a, is_b)):
-        path = extended(path, [is_either]) or path
+        path = narrowed(path, [is_either]) or path
     registers = a.registers | b.registers
     for x in registers:
         left, right = a.registers.get(x), b.registers.get(x)

@@ -44,6 +44,7 @@ class Unknowns:
 
     def result(
         self,
+        name: str,
         operation: Hashable,
         limits: Range,
         inputs: Sequence[Poly],
@@ -52,7 +53,7 @@ class Unknowns:
         """Returns the result of a pure operation, which is known not to depend on `ignored`."""
         if (key := (operation, limits, *inputs)) not in self._results:
             symbols = frozenset[Atom]().union(*(x.symbols for x in inputs)) - {ignored}
-            self._results[key] = self.fresh(getattr(operation, "name", "result"), limits, symbols)
+            self._results[key] = self.fresh(name, limits, symbols)
         return self._results[key]
 
     def arguments(self, symbols: Iterable[Atom]) -> tuple[Poly, ...]:

@@ -4,19 +4,29 @@ import heapq
 from dataclasses import dataclass, replace
 from functools import partial
 
-from layoutsmt.lift.execute import execute, has_other_order
+from layoutsmt.lift.collectives import has_other_order
+from layoutsmt.lift.execute import execute
 from layoutsmt.lift.integers import number
-from layoutsmt.lift.kernel import Access, Array, Count, Goal, Records, Site, UnliftableError
+from layoutsmt.lift.kernel import (
+    NOWHERE,
+    Access,
+    Array,
+    Count,
+    Goal,
+    Records,
+    Site,
+    UnliftableError,
+)
 from layoutsmt.lift.launch import SymbolicLaunch
 from layoutsmt.lift.loops import Exits, Outcome, lift_loop
-from layoutsmt.lift.memory import NOWHERE, bound
+from layoutsmt.lift.pointers import bound
 from layoutsmt.lift.program import Program
 from layoutsmt.lift.state import State, merged
 from layoutsmt.lift.step import Context, Step
 from layoutsmt.lift.unknowns import Unknowns
 from layoutsmt.lift.wraps import Unwrapper
 from layoutsmt.poly.arithmetic import any_of, conjuncts, equal
-from layoutsmt.poly.terms import FALSE, Kind, Poly, atoms_below
+from layoutsmt.poly.terms import FALSE, TRUE, Kind, Poly, atoms_below
 from layoutsmt.ptx.debug_info import own_frames
 from layoutsmt.ptx.inline import read_call
 from layoutsmt.ptx.syntax import Label, LabelTable, PtxFunction
@@ -52,7 +62,7 @@ class Lifted:
         """Says whether some access rests on what an array holds, or is to an unknown array."""
         accesses = self.records.accesses
         parts = (part for x in accesses for part in (x.offset, *x.guard))
-        names = {x.name for x in self.launch.arrays.values()}
+        names = {x.name for x in self.launch.arrays.by_origin.values()}
         calls = (x.constant for x in atoms_below(parts) if x.kind is Kind.CALL)
         return any(x.name in names for x in calls) or any(x.array is NOWHERE for x in accesses)
 
@@ -68,7 +78,7 @@ def lift(launch: SymbolicLaunch, given: list[Poly], solver: PolynomialSolver) ->
     """Raises `UnliftableError` if the flow graph is beyond it. Single statements become gaps."""
     program, unknowns, unwrapper = Program(launch.kernel), Unknowns(launch), Unwrapper(solver)
     path, is_flagged = (
-        tuple(conjuncts([*given, *launch.exists, *launch.fits])),
+        tuple(conjuncts([*given, *launch.exists, *launch.fits()])),
         has_other_order(launch.kernel),
     )
     context = Context(launch, program, unknowns, solver, unwrapper, is_flagged, path)
@@ -90,7 +100,9 @@ def lift(launch: SymbolicLaunch, given: list[Poly], solver: PolynomialSolver) ->
 
 def _written(records: Records) -> set[Array]:
     stored = (x.array for x in records.accesses if x.mode.writes)
-    return {x for x in (*stored, *records.tensor_stores) if x.space == "global" and x.origin}
+    return {
+        x for x in (*stored, *records.tensor_stores) if x.space == "global" and x is not NOWHERE
+    }
 
 
 class _Walk:
@@ -176,8 +188,9 @@ class _Walk:
             for at, each in enumerate(labels):
                 assert isinstance(each, Label)
                 tests.setdefault(each.index, []).append(equal(case, at))
-            guard = (*step.guard, *filter(None, [step.predicate]))
-            bound(step, "the branch's targets", case, len(table.labels), guard=guard)
+            bound(
+                step, "the branch's targets", case, len(table.labels), when=step.predicate or TRUE
+            )
             ways = [(target, [any_of(*cases)]) for target, cases in tests.items()]
         else:
             return None

@@ -4,16 +4,18 @@ Compilers hoist arithmetic above its guard, so a wrap is kept when it is made, a
 value is used. It is gone only on that path.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from layoutsmt.lift.state import Path
 from layoutsmt.poly.arithmetic import conjuncts, truth, within
 from layoutsmt.poly.rewrite import Substitution
-from layoutsmt.poly.terms import Atom, Kind, Level, Poly, atoms_below
+from layoutsmt.poly.terms import Atom, Kind, Level, Poly
+from layoutsmt.ptx.cfg import reachable
 from layoutsmt.solver.polynomial import PolynomialSolver
 
-_MAX_SCALING = 128
-
-Path = tuple[Poly, ...]
+_CARRYING = (Kind.WRAP, Kind.DIV, Kind.QUOT)
+# Odd multipliers from here up are taken for those of hashes.
+_HASH_MULTIPLIER = 1 << 24
 
 
 class Unwrapper:
@@ -54,9 +56,9 @@ class Unwrapper:
         """
         for x in (x for x in offset.atoms() if x.kind is Kind.WRAP):
             scale, index = offset.terms.get((x,), 0), x.args[0]
-            if 0 < scale and size.hi <= scale * (x.hi + 1):
-                if self._solver.rules_out(path, 1 - within(scale * index, 0, size - 1)):
-                    offset += scale * (index - x.poly)
+            is_short = scale > 0 and size.hi <= scale * (x.hi + 1)
+            if is_short and self._solver.rules_out(path, 1 - within(scale * index, 0, size - 1)):
+                offset += scale * (index - x.poly)
         return offset
 
     def cannot_wrap(self, wrap: Atom, given: Sequence[Poly]) -> bool:
@@ -95,23 +97,36 @@ def without_wraps(p: Poly, symbols: frozenset[Atom]) -> Poly:
 
 
 def without_overflows(offset: Poly) -> Poly:
-    """Drops the wraps that reach an address through sums, products, choices and small shifts.
+    """Drops the wraps that reach an address through sums, products, choices and quotients."""
+    wraps = {x for x, is_divided in summands(offset) if _is_overflow(x, is_divided)}
+    return _Ideal(wraps.__contains__)(offset)
 
-    One before a mask, a remainder, `min`, `max` or a long shift is taken to be meant, as in a hash.
-    So is one that only reads a value with another sign.
+
+def summands(offset: Poly) -> set[tuple[Atom, bool]]:
+    """Returns the atoms whose size carries into an offset, and whether each is divided on the way.
+
+    A mask, a remainder, `min` and `max` cut a value off, and a wrap before one is often meant.
     """
 
-    def is_passed(x: Atom) -> bool:
-        is_scaling = x.kind is Kind.DIV and x.constant <= _MAX_SCALING
-        return x.has_wrap and (is_scaling or x.kind in (Kind.WRAP, Kind.SELECT))
+    def inputs(node: tuple[Atom, bool]) -> Iterator[tuple[Atom, bool]]:
+        x, is_divided = node
+        args = {Kind.SELECT: x.args[1:], **dict.fromkeys(_CARRYING, x.args[:1])}.get(x.kind, ())
+        is_divided |= x.kind in (Kind.DIV, Kind.QUOT)
+        return ((y, is_divided) for arg in args for y in arg.atoms())
 
-    def is_cast(x: Atom) -> bool:
-        value = x.args[0]
-        is_bare = len(value.terms) == len(value.atoms()) == 1 and value == value.atom.poly
-        return is_bare and value.hi - value.lo <= x.hi - x.lo
+    return reachable([(x, False) for x in offset.atoms()], inputs)
 
-    wraps = {x for x in atoms_below([offset], is_passed) if x.kind is Kind.WRAP and not is_cast(x)}
-    return _Ideal(wraps.__contains__)(offset)
+
+def _is_overflow(x: Atom, is_divided: bool) -> bool:
+    """Reading a value with another sign is none. Nor is a hash or a bit field that is shifted."""
+    if x.kind is not Kind.WRAP:
+        return False
+    value = x.args[0]
+    is_bare = len(value.terms) == len(value.atoms()) == 1 and value == value.atom.poly
+    is_hash = any(m and n % 2 and abs(n) >= _HASH_MULTIPLIER for m, n in value.terms.items())
+    is_field = is_bare and value.atom.kind is Kind.CALL
+    is_cast = is_bare and value.hi - value.lo <= x.hi - x.lo
+    return not (is_cast or (is_divided and (is_hash or is_field)))
 
 
 class _Ideal(Substitution):

@@ -215,7 +215,8 @@ def wrap(p: Poly, bits: int, is_signed: bool) -> Poly:
     if lo <= p.lo and p.hi < lo + period:
         return p
     p = congruent(p, period)
-    if (turns := (p.lo - lo) // period) == (p.hi - lo) // period:
+    # A value that is always too large keeps its wrap, which is an overflow.
+    if (turns := (p.lo - lo) // period) == (p.hi - lo) // period and (turns <= 0 or p.is_constant):
         return p - turns * period
     # The low bits stay outside, where they show the alignment.
     if (step := p.step & -p.step) > 1 and step < period:

@@ -255,6 +255,7 @@ def make_atom(kind: Kind, args: tuple[Poly, ...], constant: Any, lo: int, hi: in
     """Returns the atom with exactly these fields, or a number if it has only one value."""
     if lo == hi:
         return Poly.of(lo)
+    table: dict[Hashable, Atom]
     if kind is Kind.CALL:
         table = constant.derived
     else:

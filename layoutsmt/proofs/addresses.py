@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from layoutsmt.lift.kernel import Access
-from layoutsmt.lift.wraps import without_overflows
-from layoutsmt.poly.arithmetic import equal, less, mod
-from layoutsmt.poly.terms import Poly, is_pointer_term
+from layoutsmt.lift.integers import untagged
+from layoutsmt.lift.kernel import Access, Staged
+from layoutsmt.lift.wraps import summands, without_overflows
+from layoutsmt.poly.arithmetic import equal, less, mod, within
+from layoutsmt.poly.terms import Kind, Poly, is_pointer_term
 from layoutsmt.proofs.suspects import Suspect
 from layoutsmt.solver.polynomial import THOROUGH, PolynomialSolver
 
@@ -33,10 +34,27 @@ def misaligned(accesses: Sequence[Access], solver: PolynomialSolver) -> Iterator
     return _possible(((x, 1 - equal(excess(x), 0)) for x in accesses), solver)
 
 
-def overflowing(accesses: Sequence[Access], solver: PolynomialSolver) -> Iterator[Suspect]:
+def overflowing(
+    accesses: Sequence[Access], staged: Staged, solver: PolynomialSolver
+) -> Iterator[Suspect]:
     """A shared or local address has few bits, and is left to `in-bounds`."""
-    wide = (x for x in accesses if x.array.space in ("global", "operand") and x.offset.has_wrap)
-    return _possible(((x, 1 - equal(x.offset, without_overflows(x.offset))) for x in wide), solver)
+    wide = [x for x in accesses if x.array.space in ("global", "operand")]
+    wrapped = (x for x in wide if x.offset.has_wrap)
+    yield from _possible(
+        ((x, 1 - equal(x.offset, without_overflows(x.offset))) for x in wrapped), solver
+    )
+    # An offset that passes through memory is cut to its width there.
+    calls = {
+        x.constant for access in wide for x, _ in summands(access.offset) if x.kind is Kind.CALL
+    }
+    carriers = {(load.array, load.size_bytes) for load, function in staged if function in calls}
+    for store in (x for x in accesses if x.values and x.array.space != "global"):
+        if (store.array, size := store.size_bytes.divided(len(store.values))) in carriers:
+            half = 1 << 8 * size.constant - 1
+            exact = (without_overflows(untagged(x)) for x in store.values)
+            yield from _possible(
+                ((store, 1 - within(x, -half, 2 * half - 1)) for x in exact), solver
+            )
 
 
 def _possible(faults: Iterable[tuple[Access, Poly]], solver: PolynomialSolver) -> Iterator[Suspect]:

@@ -26,7 +26,7 @@ from layoutsmt.hardware.banks import (
 from layoutsmt.lift.kernel import Access
 from layoutsmt.lift.launch import SymbolicLaunch
 from layoutsmt.lift.unknowns import LANE_BITS
-from layoutsmt.poly.arithmetic import all_of, any_of, div, equal, less, mod
+from layoutsmt.poly.arithmetic import all_of, any_of, conjuncts, div, equal, less, mod, select
 from layoutsmt.poly.rewrite import Substitution, is_leaf, to_expr
 from layoutsmt.poly.terms import Atom, Poly, atoms_below
 from layoutsmt.proofs.suspects import Suspect, Twin
@@ -36,7 +36,7 @@ _MAX_COUNTED_WARPS = 1 << 14
 
 
 class BankProver:
-    """`widths` has the width in bytes of each line of PTX that ptxas was seen to merge or narrow."""
+    """`widths` has the bytes of each line of PTX that ptxas was seen to merge or narrow."""
 
     def __init__(
         self,
@@ -54,7 +54,10 @@ class BankProver:
         ]
 
     def conflicts(self, accesses: Sequence[Access]) -> Iterator[Suspect]:
-        for access in (x for x in accesses if x.bank_kind and x.is_local_block):
+        executions: dict[object, list[Access]] = {}
+        for x in (x for x in accesses if x.bank_kind and x.is_local_block):
+            executions.setdefault(x.execution, []).append(x)
+        for access in map(_together, executions.values()):
             known = self._widths.get(access.line)
             if suspect := self._suspect(access):
                 yield replace(suspect, is_asked_again=True)
@@ -160,3 +163,17 @@ class BankProver:
         partner = Substitution({self._lane_bits[at]: 1 - self._lane_bits[at].poly})
         is_active = all_of(*partner.conditions(access.guard))
         return any_of(1 - is_active, equal(partner(access.offset), access.offset))
+
+
+def _together(parts: Sequence[Access]) -> Access:
+    """Joins an instruction's accesses to several arrays, since its lanes may each pick another."""
+    first, *others = parts
+    if not others:
+        return first
+    common = [x for x in first.guard if all(x in other.guard for other in others)]
+    tests = [all_of(*(x for x in part.guard if x not in common)) for part in parts]
+    offset = first.offset
+    for test, part in zip(tests[1:], others, strict=True):
+        apart = part.array.address.constant - first.array.address.constant
+        offset = select(test, part.offset + apart, offset)
+    return replace(first, guard=tuple(conjuncts([*common, any_of(*tests)])), offset=offset)

@@ -1,11 +1,11 @@
 """Picks the launches to trace: sizes, blocks and data that take each way through the kernel."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from layoutsmt.lift.kernel import Elements, Goal
 from layoutsmt.lift.walk import Lifted
 from layoutsmt.poly.arithmetic import all_of, any_of, at_least, equal
-from layoutsmt.poly.terms import Kind, Poly, atoms_below
+from layoutsmt.poly.terms import Kind, Level, Poly, atoms_below
 from layoutsmt.proofs.replay import Launch, Replayer
 from layoutsmt.proofs.trial import smallest_launch
 from layoutsmt.solver.polynomial import PolynomialSolver
@@ -14,13 +14,16 @@ MAX_LAUNCHES = 24
 _MAX_GOALS = 96
 
 
-def explore(lifted: Lifted, solver: PolynomialSolver, replayer: Replayer) -> bool:
+def explore(
+    lifted: Lifted, solver: PolynomialSolver, replayer: Replayer, more: Iterable[Goal]
+) -> bool:
     """Traces a launch for each goal that none so far has met. Says whether it tried every goal."""
     goals = list({x.conditions: x for x in _goals(lifted)}.values())
     stride = -(-len(goals) // _MAX_GOALS)
     chosen = [x for at, x in enumerate(goals) if x.is_of_loop or at % stride == 0]
     # A later goal tends to need larger sizes, which meet many earlier ones on the way.
-    for goal in sorted(reversed(chosen), key=lambda x: x.is_of_loop):
+    chosen.sort(key=lambda x: not x.is_of_loop)
+    for goal in [*more, *reversed(chosen)]:
         conditions = lifted.unwrapper.path(goal.conditions)
         if any(_meets(lifted, solver, x, conditions) for x in reversed(replayer.launches.values())):
             continue
@@ -58,16 +61,22 @@ def _goals(lifted: Lifted) -> Iterator[Goal]:
     for index, size in zip(launch.block, launch.cluster, strict=True):
         yield Goal((*lifted.given, *launch.exists, at_least(index, size)))
     yield from lifted.records.goals
+    # A compiler turns short branches on the sizes into selects.
+    for x in atoms_below(x.offset for x in lifted.records.accesses):
+        if x.kind in (Kind.ZERO, Kind.NONNEGATIVE) and x.level is Level.LAUNCH:
+            yield from (
+                Goal((*lifted.given, *launch.exists, test)) for test in (x.poly, 1 - x.poly)
+            )
 
 
 def _meets(
     lifted: Lifted, solver: PolynomialSolver, launch: Launch, conditions: tuple[Poly, ...]
 ) -> bool:
-    """Says whether the goal holds in a block of that launch, with the data that was chosen for it."""
+    """Says whether the goal holds in a block of that launch, with the data chosen for it."""
     solution, known = launch.solution, list(conditions)
     if launch.blocks:
         known.append(any_of(*(all_of(*map(equal, lifted.launch.block, x)) for x in launch.blocks)))
-    arrays = lifted.launch.arrays.values()
+    arrays = lifted.launch.arrays.by_origin.values()
     data = {
         x.contents.function for x in arrays if isinstance(x.contents, Elements) and x.is_of_integers
     }

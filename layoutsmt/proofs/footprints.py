@@ -1,7 +1,7 @@
 """`Footprint`: which threads touch each byte, for shared accesses that move together."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property, lru_cache
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,22 +20,26 @@ _NOBODY = -1
 
 
 class Footprint:
-    """Each offset is `shift`, which all threads share, plus a number that depends on the thread."""
+    """Each offset is `shift`, which all threads share, plus a number that depends on the thread.
+
+    If that number depends on more, the footprint is not `is_listed`.
+    """
 
     def __init__(self, accesses: Sequence[Access], launch: SymbolicLaunch) -> None:
         self.accesses, self._launch = accesses, launch
         self.shift = _shift(accesses[0])
         self.guard = [x for x in accesses[0].guard if all(x in y.guard for y in accesses)]
-        self._start = 0
-        self._by_thread = lru_cache(None)(self._tabulated)
+        self._by_thread = cache(self._tabulated)
+        listed = self._listed()
+        self.is_listed = listed is not None
+        self._start, self._owners = listed or (0, np.empty((2, 0), np.int64))
 
     @staticmethod
     def likeness(x: Access) -> Hashable:
         return x.mode, x.strength, x.is_collective, x.counters, _shift(x), *x.counts.values()
 
-    @cached_property
-    def owners(self) -> NDArray[np.int64] | None:
-        """The lowest and the highest thread at each byte, or None if more than the thread matters."""
+    def _listed(self) -> tuple[int, NDArray[np.int64]] | None:
+        """Returns the first byte, and the lowest and the highest thread at each from there."""
         starts, threads = [], []
         for x in self.accesses:
             offsets = self._by_thread(x.offset - self.shift - x.offset.constant)
@@ -48,25 +52,23 @@ class Footprint:
             starts.append((offsets[active, None] + within).ravel())
             threads.append(active.repeat(len(within)))
         places, by = np.concatenate(starts), np.concatenate(threads)
-        self._start, end = (int(places.min()), int(places.max()) + 1) if len(places) else (0, 0)
-        if end - self._start > _MAX_SPAN_BYTES:
+        start, end = (int(places.min()), int(places.max()) + 1) if len(places) else (0, 0)
+        if end - start > _MAX_SPAN_BYTES:
             return None
-        owners = np.full((2, end - self._start), [[self._launch.threads], [_NOBODY]], np.int64)
-        np.minimum.at(owners[0], places - self._start, by)
-        np.maximum.at(owners[1], places - self._start, by)
-        return owners
+        owners = np.full((2, end - start), [[self._launch.threads], [_NOBODY]], np.int64)
+        np.minimum.at(owners[0], places - start, by)
+        np.maximum.at(owners[1], places - start, by)
+        return start, owners
 
     def distances_to(self, other: "Footprint") -> tuple[int, int]:
-        """Returns the least and the most by which this shift may exceed the other's, and overlap."""
-        assert self.owners is not None and other.owners is not None
+        """Returns how far this shift may be ahead of the other's, if the two are to overlap."""
         apart = other._start - self._start
-        return apart - self.owners.shape[1] + 1, apart + other.owners.shape[1] - 1
+        return apart - self._owners.shape[1] + 1, apart + other._owners.shape[1] - 1
 
     def meets(self, other: "Footprint", distance: int, relation: Relation) -> bool:
         """Says whether threads that are so related may share a byte at this distance."""
-        assert self.owners is not None and other.owners is not None
         ahead = self._start + distance - other._start
-        mine, theirs = self.owners[:, max(-ahead, 0) :], other.owners[:, max(ahead, 0) :]
+        mine, theirs = self._owners[:, max(-ahead, 0) :], other._owners[:, max(ahead, 0) :]
         length = min(mine.shape[1], theirs.shape[1])
         both = np.concatenate([mine[:, :length], theirs[:, :length]])
         both = both[:, (both[1] != _NOBODY) & (both[3] != _NOBODY)]

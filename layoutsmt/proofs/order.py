@@ -4,14 +4,14 @@ An access after more block barriers than another comes after it. That needs ever
 the same barriers, which `divergent_barriers` checks. docs/races.md has the rules.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from enum import Enum, auto
-from typing import NamedTuple
 
-from layoutsmt.lift.kernel import Count, Mode, Site
+from layoutsmt.lift.kernel import Access, Count, Mode, Site
 from layoutsmt.lift.walk import Lifted
 from layoutsmt.poly.arithmetic import all_of, any_of, at_least, equal, less
-from layoutsmt.poly.terms import FALSE, Level, Poly
+from layoutsmt.poly.terms import FALSE, TRUE, Level, Poly
 from layoutsmt.proofs.suspects import Suspect, Twin
 from layoutsmt.solver.polynomial import THOROUGH, PolynomialSolver
 
@@ -22,19 +22,22 @@ class Relation(Enum):
     SAME_THREAD = auto()
 
 
-class Moment(NamedTuple):
-    """What the order of an access depends on."""
-
-    mode: Mode
-    is_collective: bool
-    counts: Mapping[Count, Poly]
+_BARRIERS_BETWEEN = {
+    Relation.OTHER_WARP: (Count.BLOCK_BARRIERS,),
+    Relation.OTHER_LANE: (Count.BLOCK_BARRIERS, Count.WARP_BARRIERS),
+}
+_LANDED_FOR = {
+    Relation.OTHER_WARP: Count.LANDED_FOR_BLOCK,
+    Relation.OTHER_LANE: Count.LANDED_FOR_WARP,
+    Relation.SAME_THREAD: Count.LANDED_GROUPS,
+}
 
 
 class Order:
-    """`twin` gives the second thread, which is in the same block."""
+    """`twin` gives a second thread of the same block, and `relations` states how they stand."""
 
     def __init__(self, lifted: Lifted) -> None:
-        self._lifted, launch = lifted, lifted.launch
+        self._lifted, launch, records = lifted, lifted.launch, lifted.records
         self.twin = Twin(lambda x: x.level >= Level.ITERATION, launch.thread_bits)
         same_warp = equal(launch.warp, self.twin(launch.warp))
         same_lane = equal(launch.lane, self.twin(launch.lane))
@@ -44,71 +47,45 @@ class Order:
             Relation.SAME_THREAD: all_of(same_warp, same_lane),
         }
         # One thread can vouch for another's copies only if that one cannot have left.
-        self._all_wait = all(
-            map(self._is_uniform, (*lifted.records.barriers, *lifted.records.warp_barriers))
-        )
+        self._all_wait = all(map(self._is_uniform, (*records.barriers, *records.warp_barriers)))
 
-    def unordered(self, a: Moment, b: Moment, relation: Relation) -> Poly:
+    def unordered(self, a: Access, b: Access, relation: Relation) -> Poly:
         """`b` is the twin's."""
-        b = b._replace(counts={x: self.twin(value) for x, value in b.counts.items()})
-        if Mode.COPY not in (a.mode, b.mode):
-            is_collective = relation is Relation.OTHER_LANE and (a.is_collective or b.is_collective)
-            if is_collective or relation is Relation.SAME_THREAD:
-                return FALSE
-            if relation is Relation.OTHER_WARP:
-                return equal(*(x.counts[Count.BLOCK_BARRIERS] for x in (a, b)))
-        is_itself = FALSE
-        if relation is Relation.SAME_THREAD and a.mode is b.mode:
-            is_itself = equal(a.counts[Count.COPIES], b.counts[Count.COPIES])
-        is_apart = any_of(
-            *(1 - equal(a.counts[x], b.counts[x]) for x in self._separators(a, b, relation))
-        )
-        return all_of(
-            1 - is_itself,
-            1 - is_apart,
-            1 - self._precedes(a, b, relation),
-            1 - self._precedes(b, a, relation),
-        )
+        b = replace(b, counts={x: self.twin(value) for x, value in b.counts.items()})
+        if a.mode.is_copy or b.mode.is_copy:
+            is_itself = relation is Relation.SAME_THREAD and a.mode is b.mode
+            is_open = 1 - _agree(a, b, Count.COPIES) if is_itself else TRUE
+            return all_of(is_open, *(1 - self._ends_before(*x, relation) for x in ((a, b), (b, a))))
+        if relation is Relation.SAME_THREAD:
+            return FALSE
+        if relation is Relation.OTHER_LANE and (a.is_collective or b.is_collective):
+            # Only the rows of one and the same matrix store are unordered.
+            are_stores = all(x.is_collective and x.mode.writes for x in (a, b))
+            return _agree(a, b, Count.MATRIX_STORES) if are_stores else FALSE
+        fed = (_is_fed(*x, relation) for x in ((a, b), (b, a)))
+        return all_of(*(_agree(a, b, x) for x in _BARRIERS_BETWEEN[relation]), 1 - any_of(*fed))
 
-    def _separators(self, a: Moment, b: Moment, relation: Relation) -> list[Count]:
-        """Plain accesses are ordered if one of these differs, which often folds to a constant."""
-        return [] if Mode.COPY in (a.mode, b.mode) else [Count.BLOCK_BARRIERS, Count.WARP_BARRIERS]
-
-    def _precedes(self, a: Moment, b: Moment, relation: Relation) -> Poly:
-        if a.mode is Mode.COPY:
-            seen = (
-                Count.LANDED_FOR_BLOCK if relation is Relation.OTHER_WARP else Count.LANDED_FOR_WARP
-            )
-            if relation is Relation.SAME_THREAD:
-                return less(a.counts[Count.COMMITTED_GROUPS], b.counts[Count.LANDED_GROUPS])
-            group, landed = a.counts[Count.COMMITTED_GROUPS], b.counts[seen]
+    def _ends_before(self, a: Access, b: Access, relation: Relation) -> Poly:
+        if a.mode.is_copy:
+            group, landed = a.counts[Count.COMMITTED_GROUPS], b.counts[_LANDED_FOR[relation]]
             is_shared = self._all_wait and max(group.level, landed.level) < Level.THREAD
-            return less(group, landed) if is_shared else FALSE
+            return less(group, landed) if is_shared or relation is Relation.SAME_THREAD else FALSE
         if relation is Relation.SAME_THREAD:
             return at_least(b.counts[Count.COPIES], a.counts[Count.COPIES])
-        passed = [Count.BLOCK_BARRIERS] * (b.mode is Mode.COPY)
-        if relation is Relation.OTHER_LANE:
-            passed += [Count.COLLECTIVES] if a.mode is Mode.READ else [Count.WARP_BARRIERS]
-        return any_of(*(less(a.counts[x], b.counts[x]) for x in passed))
+        passed = (less(a.counts[x], b.counts[x]) for x in _BARRIERS_BETWEEN[relation])
+        return any_of(*passed, _is_fed(a, b, relation))
 
     def divergent_barriers(self, solver: PolynomialSolver) -> Iterator[Suspect]:
         """Yields each barrier at which one thread may wait while another goes on without it."""
-        lifted, twin = self._lifted, self.twin
-        barriers = lifted.records.barriers
-        if all(map(self._is_uniform, barriers)):
-            return
-        for barrier in barriers:
+        lifted, twin, barriers = self._lifted, self.twin, self._lifted.records.barriers
+        for barrier in () if all(map(self._is_uniform, barriers)) else barriers:
             later = lifted.program.follows(barrier.index)
-            others = [*barriers, *(x for x in lifted.records.accesses if x.index in later)]
-            for other in others:
-                is_level = equal(
-                    barrier.counts[Count.BLOCK_BARRIERS], twin(other.counts[Count.BLOCK_BARRIERS])
-                )
+            for other in [*barriers, *(x for x in lifted.records.accesses if x.index in later)]:
+                mine, theirs = (x.counts[Count.BLOCK_BARRIERS] for x in (barrier, other))
+                is_level = equal(mine, twin(theirs))
                 if other is barrier:
-                    is_level = all_of(
-                        is_level,
-                        any_of(*(1 - equal(k.poly, twin(k.poly)) for k in barrier.counters)),
-                    )
+                    in_step = all_of(*(equal(k.poly, twin(k.poly)) for k in barrier.counters))
+                    is_level = all_of(is_level, 1 - in_step)
                 if is_level != 0:
                     paths = [lifted.unwrapper.path(x.guard) for x in (barrier, other)]
                     given = (*paths[0], *twin.conditions(paths[1]))
@@ -118,3 +95,13 @@ class Order:
     def _is_uniform(self, site: Site) -> bool:
         exists = self._lifted.launch.exists
         return all(x.level < Level.THREAD or x in exists for x in site.guard)
+
+
+def _agree(a: Access, b: Access, count: Count) -> Poly:
+    return equal(a.counts[count], b.counts[count])
+
+
+def _is_fed(a: Access, b: Access, relation: Relation) -> Poly:
+    """States that `a` is a read, and that a shuffle or an `mma` of its warp lies before `b`."""
+    is_read = a.mode is Mode.READ and relation is Relation.OTHER_LANE
+    return less(a.counts[Count.COLLECTIVES], b.counts[Count.COLLECTIVES]) if is_read else FALSE

@@ -15,7 +15,7 @@ from layoutsmt.lift.walk import Lifted
 from layoutsmt.poly.arithmetic import all_of, any_of, equal, less, mod, within
 from layoutsmt.poly.terms import FALSE, TRUE, Level, Monomial, Poly
 from layoutsmt.proofs.footprints import Footprint
-from layoutsmt.proofs.order import Moment, Order, Relation
+from layoutsmt.proofs.order import Order, Relation
 from layoutsmt.proofs.suspects import Suspect, Twin
 from layoutsmt.solver.polynomial import BRIEF, THOROUGH, PolynomialSolver, Solution
 
@@ -71,17 +71,14 @@ class RaceProver:
             # Lanes of a warp need `__syncwarp` between their volatile accesses.
             is_volatile = a.strength == b.strength == "volatile" and a.array.space == "shared"
             relations = [Relation.OTHER_LANE] * is_volatile
-        moments = [Moment(x.mode, x.is_collective, x.counts) for x in (a, b)]
         found = {
-            x: self._order.unordered(*moments, x)
-            for x in relations
-            if self._order.relations[x] != 0
+            x: self._order.unordered(a, b, x) for x in relations if self._order.relations[x] != 0
         }
         return {x: when for x, when in found.items() if when != 0}
 
     def _are_apart(self, a: Footprint, b: Footprint, relation: Relation, when: Poly) -> bool:
         """Lists each distance between the two that can occur, and looks there for a common byte."""
-        if a.owners is None or b.owners is None:
+        if not (a.is_listed and b.is_listed):
             return False
         twin = self._order.twin
         distance, (least, most) = a.shift - twin(b.shift), a.distances_to(b)
@@ -123,9 +120,11 @@ class RaceProver:
         if self._solver.rules_out(given, clash, THOROUGH):
             return
         # The values come second, since they may bring in much that has no bearing on the address.
-        if (is_same := _is_same_store(a, b, twin)) != 0:
-            if self._solver.rules_out(given, clash := all_of(clash, 1 - is_same), THOROUGH):
-                return
+        differs = 1 - _is_same_store(a, b, twin)
+        if differs != 1 and self._solver.rules_out(
+            given, clash := all_of(clash, differs), THOROUGH
+        ):
+            return
         if is_single:
             yield Suspect(
                 a, (*given, clash), b, () if is_same_block else tuple(map(twin, self._launch.block))
@@ -142,14 +141,14 @@ class RaceProver:
 
 
 def _used_parts(access: Access) -> Iterator[Access]:
-    """Compilers pad a shared vector load with elements that nothing reads, and those do not race."""
+    """Compilers pad a shared vector load with elements that nothing reads. Those do not race."""
     if access.array.space != "shared" or all(access.unused) or not any(access.unused):
         yield access
         return
     size_bytes = access.size_bytes.constant // len(access.unused)
     for at in (at for at, is_unused in enumerate(access.unused) if not is_unused):
-        part = {"offset": access.offset + at * size_bytes, "size_bytes": Poly.of(size_bytes)}
-        yield replace(access, align_bytes=size_bytes, **part)
+        offset = access.offset + at * size_bytes
+        yield replace(access, offset=offset, size_bytes=Poly.of(size_bytes))
 
 
 def _overlap(a: Access, b: Access, twin: Twin) -> Poly:

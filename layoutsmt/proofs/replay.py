@@ -158,7 +158,7 @@ class Replayer:
 
     def _readers(self) -> Iterator[tuple[Array, Function, int]]:
         """Yields the functions that give integer elements, and their first arg's step for each."""
-        for array in self.lifted.launch.arrays.values() if self.lifted else ():
+        for array in self.lifted.launch.arrays.by_origin.values() if self.lifted else ():
             if array.is_of_integers and isinstance(array.contents, Elements):
                 yield array, array.contents.function, 1
         # What is loaded from an array that the kernel writes may yet be what it began with.

@@ -8,11 +8,23 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
-from layoutsmt.lift.kernel import Access, Count, Mode
+from layoutsmt.lift.kernel import Access, Count, Goal, Mode
 from layoutsmt.lift.walk import Lifted
-from layoutsmt.poly.arithmetic import all_of, any_of, at_least, equal, less, truth, wrap
+from layoutsmt.poly.arithmetic import (
+    all_of,
+    any_of,
+    at_least,
+    div,
+    equal,
+    less,
+    mod,
+    truth,
+    within,
+    wrap,
+)
+from layoutsmt.poly.bitwise import bit_field
 from layoutsmt.poly.rewrite import Substitution
-from layoutsmt.poly.terms import Atom, Fact, Function, Kind, Level, Poly, atoms_below, by_age
+from layoutsmt.poly.terms import Atom, Fact, Function, Kind, Level, Poly, atoms_below, by_age, total
 from layoutsmt.solver.polynomial import PolynomialSolver
 
 _MAX_STORES = 16
@@ -30,15 +42,38 @@ class Staging:
         self._lifted, self._solver = lifted, solver
         self.claims: set[str] = set()
         self._facts: dict[Function, Fact] = {}
+        self._stores: list[tuple[Access, list[Access]]] = []
         for load, function in lifted.records.staged:
-            stores = [x for x in accesses if x.array is load.array and x.mode.writes]
-            is_private = all(x.is_local_block for x in (load, *stores))
-            if load.array.space != "global" and is_private and 0 < len(stores) <= _MAX_STORES:
+            stores = [x for x in accesses if x.mode.writes and _may_meet(x, load)]
+            is_plain = all(x.is_local_block and x.array is load.array for x in (load, *stores))
+            if load.array.space != "global" and is_plain and 0 < len(stores) <= _MAX_STORES:
                 self._facts[function] = partial(self._was_stored, load, [*map(_writer, stores)])
+                self._stores.append((load, stores))
+
+    def unwritten(self) -> Iterator[Goal]:
+        """Yields the ways in which a load may miss its stores, if a proof has trusted them."""
+        for load, stores in self._stores if self.claims else ():
+            load = self._lifted.settled(load)
+            covers = [self._covers(store, load) for store in stores]
+            if None not in covers:
+                yield Goal((*load.guard, *(1 - x for x in covers if x)))
+
+    def _covers(self, store: Access, load: Access) -> Poly | None:
+        """States that a store has the load's address, if threads store to consecutive places."""
+        launch, size = self._lifted.launch, store.size_bytes.constant
+        own = [k for k in store.counters if k not in load.counters]
+        place = launch.thread + launch.threads * total(k.poly for k in own)
+        start = store.offset - size * place
+        if not size or len(own) > 1 or start.symbols & {*launch.thread_bits, *own}:
+            return None
+        trip, thread = (f(div(load.offset - start, size), launch.threads) for f in (div, mod))
+        bits = {x: bit_field(thread, at, 1) for at, x in enumerate(launch.thread_bits)}
+        writer = Substitution({**bits, **dict.fromkeys(own, trip)})
+        return all_of(within(trip, 0, own[0].hi if own else 0), *writer.conditions(store.guard))
 
     @contextmanager
     def trusted(self, conditions: Sequence[Poly]) -> Iterator[bool]:
-        """Gives the solver the facts for a while, if the conditions can use them, and says if so."""
+        """Gives the solver the facts for a while if the conditions can use them, and says so."""
         calls = (x.constant for x in atoms_below(conditions) if x.kind is Kind.CALL)
         if self._facts.keys().isdisjoint(calls):
             yield False
@@ -61,6 +96,16 @@ class Staging:
             cases.append(all_of(*writer.conditions(store.guard), is_before, is_source))
         # Where the load does not run, there may be no store, and that must rule nothing out.
         return any_of(1 - truth(is_run), *cases)
+
+
+def _may_meet(a: Access, b: Access) -> bool:
+    """A stack frame overlaps its own arrays, so addresses are compared rather than arrays."""
+    spans = []
+    for x in (a, b):
+        start, end = x.offset.lo, min(x.offset.hi + x.size_bytes.hi, x.array.size_bytes.hi)
+        spans.append((x.array.address.constant + max(start, 0), x.array.address.constant + end))
+    starts, ends = zip(*spans, strict=True)
+    return a.array.space == b.array.space and bool(max(starts) < min(ends))
 
 
 def _writer(store: Access) -> _Writer:

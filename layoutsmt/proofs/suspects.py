@@ -1,4 +1,4 @@
-"""`Suspect`, a way to break a claim that the solver has not ruled out, and `Twin`, a second thread."""
+"""`Suspect`, a way to break a claim that is not ruled out, and `Twin`, a second thread."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

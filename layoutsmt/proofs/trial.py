@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from layoutsmt.lift.kernel import Site
 from layoutsmt.lift.walk import Lifted
-from layoutsmt.poly.arithmetic import all_of, any_of, at_least, equal, less
+from layoutsmt.poly.arithmetic import all_of, any_of, equal, less
 from layoutsmt.poly.terms import FALSE, Atom, Level, Poly, by_age
 from layoutsmt.proofs.replay import Launch, Replayer
 from layoutsmt.proofs.staging import Staging
@@ -112,7 +112,7 @@ def smallest_launch(
 ) -> Solution | None:
     """The sizes are least in the order of `[params]`, and then the trips, for a short replay."""
     launch = lifted.launch
-    fits = (at_least(MAX_ARRAY_BYTES, x.size_bytes) for x in launch.arrays.values())
+    fits = launch.fits(MAX_ARRAY_BYTES)
     symbols = frozenset[Atom]().union(*(x.symbols for x in conditions))
     counters = sorted((x for x in symbols if x.level is Level.ITERATION), key=by_age)
     return solver.smallest([*conditions, *lifted.given, *fits], [*launch.sizes.symbols, *counters])

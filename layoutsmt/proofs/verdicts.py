@@ -18,7 +18,7 @@ from layoutsmt.lift.launch import SymbolicLaunch
 from layoutsmt.lift.sizes import Sizes, launch_limits
 from layoutsmt.lift.walk import Lifted, lift
 from layoutsmt.poly.terms import Poly
-from layoutsmt.proofs import addresses
+from layoutsmt.proofs.addresses import misaligned, out_of_bounds, overflowing
 from layoutsmt.proofs.banks import BankProver
 from layoutsmt.proofs.coverage import explore, unreached_lines
 from layoutsmt.proofs.races import RaceProver
@@ -82,7 +82,7 @@ class Proof:
             raise KeyedError(("kernel", self._run.name), "no sizes that give a launch were found")
         sample = self.replayer.trace(smallest, is_spread=True)
         if not (finished := sample.finished):
-            return Report(sample.results)
+            return Report(tuple(replace(sample.results[0], claim=x) for x in self._claims))
         decided = self._decided(finished)
         assumptions = tuple(self._assumptions(finished))
         launches = self.replayer.launches.values()
@@ -128,11 +128,11 @@ class Proof:
         races = RaceProver(lifted, accesses, solver)
         banks = BankProver(lifted.launch, solver, self._run.max_ways, replayer.widths)
         results = [
-            self._tried("in-bounds", addresses.out_of_bounds(accesses, solver)),
-            self._tried("aligned", addresses.misaligned(accesses, solver)),
-            self._tried("no-overflow", addresses.overflowing(accesses, solver)),
+            self._tried("in-bounds", out_of_bounds(accesses, solver)),
+            self._tried("aligned", misaligned(accesses, solver)),
+            self._tried("no-overflow", overflowing(accesses, lifted.records.staged, solver)),
             self._tried("race-free", races.races()),
-            traced := self._explored(),
+            traced := self._explored(staging),
             # This comes last, since the traces show at which widths the accesses are assembled.
             self._tried(self._banks, banks.conflicts(accesses)),
         ]
@@ -143,6 +143,8 @@ class Proof:
         if (races.is_partial or is_open) and not self._gap:
             message = f"no race was found; {_OTHER_ORDER}" if traced.holds else traced.message
             found["race-free"] = replace(traced, claim="race-free", message=message, witness={})
+        if lifted.program.prints_strings:
+            self._unchecked.append("on the strings that printf reads")
         if staging.claims:
             self._assumed.append(_WRITTEN_FIRST)
             self._unchecked.append(f"on whether {_WRITTEN_FIRST}, which is only traced")
@@ -169,11 +171,11 @@ class Proof:
         result = self._result(claim, "unknown", f"{self._lifted.place(site)}: {cause}")
         return replace(result, frames=self._lifted.launch.kernel.locations.stack(site.line))
 
-    def _explored(self) -> Result:
+    def _explored(self, staging: Staging) -> Result:
         """As with a single trace, launches pass nothing if one of them has a fault."""
         self._restart_clock()
         try:
-            is_whole = explore(self._lifted, self._solver, self.replayer)
+            is_whole = explore(self._lifted, self._solver, self.replayer, staging.unwritten())
         except UndecidedError as error:
             return self._result("fault-free", "unknown", str(error))
         launches = list(self.replayer.launches.values())

@@ -81,6 +81,11 @@ class Provenance:
             return math.nan if _FRAME in found.name else self._starts.get((found, 0), 0.0)
         return self._definitions.holder(statement, operand) or 0.0
 
+    def frame_array(self, statement: Statement) -> Allocation | None:
+        """Returns the local array whose address the statement takes from the stack frame's."""
+        start = self._frame_object(statement)
+        return self.arrays[self._starts[start]] if start in self._starts else None
+
     def rules(self, pointers: Iterable[Holder]) -> list[Rule]:
         """Returns the rules that must run, for these pointers' tags to be known."""
 

@@ -430,6 +430,8 @@ class _WarpRunner:
                     if undefined_reads:
                         issues = [Issue(index, lanes, path.lanes)]
                         initcheck.follow_reads(warp, issues, partial(effect, warp, lanes))
+            elif isinstance(effect, Jump):
+                warp.launch.profiler.entered.add(path.index)
             if path.wait or is_diverged:
                 return
 

@@ -88,15 +88,28 @@ class PolynomialSolver:
         if goal == 0:
             return True
         conditions = _bearing_on(goal, conjuncts(given))
+        attempts = [(conditions, effort)]
         # Only an overflow turns on how large a product gets, and such limits slow z3 greatly.
         if not any(x.has_wrap for x in conditions) and not _is_of_magnitude(goal):
             lean = [x for x in conditions if not (x.level is Level.LAUNCH and _is_of_magnitude(x))]
-            found = self.decide(lean, replace(effort, has_limits=False))
+            attempts.insert(0, (lean, replace(effort, has_limits=False)))
+        if effort is THOROUGH:
+            # Lemmas would go on for long where the goal can hold, so small sizes are tried early.
+            first, full = attempts[0]
+            if self.decide(first, replace(full, rounds=BRIEF.rounds)) == "unsat":
+                return True
+            sizes = sorted({x for p in conditions for x in p.symbols}, key=by_age)
+            if self.solve(
+                conditions, {x: min(x.lo + 2, x.hi) for x in sizes if x.level is Level.LAUNCH}
+            ):
+                return False
+        for parts, each in attempts:
+            found = self.decide(parts, each)
             if found == "unsat" or (
-                isinstance(found, Solution) and found.is_exact and lean == conditions
+                isinstance(found, Solution) and found.is_exact and parts == conditions
             ):
                 return found == "unsat"
-        return self.decide(conditions, effort) == "unsat"
+        return False
 
     def decide(self, conditions: Iterable[Poly], effort: Effort) -> Outcome:
         """A solution that is not exact has a wrong product, so the conditions may be unsat."""
@@ -114,13 +127,12 @@ class PolynomialSolver:
             return None
         if found.is_exact:
             return Solution({**found.values, **pinned}, found.tables)
-        sizes = [x for x in found.values if x.level is Level.LAUNCH]
+        sizes = [x for x in found.values if x.level is Level.LAUNCH and x not in pinned]
         # Products let the model's sizes be too small, so the largest are tried as well.
-        for guess in (
-            ({x: found.values[x] for x in sizes}, {x: x.hi for x in sizes}) if sizes else ()
-        ):
-            if exact := self.solve(conditions, guess):
-                return Solution({**exact.values, **pinned}, exact.tables)
+        guesses = {x: found.values[x] for x in sizes}, {x: x.hi for x in sizes}
+        for guess in guesses if sizes else ():
+            if exact := self.solve(conditions, {**pinned, **guess}):
+                return exact
         exact = self._nonlinear(conditions)
         return exact and Solution({**exact.values, **pinned}, exact.tables)
 
@@ -146,7 +158,8 @@ class PolynomialSolver:
 
     def _decide(self, conditions: list[Poly], effort: Effort) -> Outcome:
         script, runs = self._script(conditions, effort.has_limits)
-        lemmas, outcome = ProductLemmas(script), "unknown"
+        lemmas = ProductLemmas(script)
+        outcome: Outcome = "unknown"
         for _ in range(effort.rounds):
             model = self._z3.check(script.lines, effort.steps, self.deadline.remaining_s())
             if model == "unsat" and self.proofs is not None:
@@ -172,7 +185,7 @@ class PolynomialSolver:
     ) -> tuple[LinearScript, list[tuple[Atom, ...]]]:
         """Writes the conditions, with one integer for each run of bits that only acts as one."""
         conditions = _Distribution(conditions := _with_facts(conditions)).conditions(conditions)
-        runs, joined = list(_runs_of_bits(conditions)), {}
+        runs, joined = list(_runs_of_bits(conditions)), dict[Atom, Poly]()
         for run in runs:
             if run not in self._fields:
                 self._fields[run] = Poly.symbol("bits", 0, (1 << len(run)) - 1, run[0].level)

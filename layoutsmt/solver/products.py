@@ -35,7 +35,7 @@ class ProductLemmas:
             self._factorise(p)
         self._bound_quotients()
         self._resolve(script.divisions)
-        # A bound like `column < heads * d` has no index in its product, but pairs with one that has.
+        # A bound like `column < heads * d` has no index in its product, but pairs with others.
         for factor, p in product(list(self._cofactors), self._hypotheses):
             self._add(factor, _cofactor(p, factor))
         for m in [m for m in script.products if _is_of_sizes(m)]:
@@ -60,9 +60,9 @@ class ProductLemmas:
         else:
             # The tangents at the model's own values.
             for m in self._wrong_products(model):
-                for at, factor in enumerate(m):
+                for at, atom in enumerate(m):
                     rest = Poly({m[:at] + m[at + 1 :]: 1})
-                    self._state(factor.poly, rest, [self._script.value(rest, model) or 0])
+                    self._state(atom.poly, rest, [self._script.value(rest, model) or 0])
 
     def _wrong_products(self, model: Values) -> list[Monomial]:
         script = self._script
@@ -93,9 +93,9 @@ class ProductLemmas:
         number, above = self._script.number, factor - max(factor.lo, 0)
         a, k, both = number(cofactor), number(above), number(cofactor * above)
         room, facts = number(cofactor * (factor.hi - factor)), [f"(=> (= {k} 0) (= {both} 0))"]
-        limits = [literal(c) for c in dict.fromkeys(limits) if cofactor.lo <= c <= cofactor.hi]
+        texts = [literal(c) for c in dict.fromkeys(limits) if cofactor.lo <= c <= cofactor.hi]
         for op in (">=", "<="):
-            facts += [f"(=> ({op} {a} {c}) ({op} {both} (* {c} {k})))" for c in limits]
+            facts += [f"(=> ({op} {a} {c}) ({op} {both} (* {c} {k})))" for c in texts]
             facts += [f"(=> ({op} {a} 0) ({op} {room} 0))"] * self._script.has_limits
         self._script.lines.append(f"(assert (=> (>= {k} 0) (and {' '.join(facts)})))")
 

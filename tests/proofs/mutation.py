@@ -18,7 +18,7 @@ from layoutsmt.lift.launch import SymbolicLaunch
 from layoutsmt.lift.sizes import Sizes
 from layoutsmt.lift.walk import lift
 from layoutsmt.numpy_types import numpy_dtype
-from layoutsmt.proofs import addresses
+from layoutsmt.proofs.addresses import misaligned, out_of_bounds, overflowing
 from layoutsmt.proofs.banks import BankProver
 from layoutsmt.proofs.races import RaceProver
 from layoutsmt.solver.decide import Deadline, UndecidedError
@@ -107,12 +107,12 @@ def proved_claims(spec, run, folder, sample, widths):
     launch = SymbolicLaunch(run, sizes, sample, folder)
     lifted = lift(launch, [*sizes.given, *(x for x, _ in launch.limits)], solver)
     accesses = list(map(lifted.settled, lifted.records.accesses))
-    if lifted.records.gaps or next(addresses.out_of_bounds(accesses, solver), None):
+    if lifted.records.gaps or next(out_of_bounds(accesses, solver), None):
         return []
     races = RaceProver(lifted, accesses, solver)
     suspects = {
-        "aligned": addresses.misaligned(accesses, solver),
-        "no-overflow": addresses.overflowing(accesses, solver),
+        "aligned": misaligned(accesses, solver),
+        "no-overflow": overflowing(accesses, lifted.records.staged, solver),
         "conflict-free": BankProver(launch, solver, run.max_ways, widths).conflicts(accesses),
         **({} if races.is_partial else {"race-free": races.races()}),
     }
