@@ -15,7 +15,7 @@ from layoutsmt.emit.widths import Widths
 from layoutsmt.errors import LayoutError
 from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.spec import Setting
-from layoutsmt.lift.kernel import NOWHERE, Access, Site, UnliftableError
+from layoutsmt.lift.kernel import NOWHERE, Access, Site, UnliftableError, by_execution
 from layoutsmt.lift.walk import Lifted
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.solver.decide import UndecidedError
@@ -25,6 +25,7 @@ from layoutsmt.tracing.launch import Finished
 # The opcodes whose shared addresses the hardware derives, and the buffer's key that states them.
 _DERIVED = {"cp.async.bulk": "tma", "cp.reduce.async.bulk": "tma", "wgmma.mma_async": "wgmma"}
 _OTHER_ARGUMENTS = "It runs only with other arguments, and is stated for some that are near these."
+_MIXED = "its lanes may pick different arrays, and a spec has no conflicts between two buffers"
 _LEAVES_ARRAY = (
     "{}: ptxas's vector may cross the end of its array, which a spec cannot state. The spec has "
     "the narrow access, whose cost may differ, and fix may split that vector."
@@ -132,12 +133,15 @@ class _Surveyor:
         restater = Restater(lifted, self.solver, self.found.names)
         widths = Widths(self._sample, [x for x, _ in accesses])
         remarks = () if is_given else (_OTHER_ARGUMENTS,)
+        mixed = _mixed_executions(lifted)
         for access, may_conflict in accesses:
             self._seen.add(access.index)
             self._uses.add((access.index, access.array.address.constant))
             use = restater.use(access)
             try:
                 self._require_plain(access, use.opcode)
+                if access.execution in mixed:
+                    self.found.omissions.append(Omission(access.line, _MIXED, use))
                 for form in self._forms(access, restater, widths):
                     x = restater.pattern(form, is_loose=not is_given)
                     is_merged = x.width_bytes > access.size_bytes.constant
@@ -172,6 +176,16 @@ class _Surveyor:
             return [vector, *[access] * (not is_certain)]
         self.found.warnings.append(_LEAVES_ARRAY.format(self._locations.place(access.line)))
         return [access]
+
+
+def _mixed_executions(lifted: Lifted) -> set[object]:
+    """Returns those in which the lanes of one warp may go to several shared arrays."""
+    lanes = lifted.launch.lane.symbols
+    return {
+        first.execution
+        for first, *others in by_execution(lifted.records.accesses)
+        if any(x.symbols & lanes for other in others for x in {*first.guard} ^ {*other.guard})
+    }
 
 
 def _is_shared(opcode: Opcode) -> bool:

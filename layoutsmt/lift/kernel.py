@@ -1,6 +1,6 @@
 """A lifted kernel: its arrays, its accesses and its barriers, in polynomials."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import Enum, IntEnum, auto
 
@@ -139,6 +139,14 @@ class Access(Site):
     is_local_block: bool = True
     is_collective: bool = False
     unused: tuple[bool, ...] = ()
+
+
+def by_execution(accesses: Iterable[Access]) -> list[list[Access]]:
+    """Groups the accesses that share one trip through the block's banks."""
+    found: dict[object, list[Access]] = {}
+    for x in (x for x in accesses if x.bank_kind and x.is_local_block):
+        found.setdefault(x.execution, []).append(x)
+    return list(found.values())
 
 
 # Each load that leads to an address, from memory that the kernel writes, and its function.

@@ -23,7 +23,7 @@ from layoutsmt.hardware.banks import (
     bank_rule,
     count_wavefronts,
 )
-from layoutsmt.lift.kernel import Access
+from layoutsmt.lift.kernel import Access, by_execution
 from layoutsmt.lift.launch import SymbolicLaunch
 from layoutsmt.lift.unknowns import LANE_BITS
 from layoutsmt.poly.arithmetic import all_of, any_of, conjuncts, div, equal, less, mod, select
@@ -54,10 +54,7 @@ class BankProver:
         ]
 
     def conflicts(self, accesses: Sequence[Access]) -> Iterator[Suspect]:
-        executions: dict[object, list[Access]] = {}
-        for x in (x for x in accesses if x.bank_kind and x.is_local_block):
-            executions.setdefault(x.execution, []).append(x)
-        for access in map(_together, executions.values()):
+        for access in map(_together, by_execution(accesses)):
             known = self._widths.get(access.line)
             if suspect := self._suspect(access):
                 yield replace(suspect, is_asked_again=True)

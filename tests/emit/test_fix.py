@@ -103,6 +103,19 @@ def test_an_access_that_is_not_lifted_is_listed_and_nothing_is_proved(tmp_path):
     assert "Not lifted: k.cu:15: " in done.stdout
 
 
+@pytest.mark.parametrize(("choice", "code"), [("t & 16", 3), ("t & 32", 0), ("blockIdx.x", 0)])
+def test_lanes_that_pick_different_arrays_are_not_proved(choice, code, tmp_path):
+    text = f"""__global__ void k(int* x) {{
+      __shared__ int a[64], b[64];
+      int t = threadIdx.x;
+      a[t] = x[t], b[t] = x[t + 64];
+      __syncthreads();
+      x[t + 128 + 64 * blockIdx.x] = ({choice} ? a : b)[t % 16];
+    }}"""
+    done = run("fix", written(tmp_path / "k.cu", text), "--grid 2 --block 64 --arg i32[256]")
+    assert (done.exit_code, "Not lifted: k.cu:6: " in done.stdout) == (code, code == 3)
+
+
 def test_a_fault_is_reported_beside_the_layout(tmp_path):
     source = written(tmp_path / "k.cu", TRANSPOSE.read_text().replace("__syncthreads();", ""))
     code, document = as_json("fix", source, TRANSPOSE_FLAGS)
