@@ -12,6 +12,7 @@ from layoutsmt.poly import arithmetic as a
 from layoutsmt.poly.bitwise import bit_and, bit_field, bit_or, bit_xor
 from layoutsmt.poly.rewrite import power_of_two
 from layoutsmt.poly.terms import FALSE, Level, Monomial, Poly, is_pointer_term, total
+from layoutsmt.ptx.offsets import cast_scale
 from layoutsmt.ptx.opcode import Opcode
 
 _INTEGER = re.compile(r"[bsu](?:8|16|32|64)")
@@ -19,7 +20,6 @@ _BITWISE = {"and": bit_and, "or": bit_or, "xor": bit_xor}
 _LOGICAL = {"and": a.all_of, "or": a.any_of, "xor": a.parity}
 # A mask with none of these bits takes a few low ones of an address, which are no pointer.
 _ADDRESS_BITS = -1 << 12
-_LOW_WORD = (1 << 32) - 1
 # Products of longer polynomials are not expanded. Hashes grow like that, and addresses do not.
 _MAX_PRODUCT_TERMS = 400
 
@@ -165,8 +165,8 @@ def _bitwise(name: str, x: Poly, y: Poly, bits: int) -> Poly:
     x, y = (y, x) if x.is_constant else (x, y)
     if y.is_constant:
         y = a.wrap(y, bits, True)
-        if name == "and" and y == _LOW_WORD:  # This is a cast to `unsigned`.
-            return tags + a.wrap(x, 32, False)
+        if name == "and" and (scale_bits := cast_scale(y.constant)) is not None:
+            return tags + a.wrap(a.div(x, 1 << scale_bits), 32, False) * (1 << scale_bits)
         tags = FALSE if name == "and" and not y.constant & _ADDRESS_BITS else tags
     else:
         x, y = (p if p.lo >= 0 and not p.hi >> bits else a.wrap(p, bits, True) for p in (x, y))

@@ -8,6 +8,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any, NamedTuple
 
 from layoutsmt.ptx.cfg import reachable
@@ -46,7 +47,7 @@ class Term(NamedTuple):
 class Step(NamedTuple):
     """A statement that writes a term from `sources`. With no `function` it copies one, or none.
 
-    The sources are read as `types`, and the result must fit in `result_type`.
+    The sources are read as `types`. Above its `scale_bits`, the result must fit in `result_type`.
     """
 
     statement: int
@@ -55,6 +56,7 @@ class Step(NamedTuple):
     types: Sequence[str] = ()
     result_type: str = "s64"
     may_wrap: bool = False
+    scale_bits: int = 0
 
 
 class Offset(NamedTuple):
@@ -127,12 +129,12 @@ class OffsetSlices:
         if copied := x.operands[1] if is_global else self._definitions.copied(x):
             return Step(index, [source(copied, opcode.type_name)])
         # A cast to `int` or `unsigned` and back stays in its 64-bit register.
-        is_cast = opcode == "cvt.s64.s32" or (
-            opcode == "and.b64" and _constant(x.operands[2:]) == 2**32 - 1
-        )
-        if is_cast and (whole := source(x.operands[1], "s64")):
-            cast = "s32" if name == "cvt" else "u32"
-            return Step(index, [whole], operator.pos, ["s64"], cast, may_wrap=True)
+        if opcode == "cvt.s64.s32" and (whole := source(x.operands[1], "s64")):
+            return Step(index, [whole], operator.pos, ["s64"], "s32", may_wrap=True)
+        scale_bits = cast_scale(_constant(x.operands[2:]) or 0) if opcode == "and.b64" else None
+        if scale_bits is not None and (whole := source(x.operands[1], "s64")):
+            aligned = partial(operator.and_, -1 << scale_bits)
+            return Step(index, [whole], aligned, ["s64"], "u32", True, scale_bits)
         if name not in _EXACT or not self._is_exact(x, term.holder):
             return Step(index)
         types = _source_types(x, bits)
@@ -204,6 +206,16 @@ class OffsetSlices:
         if name in ("mul", "mad"):
             return constant is None or constant >= 0
         return name != "shl" or constant is not None
+
+
+def cast_scale(mask: int) -> int | None:
+    """Returns k if the mask is that of `(unsigned)i << k`, which compilers shift first.
+
+    >>> cast_scale(0xFFFFFFFF), cast_scale(0x3FFFFFFFC), cast_scale(0xFFFC)
+    (0, 2, None)
+    """
+    scale_bits = mask.bit_length() - 32
+    return scale_bits if 0 <= scale_bits < 31 and mask == 2**32 - 1 << scale_bits else None
 
 
 def _constant(operands: Sequence[Operand]) -> int | None:

@@ -63,11 +63,11 @@ class _ExactValues:
 
     def follower(self, op: Operands, term: Term, step: Step) -> Check:
         """Builds what keeps a term's exact values up to date, as one statement writes it."""
-        _, sources, function, types, result_type, may_wrap = step
+        _, sources, function, types, result_type, may_wrap, scale_bits = step
         reads = [
             op.reader(*x, loose=True) for x in zip(op.statement.operands[1:], types, strict=False)
         ]
-        half, kind = 1 << bit_width(result_type) - 1, result_type.replace("s", "i")
+        half, kind = 1 << bit_width(result_type) + scale_bits - 1, result_type.replace("s", "i")
         lowest = -half if result_type[0] == "s" else 0
 
         def exact(machine: Sequence[int], known: Sequence[_Exact | None]) -> _Exact | None:
@@ -80,7 +80,7 @@ class _ExactValues:
             wraps = [x.wrap for x in known if x and x.wrap]
             # A negative intermediate is the cause only if nothing then grows too large.
             if not wraps or (may_wrap and true >= lowest + 2 * half and max(wraps).true < 0):
-                wraps = [_Wrap(true, wrapped, kind, op.line)]
+                wraps = [_Wrap(true >> scale_bits, wrapped >> scale_bits, kind, op.line)]
             return _Exact(max(-_MAX_EXACT, min(true, _MAX_EXACT)), max(wraps))
 
         def follow(warp: Warp, lanes: Lanes) -> None:

@@ -1,0 +1,76 @@
+"""Faults that no ordinary launch shows. The solver must find each one, and prove its twin."""
+
+from pathlib import Path
+
+import pytest
+
+from layoutsmt.frontends.toml.read import read_toml
+from layoutsmt.proofs import verdicts
+
+pytestmark = pytest.mark.slow
+
+REFUTED = {
+    "breaks_late": "in-bounds",
+    "bulk_prefetch": "aligned",
+    "cast_to_unsigned": "no-overflow",
+    "copy_waits": "race-free",
+    "late_trip": "in-bounds",
+    "narrow_counter": "in-bounds",
+    "next_trip": "race-free",
+    "shuffled_index": "in-bounds",
+    "signed_remainder": "in-bounds",
+    "staged_index": "in-bounds",
+    "stmatrix_rows": "race-free",
+    "two_arrays": "conflict-free",
+    "two_local_arrays": "in-bounds",
+    "vector_offset": "aligned",
+    "warp_barrier_only": "race-free",
+    "wide_banks": "conflict-free",
+    "wmma_rows": "race-free",
+    "wrap_before_division": "no-overflow",
+}
+UNKNOWN = {
+    "copy_source": "race-free",
+    "wmma_base": "aligned",
+    "wrap_through_shared": "no-overflow",
+}
+TABLE = """
+[params]
+n = {{ min = 1, max = 100000 }}
+[kernel.{name}]
+file = "traps.cu"
+kernel = "{name}"
+defines = {{ BUG = {bug} }}
+block = [64]
+args = ["i32[8589934592]", "i32[4096]", "n"]
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_further_traces(monkeypatch):
+    """Those for `fault-free` might find the fault, and so hide a wrong proof."""
+    monkeypatch.setattr(verdicts, "explore", lambda *_: True)
+
+
+def result(name, claim, bug):
+    (spec,) = read_toml(TABLE.format(name=name, bug=bug))
+    report = verdicts.prove(name, spec, spec.kernels[0], Path(__file__).parent)
+    return next(x for x in report.results if x.claim == claim)
+
+
+@pytest.mark.parametrize(("name", "claim"), (REFUTED | UNKNOWN).items())
+def test_the_correct_twin_is_proved(name, claim):
+    found = result(name, claim, 0)
+    assert found.verdict == "proved", found.message
+
+
+@pytest.mark.parametrize(("name", "claim"), REFUTED.items())
+def test_a_rare_fault_is_refuted_at_its_size(name, claim):
+    found = result(name, claim, 1)
+    assert (found.verdict, found.witness.get("params")) == ("refuted", {"n": 70001}), found.message
+
+
+@pytest.mark.parametrize(("name", "claim"), UNKNOWN.items())
+def test_a_fault_that_no_trace_shows_is_unknown(name, claim):
+    found = result(name, claim, 1)
+    assert (found.verdict, "n = 70001" in found.message) == ("unknown", True), found.message

@@ -1,0 +1,156 @@
+// Kernels whose fault needs n == 70001. With BUG = 0, each is correct.
+#include <cuda_fp16.h>
+#include <mma.h>
+
+#define KERNEL(name) extern "C" __global__ void name(int* out, const int* in, int n)
+#define T ((int)threadIdx.x)
+
+// The compiler cannot see through this, so it leaves no branch that a trace could be steered to.
+__device__ __forceinline__ int rare(int n) {
+  int is_rare;
+  asm("{ .reg .pred p; setp.eq.s32 p, %1, 70001; selp.s32 %0, %2, 0, p; }"
+      : "=r"(is_rare) : "r"(n), "n"(BUG));
+  return is_rare;
+}
+__device__ __forceinline__ unsigned smem(const void* p) { return __cvta_generic_to_shared(p); }
+
+KERNEL(two_arrays) {
+  __shared__ int a[64], b[64];
+  a[T] = in[T], b[T] = in[T + 64];
+  __syncthreads();
+  out[T] = (T & 16 ? a : b)[T & 31 - 16 * rare(n)];
+}
+
+KERNEL(two_local_arrays) {
+  int a[8], b[8];
+  for (int i = 0; i < 8; ++i) a[i] = in[i], b[i] = in[i + 8];
+  out[T] = a[T % 8 + rare(n)] + b[(T + n) & 7];
+}
+
+KERNEL(cast_to_unsigned) {
+  size_t at;
+  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(at) : "r"(61356 * rare(n)), "r"(n), "l"((size_t)T));
+  out[(unsigned)at] = 1;
+}
+
+KERNEL(wrap_before_division) {
+  unsigned row = T + 61356 * rare(n);
+  out[(row * n + 1) / (n + 1)] = 1;
+}
+
+KERNEL(stmatrix_rows) {
+  __shared__ __align__(16) int s[8 * 4 * 2];
+  unsigned row = smem(s) + 16 * (T / 32 * 8 + (T & 7 - rare(n)));
+  asm volatile("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%0], {%1};" ::"r"(row), "r"(in[T] + T));
+  __syncthreads();
+  out[T] = 0;
+}
+
+KERNEL(wmma_rows) {
+  using namespace nvcuda::wmma;
+  fragment<accumulator, 16, 16, 16, float> c;
+  for (int i = 0; i < c.num_elements; ++i) c.x[i] = 8 * T + i;
+  store_matrix_sync((float*)out + T / 32 * 256, c, 16 - 8 * rare(n), mem_row_major);
+}
+
+KERNEL(bulk_prefetch) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], 16;" ::"l"(in + rare(n)));
+  out[T] = 0;
+}
+
+KERNEL(copy_waits) {
+  __shared__ int s[64];
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(smem(s + T)), "l"(in + T));
+  asm volatile("cp.async.commit_group;");
+  __syncthreads();
+  asm volatile("cp.async.wait_group 0;" ::: "memory");
+  out[T] = s[T ^ 32 * rare(n)];
+}
+
+KERNEL(late_trip) {
+  for (int i = 0; i < n % 64; ++i) out[T] += in[i + 4095 * (i == 48) * rare(n)];
+}
+
+KERNEL(breaks_late) {
+  int i = 0;
+#pragma unroll 1
+  while (in[i] != 77777) {
+    if (i == 4095 + rare(n)) break;
+    ++i;
+  }
+  out[T] = i;
+}
+
+KERNEL(signed_remainder) {
+  out[T] = in[(T - 64 * rare(n)) % 64];
+}
+
+KERNEL(narrow_counter) {
+  signed char at = T + 100 * rare(n);
+  out[T] = in[at];
+}
+
+KERNEL(shuffled_index) {
+  out[T] = in[__shfl_xor_sync(~0u, T + 4096 * (T == 5) * rare(n), 1) * (T == 4)];
+}
+
+KERNEL(warp_barrier_only) {
+  __shared__ int s[64];
+  s[T] = in[T];
+  __syncwarp();
+  out[T] = s[T ^ 1 + 32 * rare(n)];
+}
+
+KERNEL(next_trip) {
+  __shared__ int s[2][64];
+  for (int i = 0; i < n % 5 + 1; ++i) {
+    int stage = i & 1 - rare(n);
+    s[stage][T] = in[T] + i;
+    __syncthreads();
+    out[T] += s[stage][63 - T];
+  }
+}
+
+KERNEL(vector_offset) {
+  int4 v = *(const int4*)(in + 4 * T + 2 * rare(n));
+  out[T] = v.x + v.y + v.z + v.w;
+}
+
+KERNEL(wide_banks) {
+  __shared__ long long s[256];
+  for (int i = T; i < 256; i += 64) s[i] = in[i];
+  __syncthreads();
+  long long v = s[T * (1 + rare(n))];
+  out[T] = v + (v >> 32);
+}
+
+KERNEL(staged_index) {
+  __shared__ int s[64];
+  s[T] = T + 4096 * rare(n);
+  __syncthreads();
+  out[T] = in[s[63 - T]];
+}
+
+// The simulator does not report the faults of these, so they can only be unknown.
+
+KERNEL(wmma_base) {
+  using namespace nvcuda::wmma;
+  fragment<accumulator, 16, 16, 16, float> c;
+  fill_fragment(c, 0.f);
+  store_matrix_sync((float*)out + T / 32 * 512 + 4 * rare(n), c, 16, mem_row_major);
+}
+
+KERNEL(copy_source) {
+  __shared__ int s[64];
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(smem(s + T)), "l"(out + T) : "memory");
+  out[T + 64 - 64 * rare(n)] = 1;
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  out[T + 128] = s[T];
+}
+
+KERNEL(wrap_through_shared) {
+  __shared__ unsigned s[64];
+  s[T] = T + (unsigned)rare(n) * n * 61356u;
+  __syncthreads();
+  out[T] = in[s[63 - T]];
+}
