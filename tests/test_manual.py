@@ -79,3 +79,7 @@ def test_only_an_ellipsis_stands_for_omitted_output():
     assert not is_shown("a\nb\nc\n", "a\nc\n")
     assert not is_shown("a\n12 proved\n", "...\n2 proved\n")
     assert not is_shown("a\n", "")
+
+
+def test_the_readme_shows_the_kernel_that_it_proves():
+    assert (ROOT / "examples" / "smooth.cu").read_text("utf-8") in PAGES[0].read_text("utf-8")

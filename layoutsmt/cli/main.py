@@ -19,7 +19,7 @@ from layoutsmt.report.records import ExitCode
 # Each command is the function of that name, in the module of that name beside this one. The
 # summaries are kept here so that `--help` imports none of them.
 _SUMMARIES = {
-    "verify": "Prove the claims in spec files or Triton's .ttgir.",
+    "verify": "Prove a kernel for all sizes, or the claims of a spec.",
     "fix": "Find a swizzle or padding that removes bank conflicts.",
     "trace": "Simulate a kernel, and report its bank conflicts and faults.",
     "show": "Draw a layout, or the banks that an access touches.",
@@ -139,4 +139,4 @@ def _fail(message: str, code: ExitCode) -> NoReturn:
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="layoutsmt")
 def main() -> None:
-    """Prove GPU tile layouts and swizzles, and search them for fast kernels."""
+    """Prove GPU kernels and their tile layouts, and search for fast ones."""
