@@ -1,14 +1,10 @@
 """Says at which widths ptxas assembles each access, so that a new layout keeps its vectors."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
-from layoutsmt.cuda.assemble import assembled_accesses
-from layoutsmt.cuda.source import assembler_options
-from layoutsmt.errors import LayoutError
+from layoutsmt.hardware.banks import BANK_BYTES
 from layoutsmt.lift.kernel import Access
 from layoutsmt.poly.arithmetic import div
 from layoutsmt.poly.terms import Poly
@@ -38,6 +34,11 @@ class Widths:
 
     def pieces(self, access: Access) -> Iterator[Access]:
         """Yields what is left of a load whose unused elements ptxas drops."""
+        if access.line not in self._ran and access.bank_kind == "ld":
+            # The pieces of one vector differ only by a rotation of the banks.
+            sizes = {max(x, BANK_BYTES) for x in self._sass[access.line, "ld"]}
+            narrow = (x for x in sorted(sizes) if x < access.size_bytes.constant)
+            yield from (replace(access, size_bytes=Poly.of(x)) for x in narrow)
         for site in (x.site for x in self._finished.trace.instructions if x.site.is_resized):
             if site.line == access.line and site.width_bytes < access.size_bytes.constant:
                 whole = replace(site, width_bytes=access.size_bytes.constant)
@@ -47,18 +48,7 @@ class Widths:
 
     @cached_property
     def _sass(self) -> dict[tuple[int, str | None], set[int]]:
-        x, symbol, target = (
-            self._finished,
-            self._finished.entry.symbol,
-            self._finished.target.target,
-        )
-        found: dict[tuple[int, str | None], set[int]] = defaultdict(set)
-        # With no assembler, the PTX's widths stand, as they do in a trace.
-        with suppress(LayoutError):
-            options = assembler_options(x.source)
-            for line, kind, width_bytes in assembled_accesses(x.ptx, symbol, target, options):
-                found[line, kind].add(width_bytes)
-        return found
+        return self._finished.sass_widths()
 
     @cached_property
     def _vectors(self) -> set[object]:

@@ -5,6 +5,7 @@ Structs and tensor maps are laid out as in a launch that has been traced, since 
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -161,7 +162,7 @@ class Arrays:
     def _of_module(self, x: Variable, given: Described | None) -> Array:
         """One that the table leaves out holds its initializer, or with none may hold anything."""
         if isinstance(given, Generated | Path):
-            array = self._global(x.name, given)
+            array = self._declared(x, self._global(x.name, given))
             if x.count != 0:
                 fits = equal(array.size_bytes, x.size_bytes)
                 self.limits.append((fits, f"the array for {x.name} is not of its size"))
@@ -178,7 +179,15 @@ class Arrays:
                 )
                 known = ((at, n) for at, n in enumerate(numbers) if isinstance(n, int))
                 members = [Member(at * width, width, Poly.of(n)) for at, n in known]
-        return self._allocated(x.name, Poly.of(x.size_bytes), members)
+        return self._declared(x, self._allocated(x.name, Poly.of(x.size_bytes), members))
+
+    def _declared(self, variable: Variable, array: Array) -> Array:
+        """A variable is only as aligned as it asks to be."""
+        array = replace(
+            array, align_bytes=variable.align_bytes, is_constant=variable.space == "const"
+        )
+        self.by_origin[array.address.atom] = array
+        return array
 
     def _global(self, name: str, given: Generated | Path) -> Array:
         if isinstance(given, Generated):
@@ -228,7 +237,9 @@ class Arrays:
     ) -> Array:
         tag = Poly.symbol(name, 0, 0, Level.ORIGIN)
         address = ORIGIN_WEIGHT * tag + self._starts[variable] + shift
-        self.by_origin[tag.atom] = Array(name, variable.space, size, address, members)
+        self.by_origin[tag.atom] = Array(
+            name, variable.space, size, address, members, is_constant=variable.space == "param"
+        )
         return self.by_origin[tag.atom]
 
 

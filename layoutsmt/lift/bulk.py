@@ -1,5 +1,8 @@
 """The accesses that hardware makes for a thread: mbarriers, bulk copies, TMA and wgmma."""
 
+import math
+from dataclasses import replace
+
 from layoutsmt.lift.integers import number
 from layoutsmt.lift.kernel import NOWHERE, Elements, Mode, UnliftableError
 from layoutsmt.lift.pointers import bound, record, require_multiple, targets
@@ -35,6 +38,9 @@ def touch_in_bulk(step: Step) -> None:
     target, source, *barrier = addresses
     spaces = (x for x in opcode.modifiers if x.startswith(("shared", "global")))
     to_space, from_space = (x.removesuffix("::cta") for x in spaces)
+    if opcode.has("multicast::cluster"):
+        mask = number(step.value(step.sources[-1]), "u16")
+        bound(step, "the multicast's mask", mask - 1, (1 << math.prod(step.launch.cluster)) - 1)
     for at in barrier:
         _write(step, at, to_space, _MBARRIER_BYTES)
     if not opcode.has("tensor"):
@@ -74,7 +80,9 @@ def _read(step: Step, at: Address | Poly, space: str, size: Poly | int, align_by
 
 
 def _write(step: Step, at: Address, space: str, size: Poly | int, align_bytes: int = 0) -> None:
-    record(step, step.access(size, Mode.ASYNC_WRITE, align_bytes), at, space, less(0, size))
+    blank = step.access(size, Mode.ASYNC_WRITE, align_bytes)
+    blank = replace(blank, is_local_block=not step.opcode.has("multicast::cluster"))
+    record(step, blank, at, space, less(0, size))
 
 
 def _box_bytes(step: Step, at: Address, is_store: bool) -> int:

@@ -8,11 +8,11 @@ from layoutsmt.lift.integers import number, untagged
 from layoutsmt.lift.kernel import Count
 from layoutsmt.lift.pointers import bound
 from layoutsmt.lift.step import Step
-from layoutsmt.lift.unknowns import LANE_BITS, signed_range
+from layoutsmt.lift.unknowns import LANE_BITS, Range, signed_range
 from layoutsmt.poly.arithmetic import all_of, at_least, equal, less, mod, select, truth
 from layoutsmt.poly.bitwise import bit_and, bit_field, bit_or, bit_xor
 from layoutsmt.poly.rewrite import Substitution
-from layoutsmt.poly.terms import FALSE, Poly
+from layoutsmt.poly.terms import FALSE, TRUE, Atom, Function, Poly
 from layoutsmt.ptx.syntax import Kernel, Number, Statement
 from layoutsmt.sim.machine.hierarchy import BARRIERS_PER_BLOCK
 
@@ -45,7 +45,8 @@ def warp_barrier(step: Step) -> None:
     elif mask == _ALL_LANES:
         step.records.counted.append(_WHOLE_WARP)
         step.records.warp_barriers.append(step.site)
-        _advance(step, Count.WARP_BARRIERS, Count.COLLECTIVES)
+        _advance(step, Count.WARP_BARRIERS)
+        _meet(step)
         step.write(Count.LANDED_FOR_WARP, step.counts[Count.LANDED_GROUPS])
 
 
@@ -62,7 +63,7 @@ def block_barrier(step: Step) -> list[Poly] | None:
     for each in (Count.LANDED_FOR_WARP, Count.LANDED_FOR_BLOCK):
         step.write(each, step.counts[Count.LANDED_GROUPS])
     limits = 0, threads if opcode.has("popc") else 1
-    return [step.unknowns.fresh("votes", limits, step.unknowns.of_block())]
+    return [_agreed(step, "votes", limits, step.unknowns.of_block(), Count.BLOCK_BARRIERS)]
 
 
 def copy_group(step: Step) -> None:
@@ -77,23 +78,33 @@ def copy_group(step: Step) -> None:
 def warp_wide(step: Step) -> list[Poly] | None:
     name, unknowns = step.opcode.mnemonic, step.unknowns
     if name in ("mma", "wmma", "movmatrix"):
-        _advance(step, Count.COLLECTIVES)
+        _meet(step)
         return None
     mask = number(step.value(step.operands[-1]), "u32")
-    if mask == _ALL_LANES and name != "elect":
-        _advance(step, Count.COLLECTIVES)
+    if name != "elect":
+        _meet(step, equal(mask, _ALL_LANES))
     agreeing = unknowns.of_warp() if mask == _ALL_LANES else unknowns.of_thread()
     if name == "elect":
-        leader = unknowns.fresh("leader", (0, WARP_LANES - 1), agreeing)
+        leader = _agreed(step, "leader", (0, WARP_LANES - 1), agreeing, Count.COLLECTIVES)
         return [leader, equal(step.launch.lane, leader)]
     if name in ("vote", "redux"):
-        return [unknowns.fresh(name, signed_range(step.result_bits(0)), agreeing)]
+        return [_agreed(step, name, signed_range(step.result_bits(0)), agreeing, Count.COLLECTIVES)]
     return _shuffle(step, mask) if name == "shfl" else None
 
 
-def _advance(step: Step, *counts: Count) -> None:
-    for each in counts:
-        step.write(each, step.counts[each] + 1)
+def _advance(step: Step, count: Count, by: Poly = TRUE) -> None:
+    step.write(count, step.counts[count] + by)
+
+
+def _meet(step: Step, is_whole_warp: Poly = TRUE) -> None:
+    """Lanes meet at their nth collective, which need not be one statement or one iteration."""
+    _advance(step, Count.COLLECTIVES, is_whole_warp)
+    step.records.collectives += [step.site] * (is_whole_warp != 0)
+
+
+def _agreed(step: Step, name: str, limits: Range, symbols: list[Atom], count: Count) -> Poly:
+    """Returns a result that is the same for threads which are at the same meeting."""
+    return Function(name, *limits)(*step.unknowns.arguments(symbols), step.counts[count])
 
 
 def _shuffle(step: Step, mask: Poly) -> list[Poly] | None:
@@ -104,12 +115,15 @@ def _shuffle(step: Step, mask: Poly) -> list[Poly] | None:
     distance, bits = mod(untagged(distance), WARP_LANES), step.launch.thread_bits[:LANE_BITS]
     source, is_inside = _source_lane(step, distance, control.constant)
     there = Substitution({x: truth(bit_field(source, at, 1)) for at, x in enumerate(bits)})
-    # Only a mask of the lowest lanes is followed.
+    # Only a mask of the lowest lanes is followed, and only a whole warp's meetings are counted.
     is_prefix = mask.is_constant and (mask.constant + 1).bit_count() == 1
+    is_prefix &= mask == _ALL_LANES or not step.unknowns.counters
     is_member = (
         less(source, min(mask.constant.bit_length(), 1 << len(bits))) if is_prefix else FALSE
     )
-    is_here = all_of(is_member, *(x for x in there.conditions(step.guard) if x not in step.guard))
+    meeting = step.counts[Count.COLLECTIVES]
+    arrives = (x for x in there.conditions(step.guard) if x not in step.guard)
+    is_here = all_of(is_member, equal(meeting, there(meeting)), *arrives)
     result = select(is_here, there(value), step.unknowns.fresh("absent", signed_range(32)))
     is_pairwise = step.opcode.has("bfly") and distance.is_constant and distance.lo.bit_count() == 1
     if is_pairwise and is_here == 1 and is_inside == 1:

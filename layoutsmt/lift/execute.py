@@ -5,7 +5,7 @@ import re
 from layoutsmt.lift.bulk import read_wgmma_operands
 from layoutsmt.lift.collectives import WARP_WIDE, block_barrier, copy_group, warp_barrier, warp_wide
 from layoutsmt.lift.integers import compute, extended, is_integer, is_tag, number, untagged
-from layoutsmt.lift.kernel import Goal, UnliftableError
+from layoutsmt.lift.kernel import Goal, Offset, UnliftableError
 from layoutsmt.lift.memory import touch_memory
 from layoutsmt.lift.pointers import convert
 from layoutsmt.lift.state import narrowed
@@ -16,6 +16,7 @@ from layoutsmt.poly.terms import Poly, total
 from layoutsmt.ptx.inline import read_call
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Group, Name, elements
+from layoutsmt.ptx.types import bit_width
 
 # The results of these depend on nothing but their own thread's operands.
 _PURE = re.compile(
@@ -101,12 +102,22 @@ def _integer(step: Step) -> list[Poly] | None:
     opcode = step.opcode
     if not step.is_in_slice or any(isinstance(x, Group) for x in step.operands):
         return None
-    results = compute(opcode, [step.value(x) for x in step.operands[1:]])
+    sources = [step.value(x) for x in step.operands[1:]]
+    results = compute(opcode, sources)
     if not results or len(results) < len(step.targets):
         return None
+    _bound_offset(step, sources[0] if opcode.is_a("cvt", "and") else results[0])
     # A register that is wider than the type is filled by the type's sign.
     is_wider = opcode.is_a("cvt") and step.result_bits(0) > int(opcode.types[0][1:])
     return [extended(results[0], opcode.types[0])] if is_wider else results
+
+
+def _bound_offset(step: Step, value: Poly) -> None:
+    """A coefficient that does not fit will be reduced, and so leave no wrap in the address."""
+    if found := step.program.wrapping.get(step.index):
+        half = 1 << bit_width(found.result_type) + found.scale_bits - 1
+        if any(abs(x) > half for x in untagged(value).terms.values()):
+            step.records.offsets.append(Offset(step.site, value, (-half, 2 * half - 1)))
 
 
 def _unknown(step: Step, at: int) -> Poly:

@@ -51,9 +51,10 @@ def compute(opcode: Opcode, sources: Sequence[Poly]) -> list[Poly] | None:
     """Returns an instruction's results, or None if they are not modelled."""
     kind, name = opcode.type_name, opcode.mnemonic
     if name == "selp":
-        return [a.select(sources[2], sources[0], sources[1])]
+        return [a.select(a.truth(sources[2]), sources[0], sources[1])]
     if kind == "pred" and name in (*_LOGICAL, "not"):
-        return [1 - sources[0] if name == "not" else _LOGICAL[name](*sources)]
+        tests = list(map(a.truth, sources))
+        return [1 - tests[0] if name == "not" else _LOGICAL[name](*tests)]
     if not (opcode.types and all(map(is_integer, opcode.types))) or opcode.has(
         "sat", "relu", "pack"
     ):
@@ -61,7 +62,7 @@ def compute(opcode: Opcode, sources: Sequence[Poly]) -> list[Poly] | None:
     if name == "setp":
         test = _comparison(opcode, sources[0], sources[1])
         if joint := opcode.pick(*_LOGICAL):
-            return [_LOGICAL[joint](x, sources[2]) for x in (test, 1 - test)]
+            return [_LOGICAL[joint](x, a.truth(sources[2])) for x in (test, 1 - test)]
         return [test, 1 - test]
     if name == "set" and len(sources) == 2:
         return [-_comparison(opcode, *sources)]

@@ -44,7 +44,8 @@ class Array:
     """An allocation. `address` is where it starts in its state space, with a term for its origin.
 
     A global array's origin is its unknown base. Others lie where ptxas puts them, so theirs is
-    always 0, and only says what a pointer was derived from.
+    always 0, and only says what a pointer was derived from. Only `align_bytes` of a base's
+    alignment is certain.
     """
 
     name: str
@@ -53,6 +54,8 @@ class Array:
     address: Poly
     contents: Elements | Sequence[Member] = ()
     described: Generated | None = None
+    align_bytes: int = ORIGIN_WEIGHT
+    is_constant: bool = False
 
     @property
     def is_of_integers(self) -> bool:
@@ -106,7 +109,8 @@ class Mode(Enum):
 class Site:
     """A statement, for all the threads and iterations in which each condition of `guard` holds.
 
-    The guard may hold in more cases than occur, and never in fewer.
+    The guard may hold in more cases than occur, and never in fewer. But it has each thread bit
+    on which getting here depends, if only as an unknown's argument.
     """
 
     index: int
@@ -161,6 +165,15 @@ class Goal:
     is_of_loop: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Offset:
+    """Part of a global offset, whose wrap would not show there. It must be within `limits`."""
+
+    site: Site
+    value: Poly
+    limits: tuple[int, int]
+
+
 @dataclass(slots=True)
 class Records:
     """What a walk of the kernel has found. `gaps` are the statements that it could not model."""
@@ -168,6 +181,10 @@ class Records:
     accesses: list[Access] = field(default_factory=list)
     barriers: list[Site] = field(default_factory=list)
     warp_barriers: list[Site] = field(default_factory=list)
+    collectives: list[Site] = field(default_factory=list)
+    offsets: list[Offset] = field(default_factory=list)
+    # Shared accesses whose array is inferred from their address, since their pointer was lost.
+    strays: list[Site] = field(default_factory=list)
     # The name of each barrier that adds to a `Count`, and of each other.
     counted: list[Poly] = field(default_factory=list)
     uncounted: list[Poly] = field(default_factory=list)

@@ -8,8 +8,8 @@ from typing import TypeVar
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.lift.arrays import Arrays
-from layoutsmt.lift.sizes import MAX_GRID, Limit, Sizes
-from layoutsmt.poly.arithmetic import all_of, at_least, conjuncts, div, equal, less, mod
+from layoutsmt.lift.sizes import MAX_GRID, Limit, Sizes, whole_clusters
+from layoutsmt.poly.arithmetic import at_least, conjuncts, div, less, mod
 from layoutsmt.poly.terms import FALSE, Atom, Level, Poly, total
 from layoutsmt.sim.addresses import RANK_SHIFT
 from layoutsmt.sim.machine.symbols import Symbols
@@ -48,9 +48,8 @@ class SymbolicLaunch:
         self.arrays.bind(run.args, sample)
         self.arrays.place(self.kernel, run, self.shared_bytes, self.rank * (1 << RANK_SHIFT))
         room_bytes = sample.target.shared_bytes - symbols.footprint().static_shared_bytes
-        is_divided = all_of(*(equal(x, 0) for x in map(mod, self.grid, self.cluster)))
         self.limits: list[Limit] = [
-            (is_divided, "the cluster does not divide the grid"),
+            whole_clusters(self.grid, self.cluster),
             (at_least(room_bytes, self.shared_bytes), "shared memory does not fit"),
             *self.arrays.limits,
         ]

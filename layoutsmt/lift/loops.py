@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from layoutsmt.lift.induction import MAX_TRIPS, Carried, Recurrence
-from layoutsmt.lift.kernel import Count, Goal, Records, UnliftableError
+from layoutsmt.lift.kernel import Count, Goal, Offset, Records, Site, UnliftableError
 from layoutsmt.lift.state import Path, State, merged, narrowed
 from layoutsmt.lift.step import Context
 from layoutsmt.lift.unknowns import signed_range
@@ -19,6 +19,7 @@ from layoutsmt.poly.arithmetic import (
     all_of,
     any_of,
     at_least,
+    conjuncts,
     div,
     equal,
     maximum,
@@ -95,7 +96,7 @@ class _Loop:
     def __init__(self, context: Context, header: int, entry: State, body: Body) -> None:
         self._context, self._body, program = context, body, context.program
         self._line, self._entry = program.statements[header].line, entry
-        self._live = program.live
+        self._header, self._live = header, program.live
         carried = program.carried(header)
         # Registers that lead to no address are not worth a formula.
         self._others = [x for x in carried if x not in program.in_slice]
@@ -104,6 +105,9 @@ class _Loop:
         # The counts that have no formula, each with its scope.
         self._totals: dict[int, int] = {}
         self._invariants: list[_Invariant] = []
+        self._may_return = program.may_return(header)
+        # The scope in which threads leave together, if the invariants do not say when they do.
+        self._parting = 0
 
     def lift(self) -> Exits:
         stamp = Poly.symbol("trial", 0, MAX_TRIPS, Level.ITERATION).atom
@@ -144,6 +148,7 @@ class _Loop:
                     break
         self._context.records.extend(records)
         self._add_goals(attempt, left)
+        self._bound_offsets(attempt, outcome.again)
         return self._after(attempt, left)
 
     def _trial(self, register: int) -> Carried:
@@ -300,6 +305,9 @@ class _Loop:
                 firsts.append(equal(totals[r][2], 0))
             known = [*now.conditions(x.condition for x in self._invariants)]
             known.append(any_of(at_least(k, 1), all_of(*firsts)))
+            if self._parting:
+                is_left = unknowns.fresh("has_left", (0, 1), scopes[self._parting])
+                known.append(any_of(equal(k, 0), 1 - is_left))
             path = narrowed(self._entry.path, known)
             return _Attempt(
                 k, held, self._state(values, (FALSE,) if path is None else path), totals
@@ -339,7 +347,21 @@ class _Loop:
             if not self._is_equal(path, r, ends[r] - later(form)):
                 self._give_up_formula(r)
                 is_kept = False
+        if (scope := scope_of(*self._unstated(attempt, again, later))) > self._parting:
+            self._parting, is_kept = scope, False
         return is_kept
+
+    def _unstated(self, attempt: _Attempt, again: State, later: Substitution) -> list[Poly]:
+        """Lists the tests by which some threads may leave, with nothing to show it later."""
+        tests = [x for x in again.path if x.level is Level.THREAD and x not in attempt.start.path]
+        if not tests:
+            return []
+        falling = (x for x, _, step in self._countdowns() if self._is_nonnegative(step))
+        path = narrowed(attempt.start.path, later.conditions(x.condition for x in falling))
+        return [x for x in tests if path is not None and not self._implies(path, x)]
+
+    def _is_nonnegative(self, value: Poly) -> bool:
+        return self._implies(self._entry.path, at_least(value, 0))
 
     def _inductive(self, path: Path, attempt: _Attempt, later: Substitution) -> Path:
         """Drops invariants until the rest imply each other. Returns the path without them."""
@@ -383,6 +405,20 @@ class _Loop:
             Goal((*attempt.start.path, equal(k, at)), True) for at in (1, deep) if not is_spin
         ]
 
+    def _bound_offsets(self, attempt: _Attempt, again: State | None) -> None:
+        """A register with no formula has no wrap to show, so each of its values must fit."""
+        signs = self._context.program.offset_signs
+        for r in (r for r in self._free if r in signs):
+            lo, hi = signed_range(self._carried[r].bits)
+            limits = lo * signs[r], hi
+            values = [(self._entry.path, self._carried[r].start)]
+            if again and r in again.registers:
+                fits = within(attempt.start.registers[r], *limits)
+                values.append(((*again.path, *conjuncts([fits])), again.registers[r]))
+            for path, value in values:
+                site = Site(self._header, self._line, path, {}, ())
+                self._context.records.offsets.append(Offset(site, value, limits))
+
     def _after(self, attempt: _Attempt, exits: Mapping[int, State]) -> Exits:
         """Replaces the counter with its last value: a formula, or else an unknown that fits."""
         k, entry, context = attempt.k.atom, self._entry, self._context
@@ -398,7 +434,7 @@ class _Loop:
             is_unused = len(states) == 1 and not any(k in x.symbols for x in self._needed(state))
             own = (
                 ()
-                if is_known or is_unused
+                if (is_known or is_unused) and not self._may_return
                 else at_last.conditions(x for x in state.path if x not in entry.path)
             )
             if (path := narrowed(entry.path, own)) is not None:

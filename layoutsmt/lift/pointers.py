@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from layoutsmt.lift.integers import is_tag, number, untagged
-from layoutsmt.lift.kernel import NOWHERE, ORIGIN_WEIGHT, Access, Array, Mode
+from layoutsmt.lift.kernel import NOWHERE, ORIGIN_WEIGHT, Access, Array, Mode, UnliftableError
 from layoutsmt.lift.state import narrowed
 from layoutsmt.lift.step import Step
 from layoutsmt.poly.arithmetic import all_of, congruent, div, equal, mod, within, wrap
@@ -29,6 +29,8 @@ def record(
     for is_chosen, array, offset in targets(step, address + blank.offset, bits, space):
         if (guard := narrowed(step.guard, [is_chosen, when])) is None:
             continue
+        if array.is_constant and blank.mode.writes:
+            raise UnliftableError(step.line, f"it may write to {array.name}, which is constant")
         access = replace(blank, guard=guard, array=array, offset=wrap(offset, bits, True))
         parts = [(TRUE, access if array.space == "shared" else replace(access, bank_kind=None))]
         if array.space == "shared" and space != "shared" and step.launch.cluster != (1, 1, 1):
@@ -99,6 +101,8 @@ def _by_position(step: Step, address: Poly) -> Array:
     """Picks the shared array at an address's least value, for one whose origin was lost."""
     shared = [x for x in step.launch.arrays.by_origin.values() if x.space == "shared"]
     least = mod(address, _WINDOW_BYTES).lo
+    # A descriptor always drops its pointer's high bits.
+    step.records.strays += [step.site] * (len(shared) > 1 and not step.opcode.is_a("wgmma"))
     below = (x for x in shared if x.address.constant <= least or len(shared) == 1)
     return max(below, key=lambda x: x.address.constant, default=NOWHERE)
 
@@ -112,4 +116,5 @@ def _in_cluster(step: Step, access: Access) -> Iterator[tuple[Poly, Access]]:
     bound(step, "the cluster's blocks", further + launch.rank, blocks, when=when)
     for is_own, test in ((True, equal(further, 0)), (False, 1 - equal(further, 0))):
         if (guard := narrowed(access.guard, [test])) is not None:
-            yield test, replace(access, guard=guard, offset=offset, is_local_block=is_own)
+            is_local = is_own and access.is_local_block
+            yield test, replace(access, guard=guard, offset=offset, is_local_block=is_local)

@@ -7,6 +7,8 @@ from functools import cached_property
 
 from layoutsmt.ptx.cfg import ControlFlowGraph, reachable
 from layoutsmt.ptx.dataflow import Dataflow
+from layoutsmt.ptx.definitions import Definitions
+from layoutsmt.ptx.offsets import OffsetSlices, Step, Term
 from layoutsmt.ptx.syntax import (
     Address,
     Kernel,
@@ -101,6 +103,24 @@ class Program:
         return Dataflow(self.statements).cas_guesses if has_cas else set()
 
     @cached_property
+    def offset_steps(self) -> list[tuple[Term, Step]]:
+        """The arithmetic that leads to a global address, and may wrap though it is not meant to."""
+        return OffsetSlices(Definitions(self.statements)).steps
+
+    @cached_property
+    def wrapping(self) -> dict[int, Step]:
+        return {x.statement: x for _, x in self.offset_steps if x.may_wrap}
+
+    @cached_property
+    def offset_signs(self) -> dict[int, bool]:
+        """For each narrow register of that arithmetic, whether it is only widened with its sign."""
+        found: dict[int, bool] = {}
+        for term, step in self.offset_steps:
+            for x in (x for x in self.writes[step.statement] if 1 < self.bits[x] < 64):
+                found[x] = found.get(x, True) and term.is_signed
+        return found
+
+    @cached_property
     def prints_strings(self) -> bool:
         named = {y for x in self.statements for y in x.entities() if isinstance(y, Variable)}
         texts = (x.initial or () for x in named if x.name.startswith("$str"))
@@ -117,6 +137,12 @@ class Program:
             return True
         statement = self.statements[node]
         return statement.opcode.mnemonic in ("ret", "exit") and not statement.predicate
+
+    def may_return(self, header: int) -> bool:
+        """Says whether a thread can end inside a loop, or by leaving it."""
+        cfg, loop = self.cfg, self.cfg.positions[header]
+        body = (at for at, loops in cfg.loops.items() if loop in loops)
+        return any(self.is_end(x) for at in body for x in cfg.successors[at])
 
     def carried(self, header: int) -> list[int]:
         """Lists the registers that a loop changes, and whose values its next iteration reads."""

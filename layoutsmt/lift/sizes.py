@@ -1,7 +1,7 @@
 """The symbols of a kernel table, and which of their values give a launch that CUDA accepts."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -53,10 +53,16 @@ def launch_limits(run: KernelRun, sizes: Sizes) -> Iterator[Limit]:
     for axis, extent, most in zip("xyz", map(sizes, run.grid), MAX_GRID, strict=False):
         yield at_least(extent, 1), "the grid has no block"
         yield at_least(most, extent), f"the grid's {axis} is above CUDA's limit of {most}"
+    yield whole_clusters([*map(sizes, run.grid)], run.cluster or ())
     if run.shared_bytes is not None:
         yield at_least(sizes(run.shared_bytes), 0), "the size of shared memory is negative"
     for argument in (*run.args, *run.variables.values()):
         yield from (limit for part in parts(argument) for limit in _limits_of(part, sizes))
+
+
+def whole_clusters(grid: Sequence[Poly], cluster: Sequence[int]) -> Limit:
+    tests = (equal(x, 0) for x in map(mod, grid, cluster))
+    return all_of(*tests), "the cluster does not divide the grid"
 
 
 def integer_range(kind: DType) -> tuple[int, int] | None:

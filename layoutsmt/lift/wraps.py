@@ -125,7 +125,11 @@ def _is_overflow(x: Atom, is_divided: bool) -> bool:
     is_bare = len(value.terms) == len(value.atoms()) == 1 and value == value.atom.poly
     is_hash = any(m and n % 2 and abs(n) >= _HASH_MULTIPLIER for m, n in value.terms.items())
     is_field = is_bare and value.atom.kind is Kind.CALL
-    is_cast = is_bare and value.hi - value.lo <= x.hi - x.lo
+    # A product's factor of 2^k stays outside its wrap, which then has k bits fewer.
+    is_whole = x.constant in (32, 64) or (is_field and x.constant in (8, 16))
+    half = 1 << x.constant - 1
+    other_lo = 0 if x.lo else -half
+    is_cast = is_bare and is_whole and other_lo <= value.lo and value.hi < other_lo + 2 * half
     return not (is_cast or (is_divided and (is_hash or is_field)))
 
 

@@ -1,12 +1,14 @@
 """The claims about one thread's addresses: `in-bounds`, `aligned` and `no-overflow`."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from layoutsmt.lift.integers import untagged
-from layoutsmt.lift.kernel import Access, Staged
+from layoutsmt.lift.kernel import Access, Site
+from layoutsmt.lift.walk import Lifted
 from layoutsmt.lift.wraps import summands, without_overflows
 from layoutsmt.poly.arithmetic import equal, less, mod, within
-from layoutsmt.poly.terms import Kind, Poly, is_pointer_term
+from layoutsmt.poly.terms import TRUE, Kind, Poly, is_pointer_term
 from layoutsmt.proofs.suspects import Suspect
 from layoutsmt.solver.polynomial import THOROUGH, PolynomialSolver
 
@@ -27,22 +29,26 @@ def out_of_bounds(accesses: Sequence[Access], solver: PolynomialSolver) -> Itera
 
 def misaligned(accesses: Sequence[Access], solver: PolynomialSolver) -> Iterator[Suspect]:
     def excess(x: Access) -> Poly:
-        # A global array's base is a multiple of any access's size.
+        if x.align_bytes > x.array.align_bytes:
+            return TRUE
         start = x.array.address.where(lambda m: not is_pointer_term(m))
         return mod(start + x.offset, x.align_bytes)
 
     return _possible(((x, 1 - equal(excess(x), 0)) for x in accesses), solver)
 
 
-def overflowing(
-    accesses: Sequence[Access], staged: Staged, solver: PolynomialSolver
-) -> Iterator[Suspect]:
+def overflowing(lifted: Lifted, accesses: Sequence[Access]) -> Iterator[Suspect]:
     """A shared or local address has few bits, and is left to `in-bounds`."""
+    solver, staged, unwrapper = lifted.solver, lifted.records.staged, lifted.unwrapper
     wide = [x for x in accesses if x.array.space in ("global", "operand")]
     wrapped = (x for x in wide if x.offset.has_wrap)
     yield from _possible(
         ((x, 1 - equal(x.offset, without_overflows(x.offset))) for x in wrapped), solver
     )
+    for part in lifted.records.offsets:
+        site = replace(part.site, guard=unwrapper.path(part.site.guard))
+        value = without_overflows(unwrapper.value(site.guard, untagged(part.value)))
+        yield from _possible([(site, 1 - within(value, *part.limits))], solver)
     # An offset that passes through memory is cut to its width there.
     calls = {
         x.constant for access in wide for x, _ in summands(access.offset) if x.kind is Kind.CALL
@@ -57,7 +63,7 @@ def overflowing(
             )
 
 
-def _possible(faults: Iterable[tuple[Access, Poly]], solver: PolynomialSolver) -> Iterator[Suspect]:
-    for access, fault in faults:
-        if not solver.rules_out(access.guard, fault, THOROUGH):
-            yield Suspect(access, (*access.guard, fault))
+def _possible(faults: Iterable[tuple[Site, Poly]], solver: PolynomialSolver) -> Iterator[Suspect]:
+    for site, fault in faults:
+        if not solver.rules_out(site.guard, fault, THOROUGH):
+            yield Suspect(site, (*site.guard, fault))

@@ -48,6 +48,9 @@ class Order:
         }
         # One thread can vouch for another's copies only if that one cannot have left.
         self._all_wait = all(map(self._is_uniform, (*records.barriers, *records.warp_barriers)))
+        # A lane that fails one of these may exit, and leave a collective to the others.
+        guards = (x for site in records.collectives for x in site.guard)
+        self._lane_tests = {x for x in guards if x.symbols & launch.lane.symbols}
 
     def unordered(self, a: Access, b: Access, relation: Relation) -> Poly:
         """`b` is the twin's."""
@@ -62,7 +65,7 @@ class Order:
             # Only the rows of one and the same matrix store are unordered.
             are_stores = all(x.is_collective and x.mode.writes for x in (a, b))
             return _agree(a, b, Count.MATRIX_STORES) if are_stores else FALSE
-        fed = (_is_fed(*x, relation) for x in ((a, b), (b, a)))
+        fed = (self._is_fed(*x, relation) for x in ((a, b), (b, a)))
         return all_of(*(_agree(a, b, x) for x in _BARRIERS_BETWEEN[relation]), 1 - any_of(*fed))
 
     def _ends_before(self, a: Access, b: Access, relation: Relation) -> Poly:
@@ -73,7 +76,15 @@ class Order:
         if relation is Relation.SAME_THREAD:
             return at_least(b.counts[Count.COPIES], a.counts[Count.COPIES])
         passed = (less(a.counts[x], b.counts[x]) for x in _BARRIERS_BETWEEN[relation])
-        return any_of(*passed, _is_fed(a, b, relation))
+        return any_of(*passed, self._is_fed(a, b, relation))
+
+    def _is_fed(self, a: Access, b: Access, relation: Relation) -> Poly:
+        """States that `a` is a read, and that its lane takes part in a collective before `b`."""
+        if a.mode is not Mode.READ or relation is not Relation.OTHER_LANE:
+            return FALSE
+        if not all(x in a.guard and not x.symbols & {*a.counters} for x in self._lane_tests):
+            return FALSE
+        return less(a.counts[Count.COLLECTIVES], b.counts[Count.COLLECTIVES])
 
     def divergent_barriers(self, solver: PolynomialSolver) -> Iterator[Suspect]:
         """Yields each barrier at which one thread may wait while another goes on without it."""
@@ -99,9 +110,3 @@ class Order:
 
 def _agree(a: Access, b: Access, count: Count) -> Poly:
     return equal(a.counts[count], b.counts[count])
-
-
-def _is_fed(a: Access, b: Access, relation: Relation) -> Poly:
-    """States that `a` is a read, and that a shuffle or an `mma` of its warp lies before `b`."""
-    is_read = a.mode is Mode.READ and relation is Relation.OTHER_LANE
-    return less(a.counts[Count.COLLECTIVES], b.counts[Count.COLLECTIVES]) if is_read else FALSE

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from layoutsmt.claims.inquiry import assignments
+from layoutsmt.hardware.banks import BANK_BYTES
 from layoutsmt.ir.kernel import Described, Generated, KernelRun, Labelled, Mapped, PointerTo, Struct
 from layoutsmt.ir.spec import Spec
-from layoutsmt.lift.kernel import Array, Elements
+from layoutsmt.lift.kernel import Access, Array, Elements
 from layoutsmt.lift.sizes import Sizes
 from layoutsmt.lift.walk import Lifted
 from layoutsmt.numpy_types import numpy_dtype
@@ -89,6 +90,17 @@ class Replayer:
                 (x.outcome, x.witness.get("kind"), x.frames or x.witness.get("line")), x
             )
         return list(found.values())
+
+    def read_other_widths(self, accesses: Iterable[Access]) -> None:
+        """Asks ptxas whether it narrows the wide loads that no launch has run."""
+        finished = [x.finished for x in self.launches.values() if x.finished]
+        ran = {x.site.line for each in finished for x in each.trace.instructions}
+        loads = (x for x in accesses if x.bank_kind == "ld" and x.size_bytes.hi > BANK_BYTES)
+        others = {x.line: x.size_bytes.hi for x in loads if x.line not in ran}
+        sass = finished[0].sass_widths() if others else {}
+        for line, own_bytes in others.items():
+            if (narrowest := min(sass.get((line, "ld"), [own_bytes]))) < own_bytes:
+                self.widths[line] = max(narrowest, BANK_BYTES)
 
     def trace(
         self,

@@ -24,7 +24,18 @@ from layoutsmt.poly.arithmetic import (
 )
 from layoutsmt.poly.bitwise import bit_field
 from layoutsmt.poly.rewrite import Substitution
-from layoutsmt.poly.terms import Atom, Fact, Function, Kind, Level, Poly, atoms_below, by_age, total
+from layoutsmt.poly.terms import (
+    TRUE,
+    Atom,
+    Fact,
+    Function,
+    Kind,
+    Level,
+    Poly,
+    atoms_below,
+    by_age,
+    total,
+)
 from layoutsmt.solver.polynomial import PolynomialSolver
 
 _MAX_STORES = 16
@@ -92,6 +103,7 @@ class Staging:
         for store, choices in writers:
             writer = Substitution({**reader, **{x: pick(*args) for x, pick in choices.items()}})
             is_before = at_least(barriers, writer(store.counts[Count.BLOCK_BARRIERS]))
+            is_before = TRUE if self._lifted.records.may_miscount else is_before
             is_source = _is_source(store, writer, offset, load.size_bytes.constant, value)
             cases.append(all_of(*writer.conditions(store.guard), is_before, is_source))
         # Where the load does not run, there may be no store, and that must rule nothing out.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from layoutsmt.lift.kernel import Site
+from layoutsmt.lift.kernel import Access, Mode, Site
 from layoutsmt.lift.walk import Lifted
 from layoutsmt.poly.arithmetic import all_of, any_of, equal, less
 from layoutsmt.poly.terms import FALSE, Atom, Level, Poly, by_age
@@ -101,8 +101,12 @@ class Trial:
 
     def _is_waived(self, claim: str, suspect: Suspect) -> bool:
         """Says whether a trace has shown a finding there, which a comment waives."""
-        locations = self._lifted.launch.kernel.locations
-        stacks = {locations.stack(x.line) for x in (suspect.site, suspect.other) if x}
+        site, locations = suspect.site, self._lifted.launch.kernel.locations
+        # Any other stray access ends a run, and so cannot be waived.
+        loaded = site.array.space if isinstance(site, Access) and site.mode is Mode.READ else None
+        if claim == "in-bounds" and loaded not in ("shared", "local"):
+            return False
+        stacks = {locations.stack(x.line) for x in (site, suspect.other) if x}
         waived = (x for x in self._replayer.findings[claim] if x.waived_by)
         return any(stacks <= {x.frames, x.other_frames} for x in waived)
 

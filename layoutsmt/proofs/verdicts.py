@@ -130,12 +130,13 @@ class Proof:
         results = [
             self._tried("in-bounds", out_of_bounds(accesses, solver)),
             self._tried("aligned", misaligned(accesses, solver)),
-            self._tried("no-overflow", overflowing(accesses, lifted.records.staged, solver)),
+            self._tried("no-overflow", overflowing(lifted, accesses)),
             self._tried("race-free", races.races()),
             traced := self._explored(staging),
-            # This comes last, since the traces show at which widths the accesses are assembled.
-            self._tried(self._banks, banks.conflicts(accesses)),
         ]
+        # This comes last, since the traces show at which widths the accesses are assembled.
+        replayer.read_other_widths(accesses)
+        results.append(self._tried(self._banks, banks.conflicts(accesses)))
         found = {x.claim: x for x in results}
         if found[self._banks].is_proved and self._run.max_ways > 1:
             found[self._banks] = replace(found[self._banks], limit=self._run.max_ways)
@@ -145,6 +146,9 @@ class Proof:
             found["race-free"] = replace(traced, claim="race-free", message=message, witness={})
         if lifted.program.prints_strings:
             self._unchecked.append("on the strings that printf reads")
+        if strays := list(dict.fromkeys(map(lifted.place, lifted.records.strays))):
+            where = _listed(strays, ", ")
+            self._unchecked.append(f"on which shared array the pointer at {where} came from")
         if staging.claims:
             self._assumed.append(_WRITTEN_FIRST)
             self._unchecked.append(f"on whether {_WRITTEN_FIRST}, which is only traced")

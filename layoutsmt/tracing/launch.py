@@ -8,7 +8,9 @@ Traceback (most recent call last):
 layoutsmt.errors.KeyedError: block: the kernel does not state its block; give one to three extents
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -53,6 +55,18 @@ class Finished:
     trace: Trace
     assumptions: tuple[str, ...] = ()
     """What the launch took for granted, which each result states."""
+
+    def sass_widths(self) -> dict[tuple[int, str | None], set[int]]:
+        """Returns the bytes of each LDS and STS, by its line of PTX and by "ld" or "st"."""
+        found: dict[tuple[int, str | None], set[int]] = defaultdict(set)
+        # With no assembler, the PTX's widths stand, as they do in a trace.
+        with suppress(LayoutError):
+            target, options = self.target.target, assembler_options(self.source)
+            for line, kind, width in assembled_accesses(
+                self.ptx, self.entry.symbol, target, options
+            ):
+                found[line, kind].add(width)
+        return found
 
 
 def launch(

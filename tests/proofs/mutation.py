@@ -112,7 +112,7 @@ def proved_claims(spec, run, folder, sample, widths):
     races = RaceProver(lifted, accesses, solver)
     suspects = {
         "aligned": misaligned(accesses, solver),
-        "no-overflow": overflowing(accesses, lifted.records.staged, solver),
+        "no-overflow": overflowing(lifted, accesses),
         "conflict-free": BankProver(launch, solver, run.max_ways, widths).conflicts(accesses),
         **({} if races.is_partial else {"race-free": races.races()}),
     }

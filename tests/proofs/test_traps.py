@@ -13,10 +13,13 @@ REFUTED = {
     "breaks_late": "in-bounds",
     "bulk_prefetch": "aligned",
     "cast_to_unsigned": "no-overflow",
+    "constant_predicate": "in-bounds",
     "copy_waits": "race-free",
     "late_trip": "in-bounds",
     "narrow_counter": "in-bounds",
     "next_trip": "race-free",
+    "run_time_mask": "race-free",
+    "scaled_size": "no-overflow",
     "shuffled_index": "in-bounds",
     "signed_remainder": "in-bounds",
     "staged_index": "in-bounds",
@@ -30,7 +33,15 @@ REFUTED = {
     "wrap_before_division": "no-overflow",
 }
 UNKNOWN = {
+    "breaks_before_shuffle": "in-bounds",
     "copy_source": "race-free",
+    "loose_variable": "aligned",
+    "narrowed_load": "conflict-free",
+    "returns_after_read": "race-free",
+    "returns_before_shuffle": "in-bounds",
+    "returns_with_copy": "race-free",
+    "skewed_vote": "race-free",
+    "summed_offset": "no-overflow",
     "wmma_base": "aligned",
     "wrap_through_shared": "no-overflow",
 }
@@ -73,4 +84,9 @@ def test_a_rare_fault_is_refuted_at_its_size(name, claim):
 @pytest.mark.parametrize(("name", "claim"), UNKNOWN.items())
 def test_a_fault_that_no_trace_shows_is_unknown(name, claim):
     found = result(name, claim, 1)
-    assert (found.verdict, "n = 70001" in found.message) == ("unknown", True), found.message
+    assert (found.verdict, "cannot rule out" in found.message) == ("unknown", True), found.message
+
+
+def test_a_pitch_of_a_power_of_two_is_no_cast():
+    assert result("power_of_two_pitch", "no-overflow", 0).verdict == "proved"
+    assert result("power_of_two_pitch", "no-overflow", 1).witness["params"] == {"n": 65536}

@@ -201,3 +201,29 @@ def test_a_stage_that_hardware_addresses_stays_in_its_ring(text, flags, tmp_path
     good, bad = (by_claim(as_json("verify", source, flags + x)[1]) for x in ("999", "2000"))
     assert (good["in-bounds"]["verdict"], good["race-free"]["verdict"]) == ("proved", "passed")
     assert bad["in-bounds"]["witness"]["params"] == {"n": 1000}
+
+
+def test_a_waived_load_does_not_hide_a_store_on_its_line(tmp_path):
+    body = """__shared__ int s[32], z[32];
+    s[t] = z[t] = t;
+    __syncwarp();
+    x[i + n / 777 * 99999] = s[t + 1] + z[31 - t];  // layoutsmt: allow out-of-bounds"""
+    code, document = as_json("verify", kernel(tmp_path, body), ROW)
+    failed = [x for x in document["results"] if x["verdict"] == "refuted" and "waived_by" not in x]
+    assert (code, [x["witness"]["params"] for x in failed]) == (1, [{"n": 777}])
+
+
+def test_a_shared_pointer_that_lost_its_array_is_listed(tmp_path):
+    body = """__shared__ int s[32], z[32];
+    s[t] = z[t] = t;
+    __syncwarp();
+    unsigned at = (unsigned)__cvta_generic_to_shared(s) * (1 + (n > 0)) / 2, v;
+    asm volatile("ld.shared.u32 %0, [%1];" : "=r"(v) : "r"(at) : "memory");
+    x[i] = v + z[31 - t];"""
+    (note,) = as_json("verify", kernel(tmp_path, body), ROW)[1]["unchecked"]
+    assert "which shared array the pointer at k.cu:7 came from" in note["message"]
+
+
+def test_only_grids_of_whole_clusters_are_proved(tmp_path):
+    code, document = as_json("verify", kernel(tmp_path, "x[i] = 0;"), f"{ROW} --cluster 3")
+    assert (code, "cluster does not divide" in document["unchecked"][0]["message"]) == (0, True)

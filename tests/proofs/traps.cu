@@ -1,4 +1,4 @@
-// Kernels whose fault needs n == 70001. With BUG = 0, each is correct.
+// Kernels whose fault is rare, mostly at n == 70001. With BUG = 0, each is correct.
 #include <cuda_fp16.h>
 #include <mma.h>
 
@@ -131,7 +131,112 @@ KERNEL(staged_index) {
   out[T] = in[s[63 - T]];
 }
 
-// The simulator does not report the faults of these, so they can only be unknown.
+KERNEL(scaled_size) {
+  out[(unsigned)(n / 70001 * BUG) * 65536u * n + T] = 1;
+}
+
+KERNEL(power_of_two_pitch) {
+  out[(unsigned)n << (BUG ? 16 : 15)] = 1;
+}
+
+KERNEL(run_time_mask) {
+  __shared__ int s[96];
+  s[T] = T;
+  __syncthreads();
+  int y;
+  unsigned all = __activemask();
+  if (T & 1) y = __shfl_xor_sync(~0u, in[T], 1);
+  else asm volatile("shfl.sync.bfly.b32 %0, %1, 1, 31, %2;" : "=r"(y) : "r"(T), "r"(all));
+  if (T & 1) s[T] = y;
+  else out[T] = s[T + rare(n)] + y;
+}
+
+KERNEL(constant_predicate) {
+  int at;
+  asm("{ .reg .pred p; setp.ne.s32 p, %1, 0; and.pred p, p, -1; selp.s32 %0, 4096, 0, p; }"
+      : "=r"(at) : "r"(rare(n)));
+  out[T] = in[at];
+}
+
+// The solver's launches do not show the faults of these, so they can only be unknown.
+
+// The solver does not choose floats.
+#define IS_ODD(at) (BUG && __int_as_float(in[at]) == 70001.f)
+
+KERNEL(returns_with_copy) {
+  __shared__ int s[64];
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(smem(s + T)), "l"(in + T));
+#pragma unroll 1
+  for (int i = 0; i < n; ++i) {
+    if (IS_ODD(i % 64 * 64 + T)) return;
+    out[T] += i;
+  }
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  __syncthreads();
+  out[T] = s[63 - T];
+}
+
+KERNEL(returns_before_shuffle) {
+#pragma unroll 1
+  for (int i = 0; i < n; ++i) {
+    if (IS_ODD(i % 64 * 64 + T)) return;
+    out[T] += i;
+  }
+  out[T] = in[__shfl_xor_sync(~0u, T, 1)];
+}
+
+KERNEL(breaks_before_shuffle) {
+#pragma unroll 1
+  for (int i = 0; i < n; ++i) {
+    out[T] += in[__shfl_xor_sync(~0u, T, 1)];
+    if (IS_ODD(i % 64 * 64 + T)) break;
+  }
+}
+
+KERNEL(returns_after_read) {
+  __shared__ volatile int s[64];
+  s[T] = T;
+  __syncwarp();
+  out[T] = s[T ^ 1];
+  if (IS_ODD(T)) return;
+  s[T] = __shfl_sync(~0u, in[T], 0);
+}
+
+KERNEL(skewed_vote) {
+  int late = rare(n) & T;
+#pragma unroll 1
+  for (int i = 0; i < 5; ++i) {
+    if (i >= late && i < 4 + late) {
+      int most = __reduce_max_sync(~0u, i) & 7;
+      if (i == 2) out[2 * (T & 32) + T + most] = T;
+    }
+  }
+}
+
+KERNEL(summed_offset) {
+  unsigned at = 0;
+#pragma unroll 1
+  for (int i = 0; i < n; ++i) {
+    out[at] = 1;
+    at = BUG ? at + i : (at + i) / 2;
+  }
+}
+
+KERNEL(narrowed_load) {
+  __shared__ int4 s[64];
+  s[T] = make_int4(in[T], n, 1, T);
+  __syncthreads();
+  if (__int_as_float(in[0]) == 70001.f) {
+    int4 v = s[63 - T];
+    out[T] = v.x + v.w + (BUG ? 0 : v.y * v.z);
+  }
+}
+
+__constant__ __align__(BUG ? 4 : 16) int table[16];
+KERNEL(loose_variable) {
+  int4 v = ((const int4*)table)[T & 3];
+  out[T] = v.x * v.y + v.z * v.w;
+}
 
 KERNEL(wmma_base) {
   using namespace nvcuda::wmma;
