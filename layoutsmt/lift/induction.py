@@ -10,7 +10,7 @@ from itertools import permutations
 from math import gcd
 
 from layoutsmt.lift.wraps import without_wraps
-from layoutsmt.poly.arithmetic import at_least, congruent, equal, mod, select
+from layoutsmt.poly.arithmetic import at_least, congruent, div, equal, maximum, minimum, mod, select
 from layoutsmt.poly.rewrite import Substitution
 from layoutsmt.poly.terms import Atom, Kind, Level, Poly, atoms_below, is_pointer_term
 
@@ -137,11 +137,9 @@ class Recurrence:
     def _solve(self, register: int) -> bool:
         x, k = self.carried[register], self.counter
         after = self._in_counter(self._next[register], k, x.symbol)
-        if after is not None and not (step := x.reduced(after - x.trial)).symbols & {
-            x.symbol,
-            k.atom,
-        }:
-            self.forms[register] = x.start + k * step
+        step = None if after is None else x.reduced(after - x.trial)
+        if step and x.symbol not in step.symbols and (moved := _sum_before(k, step)):
+            self.forms[register] = x.start + moved
         elif after is not None and x.symbol not in after.symbols:
             # It lags, and so has what the iteration before computed.
             first, earlier = (Substitution({k.atom: at})(after) for at in (Poly.of(-1), k - 1))
@@ -202,6 +200,26 @@ class Recurrence:
                 self.period = max(self.period, at + 1)
                 return mod(x.start + self.counter, at + 1) if following == 0 and at else None
         return None
+
+
+def _sum_before(k: Poly, step: Poly) -> Poly | None:
+    """Adds up the steps of all earlier iterations, if they change at most once.
+
+    A pipeline's `if (tiles_left > 0) ++next` is such a step.
+    """
+    moving = [x for x in step.atoms() if k.atom in x.symbols]
+    if not moving:
+        return k * step
+    if len(moving) > 1 or (test := moving[0]).kind is not Kind.NONNEGATIVE:
+        return None
+    slope, first = test.args[0].cofactor(k.atom), test.args[0].where(lambda m: k.atom not in m)
+    if not slope.is_constant or slope == 0 or k.atom in first.symbols:
+        return None
+    is_falling = slope.constant < 0
+    before = div(first if is_falling else -1 - first, abs(slope.constant)) + 1
+    early = minimum(k, maximum(before, 0))
+    extra = step.cofactor(test)
+    return k * (step - extra * test.poly) + extra * (early if is_falling else k - early)
 
 
 def _margin(test: Poly, moving: Atom) -> Poly | None:

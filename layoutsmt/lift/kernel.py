@@ -182,6 +182,8 @@ class Records:
     barriers: list[Site] = field(default_factory=list)
     warp_barriers: list[Site] = field(default_factory=list)
     collectives: list[Site] = field(default_factory=list)
+    # The conditions of guards that describe a loop's registers, and keep no thread away.
+    facts: list[Poly] = field(default_factory=list)
     offsets: list[Offset] = field(default_factory=list)
     # Shared accesses whose array is inferred from their address, since their pointer was lost.
     strays: list[Site] = field(default_factory=list)

@@ -6,7 +6,7 @@ dropped or weakened, and the body is run again, so what is kept is an invariant.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -37,6 +37,9 @@ from layoutsmt.solver.polynomial import BRIEF, THOROUGH, Effort
 _MAX_UNROLLED = 40
 # A loop with a register that has no formula is unrolled too, if it is this short.
 _MAX_SHORT_TRIPS = 8
+
+# The name of the unknown in a register that has no formula.
+NO_FORMULA = "carried"
 
 Exits = dict[int, list[State]]
 
@@ -85,7 +88,8 @@ class _Attempt:
     k: Poly
     held: dict[Atom, Poly]
     start: State
-    totals: dict[int, tuple[Function, list[Atom], Poly]] = field(default_factory=dict)
+    totals: dict[int, tuple[Function, list[Atom], Poly]]
+    facts: list[Poly]
 
 
 def lift_loop(context: Context, header: int, entry: State, body: Body) -> Exits:
@@ -147,6 +151,7 @@ class _Loop:
                     left = self._exit_states(outcome.exits)
                     break
         self._context.records.extend(records)
+        self._context.records.facts += attempt.facts
         self._add_goals(attempt, left)
         self._bound_offsets(attempt, outcome.again)
         return self._after(attempt, left)
@@ -290,7 +295,7 @@ class _Loop:
             held, firsts = {}, []
             for r, x in self._free.items():
                 h = held[x.symbol.atom] = unknowns.fresh(
-                    "h", (x.symbol.lo, x.symbol.hi), scopes[x.scope]
+                    NO_FORMULA, (x.symbol.lo, x.symbol.hi), scopes[x.scope]
                 )
                 firsts.append(equal(h, self._digit(r, self._carried[r].start) or FALSE))
             now = Substitution({template: k, **held})
@@ -303,15 +308,16 @@ class _Loop:
                 totals[r] = function, scopes[scope], function(*args)
                 values[r] += totals[r][2]
                 firsts.append(equal(totals[r][2], 0))
-            known = [*now.conditions(x.condition for x in self._invariants)]
-            known.append(any_of(at_least(k, 1), all_of(*firsts)))
+            tests = now.conditions(x.condition for x in self._invariants if x.margin is not None)
+            facts = now.conditions(x.condition for x in self._invariants if x.margin is None)
+            facts += conjuncts([any_of(at_least(k, 1), all_of(*firsts))])
             if self._parting:
-                is_left = unknowns.fresh("has_left", (0, 1), scopes[self._parting])
-                known.append(any_of(equal(k, 0), 1 - is_left))
-            path = narrowed(self._entry.path, known)
-            return _Attempt(
-                k, held, self._state(values, (FALSE,) if path is None else path), totals
-            )
+                has_left = unknowns.fresh("has_left", (0, 1), scopes[self._parting])
+                tests.append(any_of(equal(k, 0), 1 - has_left))
+            path = narrowed(self._entry.path, [*tests, *facts])
+            start = self._state(values, (FALSE,) if path is None else path)
+            facts = [x for x in facts if x not in (*self._entry.path, *tests)]
+            return _Attempt(k, held, start, totals, facts)
 
     def _holds(self, attempt: _Attempt, again: State) -> bool:
         """Checks every guess at k + 1. Those that fail are dropped, or replaced by weaker ones."""

@@ -47,9 +47,8 @@ def unreached_lines(lifted: Lifted, replayer: Replayer) -> list[str]:
                 start += 1
     places: dict[str, bool] = {}
     for at, x in enumerate(program.statements):
-        if x.opcode.is_a("bar", "barrier", "trap", "wgmma") or (
-            x.addresses and x.opcode.space != "param"
-        ):
+        is_access = x.addresses and x.opcode.space != "param" and at not in program.slots
+        if is_access or x.opcode.is_a("bar", "barrier", "trap", "wgmma"):
             place = locations.place(x.line)
             places[place] = places.get(place, False) or at in reached
     return [place for place, is_reached in places.items() if not is_reached]

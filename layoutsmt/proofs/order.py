@@ -46,11 +46,12 @@ class Order:
             Relation.OTHER_LANE: all_of(same_warp, 1 - same_lane),
             Relation.SAME_THREAD: all_of(same_warp, same_lane),
         }
+        self._always = {*launch.exists, *records.facts}
         # One thread can vouch for another's copies only if that one cannot have left.
         self._all_wait = all(map(self._is_uniform, (*records.barriers, *records.warp_barriers)))
         # A lane that fails one of these may exit, and leave a collective to the others.
         guards = (x for site in records.collectives for x in site.guard)
-        self._lane_tests = {x for x in guards if x.symbols & launch.lane.symbols}
+        self._lane_tests = {x for x in guards if x.symbols & launch.lane.symbols} - self._always
 
     def unordered(self, a: Access, b: Access, relation: Relation) -> Poly:
         """`b` is the twin's."""
@@ -97,15 +98,24 @@ class Order:
                 if other is barrier:
                     in_step = all_of(*(equal(k.poly, twin(k.poly)) for k in barrier.counters))
                     is_level = all_of(is_level, 1 - in_step)
+                elif isinstance(other, Access):
+                    # After the barrier of the iteration before, a thread has the same count.
+                    is_level = all_of(is_level, 1 - self._is_behind(barrier, other))
                 if is_level != 0:
                     paths = [lifted.unwrapper.path(x.guard) for x in (barrier, other)]
                     given = (*paths[0], *twin.conditions(paths[1]))
                     if not solver.rules_out(given, is_level, THOROUGH):
                         yield Suspect(barrier, (*given, is_level), other)
 
+    def _is_behind(self, site: Site, theirs: Site) -> Poly:
+        """States that the twin is at an earlier iteration of the loops around both."""
+        result = FALSE
+        for k in reversed([k.poly for k in site.counters if k in theirs.counters]):
+            result = any_of(less(self.twin(k), k), all_of(equal(self.twin(k), k), result))
+        return result
+
     def _is_uniform(self, site: Site) -> bool:
-        exists = self._lifted.launch.exists
-        return all(x.level < Level.THREAD or x in exists for x in site.guard)
+        return all(x.level < Level.THREAD or x in self._always for x in site.guard)
 
 
 def _agree(a: Access, b: Access, count: Count) -> Poly:

@@ -5,9 +5,10 @@ from itertools import islice
 from typing import NamedTuple
 
 from layoutsmt.lift.kernel import Access, Mode, Site
+from layoutsmt.lift.loops import NO_FORMULA
 from layoutsmt.lift.walk import Lifted
 from layoutsmt.poly.arithmetic import all_of, any_of, equal, less
-from layoutsmt.poly.terms import FALSE, Atom, Level, Poly, by_age
+from layoutsmt.poly.terms import FALSE, Atom, Kind, Level, Poly, atoms_below, by_age
 from layoutsmt.proofs.replay import Launch, Replayer
 from layoutsmt.proofs.staging import Staging
 from layoutsmt.proofs.suspects import Suspect
@@ -55,9 +56,12 @@ class Trial:
                 self._staging.claims.add(claim)
                 return None
             solution = smallest_launch(self._lifted, self._solver, suspect.conditions)
-        other = f"with {self._lifted.place(suspect.other)}, " if suspect.other else ""
+        place = self._lifted.place
+        is_apart = suspect.other and place(suspect.other) != place(suspect.site)
+        other = f"against {place(suspect.other)}, " if suspect.other and is_apart else ""
         if solution is None:
-            return Doubt(suspect.site, f"{other}the solver found no proof and no counterexample")
+            cause = f"{other}the solver found no proof and no counterexample"
+            return Doubt(suspect.site, cause + self._hard_sizes(suspect))
         width_bytes = self._replayer.widths.get(suspect.site.line)
         launch = self._replayed(claim, suspect, solution)
         is_resized = self._replayer.widths.get(suspect.site.line) != width_bytes
@@ -68,7 +72,26 @@ class Trial:
         ended = (x for x in launch.finished.trace.faults if x.ends_run) if launch.finished else ()
         outcome = next((f"ended early ({x.kind})" for x in ended), "shows no such fault")
         cause = f"{other}the solver cannot rule out {launch.title}, but its trace {outcome}"
-        return Doubt(suspect.site, cause)
+        return Doubt(suspect.site, cause + self._unknown_input(suspect))
+
+    def _unknown_input(self, suspect: Suspect) -> str:
+        """Names what the solver knows too little of, in the condition that would be the fault."""
+        calls = {x.constant for x in atoms_below(suspect.conditions[-1:]) if x.kind is Kind.CALL}
+        for load, function in self._lifted.records.staged:
+            if function in calls:
+                where = f"{load.array.space} memory at {self._lifted.place(load)}"
+                return f". It rests on a value that the kernel stored, and loads from {where}"
+        is_carried = any(x.name == NO_FORMULA for x in calls)
+        return ". It rests on a value that changes in a loop, and has no formula" * is_carried
+
+    def _hard_sizes(self, suspect: Suspect) -> str:
+        """Names the sizes that make the query nonlinear."""
+        parts = [arg for x in atoms_below(suspect.conditions) for arg in x.args]
+        products = (m for p in parts for m in p.terms if sum(not x.is_bit for x in m) > 1)
+        divisors = (x.args[1] for x in atoms_below(parts) if x.kind in (Kind.QUOT, Kind.REM))
+        hard = {y for p in (*(Poly({m: 1}) for m in products), *divisors) for y in p.symbols}
+        names = [x.constant for x in self._lifted.launch.sizes.symbols if x in hard]
+        return f". Try constants or a sweep for some of {', '.join(names)}" * bool(names)
 
     def _replayed(self, claim: str, suspect: Suspect, solution: Solution) -> Launch:
         blocks = [self._lifted.launch.block, *filter(None, [suspect.other_block])]

@@ -34,7 +34,9 @@ from layoutsmt.tracing.launch import Finished
 _MAX_LISTED = 8
 _ARRAYS = "arrays that start at multiples of 256 bytes and do not overlap"
 _WRITTEN_FIRST = "each index that is loaded from shared or local memory was stored there first"
-_OTHER_ORDER = "mbarriers, flags or named barriers give some of the order, which is only traced"
+_OTHER_ORDER = (
+    "the order from mbarriers, wgmma, bulk copies, flags and named barriers is only traced"
+)
 _PROVED = {
     "in-bounds": "each access stays in its own array",
     "aligned": "each address is a multiple of its access's size",

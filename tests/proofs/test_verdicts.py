@@ -227,3 +227,15 @@ def test_a_shared_pointer_that_lost_its_array_is_listed(tmp_path):
 def test_only_grids_of_whole_clusters_are_proved(tmp_path):
     code, document = as_json("verify", kernel(tmp_path, "x[i] = 0;"), f"{ROW} --cluster 3")
     assert (code, "cluster does not divide" in document["unchecked"][0]["message"]) == (0, True)
+
+
+def test_an_unknown_names_the_load_that_it_rests_on(tmp_path):
+    body = """__shared__ int count;
+    if (t == 0) count = 0;
+    __syncthreads();
+    atomicAdd(&count, 1);
+    __syncthreads();
+    atomicAdd(x + count - 1, 1);"""
+    found = by_claim(as_json("verify", kernel(tmp_path, body), ROW)[1])["in-bounds"]
+    assert found["verdict"] == "unknown"
+    assert "loads from shared memory at k.cu:8" in found["message"]

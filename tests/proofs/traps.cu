@@ -151,6 +151,24 @@ KERNEL(run_time_mask) {
   else out[T] = s[T + rare(n)] + y;
 }
 
+KERNEL(saturating_counter) {
+  int next = 0;
+#pragma unroll 1
+  for (int left = 4096; left > -(n % 8) - 1; --left) {
+    out[T] += in[next];
+    if (left > 1 - rare(n)) ++next;
+  }
+}
+
+KERNEL(late_counter) {
+  int next = 0;
+#pragma unroll 1
+  for (int i = 0; i < 8200; i += 2) {
+    out[T] += in[next];
+    if (i > 6 - 2 * rare(n)) ++next;
+  }
+}
+
 KERNEL(constant_predicate) {
   int at;
   asm("{ .reg .pred p; setp.ne.s32 p, %1, 0; and.pred p, p, -1; selp.s32 %0, 4096, 0, p; }"
