@@ -17,7 +17,9 @@ class Widths:
     def __init__(self, finished: Finished, accesses: Sequence[Access]) -> None:
         self._finished, self._accesses, trace = finished, accesses, finished.trace
         self._merges = {part.site.line: x for x in trace.merges for part in x.parts}
-        self._ran = {x.site.line for x in trace.instructions} | self._merges.keys()
+        self._ran = {
+            x.site.line for x in trace.instructions if x.metrics.ideal
+        } | self._merges.keys()
 
     def merged(self, access: Access) -> tuple[Access, bool] | None:
         """Returns the vector that the access may become part of, and whether it surely does."""

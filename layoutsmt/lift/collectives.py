@@ -115,12 +115,8 @@ def _shuffle(step: Step, mask: Poly) -> list[Poly] | None:
     distance, bits = mod(untagged(distance), WARP_LANES), step.launch.thread_bits[:LANE_BITS]
     source, is_inside = _source_lane(step, distance, control.constant)
     there = Substitution({x: truth(bit_field(source, at, 1)) for at, x in enumerate(bits)})
-    # Only a mask of the lowest lanes is followed, and only a whole warp's meetings are counted.
-    is_prefix = mask.is_constant and (mask.constant + 1).bit_count() == 1
-    is_prefix &= mask == _ALL_LANES or not step.unknowns.counters
-    is_member = (
-        less(source, min(mask.constant.bit_length(), 1 << len(bits))) if is_prefix else FALSE
-    )
+    # Only a whole warp's meetings are counted.
+    is_member = less(source, 1 << len(bits)) if mask == _ALL_LANES else FALSE
     meeting = step.counts[Count.COLLECTIVES]
     arrives = (x for x in there.conditions(step.guard) if x not in step.guard)
     is_here = all_of(is_member, equal(meeting, there(meeting)), *arrives)

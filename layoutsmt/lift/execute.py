@@ -115,9 +115,21 @@ def _integer(step: Step) -> list[Poly] | None:
 def _bound_offset(step: Step, value: Poly) -> None:
     """A coefficient that does not fit will be reduced, and so leave no wrap in the address."""
     if found := step.program.wrapping.get(step.index):
-        half = 1 << bit_width(found.result_type) + found.scale_bits - 1
-        if any(abs(x) > half for x in untagged(value).terms.values()):
-            step.records.offsets.append(Offset(step.site, value, (-half, 2 * half - 1)))
+        kind, scale_bits = found.result_type, found.scale_bits
+    elif step.opcode.is_a("mul.lo", "mad.lo") and _may_be_of_sizes(step):
+        # This may be a product of sizes, on its way through a shuffle or a division.
+        kind, scale_bits = "u32", 0
+    else:
+        return
+    half = 1 << bit_width(kind) + scale_bits - 1
+    if any(abs(x) > half for x in untagged(value).terms.values()):
+        limits = -half, (half if kind[0] == "s" else 2 * half) - 1
+        step.records.offsets.append(Offset(step.site, value, limits))
+
+
+def _may_be_of_sizes(step: Step) -> bool:
+    is_narrow = step.result_bits(0) == 32 and not step.program.has_hash
+    return is_narrow and all(isinstance(x, Name) for x in step.operands[1:3])
 
 
 def _unknown(step: Step, at: int) -> Poly:

@@ -203,14 +203,22 @@ class Recurrence:
 
 
 def _sum_before(k: Poly, step: Poly) -> Poly | None:
-    """Adds up the steps of all earlier iterations, if they change at most once.
+    """Adds up the steps of all earlier iterations, if each term changes at most once.
 
     A pipeline's `if (tiles_left > 0) ++next` is such a step.
     """
-    moving = [x for x in step.atoms() if k.atom in x.symbols]
-    if not moving:
-        return k * step
-    if len(moving) > 1 or (test := moving[0]).kind is not Kind.NONNEGATIVE:
+    result = k * step.where(lambda m: all(k.atom not in x.symbols for x in m))
+    for test in (x for x in step.atoms() if k.atom in x.symbols):
+        extra, count = step.cofactor(test), _times_true(k, test)
+        if count is None or k.atom in extra.symbols:
+            return None
+        result += extra * count
+    return result
+
+
+def _times_true(k: Poly, test: Atom) -> Poly | None:
+    """Counts the iterations before k in which a test that is linear in k held."""
+    if test.kind is not Kind.NONNEGATIVE:
         return None
     slope, first = test.args[0].cofactor(k.atom), test.args[0].where(lambda m: k.atom not in m)
     if not slope.is_constant or slope == 0 or k.atom in first.symbols:
@@ -218,8 +226,7 @@ def _sum_before(k: Poly, step: Poly) -> Poly | None:
     is_falling = slope.constant < 0
     before = div(first if is_falling else -1 - first, abs(slope.constant)) + 1
     early = minimum(k, maximum(before, 0))
-    extra = step.cofactor(test)
-    return k * (step - extra * test.poly) + extra * (early if is_falling else k - early)
+    return early if is_falling else k - early
 
 
 def _margin(test: Poly, moving: Atom) -> Poly | None:

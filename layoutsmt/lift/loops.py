@@ -159,7 +159,8 @@ class _Loop:
     def _trial(self, register: int) -> Carried:
         context = self._context
         start = self._entry.registers.get(register) or context.undefined(register)
-        if not context.is_guessing and start.has_wrap:
+        # A count is also read for other threads, which need not be on this path.
+        if not context.is_guessing and start.has_wrap and register >= 0:
             start = context.unwrapper.value(self._entry.path, start)
         bits = context.program.bits[register] if register >= 0 else 0
         limits = signed_range(bits or 64)

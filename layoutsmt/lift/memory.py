@@ -48,9 +48,6 @@ def _plain(step: Step, mode: Mode, bank_kind: BankKind) -> Access:
     opcode, strength = step.opcode, step.opcode.pick("volatile")
     if opcode.is_a("atom", "red") or opcode.has("relaxed", "acquire", "release"):
         strength = opcode.pick("cta", "cluster") or "gpu"
-    # The plain load that starts an `atomicCAS` loop is only a guess.
-    elif mode is Mode.READ and step.statement.find(step.operands[0]) in step.program.cas_guesses:
-        strength = "gpu"
     return replace(step.access(step.width_bytes, mode), strength=strength, bank_kind=bank_kind)
 
 

@@ -8,11 +8,12 @@ from functools import cached_property
 from layoutsmt.ptx.cfg import ControlFlowGraph, reachable
 from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.definitions import Definitions
-from layoutsmt.ptx.offsets import OffsetSlices, Step, Term
+from layoutsmt.ptx.offsets import OffsetSlices, Step, Term, is_hash_multiplier
 from layoutsmt.ptx.syntax import (
     Address,
     Kernel,
     Name,
+    Number,
     Operand,
     Register,
     Statement,
@@ -106,6 +107,14 @@ class Program:
     def offset_steps(self) -> list[tuple[Term, Step]]:
         """The arithmetic that leads to a global address, and may wrap though it is not meant to."""
         return OffsetSlices(Definitions(self.statements)).steps
+
+    @cached_property
+    def has_hash(self) -> bool:
+        """Whether the text has a hash's multiplier, on the way to an address or a predicate."""
+        steps = zip(self.statements, self.writes, strict=True)
+        own = (x for x, writes in steps if not self.in_slice.isdisjoint(writes))
+        factors = (y for x in own if x.opcode.is_a("mul.lo", "mad.lo") for y in x.operands[1:3])
+        return any(isinstance(x, Number) and is_hash_multiplier(int(x.value)) for x in factors)
 
     @cached_property
     def wrapping(self) -> dict[int, Step]:

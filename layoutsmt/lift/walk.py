@@ -13,6 +13,7 @@ from layoutsmt.lift.kernel import (
     Array,
     Count,
     Goal,
+    Mode,
     Records,
     Site,
     UnliftableError,
@@ -93,6 +94,7 @@ def lift(launch: SymbolicLaunch, given: list[Poly], solver: PolynomialSolver) ->
             break
         context.written |= written
         context.is_guessing = False
+    _excuse_guesses(context.records.accesses, program)
     return Lifted(
         launch, program, tuple(given), context.records, unknowns, unwrapper, solver, is_flagged
     )
@@ -103,6 +105,17 @@ def _written(records: Records) -> set[Array]:
     return {
         x for x in (*stored, *records.tensor_stores) if x.space == "global" and x is not NOWHERE
     }
+
+
+def _excuse_guesses(accesses: list[Access], program: Program) -> None:
+    """The plain load that starts an `atomicCAS` loop does not race, as a stale one is retried."""
+    swaps = (x for x in accesses if program.statements[x.index].opcode.has("cas"))
+    retried = {(x.array, x.offset) for x in swaps if program.cfg.loops[x.index]}
+    for at, x in enumerate(accesses):
+        if x.mode is Mode.READ and not x.strength and (x.array, x.offset) in retried:
+            load = program.statements[x.index]
+            if load.find(load.operands[0]) in program.cas_guesses:
+                accesses[at] = replace(x, strength="gpu")
 
 
 class _Walk:

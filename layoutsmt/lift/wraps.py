@@ -11,11 +11,10 @@ from layoutsmt.poly.arithmetic import conjuncts, truth, within
 from layoutsmt.poly.rewrite import Substitution
 from layoutsmt.poly.terms import Atom, Kind, Level, Poly
 from layoutsmt.ptx.cfg import reachable
+from layoutsmt.ptx.offsets import is_hash_multiplier
 from layoutsmt.solver.polynomial import PolynomialSolver
 
 _CARRYING = (Kind.WRAP, Kind.DIV, Kind.QUOT)
-# Odd multipliers from here up are taken for those of hashes.
-_HASH_MULTIPLIER = 1 << 24
 
 
 class Unwrapper:
@@ -96,41 +95,42 @@ def without_wraps(p: Poly, symbols: frozenset[Atom]) -> Poly:
     return _Ideal(lambda x: bool(x.symbols & symbols))(p) if p.has_wrap else p
 
 
-def without_overflows(offset: Poly) -> Poly:
-    """Drops the wraps that reach an address through sums, products, choices and quotients."""
-    wraps = {x for x, is_divided in summands(offset) if _is_overflow(x, is_divided)}
+def without_overflows(offset: Poly, has_hash: bool) -> Poly:
+    """Drops the wraps that reach an address through sums, products, choices and quotients.
+
+    Only in a kernel that `has_hash` can a large multiplier be anything but a size.
+    """
+    wraps = {x for x, is_shifted in summands(offset) if _is_overflow(x, is_shifted, has_hash)}
     return _Ideal(wraps.__contains__)(offset)
 
 
 def summands(offset: Poly) -> set[tuple[Atom, bool]]:
-    """Returns the atoms whose size carries into an offset, and whether each is divided on the way.
+    """Returns the atoms whose size carries into an offset, and whether each is shifted right.
 
     A mask, a remainder, `min` and `max` cut a value off, and a wrap before one is often meant.
     """
 
     def inputs(node: tuple[Atom, bool]) -> Iterator[tuple[Atom, bool]]:
-        x, is_divided = node
-        args = {Kind.SELECT: x.args[1:], **dict.fromkeys(_CARRYING, x.args[:1])}.get(x.kind, ())
-        is_divided |= x.kind in (Kind.DIV, Kind.QUOT)
-        return ((y, is_divided) for arg in args for y in arg.atoms())
+        x, is_shifted = node
+        args = {Kind.SELECT: x.args[1:], **dict.fromkeys(_CARRYING, x.args)}.get(x.kind, ())
+        is_shifted |= x.kind is Kind.DIV and x.constant.bit_count() == 1
+        return ((y, is_shifted) for arg in args for y in arg.atoms())
 
     return reachable([(x, False) for x in offset.atoms()], inputs)
 
 
-def _is_overflow(x: Atom, is_divided: bool) -> bool:
-    """Reading a value with another sign is none. Nor is a hash or a bit field that is shifted."""
+def _is_overflow(x: Atom, is_shifted: bool, has_hash: bool) -> bool:
+    """Reading data as unsigned is none. Nor is a hash or a bit field that is shifted."""
     if x.kind is not Kind.WRAP:
         return False
     value = x.args[0]
     is_bare = len(value.terms) == len(value.atoms()) == 1 and value == value.atom.poly
-    is_hash = any(m and n % 2 and abs(n) >= _HASH_MULTIPLIER for m, n in value.terms.items())
-    is_field = is_bare and value.atom.kind is Kind.CALL
+    is_data = is_bare and value.atom.kind is Kind.CALL
+    is_hash = has_hash and any(m and is_hash_multiplier(n) for m, n in value.terms.items())
     # A product's factor of 2^k stays outside its wrap, which then has k bits fewer.
-    is_whole = x.constant in (32, 64) or (is_field and x.constant in (8, 16))
-    half = 1 << x.constant - 1
-    other_lo = 0 if x.lo else -half
-    is_cast = is_bare and is_whole and other_lo <= value.lo and value.hi < other_lo + 2 * half
-    return not (is_cast or (is_divided and (is_hash or is_field)))
+    is_whole, half = x.constant in (8, 16, 32, 64), 1 << x.constant - 1
+    is_cast = is_data and is_whole and x.lo == 0 and within(value, -half, half - 1) == 1
+    return not (is_cast or (is_shifted and (is_hash or is_data)))
 
 
 class _Ideal(Substitution):

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from layoutsmt.lift.integers import untagged
 from layoutsmt.lift.kernel import Access, Site
@@ -40,14 +41,13 @@ def misaligned(accesses: Sequence[Access], solver: PolynomialSolver) -> Iterator
 def overflowing(lifted: Lifted, accesses: Sequence[Access]) -> Iterator[Suspect]:
     """A shared or local address has few bits, and is left to `in-bounds`."""
     solver, staged, unwrapper = lifted.solver, lifted.records.staged, lifted.unwrapper
+    exact = partial(without_overflows, has_hash=lifted.program.has_hash)
     wide = [x for x in accesses if x.array.space in ("global", "operand")]
     wrapped = (x for x in wide if x.offset.has_wrap)
-    yield from _possible(
-        ((x, 1 - equal(x.offset, without_overflows(x.offset))) for x in wrapped), solver
-    )
+    yield from _possible(((x, 1 - equal(x.offset, exact(x.offset))) for x in wrapped), solver)
     for part in lifted.records.offsets:
         site = replace(part.site, guard=unwrapper.path(part.site.guard))
-        value = without_overflows(unwrapper.value(site.guard, untagged(part.value)))
+        value = exact(unwrapper.value(site.guard, untagged(part.value)))
         yield from _possible([(site, 1 - within(value, *part.limits))], solver)
     # An offset that passes through memory is cut to its width there.
     calls = {
@@ -57,9 +57,9 @@ def overflowing(lifted: Lifted, accesses: Sequence[Access]) -> Iterator[Suspect]
     for store in (x for x in accesses if x.values and x.array.space != "global"):
         if (store.array, size := store.size_bytes.divided(len(store.values))) in carriers:
             half = 1 << 8 * size.constant - 1
-            exact = (without_overflows(untagged(x)) for x in store.values)
+            stored = (exact(untagged(x)) for x in store.values)
             yield from _possible(
-                ((store, 1 - within(x, -half, 2 * half - 1)) for x in exact), solver
+                ((store, 1 - within(x, -half, 2 * half - 1)) for x in stored), solver
             )
 
 

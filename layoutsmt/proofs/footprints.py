@@ -28,7 +28,7 @@ class Footprint:
     def __init__(self, accesses: Sequence[Access], launch: SymbolicLaunch) -> None:
         self.accesses, self._launch = accesses, launch
         self.shift = _shift(accesses[0])
-        self.guard = [x for x in accesses[0].guard if all(x in y.guard for y in accesses)]
+        self.guard = tuple(x for x in accesses[0].guard if all(x in y.guard for y in accesses))
         self._by_thread = cache(self._tabulated)
         listed = self._listed()
         self.is_listed = listed is not None

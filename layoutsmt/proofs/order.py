@@ -11,6 +11,7 @@ from enum import Enum, auto
 from layoutsmt.lift.kernel import Access, Count, Mode, Site
 from layoutsmt.lift.walk import Lifted
 from layoutsmt.poly.arithmetic import all_of, any_of, at_least, equal, less
+from layoutsmt.poly.rewrite import Substitution
 from layoutsmt.poly.terms import FALSE, TRUE, Level, Poly
 from layoutsmt.proofs.suspects import Suspect, Twin
 from layoutsmt.solver.polynomial import THOROUGH, PolynomialSolver
@@ -46,6 +47,8 @@ class Order:
             Relation.OTHER_LANE: all_of(same_warp, 1 - same_lane),
             Relation.SAME_THREAD: all_of(same_warp, same_lane),
         }
+        copies = {x: self.twin(x.poly) for x in launch.thread_bits}
+        self._swapped = Substitution(copies | {y.atom: x.poly for x, y in copies.items()})
         self._always = {*launch.exists, *records.facts}
         # One thread can vouch for another's copies only if that one cannot have left.
         self._all_wait = all(map(self._is_uniform, (*records.barriers, *records.warp_barriers)))
@@ -72,8 +75,10 @@ class Order:
     def _ends_before(self, a: Access, b: Access, relation: Relation) -> Poly:
         if a.mode.is_copy:
             group, landed = a.counts[Count.COMMITTED_GROUPS], b.counts[_LANDED_FOR[relation]]
-            is_shared = self._all_wait and max(group.level, landed.level) < Level.THREAD
-            return less(group, landed) if is_shared or relation is Relation.SAME_THREAD else FALSE
+            if relation is Relation.SAME_THREAD:
+                return less(group, landed)
+            # What counts is how far the copier had waited, at the barrier that the other passed.
+            return less(group, self._swapped(landed)) if self._all_wait else FALSE
         if relation is Relation.SAME_THREAD:
             return at_least(b.counts[Count.COPIES], a.counts[Count.COPIES])
         passed = (less(a.counts[x], b.counts[x]) for x in _BARRIERS_BETWEEN[relation])

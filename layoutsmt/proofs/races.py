@@ -55,7 +55,7 @@ class RaceProver:
     def _in_shared(self, accesses: Group) -> Iterator[Suspect]:
         prints = [Footprint(x, self._launch) for x in _grouped(accesses, Footprint.likeness)]
         for a, b in combinations_with_replacement(prints, 2):
-            relations = self._relations(a.accesses[0], b.accesses[0])
+            relations = self._relations(*(replace(x.accesses[0], guard=x.guard) for x in (a, b)))
             if not all(self._are_apart(a, b, *each) for each in relations.items()):
                 left, right = (_grouped(x.accesses, _likeness) for x in (a, b))
                 for at, x in enumerate(left):

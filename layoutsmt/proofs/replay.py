@@ -94,7 +94,7 @@ class Replayer:
     def read_other_widths(self, accesses: Iterable[Access]) -> None:
         """Asks ptxas whether it narrows the wide loads that no launch has run."""
         finished = [x.finished for x in self.launches.values() if x.finished]
-        ran = {x.site.line for each in finished for x in each.trace.instructions}
+        ran = {x.site.line for each in finished for x in each.trace.instructions if x.metrics.ideal}
         loads = (x for x in accesses if x.bank_kind == "ld" and x.size_bytes.hi > BANK_BYTES)
         others = {x.line: x.size_bytes.hi for x in loads if x.line not in ran}
         sass = finished[0].sass_widths() if others else {}

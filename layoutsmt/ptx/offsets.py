@@ -163,7 +163,7 @@ class OffsetSlices:
             return constant is not None and 0 <= constant <= _MAX_SCALING_SHIFT
         if name == "and":
             return constant is not None and -_LARGE < constant < 0
-        if name in ("mul", "mad") and constant and constant % 2 and abs(constant) >= _LARGE:
+        if name in ("mul", "mad") and is_hash_multiplier(constant or 0):
             return False
         return not (name in ("sub", "mad") and self._is_remainder(x))
 
@@ -206,6 +206,10 @@ class OffsetSlices:
         if name in ("mul", "mad"):
             return constant is None or constant >= 0
         return name != "shl" or constant is not None
+
+
+def is_hash_multiplier(number: int) -> bool:
+    return number % 2 == 1 and abs(number) >= _LARGE
 
 
 def cast_scale(mask: int) -> int | None:

@@ -13,6 +13,11 @@ __device__ __forceinline__ int rare(int n) {
   return is_rare;
 }
 __device__ __forceinline__ unsigned smem(const void* p) { return __cvta_generic_to_shared(p); }
+__device__ __forceinline__ void fetch(int* to, const int* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(smem(to)), "l"(from) : "memory");
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+#define WAIT(pending) asm volatile("cp.async.wait_group " #pending ";" ::: "memory")
 
 KERNEL(two_arrays) {
   __shared__ int a[64], b[64];
@@ -60,10 +65,9 @@ KERNEL(bulk_prefetch) {
 
 KERNEL(copy_waits) {
   __shared__ int s[64];
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(smem(s + T)), "l"(in + T));
-  asm volatile("cp.async.commit_group;");
+  fetch(s + T, in + T);
   __syncthreads();
-  asm volatile("cp.async.wait_group 0;" ::: "memory");
+  WAIT(0);
   out[T] = s[T ^ 32 * rare(n)];
 }
 
@@ -169,6 +173,38 @@ KERNEL(late_counter) {
   }
 }
 
+KERNEL(double_buffer) {
+  __shared__ int s[2][64];
+  int tiles = n % 50 + 1;
+  fetch(&s[0][T], in + T);
+  for (int i = 0; i < tiles; ++i) {
+    if (i + 1 < tiles) fetch(&s[i + 1 & 1][T], in + 64 * (i + 1) + T);
+    if (i + 1 < tiles + rare(n)) WAIT(1);
+    else WAIT(0);
+    __syncthreads();
+    out[T] += s[i & 1][63 - T];
+    __syncthreads();
+  }
+}
+
+KERNEL(some_wait) {
+  __shared__ int s[64];
+  fetch(s + T, in + T);
+  bool is_reader = (unsigned)(T - n % 1000) < 8;
+  if (is_reader || !rare(n)) WAIT(0);
+  __syncthreads();
+  if (is_reader) {
+#pragma unroll 1
+    for (int i = 0; i < n % 9 + 1; ++i) out[T] += s[i];
+  }
+}
+
+KERNEL(odd_pitch) {
+  unsigned side = 4097, frame = n / 273 * BUG * (n / 70001);
+  asm("" : "+r"(side), "+r"(frame));
+  out[(frame * side * side + T) / 2] = 1;
+}
+
 KERNEL(constant_predicate) {
   int at;
   asm("{ .reg .pred p; setp.ne.s32 p, %1, 0; and.pred p, p, -1; selp.s32 %0, 4096, 0, p; }"
@@ -183,13 +219,13 @@ KERNEL(constant_predicate) {
 
 KERNEL(returns_with_copy) {
   __shared__ int s[64];
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(smem(s + T)), "l"(in + T));
+  fetch(s + T, in + T);
 #pragma unroll 1
   for (int i = 0; i < n; ++i) {
     if (IS_ODD(i % 64 * 64 + T)) return;
     out[T] += i;
   }
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  WAIT(0);
   __syncthreads();
   out[T] = s[63 - T];
 }
@@ -231,6 +267,27 @@ KERNEL(skewed_vote) {
   }
 }
 
+KERNEL(skewed_half_warp) {
+  if (T >= 16) return;
+#pragma unroll 1
+  for (int i = 1; i < 32; i *= 2) {
+    if (T & rare(n) ? i > 1 : i < 16) {
+      int other = __shfl_xor_sync(0xffff, i, 1);
+      if (i > 1 && i < 16) out[T] += in[BUG ? other - i : other & 15];
+    }
+  }
+}
+
+KERNEL(guess_of_a_swap) {
+  __shared__ int s[2];
+  if (T < 2) s[T] = 0;
+  __syncthreads();
+  int seen = s[0], guess;
+  do seen = atomicCAS(s + BUG, guess = seen, seen + 1);
+  while (seen != guess);
+  atomicAdd(s, 1);
+}
+
 KERNEL(summed_offset) {
   unsigned at = 0;
 #pragma unroll 1
@@ -265,9 +322,9 @@ KERNEL(wmma_base) {
 
 KERNEL(copy_source) {
   __shared__ int s[64];
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(smem(s + T)), "l"(out + T) : "memory");
+  fetch(s + T, out + T);
   out[T + 64 - 64 * rare(n)] = 1;
-  asm volatile("cp.async.wait_all;" ::: "memory");
+  WAIT(0);
   out[T + 128] = s[T];
 }
 
