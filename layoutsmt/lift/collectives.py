@@ -47,7 +47,7 @@ def warp_barrier(step: Step) -> None:
         step.records.warp_barriers.append(step.site)
         _advance(step, Count.WARP_BARRIERS)
         _meet(step)
-        step.write(Count.LANDED_FOR_WARP, step.counts[Count.LANDED_GROUPS])
+        step.write(Count.LANDED_FOR_WARP, _landed(step))
 
 
 def block_barrier(step: Step) -> list[Poly] | None:
@@ -61,7 +61,7 @@ def block_barrier(step: Step) -> list[Poly] | None:
     step.records.barriers.append(step.site)
     _advance(step, Count.BLOCK_BARRIERS)
     for each in (Count.LANDED_FOR_WARP, Count.LANDED_FOR_BLOCK):
-        step.write(each, step.counts[Count.LANDED_GROUPS])
+        step.write(each, _landed(step))
     limits = 0, threads if opcode.has("popc") else 1
     return [_agreed(step, "votes", limits, step.unknowns.of_block(), Count.BLOCK_BARRIERS)]
 
@@ -94,6 +94,12 @@ def warp_wide(step: Step) -> list[Poly] | None:
 
 def _advance(step: Step, count: Count, by: Poly = TRUE) -> None:
     step.write(count, step.counts[count] + by)
+
+
+def _landed(step: Step) -> Poly:
+    """Returns the groups that another thread has waited for, if it is at this barrier too."""
+    bits = zip(step.launch.thread_bits, step.launch.copier_bits, strict=True)
+    return Substitution(dict(bits))(step.counts[Count.LANDED_GROUPS])
 
 
 def _meet(step: Step, is_whole_warp: Poly = TRUE) -> None:

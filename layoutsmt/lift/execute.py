@@ -4,7 +4,15 @@ import re
 
 from layoutsmt.lift.bulk import read_wgmma_operands
 from layoutsmt.lift.collectives import WARP_WIDE, block_barrier, copy_group, warp_barrier, warp_wide
-from layoutsmt.lift.integers import compute, extended, is_integer, is_tag, number, untagged
+from layoutsmt.lift.integers import (
+    compute,
+    extended,
+    is_integer,
+    is_tag,
+    is_wrap_mask,
+    number,
+    untagged,
+)
 from layoutsmt.lift.kernel import Goal, Offset, UnliftableError
 from layoutsmt.lift.memory import touch_memory
 from layoutsmt.lift.pointers import convert
@@ -15,7 +23,7 @@ from layoutsmt.poly.arithmetic import div, truth
 from layoutsmt.poly.terms import Poly, total
 from layoutsmt.ptx.inline import read_call
 from layoutsmt.ptx.opcode import Opcode
-from layoutsmt.ptx.syntax import Group, Name, elements
+from layoutsmt.ptx.syntax import Group, Name, Number, elements
 from layoutsmt.ptx.types import bit_width
 
 # The results of these depend on nothing but their own thread's operands.
@@ -114,20 +122,25 @@ def _integer(step: Step) -> list[Poly] | None:
 
 def _bound_offset(step: Step, value: Poly) -> None:
     """A coefficient that does not fit will be reduced, and so leave no wrap in the address."""
+    opcode, last = step.opcode, step.operands[-1]
+    mask = int(last.value) if opcode.is_a("and") and isinstance(last, Number) else 0
     if found := step.program.wrapping.get(step.index):
-        kind, scale_bits = found.result_type, found.scale_bits
-    elif step.opcode.is_a("mul.lo", "mad.lo") and _may_be_of_sizes(step):
-        # This may be a product of sizes, on its way through a shuffle or a division.
-        kind, scale_bits = "u32", 0
+        bits = bit_width(found.result_type) + found.scale_bits
+        is_signed = found.result_type[0] == "s"
+    elif is_wrap_mask(mask) and not step.program.has_hash:
+        bits, is_signed = mask.bit_length(), False
+    elif opcode.is_a("mul.lo", "mad.lo") and _may_be_of_sizes(step):
+        bits, is_signed = 32, False
     else:
         return
-    half = 1 << bit_width(kind) + scale_bits - 1
+    half = 1 << bits - 1
     if any(abs(x) > half for x in untagged(value).terms.values()):
-        limits = -half, (half if kind[0] == "s" else 2 * half) - 1
+        limits = -half, (half if is_signed else 2 * half) - 1
         step.records.offsets.append(Offset(step.site, value, limits))
 
 
 def _may_be_of_sizes(step: Step) -> bool:
+    """Such a product may reach an address through a shuffle or a division."""
     is_narrow = step.result_bits(0) == 32 and not step.program.has_hash
     return is_narrow and all(isinstance(x, Name) for x in step.operands[1:3])
 

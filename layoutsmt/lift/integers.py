@@ -20,6 +20,8 @@ _BITWISE = {"and": bit_and, "or": bit_or, "xor": bit_xor}
 _LOGICAL = {"and": a.all_of, "or": a.any_of, "xor": a.parity}
 # A mask with none of these bits takes a few low ones of an address, which are no pointer.
 _ADDRESS_BITS = -1 << 12
+# Masks that people write on an index end below this bit.
+_MAX_MASK_BITS = 24
 # Products of longer polynomials are not expanded. Hashes grow like that, and addresses do not.
 _MAX_PRODUCT_TERMS = 400
 
@@ -166,12 +168,23 @@ def _bitwise(name: str, x: Poly, y: Poly, bits: int) -> Poly:
     x, y = (y, x) if x.is_constant else (x, y)
     if y.is_constant:
         y = a.wrap(y, bits, True)
-        if name == "and" and (scale_bits := cast_scale(y.constant)) is not None:
-            return tags + a.wrap(a.div(x, 1 << scale_bits), 32, False) * (1 << scale_bits)
+        if name == "and" and is_wrap_mask(mask := y.constant):
+            return tags + a.wrap(a.div(x, mask & -mask), mask.bit_count(), False) * (mask & -mask)
         tags = FALSE if name == "and" and not y.constant & _ADDRESS_BITS else tags
     else:
         x, y = (p if p.lo >= 0 and not p.hi >> bits else a.wrap(p, bits, True) for p in (x, y))
     return tags + _BITWISE[name](x, y)
+
+
+def is_wrap_mask(mask: int) -> bool:
+    """Says whether a mask may be what is left of a wrap, or of a cast to `unsigned`.
+
+    Compilers write `i * 16384u / 8` as `i << 11 & 0x1ffff800`.
+    """
+    step = mask & -mask
+    is_run = mask > 0 and (mask + step).bit_count() == 1
+    is_cut = step > 1 and mask.bit_length() > _MAX_MASK_BITS and mask.bit_count() < 32
+    return cast_scale(mask) is not None or (is_run and is_cut)
 
 
 def _look_up(table: int, inputs: Sequence[Poly], bits: int) -> Poly:

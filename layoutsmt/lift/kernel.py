@@ -76,7 +76,8 @@ class Count(IntEnum):
     MATRIX_STORES = -4
     COPIES = -5
     COMMITTED_GROUPS = -6
-    # Lower bounds on the `cp.async` groups that are complete: now, and at the last barriers.
+    # Lower bounds on the `cp.async` groups that are complete: this thread's now, and the
+    # copier's at the last barriers.
     LANDED_GROUPS = -7
     LANDED_FOR_WARP = -8
     LANDED_FOR_BLOCK = -9

@@ -34,6 +34,8 @@ class SymbolicLaunch:
         self.block = [*map(_index, "xyz", self.grid, MAX_GRID)]
         bits = range((self.threads - 1).bit_length())
         self.thread_bits = [Poly.symbol(f"tid{at}", 0, 1, Level.THREAD).atom for at in bits]
+        # The thread whose `cp.async` is in question, which need not take this one's path.
+        self.copier_bits = [Poly.symbol(f"copier{at}", 0, 1, Level.THREAD) for at in bits]
         self.thread = total(x.poly * (1 << at) for at, x in enumerate(self.thread_bits))
         self.lane, self.warp = mod(self.thread, WARP_LANES), div(self.thread, WARP_LANES)
         self.cluster = _padded(run.cluster or self.kernel.directives.get(".reqnctapercluster", ()))

@@ -159,8 +159,7 @@ class _Loop:
     def _trial(self, register: int) -> Carried:
         context = self._context
         start = self._entry.registers.get(register) or context.undefined(register)
-        # A count is also read for other threads, which need not be on this path.
-        if not context.is_guessing and start.has_wrap and register >= 0:
+        if not context.is_guessing and start.has_wrap:
             start = context.unwrapper.value(self._entry.path, start)
         bits = context.program.bits[register] if register >= 0 else 0
         limits = signed_range(bits or 64)

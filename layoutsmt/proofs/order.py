@@ -47,8 +47,11 @@ class Order:
             Relation.OTHER_LANE: all_of(same_warp, 1 - same_lane),
             Relation.SAME_THREAD: all_of(same_warp, same_lane),
         }
-        copies = {x: self.twin(x.poly) for x in launch.thread_bits}
-        self._swapped = Substitution(copies | {y.atom: x.poly for x, y in copies.items()})
+        pairs = list(zip(launch.copier_bits, (x.poly for x in launch.thread_bits), strict=True))
+        # In either thread's counts, the copier is the other.
+        self._as_copier = Substitution(
+            {x.atom: self.twin(y) for x, y in pairs} | {self.twin(x).atom: y for x, y in pairs}
+        )
         self._always = {*launch.exists, *records.facts}
         # One thread can vouch for another's copies only if that one cannot have left.
         self._all_wait = all(map(self._is_uniform, (*records.barriers, *records.warp_barriers)))
@@ -78,7 +81,7 @@ class Order:
             if relation is Relation.SAME_THREAD:
                 return less(group, landed)
             # What counts is how far the copier had waited, at the barrier that the other passed.
-            return less(group, self._swapped(landed)) if self._all_wait else FALSE
+            return less(group, self._as_copier(landed)) if self._all_wait else FALSE
         if relation is Relation.SAME_THREAD:
             return at_least(b.counts[Count.COPIES], a.counts[Count.COPIES])
         passed = (less(a.counts[x], b.counts[x]) for x in _BARRIERS_BETWEEN[relation])

@@ -19,6 +19,8 @@ from layoutsmt.solver.polynomial import THOROUGH, PolynomialSolver, Solution
 _MAX_DOUBTS = 3
 # Once it is refuted, this many more are asked for smaller sizes.
 _MAX_RIVALS = 12
+# Past this, a shorter replay matters more than smaller sizes.
+_MANY_TRIPS = 1 << 16
 
 
 class Doubt(NamedTuple):
@@ -44,9 +46,14 @@ class Trial:
                 break
             if doubt := self._tried(claim, suspect):
                 doubts.append(doubt)
-            if len(doubts) == _MAX_DOUBTS or self._is_least(claim):
+            if len(doubts) >= self._patience() or self._is_least(claim):
                 break
         return next(iter(doubts), None)
+
+    def _patience(self) -> int:
+        """A launch that runs out of steps takes long, and the next suspect's would too."""
+        found = self._replayer.findings["fault-free"]
+        return 1 if any(x.witness.get("kind") == "step-limit" for x in found) else _MAX_DOUBTS
 
     def _tried(self, claim: str, suspect: Suspect) -> Doubt | None:
         if self._is_waived(claim, suspect):
@@ -142,4 +149,8 @@ def smallest_launch(
     fits = launch.fits(MAX_ARRAY_BYTES)
     symbols = frozenset[Atom]().union(*(x.symbols for x in conditions))
     counters = sorted((x for x in symbols if x.level is Level.ITERATION), key=by_age)
-    return solver.smallest([*conditions, *lifted.given, *fits], [*launch.sizes.symbols, *counters])
+    stated, sizes = [*conditions, *lifted.given, *fits], launch.sizes.symbols
+    found = solver.smallest(stated, [*sizes, *counters])
+    if found and any(found(x.poly) > _MANY_TRIPS for x in counters):
+        return solver.smallest(stated, [*counters, *sizes]) or found
+    return found

@@ -199,6 +199,25 @@ KERNEL(some_wait) {
   }
 }
 
+KERNEL(copier_returns) {
+  __shared__ int s[64];
+  fetch(s + T, in + T);
+  __syncthreads();
+  if (!rare(n)) {
+    WAIT(0);
+    __syncthreads();
+    if (T >= n) return;
+    out[T + 64] = 1;
+  } else if (T >= 32) {
+    return;
+  }
+  out[T] = s[63 - T];
+}
+
+KERNEL(packed_rows) {
+  out[(n + 192143u * BUG * (n / 70001)) * 16384u / 8 + T] = 1;
+}
+
 KERNEL(odd_pitch) {
   unsigned side = 4097, frame = n / 273 * BUG * (n / 70001);
   asm("" : "+r"(side), "+r"(frame));
