@@ -52,6 +52,12 @@ class Launch:
         return assignments(self.params) or "the launch"
 
     @property
+    def ending(self) -> str | None:
+        """The kind of the fault that ended the run, if one did."""
+        faults = self.finished.trace.faults if self.finished else ()
+        return next((x.kind for x in faults if x.ends_run), None)
+
+    @property
     def is_idle(self) -> bool:
         trace = self.finished and self.finished.trace
         return bool(trace and not (trace.faults or trace.instructions or trace.bulk_copies))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from layoutsmt.claims.inquiry import assignments
 from layoutsmt.lift.kernel import Access, Mode, Site
 from layoutsmt.lift.loops import NO_FORMULA
 from layoutsmt.lift.walk import Lifted
@@ -36,6 +37,8 @@ class Trial:
     ) -> None:
         self._lifted, self._solver, self._replayer = lifted, solver, replayer
         self._staging = staging
+        # The fewest trips of a loop at which a replay has run out of steps.
+        self._too_many_trips: int | None = None
 
     def first_doubt(self, claim: str, suspects: Iterator[Suspect]) -> Doubt | None:
         """Returns None if each suspect is ruled out, waived or confirmed by the replayer."""
@@ -46,14 +49,9 @@ class Trial:
                 break
             if doubt := self._tried(claim, suspect):
                 doubts.append(doubt)
-            if len(doubts) >= self._patience() or self._is_least(claim):
+            if len(doubts) == _MAX_DOUBTS or self._is_least(claim):
                 break
         return next(iter(doubts), None)
-
-    def _patience(self) -> int:
-        """A launch that runs out of steps takes long, and the next suspect's would too."""
-        found = self._replayer.findings["fault-free"]
-        return 1 if any(x.witness.get("kind") == "step-limit" for x in found) else _MAX_DOUBTS
 
     def _tried(self, claim: str, suspect: Suspect) -> Doubt | None:
         if self._is_waived(claim, suspect):
@@ -69,6 +67,11 @@ class Trial:
         if solution is None:
             cause = f"{other}the solver found no proof and no counterexample"
             return Doubt(suspect.site, cause + self._hard_sizes(suspect))
+        trips = _most_trips(solution)
+        if self._too_many_trips and trips >= self._too_many_trips:
+            sizes = assignments(self._lifted.launch.sizes.at(solution)) or "the launch"
+            cause = f"the solver cannot rule out {sizes}, whose trace would pass max_steps"
+            return Doubt(suspect.site, other + cause)
         width_bytes = self._replayer.widths.get(suspect.site.line)
         launch = self._replayed(claim, suspect, solution)
         is_resized = self._replayer.widths.get(suspect.site.line) != width_bytes
@@ -76,8 +79,9 @@ class Trial:
             return None
         if is_resized and suspect.is_asked_again:
             return None
-        ended = (x for x in launch.finished.trace.faults if x.ends_run) if launch.finished else ()
-        outcome = next((f"ended early ({x.kind})" for x in ended), "shows no such fault")
+        if launch.ending == "step-limit":
+            self._too_many_trips = trips
+        outcome = f"ended early ({launch.ending})" if launch.ending else "shows no such fault"
         cause = f"{other}the solver cannot rule out {launch.title}, but its trace {outcome}"
         return Doubt(suspect.site, cause + self._unknown_input(suspect))
 
@@ -103,7 +107,7 @@ class Trial:
     def _replayed(self, claim: str, suspect: Suspect, solution: Solution) -> Launch:
         blocks = [self._lifted.launch.block, *filter(None, [suspect.other_block])]
         launch = self._replayer.trace(solution, blocks)
-        if suspect.other and not self._replayer.findings[claim]:
+        if suspect.other and not (self._replayer.findings[claim] or launch.ending):
             # Two stores race only if their values differ, as they may with other random data.
             launch = self._replayer.trace(solution, blocks, seed=1)
         return launch
@@ -151,6 +155,10 @@ def smallest_launch(
     counters = sorted((x for x in symbols if x.level is Level.ITERATION), key=by_age)
     stated, sizes = [*conditions, *lifted.given, *fits], launch.sizes.symbols
     found = solver.smallest(stated, [*sizes, *counters])
-    if found and any(found(x.poly) > _MANY_TRIPS for x in counters):
+    if found and _most_trips(found) > _MANY_TRIPS:
         return solver.smallest(stated, [*counters, *sizes]) or found
     return found
+
+
+def _most_trips(solution: Solution) -> int:
+    return max((n for x, n in solution.values.items() if x.level is Level.ITERATION), default=0)

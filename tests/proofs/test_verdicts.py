@@ -239,3 +239,11 @@ def test_an_unknown_names_the_load_that_it_rests_on(tmp_path):
     found = by_claim(as_json("verify", kernel(tmp_path, body), ROW)[1])["in-bounds"]
     assert found["verdict"] == "unknown"
     assert "loads from shared memory at k.cu:8" in found["message"]
+
+
+def test_a_fault_past_the_step_limit_is_unknown_until_that_is_raised(tmp_path):
+    body = "#pragma unroll 1\nfor (int k = 0; k < n; ++k) atomicAdd(x + t + k / 999 * 99999, 1);"
+    source = kernel(tmp_path, body)
+    short, long = (as_json("verify", source, f"{ROW} --max-steps {x}") for x in (2000, 99999))
+    assert (short[0], "step-limit" in by_claim(short[1])["in-bounds"]["message"]) == (3, True)
+    assert (long[0], by_claim(long[1])["in-bounds"]["witness"]["params"]) == (1, {"n": 1000})
