@@ -107,7 +107,7 @@ FAULTS = {
     ),
     "covers": (
         "claims/access/coverage.py",
-        "not shortage and _never_repeats(inquiry, access)",
+        "not shortage and inquiry.rules_out(_repeats(access))",
         "not shortage",
         RANDOM,
     ),
@@ -125,13 +125,13 @@ FAULTS = {
     ),
     "conflict-free: phases": (
         "claims/access/bank_conflicts.py",
-        "lt(lane, other)",
-        "lt(lane + 1, other)",
+        "lt(i, j)",
+        "lt(i + 1, j)",
         EDGES,
     ),
     "conflict-free: merging": (
         "claims/access/bank_conflicts.py",
-        "if model or not warp.rule.merges:",
+        "if model or not rule.merges:",
         "if True:",
         RARE,
     ),

@@ -73,7 +73,7 @@ def test_specs_in_the_docs(text, monkeypatch):
 def test_output_in_the_docs(text, monkeypatch):
     monkeypatch.chdir(ROOT)
     for command, shown in commands(text):
-        output = CliRunner().invoke(main, shlex.split(command)[1:]).output
+        output = CliRunner().invoke(main, shlex.split(command, comments=True)[1:]).output
         assert is_shown(output, shown), output
 
 
