@@ -135,7 +135,6 @@ class Restater:
         self._variables = {array: x for x, array in lifted.launch.arrays.by_variable.items()}
         contents = (x.contents for x in lifted.launch.arrays.by_origin.values())
         self._arrays = {x.function for x in contents if isinstance(x, Elements)}
-        self._has_hash = lifted.program.has_hash
         self._staged = {function: load.array.space for load, function in lifted.records.staged}
         # The call that each stand-in for an unknown value comes from.
         self._unknowns: dict[Atom, Atom] = {}
@@ -166,7 +165,7 @@ class Restater:
         offset, guard = known(access.offset), known.conditions(tests)
         is_loose |= not self._unknowns.keys().isdisjoint(_symbols([offset, *guard]))
         if not offset.symbols.isdisjoint(self._unknowns):
-            offset = without_overflows(offset, self._has_hash)
+            offset = without_overflows(offset, self._program.has_hash)
         if by_lane := {x for x in _symbols(guard) - offset.symbols if self._is_per_lane(x)}:
             guard = [x for x in guard if not x.symbols & by_lane]
             remarks.append(_ANY_LANES)

@@ -4,11 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from layoutsmt.hardware.banks import BANK_BYTES
 from layoutsmt.lift.kernel import Access
-from layoutsmt.poly.arithmetic import div
 from layoutsmt.poly.terms import Poly
-from layoutsmt.tracing.launch import Finished
+from layoutsmt.tracing.launch import Finished, narrowed_widths
 
 
 class Widths:
@@ -17,29 +15,26 @@ class Widths:
     def __init__(self, finished: Finished, accesses: Sequence[Access]) -> None:
         self._finished, self._accesses, trace = finished, accesses, finished.trace
         self._merges = {part.site.line: x for x in trace.merges for part in x.parts}
-        self._ran = {
-            x.site.line for x in trace.instructions if x.metrics.ideal
-        } | self._merges.keys()
+        self._ran = finished.banked_lines | self._merges.keys()
 
     def merged(self, access: Access) -> tuple[Access, bool] | None:
         """Returns the vector that the access may become part of, and whether it surely does."""
         if merge := self._merges.get(access.line):
-            return _vector(access, merge.width_bytes), merge.is_assembled
+            return access.widened(merge.width_bytes), merge.is_assembled
         if access.line in self._ran or access.bank_kind not in ("ld", "st"):
             return None
         own = self._sass[access.line, access.bank_kind]
         if (widest := max(own, default=0)) > access.size_bytes.constant:
-            return _vector(access, widest), len(own) == 1
+            return access.widened(widest), len(own) == 1
         # One part of a merged instruction has its line, and the others have no instruction.
-        vectors = (_vector(access, x) for x in (16, 8, 4, 2) if x > access.size_bytes.constant)
+        vectors = (access.widened(x) for x in (16, 8, 4, 2) if x > access.size_bytes.constant)
         return next(((x, True) for x in vectors if not own and _place(x) in self._vectors), None)
 
     def pieces(self, access: Access) -> Iterator[Access]:
         """Yields what is left of a load whose unused elements ptxas drops."""
         if access.line not in self._ran and access.bank_kind == "ld":
             # The pieces of one vector differ only by a rotation of the banks.
-            sizes = {max(x, BANK_BYTES) for x in self._sass[access.line, "ld"]}
-            narrow = (x for x in sorted(sizes) if x < access.size_bytes.constant)
+            narrow = narrowed_widths(self._sass[access.line, "ld"], access.size_bytes.constant)
             yield from (replace(access, size_bytes=Poly.of(x)) for x in narrow)
         for site in (x.site for x in self._finished.trace.instructions if x.site.is_resized):
             if site.line == access.line and site.width_bytes < access.size_bytes.constant:
@@ -55,13 +50,7 @@ class Widths:
     @cached_property
     def _vectors(self) -> set[object]:
         widths = ((x, width) for x in self._accesses for width in self._sass[x.line, x.bank_kind])
-        return {_place(_vector(x, width)) for x, width in widths if width > x.size_bytes.hi}
-
-
-def _vector(access: Access, width_bytes: int) -> Access:
-    start = access.array.address.constant
-    offset = width_bytes * div(start + access.offset, width_bytes) - start
-    return replace(access, offset=offset, size_bytes=Poly.of(width_bytes))
+        return {_place(x.widened(width)) for x, width in widths if width > x.size_bytes.hi}
 
 
 def _place(access: Access) -> object:

@@ -60,8 +60,9 @@ def block_barrier(step: Step) -> list[Poly] | None:
     step.records.counted.append(name)
     step.records.barriers.append(step.site)
     _advance(step, Count.BLOCK_BARRIERS)
+    landed = _landed(step)
     for each in (Count.LANDED_FOR_WARP, Count.LANDED_FOR_BLOCK):
-        step.write(each, _landed(step))
+        step.write(each, landed)
     limits = 0, threads if opcode.has("popc") else 1
     return [_agreed(step, "votes", limits, step.unknowns.of_block(), Count.BLOCK_BARRIERS)]
 

@@ -1,12 +1,13 @@
 """A lifted kernel: its arrays, its accesses and its barriers, in polynomials."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum, IntEnum, auto
 
 from layoutsmt.hardware.banks import Kind as BankKind
 from layoutsmt.ir.kernel import Generated
 from layoutsmt.lift.sizes import integer_range
+from layoutsmt.poly.arithmetic import div
 from layoutsmt.poly.terms import FALSE, Atom, Function, Poly
 from layoutsmt.sim import TensorMap
 
@@ -144,6 +145,16 @@ class Access(Site):
     is_local_block: bool = True
     is_collective: bool = False
     unused: tuple[bool, ...] = ()
+
+    def widened(self, width_bytes: int) -> "Access":
+        """Returns the aligned vector that holds this access."""
+        start = self.array.address.constant
+        offset = width_bytes * div(start + self.offset, width_bytes) - start
+        return replace(self, offset=offset, size_bytes=Poly.of(width_bytes))
+
+
+def common_guard(sites: Sequence[Site]) -> tuple[Poly, ...]:
+    return tuple(x for x in sites[0].guard if all(x in other.guard for other in sites))
 
 
 def by_execution(accesses: Iterable[Access]) -> list[list[Access]]:

@@ -109,7 +109,6 @@ class _Loop:
         # The counts that have no formula, each with its scope.
         self._totals: dict[int, int] = {}
         self._invariants: list[_Invariant] = []
-        self._may_return = program.may_return(header)
         # The scope in which threads leave together, if the invariants do not say when they do.
         self._parting = 0
 
@@ -440,7 +439,7 @@ class _Loop:
             is_unused = len(states) == 1 and not any(k in x.symbols for x in self._needed(state))
             own = (
                 ()
-                if (is_known or is_unused) and not self._may_return
+                if (is_known or is_unused) and not context.program.may_return(self._header)
                 else at_last.conditions(x for x in state.path if x not in entry.path)
             )
             if (path := narrowed(entry.path, own)) is not None:

@@ -149,9 +149,7 @@ class Program:
 
     def may_return(self, header: int) -> bool:
         """Says whether a thread can end inside a loop, or by leaving it."""
-        cfg, loop = self.cfg, self.cfg.positions[header]
-        body = (at for at, loops in cfg.loops.items() if loop in loops)
-        return any(self.is_end(x) for at in body for x in cfg.successors[at])
+        return self.cfg.positions[header] in self._returning
 
     def carried(self, header: int) -> list[int]:
         """Lists the registers that a loop changes, and whose values its next iteration reads."""
@@ -163,6 +161,11 @@ class Program:
         return reachable(
             [start], lambda at: (x for x in successors[at] if positions[x] > positions[at])
         )
+
+    @cached_property
+    def _returning(self) -> set[int]:
+        last = (at for at in self.cfg.loops if any(map(self.is_end, self.cfg.successors[at])))
+        return {loop for at in last for loop in self.cfg.loops[at]}
 
     @cached_property
     def _written(self) -> dict[int, dict[int, None]]:

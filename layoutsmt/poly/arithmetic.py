@@ -8,7 +8,7 @@ So a result means what was asked for only while each symbol stays in its range.
 """
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from math import gcd, prod
 
@@ -92,6 +92,14 @@ def all_of(*conditions: Poly) -> Poly:
 
 def any_of(*conditions: Poly) -> Poly:
     return 1 - all_of(*(1 - x for x in conditions))
+
+
+def precedes(pairs: Sequence[tuple[Value, Value]]) -> Poly:
+    """States that in the first pair whose values differ, the left one is less."""
+    result = FALSE
+    for a, b in reversed(pairs):
+        result = any_of(less(a, b), all_of(equal(a, b), result))
+    return result
 
 
 def is_tautology(condition: Poly) -> bool:

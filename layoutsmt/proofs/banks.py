@@ -23,7 +23,7 @@ from layoutsmt.hardware.banks import (
     bank_rule,
     count_wavefronts,
 )
-from layoutsmt.lift.kernel import Access, by_execution
+from layoutsmt.lift.kernel import Access, by_execution, common_guard
 from layoutsmt.lift.launch import SymbolicLaunch
 from layoutsmt.lift.unknowns import LANE_BITS
 from layoutsmt.poly.arithmetic import all_of, any_of, conjuncts, div, equal, less, mod, select
@@ -68,9 +68,7 @@ class BankProver:
         # Accesses with no conflict merge into one that has none.
         found = self._at_width(access, min(width_bytes, own_bytes))
         if found and width_bytes > own_bytes:
-            start = access.array.address.constant
-            vector = width_bytes * div(start + access.offset, width_bytes) - start
-            return self._at_width(replace(access, offset=vector), width_bytes)
+            return self._at_width(access.widened(width_bytes), width_bytes)
         return found
 
     def _at_width(self, access: Access, width_bytes: int) -> Suspect | None:
@@ -167,7 +165,7 @@ def _together(parts: Sequence[Access]) -> Access:
     first, *others = parts
     if not others:
         return first
-    common = [x for x in first.guard if all(x in other.guard for other in others)]
+    common = common_guard(parts)
     tests = [all_of(*(x for x in part.guard if x not in common)) for part in parts]
     offset = first.offset
     for test, part in zip(tests[1:], others, strict=True):

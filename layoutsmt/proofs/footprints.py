@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from layoutsmt.expr import tree
 from layoutsmt.expr.evaluate import tabulate
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.lift.kernel import Access
+from layoutsmt.lift.kernel import Access, common_guard
 from layoutsmt.lift.launch import SymbolicLaunch
 from layoutsmt.poly.rewrite import is_leaf, to_expr
 from layoutsmt.poly.terms import Level, Poly, atoms_below
@@ -28,7 +28,7 @@ class Footprint:
     def __init__(self, accesses: Sequence[Access], launch: SymbolicLaunch) -> None:
         self.accesses, self._launch = accesses, launch
         self.shift = _shift(accesses[0])
-        self.guard = tuple(x for x in accesses[0].guard if all(x in y.guard for y in accesses))
+        self.guard = common_guard(accesses)
         self._by_thread = cache(self._tabulated)
         listed = self._listed()
         self.is_listed = listed is not None

@@ -10,7 +10,7 @@ from enum import Enum, auto
 
 from layoutsmt.lift.kernel import Access, Count, Mode, Site
 from layoutsmt.lift.walk import Lifted
-from layoutsmt.poly.arithmetic import all_of, any_of, at_least, equal, less
+from layoutsmt.poly.arithmetic import all_of, any_of, at_least, equal, less, precedes
 from layoutsmt.poly.rewrite import Substitution
 from layoutsmt.poly.terms import FALSE, TRUE, Level, Poly
 from layoutsmt.proofs.suspects import Suspect, Twin
@@ -117,10 +117,9 @@ class Order:
 
     def _is_behind(self, site: Site, theirs: Site) -> Poly:
         """States that the twin is at an earlier iteration of the loops around both."""
-        result = FALSE
-        for k in reversed([k.poly for k in site.counters if k in theirs.counters]):
-            result = any_of(less(self.twin(k), k), all_of(equal(self.twin(k), k), result))
-        return result
+        return precedes(
+            [(self.twin(k.poly), k.poly) for k in site.counters if k in theirs.counters]
+        )
 
     def _is_uniform(self, site: Site) -> bool:
         return all(x.level < Level.THREAD or x in self._always for x in site.guard)

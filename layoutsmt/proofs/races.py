@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import combinations_with_replacement
 from math import gcd
 
-from layoutsmt.lift.kernel import Access, Array, Count, Mode
+from layoutsmt.lift.kernel import Access, Array, Count, Mode, common_guard
 from layoutsmt.lift.walk import Lifted
 from layoutsmt.poly.arithmetic import all_of, any_of, equal, less, mod, within
 from layoutsmt.poly.terms import FALSE, TRUE, Level, Monomial, Poly
@@ -205,7 +205,7 @@ def _bundled(group: Group) -> Access:
 
     offset = blend([x.offset for x in group])
     counts = {count: blend([x.counts[count] for x in group]) for count in Count}
-    common = [x for x in group[0].guard if all(x in other.guard for other in group)]
+    common = common_guard(group)
     rests = ([y for y in x.guard if y not in common] for x in group)
     is_one = any_of(*(all_of(*tests, *rest) for tests, rest in zip(choices, rests, strict=True)))
     guard = (*common, *[is_one] * (is_one != TRUE))

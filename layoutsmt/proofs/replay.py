@@ -18,7 +18,7 @@ from layoutsmt.poly.terms import Function, Poly
 from layoutsmt.report.records import Result
 from layoutsmt.solver.polynomial import Solution
 from layoutsmt.tracing.command import trace_command
-from layoutsmt.tracing.launch import Finished
+from layoutsmt.tracing.launch import Finished, narrowed_widths
 from layoutsmt.tracing.verdicts import judge
 
 # Launches are as small as they can be, so one that runs for longer is probably endless.
@@ -100,13 +100,13 @@ class Replayer:
     def read_other_widths(self, accesses: Iterable[Access]) -> None:
         """Asks ptxas whether it narrows the wide loads that no launch has run."""
         finished = [x.finished for x in self.launches.values() if x.finished]
-        ran = {x.site.line for each in finished for x in each.trace.instructions if x.metrics.ideal}
+        ran = {line for x in finished for line in x.banked_lines}
         loads = (x for x in accesses if x.bank_kind == "ld" and x.size_bytes.hi > BANK_BYTES)
         others = {x.line: x.size_bytes.hi for x in loads if x.line not in ran}
         sass = finished[0].sass_widths() if others else {}
         for line, own_bytes in others.items():
-            if (narrowest := min(sass.get((line, "ld"), [own_bytes]))) < own_bytes:
-                self.widths[line] = max(narrowest, BANK_BYTES)
+            if narrow := narrowed_widths(sass.get((line, "ld"), ()), own_bytes):
+                self.widths[line] = narrow[0]
 
     def trace(
         self,

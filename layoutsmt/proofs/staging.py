@@ -22,7 +22,6 @@ from layoutsmt.poly.arithmetic import (
     within,
     wrap,
 )
-from layoutsmt.poly.bitwise import bit_field
 from layoutsmt.poly.rewrite import Substitution
 from layoutsmt.poly.terms import (
     TRUE,
@@ -78,8 +77,8 @@ class Staging:
         if not size or len(own) > 1 or start.symbols & {*launch.thread_bits, *own}:
             return None
         trip, thread = (f(div(load.offset - start, size), launch.threads) for f in (div, mod))
-        bits = {x: bit_field(thread, at, 1) for at, x in enumerate(launch.thread_bits)}
-        writer = Substitution({**bits, **dict.fromkeys(own, trip)})
+        symbols, args = [*launch.thread_bits, *own], [thread, *[trip] * len(own)]
+        writer = Substitution(self._lifted.unknowns.bound(symbols, args))
         return all_of(within(trip, 0, own[0].hi if own else 0), *writer.conditions(store.guard))
 
     @contextmanager

@@ -8,8 +8,8 @@ from layoutsmt.claims.inquiry import assignments
 from layoutsmt.lift.kernel import Access, Mode, Site
 from layoutsmt.lift.loops import NO_FORMULA
 from layoutsmt.lift.walk import Lifted
-from layoutsmt.poly.arithmetic import all_of, any_of, equal, less
-from layoutsmt.poly.terms import FALSE, Atom, Kind, Level, Poly, atoms_below, by_age
+from layoutsmt.poly.arithmetic import precedes
+from layoutsmt.poly.terms import Atom, Kind, Level, Poly, atoms_below, by_age
 from layoutsmt.proofs.replay import Launch, Replayer
 from layoutsmt.proofs.staging import Staging
 from layoutsmt.proofs.suspects import Suspect
@@ -126,12 +126,9 @@ class Trial:
 
     def _below_refutation(self, claim: str) -> Poly:
         """States that the sizes come before those of the claim's least refutation."""
-        found, result = self._replayer.refutation(claim), FALSE
+        found, sizes = self._replayer.refutation(claim), self._lifted.launch.sizes.values
         assert found
-        for symbol, size in reversed(self._lifted.launch.sizes.values.items()):
-            value = found.witness["params"][symbol.name]
-            result = any_of(less(size, value), all_of(equal(size, value), result))
-        return result
+        return precedes([(size, found.witness["params"][x.name]) for x, size in sizes.items()])
 
     def _is_waived(self, claim: str, suspect: Suspect) -> bool:
         """Says whether a trace has shown a finding there, which a comment waives."""

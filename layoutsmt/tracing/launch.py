@@ -9,7 +9,7 @@ layoutsmt.errors.KeyedError: block: the kernel does not state its block; give on
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +21,7 @@ from layoutsmt.cuda.names import KernelEntry
 from layoutsmt.cuda.source import KernelSource, assembler_options, build, target_for
 from layoutsmt.errors import KeyedError, LayoutError
 from layoutsmt.hardware.arch import Arch
+from layoutsmt.hardware.banks import BANK_BYTES
 from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.ptx.errors import PtxError
 from layoutsmt.ptx.inline import load_kernel
@@ -56,6 +57,11 @@ class Finished:
     assumptions: tuple[str, ...] = ()
     """What the launch took for granted, which each result states."""
 
+    @property
+    def banked_lines(self) -> set[int]:
+        """The lines of PTX that went to shared memory, and whose widths the trace so knows."""
+        return {x.site.line for x in self.trace.instructions if x.metrics.ideal}
+
     def sass_widths(self) -> dict[tuple[int, str | None], set[int]]:
         """Returns the bytes of each LDS and STS, by its line of PTX and by "ld" or "st"."""
         found: dict[tuple[int, str | None], set[int]] = defaultdict(set)
@@ -67,6 +73,11 @@ class Finished:
             ):
                 found[line, kind].add(width)
         return found
+
+
+def narrowed_widths(sass_widths: Iterable[int], own_bytes: int) -> list[int]:
+    """Lists those below a load's own, least first. A part of a word has that word's conflicts."""
+    return sorted(x for x in {max(x, BANK_BYTES) for x in sass_widths} if x < own_bytes)
 
 
 def launch(
