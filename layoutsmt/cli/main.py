@@ -19,6 +19,7 @@ from layoutsmt.report.records import ExitCode
 # Each command is the function of that name, in the module of that name beside this one. The
 # summaries are kept here so that `--help` imports none of them.
 _SUMMARIES = {
+    "run": "Run a whole program with no GPU, and check every launch.",
     "verify": "Prove a kernel for all sizes, or the claims of a spec.",
     "fix": "Find a swizzle or padding that removes bank conflicts.",
     "trace": "Simulate a kernel, and report its bank conflicts and faults.",

@@ -4,8 +4,13 @@ import os
 
 import click
 
+from layoutsmt.report.as_json import to_json
+from layoutsmt.report.as_text import to_text
+from layoutsmt.report.ci import to_github, to_junit
 from layoutsmt.report.records import Report
 from layoutsmt.text import printable
+
+FORMATS = {"text": to_text, "json": to_json, "junit": to_junit, "github": to_github}
 
 
 def echo_styled(text: str) -> None:

@@ -21,18 +21,15 @@ from layoutsmt.cli.kernel_flags import (
     with_params,
 )
 from layoutsmt.cli.layout_flags import LAYOUT_KEYS, flag_message, given_keys, key_flags
-from layoutsmt.cli.output import echo_errors, echo_styled
+from layoutsmt.cli.output import FORMATS, echo_errors, echo_styled
 from layoutsmt.errors import KeyedError
 from layoutsmt.frontends.toml.read import read_specs, single_spec
 from layoutsmt.ir.spec import Spec
-from layoutsmt.report.as_json import read_results, to_json
+from layoutsmt.report.as_json import read_results
 from layoutsmt.report.as_smt import write_obligations
-from layoutsmt.report.as_text import to_text
 from layoutsmt.report.baseline import against
-from layoutsmt.report.ci import to_github, to_junit
 from layoutsmt.report.records import Diagnostic, Report
 
-_FORMATS = {"text": to_text, "json": to_json, "junit": to_junit, "github": to_github}
 _FLAGS = "<flags>"
 _PATH = click.Path(path_type=Path)
 
@@ -59,7 +56,7 @@ class _Sectioned(click.Command):
 
 @click.command(cls=_Sectioned)
 @click.argument("paths", nargs=-1, metavar="[PATH]...")
-@click.option("--format", "output", type=click.Choice(list(_FORMATS), False), default="text")
+@click.option("--format", "output", type=click.Choice(list(FORMATS), False), default="text")
 @click.option("--timeout", type=float, metavar="SECONDS", help="Limit for each claim.")
 @click.option("--baseline", type=_PATH, metavar="OLD.json", help="Fail only on what got worse.")
 @click.option("--emit-smt", metavar="DIR", help="Write the obligations as SMT-LIB.")
@@ -116,7 +113,7 @@ def verify(
     report = replace(report, is_strict=strict)
     if known is not None:
         report = against(report, known)
-    echo_styled(_FORMATS["json" if as_json else output](report))
+    echo_styled(FORMATS["json" if as_json else output](report))
     if output == "text" and not as_json:
         for advice in _advice(report, bool(kernel)):
             click.echo(f"To find a layout with no conflict, run layoutsmt fix {advice}")

@@ -57,6 +57,11 @@ class _Attributes(NamedTuple):
 
 def parse(text: str, only: str | None = None) -> dict[str, Kernel]:
     """Returns the kernels of a module, by name. With `only`, the others' bodies are left unread."""
+    return parse_module(text, only)[1]
+
+
+def parse_module(text: str, only: str | None = None) -> tuple[Scope, dict[str, Kernel]]:
+    """Returns a module's own names, which it may have with no kernel, and what `parse` does."""
     if len(text) > MAX_TEXT_CHARS:
         raise LayoutError(f"the PTX is too long: the limit is {MAX_TEXT_CHARS} characters")
     tokens = Tokens(text)
@@ -95,7 +100,7 @@ def parse(text: str, only: str | None = None) -> dict[str, Kernel]:
         if not isinstance(function := scope.names.get(name), PtxFunction):
             raise PtxError(f"{quote(alias)} is an alias of no function", line)
         scope.names[alias] = function
-    return kernels
+    return scope, kernels
 
 
 def _kernel(tokens: Tokens, module: Scope, locations: Locations, only: str | None) -> Kernel:

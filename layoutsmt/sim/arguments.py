@@ -12,7 +12,7 @@ from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.syntax import Kernel, Variable
 from layoutsmt.ptx.types import DTYPES, Addresses, Array, Bytes, poison
 from layoutsmt.sim.machine.allocations import LazyArray, Pointer, Storage, allocate
-from layoutsmt.sim.machine.memory import Segment
+from layoutsmt.sim.machine.memory import GlobalMemory, Segment
 from layoutsmt.sim.machine.structs import (
     POINTER_BYTES,
     Field,
@@ -73,8 +73,10 @@ class _Params(Segment):
         return super().load(addresses, width_bytes)
 
 
-def bind(kernel: Kernel, symbols: Symbols, args: Sequence[Argument]) -> Segment:
-    """Maps the arrays into memory, and returns the parameters."""
+def bind(
+    kernel: Kernel, symbols: Symbols, memory: GlobalMemory, args: Sequence[Argument | bytes]
+) -> Segment:
+    """Maps the arrays into memory, and returns the parameters. Bytes are taken as they are."""
     if not isinstance(args, list | tuple):
         raise LayoutError(f"args must be a list or a tuple, not {type(args).__name__}")
     if len(args) != len(kernel.params):
@@ -84,6 +86,9 @@ def bind(kernel: Kernel, symbols: Symbols, args: Sequence[Argument]) -> Segment:
     params, dataflow = _Params(symbols.param_bytes), cache(lambda: Dataflow(kernel.statements))
     images: list[tuple[Bytes, Sequence[Field]]] = []
     for index, (param, argument) in enumerate(zip(kernel.params, args, strict=True)):
+        if isinstance(argument, bytes) and len(argument) == param.size_bytes:
+            params.data[symbols.addresses[param] :][: len(argument)] = bytearray(argument)
+            continue
         name, value = unwrap(f"args[{index}]", argument)
         start, struct = symbols.addresses[param], as_parameter(name, value, param, dataflow)
         if (given_bytes := _given_bytes(struct, param)) < param.size_bytes and param.count:
@@ -92,7 +97,7 @@ def bind(kernel: Kernel, symbols: Symbols, args: Sequence[Argument]) -> Segment:
         images.append((params.data[start:], struct.fields))
     pointees: dict[int, Bytes] = {}
     named = [found for _, fields in images[:] for found in _arrays(fields, images, pointees)]
-    addresses = allocate(symbols.memory, named)
+    addresses = allocate(memory, named)
     addresses |= {key: addresses[id(data)] for key, data in pointees.items()}
     for data, fields in images:
         for field in fields:

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +16,14 @@ from layoutsmt.ptx.inline import load_kernel
 from layoutsmt.ptx.syntax import Kernel
 from layoutsmt.ptx.types import Array
 from layoutsmt.sim.arguments import Argument, bind
-from layoutsmt.sim.decode import decode
+from layoutsmt.sim.decode import DecodedKernel, decode
 from layoutsmt.sim.faults import Fault, FaultLog
 from layoutsmt.sim.grid import run_grid
 from layoutsmt.sim.lanes import WARPGROUP_WARPS, Dim3, coordinates
 from layoutsmt.sim.machine.hierarchy import LaunchState
+from layoutsmt.sim.machine.memory import Segment
 from layoutsmt.sim.machine.setmaxnreg import REGISTER_COUNTS, SM_REGISTERS
-from layoutsmt.sim.machine.symbols import Symbols
+from layoutsmt.sim.machine.symbols import ModuleVariables, Symbols
 from layoutsmt.sim.profile.assembled import Assembly, Sass
 from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.lines import LineMetrics, by_line
@@ -117,44 +119,112 @@ def run_kernel(
 
     What the kernel does wrong is returned as faults. Bad input raises `LayoutError`.
     """
-    grid, block = _shape("grid", grid, _MAX_GRID), _shape("block", block, _MAX_BLOCK)
-    shared_bytes = checked_count("shared_bytes", shared_bytes, minimum=0)
-    budget = StepBudget(checked_count("max_steps", max_steps, minimum=1))
-    if (threads := math.prod(block)) > _MAX_THREADS:
-        raise LayoutError(f"a block has at most {_MAX_THREADS} threads, not {threads}")
-    _check_directives(kernel, block)
-    shapes = grid, _cluster_shape(kernel, grid, cluster), block
-    # Overflow and NaN are ordinary results on a GPU, and idle lanes compute on poison.
-    with np.errstate(all="ignore"):
-        symbols = Symbols(kernel, variables)
-        decoded = decode(kernel, symbols)
-        footprint = symbols.footprint()
-        if footprint.static_shared_bytes + shared_bytes > _MAX_SHARED_BYTES:
+    loaded = LoadedKernel(kernel, ModuleVariables(given=variables), assemble)
+    launch = Launch(loaded, LaunchConfig(grid, block, cluster, shared_bytes), args)
+    return launch.by_warps(blocks, max_steps, observer)
+
+
+class LoadedKernel:
+    """A kernel that is decoded once, for any number of launches. See `run_kernel` for the rest."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        variables: ModuleVariables | None = None,
+        assemble: Callable[[], Sass] | None = None,
+    ) -> None:
+        self.kernel, self.assemble = kernel, assemble
+        self.symbols = Symbols(kernel, variables)
+
+    @cached_property
+    def decoded(self) -> DecodedKernel:
+        with np.errstate(all="ignore"):
+            return decode(self.kernel, self.symbols)
+
+
+class LaunchConfig(NamedTuple):
+    """What the host gives at a launch. Without `is_cooperative`, `grid.sync()` traps."""
+
+    grid: int | Sequence[int]
+    block: int | Sequence[int]
+    cluster: int | Sequence[int] | None = None
+    shared_bytes: int = 0
+    is_cooperative: bool = True
+
+
+class Launch:
+    """A launch that the driver would accept, with its arguments in `memory`.
+
+    That has the module's variables, and any `others`: arrays that are reached by no argument.
+    """
+
+    def __init__(
+        self,
+        loaded: LoadedKernel,
+        config: LaunchConfig,
+        args: Sequence[Argument | bytes],
+        others: Iterable[Segment] = (),
+    ) -> None:
+        kernel, symbols = loaded.kernel, loaded.symbols
+        self.grid = _shape("grid", config.grid, _MAX_GRID)
+        self.block = _shape("block", config.block, _MAX_BLOCK)
+        self.shared_bytes = checked_count("shared_bytes", config.shared_bytes, minimum=0)
+        if (threads := math.prod(self.block)) > _MAX_THREADS:
+            raise LayoutError(f"a block has at most {_MAX_THREADS} threads, not {threads}")
+        _check_directives(kernel, self.block)
+        self.cluster = _cluster_shape(kernel, self.grid, config.cluster)
+        self._loaded, self._decoded, self._footprint = loaded, loaded.decoded, symbols.footprint()
+        if self._footprint.static_shared_bytes + self.shared_bytes > _MAX_SHARED_BYTES:
             raise LayoutError(
                 f"static and dynamic shared memory exceed a block's {_MAX_SHARED_BYTES} bytes"
             )
-        resources = _entry_registers(kernel, block), shared_bytes, footprint
-        memories = symbols.memory, bind(kernel, symbols, args)
-        profiler = Profiler(kernel.locations, observer)
-        launch = LaunchState(*shapes, *resources, *memories, profiler, FaultLog(kernel.locations))
-        blocks_run = run_grid(decoded, launch, budget, _chosen_clusters(launch, blocks))
-    instructions, merged, unassembled = _as_assembled(profiler, assemble)
-    cost = total(instructions)
-    return Trace(
-        launch.log.faults(),
-        cost.wavefronts,
-        cost.ideal,
-        instructions=tuple(instructions),
-        merges=tuple(sorted(merged, key=lambda x: min(part.site.line for part in x.parts))),
-        blocks_run=blocks_run,
-        blocks_total=math.prod(grid),
-        steps=min(budget.used, budget.limit),
-        printed="".join(launch.printed),
-        bulk_copies=profiler.bulk_copies,
-        unassembled=unassembled,
-        assumptions=tuple(sorted(launch.log.assumptions)),
-        entered=frozenset(profiler.entered),
-    )
+        self.memory, self._workspace = symbols.memory.copy(), 0
+        if symbols.syncs_grid and config.is_cooperative:
+            # The driver's workspace has its own size, and then the grid's barrier.
+            workspace = np.array([8, 0], np.uint32).view(np.uint8)
+            self._workspace = self.memory.map("the grid's workspace", workspace)
+        with np.errstate(all="ignore"):
+            self.params = bind(kernel, symbols, self.memory, args)
+        for segment in others:
+            self.memory.add(segment)
+
+    def by_warps(
+        self, blocks: int | Set[int] | None, max_steps: int, observer: Observer | None = None
+    ) -> Trace:
+        """Runs one warp at a time, which takes any kernel and explains each fault."""
+        state, budget = self._start(observer), StepBudget(checked_count("max_steps", max_steps, 1))
+        # Overflow and NaN are ordinary results on a GPU, and idle lanes compute on poison.
+        with np.errstate(all="ignore"):
+            blocks_run = run_grid(self._decoded, state, budget, _chosen_clusters(state, blocks))
+        return self._trace(state, blocks_run, min(budget.used, budget.limit))
+
+    def _start(self, observer: Observer | None) -> LaunchState:
+        kernel = self._loaded.kernel
+        return LaunchState(
+            *(self.grid, self.cluster, self.block),
+            *(_entry_registers(kernel, self.block), self.shared_bytes, self._footprint),
+            *(self.memory, self.params, self._workspace),
+            *(Profiler(kernel.locations, observer), FaultLog(kernel.locations)),
+        )
+
+    def _trace(self, state: LaunchState, blocks_run: int, steps: int) -> Trace:
+        instructions, merged, unassembled = _as_assembled(state.profiler, self._loaded.assemble)
+        cost = total(instructions)
+        return Trace(
+            state.log.faults(),
+            cost.wavefronts,
+            cost.ideal,
+            instructions=tuple(instructions),
+            merges=tuple(sorted(merged, key=lambda x: min(part.site.line for part in x.parts))),
+            blocks_run=blocks_run,
+            blocks_total=math.prod(self.grid),
+            steps=steps,
+            printed="".join(state.printed),
+            bulk_copies=state.profiler.bulk_copies,
+            unassembled=unassembled,
+            assumptions=tuple(sorted(state.log.assumptions)),
+            entered=frozenset(state.profiler.entered),
+        )
 
 
 def _as_assembled(

@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from layoutsmt import sim
+from layoutsmt.cuda.source import KernelSource
 from layoutsmt.errors import FileError, KeyedError, LayoutError
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import WARP_LANES, bank_rule
@@ -16,6 +17,7 @@ from layoutsmt.ir.options import options
 from layoutsmt.ir.spec import Spec
 from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.debug_info import Location, own_frames
+from layoutsmt.ptx.syntax import Kernel
 from layoutsmt.report.records import Result, Waiver
 from layoutsmt.report.stacks import CallTree
 from layoutsmt.report.traces import explain_conflict, explain_merge
@@ -70,25 +72,40 @@ def judge(
     trace = finished.trace
     scope = f"one run of {trace.blocks_run} of {trace.blocks_total} blocks, on one input"
     unused = [_UNUSED_DEFINES] if finished.source.is_ptx and run.defines else []
-    widths = [f"the PTX's widths, since {trace.unassembled}"] * bool(trace.unassembled)
-    assumptions = finished.target.target, scope, *finished.assumptions, *unused, *widths
-    assumptions += trace.assumptions
-    findings = _Findings(finished)
-    blank = replace(blank, assumptions=assumptions, waivers=findings.waivers.all)
+    blank = replace(
+        blank, assumptions=(finished.target.target, scope, *finished.assumptions, *unused)
+    )
+    if not (trace.faults or trace.instructions or trace.bulk_copies):
+        message, assumptions = _idle_message(finished), blank.assumptions + _assumptions(trace)
+        return [replace(blank, message=message, assumptions=assumptions)], finished
+    return verdicts(blank, finished.source, finished.kernel, trace, arch, run.max_ways), finished
+
+
+def verdicts(
+    blank: Result, source: KernelSource, kernel: Kernel, trace: sim.Trace, arch: Arch, max_ways: int
+) -> list[Result]:
+    """Fills in a `blank` claim `fault-free` for each fault, and a bank claim for each conflict."""
+    findings, assumptions = _Findings(source, kernel, trace), _assumptions(trace)
+    blank = replace(
+        blank, assumptions=blank.assumptions + assumptions, waivers=findings.waivers.all
+    )
     faults = [findings.fault(blank, fault) for fault in trace.faults]
-    if not (faults or trace.instructions or trace.bulk_copies):
-        return [replace(blank, message=_idle_message(finished))], finished
     bank_claim = replace(blank, claim="conflict-free")
-    if run.max_ways > 1:
-        bank_claim = replace(blank, claim="max-ways", limit=run.max_ways)
-    conflicts = list(findings.conflicts(bank_claim, arch, run.max_ways))
+    if max_ways > 1:
+        bank_claim = replace(blank, claim="max-ways", limit=max_ways)
+    conflicts = list(findings.conflicts(bank_claim, arch, max_ways))
     # A run with a fault may have ended early, or gone astray, so it passes nothing.
     if all(fault.waived_by for fault in faults):
         message = f"no fault in {trace.steps} warp instructions"
         faults = faults or [replace(blank, verdict="passed", message=message)]
         passed = replace(bank_claim, verdict="passed", message=_cost_message(trace))
         conflicts = conflicts or [_with_excess(passed, trace.instructions)]
-    return faults + conflicts, finished
+    return faults + conflicts
+
+
+def _assumptions(trace: sim.Trace) -> tuple[str, ...]:
+    widths = [f"the PTX's widths, since {trace.unassembled}"] * bool(trace.unassembled)
+    return *widths, *trace.assumptions
 
 
 def _at_key(run: KernelRun, error: LayoutError) -> KeyedError:
@@ -112,17 +129,17 @@ def _idle_message(finished: Finished) -> str:
 class _Findings:
     """Turns a trace's faults and conflicts into results, each with its stack and its waivers."""
 
-    def __init__(self, finished: Finished) -> None:
-        self._trace, self._kernel = finished.trace, finished.kernel
-        self._locations = finished.kernel.locations
-        self._lines = finished.trace.lines
+    def __init__(self, source: KernelSource, kernel: Kernel, trace: sim.Trace) -> None:
+        self._trace, self._kernel = trace, kernel
+        self._locations = kernel.locations
+        self._lines = trace.lines
         self._tree = CallTree([line.stack for line in self._lines])
         ptx_lines = [x.site.line for x in self._trace.instructions]
         ptx_lines += (
             x for fault in self._trace.faults for x in (fault.line, fault.other_line) if x
         )
         stacks = (stack for at in ptx_lines for stack in self._locations.stacks(at))
-        self.waivers = Waivers(finished.source, stacks)
+        self.waivers = Waivers(source, stacks)
 
     def fault(self, blank: Result, fault: sim.Fault) -> Result:
         result = replace(self._located(blank, fault.line), source=fault.source)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -133,7 +134,7 @@ def _load_parameter(
     address: Reader, width_bytes: int, kind: str, write: Callable[[Warp, Lanes, list[Array]], None]
 ) -> Action:
     """Every warp loads the same value, so that is done once for a launch."""
-    loaded: dict[Segment, list[Array]] = {}
+    loaded: WeakKeyDictionary[Segment, list[Array]] = WeakKeyDictionary()
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         if (params := warp.launch.params) not in loaded:

@@ -56,6 +56,8 @@ class GlobalPort(NamedTuple):
         for segment, part in self.memory.split(addresses):
             access = self._access(segment, self.lanes[part], addresses[part], width_bytes)
             values[part] = segment.load(access.addresses, width_bytes)
+            if self.memory.journal:
+                self.memory.journal.read.add(segment)
             if not self.semantics.updates:
                 self.shadow.read(access)
         return values
@@ -66,7 +68,7 @@ class GlobalPort(NamedTuple):
             access = self._access(segment, self.lanes[part], addresses[part], values.shape[1])
             load_old = partial(segment.load, access.addresses, access.width_bytes)
             records.append(self.shadow.write(access, own := values[part], load_old))
-            segment.store(access.addresses, own)
+            segment.store(access.addresses, own, self.memory.journal)
         return records
 
     def _observe(self, addresses: Addresses, width_bytes: int) -> None:

@@ -56,22 +56,21 @@ SPECIAL_TYPES = {"%gridid": "u64", "%is_explicit_cluster": "pred"}
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    """The resources that a kernel declares. `registers` are the initial values of its slots.
-
-    `workspace` is the address of the driver's memory for `grid.sync()`, or 0 if none is needed.
-    """
+    """The resources that a kernel declares. `registers` are the initial values of its slots."""
 
     registers: tuple[Array, ...]
     static_shared_bytes: int
     local_bytes: int
-    workspace: int = 0
     uses_reserved_shared: bool = False
     has_cluster_directive: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class LaunchState:
-    """The state that all blocks share."""
+    """The state that all blocks share.
+
+    `workspace` is the address of the driver's memory for `grid.sync()`, or 0 if there is none.
+    """
 
     grid: Dim3
     cluster: Dim3
@@ -81,6 +80,7 @@ class LaunchState:
     footprint: Footprint
     memory: GlobalMemory
     params: Segment
+    workspace: int
     profiler: Profiler
     log: FaultLog
     printed: list[str] = field(default_factory=list)
@@ -188,7 +188,7 @@ class Block:
         place = (self.cluster.number * blocks + self.rank) % SM_COUNT, SM_COUNT, SM_WARPS
         words = self.rank, blocks, *sizes, self.window + GROUP_SCRATCH, *place
         return [
-            *map(_uniform, words + divmod(footprint.workspace, 2**32)),
+            *map(_uniform, words + divmod(launch.workspace, 2**32)),
             _uniform(1, "u64"),
             _uniform(blocks > 1 or footprint.has_cluster_directive, "pred"),
         ]

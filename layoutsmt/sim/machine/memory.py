@@ -4,8 +4,11 @@ Every access is a list of addresses with one width. An address must be a multipl
 so memory can be seen as a table of rows that wide, and an access is one numpy gather.
 """
 
+import copy
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from operator import attrgetter
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -17,6 +20,8 @@ _Result = TypeVar("_Result")
 
 # Arrays lie this far apart, so that no overrun of one reaches the next.
 _ARRAY_SPACING_BITS = 40
+_PAGE_BITS = 14
+_base = attrgetter("base")
 
 
 def table(array: Array, width: int) -> Array:
@@ -50,6 +55,13 @@ class Segment:
             raise FatalFaultError("misaligned", message, address)
         return rows
 
+    def gap_bytes(self, address: int) -> int:
+        """Returns how far outside an address is, or 0."""
+        return max(self.base - address, address - (self.base + self.size_bytes - 1), 0)
+
+    def page(self, number: int) -> Bytes:
+        return self.data[number << _PAGE_BITS :][: 1 << _PAGE_BITS]
+
     def describe(self, address: int, width_bytes: int) -> str:
         return f"a {width_bytes}-byte access at byte {int(address) - self.base} of {self.name}"
 
@@ -57,61 +69,114 @@ class Segment:
         rows = self.rows(addresses, width_bytes)  # First, since a lazy array's `data` may grow.
         return table(self.data, width_bytes).take(rows, axis=0)
 
-    def store(self, addresses: Addresses, values: Bytes) -> None:
+    def store(self, addresses: Addresses, values: Bytes, journal: "Journal | None" = None) -> None:
         if not self.data.flags.writeable:
             raise LayoutError(f"the kernel writes to {self.name}, which is read-only")
         rows = self.rows(addresses, values.shape[1])
+        if journal:
+            journal.save(self, rows * values.shape[1])
         table(self.data, values.shape[1])[rows] = values
 
 
-class GlobalMemory:
-    """The caller's arrays, each at a made-up address. Stores go straight into them."""
+class Journal:
+    """The arrays that a launch has read, and the pages that it has written, as they were before."""
 
     def __init__(self) -> None:
-        self.segments: dict[int, Segment] = {}
+        self.read: set[Segment] = set()
+        self.pages: dict[Segment, dict[int, Bytes]] = {}
+        self._is_saved: dict[Segment, Array] = {}
 
-    @property
-    def next_base(self) -> int:
-        return len(self.segments) + 1 << _ARRAY_SPACING_BITS
+    def save(self, segment: Segment, offsets: Addresses) -> None:
+        """Precedes a store at these offsets in the segment's `data`."""
+        is_saved, count = self._is_saved.get(segment), (len(segment.data) >> _PAGE_BITS) + 1
+        if is_saved is None or len(is_saved) < count:
+            is_saved = self._is_saved[segment] = np.zeros(count, np.bool_)
+            is_saved[list(self.pages.setdefault(segment, {}))] = True
+        if not (flags := is_saved.take(pages := offsets >> _PAGE_BITS)).all():
+            for page in np.unique(pages[~flags]).tolist():
+                self.pages[segment][page] = segment.page(page).copy()
+            is_saved[pages] = True
+
+    def swap(self) -> None:
+        """Undoes the stores, and keeps their results instead. So a second call redoes them."""
+        for segment, pages in self.pages.items():
+            for number, saved in pages.items():
+                page = segment.page(number)
+                pages[number], page[:] = page.copy(), saved
+
+
+class GlobalMemory:
+    """Arrays at their addresses, which by default are made up. Stores go straight into them."""
+
+    # Where a wild pointer is said to point.
+    nowhere = "none of the arguments"
+
+    def __init__(self) -> None:
+        self.next_base = 1 << _ARRAY_SPACING_BITS
+        self.journal: Journal | None = None
+        self._segments: list[Segment] = []
+
+    def copy(self) -> Self:
+        """Returns a memory with the same arrays, to which a launch can add its own."""
+        other = copy.copy(self)
+        other._segments = self._segments.copy()
+        return other
+
+    def allocate(self, name: str, size_bytes: int) -> Segment:
+        """Adds an array of zeros."""
+        self.add(segment := Segment(name, self.next_base, np.zeros(size_bytes, np.uint8)))
+        return segment
 
     def map(self, name: str, data: Bytes) -> int:
         return self.add(Segment(name, self.next_base, data))
 
     def add(self, segment: Segment) -> int:
-        """Adds a segment at `next_base`. A huge one takes several places, and keeps its margin."""
-        places = 1 + (segment.size_bytes >> _ARRAY_SPACING_BITS - 2)
-        first = segment.base >> _ARRAY_SPACING_BITS
-        self.segments |= dict.fromkeys(range(first, first + places), segment)
+        """Adds a segment, at `next_base` or apart from all others. A huge one keeps its margin."""
+        insort(self._segments, segment, key=_base)
+        if segment.base == self.next_base:
+            places = 1 + (segment.size_bytes >> _ARRAY_SPACING_BITS - 2)
+            self.next_base += places << _ARRAY_SPACING_BITS
         return segment.base
+
+    def remove(self, segment: Segment) -> None:
+        del self._segments[bisect_left(self._segments, segment.base, key=_base)]
 
     def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
         values = np.empty((len(addresses), width_bytes), np.uint8)
         for segment, part in self.split(addresses):
             values[part] = segment.load(addresses[part], width_bytes)
+            if self.journal:
+                self.journal.read.add(segment)
         return values
 
     def store(self, addresses: Addresses, values: Bytes) -> None:
         for segment, part in self.split(addresses):
-            segment.store(addresses[part], values[part])
+            segment.store(addresses[part], values[part], self.journal)
 
     def nearest(self, address: int) -> Segment | None:
         """Returns the array that an address is in, or has strayed from."""
-        return self.segments.get((address + (1 << _ARRAY_SPACING_BITS - 1)) >> _ARRAY_SPACING_BITS)
+        after = bisect_right(self._segments, address, key=_base)
+        neighbours = self._segments[max(after - 1, 0) : after + 1]
+        if neighbours and not neighbours[0].gap_bytes(address):
+            return neighbours[0]
+        near = (x for x in neighbours if x.gap_bytes(address) <= 1 << _ARRAY_SPACING_BITS - 1)
+        return min(near, key=lambda segment: segment.gap_bytes(address), default=None)
 
     def split(self, addresses: Addresses) -> Iterator[tuple[Segment, Array | slice]]:
         low, high = addresses.item(addresses.argmin()), addresses.item(addresses.argmax())
         if (segment := self.nearest(low)) and segment is self.nearest(high):
             yield segment, slice(None)
             return
-        # The nearest array, so that an index of -1 is blamed on the array that it was meant for.
-        nearest = (addresses + (1 << _ARRAY_SPACING_BITS - 1)) >> _ARRAY_SPACING_BITS
-        for index in set(nearest.tolist()):
-            part = nearest == index
-            if index not in self.segments:
-                address = int(addresses[part][0])
-                message = f"the global address {address % 2**64:#x} is in none of the arguments"
+        left = np.ones(len(addresses), np.bool_)
+        while left.any():
+            address = int(addresses[left].min())
+            # The nearest array, so that an index of -1 is blamed on the one that it was meant for.
+            if not (segment := self.nearest(address)):
+                message = f"the global address {address % 2**64:#x} is in {self.nowhere}"
                 raise FatalFaultError("out-of-bounds", message, address)
-            yield self.segments[index], part
+            part = left & (addresses <= max(address, segment.base + segment.size_bytes - 1))
+            left &= ~part
+            yield segment, part
 
 
 def blaming(

@@ -1,17 +1,26 @@
 """The symbol table: gives a kernel's registers their slots and its variables their memory."""
 
 from collections.abc import Iterable, Mapping
+from typing import TypeGuard
 
 import numpy as np
 
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import round_up
-from layoutsmt.ptx.syntax import Kernel, PtxFunction, Register, SymbolAddress, Variable, names_in
+from layoutsmt.ptx.syntax import (
+    Kernel,
+    PtxFunction,
+    Register,
+    Scope,
+    SymbolAddress,
+    Variable,
+    names_in,
+)
 from layoutsmt.ptx.types import Array, Bytes, poison, storage
 from layoutsmt.sim.addresses import SHARED_BASE
 from layoutsmt.sim.machine.hierarchy import SPECIAL_REGISTERS, Footprint
-from layoutsmt.sim.machine.memory import GlobalMemory
+from layoutsmt.sim.machine.memory import GlobalMemory, Segment
 from layoutsmt.text import quote
 
 # Our own limit, on a variable whose bytes the text need not list.
@@ -25,7 +34,7 @@ _CLUSTER_DIRECTIVES = (".explicitcluster", ".reqnctapercluster")
 class Symbols:
     """Lays out a kernel's variables. `memory` starts with the global and constant ones."""
 
-    def __init__(self, kernel: Kernel, variables: Mapping[str, Array] | None = None) -> None:
+    def __init__(self, kernel: Kernel, variables: "ModuleVariables | None" = None) -> None:
         self.addresses: dict[Variable, int] = {}
         self._slots: dict[Register, int] = {}
         # A module's variables take room only in the kernels that use them.
@@ -41,17 +50,18 @@ class Symbols:
         if self.param_bytes > _MAX_PARAM_BYTES or self._local_bytes > _MAX_LOCAL_BYTES:
             raise LayoutError("the kernel's parameters or local arrays are too large for a GPU")
 
-        self.memory = GlobalMemory()
-        self.addresses |= _map_variables(kernel, used, variables or {}, self.memory)
+        variables = variables or ModuleVariables()
+        declared = {item.name: item for item in kernel.variables if is_global(item)}
+        if strangers := [name for name in variables.given if name not in declared]:
+            raise unknown_name("variable", str(strangers[0]), declared)
+        variables.place((item for item in declared.values() if item in used), kernel.module)
+        self.memory, placed = variables.memory, variables.placed
+        self.addresses |= {x: placed[name].base for name, x in declared.items() if name in placed}
         moves = (x.operands[1:] for x in kernel.statements if x.opcode.mnemonic in ("mov", "cvt"))
         special = {name.text for sources in moves for name in names_in(sources)}
         self._uses_reserved_shared = "%reserved_smem_offset_1" in special
         self._has_cluster_directive = not kernel.directives.keys().isdisjoint(_CLUSTER_DIRECTIVES)
-        self._workspace = 0
-        if not special.isdisjoint(("%envreg1", "%envreg2")):
-            # The driver's workspace has its own size, and then the grid's barrier.
-            workspace = np.array([8, 0], np.uint32).view(np.uint8)
-            self._workspace = self.memory.map("the grid's workspace", workspace)
+        self.syncs_grid = not special.isdisjoint(("%envreg1", "%envreg2"))
 
         # All arrays of unstated size start at one address, after the static ones.
         dynamic = [item for item in shared if item.count == 0]
@@ -68,7 +78,7 @@ class Symbols:
         types = [register.type_name for register in self._slots]
         initial = {type_name: _unwritten_register(type_name) for type_name in set(types)}
         registers = tuple(initial[type_name] for type_name in types)
-        needs = self._workspace, self._uses_reserved_shared, self._has_cluster_directive
+        needs = self._uses_reserved_shared, self._has_cluster_directive
         return Footprint(registers, self._static_shared_bytes, self._local_bytes, *needs)
 
     def _place(self, variables: Iterable[Variable], address: int) -> int:
@@ -85,45 +95,55 @@ def _unwritten_register(type_name: str) -> Array:
     return poison(WARP_LANES * dtype.itemsize).view(dtype)
 
 
-def _map_variables(
-    kernel: Kernel, used: set[Variable], given: Mapping[str, Array], memory: GlobalMemory
-) -> dict[Variable, int]:
-    """Maps and initializes the global and constant variables, and returns their addresses.
+class ModuleVariables:
+    """A module's `__device__` and `__constant__` variables, each placed when it is first wanted.
 
-    One whose initializer is not understood gets none, so its use is refused. An array in `given` is
-    that variable's memory, as if copied by `cudaMemcpyToSymbol` and back.
+    `placed` has the writable memory of each, by name. An array in `given` is that variable's
+    memory, as if copied by `cudaMemcpyToSymbol` and back.
     """
-    by_name = {item.name: item for item in kernel.variables if item.space in ("global", "const")}
-    for name in given:
-        if name not in by_name:
-            raise unknown_name("variable", str(name), by_name)
-    functions = {
-        x.name: x.address for x in kernel.module.names.values() if isinstance(x, PtxFunction)
-    }
-    contents: dict[Variable, Bytes] = {}
-    addresses: dict[Variable, int] = {}
-    pending = [item for item in by_name.values() if item in used]
-    for variable in pending:
-        if variable in addresses:
-            continue
-        if variable.name in given:
-            data = _given_bytes(variable, given[variable.name])
-        elif (targets := _targets(variable, by_name, functions)) is not None:
-            data = contents[variable] = np.zeros(variable.size_bytes, np.uint8)
-            pending += targets
-        else:
-            continue
-        view = data.view()
-        view.flags.writeable = data.flags.writeable and variable.space == "global"
-        addresses[variable] = memory.map(variable.name, view)
-    pointers = functions | {item.name: address for item, address in addresses.items()}
-    for variable, data in contents.items():
-        elements = data.view(storage(variable.type_name))
-        for index, item in enumerate(variable.initial or ()):
-            if isinstance(item, SymbolAddress):
-                item = pointers.get(item.name, 0) + item.offset_bytes
-            elements[index] = item % (1 << 8 * elements.itemsize)
-    return addresses
+
+    def __init__(
+        self, memory: GlobalMemory | None = None, given: Mapping[str, Array] | None = None
+    ) -> None:
+        self.memory, self.given = memory or GlobalMemory(), given or {}
+        self.placed: dict[str, Segment] = {}
+
+    def place(self, wanted: Iterable[Variable], module: Scope) -> None:
+        """Places and initializes some variables, and those that they point at.
+
+        One whose initializer is not understood is left out, so its use is refused.
+        """
+        functions = {x.name: x.address for x in module.names.values() if isinstance(x, PtxFunction)}
+        pending, fresh = list(wanted), []
+        known = {x.name: x for x in (*module.names.values(), *pending) if is_global(x)}
+        for variable in pending:
+            if (name := variable.name) in self.placed:
+                continue
+            if name in self.given:
+                segment = Segment(
+                    name, self.memory.next_base, _given_bytes(variable, self.given[name])
+                )
+                self.memory.add(segment)
+            elif (targets := _targets(variable, known, functions)) is not None:
+                segment = self.memory.allocate(name, variable.size_bytes)
+                fresh.append(variable)
+                pending += targets
+            else:
+                continue
+            self.placed[name] = Segment(name, segment.base, segment.data)
+            segment.data = segment.data.view()
+            segment.data.flags.writeable &= variable.space == "global"
+        pointers = functions | {name: segment.base for name, segment in self.placed.items()}
+        for variable in fresh:
+            elements = self.placed[variable.name].data.view(storage(variable.type_name))
+            for index, item in enumerate(variable.initial or ()):
+                if isinstance(item, SymbolAddress):
+                    item = pointers.get(item.name, 0) + item.offset_bytes
+                elements[index] = item % (1 << 8 * elements.itemsize)
+
+
+def is_global(entity: object) -> TypeGuard[Variable]:
+    return isinstance(entity, Variable) and entity.space in ("global", "const")
 
 
 def _targets(

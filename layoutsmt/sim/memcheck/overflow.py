@@ -148,6 +148,4 @@ def _damage(warp: Warp, true: int, reached: int, wrap: _Wrap, *, is_certain: boo
 
 
 def _gap_bytes(array: Segment | None, address: int) -> float:
-    if array is None:
-        return math.inf
-    return max(array.base - address, address - (array.base + array.size_bytes - 1), 0)
+    return math.inf if array is None else array.gap_bytes(address)
