@@ -6,7 +6,7 @@ import numpy as np
 
 from layoutsmt.ptx.types import DTYPES, Array, bit_width, pack, unpack
 from layoutsmt.sim.isa.instruction import Action
-from layoutsmt.sim.isa.integer import OPERATIONS
+from layoutsmt.sim.isa.integer import OPERATIONS, select
 from layoutsmt.sim.isa.operands import SINK, Operands
 from layoutsmt.sim.isa.rounding import flush_subnormals
 from layoutsmt.sim.isa.spellings import BITS, INTEGERS, decodes
@@ -68,9 +68,10 @@ def _set_predicate(op: Operands, name: str, join: str, kind: str) -> Action:
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         holds = test(read_left(warp), read_right(warp))
-        p, q = holds.T if is_packed else (holds, ~holds)
+        p, q = holds.T if is_packed else (holds, ~holds if has_q else holds)
         if read_other:
-            p, q = OPERATIONS[join](p, read_other(warp)), OPERATIONS[join](q, read_other(warp))
+            other = read_other(warp)
+            p, q = OPERATIONS[join](p, other), OPERATIONS[join](q, other) if has_q else q
         write_p(warp, lanes, p)
         if has_q:
             write_q(warp, lanes, q)
@@ -80,7 +81,8 @@ def _set_predicate(op: Operands, name: str, join: str, kind: str) -> Action:
 
 def _test(op: Operands, name: str) -> _Test:
     """Returns the comparison of two registers. Packed pairs give two outcomes in each lane."""
-    test, kind = TESTS[name], op.opcode.type_name
+    kind = op.opcode.type_name
+    test = np.not_equal if name == "ne" and "f" not in kind else TESTS[name]
     flush = flush_subnormals if op.opcode.has("ftz") else np.asarray
     if kind.endswith("x2"):
         return lambda *pairs: test(*(flush(unpack(x, kind.removesuffix("x2"))) for x in pairs))
@@ -101,11 +103,12 @@ def _set(op: Operands, name: str, join: str, to: str, kind: str) -> Action:
         true = np.array(-1, DTYPES["s16" if kind.endswith("x2") else f"s{bit_width(to)}"])
     else:
         true = np.array(1, DTYPES[to.removesuffix("x2")])
+    true_bits = true.view(f"u{true.itemsize}")
 
     def compare(a: Array, b: Array, *other: Array) -> Array:
         holds = test(a, b).reshape(len(a), -1)
         holds = OPERATIONS[join](holds, other[0][:, None]) if join else holds
-        return pack(np.where(holds, true, np.zeros_like(true)))
+        return pack(holds * true_bits)
 
     return op.compute(compare, to, kind, kind, *(["pred"] if join else []))
 
@@ -120,8 +123,6 @@ def _classify(op: Operands, name: str, kind: str) -> Action:
 @decodes(f"selp.({BITS}|{INTEGERS}|f32|f64)")
 def _select(op: Operands, kind: str, sign_kind: str = "") -> Action:
     flush = flush_subnormals if op.opcode.has("ftz") else np.asarray
-
-    def select(a: Array, b: Array, condition: Array) -> Array:
-        return np.where(flush(condition) >= 0 if sign_kind else condition, a, b)
-
-    return op.compute(select, kind, kind, kind, sign_kind or "pred")
+    if sign_kind:
+        return op.compute(lambda a, b, c: select(flush(c) >= 0, a, b), kind, kind, kind, sign_kind)
+    return op.compute(lambda a, b, holds: select(holds, a, b), kind, kind, kind, "pred")

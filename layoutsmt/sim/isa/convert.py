@@ -1,21 +1,13 @@
 """Conversion by `cvt`, between integers and floats of every width."""
 
 from collections.abc import Callable
-from fractions import Fraction
 
 import numpy as np
 
 from layoutsmt.ptx.types import DTYPES, Array, bit_width, pack, unpack
 from layoutsmt.sim.isa.instruction import Action
 from layoutsmt.sim.isa.operands import Operands
-from layoutsmt.sim.isa.rounding import (
-    flush_subnormals,
-    integer_for_rounding,
-    rectify,
-    round_fraction,
-    round_to,
-    saturate,
-)
+from layoutsmt.sim.isa.rounding import flush_subnormals, rectify, round_integers, round_to, saturate
 from layoutsmt.sim.isa.spellings import decodes
 
 _INTEGERS = "[su]8|[su]16|[su]32|[su]64"
@@ -58,12 +50,7 @@ def _from_integer(op: Operands, mode: str, to: str, source: str) -> Action:
     saturates = op.opcode.has("sat")
 
     def convert(values: Array) -> Array:
-        values = values.clip(0, 1) if saturates else values
-        if bit_width(source) < 64 or (to, mode) == ("f64", "rn"):
-            return round_to(values.astype(np.float64), DTYPES[to], mode)
-        if to == "f64":
-            return np.array([round_fraction(Fraction(value), mode) for value in values.tolist()])
-        return round_to(integer_for_rounding(values), DTYPES[to], mode)
+        return round_integers(values.clip(0, 1) if saturates else values, DTYPES[to], mode)
 
     return _convert(op, convert, to, source)
 
@@ -99,12 +86,13 @@ def _between_floats(op: Operands, to: str, source: str) -> Action:
     to_whole = _TO_WHOLE.get(op.opcode.pick(*_TO_WHOLE), np.asarray)
     direction = op.opcode.pick("rz", "rm", "rp") or "rn"
     ftz, sat = op.opcode.has("ftz"), op.opcode.has("sat")
+    wide = np.float64 if source == "f64" else np.float32
 
     def flushed(values: Array) -> Array:
         return flush_subnormals(values) if ftz and values.dtype == np.float32 else values
 
     def convert(values: Array) -> Array:
-        exact = to_whole(flushed(values).astype(np.float64 if source == "f64" else np.float32))
+        exact = to_whole(flushed(values).astype(wide, copy=False))
         return flushed(round_to(saturate(exact) if sat else exact, DTYPES[to], direction))
 
     return _convert(op, convert, to, source)
@@ -129,7 +117,9 @@ def _round_pair(op: Operands, mode: str, to: str) -> Action:
     clamp = _clamper(op, to)
 
     def convert(high: Array, low: Array) -> Array:
-        return pack(round_to(clamp(np.array([low, high]).T), DTYPES[to], mode))
+        pairs = np.empty((len(low), 2), np.float32)
+        pairs[:, 0], pairs[:, 1] = low, high
+        return pack(round_to(clamp(pairs), DTYPES[to], mode))
 
     return op.compute(convert, f"b{2 * bit_width(to)}", "f32", "f32")
 
@@ -151,10 +141,12 @@ def _to_tf32(op: Operands, mode: str) -> Action:
 
     def convert(values: Array) -> Array:
         bits = clamp(values).view(np.uint32)
-        to_even = half - 1 + (bits >> _TF32_DROPPED_BITS & 1)
-        bias = to_even if mode == "rn" else half * (mode == "rna")
+        if mode == "rn":
+            bits = bits + (half - 1) + (bits >> _TF32_DROPPED_BITS & 1)
+        else:
+            bits = bits + half * (mode == "rna")
         # A NaN's payload could carry into its sign, or be dropped whole.
-        bits = np.where(np.isnan(values), np.uint32(0x7FFFFFFF), bits + bias)
+        bits[np.isnan(values)] = 0x7FFFFFFF
         return bits >> _TF32_DROPPED_BITS << _TF32_DROPPED_BITS
 
     return op.compute(convert, "b32", "f32")

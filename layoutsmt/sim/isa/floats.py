@@ -1,21 +1,19 @@
 """Floating-point arithmetic in f64, f32, f16 and bf16, the last two alone or in packed pairs.
 
-What numpy cannot round rightly is computed in f64 and rounded once, or for f64 in fractions, lane
-by lane. The `.approx` instructions give the rounded true value.
+What numpy cannot round rightly is computed in f64 and rounded once, or for f64 left to `doubles`.
+The `.approx` instructions give the rounded true value.
 """
 
-import math
-import operator
 from collections.abc import Callable
-from fractions import Fraction
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from layoutsmt.ptx.types import DTYPES, Array, bit_width, pack, unpack
-from layoutsmt.sim.isa import rounding
+from layoutsmt.sim.isa import doubles, rounding
+from layoutsmt.sim.isa.doubles import FORMULAS
 from layoutsmt.sim.isa.instruction import Action
+from layoutsmt.sim.isa.integer import select
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes
 
@@ -23,20 +21,18 @@ _Function = Callable[..., Array]
 
 _F16, _BF16 = "f16(?:x2)?", "bf16(?:x2)?"
 _DIRECTED = ("rz", "rm", "rp")
-# An f64's sign and exponent, an f32's fraction, and one bit more.
-_ABOVE_TIE_BITS = np.array(12 + 23 + 1, np.uint64)
+# An f64's sign and exponent, and an f32's fraction. What follows them in a tie is 100...0.
+_ABOVE_TIE_BITS = np.array(12 + 23, np.int64)
+_TIE = -(2**63)
+# Times this, an f32's bits lose their sign, a zero stays 0, and the tiniest values are the largest.
+_TINY_ON_TOP = np.array(2**32 - 2, np.uint32)
+_SMALLEST_NORMAL_ON_TOP = 2**32 - 2**24
+# For bf16, these round the same by way of f32, which has over twice its precision.
+_SAFE_IN_F32 = ("add", "sub", "mul", "min", "max", "neg", "abs")
+_ONE = np.array(1, np.float32)
 _EXTREMES: dict[str, _Function] = {"min": np.fmin, "max": np.fmax}
 _NAN_EXTREMES: dict[str, _Function] = {"min": np.minimum, "max": np.maximum}
 _CLAMPS: dict[str, _Function] = {"sat": rounding.saturate, "relu": rounding.rectify}
-# The number of inputs, and a function that works on arrays and on fractions.
-_FORMULAS: dict[str, tuple[int, Callable[..., Any]]] = {
-    "add": (2, operator.add),
-    "sub": (2, operator.sub),
-    "mul": (2, operator.mul),
-    "div": (2, operator.truediv),
-    "rcp": (1, lambda a: 1 / a),
-    "fma": (3, lambda a, b, c: a * b + c),
-}
 _UNARY: dict[str, _Function] = {
     "neg": np.negative,
     "abs": np.abs,
@@ -51,17 +47,18 @@ _UNARY: dict[str, _Function] = {
 
 
 def _compute(op: Operands, function: _Function, inputs: int) -> Action:
-    """Applies `.ftz`, `.sat` and `.relu` around a function. Halves are given to it as f64."""
+    """Applies `.ftz`, `.sat` and `.relu` around a function. Halves are given to it widened."""
     opcode, kind = op.opcode, op.opcode.type_name
     flush: _Function = rounding.flush_subnormals if opcode.has("ftz") else np.asarray
     clamp = _CLAMPS.get(opcode.pick(*_CLAMPS), np.asarray)
     element = kind.removesuffix("x2")
+    wide = np.float32 if element == "bf16" and opcode.mnemonic in _SAFE_IN_F32 else np.float64
 
     def modified(*values: Array) -> Array:
         return clamp(flush(function(*map(flush, values))))
 
     def on_halves(*registers: Array) -> Array:
-        exact = function(*(flush(unpack(x, element)).astype(np.float64) for x in registers))
+        exact = function(*(flush(unpack(x, element)).astype(wide) for x in registers))
         return pack(flush(rounding.round_to(clamp(exact), DTYPES[element], "rn")))
 
     if element in ("f16", "bf16"):
@@ -80,14 +77,16 @@ def _compute(op: Operands, function: _Function, inputs: int) -> Action:
 def _arithmetic(op: Operands) -> Action:
     kind, mode = op.opcode.type_name, op.opcode.pick(*_DIRECTED) or "rn"
     name = "fma" if op.opcode.mnemonic == "mad" else op.opcode.mnemonic
-    inputs, function = _FORMULAS[name]
-    if kind not in ("f32", "f64"):
+    inputs, function = FORMULAS[name]
+    if kind == "f64" and (mode != "rn" or name == "fma"):
+        function = partial(doubles.rounded, name, mode)
+    elif mode != "rn":
+        function = _in_f64(_for_rounding(name, mode), mode)
+    elif name == "fma" and kind == "f32":
+        function = _nearest_fma
+    # With f16's short exponent, a sum that f64 cannot hold is never near a tie.
+    elif name == "fma" and kind.startswith("bf16"):
         function = _for_rounding(name, mode)
-    elif mode != "rn" or name == "fma":
-        if kind == "f64":
-            function = partial(_in_fractions, name, mode)
-        else:
-            function = _nearest_fma if mode == "rn" else _in_f64(_for_rounding(name, mode), mode)
     return _compute(op, function, inputs)
 
 
@@ -102,7 +101,7 @@ def _for_rounding(name: str, mode: str) -> _Function:
         "sub": lambda a, b: rounding.sum_for_rounding(a, -b, mode),
         "fma": lambda a, b, c: rounding.sum_for_rounding(a * b, c, mode),
     }
-    return sums.get(name, _FORMULAS[name][1])
+    return sums.get(name, FORMULAS[name][1])
 
 
 def _in_f64(function: _Function, mode: str) -> _Function:
@@ -112,48 +111,30 @@ def _in_f64(function: _Function, mode: str) -> _Function:
 
 
 def _nearest_fma(a: Array, b: Array, c: Array) -> Array:
-    # Rounding twice goes wrong only by way of a tie between two f32, whose low bits are zero.
-    total = a.astype(np.float64) * b + c
-    result: Array = total.astype(np.float32)
-    low_bits = total.view(np.uint64) << _ABOVE_TIE_BITS
-    if np.count_nonzero(np.logical_or(low_bits, result == total)) == len(total):
+    """Computes f32's `fma.rn` in f64, which rounds wrongly only by way of a tie between two f32.
+
+    A tie shows in the low bits, unless the result is subnormal. A NaN looks like neither. This is
+    the hottest instruction, so both are sought with `argmin` and `argmax`, the cheapest reductions.
+    """
+    total = a.astype(np.float64)
+    total *= b.astype(np.float64)
+    total += c.astype(np.float64)
+    result = total.astype(np.float32)
+    low_bits = total.view(np.int64)
+    low_bits <<= _ABOVE_TIE_BITS
+    tininess = result.view(np.uint32) * _TINY_ON_TOP
+    has_tie = low_bits.item(low_bits.argmin()) == _TIE
+    if not has_tie and tininess.item(tininess.argmax()) < _SMALLEST_NORMAL_ON_TOP:
         return result
-    return _in_f64(_for_rounding("fma", "rn"), "rn")(a, b, c)
-
-
-def _in_fractions(name: str, mode: str, *values: Array) -> Array:
-    # Fractions have no infinity, NaN or signed zero, so numpy's result stands for those.
-    result = np.array(_with_special_values(name, mode, *values))
-    is_ordinary = np.isfinite(values).all(axis=0)
-    if name in ("div", "rcp"):
-        is_ordinary &= values[-1] != 0
-    for lane in np.flatnonzero(is_ordinary):
-        if exact := _FORMULAS[name][1](*(Fraction(value[lane]) for value in values)):
-            result[lane] = rounding.round_fraction(exact, mode)
+    lanes = np.flatnonzero((low_bits == _TIE) | (tininess >= _SMALLEST_NORMAL_ON_TOP))
+    product = a[lanes].astype(np.float64) * b[lanes]
+    result[lanes] = rounding.sum_for_rounding(product, c[lanes].astype(np.float64), "rn")
     return result
-
-
-def _with_special_values(name: str, mode: str, *values: Array) -> Array:
-    """Returns a result that is right wherever an input is not finite, or the exact one is zero."""
-    if name not in ("add", "sub", "fma"):
-        return np.asarray(_FORMULAS[name][1](*values))
-    *factors, last = values
-    # A product that overflows only because it was rounded must not cancel an infinity.
-    first = np.where(np.isinf(last) & np.isfinite(factors).all(axis=0), 0, np.prod(factors, axis=0))
-    last = -last if name == "sub" else last
-    total: Array = -(-first - last) if mode == "rm" else first + last
-    return total
 
 
 @decodes("sqrt.(rz|rm|rp).f64")
 def _directed_root(op: Operands, mode: str) -> Action:
-    def root(value: float, nearest: float) -> float:
-        excess = Fraction(nearest) ** 2 - Fraction(value) if math.isfinite(nearest) else 0
-        if mode == "rp":
-            return math.nextafter(nearest, math.inf) if excess < 0 else nearest
-        return math.nextafter(nearest, 0) if excess > 0 else nearest
-
-    return _compute(op, lambda a: np.array(list(map(root, a, np.sqrt(a)))), 1)
+    return _compute(op, partial(doubles.directed_root, mode), 1)
 
 
 @decodes(f"(?:neg|abs)(?:(?:.ftz)?.(?:f32|{_F16})|.f64|.{_BF16})")
@@ -172,20 +153,23 @@ def _extreme(op: Operands, name: str) -> Action:
 
     def by_magnitude(a: Array, b: Array) -> Array:
         magnitude = function(np.abs(a), np.abs(b))
-        return np.where(np.signbit(a) != np.signbit(b), -magnitude, magnitude)
+        return select(np.signbit(a) != np.signbit(b), -magnitude, magnitude)
 
     return _compute(op, by_magnitude if op.opcode.has("xorsign") else function, 2)
 
 
 def extreme(name: str, *, keeps_nan: bool = False) -> _Function:
-    """Returns PTX's `min` or `max`, for floats of any width."""
+    """Returns PTX's `min` or `max`, for f32 or f64."""
     pick = (_NAN_EXTREMES if keeps_nan else _EXTREMES)[name]
+    # Equal values may be the two zeros, and PTX orders -0 below +0.
+    join = np.bitwise_or if name == "min" else np.bitwise_and
 
     def choose(a: Array, b: Array) -> Array:
-        # Equal values may be the two zeros, and PTX orders -0 below +0.
-        tie = np.where(np.signbit(a) == (name == "min"), a, b)
         # Multiplying quiets a signalling NaN, which C's fmin would not skip.
-        return np.where(a == b, tie, pick(a * 1, b * 1))
+        picked, is_tie = pick(a * _ONE, b * _ONE), a == b
+        if not np.count_nonzero(is_tie):
+            return picked
+        return select(is_tie, join(rounding.bits_of(a), rounding.bits_of(b)).view(a.dtype), picked)
 
     return choose
 

@@ -28,6 +28,22 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
     "not": np.invert,
     "cnot": lambda a: (a == 0).astype(a.dtype),
 }
+# numpy takes twice as long over a Python integer as over an array of no dimensions.
+_HALF_BITS = {DTYPES[kind]: np.array(32, DTYPES[kind]) for kind in ("s64", "u64")}
+_LOW_HALF = {DTYPES[kind]: np.array(2**32 - 1, DTYPES[kind]) for kind in ("s64", "u64")}
+# From this length, three passes with no branch beat the one of `np.where`.
+_BRANCHLESS_LANES = 1024
+
+
+def select(condition: Array, a: Array, b: Array) -> Array:
+    """Does as `np.where`, for two arrays of one dtype."""
+    if condition.size < _BRANCHLESS_LANES:
+        return np.where(condition, a, b)
+    bits = storage(f"b{8 * a.itemsize}")
+    chosen: Array = a.view(bits) ^ b.view(bits)
+    chosen *= condition
+    chosen ^= b.view(bits)
+    return chosen.view(a.dtype)
 
 
 @decodes(f"(add|sub|min|max).({INTEGERS})")
@@ -92,33 +108,55 @@ def _unary(op: Operands, name: str, kind: str) -> Action:
 @decodes(f"(mul|mad).(lo|hi).({INTEGERS})")
 @decodes("(mul|mad).(wide).([su]16|[su]32)")
 def _multiply(op: Operands, name: str, part: str, kind: str) -> Action:
-    bits = bit_width(kind)
-    double = f"{kind[0]}{2 * bits}"
-    # numpy has no 128-bit integers, so the widest products are Python's.
-    exact = DTYPES.get(double, np.dtype(object))
-
-    def product(a: Array, b: Array) -> Array:
-        if part == "lo":
-            return a * b
-        whole: Array = a.astype(exact) * b.astype(exact)
-        return whole if part == "wide" else (whole >> bits).astype(a.dtype)
-
-    result = double if part == "wide" else kind
+    product = _product(part, kind)
+    result = f"{kind[0]}{2 * bit_width(kind)}" if part == "wide" else kind
     if name == "mul":
         return op.compute(product, result, kind, kind)
     return op.compute(lambda a, b, c: product(a, b) + c, result, kind, kind, result)
 
 
+def _product(part: str, kind: str) -> Callable[[Array, Array], Array]:
+    """Returns the function that gives the "lo" or "hi" half of a product, or the "wide" whole."""
+    bits = bit_width(kind)
+    if part == "lo":
+        return np.multiply
+    if bits == 64:
+        return _high_product_64
+    double = DTYPES[f"{kind[0]}{2 * bits}"]
+    shift = np.array(bits, double)
+
+    def multiply(a: Array, b: Array) -> Array:
+        whole = a.astype(double)
+        whole *= b.astype(double)
+        return whole if part == "wide" else (whole >> shift).astype(a.dtype)
+
+    return multiply
+
+
+def _high_product_64(a: Array, b: Array) -> Array:
+    """Multiplies by halves, as numpy has no 128-bit integers. Only high halves have a sign."""
+    half, low = _HALF_BITS[a.dtype], _LOW_HALF[a.dtype]
+    a_low, a_high, b_low, b_high = a & low, a >> half, b & low, b >> half
+    first = a_high * b_low + (a_low * b_low >> half & low)
+    second = a_low * b_high + (first & low)
+    high: Array = a_high * b_high + (first >> half) + (second >> half)
+    return high
+
+
 @decodes(f"(div|rem).({INTEGERS})")
 def _divide(op: Operands, name: str, kind: str) -> Action:
-    unsigned = storage(kind)
+    is_signed, zero = kind[0] == "s", np.array(0, DTYPES[kind])
 
     def divide(a: Array, b: Array) -> Array:
-        # PTX truncates where numpy floors. Unsigned, even the most negative value has a magnitude.
-        magnitude = (np.abs(a).view(unsigned) // np.abs(b).view(unsigned)).view(a.dtype)
-        quotient = np.where((a < 0) != (b < 0), -magnitude, magnitude)
+        # By a broadcast divisor, numpy's `//` is ten times as fast as its `%`.
+        quotient: Array = a // b
+        # PTX truncates where numpy floors.
+        if is_signed and np.count_nonzero(is_negative := a ^ b < zero):
+            quotient += is_negative & (quotient * b != a)
+        result = quotient if name == "div" else a - quotient * b
         # Division by zero gives an unspecified value: here all ones, which is hard to overlook.
-        return np.where(b == 0, ~b, quotient if name == "div" else a - quotient * b)
+        is_undefined = b == zero
+        return select(is_undefined, ~b, result) if np.count_nonzero(is_undefined) else result
 
     return op.compute(divide, kind, kind, kind)
 
@@ -151,17 +189,18 @@ def _with_carry(op: Operands, kind: str) -> Action:
     target, *sources = op.take(4 if name == "mad" else 3)
     write, reads = op.writer(target, kind), [op.reader(source, kind) for source in sources]
     read_carry, write_carry = op.reader(CARRY, "pred"), op.writer(CARRY, "pred")
-    bits = bit_width(kind)
-    ones = (1 << bits) - 1
+    unsigned, product = storage(kind), _product(part or "lo", kind)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        # Python's integers, since a sum needs 65 bits and a product 128.
-        *factors, last = (read(warp).astype(object) for read in reads)
-        first = np.prod(factors, axis=0) >> (bits if part == "hi" else 0)
-        carry = read_carry(warp).astype(object) if takes else int(name == "sub")
-        total = (first & ones) + ((~last if name == "sub" else last) & ones) + carry
-        write(warp, lanes, (total & ones).astype(storage(kind)))
+        *factors, last = (read(warp) for read in reads)
+        first = (product(*factors) if part else factors[0]).view(unsigned)
+        total = first + (~last if name == "sub" else last).view(unsigned)
+        carries = total < first
+        if takes or name == "sub":
+            before, total = total, total + (read_carry(warp) if takes else True)
+            carries |= total < before
+        write(warp, lanes, total)
         if gives:
-            write_carry(warp, lanes, total >> bits != 0)
+            write_carry(warp, lanes, carries)
 
     return execute

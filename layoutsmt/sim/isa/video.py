@@ -45,13 +45,13 @@ def _selected(op: Operands, operand: Operand, default: str, allowed: str) -> tup
 
 
 def _source(op: Operands, operands: tuple[Operand, ...], at: int, kind: str, count: int) -> Reader:
-    """Reads a or b as int64, with a column for each result. A SIMD one selects from both."""
+    """Reads a or b as int64, with a row for each result. A SIMD one selects from both."""
     bits, numbers = _selected(op, operands[at], _DEFAULTS[count][at], _SOURCES[count])
     reads = [op.reader(x, "b32") for x in (operands[1:3] if count > 1 else [operands[at]])]
 
     def read(warp: Warp) -> Array:
-        parts = np.hstack([unpack(read(warp), f"{kind[0]}{bits}") for read in reads])
-        return parts[:, numbers].astype(np.int64)
+        parts = [part for read in reads for part in unpack(read(warp), f"{kind[0]}{bits}").T]
+        return np.array([parts[number] for number in numbers], np.int64)
 
     return read
 
@@ -82,13 +82,13 @@ def _video(op: Operands, name: str, simd: str) -> Action:
     def execute(warp: Warp, lanes: Lanes) -> None:
         b, c = read_b(warp), read_c(warp)
         b = np.minimum(b, 32) if limit == "clamp" else b & 31 if limit else b
-        results = function(read_a(warp), b).astype(np.int64)[:, places if simd else [0]]
+        results = function(read_a(warp), b).astype(np.int64)[places if simd else [0]]
         results = _clamped(results, f"{to[0]}{bits}") if saturates else results
         if second:
-            write(warp, lanes, OPERATIONS[second](results.sum(axis=1), c).astype(np.uint32))
+            write(warp, lanes, OPERATIONS[second](results.sum(axis=0), c).astype(np.uint32))
         else:
             merged = unpack(c, f"u{bits}").copy()
-            merged[:, places] = results
+            merged.T[places] = results
             write(warp, lanes, pack(merged))
 
     return execute
