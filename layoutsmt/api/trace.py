@@ -16,7 +16,6 @@ from layoutsmt.frontends.toml.kernels import read_blocks
 from layoutsmt.hardware.arch import DEFAULT_ARCH
 from layoutsmt.hardware.arch import arch as find_arch
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.types import Array
 from layoutsmt.sim import DEFAULT_MAX_STEPS, Named, TensorMap, Trace
 from layoutsmt.sim.arguments import Argument
@@ -29,13 +28,15 @@ from layoutsmt.tracing.triton import (
     cached_metadata,
     descriptor_arguments,
     has_descriptors,
+    is_descriptor,
+    leaves,
+    scalar,
     scratch,
     usual_box,
 )
 
 # Triton's launcher appends a pointer for each, in this order. Older releases have fewer.
 _SCRATCH_SIZES = ("global_scratch_size", "profile_scratch_size")
-_TRITON_FLOATS = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "fp64": "f64"}
 
 
 @runtime_checkable
@@ -140,24 +141,15 @@ def _triton_arguments(kernel: TritonKernel, args: Sequence[Any]) -> Iterator[Arg
         names = ", ".join(map(str, passed))
         raise LayoutError(f"the kernel takes {len(passed)} arguments ({names}), not {len(args)}")
 
-    def lowered(name: str, kind: Any, value: Any) -> Iterator[Argument]:
-        if isinstance(kind, tuple):
-            is_alike = isinstance(value, tuple | list) and len(value) == len(kind)
-            require(is_alike, f"{name} must be a tuple of {len(kind)}")
-            for at, pair in enumerate(zip(kind, value, strict=True)):
-                yield from lowered(f"{name}[{at}]", *pair)
-        elif str(kind).startswith("tensordesc"):
-            require(isinstance(value, TensorMap), f"{name} is a descriptor; give a TensorMap")
-            parts = descriptor_arguments(_tensor_map(name, value, descriptors), bool(built))
-            yield from (Named(name, part) for part in parts)
-        elif isinstance(value, int | float) and kind in _TRITON_FLOATS:
-            yield Named(name, numpy_dtype(_TRITON_FLOATS[kind]).type(value))
-        elif kind != "constexpr":
-            yield Named(name, value)
-
     kinds = (passed if len(args) == len(passed) else signature).values()
     for at, pair in enumerate(zip(kinds, args, strict=True)):
-        yield from lowered(f"args[{at}]", *pair)
+        for name, kind, value in leaves(f"args[{at}]", *pair):
+            if is_descriptor(kind):
+                require(isinstance(value, TensorMap), f"{name} is a descriptor; give a TensorMap")
+                parts = descriptor_arguments(_tensor_map(name, value, descriptors), bool(built))
+                yield from (Named(name, part) for part in parts)
+            else:
+                yield Named(name, scalar(kind, value))
 
 
 def _mapped(args: Sequence[Any], metadata: Mapping[str, Any], ptx: str) -> Iterator[Argument]:

@@ -11,6 +11,7 @@ from layoutsmt.cuda.source import KernelSource
 from layoutsmt.errors import KeyedError, LayoutError, require
 from layoutsmt.files import read_json
 from layoutsmt.hardware.descriptors import TMA_MAX_BOX_EXTENT
+from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.syntax import Kernel, Variable, names_in
 from layoutsmt.sim import MAX_ARRAY_BYTES, LazyArray, Named, TensorMap
 from layoutsmt.sim.arguments import Argument
@@ -19,8 +20,9 @@ from layoutsmt.sim.machine.structs import unwrap
 # Triton appends this many pointers to scratch memory, which few kernels use.
 _HIDDEN_PARAMS = 2
 _FLOATS: dict[str, type[np.generic]] = {"b32": np.float32, "b64": np.float64}
+_TRITON_FLOATS = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "fp64": "f64"}
 # By their codes in `CUtensorMapSwizzle`.
-_SWIZZLE_BYTES = (0, 32, 64, 128)
+SWIZZLE_BYTES = (0, 32, 64, 128)
 _SWIZZLE_ROWS = 8
 # The end of Triton's list of parameters: a pointer to scratch memory, and the block's size.
 _SIGNATURE_END = re.compile(r"\.ptr\s+\.global\s+\.align\s+1\s+\w+\s*\)\s*\.reqntid\b")
@@ -86,7 +88,7 @@ def usual_box(block: _Box, swizzle_bytes: int | None, element_bytes: int) -> tup
     (((128, 64), 128), ((4, 256), 0))
     """
     if swizzle_bytes is None:
-        widths = (x for x in _SWIZZLE_BYTES[1:] if block[-1] * element_bytes % x == 0)
+        widths = (x for x in SWIZZLE_BYTES[1:] if block[-1] * element_bytes % x == 0)
         swizzle_bytes = max(widths, default=0) if math.prod(block[:-1]) >= _SWIZZLE_ROWS else 0
     columns = min(block[-1], swizzle_bytes // element_bytes or block[-1])
     box = tuple(min(extent, TMA_MAX_BOX_EXTENT) for extent in (*block[:-1], columns))
@@ -102,7 +104,7 @@ def _as_built(
         case {"block_size": [*box], "swizzle": 0 | 1 | 2 | 3 as mode, "elem_size": built_bytes} if (
             all(isinstance(extent, int) and extent > 0 for extent in box)
         ):
-            built = tuple(box), _SWIZZLE_BYTES[int(mode)]
+            built = tuple(box), SWIZZLE_BYTES[int(mode)]
         case _:
             raise LayoutError("Triton's tensordesc_meta is not as in Triton 3.9")
     cause = f"the kernel was compiled for elements of {built_bytes} bytes, not {element_bytes}"
@@ -116,6 +118,29 @@ def _as_built(
 
 def _map_text(box: _Box, swizzle_bytes: int) -> str:
     return f"box={list(box)}, swizzle={swizzle_bytes}"
+
+
+def leaves(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
+    """Opens an argument's tuples, and drops its constants. `kind` is its type in the signature."""
+    if isinstance(kind, tuple):
+        is_alike = isinstance(value, tuple | list) and len(value) == len(kind)
+        require(is_alike, f"{name} must be a tuple of {len(kind)}")
+        for at, pair in enumerate(zip(kind, value, strict=True)):
+            yield from leaves(f"{name}[{at}]", *pair)
+    elif kind != "constexpr":
+        yield name, str(kind), value
+
+
+def is_descriptor(kind: str) -> bool:
+    return kind.startswith("tensordesc")
+
+
+def scalar(kind: str, value: Any) -> Any:
+    """Gives a number the type of a float parameter, which the PTX may declare only as bits."""
+    if isinstance(value, int | float) and kind in _TRITON_FLOATS:
+        with np.errstate(over="ignore"):
+            return numpy_dtype(_TRITON_FLOATS[kind]).type(value)
+    return value
 
 
 def descriptor_arguments(mapped: TensorMap, has_tma: bool) -> list[Argument]:

@@ -263,6 +263,13 @@ def _require_extents(what: str, values: Sequence[int], rank: int, most: int) -> 
         raise LayoutError(f"{what} {quote(values)}; give {wanted}, each from 1 to {most}")
 
 
+def element_type(code: int) -> str:
+    """Names a type by its code in `tensormap.replace`."""
+    if not (name := dict(enumerate(_CODES["elemtype"])).get(code)):
+        raise UnsupportedPtxError(f"a tensor map whose elemtype is {code} is not supported")
+    return str(name)
+
+
 def replaced(data: Bytes, field: str, axis: int, value: int) -> Bytes:
     """Runs `tensormap.replace` on a map's bytes. A value that is too large stays invalid."""
     record = data.reshape(-1).view(_FORMAT).copy()
