@@ -19,16 +19,17 @@ _TORCH_CUDA = "pip install nvidia-cublas nvidia-cusparse nvidia-cusolver"
 
 def installed_headers() -> list[str]:
     """Returns gcc's flags for the packages beside layoutsmt. None of them is imported."""
-    torch = _folders("torch", "include") + _folders("torch", "include/torch/csrc/api/include")
-    folders = [*torch, *_folders("pybind11", "include"), *_folders("nvidia", "*/include")]
+    torch = in_package("torch", "include") + in_package("torch", "include/torch/csrc/api/include")
+    folders = [*torch, *in_package("pybind11", "include"), *in_package("nvidia", "*/include")]
     flags = [f"-idirafter{x}" for x in (*folders, sysconfig.get_path("include"))]
     # A CPU build of torch lacks one generated header, which only says how its library is linked.
     return flags + ["-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE"] * bool(torch)
 
 
-def header_remedy(header: str, includer: str) -> str:
-    """`includer` is the file that wants the header."""
-    remedy = f"For {header}, give its folder with -I, or your build with --compile-commands"
+def header_remedy(header: str, includer: str, *, has_database: bool = True) -> str:
+    """`includer` is the file that wants the header. Only some commands take a build's database."""
+    remedy = f"For {header}, give its folder with -I"
+    remedy += ", or your build with --compile-commands" * has_database
     if header.startswith(("cutlass/", "cute/")):
         return f"{remedy}. CUTLASS's folders are include and tools/util/include"
     for pattern, install in _INSTALLS.items():
@@ -38,6 +39,6 @@ def header_remedy(header: str, includer: str) -> str:
     return remedy
 
 
-def _folders(package: str, pattern: str) -> list[Path]:
+def in_package(package: str, pattern: str) -> list[Path]:
     roots = spec.submodule_search_locations if (spec := find_spec(package)) else None
     return [folder for root in roots or () for folder in sorted(Path(root).glob(pattern))]

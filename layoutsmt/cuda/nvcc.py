@@ -7,7 +7,7 @@ So no edit, new header or include path can give a stale result.
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -44,9 +44,7 @@ def compile_with_nvcc(
         words.append(f"-idirafter{own}")
 
     def expanded(words: Sequence[str]) -> str:
-        # nvcc passes its arguments through a shell, so the user's go to gcc in a file.
-        quoted = "\n".join(re.sub(r"""([\s'"\\])""", r"\\\1", word) for word in words)
-        files = {STUB_NAME: unit.encode(errors="replace"), "host.rsp": os.fsencode(quoted)}
+        files = {STUB_NAME: unit.encode(errors="replace"), "host.rsp": response_file(words)}
         return _run(nvcc, ["-E", *options, "-Xcompiler=@host.rsp", STUB_NAME], files)[0]
 
     try:
@@ -57,6 +55,11 @@ def compile_with_nvcc(
         text = expanded([*words, *installed_headers()])
     key = nvcc, *options, _INCIDENTAL.sub("", steps), text
     return cached(key, lambda: _past_host_errors(nvcc, options, text))
+
+
+def response_file(words: Iterable[str]) -> bytes:
+    """nvcc passes its arguments through a shell, so the user's go to gcc in a file."""
+    return os.fsencode("\n".join(re.sub(r"""([\s'"\\])""", r"\\\1", word) for word in words))
 
 
 def _past_host_errors(nvcc: str, options: Sequence[str], text: str) -> str:

@@ -1,0 +1,78 @@
+"""Reads a program that the user has built, to see what it needs of CUDA and whether it can run."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from layoutsmt.cuda.compile import target_number
+from layoutsmt.errors import LayoutError, require
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.programs.cuda.stand_in import LIBRARIES, Needs
+from layoutsmt.programs.cuda.tools import run_tool
+from layoutsmt.programs.run import Program
+
+REBUILD = 'rebuild it with NVCC_APPEND_FLAGS="$(layoutsmt run --print-flags)" in the environment'
+_SONAME = re.compile(rf"lib(?:{LIBRARIES})\.so[.\d]*", re.ASCII)
+_DEPENDENCY = re.compile(r"^\s*(\S+) => (?:(/.*) \(0x\w+\)|not found)$", re.MULTILINE)
+
+
+def build_flags(arch: Arch) -> str:
+    """Returns the flags of nvcc's that make a program fit to run: PTX, lines, a shared runtime."""
+    return f"-cudart shared {' '.join(code_flags(arch))}"
+
+
+def code_flags(arch: Arch) -> list[str]:
+    require(not arch.is_amd, f"CUDA programs do not run on {arch}")
+    # `-arch=compute_90a` would compile for plain compute_90 too, where wgmma is an error.
+    virtual = f"compute_{target_number(arch.compile_target)}"
+    return [
+        f"-gencode=arch={virtual},code={virtual}",
+        "-lineinfo",
+        "--no-compress",
+        "-Xcompiler=-g1",
+    ]
+
+
+def checked(program: Program) -> Path:
+    (path,) = program.files
+    require(os.path.isfile(path), f"{path}: there is no such file")
+    require(
+        os.access(path, os.X_OK),
+        f"{path} is neither an executable nor a source file (.cu, .cpp, .py)",
+    )
+    require(
+        not (program.include or program.defines or program.nvcc_flags),
+        f"{path} is built already, so -I, -D and --nvcc-flag would do nothing",
+    )
+    return path.absolute()
+
+
+def needs(executable: Path) -> Needs:
+    """Looks at the libraries that it links too. A script needs nothing that can be seen."""
+    found = _DEPENDENCY.findall(run_tool(["ldd", executable])[1])
+    sonames = [name for name, _ in found if _SONAME.fullmatch(name)]
+    for name in sonames:
+        if name.startswith("libcudart.") and name != "libcudart.so.13":
+            raise LayoutError(f"{executable.name} links {name}; build it with CUDA 13")
+    others = {name: path for name, path in found if name not in sonames}
+    if missing := [name for name, path in others.items() if not path]:
+        raise LayoutError(f"{executable.name} needs {missing[0]}; add it to LD_LIBRARY_PATH")
+    paths = [executable, *map(Path, others.values())]
+    return Needs([symbol for path in paths for symbol in _imports(path)], sonames)
+
+
+def _imports(path: Path) -> list[str]:
+    symbols = list(undefined_symbols([path], "--dynamic"))
+    has_kernels = " .nv_fatbin " in run_tool(["readelf", "--sections", "--wide", path])[1]
+    if has_kernels and "__cudaRegisterFatBinary" not in symbols:
+        raise LayoutError(
+            f"{path.name} has CUDA's runtime linked statically, so that cannot be replaced; "
+            f"{REBUILD}. CMake needs that when it first configures"
+        )
+    return symbols
+
+
+def undefined_symbols(paths: Sequence[Path], *options: str) -> Iterator[str]:
+    listing = run_tool(["nm", "--undefined-only", *options, *paths])[1]
+    return (found[1] for found in re.finditer(r"^\s+[Uw] (\w+)", listing, re.MULTILINE))
