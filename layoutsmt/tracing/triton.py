@@ -15,8 +15,11 @@ from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.syntax import Kernel, Variable, names_in
 from layoutsmt.sim import MAX_ARRAY_BYTES, LazyArray, Named, TensorMap
 from layoutsmt.sim.arguments import Argument
+from layoutsmt.sim.machine.memory import Segment
 from layoutsmt.sim.machine.structs import unwrap
 
+# Triton compiles a kernel anew for the integer arguments that are multiples of this.
+TRITON_DIVISOR = 16
 # Triton appends this many pointers to scratch memory, which few kernels use.
 _HIDDEN_PARAMS = 2
 _FLOATS: dict[str, type[np.generic]] = {"b32": np.float32, "b64": np.float64}
@@ -29,6 +32,12 @@ _SIGNATURE_END = re.compile(r"\.ptr\s+\.global\s+\.align\s+1\s+\w+\s*\)\s*\.reqn
 _GUESS_REMEDY = "keep Triton's NAME.json beside the PTX, or give the exact box and swizzle"
 
 _Box = tuple[int, ...]
+
+
+class TensorSegment(Segment):
+    """A tensor's storage. `element` names the type of the pointers into it, if that is known."""
+
+    element: str | None = None
 
 
 def cached_metadata(source: KernelSource) -> Mapping[str, Any]:
@@ -76,9 +85,13 @@ class Descriptors:
         return usual
 
 
+def is_from_triton(ptx: str) -> bool:
+    return bool(_SIGNATURE_END.search(ptx))
+
+
 def has_descriptors(ptx: str) -> bool:
     """Says whether Triton wrote this PTX, and it uses TMA."""
-    return ".bulk.tensor" in ptx and bool(_SIGNATURE_END.search(ptx))
+    return ".bulk.tensor" in ptx and is_from_triton(ptx)
 
 
 def usual_box(block: _Box, swizzle_bytes: int | None, element_bytes: int) -> tuple[_Box, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from layoutsmt.errors import LayoutError, require
@@ -15,7 +16,7 @@ from layoutsmt.tracing.triton import SWIZZLE_BYTES, is_descriptor, leaves, scala
 
 
 class Parameters:
-    """One launch's `values`, and among them the `pointers`, by their names in the kernel.
+    """One launch's `values`, and the `tensors` that they point into, by their names in the kernel.
 
     `descriptors` is Triton's `tensordesc_meta`. What is not modelled raises `LayoutError`.
     """
@@ -23,8 +24,8 @@ class Parameters:
     def __init__(
         self, signature: Mapping[str, Any], args: Sequence[Any], descriptors: Sequence[Any] | None
     ) -> None:
-        self.values: list[Argument | bytes] = []
-        self.pointers: dict[str, int] = {}
+        self.values: list[Argument] = []
+        self.tensors: dict[str, Any] = {}
         built = iter(descriptors or ())
         for (argument, kinds), given in zip(signature.items(), args, strict=True):
             for name, kind, value in leaves(argument, kinds, given):
@@ -40,17 +41,15 @@ class Parameters:
 
     def _address(self, name: str, value: Any) -> int:
         if value is None or isinstance(value, int):
-            address = value or 0
-        else:
-            # `triton.reinterpret` wraps a tensor.
-            tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", None)
-            cause = f"{name} is a {type(value).__name__}, and only PyTorch's tensors are modelled"
-            require(isinstance(tensor, torch.Tensor), cause)
-            address = address_for_kernel(tensor)
-        self.pointers[name] = address
-        return address
+            return value or 0
+        # `triton.reinterpret` wraps a tensor.
+        tensor = value if isinstance(value, torch.Tensor) else getattr(value, "base", None)
+        cause = f"{name} is a {type(value).__name__}, and only PyTorch's tensors are modelled"
+        require(isinstance(tensor, torch.Tensor) and not tensor.is_meta, cause)
+        self.tensors[name] = tensor
+        return address_for_kernel(tensor)
 
-    def _descriptor(self, name: str, given: Any, built: Any) -> Iterator[Argument | bytes]:
+    def _descriptor(self, name: str, given: Any, built: Any) -> Iterator[Argument]:
         """Before sm_90 nothing is `built`, and the kernel computes addresses itself."""
         address = self._address(name, given.base)
         geometry = [Named(f"{name}.shape[{at}]", x) for at, x in enumerate(given.shape)]
@@ -67,7 +66,7 @@ class Parameters:
         if built.get("is_im2col"):
             corners = given.pixel_box_lower_corner, given.pixel_box_upper_corner
             pixel_box, steps = PixelBox(*map(tuple, corners)), tuple(given.element_strides or steps)
-        yield TmaDescriptor(
+        mapped = TmaDescriptor(
             address,
             element_type(built["elem_type"]),
             tuple(given.shape),
@@ -77,5 +76,5 @@ class Parameters:
             SWIZZLE_BYTES[built["swizzle"]],
             nan_fill,
             pixel_box,
-        ).encode()
-        yield from geometry
+        )
+        yield from (Named(name, np.void(mapped.encode())), *geometry)

@@ -30,7 +30,7 @@ from layoutsmt.hardware.arch import MAX_BLOCK_THREADS, Arch
 from layoutsmt.programs.device import Outcome
 from layoutsmt.programs.module import Function, LaunchCall, Module
 from layoutsmt.programs.triton.arguments import Parameters
-from layoutsmt.programs.triton.storages import segments
+from layoutsmt.programs.triton.storages import TensorMemory, segments
 from layoutsmt.programs.triton.tensors import GPU
 from layoutsmt.programs.triton.torch_cuda import Untimed
 from layoutsmt.ptx.debug_info import Location, Stack
@@ -85,7 +85,9 @@ class Driver(DriverBase):  # type: ignore[misc]
 
     def _function(self, key: str, name: str, variant: str, is_gluon: bool) -> Function:
         ptx = Path(_with_suffix(self.files[key], ".ptx")).read_text()
-        module = Module(ptx, self.arch, variant=variant, has_compiler_layouts=not is_gluon)
+        module = Module(
+            ptx, self.arch, TensorMemory(), variant=variant, has_compiler_layouts=not is_gluon
+        )
         return module.function(name)
 
     @classmethod
@@ -197,7 +199,7 @@ class _Launcher:
             metadata.shared,
             metadata.launch_cooperative_grid,
         )
-        others = list(segments(params.pointers))
+        others = list(segments(params.tensors))
         return self._driver.gpu.launch(LaunchCall(self._function, config, params.values, others))
 
 

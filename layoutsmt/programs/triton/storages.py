@@ -12,8 +12,11 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 import numpy as np
 import torch
 
+from layoutsmt.errors import LayoutError
+from layoutsmt.layout.dtype import dtype
 from layoutsmt.sim.addresses import WINDOW_BITS
-from layoutsmt.sim.machine.memory import Segment
+from layoutsmt.sim.machine.memory import GlobalMemory, Segment
+from layoutsmt.tracing.triton import TensorSegment
 
 # The CPU's allocations are neighbours, so at their own addresses an overrun of one would pass for
 # an access to the next. These are further apart than a 32-bit index of 8-byte elements can reach.
@@ -49,6 +52,18 @@ def put_on_host(tensor: Any) -> Any:
     return tensor
 
 
+def saved_location(storage: Any) -> str | None:
+    """Tells `torch.save` which storages are the GPU's."""
+    return "cuda:0" if storage.device.type == "cpu" and storage not in _is_host else None
+
+
+def loaded_storage(storage: Any, location: str) -> Any:
+    """Places a storage for `torch.load`. None leaves that to PyTorch."""
+    if location == "cpu":
+        _is_host[storage] = True
+    return storage if location.startswith(("cpu", "cuda")) else None
+
+
 def storage_address(storage: Any) -> int:
     """Stands in for `data_ptr`. The host's tensors keep real addresses, which ctypes may use."""
     is_real = storage in _is_host or storage.device.type != "cpu"
@@ -70,14 +85,24 @@ def _gpu_address(storage: Any) -> int:
     return _slot_of[storage] << _SPACING_BITS
 
 
-def segments(pointers: Mapping[str, int]) -> Iterator[Segment]:
+class TensorMemory(GlobalMemory):
+    """Has a module's variables. Each launch adds the `segments`."""
+
+    nowhere = "no tensor that is alive"
+
+    def nearest(self, address: int) -> Segment | None:
+        found = super().nearest(address)
+        return found if found and found.gap_bytes(address) < 1 << _SPACING_BITS - 1 else None
+
+
+def segments(arguments: Mapping[str, Any]) -> Iterator[Segment]:
     """Yields each live storage whose address is known, since a kernel may load any pointer.
 
-    One that some of the `pointers` are into has their names.
+    Those of the `arguments`, which are tensors, have their names and types.
     """
-    names: dict[int, list[str]] = {}
-    for name, address in pointers.items():
-        names.setdefault(address >> _SPACING_BITS, []).append(name)
+    names: dict[int | None, list[str]] = {}
+    for name, tensor in arguments.items():
+        names.setdefault(_slot_of.get(tensor.untyped_storage()), []).append(name)
     for slot, storage in list(_in_slot.items()):
         if size_bytes := storage.nbytes():
             # `Tensor.numpy` would forbid the program to resize the storage.
@@ -86,4 +111,14 @@ def segments(pointers: Mapping[str, int]) -> Iterator[Segment]:
                 __array_interface__=interface | {"typestr": "|u1", "version": 3}, storage=storage
             )
             name = " and ".join(names.get(slot, ["a tensor that is no argument"]))
-            yield Segment(name, slot << _SPACING_BITS, np.asarray(owner))
+            segment = TensorSegment(name, slot << _SPACING_BITS, np.asarray(owner))
+            if slot in names:
+                segment.element = _element_type(arguments[names[slot][0]].dtype)
+            yield segment
+
+
+def _element_type(torch_dtype: Any) -> str:
+    try:
+        return dtype(str(torch_dtype).removeprefix("torch.")).name
+    except LayoutError:
+        return f"u{8 * min(torch_dtype.itemsize, 8)}"

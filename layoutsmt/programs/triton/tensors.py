@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -12,7 +13,9 @@ from torch.utils import _device as default_device
 from layoutsmt.programs.triton.storages import (
     address_for_kernel,
     is_on_host,
+    loaded_storage,
     put_on_host,
+    saved_location,
     storage_address,
     storage_of,
 )
@@ -61,7 +64,8 @@ class _CpuAsGpu(TorchFunctionMode):  # type: ignore[misc]
             kwargs["pin_memory"] = False
         if (device := kwargs.get("device")) is None:
             result = func(*args, **kwargs)
-            if all(map(is_on_host, _tensors([*args, *kwargs.values()]))):
+            inputs = _tensors([*args, *kwargs.values()])
+            if func is not _Tensor.set_ and all(map(is_on_host, inputs)):
                 for tensor in _tensors([result]):
                     put_on_host(tensor)
             return result
@@ -150,13 +154,17 @@ def redirect_tensors() -> None:
             register(library, op_name, fn, dispatch_key, **options)
         elif key == "CUDA":
             for_gpu.add(name)
-            register(library, op_name, _with_mode(fn), "CPU", **options | {"allow_override": True})
+            with warnings.catch_warnings(action="ignore"):
+                register(
+                    library, op_name, _with_mode(fn), "CPU", **options | {"allow_override": True}
+                )
         elif key != "CPU" or name not in for_gpu:
             is_kernel = key in ("", "CPU") or key.startswith("Composite")
             register(library, op_name, _with_mode(fn) if is_kernel else fn, dispatch_key, **options)
 
     for_gpu: set[str] = set()
     torch.from_numpy = lambda array: put_on_host(from_numpy(array))
+    torch.serialization.register_package(0, saved_location, loaded_storage)
     torch.UntypedStorage.data_ptr = storage_address
     torch.autograd._engine_run_backward = _with_mode(torch.autograd._engine_run_backward)
     torch.library.Library.impl = register_kernel

@@ -49,7 +49,6 @@ class _Reporter:
             outcome = self.device.launch(call)
         except StopProgram as stop:
             self.end_with(stop.ending)
-        self._connection.send(call.function.entry.name)
         allowed_s = _SENDING_SHARE * (time.monotonic() - self._started_s)
         if outcome.fault or self._sending_s < allowed_s or not self._may_wait:
             self.report()
