@@ -1,0 +1,53 @@
+"""A script whose first argument says what it does."""
+
+import os
+import signal
+import sys
+import time
+
+import torch
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+import kernels
+
+
+def overrun():
+    kernel = kernels.tuned({"BLOCK": 128, "MASKED": True}, {"BLOCK": 256, "MASKED": False})
+    kernel[(1,)](torch.ones(100, device="cuda"), 100, 2.0)
+
+
+def succeed():
+    x = torch.ones(16, 128, dtype=torch.float16, device="cuda")
+    descriptors = (TensorDescriptor.from_tensor(each, [16, 128]) for each in (x, x.clone()))
+    kernels.host_descriptor_kernel[(1,)](*descriptors)
+    kernels.gather([(row := torch.ones(32, device="cuda")).data_ptr()])
+    print(
+        sys.argv[2:], kernels.double(torch.ones(1008, device="cuda")).sum().item(), x.max().item()
+    )
+    del row
+
+
+def fail():
+    kernels.double(torch.ones(3, device="cuda"))
+    raise KeyError("its own mistake")
+
+
+def crash_after_a_fork():
+    if not os.fork():
+        overrun()
+        os._exit(0)
+    os.wait()
+    kernels.sum_kernel[(2,)](*torch.ones(2, 2, device="cuda"), ATOMIC=False)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hang():
+    overrun()
+    print(os.getpid())
+    time.sleep(2)
+    os.kill(os.getppid(), signal.SIGTERM)
+    time.sleep(600)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
