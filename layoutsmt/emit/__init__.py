@@ -3,5 +3,5 @@
 Start at `spec`. `survey` lifts the kernel, and `patterns` restates each access over threads and
 loops. `tiles` finds the buffers that those belong to, and `accesses` gives them coordinates.
 
-For `run --emit-spec`, `parameters` takes a launch's bytes apart, and `arguments` spells those parts.
+For `run --emit-spec`, `parameters` takes a launch's bytes apart, and `arguments` spells those.
 """

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from layoutsmt.programs.triton.driver import Gpu
 
 # The releases with which tests/programs/triton has passed.
-TRITON_RELEASES = ("3.9",)
+TRITON_RELEASES = ("3.6", "3.7", "3.8", "3.9")
 
 
 def require_libraries(arch: Arch) -> None:

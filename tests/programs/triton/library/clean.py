@@ -164,8 +164,8 @@ def test_a_tuner_passes_over_a_config_that_fails():
 def test_tuples_constants_and_an_empty_grid(capsys):
     @triton.jit
     def kernel(out, inputs, unused, flag):
-        x, (one, half) = inputs
-        value = tl.load(x).to(tl.float32) + one + half + flag
+        x, terms = inputs
+        value = tl.load(x).to(tl.float32) + terms[0] + terms[1] + flag
         tl.device_print("value", value)
         tl.store(out, value)
 
