@@ -13,13 +13,14 @@ from layoutsmt.ptx.errors import UnknownOpcodesError
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Entity, Kernel, Name, Register, Statement, elements
 from layoutsmt.sim.isa import find_decoder
+from layoutsmt.sim.isa.batched import is_batched
 from layoutsmt.sim.isa.instruction import (
     EXIT,
     Aligned,
-    Batch,
     DecodedInstruction,
     Elementwise,
     Exchange,
+    Fused,
 )
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import Decoder
@@ -31,8 +32,8 @@ from layoutsmt.sim.memcheck.overflow import overflow_checks
 from layoutsmt.sim.memcheck.overrun import overrun_checks
 from layoutsmt.sim.memcheck.scoreboard import Scoreboard, refills_shared
 
-# Batches are limited, since one result keeps the array of its whole batch alive.
-_MAX_BATCH = 64
+# One result keeps alive the array of all that were fused with it.
+_MAX_FUSED = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,7 @@ class DecodedKernel:
     cfg: ControlFlowGraph
     initcheck: InitCheck
     scoreboard: Scoreboard | None
+    is_batched: bool
 
 
 def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
@@ -70,11 +72,11 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
         instructions[index] = replace(instruction, checks=(*instruction.checks, check))
         arithmetic.pop(index, None)
     # Beside a wgmma, each instruction's sources must be checked as it runs. A jump into the middle
-    # of a batch runs the rest singly.
+    # of a fused group runs the rest singly.
     for group in _independent_groups(kernel.statements, {} if has_wgmma else arithmetic):
         if len(group) > 1:
-            batch = _batch([arithmetic[index] for index in group])
-            instructions[group[0]] = replace(instructions[group[0]], batch=batch)
+            fused = _fused([arithmetic[index] for index in group])
+            instructions[group[0]] = replace(instructions[group[0]], fused=fused)
     # A thread that runs off the end exits.
     last_line = instructions[-1].line if instructions else kernel.line
     instructions.append(DecodedInstruction(last_line, None, EXIT))
@@ -84,7 +86,9 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
     scoreboard = (
         Scoreboard(kernel.statements, initcheck.roles) if refills_shared(decoders) else None
     )
-    return DecodedKernel(tuple(instructions), cfg, initcheck, scoreboard)
+    return DecodedKernel(
+        tuple(instructions), cfg, initcheck, scoreboard, all(map(is_batched, kernel.statements))
+    )
 
 
 def _decoders(kernel: Kernel) -> dict[Opcode, Decoder]:
@@ -115,7 +119,7 @@ def _independent_groups(
     written: set[Entity] = set()
     for index in (index for index in actions if not statements[index].predicate):
         named = list(statements[index].entities())
-        follows = group[-1:] == [index - 1] and len(group) < _MAX_BATCH
+        follows = group[-1:] == [index - 1] and len(group) < _MAX_FUSED
         is_alike = follows and statements[index - 1].opcode == statements[index].opcode
         if not (is_alike and written.isdisjoint(named)):
             yield group
@@ -125,7 +129,7 @@ def _independent_groups(
     yield group
 
 
-def _batch(parts: Sequence[Elementwise]) -> Batch:
+def _fused(parts: Sequence[Elementwise]) -> Fused:
     """Joins instructions into one numpy call, since a call on 32 values is nearly all overhead."""
     function, writes = parts[0].function, [part.write for part in parts]
     columns = list(zip(*(part.reads for part in parts), strict=True))
@@ -135,4 +139,4 @@ def _batch(parts: Sequence[Elementwise]) -> Batch:
         for write, row in zip(writes, function(*operands).reshape(len(writes), -1), strict=True):
             write(warp, lanes, row)
 
-    return Batch(len(parts), execute)
+    return Fused(len(parts), execute)

@@ -1,6 +1,6 @@
 """Faults: what a kernel does wrong as it runs. Bad input is an error instead."""
 
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -95,6 +95,18 @@ class FatalFaultError(Exception):
         self.lane: int | None = None
         self.other_line = other_line
         self.threads = threads
+
+
+class DoubtError(Exception):
+    """A batch has met what may be a fault, or what it cannot run.
+
+    `threads` are numbered through the blocks that are run. `blocks` are numbered through the grid.
+    """
+
+    def __init__(self, reason: str, threads: Iterable[int] = ()) -> None:
+        super().__init__(reason)
+        self.threads = list(threads)
+        self.blocks: set[int] = set()
 
 
 class TimedAccess(NamedTuple):

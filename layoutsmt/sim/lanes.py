@@ -1,7 +1,10 @@
-"""Sets of a warp's lanes, and the numbering of threads."""
+"""Sets of lanes, and the numbering of threads.
 
-from dataclasses import dataclass
-from functools import lru_cache
+An instruction runs on one warp, or on a batch of warps side by side. So a set has a *width*, which
+is 32 or a multiple of that, and lane `i` is lane `i % 32` of its warp.
+"""
+
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,6 +13,7 @@ from numpy.typing import NDArray
 from layoutsmt.hardware.banks import WARP_LANES
 
 Dim3 = tuple[int, int, int]
+Mask = NDArray[np.bool_]
 _Number = TypeVar("_Number", int, NDArray[Any])
 
 WARPGROUP_WARPS = 4
@@ -17,30 +21,67 @@ LANE_IDS = np.arange(WARP_LANES)
 LANE_BITS = (1 << LANE_IDS).astype(np.uint32)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
 class Lanes:
     """A set of lanes in three forms: `bits` for set algebra, `mask` and `ids` for numpy."""
 
-    bits: int
-    mask: NDArray[np.bool_]
-    ids: NDArray[np.intp]
+    def __init__(self, bits: int, width: int) -> None:
+        self.bits, self.width = bits, width
+        packed = np.frombuffer(bits.to_bytes(width // 8, "little"), np.uint8)
+        self.mask: Mask = np.unpackbits(packed, bitorder="little").view(np.bool_)
+        # For each warp, a bit for each of its lanes.
+        self.words = packed.view(np.uint32)
+        self.warps = int(np.count_nonzero(self.words))
 
-    def where(self, condition: NDArray[np.bool_]) -> "Lanes":
-        return lanes_of(self.bits & to_bits(condition))
+    @cached_property
+    def ids(self) -> NDArray[np.intp]:
+        return np.flatnonzero(self.mask)
+
+    @cached_property
+    def active_masks(self) -> NDArray[np.uint32]:
+        """What `activemask` gives in each lane."""
+        return self.words.repeat(WARP_LANES)
+
+    @cached_property
+    def whole_warps(self) -> "Lanes":
+        """All 32 lanes of each warp that has one of these."""
+        return self.of(to_bits(self.active_masks != 0))
+
+    def of(self, bits: int) -> "Lanes":
+        """Returns another set of the same width."""
+        return self if bits == self.bits else lanes_of(bits, self.width)
+
+    def where(self, condition: Mask) -> "Lanes":
+        return self.of(self.bits & to_bits(condition))
+
+    def named_bits(self, member_masks: NDArray[np.uint32]) -> int:
+        """Returns the lanes that these name in their member masks, each in its own warp."""
+        words = np.bitwise_or.reduce((member_masks * self.mask).reshape(-1, WARP_LANES), axis=1)
+        return int.from_bytes(words.tobytes(), "little")
 
 
-@lru_cache(maxsize=4096)
-def lanes_of(bits: int) -> Lanes:
-    mask = (bits >> LANE_IDS) & 1 == 1
-    return Lanes(bits, mask, np.flatnonzero(mask))
+_of_warp = lru_cache(maxsize=4096)(Lanes)
+_of_batch = lru_cache(maxsize=128)(Lanes)
+
+
+def lanes_of(bits: int, width: int = WARP_LANES) -> Lanes:
+    return _of_warp(bits, width) if width == WARP_LANES else _of_batch(bits, width)
 
 
 def first_lanes(count: int) -> Lanes:
     return lanes_of((1 << count) - 1)
 
 
-def to_bits(mask: NDArray[np.bool_]) -> int:
+def all_lanes(width: int) -> Lanes:
+    return lanes_of((1 << width) - 1, width)
+
+
+def to_bits(mask: Mask) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
+
+
+def by_warp(register: NDArray[Any]) -> NDArray[Any]:
+    """Views a register as a row for each warp. A constant needs only one, which broadcasts."""
+    return (register[:WARP_LANES] if register.strides == (0,) else register).reshape(-1, WARP_LANES)
 
 
 def coordinates(number: _Number, shape: Dim3) -> tuple[_Number, _Number, _Number]:

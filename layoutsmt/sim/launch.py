@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,22 +17,26 @@ from layoutsmt.ptx.inline import load_kernel
 from layoutsmt.ptx.syntax import Kernel
 from layoutsmt.ptx.types import Array
 from layoutsmt.sim.arguments import Argument, bind
+from layoutsmt.sim.batches import DoubtingLog, can_batch, run_batches
 from layoutsmt.sim.decode import DecodedKernel, decode
-from layoutsmt.sim.faults import Fault, FaultLog
+from layoutsmt.sim.faults import DoubtError, Fault, FaultLog
 from layoutsmt.sim.grid import run_grid
 from layoutsmt.sim.lanes import WARPGROUP_WARPS, Dim3, coordinates
 from layoutsmt.sim.machine.hierarchy import LaunchState
-from layoutsmt.sim.machine.memory import Segment
+from layoutsmt.sim.machine.memory import Journal, Segment
 from layoutsmt.sim.machine.setmaxnreg import REGISTER_COUNTS, SM_REGISTERS
 from layoutsmt.sim.machine.symbols import ModuleVariables, Symbols
 from layoutsmt.sim.profile.assembled import Assembly, Sass
+from layoutsmt.sim.profile.batched import BatchProfiler, NoProfiler
 from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.lines import LineMetrics, by_line
 from layoutsmt.sim.profile.metrics import InstructionMetrics, Merge, Observer, total
+from layoutsmt.sim.racecheck.screen import ForgottenReadsError, GlobalScreen
 from layoutsmt.sim.scheduler import StepBudget
 from layoutsmt.text import quote
 
 DEFAULT_MAX_STEPS = 10_000_000
+MIN_BATCHED_WARPS = 2
 
 # The limits of sm_90, from the CUDA C++ Programming Guide.
 _MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -121,6 +126,9 @@ def run_kernel(
     """
     loaded = LoadedKernel(kernel, ModuleVariables(given=variables), assemble)
     launch = Launch(loaded, LaunchConfig(grid, block, cluster, shared_bytes), args)
+    if not observer and launch.gains_from_batches(blocks):
+        with suppress(DoubtError):
+            return launch.in_batches(blocks, max_steps)
     return launch.by_warps(blocks, max_steps, observer)
 
 
@@ -198,6 +206,45 @@ class Launch:
             blocks_run = run_grid(self._decoded, state, budget, _chosen_clusters(state, blocks))
         return self._trace(state, blocks_run, min(budget.used, budget.limit))
 
+    def gains_from_batches(self, blocks: int | Set[int] | None) -> bool:
+        state = self._start(None)
+        warps = len(_chosen_clusters(state, blocks)) * state.warps_per_block
+        return warps >= MIN_BATCHED_WARPS and can_batch(self._decoded, state)
+
+    def in_batches(
+        self,
+        blocks: int | Set[int] | None,
+        max_steps: int,
+        *,
+        is_checked: bool = True,
+        after_batch: Callable[[int], None] = lambda blocks_run: None,
+    ) -> Trace:
+        """Runs many blocks at once. If that raises `DoubtError`, memory is left as it was."""
+        for keeps_reads in (False, True):
+            state = self._start(None)
+            log, numbers = DoubtingLog(state.log, self.grid), _chosen_clusters(state, blocks)
+            profiler = (
+                BatchProfiler(log.locations) if is_checked else NoProfiler(log.locations, None)
+            )
+            state = replace(state, profiler=profiler, log=log)
+            budget = StepBudget(checked_count("max_steps", max_steps, 1))
+            screen = GlobalScreen(keeps_reads=keeps_reads) if is_checked else None
+            self.memory.journal = journal = Journal()
+            try:
+                with np.errstate(all="ignore"):
+                    run_batches(self._decoded, state, budget, numbers, screen, after_batch)
+                if is_checked and state.printed:
+                    raise DoubtError("blocks must print in their order")
+                return self._trace(state, len(numbers), budget.used)
+            except (DoubtError, ForgottenReadsError, LayoutError) as error:
+                journal.swap()
+                self.memory.journal = None
+                if not isinstance(error, ForgottenReadsError):
+                    raise (
+                        error if isinstance(error, DoubtError) else DoubtError(str(error))
+                    ) from None
+        raise AssertionError
+
     def _start(self, observer: Observer | None) -> LaunchState:
         kernel = self._loaded.kernel
         return LaunchState(
@@ -243,14 +290,14 @@ def _as_assembled(
     return instructions, assembly.guess(), cause
 
 
-def _chosen_clusters(launch: LaunchState, blocks: int | Set[int] | None) -> Iterable[int]:
+def _chosen_clusters(launch: LaunchState, blocks: int | Set[int] | None) -> Sequence[int]:
     count = math.prod(launch.clusters)
     if blocks is None:
         return range(count)
     if not isinstance(blocks, Set):
         wanted = min(ceil_div(checked_count("blocks", blocks, 1), math.prod(launch.cluster)), count)
         # They are evenly spaced, and the last is among them, since it has the ragged edge.
-        return (step * (count - 1) // max(wanted - 1, 1) for step in range(wanted))
+        return [step * (count - 1) // max(wanted - 1, 1) for step in range(wanted)]
     if not blocks or not all(0 <= block < math.prod(launch.grid) for block in blocks):
         raise LayoutError(f"blocks must name some of the grid's {math.prod(launch.grid)}")
     (nx, ny, _), (cx, cy, cz) = launch.clusters, launch.cluster

@@ -14,6 +14,7 @@ from functools import partial
 from itertools import permutations
 from typing import NamedTuple
 
+from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.sim.decode import DecodedKernel
 from layoutsmt.sim.faults import FatalFaultError, Thread
@@ -50,10 +51,11 @@ class StepBudget:
 
     limit: int
     used: int = 0
+    batch_cost: int = 0
 
 
 @dataclass(slots=True, eq=False)
-class _Path:
+class LanePath:
     """Lanes that run together. While they wait, `came_from` is the instruction they wait in."""
 
     lanes: Lanes
@@ -65,7 +67,7 @@ class _Path:
 class _Stalled(NamedTuple):
     """A path whose `lanes` are at a shuffle or vote that also names the lanes `absent_bits`."""
 
-    path: _Path
+    path: LanePath
     line: int
     exchange: Exchange
     lanes: Lanes
@@ -138,7 +140,7 @@ def _by_priority(
     return [runner for runner in runners[lead:] + runners[:lead] if runner.warps]
 
 
-def _deadlock(runners: list["_WarpRunner"]) -> FatalFaultError:
+def _deadlock(runners: list["WarpRunner"]) -> FatalFaultError:
     warps_by_wait: dict[tuple[Block, int, str], list[str]] = {}
     waiters: dict[int, Thread] = {}
     for runner in sorted(runners, key=lambda runner: (runner.warp.block.rank, runner.warp.index)):
@@ -183,7 +185,7 @@ class _BlockRunner:
 
     def __init__(self, kernel: DecodedKernel, block: Block, budget: StepBudget) -> None:
         warps = block.warps[::-1] if sum(block.index) % 2 else block.warps
-        self.warps = [_WarpRunner(kernel, warp, budget) for warp in warps]
+        self.warps = [WarpRunner(kernel, warp, budget) for warp in warps]
         self.is_spinning = False
         self._block = block
         self._next = 0
@@ -228,7 +230,7 @@ class _BlockRunner:
         return True
 
 
-class _WarpRunner:
+class WarpRunner:
     """The control state of one warp: where each of its lanes is."""
 
     def __init__(self, kernel: DecodedKernel, warp: Warp, budget: StepBudget) -> None:
@@ -239,7 +241,7 @@ class _WarpRunner:
         self._initcheck.start(warp)
         self._budget = budget
         self._scoreboard = kernel.scoreboard
-        self._paths = [_Path(lanes_of(warp.live_bits), 0)]
+        self._paths = [LanePath(lanes_of(warp.live_bits, warp.width), 0)]
 
     @property
     def may_time_out(self) -> bool:
@@ -304,7 +306,7 @@ class _WarpRunner:
                 waits[self._instructions[path.index].line, SPIN.describe()] = path.lanes.bits
         return waits
 
-    def _blamed(self, fault: FatalFaultError, path: _Path) -> FatalFaultError:
+    def _blamed(self, fault: FatalFaultError, path: LanePath) -> FatalFaultError:
         """Blames the lane that gave the bad address, or else the first lane that ran."""
         lanes = self._enabled(self._instructions[path.index - 1], path)
         bits = lanes.bits or path.lanes.bits if fault.lane is None else 1 << fault.lane
@@ -318,7 +320,7 @@ class _WarpRunner:
                 path.wait, woke = None, True
         return woke
 
-    def _choose(self, overtake: bool) -> _Path | None:
+    def _choose(self, overtake: bool) -> LanePath | None:
         if len(self._paths) > 1:
             self._reconverge()
         for path in self._paths:
@@ -362,21 +364,21 @@ class _WarpRunner:
 
     def _reconverge(self) -> None:
         """Puts the paths that are furthest behind first, and joins those that have met."""
-        paths: list[_Path] = []
-        ready: dict[int, _Path] = {}
+        paths: list[LanePath] = []
+        ready: dict[int, LanePath] = {}
         for path in sorted(self._paths, key=self._rank):
             if path.wait or (met := ready.setdefault(path.index, path)) is path:
                 paths.append(path)
             else:
-                met.lanes = lanes_of(met.lanes.bits | path.lanes.bits)
+                met.lanes = met.lanes.of(met.lanes.bits | path.lanes.bits)
         self._paths = paths
 
-    def _rank(self, path: _Path) -> Rank:
+    def _rank(self, path: LanePath) -> Rank:
         if path.wait:
             return rank(self._cfg, path.index - 1)
         return rank(self._cfg, path.index, path.came_from)
 
-    def _absent_bits(self, path: _Path) -> int:
+    def _absent_bits(self, path: LanePath) -> int:
         """Returns the lanes that the path's next instruction needs, and that are elsewhere."""
         elsewhere = self.warp.live_bits & ~path.lanes.bits
         instruction = self._instructions[path.index]
@@ -385,29 +387,30 @@ class _WarpRunner:
         lanes = self._enabled(instruction, path)
         return elsewhere & instruction.collective.members(self.warp, lanes) if lanes.bits else 0
 
-    def _enabled(self, instruction: DecodedInstruction, path: _Path) -> Lanes:
+    def _enabled(self, instruction: DecodedInstruction, path: LanePath) -> Lanes:
         predicate = instruction.predicate
         return path.lanes if predicate is None else path.lanes.where(predicate(self.warp))
 
-    def _advance(self, path: _Path) -> None:
+    def _advance(self, path: LanePath) -> None:
         """Runs to the next jump or wait. A diverged warp takes one step, as it may reconverge."""
         warp, log = self.warp, self.warp.launch.log
         initcheck, scoreboard = self._initcheck, self._scoreboard
         warp.launch.profiler.entered.add(path.index)
         is_diverged, undefined_reads = len(self._paths) > 1, warp.launch.undefined_reads
+        may_fuse = not is_diverged and warp.width == WARP_LANES
         while True:
             index = path.index
             instruction = self._instructions[index]
             log.line, effect = instruction.line, instruction.effect
-            batch = None if is_diverged else instruction.batch
+            fused = instruction.fused if may_fuse else None
             is_tainted = bool(warp.misled) or (
-                warp.taints and initcheck.concerns(warp, index, batch.count if batch else 1)
+                warp.taints and initcheck.concerns(warp, index, fused.count if fused else 1)
             )
             if scoreboard:
-                scoreboard.issue(warp.clock, index, batch.count if batch and not is_tainted else 1)
-            if batch and not is_tainted:
-                self._step_over(path, batch.count)
-                batch.execute(warp, path.lanes)
+                scoreboard.issue(warp.clock, index, fused.count if fused and not is_tainted else 1)
+            if fused and not is_tainted:
+                self._step_over(path, fused.count)
+                fused.execute(warp, path.lanes)
                 continue
             self._step_over(path, 1)
             lanes = self._enabled(instruction, path) if instruction.predicate else path.lanes
@@ -435,7 +438,7 @@ class _WarpRunner:
             if path.wait or is_diverged:
                 return
 
-    def _step_over(self, path: _Path, count: int) -> None:
+    def _step_over(self, path: LanePath, count: int) -> None:
         budget = self._budget
         budget.used += count
         path.index += count
@@ -447,15 +450,18 @@ class _WarpRunner:
                 "if no loop is endless, raise max_steps, or run fewer blocks",
             )
 
-    def _jump(self, path: _Path, lanes: Lanes, target: int | None) -> None:
+    def _jump(self, path: LanePath, lanes: Lanes, target: int | None) -> None:
         now = self.warp.clock.timeline.now
         self.warp.jumps.append(TakenJump(now, lanes.bits, path.index - 1, target))
+        self._move(path, lanes, target)
+
+    def _move(self, path: LanePath, lanes: Lanes, target: int | None) -> None:
         if staying_bits := path.lanes.bits & ~lanes.bits:
-            path.lanes = lanes_of(staying_bits)
+            path.lanes = lanes.of(staying_bits)
         else:
             self._paths.remove(path)
         if target is None:
             self.warp.live_bits &= ~lanes.bits
             self.warp.exited_bits |= lanes.bits
         else:
-            self._paths.append(_Path(lanes, target, path.came_from))
+            self._paths.append(LanePath(lanes, target, path.came_from))

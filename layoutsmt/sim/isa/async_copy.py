@@ -6,7 +6,6 @@ destination is poison for all that time, and the data lands at the last moment.
 
 import numpy as np
 
-from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.syntax import Operand, Register
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FatalFaultError
@@ -14,8 +13,9 @@ from layoutsmt.sim.isa.instruction import Action, Reader
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.per_lane import each_lane
 from layoutsmt.sim.isa.spellings import decodes, no_operands
-from layoutsmt.sim.lanes import Lanes, lanes_of
+from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
+from layoutsmt.sim.machine.memory import scatter
 from layoutsmt.sim.profile.metrics import Site
 
 
@@ -34,12 +34,13 @@ def _copy(op: Operands, cache: str) -> Action:
         if (reading := lanes.where(sizes_bytes != 0)).bits:
             warp.launch.profiler.add_global(site, reading, sources)
         access = warp.port(warp.block, op.line, lanes.ids).access(targets[lanes.ids], width_bytes)
-        shared.begin_copy(access, values[lanes.ids])
+        shared.begin_copy(access, values := values.take(lanes.ids, 0))
         warp.launch.profiler.add_shared(site, warp, lanes, targets)
 
         def land(due: Lanes, orderer: int | None = None) -> None:
-            part = access._replace(lanes=due.ids, offsets=targets[due.ids] - shared.base)
-            shared.land_copy(part, values[due.ids], orderer)
+            rows = slice(None) if due.bits == lanes.bits else due.mask[lanes.ids]
+            part = access._replace(lanes=due.ids, offsets=access.offsets[rows])
+            shared.land_copy(part, values[rows], orderer)
 
         warp.copies.issue(lanes, land)
 
@@ -50,11 +51,11 @@ def _read_padded(
     warp: Warp, line: int, lanes: Lanes, addresses: Addresses, sizes_bytes: Array, width_bytes: int
 ) -> Bytes:
     """Reads each lane's first `sizes_bytes`, then zeros. What is not read may be out of bounds."""
-    values = np.zeros((WARP_LANES, width_bytes), np.uint8)
+    values = np.zeros((lanes.width, width_bytes), np.uint8)
     whole = lanes.where(sizes_bytes == width_bytes)
     if whole.bits:
         port = warp.global_port(line, whole.ids)
-        values[whole.ids] = port.load(addresses[whole.ids], width_bytes)
+        scatter(values.reshape(-1), whole.ids, port.load(addresses[whole.ids], width_bytes))
 
     def read_part(warp: Warp, lane: int) -> None:
         address, size_bytes = addresses[lane], int(sizes_bytes[lane])
@@ -68,7 +69,7 @@ def _read_padded(
         values[lane, :size_bytes] = port.load(address + np.arange(size_bytes), 1)[:, 0]
 
     if whole.bits != lanes.bits:
-        each_lane(read_part)(warp, lanes_of(lanes.bits & ~whole.bits).where(sizes_bytes != 0))
+        each_lane(read_part)(warp, lanes.of(lanes.bits & ~whole.bits).where(sizes_bytes != 0))
     return values
 
 

@@ -9,7 +9,7 @@ from layoutsmt.ptx.types import DTYPES, Addresses, Array
 from layoutsmt.sim.isa.floats import extreme
 from layoutsmt.sim.isa.instruction import SPIN, Action, Wait
 from layoutsmt.sim.isa.integer import OPERATIONS
-from layoutsmt.sim.isa.load_store import SCOPE, access_site, semantics_of, value_shape
+from layoutsmt.sim.isa.load_store import SCOPE, access_site, interleaved, semantics_of, value_shape
 from layoutsmt.sim.isa.operands import SINK, Operands
 from layoutsmt.sim.isa.rounding import flush_subnormals
 from layoutsmt.sim.isa.routing import route
@@ -29,6 +29,8 @@ _UPDATES: dict[str, _Update] = {
     "exch": lambda old, new: new,
     "cas": lambda old, expected, new: np.choose((old == expected).all(axis=1)[:, None], (old, new)),
 }
+# An address that more lanes update is worth a scan of its own.
+_MAX_TURNS = 16
 _HALVES = "b?f16(?:x2)?"
 _QUALIFIERS = f"(?:.(?:relaxed|acquire|release|acq_rel))?(?:.{SCOPE})?(?:.(?:global|{SHARED}))?"
 
@@ -57,14 +59,17 @@ def _atomic(op: Operands, name: str) -> Action:
     semantics = semantics_of(op)
 
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
-        values = [np.array(read(warp)).T.copy().view(element) for read in reads]
+        values = [interleaved(read(warp)).view(element) for read in reads]
         seen, where, is_futile = np.zeros_like(values[0]), address(warp), True
         if releases:
             warp.clock.fence(lanes, semantics.scope)
         for memory, ids, addresses in route(warp, site, space, lanes, where, semantics):
             update = atomic_update(name, kind, is_global=not isinstance(memory, SharedPort))
             first = memory.load(addresses, site.width_bytes).view(element)
-            seen[ids], last = _in_turn(update, addresses, first, [x[ids] for x in values])
+            if name in ("cas", "exch") and semantics.observes:
+                warp.contend(ids, addresses)
+            operands = [x.take(ids, 0) for x in values]
+            seen[ids], last = _in_turn(update, OPERATIONS.get(name), addresses, first, operands)
             memory.store(addresses, last.view(np.uint8))
             is_futile &= first.tobytes() == last.tobytes()
         write(warp, lanes, seen.view(DTYPES[kind]).T)
@@ -87,14 +92,29 @@ def atomic_update(name: str, kind: str, *, is_global: bool) -> _Update:
 
 
 def _in_turn(
-    update: _Update, addresses: Addresses, first: Array, operands: list[Array]
+    update: _Update, plain: np.ufunc | None, addresses: Addresses, first: Array, terms: list[Array]
 ) -> tuple[Array, Array]:
-    """Returns the value that each lane finds, and the one that its address holds in the end."""
-    is_shared_with = addresses[:, None] == addresses
-    cells, turns = is_shared_with.argmax(axis=1), np.tril(is_shared_with, -1).sum(axis=1)
-    held, seen = first.copy(), first.copy()
-    for turn in range(turns.max() + 1):
-        due = np.flatnonzero(turns == turn)
-        seen[due] = held[cells[due]]
-        held[cells[due]] = update(seen[due], *(operand[due] for operand in operands))
-    return seen, held[cells]
+    """Returns the value that each lane finds, and the one that its address holds in the end.
+
+    `plain` is what `update` does to ordinary values, if numpy can scan with that.
+    """
+    order = addresses.argsort(kind="stable")
+    ordered = addresses[order]
+    starts = np.flatnonzero(np.concatenate(([True], ordered[1:] != ordered[:-1])))
+    counts = np.concatenate((starts[1:], [len(order)])) - starts
+    held, seen, left = first[order[starts]], first.copy(), counts.copy()
+    for cell in np.flatnonzero(counts > _MAX_TURNS).tolist() if plain else ():
+        assert plain
+        due = order[starts[cell] :][: counts[cell]]
+        sums = plain.accumulate(np.vstack((held[cell], terms[0][due])), dtype=held.dtype)
+        if update(sums[:-1], terms[0][due]).astype(held.dtype).tobytes() == sums[1:].tobytes():
+            seen[due], held[cell], left[cell] = sums[:-1], sums[-1], 0
+    cells = np.arange(len(starts))
+    for turn in range(left.max()):
+        cells = cells[left[cells] > turn]
+        due = order[starts[cells] + turn]
+        seen[due] = found = held[cells]
+        held[cells] = update(found, *(term[due] for term in terms))
+    last = np.empty_like(first)
+    last[order] = held.repeat(counts, axis=0)
+    return seen, last

@@ -43,10 +43,12 @@ def operand_values(words: Array, type_name: str) -> Array:
 
 
 def operand_matrix(registers: Sequence[Array], rows: int, type_name: str) -> Array:
-    """Assembles A, or B transposed, from the registers of its fragment."""
-    values = operand_values(np.array(registers), type_name)
-    # From (block column, row, column in block).
-    return values.reshape(-1, rows, values.shape[1] // 8).transpose(1, 0, 2).reshape(rows, -1)
+    """Assembles each warp's A, or B transposed, from the registers of its fragment."""
+    # From (block column, block row, warp, row in block, quarter).
+    words = np.array(registers).reshape(-1, rows // 8, len(registers[0]) // WARP_LANES, 8, 4)
+    quarters = words.view(f"V{4 * words.itemsize}").transpose(2, 1, 3, 0, 4)
+    matrices = np.ascontiguousarray(quarters).view(words.dtype)
+    return operand_values(matrices.reshape(len(matrices), rows, -1), type_name)
 
 
 def multiplier(opcode: Opcode) -> Callable[[Array, Array], Array]:
@@ -66,7 +68,7 @@ def spreader(
         return lambda warp, matrix: matrix
     read = op.reader(sparsity[0], "b32")
     selector = op.integer(sparsity[1], (0, 1) if element_bits(type_name) >= 16 else (0,))
-    return lambda warp, stored: _dense_matrix(stored, read(warp), selector, type_name)
+    return lambda warp, stored: _dense_matrix(stored[0], read(warp), selector, type_name)[None]
 
 
 def _dense_matrix(stored: Array, metadata: Array, selector: int, type_name: str) -> Array:
@@ -92,13 +94,14 @@ def _dense_matrix(stored: Array, metadata: Array, selector: int, type_name: str)
     return dense.reshape(16, -1)
 
 
-def accumulator_registers(matrix: Array, type_name: str) -> Array:
-    """Splits a matrix into accumulator registers, one to a row. Only f16 has two to a lane."""
-    # From (block row, g, block column, t, pair) to (block column, block row, pair, g, t).
-    blocks = matrix.reshape(len(matrix) // 8, 8, -1, 4, 2)
+def accumulator_registers(matrices: Array, type_name: str) -> Array:
+    """Splits each warp's matrix into accumulators, one to a row. Only f16 has two to a lane."""
+    # From (warp, block row, g, block column, t, pair) to (block column, block row, pair, lane).
+    warps, rows, _ = matrices.shape
+    blocks = matrices.reshape(warps, rows // 8, 8, -1, 4, 2)
     if type_name == "f16":
-        return blocks.transpose(2, 0, 1, 3, 4).reshape(-1, 2 * WARP_LANES)
-    return blocks.transpose(2, 0, 4, 1, 3).reshape(-1, WARP_LANES)
+        return blocks.transpose(3, 1, 0, 2, 4, 5).reshape(-1, 2 * warps * WARP_LANES)
+    return blocks.transpose(3, 1, 5, 0, 2, 4).reshape(-1, warps * WARP_LANES)
 
 
 def accumulate(products: Array, addends: Array, *, saturates: bool = False) -> Array:

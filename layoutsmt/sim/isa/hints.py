@@ -36,7 +36,7 @@ def without_hints(opcode: Opcode) -> Opcode:
 @decodes("createpolicy.cvt.L2.b64")
 def _create_policy(op: Operands) -> Action:
     write, opaque = op.writer(op.take(1, 2, 4)[0], "b64"), np.zeros(WARP_LANES, np.uint64)
-    return lambda warp, lanes: write(warp, lanes, opaque)
+    return lambda warp, lanes: write(warp, lanes, warp.widened(opaque))
 
 
 @decodes("prefetch(?:.global|.local)?.L[12]|prefetchu.L1")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.types import Array
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.lanes import ALL_LANES, LANE_BITS, Lanes, lanes_of
+from layoutsmt.sim.lanes import LANE_BITS, Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.undefined import Origin, UndefinedRead
 
@@ -52,7 +53,7 @@ class Aligned:
     is_matrix: bool = True
 
     def members(self, warp: Warp, lanes: Lanes) -> int:
-        return ALL_LANES.bits if self.is_matrix else warp.live_bits
+        return lanes.whole_warps.bits & (-1 if self.is_matrix else warp.live_bits)
 
     def execute(self, warp: Warp, lanes: Lanes) -> Wait | None:
         if lanes.bits != self.members(warp, lanes):
@@ -80,7 +81,7 @@ class Exchange:
     source_lanes: Callable[..., Array] | None = None
 
     def members(self, warp: Warp, lanes: Lanes) -> int:
-        return named_bits(self.reads[0], warp, lanes)
+        return lanes.named_bits(self.reads[0](warp))
 
     def execute(self, warp: Warp, lanes: Lanes) -> None:
         run_exchange(warp, [(self, lanes)])
@@ -103,7 +104,7 @@ class Elementwise:
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class Fused:
     """Runs `count` consecutive `Elementwise` instructions in one numpy call."""
 
     count: int
@@ -128,7 +129,7 @@ class DecodedInstruction:
     """An instruction as the scheduler runs it.
 
     A `collective` runs only once the live lanes among its `members` have all reached it. `sources`
-    are the slots of registers that must not await a wgmma's results. `batch` starts with this
+    are the slots of registers that must not await a wgmma's results. `fused` starts with this
     instruction, and may be run in its place. `checks` run first, for the same lanes.
     """
 
@@ -137,13 +138,8 @@ class DecodedInstruction:
     effect: Execute | Jump
     collective: Aligned | Exchange | None = None
     sources: tuple[int, ...] = ()
-    batch: Batch | None = None
+    fused: Fused | None = None
     checks: tuple[Check, ...] = ()
-
-
-def named_bits(read_mask: Reader, warp: Warp, lanes: Lanes) -> int:
-    """Returns the lanes that the running ones name in their member masks."""
-    return int(np.bitwise_or.reduce(read_mask(warp)[lanes.ids]))
 
 
 def run_exchange(warp: Warp, parts: Sequence[tuple[Exchange, Lanes]]) -> None:
@@ -153,13 +149,13 @@ def run_exchange(warp: Warp, parts: Sequence[tuple[Exchange, Lanes]]) -> None:
     for exchange, lanes in others:
         pairs = zip(exchange.reads, values, strict=True)
         values = [np.where(lanes.mask, read(warp), value) for read, value in pairs]
-        met = lanes_of(met.bits | lanes.bits)
-    if strangers := met.where(values[0] & LANE_BITS == 0).bits:
+        met = met.of(met.bits | lanes.bits)
+    if strangers := met.where(values[0] & warp.widened(LANE_BITS) == 0).bits:
         message = f"lanes {strangers:#010x} run this, but are not in its member mask"
         raise FatalFaultError("divergence", message)
     warp.clock.meet(met)
     results = first.combine(met, *values)
-    if first.source_lanes and (met.bits != ALL_LANES.bits or np.count_nonzero(~values[0])):
+    if first.source_lanes and (met is not met.whole_warps or np.count_nonzero(~values[0])):
         _note_absent(warp, met, values[0], first.source_lanes(met, *values))
     for exchange, lanes in parts:
         for write, result in zip(exchange.writes, results, strict=True):
@@ -168,7 +164,7 @@ def run_exchange(warp: Warp, parts: Sequence[tuple[Exchange, Lanes]]) -> None:
 
 def _note_absent(warp: Warp, met: Lanes, masks: Array, sources: Array) -> None:
     """Notes the lanes that shuffle from one that is not there, or not in their member mask."""
-    if (readers := met.where(masks & met.bits & LANE_BITS[sources] == 0)).bits:
+    if (readers := met.where(masks & met.active_masks & LANE_BITS[sources % WARP_LANES] == 0)).bits:
         thread, source = warp.first_thread(readers.bits), int(sources[readers.ids[0]])
         if warp.live_bits >> source & 1:
             why = "takes no part"

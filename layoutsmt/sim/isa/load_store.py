@@ -1,7 +1,8 @@
 """Loads and stores: `ld`, `st`, `ldmatrix` and `stmatrix`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -23,10 +24,10 @@ from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.per_lane import shared_address
 from layoutsmt.sim.isa.routing import AnyPort, route
 from layoutsmt.sim.isa.spellings import OWN_SHARED, SHARED, decodes
-from layoutsmt.sim.lanes import Lanes, first_lanes
+from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.global_port import GlobalPort
 from layoutsmt.sim.machine.hierarchy import Warp
-from layoutsmt.sim.machine.memory import Segment
+from layoutsmt.sim.machine.memory import Segment, scatter
 from layoutsmt.sim.machine.shared import SharedPort
 from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.semantics import SCOPES, Scope, Semantics
@@ -51,6 +52,14 @@ _MATRICES = f"sync.aligned.m8n8.x[124](?:.trans)?(?:.(?:{OWN_SHARED}))?.b16"
 def value_shape(opcode: Opcode) -> tuple[int, str]:
     """Returns the count and type of a lane's registers. A `.b128` one is held as two halves."""
     return (2, "b64") if opcode.type_name == "b128" else (opcode.vector, opcode.type_name)
+
+
+def interleaved(registers: Sequence[Array]) -> Array:
+    """Returns a row for each lane, with its registers as they lie in memory."""
+    rows = np.empty((len(registers[0]), len(registers)), registers[0].dtype)
+    for column, values in enumerate(registers):
+        rows[:, column] = values
+    return rows
 
 
 def access_site(op: Operands, kind: Kind) -> Site:
@@ -111,13 +120,16 @@ def _load(op: Operands) -> Action:
         return _load_parameter(address, site.width_bytes, kind, write)
 
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
-        by_lane = np.zeros((WARP_LANES, site.width_bytes), np.uint8)
+        by_lane = np.zeros((lanes.width, site.width_bytes), np.uint8)
         for memory, ids, addresses in route(warp, site, space, lanes, address(warp), semantics):
             if used is not None and isinstance(memory, SharedPort):
                 values = memory.load(addresses, site.width_bytes, used)
             else:
                 values = memory.load(addresses, site.width_bytes)
-            by_lane[ids if len(ids) < WARP_LANES else ...] = values
+            if len(ids) == lanes.width:
+                by_lane = values
+            else:
+                scatter(by_lane.reshape(-1), ids, values)
         write(warp, lanes, by_lane.view(DTYPES[kind]).T)
         if not may_poll or not (polls or warp.clock.fences) or warp.rehearsal:
             return None
@@ -138,8 +150,9 @@ def _load_parameter(
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         if (params := warp.launch.params) not in loaded:
-            loaded[params] = [*params.load(address(warp), width_bytes).view(DTYPES[kind]).T.copy()]
-        write(warp, lanes, loaded[params])
+            by_lane = params.load(address(warp)[:WARP_LANES], width_bytes)
+            loaded[params] = [*by_lane.view(DTYPES[kind]).T.copy()]
+        write(warp, lanes, [*map(warp.widened, loaded[params])])
 
     return execute
 
@@ -156,9 +169,9 @@ def _store(op: Operands) -> Action:
     def execute(warp: Warp, lanes: Lanes) -> None:
         if releases and not warp.rehearsal:
             warp.clock.fence(lanes, semantics.scope)
-        by_lane = np.array(read(warp)).T.copy().view(np.uint8)
+        by_lane = interleaved(read(warp)).view(np.uint8)
         for memory, ids, addresses in route(warp, site, space, lanes, address(warp), semantics):
-            memory.store(addresses, by_lane[ids] if len(ids) < WARP_LANES else by_lane)
+            memory.store(addresses, by_lane.take(ids, 0) if len(ids) < lanes.width else by_lane)
 
     return execute
 
@@ -174,9 +187,11 @@ def _load_matrices(op: Operands) -> Action:
     write, reach = op.vector_writer(targets, count, "b32"), _matrix_rows(op, "ldmatrix", source)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        for memory, _, addresses in reach(warp):
+        for memory, _, addresses in reach(warp, lanes):
             rows = memory.load(addresses, MATRIX_ROW_BYTES)
-        registers = (_transposed(rows) if transposes else rows).view(np.uint32)
+        matrices = (_transposed(rows) if transposes else rows).view(np.uint32)
+        registers = np.zeros((count, len(lanes.words), WARP_LANES), np.uint32)
+        registers[:, _running(lanes)] = matrices.reshape(-1, count, WARP_LANES).swapaxes(0, 1)
         write(warp, lanes, registers.reshape(count, -1))
 
     return matrix_transfer(execute)
@@ -189,9 +204,10 @@ def _store_matrices(op: Operands) -> Action:
     read, reach = op.vector_reader(sources, count, "b32"), _matrix_rows(op, "stmatrix", target)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        registers = np.array(read(warp))
-        rows = (_transposed(registers) if transposes else registers).view(np.uint8)
-        for memory, _, addresses in reach(warp):
+        registers = np.array(read(warp)).reshape(count, -1, WARP_LANES)
+        matrices = registers[:, _running(lanes)].swapaxes(0, 1).copy()
+        rows = (_transposed(matrices) if transposes else matrices).view(np.uint8)
+        for memory, _, addresses in reach(warp, lanes):
             memory.store(addresses, rows.reshape(-1, MATRIX_ROW_BYTES))
 
     return matrix_transfer(execute)
@@ -199,12 +215,21 @@ def _store_matrices(op: Operands) -> Action:
 
 def _matrix_rows(
     op: Operands, kind: Kind, location: Operand
-) -> Callable[[Warp], Iterator[tuple[AnyPort, Array, Addresses]]]:
+) -> Callable[[Warp, Lanes], Iterator[tuple[AnyPort, Array, Addresses]]]:
     """Decodes the rows' addresses. A generic one that is not to shared memory is out of bounds."""
     site = Site(op.line, op.opcode, kind, MATRIX_ROW_BYTES)
-    row_lanes = first_lanes(op.opcode.vector * MATRIX_ROWS)
-    address = shared_address(op, location)
-    return lambda warp: route(warp, site, "shared", row_lanes, address(warp))
+    address, count = shared_address(op, location), op.opcode.vector
+    return lambda warp, lanes: route(warp, site, "shared", row_lanes(lanes, count), address(warp))
+
+
+@lru_cache(maxsize=64)
+def row_lanes(lanes: Lanes, matrices: int) -> Lanes:
+    """Returns the lanes that give the rows' addresses, in each warp that has one of `lanes`."""
+    return lanes.whole_warps.where(np.arange(lanes.width) % WARP_LANES < matrices * MATRIX_ROWS)
+
+
+def _running(lanes: Lanes) -> Array | slice:
+    return slice(None) if lanes.warps == len(lanes.words) else lanes.words != 0
 
 
 def _transposed(matrices: Array) -> Array:

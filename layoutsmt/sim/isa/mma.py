@@ -62,7 +62,7 @@ def _multiply(op: Operands, m: str, k: str, kind: str, a_kind: str, b_kind: str)
     def execute(warp: Warp, lanes: Lanes) -> None:
         left = spread(warp, fragments.operand_matrix(read_a(warp), rows, a_kind))
         right = fragments.operand_matrix(read_b(warp), _COLUMNS, b_kind)
-        products = fragments.accumulator_registers(multiply(left, right.T), kind)
+        products = fragments.accumulator_registers(multiply(left, right.mT), kind)
         addends = np.array(read_c(warp)).view(DTYPES[kind])
         sums = fragments.accumulate(products, addends, saturates=saturates)
         write(warp, lanes, sums.view(DTYPES[held]))
@@ -73,6 +73,6 @@ def _multiply(op: Operands, m: str, k: str, kind: str, a_kind: str, b_kind: str)
 @decodes("movmatrix.sync.aligned.m8n8.trans.b16")
 def _transpose(op: Operands) -> Action:
     def transpose(register: Array) -> Array:
-        return pack(unpack(register, "b16").reshape(8, 8).T.reshape(WARP_LANES, 2))
+        return pack(unpack(register, "b16").reshape(-1, 8, 8).mT.reshape(-1, 2))
 
     return Aligned(op.compute(transpose, "b32", "b32"))

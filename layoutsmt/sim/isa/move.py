@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.syntax import Group, Name, Operand, elements
 from layoutsmt.ptx.types import Array, bit_width, pack, storage, unpack
 from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS
@@ -73,7 +72,7 @@ def _clock() -> Reader:
         now = wavefronts, warp.polls.fresh, warp.polls.streak
         warp.idle_cycles += _IDLE_CYCLES_PER_READ * (activity.get(warp.name) == now)
         activity[warp.name] = now
-        return np.full(WARP_LANES, wavefronts + warp.idle_cycles)
+        return np.full(warp.width, wavefronts + warp.idle_cycles)
 
     return read
 
@@ -107,7 +106,9 @@ def _is_in_global_window(op: Operands, space: str) -> Action:
     spans = op.variable_spans("const")
 
     def test(addresses: Array) -> Array:
-        is_constant = np.array([any(at in span for span in spans) for at in addresses.tolist()])
+        is_constant = np.zeros(len(addresses), np.bool_)
+        for span in spans:
+            is_constant |= (addresses >= span.start) & (addresses < span.stop)
         return is_constant if space == "const" else ~is_constant & (addresses >> WINDOW_BITS == 0)
 
     return op.compute(test, "pred", "u64")

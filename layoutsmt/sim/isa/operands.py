@@ -48,7 +48,7 @@ _LANE_MASKS: dict[Operand, Array] = {
 
 
 class Operands:
-    """A statement's operands. Readers give, and writers take, 32 values of the named PTX type.
+    """A statement's operands. Readers give, and writers take, a value of a PTX type for each lane.
 
     `loose` allows a register wider than that type, as ld, st and cvt do.
     """
@@ -96,13 +96,13 @@ class Operands:
     def reader(self, operand: Operand, type_name: str, *, loose: bool = False) -> Reader:
         dtype, bits = DTYPES[type_name], storage(type_name)
         if bits == np.uint32 and (masks := _LANE_MASKS.get(operand)) is not None:
-            return lambda warp: masks.view(dtype)
+            return lambda warp: warp.widened(masks).view(dtype)
         if (constant := self._constant(operand, type_name)) is not None:
             values = np.full(WARP_LANES, constant % 2 ** bit_width(type_name), bits).view(dtype)
             found = self.statement.find(operand)
             if isinstance(found, Variable) and found.space == "shared" and bits.itemsize >= 4:
-                return lambda warp: values + warp.block.window
-            return lambda warp: values
+                return lambda warp: warp.widened(values) + warp.block.window
+            return lambda warp: warp.widened(values)
         slot, held_type = self._register(operand, type_name, loose)
         if isinstance(operand, Name) and operand.negated:
             if type_name != "pred":

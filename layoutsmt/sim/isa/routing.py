@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from layoutsmt.ptx.types import Addresses, Array
 from layoutsmt.sim.addresses import RANK_SHIFT, WINDOW_BITS, WINDOWS, shared_offsets
 from layoutsmt.sim.faults import FatalFaultError
@@ -22,7 +24,7 @@ _SPACE_OF_WINDOW = {base >> WINDOW_BITS: space for space, base in WINDOWS.items(
 
 
 class Destination(NamedTuple):
-    """Lanes that reach one memory, with all 32 `addresses` in its `space`."""
+    """Lanes that reach one memory, with every lane's `addresses` in its `space`."""
 
     space: str
     block: Block
@@ -37,10 +39,10 @@ class Destination(NamedTuple):
 def resolve(warp: Warp, space: str, lanes: Lanes, addresses: Addresses) -> Sequence[Destination]:
     """Splits generic addresses by their state space, and shared::cluster ones by their block."""
     if space == "shared::cluster":
-        ranks, owner = addresses >> RANK_SHIFT, warp.block.cluster.owner
+        ranks, owner = addresses >> RANK_SHIFT, warp.block.owner
         return [
             _in_shared(owner(rank << RANK_SHIFT), lanes.where(ranks == rank), addresses)
-            for rank in sorted(set(ranks[lanes.ids].tolist()))
+            for rank in _distinct(ranks[lanes.ids])
         ]
     if space == "shared":
         return (_in_shared(warp.block, lanes, addresses),)
@@ -48,10 +50,16 @@ def resolve(warp: Warp, space: str, lanes: Lanes, addresses: Addresses) -> Seque
         return (Destination(space, warp.block, lanes, addresses),)
     found: list[Destination] = []
     windows = addresses >> WINDOW_BITS
-    for window in set(windows[lanes.ids].tolist()):
+    for window in _distinct(windows[lanes.ids]):
         space = _SPACE_OF_WINDOW.get(window, "global")
         reach = "shared::cluster" if space == "shared" else space
         found += resolve(warp, reach, lanes.where(windows == window), addresses - WINDOWS[space])
+    return found
+
+
+def _distinct(values: Array) -> list[int]:
+    is_mixed = np.count_nonzero(values != values[:1])
+    found: list[int] = (np.unique(values) if is_mixed else values[:1]).tolist()
     return found
 
 
@@ -101,7 +109,7 @@ def route(
 def rehearsal_port(warp: Warp, rehearsal: Rehearsal, part: Destination) -> RehearsalPort:
     ids = part.lanes.ids
     if shared := part.shared:
-        return RehearsalPort(rehearsal, shared.origins, ids, shared.base)
+        return RehearsalPort(rehearsal, shared.origins, ids, shared.bases(ids))
     if part.space == "local":
         return RehearsalPort(rehearsal, warp.local.origins, ids, -ids * warp.local.pitch_bytes)
     return RehearsalPort(rehearsal, None, ids, 0)

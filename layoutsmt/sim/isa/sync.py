@@ -47,14 +47,14 @@ def _reducing_barrier(op: Operands) -> Action:
 
     def execute(warp: Warp, lanes: Lanes) -> Wait:
         phase, wait = arrive(warp, lanes)
-        phase.voters += lanes.bits.bit_count()
-        phase.true_votes += lanes.where(read_vote(warp)).bits.bit_count()
+        phase.voters += warp.count_in_block(lanes)
+        phase.true_votes += warp.count_in_block(lanes.where(read_vote(warp)))
 
         def is_over() -> bool:
             if not wait.is_over():
                 return False
             result = phase.true_votes == phase.voters if needs_all else phase.true_votes
-            write(warp, lanes, np.full(WARP_LANES, result, DTYPES[kind]))
+            write(warp, lanes, np.full(lanes.width, result, DTYPES[kind]))
             return True
 
         return Wait(is_over, wait.describe)
@@ -70,8 +70,8 @@ def _arrival(
     is_aligned = op.opcode.mnemonic == "bar" or op.opcode.has("aligned")
 
     def arrive(warp: Warp, lanes: Lanes) -> tuple[BarrierPhase, Wait]:
-        number = int(read_number(warp)[lanes.ids[0]])
-        threads = int(read_threads[0](warp)[lanes.ids[0]]) if read_threads else None
+        number = warp.first_value(read_number(warp), lanes)
+        threads = warp.first_value(read_threads[0](warp), lanes) if read_threads else None
         if number >= BARRIERS_PER_BLOCK:
             raise FatalFaultError("out-of-bounds", f"there is no barrier {number}")
         if threads is not None and (not threads or threads % WARP_LANES):
@@ -123,8 +123,8 @@ def _fence(op: Operands) -> Action:
     acquires = scope == "gpu" and not op.opcode.has("release")
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        if acquires:
-            warp.block.cluster.observations.acquire(warp.clock, lanes.bits)
+        if acquires and warp.observations:
+            warp.observations.acquire(warp.clock, lanes.bits)
         if releases:
             warp.clock.fence(lanes, scope)
 

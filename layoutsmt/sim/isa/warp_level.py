@@ -8,11 +8,11 @@ import numpy as np
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.opcode import parse_opcode
 from layoutsmt.ptx.types import Array, poison
-from layoutsmt.sim.isa.instruction import Action, Exchange, Wait, named_bits
+from layoutsmt.sim.isa.instruction import Action, Exchange, Wait
 from layoutsmt.sim.isa.integer import OPERATIONS
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes
-from layoutsmt.sim.lanes import LANE_BITS, LANE_IDS, Lanes, lanes_of, to_bits
+from layoutsmt.sim.lanes import LANE_BITS, LANE_IDS, Lanes, by_warp, lanes_of
 from layoutsmt.sim.machine.hierarchy import Warp
 
 _Results = tuple[Array, ...]
@@ -33,8 +33,8 @@ def _exchange(
 
 @decodes("shfl.sync.(up|down|bfly|idx).b32")
 def _shuffle(op: Operands, mode: str) -> Action:
-    def pick(step: Array, control: Array) -> _Results:
-        step = step & 31
+    def pick(width: int, step: Array, control: Array) -> _Results:
+        step, control = by_warp(step) & 31, by_warp(control)
         # The control word has the lane bits that pick a segment, and the limit within it.
         segment_bits = control >> 8 & 31
         segment = LANE_IDS & segment_bits
@@ -48,22 +48,26 @@ def _shuffle(op: Operands, mode: str) -> Action:
         else:
             source = segment | step & ~segment_bits
         in_range = source >= limit if mode == "up" else source <= limit
-        return np.where(in_range, source, LANE_IDS), in_range
+        firsts = np.arange(0, width, WARP_LANES)[:, None]
+        sources = firsts + np.where(in_range, source, LANE_IDS)
+        return sources.ravel(), np.broadcast_to(in_range, sources.shape).ravel()
 
     def combine(lanes: Lanes, _: Array, values: Array, step: Array, control: Array) -> _Results:
-        source, in_range = pick(step, control)
-        return np.where(lanes.mask, values, _POISON_WORD)[source], in_range
+        source, in_range = pick(lanes.width, step, control)
+        return np.where(lanes.mask, values, _POISON_WORD).take(source), in_range
 
     exchange = _exchange(op, combine, "b32|pred", "b32", "b32", "b32")
-    return replace(exchange, source_lanes=lambda *given: pick(*given[-2:])[0])
+    return replace(exchange, source_lanes=lambda lanes, *given: pick(lanes.width, *given[-2:])[0])
 
 
 @decodes("vote.sync.(all|any|uni).(pred)")
 @decodes("vote.sync.(ballot).(b32)")
 def _vote(op: Operands, mode: str, kind: str) -> Action:
     def combine(lanes: Lanes, masks: Array, votes: Array) -> _Results:
-        voters = masks & lanes.bits
-        true_votes = voters & to_bits(votes)
+        voters = masks & lanes.active_masks
+        true_votes = voters & np.packbits(votes, bitorder="little").view(np.uint32).repeat(
+            WARP_LANES
+        )
         every, some = true_votes == voters, true_votes != 0
         return ({"ballot": true_votes, "all": every, "any": some, "uni": every | ~some}[mode],)
 
@@ -73,8 +77,9 @@ def _vote(op: Operands, mode: str, kind: str) -> Action:
 @decodes("match.(any|all).sync.(b32|b64)")
 def _match(op: Operands, mode: str, kind: str) -> Action:
     def combine(lanes: Lanes, masks: Array, values: Array) -> _Results:
-        members = masks & lanes.bits
-        matching = members & (values[:, None] == values) @ LANE_BITS
+        members, rows = masks & lanes.active_masks, values.reshape(-1, WARP_LANES)
+        alike = np.packbits(rows[:, :, None] == rows[:, None], bitorder="little")
+        matching = members & alike.view(np.uint32)
         agreed = matching == members
         return matching if mode == "any" else matching * agreed, agreed
 
@@ -85,10 +90,11 @@ def _match(op: Operands, mode: str, kind: str) -> Action:
 @decodes("redux.sync.(and|or|xor).(b32)")
 def _reduce(op: Operands, name: str, kind: str) -> Action:
     def combine(lanes: Lanes, masks: Array, values: Array) -> _Results:
-        members, results = masks & lanes.bits, np.zeros_like(values)
-        for bits in set(members[lanes.ids].tolist()):
-            group = values[lanes_of(bits).ids]
-            results[members == bits] = OPERATIONS[name].reduce(group, dtype=values.dtype)
+        members, results = masks & lanes.active_masks, np.zeros(lanes.width, values.dtype)
+        for bits in np.unique(members[lanes.ids]).tolist():
+            groups = values.reshape(-1, WARP_LANES)[:, lanes_of(bits).ids]
+            totals = OPERATIONS[name].reduce(groups, axis=1, dtype=values.dtype)
+            np.copyto(results, totals.repeat(WARP_LANES), where=members == bits)
         return (results,)
 
     return _exchange(op, combine, kind, kind)
@@ -97,8 +103,8 @@ def _reduce(op: Operands, name: str, kind: str) -> Action:
 @decodes("elect.sync")
 def _elect(op: Operands) -> Action:
     def combine(lanes: Lanes, _: Array) -> _Results:
-        leader = lanes.ids[0]
-        return np.full(WARP_LANES, leader, np.uint32), leader == LANE_IDS
+        leaders = lanes.mask.reshape(-1, WARP_LANES).argmax(axis=1)[:, None]
+        return leaders.astype(np.uint32).repeat(WARP_LANES), (leaders == LANE_IDS).ravel()
 
     return _exchange(op, combine, "b32|pred")
 
@@ -106,7 +112,7 @@ def _elect(op: Operands) -> Action:
 @decodes("activemask.b32")
 def _active_mask(op: Operands) -> Action:
     write = op.writer(op.take(1)[0], "b32")
-    return lambda warp, lanes: write(warp, lanes, np.full(WARP_LANES, lanes.bits, np.uint32))
+    return lambda warp, lanes: write(warp, lanes, lanes.active_masks)
 
 
 @decodes("bar.warp.sync")
@@ -115,8 +121,12 @@ def _sync_warp(op: Operands) -> Action:
 
     # Not an Exchange, because its lanes may meet from any instructions, even a later one.
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
-        members = named_bits(read_mask, warp, lanes) | lanes.bits
-        groups = set((read_mask(warp) | LANE_BITS)[lanes.ids].tolist())
+        masks = read_mask(warp) | warp.widened(LANE_BITS)
+        members = lanes.named_bits(masks)
+        # One group has the lanes that name the same ones, in whichever warp.
+        named = masks[lanes.ids]
+        distinct = np.unique(named) if np.count_nonzero(named != named[0]) else ()
+        groups = [lanes.where(masks == x).named_bits(masks) for x in distinct] or [members]
         warp.syncing_bits |= lanes.bits
 
         def absent_bits() -> int:

@@ -65,7 +65,7 @@ def _operand_chunks(
 
 
 class _Input(NamedTuple):
-    """A or B as it was at issue, with shape (M or N, K). A shared one has a read to end."""
+    """A or B as it was at issue, with shape (1, M or N, K). A shared one has a read to end."""
 
     matrix: Array
     end_read: Callable[[int], None] | None = None
@@ -102,7 +102,7 @@ def _shared_input(
         port = warp.port(warp.block, op.line, np.zeros(len(chunks), np.intp))
         data, end_read = warp.block.shared.begin_async_read(port.access(chunks, CHUNK_BYTES))
         values = fragments.operand_values(data, kind)
-        matrix = values.reshape(rows, -1) if k_major else values.reshape(depth, rows).T
+        matrix = values.reshape(1, rows, -1) if k_major else values.reshape(1, depth, rows).mT
         return _Input(matrix, end_read)
 
     return fetch
@@ -166,7 +166,7 @@ def _multiply(op: Operands, width: str) -> Action:
             for end_read in filter(None, (left.end_read, right.end_read)):
                 end_read(_tensor_core_row(warp))
             warp.accumulators.retire(results)
-            products = fragments.accumulator_registers(matrix @ right.matrix.T, sums)
+            products = fragments.accumulator_registers(matrix @ right.matrix.mT, sums)
             before = np.array(addends).view(results.dtype) if addends else np.zeros_like(results)
             results[:] = fragments.accumulate(products, before, saturates=saturates)
 

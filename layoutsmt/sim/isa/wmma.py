@@ -5,6 +5,7 @@ repeated where they have room to spare. Memory is touched 8 lines at a time, 4 l
 which for 16-bit operands has the bank costs of the `ldmatrix` that ptxas emits.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -25,7 +26,7 @@ from layoutsmt.sim.isa.instruction import Action, Aligned, matrix_transfer
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.routing import AnyPort, route
 from layoutsmt.sim.isa.spellings import OWN_SHARED, decodes
-from layoutsmt.sim.lanes import Lanes
+from layoutsmt.sim.lanes import Lanes, by_warp
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.profile.metrics import Site
 
@@ -47,15 +48,16 @@ class _Fragment(NamedTuple):
     registers: int
     order: Array
 
-    def to_matrix(self, registers: Sequence[Array]) -> Array:
-        held = np.array(registers).view(DTYPES[self.kind]).ravel()
-        matrix = np.empty(self.shape, held.dtype)
-        matrix.flat[self.order[: matrix.size]] = held[: matrix.size]
-        return matrix
+    def to_matrices(self, registers: Sequence[Array]) -> Array:
+        """Returns a matrix for each warp."""
+        rows = np.array(registers).reshape(len(registers), -1, WARP_LANES).swapaxes(0, 1).copy()
+        held, size = rows.view(DTYPES[self.kind]).reshape(len(rows), -1), math.prod(self.shape)
+        return held.take(self.order[:size].argsort(), axis=1).reshape(-1, *self.shape)
 
-    def to_registers(self, matrix: Array) -> Array:
-        held: Array = matrix.ravel()[self.order].view(DTYPES[register_type(self.kind)])
-        return held.reshape(-1, WARP_LANES)
+    def to_registers(self, matrices: Array) -> Array:
+        held = matrices.reshape(len(matrices), -1).take(self.order, axis=1)
+        rows = held.view(DTYPES[register_type(self.kind)]).reshape(len(held), -1, WARP_LANES)
+        return rows.swapaxes(0, 1).reshape(self.registers, -1)
 
 
 def _by_blocks(matrix: Array, per_lane: int) -> Array:
@@ -103,10 +105,13 @@ def _accesses(
     site = Site(op.line, op.opcode, kind, per_lane * element_bytes)
 
     def accesses(warp: Warp, lanes: Lanes) -> Iterator[tuple[AnyPort, Addresses, Array]]:
-        offsets = (lines * (read_stride(warp) // per_element) + columns) * element_bytes
-        for elements, addresses in zip(indices, offsets + read_base(warp), strict=True):
+        strides = by_warp(read_stride(warp)) // per_element
+        offsets = (lines[:, None] * strides + columns[:, None]) * element_bytes
+        rounds = (offsets + read_base(warp).reshape(-1, WARP_LANES)).reshape(len(indices), -1)
+        for elements, addresses in zip(indices, rounds, strict=True):
             for memory, ids, part in route(warp, site, op.opcode.space, lanes, addresses):
-                yield memory, part, elements[ids]
+                firsts = ids[:, None] // WARP_LANES * stored.size
+                yield memory, part, firsts + elements.take(ids % WARP_LANES, 0)
 
     return accesses
 
@@ -136,7 +141,7 @@ def _load(op: Operands, role: str, kind: str) -> Action:
     accesses = _accesses(op, "ld", role, fragment, where)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        matrix = np.empty(fragment.shape, DTYPES[fragment.kind])
+        matrix = np.zeros((len(lanes.words), *fragment.shape), DTYPES[fragment.kind])
         for memory, addresses, elements in accesses(warp, lanes):
             values = memory.load(addresses, elements.shape[1] * matrix.itemsize)
             matrix.ravel()[elements] = values.view(matrix.dtype)
@@ -156,7 +161,7 @@ def _store(op: Operands, role: str, kind: str) -> Action:
     accesses = _accesses(op, "st", role, fragment, (location, *stride))
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        values = fragment.to_matrix(read(warp)).ravel()
+        values = fragment.to_matrices(read(warp)).ravel()
         for memory, addresses, elements in accesses(warp, lanes):
             memory.store(addresses, values[elements].view(np.uint8))
 
@@ -180,8 +185,8 @@ def _multiply(op: Operands) -> Action:
     reads = [op.vector_reader(x, y.registers, held) for x, y in zip(sources, inputs, strict=True)]
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        a, b, c = (part.to_matrix(read(warp)) for part, read in zip(inputs, reads, strict=True))
-        products = multiply(operand_values(a, kind), operand_values(b.T.copy(), kind).T)
+        a, b, c = (part.to_matrices(read(warp)) for part, read in zip(inputs, reads, strict=True))
+        products = multiply(operand_values(a, kind), operand_values(b.mT.copy(), kind).mT)
         sums = accumulate(products, c.astype(DTYPES[d_kind]), saturates=saturates)
         write(warp, lanes, result.to_registers(sums))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.types import Array
-from layoutsmt.sim.lanes import ALL_LANES, Lanes, lanes_of
+from layoutsmt.sim.lanes import ALL_LANES, Lanes
 
 # Completes an operation, given the lanes that are due and the thread of any mbarrier that waits.
 _Completion = Callable[..., None]
@@ -22,8 +22,8 @@ class _AsyncOp:
 
     def finish(self, lanes: Lanes, *orderer: int) -> None:
         if due := lanes.bits & self.lanes.bits:
-            self.complete(lanes_of(due), *orderer)
-            self.lanes = lanes_of(self.lanes.bits & ~due)
+            self.complete(lanes.of(due), *orderer)
+            self.lanes = lanes.of(self.lanes.bits & ~due)
 
 
 class CommitGroups:
@@ -32,8 +32,8 @@ class CommitGroups:
     Groups belong to threads, so lanes that have diverged may have committed different numbers.
     """
 
-    def __init__(self) -> None:
-        self._commits_by_lane: Array = np.zeros(WARP_LANES, np.int64)
+    def __init__(self, width: int = WARP_LANES) -> None:
+        self._commits_by_lane: Array = np.zeros(width, np.int32)
         self._pending: list[_AsyncOp] = []
         self._writes: list[_AsyncOp] = []
 

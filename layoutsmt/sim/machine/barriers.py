@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.types import Array
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.lanes import ALL_LANES
 from layoutsmt.sim.racecheck.clocks import View, WarpClock, join
@@ -24,8 +25,8 @@ class BarrierPhase:
     """One use of a barrier. `bar.red` counts its `voters`, and the `true_votes` among them."""
 
     is_over: bool = False
-    voters: int = 0
-    true_votes: int = 0
+    voters: Array | int = 0
+    true_votes: Array | int = 0
 
 
 class Barrier:

@@ -8,20 +8,24 @@ import numpy as np
 
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.lanes import LANE_BITS
-from layoutsmt.sim.machine.memory import GlobalMemory, Segment, blaming
+from layoutsmt.sim.machine.memory import GlobalMemory, Segment, blaming, gather
 from layoutsmt.sim.racecheck.clocks import WarpClock
 from layoutsmt.sim.racecheck.flags import Observations
 from layoutsmt.sim.racecheck.global_shadow import GlobalAccess, GlobalShadow
+from layoutsmt.sim.racecheck.screen import GlobalScreen
 from layoutsmt.sim.racecheck.semantics import Semantics
 
 
 class GlobalPort(NamedTuple):
-    """`lanes` has the lane behind each address. An update is a `load` and then a `store`."""
+    """`lanes` has the lane behind each address. An update is a `load` and then a `store`.
+
+    A batch follows no flags, so it has no `observations`. Unchecked, it has no `shadow` either.
+    """
 
     memory: GlobalMemory
-    shadow: GlobalShadow
+    shadow: GlobalShadow | GlobalScreen | None
     clock: WarpClock
-    observations: Observations
+    observations: Observations | None
     line: int
     semantics: Semantics
     lanes: Array
@@ -34,7 +38,7 @@ class GlobalPort(NamedTuple):
 
     def store(self, addresses: Addresses, values: Bytes) -> None:
         blaming(self.lanes, self._write, addresses, values)
-        if self.semantics.signals:
+        if self.semantics.signals and self.observations:
             self.observations.release(
                 self.clock, self._bits, addresses, values.shape[1], updates=self.semantics.updates
             )
@@ -45,6 +49,7 @@ class GlobalPort(NamedTuple):
     def store_async(self, addresses: Addresses, values: Bytes) -> Callable[[], None]:
         """Stores as TMA does, and returns what to call at the wait that completes the write."""
         records = blaming(self.lanes, self._write, addresses, values)
+        assert isinstance(self.shadow, GlobalShadow)
         return self.shadow.keep_in_flight(records, self.clock)
 
     @property
@@ -55,10 +60,10 @@ class GlobalPort(NamedTuple):
         values = np.empty((len(addresses), width_bytes), np.uint8)
         for segment, part in self.memory.split(addresses):
             access = self._access(segment, self.lanes[part], addresses[part], width_bytes)
-            values[part] = segment.load(access.addresses, width_bytes)
+            values[part] = gather(segment.data, access.rows, width_bytes)
             if self.memory.journal:
                 self.memory.journal.read.add(segment)
-            if not self.semantics.updates:
+            if self.shadow and not self.semantics.updates:
                 self.shadow.read(access)
         return values
 
@@ -66,12 +71,15 @@ class GlobalPort(NamedTuple):
         records = []
         for segment, part in self.memory.split(addresses):
             access = self._access(segment, self.lanes[part], addresses[part], values.shape[1])
-            load_old = partial(segment.load, access.addresses, access.width_bytes)
-            records.append(self.shadow.write(access, own := values[part], load_old))
-            segment.store(access.addresses, own, self.memory.journal)
+            if self.shadow:
+                load_old = partial(gather, segment.data, access.rows, access.width_bytes)
+                records.append(self.shadow.write(access, values[part], load_old))
+            segment.store_rows(access.rows, values[part], self.memory.journal)
         return records
 
     def _observe(self, addresses: Addresses, width_bytes: int) -> None:
+        if not self.observations:
+            return
         semantics, bits = self.semantics, self._bits
         # A fence and then a ticket is how the CUDA guide finds the last block, with no other fence.
         acquires = semantics.acquires or (semantics.updates and self.clock.follows_flush(bits))
@@ -81,4 +89,5 @@ class GlobalPort(NamedTuple):
         self, array: Segment, lanes: Array, addresses: Addresses, width_bytes: int
     ) -> GlobalAccess:
         where = lanes, array.name, array.base, addresses, width_bytes
-        return GlobalAccess(self.clock, self.observations, self.line, self.semantics, *where)
+        rows = array.rows(addresses, width_bytes)
+        return GlobalAccess(self.clock, self.observations, self.line, self.semantics, *where, rows)

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import round_up
-from layoutsmt.ptx.types import DTYPES, Array
+from layoutsmt.ptx.types import DTYPES, Addresses, Array
 from layoutsmt.sim.addresses import GROUP_SCRATCH, RANK_SHIFT, SHARED_BASE
 from layoutsmt.sim.faults import FatalFaultError, FaultLog, Thread
 from layoutsmt.sim.lanes import LANE_IDS, WARPGROUP_WARPS, Dim3, Lanes, coordinates, first_lanes
@@ -29,7 +29,9 @@ from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.clocks import Timeline, WarpClock
 from layoutsmt.sim.racecheck.divergence import DivergenceWatch
+from layoutsmt.sim.racecheck.flags import Observations
 from layoutsmt.sim.racecheck.global_shadow import GlobalShadow
+from layoutsmt.sim.racecheck.screen import GlobalScreen
 from layoutsmt.sim.racecheck.semantics import PLAIN, Semantics, Strength
 
 BARRIERS_PER_BLOCK = 16
@@ -52,6 +54,10 @@ SPECIAL_REGISTERS = (
 )
 # All others are `.u32`.
 SPECIAL_TYPES = {"%gridid": "u64", "%is_explicit_cluster": "pred"}
+BLOCK_REGISTER_TYPES = tuple(
+    SPECIAL_TYPES.get(name, "u32")
+    for name in SPECIAL_REGISTERS[SPECIAL_REGISTERS.index("%ntid.x") :]
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +99,10 @@ class LaunchState:
         return x, y, z
 
     @property
+    def shared_bytes(self) -> int:
+        return self.footprint.static_shared_bytes + self.dynamic_shared_bytes
+
+    @property
     def warps_per_block(self) -> int:
         return math.ceil(math.prod(self.block) / WARP_LANES)
 
@@ -103,10 +113,25 @@ def _uniform(value: int, type_name: str = "u32") -> Array:
 
 
 @lru_cache(maxsize=SM_WARPS)
-def _warp_registers(index: int, block: Dim3) -> tuple[Array, ...]:
+def warp_registers(index: int, block: Dim3) -> tuple[Array, ...]:
     """Returns `%tid`, `%laneid` and `%warpid`."""
     tid = coordinates(index * WARP_LANES + LANE_IDS, block)
     return *(values.astype(np.uint32) for values in (*tid, LANE_IDS)), _uniform(index)
+
+
+def block_registers(launch: LaunchState, cluster: Any, rank: int) -> tuple[Any, ...]:
+    """Returns the special registers that a block's threads share. `cluster` may be an array."""
+    footprint, blocks = launch.footprint, math.prod(launch.cluster)
+    outer, inner = coordinates(cluster, launch.clusters), coordinates(rank, launch.cluster)
+    index = (x * size + y for x, size, y in zip(outer, launch.cluster, inner, strict=True))
+    total_bytes = round_up(launch.shared_bytes, _SHARED_UNIT_BYTES)
+    return (
+        *(*launch.block, *index, *launch.grid, *inner, *launch.cluster, *outer, *launch.clusters),
+        *(rank, blocks, launch.dynamic_shared_bytes, total_bytes, total_bytes + SHARED_BASE),
+        *((rank << RANK_SHIFT) + GROUP_SCRATCH, (cluster * blocks + rank) % SM_COUNT),
+        *(SM_COUNT, SM_WARPS, *divmod(launch.workspace, 2**32), 1),
+        blocks > 1 or footprint.has_cluster_directive,
+    )
 
 
 class Cluster:
@@ -155,7 +180,7 @@ class Block:
         self.name = f"block {self.index}"
         self.has_started = self.has_exited = False
         self.window = rank << RANK_SHIFT
-        shared_bytes = launch.footprint.static_shared_bytes + launch.dynamic_shared_bytes
+        shared_bytes = launch.shared_bytes
         is_alone = math.prod(launch.cluster) == 1
         name = "shared memory" if is_alone else f"{self.name}'s shared memory"
         self.shared = SharedMemory(
@@ -167,9 +192,8 @@ class Block:
         self.crossing_copies: list[tuple[int, Callable[[], bool]]] = []
         # By address, the bytes of each tensor map as `fence.proxy.tensormap` last acquired them.
         self.acquired_maps: dict[int, bytes] = {}
-        in_grid = launch.block + self.index + launch.grid
-        in_cluster = index_in_cluster + launch.cluster + cluster.index + launch.clusters
-        self.special_registers = [*map(_uniform, in_grid + in_cluster), *self._scalar_registers()]
+        values = block_registers(launch, cluster.number, rank)
+        self.special_registers = [*map(_uniform, values, BLOCK_REGISTER_TYPES)]
         self.reserved = self._reserved_shared() if launch.footprint.uses_reserved_shared else None
         warps = launch.warps_per_block
         self.warps = [Warp(self, index) for index in range(warps)]
@@ -180,19 +204,6 @@ class Block:
         self.warpgroup_barriers = [Barrier(self.warps) for _ in self.warps[::WARPGROUP_WARPS]]
         self.register_pool = RegisterPool(warps, launch.entry_registers)
 
-    def _scalar_registers(self) -> list[Array]:
-        launch, footprint = self.launch, self.launch.footprint
-        blocks, total_bytes = math.prod(launch.cluster), len(self.shared.data)
-        total_bytes = round_up(total_bytes, _SHARED_UNIT_BYTES)
-        sizes = launch.dynamic_shared_bytes, total_bytes, total_bytes + SHARED_BASE
-        place = (self.cluster.number * blocks + self.rank) % SM_COUNT, SM_COUNT, SM_WARPS
-        words = self.rank, blocks, *sizes, self.window + GROUP_SCRATCH, *place
-        return [
-            *map(_uniform, words + divmod(launch.workspace, 2**32)),
-            _uniform(1, "u64"),
-            _uniform(blocks > 1 or footprint.has_cluster_directive, "pred"),
-        ]
-
     def _reserved_shared(self) -> SharedMemory:
         """Makes the scratch space of cooperative groups. It passes flags on, but is not checked."""
         launch, origin = self.launch, self.window + GROUP_SCRATCH - SHARED_BASE
@@ -202,6 +213,9 @@ class Block:
         )
         memory.shadow.assume_written()
         return memory
+
+    def owner(self, address: int) -> "Block":
+        return self.cluster.owner(address)
 
     def exit(self) -> None:
         """Checks what the block leaves behind, once its last thread has exited."""
@@ -240,8 +254,12 @@ class Warp:
     The one exception is wgmma, which fills in its results when it retires.
     """
 
+    width = WARP_LANES
+
     def __init__(self, block: Block, index: int) -> None:
         self.launch = block.launch
+        self.observations: Observations | None = block.cluster.observations
+        self.global_shadow: GlobalShadow | GlobalScreen | None = block.cluster.global_shadow
         self.block = block
         self.block_index = block.index
         # The block barriers that it has waited at.
@@ -250,7 +268,7 @@ class Warp:
         self.name = f"{block.name}, warp {index}"
         threads = math.prod(self.launch.block) - index * WARP_LANES
         self.live_bits = first_lanes(min(threads, WARP_LANES)).bits
-        own = _warp_registers(index, self.launch.block)
+        own = warp_registers(index, self.launch.block)
         self.registers = [*own, *block.special_registers, *self.launch.footprint.registers]
         self.taints: dict[int, Taint] = {}
         # By the index of a branch on an undefined value, the lanes that are still in its arms.
@@ -274,6 +292,21 @@ class Warp:
     def first_thread(self, bits: int) -> Thread:
         return Thread(self.block_index, self.index * WARP_LANES + (bits & -bits).bit_length() - 1)
 
+    def widened(self, values: Array) -> Array:
+        """Returns a register from the 32 values that every warp has in it, which never change."""
+        return values
+
+    def first_value(self, values: Array, lanes: Lanes) -> int:
+        """Reads an operand that the hardware takes from one lane."""
+        return int(values[lanes.ids[0]])
+
+    def count_in_block(self, lanes: Lanes) -> Array | int:
+        """Counts, for each lane, those of `lanes` that are in its block."""
+        return lanes.bits.bit_count()
+
+    def contend(self, lanes: Array, addresses: Addresses) -> None:
+        """Precedes an atomic that only one lane for each address can win, such as a CAS."""
+
     def port(
         self, block: Block, line: int, lanes: Array, strength: Strength = "plain"
     ) -> SharedPort:
@@ -282,8 +315,7 @@ class Warp:
 
     def global_port(self, line: int, lanes: Array, semantics: Semantics = PLAIN) -> GlobalPort:
         """Returns global memory as these lanes of one instruction see it."""
-        cluster = self.block.cluster
-        detector = cluster.global_shadow, self.clock, cluster.observations
+        detector = self.global_shadow, self.clock, self.observations
         return GlobalPort(self.launch.memory, *detector, line, semantics, lanes)
 
     def write(self, slot: int, lanes: Lanes, value: Array) -> None:
@@ -295,4 +327,5 @@ class Warp:
     def local(self) -> LocalMemory:
         """It is made when it is first used."""
         launch = self.launch
-        return LocalMemory(launch.footprint.local_bytes, self.first_thread, launch.undefined_reads)
+        sizes = launch.footprint.local_bytes, self.width
+        return LocalMemory(*sizes, self.first_thread, launch.undefined_reads)

@@ -1,13 +1,12 @@
-"""Local memory: the stack frames of a warp's 32 threads, side by side in one array."""
+"""Local memory: the stack frames of a warp's or a batch's threads, side by side in one array."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import round_up
 from layoutsmt.ptx.types import Addresses, Array, Bytes, poison
 from layoutsmt.sim.faults import Thread
-from layoutsmt.sim.machine.memory import Segment, blaming, table
+from layoutsmt.sim.machine.memory import Segment, blaming, gather, scatter
 from layoutsmt.sim.machine.undefined import ByteOrigins, UndefinedRead, unwritten_origin
 
 _NAME = "local memory"
@@ -18,10 +17,14 @@ class LocalMemory:
     """`first_thread` names the thread of a lane mask. Undefined reads are added to `reads`."""
 
     def __init__(
-        self, size_bytes: int, first_thread: Callable[[int], Thread], reads: list[UndefinedRead]
+        self,
+        size_bytes: int,
+        threads: int,
+        first_thread: Callable[[int], Thread],
+        reads: list[UndefinedRead],
     ) -> None:
         self.pitch_bytes = round_up(size_bytes, _WIDEST_ACCESS_BYTES)
-        self._data = poison(WARP_LANES * self.pitch_bytes)
+        self._data = poison(threads * self.pitch_bytes)
         self.origins = ByteOrigins(len(self._data))
         self._size_bytes = size_bytes
         self._bounds = self[0]
@@ -39,12 +42,12 @@ class LocalMemory:
                 thread = self._first_thread(1 << int(lanes[row]))
                 origin = unwritten_origin(_NAME, line, thread, addresses[row] + byte, flags)
             self._reads.append(UndefinedRead(lanes, flags, origin))
-        return table(self._data, width_bytes).take(offsets // width_bytes, axis=0)
+        return gather(self._data, offsets // width_bytes, width_bytes)
 
     def write(self, lanes: Array, addresses: Addresses, values: Bytes) -> None:
         width_bytes = values.shape[1]
         offsets = self._offsets(lanes, addresses, width_bytes)
-        table(self._data, width_bytes)[offsets // width_bytes] = values
+        scatter(self._data, offsets // width_bytes, values)
         self.origins.define(offsets, width_bytes)
 
     def _offsets(self, lanes: Array, addresses: Addresses, width_bytes: int) -> Addresses:

@@ -1,7 +1,7 @@
 """The state spaces, with their bounds and alignment checks.
 
 Every access is a list of addresses with one width. An address must be a multiple of that width,
-so memory can be seen as a table of rows that wide, and an access is one numpy gather.
+a power of two. So memory is a table of rows that wide, and an access is one numpy gather.
 """
 
 import copy
@@ -22,11 +22,23 @@ _Result = TypeVar("_Result")
 _ARRAY_SPACING_BITS = 40
 _PAGE_BITS = 14
 _base = attrgetter("base")
+_ELEMENTS = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def table(array: Array, width: int) -> Array:
     """Views the array as rows of `width`, leaving out a last row that is incomplete."""
     return array[: len(array) - len(array) % width].reshape(-1, width)
+
+
+def gather(data: Bytes, rows: Addresses, width_bytes: int) -> Bytes:
+    return table(data, width_bytes).take(rows, axis=0)
+
+
+def scatter(data: Bytes, rows: Addresses, values: Bytes) -> None:
+    """Stores each row of `values` as one element, which is several times as quick as its bytes."""
+    element = _ELEMENTS.get(width_bytes := values.shape[-1]) or np.dtype(f"V{width_bytes}")
+    elements = data[: len(data) - len(data) % width_bytes].view(element)
+    elements[rows] = np.ascontiguousarray(values).view(element).reshape(-1)
 
 
 class Segment:
@@ -48,12 +60,11 @@ class Segment:
             address = int(addresses[outside][0])
             message = f"{self.describe(address, width_bytes)}, which has {self.size_bytes} bytes"
             raise FatalFaultError("out-of-bounds", message, address)
-        rows, excess = np.divmod(offsets, width_bytes)
-        if np.count_nonzero(excess):
+        if np.count_nonzero(excess := offsets & width_bytes - 1):
             address = int(addresses[excess != 0][0])
             message = f"{self.describe(address, width_bytes)} is not aligned to its size"
             raise FatalFaultError("misaligned", message, address)
-        return rows
+        return offsets >> width_bytes.bit_length() - 1
 
     def gap_bytes(self, address: int) -> int:
         """Returns how far outside an address is, or 0."""
@@ -67,15 +78,17 @@ class Segment:
 
     def load(self, addresses: Addresses, width_bytes: int) -> Bytes:
         rows = self.rows(addresses, width_bytes)  # First, since a lazy array's `data` may grow.
-        return table(self.data, width_bytes).take(rows, axis=0)
+        return gather(self.data, rows, width_bytes)
 
     def store(self, addresses: Addresses, values: Bytes, journal: "Journal | None" = None) -> None:
+        self.store_rows(self.rows(addresses, values.shape[1]), values, journal)
+
+    def store_rows(self, rows: Addresses, values: Bytes, journal: "Journal | None") -> None:
         if not self.data.flags.writeable:
             raise LayoutError(f"the kernel writes to {self.name}, which is read-only")
-        rows = self.rows(addresses, values.shape[1])
         if journal:
             journal.save(self, rows * values.shape[1])
-        table(self.data, values.shape[1])[rows] = values
+        scatter(self.data, rows, values)
 
 
 class Journal:

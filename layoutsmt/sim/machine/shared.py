@@ -8,8 +8,8 @@ import numpy as np
 
 from layoutsmt.ptx.types import Addresses, Array, Bytes, poison
 from layoutsmt.sim.addresses import SHARED_BASE
-from layoutsmt.sim.faults import FaultLog
-from layoutsmt.sim.machine.memory import Segment, blaming, table
+from layoutsmt.sim.faults import FaultLog, Thread
+from layoutsmt.sim.machine.memory import Segment, blaming, gather, scatter
 from layoutsmt.sim.machine.undefined import ByteOrigins, UndefinedRead, unwritten_origin
 from layoutsmt.sim.racecheck.clocks import Timeline, View, WarpClock, join
 from layoutsmt.sim.racecheck.semantics import Strength
@@ -43,6 +43,14 @@ class SharedMemory(Segment):
         if self._origins is None:
             self._origins = ByteOrigins(len(self.data), self.shadow.written()[: len(self.data)])
         return self._origins
+
+    def offsets(self, lanes: Array, addresses: Addresses, width_bytes: int) -> Addresses:
+        """Checks the addresses, and returns where they are in `data`."""
+        return blaming(lanes, self.rows, addresses, width_bytes) * width_bytes
+
+    def bases(self, lanes: Array) -> Array | int:
+        """Returns how far the lanes' addresses are past their offsets."""
+        return self.base
 
     def read(self, access: WarpAccess, used: Array | None = None) -> Bytes:
         """Reads the bytes. `used` flags the elements of a vector that count as read, if not all."""
@@ -94,15 +102,18 @@ class SharedMemory(Segment):
             return
         if not (origin := self.origins.stored_origin(offsets, width_bytes)):
             row, byte = divmod(int(flags.argmax()), width_bytes)
-            thread = access.clock.timeline.thread(access.clock.first_thread + access.lanes[row])
+            thread = self._thread(access, row)
             origin = unwritten_origin(self.name, access.line, thread, offsets[row] + byte, flags)
         self._reads.append(UndefinedRead(access.lanes, flags, origin))
 
+    def _thread(self, access: WarpAccess, row: int) -> Thread:
+        return access.clock.timeline.thread(access.clock.first_thread + access.lanes[row])
+
     def _gather(self, data: Bytes, access: WarpAccess) -> Bytes:
-        return table(data, access.width_bytes).take(access.offsets // access.width_bytes, axis=0)
+        return gather(data, access.offsets // access.width_bytes, access.width_bytes)
 
     def _scatter(self, data: Bytes, access: WarpAccess, values: Bytes) -> None:
-        table(data, access.width_bytes)[access.offsets // access.width_bytes] = values
+        scatter(data, access.offsets // access.width_bytes, values)
 
     def _check_collisions(self, data: Bytes, access: WarpAccess, values: Bytes) -> None:
         """Reports a lane whose value is not there after the store: it lost to another lane."""
@@ -142,7 +153,7 @@ class SharedPort(NamedTuple):
 
     def access(self, addresses: Addresses, width_bytes: int) -> WarpAccess:
         """Checks the addresses, and describes the access for the race detector."""
-        offsets = blaming(self.lanes, self.memory.rows, addresses, width_bytes) * width_bytes
+        offsets = self.memory.offsets(self.lanes, addresses, width_bytes)
         return WarpAccess(self.clock, self.line, self.lanes, offsets, width_bytes, self.strength)
 
     def load(self, addresses: Addresses, width_bytes: int, used: Array | None = None) -> Bytes:

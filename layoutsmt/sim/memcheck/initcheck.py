@@ -18,10 +18,10 @@ from layoutsmt.ptx.definitions import read_before_set
 from layoutsmt.ptx.types import DTYPES, Array
 from layoutsmt.sim.isa.fragments import is_sparse
 from layoutsmt.sim.isa.instruction import Wait
-from layoutsmt.sim.isa.load_store import MATRIX_ROWS, access_site
+from layoutsmt.sim.isa.load_store import access_site, row_lanes
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.routing import rehearsal_port, resolve
-from layoutsmt.sim.lanes import ALL_LANES, LANE_IDS, Lanes
+from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.sim.machine.undefined import Origin, Overrun, Rehearsal, RehearsedStore, Taint
@@ -60,7 +60,7 @@ class InitCheck:
             for slot, line in self._unset:
                 # Compilers leave a struct's padding unset too, so a mere copy is no fault.
                 origin = Origin("unwritten", line, thread, message, padded_to_bytes=1)
-                _taint_whole(warp, [slot], ALL_LANES.mask, origin)
+                _taint_whole(warp, [slot], np.ones(warp.width, np.bool_), origin)
 
     def concerns(self, warp: Warp, first: int, count: int) -> bool:
         """Whether these statements name a register that has undefined bits."""
@@ -125,13 +125,13 @@ class InitCheck:
         """Passes on the undefined bytes or lanes that a statement has just read."""
         reads, roles = warp.launch.undefined_reads, self.roles(issues[0].statement)
         origin = _worst(read.origin for read in reads)
-        spoilt = np.zeros(WARP_LANES, np.bool_)
+        spoilt = np.zeros(warp.width, np.bool_)
         for read in reads:
             spoilt[read.lanes[read.flags.any(axis=1)]] = True
         if roles.role == "wgmma":
             self._spoil_accumulators(warp, issues[0], [], origin)
         elif roles.role == "control":
-            if not self._is_padding(origin):
+            if not self._is_padding(warp, origin):
                 what = "prints the result" if roles.opcode.is_a("call") else "copies them out"
                 _report(warp, origin, np.flatnonzero(spoilt), what)
         elif roles.role == "load" and set(roles.targets).isdisjoint(roles.controls):
@@ -191,7 +191,7 @@ class InitCheck:
         """Returns the lanes in which the hardware looks at one of the statement's `controls`."""
         roles, lanes = self.roles(issue.statement), issue.lanes.mask
         if roles.opcode.mnemonic in ("ldmatrix", "stmatrix"):
-            return lanes & (MATRIX_ROWS * roles.opcode.vector > LANE_IDS)
+            return lanes & row_lanes(issue.lanes, roles.opcode.vector).mask
         if position == 1:
             lanes = lanes & reading_lanes(self._operands[issue.statement], warp)
         return lanes
@@ -243,14 +243,15 @@ class InitCheck:
         for origins, lanes, offsets, masks in stores:
             if origins:
                 origins.undefine(offsets, masks != 0, origin)
-            elif not self._is_padding(origin):
+            elif not self._is_padding(warp, origin):
                 _report(
                     warp, origin, lanes[masks.any(axis=1)], "stores the result to global memory"
                 )
 
-    def _is_padding(self, origin: Origin) -> bool:
+    def _is_padding(self, warp: Warp, origin: Origin) -> bool:
         """A struct is padded only up to the alignment of its widest member, which gets stored."""
-        return 0 < origin.padded_to_bytes <= self._widest_member_bytes
+        # In a batch, one origin stands for those of many warps, so it can excuse none.
+        return warp.width == WARP_LANES and 0 < origin.padded_to_bytes <= self._widest_member_bytes
 
     @cached_property
     def _widest_member_bytes(self) -> int:

@@ -94,8 +94,8 @@ class _ExactValues:
                 return
             self._has_any, state = True, self._held.setdefault(warp, {})
             known = [state.get(x, {}) if x else {} for x in sources]
-            kept = {x: y for x, y in state.pop(term, {}).items() if not lanes.bits >> x & 1}
-            if chosen := [x for x in {*suspects}.union(*known) if lanes.bits >> x & 1]:
+            kept = {x: y for x, y in state.pop(term, {}).items() if not lanes.mask[x]}
+            if chosen := [x for x in {*suspects}.union(*known) if lanes.mask[x]]:
                 columns = [read(warp).tolist() for read in reads]
                 for lane in chosen:
                     if found := exact([x[lane] for x in columns], [x.get(lane) for x in known]):

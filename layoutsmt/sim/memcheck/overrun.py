@@ -20,10 +20,10 @@ from layoutsmt.sim.addresses import RANK_SHIFT
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.fragments import element_bits
 from layoutsmt.sim.isa.instruction import Check
-from layoutsmt.sim.isa.load_store import MATRIX_ROW_BYTES, MATRIX_ROWS, value_shape
+from layoutsmt.sim.isa.load_store import MATRIX_ROW_BYTES, row_lanes, value_shape
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.tensor_map import box_bytes
-from layoutsmt.sim.lanes import Lanes, first_lanes
+from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.sim.machine.undefined import Origin, UndefinedRead
@@ -99,7 +99,7 @@ class _Checker:
         read_choice = op.reader(op.statement.operands[3], "pred") if is_select else None
 
         def follow(warp: Warp, lanes: Lanes) -> None:
-            tags = np.zeros(WARP_LANES)
+            tags = np.zeros(lanes.width)
             if read_choice:
                 tags = np.where(read_choice(warp), *(read(warp) for _, read in terms))
             else:
@@ -121,17 +121,17 @@ class _Checker:
             return None
         read_tags, read_address = self._tags(use.pointer), op.address(use.address)
         is_matrix = op.opcode.mnemonic in ("ldmatrix", "stmatrix")
-        rows = first_lanes(MATRIX_ROWS * op.opcode.vector) if is_matrix else None
 
         def check(warp: Warp, lanes: Lanes) -> None:
-            ids, addresses = (rows or lanes).ids, read_address(warp)
+            ids = (row_lanes(lanes, op.opcode.vector) if is_matrix else lanes).ids
+            addresses = read_address(warp)
             extents = extent if isinstance(extent, int) else extent(warp, lanes)
-            for each in {tag} if tag else arrays.keys() & read_tags(warp)[ids].tolist():
+            for each in {tag} if tag else arrays.keys() & np.unique(read_tags(warp)[ids]).tolist():
                 own = ids if tag else ids[read_tags(warp)[ids] == each]
                 start, size_bytes, _ = self._bounds(warp, each)
                 ends = ((addresses - start & _OFFSET_MASK) + extents)[own]
                 if ends.item(ends.argmax()) > size_bytes:
-                    spans = np.broadcast_to(extents, WARP_LANES)
+                    spans = np.broadcast_to(extents, lanes.width)
                     astray = own[ends > size_bytes]
                     self._report(
                         op, warp, astray, addresses[astray], spans[astray], read_tags(warp)
@@ -151,8 +151,9 @@ class _Checker:
             values, known = warp.registers[slot], rooms.get(slot)
             if known is None or known.values is not values or known.lanes is not lanes:
                 start, size_bytes, _ = self._bounds(warp, tag)
-                offsets = (values[lanes.ids] & _OFFSET_MASK).tolist()
-                room = min(offsets) - start, start + size_bytes - max(offsets)
+                offsets = values[lanes.ids] & _OFFSET_MASK
+                least, most = offsets.item(offsets.argmin()), offsets.item(offsets.argmax())
+                room = least - start, start + size_bytes - most
                 known = rooms[slot] = _Room(values, lanes, *room)
             if not -known.before_bytes <= offset_bytes <= known.after_bytes - span_bytes:
                 check(warp, lanes)
@@ -199,7 +200,7 @@ class _Checker:
         if variable.space == "local":
             return start, size_bytes, range(warp.launch.footprint.local_bytes)
         base = warp.block.shared.base & _OFFSET_MASK
-        memory = range(base, base + len(warp.block.shared.data))
+        memory = range(base, base + warp.block.shared.size_bytes)
         return start, size_bytes or memory.stop - start, memory
 
     def _fixed_tag(self, source: Holder | float) -> float | None:
@@ -208,7 +209,7 @@ class _Checker:
     def _tags(self, source: Holder | float) -> Callable[[Warp], Array]:
         if isinstance(source, float) or self._fixed_tag(source) is not None:
             tags = np.full(WARP_LANES, self._fixed_tag(source))
-            return lambda warp: tags
+            return lambda warp: warp.widened(tags)
         slot = self._slot(source)
         return lambda warp: warp.registers[slot].view(np.float64)
 

@@ -54,7 +54,7 @@ def result_masks(
         return {slot: _by_element(mask, DTYPES[element].itemsize) for slot, mask in probed.items()}
     spoilt = np.any([mask != 0 for mask in sources.values()], axis=0)
     if opcode.mnemonic in ("match", "redux"):
-        spoilt = np.full(WARP_LANES, spoilt.any())
+        spoilt = spoilt.reshape(-1, WARP_LANES).any(axis=1).repeat(WARP_LANES)
     return {slot: _spread(opcode, sources, spoilt, warp.registers[slot].dtype) for slot in targets}
 
 
@@ -131,6 +131,8 @@ def wgmma_masks(
         else:
             flags |= read.flags.reshape(-1, len(flags), 2).any(axis=(0, 2))
     if a_masks:
-        rows |= (fragments.operand_matrix(a_masks, _WGMMA_ROWS, kind) != 0).any(axis=1)
-    spoilt = fragments.accumulator_registers((rows[:, None] | columns).astype(np.float32), sums)
+        rows |= (fragments.operand_matrix(a_masks, _WGMMA_ROWS, kind)[0] != 0).any(axis=1)
+    spoilt = fragments.accumulator_registers(
+        (rows[None, :, None] | columns).astype(np.float32), sums
+    )
     return whole(spoilt != 0, np.dtype(f"u{DTYPES[sums].itemsize}")).view(np.uint32)

@@ -48,7 +48,7 @@ def reading_lanes(op: Operands, warp: Warp) -> Array:
         if bit_width(kind) != 64:
             flags: Array = op.reader(size, kind)(warp).astype(bool) != (kind == "pred")
             return flags
-    return ALL_LANES.mask
+    return warp.widened(ALL_LANES.mask)
 
 
 def roles_of(statement: Statement, symbols: Symbols) -> Roles:

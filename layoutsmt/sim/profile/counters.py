@@ -1,11 +1,12 @@
 """Counts the wavefronts and the sectors of each memory instruction of a launch."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from layoutsmt.hardware.banks import bank_rule, count_wavefronts
+from layoutsmt.hardware.banks import WARP_LANES, bank_rule, count_wavefronts
 from layoutsmt.integers import ceil_div
 from layoutsmt.ptx.debug_info import Locations
 from layoutsmt.ptx.types import Addresses, Array
@@ -23,11 +24,11 @@ from layoutsmt.sim.profile.metrics import (
 )
 
 # Counting one instruction costs more than running it, so they are counted many at a time.
-_BATCH_INSTRUCTIONS = 128
+QUEUED_INSTRUCTIONS = 128
 _WIDTHS_BYTES = (1, 2, 4, 8, 16)
 
 
-class _Issuer(Protocol):
+class Issuer(Protocol):
     """The warp behind an access, as the profiler sees it."""
 
     block_index: Dim3
@@ -41,6 +42,30 @@ class _Issued(NamedTuple):
     epoch: int
     lanes: Lanes
     addresses: Addresses
+
+
+class SharedRows(NamedTuple):
+    """Executions of one instruction, with a row of `addresses` and of `active` lanes for each.
+
+    A row stands for some `copies`, and `issuer` gives the block and warp of the first. `tickets`
+    has the sum, over those, of a hash of the block, the warp and its count of barriers.
+    """
+
+    addresses: Addresses
+    active: Array
+    copies: Array
+    tickets: Array
+    issuer: Callable[[int], tuple[Dim3, int]]
+
+
+def scrambled(values: Array) -> Array:
+    """Hashes unsigned 64-bit integers."""
+    for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
+        values = (values ^ values >> 31) * np.uint64(multiplier)
+    return values ^ values >> 29
+
+
+_LANE_WEIGHTS = scrambled(np.arange(1, WARP_LANES + 1, dtype=np.uint64))
 
 
 class Profiler:
@@ -60,10 +85,10 @@ class Profiler:
         # By width. It is None once the lanes of an execution differed in their alignment to that.
         self.resized: dict[tuple[Site, int], Resized | None] = {}
 
-    def add_shared(self, site: Site, warp: _Issuer, lanes: Lanes, addresses: Addresses) -> None:
-        batch = self._shared[site]
-        batch.append(_Issued(warp.block_index, warp.index, warp.epoch, lanes, addresses))
-        if len(batch) == _BATCH_INSTRUCTIONS:
+    def add_shared(self, site: Site, warp: Issuer, lanes: Lanes, addresses: Addresses) -> None:
+        queue = self._shared[site]
+        queue.append(_Issued(warp.block_index, warp.index, warp.epoch, lanes, addresses))
+        if len(queue) == QUEUED_INSTRUCTIONS:
             self._count_shared(site)
         if self._observer:
             where = site, self._locations.at(site.line), warp.block_index, warp.index
@@ -71,9 +96,9 @@ class Profiler:
             self._observer(SharedAccess(*where, lanes.ids.copy(), offsets, warp.epoch))
 
     def add_global(self, site: Site, lanes: Lanes, addresses: Addresses) -> None:
-        batch = self._global[site]
-        batch.append((lanes.mask, addresses))
-        if len(batch) == _BATCH_INSTRUCTIONS:
+        queue = self._global[site]
+        queue.append((lanes.mask, addresses))
+        if len(queue) == QUEUED_INSTRUCTIONS:
             self._count_global(site)
 
     def totals(self) -> tuple[int, int]:
@@ -99,16 +124,23 @@ class Profiler:
         )
 
     def _count_shared(self, site: Site) -> None:
-        batch = self._shared.pop(site)
-        addresses = np.array([access.addresses for access in batch])
-        active = np.array([access.lanes.mask for access in batch])
+        issued = self._shared.pop(site)
+        tickets = np.array([hash(access[:3]) for access in issued]).view(np.uint64)
+        addresses = np.array([access.addresses for access in issued])
+        active = np.array([access.lanes.mask for access in issued])
+        copies, issuers = np.ones(len(issued), np.int64), [access[:2] for access in issued]
+        self.count_shared(site, SharedRows(addresses, active, copies, tickets, issuers.__getitem__))
+
+    def count_shared(self, site: Site, rows: SharedRows) -> None:
+        addresses, active, copies = rows[:3]
 
         def metrics(width_bytes: int, addresses: Addresses) -> Metrics:
             cost = count_wavefronts(bank_rule(site.kind, width_bytes), addresses, active)
             row = int(np.argmax(cost.wavefronts - cost.ideal))
-            access = batch[row]._replace(addresses=addresses[row])
-            worst = _execution(access, *(int(column[row]) for column in cost))
-            totals = len(batch), int(cost.wavefronts.sum()), int(cost.ideal.sum())
+            lanes = np.flatnonzero(active[row])
+            where = tuple(lanes.tolist()), tuple(shared_offsets(addresses[row, lanes]).tolist())
+            worst = Execution(*rows.issuer(row), *where, *(int(column[row]) for column in cost))
+            totals = int(copies.sum()), int(cost.wavefronts @ copies), int(cost.ideal @ copies)
             return Metrics(*totals, worst, ways=int(cost.ways.max()))
 
         self._metrics[site] += metrics(site.width_bytes, addresses)
@@ -117,24 +149,31 @@ class Profiler:
                 continue
             offsets = _first_active(addresses, active) % width_bytes
             windows = np.where(active, addresses - offsets[:, None], 0)
-            if (windows % width_bytes).any():
+            if (windows & width_bytes - 1).any():
                 self.resized[site, width_bytes] = None
                 continue
             if width_bytes < site.width_bytes:
                 resized.metrics += metrics(width_bytes, windows + site.used_offsets(width_bytes)[0])
             else:
                 resized.metrics += metrics(width_bytes, windows)
-                for access, offset, row in zip(batch, offsets.tolist(), windows, strict=True):
-                    resized.digests[offset] += hash((*access[:3], row.tobytes()))
+                hashes = scrambled(windows.view(np.uint64) @ _LANE_WEIGHTS) * rows.tickets
+                for offset in np.unique(offsets).tolist():
+                    digest = resized.digests[offset] + int(hashes[offsets == offset].sum())
+                    resized.digests[offset] = digest % 2**64
 
     def _count_global(self, site: Site) -> None:
         active, addresses = map(np.array, zip(*self._global.pop(site), strict=True))
-        # An idle lane repeats an active one, so that it adds nothing.
-        stand_ins = _first_active(addresses, active)
-        ordered = np.sort(np.where(active, addresses, stand_ins[:, None]), axis=1)
+        self.count_global(site, addresses, active)
+
+    def count_global(self, site: Site, addresses: Addresses, active: Array | None) -> None:
+        """Counts requests, each a row of addresses. With no `active`, all lanes are."""
+        if active is not None:
+            # An idle lane repeats an active one, so that it adds nothing.
+            addresses = np.where(active, addresses, _first_active(addresses, active)[:, None])
+        ordered = np.sort(addresses, axis=1)
         used_bytes = _distinct(ordered) * site.width_bytes
         self._metrics[site] += Metrics(
-            requests=len(active),
+            requests=len(addresses),
             sectors=int(_distinct(ordered // SECTOR_BYTES).sum()),
             ideal_sectors=int(ceil_div(used_bytes, SECTOR_BYTES).sum()),
             used_bytes=int(used_bytes.sum()),
@@ -153,13 +192,11 @@ def _first_active(addresses: Addresses, active: Array) -> Addresses:
     return firsts
 
 
-def _execution(access: _Issued, ways: int, wavefronts: int, ideal: int) -> Execution:
-    ids = access.lanes.ids
-    lanes, addresses = tuple(ids.tolist()), tuple(shared_offsets(access.addresses[ids]).tolist())
-    return Execution(access.block, access.warp, lanes, addresses, ways, wavefronts, ideal)
-
-
 def _distinct(ordered: Addresses) -> Array:
     """Counts the different values in each sorted row."""
-    counts: Array = 1 + np.count_nonzero(np.diff(ordered, axis=1), axis=1)
+    flat = ordered.reshape(-1)
+    is_new = np.empty(len(flat), np.bool_)
+    np.not_equal(flat[1:], flat[:-1], out=is_new[1:])
+    words = np.packbits(is_new, bitorder="little").view(np.uint32)
+    counts: Array = np.bitwise_count(words | 1).astype(np.int64)
     return counts

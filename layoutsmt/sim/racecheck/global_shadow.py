@@ -39,7 +39,10 @@ _FORGOTTEN = "no race with the accesses to {} that there was no room to remember
 
 
 class GlobalAccess(NamedTuple):
-    """One warp instruction's access to an array. `lanes` has the lane behind each address."""
+    """One warp instruction's access to an array. `lanes` has the lane behind each address.
+
+    `rows` has where each lies in the array's storage, in units of its width.
+    """
 
     clock: WarpClock
     observations: Observations
@@ -50,6 +53,7 @@ class GlobalAccess(NamedTuple):
     base: int
     addresses: Addresses
     width_bytes: int
+    rows: Addresses
 
 
 class _Query(NamedTuple):
@@ -133,7 +137,7 @@ class GlobalShadow:
 
     def _query(self, access: GlobalAccess, *, writes: bool) -> _Query | None:
         """Gives the access a record. Returns None if it needs no check."""
-        clock, observations, line, semantics, lanes, _, base, addresses, width_bytes = access
+        clock, observations, line, semantics, lanes, _, base, addresses, width_bytes, _ = access
         kind, records = PLAIN_WRITE if writes else PLAIN_READ, self._records
         if semantics.strength != "plain":
             kind = AccessKind(writes, semantics.scope, semantics.updates, semantics.observes)
