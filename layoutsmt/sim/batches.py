@@ -39,7 +39,9 @@ def blocks_per_batch(launch: LaunchState) -> int:
     # Each byte of local and shared memory has several more in its shadows.
     thread_bytes = sum(x.itemsize for x in footprint.registers) + 5 * footprint.local_bytes
     block_bytes = threads * thread_bytes + 16 * launch.shared_bytes
-    return max(min(_MAX_LANES // threads, _MAX_BYTES // max(block_bytes, 1)), 1)
+    return max(
+        min(_MAX_LANES // threads, _MAX_BYTES // max(block_bytes, 1), launch.resident_blocks), 1
+    )
 
 
 def run_batches(

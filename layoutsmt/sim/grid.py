@@ -10,12 +10,10 @@ from itertools import islice
 
 from layoutsmt.sim.decode import DecodedKernel
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.machine.hierarchy import SM_COUNT, SM_WARPS, Cluster, LaunchState
+from layoutsmt.sim.machine.hierarchy import Cluster, LaunchState
 from layoutsmt.sim.racecheck.global_shadow import GlobalShadow
 from layoutsmt.sim.scheduler import ClusterRunner, StepBudget
 
-# What one SM of sm_80 or sm_90 can hold, from the CUDA C++ Programming Guide.
-_SM_BLOCKS = 32
 # A wait that counts its tries never repeats a state. In a partial run, it gets this many rounds.
 _PATIENCE_ROUNDS = 512
 
@@ -46,8 +44,7 @@ class _GridRunner:
         self._pending = iter(clusters)
         self._resident: list[ClusterRunner] = []
         self._shadow = GlobalShadow(launch.log)
-        blocks = SM_COUNT * min(_SM_BLOCKS, SM_WARPS // launch.warps_per_block)
-        self._capacity = blocks // math.prod(launch.cluster)
+        self._capacity = launch.resident_blocks // math.prod(launch.cluster)
         self.started = 0
 
     def run(self) -> None:

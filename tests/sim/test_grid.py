@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from layoutsmt.cuda.source import KernelSource, build
-from layoutsmt.sim import grid, run_ptx
+from layoutsmt.sim import run_ptx
 from tests.sim.kernels import kinds, results, run_grid
 
 
@@ -63,7 +63,7 @@ def test_waiting_for_a_block_that_was_left_out_is_no_fault_of_the_kernel(body):
 
 
 def test_a_barrier_of_more_blocks_than_fit_is_a_deadlock(monkeypatch):
-    monkeypatch.setattr(grid, "SM_COUNT", 1)
+    monkeypatch.setattr(hierarchy, "SM_COUNT", 1)
     assert run_grid(BARRIER, grid=32)[0].faults == []
     (fault,) = run_grid(BARRIER, grid=33)[0].faults
     assert (fault.kind, "32 blocks fill" in fault.message) == ("deadlock", True)

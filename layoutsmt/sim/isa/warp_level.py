@@ -121,7 +121,7 @@ def _sync_warp(op: Operands) -> Action:
 
     # Not an Exchange, because its lanes may meet from any instructions, even a later one.
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
-        masks = read_mask(warp) | warp.widened(LANE_BITS)
+        masks: Array = read_mask(warp) | warp.widened(LANE_BITS)
         members = lanes.named_bits(masks)
         # One group has the lanes that name the same ones, in whichever warp.
         named = masks[lanes.ids]

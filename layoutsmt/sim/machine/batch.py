@@ -128,8 +128,8 @@ class WarpBatch(Warp):
 
     def blocks_with(self, bits: int) -> Array:
         """Flags the blocks that have one of these lanes."""
-        flags: Array = lanes_of(bits, self.width).words.reshape(len(self._numbers), -1).any(axis=1)
-        return flags
+        words = lanes_of(bits, self.width).words.reshape(len(self._numbers), -1)
+        return np.asarray(words.any(axis=1))
 
     def lanes_in(self, blocks: Array) -> int:
         return (1 << self.width) - 1 if blocks.all() else to_bits(blocks.repeat(self.block_threads))

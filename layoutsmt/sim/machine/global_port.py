@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -90,4 +90,5 @@ class GlobalPort(NamedTuple):
     ) -> GlobalAccess:
         where = lanes, array.name, array.base, addresses, width_bytes
         rows = array.rows(addresses, width_bytes)
-        return GlobalAccess(self.clock, self.observations, self.line, self.semantics, *where, rows)
+        observations = cast(Observations, self.observations)  # A batch's screen asks for none.
+        return GlobalAccess(self.clock, observations, self.line, self.semantics, *where, rows)

@@ -37,7 +37,7 @@ from layoutsmt.sim.racecheck.semantics import PLAIN, Semantics, Strength
 BARRIERS_PER_BLOCK = 16
 _JUMPS_KEPT = 512
 # An H100's.
-SM_COUNT, SM_WARPS = 132, 64
+SM_COUNT, SM_WARPS, _SM_BLOCKS = 132, 64, 32
 _SHARED_UNIT_BYTES = 128
 _GRID_VECTORS = ("ntid", "ctaid", "nctaid")
 _CLUSTER_VECTORS = ("cluster_ctaid", "cluster_nctaid", "clusterid", "nclusterid")
@@ -105,6 +105,11 @@ class LaunchState:
     @property
     def warps_per_block(self) -> int:
         return math.ceil(math.prod(self.block) / WARP_LANES)
+
+    @property
+    def resident_blocks(self) -> int:
+        """The most that can run at once, and so wait for each other."""
+        return SM_COUNT * min(_SM_BLOCKS, SM_WARPS // self.warps_per_block)
 
 
 @lru_cache(maxsize=1024)

@@ -62,7 +62,8 @@ def scrambled(values: Array) -> Array:
     """Hashes unsigned 64-bit integers."""
     for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
         values = (values ^ values >> 31) * np.uint64(multiplier)
-    return values ^ values >> 29
+    hashed: Array = values ^ values >> 29
+    return hashed
 
 
 _LANE_WEIGHTS = scrambled(np.arange(1, WARP_LANES + 1, dtype=np.uint64))
