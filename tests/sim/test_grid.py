@@ -5,6 +5,7 @@ import pytest
 
 from layoutsmt.cuda.source import KernelSource, build
 from layoutsmt.sim import run_ptx
+from layoutsmt.sim.machine import hierarchy
 from tests.sim.kernels import kinds, results, run_grid
 
 
