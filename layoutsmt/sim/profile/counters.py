@@ -59,7 +59,8 @@ class SharedRows(NamedTuple):
 
 
 def scrambled(values: Array) -> Array:
-    """Hashes unsigned 64-bit integers."""
+    """Hashes unsigned 64-bit integers. Zero must not give zero, as hashes are multiplied."""
+    values = ~values
     for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
         values = (values ^ values >> 31) * np.uint64(multiplier)
     hashed: Array = values ^ values >> 29
