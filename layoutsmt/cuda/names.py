@@ -137,6 +137,9 @@ def _plain(name: str) -> str:
 
 def demangled(symbol: str) -> str:
     """Demangles with libstdc++. Where that is absent, as on macOS, the symbol stands as it is."""
+    # With -rdc, a static function's symbol starts with its file's id, after the id's length.
+    if found := re.match(r"__nv_static_(\d{1,4})_", symbol):
+        symbol = symbol[found.end() + int(found[1]) + 1 :]
     if not symbol.startswith("_Z"):
         return symbol
     try:

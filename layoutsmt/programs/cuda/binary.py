@@ -30,7 +30,8 @@ def code_flags(arch: Arch) -> list[str]:
         f"-gencode=arch={virtual},code={virtual}",
         "-lineinfo",
         "--no-compress",
-        "-Xcompiler=-g1",
+        # The line of a call of CUDA's is found from the host's stack.
+        "-Xcompiler=-g1,-fno-optimize-sibling-calls",
     ]
 
 
@@ -64,13 +65,18 @@ def needs(executable: Path) -> Needs:
 
 def _imports(path: Path) -> list[str]:
     symbols = list(undefined_symbols([path], "--dynamic"))
-    has_kernels = " .nv_fatbin " in run_tool(["readelf", "--sections", "--wide", path])[1]
-    if has_kernels and "__cudaRegisterFatBinary" not in symbols:
+    if not any(symbol.startswith("__cuda") for symbol in symbols) and _has_own_runtime(path):
         raise LayoutError(
             f"{path.name} has CUDA's runtime linked statically, so that cannot be replaced; "
             f"{REBUILD}. CMake needs that when it first configures"
         )
     return symbols
+
+
+def _has_own_runtime(path: Path) -> bool:
+    """Symbols may have been stripped, but the runtime's table of errors stays."""
+    is_from_nvcc = " .nv_fatbin " in run_tool(["readelf", "--sections", "--wide", path])[1]
+    return is_from_nvcc and b"cudaErrorInsufficientDriver" in path.read_bytes()
 
 
 def undefined_symbols(paths: Sequence[Path], *options: str) -> Iterator[str]:

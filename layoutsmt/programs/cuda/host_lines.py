@@ -9,8 +9,8 @@ from functools import cache
 from layoutsmt.ptx.debug_info import Location, Stack
 
 _LINE = re.compile(r"(.+?):([1-9]\d*)\b")
-# The system's libraries and headers, and the launch stubs that nvcc writes.
-_NOT_THE_USERS = re.compile(r"^/(usr/)?(lib|lib64|include)/|tmpxft_|^\?\?|/libstand_in\.so$")
+_NOT_THE_USERS = re.compile(r"^/(usr/)?(lib|lib64|include)/|^\?\?|/libstand_in\.so$")
+_LAUNCH_STUB = ".cudafe1.stub.c"
 
 
 class HostLines(ExitStack):
@@ -23,7 +23,10 @@ class HostLines(ExitStack):
     def stack(self, frames: Iterable[tuple[str, int]]) -> Stack:
         """Returns the user's own lines, innermost first."""
         own = [frame for frame in frames if not _NOT_THE_USERS.search(frame[0])]
-        return tuple(dict.fromkeys(line for frame in own for line in self._lines(*frame)))
+        lines = [line for frame in own for line in self._lines(*frame)]
+        # nvcc's stub is called by one that has the kernel's own line, and that by the launch.
+        stubs = [index for index, line in enumerate(lines) if line.path.endswith(_LAUNCH_STUB)]
+        return tuple(dict.fromkeys(lines[stubs[-1] + 2 if stubs else 0 :]))
 
     def _start(self, path: str) -> subprocess.Popen[str]:
         command = ["addr2line", "--addresses", "--inlines", f"--exe={path}"]

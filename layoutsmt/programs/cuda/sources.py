@@ -29,7 +29,7 @@ _OURS = re.compile(
 _REPLACED_LIBRARY = re.compile(rf"-l({stand_in.LIBRARIES}|cudart_static|cudadevrt)")
 _RELOCATABLE = re.compile(r"--?(dc|device-c|(rdc|relocatable-device-code)[= ]true)\b")
 _LINK_ERROR = re.compile(
-    r"undefined reference|multiple definition|cannot find|nvlink (error|fatal)"
+    r"(undefined reference|multiple definition|cannot find|nvlink (error|fatal)).*"
 )
 
 
@@ -39,13 +39,13 @@ def build(
     """Returns the executable, which is in `folder`, and the library that it is linked to."""
     host_compiler()
     flags = [*_users_flags(program.nvcc_flags), *code_flags(arch)]
+    nvcc = _nvcc()
     if _RELOCATABLE.search(" ".join(flags)):
         flags = [x for x in flags if x.lstrip("-") not in ("dc", "device-c")] + ["-rdc=true"]
     if not any(re.match(r"-O|--optimize", flag) for flag in flags):
         flags.append("-O2")  # Reference results on the host can take minutes without it.
     units = [_unit(path, folder / f"unit{number}") for number, path in enumerate(program.files)]
     (folder / "host.rsp").write_bytes(response_file(_host_flags(program)))
-    nvcc = _nvcc()
 
     def compiled(unit: Path) -> Path:
         output = unit.with_suffix(".o")
@@ -60,10 +60,12 @@ def build(
         objects = list(pool.map(compiled, units))
     library = stand_in.build(stand_in.Needs(undefined_symbols(objects)), folder)
     linked = folder / "linked"
-    runtime = "-cudart=none", "-cudadevrt=none", f"-L{folder}", f"-l:{library.path.name}"
-    code, log = run_tool([nvcc, *objects, *flags, *runtime, "-o", linked], TMPDIR=str(folder))
+    (folder / "libcudart.so").symlink_to(library.path)
+    # The wheels' nvcc does not find its own libcudadevrt.
+    runtime = "-cudart=shared", f"-L{folder}", f"-L{Path(nvcc).parents[1] / 'lib'}"
+    code, log = run_tool([nvcc, *objects, *runtime, *flags, "-o", linked], TMPDIR=str(folder))
     if code:
-        causes = [x.rpartition("): ")[2] for x in log.splitlines() if _LINK_ERROR.search(x)]
+        causes = [x[0] for x in _LINK_ERROR.finditer(log)]
         shown = "\n".join(list(dict.fromkeys(causes))[:3]) or log.strip()[:1000]
         remedy = "Give all of its source files, and its libraries as in --nvcc-flag=-lgomp"
         raise LayoutError(f"the program does not link:\n{shown}\n{remedy}")
@@ -106,8 +108,6 @@ def _host_flags(program: Program) -> Iterator[str]:
         require(os.path.isdir(folder), f"{folder}: there is no such folder")
         yield f"-I{folder.absolute()}"
     yield from installed_headers()
-    # The line of a call of CUDA's is found from the stack.
-    yield "-fno-optimize-sibling-calls"
 
 
 def _unit(source: Path, stem: Path) -> Path:
@@ -129,6 +129,6 @@ def _remedy(error: CompileError) -> str:
     for flag in ("--extended-lambda", "--expt-relaxed-constexpr"):
         if flag in error.log:
             return f"Add --nvcc-flag={flag}"
-    if "Unresolved extern function" in error.log:
-        return "For device code that calls another file's, add --nvcc-flag=-rdc=true"
+    if re.search("Unresolved extern function|requires separate compilation", error.log):
+        return "For separate compilation of device code, add --nvcc-flag=-rdc=true"
     return "If your build has flags such as -std=c++20, give them with --nvcc-flag"

@@ -40,8 +40,8 @@ def _create(caller: Caller, out: int, compute_type: Int, scale_type: Int) -> Non
 def _set(caller: Caller, handle: int, attribute: Int, value: int, size_bytes: int) -> None:
     if size_bytes not in (1, 4, 8):
         raise CallError(Status.InvalidValue)
-    number = int.from_bytes(*caller.channel.gather([(value, size_bytes)]), "little")
-    caller.context.find(_Description, handle)[attribute] = number
+    (data,) = caller.channel.get(value, f"{size_bytes}s")
+    caller.context.find(_Description, handle)[attribute] = int.from_bytes(data, "little")
 
 
 @exports("cublasLtMatrixLayoutDestroy cublasLtMatmulDescDestroy cublasLtMatmulPreferenceDestroy")

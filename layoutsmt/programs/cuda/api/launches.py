@@ -178,7 +178,7 @@ def _launch_with_attributes(
 
 def _read_config(caller: Caller, given: int, layout: str) -> tuple[LaunchConfig, int, list[int]]:
     """Returns a launch's shape, its stream, and the events that it records."""
-    get, events = caller.channel.get, []
+    get, events = caller.channel.get, list[int]()
     *shape, shared_bytes, stream, first, count = get(given, layout)
     config = LaunchConfig(tuple(shape[:3]), tuple(shape[3:]), None, shared_bytes, False)
     for address in range(first, first + count * _ATTRIBUTE_BYTES, _ATTRIBUTE_BYTES):

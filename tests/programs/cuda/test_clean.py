@@ -1,0 +1,22 @@
+"""Programs that use CUDA rightly get the results that they check for, and no finding."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.slow
+SOURCE = Path(__file__).with_name("clean.cu")
+
+
+@pytest.mark.parametrize("scene", re.findall(r"^SCENE\((\w+)", SOURCE.read_text(), re.MULTILINE))
+def test_a_scene_passes_its_own_checks_and_ours(run, scenes, scene):
+    done = run(scenes, args=[scene])
+    assert done.output.endswith("played\n")
+    assert done.failures == []
+    assert done.report.exit_code == 0
+
+
+def test_a_kernel_prints_in_its_place_among_the_hosts_output(run, scenes):
+    output = run(scenes, args=["device_printf"]).output
+    assert output == "before\nfrom thread 0\nfrom thread 1\nplayed\n"
