@@ -17,7 +17,7 @@ from layoutsmt.programs.run import describe, report_of
 from layoutsmt.programs.triton.stand_in import install
 from layoutsmt.ptx.debug_info import Stack
 from layoutsmt.report.as_text import to_text
-from layoutsmt.report.records import Report, Result
+from layoutsmt.report.records import Report
 from layoutsmt.text import counted
 
 # A test's reports carry its counts of launches, which so reach xdist's controller and JUnit's XML.
@@ -67,8 +67,8 @@ class _Checks:
         if not (findings.kernels or findings.host):
             return ""
         report = report_of(self._device.options.file, findings, Ending("exited"))
-        new: list[Result] = [x for x in report.results if not x.holds]
-        new = [x for x in new if x.message not in self._shown]
+        failing = (x for x in report.results if not (x.holds or x.waived_by))
+        new = [x for x in failing if x.message not in self._shown]
         self._shown.update(x.message for x in new)
         return unstyle(to_text(Report(tuple(new)))) if new else ""
 

@@ -26,7 +26,7 @@ def run(*args, **options):
 
 
 def faults(findings):
-    results = (x for kernel in findings.kernels for x in kernel.results if not x.holds)
+    results = (x for kernel in findings.kernels for x in kernel.results if x.outcome == "refuted")
     return {(x.witness["kind"], str(x.frames[0])) for x in results}
 
 
