@@ -30,6 +30,7 @@ from layoutsmt.hardware.arch import MAX_BLOCK_THREADS, Arch
 from layoutsmt.programs.device import Outcome
 from layoutsmt.programs.module import Function, LaunchCall, Module
 from layoutsmt.programs.triton.arguments import Parameters
+from layoutsmt.programs.triton.replicas import without_replicated_loads
 from layoutsmt.programs.triton.storages import TensorMemory, segments
 from layoutsmt.programs.triton.tensors import GPU
 from layoutsmt.programs.triton.torch_cuda import Untimed
@@ -84,7 +85,8 @@ class Driver(DriverBase):  # type: ignore[misc]
         self.files[key] = self._loading = files
 
     def _function(self, key: str, name: str, variant: str, is_gluon: bool) -> Function:
-        ptx = Path(_with_suffix(self.files[key], ".ptx")).read_text()
+        compiled = Path(_with_suffix(self.files[key], ".ptx")).read_text()
+        ptx = without_replicated_loads(compiled, name)
         module = Module(
             ptx, self.arch, TensorMemory(), variant=variant, has_compiler_layouts=not is_gluon
         )

@@ -184,6 +184,13 @@ def test_pointers_that_are_loaded():
     assert torch.equal(kernels.gather([x.data_ptr() for x in rows]), torch.stack(rows))
 
 
+def test_updates_in_place_of_fewer_elements_than_threads():
+    x = torch.ones(40, device="cuda")
+    kernels.scale_kernel[(3,)](x, 40, 3.0, BLOCK=16)
+    kernels.sum_kernel[(1,)](total := torch.ones(1, device="cuda"), x, ATOMIC=False)
+    assert (x.sum(), total) == (120, 4)
+
+
 def test_atomics():
     total = torch.zeros(1, device="cuda")
     kernels.sum_kernel[(4,)](total, torch.ones(4, device="cuda"), ATOMIC=True)

@@ -1,0 +1,191 @@
+"""Keeps a thread from loading an element that another thread also loads, and alone uses.
+
+A scalar, or a tensor with fewer elements than its block has threads, is replicated. Triton has
+every thread that holds an element load it, and only the first of them store it. So an update in
+place, such as `tl.store(p, tl.load(p) + 1)`, would race with loads that the source does not have.
+
+Such a load is predicated off in a thread if two things hold, and so no fault is lost: the first
+holder loads the same address, and this thread's copy reaches only stores that this thread skips.
+A *mask* here has bits of `%tid.x`, and stands for the threads in which those are all 0.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from functools import reduce
+from operator import and_, or_
+from typing import NamedTuple
+
+from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
+from layoutsmt.ptx.dataflow import Dataflow
+from layoutsmt.ptx.errors import PtxError
+from layoutsmt.ptx.inline import load_kernel
+from layoutsmt.ptx.syntax import Name, Number, Operand, Statement, names_in
+
+_ALL_BITS = MAX_BLOCK_THREADS - 1
+# The mask of a value that no thread needs.
+_UNUSED = -1
+# What a thread computes from its own registers, and cannot fault on. Division of integers can.
+_PER_THREAD = frozenset(
+    (
+        *("mov", "cvt", "selp", "setp", "add", "sub", "mul", "mad", "fma", "neg", "abs", "min"),
+        *("max", "and", "or", "xor", "not", "shl", "shr", "shf", "bfe", "bfi", "prmt", "copysign"),
+        *("rcp", "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos", "tanh"),
+    )
+)
+_WIDE_INTEGER = re.compile(r"[bus](16|32|64)")
+# No bit below this is lost, or taken for a sign, in any of those types.
+_EXACT_BITS = 15
+_OWNERS_TEST = re.compile(r"setp\.eq\.\w+\s+%p\d+, %\w+, 0;")
+_PLAIN_LOAD = re.compile(r"\s*(?:@(%p\d+)\s+)?(ld\.global\.(?!.*(?:acquire|relaxed))[^;]*;)\s*")
+
+
+class _Bits(NamedTuple):
+    """The value `(%tid.x & mask) << shift`. A negative shift is to the right."""
+
+    mask: int
+    shift: int
+
+
+def without_replicated_loads(ptx: str, kernel: str) -> str:
+    """Every line keeps its number. PTX that cannot be read is left for the simulator to refuse."""
+    if not _OWNERS_TEST.search(ptx):
+        return ptx
+    try:
+        masks = _Replicas(load_kernel(ptx, kernel).statements).skippable()
+    except PtxError:
+        return ptx
+    lines = ptx.split("\n")
+    for line, mask in masks.items():
+        if mask and (found := _PLAIN_LOAD.fullmatch(lines[line - 1])):
+            both = f"and.pred is_first, is_first, {found[1]}; " if found[1] else ""
+            lines[line - 1] = (
+                "\t{ .reg .b32 replica; .reg .pred is_first; mov.u32 replica, %tid.x; "
+                f"and.b32 replica, replica, {mask}; setp.eq.b32 is_first, replica, 0; "
+                f"{both}@is_first {found[2]} }}"
+            )
+    return "\n".join(lines)
+
+
+class _Replicas:
+    """Both analyses ignore the order of statements, so they hold on every path."""
+
+    def __init__(self, statements: Sequence[Statement]) -> None:
+        self._statements, self._flow = statements, Dataflow(statements)
+        self._targets: dict[int, list[Hashable]] = defaultdict(list)
+        self._sources: dict[int, list[Hashable]] = defaultdict(list)
+        flow = self._flow
+        for by_index, by_value in ((self._targets, flow.writers), (self._sources, flow.readers)):
+            for value, indexes in by_value.items():
+                for index in indexes:
+                    by_index[index].append(value)
+        self._known_bits: dict[Hashable, _Bits] = {}
+        self._true_in: dict[Hashable, int] = defaultdict(int)
+        for index, statement in enumerate(statements):
+            if len(targets := self._targets[index]) == 1 and len(flow.writers[targets[0]]) == 1:
+                self._define(targets[0], statement)
+
+    def skippable(self) -> dict[int, int]:
+        """Returns, by its line, the mask of the threads that must still run each global load."""
+        needed, varying, masks = self._needed(), self._varying(), dict[int, int]()
+        for index, x in enumerate(self._statements):
+            if _is_global_load(x):
+                mask = _meet(needed[target] for target in self._targets[index])
+                mask &= ~reduce(or_, (varying[source] for source in self._sources[index]), 0)
+                # A load that is wholly unused is the source's own, and is checked.
+                masks[x.line] = masks.get(x.line, _ALL_BITS) & max(mask, 0)
+        return masks
+
+    def _define(self, register: Hashable, x: Statement) -> None:
+        """Notes what a register with one writer has of `%tid.x`, or where a predicate can hold."""
+        if x.predicate:
+            return
+        sources = x.operands[1:]
+        if x.opcode.mnemonic == "and" and x.opcode.type_name == "pred":
+            plain = (y for y in names_in(sources) if not y.negated)
+            self._true_in[register] = reduce(or_, (self._true_in[x.find(y)] for y in plain), 0)
+        elif not (sources and all(map(_WIDE_INTEGER.fullmatch, x.opcode.types))):
+            return
+        elif bits := self._bits(x, sources[0]):
+            numbers = [y.value if isinstance(y, Number) else None for y in sources[1:]]
+            if x.opcode.is_a("setp.eq") and numbers == [0]:
+                self._true_in[register] = bits.mask
+            elif found := _moved(bits, x.opcode.mnemonic, numbers):
+                self._known_bits[register] = found
+
+    def _bits(self, x: Statement, operand: Operand) -> _Bits | None:
+        if isinstance(operand, Name) and operand.text == "%tid.x":
+            return _Bits(_ALL_BITS, 0)
+        return self._known_bits.get(x.find(operand))
+
+    def _needed(self) -> dict[Hashable, int]:
+        """Returns the mask of the threads in which each register may have an effect."""
+        needed: dict[Hashable, int] = defaultdict(lambda: _UNUSED)
+        pending = set(range(len(self._statements)))
+        while pending:
+            x = self._statements[index := pending.pop()]
+            predicate, mask = x.find(x.predicate), 0
+            if _is_per_thread(x):
+                mask = _meet(needed[target] for target in self._targets[index])
+            elif x.opcode.is_a("st", "red", "atom") and x.predicate and not x.predicate.negated:
+                mask = self._true_in[predicate]
+            for source in self._sources[index]:
+                if (narrower := needed[source] & mask * (source != predicate)) != needed[source]:
+                    needed[source] = narrower
+                    pending |= self._flow.writers[source]
+        return needed
+
+    def _varying(self) -> dict[Hashable, int]:
+        """Returns the bits of `%tid.x` that each register may depend on."""
+        varying: dict[Hashable, int] = defaultdict(int)
+        pending = set(range(len(self._statements)))
+        while pending:
+            x = self._statements[index := pending.pop()]
+            bits = reduce(or_, (varying[source] for source in self._sources[index]), 0)
+            is_plain = _is_per_thread(x) or _is_global_load(x) or x.opcode.is_a("div", "rem")
+            is_uniform = x.opcode.is_a("ld.param") or x.opcode.is_a("shfl.sync.idx")
+            if not (is_plain or is_uniform) or _names_a_thread(x):
+                bits = _ALL_BITS
+            for target in self._targets[index]:
+                known = self._known_bits.get(target)
+                if (wider := varying[target] | (known.mask if known else bits)) != varying[target]:
+                    varying[target] = wider
+                    pending |= self._flow.readers[target]
+        return varying
+
+
+def _moved(bits: _Bits, mnemonic: str, numbers: Sequence[object]) -> _Bits | None:
+    """Follows the bits through an instruction whose other sources are `numbers`."""
+    match mnemonic, numbers:
+        case "mov" | "cvt", []:
+            shift, kept = bits.shift, -1
+        case "and", [int(kept)]:
+            shift = bits.shift
+        case "shl", [int(by)] if 0 <= by < _EXACT_BITS:
+            shift, kept = bits.shift + by, -1
+        case "shr", [int(by)] if 0 <= by < _EXACT_BITS:
+            shift, kept = bits.shift - by, -1
+        case _:
+            return None
+    places = ((at, at + shift) for at in range(_ALL_BITS.bit_length()) if bits.mask >> at & 1)
+    mask = sum(1 << at for at, place in places if place >= 0 and kept >> place & 1)
+    return _Bits(mask, shift) if mask.bit_length() + shift <= _EXACT_BITS else None
+
+
+def _meet(masks: Iterable[int]) -> int:
+    return reduce(and_, masks, _UNUSED)
+
+
+def _is_per_thread(x: Statement) -> bool:
+    is_float_division = x.opcode.mnemonic == "div" and x.opcode.type_name[0] == "f"
+    return (x.opcode.mnemonic in _PER_THREAD or is_float_division) and not x.opcode.has("cc")
+
+
+def _is_global_load(x: Statement) -> bool:
+    return x.opcode.mnemonic == "ld" and x.opcode.space == "global"
+
+
+def _names_a_thread(x: Statement) -> bool:
+    """Whether it reads a special register that may differ between the threads of a block."""
+    special = (y.text for y in names_in(x.operands) if y.text.startswith("%") and not x.find(y))
+    return any(not name.startswith(("%ctaid", "%nctaid", "%ntid", "%cluster")) for name in special)

@@ -1,0 +1,79 @@
+"""Which loads lose their replicas. The PTX is spelt as Triton spells it, and needs no Triton."""
+
+import numpy as np
+import pytest
+
+from layoutsmt.programs.triton.replicas import without_replicated_loads
+from layoutsmt.sim import run_ptx
+
+# 128 threads hold 32 elements, so the first warp has the first copy of each.
+_KERNEL = """
+.version 8.0
+.target sm_90a
+.address_size 64
+.visible .entry k(.param .u64 x, .param .u64 y) {{
+    .reg .pred %p<5>;
+    .reg .b32 %r<9>;
+    .reg .b64 %rd<7>;
+    ld.param.b64 %rd1, [x];
+    ld.param.b64 %rd2, [y];
+    mov.u32 %r1, %tid.x;
+    shl.b32 %r2, %r1, 2;
+    and.b32 %r3, %r2, {address_mask};
+    cvt.u64.u32 %rd3, %r3;
+    add.s64 %rd4, %rd1, %rd3;
+    cvt.u64.u32 %rd5, %r2;
+    add.s64 %rd6, %rd2, %rd5;
+    setp.lt.s32 %p1, %r3, {limit_bytes};
+    mov.u32 %r4, 0x0;
+    @%p1 ld.global.b32 {{ %r4 }}, [ %rd4 + 0 ];
+    add.s32 %r5, %r4, 1;
+    shr.u32 %r6, %r1, 5;
+    setp.eq.b32 %p2, %r6, 0;
+    and.pred %p3, {is_first}, %p1;
+    @%p3 st.global.b32 [ %rd4 + 0 ], {{ %r5 }};
+    {more}
+    ret;
+}}
+"""
+
+
+def kernel(address_mask=124, limit_bytes=120, is_first="%p2", more=""):
+    return _KERNEL.format(**locals())
+
+
+def run(ptx, size=30):
+    x, y = np.arange(size, dtype=np.int32), np.zeros(128, np.int32)
+    return {fault.kind for fault in run_ptx(ptx, grid=1, block=128, args=[x, y]).faults}, x
+
+
+def test_an_update_in_place_does_not_race_with_its_replicas():
+    narrowed = without_replicated_loads(kernel(), "k")
+    assert run(kernel())[0] == {"race"}
+    faults, x = run(narrowed)
+    assert (faults, x.tolist()) == (set(), list(range(1, 31)))
+    assert narrowed.count("\n") == kernel().count("\n")
+
+
+def test_the_first_holder_is_still_checked():
+    assert run(without_replicated_loads(kernel(limit_bytes=128), "k"))[0] == {"out-of-bounds"}
+
+
+@pytest.mark.parametrize(
+    "ptx",
+    [
+        pytest.param(kernel(more="st.global.b32 [%rd6], %r5;"), id="every thread stores it"),
+        pytest.param(kernel(more="@!%p3 st.global.b32 [%rd6], %r5;"), id="the others store it"),
+        pytest.param(kernel(more="shfl.sync.bfly.b32 %r7, %r5, 1, 31, -1;"), id="a shuffle"),
+        pytest.param(kernel(more="setp.eq.b32 %p4, %r4, 9; @%p4 trap;"), id="a branch"),
+        pytest.param(kernel(more="div.s32 %r7, %r1, %r4;"), id="a divisor"),
+        pytest.param(kernel(more="setp.ne.b32 %p2, %r1, 500;"), id="a predicate is set twice"),
+        pytest.param(kernel(is_first="!%p2"), id="a predicate is negated"),
+        pytest.param(kernel(address_mask=508), id="the other threads have other elements"),
+        pytest.param(kernel().replace("%r5, %r4", "%r5, %r1"), id="no thread uses it"),
+        pytest.param(kernel().replace("ld.global", "ld.global.acquire.gpu"), id="it is a flag"),
+        pytest.param(kernel(more="{"), id="the PTX is broken"),
+    ],
+)
+def test_a_load_that_matters_is_left_alone(ptx):
+    assert without_replicated_loads(ptx, "k") == ptx
