@@ -17,6 +17,7 @@ from operator import and_, or_
 from typing import NamedTuple
 
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
+from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.errors import PtxError
 from layoutsmt.ptx.inline import load_kernel
@@ -127,6 +128,8 @@ class _Replicas:
             predicate, mask = x.find(x.predicate), 0
             if _is_per_thread(x):
                 mask = _meet(needed[target] for target in self._targets[index])
+            elif x.opcode.is_a("shfl", "redux", "mma"):
+                mask = _meet(needed[target] for target in self._targets[index]) & ~_lanes_read(x)
             elif x.opcode.is_a("st", "red", "atom") and x.predicate and not x.predicate.negated:
                 mask = self._true_in[predicate]
             for source in self._sources[index]:
@@ -170,6 +173,13 @@ def _moved(bits: _Bits, mnemonic: str, numbers: Sequence[object]) -> _Bits | Non
     places = ((at, at + shift) for at in range(_ALL_BITS.bit_length()) if bits.mask >> at & 1)
     mask = sum(1 << at for at, place in places if place >= 0 and kept >> place & 1)
     return _Bits(mask, shift) if mask.bit_length() + shift <= _EXACT_BITS else None
+
+
+def _lanes_read(x: Statement) -> int:
+    """Returns the bits in which a lane may differ from one that it takes a value from."""
+    if x.opcode.has("bfly") and isinstance(partner := x.operands[2], Number):
+        return int(partner.value) % WARP_LANES
+    return WARP_LANES - 1
 
 
 def _meet(masks: Iterable[int]) -> int:

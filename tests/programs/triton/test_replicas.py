@@ -38,6 +38,9 @@ _KERNEL = """
 """
 
 
+_SHUFFLE = "shfl.sync.bfly.b32 %r7, %r5, 16, 31, -1; "
+
+
 def kernel(address_mask=124, limit_bytes=120, is_first="%p2", more=""):
     return _KERNEL.format(**locals())
 
@@ -55,6 +58,13 @@ def test_an_update_in_place_does_not_race_with_its_replicas():
     assert narrowed.count("\n") == kernel().count("\n")
 
 
+def test_a_lane_loads_what_the_first_takes_from_it_by_a_shuffle():
+    """All threads hold one element, and only thread 0 stores."""
+    ptx = kernel(address_mask=0, more=_SHUFFLE + "@%p3 st.global.b32 [%rd6], %r7;")
+    ptx = without_replicated_loads(ptx.replace("%p2, %r6, 0", "%p2, %r1, 0"), "k")
+    assert f"replica, {1023 - 16};" in ptx
+
+
 def test_the_first_holder_is_still_checked():
     assert run(without_replicated_loads(kernel(limit_bytes=128), "k"))[0] == {"out-of-bounds"}
 
@@ -64,12 +74,12 @@ def test_the_first_holder_is_still_checked():
     [
         pytest.param(kernel(more="st.global.b32 [%rd6], %r5;"), id="every thread stores it"),
         pytest.param(kernel(more="@!%p3 st.global.b32 [%rd6], %r5;"), id="the others store it"),
-        pytest.param(kernel(more="shfl.sync.bfly.b32 %r7, %r5, 1, 31, -1;"), id="a shuffle"),
+        pytest.param(kernel(more=_SHUFFLE + "st.global.b32 [%rd6], %r7;"), id="through a shuffle"),
         pytest.param(kernel(more="setp.eq.b32 %p4, %r4, 9; @%p4 trap;"), id="a branch"),
         pytest.param(kernel(more="div.s32 %r7, %r1, %r4;"), id="a divisor"),
         pytest.param(kernel(more="setp.ne.b32 %p2, %r1, 500;"), id="a predicate is set twice"),
         pytest.param(kernel(is_first="!%p2"), id="a predicate is negated"),
-        pytest.param(kernel(address_mask=508), id="the other threads have other elements"),
+        pytest.param(kernel(address_mask=4092), id="the other threads have other elements"),
         pytest.param(kernel().replace("%r5, %r4", "%r5, %r1"), id="no thread uses it"),
         pytest.param(kernel().replace("ld.global", "ld.global.acquire.gpu"), id="it is a flag"),
         pytest.param(kernel(more="{"), id="the PTX is broken"),
