@@ -13,8 +13,8 @@ from layoutsmt.text import printable
 FORMATS = {"text": to_text, "json": to_json, "junit": to_junit, "github": to_github}
 
 
-def echo_styled(text: str) -> None:
-    click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+def echo_styled(text: str, *, err: bool = False) -> None:
+    click.echo(text, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
 def echo_errors(report: Report) -> None:

@@ -1,23 +1,38 @@
 """The simulated GPU that a program talks to: it runs launches, and keeps what they show."""
 
-from collections.abc import Callable
+import math
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from time import monotonic, thread_time
+from typing import TYPE_CHECKING, NamedTuple
 
 from layoutsmt import sim
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import DEFAULT_ARCH, Arch
+from layoutsmt.programs.budget import DEFAULT_BUDGET_S, Budget
+from layoutsmt.programs.child import Ending, StopProgram
+from layoutsmt.programs.coverage import Simulated, Simulation
 from layoutsmt.programs.findings import Findings, KernelLog, blank_result, by_subject, judge
 from layoutsmt.programs.module import Function, LaunchCall
+from layoutsmt.programs.repeats import Repeats
 from layoutsmt.ptx.debug_info import Locations, Stack
 from layoutsmt.ptx.errors import PtxError
 from layoutsmt.report.records import Result
 from layoutsmt.sim.launch import Launch
 from layoutsmt.tracing.target import require_fit
 
-DEFAULT_BUDGET_S = 60.0
+if TYPE_CHECKING:
+    from layoutsmt.programs.tables import KernelTables
+
 HOST = "host"
+_PROGRESS_INTERVAL_S = 1.0
+_MAX_NAME_LENGTH = 60
+# Past either, a program whose launches are being skipped is stopped.
+_MAX_SKIPPED = 10_000
+_PATIENCE_S = 10.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,39 +59,88 @@ class Outcome(NamedTuple):
 
 
 class Device:
-    """Takes a program's calls in order. `progress` is told what is running, every so often."""
+    """Takes a program's calls in order. `progress` is told what is running, every so often.
+
+    `launch` raises `StopProgram` once the program has long been given no results.
+    """
 
     def __init__(self, options: RunOptions, progress: Callable[[str], None] | None = None) -> None:
         self.options = options
-        self._progress = progress or (lambda text: None)
+        self._progress, self._quiet_until_s = progress or (lambda text: None), 0.0
         self._logs: dict[Function, KernelLog] = {}
         self._host: dict[tuple[str, str, Stack], Result] = {}
+        self._budget, self._repeats = Budget(options.budget_s), Repeats()
+        self._launches = self._skipped = 0
+        self._patient_until_s = monotonic() + 1.5 * options.budget_s + _PATIENCE_S
+        self._tables, self._notes = _kernel_tables(options), dict[str, None]()
         # Whether memory may be other than a GPU would have left it.
         self.is_partial = False
 
     def launch(self, call: LaunchCall) -> Outcome:
         """Runs a kernel. What is wrong with it, or with the launch, goes into the findings."""
-        function = call.function
+        function, self._launches = call.function, self._launches + 1
         log = self._logs.setdefault(function, KernelLog(function))
+        # If the run is interrupted, this launch is left counted as partial.
+        log.launches["partial"] += 1
         try:
-            return self._run(call, log)
+            simulated = self._run(call)
         except PtxError as error:
             error.locations = Locations(function.module.ptx)
             log.refusal, self.is_partial = f"the kernel cannot be run: {error}", True
-            log.launches["partial"] += 1
             return Outcome()
         except LayoutError as error:
+            log.launches["partial"] -= 1
             self.refute("launch", f"the launch of {function.entry.name}", str(error))
             return Outcome(rejection=str(error))
+        coverage, trace, printed = simulated
+        log.add(trace, _chevrons(call), is_doubtful=self.is_partial)
+        log.launches["partial"] -= 1
+        log.launches[coverage] += 1
+        self.is_partial |= coverage == "partial"
+        if coverage == "partial" and not trace.blocks_run:
+            self._note_skip()
+        return Outcome(printed, next((x.kind for x in trace.faults if x.ends_run), None))
 
-    def _run(self, call: LaunchCall, log: KernelLog) -> Outcome:
+    def _run(self, call: LaunchCall) -> Simulated:
         loaded, config = call.function.loaded, call.config
         static_bytes = loaded.symbols.footprint().static_shared_bytes
         require_fit(loaded.kernel, call.function.module.target, static_bytes, config.shared_bytes)
-        trace = Launch(loaded, config, call.args, call.others).by_warps(None, 10**7)
-        log.add(trace, f"<<<{config.grid}, {config.block}>>>", is_doubtful=self.is_partial)
-        log.launches["checked"] += 1
-        return Outcome(trace.printed, next((x.kind for x in trace.faults if x.ends_run), None))
+        launch = Launch(loaded, config, call.args, call.others)
+        if self._tables and (note := self._tables.add(call)):
+            self._notes[note] = None
+        shape = call.function, launch.grid, launch.block, launch.cluster, launch.shared_bytes
+        key = shape, config.is_cooperative, launch.params.data.tobytes()
+        allowance = self._budget.allowance(
+            shape, is_partial=self.is_partial, is_trial=call.is_trial
+        )
+        progress = partial(self._show, call.function, math.prod(launch.grid))
+        progress(0)
+        with self._budget.charging(shape):
+            if self._budget.has_reserve and (known := self._repeats.replay(key, launch.memory)):
+                return known
+            start_s, simulation = thread_time(), Simulation(launch, progress)
+            simulated = simulation.of_blocks(self.options.blocks or sys.maxsize, allowance)
+            if simulated.coverage == "partial":
+                if not call.is_trial:
+                    return simulated
+                launch.undo()
+                return simulated._replace(coverage="unchecked")
+            is_fatal = any(x.ends_run for x in simulated.trace.faults)
+            if launch.memory.journal and not is_fatal:
+                self._repeats.record(key, launch.memory.journal, simulated, thread_time() - start_s)
+            return simulated
+
+    def _show(self, function: Function, total: int, started: int) -> None:
+        if monotonic() > self._quiet_until_s:
+            self._quiet_until_s = monotonic() + _PROGRESS_INTERVAL_S
+            name = function.entry.name[:_MAX_NAME_LENGTH]
+            self._progress(f"launch {self._launches}, {name}, block {started} of {total}")
+
+    def _note_skip(self) -> None:
+        """A loop that waits for its results to converge would otherwise never end."""
+        self._skipped += 1
+        if self._skipped > _MAX_SKIPPED or monotonic() > self._patient_until_s:
+            raise StopProgram(Ending("stopped"))
 
     def refute(self, kind: str, call: str, message: str, stack: Stack = ()) -> None:
         """Reports a fault of the host's, such as a copy past an allocation. `call` names it."""
@@ -103,6 +167,29 @@ class Device:
         self._host.setdefault(("unmodelled", call, ()), result)
 
     def findings(self) -> Findings:
-        options, groups = self.options, by_subject(self._logs.values())
+        options = self.options
+        groups = by_subject(x for x in self._logs.values() if x.launches.total())
         kernels = (judge(options.file, *group, options.max_ways) for group in groups.items())
-        return Findings(tuple(kernels), tuple(self._host.values()), self.is_partial)
+        host, notes = tuple(self._host.values()), tuple(self._notes)
+        return Findings(tuple(kernels), host, self.is_partial, notes)
+
+
+def _chevrons(call: LaunchCall) -> str:
+    config, variant = call.config, call.function.module.variant
+    grid, block = map(_dim3, (config.grid, config.block))
+    return f"<<<{grid}, {block}>>>" + f" with {variant}" * bool(variant)
+
+
+def _dim3(given: int | Sequence[int]) -> str:
+    extents = [given] if isinstance(given, int) else list(given)
+    while extents[1:] and extents[-1] == 1:
+        extents.pop()
+    return f"({', '.join(map(str, extents))})" if extents[1:] else str(extents[0])
+
+
+def _kernel_tables(options: RunOptions) -> "KernelTables | None":
+    if not options.emit_spec:
+        return None
+    from layoutsmt.programs.tables import KernelTables  # Other runs need not wait for its imports.
+
+    return KernelTables(options.emit_spec, options.max_ways)

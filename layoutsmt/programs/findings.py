@@ -5,21 +5,15 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import dropwhile
 from pathlib import PurePath
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from layoutsmt import sim
 from layoutsmt.cuda.source import KernelSource
+from layoutsmt.programs.coverage import Coverage
 from layoutsmt.programs.module import Function
 from layoutsmt.report.records import Result, Waiver
 from layoutsmt.text import counted
 from layoutsmt.tracing.verdicts import verdicts
-
-# How much of a launch was simulated:
-#   checked    every block, with every check
-#   repeated   nothing, since an earlier launch had the same inputs, and its results were copied
-#   unchecked  every block for its results, and fewer or none with the checks
-#   partial    only some blocks or none, so that memory is not as a GPU would leave it
-Coverage = Literal["checked", "repeated", "unchecked", "partial"]
 
 _VENDORS = {"cub": "CUB", "thrust": "Thrust", "cute": "CuTe", "cutlass": "CUTLASS"}
 _AFTER_PARTIAL = (
@@ -45,8 +39,11 @@ class KernelLog:
 
     def add(self, trace: sim.Trace, launch: str, *, is_doubtful: bool) -> None:
         """Adds a checked run of some blocks. `launch` describes it, as `<<<4, 256>>>` does."""
+        if not (trace.blocks_run or trace.faults):
+            return
         own, known = self.trace, set(map(_identity, self.trace.faults))
-        faults = [x for x in trace.faults if _identity(x) not in known]
+        found = {_identity(x): x for x in reversed(trace.faults)}
+        faults = [x for x in trace.faults if found[_identity(x)] is x and _identity(x) not in known]
         self.doubtful.update(faults * is_doubtful)
         conflicts = (x.site.line for x in trace.instructions if x.metrics.ways > 1)
         for line in (*(x.line for x in faults), *conflicts):
@@ -94,12 +91,13 @@ class Findings(NamedTuple):
     """All that a run has shown so far, in a form that can be sent to another process.
 
     `host` has the verdicts on the program's other calls. If it `is_partial`, the program has been
-    given results that a GPU would not give.
+    given results that a GPU would not give. `notes` are for the user, and judge nothing.
     """
 
     kernels: tuple[KernelFindings, ...] = ()
     host: tuple[Result, ...] = ()
     is_partial: bool = False
+    notes: tuple[str, ...] = ()
 
     @property
     def launches(self) -> Counter[Coverage]:
@@ -140,7 +138,8 @@ def _home(log: KernelLog) -> str:
 def judge(file: str, subject: str, logs: Sequence[KernelLog], max_ways: int) -> KernelFindings:
     launches = sum((log.launches for log in logs), Counter[Coverage]())
     blocks = sum(log.trace.blocks_run for log in logs)
-    scope = f"the program's own inputs, in {counted(blocks, 'block')} that were checked"
+    counts = f"{counted(launches.total(), 'launch')}, with {counted(blocks, 'block')} checked"
+    scope = f"the program's own inputs, in {counts}"
     blank = blank_result(file, subject, logs[0].function.module.target.target, scope)
     results = [result for log in logs for result in _verdicts(blank, log, max_ways)]
     instructions = [each for log in logs for each in log.trace.instructions]
@@ -151,7 +150,7 @@ def judge(file: str, subject: str, logs: Sequence[KernelLog], max_ways: int) -> 
 def _verdicts(blank: Result, log: KernelLog, max_ways: int) -> Iterator[Result]:
     if log.refusal:
         yield replace(blank, message=log.refusal)
-    if not log.trace.blocks_run:
+    if not (log.trace.blocks_run or log.trace.faults):
         return
     module, kernel = log.function.module, log.function.loaded.kernel
     doubtful = {(x.kind, x.line, x.other_line) for x in log.doubtful}

@@ -68,10 +68,12 @@ class Function:
 class LaunchCall:
     """A program's launch. Each argument is the bytes of its parameter, or else as in a trace.
 
-    `others` are arrays at addresses of their own, which are not in the module's memory.
+    `others` are arrays at addresses of their own, which are not in the module's memory. One that
+    `is_trial` is an autotuner's, whose results nobody reads.
     """
 
     function: Function
     config: LaunchConfig
     args: Sequence[Argument | bytes] = field(repr=False)
     others: Sequence[Segment] = field(default=(), repr=False)
+    is_trial: bool = False

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from layoutsmt.programs.child import Ending
 from layoutsmt.programs.device import HOST, RunOptions
-from layoutsmt.programs.findings import Findings, blank_result
+from layoutsmt.programs.findings import Findings, KernelFindings, blank_result
 from layoutsmt.report.records import Diagnostic, Report, Result
 from layoutsmt.text import counted
 
@@ -33,15 +33,47 @@ class Program:
 FrontEnd = Callable[[Program, RunOptions, Callable[[str], None]], tuple[Findings, Ending]]
 
 
-def report_of(file: str, findings: Findings, ending: Ending) -> Report:
-    results = [x for kernel in findings.kernels for x in kernel.results]
-    results += [*findings.host, *_on_the_program(file, findings, ending)]
-    unchecked = (
-        Diagnostic(file, f"{counted(count, 'launch')} of {kernel.subject} ran only for results")
-        for kernel in findings.kernels
-        if (count := kernel.launches["unchecked"])
-    )
+def report_of(file: str, findings: Findings, ending: Ending, *, is_sampled: bool = False) -> Report:
+    """If the run `is_sampled` at the user's wish, partial results are listed, and fail nothing."""
+    results, unchecked = list[Result](), list[Diagnostic]()
+    for kernel in findings.kernels:
+        results += kernel.results
+        if count := kernel.launches["unchecked"]:
+            text = f"{_share(kernel, count)} had the checks on only some blocks, or none"
+            unchecked.append(Diagnostic(file, f"{kernel.subject}: {text}; see --budget"))
+        if count := kernel.launches["partial"]:
+            text = f"{_share(kernel, count)} did not run whole, so the results are partial"
+            if is_sampled and kernel.results:
+                unchecked.append(Diagnostic(file, f"{kernel.subject}: {text}"))
+            else:
+                results.append(_partial(file, kernel, text))
+    results += findings.host
+    for result in _on_the_program(file, findings, ending):
+        if is_sampled and findings.is_partial and ending.cause == "exited":
+            unchecked.append(Diagnostic(file, result.message))
+        else:
+            results.append(result)
     return Report(tuple(results), unchecked=tuple(unchecked))
+
+
+def strictly(file: str, report: Report) -> Report:
+    """Fails what is not checked. `Report.is_strict` would fail every run, as none is a proof."""
+    if not report.unchecked:
+        return report
+    message = "--strict: some blocks ran without the checks, or not at all"
+    shortfall = replace(blank_result(file, HOST), claim="completes", message=message)
+    return replace(report, results=(*report.results, shortfall))
+
+
+def _share(kernel: KernelFindings, count: int) -> str:
+    return f"{count} of {counted(kernel.launches.total(), 'launch')}"
+
+
+def _partial(file: str, kernel: KernelFindings, text: str) -> Result:
+    blank = blank_result(
+        file, kernel.subject, *(x for y in kernel.results[:1] for x in y.assumptions)
+    )
+    return replace(blank, claim="completes", message=text, witness={"kind": "partial"})
 
 
 def describe(ending: Ending) -> str:

@@ -50,11 +50,10 @@ def run_batches(
     budget: StepBudget,
     numbers: Sequence[int],
     screen: GlobalScreen | None,
-    after_batch: Callable[[int], None],
 ) -> None:
     """Runs some blocks, and with no `screen` only for their results.
 
-    `after_batch` is given the count so far. A `DoubtError` gets the `blocks` that it is about.
+    A `DoubtError` gets the `blocks` that it is about.
     """
     threads, count = launch.warps_per_block * WARP_LANES, blocks_per_batch(launch)
     if len(numbers) * threads > _MAX_THREADS:
@@ -64,12 +63,12 @@ def run_batches(
         own = numbers[first : first + count]
         if not widener or widener.blocks != len(own):
             widener = Widener(launch, len(own))
+        budget.blocks_started += len(own)
         try:
             _BatchRunner(kernel, WarpBatch(launch, own, first, widener, screen), budget).run()
         except DoubtError as doubt:
             doubt.blocks |= {numbers[thread // threads] for thread in doubt.threads}
             raise
-        after_batch(first + len(own))
 
 
 class DoubtingLog(FaultLog):

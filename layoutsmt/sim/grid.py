@@ -20,16 +20,14 @@ _PATIENCE_ROUNDS = 512
 
 def run_grid(
     kernel: DecodedKernel, launch: LaunchState, budget: StepBudget, clusters: Iterable[int]
-) -> int:
-    """Runs the clusters until a fatal fault, and returns the number of blocks that it started."""
-    grid = _GridRunner(kernel, launch, budget, clusters)
+) -> None:
+    """Runs the clusters until a fatal fault."""
     try:
-        grid.run()
+        _GridRunner(kernel, launch, budget, clusters).run()
     except FatalFaultError as fault:
         launch.log.report(
             fault.kind, str(fault), None, fault.other_line, fault.threads, ends_run=True
         )
-    return grid.started * math.prod(launch.cluster)
 
 
 class _GridRunner:
@@ -72,6 +70,7 @@ class _GridRunner:
         earlier = self.started
         for number in islice(self._pending, min(waiting, self._capacity - len(self._resident))):
             self.started += 1
+            self._budget.blocks_started += math.prod(self._launch.cluster)
             cluster = Cluster(self._launch, number, self._shadow)
             runner = ClusterRunner(self._kernel, cluster, self._budget)
             if not runner.run():

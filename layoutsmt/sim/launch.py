@@ -1,10 +1,10 @@
-"""The simulator's entry: checks a launch as the driver would, then runs its clusters one by one."""
+"""The simulator's entry: checks a launch as the driver would, then runs its blocks."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,11 +32,13 @@ from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.lines import LineMetrics, by_line
 from layoutsmt.sim.profile.metrics import InstructionMetrics, Merge, Observer, total
 from layoutsmt.sim.racecheck.screen import ForgottenReadsError, GlobalScreen
-from layoutsmt.sim.scheduler import StepBudget
+from layoutsmt.sim.scheduler import CutShortError, StepBudget, Watch
 from layoutsmt.text import quote
 
 DEFAULT_MAX_STEPS = 10_000_000
 MIN_BATCHED_WARPS = 2
+# All of a grid's blocks, so many of them, or those with these numbers.
+Blocks = int | Set[int] | None
 
 # The limits of sm_90, from the CUDA C++ Programming Guide.
 _MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -66,6 +68,7 @@ class Trace:
     SASS may have other widths than were counted: then it says why no assembler ran.
     `assumptions` are what the checks for faults took for granted when they reached a limit.
     `entered` has the index of each statement from which some lanes ran on in a straight line.
+    It `is_cut` if its caller stopped it before its end.
     """
 
     faults: list[Fault]
@@ -81,6 +84,7 @@ class Trace:
     unassembled: str = field(default="", repr=False)
     assumptions: tuple[str, ...] = field(default=(), repr=False)
     entered: frozenset[int] = field(default=frozenset(), repr=False, compare=False)
+    is_cut: bool = field(default=False, repr=False)
 
     @property
     def excess(self) -> int:
@@ -105,7 +109,7 @@ def run_kernel(
     shared_bytes: int = 0,
     args: Sequence[Argument] = (),
     max_steps: int = DEFAULT_MAX_STEPS,
-    blocks: int | Set[int] | None = None,
+    blocks: Blocks = None,
     observer: Observer | None = None,
     variables: Mapping[str, Array] | None = None,
     assemble: Callable[[], Sass] | None = None,
@@ -128,7 +132,10 @@ def run_kernel(
     launch = Launch(loaded, LaunchConfig(grid, block, cluster, shared_bytes), args)
     if not observer and launch.gains_from_batches(blocks):
         with suppress(DoubtError):
-            return launch.in_batches(blocks, max_steps)
+            # Blocks print in their order, which a batch would mix.
+            if not (trace := launch.in_batches(blocks, max_steps)).printed:
+                return trace
+            launch.undo()
     return launch.by_warps(blocks, max_steps, observer)
 
 
@@ -197,53 +204,66 @@ class Launch:
             self.memory.add(segment)
 
     def by_warps(
-        self, blocks: int | Set[int] | None, max_steps: int, observer: Observer | None = None
+        self,
+        blocks: Blocks,
+        max_steps: int,
+        observer: Observer | None = None,
+        watch: Watch | None = None,
     ) -> Trace:
-        """Runs one warp at a time, which takes any kernel and explains each fault."""
-        state, budget = self._start(observer), StepBudget(checked_count("max_steps", max_steps, 1))
-        # Overflow and NaN are ordinary results on a GPU, and idle lanes compute on poison.
-        with np.errstate(all="ignore"):
-            blocks_run = run_grid(self._decoded, state, budget, _chosen_clusters(state, blocks))
-        return self._trace(state, blocks_run, min(budget.used, budget.limit))
+        """Runs one warp at a time, which takes any kernel and explains each fault.
 
-    def gains_from_batches(self, blocks: int | Set[int] | None) -> bool:
+        A run that has a `watch` can be undone.
+        """
+        state = self._start(observer)
+        budget = StepBudget(checked_count("max_steps", max_steps, 1), watch)
+        self.memory.journal = Journal() if watch else None
+        # Overflow and NaN are ordinary results on a GPU, and idle lanes compute on poison.
+        with np.errstate(all="ignore"), suppress(CutShortError):
+            run_grid(self._decoded, state, budget, _chosen_clusters(state, blocks))
+        return self._trace(state, budget)
+
+    def gains_from_batches(self, blocks: Blocks) -> bool:
         state = self._start(None)
         warps = len(_chosen_clusters(state, blocks)) * state.warps_per_block
         return warps >= MIN_BATCHED_WARPS and can_batch(self._decoded, state)
 
     def in_batches(
-        self,
-        blocks: int | Set[int] | None,
-        max_steps: int,
-        *,
-        is_checked: bool = True,
-        after_batch: Callable[[int], None] = lambda blocks_run: None,
+        self, blocks: Blocks, max_steps: int, watch: Watch | None = None, *, is_checked: bool = True
     ) -> Trace:
-        """Runs many blocks at once. If that raises `DoubtError`, memory is left as it was."""
-        for keeps_reads in (False, True):
-            state = self._start(None)
-            log, numbers = DoubtingLog(state.log, self.grid), _chosen_clusters(state, blocks)
-            profiler = (
-                BatchProfiler(log.locations) if is_checked else NoProfiler(log.locations, None)
-            )
-            state = replace(state, profiler=profiler, log=log)
-            budget = StepBudget(checked_count("max_steps", max_steps, 1))
-            screen = GlobalScreen(keeps_reads=keeps_reads) if is_checked else None
-            self.memory.journal = journal = Journal()
-            try:
-                with np.errstate(all="ignore"):
-                    run_batches(self._decoded, state, budget, numbers, screen, after_batch)
-                if is_checked and state.printed:
-                    raise DoubtError("blocks must print in their order")
-                return self._trace(state, len(numbers), budget.used)
-            except (DoubtError, ForgottenReadsError, LayoutError) as error:
-                journal.swap()
-                self.memory.journal = None
-                if not isinstance(error, ForgottenReadsError):
-                    raise (
-                        error if isinstance(error, DoubtError) else DoubtError(str(error))
-                    ) from None
-        raise AssertionError
+        """Runs many blocks at once, which can be undone. At a `DoubtError`, it has been."""
+        budget = partial(StepBudget, checked_count("max_steps", max_steps, 1), watch)
+        try:
+            screen = GlobalScreen(keeps_reads=False) if is_checked else None
+            return self._in_batches(blocks, budget(), screen)
+        except ForgottenReadsError:
+            self.undo()
+            return self._in_batches(blocks, budget(), GlobalScreen(keeps_reads=True))
+
+    def undo(self) -> Journal | None:
+        """Puts global memory back as it was before the last run, and returns that one's stores."""
+        journal, self.memory.journal = self.memory.journal, None
+        if journal:
+            journal.swap()
+        return journal
+
+    def redo(self, stores: Journal) -> None:
+        """Undoes the last run, in favour of an earlier one."""
+        self.undo()
+        stores.swap()
+        self.memory.journal = stores
+
+    def _in_batches(self, blocks: Blocks, budget: StepBudget, screen: GlobalScreen | None) -> Trace:
+        state, locations = self._start(None), self._loaded.kernel.locations
+        profiler = BatchProfiler(locations) if screen else NoProfiler(locations, None)
+        state = replace(state, profiler=profiler, log=DoubtingLog(state.log, self.grid))
+        self.memory.journal, numbers = Journal(), _chosen_clusters(state, blocks)
+        try:
+            with np.errstate(all="ignore"), suppress(CutShortError):
+                run_batches(self._decoded, state, budget, numbers, screen)
+        except (DoubtError, LayoutError) as error:
+            self.undo()
+            raise (error if isinstance(error, DoubtError) else DoubtError(str(error))) from None
+        return self._trace(state, budget)
 
     def _start(self, observer: Observer | None) -> LaunchState:
         kernel = self._loaded.kernel
@@ -254,7 +274,7 @@ class Launch:
             *(Profiler(kernel.locations, observer), FaultLog(kernel.locations)),
         )
 
-    def _trace(self, state: LaunchState, blocks_run: int, steps: int) -> Trace:
+    def _trace(self, state: LaunchState, budget: StepBudget) -> Trace:
         instructions, merged, unassembled = _as_assembled(state.profiler, self._loaded.assemble)
         cost = total(instructions)
         return Trace(
@@ -263,14 +283,15 @@ class Launch:
             cost.ideal,
             instructions=tuple(instructions),
             merges=tuple(sorted(merged, key=lambda x: min(part.site.line for part in x.parts))),
-            blocks_run=blocks_run,
+            blocks_run=budget.blocks_started,
             blocks_total=math.prod(self.grid),
-            steps=steps,
+            steps=min(budget.used, budget.limit),
             printed="".join(state.printed),
             bulk_copies=state.profiler.bulk_copies,
             unassembled=unassembled,
             assumptions=tuple(sorted(state.log.assumptions)),
             entered=frozenset(state.profiler.entered),
+            is_cut=budget.is_cut,
         )
 
 
@@ -290,7 +311,7 @@ def _as_assembled(
     return instructions, assembly.guess(), cause
 
 
-def _chosen_clusters(launch: LaunchState, blocks: int | Set[int] | None) -> Sequence[int]:
+def _chosen_clusters(launch: LaunchState, blocks: Blocks) -> Sequence[int]:
     count = math.prod(launch.clusters)
     if blocks is None:
         return range(count)

@@ -8,7 +8,7 @@ Blocks are as unfair: one leads, and another gets a turn only while no warp of t
 The lead passes to the next rank from one cluster to the next, and at each cluster barrier.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import permutations
@@ -43,6 +43,15 @@ _TIME_OUTS_BEFORE_DEADLOCK = 64
 # By a warp's second futile poll, the others of its block have had a turn.
 _FUTILE_POLLS_PER_RUN = 2
 _MAX_WAITS_NAMED = 4
+_STEPS_PER_WATCH = 1024
+
+
+# It is told how many blocks have started, and says whether the run may go on.
+Watch = Callable[[int], bool]
+
+
+class CutShortError(Exception):
+    """The run's `Watch` has stopped it."""
 
 
 @dataclass(slots=True)
@@ -50,8 +59,24 @@ class StepBudget:
     """Counts the warp instructions of the whole launch against `max_steps`."""
 
     limit: int
+    watch: Watch | None = None
     used: int = 0
     batch_cost: int = 0
+    blocks_started: int = 0
+    next_check: int = 0
+    is_cut: bool = False
+
+    def check(self) -> None:
+        if self.used > self.limit:
+            raise FatalFaultError(
+                "step-limit",
+                f"still running after {self.limit} warp instructions; "
+                "if no loop is endless, raise max_steps, or run fewer blocks",
+            )
+        if self.watch and not self.watch(self.blocks_started):
+            self.is_cut = True
+            raise CutShortError
+        self.next_check = min(self.used + _STEPS_PER_WATCH, self.limit)
 
 
 @dataclass(slots=True, eq=False)
@@ -443,12 +468,8 @@ class WarpRunner:
         budget.used += count
         path.index += count
         path.came_from = path.index - 1
-        if budget.used > budget.limit:
-            raise FatalFaultError(
-                "step-limit",
-                f"still running after {budget.limit} warp instructions; "
-                "if no loop is endless, raise max_steps, or run fewer blocks",
-            )
+        if budget.used > budget.next_check:
+            budget.check()
 
     def _jump(self, path: LanePath, lanes: Lanes, target: int | None) -> None:
         now = self.warp.clock.timeline.now

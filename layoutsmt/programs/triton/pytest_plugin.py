@@ -10,8 +10,9 @@ from click import unstyle
 
 from layoutsmt.errors import LayoutError, located, require
 from layoutsmt.hardware.arch import DEFAULT_ARCH, arch
+from layoutsmt.programs.budget import DEFAULT_BUDGET_S
 from layoutsmt.programs.child import Ending, StopProgram
-from layoutsmt.programs.device import DEFAULT_BUDGET_S, Device, Outcome, RunOptions
+from layoutsmt.programs.device import Device, Outcome, RunOptions
 from layoutsmt.programs.module import LaunchCall
 from layoutsmt.programs.run import describe, report_of
 from layoutsmt.programs.triton.stand_in import install

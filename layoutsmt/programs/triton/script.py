@@ -50,6 +50,7 @@ def run_script(
         tuple(kernel for each in latest.values() for kernel in each.kernels),
         tuple(result for each in latest.values() for result in each.host),
         any(each.is_partial for each in latest.values()),
+        tuple(note for each in latest.values() for note in each.notes),
     )
     return merged, running.ending
 
