@@ -50,3 +50,30 @@ KERNEL reverse(const float* x, float* y, int n) {
     y[start + threadIdx.x] = value;
   }
 }
+
+// A tree in shared memory, by blocks of 256 threads.
+KERNEL reduce(const float* x, float* y, int n) {
+  __shared__ float sums[256];
+  sums[threadIdx.x] = x[blockIdx.x * 256 + threadIdx.x];
+  for (int d = 128; d; d /= 2) {
+    __syncthreads();
+    if (threadIdx.x < d) sums[threadIdx.x] += sums[threadIdx.x + d];
+  }
+  if (threadIdx.x == 0) y[blockIdx.x] = sums[0];
+}
+
+// The square of a 256x256 matrix, with a thread for each element of a 32x32 tile.
+KERNEL tiled_gemm(const float* x, float* y, int n) {
+  __shared__ float left[32][32], right[32][32];
+  int i = threadIdx.x / 32, j = threadIdx.x % 32;
+  int row = blockIdx.x / 8 * 32 + i, column = blockIdx.x % 8 * 32 + j;
+  float sum = 0;
+  for (int start = 0; start < 256; start += 32) {
+    left[i][j] = x[row * 256 + start + j];
+    right[i][j] = x[(start + i) * 256 + column];
+    __syncthreads();
+    for (int k = 0; k < 32; ++k) sum += left[i][k] * right[k][j];
+    __syncthreads();
+  }
+  y[row * 256 + column] = sum;
+}
