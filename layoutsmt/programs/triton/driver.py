@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
@@ -30,7 +31,7 @@ from layoutsmt.hardware.arch import MAX_BLOCK_THREADS, Arch
 from layoutsmt.programs.device import Outcome
 from layoutsmt.programs.module import Function, LaunchCall, Module
 from layoutsmt.programs.triton.arguments import Parameters
-from layoutsmt.programs.triton.replicas import without_replicated_loads
+from layoutsmt.programs.triton.replicas import without_replicas
 from layoutsmt.programs.triton.storages import TensorMemory, segments
 from layoutsmt.programs.triton.tensors import GPU
 from layoutsmt.programs.triton.torch_cuda import Untimed
@@ -41,6 +42,7 @@ _TIMERS = ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagr
 _OWN_CODE = tuple(
     f"{folder}/" for folder in (*torch.__path__, *triton.__path__, Path(__file__).parents[2])
 )
+_is_tuning = ContextVar("is_tuning", default=False)
 
 
 class Gpu(Protocol):
@@ -72,6 +74,7 @@ class Driver(DriverBase):  # type: ignore[misc]
         vars(triton.testing).update(dict.fromkeys(_TIMERS, _run_untimed))
         # Reading the cache would skip configs, and writing it would mislead a run on a real GPU.
         triton.runtime.Autotuner.check_disk_cache = lambda self, key, configs, tune: tune()
+        triton.runtime.Autotuner._bench = _as_trial(triton.runtime.Autotuner._bench)
         ASTSource.hash = _with_path(ASTSource.hash)
 
     def refuse(self, call: str, message: str = "is not modelled") -> NoReturn:
@@ -86,7 +89,7 @@ class Driver(DriverBase):  # type: ignore[misc]
 
     def _function(self, key: str, name: str, variant: str, is_gluon: bool) -> Function:
         compiled = Path(_with_suffix(self.files[key], ".ptx")).read_text()
-        ptx = without_replicated_loads(compiled, name)
+        ptx = without_replicas(compiled, name)
         module = Module(
             ptx, self.arch, TensorMemory(), variant=variant, has_compiler_layouts=not is_gluon
         )
@@ -202,7 +205,8 @@ class _Launcher:
             metadata.launch_cooperative_grid,
         )
         others = list(segments(params.tensors))
-        return self._driver.gpu.launch(LaunchCall(self._function, config, params.values, others))
+        call = LaunchCall(self._function, config, params.values, others, _is_tuning.get())
+        return self._driver.gpu.launch(call)
 
 
 def _grid(*extents: Any) -> tuple[int, ...]:
@@ -222,6 +226,17 @@ def _run_untimed(fn: Callable[[], object], *args: Any, **kwargs: Any) -> object:
     if (count := len(options.get("quantiles") or ())) > 1:
         return [Untimed()] * count
     return [Untimed()] if not count and options.get("return_mode") == "all" else Untimed()
+
+
+def _as_trial(try_config: Callable[..., object]) -> Callable[..., object]:
+    def trial(*args: Any, **kwargs: Any) -> object:
+        token = _is_tuning.set(True)
+        try:
+            return try_config(*args, **kwargs)
+        finally:
+            _is_tuning.reset(token)
+
+    return trial
 
 
 def _with_path(source_hash: Callable[[Any], str]) -> Callable[[Any], str]:

@@ -1,29 +1,33 @@
-"""Keeps a thread from loading an element that another thread also loads, and alone uses.
+"""Predicates off the accesses that only repeat another thread's, and so would race with it.
 
-A scalar, or a tensor with fewer elements than its block has threads, is replicated. Triton has
-every thread that holds an element load it, and only the first of them store it. So an update in
-place, such as `tl.store(p, tl.load(p) + 1)`, would race with loads that the source does not have.
+A scalar, or a tensor with fewer elements than its block has threads, is replicated. That gives two
+races that the source does not have:
 
-Such a load is predicated off in a thread if two things hold, and so no fault is lost: the first
-holder loads the same address, and this thread's copy reaches only stores that this thread skips.
+- Every thread that holds an element loads it, and only the first stores it. So an update in place,
+  such as `tl.store(p, tl.load(p) + 1)`, races with the others' loads. One of those is skipped if
+  the first holder has the same address, and its value reaches only stores that its thread skips.
+- After a reduction's shuffles, all lanes store the sum at one shared address. Their sums differ in
+  the last bit if a product was fused into the first addition. The first lane's is kept.
+
 A *mask* here has bits of `%tid.x`, and stands for the threads in which those are all 0.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import reduce
 from operator import and_, or_
 from typing import NamedTuple
 
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.ptx.cfg import reachable
 from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.errors import PtxError
 from layoutsmt.ptx.inline import load_kernel
 from layoutsmt.ptx.syntax import Name, Number, Operand, Statement, names_in
 
-_ALL_BITS = MAX_BLOCK_THREADS - 1
+_ALL_BITS, _LANE_BITS = MAX_BLOCK_THREADS - 1, WARP_LANES - 1
 # The mask of a value that no thread needs.
 _UNUSED = -1
 # What a thread computes from its own registers, and cannot fault on. Division of integers can.
@@ -37,8 +41,9 @@ _PER_THREAD = frozenset(
 _WIDE_INTEGER = re.compile(r"[bus](16|32|64)")
 # No bit below this is lost, or taken for a sign, in any of those types.
 _EXACT_BITS = 15
-_OWNERS_TEST = re.compile(r"setp\.eq\.\w+\s+%p\d+, %\w+, 0;")
-_PLAIN_LOAD = re.compile(r"\s*(?:@(%p\d+)\s+)?(ld\.global\.(?!.*(?:acquire|relaxed))[^;]*;)\s*")
+_PLAIN_ACCESS = re.compile(
+    r"\s*(?:@(%p\d+)\s+)?((?:ld\.global|st\.shared)(?!.*(?:acquire|release|relaxed))[^;]*;)\s*"
+)
 
 
 class _Bits(NamedTuple):
@@ -47,18 +52,20 @@ class _Bits(NamedTuple):
     mask: int
     shift: int
 
+    def under(self, kept: int) -> int:
+        """Returns the bits of `%tid.x` that reach these bits of the value."""
+        return self.mask & (kept >> self.shift if self.shift >= 0 else kept << -self.shift)
 
-def without_replicated_loads(ptx: str, kernel: str) -> str:
+
+def without_replicas(ptx: str, kernel: str) -> str:
     """Every line keeps its number. PTX that cannot be read is left for the simulator to refuse."""
-    if not _OWNERS_TEST.search(ptx):
-        return ptx
     try:
         masks = _Replicas(load_kernel(ptx, kernel).statements).skippable()
     except PtxError:
         return ptx
     lines = ptx.split("\n")
     for line, mask in masks.items():
-        if mask and (found := _PLAIN_LOAD.fullmatch(lines[line - 1])):
+        if mask and (found := _PLAIN_ACCESS.fullmatch(lines[line - 1])):
             both = f"and.pred is_first, is_first, {found[1]}; " if found[1] else ""
             lines[line - 1] = (
                 "\t{ .reg .b32 replica; .reg .pred is_first; mov.u32 replica, %tid.x; "
@@ -81,38 +88,62 @@ class _Replicas:
                 for index in indexes:
                     by_index[index].append(value)
         self._known_bits: dict[Hashable, _Bits] = {}
+        # For a predicate, the mask of the threads in which it can hold.
         self._true_in: dict[Hashable, int] = defaultdict(int)
-        for index, statement in enumerate(statements):
-            if len(targets := self._targets[index]) == 1 and len(flow.writers[targets[0]]) == 1:
-                self._define(targets[0], statement)
+        # The compiler copies a computation into both arms of a branch, with a use in the first.
+        for register, indexes in sorted(flow.writers.items(), key=lambda item: min(item[1])):
+            match [*{self._result(index) for index in indexes}]:
+                case [_Bits() as bits]:
+                    self._known_bits[register] = bits
+                case [int(mask)]:
+                    self._true_in[register] = mask
 
     def skippable(self) -> dict[int, int]:
-        """Returns, by its line, the mask of the threads that must still run each global load."""
+        """Returns, by its line, the mask of the threads that must still run an access."""
         needed, varying, masks = self._needed(), self._varying(), dict[int, int]()
+        reduced = self._reduced()
         for index, x in enumerate(self._statements):
             if _is_global_load(x):
-                mask = _meet(needed[target] for target in self._targets[index])
-                mask &= ~reduce(or_, (varying[source] for source in self._sources[index]), 0)
                 # A load that is wholly unused is the source's own, and is checked.
-                masks[x.line] = masks.get(x.line, _ALL_BITS) & max(mask, 0)
+                mask = max(_meet(needed[target] for target in self._targets[index]), 0)
+            elif x.opcode.is_a("st") and x.opcode.is_shared:
+                mask = _LANE_BITS * (not reduced.isdisjoint(self._sources[index]))
+            else:
+                continue
+            for name in names_in([*x.addresses, x.predicate]):
+                mask &= ~varying[x.find(name)]
+            # A function that is called twice has each line twice.
+            masks[x.line] = masks.get(x.line, _ALL_BITS) & mask
         return masks
 
-    def _define(self, register: Hashable, x: Statement) -> None:
-        """Notes what a register with one writer has of `%tid.x`, or where a predicate can hold."""
-        if x.predicate:
-            return
-        sources = x.operands[1:]
+    def _result(self, index: int) -> _Bits | int | None:
+        """Returns what a statement computes of `%tid.x`, or the mask in which its test can hold."""
+        x = self._statements[index]
+        if x.predicate or len(self._targets[index]) != 1 or not (sources := x.operands[1:]):
+            return None
         if x.opcode.mnemonic == "and" and x.opcode.type_name == "pred":
             plain = (y for y in names_in(sources) if not y.negated)
-            self._true_in[register] = reduce(or_, (self._true_in[x.find(y)] for y in plain), 0)
-        elif not (sources and all(map(_WIDE_INTEGER.fullmatch, x.opcode.types))):
-            return
-        elif bits := self._bits(x, sources[0]):
-            numbers = [y.value if isinstance(y, Number) else None for y in sources[1:]]
-            if x.opcode.is_a("setp.eq") and numbers == [0]:
-                self._true_in[register] = bits.mask
-            elif found := _moved(bits, x.opcode.mnemonic, numbers):
-                self._known_bits[register] = found
+            return reduce(or_, (self._true_in[x.find(y)] for y in plain), 0)
+        bits = self._bits(x, sources[0])
+        if not (bits and all(map(_WIDE_INTEGER.fullmatch, x.opcode.types))):
+            return None
+        match [y.value if isinstance(y, Number) else None for y in sources[1:]]:
+            case [0] if x.opcode.is_a("setp.eq"):
+                return bits.mask
+            case [int(limit)] if x.opcode.is_a("setp.lt") and 0 < limit < 1 << _EXACT_BITS:
+                return bits.under(-1 << (limit - 1).bit_length())
+            case numbers:
+                return _moved(bits, x.opcode.mnemonic, numbers)
+
+    def _reduced(self) -> set[Hashable]:
+        """Returns the registers that a thread computes from a butterfly shuffle's result."""
+
+        def results(value: Hashable) -> Iterator[Hashable]:
+            users = (at for at in self._flow.readers[value] if _is_per_thread(self._statements[at]))
+            return (target for at in users for target in self._targets[at])
+
+        shuffles = (at for at, x in enumerate(self._statements) if x.opcode.has("bfly"))
+        return reachable((target for at in shuffles for target in self._targets[at]), results)
 
     def _bits(self, x: Statement, operand: Operand) -> _Bits | None:
         if isinstance(operand, Name) and operand.text == "%tid.x":
@@ -170,16 +201,15 @@ def _moved(bits: _Bits, mnemonic: str, numbers: Sequence[object]) -> _Bits | Non
             shift, kept = bits.shift - by, -1
         case _:
             return None
-    places = ((at, at + shift) for at in range(_ALL_BITS.bit_length()) if bits.mask >> at & 1)
-    mask = sum(1 << at for at, place in places if place >= 0 and kept >> place & 1)
+    mask = _Bits(bits.mask, shift).under(kept)
     return _Bits(mask, shift) if mask.bit_length() + shift <= _EXACT_BITS else None
 
 
 def _lanes_read(x: Statement) -> int:
     """Returns the bits in which a lane may differ from one that it takes a value from."""
     if x.opcode.has("bfly") and isinstance(partner := x.operands[2], Number):
-        return int(partner.value) % WARP_LANES
-    return WARP_LANES - 1
+        return int(partner.value) & _LANE_BITS
+    return _LANE_BITS
 
 
 def _meet(masks: Iterable[int]) -> int:

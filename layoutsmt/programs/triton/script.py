@@ -4,6 +4,7 @@ import pickle
 import socket
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from os import dup
 
@@ -30,6 +31,8 @@ def run_script(
     require_libraries(options.arch)
     # `-P` keeps the working folder's modules from hiding those that we import.
     command = [sys.executable, "-P", "-u", "-m", worker.__name__, str(script), *program.args]
+    # The script may change its working folder.
+    options = replace(options, emit_spec=options.emit_spec and options.emit_spec.absolute())
     environment = {worker.OPTIONS_VARIABLE: pickle.dumps(options).hex()}
     # The script's process has one connection, and so has each that it forks.
     latest: dict[socket.socket, Findings] = {}

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.programs.child import SOCKET_VARIABLE, StopProgram
+from layoutsmt.programs.child import SOCKET_VARIABLE, Ending, StopProgram
 from layoutsmt.programs.device import HOST, Device, Outcome, RunOptions
 from layoutsmt.programs.findings import Findings, blank_result
 from layoutsmt.programs.module import LaunchCall
@@ -29,28 +29,35 @@ _LOST = "the script's process ended before it had reported its last launches"
 class _Reporter:
     """A device whose findings outlive this process, however that ends."""
 
-    def __init__(self, options: RunOptions) -> None:
-        self._options, self._address = options, os.environ.pop(SOCKET_VARIABLE)
+    def __init__(self, options: RunOptions, address: str) -> None:
+        self._options, self._address = options, address
         self._started_s, self._sending_s = time.monotonic(), 0.0
-        self._pid = 0
+        self._first_pid = os.getpid()
+        self._connect()
 
-    @property
-    def device(self) -> Device:
+    def _connect(self) -> None:
+        self._pid, self._connection = os.getpid(), Client(self._address)
+        self._sent, self._is_behind = Findings(), False
+        try:
+            self._device = Device(self._options, self._connection.send)
+        except LayoutError as error:
+            self.end_with(error)
+
+    def _own_device(self) -> Device:
         """A forked process starts afresh, since its parent reports what came before."""
         if self._pid != os.getpid():
-            self._pid, self._connection = os.getpid(), Client(self._address)
-            self._device = Device(self._options, self._connection.send)
-            self._sent, self._is_behind = Findings(), False
-            self._may_wait = not hasattr(self, "_may_wait")
+            self._connect()
         return self._device
 
     def launch(self, call: LaunchCall) -> Outcome:
         try:
-            outcome = self.device.launch(call)
+            outcome = self._own_device().launch(call)
         except StopProgram as stop:
+            self.report()
             self.end_with(stop.ending)
-        allowed_s = _SENDING_SHARE * (time.monotonic() - self._started_s)
-        if outcome.fault or self._sending_s < allowed_s or not self._may_wait:
+        has_time = self._sending_s < _SENDING_SHARE * (time.monotonic() - self._started_s)
+        # A forked process usually ends without running its exit handlers.
+        if has_time or outcome.fault or self._pid != self._first_pid:
             self.report()
         elif not self._is_behind:
             lost = replace(blank_result(self._options.file, HOST), message=_LOST)
@@ -59,26 +66,25 @@ class _Reporter:
         return outcome
 
     def refuse(self, call: str, message: str = "is not modelled", stack: Stack = ()) -> None:
-        self.device.refuse(call, message, stack)
+        self._own_device().refuse(call, message, stack)
         self.report()
 
     def report(self) -> Findings:
         started_s = time.monotonic()
-        self._sent, self._is_behind = self.device.findings(), False
+        self._sent, self._is_behind = self._own_device().findings(), False
         self._connection.send(self._sent)
         self._sending_s += time.monotonic() - started_s
         return self._sent
 
-    def end_with(self, reason: object) -> NoReturn:
+    def end_with(self, reason: Ending | LayoutError) -> NoReturn:
         """Leaves at once, since the script might catch an exception."""
-        self.report()
         self._connection.send(reason)
         os._exit(1)
 
 
 def main(script: str, *args: str) -> None:
     options = pickle.loads(bytes.fromhex(os.environ.pop(OPTIONS_VARIABLE)))
-    reporter = _Reporter(options)
+    reporter = _Reporter(options, os.environ.pop(SOCKET_VARIABLE))
     try:
         install(options.arch, reporter)
     except LayoutError as error:
@@ -100,7 +106,8 @@ def _show(error: Exception, script: str, findings: Findings) -> None:
     own = [at for at, frame in enumerate(shown.stack) if frame.filename == script]
     results = (x for kernel in findings.kernels for x in kernel.results)
     if own and (
-        findings.is_partial or any(x.claim == "fault-free" and not x.holds for x in results)
+        findings.is_partial
+        or any(x.claim == "fault-free" and x.outcome == "refuted" for x in results)
     ):
         place = f"{Path(script).name}:{shown.stack[own[-1]].lineno}: "
         print(place, *shown.format_exception_only(), sep="", end="", file=sys.stderr)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from layoutsmt.programs.triton.replicas import without_replicated_loads
+from layoutsmt.programs.triton.replicas import without_replicas
 from layoutsmt.sim import run_ptx
 
 # 128 threads hold 32 elements, so the first warp has the first copy of each.
@@ -50,23 +50,40 @@ def run(ptx, size=30):
     return {fault.kind for fault in run_ptx(ptx, grid=1, block=128, args=[x, y]).faults}, x
 
 
-def test_an_update_in_place_does_not_race_with_its_replicas():
-    narrowed = without_replicated_loads(kernel(), "k")
-    assert run(kernel())[0] == {"race"}
+@pytest.mark.parametrize(
+    "ptx",
+    [
+        kernel(),
+        kernel().replace("setp.eq.b32 %p2, %r6, 0", "setp.lt.u32 %p2, %r1, 32"),
+        kernel().replace("shr.u32 %r6, %r1, 5;", "and.b32 %r6, %r1, 96; " * 2),
+    ],
+    ids=["a shift", "a comparison", "a mask that is computed twice"],
+)
+def test_an_update_in_place_does_not_race_with_its_replicas(ptx):
+    narrowed = without_replicas(ptx, "k")
+    assert run(ptx)[0] == {"race"}
     faults, x = run(narrowed)
     assert (faults, x.tolist()) == (set(), list(range(1, 31)))
-    assert narrowed.count("\n") == kernel().count("\n")
+    assert narrowed.count("\n") == ptx.count("\n")
+
+
+@pytest.mark.parametrize(("value", "faults"), [("%r7", set()), ("%r1", {"race"})])
+def test_only_a_reductions_lanes_may_store_at_one_shared_address(value, faults):
+    more = f""".shared .b32 sums[4]; shfl.sync.bfly.b32 %r7, %r1, 1, 31, -1;
+        mov.b32 %r8, sums; mad.lo.s32 %r8, %r6, 4, %r8;
+        st.shared.b32 [%r8], {value};"""
+    assert run(without_replicas(kernel(more=more), "k"))[0] == faults
 
 
 def test_a_lane_loads_what_the_first_takes_from_it_by_a_shuffle():
     """All threads hold one element, and only thread 0 stores."""
     ptx = kernel(address_mask=0, more=_SHUFFLE + "@%p3 st.global.b32 [%rd6], %r7;")
-    ptx = without_replicated_loads(ptx.replace("%p2, %r6, 0", "%p2, %r1, 0"), "k")
+    ptx = without_replicas(ptx.replace("%p2, %r6, 0", "%p2, %r1, 0"), "k")
     assert f"replica, {1023 - 16};" in ptx
 
 
 def test_the_first_holder_is_still_checked():
-    assert run(without_replicated_loads(kernel(limit_bytes=128), "k"))[0] == {"out-of-bounds"}
+    assert run(without_replicas(kernel(limit_bytes=128), "k"))[0] == {"out-of-bounds"}
 
 
 @pytest.mark.parametrize(
@@ -86,4 +103,4 @@ def test_the_first_holder_is_still_checked():
     ],
 )
 def test_a_load_that_matters_is_left_alone(ptx):
-    assert without_replicated_loads(ptx, "k") == ptx
+    assert without_replicas(ptx, "k") == ptx
