@@ -88,15 +88,15 @@ class _Replicas:
                 for index in indexes:
                     by_index[index].append(value)
         self._known_bits: dict[Hashable, _Bits] = {}
-        # For a predicate, the mask of the threads in which it can hold.
-        self._true_in: dict[Hashable, int] = defaultdict(int)
+        # The mask of the threads in which a predicate can hold, or an integer can be 0.
+        self._masks: dict[Hashable, int] = defaultdict(int)
         # The compiler copies a computation into both arms of a branch, with a use in the first.
         for register, indexes in sorted(flow.writers.items(), key=lambda item: min(item[1])):
             match [*{self._result(index) for index in indexes}]:
                 case [_Bits() as bits]:
-                    self._known_bits[register] = bits
+                    self._known_bits[register], self._masks[register] = bits, bits.mask
                 case [int(mask)]:
-                    self._true_in[register] = mask
+                    self._masks[register] = mask
 
     def skippable(self) -> dict[int, int]:
         """Returns, by its line, the mask of the threads that must still run an access."""
@@ -121,19 +121,36 @@ class _Replicas:
         x = self._statements[index]
         if x.predicate or len(self._targets[index]) != 1 or not (sources := x.operands[1:]):
             return None
-        if x.opcode.mnemonic == "and" and x.opcode.type_name == "pred":
+        is_integer = all(map(_WIDE_INTEGER.fullmatch, x.opcode.types))
+        numbers = [y.value if isinstance(y, Number) else None for y in sources[1:]]
+        is_joined = x.opcode.mnemonic == ("or" if is_integer else "and") and (
+            is_integer or x.opcode.type_name == "pred"
+        )
+        if is_joined or (is_integer and x.opcode.is_a("setp.eq") and numbers == [0]):
             plain = (y for y in names_in(sources) if not y.negated)
-            return reduce(or_, (self._true_in[x.find(y)] for y in plain), 0)
-        bits = self._bits(x, sources[0])
-        if not (bits and all(map(_WIDE_INTEGER.fullmatch, x.opcode.types))):
+            return reduce(or_, (self._masks[x.find(y)] for y in plain), 0)
+        if not (is_integer and (bits := self._bits(x, sources[0]))):
             return None
-        match [y.value if isinstance(y, Number) else None for y in sources[1:]]:
-            case [0] if x.opcode.is_a("setp.eq"):
-                return bits.mask
+        match numbers:
             case [int(limit)] if x.opcode.is_a("setp.lt") and 0 < limit < 1 << _EXACT_BITS:
                 return bits.under(-1 << (limit - 1).bit_length())
-            case numbers:
-                return _moved(bits, x.opcode.mnemonic, numbers)
+        return _moved(bits, x.opcode.mnemonic, numbers)
+
+    def _chosen(self, index: int) -> list[Hashable] | None:
+        """Returns the registers that a statement decides, if it has no other effect.
+
+        So does a branch over arithmetic, of which libdevice has many.
+        """
+        x, cfg = self._statements[index], self._flow.cfg
+        if _is_per_thread(x):
+            return self._targets[index]
+        if x.opcode.mnemonic != "bra" or (join := cfg.post_dominators.get(index, 0)) <= index:
+            return None
+        for at in range(index, join):
+            is_harmless = _is_per_thread(y := self._statements[at]) or y.opcode.mnemonic == "bra"
+            if not (is_harmless and all(at < after <= join for after in cfg.successors[at])):
+                return None
+        return [target for at in range(index, join) for target in self._targets[at]]
 
     def _reduced(self) -> set[Hashable]:
         """Returns the registers that a thread computes from a butterfly shuffle's result."""
@@ -154,19 +171,24 @@ class _Replicas:
         """Returns the mask of the threads in which each register may have an effect."""
         needed: dict[Hashable, int] = defaultdict(lambda: _UNUSED)
         pending = set(range(len(self._statements)))
+        chosen = {at: targets for at in pending if (targets := self._chosen(at)) is not None}
+        choosers = defaultdict(set, {x: set(at) for x, at in self._flow.writers.items()})
+        for index, targets in chosen.items():
+            for target in targets:
+                choosers[target].add(index)
         while pending:
             x = self._statements[index := pending.pop()]
-            predicate, mask = x.find(x.predicate), 0
-            if _is_per_thread(x):
-                mask = _meet(needed[target] for target in self._targets[index])
-            elif x.opcode.is_a("shfl", "redux", "mma"):
+            mask, skipper = 0, None
+            if index in chosen:
+                mask = _meet(needed[target] for target in chosen[index])
+            elif x.opcode.is_a("shfl", "redux", "mma") and not x.predicate:
                 mask = _meet(needed[target] for target in self._targets[index]) & ~_lanes_read(x)
             elif x.opcode.is_a("st", "red", "atom") and x.predicate and not x.predicate.negated:
-                mask = self._true_in[predicate]
+                mask = self._masks[skipper := x.find(x.predicate)]
             for source in self._sources[index]:
-                if (narrower := needed[source] & mask * (source != predicate)) != needed[source]:
+                if (narrower := needed[source] & mask * (source != skipper)) != needed[source]:
                     needed[source] = narrower
-                    pending |= self._flow.writers[source]
+                    pending |= choosers[source]
         return needed
 
     def _varying(self) -> dict[Hashable, int]:

@@ -105,10 +105,8 @@ def _show(error: Exception, script: str, findings: Findings) -> None:
     shown = traceback.TracebackException.from_exception(error)
     own = [at for at, frame in enumerate(shown.stack) if frame.filename == script]
     results = (x for kernel in findings.kernels for x in kernel.results)
-    if own and (
-        findings.is_partial
-        or any(x.claim == "fault-free" and x.outcome == "refuted" for x in results)
-    ):
+    has_fault = any(x.claim == "fault-free" and x.outcome == "refuted" for x in results)
+    if own and (has_fault or findings.is_partial):
         place = f"{Path(script).name}:{shown.stack[own[-1]].lineno}: "
         print(place, *shown.format_exception_only(), sep="", end="", file=sys.stderr)
     else:

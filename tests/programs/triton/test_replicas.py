@@ -38,6 +38,7 @@ _KERNEL = """
 """
 
 
+_SKIP = "setp.eq.b32 %p4, %r4, 99; @%p4 bra over; "
 _SHUFFLE = "shfl.sync.bfly.b32 %r7, %r5, 16, 31, -1; "
 
 
@@ -56,8 +57,10 @@ def run(ptx, size=30):
         kernel(),
         kernel().replace("setp.eq.b32 %p2, %r6, 0", "setp.lt.u32 %p2, %r1, 32"),
         kernel().replace("shr.u32 %r6, %r1, 5;", "and.b32 %r6, %r1, 96; " * 2),
+        kernel().replace("setp.eq", "and.b32 %r8, %r1, 32; or.b32 %r6, %r6, %r8; setp.eq"),
+        kernel().replace("add.s32 %r5, %r4, 1;", _SKIP + "add.s32 %r5, %r4, 1; over:"),
     ],
-    ids=["a shift", "a comparison", "a mask that is computed twice"],
+    ids=["a shift", "a comparison", "a mask computed twice", "two masks", "a branch over a sum"],
 )
 def test_an_update_in_place_does_not_race_with_its_replicas(ptx):
     narrowed = without_replicas(ptx, "k")
@@ -92,7 +95,13 @@ def test_the_first_holder_is_still_checked():
         pytest.param(kernel(more="st.global.b32 [%rd6], %r5;"), id="every thread stores it"),
         pytest.param(kernel(more="@!%p3 st.global.b32 [%rd6], %r5;"), id="the others store it"),
         pytest.param(kernel(more=_SHUFFLE + "st.global.b32 [%rd6], %r7;"), id="through a shuffle"),
-        pytest.param(kernel(more="setp.eq.b32 %p4, %r4, 9; @%p4 trap;"), id="a branch"),
+        pytest.param(kernel(more="setp.eq.b32 %p4, %r4, 9; @%p4 trap;"), id="a trap"),
+        pytest.param(kernel(more=_SKIP + "st.global.b32 [%rd6], %r1; over:"), id="a branch"),
+        pytest.param(kernel(more="over: " + _SKIP), id="a loop"),
+        pytest.param(
+            kernel(more=_SKIP + "mov.b32 %r3, 1; over: st.global.b32 [%rd6], %r3;"),
+            id="a branch over what every thread stores",
+        ),
         pytest.param(kernel(more="div.s32 %r7, %r1, %r4;"), id="a divisor"),
         pytest.param(kernel(more="setp.ne.b32 %p2, %r1, 500;"), id="a predicate is set twice"),
         pytest.param(kernel(is_first="!%p2"), id="a predicate is negated"),
