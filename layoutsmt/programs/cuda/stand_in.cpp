@@ -37,13 +37,12 @@ thread_local int connection = -1;
 thread_local pid_t connected_pid;
 thread_local bool is_in_callback;
 pthread_key_t closer;
+sockaddr_un server;
 // Tells this program from others that the run starts. A fork keeps it, as it keeps the kernels.
 uint64_t identity[2];
 
-[[noreturn]] void give_up() {
-  fputs("this program's CUDA is layoutsmt's stand-in, which has lost `layoutsmt run`\n", stderr);
-  _exit(125);
-}
+// layoutsmt has hung up, which it does only when it ends the run.
+[[noreturn]] void give_up() { _exit(125); }
 
 // Returns false if the memory cannot be reached. As many bytes go by, so both ends stay in step.
 bool transfer(void* data, size_t size, bool is_sending) {
@@ -162,6 +161,10 @@ void report_host_access(int number, siginfo_t* info, void*) {
 void disconnect(void*) { close(connection), connection = -1; }
 
 void start() {
+  // The path is read only once, since a program may clear its environment.
+  const char* path = getenv(SOCKET_VARIABLE);
+  server.sun_family = AF_UNIX;
+  strncpy(server.sun_path, path ? path : "", sizeof server.sun_path - 1);
   timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   identity[0] = getpid(), identity[1] = now.tv_sec * 1000000000ull + now.tv_nsec;
@@ -174,17 +177,9 @@ void start() {
   sigaction(SIGSEGV, &action, nullptr);
 }
 
-// The path is read at the start, since a program may clear its environment.
-sockaddr_un server;
-
 void connect_thread() {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    const char* path = getenv(SOCKET_VARIABLE);
-    server.sun_family = AF_UNIX;
-    strncpy(server.sun_path, path ? path : "", sizeof server.sun_path - 1);
-    start();
-  });
+  pthread_once(&once, start);
   if (connection >= 0) close(connection);  // It is the parent's, from before a fork.
   connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), connected_pid = getpid();
   while (connect(connection, reinterpret_cast<sockaddr*>(&server), sizeof server))
