@@ -38,6 +38,7 @@ _KERNEL = """
 """
 
 
+_HALVES = "and.b32 %r7, %r1, 32; and.b32 %r8, %r1, 64; "
 _SKIP = "setp.eq.b32 %p4, %r4, 99; @%p4 bra over; "
 _SHUFFLE = "shfl.sync.bfly.b32 %r7, %r5, 16, 31, -1; "
 
@@ -57,7 +58,7 @@ def run(ptx, size=30):
         kernel(),
         kernel().replace("setp.eq.b32 %p2, %r6, 0", "setp.lt.u32 %p2, %r1, 32"),
         kernel().replace("shr.u32 %r6, %r1, 5;", "and.b32 %r6, %r1, 96; " * 2),
-        kernel().replace("setp.eq", "and.b32 %r8, %r1, 32; or.b32 %r6, %r6, %r8; setp.eq"),
+        kernel().replace("shr.u32 %r6, %r1, 5;", _HALVES + "or.b32 %r6, %r7, %r8;"),
         kernel().replace("add.s32 %r5, %r4, 1;", _SKIP + "add.s32 %r5, %r4, 1; over:"),
     ],
     ids=["a shift", "a comparison", "a mask computed twice", "two masks", "a branch over a sum"],
