@@ -34,7 +34,7 @@ class Context:
         self.settings: dict[Hashable, int] = {}
         self.strings: dict[str, int] = {}
         self.sticky = Status.Success
-        self.clock_ms = 0.0
+        self.clock_ms, self.library_flops = 0.0, 0
         self._handles = count(_FIRST_HANDLE, _HANDLE_STEP)
 
     @property

@@ -83,6 +83,16 @@ SCENE(large_gemm) {
   EXPECT(cublasSgemm_v2(handle, 0, 0, 4, 4, 9, &one, x, 4, x, 9, &one, x, 4) == 7);  // large_gemm
 }
 
+SCENE(gemm_past_budget) {
+  constexpr int n = 7000;
+  void* handle;
+  float one = 1, *x = on_device<float>(n * n), *y = on_device<float>(n * n), first;
+  launched(), cublasCreate_v2(&handle);
+  OK(cublasSgemm_v2(handle, 0, 0, n, n, n, &one, x, n, x, n, &one, y, n));  // gemm_past_budget
+  OK(cudaMemcpy(&first, y, 4, cudaMemcpyDeviceToHost));
+  EXPECT(first > 1000);  // So a kernel that wrote nothing cannot seem to agree with it.
+}
+
 SCENE(launch_after_free) {
   int* x = launched();
   cudaFree(x);

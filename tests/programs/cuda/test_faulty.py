@@ -69,11 +69,18 @@ def test_a_kernels_fault_is_refuted_and_the_program_gets_its_error(run, scenes, 
     assert done.output == "played\n"
 
 
-def test_a_call_that_is_not_modelled_is_named_and_makes_the_run_unknown(run, scenes):
-    done = run(scenes, args=["texture"])
+@pytest.mark.parametrize(
+    ("scene", "words"),
+    [
+        ("texture", "cudaMallocArray is not modelled"),
+        ("gemm_past_budget", "cublasSgemm_v2 was not computed"),
+    ],
+)
+def test_a_call_that_is_not_carried_out_is_named_and_the_run_is_unknown(run, scenes, scene, words):
+    done = run(scenes, args=[scene])
     (result,) = done.failures
     assert result.verdict == "unknown"
-    assert result.message == f"{line_of('texture')}: cudaMallocArray is not modelled"
+    assert result.message.startswith(f"{line_of(scene)}: {words}")
     assert done.output == "played\n"
 
 

@@ -112,7 +112,7 @@ def _matmul(
         x = product(caller, factor, left, right, weight, old)
         with np.errstate(all="ignore"):
             if epilogue & _ADDS_BIAS:
-                x += bias.view(caller).astype(x.dtype)
+                x = x + bias.view(caller).astype(x.dtype)
             if epilogue & _RELU:
                 x = np.maximum(x, 0)
             if epilogue & _GELU:  # cuBLAS documents the approximation by tanh.

@@ -15,6 +15,10 @@ _TYPES = {0: "f32", 1: "f64", 2: "f16", 3: "i8", 4: "c64", 5: "c128", 8: "u8", 1
 _TYPES |= {14: "bf16", 28: "e4m3", 29: "e5m2"}
 # Of `cublasOperation_t`.
 _TRANSPOSE, _CONJUGATE_TRANSPOSE = 1, 2
+# For each second of the run's budget. One core does several times as many.
+_FLOPS_PER_BUDGET_S = 1e10
+# What a product that is not computed holds. A zero or a NaN would pass many programs' checks.
+_NO_RESULT = 30001
 
 
 def dtype_of(data_type: int) -> np.dtype[Any]:
@@ -74,11 +78,14 @@ def working_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
 def product(caller: Caller, alpha: Any, a: Matrices, b: Matrices, beta: Any, c: Matrices) -> Array:
     """Returns alpha op(A) op(B) + beta C. With a beta of 0, C is not read."""
     dtype = working_dtype(*(dtype_of(x.data_type) for x in (a, b, c)))
+    views = [x.view(caller) for x in (a, b)]
+    if not _can_afford(caller, 2 * a.batch * a.rows * a.columns * b.columns):
+        return np.full((1, 1, 1), _NO_RESULT, dtype)
     left, right = (
-        np.conjugate(x.view(caller).astype(dtype))
+        np.conjugate(view.astype(dtype))
         if x.operation == _CONJUGATE_TRANSPOSE
-        else x.view(caller).astype(dtype, copy=False)
-        for x in (a, b)
+        else view.astype(dtype, copy=False)
+        for x, view in zip((a, b), views, strict=True)
     )
     with np.errstate(all="ignore"):
         # The transpose's product has the order in memory that C has.
@@ -87,6 +94,16 @@ def product(caller: Caller, alpha: Any, a: Matrices, b: Matrices, beta: Any, c: 
         if beta:
             result += beta * c.view(caller).astype(dtype, copy=False)
     return result
+
+
+def _can_afford(caller: Caller, flops: int) -> bool:
+    context = caller.context
+    if context.library_flops + flops > context.device.options.budget_s * _FLOPS_PER_BUDGET_S:
+        message = "was not computed, since it is too large for the budget; see --budget"
+        context.device.refuse(caller.name, message, caller.stack())
+        return False
+    context.library_flops += flops
+    return True
 
 
 def assign(caller: Caller, target: Matrices, values: Array) -> None:
