@@ -66,10 +66,12 @@ def _atomic(op: Operands, name: str) -> Action:
         for memory, ids, addresses in route(warp, site, space, lanes, where, semantics):
             update = atomic_update(name, kind, is_global=not isinstance(memory, SharedPort))
             first = memory.load(addresses, site.width_bytes).view(element)
+            # The blocks of a batch have the same shared addresses, for different bytes.
+            cells = addresses - memory.bases if isinstance(memory, SharedPort) else addresses
             if name in ("cas", "exch") and semantics.observes:
-                warp.contend(ids, addresses)
+                warp.contend(ids, cells)
             operands = [x.take(ids, 0) for x in values]
-            seen[ids], last = _in_turn(update, OPERATIONS.get(name), addresses, first, operands)
+            seen[ids], last = _in_turn(update, OPERATIONS.get(name), cells, first, operands)
             memory.store(addresses, last.view(np.uint8))
             is_futile &= first.tobytes() == last.tobytes()
         write(warp, lanes, seen.view(DTYPES[kind]).T)

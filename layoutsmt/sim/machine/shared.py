@@ -151,6 +151,10 @@ class SharedPort(NamedTuple):
     lanes: Array
     strength: Strength = "plain"
 
+    @property
+    def bases(self) -> Array | int:
+        return self.memory.bases(self.lanes)
+
     def access(self, addresses: Addresses, width_bytes: int) -> WarpAccess:
         """Checks the addresses, and describes the access for the race detector."""
         offsets = self.memory.offsets(self.lanes, addresses, width_bytes)
