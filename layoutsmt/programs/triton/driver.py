@@ -16,6 +16,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
+import numpy as np
 import torch
 import triton
 import triton.testing
@@ -206,7 +207,12 @@ class _Launcher:
         )
         others = list(segments(params.tensors))
         call = LaunchCall(self._function, config, params.values, others, _is_tuning.get())
-        return self._driver.gpu.launch(call)
+        try:
+            return self._driver.gpu.launch(call)
+        finally:
+            # The simulator's state has cycles, and must not keep tensors until it is collected.
+            for segment in others:
+                segment.data = np.empty(0, np.uint8)
 
 
 def _grid(*extents: Any) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils import _device as default_device
 
+from layoutsmt.programs.triton.precision import ACCUMULATING, accumulate_in_f32
 from layoutsmt.programs.triton.storages import (
     address_for_kernel,
     is_on_host,
@@ -63,7 +64,8 @@ class _CpuAsGpu(TorchFunctionMode):  # type: ignore[misc]
         if kwargs.get("pin_memory"):
             kwargs["pin_memory"] = False
         if (device := kwargs.get("device")) is None:
-            result = func(*args, **kwargs)
+            is_sum = func in ACCUMULATING
+            result = accumulate_in_f32(func, args, kwargs) if is_sum else func(*args, **kwargs)
             inputs = _tensors([*args, *kwargs.values()])
             if func is not _Tensor.set_ and all(map(is_on_host, inputs)):
                 for tensor in _tensors([result]):

@@ -4,6 +4,7 @@ import copy
 import io
 import math
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -110,6 +111,19 @@ def test_a_custom_operator_and_torch_compile():
 
     assert doubled(torch.ones(3, device="cuda")).sum() == 6
     assert torch.compile(lambda x: double(x + 1))(torch.ones(3, device="cuda")).sum() == 12
+
+
+def test_references_in_half_floats_are_summed_in_f32():
+    x = torch.randn(1000, 8, dtype=torch.float16, device="cuda")
+    weight, bias = (x.new_ones(8, requires_grad=True) for _ in range(2))
+    torch.nn.functional.layer_norm(x, (8,), weight, bias).backward(x)
+    torch.testing.assert_close(bias.grad, x.float().sum(0).half(), rtol=1e-3, atol=0)
+    assert (x.T @ x).dtype == torch.float16
+
+
+def test_a_launch_does_not_keep_its_tensors():
+    storage = weakref.ref(double(torch.ones(1 << 12, device="cuda")).untyped_storage())
+    assert storage() is None
 
 
 def test_saving_and_loading():
