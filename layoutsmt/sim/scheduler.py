@@ -192,7 +192,7 @@ def _deadlock(runners: list["WarpRunner"]) -> FatalFaultError:
 
 def _check_sources(warp: Warp, lanes: Lanes, instruction: DecodedInstruction) -> None:
     for slot in instruction.sources:
-        if line := warp.accumulators.writer_of(warp.registers[slot]):
+        if line := warp.accumulators.writer_of(warp.registers[slot], lanes):
             thread = warp.first_thread(lanes.bits)
             message = f"{thread} uses an accumulator of a wgmma that it has not waited for"
             warp.launch.log.report("wgmma", message, instruction.line, line, (thread,))

@@ -14,11 +14,17 @@ vsub4
 _OTHERS = """
 bra brx brkpt call exit ret trap ld ldu st atom red ldmatrix stmatrix movmatrix mma wmma activemask
 elect match redux shfl vote bar barrier fence membar applypriority createpolicy discard
-griddepcontrol nanosleep pmevent prefetch prefetchu
+griddepcontrol nanosleep pmevent prefetch prefetchu wgmma mbarrier
 """
 _MNEMONICS = {*_ARITHMETIC.split(), *_OTHERS.split()}
-# These forms leave warps out of step, or belong with clusters and TMA.
-_EXCEPTIONS = ("st.async", "red.async", "barrier.cluster")
+# These forms leave warps out of step, or belong with clusters.
+_EXCEPTIONS = (
+    "st.async",
+    "red.async",
+    "barrier.cluster",
+    "mbarrier.expect_tx",
+    "mbarrier.complete_tx",
+)
 _CLOCKS = ("%clock", "%globaltimer")
 
 
@@ -30,7 +36,11 @@ def is_batched(statement: Statement) -> bool:
 
 
 def _takes_batches(opcode: Opcode) -> bool:
+    if opcode.is_a("cp.async.bulk"):
+        is_between_blocks = opcode.has("shared::cluster") and opcode.has("shared::cta")
+        return not (is_between_blocks or opcode.has("multicast::cluster"))
     if opcode.is_a("cp.async"):
-        return not opcode.has("bulk", "mbarrier")
-    is_exception = opcode.is_a(*_EXCEPTIONS) or opcode.has("arrive", "tensormap::generic")
+        return not opcode.has("mbarrier")
+    only_arrives = opcode.mnemonic != "mbarrier" and opcode.has("arrive")
+    is_exception = opcode.is_a(*_EXCEPTIONS) or opcode.has("tensormap::generic") or only_arrives
     return opcode.mnemonic in _MNEMONICS and not (is_exception or is_sparse(opcode))

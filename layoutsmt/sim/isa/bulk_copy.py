@@ -114,7 +114,7 @@ def _spans(op: Operands, tile: Operand, span: Operand, size: Operand) -> _BulkCo
 
 
 def _chunk_offsets(warp: Warp, size_bytes: int) -> Addresses:
-    if size_bytes > len(warp.block.shared.data):
+    if size_bytes > warp.block.shared.size_bytes:
         message = f"a bulk copy of {size_bytes} bytes is larger than shared memory"
         raise FatalFaultError("out-of-bounds", message)
     if size_bytes % CHUNK_BYTES:
@@ -146,7 +146,7 @@ def _bulk_load(op: Operands) -> Action:
             mbarrier = block.mbarriers.at(warp.clock, 1 << lane, address + shift)
             access = _access(warp, lane, op.line, block, chunks + shift)
             warp.launch.profiler.bulk_copies += 1
-            block.shared.shadow.check_proxy_fence(access)
+            block.shared.check_proxy_fence(access)
             _track(warp, block, mbarrier, op.line, _begin_write(warp, block, access, values))
 
     return each_lane(load)
@@ -250,7 +250,7 @@ def _bulk_store(op: Operands) -> Action:
         port = _global_ports(warp, lane, op.line, REDUCTION if reduction else PLAIN)
         if reduction:
             values = _reduced(op, type_name, remote.load(port), values)
-        warp.bulk_stores.issue(lanes_of(1 << lane), lambda due: end_read(None))
+        warp.bulk_stores.issue(lanes_of(1 << lane, warp.width), lambda due: end_read(None))
         for end_write in remote.store(port, values):
             warp.bulk_stores.add_write(end_write)
 
@@ -350,7 +350,7 @@ def _begin_remote(
     mbarrier = block.mbarriers.at(warp.clock, 1 << lane, barrier_address)
     access = _access(warp, lane, op.line, block, targets, values.shape[1])
     if op.opcode.has("bulk"):
-        block.shared.shadow.check_proxy_fence(access)
+        block.shared.check_proxy_fence(access)
     begin = partial(_begin_reduction, op) if op.opcode.has(*_IN_TENSOR) else _begin_write
     return block, mbarrier, access, begin(warp, block, access, values)
 

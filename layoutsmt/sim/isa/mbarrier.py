@@ -38,8 +38,9 @@ def _requests(
         while lanes.bits:
             address, value = addresses[lanes.ids[0]], values[lanes.ids[0]]
             alike = lanes.where((addresses == address) & (values == value))
-            yield alike.bits, int(address), int(value)
-            lanes = lanes_of(lanes.bits & ~alike.bits)
+            for bits in warp.split_by_block(alike.bits):
+                yield bits, int(address), int(value)
+            lanes = lanes.of(lanes.bits & ~alike.bits)
 
     return requests
 
@@ -86,13 +87,13 @@ def _arrive(op: Operands) -> Action:
     requests = _requests(op, location, amount[0] if amount else Number(1))
 
     def execute(warp: Warp, lanes: Lanes) -> Wait | None:
-        states, completed = np.zeros(WARP_LANES, np.uint64), False
+        states, completed = np.zeros(lanes.width, np.uint64), False
         release = warp.clock.release_relaxed if relaxed else warp.clock.release
         for bits, address, value in requests(warp, lanes):
             barrier = _signalled(op, warp, bits, address, returns_state=returns_state)
             first_phase = barrier.phase
             barrier.learn(release(bits))
-            for lane in lanes_of(bits).ids.tolist():
+            for lane in lanes.of(bits).ids.tolist():
                 states[lane] = barrier.phase | barrier.pending_count * stays_open << _COUNT_SHIFT
                 barrier.expect(value if expects else 0)
                 barrier.arrive(1 if expects else value, drops=drops)
@@ -155,7 +156,7 @@ def _wait(op: Operands, mode: str, by_parity: str) -> Action:
             return not awaited
 
         # Sleeping until the answer is yes is a legal schedule, and spares running the spin loop.
-        write(warp, lanes, _TRUE)
+        write(warp, lanes, warp.widened(_TRUE))
         if is_over():
             return None
         return Wait(is_over, lambda: awaited[0][0].describe(), lambda: write(warp, lanes, _FALSE))

@@ -18,11 +18,13 @@ from layoutsmt.ptx.syntax import Group, Number, Operand
 from layoutsmt.ptx.types import DTYPES, Addresses, Array, poison
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa import fragments
-from layoutsmt.sim.isa.instruction import Action, Aligned, Reader, VectorReader, Wait
+from layoutsmt.sim.isa.instruction import Action, Aligned, VectorReader, Wait
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes
 from layoutsmt.sim.lanes import WARPGROUP_WARPS, Lanes
+from layoutsmt.sim.machine.batch import WarpBatch
 from layoutsmt.sim.machine.hierarchy import Warp
+from layoutsmt.sim.machine.shared import EndRead
 from layoutsmt.sim.machine.tma import CHUNK_BYTES, swizzled
 from layoutsmt.sim.racecheck.clocks import row_threads
 
@@ -65,52 +67,69 @@ def _operand_chunks(
 
 
 class _Input(NamedTuple):
-    """A or B as it was at issue, with shape (1, M or N, K). A shared one has a read to end."""
+    """A or B at issue, with shape (fetches, M or N, K). One in memory has a read to end."""
 
     matrix: Array
-    end_read: Callable[[int], None] | None = None
+    end_read: EndRead | None = None
     registers: Sequence[Array] = ()
 
 
-def _uniform(read: Reader, warp: Warp, what: str) -> int:
-    first, *others = set(read(warp).tolist())
-    if others:
+_Fetch = Callable[[Warp, Array], _Input]
+
+
+def _uniform(values: Array, warps: Array, what: str) -> Array:
+    """Returns the value that all lanes have, for each row of `warps`."""
+    rows = values.reshape(-1, WARP_LANES)[warps].reshape(len(warps), -1)
+    if np.count_nonzero(rows != rows[:, :1]):
         raise FatalFaultError("divergence", f"the lanes give this wgmma different {what}")
-    return int(first)
-
-
-def _tensor_core_row(warp: Warp) -> int:
-    return warp.clock.timeline.tensor_core_row(warp.block.rank, warp.index)
+    return rows[:, 0]
 
 
 def _shared_input(
     op: Operands, operand: Operand, transpose: Operand, kind: str, rows: int, *, per_warp: bool
-) -> Callable[[Warp], _Input]:
+) -> _Fetch:
     read_descriptor = op.reader(operand, "b64")
     k_major = not op.integer(transpose, (0, 1))
     depth = 2 * _DEPTH if fragments.is_sparse(op.opcode) and not per_warp else _DEPTH
 
-    def fetch(warp: Warp) -> _Input:
-        descriptor = _uniform(read_descriptor, warp, "descriptors")
+    def chunks_of(descriptor: int, warp_index: int) -> Addresses:
         if descriptor & _BASE_OFFSET_BITS:
             raise unsupported(op.line, f"the base offset in the descriptor {descriptor:#x}")
         # The manual gives no step from one swizzle span to the next along K.
         if k_major and 0 < _SWIZZLE_BYTES_BY_MODE[descriptor >> 62] < 2 * depth:
             raise unsupported(op.line, "a K-major B with the 32-byte swizzle in a sparse wgmma")
-        first = warp.index % WARPGROUP_WARPS * rows if per_warp else 0
-        chunks = warp.block.window + _operand_chunks(descriptor, first, rows, depth, k_major)
-        port = warp.port(warp.block, op.line, np.zeros(len(chunks), np.intp))
-        data, end_read = warp.block.shared.begin_async_read(port.access(chunks, CHUNK_BYTES))
+        first = warp_index % WARPGROUP_WARPS * rows if per_warp else 0
+        return _operand_chunks(descriptor, first, rows, depth, k_major)
+
+    def fetch(warp: Warp, warps: Array) -> _Input:
+        sharers = warps.reshape(-1, 1 if per_warp else warp.warps_per_fetch)
+        descriptors, firsts = _uniform(read_descriptor(warp), sharers, "descriptors"), sharers[:, 0]
+        parts = list(map(chunks_of, descriptors.tolist(), (warp.index + firsts).tolist()))
+        port = warp.port(warp.block, op.line, (firsts * WARP_LANES).repeat(len(parts[0])))
+        access = port.access(warp.block.window + np.concatenate(parts), CHUNK_BYTES)
+        data, end_read = warp.block.shared.begin_async_read(access)
         values = fragments.operand_values(data, kind)
-        matrix = values.reshape(1, rows, -1) if k_major else values.reshape(1, depth, rows).mT
-        return _Input(matrix, end_read)
+        if k_major:
+            return _Input(values.reshape(len(parts), rows, -1), end_read)
+        return _Input(values.reshape(-1, depth, rows).mT, end_read)
 
     return fetch
 
 
-def _register_input(read: VectorReader, kind: str, warp: Warp) -> _Input:
+def _register_input(read: VectorReader, kind: str, warp: Warp, warps: Array) -> _Input:
     registers = read(warp)
-    return _Input(fragments.operand_matrix(registers, _ROWS_PER_WARP, kind), None, registers)
+    return _Input(fragments.operand_matrix(registers, _ROWS_PER_WARP, kind)[warps], None, registers)
+
+
+def _products(a: Array, b: Array, warps: Array, count: int) -> Array:
+    """Multiplies each running warp's A by its B. The others, of `count` in all, get zeros."""
+    by_fetch = a.reshape(len(b), -1, *a.shape[1:]) @ b.mT[:, None]
+    products: Array = by_fetch.reshape(len(a), _ROWS_PER_WARP, -1)
+    if len(warps) == count:
+        return products
+    spread = np.zeros((count, *products.shape[1:]), products.dtype)
+    spread[warps] = products
+    return spread
 
 
 def _all_operands(op: Operands, kind: str) -> tuple[Operand, ...]:
@@ -136,7 +155,7 @@ def _multiply(op: Operands, width: str) -> Action:
     sparsity = rest[:2] if fragments.is_sparse(op.opcode) else []
     scale_d, scale_a, scale_b, *transposes = rest[len(sparsity) :]
     spread = fragments.spreader(op, sparsity, kind)
-    fetch_a: Callable[[Warp], _Input]
+    fetch_a: _Fetch
     if isinstance(a, Group):
         transposes.pop()
         fetch_a = partial(_register_input, op.vector_reader(a, 4, "b32"), kind)
@@ -145,30 +164,42 @@ def _multiply(op: Operands, width: str) -> Action:
     fetch_b = _shared_input(op, b, transposes[-1], b_kind, columns, per_warp=False)
     read_accumulate = op.reader(scale_d, "pred")
     sign = op.integer(scale_a, (1, -1)) * op.integer(scale_b, (1, -1))
-    count = _ROWS_PER_WARP * columns * DTYPES[sums].itemsize // (4 * WARP_LANES)
+    dtype = DTYPES[sums]
+    count = _ROWS_PER_WARP * columns * dtype.itemsize // (4 * WARP_LANES)
     read_d, write_d = op.vector_reader(d, count, "b32"), op.vector_writer(d, count, "b32")
 
     def execute(warp: Warp, lanes: Lanes) -> None:
+        if isinstance(warp, WarpBatch):
+            warp.require_warpgroups(lanes)
         warp.clock.synchronise(lanes.bits)
-        left, right = fetch_a(warp), fetch_b(warp)
-        matrix = sign * spread(warp, left.matrix)
-        accumulates = _uniform(read_accumulate, warp, "scale-d predicates")
+        warps, accumulators = np.flatnonzero(lanes.words), warp.accumulators
+        left, right = fetch_a(warp, warps), fetch_b(warp, warps)
+        matrix = spread(warp, left.matrix if sign > 0 else -left.matrix)
+        (accumulates,) = _uniform(read_accumulate(warp), warps[None], "scale-d predicates")
         addends = read_d(warp) if accumulates else []
-        if warp.accumulators.lacks_fence(chain(addends, left.registers)):
+        if accumulators.lacks_fence(chain(addends, left.registers), lanes):
             thread = warp.first_thread(lanes.bits)
             message = f"{thread} starts a wgmma with no wgmma.fence since it set the registers"
             warp.launch.log.report("wgmma", message, threads=(thread,))
-        results = poison(count * WARP_LANES * 4).view(DTYPES[sums]).reshape(count, -1)
+
+        def computed() -> Array:
+            products = _products(matrix, right.matrix, warps, len(lanes.words))
+            terms = fragments.accumulator_registers(products, sums)
+            before = np.array(addends).view(dtype) if addends else np.zeros(terms.shape, dtype)
+            return fragments.accumulate(terms, before, saturates=saturates)
+
+        is_eager, end_reads = accumulators.is_eager, (left.end_read, right.end_read)
+        results = computed() if is_eager else poison(count * 4 * WARP_LANES).view(dtype)
+        results, late = results.reshape(count, -1), None if is_eager else computed
+        accumulators.issue(results, op.line, lanes)
         write_d(warp, lanes, results)
-        warp.accumulators.issue(results, op.line)
 
         def retire(due: Lanes) -> None:
-            for end_read in filter(None, (left.end_read, right.end_read)):
-                end_read(_tensor_core_row(warp))
-            warp.accumulators.retire(results)
-            products = fragments.accumulator_registers(matrix @ right.matrix.mT, sums)
-            before = np.array(addends).view(results.dtype) if addends else np.zeros_like(results)
-            results[:] = fragments.accumulate(products, before, saturates=saturates)
+            for end_read in filter(None, end_reads):
+                end_read(warp.tensor_core(due))
+            accumulators.retire(results, due)
+            if late:
+                results[:] = late()
 
         warp.wgmmas.issue(lanes, retire)
 
@@ -179,7 +210,7 @@ def _multiply(op: Operands, width: str) -> Action:
 def _fence_or_commit(op: Operands, name: str) -> Action:
     op.take(0)
     if name == "fence":
-        return Aligned(lambda warp, lanes: warp.accumulators.fence(warp.registers))
+        return Aligned(lambda warp, lanes: warp.accumulators.fence(warp.registers, lanes))
     return Aligned(lambda warp, lanes: warp.wgmmas.commit(lanes))
 
 
@@ -189,7 +220,12 @@ def _wait(op: Operands) -> Action:
 
     # A warpgroup retires its wgmmas as one. Kernels rely on that when a single thread releases a
     # stage on behalf of all four warps.
-    def execute(warp: Warp, lanes: Lanes) -> Wait:
+    def execute(warp: Warp, lanes: Lanes) -> Wait | None:
+        if isinstance(warp, WarpBatch):
+            warp.require_warpgroups(lanes)
+            warp.wgmmas.wait(lanes, groups_left)
+            warp.accumulators.wait(lanes)
+            return None
         group = warp.index // WARPGROUP_WARPS
         barrier = warp.block.warpgroup_barriers[group]
         phase = barrier.arrive(warp, lanes.bits, WARPGROUP_WARPS * WARP_LANES)
@@ -198,8 +234,10 @@ def _wait(op: Operands) -> Action:
             members = warp.block.warps[first : first + WARPGROUP_WARPS]
             for member in members:
                 member.wgmmas.wait(lanes, groups_left)
-                member.accumulators.wait()
-            unit, time = row_threads(_tensor_core_row(warp)), warp.clock.timeline.tick()
+                member.accumulators.wait(lanes)
+            timeline = warp.clock.timeline
+            unit = row_threads(timeline.tensor_core_row(warp.block.rank, warp.index))
+            time = timeline.tick()
             for member in members:
                 member.clock.learn_reads(lanes.bits, unit, time)
         return Wait(

@@ -91,7 +91,7 @@ class CommitGroups:
         self._pending = [operation for operation in self._pending if operation.lanes.bits]
 
 
-def _storage(value: Array) -> Array:
+def storage_of(value: Array) -> Array:
     return value if value.base is None else value.base
 
 
@@ -102,6 +102,9 @@ class Accumulators:
     are free, as ptxas removes them.
     """
 
+    # Whether a wgmma's results are filled in at its issue.
+    is_eager = False
+
     def __init__(self) -> None:
         # The line of each wgmma that has not retired, by the identity of its results.
         self.pending: dict[int, int] = {}
@@ -109,14 +112,14 @@ class Accumulators:
         self._fenced_registers: list[Array] | None = None
         self._is_open = False
 
-    def fence(self, registers: Sequence[Array]) -> None:
+    def fence(self, registers: Sequence[Array], lanes: Lanes) -> None:
         self._fenced_registers = list(registers)
         self._is_open = True
 
-    def wait(self) -> None:
+    def wait(self, lanes: Lanes) -> None:
         self._is_open = False
 
-    def lacks_fence(self, inputs: Iterable[Array]) -> bool:
+    def lacks_fence(self, inputs: Iterable[Array], lanes: Lanes) -> bool:
         """Whether a wgmma with these registers needs a `wgmma.fence` that it has not had.
 
         Compilers move arithmetic past the fence, and ptxas orders it. So a fence covers
@@ -126,17 +129,17 @@ class Accumulators:
             return True
         if self._is_open:
             return False
-        fresh = {id(_storage(value)) for value in inputs}.difference(self._results)
-        return bool(fresh and fresh - {id(_storage(value)) for value in self._fenced_registers})
+        fresh = {id(storage_of(value)) for value in inputs}.difference(self._results)
+        return bool(fresh and fresh - {id(storage_of(value)) for value in self._fenced_registers})
 
-    def issue(self, results: Array, line: int) -> None:
-        storage = _storage(results)
+    def issue(self, results: Array, line: int, lanes: Lanes) -> None:
+        storage = storage_of(results)
         self._results[id(storage)] = storage
         self.pending[id(storage)] = line
 
-    def retire(self, results: Array) -> None:
-        del self.pending[id(_storage(results))]
+    def retire(self, results: Array, due: Lanes) -> None:
+        del self.pending[id(storage_of(results))]
 
-    def writer_of(self, value: Array) -> int | None:
+    def writer_of(self, value: Array, lanes: Lanes) -> int | None:
         """Returns the line of the wgmma that has yet to fill this value in, if there is one."""
         return self.pending.get(id(value.base))

@@ -6,7 +6,7 @@ has only what the instructions that may run in a batch ask of the class that it 
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -17,9 +17,10 @@ from layoutsmt.integers import round_up
 from layoutsmt.ptx.types import DTYPES, Addresses, Array, Bytes, poison
 from layoutsmt.sim.addresses import SHARED_BASE
 from layoutsmt.sim.faults import DoubtError, Thread
-from layoutsmt.sim.lanes import Dim3, Lanes, coordinates, lanes_of, to_bits
-from layoutsmt.sim.machine.async_groups import Accumulators, CommitGroups
+from layoutsmt.sim.lanes import WARPGROUP_WARPS, Dim3, Lanes, coordinates, lanes_of, to_bits
+from layoutsmt.sim.machine.async_groups import CommitGroups
 from layoutsmt.sim.machine.barriers import BarrierPhase
+from layoutsmt.sim.machine.batch_async import BatchAccumulators, BatchMBarriers
 from layoutsmt.sim.machine.hierarchy import (
     BARRIERS_PER_BLOCK,
     BLOCK_REGISTER_TYPES,
@@ -30,7 +31,7 @@ from layoutsmt.sim.machine.hierarchy import (
     warp_registers,
 )
 from layoutsmt.sim.machine.polls import Polls
-from layoutsmt.sim.machine.shared import SharedMemory
+from layoutsmt.sim.machine.shared import EndRead, SharedMemory
 from layoutsmt.sim.profile.counters import scrambled
 from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.screen import BatchClock, GlobalScreen, SharedScreen
@@ -64,6 +65,8 @@ class Widener:
 class WarpBatch(Warp):
     """The warps of the blocks `numbers`, which follow `earlier` ones. A `screen` checks them."""
 
+    warps_per_fetch = WARPGROUP_WARPS
+
     def __init__(
         self,
         launch: LaunchState,
@@ -86,9 +89,11 @@ class WarpBatch(Warp):
         self.registers = [*widener.own, *shared, *widener.initial]
         self.taints, self.misled, self.rehearsal, self.jumps = {}, {}, None, deque(maxlen=0)
         self.copies, self.wgmmas = CommitGroups(self.width), CommitGroups(self.width)
-        self.accumulators, self.polls, self.epoch, self.idle_cycles = Accumulators(), Polls(), 0, 0
+        self.bulk_stores, self.index = CommitGroups(self.width), 0
+        self.accumulators = self._accumulators = BatchAccumulators()
+        self.polls, self.epoch, self.idle_cycles = Polls(), 0, 0
         # For each block, the barriers that it has passed.
-        self._epochs = np.zeros(len(numbers), np.uint64)
+        self.epochs = np.zeros(len(numbers), np.uint64)
         self.block = _BlockBatch(self, is_checked=screen is not None)
 
     def _by_block(self, values: Array | int, type_name: str) -> Array:
@@ -99,7 +104,7 @@ class WarpBatch(Warp):
     @cached_property
     def tickets(self) -> Array:
         """A hash of each warp's block, place and count of barriers, in a row for each block."""
-        blocks = scrambled(scrambled(self._numbers.astype(np.uint64)) + self._epochs)
+        blocks = scrambled(scrambled(self._numbers.astype(np.uint64)) + self.epochs)
         return scrambled(blocks[:, None] + np.arange(self.launch.warps_per_block, dtype=np.uint64))
 
     def first_thread(self, bits: int) -> Thread:
@@ -118,6 +123,29 @@ class WarpBatch(Warp):
 
     def count_in_block(self, lanes: Lanes) -> Array:
         return self._by_block(lanes.mask.reshape(-1, self.block_threads).sum(axis=1), "u32")
+
+    def split_by_block(self, bits: int) -> Iterator[int]:
+        threads = self.block_threads
+        while bits:
+            start = (bits.bit_length() - 1) // threads * threads
+            yield (own := bits >> start << start)
+            bits ^= own
+
+    def tensor_core(self, lanes: Lanes) -> Lanes:
+        return lanes
+
+    def require_warpgroups(self, lanes: Lanes) -> None:
+        is_whole = not self.launch.warps_per_block % WARPGROUP_WARPS
+        if not is_whole or np.count_nonzero(np.diff(lanes.words.reshape(-1, WARPGROUP_WARPS))):
+            raise DoubtError("a warpgroup is out of step")
+
+    def write(self, slot: int, lanes: Lanes, value: Array) -> None:
+        if lanes.bits != self.live_bits:
+            sources = value, self.registers[slot]
+            value = np.where(lanes.mask, *sources)
+            if self._accumulators.pending:
+                self._accumulators.inherit(value, sources)
+        self.registers[slot] = value
 
     def contend(self, lanes: Array, addresses: Addresses) -> None:
         """In step, a lock's holder would wait for those that spin, and a CAS loop take ages."""
@@ -138,7 +166,7 @@ class WarpBatch(Warp):
         warps = self.launch.warps_per_block
         live = self.blocks_with(self.live_bits)
         self.batch_clock.pass_barrier(blocks.repeat(warps), live.repeat(warps))
-        self._epochs += blocks
+        self.epochs += blocks
         vars(self).pop("tickets", None)
 
 
@@ -154,6 +182,9 @@ class _BlockBatch(Block):
         barrier = _LockstepBarrier(batch, self.shared)
         self.barriers = [cast(Any, barrier)] * BARRIERS_PER_BLOCK
         self.divergence = cast(Any, barrier)
+        self.mbarriers = cast(Any, BatchMBarriers(batch, self.shared, self.shared.screen))
+        # Each block is a cluster of its own.
+        self.cluster, self.mbarrier_arrivals, self.acquired_maps = cast(Any, self), 0, {}
 
     def owner(self, address: int) -> Block:
         return self
@@ -161,6 +192,8 @@ class _BlockBatch(Block):
 
 class _SharedBatch(SharedMemory):
     """The blocks' shared memories, end to end in `data`. Only its bounds are checked."""
+
+    screen: SharedScreen | None = None
 
     def __init__(self, batch: WarpBatch) -> None:
         self.name, self.base = "shared memory", SHARED_BASE
@@ -187,6 +220,12 @@ class _SharedBatch(SharedMemory):
     def write(self, access: WarpAccess, values: Bytes) -> None:
         self._scatter(self.data, access, values)
 
+    def begin_async_read(self, access: WarpAccess) -> tuple[Bytes, EndRead]:
+        return self._gather(self.data, access), lambda reader: None
+
+    def check_proxy_fence(self, access: WarpAccess) -> None:
+        pass
+
     def begin_copy(self, access: WarpAccess, values: Bytes) -> None:
         pass
 
@@ -202,10 +241,12 @@ class _CheckedShared(_SharedBatch):
 
     read, write = SharedMemory.read, SharedMemory.write
     begin_copy, land_copy = SharedMemory.begin_copy, SharedMemory.land_copy
+    begin_async_read = SharedMemory.begin_async_read
+    check_proxy_fence = SharedMemory.check_proxy_fence
 
     def __init__(self, batch: WarpBatch) -> None:
         super().__init__(batch)
-        self._screen = SharedScreen(len(self.data), batch.batch_clock)
+        self.screen = self._screen = SharedScreen(len(self.data), batch.batch_clock)
         self.shadow, self._batch = cast(Any, self._screen), batch
         self._settled, self._flags, self._origins = self.data.copy(), {}, None
         self._reads = batch.launch.undefined_reads

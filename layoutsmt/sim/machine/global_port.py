@@ -49,8 +49,12 @@ class GlobalPort(NamedTuple):
     def store_async(self, addresses: Addresses, values: Bytes) -> Callable[[], None]:
         """Stores as TMA does, and returns what to call at the wait that completes the write."""
         records = blaming(self.lanes, self._write, addresses, values)
-        assert isinstance(self.shadow, GlobalShadow)
-        return self.shadow.keep_in_flight(records, self.clock)
+        if isinstance(self.shadow, GlobalShadow):
+            return self.shadow.keep_in_flight(records, self.clock)
+        for segment, part in self.memory.split(addresses) if self.shadow else ():
+            access = self._access(segment, self.lanes[part], addresses[part], values.shape[1])
+            cast(GlobalScreen, self.shadow).keep_in_flight(access)
+        return lambda: None
 
     @property
     def _bits(self) -> int:

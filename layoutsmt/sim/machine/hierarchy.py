@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -260,6 +260,8 @@ class Warp:
     """
 
     width = WARP_LANES
+    # How many of its warps, side by side, fetch one B for a wgmma.
+    warps_per_fetch = 1
 
     def __init__(self, block: Block, index: int) -> None:
         self.launch = block.launch
@@ -308,6 +310,13 @@ class Warp:
     def count_in_block(self, lanes: Lanes) -> Array | int:
         """Counts, for each lane, those of `lanes` that are in its block."""
         return lanes.bits.bit_count()
+
+    def split_by_block(self, bits: int) -> Iterable[int]:
+        return (bits,)
+
+    def tensor_core(self, lanes: Lanes) -> int | Lanes:
+        """Names the reader of these lanes' wgmma operands, for the race detector."""
+        return self.clock.timeline.tensor_core_row(self.block.rank, self.index)
 
     def contend(self, lanes: Array, addresses: Addresses) -> None:
         """Precedes an atomic that only one lane for each address can win, such as a CAS."""

@@ -13,7 +13,7 @@ from layoutsmt.sim.racecheck.clocks import MBARRIER_CLOCKS, WRITES, Timeline, Vi
 
 _MAX_MBARRIER_COUNT = 2**20 - 1
 # An mbarrier's state is kept in Python. Its bytes hold this, so that a stray store shows.
-_MBARRIER_MARK = np.frombuffer(b"mbarrier", np.uint8).reshape(1, 8)
+MBARRIER_MARK = np.frombuffer(b"mbarrier", np.uint8).reshape(1, 8)
 
 
 class PendingCopy(NamedTuple):
@@ -31,6 +31,13 @@ class MBarrier:
     """A phase completes when all its arrivals have come and all its expected bytes have landed."""
 
     def __init__(self, name: str, count: int, timeline: Timeline, own_thread: int) -> None:
+        self._start(name, count)
+        self._timeline = timeline
+        self._own_thread = own_thread
+        # What comes before the arrivals so far, and before the end of the last phase.
+        self._released = self._completed = timeline.blank_view()
+
+    def _start(self, name: str, count: int) -> None:
         if not 1 <= count <= _MAX_MBARRIER_COUNT:
             raise FatalFaultError("mbarrier", f"{name} is given the count {count}")
         self.name = name
@@ -40,10 +47,6 @@ class MBarrier:
         self._missing_bytes = 0
         self._copies: deque[PendingCopy] = deque()
         self._tracked = 0
-        self._timeline = timeline
-        self._own_thread = own_thread
-        # What comes before the arrivals so far, and before the end of the last phase.
-        self._released = self._completed = timeline.blank_view()
 
     def expect(self, size_bytes: int) -> None:
         self._missing_bytes += size_bytes
@@ -104,7 +107,10 @@ class MBarrier:
         if not self._missing_arrivals and not self._missing_bytes:
             self.phase += 1
             self._missing_arrivals = self._count
-            self._completed = self._released
+            self._publish()
+
+    def _publish(self) -> None:
+        self._completed = self._released
 
 
 class MBarriers:
@@ -121,7 +127,7 @@ class MBarriers:
     def initialise(self, clock: WarpClock, lane: int, address: int, count: int) -> None:
         line, timeline = self._log.line, clock.timeline
         port = SharedPort(self._shared, clock, line, np.array([lane]))
-        port.store(np.array([address]), _MBARRIER_MARK)
+        port.store(np.array([address]), MBARRIER_MARK)
         number = self._numbers.setdefault(address, len(self._numbers))
         if number == MBARRIER_CLOCKS:
             self._log.assumptions.add(f"no wait on the wrong one of over {number} mbarriers")
@@ -135,10 +141,10 @@ class MBarriers:
 
     def at(self, clock: WarpClock, lane_bits: int, address: int) -> MBarrier:
         """Returns the mbarrier that some lanes are about to use, and checks that they may."""
-        mark = self._shared.load(np.array([address]), _MBARRIER_MARK.size)
+        mark = self._shared.load(np.array([address]), MBARRIER_MARK.size)
         if address not in self._by_address:
             raise FatalFaultError("mbarrier", f"{self._name(address)} is not initialised")
-        if mark.tobytes() != _MBARRIER_MARK.tobytes():
+        if mark.tobytes() != MBARRIER_MARK.tobytes():
             raise FatalFaultError("mbarrier", f"{self._name(address)} has been overwritten")
         barrier, thread, time, line = self._by_address[address]
         if early := clock.unaware_bits(lane_bits, thread, time):

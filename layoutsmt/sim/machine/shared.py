@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from layoutsmt.sim.machine.undefined import ByteOrigins, UndefinedRead, unwritte
 from layoutsmt.sim.racecheck.clocks import Timeline, View, WarpClock, join
 from layoutsmt.sim.racecheck.semantics import Strength
 from layoutsmt.sim.racecheck.shadow import Shadow, WarpAccess
+
+# It is given the tensor core that read, or None for TMA.
+EndRead = Callable[[Any], None]
 
 
 class SharedMemory(Segment):
@@ -70,12 +73,16 @@ class SharedMemory(Segment):
         if access.strength != "plain":
             self._release_flags(access)
 
-    def begin_async_read(self, access: WarpAccess) -> tuple[Bytes, Callable[[int | None], None]]:
+    def begin_async_read(self, access: WarpAccess) -> tuple[Bytes, EndRead]:
         """Returns what wgmma or TMA reads, and what to call at the wait that ends the read."""
         began, finds_unwritten = self.shadow.begin_async_read(access)
         if finds_unwritten or self._origins:
             self._note_undefined(access)
         return self._gather(self.data, access), partial(self.shadow.end_async_read, access, began)
+
+    def check_proxy_fence(self, access: WarpAccess) -> None:
+        """Precedes a write by TMA."""
+        self.shadow.check_proxy_fence(access)
 
     def begin_copy(self, access: WarpAccess, values: Bytes) -> None:
         """Poisons the bytes, since from now on the hardware may write them at any moment."""

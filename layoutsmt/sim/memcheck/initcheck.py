@@ -209,9 +209,9 @@ class InitCheck:
     ) -> Wait | None:
         roles, operands = self.roles(issue.statement), self._operands[issue.statement]
         scale_d = operands.statement.operands[4 if is_sparse(roles.opcode) else 3]
-        if not operands.reader(scale_d, "pred")(warp)[0]:
+        if not warp.first_value(operands.reader(scale_d, "pred")(warp), issue.lanes):
             for slot in roles.targets:
-                warp.taints.pop(slot, None)
+                _clear(warp, slot, issue.lanes.mask)
         masks, origin = self._tainted_sources(warp, [issue])
         wait, reads = effect(), warp.launch.undefined_reads
         if origins := [*filter(None, [origin]), *(read.origin for read in reads)]:
@@ -224,6 +224,8 @@ class InitCheck:
     def _spoil_accumulators(
         self, warp: Warp, issue: Issue, a_masks: Sequence[Array], origin: Origin
     ) -> None:
+        if warp.width != WARP_LANES:
+            raise DoubtError("a wgmma has undefined inputs")
         statement, reads = self._cfg.statements[issue.statement], warp.launch.undefined_reads
         masks = propagate.wgmma_masks(statement, a_masks, reads)
         for slot, mask in zip(self.roles(issue.statement).targets, masks, strict=True):

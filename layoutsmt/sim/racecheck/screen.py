@@ -18,17 +18,21 @@ from layoutsmt.integers import ceil_div
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import DoubtError
 from layoutsmt.sim.lanes import Lanes, lanes_of
-from layoutsmt.sim.racecheck.clocks import WarpClock
+from layoutsmt.sim.racecheck.clocks import View, WarpClock
 from layoutsmt.sim.racecheck.global_shadow import GlobalAccess
 from layoutsmt.sim.racecheck.semantics import Scope
 from layoutsmt.sim.racecheck.shadow import WarpAccess
 
 _WIDEST_CELL_BYTES = 16
+_CHUNK_BYTES = 16
 _PAGE_BITS = 10
+_NO_VIEW = np.zeros(0, np.int64)
 _WHOLE_WARP = 2**WARP_LANES - 1
 # Our own limits: on the reads of one array that wait in its log, and on the cells of its tables.
 _MAX_LOGGED_ADDRESSES = 1 << 21
 _MAX_CELLS = 1 << 26
+# In place of a thread: all those of a block, and one that is in no block, as wgmma and TMA are.
+EVERY_THREAD, NO_THREAD = -1, 2**31 - 1
 
 
 class BatchClock(WarpClock):
@@ -45,6 +49,8 @@ class BatchClock(WarpClock):
         self.barriers, self.syncs, self.meetings = np.ones((3, width // WARP_LANES), np.int32)
         # Before this time, every access is ordered within its block.
         self.settled = 1
+        # When each warp's whole block last ran `fence.proxy.async`.
+        self.proxy_fences = np.ones(width // WARP_LANES, np.int32)
 
     def pass_barrier(self, warps: Array, live_warps: Array) -> None:
         self.now += 1
@@ -64,16 +70,25 @@ class BatchClock(WarpClock):
         """Only flags pass on what a fence orders, and a batch follows none."""
 
     def fence_proxy(self, lanes: Lanes) -> None:
-        """A batch has nothing in the async proxy."""
+        warps, self.now = self.block_threads // WARP_LANES, self.now + 1
+        blocks = (lanes.words == _WHOLE_WARP).reshape(-1, warps).all(axis=1)
+        self.proxy_fences[np.repeat(blocks, warps)] = self.now
+
+    def release(self, bits: int, into: View | None = None) -> View:
+        """An mbarrier passes nothing on in a batch."""
+        return _NO_VIEW
+
+    release_relaxed = release
 
 
 class _Use(NamedTuple):
-    """Some lanes' access to `offsets` at a `time`."""
+    """Some lanes' access to `offsets` at a `time`. If it `is_async`, they only started it."""
 
     lanes: Array
     offsets: Addresses
     width_bytes: int
     time: int
+    is_async: bool = False
 
 
 class _Table:
@@ -168,6 +183,8 @@ class _Screen:
         cells, lanes = self._cells(use)
         late = self._late(table, clock, cells, lanes)
         table.add(cells, self._threads(clock, lanes), use.time, late)
+        if use.is_async:
+            table.last[cells] = NO_THREAD
 
     def _is_open(self, table: _Table, clock: BatchClock) -> bool:
         return table.latest >= (clock.settled if self._is_private else 1)
@@ -193,7 +210,7 @@ class _Screen:
         late &= (apart >= WARP_LANES) | (times >= in_warp.take(warps))
         if not self._is_private:
             start = threads // clock.block_threads * clock.block_threads
-            is_foreign = (first < start) | (last >= start + clock.block_threads)
+            is_foreign = (first < start) | (last - start >= clock.block_threads)
             late &= is_foreign | (times >= clock.barriers.take(warps))
         return late if np.count_nonzero(late) else None
 
@@ -206,7 +223,7 @@ class _Screen:
     ) -> NoReturn:
         at = int(late.argmax())
         threads = clock.first_thread + lanes[at], table.first[cells[at]], table.last[cells[at]]
-        raise DoubtError("two accesses may race", map(int, threads))
+        raise DoubtError("two accesses may race", (int(x) for x in threads if x != NO_THREAD))
 
     @staticmethod
     def _range(table: _Table, cells: Array) -> tuple[Array, Array]:
@@ -251,6 +268,9 @@ class SharedScreen(_Screen):
         self._is_written = np.zeros(size_bytes, np.bool_)
         # For each 4 bytes, the copies that are on their way there.
         self._copies, self._copies_in_flight = np.zeros(size_bytes // 4, np.int32), 0
+        # For each chunk, the time of its last store by a thread, and its asynchronous readers.
+        self._stored, self._readers = np.zeros((2, size_bytes // _CHUNK_BYTES), np.int32)
+        self._reads_in_flight = 0
 
     def written(self) -> Array:
         return self._is_written
@@ -264,10 +284,12 @@ class SharedScreen(_Screen):
         self._read(self._clock, self._use(access), is_atomic=access.strength == "atomic")
         if self._logged > _MAX_LOGGED_ADDRESSES:
             self._apply_log(self._clock)
-        return not self._flags(access).take(access.offsets // access.width_bytes, axis=0).all()
+        return self._finds_unwritten(access)
 
     def write(self, access: WarpAccess, changed: Array | None) -> None:
         use = self._use(access)
+        self._require_no_reader(access)
+        self._stored[access.offsets // _CHUNK_BYTES] = use.time
         if changed is None:
             self._update(self._clock, use)
         else:
@@ -275,14 +297,42 @@ class SharedScreen(_Screen):
         self._mark_written(access)
 
     def begin_copy(self, access: WarpAccess, changed: Array) -> None:
+        self._require_no_reader(access)
         self._write(self._clock, self._use(access), None)
         self._mark_written(access)
-        self._count_copies(access, 1)
+        self.guard(access, 1)
 
     def land_copy(self, access: WarpAccess, orderer: int | None) -> None:
-        self._count_copies(access, -1)
-        use = _Use(access.lanes, access.offsets, access.width_bytes, self._clock.now)
-        self._record(self._writes, self._clock, use)
+        """Completes a copy, as a write by the lane `orderer` or else by the lanes that began it."""
+        self.guard(access, -1)
+        if access.width_bytes == _CHUNK_BYTES:
+            self._stored[access.offsets // _CHUNK_BYTES] = 0
+        lanes = access.lanes if orderer is None else np.full_like(access.lanes, orderer)
+        use = _Use(lanes, access.offsets, access.width_bytes, self._clock.now)
+        if orderer == EVERY_THREAD:
+            cells, _ = self._cells(use)
+            self._writes.times[cells] = 0
+        else:
+            self._record(self._writes, self._clock, use)
+
+    def check_proxy_fence(self, access: WarpAccess) -> None:
+        self._apply_log(self._clock)
+        self._require_settled(access, self._reads, self._writes, self._updates)
+
+    def begin_async_read(self, access: WarpAccess) -> tuple[int, bool]:
+        self._require_settled(access, self._writes, self._updates)
+        self._count_readers(access.offsets, 1)
+        return 0, self._finds_unwritten(access)
+
+    def end_async_read(self, access: WarpAccess, began: int, waiters: Lanes | None) -> None:
+        """Ends the part of a read that some lanes have waited for, or else all of it."""
+        lanes, offsets = access.lanes, access.offsets
+        if waiters and not (is_due := waiters.mask.take(lanes)).all():
+            lanes, offsets = lanes[is_due], offsets[is_due]
+        self._count_readers(offsets, -1)
+        use = _Use(lanes, offsets, access.width_bytes, self._clock.now, is_async=True)
+        self._log.append((self._clock, use))
+        self._logged += len(offsets)
 
     def report_collision(self, access: WarpAccess, loser: int, winner: int) -> None:
         threads = self._clock.first_thread + access.lanes[[loser, winner]]
@@ -292,18 +342,44 @@ class SharedScreen(_Screen):
         if self._copies_in_flight:
             words = max(access.width_bytes // 4, 1)
             counts = self._copies.reshape(-1, words).take(access.offsets // (4 * words), axis=0)
-            if np.count_nonzero(counts):
-                lane = access.lanes[counts.any(axis=1).argmax()]
-                raise DoubtError("a copy may be in flight", [self._clock.first_thread + int(lane)])
+            self._require_none(access, counts, "a copy may be in flight")
         return _Use(access.lanes, access.offsets, access.width_bytes, self._clock.now)
 
-    def _count_copies(self, access: WarpAccess, step: int) -> None:
+    def _require_settled(self, access: WarpAccess, *tables: _Table) -> None:
+        """The async proxy must follow a block barrier, and for a thread's store a fence too."""
+        clock, use = self._clock, self._use(access)
+        for table in tables:
+            if self._is_open(table, clock):
+                cells, lanes = self._cells(use)
+                if (recent := self._recent(table, clock, cells, lanes)) is not None:
+                    self._doubt(table, clock, cells, lanes, recent)
+        fences = clock.proxy_fences.take(access.lanes // WARP_LANES)
+        is_unfenced = self._stored.take(access.offsets // _CHUNK_BYTES) >= fences
+        self._require_none(access, is_unfenced, "a store may lack its proxy fence")
+
+    def _require_no_reader(self, access: WarpAccess) -> None:
+        if self._reads_in_flight:
+            readers = self._readers.take(access.offsets // _CHUNK_BYTES)
+            self._require_none(access, readers, "wgmma or TMA may still be reading")
+
+    def _require_none(self, access: WarpAccess, flags: Array, reason: str) -> None:
+        if np.count_nonzero(flags):
+            lane = access.lanes[flags.reshape(len(flags), -1).any(axis=1).argmax()]
+            raise DoubtError(reason, [self._clock.first_thread + int(lane)])
+
+    def _count_readers(self, offsets: Addresses, step: int) -> None:
+        np.add.at(self._readers, offsets // _CHUNK_BYTES, np.int32(step))
+        self._reads_in_flight += step * len(offsets)
+
+    def guard(self, access: WarpAccess, step: int) -> None:
+        """Counts what forbids any access to these bytes: a copy in flight, or an mbarrier."""
         words = access.offsets[:, None] // 4 + np.arange(access.width_bytes // 4)
         np.add.at(self._copies, words.ravel(), np.int32(step))
         self._copies_in_flight += step * len(words)
 
-    def _flags(self, access: WarpAccess) -> Array:
-        return self._is_written.reshape(-1, access.width_bytes)
+    def _finds_unwritten(self, access: WarpAccess) -> bool:
+        flags = self._is_written.reshape(-1, access.width_bytes)
+        return not flags.take(access.offsets // access.width_bytes, axis=0).all()
 
     def _mark_written(self, access: WarpAccess) -> None:
         elements = self._is_written.view(f"V{access.width_bytes}")
@@ -348,6 +424,10 @@ class _ArrayScreen(_Screen):
             for at in np.flatnonzero(clashes)[:1].tolist():
                 threads = clock.first_thread + use.lanes[order[at : at + 2]]
                 raise DoubtError("two lanes store different values", threads.tolist())
+
+    def keep_in_flight(self, clock: BatchClock, use: _Use) -> None:
+        for table in (self._reads, self._writes):
+            self._record(table, clock, use._replace(is_async=True))
 
     def _require_memory(self) -> None:
         if self._has_forgotten:
@@ -399,6 +479,10 @@ class GlobalScreen:
         else:
             array.write(clock, use, values, load_old)
         return 0
+
+    def keep_in_flight(self, access: GlobalAccess) -> None:
+        """Follows TMA's write. No wait is followed, so any later access to it is doubted."""
+        self._arrays[access.base].keep_in_flight(*_parts(access))
 
 
 def _is_atomic(access: GlobalAccess) -> bool:
