@@ -16,6 +16,7 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.cfg import ControlFlowGraph
 from layoutsmt.ptx.definitions import read_before_set
 from layoutsmt.ptx.types import DTYPES, Array
+from layoutsmt.sim.faults import DoubtError
 from layoutsmt.sim.isa.fragments import is_sparse
 from layoutsmt.sim.isa.instruction import Wait
 from layoutsmt.sim.isa.load_store import access_site, row_lanes
