@@ -105,7 +105,10 @@ def _in_turn(
     starts = np.flatnonzero(np.concatenate(([True], ordered[1:] != ordered[:-1])))
     counts = np.concatenate((starts[1:], [len(order)])) - starts
     held, seen, left = first[order[starts]], first.copy(), counts.copy()
-    for cell in np.flatnonzero(counts > _MAX_TURNS).tolist() if plain else ():
+    # A scan of one address costs about as much as a turn of all, so only the busiest are scanned.
+    busiest = np.argsort(-counts)
+    scans = int(np.argmin(np.arange(len(counts) + 1) + np.append(counts[busiest], 0)))
+    for cell in busiest[:scans].tolist() if plain and counts.max() > _MAX_TURNS else ():
         assert plain
         due = order[starts[cell] :][: counts[cell]]
         sums = plain.accumulate(np.vstack((held[cell], terms[0][due])), dtype=held.dtype)

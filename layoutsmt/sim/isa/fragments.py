@@ -6,13 +6,14 @@ and for an accumulator it is two elements.
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Operand
-from layoutsmt.ptx.types import DTYPES, Array, bit_width
+from layoutsmt.ptx.types import DTYPES, Array, bit_width, storage
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.machine.hierarchy import Warp
 
@@ -38,8 +39,17 @@ def operand_values(words: Array, type_name: str) -> Array:
         return nibbles.reshape(*pairs.shape[:-1], -1).astype(np.float64)
     if type_name == "b1":
         return np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little").astype(np.float64)
+    if type_name in ("f16", "e4m3", "e5m2"):
+        return _as_f32(type_name).take(words.view(storage(type_name)))
     is_wide = type_name in ("f64", "s8", "u8")
     return words.view(DTYPES[type_name]).astype(np.float64 if is_wide else np.float32)
+
+
+@cache
+def _as_f32(type_name: str) -> Array:
+    """A table of every value, which is several times as quick as numpy's conversion."""
+    codes = np.arange(1 << bit_width(type_name), dtype=storage(type_name))
+    return codes.view(DTYPES[type_name]).astype(np.float32)
 
 
 def operand_matrix(registers: Sequence[Array], rows: int, type_name: str) -> Array:
