@@ -108,6 +108,8 @@ class _BatchRunner(WarpRunner):
     """The lanes that are furthest behind go first, so each warp diverges as it would alone."""
 
     def run(self) -> None:
+        # The screen lets TMA follow a load only across a barrier, by which the load has returned.
+        self._scoreboard = None
         self._cost = 1 + self.warp.width // _LANES_PER_STEP
         while self._paths:
             if len(self._paths) > 1:

@@ -82,15 +82,19 @@ class _LockstepMBarrier(MBarrier):
     wait orders only the copies that it lands.
     """
 
-    def __init__(self, count: int, block: int, batch: _Batch, *, is_checked: bool) -> None:
+    def __init__(self, count: int, maker: int, batch: _Batch, *, is_checked: bool) -> None:
         self._start("an mbarrier", count)
-        self._block, self._batch, self._is_checked = block, batch, is_checked
-        self.made_in = self.used_in = self.epoch
+        self._block, self._batch, self._is_checked = maker // batch.block_threads, batch, is_checked
+        self._maker_bits, self._made_in = 1 << maker, self.epoch
+        self.used_in = self.epoch
         self._awaited_in, self._awaited_phases = -1, 0
 
     @property
     def epoch(self) -> int:
         return int(self._batch.epochs[self._block])
+
+    def is_known_to(self, lane_bits: int) -> bool:
+        return self._made_in < self.epoch or lane_bits == self._maker_bits
 
     def learn(self, released: View) -> None:
         pass
@@ -143,7 +147,7 @@ class BatchMBarriers:
         self._guard(port, address, 1)
         is_checked = self._screen is not None
         self._valid[block, address] = _LockstepMBarrier(
-            count, block, self._batch, is_checked=is_checked
+            count, lane, self._batch, is_checked=is_checked
         )
 
     def invalidate(self, clock: WarpClock, lane_bits: int, address: int) -> None:
@@ -157,7 +161,7 @@ class BatchMBarriers:
     def at(self, clock: WarpClock, lane_bits: int, address: int) -> MBarrier:
         lane = lane_bits.bit_length() - 1
         barrier = self._valid.get((lane // self._batch.block_threads, address))
-        if not barrier or (self._screen and barrier.made_in == barrier.epoch):
+        if not barrier or (self._screen and not barrier.is_known_to(lane_bits)):
             raise DoubtError("an mbarrier may not be initialised", [clock.first_thread + lane])
         barrier.used_in = barrier.epoch
         return barrier
