@@ -203,7 +203,7 @@ class _SharedBatch(SharedMemory):
         self._starts = np.arange(batch.width) // batch.block_threads * pitch_bytes
 
     def offsets(self, lanes: Array, addresses: Addresses, width_bytes: int) -> Addresses:
-        starts = self._starts if len(lanes) == len(self._starts) else self._starts.take(lanes)
+        starts = self._starts.take(lanes)
         offsets: Addresses = super().offsets(lanes, addresses, width_bytes) + starts
         return offsets
 
