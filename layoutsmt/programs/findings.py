@@ -1,5 +1,6 @@
 """What a program's run has shown: each kernel's launches added up, and the verdicts on them."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,8 @@ from layoutsmt.text import counted
 from layoutsmt.tracing.verdicts import verdicts
 
 _VENDORS = {"cub": "CUB", "thrust": "Thrust", "cute": "CuTe", "cutlass": "CUTLASS"}
+_LOOK_BACK = "single_pass_scan_operators.cuh"
+_WRITE_AFTER_READ = re.compile("overwrites what .* read, with no")
 _AFTER_PARTIAL = (
     "This may be no fault of the kernel's: its inputs may be wrong, since an earlier launch did "
     "not run whole"
@@ -160,11 +163,35 @@ def _verdicts(blank: Result, log: KernelLog, max_ways: int) -> Iterator[Result]:
             notes.append(f"First seen in the launch {launch}")
         if (witness.get("kind"), witness.get("line"), witness.get("other_line")) in doubtful:
             result, notes = replace(result, verdict="unknown"), [*notes, _AFTER_PARTIAL]
-        if result.ways and not result.waived_by and (owner := _layout_owner(result, log)):
-            notes.append(reason := f"The layout is {owner}'s, so this does not fail the run")
+        if not result.waived_by and (excuse := _excuse(result, log)):
+            notes.append(reason := f"{excuse}, so this does not fail the run")
             path, line = next(iter(result.frames or ()), (result.file, 0))
-            result = replace(result, waived_by=(Waiver(path, line, "conflict", reason),))
+            waiver = Waiver(path, line, witness.get("kind", "conflict"), reason)
+            result = replace(result, waived_by=(waiver,))
         yield replace(result, message=". ".join([result.message, *notes]))
+
+
+def _excuse(result: Result, log: KernelLog) -> str | None:
+    if result.ways:
+        return (owner := _layout_owner(result, log)) and f"The layout is {owner}'s"
+    return "CUB's look-back orders these" if _is_behind_look_back(result, log) else None
+
+
+def _is_behind_look_back(result: Result, log: KernelLog) -> bool:
+    """Whether a block of CUB's overwrites what an earlier one read, as `thrust::unique` does.
+
+    The earlier one's flag is computed from those reads, so they are over, though it has no fence.
+    """
+    frames = (*(result.frames or ()), *result.other_frames)
+    threads = result.witness.get("threads", ())
+    stacks = (frame for each in log.trace.instructions for frame in each.stack)
+    return (
+        result.witness.get("kind") == "race"
+        and _WRITE_AFTER_READ.search(result.message) is not None
+        and len({thread[0] for thread in threads}) == 2
+        and all(frame.library for frame in frames)
+        and any(x.library == "cub" and PurePath(x.path).name == _LOOK_BACK for x in stacks)
+    )
 
 
 def _layout_owner(conflict: Result, log: KernelLog) -> str | None:
