@@ -188,7 +188,7 @@ def _is_behind_look_back(result: Result, log: KernelLog) -> bool:
     return (
         result.witness.get("kind") == "race"
         and _WRITE_AFTER_READ.search(result.message) is not None
-        and len({thread[0] for thread in threads}) == 2
+        and len({thread["block"] for thread in threads}) == 2
         and all(frame.library for frame in frames)
         and any(x.library == "cub" and PurePath(x.path).name == _LOOK_BACK for x in stacks)
     )
