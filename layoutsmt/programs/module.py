@@ -61,7 +61,8 @@ class Function:
     def loaded(self) -> LoadedKernel:
         module, symbol = self.module, self.entry.symbol
         assemble = cache(partial(assembled_accesses, module.ptx, symbol, module.target.target))
-        return LoadedKernel(load_kernel(module.ptx, symbol), module.variables, assemble)
+        kernel = load_kernel(module.ptx, symbol, has_program=True)
+        return LoadedKernel(kernel, module.variables, assemble)
 
 
 @dataclass(frozen=True, slots=True)

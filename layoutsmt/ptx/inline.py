@@ -7,6 +7,7 @@ for them. Recursion is unrolled as far as a budget allows. A call through a poin
 and a call for each function that the kernel can point at.
 """
 
+import re
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -38,6 +39,7 @@ _MAX_CALL_DEPTH = 256
 # Without recursion too, copies can multiply at each level of calls. A first copy is not counted.
 _MAX_TOKENS_COPIED = 1_000_000
 _MAX_DISPATCHES = 20_000
+_MOVED_NAME = re.compile(r"\bmov\.[ub]64\s+%\w+,\s*([A-Za-z_$][\w$]*)")
 _CALLS = (parse_opcode("call"), parse_opcode("call.uni"))
 
 
@@ -49,19 +51,26 @@ class CallOperands(NamedTuple):
     arguments: tuple[Operand, ...]
 
 
-def load_kernel(ptx: str, name: str | None = None) -> Kernel:
+def load_kernel(ptx: str, name: str | None = None, *, has_program: bool = False) -> Kernel:
     """Parses a module, and inlines the calls of one kernel. `name` is needed if it has several.
 
-    The calls that remain are to no function with a body, or are too deep in a recursion.
+    The calls that remain are to no function with a body, or are too deep in a recursion. A
+    kernel that `has_program` may be given a pointer to any function whose address the module takes.
     """
     if not isinstance(ptx, str):
         raise LayoutError(f"the PTX must be a str, not {type(ptx).__name__}")
     kernel = _select(parse(ptx, name), name)
-    inliner = _Inliner(kernel)
+    inliner = _Inliner(kernel, _taken_addresses(ptx, kernel.module) if has_program else [])
     inliner.run()
     shared = [item for item in kernel.module.names.values() if isinstance(item, Variable)]
     variables = tuple(dict.fromkeys(shared + inliner.variables))
     return replace(kernel, variables=variables, statements=tuple(inliner.statements))
+
+
+def _taken_addresses(ptx: str, module: Scope) -> list[Entity]:
+    """Returns what may hold a function's address. The other kernels' bodies are still only text."""
+    moved = filter(None, map(module.find, _MOVED_NAME.findall(ptx)))
+    return [*(x for x in module.names.values() if isinstance(x, Variable)), *moved]
 
 
 def _select(kernels: dict[str, Kernel], name: str | None) -> Kernel:
@@ -104,12 +113,12 @@ class _PointerCall:
 class _Inliner:
     """Appends each copy to `statements`, so that the shallowest calls are inlined first."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, handed_in: list[Entity]) -> None:
         last_line = kernel.statements[-1].line if kernel.statements else kernel.line
         self.statements = [_in_local_memory(item, is_in_kernel=True) for item in kernel.statements]
         self.statements.append(Statement(last_line, None, parse_opcode("exit"), (), Scope()))
         self.variables = list(kernel.variables)
-        self._module = kernel.module
+        self._module, self._handed_in = kernel.module, handed_in
         self._callers: list[tuple[PtxFunction, ...]] = [()] * len(self.statements)
         self._copied: set[PtxFunction] = set()
         self._tokens_copied = self._dispatches = 0
@@ -165,6 +174,7 @@ class _Inliner:
 
     def _find_targets(self, statements: list[Statement]) -> None:
         pending = [x for item in statements if item.opcode not in _CALLS for x in item.entities()]
+        pending += self._handed_in
         for item in pending:
             if isinstance(item, Register) or item in self._reached:
                 continue

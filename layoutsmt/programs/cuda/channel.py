@@ -9,7 +9,6 @@ import socket
 import struct
 from collections.abc import Iterable, Iterator
 from enum import IntEnum
-from mmap import PAGESIZE
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ import numpy as np
 from layoutsmt.programs.cuda.calls import CallError, Status
 from layoutsmt.ptx.types import Bytes
 
-_Order = IntEnum("_Order", "RETURN READ WRITE MAP UNMAP CALL PRINT STACK LOOK_UP", start=0)
+_Order = IntEnum("_Order", "RETURN READ WRITE MAP UNMAP CALL PRINT STACK LOOK_UP LENGTH", start=0)
 _COMMAND = struct.Struct("5Q")
 _MAX_NAME_BYTES = 255
 
@@ -60,12 +59,9 @@ class Channel:
         return struct.unpack(layout, *self.gather([(address, struct.calcsize(layout))]))
 
     def string(self, address: int) -> bytes:
-        parts: list[bytes] = []
-        while not parts or b"\0" not in parts[-1]:
-            # The next page may not be mapped.
-            parts += self.gather([(address, PAGESIZE - address % PAGESIZE)])
-            address += len(parts[-1])
-        return b"".join(parts).partition(b"\0")[0]
+        if not address:
+            raise CallError(Status.InvalidValue)
+        return self.gather([(address, self._ask(_command(_Order.LENGTH, address)))])[0]
 
     def write(self, address: int, data: bytes | Bytes) -> None:
         self._socket.sendall(_command(_Order.WRITE, address, len(data)))

@@ -26,7 +26,9 @@ using Dim3 = Fields<uint32_t, 3>;
 
 namespace {
 
-enum Order : uint64_t { kReturn, kRead, kWrite, kMap, kUnmap, kCall, kPrint, kStack, kLookUp };
+enum Order : uint64_t {
+  kReturn, kRead, kWrite, kMap, kUnmap, kCall, kPrint, kStack, kLookUp, kLength
+};
 struct Command { Order order; uint64_t words[4]; };
 
 constexpr uint64_t kNotPermitted = 800;
@@ -120,6 +122,7 @@ uint64_t carry_out(const Command& command) {
     case kWrite: return receive_bytes(address, size);
     case kMap: return map_received_file(address, size);
     case kUnmap: return munmap(address, size) == 0;
+    case kLength: return strlen(static_cast<char*>(address));
     case kPrint: return print_received(size), true;
     case kCall:
       is_in_callback = true;

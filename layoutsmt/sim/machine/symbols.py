@@ -1,5 +1,6 @@
 """The symbol table: gives a kernel's registers their slots and its variables their memory."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import TypeGuard
 
@@ -107,6 +108,8 @@ class ModuleVariables:
     ) -> None:
         self.memory, self.given = memory or GlobalMemory(), given or {}
         self.placed: dict[str, Segment] = {}
+        # A program's memory has a limit of its own.
+        self._max_bytes = math.inf if memory else _MAX_VARIABLE_BYTES
 
     def place(self, wanted: Iterable[Variable], module: Scope) -> None:
         """Places and initializes some variables, and those that they point at.
@@ -124,6 +127,8 @@ class ModuleVariables:
                     name, self.memory.next_base, _given_bytes(variable, self.given[name])
                 )
                 self.memory.add(segment)
+            elif variable.size_bytes > self._max_bytes:
+                continue
             elif (targets := _targets(variable, known, functions)) is not None:
                 segment = self.memory.allocate(name, variable.size_bytes)
                 fresh.append(variable)
@@ -150,7 +155,7 @@ def _targets(
     variable: Variable, by_name: Mapping[str, Variable], functions: Mapping[str, int]
 ) -> list[Variable] | None:
     """Returns the variables that its initializer points at, or None if that is not understood."""
-    if variable.initial is None or not 0 < variable.size_bytes <= _MAX_VARIABLE_BYTES:
+    if variable.initial is None or not variable.size_bytes:
         return None
     names = [item.name for item in variable.initial if isinstance(item, SymbolAddress)]
     names = [name for name in names if name not in functions]

@@ -53,7 +53,8 @@ SCENE(pitched_copies) {
 __constant__ int factors[2] = {2, 3};
 __device__ int total = 5;
 __managed__ int seen = 7;
-__global__ void use_variables() { total += factors[0] * factors[1], seen += total; }
+__device__ int large[1 << 25];
+__global__ void use_variables() { total += factors[0] * factors[1] + large[seen], seen += total; }
 
 SCENE(symbols) {
   int ten = 10, result, *address;
@@ -65,6 +66,23 @@ SCENE(symbols) {
   add_index<<<1, 1>>>(address);
   OK(cudaMemcpyFromSymbol(&result, total, 4));
   EXPECT(result == 25 && seen == 33 && size == 8);
+}
+
+using Operation = int (*)(int);
+__device__ int doubled(int x) { return 2 * x; }
+__device__ int squared(int x) { return x * x; }
+__device__ Operation first_operation = doubled;
+__global__ void choose(Operation* out) { *out = squared; }
+__global__ void apply(Operation f, int* x) { *x = f(*x); }
+
+SCENE(function_pointers) {
+  Operation* chosen = managed<Operation>(2);
+  int* x = managed(1);
+  OK(cudaMemcpyFromSymbol(chosen, first_operation, sizeof *chosen));
+  choose<<<1, 1>>>(chosen + 1);
+  *x = 3;
+  for (int i = 0; i < 2; ++i) apply<<<1, 1>>>(chosen[i], x);
+  EXPECT(*x == 36);
 }
 
 SCENE(streams_and_events) {
