@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from layoutsmt.cuda.compile import find_nvcc
 from tests.manual import PAGES, ROOT, TUTORIAL, blocks, commands, is_shown
 
 # A search is cut to its first candidate, since a whole one takes minutes.
@@ -57,15 +58,15 @@ def test_the_commands_of_a_block(lines, shell):
 
 @pytest.mark.slow
 def test_the_tutorial_from_top_to_bottom(shell):
+    if not find_nvcc():
+        pytest.skip("needs nvcc")
     steps = blocks(TUTORIAL)
-    assert {kind for kind, _ in steps} == {"console", "python", "toml"}
+    assert {kind for kind, _ in steps} == {"console", "toml"}
     for kind, text in steps:
-        if kind == "python":
-            exec(text, {})
-        elif kind == "toml":  # Its first line is a comment that names the file.
+        if kind == "toml":  # Its first line is a comment that names the file.
             Path(text.split()[1]).write_text(text)
         else:
             for command, shown in commands(text):
                 run = shell(command)
                 assert run.returncode == ("exits with 1" in command), run.stdout + run.stderr
-                assert is_shown(run.stdout, shown), f"{command}\n{run.stdout}"
+                assert is_shown(output := run.stdout + run.stderr, shown), f"{command}\n{output}"

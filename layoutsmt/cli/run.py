@@ -122,8 +122,9 @@ def run(
     report = strictly(file, report) if strict else report
     report = report if known is None else against(report, known)
     if report.results or output != "text":
-        echo_styled(FORMATS[output](report), err=output not in _FOR_MACHINES)
-    for note in _notes(findings, emit_spec):
+        # An annotation must start a line, and the program may not have ended its last.
+        echo_styled("\n" * (output == "github") + FORMATS[output](report), err=output == "text")
+    for note in _notes(findings, report, emit_spec):
         click.echo(printable(note), err=True)
     echo_errors(report)
     if saved and (report.results or saved != baseline):
@@ -151,13 +152,15 @@ def _check_destination(saved: Path | None, files: tuple[Path, ...]) -> None:
         require(saved.parent.is_dir(), f"--report: there is no folder {saved.parent}")
 
 
-def _notes(findings: Findings, specs: Path | None) -> Iterator[str]:
+def _notes(findings: Findings, report: Report, specs: Path | None) -> Iterator[str]:
     if launches := +findings.launches:
         counts = ", ".join(f"{count} {kind}" for kind, count in sorted(launches.items()))
         yield f"{counted(launches.total(), 'launch')}: {counts}"
     yield from findings.notes
     if specs and launches:
-        yield f"Each launch's spec is in {specs}. To prove them, run layoutsmt verify on it."
+        yield f"The launches' specs are in {specs}, for layoutsmt verify and layoutsmt fix."
+    elif any(x.outcome == "refuted" and x.ways and not x.data_dependent for x in report.results):
+        yield "To find a layout with no conflict, add --emit-spec DIR, and give fix a spec from it."
 
 
 class _Progress:

@@ -116,7 +116,7 @@ def blank_result(file: str, subject: str, *assumptions: str) -> Result:
         line=None,
         method="trace",
         message="",
-        assumptions=assumptions,
+        assumptions=assumptions or ("the program's own inputs",),
     )
 
 
