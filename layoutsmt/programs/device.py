@@ -20,14 +20,13 @@ from layoutsmt.programs.module import Function, LaunchCall
 from layoutsmt.programs.repeats import Repeats
 from layoutsmt.ptx.debug_info import Locations, Stack
 from layoutsmt.ptx.errors import PtxError
-from layoutsmt.report.records import Result
+from layoutsmt.report.records import HOST, Result
 from layoutsmt.sim.launch import Launch
 from layoutsmt.tracing.target import require_fit
 
 if TYPE_CHECKING:
     from layoutsmt.programs.tables import KernelTables
 
-HOST = "host"
 _PROGRESS_INTERVAL_S = 1.0
 _MAX_NAME_LENGTH = 60
 # Past either, a program whose launches are being skipped is stopped.

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from layoutsmt.programs.child import Ending
-from layoutsmt.programs.device import HOST, RunOptions
+from layoutsmt.programs.device import RunOptions
 from layoutsmt.programs.findings import Findings, KernelFindings, blank_result
-from layoutsmt.report.records import Diagnostic, Report, Result
+from layoutsmt.report.records import COMPLETES, HOST, Diagnostic, Report, Result
 from layoutsmt.text import counted
 
 
@@ -61,7 +61,7 @@ def strictly(file: str, report: Report) -> Report:
     if not report.unchecked:
         return report
     message = "--strict: some blocks ran without the checks, or not at all"
-    shortfall = replace(blank_result(file, HOST), claim="completes", message=message)
+    shortfall = replace(blank_result(file, HOST), claim=COMPLETES, message=message)
     return replace(report, results=(*report.results, shortfall))
 
 
@@ -73,7 +73,7 @@ def _partial(file: str, kernel: KernelFindings, text: str) -> Result:
     blank = blank_result(
         file, kernel.subject, *(x for y in kernel.results[:1] for x in y.assumptions)
     )
-    return replace(blank, claim="completes", message=text, witness={"kind": "partial"})
+    return replace(blank, claim=COMPLETES, message=text, witness={"kind": "partial"})
 
 
 def describe(ending: Ending) -> str:

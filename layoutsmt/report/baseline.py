@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from layoutsmt.claims.registry import CLAIMS
-from layoutsmt.report.records import Regression, Report, Result
+from layoutsmt.report.records import COMPLETES, HOST, Regression, Report, Result
 
 _IMPLIED = {x.name for x in CLAIMS if x.is_implied}
 _STRICT_NAMES = {x.name: x.relaxes for x in CLAIMS if x.relaxes}
@@ -24,7 +24,8 @@ def against(report: Report, baseline: Sequence[Result]) -> Report:
         # A compiler chooses a TTGIR's layouts and accesses, so only the file must stay.
         is_kept = _is_triton(first) and file in files
         is_implied = first.claim in _IMPLIED and key[:-1] in subjects
-        if not (is_kept or is_implied or file in unread):
+        is_cured = first.subject == HOST or first.claim == COMPLETES
+        if not (is_kept or is_implied or is_cured or file in unread):
             regressions += _vanished(first, new.get(key, []))
     return replace(report, regressions=tuple(regressions))
 

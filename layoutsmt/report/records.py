@@ -9,6 +9,9 @@ from typing import Literal
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ptx.debug_info import Location, Stack
 
+# A subject and a claim of `run`, which has results for them only where they do not hold.
+HOST, COMPLETES = "host", "completes"
+
 
 class ExitCode(IntEnum):
     PROVED = 0

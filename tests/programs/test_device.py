@@ -15,6 +15,7 @@ from layoutsmt.programs.child import Ending, StopProgram
 from layoutsmt.programs.device import Device, RunOptions
 from layoutsmt.programs.module import LaunchCall, Module
 from layoutsmt.programs.run import report_of, strictly
+from layoutsmt.report.baseline import against
 from layoutsmt.sim.launch import LaunchConfig
 from layoutsmt.sim.machine.memory import GlobalMemory
 
@@ -247,3 +248,12 @@ def test_the_budget_caps_a_shape_and_keeps_a_sample_for_a_new_one(monkeypatch):
     assert (allowed("loop"), allowed("new")) == ([False] * 3, [False, False, True])
     spend("loop", 30)
     assert allowed("new") == [False] * 3
+
+
+def test_a_run_that_is_now_whole_is_no_worse_than_a_baseline_that_was_not():
+    sampled, whole = Program(blocks=2), Program()
+    sampled.launch("copy")
+    whole.launch("copy")
+    old, new = sampled.report(ending=1), whole.report()
+    assert against(new, old.results).exit_code == 0
+    assert against(old, new.results).exit_code == 3

@@ -14,11 +14,12 @@ from typing import NoReturn
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.programs.child import SOCKET_VARIABLE, Ending, StopProgram
-from layoutsmt.programs.device import HOST, Device, Outcome, RunOptions
+from layoutsmt.programs.device import Device, Outcome, RunOptions
 from layoutsmt.programs.findings import Findings, blank_result
 from layoutsmt.programs.module import LaunchCall
 from layoutsmt.programs.triton.stand_in import install
 from layoutsmt.ptx.debug_info import Stack
+from layoutsmt.report.records import HOST
 
 OPTIONS_VARIABLE = "LAYOUTSMT_RUN_OPTIONS"
 # Findings are judged anew each time that they are sent. That may take this share of a long run.
@@ -69,6 +70,10 @@ class _Reporter:
         self._own_device().refuse(call, message, stack)
         self.report()
 
+    def leave_out(self, text: str) -> None:
+        self._own_device().leave_out(text)
+        self.report()
+
     def report(self) -> Findings:
         started_s = time.monotonic()
         self._sent, self._is_behind = self._own_device().findings(), False
@@ -86,7 +91,7 @@ def main(script: str, *args: str) -> None:
     options = pickle.loads(bytes.fromhex(os.environ.pop(OPTIONS_VARIABLE)))
     reporter = _Reporter(options, os.environ.pop(SOCKET_VARIABLE))
     try:
-        install(options.arch, reporter)
+        install(options, reporter)
     except LayoutError as error:
         reporter.end_with(error)
     atexit.register(reporter.report)
