@@ -72,6 +72,7 @@ class Device:
         self._launches = self._skipped = 0
         self._patient_until_s = monotonic() + 1.5 * options.budget_s + _PATIENCE_S
         self._tables, self._notes = _kernel_tables(options), dict[str, None]()
+        self._left_out: dict[str, None] = {}
         # Whether memory may be other than a GPU would have left it.
         self.is_partial = False
 
@@ -165,12 +166,16 @@ class Device:
         )
         self._host.setdefault(("unmodelled", call, ()), result)
 
+    def leave_out(self, text: str) -> None:
+        """Lists work that was passed over, such as the rest of a benchmark, as not checked."""
+        self._left_out[text] = None
+
     def findings(self) -> Findings:
         options = self.options
         groups = by_subject(x for x in self._logs.values() if x.launches.total())
         kernels = (judge(options.file, *group, options.max_ways) for group in groups.items())
         host, notes = tuple(self._host.values()), tuple(self._notes)
-        return Findings(tuple(kernels), host, self.is_partial, notes)
+        return Findings(tuple(kernels), host, self.is_partial, notes, tuple(self._left_out))
 
 
 def _chevrons(call: LaunchCall) -> str:

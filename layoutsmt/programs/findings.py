@@ -95,12 +95,14 @@ class Findings(NamedTuple):
 
     `host` has the verdicts on the program's other calls. If it `is_partial`, the program has been
     given results that a GPU would not give. `notes` are for the user, and judge nothing.
+    `left_out` names work of the program's that was passed over, and that its results do not need.
     """
 
     kernels: tuple[KernelFindings, ...] = ()
     host: tuple[Result, ...] = ()
     is_partial: bool = False
     notes: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
 
     @property
     def launches(self) -> Counter[Coverage]:

@@ -2,9 +2,8 @@
 
 import hashlib
 from collections.abc import Hashable, Iterator
+from functools import cache
 from typing import NamedTuple
-
-import numpy as np
 
 from layoutsmt.programs.coverage import Simulated
 from layoutsmt.ptx.types import Bytes
@@ -19,26 +18,23 @@ _HASHED_BYTES_PER_S = 4e8
 
 
 class _Array(NamedTuple):
-    """An array that a launch touched. If it was read, `digest` is of its bytes at the start.
-
-    `pages` has each page that was written, as it was before and after.
-    """
+    """An array that a launch touched, with digests of it, and the `pages` that it left written."""
 
     base: int
     size_bytes: int
-    digest: bytes | None
-    pages: dict[int, tuple[Bytes, Bytes]]
+    is_read: bool
+    before: bytes
+    after: bytes
+    pages: dict[int, Bytes]
 
-    def matches(self, segment: Segment | None) -> bool:
-        """A page that is only written may be in either state, as the same stores end the same."""
-        if not segment or (segment.base, segment.size_bytes) != self[:2]:
-            return False
-        if self.digest is not None:
-            return _digest(segment) == self.digest
-        return all(
-            any(np.array_equal(segment.page(number), state) for state in reversed(states))
-            for number, states in self.pages.items()
-        )
+    def matches(self, digest: bytes) -> bool:
+        """One that is only written may be in either state, as the same stores end the same."""
+        return digest == self.before or (digest == self.after and not self.is_read)
+
+    def restore(self, segment: Segment) -> None:
+        for number, page in self.pages.items():
+            segment.page(number)[:] = page
+        segment.digest = self.after if segment.is_private else None
 
 
 class _Record(NamedTuple):
@@ -47,7 +43,7 @@ class _Record(NamedTuple):
 
     @property
     def size_bytes(self) -> int:
-        return sum(2 * len(old) for x in self.arrays for old, _ in x.pages.values())
+        return sum(len(page) for x in self.arrays for page in x.pages.values())
 
 
 class Repeats:
@@ -58,19 +54,20 @@ class Repeats:
         self._kept_bytes = 0
 
     def replay(self, key: Hashable, memory: GlobalMemory) -> Simulated | None:
+        digest = cache(_digest)
         for arrays, simulated in self._records.get(key, ()):
-            found = [(x, memory.nearest(x.base)) for x in arrays]
-            if all(array.matches(segment) for array, segment in found):
+            found = [(x, own) for x in arrays if (own := _segment_of(x, memory))]
+            if len(found) == len(arrays) and all(x.matches(digest(own)) for x, own in found):
                 for array, segment in found:
-                    for number, (_, after) in array.pages.items():
-                        assert segment
-                        segment.page(number)[:] = after
+                    if digest(segment) != array.after:
+                        array.restore(segment)
                 return simulated
         return None
 
     def record(self, key: Hashable, journal: Journal, simulated: Simulated, cost_s: float) -> None:
         """Follows a launch that ran whole, and took `cost_s`."""
-        if sum(x.size_bytes for x in journal.read) > cost_s * _HASHED_BYTES_PER_S:
+        hashed = (x for x in (*journal.read, *journal.pages) if x.digest is None)
+        if sum(x.size_bytes for x in hashed) > cost_s * _HASHED_BYTES_PER_S:
             return
         coverage = "repeated" if simulated.coverage == "checked" else simulated.coverage
         record = _Record(tuple(_arrays(journal)), Simulated(coverage, printed=simulated.printed))
@@ -84,15 +81,22 @@ class Repeats:
 
 
 def _arrays(journal: Journal) -> Iterator[_Array]:
-    before = {segment: dict(pages) for segment, pages in journal.pages.items()}
     journal.swap()
-    digests = {segment: _digest(segment) for segment in journal.read}
-    after = {segment: dict(pages) for segment, pages in journal.pages.items()}
+    before = {segment: _digest(segment) for segment in {*journal.read, *journal.pages}}
+    stored = {segment: dict(pages) for segment, pages in journal.pages.items()}
     journal.swap()
-    for segment in {*digests, *before}:
-        pages = {at: (old, after[segment][at]) for at, old in before.get(segment, {}).items()}
-        yield _Array(segment.base, segment.size_bytes, digests.get(segment), pages)
+    for segment, digest in before.items():
+        after, is_read = _digest(segment) if segment in stored else digest, segment in journal.read
+        pages = stored.get(segment, {})
+        yield _Array(segment.base, segment.size_bytes, is_read, digest, after, pages)
+
+
+def _segment_of(array: _Array, memory: GlobalMemory) -> Segment | None:
+    found = memory.nearest(array.base)
+    return found if found and (found.base, found.size_bytes) == array[:2] else None
 
 
 def _digest(segment: Segment) -> bytes:
-    return hashlib.sha256(segment.data.data).digest()
+    digest = segment.digest or hashlib.sha256(segment.data.data).digest()
+    segment.digest = digest if segment.is_private else None
+    return digest

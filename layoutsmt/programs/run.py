@@ -48,6 +48,7 @@ def report_of(file: str, findings: Findings, ending: Ending, *, is_sampled: bool
             else:
                 results.append(_partial(file, kernel, text))
     results += findings.host
+    unchecked += (Diagnostic(file, text) for text in findings.left_out)
     for result in _on_the_program(file, findings, ending):
         if is_sampled and findings.is_partial and ending.cause == "exited":
             unchecked.append(Diagnostic(file, result.message))
@@ -97,7 +98,8 @@ def _on_the_program(file: str, findings: Findings, ending: Ending) -> Iterator[R
     blank = replace(blank_result(file, HOST), claim="succeeds")
     if ending != Ending("exited"):
         is_own = ending.cause in ("exited", "crashed") and not findings.is_partial
-        why = "" if is_own or not findings.is_partial else ", after launches that did not run whole"
+        is_misled = findings.is_partial and ending.cause in ("exited", "crashed")
+        why = ", after launches that did not run whole" * is_misled
         yield replace(
             blank,
             verdict="refuted" if is_own and findings.kernels else "unknown",

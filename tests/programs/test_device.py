@@ -124,14 +124,18 @@ def test_a_repeat_in_a_smaller_allocation_is_refuted():
         ),
         min_size=1,
         max_size=4,
-    )
+    ),
+    st.booleans(),
 )
-def test_loops_against_numpy(steps):
+def test_loops_against_numpy(steps, is_private):
     program, factor = Program(), 2
+    for segment in program.segments:
+        segment.is_private = is_private
     expected = [x[: 2 * THREADS].copy() for x in program.arrays]
     for name, (out, source) in steps * 4:
         if name == "clear":
             program.arrays[out][:3] = expected[out][:3] = 0
+            program.segments[out].digest = None
         elif name == "set":
             factor = program.module.variable("factor").data.view(np.uint32)[0] = 5 - factor
         else:

@@ -101,6 +101,7 @@ class Caller:
         found = self.context.heap.checked(address, size_bytes, role)
         if not found or found.kind == "registered":
             return None
+        found.digest = None
         return found.writable[address - found.base :][:size_bytes]
 
     def read(self, address: int, size_bytes: int, role: str) -> Bytes:

@@ -41,7 +41,7 @@ class Allocation(Segment):
         super().__init__(name, base, data)
         self.kind: Kind = kind
         self.writable = data
-        self.is_shared = False
+        self.is_shared, self.is_private = False, kind == "device"
 
 
 class Heap(GlobalMemory):
@@ -89,7 +89,7 @@ class Heap(GlobalMemory):
         buffer = (ctypes.c_uint8 * size_bytes).from_address(ours)
         weakref.finalize(buffer, _libc.munmap, ours, size_bytes)
         allocation.data = allocation.writable = np.frombuffer(memoryview(buffer), np.uint8)
-        allocation.is_shared = True
+        allocation.is_shared, allocation.is_private = True, False
 
     def free(self, allocation: Allocation, channel: Channel, how: str) -> None:
         """`how` is added to its name, as in "freed at main.cu:12"."""

@@ -54,6 +54,7 @@ def run_script(
         tuple(result for each in latest.values() for result in each.host),
         any(each.is_partial for each in latest.values()),
         tuple(note for each in latest.values() for note in each.notes),
+        tuple(text for each in latest.values() for text in each.left_out),
     )
     return merged, running.ending
 

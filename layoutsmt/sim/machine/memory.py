@@ -42,7 +42,13 @@ def scatter(data: Bytes, rows: Addresses, values: Bytes) -> None:
 
 
 class Segment:
-    """A range of bytes at an address, such as one array or a thread's local memory."""
+    """A range of bytes at an address, such as one array or a thread's local memory.
+
+    One that `is_private` may keep a `digest` of its bytes, which whatever writes them must drop.
+    """
+
+    is_private = False
+    digest: bytes | None = None
 
     def __init__(self, name: str, base: int, data: Bytes) -> None:
         self.name = name
@@ -88,6 +94,7 @@ class Segment:
             raise LayoutError(f"the kernel writes to {self.name}, which is read-only")
         if journal:
             journal.save(self, rows * values.shape[1])
+        self.digest = None
         scatter(self.data, rows, values)
 
 
@@ -113,6 +120,7 @@ class Journal:
     def swap(self) -> None:
         """Undoes the stores, and keeps their results instead. So a second call redoes them."""
         for segment, pages in self.pages.items():
+            segment.digest = None
             for number, saved in pages.items():
                 page = segment.page(number)
                 pages[number], page[:] = page.copy(), saved
