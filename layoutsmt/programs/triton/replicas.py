@@ -25,6 +25,7 @@ from layoutsmt.ptx.cfg import reachable
 from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.errors import PtxError
 from layoutsmt.ptx.inline import load_kernel
+from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Name, Number, Operand, Statement, names_in
 
 _ALL_BITS, _LANE_BITS = MAX_BLOCK_THREADS - 1, WARP_LANES - 1
@@ -41,6 +42,7 @@ _PER_THREAD = frozenset(
 _WIDE_INTEGER = re.compile(r"[bus](16|32|64)")
 # No bit below this is lost, or taken for a sign, in any of those types.
 _EXACT_BITS = 15
+_SHIFTS = frozenset(range(_EXACT_BITS))
 _PLAIN_ACCESS = re.compile(
     r"\s*(?:@(%p\d+)\s+)?((?:ld\.global|st\.shared)(?!.*(?:acquire|release|relaxed))[^;]*;)\s*"
 )
@@ -134,7 +136,7 @@ class _Replicas:
         match numbers:
             case [int(limit)] if x.opcode.is_a("setp.lt") and 0 < limit < 1 << _EXACT_BITS:
                 return bits.under(-1 << (limit - 1).bit_length())
-        return _moved(bits, x.opcode.mnemonic, numbers)
+        return _moved(bits, x.opcode, numbers)
 
     def _chosen(self, index: int) -> list[Hashable] | None:
         """Returns the registers that a statement decides, if it has no other effect.
@@ -210,17 +212,19 @@ class _Replicas:
         return varying
 
 
-def _moved(bits: _Bits, mnemonic: str, numbers: Sequence[object]) -> _Bits | None:
+def _moved(bits: _Bits, opcode: Opcode, numbers: Sequence[object]) -> _Bits | None:
     """Follows the bits through an instruction whose other sources are `numbers`."""
-    match mnemonic, numbers:
+    match opcode.mnemonic, numbers:
         case "mov" | "cvt", []:
             shift, kept = bits.shift, -1
         case "and", [int(kept)]:
             shift = bits.shift
-        case "shl", [int(by)] if 0 <= by < _EXACT_BITS:
+        case "shl", [int(by)] if by in _SHIFTS:
             shift, kept = bits.shift + by, -1
-        case "shr", [int(by)] if 0 <= by < _EXACT_BITS:
+        case "shr", [int(by)] if by in _SHIFTS:
             shift, kept = bits.shift - by, -1
+        case "bfe", [int(by), int(width)] if opcode.type_name[0] == "u" and {by, width} <= _SHIFTS:
+            shift, kept = bits.shift - by, (1 << width) - 1
         case _:
             return None
     mask = _Bits(bits.mask, shift).under(kept)

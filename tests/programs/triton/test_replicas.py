@@ -56,12 +56,13 @@ def run(ptx, size=30):
     "ptx",
     [
         kernel(),
+        kernel().replace("shr.u32 %r6, %r1, 5;", "bfe.u32 %r6, %r1, 5, 2;"),
         kernel().replace("setp.eq.b32 %p2, %r6, 0", "setp.lt.u32 %p2, %r1, 32"),
         kernel().replace("shr.u32 %r6, %r1, 5;", "and.b32 %r6, %r1, 96; " * 2),
         kernel().replace("shr.u32 %r6, %r1, 5;", _HALVES + "or.b32 %r6, %r7, %r8;"),
         kernel().replace("add.s32 %r5, %r4, 1;", _SKIP + "add.s32 %r5, %r4, 1; over:"),
     ],
-    ids=["a shift", "a comparison", "a mask computed twice", "two masks", "a branch over a sum"],
+    ids=["shr", "bfe", "setp.lt", "computed twice", "two masks", "a branch over a sum"],
 )
 def test_an_update_in_place_does_not_race_with_its_replicas(ptx):
     narrowed = without_replicas(ptx, "k")
