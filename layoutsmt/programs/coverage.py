@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from time import thread_time
 from typing import Literal, NamedTuple
@@ -26,11 +26,12 @@ _NO_STEP_LIMIT = sys.maxsize
 
 
 class Simulated(NamedTuple):
-    """`trace` is of the blocks that were checked."""
+    """`trace` is of the blocks that were checked. A `doubt` is one that there was no time for."""
 
     coverage: Coverage
     trace: sim.Trace = sim.Trace([], 0, 0)
     printed: str = ""
+    doubt: str = ""
 
 
 class _Deadline:
@@ -55,6 +56,7 @@ class Simulation:
         self._total = math.prod(launch.grid)
         # The blocks that a batch had doubts about, and the faults of attempts that were undone.
         self._suspects: set[int] = set()
+        self._doubt = ""
         self._faults: list[sim.Fault] = []
 
     def within(self, allowance: Allowance) -> Simulated:
@@ -66,12 +68,9 @@ class Simulation:
         try:
             results = self._for_results(results_s)
         except DoubtError:
-            # A fault that ends the launch is found at once in the blocks that met it.
-            if self._suspects and _is_fatal(trace := self._checked(self._suspects, results_s)):
-                return Simulated("unchecked", self._with_faults(trace), trace.printed)
-            self._launch.undo()
-            return self._whole(results_s, may_batch=False) or self._sampled(sample_s, None)
-        return self._sampled(sample_s, results)
+            whole = self._whole(results_s, may_batch=False)
+            return whole or self._sampled(sample_s, None)
+        return self._sampled(max(sample_s, checked_s / 2 * bool(self._suspects)), results)
 
     def of_blocks(self, count: int, allowance: Allowance) -> Simulated:
         """Runs only as many as the user asks for."""
@@ -101,7 +100,7 @@ class Simulation:
                 deadline = _Deadline(seconds, needed, self._progress)
                 return launch.in_batches(blocks, _NO_STEP_LIMIT, deadline)
             except DoubtError as doubt:
-                self._suspects = self._suspects | doubt.blocks
+                self._suspect(doubt)
             # What the batch took is not lost to a sample: it must reach what the batch doubted.
             seconds -= (thread_time() - start_s) * (blocks is None)
         deadline = _Deadline(seconds, needed, self._progress)
@@ -114,43 +113,46 @@ class Simulation:
         try:
             trace = self._launch.in_batches(None, _NO_STEP_LIMIT, deadline, is_checked=False)
         except DoubtError as doubt:
-            self._suspects = self._suspects | doubt.blocks
+            self._suspect(doubt)
             raise
         return None if trace.is_cut else trace
 
     def _sampled(self, seconds: float, results: sim.Trace | None) -> Simulated:
         """Checks some blocks on the launch's inputs, and then restores any `results`."""
-        stores = self._launch.undo()
-        sample = self._sample(seconds)
-        if _is_fatal(sample):
-            return Simulated("unchecked", sample, sample.printed)
+        stores, end_s = self._launch.undo(), thread_time() + seconds
+        sample, doubt = sim.Trace([], 0, 0), self._doubt
+        if self._suspects:
+            sample = self._checked(self._suspects, seconds)
+            self._faults += sample.faults
+            doubt *= sample.is_cut and not sample.faults
+        for count in self._counts(end_s) if not (sample.is_cut or sample.faults) else ():
+            self._launch.undo()
+            sample = self._checked(count, end_s - thread_time())
+            self._faults += sample.faults
+            if sample.is_cut or sample.faults:
+                break
+        is_whole = sample.blocks_run == self._total and not (sample.is_cut or sample.faults)
+        sample = self._with_faults(sample)
+        if is_whole or any(fault.ends_run for fault in sample.faults):
+            return Simulated("checked" if is_whole else "unchecked", sample, sample.printed)
         if results is None or stores is None:
             return Simulated("partial", sample, sample.printed)
         self._launch.redo(stores)
-        return Simulated("unchecked", sample, results.printed)
+        return Simulated("unchecked", sample, results.printed, doubt)
 
-    def _sample(self, seconds: float) -> sim.Trace:
-        """Checks the suspects, and then ever more blocks from the first to the last."""
-        trace, count = sim.Trace([], 0, 0), 2
-        if self._suspects and seconds:
-            trace = self._checked(self._suspects, seconds)
-            self._faults += trace.faults
-        end_s = thread_time() + seconds
-        while seconds and not _is_fatal(trace):
-            self._launch.undo()
-            start_s = thread_time()
-            trace = self._checked(count, end_s - start_s)
-            self._faults += trace.faults
-            next_end_s = thread_time() + _SAMPLE_GROWTH * (thread_time() - start_s)
-            if (count := count * _SAMPLE_GROWTH) >= self._total or next_end_s > end_s:
-                break
-        return self._with_faults(trace)
+    def _counts(self, end_s: float) -> Iterator[int]:
+        """Yields ever larger sizes for a sample, while the last one's pace leaves time for it."""
+        count, needed_s = 2, 0.0
+        while (start_s := thread_time()) + needed_s < end_s:
+            yield count
+            needed_s = _SAMPLE_GROWTH * (thread_time() - start_s)
+            if (count := count * _SAMPLE_GROWTH) >= self._total:
+                return
+
+    def _suspect(self, doubt: DoubtError) -> None:
+        self._suspects, self._doubt = self._suspects | doubt.blocks, self._doubt or str(doubt)
 
     def _with_faults(self, trace: sim.Trace) -> sim.Trace:
         """A wait for a block that was left out gives a step limit, which is no fault."""
         faults = dict.fromkeys(self._faults + trace.faults)
         return replace(trace, faults=[x for x in faults if x.kind != "step-limit"])
-
-
-def _is_fatal(trace: sim.Trace) -> bool:
-    return any(x.ends_run and x.kind != "step-limit" for x in trace.faults)

@@ -92,7 +92,9 @@ class Device:
             log.launches["partial"] -= 1
             self.refute("launch", f"the launch of {function.entry.name}", str(error))
             return Outcome(rejection=str(error))
-        coverage, trace, printed = simulated
+        coverage, trace, printed, doubt = simulated
+        if doubt:
+            log.refusal = f"a sign of a fault ({doubt}) could not be followed up; raise --budget"
         log.add(trace, _chevrons(call), is_doubtful=self.is_partial)
         log.launches["partial"] -= 1
         log.launches[coverage] += 1

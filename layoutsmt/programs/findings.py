@@ -27,7 +27,7 @@ _AFTER_PARTIAL = (
 
 @dataclass(slots=True)
 class KernelLog:
-    """All launches of one kernel. `trace` has their sum, and `refusal` says why one did not run.
+    """All launches of one kernel. `trace` has their sum, and `refusal` says why one is unknown.
 
     `origins` has the launch in which each fault and conflict was first seen, by its line of PTX.
     `doubtful` are the faults of launches whose inputs may have been wrong.

@@ -68,6 +68,7 @@ def run_batches(
             _BatchRunner(kernel, WarpBatch(launch, own, first, widener, screen), budget).run()
         except DoubtError as doubt:
             doubt.blocks |= {numbers[thread // threads] for thread in doubt.threads}
+            doubt.blocks = doubt.blocks or {own[0]}
             raise
 
 

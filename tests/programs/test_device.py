@@ -16,7 +16,7 @@ from layoutsmt.programs.device import Device, RunOptions
 from layoutsmt.programs.module import LaunchCall, Module
 from layoutsmt.programs.run import report_of, strictly
 from layoutsmt.report.baseline import against
-from layoutsmt.sim.launch import LaunchConfig
+from layoutsmt.sim.launch import Launch, LaunchConfig
 from layoutsmt.sim.machine.memory import GlobalMemory
 
 BLOCKS, THREADS = 128, 64
@@ -261,3 +261,14 @@ def test_a_run_that_is_now_whole_is_no_worse_than_a_baseline_that_was_not():
     old, new = sampled.report(ending=1), whole.report()
     assert against(new, old.results).exit_code == 0
     assert against(old, new.results).exit_code == 3
+
+
+def test_a_doubt_that_there_is_no_time_for_is_unknown(allow, monkeypatch):
+    by_warps = Launch.by_warps
+    monkeypatch.setattr(
+        Launch, "by_warps", lambda *args, watch: by_warps(*args, watch=lambda started: False)
+    )
+    allow(ENOUGH, ENOUGH, ENOUGH)
+    program = Program()
+    program.launch("racy")
+    assert program.failures() == [("unknown", None)]
