@@ -11,7 +11,6 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
@@ -19,7 +18,6 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 import torch
 import triton
-import triton.testing
 from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
@@ -35,15 +33,13 @@ from layoutsmt.programs.triton.arguments import Parameters
 from layoutsmt.programs.triton.replicas import without_replicas
 from layoutsmt.programs.triton.storages import TensorMemory, segments
 from layoutsmt.programs.triton.tensors import GPU
-from layoutsmt.programs.triton.torch_cuda import Untimed
+from layoutsmt.programs.triton.timing import is_trial, run_untimed
 from layoutsmt.ptx.debug_info import Location, Stack
 from layoutsmt.sim.launch import LaunchConfig
 
-_TIMERS = ("do_bench", "do_bench_cudagraph", "do_bench_proton", "do_bench_cudagraph_proton")
 _OWN_CODE = tuple(
     f"{folder}/" for folder in (*torch.__path__, *triton.__path__, Path(__file__).parents[2])
 )
-_is_tuning = ContextVar("is_tuning", default=False)
 
 
 class Gpu(Protocol):
@@ -52,6 +48,8 @@ class Gpu(Protocol):
     def launch(self, call: LaunchCall) -> Outcome: ...
 
     def refuse(self, call: str, message: str = ..., stack: Stack = ...) -> None: ...
+
+    def leave_out(self, text: str) -> None: ...
 
 
 class Driver(DriverBase):  # type: ignore[misc]
@@ -72,10 +70,6 @@ class Driver(DriverBase):  # type: ignore[misc]
         knobs.runtime.kernel_load_start_hook.add(self._note_files)
         knobs.runtime.interpret = False
         knobs.compilation.store_binary_only = knobs.compilation.disable_line_info = False
-        vars(triton.testing).update(dict.fromkeys(_TIMERS, _run_untimed))
-        # Reading the cache would skip configs, and writing it would mislead a run on a real GPU.
-        triton.runtime.Autotuner.check_disk_cache = lambda self, key, configs, tune: tune()
-        triton.runtime.Autotuner._bench = _as_trial(triton.runtime.Autotuner._bench)
         ASTSource.hash = _with_path(ASTSource.hash)
 
     def refuse(self, call: str, message: str = "is not modelled") -> NoReturn:
@@ -110,7 +104,7 @@ class Driver(DriverBase):  # type: ignore[misc]
         return GPU
 
     def get_benchmarker(self) -> Callable[..., object]:
-        return _run_untimed
+        return run_untimed
 
     def get_device_interface(self) -> Any:
         return torch.cuda
@@ -206,7 +200,7 @@ class _Launcher:
             metadata.launch_cooperative_grid,
         )
         others = list(segments(params.tensors))
-        call = LaunchCall(self._function, config, params.values, others, _is_tuning.get())
+        call = LaunchCall(self._function, config, params.values, others, is_trial.get())
         try:
             return self._driver.gpu.launch(call)
         finally:
@@ -219,30 +213,6 @@ def _grid(*extents: Any) -> tuple[int, ...]:
     """Triton skips a launch of no blocks. An extent may be a tensor."""
     grid = tuple(map(int, extents))
     return grid if all(grid) else ()
-
-
-def _run_untimed(fn: Callable[[], object], *args: Any, **kwargs: Any) -> object:
-    """Stands in for `do_bench`. One call is enough to check what would be timed."""
-    names = ("rep",) if len(args) < 2 else ("warmup", "rep")
-    options = dict(zip((*names, "grad_to_none", "quantiles", "return_mode"), args, strict=False))
-    options |= kwargs
-    for tensor in options.get("grad_to_none") or ():
-        tensor.grad = None
-    fn()
-    if (count := len(options.get("quantiles") or ())) > 1:
-        return [Untimed()] * count
-    return [Untimed()] if not count and options.get("return_mode") == "all" else Untimed()
-
-
-def _as_trial(try_config: Callable[..., object]) -> Callable[..., object]:
-    def trial(*args: Any, **kwargs: Any) -> object:
-        token = _is_tuning.set(True)
-        try:
-            return try_config(*args, **kwargs)
-        finally:
-            _is_tuning.reset(token)
-
-    return trial
 
 
 def _with_path(source_hash: Callable[[Any], str]) -> Callable[[Any], str]:

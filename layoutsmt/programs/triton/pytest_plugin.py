@@ -1,6 +1,8 @@
 """`pytest --layoutsmt`: gives each test a simulated GPU, and fails it for what that finds."""
 
 import math
+import os
+import warnings
 from collections import Counter
 from collections.abc import Generator
 from dataclasses import replace
@@ -35,8 +37,8 @@ def start(config: pytest.Config) -> None:
         require(max_ways >= 1, "--layoutsmt-max-ways must be at least 1")
         with located("--layoutsmt-arch"):
             target = DEFAULT_ARCH if flags.layoutsmt_arch is None else arch(flags.layoutsmt_arch)
-        checks = _Checks(RunOptions("conftest.py", target, budget_s, max_ways=max_ways))
-        install(target, checks)
+        options = RunOptions("conftest.py", target, budget_s, max_ways=max_ways)
+        install(options, checks := _Checks(options))
     except LayoutError as error:
         raise pytest.UsageError(str(error)) from None
     config.pluginmanager.register(checks)
@@ -47,7 +49,7 @@ class _Checks:
     """Passes calls on to the device of the test that is running, or of the file being imported."""
 
     def __init__(self, options: RunOptions) -> None:
-        self._options = options
+        self._options, self._pid = options, os.getpid()
         self._renew(options.file)
 
     def _renew(self, name: str) -> None:
@@ -55,6 +57,8 @@ class _Checks:
         self._shown: set[str] = set()
 
     def launch(self, call: LaunchCall) -> Outcome:
+        if os.getpid() != self._pid:
+            raise RuntimeError("layoutsmt cannot report a launch in a process that a test forks")
         try:
             return self._device.launch(call)
         except StopProgram as stop:
@@ -62,6 +66,9 @@ class _Checks:
 
     def refuse(self, call: str, message: str = "is not modelled", stack: Stack = ()) -> None:
         self._device.refuse(call, message, stack)
+
+    def leave_out(self, text: str) -> None:
+        warnings.warn(f"layoutsmt: not checked: {text}", stacklevel=3)
 
     def _new_failures(self) -> str:
         findings = self._device.findings()

@@ -2,16 +2,16 @@
 
 import functools
 import inspect
-import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import torch
 
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS, Arch
 from layoutsmt.programs.triton.tensors import GPU, is_gpu
+from layoutsmt.programs.triton.timing import Untimed
 from layoutsmt.sim.machine.setmaxnreg import SM_REGISTERS
 
 # Few, so that a persistent kernel's grid is small, and each of its blocks takes several tiles.
@@ -24,19 +24,6 @@ _DO_NOTHING = (
 _COUNT_NOTHING = (
     *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved"),
 )
-
-
-class Untimed(float):
-    """The time of anything on a GPU that is not there: NaN, but better than a failure's infinity.
-
-    So a tuner picks its first configuration that ran.
-    """
-
-    def __new__(cls, value: object = None) -> Self:
-        return super().__new__(cls, math.nan)
-
-    def __lt__(self, other: float) -> bool:
-        return other == math.inf
 
 
 def _answer(value: object) -> Callable[..., Any]:

@@ -55,6 +55,13 @@ def test_the_scripts_own_exception_is_shown_without_our_frames(capfd):
 
 
 @needs_triton
+def test_a_long_sweep_is_cut_short_and_listed():
+    report = report_of("script.py", *run("sweep", budget_s=9))
+    assert report.ok
+    assert ["slow ran 1 of its 3 sizes" in x.message for x in report.unchecked] == [True]
+
+
+@needs_triton
 def test_a_crash_keeps_the_findings_of_every_process():
     findings, ending = run("crash_after_a_fork")
     assert ending == Ending("crashed", signal.SIGKILL)

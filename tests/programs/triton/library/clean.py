@@ -12,6 +12,7 @@ import torch
 import triton
 import triton.language as tl
 from torch.utils.checkpoint import checkpoint
+from triton._C.libtriton import nvidia
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import kernels
@@ -119,6 +120,15 @@ def test_references_in_half_floats_are_summed_in_f32():
     torch.nn.functional.layer_norm(x, (8,), weight, bias).backward(x)
     torch.testing.assert_close(bias.grad, x.float().sum(0).half(), rtol=1e-3, atol=0)
     assert (x.T @ x).dtype == torch.float16
+
+
+def test_cublas_computes_its_reference():
+    a, b, c, d = (torch.randn(*x, device="cuda") for x in ((2, 5), (3, 5), (2, 3), (2, 3)))
+    cublas = nvidia.cublas.CublasLt(torch.empty(8, dtype=torch.uint8, device="cuda"))
+    cublas.gemm(a, b, c, d, 2.0, 0.5)
+    torch.testing.assert_close(d, 2 * a @ b.T + c / 2)
+    cublas.matmul(a, b, c)
+    torch.testing.assert_close(c, a @ b.T)
 
 
 def test_a_launch_does_not_keep_its_tensors():

@@ -6,6 +6,7 @@ import sys
 import time
 
 import torch
+import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import kernels
@@ -25,6 +26,20 @@ def succeed():
         sys.argv[2:], kernels.double(torch.ones(1008, device="cuda")).sum().item(), x.max().item()
     )
     del row
+
+
+def sweep():
+    # Its own `_run` would need pandas and matplotlib, only to draw the table.
+    triton.testing.Mark._run = lambda mark, bench, *_, **__: list(map(mark.fn, bench.x_vals))
+
+    @triton.testing.perf_report(triton.testing.Benchmark(["n"], [3, 4, 5], "", [], [], "", {}))
+    def slow(n):
+        start_s = time.thread_time()
+        triton.testing.do_bench(lambda: kernels.double(torch.ones(n, device="cuda")))
+        while time.thread_time() < start_s + 1:
+            pass
+
+    slow.run()
 
 
 def fail():
