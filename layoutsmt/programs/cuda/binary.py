@@ -37,14 +37,14 @@ def code_flags(arch: Arch) -> list[str]:
 
 def checked(program: Program) -> Path:
     (path,) = program.files
-    require(os.path.isfile(path), f"{path}: there is no such file")
+    require(os.path.isfile(path), "there is no such file")
     require(
         os.access(path, os.X_OK),
-        f"{path} is neither an executable nor a source file (.cu, .cpp, .py)",
+        "it is neither an executable nor a source file (.cu, .cpp, .py)",
     )
     require(
         not (program.include or program.defines or program.nvcc_flags),
-        f"{path} is built already, so -I, -D and --nvcc-flag would do nothing",
+        "it is built already, so -I, -D and --nvcc-flag would do nothing",
     )
     return path.absolute()
 

@@ -105,14 +105,14 @@ def _host_flags(program: Program) -> Iterator[str]:
         require(DEFINE.fullmatch(define), f"-D takes NAME or NAME=VALUE, not {quote(define)}")
         yield f"-D{define.strip()}"
     for folder in program.include:
-        require(os.path.isdir(folder), f"{folder}: there is no such folder")
+        require(os.path.isdir(folder), f"-I names {folder}, which is no folder")
         yield f"-I{folder.absolute()}"
     yield from installed_headers()
 
 
 def _unit(source: Path, stem: Path) -> Path:
     """Writes a file that includes the source, so that no shell sees the source's name."""
-    require(os.path.isfile(source), f"{source}: there is no such file")
+    require(os.path.isfile(source), f"there is no file {source}")
     require(
         source.suffix in SUFFIXES,
         f"{source} is not a source file ({', '.join(SUFFIXES)}); a program's arguments follow --",

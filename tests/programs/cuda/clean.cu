@@ -334,6 +334,29 @@ SCENE(cublas) {
   for (int i = 0; i < m * n; ++i) EXPECT(c[i] == fmaxf(2 * dot(1, 0, i % m, i / m) + bias[i % m], 0));
 }
 
+__global__ void slow_copy(float* out, const float* in) {
+  float sum = 0;
+  for (int i = 0; i < 200; ++i) sum += *(volatile const float*)in;
+  *out = sum / 200;
+}
+
+// An identical launch is replayed only while nothing has written its input.
+SCENE(repeats) {
+  float *in = on_device<float>(1), *out = managed<float>(1), two = 2, zero = 0, *three = managed<float>(1);
+  void *blas, *generator;
+  auto launched = [&] {
+    for (int i = 0; i < 3; ++i) slow_copy<<<1, 1>>>(out, in);
+    return *out;
+  };
+  *three = 3;
+  OK(cublasCreate_v2(&blas) || curandCreateGenerator(&generator, 100));
+  EXPECT(!cudaMemcpy(in, &two, 4, cudaMemcpyHostToDevice) && launched() == 2);
+  EXPECT(!cudaMemset(in, 0, 4) && launched() == 0);
+  EXPECT(!cudaMemcpy2D(in, 4, three, 4, 4, 1, cudaMemcpyDeviceToDevice) && launched() == 3);
+  EXPECT(!cublasSgemm_v2(blas, 0, 0, 1, 1, 1, &two, three, 1, three, 1, &zero, in, 1) && launched() == 18);
+  EXPECT(!curandGenerateUniform(generator, in, 1) && launched() <= 1);
+}
+
 SCENE(curand) {
   add_index<<<1, 1>>>(managed(1));
   constexpr int n = 4000;

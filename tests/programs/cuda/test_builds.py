@@ -106,7 +106,7 @@ def test_a_binary_that_is_unfit_is_told_how_to_build(run, write, nvcc, tmp_path,
         ("a.cpp", MAIN, {}, r"does not link:\n.*undefined reference to .launch"),
         ("a.cu", "", {"nvcc_flags": ["-DA=$(id)"]}, "a shell would interpret"),
         ("a.cu", "", {"defines": ["1=2"]}, "-D takes NAME"),
-        ("a.cu", "", {"include": [Path("absent")]}, "absent: there is no such folder"),
+        ("a.cu", "", {"include": [Path("absent")]}, "absent, which is no folder"),
         ("a.txt", "", {}, "neither an executable nor a source file"),
     ],
 )

@@ -20,3 +20,9 @@ def test_a_scene_passes_its_own_checks_and_ours(run, scenes, scene):
 def test_a_kernel_prints_in_its_place_among_the_hosts_output(run, scenes):
     output = run(scenes, args=["device_printf"]).output
     assert output == "before\nfrom thread 0\nfrom thread 1\nplayed\n"
+
+
+def test_a_launch_is_replayed_until_the_host_changes_its_input(run, scenes):
+    done = run(scenes, args=["repeats"])
+    assert done.output == "played\n"
+    assert done.findings.launches["repeated"] >= 5

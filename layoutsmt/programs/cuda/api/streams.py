@@ -33,14 +33,14 @@ class Graph:
 
 
 @dataclass(slots=True)
-class Stream:
+class CudaStream:
     flags: int = 0
     priority: int = 0
     capture: Graph | None = None
 
 
 @dataclass(slots=True)
-class Event:
+class CudaEvent:
     """One that was recorded during a `capture` brings each stream that waits for it into that."""
 
     is_timed: bool
@@ -48,10 +48,10 @@ class Event:
     capture: Graph | None = None
 
 
-def _stream(caller: Caller, handle: int) -> Stream:
+def _stream(caller: Caller, handle: int) -> CudaStream:
     if handle in _DEFAULT_STREAMS:
-        caller.context.resources.setdefault(handle := _DEFAULT_STREAMS[1], Stream())
-    return caller.context.find(Stream, handle)
+        caller.context.resources.setdefault(handle := _DEFAULT_STREAMS[1], CudaStream())
+    return caller.context.find(CudaStream, handle)
 
 
 def capture_of(caller: Caller, stream: int) -> Graph | None:
@@ -72,12 +72,12 @@ def enqueue(caller: Caller, stream: int, work: Work) -> None:
 @exports("cudaStreamCreateWithPriority")
 def _create_stream(caller: Caller, out: int, flags: Unsigned, priority: Int) -> None:
     least, greatest = _PRIORITIES
-    caller.create(out, Stream(flags, max(min(priority, least), greatest)))
+    caller.create(out, CudaStream(flags, max(min(priority, least), greatest)))
 
 
 @exports("cudaStreamDestroy cuStreamDestroy_v2")
 def _destroy_stream(caller: Caller, stream: int) -> None:
-    caller.context.destroy(Stream, stream)
+    caller.context.destroy(CudaStream, stream)
 
 
 @exports("cudaStreamSynchronize cudaStreamQuery cuStreamSynchronize cuStreamQuery")
@@ -124,33 +124,33 @@ def _add_callback(caller: Caller, stream: int, function: int, data: int) -> None
 @exports("cudaEventCreate", flags=0)
 @exports("cudaEventCreateWithFlags cuEventCreate")
 def _create_event(caller: Caller, out: int, flags: Unsigned) -> None:
-    caller.create(out, Event(is_timed=not flags & _DISABLE_TIMING))
+    caller.create(out, CudaEvent(is_timed=not flags & _DISABLE_TIMING))
 
 
 @exports("cudaEventDestroy cuEventDestroy_v2")
 def _destroy_event(caller: Caller, event: int) -> None:
-    caller.context.destroy(Event, event)
+    caller.context.destroy(CudaEvent, event)
 
 
 @exports("cudaEventRecord cudaEventRecordWithFlags cuEventRecord")
 def record_event(caller: Caller, event: int, stream: int) -> None:
-    found = caller.context.find(Event, event)
+    found = caller.context.find(CudaEvent, event)
     found.capture = capture_of(caller, stream)
     enqueue(caller, stream, partial(_stamp, found))
 
 
-def _stamp(event: Event, caller: Caller) -> None:
+def _stamp(event: CudaEvent, caller: Caller) -> None:
     event.time_ms = caller.context.clock_ms = caller.context.clock_ms + _STEP_MS
 
 
 @exports("cudaEventSynchronize cudaEventQuery cuEventSynchronize cuEventQuery")
 def _wait_for_event(caller: Caller, event: int) -> None:
-    caller.context.find(Event, event)
+    caller.context.find(CudaEvent, event)
 
 
 @exports("cudaEventElapsedTime cuEventElapsedTime_v2")
 def _elapsed_time(caller: Caller, out: int, first: int, last: int) -> None:
-    start, stop = (caller.context.find(Event, handle) for handle in (first, last))
+    start, stop = (caller.context.find(CudaEvent, handle) for handle in (first, last))
     if start.time_ms is None or stop.time_ms is None or not (start.is_timed and stop.is_timed):
         raise CallError(Status.InvalidResourceHandle)
     caller.channel.put(out, "f", stop.time_ms - start.time_ms)
@@ -159,7 +159,7 @@ def _elapsed_time(caller: Caller, out: int, first: int, last: int) -> None:
 @exports("cudaStreamWaitEvent cuStreamWaitEvent")
 def _stream_wait_event(caller: Caller, stream: int, event: int) -> None:
     waiter = _stream(caller, stream)
-    waiter.capture = waiter.capture or caller.context.find(Event, event).capture
+    waiter.capture = waiter.capture or caller.context.find(CudaEvent, event).capture
 
 
 @exports("cudaStreamBeginCapture")
@@ -174,7 +174,7 @@ def _end_capture(caller: Caller, stream: int, out: int) -> None:
     if not (graph := capture_of(caller, stream)):
         raise CallError(Status.IllegalState, "capture", "the stream is not being captured")
     for each in caller.context.resources.values():
-        if isinstance(each, Stream | Event) and each.capture is graph:
+        if isinstance(each, CudaStream | CudaEvent) and each.capture is graph:
             each.capture = None
     caller.create(out, graph)
 
