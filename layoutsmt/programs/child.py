@@ -87,9 +87,7 @@ def running(
         listener = stack.enter_context(closing(socket.socket(socket.AF_UNIX)))
         listener.bind(str(path))
         listener.listen()
-        # A process that leaves its group, and loses its parent, then becomes our child.
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        stack.callback(_kill_children, _children())
+        stack.enter_context(_leaving_no_process())
         try:
             process = subprocess.Popen(
                 command,
@@ -112,6 +110,24 @@ def running(
                 yield child
         except StopProgram as stop:
             child.ending = stop.ending
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """A signal to us raises `StopProgram` here, and no process started here outlives the block."""
+    with _leaving_no_process(), _stopping_on_signals():
+        yield
+
+
+@contextmanager
+def _leaving_no_process() -> Iterator[None]:
+    # A process that leaves its group, and loses its parent, then becomes our child.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    spared = _children()
+    try:
+        yield
+    finally:
+        _kill_children(spared)
 
 
 @contextmanager

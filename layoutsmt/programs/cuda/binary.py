@@ -68,7 +68,8 @@ def _imports(path: Path) -> list[str]:
     if not any(symbol.startswith("__cuda") for symbol in symbols) and _has_own_runtime(path):
         raise LayoutError(
             f"{path.name} has CUDA's runtime linked statically, so that cannot be replaced; "
-            f"{REBUILD}. CMake needs that when it first configures"
+            f"{REBUILD}. CMake needs that when it first configures, and with find_package(CUDA) "
+            "also -DCUDA_USE_STATIC_CUDA_RUNTIME=OFF"
         )
     return symbols
 

@@ -58,6 +58,8 @@ class Context:
         return found
 
     def destroy(self, kind: type, handle: int) -> None:
+        if not handle:  # Code that cleans up often does so, and ignores the error.
+            raise CallError(Status.InvalidResourceHandle)
         self.find(kind, handle)
         del self.resources[handle]
 

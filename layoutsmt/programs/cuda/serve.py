@@ -25,12 +25,11 @@ def run_program(
     """Runs CUDA sources, or a binary that was built with `build_flags`."""
     # The loader splits its paths at spaces and colons, which TMPDIR may have.
     with TemporaryDirectory(prefix="layoutsmt-", dir="/tmp") as name, HostLines() as lines:
-        folder = Path(name)
-        if len(program.files) > 1 or program.files[0].suffix in sources.SUFFIXES:
-            executable, library = sources.build(program, options.arch, folder, progress)
-        else:
-            executable = binary.checked(program)
-            library = stand_in.build(binary.needs(executable), folder)
+        try:
+            with child.interruptible():
+                executable, library = _prepared(program, options, Path(name), progress)
+        except child.StopProgram as stop:
+            return Findings(), stop.ending
         device = Device(options, progress)
         server = _Server(device, library.exports, lines, program.timeout_s)
         command = [str(executable), *program.args]
@@ -38,6 +37,15 @@ def run_program(
             for connection in process.requests(program.timeout_s):
                 server.answer(connection)
         return device.findings(), process.ending
+
+
+def _prepared(
+    program: Program, options: RunOptions, folder: Path, progress: Callable[[str], None]
+) -> tuple[Path, stand_in.StandIn]:
+    if len(program.files) > 1 or program.files[0].suffix in sources.SUFFIXES:
+        return sources.build(program, options.arch, folder, progress)
+    executable = binary.checked(program)
+    return executable, stand_in.build(binary.needs(executable), folder)
 
 
 class _Server:

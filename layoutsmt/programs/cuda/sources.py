@@ -13,6 +13,7 @@ from layoutsmt.cuda.nvcc import response_file
 from layoutsmt.errors import LayoutError, require
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.processes import cores
+from layoutsmt.programs.child import interruptible
 from layoutsmt.programs.cuda import stand_in
 from layoutsmt.programs.cuda.binary import code_flags, undefined_symbols
 from layoutsmt.programs.cuda.tools import host_compiler, run_tool
@@ -56,7 +57,8 @@ def build(
         return output
 
     progress(f"compiling {', '.join(path.name for path in program.files)}")
-    with ThreadPoolExecutor(cores()) as pool:
+    # The compilers must be gone before the pool waits for its threads.
+    with ThreadPoolExecutor(cores()) as pool, interruptible():
         objects = list(pool.map(compiled, units))
     library = stand_in.build(stand_in.Needs(undefined_symbols(objects)), folder)
     linked = folder / "linked"

@@ -272,6 +272,10 @@ int cublasGemmStridedBatchedEx(void*, int, int, int, int, int, const void*, cons
                                int, long long, int, int, int);
 int cublasSgemv_v2(void*, int, int, int, const float*, const float*, int, const float*, int,
                    const float*, float*, int);
+int cublasSaxpy_v2(void*, int, const float*, const float*, int, float*, int);
+int cublasSscal_v2(void*, int, const float*, float*, int);
+int cublasSdot_v2(void*, int, const float*, int, const float*, int, float*);
+int cublasSnrm2_v2(void*, int, const float*, int, float*);
 int cublasLtMatrixLayoutCreate(void**, int, size_t, size_t, long);
 int cublasLtMatmulDescCreate(void**, int, int);
 int cublasLtMatmulDescSetAttribute(void*, int, const void*, size_t);
@@ -307,6 +311,12 @@ SCENE(cublas) {
   c[2] = NAN;
   OK(cublasSgemv_v2(handle, 1, k, m, &alpha, a, ld, b, 1, &zero, c, 2));
   EXPECT(c[2] == 2 * dot(1, 0, 1, 0));
+
+  float result;
+  c[0] = 3, c[1] = 4, c[2] = 1, c[3] = 0, c[4] = 2;
+  EXPECT(!cublasSnrm2_v2(handle, 2, c, 1, &result) && result == 5);
+  OK(cublasSaxpy_v2(handle, 2, &alpha, c, 1, c + 2, 2) || cublasSscal_v2(handle, 1, &beta, c, 1));
+  EXPECT(!cublasSdot_v2(handle, 2, c, 1, c + 2, 2, &result) && result == 9 * 7 + 4 * 10);
 
   short* bf16 = managed<short>(4);  // 1, 2, 3 and 4, as two batches of a row times a column.
   bf16[0] = 0x3f80, bf16[1] = 0x4000, bf16[2] = 0x4040, bf16[3] = 0x4080;

@@ -1,6 +1,8 @@
 """Programs from their sources and from the user's own build, and what is said of those unfit."""
 
 import os
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -134,3 +136,20 @@ def test_the_stand_in_is_built_side_by_side_and_then_cached(nvcc, tmp_path, monk
     monkeypatch.delattr(stand_in, "run_tool")
     assert first[:4] == b"\x7fELF"
     assert first == second == built("c")
+
+
+def test_a_signal_during_the_build_ends_the_compilers(run, write, tmp_path):
+    # The preprocessor waits for this header until it is opened for writing, and then for its text.
+    os.mkfifo(header := tmp_path / "slow.h")
+
+    def interrupt():
+        writer = os.open(header, os.O_WRONLY)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+        return writer
+
+    with ThreadPoolExecutor() as pool:
+        writer = pool.submit(interrupt)
+        assert run(write("a.cpp", '#include "slow.h"')).ending == ("interrupted", signal.SIGTERM)
+    with pytest.raises(BrokenPipeError):
+        os.write(writer.result(), b"\n")
+    os.close(writer.result())

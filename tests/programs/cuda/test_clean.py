@@ -26,3 +26,9 @@ def test_a_launch_is_replayed_until_the_host_changes_its_input(run, scenes):
     done = run(scenes, args=["repeats"])
     assert done.output == "played\n"
     assert done.findings.launches["repeated"] >= 5
+
+
+@pytest.mark.parametrize(("scene", "count"), [("captured_graph", 1), ("streams_and_events", 0)])
+def test_concurrent_streams_are_listed_as_not_checked(run, scenes, scene, count):
+    unchecked = run(scenes, args=[scene]).report.unchecked
+    assert sum("races between streams" in str(each) for each in unchecked) == count

@@ -1,10 +1,15 @@
-"""cuBLAS's gemm family and gemv, computed by numpy. Programs call them for reference results.
+"""cuBLAS's gemm family, gemv and commonest vector functions, computed by numpy.
 
-They accumulate in f32 or better whatever the math mode, so the last bits differ from a GPU's.
+Programs call them for reference results. They accumulate in f32 or better whatever the math mode,
+so the last bits differ from a GPU's.
 """
 
+import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from layoutsmt.programs.cuda.api.copies import Pitched, copy_work
 from layoutsmt.programs.cuda.api.matrices import Matrices, assign, dtype_of, product, scalar
@@ -165,17 +170,66 @@ def _gemv(
     incy: Int,
     data_type: int,
 ) -> None:
-    if min(incx, incy) < 0:
-        raise UnmodelledError("is not modelled with a negative increment")
     rows, columns = (n, m) if op else (m, n)
-    # A vector is the transpose of a row, whose leading dimension is its increment.
     operands = (
         Matrices("A", a, data_type, rows, columns, lda, op),
-        Matrices("x", x, data_type, columns, 1, incx, 1),
-        Matrices("y", y, data_type, rows, 1, incy, 1),
+        _vector("x", x, data_type, columns, incx),
+        _vector("y", y, data_type, rows, incy),
     )
     _multiply(caller, handle, (alpha, beta), data_type, operands, False)
 
+
+def _vector(name: str, address: int, data_type: int, n: int, increment: int) -> Matrices:
+    """A vector is the transpose of a row, whose leading dimension is its increment."""
+    if increment < 1:
+        raise UnmodelledError("is not modelled with an increment below 1")
+    return Matrices(name, address, data_type, max(n, 0), 1, increment, 1)
+
+
+def _on_vectors(
+    caller: Caller,
+    handle: int,
+    n: Int,
+    alpha: int,
+    x: int,
+    incx: Int,
+    y: int,
+    incy: Int,
+    out: int,
+    data_type: int,
+    formula: Callable[..., Any],
+) -> None:
+    """The result goes to `out` if there is one, and else to the last vector."""
+    state, dtype = caller.context.find(_CublasHandle, handle), dtype_of(data_type)
+    vectors = [_vector("x", x, data_type, n, incx)]
+    vectors += [_vector("y", y, data_type, n, incy)] if incy is not None else []
+    on_host = [scalar(caller, alpha, dtype)] if alpha and not state.pointer_mode else []
+
+    def work(caller: Caller) -> None:
+        factor = on_host or ([scalar(caller, alpha, dtype)] if alpha else [])
+        with np.errstate(all="ignore"):
+            result = formula(*factor, *(each.view(caller) for each in vectors))
+        if out:
+            caller.write(out, np.array([result], dtype).view(np.uint8), "the result")
+        else:
+            assign(caller, vectors[-1], result)
+
+    enqueue(caller, state.stream, work)
+
+
+_NO_Y = {"y": 0, "incy": None}
+# Each has its formula, and the parameters that it lacks.
+_VECTOR_FUNCTIONS: dict[str, tuple[Callable[..., Any], dict[str, Any]]] = {
+    "axpy": (lambda alpha, x, y: alpha * x + y, {"out": 0}),
+    "scal": (lambda alpha, x: alpha * x, {"out": 0, **_NO_Y}),
+    "copy": (lambda x, y: x, {"out": 0, "alpha": 0}),
+    "dot": (lambda x, y: (x * y).sum(), {"alpha": 0}),
+    "nrm2": (lambda x: np.linalg.norm(x.astype(np.float64)), {"alpha": 0, **_NO_Y}),
+    "asum": (lambda x: abs(x).sum(), {"alpha": 0, **_NO_Y}),
+}
+for _letter, (_name, (_formula, _absent)) in itertools.product("SD", _VECTOR_FUNCTIONS.items()):
+    _fixed: dict[str, Any] = {"data_type": _LETTERS[_letter], "formula": _formula, **_absent}
+    exports(f"cublas{_letter}{_name}_v2", **_fixed)(_on_vectors)
 
 _UNSTRIDED: dict[str, Any] = {"stride_a": 0, "stride_b": 0, "stride_c": 0}
 exports("cublasSgemmEx", **_UNSTRIDED, count=1, compute_type=_COMPUTE_32F, has_lists=False)(_gemm)

@@ -75,7 +75,9 @@ def _fill(target: Pitched, element: bytes, extent: Extent, caller: Caller) -> No
     if all(extent):
         caller.require_on_device(target.address, _TARGET)
         caller.view(target.address, target.span_bytes(extent), _TARGET)
-        row = np.frombuffer(element * (len(element) == 1 or extent[0] // len(element)), np.uint8)
+        # A single byte is broadcast, so that a large fill needs no second buffer.
+        count = extent[0] // len(element) if len(element) > 1 else 1
+        row = np.frombuffer(element * count, np.uint8)
         _store(caller, target, np.broadcast_to(row, extent[::-1]))
 
 

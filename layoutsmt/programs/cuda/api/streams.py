@@ -8,7 +8,8 @@ from layoutsmt.programs.cuda.context import Caller, Work
 
 # The null stream, `cudaStreamLegacy` and `cudaStreamPerThread`, which are all one here.
 _DEFAULT_STREAMS = (0, 1, 2)
-_DISABLE_TIMING = 2
+_UNORDERED = "races between streams, whose work ran in the order of the calls"
+_NON_BLOCKING, _DISABLE_TIMING = 1, 2
 _PRIORITIES = (0, -5)
 # Programs divide by elapsed times, so the made-up clock moves at every step.
 _STEP_MS = 0.01
@@ -58,7 +59,21 @@ def capture_of(caller: Caller, stream: int) -> Graph | None:
     return _stream(caller, stream).capture
 
 
+def _note_concurrency(caller: Caller, stream: int) -> None:
+    """The null stream waits for the others, and they for it, unless they are non-blocking."""
+    settings = caller.context.settings
+    if stream in _DEFAULT_STREAMS[:2]:
+        settings["null stream is used"] = True
+    elif settings.setdefault("first stream", stream) != stream:
+        caller.context.device.leave_out(_UNORDERED)
+    elif _stream(caller, stream).flags & _NON_BLOCKING:
+        settings["non-blocking stream is used"] = True
+    if "null stream is used" in settings and "non-blocking stream is used" in settings:
+        caller.context.device.leave_out(_UNORDERED)
+
+
 def enqueue(caller: Caller, stream: int, work: Work) -> None:
+    _note_concurrency(caller, stream)
     if graph := capture_of(caller, stream):
         # The order of the calls is one that the events between the streams allow.
         graph.add(caller, work, [graph.nodes[next(reversed(graph.nodes))]] if graph.nodes else [])
