@@ -136,7 +136,7 @@ class Simulation:
         if is_whole or any(fault.ends_run for fault in sample.faults):
             return Simulated("checked" if is_whole else "unchecked", sample, sample.printed)
         if results is None or stores is None:
-            return Simulated("partial", sample, sample.printed)
+            return Simulated("partial", sample, sample.printed, doubt)
         self._launch.redo(stores)
         return Simulated("unchecked", sample, results.printed, doubt)
 

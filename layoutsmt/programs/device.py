@@ -93,7 +93,7 @@ class Device:
             self.refute("launch", f"the launch of {function.entry.name}", str(error))
             return Outcome(rejection=str(error))
         coverage, trace, printed, doubt = simulated
-        if doubt:
+        if doubt and coverage != "partial":
             log.refusal = f"a sign of a fault ({doubt}) could not be followed up; raise --budget"
         log.add(trace, _chevrons(call), is_doubtful=self.is_partial)
         log.launches["partial"] -= 1
