@@ -68,7 +68,7 @@ class BatchAccumulators(Accumulators):
         self._parts[id(storage)], self.pending[id(storage)] = (storage, wgmmas), wgmmas[0].line
 
 
-class _Batch(Protocol):
+class _BlockCounts(Protocol):
     block_threads: int
     live_bits: int
     # For each block, the barriers that it has passed.
@@ -82,7 +82,7 @@ class _LockstepMBarrier(MBarrier):
     wait orders only the copies that it lands.
     """
 
-    def __init__(self, count: int, maker: int, batch: _Batch, *, is_checked: bool) -> None:
+    def __init__(self, count: int, maker: int, batch: _BlockCounts, *, is_checked: bool) -> None:
         self._start("an mbarrier", count)
         self._block, self._batch, self._is_checked = maker // batch.block_threads, batch, is_checked
         self._maker_bits, self._made_in = 1 << maker, self.epoch
@@ -137,7 +137,9 @@ class BatchMBarriers:
     While an mbarrier is valid, the `screen` doubts any other access to its bytes.
     """
 
-    def __init__(self, batch: _Batch, shared: SharedMemory, screen: SharedScreen | None) -> None:
+    def __init__(
+        self, batch: _BlockCounts, shared: SharedMemory, screen: SharedScreen | None
+    ) -> None:
         self._batch, self._shared, self._screen = batch, shared, screen
         self._valid: dict[tuple[int, int], _LockstepMBarrier] = {}
 

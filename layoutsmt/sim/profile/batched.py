@@ -20,7 +20,7 @@ from layoutsmt.sim.profile.metrics import Site
 _IDLE = -1
 
 
-class _Batch(Protocol):
+class _BatchIssuer(Protocol):
     """A batch, as the profiler sees it. `tickets` has a row for each block, as in `SharedRows`."""
 
     tickets: Array
@@ -33,7 +33,7 @@ class BatchProfiler(Profiler):
         self._patterns: dict[Site, dict[bytes, SharedRows]] = defaultdict(dict)
 
     def add_shared(self, site: Site, warp: Issuer, lanes: Lanes, addresses: Addresses) -> None:
-        batch = cast(_Batch, warp)
+        batch = cast(_BatchIssuer, warp)
         if len(lanes.ids) < lanes.width:
             addresses = np.where(lanes.mask, addresses, _IDLE)
         tickets, blocks = batch.tickets, addresses.reshape(len(batch.tickets), -1)
@@ -91,7 +91,7 @@ class BatchProfiler(Profiler):
         )
 
 
-def _rows(addresses: Addresses, copies: int, tickets: Array, batch: _Batch) -> SharedRows:
+def _rows(addresses: Addresses, copies: int, tickets: Array, batch: _BatchIssuer) -> SharedRows:
     rows = addresses.reshape(-1, WARP_LANES)
     return SharedRows(rows, rows != _IDLE, np.full(len(rows), copies), tickets, batch.issuer)
 

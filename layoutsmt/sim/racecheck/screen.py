@@ -81,7 +81,7 @@ class BatchClock(WarpClock):
     release_relaxed = release
 
 
-class _Use(NamedTuple):
+class _LaneAccess(NamedTuple):
     """Some lanes' access to `offsets` at a `time`. If it `is_async`, they only started it."""
 
     lanes: Array
@@ -128,10 +128,10 @@ class _Screen:
         self._reads, self._writes, self._updates = (
             _Table(cells, is_read=kind == 0) for kind in range(3)
         )
-        self._log: list[tuple[BatchClock, _Use]] = []
+        self._log: list[tuple[BatchClock, _LaneAccess]] = []
         self._logged = 0
 
-    def _read(self, clock: BatchClock, use: _Use, *, is_atomic: bool = False) -> None:
+    def _read(self, clock: BatchClock, use: _LaneAccess, *, is_atomic: bool = False) -> None:
         earlier = [self._writes] if is_atomic else [self._writes, self._updates]
         if earlier := [table for table in earlier if self._is_open(table, clock)]:
             cells, lanes = self._cells(use)
@@ -143,14 +143,16 @@ class _Screen:
             self._log.append((clock, use))
             self._logged += len(use.offsets)
 
-    def _update(self, clock: BatchClock, use: _Use) -> None:
+    def _update(self, clock: BatchClock, use: _LaneAccess) -> None:
         self._apply_log(clock)
         cells, lanes = self._cells(use)
         for table in (self._reads, self._writes):
             self._require_order(table, clock, cells, lanes)
         self._record(self._updates, clock, use)
 
-    def _write(self, clock: BatchClock, use: _Use, changed: Callable[[], Array] | None) -> Array:
+    def _write(
+        self, clock: BatchClock, use: _LaneAccess, changed: Callable[[], Array] | None
+    ) -> Array:
         """Returns the cells if one may be among them twice. `changed` flags new bytes, if not all.
 
         A store may repeat the value of one that it does not follow.
@@ -178,7 +180,7 @@ class _Screen:
             if not (self._is_private and use.time < clock.settled):
                 self._record(self._reads, own, use)
 
-    def _record(self, table: _Table, clock: BatchClock, use: _Use) -> None:
+    def _record(self, table: _Table, clock: BatchClock, use: _LaneAccess) -> None:
         """An access that follows all the earlier ones of its kind stands for them."""
         cells, lanes = self._cells(use)
         late = self._late(table, clock, cells, lanes)
@@ -234,7 +236,7 @@ class _Screen:
         threads: Array = lanes.astype(np.int32) + clock.first_thread
         return threads
 
-    def _cells(self, use: _Use) -> tuple[Array, Array]:
+    def _cells(self, use: _LaneAccess) -> tuple[Array, Array]:
         """Returns the cells that an access covers, in order of its addresses, and their lanes."""
         if use.width_bytes < self._cell_bytes:
             self._refine(self._cell_bytes // use.width_bytes)
@@ -308,7 +310,7 @@ class SharedScreen(_Screen):
         if access.width_bytes == _CHUNK_BYTES:
             self._stored[access.offsets // _CHUNK_BYTES] = 0
         lanes = access.lanes if orderer is None else np.full_like(access.lanes, orderer)
-        use = _Use(lanes, access.offsets, access.width_bytes, self._clock.now)
+        use = _LaneAccess(lanes, access.offsets, access.width_bytes, self._clock.now)
         if orderer == EVERY_THREAD:
             cells, _ = self._cells(use)
             self._writes.times[cells] = 0
@@ -330,7 +332,7 @@ class SharedScreen(_Screen):
         if waiters and not (is_due := waiters.mask.take(lanes)).all():
             lanes, offsets = lanes[is_due], offsets[is_due]
         self._count_readers(offsets, -1)
-        use = _Use(lanes, offsets, access.width_bytes, self._clock.now, is_async=True)
+        use = _LaneAccess(lanes, offsets, access.width_bytes, self._clock.now, is_async=True)
         self._log.append((self._clock, use))
         self._logged += len(offsets)
 
@@ -338,12 +340,12 @@ class SharedScreen(_Screen):
         threads = self._clock.first_thread + access.lanes[[loser, winner]]
         raise DoubtError("two lanes store different values", threads.tolist())
 
-    def _use(self, access: WarpAccess) -> _Use:
+    def _use(self, access: WarpAccess) -> _LaneAccess:
         if self._copies_in_flight:
             words = max(access.width_bytes // 4, 1)
             counts = self._copies.reshape(-1, words).take(access.offsets // (4 * words), axis=0)
             self._require_none(access, counts, "a copy may be in flight")
-        return _Use(access.lanes, access.offsets, access.width_bytes, self._clock.now)
+        return _LaneAccess(access.lanes, access.offsets, access.width_bytes, self._clock.now)
 
     def _require_settled(self, access: WarpAccess, *tables: _Table) -> None:
         """The async proxy must follow a block barrier, and for a thread's store a fence too."""
@@ -400,7 +402,7 @@ class _ArrayScreen(_Screen):
         # For each page, its place in the tables counted from 1.
         self._slots, self._pages = np.zeros(0, np.int64), 0
 
-    def read(self, clock: BatchClock, use: _Use, *, is_atomic: bool) -> None:
+    def read(self, clock: BatchClock, use: _LaneAccess, *, is_atomic: bool) -> None:
         if is_atomic:
             self._require_memory()
         self._read(clock, use, is_atomic=is_atomic)
@@ -410,11 +412,13 @@ class _ArrayScreen(_Screen):
             else:
                 self._log, self._logged, self._has_forgotten = [], 0, True
 
-    def update(self, clock: BatchClock, use: _Use) -> None:
+    def update(self, clock: BatchClock, use: _LaneAccess) -> None:
         self._require_memory()
         self._update(clock, use)
 
-    def write(self, clock: BatchClock, use: _Use, values: Bytes, old: Callable[[], Bytes]) -> None:
+    def write(
+        self, clock: BatchClock, use: _LaneAccess, values: Bytes, old: Callable[[], Bytes]
+    ) -> None:
         self._require_memory()
         cells = self._write(clock, use, lambda: old() != values)
         if len(cells):
@@ -425,7 +429,7 @@ class _ArrayScreen(_Screen):
                 threads = clock.first_thread + use.lanes[order[at : at + 2]]
                 raise DoubtError("two lanes store different values", threads.tolist())
 
-    def keep_in_flight(self, clock: BatchClock, use: _Use) -> None:
+    def keep_in_flight(self, clock: BatchClock, use: _LaneAccess) -> None:
         for table in (self._reads, self._writes):
             self._record(table, clock, use._replace(is_async=True))
 
@@ -489,7 +493,7 @@ def _is_atomic(access: GlobalAccess) -> bool:
     return access.semantics.strength == "atomic" and access.semantics.scope == "gpu"
 
 
-def _parts(access: GlobalAccess) -> tuple[BatchClock, _Use]:
+def _parts(access: GlobalAccess) -> tuple[BatchClock, _LaneAccess]:
     clock, width_bytes = access.clock, access.width_bytes
     assert isinstance(clock, BatchClock)
-    return clock, _Use(access.lanes, access.rows * width_bytes, width_bytes, clock.now)
+    return clock, _LaneAccess(access.lanes, access.rows * width_bytes, width_bytes, clock.now)
