@@ -14,7 +14,7 @@ from layoutsmt.programs.cuda.heap import Heap
 from layoutsmt.programs.cuda.host_lines import HostLines
 from layoutsmt.programs.device import Device
 from layoutsmt.ptx.debug_info import Stack
-from layoutsmt.ptx.types import Bytes
+from layoutsmt.ptx.types import Array, Bytes
 
 _Resource = TypeVar("_Resource")
 # Handles look like pointers, and lie where a process has no memory.
@@ -35,6 +35,7 @@ class Context:
         self.strings: dict[str, int] = {}
         self.sticky = Status.Success
         self.clock_ms, self.library_flops = 0.0, 0
+        self.last_product: tuple[object, Array] | None = None
         self._handles = count(_FIRST_HANDLE, _HANDLE_STEP)
 
     @property

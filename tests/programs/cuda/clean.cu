@@ -364,6 +364,8 @@ SCENE(repeats) {
   EXPECT(!cudaMemset(in, 0, 4) && launched() == 0);
   EXPECT(!cudaMemcpy2D(in, 4, three, 4, 4, 1, cudaMemcpyDeviceToDevice) && launched() == 3);
   EXPECT(!cublasSgemm_v2(blas, 0, 0, 1, 1, 1, &two, three, 1, three, 1, &zero, in, 1) && launched() == 18);
+  *three = 4;  // Nor is cuBLAS's last product used again.
+  EXPECT(!cublasSgemm_v2(blas, 0, 0, 1, 1, 1, &two, three, 1, three, 1, &zero, in, 1) && launched() == 32);
   EXPECT(!curandGenerateUniform(generator, in, 1) && launched() <= 1);
 }
 

@@ -17,6 +17,8 @@ _TYPES |= {14: "bf16", 28: "e4m3", 29: "e5m2"}
 _TRANSPOSE, _CONJUGATE_TRANSPOSE = 1, 2
 # For each second of the run's budget. One core does several times as many.
 _FLOPS_PER_BUDGET_S = 1e10
+# Reading or writing an element takes about as long as so many.
+_FLOPS_PER_ELEMENT = 100
 # What a product that is not computed holds. A zero or a NaN would pass many programs' checks.
 _NO_RESULT = 30001
 
@@ -78,22 +80,35 @@ def working_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:
 def product(caller: Caller, alpha: Any, a: Matrices, b: Matrices, beta: Any, c: Matrices) -> Array:
     """Returns alpha op(A) op(B) + beta C. With a beta of 0, C is not read."""
     dtype = working_dtype(*(dtype_of(x.data_type) for x in (a, b, c)))
-    views = [x.view(caller) for x in (a, b)]
-    if not _can_afford(caller, 2 * a.batch * a.rows * a.columns * b.columns):
-        return np.full((1, 1, 1), _NO_RESULT, dtype)
     left, right = (
-        np.conjugate(view.astype(dtype))
+        np.conjugate(x.view(caller).astype(dtype))
         if x.operation == _CONJUGATE_TRANSPOSE
-        else view.astype(dtype, copy=False)
-        for x, view in zip((a, b), views, strict=True)
+        else x.view(caller)
+        for x in (a, b)
     )
     with np.errstate(all="ignore"):
-        # The transpose's product has the order in memory that C has.
-        result: Array = (right.mT @ left.mT).mT
-        result *= alpha
+        if (plain := _multiplied(caller, left, right, dtype)) is None:
+            return np.full((1, 1, 1), _NO_RESULT, dtype)
+        result: Array = alpha * plain
         if beta:
             result += beta * c.view(caller).astype(dtype, copy=False)
     return result
+
+
+def _multiplied(caller: Caller, left: Array, right: Array, dtype: np.dtype[Any]) -> Array | None:
+    """Keeps the last product, since a benchmark asks for the same one again and again."""
+    context, cells = caller.context, left.shape[0] * left.shape[1] * right.shape[2]
+    if not _can_afford(caller, _FLOPS_PER_ELEMENT * (left.size + right.size + cells)):
+        return None
+    # Each is compared in the order in which it lies in memory.
+    key = dtype, *((x.dtype, x.shape, x.strides, x.ravel("K").tobytes()) for x in (left, right))
+    if not context.last_product or context.last_product[0] != key:
+        if not _can_afford(caller, 2 * cells * left.shape[2]):
+            return None
+        # The transpose's product has the order in memory that C has.
+        flipped = right.mT.astype(dtype, copy=False) @ left.mT.astype(dtype, copy=False)
+        context.last_product = key, flipped.mT
+    return context.last_product[1]
 
 
 def _can_afford(caller: Caller, flops: int) -> bool:
