@@ -249,7 +249,7 @@ def _box_bytes(op: Operands) -> _Extent:
     read_map = op.address(Address(tensor.base, tensor.offset_bytes), generic=True)
 
     def extents(warp: Warp, lanes: Lanes) -> Array:
-        maps, sizes = read_map(warp), np.zeros(WARP_LANES, np.int64)
+        maps, sizes = read_map(warp), np.zeros(lanes.width, np.int64)
         for address in set(maps[lanes.ids].tolist()):
             sizes[maps == address] = box_bytes(warp, address)
         return sizes
