@@ -25,7 +25,7 @@ mad.wide.u32 data, block, 1024, out; mad.wide.u32 word, tid, 4, data; xor.b64 be
 xor.b64 alien, word, 1024; add.u64 total, out, 4096; add.u64 slot, word, 8192;"""
 FILL = "st.shared.u32 [own], result; st.shared.u32 [own+512], tid; bar.sync 0;"
 INIT = "@leader mbarrier.init.shared.b64 [bar], 1; fence.proxy.async; bar.sync 0; mov.u32 %r9, 0;"
-SHARED = ["[own]", "[next]", "[far]", "[base]", "[own+512]"]
+SHARED = ["[own]", "[next]", "[far]", "[base]", "[own+512]", "[bar]"]
 GLOBAL = ["[word]", "[beside]", "[alien]", "[total]"]
 GUARDS = ["", "", "", "@odd ", "@low ", "@!low ", "@first ", "@leader "]
 USE = "mad.lo.u32 result, result, 3, %r1;"
@@ -134,7 +134,8 @@ def pipelines(draw):
     for at in draw(st.sets(st.integers(0, len(steps) - 1), min_size=1, max_size=2)):
         change = st.just("") | guarded([PIPELINE[at]])
         steps[at] = draw(change | guarded(ACCESSES + PIPELINE).map(steps[at].__add__))
-    return FILL + INIT + "mov.u32 %r10, 0;" + "\n".join(steps)
+    before = draw(st.just("") | guarded(ACCESSES))
+    return FILL + before + INIT + "mov.u32 %r10, 0;" + "\n".join(steps)
 
 
 @pytest.mark.parametrize("bodies", [accesses, pipelines])

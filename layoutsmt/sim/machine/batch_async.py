@@ -14,6 +14,7 @@ from layoutsmt.sim.machine.mbarriers import MBARRIER_MARK, MBarrier, PendingCopy
 from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
 from layoutsmt.sim.racecheck.clocks import View, WarpClock
 from layoutsmt.sim.racecheck.screen import EVERY_THREAD, SharedScreen
+from layoutsmt.sim.racecheck.shadow import WarpAccess
 
 
 @dataclass(slots=True, eq=False)
@@ -144,9 +145,9 @@ class BatchMBarriers:
         self._valid: dict[tuple[int, int], _LockstepMBarrier] = {}
 
     def initialise(self, clock: WarpClock, lane: int, address: int, count: int) -> None:
-        block, port = lane // self._batch.block_threads, self._port(clock, lane)
-        port.store(np.array([address]), MBARRIER_MARK)
-        self._guard(port, address, 1)
+        block, access = lane // self._batch.block_threads, self._bytes(clock, lane, address)
+        if self._screen:
+            self._screen.begin_mbarrier(access)
         is_checked = self._screen is not None
         self._valid[block, address] = _LockstepMBarrier(
             count, lane, self._batch, is_checked=is_checked
@@ -157,8 +158,8 @@ class BatchMBarriers:
         barrier = self._valid.pop((lane // self._batch.block_threads, address), None)
         if not barrier or (self._screen and barrier.used_in == barrier.epoch):
             raise DoubtError("an mbarrier may be in use", [clock.first_thread + lane])
-        self._guard(port := self._port(clock, lane), address, -1)
-        port.store(np.array([address]), MBARRIER_MARK)
+        if self._screen:
+            self._screen.end_mbarrier(self._bytes(clock, lane, address))
 
     def at(self, clock: WarpClock, lane_bits: int, address: int) -> MBarrier:
         lane = lane_bits.bit_length() - 1
@@ -168,9 +169,6 @@ class BatchMBarriers:
         barrier.used_in = barrier.epoch
         return barrier
 
-    def _port(self, clock: WarpClock, lane: int) -> SharedPort:
-        return SharedPort(self._shared, clock, 0, np.array([lane]))
-
-    def _guard(self, port: SharedPort, address: int, step: int) -> None:
-        if self._screen:
-            self._screen.guard(port.access(np.array([address]), MBARRIER_MARK.size), step)
+    def _bytes(self, clock: WarpClock, lane: int, address: int) -> WarpAccess:
+        port = SharedPort(self._shared, clock, 0, np.array([lane]))
+        return port.access(np.array([address]), MBARRIER_MARK.size)

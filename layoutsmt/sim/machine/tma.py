@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
+from operator import le, mul
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -227,7 +228,10 @@ class TmaDescriptor(NamedTuple):
                 f"TMA's innermost coordinate is {column}, or {start_bytes} bytes, which is "
                 f"not a multiple of {CHUNK_BYTES}",
             )
-        steps = self.element_strides[:-1]
+        steps, ends = self.element_strides[:-1], map(sum, zip(corner, self.box, strict=False))
+        if not self.pixel_box and min(corner) >= 0 and all(map(le, ends, self.shape)):
+            first = sum(map(mul, start, self.strides_bytes)) + start_bytes
+            return GlobalChunks(_box_addresses(self) + first)
         if self.pixel_box:
             rows = self.pixel_box.pixels(shape[1:], steps[1:], start, tap, self.box[0])
         else:
@@ -255,6 +259,16 @@ class TmaDescriptor(NamedTuple):
             raise UnsupportedPtxError("an innermost element stride other than 1 is not modelled")
         if self.pixel_box and self.element_strides[0] != 1:
             raise UnsupportedPtxError("an im2col map that skips images is not modelled")
+
+
+@lru_cache(maxsize=256)
+def _box_addresses(tensor: TmaDescriptor) -> Addresses:
+    """Returns the chunks of the box at the origin. Any other inside the tensor is a shift of it."""
+    addresses = tensor.address + np.arange(0, tensor.box[-1] * tensor.element_bytes, CHUNK_BYTES)
+    axes = zip(tensor.box, tensor.element_strides, tensor.strides_bytes, strict=False)
+    for extent, step, stride_bytes in reversed(list(axes)):
+        addresses = np.add.outer(np.arange(0, extent, step) * stride_bytes, addresses).ravel()
+    return addresses
 
 
 def _require_extents(what: str, values: Sequence[int], rank: int, most: int) -> None:

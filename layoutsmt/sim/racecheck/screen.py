@@ -243,7 +243,11 @@ class _Screen:
         cells, factor = self._placed(use.offsets) // self._cell_bytes, use.width_bytes
         if (factor := factor // self._cell_bytes) == 1:
             return cells, use.lanes
-        return (cells[:, None] + np.arange(factor)).ravel(), use.lanes.repeat(factor)
+        # numpy is slow to broadcast along so short an axis.
+        split = np.empty(len(cells) * factor, cells.dtype)
+        for step in range(factor):
+            np.add(cells, step, out=split[step::factor])
+        return split, use.lanes.repeat(factor)
 
     def _placed(self, offsets: Addresses) -> Addresses:
         return offsets
@@ -269,7 +273,7 @@ class SharedScreen(_Screen):
         self._clock = clock
         self._is_written = np.zeros(size_bytes, np.bool_)
         # For each 4 bytes, the copies that are on their way there.
-        self._copies, self._copies_in_flight = np.zeros(size_bytes // 4, np.int32), 0
+        self._copies, self._copies_in_flight = np.zeros(size_bytes // 4, np.uint16), 0
         # For each chunk, the time of its last store by a thread, and its asynchronous readers.
         self._stored, self._readers = np.zeros((2, size_bytes // _CHUNK_BYTES), np.int32)
         self._reads_in_flight = 0
@@ -302,11 +306,11 @@ class SharedScreen(_Screen):
         self._require_no_reader(access)
         self._write(self._clock, self._use(access), None)
         self._mark_written(access)
-        self.guard(access, 1)
+        self._guard(access, 1)
 
     def land_copy(self, access: WarpAccess, orderer: int | None) -> None:
         """Completes a copy, as a write by the lane `orderer` or else by the lanes that began it."""
-        self.guard(access, -1)
+        self._guard(access, -1)
         if access.width_bytes == _CHUNK_BYTES:
             self._stored[access.offsets // _CHUNK_BYTES] = 0
         lanes = access.lanes if orderer is None else np.full_like(access.lanes, orderer)
@@ -336,15 +340,35 @@ class SharedScreen(_Screen):
         self._log.append((self._clock, use))
         self._logged += len(offsets)
 
+    def begin_mbarrier(self, access: WarpAccess) -> None:
+        self._apply_log(self._clock)
+        self._require_no_reader(access)
+        use = self._as_cell(self._use(access))
+        for table in (self._reads, self._writes, self._updates):
+            self._require_order(table, self._clock, *self._cells(use))
+        self._guard(access, 1)
+
+    def end_mbarrier(self, access: WarpAccess) -> None:
+        """Whatever reuses its bytes must follow this, as it would a store."""
+        self._guard(access, -1)
+        use = self._as_cell(self._use(access))
+        self._stored[access.offsets // _CHUNK_BYTES] = use.time
+        self._record(self._reads, self._clock, use)
+        self._record(self._writes, self._clock, use)
+
+    def _as_cell(self, use: _LaneAccess) -> _LaneAccess:
+        """Widens an access to a cell, since narrower cells would slow every other access."""
+        width_bytes = max(use.width_bytes, self._cell_bytes)
+        return use._replace(offsets=use.offsets & -width_bytes, width_bytes=width_bytes)
+
     def report_collision(self, access: WarpAccess, loser: int, winner: int) -> None:
         threads = self._clock.first_thread + access.lanes[[loser, winner]]
         raise DoubtError("two lanes store different values", threads.tolist())
 
     def _use(self, access: WarpAccess) -> _LaneAccess:
         if self._copies_in_flight:
-            words = max(access.width_bytes // 4, 1)
-            counts = self._copies.reshape(-1, words).take(access.offsets // (4 * words), axis=0)
-            self._require_none(access, counts, "a copy may be in flight")
+            counts, rows = self._copy_counts(access)
+            self._require_none(access, counts.take(rows), "a copy may be in flight")
         return _LaneAccess(access.lanes, access.offsets, access.width_bytes, self._clock.now)
 
     def _require_settled(self, access: WarpAccess, *tables: _Table) -> None:
@@ -373,11 +397,17 @@ class SharedScreen(_Screen):
         np.add.at(self._readers, offsets // _CHUNK_BYTES, np.int32(step))
         self._reads_in_flight += step * len(offsets)
 
-    def guard(self, access: WarpAccess, step: int) -> None:
+    def _guard(self, access: WarpAccess, step: int) -> None:
         """Counts what forbids any access to these bytes: a copy in flight, or an mbarrier."""
-        words = access.offsets[:, None] // 4 + np.arange(access.width_bytes // 4)
-        np.add.at(self._copies, words.ravel(), np.int32(step))
-        self._copies_in_flight += step * len(words)
+        counts, rows = self._copy_counts(access)
+        ones = np.ones(counts.itemsize // self._copies.itemsize, np.uint16).view(counts.dtype)[0]
+        (np.add if step > 0 else np.subtract).at(counts, rows, ones)
+        self._copies_in_flight += step * len(rows)
+
+    def _copy_counts(self, access: WarpAccess) -> tuple[Array, Array]:
+        """Views the counts of all the words of an address as one integer, and finds each."""
+        words = max(access.width_bytes // 4, 1)
+        return self._copies.view(f"u{words * self._copies.itemsize}"), access.offsets // (4 * words)
 
     def _finds_unwritten(self, access: WarpAccess) -> bool:
         flags = self._is_written.reshape(-1, access.width_bytes)
