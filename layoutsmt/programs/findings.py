@@ -30,7 +30,8 @@ class KernelLog:
     """All launches of one kernel. `trace` has their sum, and `refusal` says why one is unknown.
 
     `origins` has the launch in which each fault and conflict was first seen, by its line of PTX.
-    `doubtful` are the faults of launches whose inputs may have been wrong.
+    `doubtful` are the faults first seen in launches whose inputs may have been wrong, and
+    `doubtful_lines` has those of conflicts too.
     """
 
     function: Function
@@ -39,6 +40,7 @@ class KernelLog:
     origins: dict[int, str] = field(default_factory=dict)
     doubtful: set[sim.Fault] = field(default_factory=set)
     refusal: str = ""
+    doubtful_lines: set[int] = field(default_factory=set)
 
     def add(self, trace: sim.Trace, launch: str, *, is_doubtful: bool) -> None:
         """Adds a checked run of some blocks. `launch` describes it, as `<<<4, 256>>>` does."""
@@ -50,7 +52,9 @@ class KernelLog:
         self.doubtful.update(faults * is_doubtful)
         conflicts = (x.site.line for x in trace.instructions if x.metrics.ways > 1)
         for line in (*(x.line for x in faults), *conflicts):
-            self.origins.setdefault(line, launch)
+            if line not in self.origins:
+                self.origins[line] = launch
+                self.doubtful_lines.update([line] * is_doubtful)
         merges = {tuple(x.site for x in merge.parts): merge for merge in trace.merges + own.merges}
         self.trace = replace(
             own,
@@ -163,7 +167,8 @@ def _verdicts(blank: Result, log: KernelLog, max_ways: int) -> Iterator[Result]:
         witness, notes = result.witness, []
         if launch := log.origins.get(witness.get("line", 0)):
             notes.append(f"First seen in the launch {launch}")
-        if (witness.get("kind"), witness.get("line"), witness.get("other_line")) in doubtful:
+        place = witness.get("kind"), witness.get("line"), witness.get("other_line")
+        if place in doubtful or (result.data_dependent and place[1] in log.doubtful_lines):
             result, notes = replace(result, verdict="unknown"), [*notes, _AFTER_PARTIAL]
         if not result.waived_by and (excuse := _excuse(result, log)):
             notes.append(reason := f"{excuse}, so this does not fail the run")

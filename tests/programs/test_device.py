@@ -29,6 +29,8 @@ BODIES = {
     "scale": "ld.const.u32 y, [factor]; mul.lo.u32 x, x, y;",
     "even": "and.b32 y, i, 1; setp.eq.u32 p, y, 1; @p ret; add.u32 x, x, 1;",
     "gather": "mad.wide.u32 at, x, 4, from; ld.global.u32 x, [at];",
+    "scatter": """.shared .u32 bins[1024]; and.b32 y, x, 1023; shl.b32 y, y, 2;
+        mov.u32 x, bins; add.u32 y, y, x; st.shared.u32 [y], 0;""",
     "racy": "st.shared.u32 [cell], i; ld.shared.u32 y, [cell];",
     "racy_last": "setp.eq.u32 p, block, 127; @p st.shared.u32 [cell], i;",
     "overrun": "setp.eq.u32 p, block, 77; @p add.u64 to, to, 32768;",
@@ -178,6 +180,15 @@ def test_partial_results_give_no_false_fault(allow):
     program.launch("gather", out=2, source=1)
     assert program.failures() == [("unknown", "partial"), ("unknown", "out-of-bounds")]
     assert program.report(ending=1).exit_code == 3
+
+
+@pytest.mark.parametrize(("is_partial", "verdict"), [(False, "refuted"), (True, "unknown")])
+def test_partial_results_give_no_false_conflict(is_partial, verdict):
+    program = Program()
+    program.arrays[0] *= 32
+    program.device.is_partial = is_partial
+    program.launch("scatter")
+    assert program.failures() == [(verdict, None)]
 
 
 def test_a_wait_for_a_block_that_was_left_out_is_no_fault(allow):
