@@ -17,7 +17,7 @@ from layoutsmt.sim.isa.instruction import EXIT, SPIN
 from layoutsmt.sim.machine.batch import WarpBatch, Widener
 from layoutsmt.sim.machine.hierarchy import LaunchState, Warp
 from layoutsmt.sim.memcheck.initcheck import InitCheck
-from layoutsmt.sim.racecheck.screen import GlobalScreen
+from layoutsmt.sim.racecheck.global_screen import GlobalScreen
 from layoutsmt.sim.scheduler import LanePath, StepBudget, WarpRunner
 
 # Wider batches gain little, and their registers leave the cache.

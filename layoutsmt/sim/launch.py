@@ -31,7 +31,7 @@ from layoutsmt.sim.profile.batched import BatchProfiler, NoProfiler
 from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.lines import LineMetrics, by_line
 from layoutsmt.sim.profile.metrics import InstructionMetrics, Merge, Observer, total
-from layoutsmt.sim.racecheck.screen import ForgottenReadsError, GlobalScreen
+from layoutsmt.sim.racecheck.global_screen import ForgottenReadsError, GlobalScreen
 from layoutsmt.sim.scheduler import CutShortError, StepBudget, Watch
 from layoutsmt.text import quote
 

@@ -167,7 +167,7 @@ def test_blocks_may_loop_for_different_times():
 
 
 def test_a_write_to_an_array_whose_reads_were_dropped(monkeypatch):
-    monkeypatch.setattr("layoutsmt.sim.racecheck.screen._MAX_LOGGED_ADDRESSES", 16)
+    monkeypatch.setattr("layoutsmt.sim.racecheck.global_screen.MAX_LOGGED_ADDRESSES", 16)
     assert compare("ld.global.u32 %r1, [word]; st.global.u32 [word], 1;") == (True, False)
     assert compare("ld.global.u32 %r1, [alien]; st.global.u32 [word], %r1;") == (False, True)
 

@@ -34,8 +34,10 @@ from layoutsmt.sim.machine.polls import Polls
 from layoutsmt.sim.machine.shared import EndRead, SharedMemory
 from layoutsmt.sim.profile.counters import scrambled
 from layoutsmt.sim.profile.metrics import Site
-from layoutsmt.sim.racecheck.screen import BatchClock, GlobalScreen, SharedScreen
+from layoutsmt.sim.racecheck.global_screen import GlobalScreen
+from layoutsmt.sim.racecheck.screen import BatchClock
 from layoutsmt.sim.racecheck.shadow import WarpAccess
+from layoutsmt.sim.racecheck.shared_screen import SharedScreen
 
 _WIDEST_ACCESS_BYTES = 16
 

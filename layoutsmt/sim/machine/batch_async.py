@@ -13,8 +13,9 @@ from layoutsmt.sim.machine.async_groups import Accumulators, storage_of
 from layoutsmt.sim.machine.mbarriers import MBARRIER_MARK, MBarrier, PendingCopy
 from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
 from layoutsmt.sim.racecheck.clocks import View, WarpClock
-from layoutsmt.sim.racecheck.screen import EVERY_THREAD, SharedScreen
+from layoutsmt.sim.racecheck.screen import EVERY_THREAD
 from layoutsmt.sim.racecheck.shadow import WarpAccess
+from layoutsmt.sim.racecheck.shared_screen import SharedScreen
 
 
 @dataclass(slots=True, eq=False)

@@ -11,8 +11,8 @@ from layoutsmt.sim.lanes import LANE_BITS
 from layoutsmt.sim.machine.memory import GlobalMemory, Segment, blaming, gather
 from layoutsmt.sim.racecheck.clocks import WarpClock
 from layoutsmt.sim.racecheck.flags import Observations
+from layoutsmt.sim.racecheck.global_screen import GlobalScreen
 from layoutsmt.sim.racecheck.global_shadow import GlobalAccess, GlobalShadow
-from layoutsmt.sim.racecheck.screen import GlobalScreen
 from layoutsmt.sim.racecheck.semantics import Semantics
 
 

@@ -30,8 +30,8 @@ from layoutsmt.sim.profile.metrics import Site
 from layoutsmt.sim.racecheck.clocks import Timeline, WarpClock
 from layoutsmt.sim.racecheck.divergence import DivergenceWatch
 from layoutsmt.sim.racecheck.flags import Observations
+from layoutsmt.sim.racecheck.global_screen import GlobalScreen
 from layoutsmt.sim.racecheck.global_shadow import GlobalShadow
-from layoutsmt.sim.racecheck.screen import GlobalScreen
 from layoutsmt.sim.racecheck.semantics import PLAIN, Semantics, Strength
 
 BARRIERS_PER_BLOCK = 16
