@@ -42,7 +42,7 @@ KERNEL histogram(const float* x, float* y, int n) {
   if (i < n) atomicAdd((int*)y + int(x[i] * 255), 1);
 }
 
-// Threads share bytes of global memory, so the race detector needs its clocks for every access.
+// Threads share bytes of global memory, so the race detector must order every access.
 KERNEL reverse(const float* x, float* y, int n) {
   for (int start = blockIdx.x * 256; start < n; start += gridDim.x * 256) {
     float value = y[start + 255 - threadIdx.x] + x[start + threadIdx.x];

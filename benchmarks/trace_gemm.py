@@ -1,6 +1,4 @@
-"""Times traces of one block of a 128x128 gemm, and of whole memory-bound launches.
-
-It also measures the memory of the gemm's trace as K grows.
+"""Times traces of one block of a 128x128 gemm, and measures their memory as K grows.
 
 Run `python benchmarks/trace_gemm.py > reports/trace_gemm.json`. It needs the `cuda` extra.
 """
@@ -26,18 +24,6 @@ REPEATS = 5
 TILE = 128
 DEPTH = 320
 MEMORY_DEPTHS = (320, 5120, 10240, 20480)
-ELEMENTS = 1 << 15
-# The kernel, the grid and the block of each launch from memory_bound.cu.
-MEMORY_BOUND = {
-    "saxpy": ("saxpy", ELEMENTS // 256, 256),
-    "saxpy_small_blocks": ("saxpy", ELEMENTS // 32, 32),
-    "copy": ("copy", 4, 256),
-    "scale": ("scale", 4, 256),
-    "transpose": ("transpose", ELEMENTS // 1024, 256),
-    "softmax": ("softmax", 32, 32),
-    "histogram": ("histogram", ELEMENTS // 256, 256),
-    "reverse": ("reverse", 4, 256),
-}
 
 TRITON = Path(__file__).parents[1] / "tests" / "data" / "ptx"
 LAUNCHES = json.loads((TRITON / "launches.json").read_text())
@@ -112,12 +98,6 @@ def timed_gemm(gemm: Gemm, dtype: type[np.floating[Any]]) -> dict[str, float]:
     return timed(run)
 
 
-def timed_launch(ptx: str, kernel: str, grid: int, block: int) -> dict[str, float]:
-    x = np.random.default_rng(0).random(ELEMENTS, np.float32)
-    args: list[Any] = [x, np.zeros_like(x), ELEMENTS]
-    return timed(lambda: run_ptx(ptx, kernel=kernel, grid=grid, block=block, args=args))
-
-
 def timed(run: Callable[[], Trace]) -> dict[str, float]:
     wall_s, cpu_s = [], []
     for _ in range(REPEATS):
@@ -148,7 +128,6 @@ def main() -> None:
     gemms = {name: triton(name) for name in ("mma_tn", "wgmma_tn", "tma_128b")}
     times = {name: timed_gemm(gemm, np.float16) for name, gemm in gemms.items()}
     times["sgemm"] = timed_gemm(sgemm, np.float32)
-    ptx = compile_ptx(Path(__file__).with_name("memory_bound.cu").read_text(), "sm_80")
     report = {
         "version": 1,
         "machine": f"{platform.machine()}, {os.cpu_count()} cores",
@@ -157,7 +136,6 @@ def main() -> None:
         "python": platform.python_version(),
         "k": DEPTH,
         "times": times,
-        "memory_bound": {name: timed_launch(ptx, *x) for name, x in MEMORY_BOUND.items()},
         "memory": {
             name: [peak_memory(gemms[name], depth) for depth in MEMORY_DEPTHS]
             for name in ("mma_tn", "tma_128b")
