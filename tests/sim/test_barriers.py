@@ -72,3 +72,17 @@ def test_a_store_that_the_compiler_joined_with_that_of_an_early_return(line, kin
     ptx = kernel(body) + '\n.file 1 "k.cu"'
     run = run_ptx(ptx, grid=1, block=64, args=[np.zeros(64, np.uint32)])
     assert [fault.kind for fault in run.faults] == kinds
+
+
+@pytest.mark.parametrize("thread", [0, 31, 32, 95])
+@pytest.mark.parametrize("later", ["red.shared.add.u32 [base], 1", "st.shared.u32 [base], 1"])
+@pytest.mark.parametrize(("between", "faults"), [("bar.warp.sync -1", 1), ("bar.sync 0", 0)])
+def test_an_access_must_follow_every_store_of_one_value(thread, later, between, faults):
+    body = f"st.shared.u32 [base], 0; {between}; setp.eq.u32 %p0, tid, {thread}; @%p0 {later};"
+    assert [fault.kind for fault in run_body(body, block=96)[0].faults][:1] == ["race"] * faults
+
+
+@pytest.mark.parametrize("lane", [0, 31])
+def test_so_must_a_lane_of_the_same_warp(lane):
+    body = f"st.shared.u32 [base], 0; setp.eq.u32 %p0, tid, {lane}; @%p0 st.shared.u32 [base], 1;"
+    assert [fault.kind for fault in run_body(body)[0].faults] == ["race"]

@@ -42,7 +42,7 @@ class History:
     def add(self, row: int, cells: Array, lanes: Array | None, time: int, line: int) -> None:
         """Records an access. `lanes` has the lane of each cell, or is None for a tensor core."""
         self.is_empty = False
-        self._times[row][cells] = self._latest[row] = time
+        self._times[row][cells], self._latest[row] = time, max(self._latest[row], time)
         if lanes is None:
             if row not in self._unit_lines:
                 self._unit_lines[row] = np.zeros(self._times.shape[1], np.int32)

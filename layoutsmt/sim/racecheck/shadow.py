@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import ceil_div
 from layoutsmt.ptx.types import Addresses, Array
 from layoutsmt.sim.faults import FaultKind, FaultLog, Thread, TimedAccess
@@ -127,6 +128,8 @@ class Shadow:
         if access.strength == "plain":
             self._stamp(touch, self._timeline.now)
             self._needs_proxy_fence[touch.cells] = True
+            if np.count_nonzero(unstamped := self._writers.take(touch.cells) != touch.threads):
+                self._remember(touch.where(unstamped), writes=True)
         else:
             self._remember(touch, writes=True)
             self._times[touch.cells[self._times[touch.cells] == _UNWRITTEN]] = 0
@@ -236,12 +239,22 @@ class Shadow:
         self._lines[cells] = touch.access.line
 
     def _remember(self, touch: _Touch, *, writes: bool, unit_row: int | None = None) -> None:
-        key = touch.access.strength, writes
-        if key not in self._histories:
-            self._histories[key] = History(self._timeline.rows, len(self._times))
         access, now = touch.access, self._timeline.now
         row, lanes = (access.clock.row, touch.lanes) if unit_row is None else (unit_row, None)
-        self._histories[key].add(row, touch.cells, lanes, now, access.line)
+        self._history(access.strength, writes).add(row, touch.cells, lanes, now, access.line)
+
+    def _keep_last_writes(self, cells: Array) -> None:
+        """Precedes an unordered store of the same value. Later accesses must follow both."""
+        rows, lanes = np.divmod(self._orderers.take(cells), WARP_LANES)
+        writes = np.array([rows, self._times.take(cells), self._lines.take(cells)]).T
+        for row, time, line in sorted(set(map(tuple, writes.tolist()))):
+            own = (writes == (row, time, line)).all(axis=1)
+            self._history("plain", True).add(row, cells[own], lanes[own], time, line)
+
+    def _history(self, strength: Strength, writes: bool) -> History:
+        if (key := (strength, writes)) not in self._histories:
+            self._histories[key] = History(self._timeline.rows, len(self._times))
+        return self._histories[key]
 
     def _check_read(self, whole: _Touch) -> bool:
         finds_unwritten = False
@@ -268,12 +281,14 @@ class Shadow:
                 differs = touch.changed_cells()
                 in_flight = (times == _IN_FLIGHT) & (differs if is_copy else True)
                 self._report_write("in-flight", touch, in_flight, f"overwrites {_COPY}")
-                racing = late & differs & (times < _UNWRITTEN) & (orderers != touch.threads)
-                self._report_write("race", touch, racing, describe_race(True, True))
+                late &= (times < _UNWRITTEN) & (orderers != touch.threads)
+                self._report_write("race", touch, late & differs, describe_race(True, True))
+                if touch.access.strength == "plain" and np.count_nonzero(alike := late & ~differs):
+                    self._keep_last_writes(touch.cells[alike])
             self._check_histories(touch, view, writes=True)
 
     def _check_histories(self, touch: _Touch, view: Array, *, writes: bool) -> None:
-        """Looks for a race with an earlier read, or with a volatile or atomic write."""
+        """Looks for a race with an earlier read, or with a write other than the last plain one."""
         for (strength, wrote), history in self._histories.items():
             if not (writes or wrote) or history.is_empty:
                 continue
