@@ -32,6 +32,18 @@ _ANSWERS: dict[Any, Callable[..., object]] = {
     _Tensor.data_ptr: address_for_kernel,
     _Tensor.record_stream: lambda tensor, stream: None,
 }
+_LEGACY_KINDS = [
+    "Float",
+    "Double",
+    "Half",
+    "BFloat16",
+    "Byte",
+    "Char",
+    "Short",
+    "Int",
+    "Long",
+    "Bool",
+]
 # These only read a device's name. PyTorch takes a bare index for that of its accelerator.
 _PARSERS = (torch.device, torch._C._nn._parse_to)
 
@@ -60,6 +72,8 @@ class _CpuAsGpu(TorchFunctionMode):  # type: ignore[misc]
             return func(*args, **kwargs)
         if func in _ANSWERS and args[0].is_cpu and not is_on_host(args[0]):
             return _ANSWERS[func](*args, **kwargs)
+        if func is _Tensor.type and not (args[1:] or kwargs or is_on_host(args[0])):
+            return func(*args).replace("torch.", "torch.cuda.")
         func, args, kwargs = _with_device_keyword(func, args, kwargs)
         if kwargs.get("pin_memory"):
             kwargs["pin_memory"] = False
@@ -84,7 +98,7 @@ def _with_device_keyword(
         return _Tensor.to, args[:1], kwargs | {"device": GPU if func is _Tensor.cuda else _CPU}
     if func is _Tensor.pin_memory:
         return _Tensor.clone, args[:1], {}
-    if func is _Tensor.type and isinstance(kind := (*args, None)[1], str) and ".cuda." in kind:
+    if func is _Tensor.type and ".cuda." in (kind := str((*args, None)[1])):
         dtype = torch.empty(0).type(kind.replace(".cuda.", ".")).dtype
         return _Tensor.to, args[:1], {"device": GPU, "dtype": dtype}
     if func in (_Tensor.to, _Tensor.type_as) and len(args) > 1:
@@ -119,6 +133,19 @@ def _tensors(values: Iterable[object]) -> Iterator[Any]:
             yield value
         elif isinstance(value, list | tuple):
             yield from (item for item in value if isinstance(item, _Tensor))
+
+
+class _LegacyType(type):
+    """Stands in for `torch.cuda.FloatTensor` and its like."""
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        return getattr(torch, cls.__name__)(*args, **kwargs).cuda()
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, _Tensor) and value.type() == str(cls)
+
+    def __str__(cls) -> str:
+        return f"torch.cuda.{cls.__name__}"
 
 
 def _with_mode(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -165,6 +192,8 @@ def redirect_tensors() -> None:
             register(library, op_name, _with_mode(fn) if is_kernel else fn, dispatch_key, **options)
 
     for_gpu: set[str] = set()
+    for name in (f"{kind}Tensor" for kind in _LEGACY_KINDS):
+        setattr(torch.cuda, name, _LegacyType(name, (), {"dtype": getattr(torch, name).dtype}))
     torch.from_numpy = lambda array: put_on_host(from_numpy(array))
     torch.serialization.register_package(0, saved_location, loaded_storage)
     torch.UntypedStorage.data_ptr = storage_address
