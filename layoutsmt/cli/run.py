@@ -106,6 +106,10 @@ def run(
         return
     if not files:
         raise click.UsageError("give CUDA sources, a binary or a Python script")
+    if files[1:] and (missing := next((x for x in files if not (x.exists() or x.suffix)), None)):
+        raise click.UsageError(
+            f"there is no file {missing}; give the program's files, and its own arguments after --"
+        )
     require(not math.isnan(budget + timeout), "--budget and --timeout take seconds, not nan")
     _check_destination(saved, files)
     known = read_results(baseline) if baseline else None

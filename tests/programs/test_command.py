@@ -96,6 +96,8 @@ def test_a_signal_ends_the_program_and_the_findings_are_kept(folder):
     ("words", "cause"),
     [
         ([], "give CUDA sources"),
+        (["a.cu", "1024"], "arguments after --"),
+        (["."], "is a folder"),
         (["a.cu", "--budget", "nan"], "not nan"),
         (["a.cu", "--report", "b.cu"], "would write over"),
         (["a.cu", "--report", "no/b.json"], "no folder"),

@@ -37,6 +37,7 @@ def code_flags(arch: Arch) -> list[str]:
 
 def checked(program: Program) -> Path:
     (path,) = program.files
+    require(not os.path.isdir(path), "it is a folder; give sources, a binary or a script")
     require(os.path.isfile(path), "there is no such file")
     require(
         os.access(path, os.X_OK),
