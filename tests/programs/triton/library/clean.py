@@ -27,7 +27,7 @@ def test_every_spelling_of_the_gpu():
     made = [torch.ones(5, device=x) for x in named] + [host.to(x) for x in named]
     made += [host.cuda(), host.cuda(0), host.to(other), host.type_as(other), other + 0]
     made += [host.to("cuda", torch.float16), host.to(device="cuda", non_blocking=True)]
-    made += [host.type(torch.cuda.FloatTensor), torch.cuda.FloatTensor(4).zero_()]
+    made += [host.type(torch.cuda.FloatTensor), torch.cuda.FloatTensor(5).fill_(1)]
     assert isinstance(made[-1], torch.cuda.FloatTensor)
     assert (made[-1].type(), host.type()) == ("torch.cuda.FloatTensor", "torch.FloatTensor")
     made += [host.type("torch.cuda.FloatTensor"), torch.as_tensor(host, device="cuda")]
