@@ -183,3 +183,10 @@ def test_tritons_gemms_are_cleared(name):
     config = LaunchConfig((2, 2), facts["block"], None, facts["shared_bytes"])
     Launch(loaded, config, [*args, 256, 0, 0]).in_batches(None, STEPS)
     assert np.array_equal(c, a.astype(np.float32) @ b.astype(np.float32).T)
+
+
+def test_a_spin_on_a_plain_load_is_doubted_at_once():
+    launch, _ = launch_of("""mov.u32 %r1, 1; again: membar.gl; @first ld.global.u32 %r1, [total];
+        setp.ne.u32 %p0, %r1, 1; @%p0 bra again;""")
+    with pytest.raises(DoubtError, match="spin"):
+        launch.in_batches(None, 10_000)

@@ -61,7 +61,11 @@ class BatchClock(WarpClock):
         self.meetings[lanes.words == _WHOLE_WARP] = self.now
 
     def fence(self, lanes: Lanes, scope: Scope) -> None:
-        """Only flags pass on what a fence orders, and a batch follows none."""
+        """Only flags pass on what a fence orders, and a batch follows none.
+
+        The count still shows that a loop of plain loads is a spin.
+        """
+        self.fences += 1
 
     def fence_proxy(self, lanes: Lanes) -> None:
         warps, self.now = self.block_threads // WARP_LANES, self.now + 1
