@@ -17,11 +17,10 @@ from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.syntax import Kernel, Variable
 from layoutsmt.sim.machine.memory import GlobalMemory, Segment
 from layoutsmt.sim.machine.structs import POINTER_BYTES, param_reads, unwrap
-from layoutsmt.sim.machine.tma import TENSOR_MAP_BYTES, TmaDescriptor
+from layoutsmt.sim.machine.tma import TENSOR_MAP_ALIGN_BYTES, TENSOR_MAP_BYTES, TmaDescriptor
 
 # A number that is as near as this to an allocation is a pointer that was made from it.
 _NEAR_BYTES = 1 << 20
-_MAP_ALIGN_BYTES = 64
 # As the demangler spells them. `dtype` knows the others.
 _C_TYPES = {
     "bool": "u8",
@@ -98,7 +97,9 @@ def fields(name: str, data: bytes, memory: GlobalMemory, read: Mapping[int, str]
     at = 0
     while at < len(data):
         label, word = f"{name}_{at}", data[at : at + POINTER_BYTES]
-        if not at % _MAP_ALIGN_BYTES and (found := _tensor_map(data[at : at + TENSOR_MAP_BYTES])):
+        if not at % TENSOR_MAP_ALIGN_BYTES and (
+            found := _tensor_map(data[at : at + TENSOR_MAP_BYTES])
+        ):
             yield Part(name if len(data) == TENSOR_MAP_BYTES else label, found)
             at += TENSOR_MAP_BYTES
         elif not at % POINTER_BYTES and (address := address_in(memory, _unsigned(word))):

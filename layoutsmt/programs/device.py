@@ -16,7 +16,7 @@ from layoutsmt.programs.budget import DEFAULT_BUDGET_S, Budget
 from layoutsmt.programs.child import Ending, StopProgram
 from layoutsmt.programs.coverage import Simulated, Simulation
 from layoutsmt.programs.findings import Findings, KernelLog, blank_result, by_subject, judge
-from layoutsmt.programs.module import Function, LaunchCall
+from layoutsmt.programs.module import Function, LaunchCall, extents
 from layoutsmt.programs.repeats import Repeats
 from layoutsmt.ptx.debug_info import Locations, Stack
 from layoutsmt.ptx.errors import PtxError
@@ -187,10 +187,8 @@ def _chevrons(call: LaunchCall) -> str:
 
 
 def _dim3(given: int | Sequence[int]) -> str:
-    extents = [given] if isinstance(given, int) else list(given)
-    while extents[1:] and extents[-1] == 1:
-        extents.pop()
-    return f"({', '.join(map(str, extents))})" if extents[1:] else str(extents[0])
+    shape = extents(given)
+    return f"({', '.join(map(str, shape))})" if shape[1:] else str(shape[0])
 
 
 def _kernel_tables(options: RunOptions) -> "KernelTables | None":

@@ -78,3 +78,11 @@ class LaunchCall:
     args: Sequence[Argument | bytes] = field(repr=False)
     others: Sequence[Segment] = field(default=(), repr=False)
     is_trial: bool = False
+
+
+def extents(shape: int | Sequence[int]) -> list[int]:
+    """Lists a grid's, block's or cluster's extents as people write them, with no last ones of 1."""
+    kept = [shape] if isinstance(shape, int) else list(shape)
+    while kept[1:] and kept[-1] == 1:
+        kept.pop()
+    return kept

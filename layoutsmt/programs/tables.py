@@ -18,7 +18,7 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.files import write_whole, writing
 from layoutsmt.frontends.toml.read import read_toml
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.programs.module import Function, LaunchCall, Module
+from layoutsmt.programs.module import Function, LaunchCall, Module, extents
 from layoutsmt.ptx.syntax import Kernel, SymbolAddress
 from layoutsmt.sim.machine.memory import GlobalMemory
 from layoutsmt.sim.machine.structs import POINTER_BYTES, unwrap
@@ -96,7 +96,7 @@ class KernelTables:
                 speller.declare(part.name, int(part.value))
         multiples = (x for x, value in speller.params.items() if not value % TRITON_DIVISOR)
         assumed = [f"{x} % {TRITON_DIVISOR} == 0" for x in multiples if is_triton]
-        grid, block, cluster = map(_extents, (config.grid, config.block, config.cluster or 1))
+        grid, block, cluster = map(extents, (config.grid, config.block, config.cluster or 1))
         is_sampled = math.prod(grid) * math.prod(block) > _MAX_THREADS
         max_ways = WARP_LANES if module.has_compiler_layouts else self._max_ways
         table = {
@@ -148,13 +148,6 @@ def _as_written(given: Sequence[Part | list[Part]]) -> list[Part | list[Part]]:
     parts = [x for x in given[:-2] if isinstance(x, Part)]
     maps = tuple(f"{x.name}." for x in parts if isinstance(x.value, TmaDescriptor))
     return [x for x in parts if not x.name.startswith(maps)]
-
-
-def _extents(given: int | Sequence[int]) -> list[int]:
-    extents: list[int] = np.atleast_1d(given).tolist()
-    while extents[1:] and extents[-1] == 1:
-        extents.pop()
-    return extents
 
 
 def _grid(grid: Sequence[int], block: Sequence[int], speller: Speller) -> Iterator[int | str]:

@@ -21,13 +21,13 @@ from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.tma import (
     CHUNK_BYTES,
     MAX_RANK,
+    TENSOR_MAP_ALIGN_BYTES,
     TENSOR_MAP_BYTES,
     TmaDescriptor,
     is_from_device,
     replaced,
 )
 
-_MAP_ALIGN_BYTES = 64
 _MAP_CHUNKS = np.arange(0, TENSOR_MAP_BYTES, CHUNK_BYTES)
 _OBJECT = "(?:.global|.shared::cta)?.b1024"
 _CONSTANT_FIELDS = "elemtype|interleave_layout|swizzle_mode|fill_mode"
@@ -114,8 +114,8 @@ def _is_in(space: str, address: int) -> bool:
 
 
 def _chunks(address: int) -> Addresses:
-    if address % _MAP_ALIGN_BYTES:
-        message = f"a tensor map's address is not aligned to {_MAP_ALIGN_BYTES} bytes"
+    if address % TENSOR_MAP_ALIGN_BYTES:
+        message = f"a tensor map's address is not aligned to {TENSOR_MAP_ALIGN_BYTES} bytes"
         raise FatalFaultError("misaligned", message)
     return address + _MAP_CHUNKS
 

@@ -23,7 +23,7 @@ from layoutsmt.text import quote
 # TMA and wgmma move shared memory in chunks of this size, and a swizzle only permutes chunks.
 CHUNK_BYTES = 16
 _LINE_BYTES = 128
-TENSOR_MAP_BYTES = 128
+TENSOR_MAP_BYTES, TENSOR_MAP_ALIGN_BYTES = 128, 64
 # The limits of cuTensorMapEncodeTiled.
 MAX_RANK = 5
 _MAX_EXTENT = 2**32

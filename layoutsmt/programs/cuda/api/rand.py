@@ -81,13 +81,20 @@ def _uniform(caller: Caller, handle: int, out: int, count: int, dtype: str) -> N
     _generate(caller, handle, out, count, dtype, lambda x: 1 - x.random(count))
 
 
-@exports("curandGenerateNormal", name="normal")
-@exports("curandGenerateLogNormal", name="lognormal")
+@exports("curandGenerateNormal", name="normal", dtype="f4")
+@exports("curandGenerateLogNormal", name="lognormal", dtype="f4")
 def _normal(
-    caller: Caller, handle: int, out: int, count: int, mean: Float, spread: Float, name: str
+    caller: Caller,
+    handle: int,
+    out: int,
+    count: int,
+    mean: Float,
+    spread: Float,
+    name: str,
+    dtype: str,
 ) -> None:
     _generate(
-        caller, handle, out, count, "f4", lambda x: getattr(x, name)(mean, abs(spread), count)
+        caller, handle, out, count, dtype, lambda x: getattr(x, name)(mean, abs(spread), count)
     )
 
 
@@ -96,9 +103,7 @@ def _normal(
 def _normal_double(
     caller: Caller, handle: int, out: int, count: int, mean: Double, spread: Double, name: str
 ) -> None:
-    _generate(
-        caller, handle, out, count, "f8", lambda x: getattr(x, name)(mean, abs(spread), count)
-    )
+    _normal(caller, handle, out, count, mean, spread, name, "f8")
 
 
 accept("curandSetGeneratorOrdering curandGenerateSeeds")
