@@ -80,9 +80,7 @@ def for_results(case: Case) -> Any:
     loaded = LoadedKernel(load_kernel(case.ptx, given.pop("kernel", None)))
     args = given.pop("args")
     launch = Launch(loaded, LaunchConfig(**given), args)
-    if launch.gains_from_batches(None):
-        return launch.in_batches(None, DEFAULT_MAX_STEPS, is_checked=False)
-    return launch.by_warps(None, DEFAULT_MAX_STEPS)
+    return launch.in_batches(None, DEFAULT_MAX_STEPS, is_checked=False)
 
 
 def timed(run: Callable[[Case], Any], case: Case) -> dict[str, Any]:

@@ -11,11 +11,6 @@ KERNEL copy(const float* x, float* y, int n) {
     y[i] = x[i];
 }
 
-KERNEL scale(const float* x, float* y, int n) {
-  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
-    y[i] *= 2;
-}
-
 // A matrix of 256 columns, by blocks of 256 threads.
 KERNEL transpose(const float* x, float* y, int n) {
   __shared__ float tile[32][33];

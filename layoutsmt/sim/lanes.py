@@ -71,10 +71,6 @@ def first_lanes(count: int) -> Lanes:
     return lanes_of((1 << count) - 1)
 
 
-def all_lanes(width: int) -> Lanes:
-    return lanes_of((1 << width) - 1, width)
-
-
 def to_bits(mask: Mask) -> int:
     return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
