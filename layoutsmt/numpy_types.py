@@ -4,7 +4,13 @@ from typing import Any
 
 import numpy as np
 
-_ML_DTYPES = {"bf16": "bfloat16", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+_ML_DTYPES = {
+    "bf16": "bfloat16",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
+    "e8m0": "float8_e8m0fnu",
+    "ue4m3": "float8_e4m3fn",
+}
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:

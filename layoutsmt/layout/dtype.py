@@ -15,6 +15,7 @@ class DType:
 
 
 _BITS = {"f64": 64, "f32": 32, "tf32": 32, "f16": 16, "bf16": 16, "e4m3": 8, "e5m2": 8, "e2m1": 4}
+_BITS |= {"e8m0": 8, "ue4m3": 8}
 _BITS |= {f"{sign}{bits}": bits for sign in "iu" for bits in (64, 32, 16, 8, 4)}
 
 _SPELLINGS = {

@@ -45,6 +45,9 @@ _ORDERS = {
     "wmma": f"and|xor popc sync aligned row|col {_SHAPE} {_SPACE} {_ROUNDING} {_TYPES} satfinite",
     "mma|wgmma|(?:ld|st|mov)matrix": rf"sync aligned {_SHAPE} row|col x\d trans {_SPACE} "
     f"{_ROUNDING} satfinite {_TYPES} and|xor popc",
+    "tcgen05": r"cta_group::\d sync aligned \d+x\d+b(?:x2)? x\d+ (?:un)?pack::16b warpx\S+ b8x16 "
+    r"b\dx16_p\d+ kind::\w+ block_scale scale_vec::\w+|block\d+ ashift collector\S+ mbarrier\S+ "
+    f"{_SPACE} multicast::cluster down min|max abs NaN {_TYPES}",
     "shfl|vote": f"sync up|down|bfly|idx|all|any|uni|ballot {_TYPES}",
     "prmt": f"{_TYPES} [fb]4e|rc8|rc16|ec[lr]",
     r"v\w+": f"{_TYPES} eq|ne|[lg][te] sat clamp|wrap {_OPERATION}",

@@ -18,6 +18,7 @@ _TARGET = re.compile(r"^[ \t]*\.target\s[^\n/]*?\b(sm_\d+)([af]?)\b", re.MULTILI
 # Only what the simulator models is listed. tests/tracing/test_targets.py asks ptxas.
 _FEATURES: dict[Feature, str] = {
     "wgmma": r"^wgmma\.",
+    "tensor memory": r"^tcgen05\.|\.cta_group::",
     "clusters": r"cluster|^(mapa|getctarank)",
     "TMA": r"^(cp(\.reduce)?\.async\.bulk|fence\.proxy\.async)|tensormap",
     "stmatrix": r"^stmatrix\.",
@@ -48,6 +49,7 @@ _SINCE = {
     ),
     100: (r"^cvt\.r[nz]\..*satfinite.*tf32",),
 }
+_NEED_SUFFIX = ("setmaxnreg", "tensormap.replace", "tcgen05")
 # No modelled opcode is longer, and the patterns would be slow on a huge one.
 _MAX_OPCODE_CHARS = 200
 _CLUSTER_DIRECTIVES = (".reqnctapercluster", ".explicitcluster", ".maxclusterrank")
@@ -105,7 +107,7 @@ def _opcode_needs(target: Arch, opcode: Opcode) -> str | None:
     since = max((n for n, x in _SINCE.items() if re.search("|".join(x), spelling)), default=0)
     if target.capability < since:
         return f"sm_{since} or later"
-    if opcode.is_a("setmaxnreg", "tensormap.replace") and target.compile_target == target.name:
+    if opcode.is_a(*_NEED_SUFFIX) and target.compile_target == target.name:
         return f"{target}a"
     return None
 

@@ -20,9 +20,11 @@ _ROLES: dict[Role, tuple[str, ...]] = {
     "control": (
         *("bra", "brx", "call", "ret", "exit", "trap", "bar", "barrier", "mbarrier", "st.async"),
         *("cp", "red.async", "tensormap", "wgmma", "setmaxnreg"),
+        *("tcgen05.alloc", "tcgen05.dealloc", "tcgen05.mma", "tcgen05.cp", "tcgen05.shift"),
+        "tcgen05.commit",
     ),
-    "load": ("ld", "ldu", "ldmatrix", "wmma.load"),
-    "store": ("st", "stmatrix", "wmma.store"),
+    "load": ("ld", "ldu", "ldmatrix", "wmma.load", "tcgen05.ld"),
+    "store": ("st", "stmatrix", "wmma.store", "tcgen05.st"),
     "atomic": ("atom", "red"),
     "hint": ("prefetch", "prefetchu", "applypriority", "discard", "nanosleep", "fence", "membar"),
 }
