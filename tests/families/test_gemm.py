@@ -13,8 +13,9 @@ from layoutsmt.autotune.candidates import layout_error
 from layoutsmt.autotune.results import Failure
 from layoutsmt.cuda.compile import compile_ptx
 from layoutsmt.families import FAMILIES
+from layoutsmt.families.gemm.mainloop_sm80 import MMA_SPACE
+from layoutsmt.families.gemm.mainloop_sm90 import WGMMA_SPACE
 from layoutsmt.families.gemm.problem import Gemm
-from layoutsmt.families.gemm.space import MMA_SPACE, WGMMA_SPACE
 from layoutsmt.hardware.devices import device
 from tests.codegen.running import build, run_plan, sass
 from tests.families.gemms import CLUSTER, GEMMS, MMA, SILU, WGMMA

@@ -6,11 +6,12 @@ addresses. `kernel` and `gemm.cu.j2` have what the two mainloops share.
 """
 
 from layoutsmt.families.base import Family, Option, SmokeTest, SpeedupTarget
+from layoutsmt.families.gemm.cost import cycles
 from layoutsmt.families.gemm.mainloop_sm80 import MmaConfig
 from layoutsmt.families.gemm.mainloop_sm90 import WgmmaConfig
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.reference import BASELINES, cases
-from layoutsmt.families.gemm.space import candidates, cycles
+from layoutsmt.families.gemm.space import candidates
 from layoutsmt.hardware.devices import Device
 
 _OPTIONS = (

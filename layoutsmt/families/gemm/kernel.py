@@ -1,7 +1,7 @@
-"""What the SM80 and SM90 GEMMs share: tiling, the accumulator layout and the launch plan."""
+"""What all the mainloops share: tiling, the accumulator layout and the launch plan."""
 
 from abc import abstractmethod
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
@@ -10,20 +10,27 @@ from layoutsmt.codegen.kernel import FAR_OFFSET, GeneratedKernel
 from layoutsmt.codegen.shared_access import DeviceFunction
 from layoutsmt.cuda.plan import FREE_SIZE, DenseTensor, FreeSize, KernelCall, LaunchPlan, MapOf
 from layoutsmt.expr.tree import Int
+from layoutsmt.families.base import Space, points
 from layoutsmt.families.gemm.epilogue import DirectStore, FusedEpilogue
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.split_k import SplitKReduction
 from layoutsmt.families.gemm.tile_access import ThreadMap
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.descriptors import CHUNK_BYTES
 from layoutsmt.hardware.devices import Device
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.integers import ceil_div, round_up
 from layoutsmt.ir.subjects import LANE, Access, IterationDomain, Loop, Storage
 
-ELEMENT_BYTES = 2
-# For mma.sync and wgmma alike, a warp's fragment has 16 rows and takes 16 elements along K.
+# A warp's fragment of accumulators has 16 rows.
 FRAGMENT = 16
+# mma.sync, wgmma and tcgen05.mma all take this much of each row along K.
+_MMA_K_BYTES = 32
+# The epilogue that goes through shared memory stores 8 elements of 2 bytes at a time.
 SHARED_EPILOGUE_ELEMENTS = 8
+SUBTILE_ELEMENT_BYTES = 2
+# A rasterization group is about as tall as the patch of D that one wave covers is wide.
+GROUP_ROWS = 2048
 # A subtile row of 128 bytes fills a cache line, and is the widest that TMA swizzles.
 _MAX_SUBTILE_COLUMNS = 64
 
@@ -49,7 +56,7 @@ class GemmConfig:
     splits: int
     store_elements: int
 
-    # These are constants, except in the SM90 mainloop's config, where they are fields.
+    # These are constants, except in the configs of the TMA mainloops, where they are fields.
     producer_warps = 0
     cluster_blocks = 1
     is_persistent = False
@@ -66,6 +73,21 @@ class GemmOperand(NamedTuple):
     def stored(self, mn: _T, k: _T) -> tuple[_T, _T]:
         """Orders an (M or N, K) pair as the matrix's (row, column) in global memory."""
         return (mn, k) if self.is_k_major else (k, mn)
+
+
+class MainloopCost(NamedTuple):
+    """What the cost model needs to know of one iteration, which takes one K tile."""
+
+    shared_bytes: int
+    """The traffic in shared memory: the stage's fill, and the MMAs' reads of it."""
+    run_bytes: int
+    """The length of the contiguous runs that are loaded from global memory."""
+    stages_ahead: float
+    """The stages whose loads are in flight."""
+    stall_cycles: float
+    """How long the tensor cores idle at barriers, unless another block keeps them busy."""
+    tensor_efficiency: float = 1
+    overlaps_epilogue: bool = False
 
 
 @dataclass(frozen=True)
@@ -137,8 +159,24 @@ class GemmKernel(GeneratedKernel):
         return ceil_div(self.problem.k, self.config.block_k)
 
     @property
+    def element_bits(self) -> int:
+        """The width of an element of A and B: 4, 8 or 16."""
+        return self.problem.dtype.bits
+
+    def bytes_of(self, elements: int) -> int:
+        return elements * self.element_bits // 8
+
+    def elements_in(self, size_bytes: int) -> int:
+        return 8 * size_bytes // self.element_bits
+
+    @property
+    def mma_k(self) -> int:
+        """The elements that one MMA instruction takes along K."""
+        return self.elements_in(_MMA_K_BYTES)
+
+    @property
     def stage_bytes(self) -> int:
-        return (self.config.block_m + self.config.block_n) * self.config.block_k * ELEMENT_BYTES
+        return self.bytes_of((self.config.block_m + self.config.block_n) * self.config.block_k)
 
     @property
     def has_shared_epilogue(self) -> bool:
@@ -189,6 +227,9 @@ class GemmKernel(GeneratedKernel):
     def fragment_origin(self, fragment: Int) -> tuple[Int, Int]:
         """Returns where in the block tile a warp's given 16 rows of accumulators start."""
 
+    @abstractmethod
+    def mainloop_cost(self, device: Device) -> MainloopCost: ...
+
     @property
     def fragment(self) -> Loop:
         """The loop over a warp's fragments along M."""
@@ -217,7 +258,7 @@ class GemmKernel(GeneratedKernel):
     def config_error(self) -> str | None:
         if self.warp_m % FRAGMENT or self.warp_n % (2 * FRAGMENT):
             return "a warp's tile is not whole fragments"
-        if self.has_shared_epilogue and self.target.dtype.bits != 8 * ELEMENT_BYTES:
+        if self.has_shared_epilogue and self.target.dtype.bits != 8 * SUBTILE_ELEMENT_BYTES:
             return "the shared-memory epilogue takes 16-bit elements only"
         return None
 
@@ -304,7 +345,30 @@ class GemmKernel(GeneratedKernel):
             op, width_bytes = "stmatrix.x4", 16
             row, column = LANE % 16, 16 * i.variable + 8 * (LANE // 16)
         else:
-            op, width_bytes = "st", 2 * ELEMENT_BYTES
+            op, width_bytes = "st", 2 * SUBTILE_ELEMENT_BYTES
             row, column = LANE // 4 + 8 * (i.variable % 2), 8 * (i.variable // 2) + 2 * (LANE % 4)
         at = (domain.warp, *(loop.variable for loop in slot), row, column)
         return Access("stage_d", subtiles, INSTRUCTIONS[op], at, width_bytes, domain, covers=True)
+
+
+def config_points(space: Space, problem: Gemm, device: Device) -> Iterator[dict[str, Any]]:
+    """Adds the fields that follow from the problem. Split-K is tried only if tiles are few."""
+    for point in points(space):
+        tiles = ceil_div(problem.m, point["block_m"]) * ceil_div(problem.n, point["block_n"])
+        if point["splits"] == 1 or tiles < 2 * device.multiprocessors:
+            point["band_tiles"] = ceil_div(point.pop("band_rows"), point["block_m"])
+            yield point | {"store_elements": _store_elements(problem, point["splits"])}
+
+
+def _store_elements(problem: Gemm, splits: int) -> int:
+    """Picks the widest store. Pairs of f32 fill whole sectors, so staging them gains nothing."""
+    is_narrow = splits == 1 and problem.out_dtype.bits == 8 * SUBTILE_ELEMENT_BYTES
+    if is_narrow and problem.n % SHARED_EPILOGUE_ELEMENTS == 0:
+        return SHARED_EPILOGUE_ELEMENTS
+    return 2 - problem.n % 2
+
+
+def widest_bytes(matrix: DenseTensor) -> int:
+    """Returns the widest vector that every row of the matrix is aligned to."""
+    pitch_bits = matrix.shape[1] * matrix.dtype.bits
+    return min((pitch_bits & -pitch_bits) // 8, CHUNK_BYTES)

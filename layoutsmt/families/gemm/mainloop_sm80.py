@@ -4,7 +4,7 @@ Its software pipeline double-buffers the register fragments, and its MMAs go in 
 handles any alignment, and runs on later architectures too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -12,12 +12,23 @@ from typing import Any
 
 from layoutsmt.codegen.shared_access import DeviceFunction, SharedTransfer, allocate
 from layoutsmt.expr.tree import Int
+from layoutsmt.families.base import Space
+from layoutsmt.families.cost import BARRIER_CYCLES
 from layoutsmt.families.gemm.epilogue import SubtileStore
-from layoutsmt.families.gemm.kernel import ELEMENT_BYTES, FRAGMENT, GemmConfig, GemmKernel
+from layoutsmt.families.gemm.kernel import (
+    FRAGMENT,
+    GROUP_ROWS,
+    GemmConfig,
+    GemmKernel,
+    MainloopCost,
+    config_points,
+    widest_bytes,
+)
+from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.tile_access import ThreadMap, TileCopy
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.descriptors import CHUNK_BYTES
-from layoutsmt.hardware.devices import Device
+from layoutsmt.hardware.devices import SM_PARTITIONS, Device
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.ir.subjects import LANE, Access, IterationDomain, Loop, Storage
 from layoutsmt.layout.indexing import unflatten
@@ -25,6 +36,20 @@ from layoutsmt.synth.swizzle.search import remap_for
 
 # The registers estimated for addresses, counters and predicates.
 _OTHER_REGISTERS = 40
+# Assumed: the fraction of its peak that mma.sync reaches on a GPU that has wgmma or tcgen05.
+_MMA_SYNC_EFFICIENCY = 0.6
+
+MMA_SPACE: Space = {
+    "block_m": (16, 32, 64, 128, 256),
+    "block_n": (64, 128, 256),
+    "block_k": (32, 64, 128),
+    ("warps_m", "warps_n"): ((2, 2), (2, 4), (4, 2), (1, 4), (1, 2)),
+    "stages": (2, 3, 4, 5),
+    "is_padded": (False, True),
+    "copy_bytes": (16, 8),
+    "band_rows": (GROUP_ROWS,),
+    "splits": (1, 2, 4, 8),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +85,8 @@ class MmaGemm(GemmKernel):
 
     @property
     def load_elements(self) -> tuple[int, int]:
-        return self.config.copy_a_bytes // ELEMENT_BYTES, self.config.copy_b_bytes // ELEMENT_BYTES
+        c = self.config
+        return self.elements_in(c.copy_a_bytes), self.elements_in(c.copy_b_bytes)
 
     @property
     def copies(self) -> tuple[int, ...]:
@@ -108,6 +134,20 @@ class MmaGemm(GemmKernel):
         row, column = unflatten(IterationDomain(self.threads).warp, (c.warps_m, c.warps_n))
         return self.warp_m * row + FRAGMENT * fragment, self.warp_n * column
 
+    def mainloop_cost(self, device: Device) -> MainloopCost:
+        row_bytes = self.bytes_of(self.config.block_k)
+        # A narrow copy takes as long to issue as a wide one.
+        fill_bytes = sum(self.copies) * self.threads * CHUNK_BYTES
+        is_superseded = device.arch.has("wgmma") or device.arch.has("tensor memory")
+        return MainloopCost(
+            shared_bytes=fill_bytes + self.math_warps * (self.warp_m + self.warp_n) * row_bytes,
+            run_bytes=row_bytes,
+            stages_ahead=self.config.stages - 1,
+            # A tensor core idles at a barrier unless it has another warp to switch to.
+            stall_cycles=BARRIER_CYCLES * SM_PARTITIONS / self.math_warps,
+            tensor_efficiency=_MMA_SYNC_EFFICIENCY if is_superseded else 1,
+        )
+
     def access_repeats(self, name: str) -> Fraction | int:
         if name in ("stage_d", "store_d"):
             return self.tiles * self.subtiles
@@ -144,7 +184,7 @@ class MmaGemm(GemmKernel):
         one_stage, domain = (IterationDomain(self.threads, x) for x in ((i,), (stage, i)))
         at = _vector_at(self.threads * i.variable + domain.tid, elements, tile[1])
         name, op = f"copy_{stages.name}", INSTRUCTIONS["cp.async" if elements > 1 else "st"]
-        place, width_bytes = (stage.variable, *at), elements * ELEMENT_BYTES
+        place, width_bytes = (stage.variable, *at), self.bytes_of(elements)
         access = Access(name, stages, op, place, width_bytes, domain, covers=True)
         return TileCopy(access, operand.tensor, ThreadMap(tile, at, one_stage))
 
@@ -164,12 +204,22 @@ class MmaGemm(GemmKernel):
         return SharedTransfer(Access(f"load_{stages.name}", stages, op, at, CHUNK_BYTES, domain))
 
     def _store_d(self, subtiles: Storage) -> SubtileStore:
-        elements, tile = CHUNK_BYTES // ELEMENT_BYTES, (FRAGMENT, self.subtile_columns)
+        elements, tile = self.config.store_elements, (FRAGMENT, self.subtile_columns)
         i = Loop("i", FRAGMENT * self.subtile_columns // (WARP_LANES * elements))
         at = _vector_at(WARP_LANES * i.variable + LANE, elements, self.subtile_columns)
         domain, op = IterationDomain(self.threads, (i,)), INSTRUCTIONS["ld"]
         load = Access("store_d", subtiles, op, (domain.warp, *at), CHUNK_BYTES, domain, covers=True)
         return SubtileStore(load, self.target, ThreadMap(tile, at, IterationDomain(loops=(i,))))
+
+
+def candidates(problem: Gemm, device: Device) -> Iterator[MmaGemm]:
+    widths = widest_bytes(problem.a), widest_bytes(problem.b)
+    for point in config_points(MMA_SPACE, problem, device):
+        # A narrower copy gives a different kernel only if some pitch allows a wider one.
+        if (limit := point.pop("copy_bytes")) == CHUNK_BYTES or limit < max(widths):
+            a_bytes, b_bytes = (min(limit, width) for width in widths)
+            config = MmaConfig(**point, copy_a_bytes=a_bytes, copy_b_bytes=b_bytes)
+            yield MmaGemm(problem, config, device.arch)
 
 
 def _vector_at(vector: Int, elements: int, columns: int) -> tuple[Int, Int]:

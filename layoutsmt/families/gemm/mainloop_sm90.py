@@ -1,6 +1,6 @@
 """The SM90 GEMM, with warp specialization: a TMA producer, wgmma consumers, and mbarriers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -17,11 +17,22 @@ from layoutsmt.codegen.shared_access import (
 )
 from layoutsmt.cuda.plan import MapOf
 from layoutsmt.expr.tree import Int
-from layoutsmt.families.gemm.kernel import ELEMENT_BYTES, FRAGMENT, GemmConfig, GemmKernel
+from layoutsmt.families.base import Space
+from layoutsmt.families.cost import BARRIER_CYCLES
+from layoutsmt.families.gemm.kernel import (
+    FRAGMENT,
+    GROUP_ROWS,
+    SUBTILE_ELEMENT_BYTES,
+    GemmConfig,
+    GemmKernel,
+    MainloopCost,
+    config_points,
+)
+from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.hardware.arch import WARPGROUP_WARPS
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.descriptors import CHUNK_BYTES
-from layoutsmt.hardware.devices import Device, max_registers
+from layoutsmt.hardware.devices import SM_PARTITIONS, Device, max_registers
 from layoutsmt.ir.subjects import IterationDomain, Loop, Storage, Tma, Wgmma
 from layoutsmt.layout.dtype import dtype
 from layoutsmt.layout.indexing import unflatten
@@ -37,6 +48,22 @@ _OTHER_REGISTERS = 32
 # Registers per thread after setmaxnreg. The producer and both consumers start with 168.
 _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 _MBARRIER = dtype("u64")
+
+WGMMA_SPACE: Space = {
+    "block_m": (64, 128, 256),
+    "block_n": (64, 128, 192, 256),
+    "block_k": (32, 64, 128),
+    ("warps_m", "warps_n", "producer_warps"): ((4, 1, 1), (8, 1, 4), (8, 1, 1), (4, 2, 4)),
+    "stages": (2, 3, 4, 5, 6, 8),
+    "swizzle_bytes": (128, 64),
+    ("is_persistent", "band_rows", "cluster_blocks", "splits"): (
+        (True, GROUP_ROWS, 1, 1),
+        (True, GROUP_ROWS, 2, 1),
+        (True, 1, 1, 1),
+        (False, GROUP_ROWS, 1, 1),
+        *((False, GROUP_ROWS, 1, splits) for splits in (2, 4, 8)),
+    ),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,13 +116,13 @@ class WgmmaGemm(GemmKernel):
 
     @property
     def load_elements(self) -> tuple[int, int]:
-        return CHUNK_BYTES // ELEMENT_BYTES, CHUNK_BYTES // ELEMENT_BYTES
+        return self.elements_in(CHUNK_BYTES), self.elements_in(CHUNK_BYTES)
 
     @property
     def least_shared_bytes(self) -> int:
-        subtile_bytes = self.has_shared_epilogue * FRAGMENT * self.subtile_columns * ELEMENT_BYTES
+        subtile_elements = self.has_shared_epilogue * FRAGMENT * self.subtile_columns
         pipeline_bytes = self.config.stages * (self.stage_bytes + 2 * _MBARRIER.bits // 8)
-        return pipeline_bytes + self.math_warps * _SLOTS * subtile_bytes
+        return pipeline_bytes + self.math_warps * _SLOTS * subtile_elements * SUBTILE_ELEMENT_BYTES
 
     def effective_config(self, device: Device) -> Any:
         """Normalizes the config, and drops persistence if no block would take a second tile."""
@@ -160,12 +187,24 @@ class WgmmaGemm(GemmKernel):
         slice_a = row * (self.warp_m // FRAGMENT) + fragment
         return WGMMA_ROWS * slice_a + FRAGMENT * warp, self.warp_n * column
 
+    def mainloop_cost(self, device: Device) -> MainloopCost:
+        c = self.config
+        read_rows = c.block_m // WGMMA_ROWS * c.warps_n * (WGMMA_ROWS + self.warp_n)
+        return MainloopCost(
+            shared_bytes=self.stage_bytes + read_rows * self.bytes_of(c.block_k),
+            run_bytes=c.swizzle_bytes,
+            # The wgmma group in flight occupies a second stage for about half of each iteration.
+            stages_ahead=c.stages - 1.5,
+            # A tensor core idles at a barrier unless it has another warp to switch to.
+            stall_cycles=BARRIER_CYCLES * SM_PARTITIONS / self.math_warps,
+        )
+
     def access_repeats(self, name: str) -> Fraction:
         return Fraction(self.tiles * self.subtiles, _SLOTS)
 
     @property
     def _panel(self) -> int:
-        return self.config.swizzle_bytes // ELEMENT_BYTES
+        return self.elements_in(self.config.swizzle_bytes)
 
     def _stages(self, ab: int, rows: int, multicast_blocks: int, after: Storage | None) -> Storage:
         """Allocates the pipeline stages of A (0) or B (1), in the shape (stage, slice, M or N, K).
@@ -197,10 +236,15 @@ class WgmmaGemm(GemmKernel):
 
     def _subtiles(self, after: Storage) -> Storage:
         subtile = (FRAGMENT, self.subtile_columns)
-        tma = Tma((1, 1, *subtile), ELEMENT_BYTES * self.subtile_columns)
+        tma = Tma((1, 1, *subtile), SUBTILE_ELEMENT_BYTES * self.subtile_columns)
         shape = (self.math_warps, _SLOTS, *subtile)
         return allocate("d", shape, self.target.dtype, after=after, tma=tma)
 
     def _descriptor(self, stages: Storage) -> WgmmaDescriptor:
-        within = Loop("slice", stages.buffer.shape[1]), Loop("k", self.config.block_k // FRAGMENT)
+        within = Loop("slice", stages.buffer.shape[1]), Loop("k", self.config.block_k // self.mma_k)
         return WgmmaDescriptor(f"descriptor_{stages.name}", stages, (self.stage, *within))
+
+
+def candidates(problem: Gemm, device: Device) -> Iterator[WgmmaGemm]:
+    for point in config_points(WGMMA_SPACE, problem, device):
+        yield WgmmaGemm(problem, WgmmaConfig(**point), device.arch)
