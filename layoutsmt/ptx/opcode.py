@@ -32,7 +32,7 @@ _OPERATION = "add|min|max|inc|dec|and|or|xor|exch|cas"
 _COMPLETION = "mbarrier::complete_tx::bytes|bulk_group"
 _ROUNDING = "r[nzmp]i?|rna|approx"
 _TYPES, _SHAPE = _TYPE.pattern, r"m\d+n\d+(?:k\d+)?"
-_COPY = rf"tile|im2col\S* {_COMPLETION} multicast::cluster L2::cache_hint L2::\d+B"
+_COPY = rf"tile\S*|im2col\S* {_COMPLETION} multicast::cluster cta_group::\d L2::cache_hint L2::\d+B"
 # The places of the modifiers in the PTX ISA's syntax, by how the opcode begins. Words that have no
 # place here come first, like the `async.bulk` of `cp.async.bulk`. Words that share a place stay in
 # the order written, since it tells a destination from a source, or A from B.

@@ -38,7 +38,7 @@ def is_batched(statement: Statement) -> bool:
 def _takes_batches(opcode: Opcode) -> bool:
     if opcode.is_a("cp.async.bulk"):
         is_between_blocks = opcode.has("shared::cluster") and opcode.has("shared::cta")
-        return not (is_between_blocks or opcode.has("multicast::cluster"))
+        return not (is_between_blocks or opcode.has("multicast::cluster", "cta_group::2"))
     if opcode.is_a("cp.async"):
         return not opcode.has("mbarrier")
     only_arrives = opcode.mnemonic != "mbarrier" and opcode.has("arrive")

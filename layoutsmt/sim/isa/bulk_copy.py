@@ -15,6 +15,7 @@ import numpy as np
 from layoutsmt.ptx.errors import unsupported
 from layoutsmt.ptx.syntax import Operand
 from layoutsmt.ptx.types import DTYPES, Addresses, Bytes, bit_width
+from layoutsmt.sim.addresses import RANK_SHIFT
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.atomics import atomic_update
 from layoutsmt.sim.isa.instruction import Action
@@ -40,6 +41,7 @@ _TENSOR = "async.bulk.tensor.[1-5]d"
 _LOAD_MODE, _STORE_MODE = "(?:.tile|.im2col)?", "(?:.tile|.im2col_no_offs)?"
 _TRACKED = "mbarrier::complete_tx::bytes"
 _MULTICAST = "(?:.multicast::cluster)?"
+_CTA_GROUP = "(?:.cta_group::[12])?"
 _TO_GLOBAL = "global.shared::cta"
 _TO_CLUSTER = f"shared::cluster.shared::cta.{_TRACKED}"
 _STORED = "(?:(?:v[24].)?[bsuf]32|(?:v2.)?[bsuf]64)"
@@ -123,8 +125,8 @@ def _chunk_offsets(warp: Warp, size_bytes: int) -> Addresses:
     return np.arange(0, size_bytes, CHUNK_BYTES)
 
 
-@decodes(f"cp.{_TENSOR}.shared::cta.global{_LOAD_MODE}.{_TRACKED}")
-@decodes(f"cp.{_TENSOR}.shared::cluster.global{_LOAD_MODE}.{_TRACKED}{_MULTICAST}")
+@decodes(f"cp.{_TENSOR}.shared::cta.global{_LOAD_MODE}.{_TRACKED}{_CTA_GROUP}")
+@decodes(f"cp.{_TENSOR}.shared::cluster.global{_LOAD_MODE}.{_TRACKED}{_MULTICAST}{_CTA_GROUP}")
 @decodes(f"cp.async.bulk.shared::cta.global.{_TRACKED}")
 @decodes(f"cp.async.bulk.shared::cluster.global.{_TRACKED}{_MULTICAST}")
 def _bulk_load(op: Operands) -> Action:
@@ -134,6 +136,7 @@ def _bulk_load(op: Operands) -> Action:
     read_barrier = op.address(operands.pop(2 if is_tensor else 3))
     read_mask = op.reader(operands.pop(), "b16") if multicasts else None
     copy_of = _boxes(op, *operands) if is_tensor else _spans(op, *operands)
+    is_paired = op.opcode.has("cta_group::2")
 
     def load(warp: Warp, lane: int) -> None:
         if not (found := copy_of(warp, lane)):
@@ -143,13 +146,30 @@ def _bulk_load(op: Operands) -> Action:
         address = int(read_barrier(warp)[lane])
         for block in _receivers(warp, int(read_mask(warp)[lane])) if read_mask else [named]:
             shift = block.window - named.window
-            mbarrier = block.mbarriers.at(warp.clock, 1 << lane, address + shift)
+            signalled, at = block, address + shift
+            if is_paired:
+                signalled, at = _in_pair(block, address, is_multicast=multicasts)
+            mbarrier = signalled.mbarriers.at(warp.clock, 1 << lane, at)
             access = _access(warp, lane, op.line, block, chunks + shift)
             warp.launch.profiler.bulk_copies += 1
             block.shared.check_proxy_fence(access)
-            _track(warp, block, mbarrier, op.line, _begin_write(warp, block, access, values))
+            pending = _begin_write(warp, block, access, values)
+            _track(warp, block, mbarrier, op.line, pending, signalled)
 
     return each_lane(load)
+
+
+def _in_pair(receiver: Block, address: int, *, is_multicast: bool) -> tuple[Block, int]:
+    """Finds the mbarrier of `.cta_group::2`, which is the receiver's or its peer's.
+
+    A multicast signals the block of each pair whose rank has the parity of the address's.
+    """
+    named = address >> RANK_SHIFT
+    rank = receiver.rank & ~1 | named & 1
+    if rank != named and not is_multicast:
+        message = f"this writes to {receiver.name}, but its mbarrier is in neither it nor its peer"
+        raise FatalFaultError("cluster", message)
+    return receiver.cluster.reach(rank), address + (rank - named << RANK_SHIFT)
 
 
 def _global_ports(
@@ -172,11 +192,22 @@ def _access(
     return warp.port(block, line, np.full(len(at), lane)).access(at, width_bytes)
 
 
-def _track(warp: Warp, block: Block, mbarrier: MBarrier, line: int, pending: PendingCopy) -> None:
-    """Hands a copy to its mbarrier. A block must not exit before another's copy has landed."""
-    has_landed = mbarrier.track(pending)
-    if block is not warp.block:
-        block.crossing_copies.append((line, has_landed))
+def _track(
+    warp: Warp,
+    block: Block,
+    mbarrier: MBarrier,
+    line: int,
+    pending: PendingCopy,
+    signalled: Block | None = None,
+) -> None:
+    """Hands a copy to its mbarrier, which is in `block` unless another is `signalled`.
+
+    Neither may exit before a copy that involves another block has landed.
+    """
+    has_landed, reached = mbarrier.track(pending), {block, signalled or block}
+    if reached != {warp.block}:
+        for each in reached:
+            each.crossing_copies.append((line, has_landed))
 
 
 def _begin_write(warp: Warp, block: Block, access: WarpAccess, values: Bytes) -> PendingCopy:
