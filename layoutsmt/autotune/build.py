@@ -52,7 +52,7 @@ def build(candidate: Candidate, workers: WorkerPools, store: Store) -> CompiledK
         # The subjects are what is proved, so the printed spec must not stand for them in the key.
         if isinstance(proofs := step(PROVE, [identity], prove, kernel), Failure):
             return candidate.reject("prove", proofs.reason)
-        unit = code.source, kernel.arch.name
+        unit = code.source, kernel.arch.target
         if isinstance(binary := step(BUILD, [unit, nvrtc_version()], _compile, *unit), Failure):
             return candidate.reject("compile", binary.reason)
         if binary.registers < kernel.least_registers:
@@ -128,7 +128,7 @@ def check_on_cpu(
     kernel: GeneratedKernel, to_ptx: Callable[[str, str], str] = compile_ptx
 ) -> Failure | None:
     """Simulates the kernel's small and stretched problems. `to_ptx` takes a source and an arch."""
-    arch, compiled = kernel.arch.name, cache(to_ptx)
+    arch, compiled = kernel.arch.target, cache(to_ptx)
     try:
         own = None if kernel.has_fixed_sizes else to_ptx(kernel.source(), arch)
         for is_whole, resize in ((True, kernel.small_problems), (False, kernel.stretched)):

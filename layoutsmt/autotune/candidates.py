@@ -50,6 +50,7 @@ NO_LIMITS = Limits({})
 
 def require_candidates(problem: Problem, limits: Limits, device: Device) -> None:
     """Refuses limits that leave nothing to try. It takes no longer than listing the candidates."""
+    problem.require_kernels(device.arch)
     if not limits.allowed:
         return
     reasons = set()

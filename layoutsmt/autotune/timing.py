@@ -21,7 +21,7 @@ from layoutsmt.cuda.timing import Timing, time_launches
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.families import FAMILIES
 from layoutsmt.families.baselines import ready_baselines
-from layoutsmt.families.reference import Case, fill_with_noise, numpy_type
+from layoutsmt.families.reference import Case, noise, numpy_type
 from layoutsmt.processes import T
 
 # The driver errors that are a kernel's fault. Any other is the machine's or the problem's.
@@ -182,8 +182,7 @@ def _noise(plan: LaunchPlan) -> Values:
         if isinstance(x, Scalar):
             inputs[x.name] = _SCALAR_INPUT if x.default is None else x.default
         else:
-            inputs[x.name] = array = _zeros(x)
-            fill_with_noise(array)
+            inputs[x.name] = noise(x)
     return inputs
 
 

@@ -156,6 +156,7 @@ class Tuner:
         )
 
     def _prune(self, problem: Problem, settings: SearchSettings) -> tuple[Funnel, deque[Candidate]]:
+        problem.require_kernels(self.workers.device.arch)
         kernels = list(FAMILIES[problem.family].candidates(problem, self.workers.device))
         funnel, allowed = Funnel(len(kernels)), settings.limits.select(kernels)
         funnel.drop("limits", "outside the limits given", len(kernels) - len(allowed))

@@ -29,6 +29,7 @@ from layoutsmt.cuda.timing import Timing
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.families import FAMILIES
 from layoutsmt.families.base import MAX_BUCKETS, REQUIRED, Family, Option
+from layoutsmt.hardware.devices import DEVICES
 from layoutsmt.runtime.stored import RESULT_FILE
 from layoutsmt.text import counted, quote
 
@@ -47,7 +48,9 @@ _FLAGS = (
         required=True,
         help="The folder for the winners, their specs, the report and the store.",
     ),
-    click.Option(["--arch"], help="sm_80, sm_86, sm_89 or sm_90.  [default: the GPU's, or sm_90]"),
+    click.Option(
+        ["--arch"], help=f"One of {', '.join(map(str, DEVICES))}.  [default: the GPU's, or sm_90]"
+    ),
     click.Option(["--winners"], type=COUNT, default=DEFAULT_WINNERS, help="Kernels to keep."),
     click.Option(
         ["--trials", "--finalists"],

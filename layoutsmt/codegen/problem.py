@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from layoutsmt.codegen.fusion import Axis, FusedVariable, Fusion
 from layoutsmt.cuda.plan import DenseTensor, Operand, Scalar
 from layoutsmt.errors import LayoutError
+from layoutsmt.hardware.arch import Arch
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.text import quote
 
@@ -45,6 +46,9 @@ class Problem(ABC):
 
     def as_json(self) -> dict[str, Any]:
         return {"family": self.family, **self.options()}
+
+    def require_kernels(self, arch: Arch) -> None:  # noqa: B027  # Most problems run anywhere.
+        """Refuses an architecture for which the family has no kernel for this problem."""
 
     @property
     def reads_output(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from layoutsmt.cuda.calls import DriverError, call, check, clean_up, driver_api
 from layoutsmt.cuda.driver import Gpu, find_function, loaded_module
 from layoutsmt.cuda.parameters import Argument, ParameterBlock, encode_tensor_map
-from layoutsmt.cuda.plan import DenseTensor, LaunchPlan, MapOf
+from layoutsmt.cuda.plan import LaunchPlan, MapOf
 from layoutsmt.errors import LayoutError
 
 # A tensor's device address, or the bytes of a scalar.
@@ -62,19 +62,17 @@ class LoadedPlan:
     ) -> list[tuple[tuple[Any, ...], ParameterBlock]]:
         """Encodes each launch's parameters. For a tensor map, the context must be current."""
         plan = self.plan if size is None else self.plan.resized(size)
-        operands = {x.name: x for x in (*plan.inputs, plan.output, plan.workspace) if x}
         values: dict[str, Argument] = {
             name: x if isinstance(x, int) else np.void(x)
-            for name, x in zip(operands, bindings, strict=True)
+            for name, x in zip(plan.operands, bindings, strict=True)
         }
 
         def map_of(arg: MapOf) -> np.void:
-            tensor, address = operands[arg.tensor], values[arg.tensor]
-            assert isinstance(tensor, DenseTensor)
+            (tensor, box), address = plan.mapped(arg), values[arg.tensor]
             assert isinstance(address, int)
             element_bytes = tensor.dtype.bits // 8
             strides = tensor.shape[1] * element_bytes, element_bytes
-            encoded = encode_tensor_map(address, tensor.shape, strides, arg.box, arg.swizzle_bytes)
+            encoded = encode_tensor_map(address, tensor.shape, strides, box, arg.swizzle_bytes)
             return np.void(encoded)
 
         launches = []

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from layoutsmt.cuda.memory import Array
 from layoutsmt.cuda.parameters import Argument
+from layoutsmt.integers import ceil_div
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.sim import TensorMap
 
@@ -25,12 +26,33 @@ Json = dict[str, Any]
 
 
 class DenseTensor(NamedTuple):
-    """A dense, row-major array. Its extent along `free_axis`, if any, is the free size."""
+    """A dense, row-major array. Its extent along `free_axis`, if any, is the free size.
+
+    `shape` counts elements, even if two share a byte. With `interleaved_rows`, the array holds
+    block scales, and each index of its first axis stands for that many rows of a matrix.
+    """
 
     name: str
     shape: tuple[int, ...]
     dtype: DType
     free_axis: int | None = None
+    interleaved_rows: int = 1
+
+    @property
+    def packing(self) -> int:
+        """The elements in one item of a host or device array: 2 for e2m1, and otherwise 1."""
+        return ceil_div(8, self.dtype.bits)
+
+    @property
+    def as_stored(self) -> "DenseTensor":
+        """The array that holds this tensor, which is one of bytes if elements are packed."""
+        if self.packing == 1:
+            return self
+        return self._replace(shape=self.stored_extents(self.shape), dtype=dtype("u8"))
+
+    def stored_extents(self, extents: tuple[int, ...]) -> tuple[int, ...]:
+        """Converts a shape or a box from elements to the items of the array."""
+        return *extents[:-1], extents[-1] // self.packing
 
     @property
     def size_bytes(self) -> int:
@@ -38,7 +60,8 @@ class DenseTensor(NamedTuple):
 
     def resized(self, size: int) -> "DenseTensor":
         """Returns the same tensor at another free size."""
-        shape = (size if axis == self.free_axis else x for axis, x in enumerate(self.shape))
+        extent = ceil_div(size, self.interleaved_rows)
+        shape = (extent if axis == self.free_axis else x for axis, x in enumerate(self.shape))
         return self._replace(shape=tuple(shape))
 
 
@@ -50,7 +73,10 @@ class Scalar(NamedTuple):
 
 
 class MapOf(NamedTuple):
-    """A `CUtensorMap` of a two-dimensional tensor, passed by value."""
+    """A `CUtensorMap` of a two-dimensional tensor, passed by value. `box` is in elements.
+
+    Packed elements are mapped as bytes, so a kernel halves its e2m1 column coordinates.
+    """
 
     tensor: str
     box: tuple[int, int]
@@ -92,6 +118,17 @@ class LaunchPlan:
     reads_output: bool = False
     free_size: FreeSize | None = None
 
+    @property
+    def operands(self) -> dict[str, Operand]:
+        """The inputs, the output and any workspace, in that order."""
+        return {x.name: x for x in (*self.inputs, self.output, self.workspace) if x}
+
+    def mapped(self, arg: MapOf) -> tuple[DenseTensor, tuple[int, ...]]:
+        """Returns the array and the box that a tensor map encodes."""
+        tensor = self.operands[arg.tensor]
+        assert isinstance(tensor, DenseTensor)
+        return tensor.as_stored, tensor.stored_extents(arg.box)
+
     def resized(self, size: int) -> "LaunchPlan":
         """Returns the plan for another free size, which `free_size` must admit."""
         assert self.free_size
@@ -119,7 +156,7 @@ class LaunchPlan:
         def map_of(arg: MapOf) -> TensorMap:
             array = values[arg.tensor]
             assert not isinstance(array, float)
-            return TensorMap(array, arg.box, arg.swizzle_bytes)
+            return TensorMap(array, self.mapped(arg)[1], arg.swizzle_bytes)
 
         return self.bind(call, values, map_of)
 
@@ -143,15 +180,17 @@ def plan_from_json(stored: Json) -> LaunchPlan:
 
 def _to_json(value: Any) -> Any:
     if hasattr(value, "_asdict"):
-        return {key: _to_json(x) for key, x in value._asdict().items()}
+        # The checksums and store keys of plans with no interleaved scales predate that field.
+        fields = (x for x in value._asdict().items() if x != ("interleaved_rows", 1))
+        return {key: _to_json(x) for key, x in fields}
     if isinstance(value, tuple):
         return [_to_json(x) for x in value]
     return value.name if isinstance(value, DType) else value
 
 
 def _tensor(stored: Json) -> DenseTensor:
-    shape = tuple(stored["shape"])
-    return DenseTensor(stored["name"], shape, dtype(stored["dtype"]), stored["free_axis"])
+    shape, rows = tuple(stored["shape"]), stored.get("interleaved_rows", 1)
+    return DenseTensor(stored["name"], shape, dtype(stored["dtype"]), stored["free_axis"], rows)
 
 
 def _call(stored: Json) -> KernelCall:

@@ -16,6 +16,7 @@ from layoutsmt.layout.dtype import DType
 from layoutsmt.numpy_types import numpy_dtype
 
 _NOISE_BATCH = 1 << 22
+_UNSIGNED_FLOATS = ("e8m0", "ue4m3")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -107,12 +108,17 @@ def fused_values(rng: np.random.Generator, operands: Iterable[Operand]) -> dict[
     return values
 
 
-def fill_with_noise(array: Array) -> None:
-    """Fills an input for timing. Small integers would toggle fewer bits, and so run too fast."""
+def noise(tensor: DenseTensor) -> Array:
+    """Makes an input for timing. Small integers would toggle fewer bits, and so run too fast."""
+    stored = tensor.as_stored
+    array = np.empty(stored.shape, numpy_type(stored.dtype))
     rng, flat = np.random.default_rng(array.size), array.reshape(-1)
     for start in range(0, flat.size, _NOISE_BATCH):
         batch = flat[start : start + _NOISE_BATCH]
         if array.dtype.kind in "iu":
-            batch[:] = rng.integers(0, 128, batch.size)
+            batch[:] = rng.integers(0, 128 * tensor.packing, batch.size)
+        elif tensor.dtype.name in _UNSIGNED_FLOATS:
+            batch[:] = 0.25 + rng.random(batch.size, np.float32)
         else:
             batch[:] = 2 * rng.random(batch.size, np.float32) - 1
+    return array

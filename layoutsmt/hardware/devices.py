@@ -5,7 +5,7 @@
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import ARCHES, Arch, arch
@@ -13,7 +13,7 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.integers import ceil_div, round_up
 from layoutsmt.text import quote
 
-# From the CUDA C++ Programming Guide's table of compute capabilities; the same from 8.0 to 9.0.
+# From the CUDA C++ Programming Guide's table of compute capabilities; the same from 8.0 to 12.0.
 _MAX_THREAD_REGISTERS = 255
 _SM_REGISTERS = 64 * 1024
 _RESERVED_SHARED_BYTES = 1024
@@ -25,7 +25,10 @@ _REGISTER_GRAIN = 8
 
 @dataclass(frozen=True, slots=True)
 class Device:
-    """A GPU's nominal peaks. `tensor_tflops` is for dense 16-bit inputs with f32 accumulators."""
+    """A GPU's nominal peaks. `tensor_tflops` is for dense 16-bit inputs with f32 accumulators.
+
+    Its kernels are compiled for `arch.target`, whatever suffix the user gave.
+    """
 
     name: str
     arch: Arch
@@ -49,6 +52,11 @@ class Device:
         )
 
 
+def _specific(name: str) -> Arch:
+    """Returns an architecture with the suffix `a`, without which tcgen05 does not assemble."""
+    return replace(ARCHES[name], suffix="a")
+
+
 # Threads and blocks per SM are from the same table. The rest is from the paper named.
 _DEVICES = (
     # NVIDIA A100 Tensor Core GPU Architecture; the bandwidth is the 80 GB datasheet's.
@@ -59,6 +67,12 @@ _DEVICES = (
     Device("GeForce RTX 4090", ARCHES["sm_89"], 128, 2520, 165.2, 1008, 1536, 24),
     # NVIDIA H100 Tensor Core GPU Architecture; the clock is the one for 16-bit tensor work.
     Device("H100 SXM", ARCHES["sm_90"], 132, 1830, 989.4, 3352, 2048, 32),
+    # NVIDIA Blackwell Architecture Technical Brief has the peaks of one GPU of an HGX board.
+    # The clock is derived: it is the one at which 148 SMs of 8,192 operations a cycle reach them.
+    Device("B200", _specific("sm_100"), 148, 1856, 2250, 7700, 2048, 32),
+    Device("B300", _specific("sm_103"), 148, 1856, 2250, 8000, 2048, 32),
+    # NVIDIA RTX Blackwell GPU Architecture.
+    Device("GeForce RTX 5090", ARCHES["sm_120"], 170, 2407, 209.5, 1792, 1536, 24),
 )
 DEVICES = {each.arch: each for each in _DEVICES}
 

@@ -17,6 +17,7 @@ from layoutsmt.cuda.driver import Gpu, current_index, open_gpu
 from layoutsmt.cuda.loaded_plan import Binding, LoadedPlan
 from layoutsmt.cuda.plan import ALIGN_BYTES, FREE_SIZE, DenseTensor, LaunchPlan, Operand, Scalar
 from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.hardware.devices import device as device_row
 from layoutsmt.runtime.frameworks import Framework, framework_of, long_name, type_name
 from layoutsmt.runtime.stored import read_stored
 from layoutsmt.text import quote
@@ -137,7 +138,7 @@ def _gpu(index: int) -> Gpu:
 @cache
 def _program(gpu: Gpu, source: str, plan: LaunchPlan) -> LoadedPlan:
     """Compiles and loads a kernel once in a process, since its code is never unloaded."""
-    return LoadedPlan(gpu, compile_cuda(source, gpu.arch).cubin, plan)
+    return LoadedPlan(gpu, compile_cuda(source, device_row(gpu.arch).arch.target).cubin, plan)
 
 
 def _in_order(

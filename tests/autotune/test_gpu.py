@@ -53,7 +53,7 @@ def test_trials_are_checked_at_full_size_and_timed(command, arch, shape, trials,
     assert (first["checked_on"], first["checked_shape"]) == ("gpu", shape)
 
 
-@pytest.mark.parametrize(("flags", "arch"), [(["--arch", "sm_90"], "sm_80"), ([], "sm_120")])
+@pytest.mark.parametrize(("flags", "arch"), [(["--arch", "sm_90"], "sm_80"), ([], "sm_121")])
 def test_a_gpu_of_another_arch_is_not_used(flags, arch, tmp_path):
     done = run(tmp_path, *SMALL_REDUCE, *flags, "--trials", 1, "--winners", 1, "-o", ".", arch=arch)
     assert f"Nothing was timed: the GPU here is {arch}, not sm_90" in done.stdout

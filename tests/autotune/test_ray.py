@@ -88,7 +88,7 @@ def test_the_extra_installs_the_ray_that_was_checked():
 
 def test_only_the_commonest_model_of_gpu_is_used():
     sxm, pcie = GpuModel("H100 SXM", "sm_90", 132, None), GpuModel("H100 PCIe", "sm_90", 114, None)
-    newer = GpuModel("B200", "sm_100", 148, None)
+    newer = GpuModel("GB10", "sm_121", 48, None)
     gpus = {Worker(): model for model in (pcie, sxm, newer, None, sxm, newer, newer)}
     pools = _pools(None, [Worker()], gpus)
     assert (pools.gpu, len(pools.gpus), pools.idle_gpus) == (sxm, 2, (newer, pcie))

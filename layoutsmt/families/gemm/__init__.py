@@ -18,16 +18,21 @@ _OPTIONS = (
     Option("m", "The rows of D. Several are tuned as buckets.", "buckets", "M[,M...]"),
     Option("n", "The columns of D.", "int"),
     Option("k", "The length of each sum.", "int"),
-    Option("dtype", "Of A and B: f16 or bf16."),
+    Option("dtype", "Of A and B: f16 or bf16; or with scales e4m3, e5m2 or e2m1."),
     Option(
         "layout",
         "nn, nt, tn or tt. Arrays are row-major: n is A(M, K) or B(K, N), and t its transpose.",
     ),
-    Option("out_dtype", "Of D, C and vectors: f16, bf16 or f32.  [default: the dtype]"),
+    Option(
+        "out_dtype",
+        "Of D, C and vectors: f16, bf16 or f32.  [default: the dtype, or bf16 with scales]",
+    ),
     Option("alpha", "The product's factor.", "float"),
     Option("beta", "The factor of C(M, N).", "float"),
     Option("bias", "Add a vector of N elements to each row.", "flag"),
     Option("epilogue", "Applied last, such as 'silu(x * scale + bias)'.", metavar="EXPR"),
+    Option("scales", "Block scales of A and B: block128 on sm_90, or mx or nvfp4 on sm_100."),
+    Option("scale_order", "row-major, or for mx and nvfp4 interleaved, as CUTLASS stores them."),
 )
 
 

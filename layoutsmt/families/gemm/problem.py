@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,10 +17,23 @@ from layoutsmt.codegen.problem import (
 )
 from layoutsmt.cuda.plan import FREE_SIZE, OUTPUT, DenseTensor, Operand, Scalar
 from layoutsmt.errors import LayoutError, unknown_name
+from layoutsmt.families.gemm.scales import (
+    ROW_MAJOR,
+    SCALE_FORMATS,
+    ScaleFormat,
+    scale_format,
+    scale_order_of,
+)
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.hardware.descriptors import CHUNK_BYTES
+from layoutsmt.hardware.devices import DEVICES
+from layoutsmt.integers import ceil_div, round_up
 from layoutsmt.layout.dtype import DType
 from layoutsmt.text import quote
 
 LAYOUTS = ("nt", "nn", "tn", "tt")
+SCALE_A, SCALE_B = "scale_a", "scale_b"
+_PLAIN_DTYPES, _SCALED_DTYPES = ("f16", "bf16"), ("e4m3", "e5m2", "e2m1")
 _BIAS = FusedVariable("bias", ("col",))
 _C = FusedVariable("c", ("row", "col"))
 
@@ -29,7 +42,8 @@ _C = FusedVariable("c", ("row", "col"))
 class Gemm(Problem):
     """A GEMM on row-major arrays. A `t` in `layout` says that A or B is stored transposed.
 
-    So "nt" takes A(M, K) and B(N, K), as a linear layer does.
+    So "nt" takes A(M, K) and B(N, K), as a linear layer does. With `scales`, each element of A
+    and B is first multiplied by the scale of its block.
     """
 
     family = "gemm"
@@ -44,6 +58,8 @@ class Gemm(Problem):
     beta: float
     bias: bool
     epilogue: Fusion
+    scales: ScaleFormat | None = None
+    scale_order: str = ROW_MAJOR
 
     @classmethod
     def of(
@@ -58,20 +74,72 @@ class Gemm(Problem):
         beta: float = 0,
         bias: bool = False,
         epilogue: str | None = None,
+        scales: str | None = None,
+        scale_order: str = ROW_MAJOR,
     ) -> Self:
         if (layout := str(layout).strip().lower()) not in LAYOUTS:
             raise unknown_name("layout", layout, LAYOUTS)
         alpha, beta = _factor("alpha", alpha), _factor("beta", beta)
         taken = ["a", "b", FREE_SIZE, *["alpha"] * (alpha != 1), *["beta", "c"] * (beta != 0)]
-        kind = checked_dtype(dtype, ("f16", "bf16"))
-        out = checked_dtype(out_dtype or dtype, ("f16", "bf16", "f32"), "out_dtype")
+        kind = checked_dtype(dtype, (*_PLAIN_DTYPES, *_SCALED_DTYPES))
+        blocks = None if scales is None else scale_format(scales)
+        taken += [SCALE_A, SCALE_B] * bool(blocks)
+        out_dtype = out_dtype or ("bf16" if kind.name in _SCALED_DTYPES else dtype)
+        out = checked_dtype(out_dtype, (*_PLAIN_DTYPES, "f32"), "out_dtype")
         bias, fused = checked_flag("bias", bias), read_fusion(epilogue, taken, known=[_BIAS])
-        return cls(m, n, k, kind, layout, out, alpha, beta, bias, fused)
+        order = scale_order_of(scale_order)
+        problem = cls(m, n, k, kind, layout, out, alpha, beta, bias, fused, blocks, order)
+        problem._check_scales()
+        return problem
 
     def __post_init__(self) -> None:
         for name, extent in zip("mnk", self.shape, strict=True):
             check_extent(name, extent)
         check_size(max(self.m * self.n, self.m * self.k, self.n * self.k))
+
+    def _check_scales(self) -> None:
+        kind, scales = self.dtype, self.scales
+        if not scales and kind.name in _SCALED_DTYPES:
+            names = [x.name for x in SCALE_FORMATS.values() if kind.name in x.element_dtypes]
+            raise LayoutError(
+                f"a gemm in {kind} needs block scales; set scales to {' or '.join(names)}"
+            )
+        if self.scale_order != ROW_MAJOR and not (scales and scales.needs == "tensor memory"):
+            raise LayoutError(
+                f"only the scales mx and nvfp4 can be {self.scale_order}; leave out scale_order"
+            )
+        if not scales:
+            return
+        if kind.name not in scales.element_dtypes:
+            dtypes = " or ".join(scales.element_dtypes)
+            raise LayoutError(
+                f"the scales {scales} do not go with {kind}; set the dtype to {dtypes}"
+            )
+        if self.layout != "nt":
+            raise LayoutError(
+                f"the layout is {self.layout}, but block scales run along K; "
+                "use nt, with A(M, K) and B(N, K)"
+            )
+        if self.k % (grain := 8 * CHUNK_BYTES // kind.bits):
+            raise LayoutError(
+                f"k is {self.k}, but TMA needs rows of whole {CHUNK_BYTES} bytes, which is {grain} "
+                f"elements of {kind}; pad K with zeros to {round_up(self.k, grain)}"
+            )
+
+    def require_kernels(self, arch: Arch) -> None:
+        if self.scales and not arch.has(self.scales.needs):
+            names = " or ".join(x.name for x in DEVICES if x.has(self.scales.needs))
+            raise LayoutError(
+                f"there is no gemm with the scales {self.scales} for {arch}; "
+                f"set the arch to {names}"
+            )
+
+    def options(self) -> dict[str, Any]:
+        """Leaves out the scales if there are none, as the stored results and their keys do."""
+        options = super().options()
+        if self.scales:
+            return options | {"scales": self.scales.name}
+        return {key: x for key, x in options.items() if key not in ("scales", "scale_order")}
 
     @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]  # Every problem is frozen.
@@ -88,6 +156,20 @@ class Gemm(Problem):
         shape = (self.n, self.k) if self.layout[1] == "t" else (self.k, self.n)
         return DenseTensor("b", shape, self.dtype)
 
+    @property
+    def scale_operands(self) -> tuple[DenseTensor, ...]:
+        """The scales of A and of B, if there are any."""
+        if not (scales := self.scales):
+            return ()
+        return (
+            scales.operand(SCALE_A, self.m, self.k, self.scale_order, free_axis=0),
+            scales.operand(SCALE_B, ceil_div(self.n, scales.b_rows), self.k, self.scale_order),
+        )
+
+    @property
+    def fused_operands(self) -> tuple[Operand, ...]:
+        return tuple(map(self.operand, self.fusion.variables))
+
     @cached_property
     def fusion(self) -> Fusion:
         """The whole epilogue: alpha, beta, the bias (unless `epilogue` uses it), and `epilogue`."""
@@ -102,7 +184,7 @@ class Gemm(Problem):
 
     @property
     def inputs(self) -> tuple[Operand, ...]:
-        return self.a, self.b, *map(self.operand, self.fusion.variables)
+        return self.a, self.b, *self.scale_operands, *self.fused_operands
 
     @property
     def output(self) -> DenseTensor:
@@ -115,6 +197,8 @@ class Gemm(Problem):
     def __str__(self) -> str:
         text = f"gemm {self.m}x{self.n}x{self.k} {self.dtype}"
         text += f" {self.layout}" * (self.layout != LAYOUTS[0])
+        text += f" {self.scales}" * bool(self.scales)
+        text += f" {self.scale_order}" * (self.scale_order != ROW_MAJOR)
         text += f" to {self.out_dtype}" * (self.out_dtype != self.dtype)
         return text + ", fused" * bool(self.fusion)
 

@@ -1,18 +1,25 @@
 """The numpy reference of a GEMM, and its baselines: cuBLAS through torch, and Triton."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from layoutsmt.cuda.memory import Array
+from layoutsmt.cuda.plan import DenseTensor
 from layoutsmt.families.baselines import LibraryCall, UnavailableError, imported, on_numpy, on_torch
 from layoutsmt.families.gemm.problem import Gemm
+from layoutsmt.families.gemm.scales import ROW_MAJOR, interleaved
 from layoutsmt.families.reference import Case, fused_values, numpy_type, small_integers
+from layoutsmt.runtime.packing import packed
 
 # Factors for A, for when the epilogue would overflow or saturate. Powers of two keep sums exact.
-_SCALES = tuple(sign * 2.0**-bits for bits in (0, 4, 8, 12) for sign in (1, -1))
+_FACTORS = tuple(sign * 2.0**-bits for bits in (0, 4, 8, 12) for sign in (1, -1))
+# Block scales have few bits, and lie close together, so that f32 sums stay exact.
+_QUARTERS = np.arange(1, 9, dtype=np.float32) / 4
+_POWERS = np.array([0.25, 0.5, 1, 2], np.float32)
 _ENOUGH_SENSITIVE = 0.25
 # A factor is tried on this many rows and columns of D.
 _CORNER = 32
@@ -22,19 +29,50 @@ def cases(problem: Gemm) -> list[Case]:
     """Makes one case, with A scaled so that the epilogue neither overflows nor hides an error."""
     rng = np.random.default_rng(0)
     a, b = (small_integers(rng, x.shape).astype(np.float32) for x in (problem.a, problem.b))
-    product = (a.T if problem.layout[0] == "t" else a) @ (b.T if problem.layout[1] == "t" else b)
-    operands = fused_values(rng, problem.inputs[2:])
+    block_scales = _drawn_scales(rng, problem)
+    x, y = _dequantized(problem, a, b, block_scales)
+    product = (x.T if problem.layout[0] == "t" else x) @ (y.T if problem.layout[1] == "t" else y)
+    operands = fused_values(rng, problem.fused_operands)
     values = {"x": product}
-    for x in problem.fusion.variables:
-        operand = np.asarray(operands[x.name])
-        values[x.name] = operand[:, None] if x.axes == ("row",) else operand
-    scale = max(_SCALES, key=lambda x: min(_sensitive_share(problem, values, x), _ENOUGH_SENSITIVE))
-    a *= scale
-    # A sum of terms that cancel is +0, whatever the sign of the scale.
-    values["x"] = product * scale + 0.0
-    kind = numpy_type(problem.dtype)
-    inputs = {"a": a.astype(kind), "b": b.astype(kind), **operands}
-    return [Case.of(inputs, *problem.fusion.evaluate(values), problem.output)]
+    for name, axes in ((x.name, x.axes) for x in problem.fusion.variables):
+        operand = np.asarray(operands[name])
+        values[name] = operand[:, None] if axes == ("row",) else operand
+    factor = max(
+        _FACTORS, key=lambda x: min(_sensitive_share(problem, values, x), _ENOUGH_SENSITIVE)
+    )
+    # Elements of 8 or 4 bits cannot hold a small factor, so their two scales share it.
+    a *= np.sign(factor) if block_scales else factor
+    inputs = {"a": _stored(problem.a, a), "b": _stored(problem.b, b)}
+    for tensor, scales in zip(problem.scale_operands, block_scales, strict=True):
+        inputs[tensor.name] = _stored(tensor, scales * abs(factor) ** 0.5)
+    # A sum of terms that cancel is +0, whatever the sign of the factor.
+    values["x"] = product * factor + 0.0
+    return [Case.of(inputs | operands, *problem.fusion.evaluate(values), problem.output)]
+
+
+def _drawn_scales(rng: np.random.Generator, problem: Gemm) -> list[Array]:
+    """Draws row-major scales. Neighbours in a row or column always differ, and others mostly do."""
+    drawn = []
+    for tensor in replace(problem, scale_order=ROW_MAJOR).scale_operands:
+        levels = _POWERS if tensor.dtype.name == "e8m0" else _QUARTERS
+        parity = np.add.outer(*map(np.arange, tensor.shape)) % 2
+        drawn.append(levels[2 * rng.integers(len(levels) // 2, size=tensor.shape) + parity])
+    return drawn
+
+
+def _dequantized(problem: Gemm, a: Array, b: Array, scales: Sequence[Array]) -> tuple[Array, Array]:
+    """Multiplies f32 matrices by their row-major scales, if there are any."""
+    if not (blocks := problem.scales):
+        return a, b
+    columns, b_rows = np.arange(problem.k) // blocks.block_k, np.arange(problem.n) // blocks.b_rows
+    return a * scales[0][:, columns], b * scales[1][b_rows][:, columns]
+
+
+def _stored(tensor: DenseTensor, values: Array) -> Array:
+    if tensor.packing > 1:
+        return packed(values)
+    rounded = values.astype(numpy_type(tensor.dtype))
+    return interleaved(rounded) if tensor.interleaved_rows > 1 else rounded
 
 
 def _sensitive_share(problem: Gemm, values: Mapping[str, Array], scale: float) -> float:
