@@ -210,7 +210,6 @@ def allocate(
     remap: Remap | None = None,
     dense: TileLayout | None = None,
     tma: Tma | None = None,
-    wgmma: Wgmma | None = None,
 ) -> Storage:
     """Places a buffer in dynamic shared memory, at byte 0 or past `after`.
 
@@ -227,7 +226,7 @@ def allocate(
     base = round_up(end_bytes(after), align_bytes) if after else 0
     buffer = Buffer(shape, dtype, layout, base=base, swizzles_address=bool(swizzle_bytes))
     capacity = remap.span(prod(shape), dtype.bits, WAVEFRONT_BYTES)
-    return Storage(name, buffer, capacity=capacity, tma=tma, wgmma=wgmma)
+    return Storage(name, buffer, capacity=capacity, tma=tma)
 
 
 def end_bytes(storage: Storage) -> int:

@@ -9,45 +9,33 @@ from typing import Any
 from layoutsmt.codegen.shared_access import (
     DeviceFunction,
     MbarrierAddress,
-    SharedTransfer,
     TmaLoad,
     TmaStore,
     WgmmaDescriptor,
     allocate,
 )
-from layoutsmt.cuda.plan import MapOf
 from layoutsmt.expr.tree import Int
 from layoutsmt.families.base import Space
 from layoutsmt.families.cost import BARRIER_CYCLES
 from layoutsmt.families.gemm.kernel import (
     FRAGMENT,
     GROUP_ROWS,
-    SUBTILE_ELEMENT_BYTES,
-    GemmConfig,
-    GemmKernel,
     MainloopCost,
     config_points,
 )
 from layoutsmt.families.gemm.problem import Gemm
+from layoutsmt.families.gemm.tma_pipeline import MBARRIER, SLOTS, TmaConfig, TmaGemm
 from layoutsmt.hardware.arch import WARPGROUP_WARPS
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.hardware.descriptors import CHUNK_BYTES
 from layoutsmt.hardware.devices import SM_PARTITIONS, Device, max_registers
-from layoutsmt.ir.subjects import IterationDomain, Loop, Storage, Tma, Wgmma
-from layoutsmt.layout.dtype import dtype
+from layoutsmt.ir.subjects import IterationDomain, Loop, Storage, Wgmma
 from layoutsmt.layout.indexing import unflatten
-from layoutsmt.layout.tirx.iters import S
-from layoutsmt.layout.tirx.layouts import TileLayout
 
 WGMMA_ROWS = WARPGROUP_WARPS * FRAGMENT
-# Double buffering of the epilogue: a warp fills one slot while a TMA store drains the other.
-_SLOTS = 2
-_SLOT = Loop("slot", _SLOTS)
 # The registers estimated for descriptors, counters and the epilogue's packed pairs.
 _OTHER_REGISTERS = 32
 # Registers per thread after setmaxnreg. The producer and both consumers start with 168.
 _PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
-_MBARRIER = dtype("u64")
 
 WGMMA_SPACE: Space = {
     "block_m": (64, 128, 256),
@@ -67,28 +55,22 @@ WGMMA_SPACE: Space = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class WgmmaConfig(GemmConfig):
-    """Adds the TMA swizzle mode, the producer's size, the cluster size and the persistent kernel.
+class WgmmaConfig(TmaConfig):
+    """Adds the producer's size, the cluster size and the persistent kernel.
 
     If `producer_warps` is a whole warpgroup, setmaxnreg gives its registers to the consumers.
     Each of a cluster's `cluster_blocks` loads part of B's tile, and multicasts it. A persistent
     kernel launches one wave of blocks, each of which loops over tiles.
     """
 
-    swizzle_bytes: int
     producer_warps: int
     cluster_blocks: int
     is_persistent: bool
 
 
 @dataclass(frozen=True)
-class WgmmaGemm(GemmKernel):
-    """The GEMM on wgmma. An operand's stage is cut into *slices*, each the M or N of one wgmma.
-
-    Along the matrix's contiguous dimension it is also cut into *panels*, one swizzle atom wide. The
-    buffers have slices as a dimension of their own, so that the claim `descriptor` covers every
-    start address that the kernel uses.
-    """
+class WgmmaGemm(TmaGemm):
+    """The GEMM on wgmma, whose accumulators are in registers."""
 
     template = "mainloop_sm90"
 
@@ -115,14 +97,9 @@ class WgmmaGemm(GemmKernel):
         return self.least_registers or self.accumulators + _OTHER_REGISTERS
 
     @property
-    def load_elements(self) -> tuple[int, int]:
-        return self.elements_in(CHUNK_BYTES), self.elements_in(CHUNK_BYTES)
-
-    @property
     def least_shared_bytes(self) -> int:
-        subtile_elements = self.has_shared_epilogue * FRAGMENT * self.subtile_columns
-        pipeline_bytes = self.config.stages * (self.stage_bytes + 2 * _MBARRIER.bits // 8)
-        return pipeline_bytes + self.math_warps * _SLOTS * subtile_elements * SUBTILE_ELEMENT_BYTES
+        pipeline_bytes = self.config.stages * (self.stage_bytes + 2 * MBARRIER.bits // 8)
+        return pipeline_bytes + self._subtiles_bytes
 
     def effective_config(self, device: Device) -> Any:
         """Normalizes the config, and drops persistence if no block would take a second tile."""
@@ -130,16 +107,13 @@ class WgmmaGemm(GemmKernel):
         return replace(super().effective_config(device), is_persistent=is_persistent)
 
     def config_error(self) -> str | None:
-        c, layout = self.config, self.problem.layout
-        if c.warps_m % WARPGROUP_WARPS:
+        if self.config.warps_m % WARPGROUP_WARPS:
             return "the warps along M are not whole warpgroups"
         if self.setmaxnreg and self.math_warps != 2 * WARPGROUP_WARPS:
             return "only two warpgroups need a producer's registers"
         if self.setmaxnreg and self.accumulators + _OTHER_REGISTERS > _CONSUMER_REGISTERS:
             return "too many registers"
-        a_row = c.block_k if layout[0] == "n" else WGMMA_ROWS
-        b_row = c.block_k if layout[1] == "t" else self.warp_n
-        if a_row % self._panel or b_row % self._panel:
+        if not self._has_whole_panels(WGMMA_ROWS, self.warp_n):
             return "a row is not whole swizzles"
         return super().config_error()
 
@@ -149,18 +123,16 @@ class WgmmaGemm(GemmKernel):
         a = self._stages(0, WGMMA_ROWS, 1, after=None)
         b = self._stages(1, self.warp_n, c.cluster_blocks, after=a)
         subtiles = [self._subtiles(after=b)] if self.has_shared_epilogue else []
-        full = allocate("full", (c.stages,), _MBARRIER, after=[b, *subtiles][-1])
-        return a, b, *subtiles, full, allocate("empty", (c.stages,), _MBARRIER, after=full)
+        full = allocate("full", (c.stages,), MBARRIER, after=[b, *subtiles][-1])
+        return a, b, *subtiles, full, allocate("empty", (c.stages,), MBARRIER, after=full)
 
     @cached_property
     def tma_copies(self) -> Sequence[TmaLoad | TmaStore]:
-        """The TMA copies of A, B and D, in the order of the kernel's tensor map arguments."""
         a, b, *subtiles, _, _ = self.buffers
-        warp = Loop("warp", self.math_warps)
         return (
             TmaLoad("copy_a", a, (self.stage,), multicast_blocks=1),
             TmaLoad("copy_b", b, (self.stage,), multicast_blocks=self.cluster_blocks),
-            *(TmaStore("store_d", d, (warp, _SLOT)) for d in subtiles),
+            *map(self._store_d, subtiles),
         )
 
     @cached_property
@@ -171,15 +143,9 @@ class WgmmaGemm(GemmKernel):
             *self.tma_copies,
             self._descriptor(a),
             self._descriptor(b),
-            *(SharedTransfer(self._subtile_store(d, _SLOT, uses_stmatrix=True)) for d in subtiles),
+            *map(self._stage_d, subtiles),
             *self._epilogue_functions(),
         )
-
-    @property
-    def matrix_arguments(self) -> tuple[str | MapOf, ...]:
-        names = self.problem.a.name, self.problem.b.name, self.target.name
-        maps = [MapOf(names[i], x.box, x.tma.swizzle_bytes) for i, x in enumerate(self.tma_copies)]
-        return *maps, *names[len(maps) :]
 
     def fragment_origin(self, fragment: Int) -> tuple[Int, Int]:
         warps = self.config.warps_m // WARPGROUP_WARPS, self.config.warps_n, WARPGROUP_WARPS
@@ -200,45 +166,11 @@ class WgmmaGemm(GemmKernel):
         )
 
     def access_repeats(self, name: str) -> Fraction:
-        return Fraction(self.tiles * self.subtiles, _SLOTS)
-
-    @property
-    def _panel(self) -> int:
-        return self.elements_in(self.config.swizzle_bytes)
+        return Fraction(self.tiles * self.subtiles, SLOTS)
 
     def _stages(self, ab: int, rows: int, multicast_blocks: int, after: Storage | None) -> Storage:
-        """Allocates the pipeline stages of A (0) or B (1), in the shape (stage, slice, M or N, K).
-
-        A TMA box is one panel, or one block's part of a panel that is multicast.
-        """
-        c, panel, operand = self.config, self._panel, self.operands[ab]
-        stage_size = operand.extent * c.block_k
-        if operand.is_k_major:
-            panels = c.block_k // panel
-            extents = (c.stages, operand.extent, panels, panel)
-            strides = (stage_size, panel, operand.extent * panel, 1)
-            box_rows = operand.extent // (multicast_blocks if panels % multicast_blocks else 1)
-            box = (1, max(box_rows // rows, 1), min(box_rows, rows), panel)
-        else:
-            panels = operand.extent // panel
-            extents = (c.stages, panels, panel, c.block_k)
-            strides = (stage_size, panel * c.block_k, 1, panel)
-            box = (1, 1, panel, c.block_k // (multicast_blocks if panels % multicast_blocks else 1))
-        return allocate(
-            operand.tensor.name,
-            (c.stages, operand.extent // rows, rows, c.block_k),
-            self.problem.dtype,
-            after=after,
-            dense=TileLayout(S[extents:strides]),
-            tma=Tma(box, c.swizzle_bytes),
-            wgmma=Wgmma("K" if operand.is_k_major else "MN", c.swizzle_bytes),
-        )
-
-    def _subtiles(self, after: Storage) -> Storage:
-        subtile = (FRAGMENT, self.subtile_columns)
-        tma = Tma((1, 1, *subtile), SUBTILE_ELEMENT_BYTES * self.subtile_columns)
-        shape = (self.math_warps, _SLOTS, *subtile)
-        return allocate("d", shape, self.target.dtype, after=after, tma=tma)
+        wgmma = Wgmma("K" if self.operands[ab].is_k_major else "MN", self.config.swizzle_bytes)
+        return replace(super()._stages(ab, rows, multicast_blocks, after), wgmma=wgmma)
 
     def _descriptor(self, stages: Storage) -> WgmmaDescriptor:
         within = Loop("slice", stages.buffer.shape[1]), Loop("k", self.config.block_k // self.mma_k)
