@@ -32,7 +32,7 @@ from layoutsmt.ir.subjects import label
 from layoutsmt.ir.validate import validate
 from layoutsmt.processes import LostError, T, Worker
 from layoutsmt.ptx.errors import UnsupportedPtxError
-from layoutsmt.sim import run_ptx
+from layoutsmt.runtime.simulated import traces
 
 # Fewer than a reduced problem has tiles, so that a persistent block takes a second one.
 _RESIDENT_BLOCKS = 3
@@ -150,16 +150,7 @@ def simulate(kernel: GeneratedKernel, ptx: str, *, is_whole: bool = True) -> str
         case = exact.allowing(kernel.roundings)
         output, wavefronts = case.blank_output(), 0
         values = case.values(plan, output)
-        for call in plan.calls:
-            trace = run_ptx(
-                ptx,
-                kernel=call.entry,
-                grid=call.grid,
-                block=call.block,
-                shared_bytes=call.shared_bytes,
-                args=plan.arguments(call, values),
-                blocks=None if is_whole else kernel.last_blocks(call),
-            )
+        for trace in traces(ptx, plan, values, None if is_whole else kernel.last_blocks):
             if trace.faults:
                 return f"a fault: {trace.faults[0].kind}"
             wavefronts += trace.wavefronts

@@ -14,6 +14,7 @@ from layoutsmt.cuda.memory import Array
 from layoutsmt.cuda.plan import OUTPUT, WORKSPACE, DenseTensor, LaunchPlan, Operand, Scalar, Values
 from layoutsmt.layout.dtype import DType
 from layoutsmt.numpy_types import numpy_dtype
+from layoutsmt.runtime.simulated import poisoned
 
 _NOISE_BATCH = 1 << 22
 _UNSIGNED_FLOATS = ("e8m0", "ue4m3")
@@ -67,8 +68,7 @@ class Case:
         """Returns a launch's arguments. A workspace is filled with NaN, to expose stale reads."""
         values = {**self.inputs, OUTPUT: output}
         if plan.workspace:
-            values[WORKSPACE] = np.empty(plan.workspace.shape, numpy_type(plan.workspace.dtype))
-            np.reshape(values[WORKSPACE], -1).view(np.uint8)[:] = 0xFF
+            values[WORKSPACE] = poisoned(plan.workspace)
         return values
 
     def accepts(self, output: Array) -> bool:

@@ -1,4 +1,5 @@
-"""Calls the winner of a search on torch or CuPy arrays. It never imports the generator.
+"""Calls the winner of a search on a GPU, or in the simulator. It never imports the generator.
 
-`load` is the entry, `stored` reads the search's folder, and `frameworks` adapts the two libraries.
+`load` is the entry, `stored` reads the search's folder, `frameworks` adapts torch, CuPy and numpy,
+and `simulated` stands in for the GPU.
 """

@@ -1,4 +1,4 @@
-"""What a call needs from torch and from CuPy. Neither is imported: the caller has done that."""
+"""What a call needs from torch, CuPy or numpy. The caller has imported the one that it uses."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -7,11 +7,17 @@ from contextlib import nullcontext
 from functools import cache
 from typing import Any, ClassVar, NamedTuple
 
-from layoutsmt.cuda.plan import DenseTensor
+import numpy as np
+
+from layoutsmt.cuda.plan import OUTPUT, DenseTensor
 from layoutsmt.errors import LayoutError
 from layoutsmt.layout.dtype import DType
 from layoutsmt.numpy_types import numpy_dtype
 
+# The device of arrays on the host, as torch numbers it.
+CPU = -1
+# Types that a library may lack, and which may therefore be passed as their bytes.
+_NARROW_FLOATS = ("e4m3", "e5m2", "e8m0", "ue4m3", "e2m1")
 # Workspaces in a CUDA graph are kept for ever: CuPy's pool would reuse them under a live graph.
 _CAPTURED_WORKSPACES: list[object] = []
 
@@ -35,7 +41,7 @@ class Framework(ABC):
 
     def __init__(self, module: Any) -> None:
         self._module = module
-        self.dtype = cache(self._dtype)
+        self.dtypes = cache(self._dtypes)
 
     @abstractmethod
     def view(self, name: str, array: Any) -> ArrayView: ...
@@ -60,8 +66,17 @@ class Framework(ABC):
         """
         return self.empty(tensor, device, stream)
 
-    @abstractmethod
-    def _dtype(self, dtype: DType) -> Any: ...
+    def _dtypes(self, dtype: DType) -> tuple[Any, ...]:
+        """Returns the library's types that may hold a dtype, the most exact first."""
+        names = long_name(dtype), *["uint8"] * (dtype.name in _NARROW_FLOATS)
+        return tuple(x for x in map(self._dtype, names) if x is not None)
+
+    def _dtype(self, name: str) -> Any:
+        """Looks up a type by its `long_name`, or returns None."""
+        try:
+            return np.dtype(name)
+        except TypeError:
+            return None
 
     def _foreign_array(self, name: str, array: object) -> LayoutError:
         return LayoutError(
@@ -79,13 +94,17 @@ class Framework(ABC):
 class _Torch(Framework):
     name = "torch"
     densify = "its .contiguous()"
+    move = ".cuda()"
+
+    def _is_placed(self, array: Any) -> bool:
+        return bool(array.is_cuda)
 
     def view(self, name: str, array: Any) -> ArrayView:
         torch = self._module
         if not isinstance(array, torch.Tensor):
             raise self._foreign_array(name, array)
-        if not array.is_cuda:
-            raise LayoutError(f"{name} is on the device {array.device}; move it with .cuda()")
+        if not self._is_placed(array):
+            raise LayoutError(f"{name} is on the device {array.device}; move it with {self.move}")
         if array.requires_grad and torch.is_grad_enabled():
             raise LayoutError(
                 f"{name} requires a gradient, which a kernel does not record; "
@@ -108,12 +127,12 @@ class _Torch(Framework):
         if stream is not None:
             with self._module.cuda.stream(stream):
                 return self.empty(tensor, device, None)
-        kind = self.dtype(tensor.dtype)
-        array = self._module.empty(tensor.shape, dtype=kind, device=f"cuda:{device}")
+        kind, place = self.dtypes(tensor.dtype)[0], "cpu" if device == CPU else f"cuda:{device}"
+        array = self._module.empty(tensor.shape, dtype=kind, device=place)
         return array, array.data_ptr()
 
-    def _dtype(self, dtype: DType) -> Any:
-        return getattr(self._module, long_name(dtype))
+    def _dtype(self, name: str) -> Any:
+        return getattr(self._module, name, None)
 
 
 class _CuPy(Framework):
@@ -138,7 +157,7 @@ class _CuPy(Framework):
 
     def empty(self, tensor: DenseTensor, device: int, stream: Any) -> tuple[Any, int]:
         with self._module.cuda.Device(device), nullcontext() if stream is None else stream:
-            array = self._module.empty(tensor.shape, self.dtype(tensor.dtype))
+            array = self._module.empty(tensor.shape, self.dtypes(tensor.dtype)[0])
         return array, array.data.ptr
 
     def workspace(self, tensor: DenseTensor, device: int, stream: Any) -> tuple[Any, int]:
@@ -150,21 +169,55 @@ class _CuPy(Framework):
             _CAPTURED_WORKSPACES.append(array)
         return array, address
 
-    def _dtype(self, dtype: DType) -> Any:
-        return numpy_dtype(dtype.name)
+
+class _OnHost(Framework):
+    """A library whose arrays the simulator takes. A call runs to its end, so it has no stream."""
+
+    def stream_handle(self, stream: Any, device: int) -> int:
+        if stream is not None:
+            raise LayoutError("a kernel on the CPU takes no stream; leave it out")
+        return 0
 
 
-def framework_of(name: str, array: object) -> Framework:
-    for package, array_type, kind in (("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy)):
+class _HostTorch(_OnHost, _Torch):
+    move = ".cpu()"
+
+    def _is_placed(self, array: Any) -> bool:
+        return str(array.device) == "cpu"
+
+
+class _NumPy(_OnHost):
+    name = "numpy"
+    densify = "numpy.ascontiguousarray of it"
+
+    def view(self, name: str, array: Any) -> ArrayView:
+        if not isinstance(array, np.ndarray):
+            raise self._foreign_array(name, array)
+        if name == OUTPUT and not array.flags.writeable:
+            raise LayoutError(f"{name} is read-only; pass a writeable array")
+        return ArrayView(array.ctypes.data, array.shape, array.dtype, CPU, array.flags.c_contiguous)
+
+    def empty(self, tensor: DenseTensor, device: int, stream: Any) -> tuple[Any, int]:
+        array = np.empty(tensor.shape, self.dtypes(tensor.dtype)[0])
+        return array, array.ctypes.data
+
+
+_ON_GPU = ("torch", "Tensor", _Torch), ("cupy", "ndarray", _CuPy)
+_ON_HOST = ("numpy", "ndarray", _NumPy), ("torch", "Tensor", _HostTorch)
+
+
+def framework_of(name: str, array: object, device: int) -> Framework:
+    for package, array_type, kind in _ON_HOST if device == CPU else _ON_GPU:
         module = sys.modules.get(package)
         if module and isinstance(array, getattr(module, array_type)):
             return _framework(kind, module)
-    raise LayoutError(f"{name} is a {type_name(array)}; pass a torch or CuPy array on the GPU")
+    wanted = "a numpy array" if device == CPU else "a torch or CuPy array on the GPU"
+    raise LayoutError(f"{name} is a {type_name(array)}; pass {wanted}")
 
 
 def long_name(dtype: DType) -> str:
-    """Returns the name that numpy and torch share, such as "bfloat16"."""
-    return numpy_dtype(dtype.name).name
+    """Returns the name that numpy and torch share, such as "bfloat16". Only torch packs e2m1."""
+    return "float4_e2m1fn_x2" if dtype.name == "e2m1" else numpy_dtype(dtype.name).name
 
 
 def type_name(value: object) -> str:

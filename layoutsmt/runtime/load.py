@@ -6,31 +6,36 @@ Each call's arguments are checked against the launch plan, since a kernel itself
 import struct
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
+from math import prod
 from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from layoutsmt.cuda import INSTALL_REMEDY
-from layoutsmt.cuda.compile import compile_cuda
+from layoutsmt.cuda.compile import compile_cuda, compile_ptx
 from layoutsmt.cuda.driver import Gpu, current_index, open_gpu
 from layoutsmt.cuda.loaded_plan import Binding, LoadedPlan
 from layoutsmt.cuda.plan import ALIGN_BYTES, FREE_SIZE, DenseTensor, LaunchPlan, Operand, Scalar
 from layoutsmt.errors import LayoutError, unknown_name
-from layoutsmt.hardware.devices import device as device_row
-from layoutsmt.runtime.frameworks import Framework, framework_of, long_name, type_name
-from layoutsmt.runtime.stored import read_stored
+from layoutsmt.hardware import devices
+from layoutsmt.runtime.frameworks import CPU, Framework, framework_of, long_name, type_name
+from layoutsmt.runtime.packing import packed_if_unpacked
+from layoutsmt.runtime.simulated import SimulatedPlan
+from layoutsmt.runtime.stored import Winner, read_stored
 from layoutsmt.text import quote
 
 _F32 = struct.Struct("<f")
 _MAX_DEVICES = 1 << 16
 _CACHED_SIZES = 4096
 
+_Program = LoadedPlan | SimulatedPlan
+
 
 class LoadedKernel:
-    """A kernel to call with its inputs, by position or name. A call does not wait for it."""
+    """A kernel to call with its inputs, by position or name. A call does not wait for a GPU."""
 
-    def __init__(self, programs: Sequence[LoadedPlan], device: int, *, has_buckets: bool) -> None:
+    def __init__(self, programs: Sequence[_Program], device: int, *, has_buckets: bool) -> None:
         self._programs, self._device, self._has_buckets = programs, device, has_buckets
         self._inputs = programs[-1].plan.inputs
         self._choice = lru_cache(_CACHED_SIZES)(self._choose)
@@ -43,13 +48,16 @@ class LoadedKernel:
     def __repr__(self) -> str:
         operands = ", ".join(map(_described, self._inputs))
         output = _described(self._programs[-1].plan.output)
-        return f"<layoutsmt kernel ({operands}) -> {output} on GPU {self._device}>"
+        place = "the CPU" if self._device == CPU else f"GPU {self._device}"
+        return f"<layoutsmt kernel ({operands}) -> {output} on {place}>"
 
     def __call__(self, /, *args: Any, out: Any = None, stream: Any = None, **named: Any) -> Any:
         values, device = _in_order(self._inputs, args, named), self._device
-        framework = framework_of(self._inputs[0].name, values[0])
+        framework = framework_of(self._inputs[0].name, values[0], device)
         size = self._free_size(framework, values[0]) if self._has_buckets else None
         program, plan, size = self._choice(size)
+        if device == CPU:
+            values = list(map(packed_if_unpacked, plan.inputs, values))
         bindings: list[Binding] = [
             _scalar_bytes(x.name, value)
             if isinstance(x, Scalar)
@@ -81,7 +89,7 @@ class LoadedKernel:
             raise LayoutError(f"{first.name} has the shape {shape}, but it must be a matrix")
         return shape[first.free_axis or 0]
 
-    def _choose(self, size: int | None) -> tuple[LoadedPlan, LaunchPlan, int | None]:
+    def _choose(self, size: int | None) -> tuple[_Program, LaunchPlan, int | None]:
         """Picks the first bucket that takes a size, which becomes None if it is the tuned one."""
         for program in self._programs:
             plan = program.plan
@@ -96,17 +104,18 @@ class LoadedKernel:
 
 
 def load(
-    folder: str | PathLike[str], allow_untimed: bool = False, *, device: int | None = None
+    folder: str | PathLike[str], allow_untimed: bool = False, *, device: int | str | None = None
 ) -> LoadedKernel:
     """Loads the best kernel in a search's folder, as a callable on torch or CuPy arrays.
 
     It is compiled and loaded here, on the GPU numbered `device` or else the current one, so do this
     before capturing a CUDA graph. A kernel that has never run on a GPU needs `allow_untimed`.
+
+    With `device="cpu"`, a call takes numpy arrays and runs in the simulator, which needs no driver.
     """
     if not isinstance(folder, str | PathLike):
         raise LayoutError(f"the folder is {quote(folder)}; pass a path")
-    if device is not None and (type(device) is not int or not 0 <= device < _MAX_DEVICES):
-        raise LayoutError(f"device is {quote(device)}; pass the number of a GPU, such as 0")
+    index = _device_index(device)
     winners, has_buckets = read_stored(Path(folder))
     for winner in winners:
         if not (winner.ran_on_gpu or allow_untimed):
@@ -114,7 +123,9 @@ def load(
                 f"{winner.path} has never run on a GPU: it was checked on the CPU and ranked by an "
                 "estimate; search again on the GPU, or pass allow_untimed=True"
             )
-    gpu = _gpu(current_index() if device is None else device)
+    if index == CPU:
+        return LoadedKernel(list(map(_simulated, winners)), CPU, has_buckets=has_buckets)
+    gpu = _gpu(current_index() if index is None else index)
     for winner in winners:
         if winner.arch != gpu.arch:
             raise LayoutError(
@@ -125,12 +136,30 @@ def load(
     return LoadedKernel(programs, gpu.index, has_buckets=has_buckets)
 
 
+def _device_index(device: object) -> int | None:
+    if device is None or (type(device) is int and 0 <= device < _MAX_DEVICES):
+        return device
+    # This takes `torch.device("cpu")` too.
+    if not isinstance(device, int) and str(device).strip().lower() == "cpu":
+        return CPU
+    raise LayoutError(f'device is {quote(device)}; pass the number of a GPU, such as 0, or "cpu"')
+
+
+def _simulated(winner: Winner) -> SimulatedPlan:
+    ptx = compile_ptx(winner.source, _compile_target(winner.arch), winner.path.name)
+    return SimulatedPlan(str(winner.path), ptx, winner.plan)
+
+
+def _compile_target(arch: str) -> str:
+    return devices.device(str(arch)).arch.target
+
+
 @cache
 def _gpu(index: int) -> Gpu:
     if (gpu := open_gpu(index)) is None:
         raise LayoutError(
             f"there is no NVIDIA GPU {index}; if there is one, use a driver from 580, and "
-            f"{INSTALL_REMEDY}"
+            f'{INSTALL_REMEDY}. With device="cpu", the kernel runs in the simulator'
         )
     return gpu
 
@@ -138,7 +167,7 @@ def _gpu(index: int) -> Gpu:
 @cache
 def _program(gpu: Gpu, source: str, plan: LaunchPlan) -> LoadedPlan:
     """Compiles and loads a kernel once in a process, since its code is never unloaded."""
-    return LoadedPlan(gpu, compile_cuda(source, device_row(gpu.arch).arch.target).cubin, plan)
+    return LoadedPlan(gpu, compile_cuda(source, _compile_target(gpu.arch)).cubin, plan)
 
 
 def _in_order(
@@ -184,12 +213,13 @@ def _address_of(tensor: DenseTensor, array: Any, framework: Framework, device: i
             f"{name} is on GPU {view.device}, but the kernel was loaded on GPU {device}; "
             f"move it, or load with device={view.device}"
         )
-    if view.dtype != framework.dtype(tensor.dtype):
-        raise LayoutError(
-            f"{name} has the dtype {view.dtype}, but the kernel takes {long_name(tensor.dtype)}"
+    if view.dtype not in framework.dtypes(tensor.dtype):
+        wanted = long_name(tensor.dtype) + " or uint8, with two e2m1 in a byte" * (
+            tensor.packing > 1
         )
-    if view.shape != tensor.shape:
-        raise LayoutError(f"{name} has the shape {view.shape}, but the kernel takes {tensor.shape}")
+        raise LayoutError(f"{name} has the dtype {view.dtype}, but the kernel takes {wanted}")
+    if view.shape != tensor.as_stored.shape:
+        _check_other_shape(tensor, view.shape)
     if not view.is_dense:
         raise LayoutError(
             f"{name} does not have the strides of a dense row-major array; use {framework.densify}"
@@ -199,6 +229,16 @@ def _address_of(tensor: DenseTensor, array: Any, framework: Framework, device: i
             f"{name} is not aligned: it must start at a multiple of {ALIGN_BYTES} bytes; use a copy"
         )
     return view.address
+
+
+def _check_other_shape(tensor: DenseTensor, shape: tuple[int, ...]) -> None:
+    """Allows interleaved scales to be flat. A matrix is refused, since it may well be row-major."""
+    wanted = str(tensor.as_stored.shape) + ", with two e2m1 in a byte" * (tensor.packing > 1)
+    if tensor.interleaved_rows > 1:
+        if shape == (flat := (prod(tensor.shape),)):
+            return
+        wanted = f"interleaved scales of {wanted} or {flat}"
+    raise LayoutError(f"{tensor.name} has the shape {shape}, but the kernel takes {wanted}")
 
 
 def _check_apart(

@@ -37,10 +37,10 @@ def plan(m, grain=1, tag=0, reads_output=False):
     )
 
 
-def write(folder, plan, arch="sm_90", checked_on="gpu"):
+def write(folder, plan, arch="sm_90", checked_on="gpu", source=SOURCE):
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "kernel.cu").write_text(SOURCE)
-    winner = {"source": "kernel.cu", "checked_on": checked_on, **sealed(SOURCE, plan)}
+    (folder / "kernel.cu").write_text(source)
+    winner = {"source": "kernel.cu", "checked_on": checked_on, **sealed(source, plan)}
     problem = {"m": plan.output.shape[0]}
     document = {"version": 1, "problem": problem, "arch": arch, "winners": [winner]}
     (folder / "result.json").write_text(json.dumps(document))
