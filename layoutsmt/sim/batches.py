@@ -110,7 +110,7 @@ class _BatchRunner(WarpRunner):
 
     def run(self) -> None:
         # The screen lets TMA follow a load only across a barrier, by which the load has returned.
-        self._scoreboard = None
+        self._scoreboards = ()
         self._cost = 1 + self.warp.width // _LANES_PER_STEP
         while self._paths:
             if len(self._paths) > 1:

@@ -30,7 +30,7 @@ from layoutsmt.sim.machine.symbols import Symbols
 from layoutsmt.sim.memcheck.initcheck import InitCheck
 from layoutsmt.sim.memcheck.overflow import overflow_checks
 from layoutsmt.sim.memcheck.overrun import overrun_checks
-from layoutsmt.sim.memcheck.scoreboard import Scoreboard, refills_shared
+from layoutsmt.sim.memcheck.scoreboard import Scoreboard, TmemScoreboard
 
 # One result keeps alive the array of all that were fused with it.
 _MAX_FUSED = 64
@@ -43,7 +43,7 @@ class DecodedKernel:
     instructions: tuple[DecodedInstruction, ...]
     cfg: ControlFlowGraph
     initcheck: InitCheck
-    scoreboard: Scoreboard | None
+    scoreboards: tuple[Scoreboard, ...]
     is_batched: bool
 
 
@@ -83,11 +83,10 @@ def decode(kernel: Kernel, symbols: Symbols) -> DecodedKernel:
     cfg = dataflow.cfg
     _ = cfg.loops  # Refuses too deep a nest now, whether or not a warp ever diverges.
     initcheck = InitCheck(cfg, operands, symbols)
-    scoreboard = (
-        Scoreboard(kernel.statements, initcheck.roles) if refills_shared(decoders) else None
-    )
+    kinds = (kind for kind in (Scoreboard, TmemScoreboard) if kind.matters(decoders))
+    scoreboards = tuple(kind(kernel.statements, initcheck.roles) for kind in kinds)
     return DecodedKernel(
-        tuple(instructions), cfg, initcheck, scoreboard, all(map(is_batched, kernel.statements))
+        tuple(instructions), cfg, initcheck, scoreboards, all(map(is_batched, kernel.statements))
     )
 
 

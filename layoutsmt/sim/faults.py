@@ -19,6 +19,8 @@ FaultKind = Literal[
     "input-changed",
     "unfenced",
     "wgmma",
+    "tmem",
+    "lane-quarter",
     "mbarrier",
     "cluster",
     "registers",

@@ -265,7 +265,7 @@ class WarpRunner:
         self._initcheck = kernel.initcheck
         self._initcheck.start(warp)
         self._budget = budget
-        self._scoreboard = kernel.scoreboard
+        self._scoreboards = kernel.scoreboards
         self._paths = [LanePath(lanes_of(warp.live_bits, warp.width), 0)]
 
     @property
@@ -419,7 +419,7 @@ class WarpRunner:
     def _advance(self, path: LanePath) -> None:
         """Runs to the next jump or wait. A diverged warp takes one step, as it may reconverge."""
         warp, log = self.warp, self.warp.launch.log
-        initcheck, scoreboard = self._initcheck, self._scoreboard
+        initcheck, scoreboards = self._initcheck, self._scoreboards
         warp.launch.profiler.entered.add(path.index)
         is_diverged, undefined_reads = len(self._paths) > 1, warp.launch.undefined_reads
         may_fuse = not is_diverged and warp.width == WARP_LANES
@@ -431,8 +431,8 @@ class WarpRunner:
             is_tainted = bool(warp.misled) or (
                 warp.taints and initcheck.concerns(warp, index, fused.count if fused else 1)
             )
-            if scoreboard:
-                scoreboard.issue(warp.clock, index, fused.count if fused and not is_tainted else 1)
+            for scoreboard in scoreboards:
+                scoreboard.issue(warp, index, fused.count if fused and not is_tainted else 1)
             if fused and not is_tainted:
                 self._step_over(path, fused.count)
                 fused.execute(warp, path.lanes)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16, float8_e4m3fn
+from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e8m0fnu
 
-from layoutsmt.sim import run_ptx
+from layoutsmt.sim import TensorMap, run_ptx
 from tests.zoo.inputs import normal, small_integers
 
 PTX = Path(__file__).with_name("triton_ptx")
@@ -43,12 +43,48 @@ def softmax(scores):
         ("i8_sm90", np.int8, np.int32),
         ("e4m3_sm89", float8_e4m3fn, np.float16),
         ("e4m3_sm90", float8_e4m3fn, np.float16),
+        ("f16_sm100", np.float16, np.float16),
+        ("e4m3_sm100", float8_e4m3fn, np.float16),
     ],
 )
 def test_matmul(name, dtype, result):
     m, n, k = 80, 48, 208
     a, b, c = small_integers((m, k), dtype), small_integers((n, k), dtype), np.zeros((m, n), result)
     launch(f"matmul_{name}", (2, 1), a, b, c, m, n, k)
+    assert np.array_equal(c, a.astype(float) @ b.astype(float).T)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "dtype", "scale_dtype", "block"),
+    [
+        ("mxfp8", float8_e4m3fn, float8_e8m0fnu, 32),
+        ("mxfp4", float4_e2m1fn, float8_e8m0fnu, 32),
+        ("nvfp4", float4_e2m1fn, float8_e4m3fn, 16),
+    ],
+)
+def test_block_scaled_matmul(name, dtype, scale_dtype, block):
+    m, n, k = 128, 256, 512
+    arrays, scaled, c = [], [], np.zeros((m, n), np.float32)
+    for rows in (m, n):
+        values = small_integers((rows, k), dtype)
+        scales = (2.0 ** small_integers((rows, k // block), int)).astype(scale_dtype)
+        codes = values.view(np.uint8)
+        arrays += [codes if name == "mxfp8" else codes[:, ::2] | codes[:, 1::2] << 4]
+        arrays += [scales.view(np.uint8)]
+        scaled.append(values.astype(float) * scales.astype(float).repeat(block, axis=1))
+    launch(f"{name}_sm100", (1, 2), *arrays, c, n, k)
+    assert np.array_equal(c, scaled[0] @ scaled[1].T)
+
+
+@pytest.mark.slow
+def test_warp_specialized_matmul():
+    m, n, k = 128, 128, 448
+    a, b = small_integers((m, k), np.float16), small_integers((n + 1, k), np.float16)[1:]
+    c, descriptors = np.zeros((m, n), np.float32), []
+    for matrix, rows in ((a, 128), (b, 64)):
+        descriptors += [TensorMap(matrix, box=(rows, 64), swizzle_bytes=128), *matrix.shape, k, 1]
+    launch("specialized_sm100", (1, 2), *descriptors, c, n, k)
     assert np.array_equal(c, a.astype(float) @ b.astype(float).T)
 
 
@@ -74,7 +110,7 @@ def test_cumsum():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", ["sm80", "sm90"])
+@pytest.mark.parametrize("arch", ["sm80", "sm90", "sm100"])
 def test_attention(arch):
     (q, k, v), out = normal((3, 192, 32), np.float16), np.zeros((192, 32), np.float16)
     launch(f"attention_{arch}", 3, q, k, v, out, 192, 0.25)

@@ -105,11 +105,46 @@ def activations(x, y, WIDTH: tl.constexpr):
     tl.store(y + tl.arange(0, WIDTH), tl.erf(a) + tl.sigmoid(a) + libdevice.tanh(a) + tl.sin(a))
 
 
+@triton.jit
+def scaled_matmul(a, a_scales, b, b_scales, c, n, k, KIND: tl.constexpr, BLOCK: tl.constexpr):
+    """On whole tiles of 128 by 128 by 128. Each scale is for BLOCK values of K."""
+    packing: tl.constexpr = 2 if KIND == "e2m1" else 1
+    rows = tl.program_id(0) * 128 + tl.arange(0, 128)[:, None]
+    columns = tl.program_id(1) * 128 + tl.arange(0, 128)
+    total = tl.zeros((128, 128), tl.float32)
+    for start in range(0, k, 128):
+        steps = start // packing + tl.arange(0, 128 // packing)
+        blocks = start // BLOCK + tl.arange(0, 128 // BLOCK)[None, :]
+        left = tl.load(a + rows * (k // packing) + steps[None, :])
+        right = tl.load(b + columns[None, :] * (k // packing) + steps[:, None])
+        left_scales = tl.load(a_scales + rows * (k // BLOCK) + blocks)
+        right_scales = tl.load(b_scales + columns[:, None] * (k // BLOCK) + blocks)
+        total = tl.dot_scaled(left, left_scales, KIND, right, right_scales, KIND, total)
+    tl.store(c + rows * n + columns[None, :], total)
+
+
+@triton.jit
+def specialized_matmul(a, b, c, n, k):
+    """One warp loads by TMA, and another multiplies."""
+    row, column = tl.program_id(0) * 128, tl.program_id(1) * 64
+    total = tl.zeros((128, 64), tl.float32)
+    for start in tl.range(0, k, 64, warp_specialize=True):
+        total = tl.dot(a.load([row, start]), b.load([column, start]).T, total)
+    at = (row + tl.arange(0, 128)[:, None]) * n + column + tl.arange(0, 64)[None, :]
+    tl.store(c + at, total)
+
+
 def _matmul(kind, result, arch, depth=32, sums=tl.float32):
     types = f"*{kind} *{kind} *{result} i32 i32 i32"
     return matmul, arch, types, {"TILE": 64, "DEPTH": depth, "SUMS": sums}
 
 
+def _scaled(element, scale, kind, block):
+    types = f"*{element} *{scale} *{element} *{scale} *fp32 i32 i32"
+    return scaled_matmul, 100, types, {"KIND": kind, "BLOCK": block}
+
+
+_DESCRIPTORS = "tensordesc<fp16[128,64]> tensordesc<fp16[64,64]> *fp32 i32 i32"
 _ATTENTION = "*fp16 *fp16 *fp16 *fp16 i32 fp32", {"TILE": 64, "HEAD": 32}
 # The kernel, the architecture, the parameters' types, and the constants.
 BUILDS = {
@@ -122,11 +157,18 @@ BUILDS = {
     "matmul_i8_sm90": _matmul("i8", "i32", 90, depth=64, sums=tl.int32),
     "matmul_e4m3_sm89": _matmul("fp8e4nv", "fp16", 89, depth=64),
     "matmul_e4m3_sm90": _matmul("fp8e4nv", "fp16", 90, depth=64),
+    "matmul_f16_sm100": _matmul("fp16", "fp16", 100),
+    "matmul_e4m3_sm100": _matmul("fp8e4nv", "fp16", 100, depth=64),
+    "mxfp8_sm100": _scaled("fp8e4nv", "u8", "e4m3", 32),
+    "mxfp4_sm100": _scaled("u8", "u8", "e2m1", 32),
+    "nvfp4_sm100": _scaled("u8", "fp8e4nv", "e2m1", 16),
+    "specialized_sm100": (specialized_matmul, 100, _DESCRIPTORS, {}),
     "softmax": (softmax, 90, "*fp16 *fp16 i32", {"WIDTH": 1024}),
     "layer_norm": (layer_norm, 90, "*bf16 *bf16 *bf16 *bf16 i32", {"WIDTH": 1024}),
     "cumsum": (cumsum, 90, "*fp32 *fp32 i32", {"WIDTH": 1024}),
     "attention_sm80": (attention, 80, *_ATTENTION),
     "attention_sm90": (attention, 90, *_ATTENTION),
+    "attention_sm100": (attention, 100, *_ATTENTION),
     "column_sums": (column_sums, 90, "*fp32 *fp32 i32", {"ROWS": 16, "WIDTH": 64}),
     "histogram": (histogram, 90, "*i32 *i32", {"WIDTH": 256, "BINS": 32}),
     "sort": (sort, 90, "*fp32 *fp32 *i32", {"WIDTH": 256}),
@@ -138,7 +180,7 @@ def build(kernel, arch, types, constants):
     types = types.split()
     signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
     # What Triton's launcher assumes when it sees pointers and sizes that are multiples of 16.
-    hints = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(types) if kind != "fp32"}
+    hints = {(i,): [["tt.divisibility", 16]] for i, kind in enumerate(types) if kind[0] in "*i"}
     source = ASTSource(kernel, signature, constants, hints)
     options = {"debug": kernel is activations, "sanitize_overflow": False}
     return triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)

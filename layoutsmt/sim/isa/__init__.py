@@ -17,6 +17,7 @@ from layoutsmt.sim.isa import (  # noqa: F401
     mma,
     move,
     sync,
+    tcgen05,
     tensor_map,
     video,
     warp_level,

@@ -6,7 +6,7 @@ it as input, sees the result, and arithmetic before the wait sees NaN.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -19,51 +19,24 @@ from layoutsmt.ptx.types import DTYPES, Addresses, Array, poison
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa import fragments
 from layoutsmt.sim.isa.instruction import Action, Aligned, VectorReader, Wait
+from layoutsmt.sim.isa.matrix_descriptor import BASE_OFFSET_BITS, MatrixDescriptor, operand_chunks
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes
 from layoutsmt.sim.lanes import WARPGROUP_WARPS, Lanes
 from layoutsmt.sim.machine.batch import WarpBatch
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.shared import EndRead
-from layoutsmt.sim.machine.tma import CHUNK_BYTES, swizzled
-from layoutsmt.sim.racecheck.clocks import row_threads
+from layoutsmt.sim.machine.tma import CHUNK_BYTES
+from layoutsmt.sim.racecheck.clocks import READS, row_threads
 
 # K, in units of 16 bits. The B of a sparse wgmma is twice as deep.
 _DEPTH = 16
 _CHUNK_ELEMENTS = 8
-_BASE_OFFSET_BITS = 7 << 49
-_SWIZZLE_BYTES_BY_MODE = (0, 128, 64, 32)
 _ROWS_PER_WARP = 16
 _WIDTHS = "|".join(map(str, range(8, 257, 8)))
 _MMA, _SPARSE = (f"wgmma.mma_async{x}.sync(?:.aligned)?.m64n({_WIDTHS})" for x in ("", ".sp"))
 _HALVES = "(?:f32.f16.f16|f32.bf16.bf16|f16.f16.f16)"
 _FP8 = "(?:f32|f16).(?:e4m3|e5m2).(?:e4m3|e5m2)"
-
-
-@lru_cache(maxsize=1024)
-def _operand_chunks(
-    descriptor: int, first: int, count: int, depth: int, k_major: bool
-) -> Addresses:
-    """Decodes a matrix descriptor (PTX ISA, "Matrix Descriptor Format") into 16-byte chunks.
-
-    They hold rows `first` to `first + count` of M or N, for `depth` values of K. In order, they
-    spell the operand with shape (count, depth) if it is K-major, else (depth, count). The unit of
-    every layout is 8 lines that lie one swizzle span apart. A line runs along the major axis.
-    """
-    start, leading, stride = ((descriptor >> at & 0x3FFF) * CHUNK_BYTES for at in (0, 16, 32))
-    swizzle_bytes = _SWIZZLE_BYTES_BY_MODE[descriptor >> 62]
-    line_bytes = swizzle_bytes or CHUNK_BYTES
-    if k_major:
-        line = np.arange(first, first + count)[:, None]
-        chunk = np.arange(depth // _CHUNK_ELEMENTS)
-        group_step, span_step = stride, leading
-    else:
-        line = np.arange(depth)[:, None]
-        chunk = np.arange(first // _CHUNK_ELEMENTS, (first + count) // _CHUNK_ELEMENTS)
-        group_step, span_step = (stride, leading) if swizzle_bytes else (leading, stride)
-    span, within_span = np.divmod(chunk * CHUNK_BYTES, line_bytes)
-    offsets = line // 8 * group_step + line % 8 * line_bytes + span * span_step + within_span
-    return swizzled(start + offsets.ravel(), swizzle_bytes)
 
 
 class _Input(NamedTuple):
@@ -92,14 +65,18 @@ def _shared_input(
     k_major = not op.integer(transpose, (0, 1))
     depth = 2 * _DEPTH if fragments.is_sparse(op.opcode) and not per_warp else _DEPTH
 
-    def chunks_of(descriptor: int, warp_index: int) -> Addresses:
-        if descriptor & _BASE_OFFSET_BITS:
-            raise unsupported(op.line, f"the base offset in the descriptor {descriptor:#x}")
+    def chunks_of(bits: int, warp_index: int) -> Addresses:
+        if bits & BASE_OFFSET_BITS:
+            raise unsupported(op.line, f"the base offset in the descriptor {bits:#x}")
+        descriptor = MatrixDescriptor.of(bits, bits >> 62 << 1)
         # The manual gives no step from one swizzle span to the next along K.
-        if k_major and 0 < _SWIZZLE_BYTES_BY_MODE[descriptor >> 62] < 2 * depth:
+        if k_major and 0 < descriptor.swizzle_bytes < 2 * depth:
             raise unsupported(op.line, "a K-major B with the 32-byte swizzle in a sparse wgmma")
         first = warp_index % WARPGROUP_WARPS * rows if per_warp else 0
-        return _operand_chunks(descriptor, first, rows, depth, k_major)
+        mn, k = range(first, first + rows), range(depth)
+        lines, along = (mn, k) if k_major else (k, mn)
+        chunks = range(along.start // _CHUNK_ELEMENTS, along.stop // _CHUNK_ELEMENTS)
+        return operand_chunks(descriptor, lines, chunks, k_major=k_major)
 
     def fetch(warp: Warp, warps: Array) -> _Input:
         sharers = warps.reshape(-1, 1 if per_warp else warp.warps_per_fetch)
@@ -239,7 +216,7 @@ def _wait(op: Operands) -> Action:
             unit = row_threads(timeline.tensor_core_row(warp.block.rank, warp.index))
             time = timeline.tick()
             for member in members:
-                member.clock.learn_reads(lanes.bits, unit, time)
+                member.clock.learn(lanes.bits, READS, unit, time)
         return Wait(
             lambda: barrier.has_passed(phase),
             lambda: f"the rest of its warpgroup, of which {barrier.describe()}",

@@ -24,6 +24,7 @@ from layoutsmt.sim.machine.memory import GlobalMemory, Segment
 from layoutsmt.sim.machine.polls import Polls
 from layoutsmt.sim.machine.setmaxnreg import RegisterPool
 from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
+from layoutsmt.sim.machine.tmem import TensorMemory
 from layoutsmt.sim.machine.undefined import Rehearsal, Taint, UndefinedRead
 from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.metrics import Site
@@ -33,6 +34,7 @@ from layoutsmt.sim.racecheck.flags import Observations
 from layoutsmt.sim.racecheck.global_screen import GlobalScreen
 from layoutsmt.sim.racecheck.global_shadow import GlobalShadow
 from layoutsmt.sim.racecheck.semantics import PLAIN, Semantics, Strength
+from layoutsmt.sim.racecheck.tcgen05 import WarpUnits
 
 BARRIERS_PER_BLOCK = 16
 _JUMPS_KEPT = 512
@@ -166,6 +168,13 @@ class Cluster:
             raise FatalFaultError("cluster", message)
         return block
 
+    def receivers(self, mask: int) -> list["Block"]:
+        """Returns the blocks of a multicast, which must be running."""
+        if not 0 < mask < 1 << len(self.blocks):
+            message = f"the multicast mask is {mask:#b}, in a cluster of {len(self.blocks)}"
+            raise FatalFaultError("cluster", message)
+        return [self.reach(rank) for rank in range(mask.bit_length()) if mask >> rank & 1]
+
     def owner(self, address: int) -> "Block":
         """Returns the block that a shared::cluster address is in. A lone block owns them all."""
         return self.reach(address >> RANK_SHIFT if len(self.blocks) > 1 else 0)
@@ -222,6 +231,12 @@ class Block:
     def owner(self, address: int) -> "Block":
         return self.cluster.owner(address)
 
+    @cached_property
+    def tmem(self) -> TensorMemory:
+        """It is made when it is first used."""
+        whose = f"{self.name}'s " if len(self.cluster.blocks) > 1 else ""
+        return TensorMemory(f"{whose}tensor memory", self.cluster.timeline, self.launch.log)
+
     def exit(self) -> None:
         """Checks what the block leaves behind, once its last thread has exited."""
         self.has_exited = True
@@ -229,6 +244,8 @@ class Block:
             warp.bulk_stores.drain()
         log = self.launch.log
         log.actor = self.name
+        if "tmem" in vars(self):
+            self.tmem.report_leaks()
         if line := next((line for line, is_over in self.crossing_copies if not is_over()), None):
             log.line = line
             message = (
@@ -343,3 +360,7 @@ class Warp:
         launch = self.launch
         sizes = launch.footprint.local_bytes, self.width
         return LocalMemory(*sizes, self.first_thread, launch.undefined_reads)
+
+    @cached_property
+    def tcgen05(self) -> WarpUnits:
+        return WarpUnits(self.clock, self.launch.log)

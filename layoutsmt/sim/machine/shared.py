@@ -75,10 +75,14 @@ class SharedMemory(Segment):
 
     def begin_async_read(self, access: WarpAccess) -> tuple[Bytes, EndRead]:
         """Returns what wgmma or TMA reads, and what to call at the wait that ends the read."""
-        began, finds_unwritten = self.shadow.begin_async_read(access)
-        if finds_unwritten or self._origins:
-            self._note_undefined(access)
-        return self._gather(self.data, access), partial(self.shadow.end_async_read, access, began)
+        values, began = self._read_async(access)
+        return values, partial(self.shadow.end_async_read, access, began)
+
+    def read_by_pipeline(self, access: WarpAccess, unit: int) -> Bytes:
+        """Returns what tcgen05 reads. That ends for those who wait for the pipeline `unit`."""
+        values, began = self._read_async(access)
+        self.shadow.hold_for_pipeline(access, began, unit)
+        return values
 
     def check_proxy_fence(self, access: WarpAccess) -> None:
         """Precedes a write by TMA."""
@@ -95,6 +99,12 @@ class SharedMemory(Segment):
     def land_copy(self, access: WarpAccess, values: Bytes, orderer: int | None = None) -> None:
         self.shadow.land_copy(access, orderer)
         self._scatter(self.data, access, values)
+
+    def _read_async(self, access: WarpAccess) -> tuple[Bytes, int]:
+        began, finds_unwritten = self.shadow.begin_async_read(access)
+        if finds_unwritten or self._origins:
+            self._note_undefined(access)
+        return self._gather(self.data, access), began
 
     def _define(self, access: WarpAccess) -> None:
         if self._origins:

@@ -61,15 +61,14 @@ _FORMAT = np.dtype(
 )
 
 
-def swizzled(addresses: Addresses, swizzle_bytes: int) -> Addresses:
-    """XORs each chunk's number with that of its 128-byte line, modulo the chunks in a span.
+def swizzled(addresses: Addresses, swizzle_bytes: int, atom_bytes: int = CHUNK_BYTES) -> Addresses:
+    """XORs each atom's number with that of its 128-byte line, modulo the atoms in a span.
 
     The hardware reads the line from the absolute address, not from the offset in a tile.
     """
     if not swizzle_bytes:
         return addresses
-    chunks_per_span = swizzle_bytes // CHUNK_BYTES
-    return addresses ^ (addresses // _LINE_BYTES % chunks_per_span * CHUNK_BYTES)
+    return addresses ^ (addresses // _LINE_BYTES % (swizzle_bytes // atom_bytes) * atom_bytes)
 
 
 class GlobalChunks(NamedTuple):

@@ -14,8 +14,8 @@ from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FaultKind, Thread
 from layoutsmt.sim.machine.memory import table
 
-# A byte's code is this, 0 while it is unwritten, or the number of an origin.
-_DEFINED = -1
+# A byte's code is one of these, or the number of the origin of what was stored in it.
+DEFINED, UNWRITTEN = -1, 0
 
 # Given lanes, their addresses and a width, flags the bytes that are outside the pointer's array.
 Overrun = Callable[[Array, Addresses, int], Array]
@@ -54,30 +54,36 @@ class ByteOrigins:
     """Says of each byte of a memory whether it is defined, unwritten, or stored undefined."""
 
     def __init__(self, size_bytes: int, written: Array | None = None) -> None:
-        self._codes = np.zeros(size_bytes, np.int32)
+        self.codes = np.zeros(size_bytes, np.int32)
         self._origins: dict[int, Origin] = {}
         self._numbers: dict[Origin, int] = {}
         if written is not None:
-            self._codes[written] = _DEFINED
+            self.codes[written] = DEFINED
 
     def flags(self, offsets: Addresses, width_bytes: int) -> Array:
         found: Array = (
-            table(self._codes, width_bytes).take(offsets // width_bytes, axis=0) != _DEFINED
+            table(self.codes, width_bytes).take(offsets // width_bytes, axis=0) != DEFINED
         )
         return found
 
     def stored_origin(self, offsets: Addresses, width_bytes: int) -> Origin | None:
         """Returns where these undefined bytes came from, unless they are merely unwritten."""
-        codes = table(self._codes, width_bytes).take(offsets // width_bytes, axis=0)
-        return self._origins.get(int(codes.max()))
+        codes = table(self.codes, width_bytes).take(offsets // width_bytes, axis=0)
+        return self.origin(int(codes.max()))
 
-    def define(self, offsets: Addresses, width_bytes: int) -> None:
-        table(self._codes, width_bytes)[offsets // width_bytes] = _DEFINED
+    def origin(self, code: int) -> Origin | None:
+        return self._origins.get(code)
 
-    def undefine(self, offsets: Addresses, flags: Array, origin: Origin) -> None:
+    def code(self, origin: Origin) -> int:
         number = self._numbers.setdefault(origin, len(self._numbers) + 1)
         self._origins[number] = origin
-        self._codes[(offsets[:, None] + np.arange(flags.shape[1]))[flags]] = number
+        return number
+
+    def define(self, offsets: Addresses, width_bytes: int) -> None:
+        table(self.codes, width_bytes)[offsets // width_bytes] = DEFINED
+
+    def undefine(self, offsets: Addresses, flags: Array, origin: Origin) -> None:
+        self.codes[(offsets[:, None] + np.arange(flags.shape[1]))[flags]] = self.code(origin)
 
 
 def unwritten_origin(

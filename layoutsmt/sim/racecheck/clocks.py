@@ -5,9 +5,12 @@ Time is one counter for a whole cluster. An access is stamped with the time and 
 view's owner. Only synchronization passes views on, so a race is found on any schedule.
 
 Asynchronous units get rows of 32 made-up threads beside the warps' own: a warpgroup's tensor core
-is one, and each mbarrier stands for the TMA loads that it tracks.
+is one, and each mbarrier stands for the TMA loads that it tracks. tcgen05 shares out the tensor
+core's row among the warpgroup's queues of work.
 """
 
+from collections import Counter
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +50,8 @@ class Timeline:
         self._block_rows = self._warps + self._warpgroups + _MBARRIER_ROWS
         self.rows = blocks * self._block_rows
         self.block_threads = self._block_rows * WARP_LANES
+        self._units_by_row: Counter[int] = Counter()
+        self._owners: dict[int, int] = {}
 
     def tick(self) -> int:
         """Returns a time that no earlier access exceeds, and that every later one does."""
@@ -67,16 +72,38 @@ class Timeline:
     def tensor_core_row(self, rank: int, warp: int) -> int:
         return self.warp_row(rank, self._warps + warp // WARPGROUP_WARPS)
 
+    def new_unit(self, owner: int) -> tuple[int, bool]:
+        """Gives a thread a lane of its tensor core's row, and says whether another has it too."""
+        rank, index = divmod(owner, self.block_threads)
+        row = self.tensor_core_row(rank, index // WARP_LANES)
+        rounds, lane = divmod(self._units_by_row[row], WARP_LANES)
+        self._units_by_row[row] += 1
+        self._owners[row * WARP_LANES + lane] = owner
+        return row * WARP_LANES + lane, rounds > 0
+
     def mbarrier_thread(self, rank: int, number: int) -> int:
         first = self.warp_row(rank, self._warps + self._warpgroups) * WARP_LANES
         return first + number % MBARRIER_CLOCKS
 
     def thread(self, number: int) -> Thread:
-        """Converts a number to its thread. A tensor core goes by its warpgroup's first thread."""
-        rank, index = divmod(int(number), self.block_threads)
+        """Converts a number to its thread. A unit goes by its owner, or its warpgroup's first."""
+        rank, index = divmod(self._owners.get(number, int(number)), self.block_threads)
         if (unit := index // WARP_LANES - self._warps) >= 0:
             index = unit * WARPGROUP_WARPS * WARP_LANES
         return Thread(self.block_indices[rank], index)
+
+
+@dataclass(slots=True)
+class PendingLoads:
+    """A warp's loads from one memory that may not have returned, as a scoreboard knows them.
+
+    `times` has a time just before each. `awaited` has, by slot, that of the newest load that a
+    register depends on, and `computed` that of the newest that arithmetic has used.
+    """
+
+    times: list[int] = field(default_factory=list)
+    awaited: dict[int | None, int] = field(default_factory=dict)
+    computed: int = 0
 
 
 class WarpClock:
@@ -96,18 +123,17 @@ class WarpClock:
         self.fences = 0
         # The barriers so far that every thread of the block has waited at.
         self.block_barriers = 0
-        # A time just before each shared load that may not have returned. By slot, that of the
-        # newest load that a register depends on; and that of the newest that arithmetic has used.
-        self.loads: list[int] = []
-        self.awaited: dict[int | None, int] = {}
-        self.computed = 0
+        self.shared_loads = PendingLoads()
 
     @property
     def loaded_until(self) -> int:
-        return self.loads[0] if self.loads else self.timeline.now
+        return next(iter(self.shared_loads.times), self.timeline.now)
 
     def leader(self, bits: int) -> int:
         return self.first_thread + (bits & -bits).bit_length() - 1
+
+    def view_of(self, lane: int) -> View:
+        return next(view for bits, view in self.views.items() if bits >> lane & 1)
 
     def release(self, bits: int, into: View | None = None) -> View:
         """Joins the lanes' vector clocks, and their own accesses so far, `into` a view."""
@@ -153,12 +179,22 @@ class WarpClock:
 
     def share_reads(self, bits: int) -> int:
         """Orders the lanes' reads so far before all that they do next, and returns the time."""
-        self.learn_reads(bits, self._threads(bits), time := self.timeline.tick())
+        self.learn(bits, READS, self._threads(bits), time := self.timeline.tick())
         return time
 
-    def learn_reads(self, bits: int, threads: slice | NDArray[np.intp], time: int) -> None:
+    def share_execution(self) -> None:
+        """Orders the whole warp after all that any lane has waited for. It publishes no write."""
+        if len(self.views) > 1:
+            planes = [READS, LOADED]
+            known = np.maximum.reduce([view[planes] for view in self.views.values()])
+            for view in self.views.values():
+                view[planes] = known
+
+    def learn(
+        self, bits: int, plane: int, threads: int | slice | NDArray[np.intp], time: int
+    ) -> None:
         for view in self._views_of(bits):
-            view[READS, threads] = time
+            view[plane, threads] = time
 
     def fence(self, lanes: Lanes, scope: Scope) -> None:
         """Runs a releasing fence, which covers all writes that happen before it, by anyone."""

@@ -53,11 +53,6 @@ class History:
         if len(log) == _LOG_ENTRIES:
             self._detail(row)
 
-    def latest(self, cells: Array) -> Array:
-        """Returns the time of each cell's latest access, by anyone."""
-        times: Array = self._times[:, cells].max(axis=0)
-        return times
-
     def forget(self) -> None:
         """Drops the log, once every access so far comes before every access to come."""
         self._logs.clear()

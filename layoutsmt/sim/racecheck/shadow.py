@@ -36,6 +36,10 @@ _IN_FLIGHT = _UNWRITTEN + 1
 COLLISION = "writes one value where {other} writes another, in the same instruction"
 _COPY = "the destination of an asynchronous copy by {other}, which has not been waited for"
 _STORED = "overwrites what a TMA store by {other} read, with no barrier after the wait for it"
+_OPERAND = (
+    "overwrites what a tcgen05 operation of {other} reads, with no wait on the mbarrier of a "
+    "tcgen05.commit in between"
+)
 _UNFENCED = "has TMA overwrite what {{other}} {}, with no fence.proxy.async in between"
 
 
@@ -100,10 +104,15 @@ class Shadow:
         self._writers: Array = np.zeros(cells, np.intp)
         self._lines: Array = np.zeros(cells, np.int32)
         self._needs_proxy_fence: Array = np.zeros(cells, np.bool_)
+        self._is_unread: Array = np.zeros(cells, np.bool_)
         self._copies: Array = np.zeros(cells, np.int32)
         # All other accesses, by their strength and whether they write.
         self._histories: dict[tuple[Strength, bool], History] = {}
         self._tma_store_lines: set[int] = set()
+        # By tcgen05 pipeline, the time and line of its last read of each 16 bytes. Those outlast a
+        # barrier, so they are not forgotten with the histories.
+        self._operand_reads: dict[int, Array] = {}
+        self._chunks = cells
 
     def written(self) -> Array:
         """Flags each byte that a store or a copy has been made to."""
@@ -127,7 +136,7 @@ class Shadow:
         self._check_write(touch, is_copy=False)
         if access.strength == "plain":
             self._stamp(touch, self._timeline.now)
-            self._needs_proxy_fence[touch.cells] = True
+            self._needs_proxy_fence[touch.cells] = self._is_unread[touch.cells] = True
             if np.count_nonzero(unstamped := self._writers.take(touch.cells) != touch.threads):
                 self._remember(touch.where(unstamped), writes=True)
         else:
@@ -153,8 +162,7 @@ class Shadow:
                 times, writers = self._times.take(touch.cells), self._orderers.take(touch.cells)
                 stored &= (view[WRITES].take(writers) >= times) | (writers == touch.threads)
                 stored &= (view[FENCED].take(writers) < times) & (times < _UNWRITTEN)
-                if reads and np.count_nonzero(stored):
-                    stored &= reads.latest(touch.cells) <= times
+                stored &= self._is_unread.take(touch.cells)
                 self._report_write("unfenced", touch, stored, _UNFENCED.format("stored"))
             if reads and not reads.is_empty:
                 known = np.where(self._timeline.is_unit, _UNWRITTEN, view[LOADED])
@@ -205,6 +213,12 @@ class Shadow:
         if unit_row is None:
             self._tma_store_lines.add(access.line)
 
+    def hold_for_pipeline(self, access: WarpAccess, began: int, unit: int) -> None:
+        """Leaves an asynchronous read open to whoever does not know that `unit` has finished it."""
+        if unit not in self._operand_reads:
+            self._operand_reads[unit] = np.zeros((self._chunks, 2), np.int64)
+        self._operand_reads[unit][access.offsets // _WIDEST_CELL_BYTES] = began, access.line
+
     def forget(self) -> None:
         """Drops the access history, after a barrier that every thread took part in."""
         for history in self._histories.values():
@@ -227,6 +241,7 @@ class Shadow:
         self._writers = self._writers.repeat(factor)
         self._lines = self._lines.repeat(factor)
         self._needs_proxy_fence = self._needs_proxy_fence.repeat(factor)
+        self._is_unread = self._is_unread.repeat(factor)
         self._copies = self._copies.repeat(factor)
         self._histories = {key: each for key, each in self._histories.items() if not each.is_empty}
         for history in self._histories.values():
@@ -242,6 +257,8 @@ class Shadow:
         access, now = touch.access, self._timeline.now
         row, lanes = (access.clock.row, touch.lanes) if unit_row is None else (unit_row, None)
         self._history(access.strength, writes).add(row, touch.cells, lanes, now, access.line)
+        if not writes:
+            self._is_unread[touch.cells] = False
 
     def _keep_last_writes(self, cells: Array) -> None:
         """Precedes an unordered store of the same value. Later accesses must follow both."""
@@ -286,6 +303,13 @@ class Shadow:
                 if touch.access.strength == "plain" and np.count_nonzero(alike := late & ~differs):
                     self._keep_last_writes(touch.cells[alike])
             self._check_histories(touch, view, writes=True)
+            for unit, reads in self._operand_reads.items():
+                found = reads.take(touch.cells * self._cell_bytes // _WIDEST_CELL_BYTES, axis=0)
+                if np.count_nonzero(late := found[:, 0] > view[READS, unit]):
+                    time, line = found[position := int(late.argmax())].tolist()
+                    self._report(
+                        "input-changed", touch, _OPERAND, Clash(position, unit, line, time)
+                    )
 
     def _check_histories(self, touch: _Touch, view: Array, *, writes: bool) -> None:
         """Looks for a race with an earlier read, or with a write other than the last plain one."""
