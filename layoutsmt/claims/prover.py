@@ -125,6 +125,8 @@ def _placement(storage: Storage) -> Iterator[str]:
         yield f"the printed address {storage.printed_address:#x}, reduced by whole swizzle periods"
     if storage.pool and storage.neighbours is None and not storage.view_of:
         yield f"alone in the pool {storage.pool}"
+    if buffer.dtype.is_padded:
+        yield f"{buffer.dtype}: 16 elements take 16 bytes"
     if buffer.elem_offset != 0:
         yield f"elem_offset {buffer.elem_offset}"
     if storage.view_of:

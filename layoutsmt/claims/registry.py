@@ -15,6 +15,8 @@ from layoutsmt.claims.access import addressing, bank_conflicts, coalescing, cove
 from layoutsmt.claims.buffer import disjoint, equal, overflow, tma, well_formed, wgmma
 from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.permute import given, synthesized
+from layoutsmt.claims.tmem import access as tmem
+from layoutsmt.claims.tmem import disjoint as tmem_disjoint
 from layoutsmt.ir import subjects
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Access, Equal, Permute, Storage, Subject, SynthesizedPermute
@@ -65,6 +67,21 @@ def uses_shared(subject: Subject) -> bool:
     return any(x.buffer.scope == "shared" for x in subjects.storages_of(subject))
 
 
+def _uses_tmem(subject: Storage | Access) -> bool:
+    return subject.buffer.scope == "tmem"
+
+
+def _by_memory(
+    of_bytes: Callable[..., Finding], of_cells: Callable[..., Finding]
+) -> Callable[..., Finding]:
+    """Joins a claim's decider for memory of bytes with its decider for tensor memory."""
+
+    def decider(inquiry: Inquiry, subject: Storage | Access, *value: object) -> Finding:
+        return (of_cells if _uses_tmem(subject) else of_bytes)(inquiry, subject, *value)
+
+    return decider
+
+
 # Every buffer gets this claim first. Unless the first half of it, `FITS_SHAPE`, is proved of all
 # of a subject's buffers, no other claim has a meaning.
 WELL_FORMED = Claim("well-formed", Storage, well_formed.well_formed)
@@ -76,29 +93,51 @@ _IN_BOUNDS, _ALIGNED, _CORRECT = ("in-bounds",), ("in-bounds", "aligned"), ("cor
 CLAIMS = (
     Claim("no-overflow", Storage, overflow.offsets_fit, key="index_type"),
     Claim("tma", Storage, tma.tma, key="tma"),
-    Claim("descriptor", Storage, wgmma.descriptor, key="wgmma"),
-    Claim("disjoint", Storage, disjoint.disjoint, key="neighbours", is_implied=True),
-    Claim("in-bounds", Access, addressing.in_bounds),
-    Claim("address", Access, addressing.addressed, "address", lambda x: x.at, _IN_BOUNDS),
+    Claim("descriptor", Storage, wgmma.descriptor, key="descriptor"),
+    Claim(
+        "disjoint",
+        Storage,
+        _by_memory(disjoint.disjoint, tmem_disjoint.disjoint),
+        key="neighbours",
+        is_implied=True,
+    ),
+    Claim("in-bounds", Access, _by_memory(addressing.in_bounds, tmem.in_bounds)),
+    Claim("own-lanes", Access, tmem.own_lanes, when=_uses_tmem),
+    Claim(
+        "address",
+        Access,
+        _by_memory(addressing.addressed, tmem.addressed),
+        "address",
+        lambda x: x.at,
+        _IN_BOUNDS,
+    ),
     Claim("no-overflow", Access, overflow.coordinates_fit, "storage.index_type", needs=_IN_BOUNDS),
-    Claim("aligned", Access, addressing.aligned, needs=_IN_BOUNDS),
+    Claim("aligned", Access, _by_memory(addressing.aligned, tmem.aligned), needs=_IN_BOUNDS),
     Claim(
         "contiguous",
         Access,
         addressing.contiguous,
-        when=lambda x: x.at and x.elements_per_lane != 1,
+        when=lambda x: x.at and x.elements_per_lane != 1 and not _uses_tmem(x),
         needs=_IN_BOUNDS,
         is_implied=True,
     ),
-    Claim("delivers", Access, fragments.delivers, key="fragment", needs=_IN_BOUNDS),
+    Claim(
+        "delivers",
+        Access,
+        _by_memory(fragments.delivers, tmem.delivers),
+        key="fragment",
+        needs=_IN_BOUNDS,
+    ),
     Claim(
         "race-free",
         Access,
-        addressing.race_free,
+        _by_memory(addressing.race_free, tmem.race_free),
         when=lambda x: x.is_write and not x.overlap,
         needs=_IN_BOUNDS,
     ),
-    Claim("covers", Access, coverage.covers, key="covers", needs=_IN_BOUNDS),
+    Claim(
+        "covers", Access, _by_memory(coverage.covers, tmem.covers), key="covers", needs=_IN_BOUNDS
+    ),
     Claim(
         "coalesced",
         Access,

@@ -17,7 +17,7 @@ def element_text(model: Model, at: Sequence[Int]) -> str:
 
 def byte_text(bit_address: int) -> str:
     byte, bit = divmod(bit_address, 8)
-    return f"the high half of byte {byte}" if bit else f"byte {byte}"
+    return {0: "", 4: "the high half of "}.get(bit, f"bit {bit} of ") + f"byte {byte}"
 
 
 def thread_text(domain: IterationDomain, model: Model) -> str:

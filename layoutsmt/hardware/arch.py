@@ -33,6 +33,8 @@ Feature = Literal[
     "clusters",
     "wgmma",
     "tensor memory",
+    "32-byte global accesses",
+    "TMA of narrow floats and wide atoms",  # Padded fp4 and fp6, and atoms of 32 or 64 bytes.
     "suffix a",  # A target such as sm_100a exists.
 ]
 
@@ -43,7 +45,9 @@ _TURING = _BASIC | _Features({"ldmatrix", "mma.m16n8k8"})
 _AMPERE = _TURING | _Features({"cp.async", "mma.m16n8k16", "idle ldmatrix lanes"})
 _ADA = _AMPERE | _Features({"mma on fp8"})
 _HOPPER = _ADA | _Features({"stmatrix", "TMA", "clusters", "wgmma", "suffix a"})
-_BLACKWELL = (_HOPPER - {"wgmma"}) | _Features({"ldmatrix.trans on bytes"})
+_BLACKWELL = (_HOPPER - {"wgmma"}) | _Features(
+    {"ldmatrix.trans on bytes", "32-byte global accesses", "TMA of narrow floats and wide atoms"}
+)
 _BLACKWELL_TMEM = _BLACKWELL | _Features({"tensor memory"})
 
 

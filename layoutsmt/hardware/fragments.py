@@ -98,7 +98,7 @@ class Atom:
 
     def _iters(self, bits: int) -> tuple[list[Iter], list[Iter]]:
         """Returns the iters that lay out one instruction's rows, and then its columns."""
-        if self.operand != "c" and bits > _REGISTER_BITS:
+        if self.operand != "c" and _REGISTER_BITS % bits:
             raise LayoutError(
                 f"the fragments of {bits}-bit inputs are not built in; write the layout as tv(...)"
             )

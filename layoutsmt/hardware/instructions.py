@@ -10,14 +10,25 @@ from dataclasses import dataclass
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import BANK_BYTES, LDS_RULES, BankRule, Evidence, Kind, bank_rule
+from layoutsmt.hardware.tcgen05 import COPY_SHAPES, CopyShape, TmemShape
+from layoutsmt.hardware.tmem import CELL_BITS, require_tmem
+from layoutsmt.text import quote
 
 MATRIX_ROWS = 8
 MATRIX_ROW_BYTES = 16
+WIDE_GLOBAL_BYTES = 32
 
 _PLAIN: tuple[Kind, ...] = ("ld", "st", "cp.async")
 _MATRIX: tuple[Kind, ...] = ("ldmatrix", "stmatrix")
 # Qualifiers of the PTX spelling that leave the instruction's kind as it is.
-_QUALIFIERS = re.compile(r"\.(sync|aligned|m8n8|shared(::cta)?|global|ca|cg)(?=\.|$)")
+_QUALIFIERS = re.compile(r"\.(sync|aligned|m8n8|shared(::cta)?|global|nc|ca|cg)(?=\.|$)")
+_VECTOR = re.compile(r"^(?P<op>(?:ld|st)\b.*)\.v(?P<count>[248])\.[bufs](?P<bits>8|16|32|64)$")
+# In PTX, or as CUTLASS names the copy: SM100_TMEM_LOAD_32dp32b64x_16b.
+_TMEM = re.compile(
+    r"tcgen05\.(?P<op>ld|st)\.(?P<shape>\w+)\.x(?P<repeats>\d{1,4})"
+    r"(?P<packs>\.(?P<un>un)?pack(::16b)?)?(\.b32)?"
+)
+_CUTLASS_TMEM = re.compile(r"(?:\w+::)*sm100_tmem_(load|store)_(16|32)dp(\d+)b(\d+)x(_16b)?")
 _ALIASES = {"load": "ld", "store": "st", "lds": "ld", "sts": "st", "cp_async": "cp.async"}
 _ALIASES |= {"ds_read": "ld", "ds_write": "st"}
 # Where third parties have measured the phases of wide accesses; see docs/hardware.md.
@@ -30,14 +41,30 @@ _MEASURED_ON: dict[Kind, tuple[str, ...]] = {
 
 @dataclass(frozen=True, slots=True)
 class MemoryInstruction:
-    """A load, a store or a copy. `matrices` is the x1, x2 or x4 of ldmatrix or stmatrix, or 0."""
+    """A load, a store or a copy. `matrices` is the x1, x2 or x4 of ldmatrix or stmatrix, or 0.
+
+    One that has a `tmem` shape is tcgen05's, of tensor memory.
+    """
 
     kind: Kind
     matrices: int = 0
     trans: bool = False
+    tmem: TmemShape | None = None
+
+    @property
+    def mnemonic(self) -> str:
+        return f"tcgen05.{self.kind}" if self.tmem else self.kind
+
+    @property
+    def is_collective(self) -> bool:
+        """Whether all lanes of a warp must execute it together."""
+        return bool(self.matrices or self.tmem)
 
     @property
     def name(self) -> str:
+        if self.tmem:
+            packing = ".pack::16b" if self.kind == "ld" else ".unpack::16b"
+            return f"{self.mnemonic}.{self.tmem}{packing * self.tmem.packs}"
         return self.kind + f".x{self.matrices}" * bool(self.matrices) + ".trans" * self.trans
 
     @property
@@ -53,10 +80,14 @@ class MemoryInstruction:
     def widths_bytes(self) -> tuple[int, ...]:
         if self.matrices:
             return (MATRIX_ROW_BYTES,)
+        if self.tmem:
+            return (self.tmem.registers * CELL_BITS // 8,)
         return (4, 8, 16) if self.kind == "cp.async" else (1, 2, 4, 8, 16)
 
     def require(self, arch: Arch) -> None:
         arch.require(self.kind)
+        if self.tmem:
+            require_tmem(arch, self.mnemonic)
 
     def bank_rule(self, arch: Arch, bytes_per_lane: int) -> BankRule:
         if arch.is_amd:
@@ -110,7 +141,9 @@ def named_memory(name: str) -> str | None:
 
 
 def named_width_bytes(name: str) -> int | None:
-    """Returns the width that a spelling implies: `cp.async.cg` bypasses L1 only for 16 bytes."""
+    """Returns the width that a spelling implies, as `ld.global.v8.f32` and `cp.async.cg` do."""
+    if vector := _VECTOR.match(name.strip().lower()):
+        return int(vector["count"]) * int(vector["bits"]) // 8
     is_cg = "cg" in name.strip().lower().split(".")
     return 16 if is_cg and instruction(name).kind == "cp.async" else None
 
@@ -118,9 +151,41 @@ def named_width_bytes(name: str) -> int | None:
 def instruction(name: str) -> MemoryInstruction:
     """Looks up `ldmatrix.x4`, and also PTX's `ldmatrix.sync.aligned.m8n8.x4.shared.b16`."""
     key = _QUALIFIERS.sub("", name.strip().lower())
+    if key.startswith("tcgen05") or "tmem" in key:
+        return _tmem_instruction(key)
+    key = _VECTOR.sub(r"\g<op>", key)
     if key.startswith(_MATRIX):
         key = re.sub(r"\.trans(\.x\d)", r"\1.trans", key.removesuffix(".b16"))
     key = _ALIASES.get(key, key)
     if key not in INSTRUCTIONS:
         raise unknown_name("op", name, INSTRUCTIONS)
     return INSTRUCTIONS[key]
+
+
+def _tmem_instruction(key: str) -> MemoryInstruction:
+    if match := _CUTLASS_TMEM.fullmatch(key):
+        op, lanes, bits, repeats, packs = match.groups()
+        shape = f"{lanes}x{bits}b".replace("16x32b", "16x32bx2")
+        kind: Kind = "ld" if op == "load" else "st"
+        return MemoryInstruction(kind, tmem=TmemShape(shape, int(repeats), bool(packs)))
+    if key.startswith("tcgen05.cp"):
+        raise LayoutError("tcgen05.cp has two buffers; make it the `op` of a [permute]")
+    match = _TMEM.fullmatch(key)
+    if not match or (match["packs"] and bool(match["un"]) != (match["op"] == "st")):
+        raise LayoutError(
+            "expected an op such as tcgen05.ld.32x32b.x32, tcgen05.ld.16x256b.x4.pack::16b or "
+            f"tcgen05.st.16x64b.x2.unpack::16b, not {quote(key)}"
+        )
+    cells = TmemShape(match["shape"], int(match["repeats"]), bool(match["packs"]))
+    return MemoryInstruction("ld" if match["op"] == "ld" else "st", tmem=cells)
+
+
+def tmem_copy(name: str) -> tuple[CopyShape, int | None]:
+    """Looks up a `tcgen05.cp`. Also gives the bits of the elements that it decompresses, if any."""
+    key = re.sub(r"^tcgen05\.cp\.|cta_group::[12]\.", "", name.strip().lower())
+    source_bits = None
+    if narrow := re.search(r"\.b8x16\.b(4x16_p64|6x16_p32)$", key):
+        key, source_bits = key.removesuffix(narrow[0]), int(narrow[1][0])
+    if key not in COPY_SHAPES:
+        raise unknown_name("op", name, (f"tcgen05.cp.{shape}" for shape in COPY_SHAPES))
+    return COPY_SHAPES[key], source_bits

@@ -1,14 +1,18 @@
 """Addresses in tensor memory (TMEM): 128 lanes by 512 columns of 32-bit cells (PTX ISA)."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from layoutsmt.expr.tree import Int
-from layoutsmt.layout.axis import AXES, MEMORY, Point
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.layout.axis import AXES, MEMORY, Axis
 from layoutsmt.layout.buffer import Buffer
 
 CELL_BITS = 32
 # An address is `lane << 16 | column`.
-_LANE_PITCH_BITS = CELL_BITS << 16
+LANE_PITCH_BITS = CELL_BITS << 16
+# Warp w of a warpgroup loads and stores only the wth quarter of the lanes.
+QUARTER_LANES = 32
 
 TLANE, TCOL = AXES["TLane"], AXES["TCol"]
 
@@ -19,6 +23,21 @@ class TmemPlace(NamedTuple):
     lane: Int
     bit: Int
 
+    @staticmethod
+    def at_bit(flat: Int) -> "TmemPlace":
+        return TmemPlace(flat // LANE_PITCH_BITS, flat % LANE_PITCH_BITS)
+
+    @property
+    def flat(self) -> Int:
+        """The address, in bits rather than cells."""
+        return self.lane * LANE_PITCH_BITS + self.bit
+
+
+def require_tmem(arch: Arch, what: str) -> None:
+    """Refuses a GPU without tensor memory. The default arch says nothing of a spec's target."""
+    if not arch.is_default:
+        arch.require("tensor memory", what=what)
+
 
 def is_tmem(buffer: Buffer) -> bool:
     return buffer.scope == "tmem" or _names_axes(buffer)
@@ -28,7 +47,7 @@ def _names_axes(buffer: Buffer) -> bool:
     return TLANE in buffer.axes or TCOL in buffer.axes
 
 
-def tmem_place(buffer: Buffer, point: Point) -> TmemPlace:
+def tmem_place(buffer: Buffer, point: Mapping[Axis, Int]) -> TmemPlace:
     """Finds where an element starts, given its point before any swizzle.
 
     TVM names the axes, and counts `TCol` in elements. CuTe has strides alone, in elements of the
@@ -36,6 +55,11 @@ def tmem_place(buffer: Buffer, point: Point) -> TmemPlace:
     """
     bit = buffer.bit_address_of_offset(point.get(MEMORY, 0) + point.get(TCOL, 0))
     if _names_axes(buffer):
-        start = 8 * buffer.base // _LANE_PITCH_BITS
-        return TmemPlace(start + point.get(TLANE, 0), bit - start * _LANE_PITCH_BITS)
-    return TmemPlace(bit // _LANE_PITCH_BITS, bit % _LANE_PITCH_BITS)
+        start = 8 * buffer.base // LANE_PITCH_BITS
+        return TmemPlace(start + point.get(TLANE, 0), bit - start * LANE_PITCH_BITS)
+    return TmemPlace.at_bit(bit)
+
+
+def capacity_bits(buffer: Buffer, capacity: Int) -> Int:
+    """Returns how much of each lane a capacity takes. With CuTe's strides it may count lanes."""
+    return (capacity * buffer.dtype.bits - 1) % LANE_PITCH_BITS + 1

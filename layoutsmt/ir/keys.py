@@ -12,32 +12,33 @@ from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES, Major
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.options import Key, options
-from layoutsmt.ir.subjects import Access, IterationDomain, Permute, Storage, Wgmma
+from layoutsmt.ir.subjects import Access, IterationDomain, MatrixDescriptor, Permute, Storage, Tma
 from layoutsmt.layout.axis import SCOPES
 from layoutsmt.layout.buffer import Scope
+from layoutsmt.layout.dtype import DTYPE_BITS
 from layoutsmt.notation.parse import SWIZZLE_UNITS
 
 _required = partial(Key, is_required=True)
 
-_DTYPES = ("f64", "f32", "tf32", "f16", "bf16", "e4m3", "e5m2", "e2m1")
-_INTEGER_DTYPES = tuple(f"{sign}{bits}" for sign in "iu" for bits in (64, 32, 16, 8, 4))
 _SWIZZLE_MODE = _required(
     "swizzle", "expression", "The hardware's swizzle mode, in bytes.", choices=SWIZZLE_MODES_BYTES
 )
 ARCH_KEY = Key(
     "arch", "text", "The GPU, such as sm_80. The default is sm_90.", "ARCH", choices=tuple(ARCHES)
 )
-TMA_KEYS = (_required("box", "expressions", "The box, in the shape's order."), _SWIZZLE_MODE)
-WGMMA_KEYS = (
+TMA_KEYS = (
+    Key("box", "expressions", "The box, in the shape's order. It is derived if left out."),
+    _SWIZZLE_MODE,
+    *options(Tma).values(),
+)
+DESCRIPTOR_KEYS = (
     _required("major", "text", "The contiguous dimension.", choices=get_args(Major)),
     _SWIZZLE_MODE,
-    *options(Wgmma).values(),
+    *options(MatrixDescriptor).values(),
 )
 _BUFFER = (
     Key("layout", "text", "The layout, in TIRx, CuTe, Triton or lambda notation.", "TEXT"),
-    Key(
-        "dtype", "text", "The element type, such as f16.", "TYPE", choices=_DTYPES + _INTEGER_DTYPES
-    ),
+    Key("dtype", "text", "The element type, such as f16.", "TYPE", choices=tuple(DTYPE_BITS)),
     Key(
         "shape",
         "expressions",
@@ -68,7 +69,8 @@ _BUFFER = (
     ),
     Key("capacity", "expression", "The size of the allocation.", "ELEMENTS"),
     Key("tma", TMA_KEYS, "Adds the claim tma."),
-    Key("wgmma", WGMMA_KEYS, "Adds the claim descriptor."),
+    Key("wgmma", DESCRIPTOR_KEYS, "Adds the claim descriptor, for Hopper's wgmma."),
+    Key("umma", DESCRIPTOR_KEYS, "Adds the claim descriptor, for Blackwell's tcgen05.mma."),
     Key("view", "text", "A view of another buffer, in place of layout and dtype."),
     Key("pool", "text", "Buffers that name one pool share an allocation, and must be disjoint."),
     Key("after", "text", "The buffer whose pool this one joins, at its end."),
@@ -97,13 +99,14 @@ _THREADS = (
     ),
 )
 _ACCESS = (
-    _required("buffer", "text", "A shared or global buffer."),
+    _required("buffer", "text", "A buffer in shared, global or tensor memory."),
     _required(
         "op",
         "text",
-        "The instruction: ld, st, cp.async, ldmatrix.x4, stmatrix.x2.trans, ...",
+        "The instruction: ld, st, cp.async, ldmatrix.x4, stmatrix.x2.trans, "
+        "tcgen05.ld.32x32b.x32, ...",
         "OP",
-        choices=tuple(INSTRUCTIONS),
+        choices=(*INSTRUCTIONS, "tcgen05.ld.32x32b.x32", "tcgen05.st.16x256b.x4"),
     ),
     Key("bytes", "expression", "Bytes for each thread. The default is one element.", "BYTES"),
     *_THREADS,

@@ -7,11 +7,20 @@ the buffer that they come from gets a new layout.
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from graphlib import TopologicalSorter
+from typing import Any
 
 from layoutsmt.errors import LayoutError, blame, require, unknown_name
 from layoutsmt.expr.tree import Int, all_of, index, le
+from layoutsmt.hardware import tmem
 from layoutsmt.ir.spec import Spec
-from layoutsmt.ir.subjects import After, Storage, ViewChain, table_path, with_storages
+from layoutsmt.ir.subjects import (
+    HARDWARE_KEYS,
+    After,
+    Storage,
+    ViewChain,
+    table_path,
+    with_storages,
+)
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer, any_element
 from layoutsmt.text import quote
@@ -28,7 +37,8 @@ def view_of(parent: Storage, name: str, chain: ViewChain) -> Storage:
     if capacity is not None:
         capacity = capacity * parent.buffer.dtype.bits // buffer.dtype.bits
     view = replace(parent, name=name, buffer=buffer, capacity=capacity, view_of=parent.owner)
-    return replace(view, view=chain, after=None, neighbours=None, tma=None, wgmma=None)
+    unclaimed: dict[str, Any] = dict.fromkeys(HARDWARE_KEYS)
+    return replace(view, view=chain, after=None, neighbours=None, **unclaimed)
 
 
 def placed_after(storage: Storage, parent: Storage, align_bytes: int) -> Storage:
@@ -58,8 +68,22 @@ def placed_after(storage: Storage, parent: Storage, align_bytes: int) -> Storage
 
 def base_after(storage: Storage, align_bytes: int) -> Int:
     """Returns the first multiple of `align_bytes` that is past the buffer's end."""
-    end_bits = 8 * storage.buffer.base + storage.allocated() * storage.buffer.dtype.bits
+    buffer = storage.buffer
+    if buffer.scope == "tmem":
+        end_bits, align_bytes = _end_of_columns(storage), max(align_bytes, tmem.CELL_BITS // 8)
+    else:
+        end_bits = 8 * buffer.base + storage.allocated() * buffer.dtype.bits
     return (end_bits + 8 * align_bytes - 1) // (8 * align_bytes) * align_bytes
+
+
+def _end_of_columns(storage: Storage) -> Int:
+    """Returns the bit, along a lane of tensor memory, that is past the buffer in every lane."""
+    buffer = storage.buffer
+    if storage.capacity is not None:
+        start = tmem.TmemPlace.at_bit(8 * buffer.base).bit
+        return start + tmem.capacity_bits(buffer, storage.capacity)
+    last = {axis: buffer.layout.span(axis) - 1 for axis in buffer.axes}
+    return tmem.tmem_place(buffer, last).bit + buffer.dtype.bits
 
 
 def _can_reach(buffer: Buffer, byte: Int) -> bool:

@@ -13,13 +13,13 @@ To add an opt-in claim, add a field that is an `option` or a `count`, such as `m
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
-from typing import Any, NamedTuple, get_args
+from typing import Any, ClassVar, NamedTuple, get_args
 
 from layoutsmt.errors import LayoutError, require
 from layoutsmt.expr.tree import Expr, Int, all_of, index, lt
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.hardware.descriptors import Major
+from layoutsmt.hardware.descriptors import CHUNK_BYTES, Major, mode_swizzle, mode_text
 from layoutsmt.hardware.instructions import MemoryInstruction
 from layoutsmt.integers import ceil_div
 from layoutsmt.ir.options import count, option
@@ -28,6 +28,7 @@ from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.layout.axis import MEMORY, Axis
 from layoutsmt.layout.buffer import Buffer, require_exact_span
 from layoutsmt.layout.indexing import Shape, flatten
+from layoutsmt.layout.tirx.layouts import SwizzleLayout
 
 LANE = index("lane", WARP_LANES)
 
@@ -44,17 +45,47 @@ _BANKS = "shared", "only shared memory has banks"
 _SECTORS = "global", 'only global memory has sectors; set scope = "global"'
 
 
+class _Swizzled:
+    """What has one of the hardware's swizzle modes."""
+
+    __slots__ = ()
+    swizzle_bytes: int
+    atom_bytes: int
+
+    @property
+    def swizzle(self) -> SwizzleLayout:
+        return mode_swizzle(self.swizzle_bytes, self.atom_bytes)
+
+    @property
+    def mode(self) -> str:
+        return mode_text(self.swizzle_bytes, self.atom_bytes)
+
+
+def _atom() -> int:
+    text = "The bytes that the 128-byte swizzle keeps together. The default is 16."
+    return option(CHUNK_BYTES, text, name="atom")
+
+
+def _mma_rows() -> int | None:
+    text = "Says that dimension 0 is CuTe's (rows, K step) of one MMA. Its text says so itself."
+    return count(None, text)
+
+
 @dataclass(frozen=True, slots=True)
-class Tma:
-    """The box and the swizzle mode with which TMA copies a buffer."""
+class Tma(_Swizzled):
+    """The box and the swizzle mode with which TMA copies a buffer. An empty box is derived."""
 
     box: tuple[int, ...]
     swizzle_bytes: int
+    atom_bytes: int = _atom()
+    mma_rows: int | None = _mma_rows()
 
 
 @dataclass(frozen=True, slots=True)
-class Wgmma:
-    """The descriptor through which wgmma reads a buffer."""
+class MatrixDescriptor(_Swizzled):
+    """The descriptor through which a tensor core reads a buffer in shared memory."""
+
+    instruction: ClassVar[str]
 
     major: Major
     swizzle_bytes: int
@@ -64,6 +95,22 @@ class Wgmma:
     sbo_bytes: int | None = option(
         None, "The stride byte offset. It is derived if left out.", name="sbo"
     )
+    atom_bytes: int = _atom()
+    mma_rows: int | None = _mma_rows()
+
+
+@dataclass(frozen=True, slots=True)
+class Wgmma(MatrixDescriptor):
+    instruction: ClassVar[str] = "wgmma"
+
+
+@dataclass(frozen=True, slots=True)
+class Umma(MatrixDescriptor):
+    instruction: ClassVar[str] = "tcgen05.mma"
+
+
+# The fields of a buffer that say which hardware reads or writes it. A view inherits none.
+HARDWARE_KEYS = ("tma", "wgmma", "umma")
 
 
 class ViewChain(NamedTuple):
@@ -111,6 +158,7 @@ class Storage:
     )
     tma: Tma | None = None
     wgmma: Wgmma | None = None
+    umma: Umma | None = None
     view_of: str | None = None
     view: ViewChain | None = field(default=None, compare=False)
     pool: str | None = None
@@ -124,6 +172,10 @@ class Storage:
     def has_room_below(self) -> bool:
         """Whether offsets may be negative: a printed pointer may be inside an allocation."""
         return self.printed_address is not None
+
+    @property
+    def descriptor(self) -> MatrixDescriptor | None:
+        return self.wgmma or self.umma
 
     @property
     def owner(self) -> str:
@@ -213,6 +265,8 @@ class Access:
     `address` is the kernel's own offset of that element. It stands alone if `at` is empty. `steps`
     and `address_steps` are the arithmetic of the two, as it was written. A barrier follows each
     iteration of the first `synced_loops` loops. `source` is its place in the kernel, as `k.cu:12`.
+
+    In tensor memory a whole warp has one `at`, and `address` counts as `lane << 16 | column` does.
     """
 
     name: str
@@ -241,6 +295,9 @@ class Access:
     overlap: bool = option(False, "Lets threads write the same bytes.")
     merged: bool = option(False, "Says that the compiler makes this vector of narrower accesses.")
     covers: bool = option(False, "Claims that every element is touched.", metavar="")
+    half_split: int | None = option(
+        None, "The immHalfSplitoff of a 16x32bx2: columns from one half warp to the other.", least=0
+    )
 
     @property
     def buffer(self) -> Buffer:

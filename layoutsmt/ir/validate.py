@@ -21,11 +21,10 @@ from math import prod
 from layoutsmt.errors import KeyedError, KeyPath, LayoutError, blame, require, unknown_name
 from layoutsmt.expr.data import DataTable, entries, tables
 from layoutsmt.expr.tree import Expr, all_of, lt, ne, negate, product, same, substitute, variables
-from layoutsmt.hardware import descriptors
-from layoutsmt.hardware.arch import Feature
-from layoutsmt.hardware.instructions import INSTRUCTIONS, MemoryInstruction
+from layoutsmt.hardware.descriptors import CHUNK_BYTES
+from layoutsmt.hardware.instructions import INSTRUCTIONS, WIDE_GLOBAL_BYTES, MemoryInstruction
 from layoutsmt.hardware.tmem import TCOL
-from layoutsmt.ir import subjects
+from layoutsmt.ir import hardware_rules, subjects
 from layoutsmt.ir.kernel import Described, Generated, KernelRun, Typed, parts
 from layoutsmt.ir.options import options, require_range
 from layoutsmt.ir.pools import by_pool
@@ -151,10 +150,7 @@ def _check_storage(storage: Storage, setting: Setting) -> None:
     if pool is not None and not (pool.isprintable() and 0 < len(pool) <= _MAX_POOL_NAME_CHARS):
         cause = f"a pool's name has 1 to {_MAX_POOL_NAME_CHARS} printable characters"
         raise KeyedError((*path, "pool"), cause)
-    if storage.tma:
-        _check_tma(storage.tma, buffer, setting, (*path, "tma"))
-    if storage.wgmma:
-        _check_wgmma(storage.wgmma, buffer, setting, (*path, "wgmma"))
+    hardware_rules.check_readers(storage, setting)
 
 
 def _check_buffer(buffer: Buffer, setting: Setting) -> None:
@@ -171,40 +167,14 @@ def _check_fits(buffer: Buffer, setting: Setting) -> None:
     Placement.of(buffer.layout, buffer.shape, setting.given)  # Raises unless the shape fits.
 
 
-def _check_tma(tma: subjects.Tma, buffer: Buffer, setting: Setting, path: KeyPath) -> None:
-    _check_descriptor("TMA", tma.swizzle_bytes, buffer, setting, path)
-    if len(tma.box) != len(buffer.shape) or not all(isinstance(x, int) for x in tma.box):
-        cause = f"give one constant extent for each of the {len(buffer.shape)} dimensions"
-        raise KeyedError((*path, "box"), f"{cause}; use 1 for a dimension that counts stages")
-
-
-def _check_wgmma(wgmma: subjects.Wgmma, buffer: Buffer, setting: Setting, path: KeyPath) -> None:
-    _check_descriptor("wgmma", wgmma.swizzle_bytes, buffer, setting, path)
-    cause = "a wgmma operand has the shape (M or N, K), after any stages"
-    require(len(buffer.shape) >= 2, cause, path)
-    dtypes = descriptors.WGMMA_DTYPES if wgmma.major == "K" else descriptors.WGMMA_MN_MAJOR_DTYPES
-    cause = f"with this major, wgmma takes {', '.join(dtypes)}, not {buffer.dtype}"
-    require(buffer.dtype.name in dtypes, cause, path)
-
-
-def _check_descriptor(
-    feature: Feature, swizzle_bytes: int, buffer: Buffer, setting: Setting, path: KeyPath
-) -> None:
-    with blame(*path):
-        setting.arch.require(feature)
-    is_plain = buffer.scope == "shared" and buffer.is_addressable and not buffer.copies
-    require(is_plain, "this needs a shared buffer, with no replica and no axis but m", path)
-    cause = f"the modes are 0, 32, 64 and 128 bytes, not {quote(swizzle_bytes)}"
-    require(swizzle_bytes in descriptors.SWIZZLE_MODES_BYTES, cause, (*path, "swizzle"))
-
-
 def _check_pool_member(
     storage: Storage, mates: list[Storage], storages: Mapping[str, Storage]
 ) -> None:
     buffer, first, path = storage.buffer, mates[0], table_path(storage)
     remedy = "use `after`, or give each a `base`"
-    cause = "a pool's buffers are all shared or all global, with no axis but m"
-    require(buffer.is_addressable and buffer.scope == first.buffer.scope, cause, path)
+    cause = "a pool's buffers are all shared or all global, with no axis but m, or all in tmem"
+    has_places = buffer.is_addressable or hardware_rules.is_in_tmem(buffer)
+    require(has_places and buffer.scope == first.buffer.scope, cause, path)
     cause = f"its place in the pool, relative to {first.name}, is unknown; {remedy}"
     require(buffer.align == first.buffer.align, cause, path)
     cause = "it shares a pool, but lists no neighbours to be disjoint from"
@@ -231,15 +201,17 @@ def _check_access(access: Access, setting: Setting) -> None:
     if access.fragment:
         check_fragment(access, access.fragment, setting)
     check_domain(domain, setting, path)
-    if access.instruction.matrices:
+    if access.instruction.is_collective:
         _check_whole_warps(access, setting)
     if access.at or access.address is None or access.fragment:
         _check_coordinates(access.at, rank, domain, setting, (*path, "at"))
     if access.address is not None:
         with blame(*path, "address"):
             _check_bound(variables(access.address), setting, domain.variables)
-            if not (access.at or access.buffer.swizzle):
+            if not (access.at or access.buffer.swizzle or access.instruction.tmem):
                 access.storage.allocated()  # Raises if there is no telling where the buffer ends.
+    if access.instruction.tmem:
+        hardware_rules.check_one_address(access, setting)
     require_range(access.along or 0, 0, rank - 1, (*path, "along"))
     require_range(access.synced_loops, 0, len(domain.loops), (*path, "sync"))
 
@@ -247,30 +219,41 @@ def _check_access(access: Access, setting: Setting) -> None:
 def check_instruction(access: Access, setting: Setting) -> None:
     """Checks an access's buffer, instruction, width and options, but not its coordinates."""
     path, op, scope = table_path(access), access.instruction, access.buffer.scope
-    check_addressable(access.storage, (*path, "buffer"))
+    hardware_rules.check_tmem_instruction(access)
+    if not op.tmem:
+        check_addressable(access.storage, (*path, "buffer"))
     with blame(*path, "op"):
         op.require(setting.arch)
         require(scope == "shared" or not op.matrices, f"{op.kind} needs a buffer in shared memory")
     _check_options(access, path, scope)
-    _check_width(access.bytes_per_lane, op, access.buffer, setting, (*path, "bytes"))
+    is_plain = scope == "global" and op.kind in ("ld", "st")
+    if is_plain and access.bytes_per_lane == WIDE_GLOBAL_BYTES:
+        with blame(*path, "bytes"):
+            setting.arch.require("32-byte global accesses")
+    else:
+        _check_width(access.bytes_per_lane, op, access.buffer, setting, (*path, "bytes"))
 
 
 def check_addressable(storage: Storage, path: KeyPath) -> None:
     cause = "this needs a shared or global buffer with no axis but m"
     require(storage.buffer.is_addressable, cause, path)
+    hardware_rules.check_whole_elements(storage.buffer.dtype, path)
 
 
 def default_width(op: MemoryInstruction, element: DType, path: KeyPath) -> int:
     """Returns the bytes that a thread moves if nothing says: one element, or a matrix's row."""
     allowed, choices = _widths(op, element)
-    width = allowed[0] if op.matrices else element.bits // 8
+    width = allowed[0] if op.is_collective else element.bits // 8
     require(width in allowed, f"this is needed, as one element is too small: {choices}", path)
     return width
 
 
 def _widths(op: MemoryInstruction, element: DType) -> tuple[list[int], str]:
     allowed = [width for width in op.widths_bytes if 8 * width >= element.bits]
-    return allowed, f"{op.kind} moves {', '.join(map(str, allowed))} bytes of {element}"
+    if element.is_padded:  # Within a chunk, the elements are not where the layout counts them.
+        allowed = [width for width in allowed if width >= CHUNK_BYTES or op.tmem]
+    name = op.name if op.tmem else op.kind
+    return allowed, f"{name} moves {', '.join(map(str, allowed))} bytes of {element}"
 
 
 def _check_width(
@@ -288,6 +271,8 @@ def check_fragment(access: Access, fragment: Buffer, setting: Setting) -> None:
     with blame(*table_path(access), "fragment"):
         if op.matrices and memory.dtype.bits > (16 if op.trans else 32):
             raise LayoutError(f"{op} would split {memory.dtype} elements between lanes")
+        cause = f"only tensor memory keeps each {memory.dtype} element in a byte of its own"
+        require(op.tmem or not memory.dtype.is_padded, cause)
         _check_one_shape(memory, fragment, setting)
         subjects.require_fragment(fragment, access.domain.lanes)
         _check_fits(fragment, setting)
@@ -316,7 +301,7 @@ def check_domain(domain: IterationDomain, setting: Setting, path: KeyPath) -> No
 
 def _check_whole_warps(access: Access, setting: Setting) -> None:
     domain, path = access.domain, table_path(access)
-    cause = f"{access.instruction.kind} is executed by all 32 lanes of a warp together"
+    cause = f"{access.instruction.mnemonic} is executed by all 32 lanes of a warp together"
     require(not domain.threads % domain.lanes, f"{cause}; use a multiple of 32", (*path, "threads"))
     differs = all_of(domain.exists, ne(domain.when, substitute(domain.when, {domain.lane: 0})))
     with blame(*path, "when"):

@@ -300,6 +300,8 @@ class Buffer:
 
     def _cast(self, new: DType) -> Buffer:
         placement, old = self.placement(), self.dtype
+        if max(new.bits, old.bits) % min(new.bits, old.bits):
+            raise LayoutError(f"the widths of {old} and {new} are not multiples of each other")
         if new.bits == old.bits:
             return self._view(dtype=new)
         if not self.shape:

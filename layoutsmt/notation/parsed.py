@@ -8,6 +8,7 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import expanded
 from layoutsmt.expr.tree import all_of, eq, negate, product, same
 from layoutsmt.hardware.fragments import Atom
+from layoutsmt.hardware.tcgen05 import TmemOperand, TmemShape
 from layoutsmt.layout.arithmetic import Arithmetic
 from layoutsmt.layout.buffer import Scope
 from layoutsmt.layout.cute.layout import Layout as NestedLayout
@@ -38,7 +39,7 @@ class ParsedLayout:
     align: int | None = None
     element_bits: int | None = None
     address: int | None = None
-    atom: Atom | None = None
+    atom: Atom | TmemShape | TmemOperand | None = None
     inherited: Arithmetic | None = None
 
     @staticmethod

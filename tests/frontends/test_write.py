@@ -18,6 +18,7 @@ from layoutsmt.ir.subjects import (
     Loop,
     Storage,
     Tma,
+    Umma,
     Wgmma,
     storages_of,
 )
@@ -161,6 +162,7 @@ OTHER = replace(B, name="other")
 N = ls.symbol("n")
 WRAPS = (Intermediate("2^31", 1 << 31),)
 TMA, WGMMA = Tma((64,), 0), Wgmma("K", 0)
+MODES = {"atom_bytes": 32, "mma_rows": 8}
 
 
 def alone(subject):
@@ -185,7 +187,14 @@ CHANGES = [
         A,
         alone,
         {"name": "z", "buffer": ls.Buffer((8,), "f32"), "capacity": 99, "overlap": True}
-        | {"index_type": "u32", "tma": TMA, "wgmma": WGMMA, "view_of": "b", "pool": "smem"}
+        | {
+            "index_type": "u32",
+            "tma": TMA,
+            "wgmma": WGMMA,
+            "umma": Umma("K", 0),
+            "view_of": "b",
+            "pool": "smem",
+        }
         | {"neighbours": (B,), "start": 16, "printed_address": 1024},
     ),
     (
@@ -195,11 +204,11 @@ CHANGES = [
         | {"scope": "global", "base": 16, "align": 16, "swizzles_address": True}
         | {"inherited": Arithmetic((), (), WRAPS)},
     ),
-    (TMA, lambda tma: alone(replace(A, tma=tma)), {"box": (8,), "swizzle_bytes": 32}),
+    (TMA, lambda tma: alone(replace(A, tma=tma)), {"box": (8,), "swizzle_bytes": 32} | MODES),
     (
         WGMMA,
         lambda wgmma: alone(replace(A, wgmma=wgmma)),
-        {"major": "MN", "swizzle_bytes": 32, "lbo_bytes": 16, "sbo_bytes": 16},
+        {"major": "MN", "swizzle_bytes": 32, "lbo_bytes": 16, "sbo_bytes": 16} | MODES,
     ),
     (
         ACCESS,
@@ -212,6 +221,7 @@ CHANGES = [
             "along": 0,
             "source": "k.cu:3",
             "max_ways": 2,
+            "half_split": 4,
         }
         | {"overlap": True, "covers": True, "steps": WRAPS, "address": 0, "max_sectors": 4}
         | {"fragment": ls.Buffer((64,), "f32", ls.parse("S[64:1@tx]")), "synced_loops": 1}

@@ -6,6 +6,7 @@ A thread's registers count up through an instruction's values, and then through 
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -121,7 +122,9 @@ def implied_at(access: Access, registers: Registers) -> Shape:
     domain, op = access.domain, access.instruction
     lane: Int = domain.lane
     value: Int = 0
-    if op.address_lanes:
+    if op.tmem:  # In every shape, the address is that of lane 0's first register.
+        lane = 0
+    elif op.address_lanes:
         count, row = _per_register(access), lane % MATRIX_ROWS
         value = lane % op.address_lanes // MATRIX_ROWS * count
         lane = row // 2 if op.trans else _LANES_PER_ROW * row
@@ -150,6 +153,18 @@ def _extent(inquiry: Inquiry, access: Access, fragment: Buffer) -> str:
     return "reaches every register of the fragment"
 
 
+class Moved(NamedTuple):
+    """The element `at` is a thread's `value` of one instruction, if that `exists`.
+
+    The lane `giver` computed its address.
+    """
+
+    value: Expr
+    at: Shape
+    exists: Int = 1
+    giver: Int = 0
+
+
 def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
     """Proves that each register gets its fragment's element. This also checks `implied_at`."""
     domain, count = access.domain, values_per_instruction(access)
@@ -157,7 +172,13 @@ def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
     giver, place = _source(access, value)
     start = tuple(substitute(x, {domain.lane: giver}) for x in access.at)
     at = moved(start, vector_dimension(inquiry, access), place)
-    register = domain.step * count + value
+    return delivered(inquiry, access, fragment, Moved(value, at, giver=giver))
+
+
+def delivered(inquiry: Inquiry, access: Access, fragment: Buffer, moves: Moved) -> Finding:
+    """Decides `delivers`, given what the hardware moves to or from each register."""
+    domain, (value, at, exists, giver) = access.domain, moves
+    register = domain.step * values_per_instruction(access) + value
     here = {MEMORY: register} | {x: _thread_place(x, domain) for x in fragment.axes if x != MEMORY}
 
     def location(copy: tuple[int, ...]) -> dict[str, Int]:
@@ -170,7 +191,7 @@ def delivers(inquiry: Inquiry, access: Access, fragment: Buffer) -> Finding:
         return all_of(*(eq(x, there.get(axis.name, 0)) for axis, x in here.items()))
 
     is_right = all_of(inside(at, fragment.shape), any_of(*map(is_here, each_copy(fragment))))
-    model = inquiry.find(domain.active, negate(is_right), order=(*domain.variables, value))
+    model = inquiry.find(domain.active, exists, negate(is_right), order=(*domain.variables, value))
     if not model:
         message = "each element that moves has its lane and register in the fragment"
         return inquiry.proved(f"{message}; that {_extent(inquiry, access, fragment)}")

@@ -90,7 +90,8 @@ class Spacing:
     def near(self, storage: Storage) -> list[Storage]:
         """Lists the neighbours that the buffer may meet, in order. It meets none of the others."""
         neighbours = storage.neighbours or ()
-        if any(x.buffer.align != storage.buffer.align for x in neighbours):
+        is_tmem = storage.buffer.scope == "tmem"
+        if is_tmem or any(x.buffer.align != storage.buffer.align for x in neighbours):
             return list(neighbours)
         mine, others = self._reach(storage), map(self._reach, neighbours)
         near = [x.storage for x in others if x.first <= mine.last and mine.first <= x.last]

@@ -1,23 +1,25 @@
-"""The claim `descriptor`: a wgmma (GMMA) descriptor reads each element where the layout says."""
+"""The claim `descriptor`: wgmma or tcgen05.mma reads each element where the layout says."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from layoutsmt.claims.buffer.tma import base_hint, mode_text
+from layoutsmt.claims.buffer.tma import base_hint
 from layoutsmt.claims.inquiry import Inquiry
-from layoutsmt.claims.witness import element_text
+from layoutsmt.claims.witness import byte_text, element_text
 from layoutsmt.expr.tree import Int, any_of, bounds, le, lt, ne, substitute, variables
 from layoutsmt.hardware import descriptors
-from layoutsmt.hardware.descriptors import CHUNK_BYTES, CORE_ROWS, DescriptorOffset, mode_swizzle
+from layoutsmt.hardware.descriptors import CHUNK_BYTES, CORE_ROWS, DescriptorOffset
 from layoutsmt.ir.finding import Finding
-from layoutsmt.ir.subjects import Storage, Wgmma
+from layoutsmt.ir.subjects import MatrixDescriptor, Storage
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.indexing import any_index
+from layoutsmt.layout.indexing import any_index, tuple_text
 from layoutsmt.solver.model import Model
 
-_FIELD_RULE = "a descriptor holds multiples of 16 below 2^18"
+_Operand = TypeVar("_Operand", bound=MatrixDescriptor)
+
+FIELD_RULE = "a descriptor holds multiples of 16 below 2^18"
 
 
 class _Offset(NamedTuple):
@@ -27,15 +29,27 @@ class _Offset(NamedTuple):
     is_used: Int
 
 
-def descriptor(inquiry: Inquiry, storage: Storage, operand: Wgmma) -> Finding:
+def descriptor(inquiry: Inquiry, storage: Storage, operand: MatrixDescriptor) -> Finding:
     """Decides `descriptor`. The last two dimensions are (M or N, K), and any others are stages."""
-    buffer = storage.buffer
+    if not operand.mma_rows:
+        return _decided(inquiry, storage.buffer, operand)
+    _, *others = storage.buffer.shape
+    tiles = storage.buffer.reshape(-1, operand.mma_rows, *others)
+    tiles = tiles.permute(*range(2, len(tiles.shape)), 1, 0)
+    finding = _decided(inquiry, tiles, operand)
+    reading = f"read as {tuple_text(tiles.shape)}, which ends with one instruction's rows and K"
+    return replace(finding, message=f"{finding.message}; the shape is {reading}")
+
+
+def _decided(inquiry: Inquiry, buffer: Buffer, operand: MatrixDescriptor) -> Finding:
     *stage_shape, rows, depth = buffer.shape
-    step_elements = _k_step(buffer)
-    if model := inquiry.find(any_of(ne(rows % CORE_ROWS, 0), ne(depth % step_elements, 0))):
+    step_elements, step_rows = _k_step(buffer), CORE_ROWS
+    if operand.major == "MN":
+        step_rows = max(CORE_ROWS, 8 * CHUNK_BYTES // buffer.dtype.bits)
+    if model := inquiry.find(any_of(ne(rows % step_rows, 0), ne(depth % step_elements, 0))):
         message = (
-            f"the operand is {element_text(model, (rows, depth))}, but wgmma needs a multiple of "
-            f"{CORE_ROWS} rows, and a K that is a multiple of {step_elements}"
+            f"the operand is {element_text(model, (rows, depth))}, but {operand.instruction} "
+            f"needs a multiple of {step_rows} rows, and a K that is a multiple of {step_elements}"
         )
         if stage_shape:
             message += ". Stages come first; if they are last, claim this of a view that permutes"
@@ -45,50 +59,50 @@ def descriptor(inquiry: Inquiry, storage: Storage, operand: Wgmma) -> Finding:
     bases = {x: sample(x) for x in variables(buffer.base) if x not in inquiry.setting.symbols}
     offsets = _offsets(replace(buffer, base=substitute(buffer.base, bases)), operand)
     for name, (value, is_used) in offsets.items():
-        if model := inquiry.find(is_used, _is_illegal(value)):
-            message = f"{name} would be {model(value)} bytes; {_FIELD_RULE}"
+        if model := inquiry.find(is_used, is_illegal_field(value)):
+            message = f"{name} would be {model(value)} bytes; {FIELD_RULE}"
             return inquiry.refuted(model, message, {name: model(value)})
     lbo, sbo = (offsets[name].bytes if name in offsets else 0 for name in ("lbo", "sbo"))
 
     unknowns, exists = any_index("at", (*stage_shape, depth // step_elements, rows, step_elements))
     *stage, step, mn, k = unknowns
     start = start_address(buffer, operand, (*stage, 0, step * step_elements))
-    if model := inquiry.find(exists, _is_illegal(start), order=unknowns):
-        message = f"K step {model(step)} would start at byte {model(start)}; {_FIELD_RULE}"
+    if model := inquiry.find(exists, is_illegal_field(start), order=unknowns):
+        message = f"K step {model(step)} would start at byte {model(start)}; {FIELD_RULE}"
         return inquiry.refuted(model, message, {"step": model(step), "address": model(start)})
 
     walk = _walk(buffer, operand, mn, k)
-    offset = walk.within_bytes + walk.lbos * lbo + walk.sbos * sbo
-    read: Int = mode_swizzle(operand.swizzle_bytes)(start + offset)
+    offset = walk.within_bits // 8 + walk.lbos * lbo + walk.sbos * sbo
+    read: Int = 8 * operand.swizzle(start + offset) + walk.within_bits % 8
     at = (*stage, mn, step * step_elements + k)
-    wanted = buffer.byte_address(at)
+    wanted = buffer.bit_address(at)
     if not (model := inquiry.find(exists, ne(read, wanted), order=unknowns)):
         fields = _fields_text(operand, {name: x.bytes for name, x in offsets.items()})
         return inquiry.proved(f"with {fields}, every K step reads what the layout says")
     fields = _fields_text(operand, {name: model(x.bytes) for name, x in offsets.items()})
     message = (
-        f"with {fields}, K step {model(step)} reads element {element_text(model, at)} from byte "
-        f"{model(read)}, but the layout says byte {model(wanted)}"
-        f"{base_hint(buffer, operand.swizzle_bytes, model)}"
+        f"with {fields}, K step {model(step)} reads element {element_text(model, at)} from "
+        f"{byte_text(model(read))}, but the layout says {byte_text(model(wanted))}"
+        f"{base_hint(buffer, operand.swizzle, model)}"
     )
-    addresses = {"hardware": model(read), "layout": model(wanted)}
+    addresses = {"hardware": model(read) // 8, "layout": model(wanted) // 8}
     witness = {"step": model(step), "at": model.each(at), "addresses": addresses}
     return inquiry.refuted(model, message, witness)
 
 
-def start_address(buffer: Buffer, operand: Wgmma, corner: tuple[Int, ...]) -> Int:
+def start_address(buffer: Buffer, operand: MatrixDescriptor, corner: tuple[Int, ...]) -> Int:
     """Returns the start field, in bytes, for the K step whose first element is `corner`."""
-    start: Int = mode_swizzle(operand.swizzle_bytes)(buffer.byte_address(corner))
+    start: Int = operand.swizzle(buffer.byte_address(corner))
     return start
 
 
-def with_offsets(buffer: Buffer, operand: Wgmma, sample: Model) -> Wgmma:
+def with_offsets(buffer: Buffer, operand: _Operand, sample: Model) -> _Operand:
     """Fills in LBO and SBO, for these values of the symbols. An unused one stays None."""
     used = {k: sample(x.bytes) for k, x in _offsets(buffer, operand).items() if sample(x.is_used)}
     return replace(operand, lbo_bytes=used.get("lbo"), sbo_bytes=used.get("sbo"))
 
 
-def _offsets(buffer: Buffer, operand: Wgmma) -> dict[str, _Offset]:
+def _offsets(buffer: Buffer, operand: MatrixDescriptor) -> dict[str, _Offset]:
     """Takes LBO and SBO as they are given, or else from the first element that each one moves."""
     *stage_shape, rows, _ = buffer.shape
     stage = (0,) * len(stage_shape)
@@ -100,13 +114,13 @@ def _offsets(buffer: Buffer, operand: Wgmma) -> dict[str, _Offset]:
     for mn, k in product(powers, powers):
         walk = _walk(buffer, operand, mn, k)
         name = names.get((walk.lbos, walk.sbos))
-        if name and mn < bounds(rows).hi and k < _k_step(buffer) and walk.within_bytes == 0:
+        if name and mn < bounds(rows).hi and k < _k_step(buffer) and walk.within_bits == 0:
             distance = start_address(buffer, operand, (*stage, mn, k)) - origin
             offsets.setdefault(name, _Offset(distance, lt(mn, rows)))
     return dict(sorted(offsets.items()))
 
 
-def _is_illegal(field_bytes: Int) -> Int:
+def is_illegal_field(field_bytes: Int) -> Int:
     is_outside = any_of(lt(field_bytes, 0), le(descriptors.DESCRIPTOR_LIMIT_BYTES, field_bytes))
     return any_of(ne(field_bytes % CHUNK_BYTES, 0), is_outside)
 
@@ -115,12 +129,11 @@ def _k_step(buffer: Buffer) -> int:
     return 8 * descriptors.WGMMA_K_BYTES // buffer.dtype.bits
 
 
-def _walk(buffer: Buffer, operand: Wgmma, mn: Int, k: Int) -> DescriptorOffset:
-    element_bytes = buffer.dtype.bits // 8
-    return descriptors.descriptor_walk(operand.major, operand.swizzle_bytes, element_bytes, mn, k)
+def _walk(buffer: Buffer, operand: MatrixDescriptor, mn: Int, k: Int) -> DescriptorOffset:
+    mode = operand.swizzle_bytes, operand.atom_bytes
+    return descriptors.descriptor_walk(operand.major, *mode, buffer.dtype.bits, mn, k)
 
 
-def _fields_text(operand: Wgmma, offsets: Mapping[str, Int]) -> str:
+def _fields_text(operand: MatrixDescriptor, offsets: Mapping[str, Int]) -> str:
     given = "".join(f", {name} = {value}" for name, value in offsets.items())
-    mode = mode_text(operand.swizzle_bytes)
-    return f"{operand.major}-major, {mode}{given} and a base offset of 0"
+    return f"{operand.major}-major, {operand.mode}{given} and a base offset of 0"

@@ -19,7 +19,7 @@ from layoutsmt.notation.objects import text_of
 
 
 def read_access(table: Table, params: Params, storages: Mapping[str, Storage]) -> Access:
-    access = _instruction(table, params, _memory_at(table, "buffer", storages))
+    access = _instruction(table, params, storage_at(table, "buffer", storages))
     if "fragment" in table:
         access = replace(access, fragment=_fragment(table, params, storages, access.buffer))
     if access.fragment and "at" not in table:
@@ -85,9 +85,15 @@ def _instruction(table: Table, params: Params, storage: Storage) -> Access:
         memory = instructions.named_memory(spelling)
         cause = f"this addresses {memory} memory, but the scope of {storage.name} is {scope}"
         require(memory in (None, scope), cause)
+    if not (op.tmem or scope == "tmem"):
+        validate.check_addressable(storage, (*table.path, "buffer"))
     width = instructions.named_width_bytes(spelling)
     if width and "bytes" in table and params.constant(table, "bytes") != width:
-        raise table.error("bytes", f"cp.async.cg moves {width} bytes; use .ca for fewer")
+        raise table.error(
+            "bytes",
+            f"{spelling.strip()} moves {width} bytes"
+            + "; use .ca for fewer" * (op.kind == "cp.async"),
+        )
     access = Access(
         table.name,
         storage,

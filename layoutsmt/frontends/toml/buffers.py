@@ -1,5 +1,6 @@
 """Reads `[buffer.NAME]`: a layout in some memory, or a view of another buffer."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
@@ -7,14 +8,13 @@ from typing import cast, get_args
 
 from layoutsmt.errors import LayoutError, require, unknown_name
 from layoutsmt.expr.tree import Expr, Int, all_of, any_of, eq, variable, variables
+from layoutsmt.frontends.toml.hardware import read_hardware
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
-from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES
-from layoutsmt.ir.keys import TMA_KEYS, WGMMA_KEYS, key_names
 from layoutsmt.ir.options import options
 from layoutsmt.ir.pools import placed_after, view_of, with_neighbours
 from layoutsmt.ir.spec import Setting
-from layoutsmt.ir.subjects import Storage, Tma, ViewChain, Wgmma
+from layoutsmt.ir.subjects import HARDWARE_KEYS, Storage, ViewChain
 from layoutsmt.ir.validate import check_name
 from layoutsmt.layout.buffer import SCOPE_ALIASES, Buffer, Scope
 from layoutsmt.layout.dtype import DType, dtype
@@ -23,15 +23,17 @@ from layoutsmt.layout.tirx.iters import Parts
 from layoutsmt.notation.lambdas import ViewText
 from layoutsmt.notation.objects import AnyLayout, buffer_of, read_object, symbols_of, text_of
 from layoutsmt.notation.parse import SWIZZLE_UNITS
+from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.preprocess import named_unknowns, without_comments
 from layoutsmt.notation.python_expr import ExprReader
 from layoutsmt.text import quote
 
 _AFTER_ALIGN_BYTES = 16
 _MAX_ALIGN_BYTES = 1 << 40
+_BYTE_POINTER = re.compile(r"\[\s*8\s*b\s*\]|(ptr|memref)\s*<\s*u?i8\b", re.IGNORECASE)
 _UNITS = {"element": "elements", "byte": "bytes"}
 # A view takes every other key from its buffer.
-_VIEW_KEYS = ("view", "tma", "wgmma", *(key.name for key in options(Storage).values()))
+_VIEW_KEYS = ("view", *HARDWARE_KEYS, *(key.name for key in options(Storage).values()))
 
 
 def read_storages(tables: Iterable[Table], params: Params) -> dict[str, Storage]:
@@ -39,13 +41,14 @@ def read_storages(tables: Iterable[Table], params: Params) -> dict[str, Storage]
     storages: dict[str, Storage] = {}
     for table in _parents_first(named):
         with table.at():
-            read = _view if "view" in table else _allocation
-            storages[table.name] = replace(
-                read(table, params, storages),
-                tma=_tma(table, params) if "tma" in table else None,
-                wgmma=_wgmma(table, params) if "wgmma" in table else None,
-                **params.options(table, Storage),
-            )
+            if "view" in table:
+                storage, modes = _view(table, params, storages), None
+            else:
+                buffer, parsed = _stated_buffer(table, params)
+                address, modes = (parsed.address, parsed.nested) if parsed else (None, None)
+                storage = _allocation(table, params, storages, buffer, address)
+            readers = read_hardware(table, params, modes, storage.buffer.dtype.bits)
+            storages[table.name] = replace(storage, **readers, **params.options(table, Storage))
     aliases = {name: table.names("aliases") for name, table in named.items()}
     return with_neighbours({name: storages[name] for name in named}, aliases)
 
@@ -149,12 +152,17 @@ def _view(table: Table, params: Params, storages: Mapping[str, Storage]) -> Stor
     return view_of(storages[view.root], table.name, chain)
 
 
-def _allocation(table: Table, params: Params, storages: Mapping[str, Storage]) -> Storage:
-    """Reads a buffer that is not a view.
+def _allocation(
+    table: Table,
+    params: Params,
+    storages: Mapping[str, Storage],
+    buffer: Buffer,
+    address: int | None,
+) -> Storage:
+    """Places a buffer that is not a view. `address` is any that was printed with its layout.
 
     A key overrides what a tensor says of itself, but `dtype` and `align` must be true of it.
     """
-    buffer, address = _stated_buffer(table, params)
     if "scope" in table:
         scope = table.choice("scope", get_args(Scope), SCOPE_ALIASES)
         buffer = replace(buffer, scope=cast(Scope, scope))
@@ -180,13 +188,15 @@ def _allocation(table: Table, params: Params, storages: Mapping[str, Storage]) -
     return placed_after(storage, parent, buffer.align or _AFTER_ALIGN_BYTES)
 
 
-def _stated_buffer(table: Table, params: Params) -> tuple[Buffer, int | None]:
-    """Returns the buffer as its layout, shape and dtype give it, and any address printed there."""
+def _stated_buffer(table: Table, params: Params) -> tuple[Buffer, ParsedLayout | None]:
+    """Returns the buffer as its layout, shape and dtype give it, and what else the layout says."""
     source, _ = _with_unknowns(table)
     with table.at("dtype"):
         element = dtype(table.text("dtype")) if "dtype" in table else None
     if isinstance(source, Buffer):
         return _callers_buffer(table, params, source, element), None
+    if element and _counts_bytes(table, source, element):
+        element = element.padded
     shape = params.shape(table, "shape") if "shape" in table else None
     has_units = "swizzle_units" in table
     units = table.choice("swizzle_units", SWIZZLE_UNITS, _UNITS) if has_units else None
@@ -202,7 +212,16 @@ def _stated_buffer(table: Table, params: Params) -> tuple[Buffer, int | None]:
             raise table.error("dtype", f"the layout's text says {parsed.dtype}, not {element}")
         if parsed.atom:
             parsed.atom.require(params.setting.arch, element.name)
-    return buffer_of(parsed, element, params.setting.given), parsed.address
+    return buffer_of(parsed, element, params.setting.given), parsed
+
+
+def _counts_bytes(table: Table, source: object, element: DType) -> bool:
+    """Whether the layout of a 4- or 6-bit float is that of its padded form, as CUTLASS's are.
+
+    A pointer to bytes says so. And 6 bits have no other form that the hardware reads.
+    """
+    has_readers = element.bits == 6 and any(key in table for key in HARDWARE_KEYS)
+    return has_readers or bool(_BYTE_POINTER.search(text_of(source) or ""))
 
 
 def _callers_buffer(table: Table, params: Params, source: Buffer, element: DType | None) -> Buffer:
@@ -240,22 +259,3 @@ def _placed(table: Table, params: Params, buffer: Buffer, address: int | None) -
         cause = f"the base is not a multiple of align = {align}"
         params.setting.require_never(base % (align or 1), cause)
     return replace(buffer, base=base, align=None)
-
-
-def _tma(parent: Table, params: Params) -> Tma:
-    table = parent.table("tma", key_names(TMA_KEYS))
-    box = cast(tuple[int, ...], params.shape(table, "box"))  # `validate` refuses a symbol.
-    return Tma(box, _swizzle_mode(table, params))
-
-
-def _wgmma(parent: Table, params: Params) -> Wgmma:
-    table = parent.table("wgmma", key_names(WGMMA_KEYS))
-    is_k_major = table.choice("major", ("k", "mn"), {"m": "mn", "n": "mn"}) == "k"
-    mode = _swizzle_mode(table, params)
-    return Wgmma("K" if is_k_major else "MN", mode, **params.options(table, Wgmma))
-
-
-def _swizzle_mode(table: Table, params: Params) -> int:
-    written = table.text("swizzle").strip().lower() if isinstance(table.raw("swizzle"), str) else ""
-    spelt = {f"{mode}b": mode for mode in SWIZZLE_MODES_BYTES} | {"none": 0}
-    return spelt[written] if written in spelt else params.constant(table, "swizzle")

@@ -218,7 +218,9 @@ def _view(storage: Storage, storages: _Storages) -> _Keys:
     _require(not (buffer.inherited and storage.index_type), "the arithmetic of a view's lambda")
     _require(again == replace(buffer, inherited=None), f"this view's strides over {owner.name}")
     inherited = view_of(owner, storage.name, subjects.ViewChain(owner.name, lambda _: buffer))
-    claims = {field: getattr(storage, field) for field in (*options(Storage), "tma", "wgmma")}
+    claims = {
+        field: getattr(storage, field) for field in (*options(Storage), *subjects.HARDWARE_KEYS)
+    }
     own = _options(storage, owner)
     # A key can override what a view inherits, but none can unset it.
     is_consistent = replace(inherited, **claims) == storage and None not in own.values()
@@ -239,12 +241,13 @@ def _options(value: Any, parent: Storage | None = None) -> _Keys:
 
 
 def _descriptors(storage: Storage) -> _Keys:
-    tma, wgmma = storage.tma, storage.wgmma
-    return {
-        "tma": tma and {"box": list(tma.box), "swizzle": tma.swizzle_bytes},
-        "wgmma": wgmma
-        and {"major": wgmma.major, "swizzle": wgmma.swizzle_bytes, **_options(wgmma)},
+    tma, operands = storage.tma, {"wgmma": storage.wgmma, "umma": storage.umma}
+    keys = {
+        key: x and {"major": x.major, "swizzle": x.swizzle_bytes, **_options(x)}
+        for key, x in operands.items()
     }
+    copy = tma and {"box": list(tma.box) or None, "swizzle": tma.swizzle_bytes, **_options(tma)}
+    return {"tma": copy, **keys}
 
 
 def _access(access: Access, storages: _Storages, arch: Arch) -> _Keys:
@@ -256,7 +259,7 @@ def _access(access: Access, storages: _Storages, arch: Arch) -> _Keys:
     return {
         "buffer": access.storage.name,
         "op": access.instruction.name,
-        "bytes": None if access.instruction.matrices else access.bytes_per_lane,
+        "bytes": None if access.instruction.is_collective else access.bytes_per_lane,
         "at": [to_python(x) for x in access.at] or None,
         "address": to_python(*address) if address else None,
         "fragment": access.fragment and _fragment(access.fragment, access.buffer, storages),

@@ -412,6 +412,11 @@ class SwizzleLayout(StridedLayout["ComposeLayout"]):
 
     def rescaled(self, from_bits: int, to_bits: int) -> SwizzleLayout:
         """Returns the same permutation of memory, for offsets in units of another width."""
+        if self.swizzle_len and (from_bits * to_bits).bit_count() != 1:
+            raise InexactError(
+                "a swizzle of bytes would split packed 6-bit elements; use e2m3_padded or "
+                "e3m2_padded, of which 16 take 16 bytes"
+            )
         per_element = self.per_element + from_bits.bit_length() - to_bits.bit_length()
         if per_element < 0 and self.swizzle_len:
             raise InexactError(

@@ -48,8 +48,8 @@ class CutePointer:
     align: int | None = None
 
     def __post_init__(self) -> None:
-        if self.bits < 1 or self.bits.bit_count() != 1:
-            raise LayoutError(f"the width of a dtype is a power of two, not {self.bits} bits")
+        if self.bits != 6 and (self.bits < 1 or self.bits.bit_count() != 1):
+            raise LayoutError(f"the width of a dtype is a power of two or 6, not {self.bits} bits")
 
     def base(self, layout: Layout) -> int | None:
         """Returns the least address that every swizzle and bank treats like the printed one.

@@ -1,0 +1,74 @@
+"""Reads the keys of a buffer that name hardware: `tma`, `wgmma` and `umma`."""
+
+import re
+from typing import Any, TypeVar, cast
+
+from layoutsmt.frontends.toml.params import Params
+from layoutsmt.frontends.toml.table import Table
+from layoutsmt.hardware.descriptors import WGMMA_K_BYTES
+from layoutsmt.ir.keys import DESCRIPTOR_KEYS, TMA_KEYS, key_names
+from layoutsmt.ir.subjects import MatrixDescriptor, Tma, Umma, Wgmma
+from layoutsmt.layout.cute.layout import Layout as NestedLayout
+
+_Descriptor = TypeVar("_Descriptor", bound=MatrixDescriptor)
+
+# Also as the driver, CUTLASS and its DSL name the modes: SWIZZLE_128B_BASE32B, SW128_32B.
+_MODE = re.compile(
+    r"(?:cu_tensor_map_)?(?:swizzle_|sw(?=\d))?"
+    r"(?:(?P<none>none|inter(?:leave)?)|(?P<bytes>0|32|64|128)b?"
+    r"(?:[_ ](?:atom_?|base)?(?P<atom>16|32|64)b(?:_atom)?)?)"
+)
+
+
+def read_hardware(
+    table: Table, params: Params, modes: NestedLayout | None, element_bits: int
+) -> dict[str, Any]:
+    """Returns those fields of a `Storage`. `modes` is the layout, if it was written in CuTe."""
+    rows = _mma_rows(modes, element_bits) if modes else None
+    return {
+        "tma": _tma(table, params, rows) if "tma" in table else None,
+        "wgmma": _descriptor(Wgmma, table, "wgmma", params, rows) if "wgmma" in table else None,
+        "umma": _descriptor(Umma, table, "umma", params, rows) if "umma" in table else None,
+    }
+
+
+def _mma_rows(layout: NestedLayout, element_bits: int) -> int | None:
+    """Returns the rows of one MMA, if the modes are ((rows, K step), M or N, K, stages...).
+
+    In (M, K, stages), mode 0 may have two parts as well, but then mode 1 is at least a K step.
+    """
+    if len(layout.modes) < 3 or len(tile := layout.modes[0].mode_sizes) != 2:
+        return None
+    (rows, depth), count, step = tile, layout.mode_sizes[1], 8 * WGMMA_K_BYTES // element_bits
+    is_partitioned = depth == step and isinstance(count, int) and count < step
+    return rows if is_partitioned and isinstance(rows, int) else None
+
+
+def _tma(parent: Table, params: Params, rows: int | None) -> Tma:
+    table = parent.table("tma", key_names(TMA_KEYS))
+    # `validate` refuses a symbol.
+    box = cast(tuple[int, ...], params.shape(table, "box")) if "box" in table else ()
+    fields = {"mma_rows": None if box else rows} | params.options(table, Tma)
+    return Tma(box, **swizzle_mode(table, params, fields))
+
+
+def _descriptor(
+    cls: type[_Descriptor], parent: Table, key: str, params: Params, rows: int | None
+) -> _Descriptor:
+    table = parent.table(key, key_names(DESCRIPTOR_KEYS))
+    is_k_major = table.choice("major", ("k", "mn"), {"m": "mn", "n": "mn"}) == "k"
+    fields = {"mma_rows": rows} | params.options(table, cls)
+    return cls("K" if is_k_major else "MN", **swizzle_mode(table, params, fields))
+
+
+def swizzle_mode(table: Table, params: Params, fields: dict[str, Any]) -> dict[str, Any]:
+    """Adds the mode that `swizzle` gives to the fields, with any atom that its name has."""
+    written = table.text("swizzle").strip().lower() if isinstance(table.raw("swizzle"), str) else ""
+    if written in map(str.lower, params.names) or not (mode := _MODE.fullmatch(written)):
+        return fields | {"swizzle_bytes": params.constant(table, "swizzle")}
+    if mode["atom"]:
+        atom = int(mode["atom"])
+        cause = f"the swizzle's name says {atom}"
+        table.require("atom", fields.get("atom_bytes", atom) == atom, cause)
+        fields = fields | {"atom_bytes": atom}
+    return fields | {"swizzle_bytes": int(mode["bytes"] or 0)}
