@@ -21,7 +21,7 @@ _SPACES = {
     "shared::cta": "shared",
     **dict.fromkeys(("param", "param::func", "param::entry"), "param"),
 }
-_TYPE = re.compile(r"pred|(?:[bsuf]\d+|bf16|tf32|e\dm\d)(?:x\d)?")
+_TYPE = re.compile(r"pred|(?:[bsuf]\d+|bf16|tf32|u?e\dm\d)(?:x\d)?")
 _VECTORS = {"v2": 2, "v4": 4, "v8": 8, "x2": 2, "x4": 4}
 _ACCESSES = ("ld", "st", "ldmatrix", "stmatrix", "atom", "red", "wmma.load", "wmma.store")
 
@@ -30,7 +30,7 @@ _ORDERING = "weak|volatile|relaxed|acquire|release|acq_rel|sc"
 _SCOPE = "cta|cluster|gpu|sys"
 _OPERATION = "add|min|max|inc|dec|and|or|xor|exch|cas"
 _COMPLETION = "mbarrier::complete_tx::bytes|bulk_group"
-_ROUNDING = "r[nzmp]i?|rna|approx"
+_ROUNDING = "r[nzmp]i?|rna|rs|approx"
 _TYPES, _SHAPE = _TYPE.pattern, r"m\d+n\d+(?:k\d+)?"
 _COPY = rf"tile\S*|im2col\S* {_COMPLETION} multicast::cluster cta_group::\d L2::cache_hint L2::\d+B"
 # The places of the modifiers in the PTX ISA's syntax, by how the opcode begins. Words that have no
@@ -44,7 +44,9 @@ _ORDERS = {
     "bar|barrier|setmaxnreg": f"sync {_ORDERING} aligned {_TYPES}",
     "wmma": f"and|xor popc sync aligned row|col {_SHAPE} {_SPACE} {_ROUNDING} {_TYPES} satfinite",
     "mma|wgmma|(?:ld|st|mov)matrix": rf"sync aligned {_SHAPE} row|col x\d trans {_SPACE} "
-    f"{_ROUNDING} satfinite {_TYPES} and|xor popc",
+    rf"kind::\w+ block_scale scale_vec::\w+ {_ROUNDING} satfinite b8x16 b\dx16_p\d+ {_TYPES} "
+    "and|xor popc",
+    "clusterlaunchcontrol": rf"{_SPACE} {_COMPLETION} multicast\S+ v4 {_TYPES}",
     "tcgen05": r"cta_group::\d sync aligned \d+x\d+b(?:x2)? x\d+ (?:un)?pack::16b warpx\S+ b8x16 "
     r"b\dx16_p\d+ kind::\w+ block_scale scale_vec::\w+|block\d+ ashift collector\S+ mbarrier\S+ "
     f"{_SPACE} multicast::cluster down min|max abs NaN {_TYPES}",
@@ -82,7 +84,7 @@ class Opcode(str):
     The text is as written, for messages. `modifiers` are the words after the mnemonic, in the order
     that `canonical` has them. `space` is the first state space among them, or "" for a generic
     address. `type_name` is the last of `types`, which is that of the source operands, or "".
-    `vector` is 4 for `.v4` or `.x4`.
+    `vector` counts registers: 4 for `.v4` or `.x4`, and for the `.x2` of `ldmatrix.m16n16`.
     """
 
     def __init__(self, text: str) -> None:
@@ -93,6 +95,7 @@ class Opcode(str):
         self.types = tuple(filter(_TYPE.fullmatch, modifiers))
         self.type_name = self.types[-1] if self.types else ""
         self.vector = next(filter(None, map(_VECTORS.get, modifiers)), 1)
+        self.vector *= 2 if "m16n16" in modifiers else 1
 
     @property
     def is_access(self) -> bool:

@@ -18,7 +18,7 @@ _TARGET = re.compile(r"^[ \t]*\.target\s[^\n/]*?\b(sm_\d+)([af]?)\b", re.MULTILI
 # Only what the simulator models is listed. tests/tracing/test_targets.py asks ptxas.
 _FEATURES: dict[Feature, str] = {
     "wgmma": r"^wgmma\.",
-    "tensor memory": r"^tcgen05\.|\.cta_group::",
+    "tensor memory": r"^tcgen05\.",
     "clusters": r"cluster|^(mapa|getctarank)",
     "TMA": r"^(cp(\.reduce)?\.async\.bulk|fence\.proxy\.async)|tensormap",
     "stmatrix": r"^stmatrix\.",
@@ -47,8 +47,27 @@ _SINCE = {
         r"^cvt(?!.*\.(bf16(x2)?\.f32|f32\.bf16)$).*bf16",
         r"^cvt\.r[nz]\..*tf32|^mma.*m16.*f64",
     ),
-    100: (r"^cvt\.r[nz]\..*satfinite.*tf32",),
+    100: (
+        r"^cvt\.r[nz]\..*satfinite.*tf32",
+        r"\.f32x2|^(add|sub|fma)\..*f32\.b?f16|^(st\.bulk|clusterlaunchcontrol)|gather4",
+        r"^(ld|st)\.(?!.*const).*(v8|v4\.[bsuf]64)",
+    ),
 }
+_SM_100, _SM_110, _SM_120 = (100, 103), (110,), (120, 121)
+# An opcode with a match exists only on these architectures, with one of these suffixes.
+_SPECIFIC = (
+    (r"^cvt\.rs", _SM_100, "a"),
+    (r"^mma\.sp.*kind::mxf4", _SM_120, "a"),
+    (r"^mma.*kind::", _SM_120, "af"),
+    (r"^redux.*f32", _SM_100, "af"),
+    (r"^cp.*(cta_group|scatter4|(cluster|prefetch).*gather4)", _SM_100 + _SM_110, "af"),
+    (
+        r"^cvt.*(e2m[13]|e3m2|ue8m0|e[45]m[23]x2\.bf16)|^(ld|st)matrix.*b8"
+        r"|cluster::all|swizzle_atomicity",
+        _SM_100 + _SM_110 + _SM_120,
+        "af",
+    ),
+)
 _NEED_SUFFIX = ("setmaxnreg", "tensormap.replace", "tcgen05")
 # No modelled opcode is longer, and the patterns would be slow on a huge one.
 _MAX_OPCODE_CHARS = 200
@@ -91,6 +110,8 @@ def _require_instructions(kernel: Kernel, target: Arch) -> None:
     for statement in kernel.statements:
         if needs := needs_of(statement.opcode):
             what = quote(statement.opcode)
+        elif target.capability < 100 and _has_three_inputs(statement):
+            what, needs = f"{quote(statement.opcode)} of three inputs", "sm_100 or later"
         elif not target.has("clusters") and (operand := _cluster_operand(statement)):
             what, needs = operand, arches_with("clusters")
         else:
@@ -101,6 +122,10 @@ def _require_instructions(kernel: Kernel, target: Arch) -> None:
 def _opcode_needs(target: Arch, opcode: Opcode) -> str | None:
     """Names the architecture to ask for, if `target` lacks the opcode."""
     spelling = opcode.canonical[:_MAX_OPCODE_CHARS]
+    for pattern, capabilities, suffixes in _SPECIFIC:
+        is_offered = target.capability in capabilities and target.suffix in tuple(suffixes)
+        if not is_offered and re.search(pattern, spelling):
+            return " or ".join(f"sm_{x}a" for x in capabilities)
     for feature, pattern in _FEATURES.items():
         if not target.has(feature) and re.search(pattern, spelling):
             return arches_with(feature)
@@ -110,6 +135,10 @@ def _opcode_needs(target: Arch, opcode: Opcode) -> str | None:
     if opcode.is_a(*_NEED_SUFFIX) and target.compile_target == target.name:
         return f"{target}a"
     return None
+
+
+def _has_three_inputs(statement: Statement) -> bool:
+    return statement.opcode.mnemonic in ("min", "max") and len(statement.operands) == 4
 
 
 def _cluster_operand(statement: Statement) -> str | None:

@@ -9,6 +9,7 @@ from layoutsmt.sim.isa import (  # noqa: F401
     compare,
     control,
     convert,
+    convert_narrow,
     floats,
     hints,
     integer,

@@ -20,6 +20,7 @@ _MNEMONICS = {*_ARITHMETIC.split(), *_OTHERS.split()}
 # These forms leave warps out of step, or belong with clusters.
 _EXCEPTIONS = (
     "st.async",
+    "st.bulk",
     "red.async",
     "barrier.cluster",
     "mbarrier.expect_tx",

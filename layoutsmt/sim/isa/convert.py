@@ -1,4 +1,4 @@
-"""Conversion by `cvt`, between integers and floats of every width."""
+"""Conversion by `cvt`, between integers, and floats of 16 bits or more."""
 
 from collections.abc import Callable
 
@@ -23,12 +23,10 @@ _LARGEST = {
     "f16": 65504.0,
     "bf16": (2 - 2**-7) * 2.0**127,
     "tf32": (2 - 2**-10) * 2.0**127,
-    "e4m3": 448.0,
-    "e5m2": 57344.0,
 }
-_SATURATES = ".satfinite(?:.relu)?"
-_CLAMPS = f"(?:.relu|{_SATURATES})"
+_CLAMPS = "(?:.relu|.satfinite(?:.relu)?)"
 _TF32_DROPPED_BITS = 13
+_DROPPED_BITS = {"f16": 13, "bf16": 16}
 
 
 def _convert(op: Operands, function: Callable[[Array], Array], to: str, source: str) -> Action:
@@ -112,7 +110,6 @@ def _clamp(op: Operands, mode: str, to: str) -> Action:
 
 
 @decodes(f"cvt.(rn|rz){_CLAMPS}?.(f16|bf16)x2.f32")
-@decodes(f"cvt.(rn){_SATURATES}.(e4m3|e5m2)x2.f32")
 def _round_pair(op: Operands, mode: str, to: str) -> Action:
     clamp = _clamper(op, to)
 
@@ -121,18 +118,25 @@ def _round_pair(op: Operands, mode: str, to: str) -> Action:
         pairs[:, 0], pairs[:, 1] = low, high
         return pack(round_to(clamp(pairs), DTYPES[to], mode))
 
-    return op.compute(convert, f"b{2 * bit_width(to)}", "f32", "f32")
+    return op.compute(convert, "b32", "f32", "f32")
 
 
-@decodes(f"cvt.rn{_SATURATES}.(e4m3|e5m2)x2.(f16)x2")
-@decodes("cvt.rn(?:.relu)?.(f16)x2.(e4m3|e5m2)x2")
-def _between_pairs(op: Operands, to: str, source: str) -> Action:
-    clamp = _clamper(op, to)
+@decodes(f"cvt.rs{_CLAMPS}?.(f16|bf16)x2.f32")
+def _round_stochastically(op: Operands, to: str) -> Action:
+    """Rounds away from zero if adding the random bits to the dropped ones carries."""
+    clamp, dtype, dropped_bits = _clamper(op, to), DTYPES[to], _DROPPED_BITS[to]
 
-    def convert(pairs: Array) -> Array:
-        return pack(clamp(unpack(pairs, source).astype(np.float32)).astype(DTYPES[to]))
+    def convert(high: Array, low: Array, random: Array) -> Array:
+        exact = clamp(np.stack([low, high], 1)).astype(np.float64)
+        cut = round_to(exact, dtype, "rz")
+        # Two values that differ only in their last bit have one exponent.
+        bits = cut.view(np.uint16)
+        gap = np.abs((bits ^ 1).view(dtype).astype(np.float64) - cut.astype(np.float64))
+        dropped = np.abs(exact - cut.astype(np.float64)) / gap
+        added = (unpack(random, "b16") & (1 << dropped_bits) - 1) / 2**dropped_bits
+        return pack(bits + (dropped + added >= 1))
 
-    return _convert(op, convert, f"b{2 * bit_width(to)}", f"b{2 * bit_width(source)}")
+    return op.compute(convert, "b32", "f32", "f32", "b32")
 
 
 @decodes(f"cvt.(rna|rn|rz){_CLAMPS}?.tf32.f32")

@@ -1,11 +1,11 @@
-"""Floating-point arithmetic in f64, f32, f16 and bf16, the last two alone or in packed pairs.
+"""Floating-point arithmetic in f64, f32, f16 and bf16, the last three alone or in packed pairs.
 
 What numpy cannot round rightly is computed in f64 and rounded once, or for f64 left to `doubles`.
 The `.approx` instructions give the rounded true value.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -61,11 +61,21 @@ def _compute(op: Operands, function: _Function, inputs: int) -> Action:
         exact = function(*(flush(unpack(x, element)).astype(wide) for x in registers))
         return pack(flush(rounding.round_to(clamp(exact), DTYPES[element], "rn")))
 
+    whole = modified if opcode.has("ftz", "sat") else function
+
+    def on_pairs(*registers: Array) -> Array:
+        return whole(*(unpack(x, "f32").ravel() for x in registers)).view(np.uint64)
+
+    def on_mixed(*values: Array) -> Array:
+        return whole(*(x.astype(np.float32, copy=False) for x in values))
+
+    if len(opcode.types) == 2:
+        return op.compute(on_mixed, "f32", *[kind] * (inputs - 1), "f32")
     if element in ("f16", "bf16"):
         return op.compute(on_halves, *[f"b{bit_width(kind)}"] * (1 + inputs))
     # Only f32 is batched, for the long runs of `fma` in an sgemm's mainloop.
-    decode = op.elementwise if kind == "f32" else op.compute
-    return decode(modified if opcode.has("ftz", "sat") else function, *[kind] * (1 + inputs))
+    decode = op.elementwise if element == "f32" else op.compute
+    return decode(on_pairs if kind == "f32x2" else whole, *[kind] * (1 + inputs))
 
 
 @decodes("(?:add|sub|mul)(?:.r[nzmp])?(?:(?:.ftz)?(?:.sat)?.f32|.f64)")
@@ -74,15 +84,17 @@ def _compute(op: Operands, function: _Function, inputs: int) -> Action:
 @decodes("div.full(?:.ftz)?.f32|rcp.approx.ftz.f64")
 @decodes(f"(?:add|sub|mul)(?:.rn)?(?:(?:.ftz)?(?:.sat)?.{_F16}|.{_BF16})")
 @decodes(f"fma.rn(?:(?:.ftz)?(?:.sat|.relu)?.{_F16}|(?:.relu)?.{_BF16})")
+@decodes("(?:(?:add|sub|mul)(?:.r[nzmp])?|fma.r[nzmp])(?:.ftz)?.f32x2")
+@decodes("(?:(?:add|sub)(?:.r[nzmp])?|fma.r[nzmp])(?:.sat)?.f32.b?f16")
 def _arithmetic(op: Operands) -> Action:
-    kind, mode = op.opcode.type_name, op.opcode.pick(*_DIRECTED) or "rn"
+    kind, mode = op.opcode.types[0], op.opcode.pick(*_DIRECTED) or "rn"
     name = "fma" if op.opcode.mnemonic == "mad" else op.opcode.mnemonic
     inputs, function = FORMULAS[name]
     if kind == "f64" and (mode != "rn" or name == "fma"):
         function = partial(doubles.rounded, name, mode)
     elif mode != "rn":
         function = _in_f64(_for_rounding(name, mode), mode)
-    elif name == "fma" and kind == "f32":
+    elif name == "fma" and kind.startswith("f32"):
         function = _nearest_fma
     # With f16's short exponent, a sum that f64 cannot hold is never near a tie.
     elif name == "fma" and kind.startswith("bf16"):
@@ -148,8 +160,13 @@ def _unary(op: Operands) -> Action:
 
 @decodes(f"(min|max)(?:.ftz)?(?:.NaN)?(?:.xorsign.abs)?.(?:f32|{_F16})")
 @decodes(f"(min|max)(?:(?:.NaN)?(?:.xorsign.abs)?.{_BF16}|.f64)")
+@decodes("(min|max)(?:.ftz)?(?:.NaN)?.abs.f32")
 def _extreme(op: Operands, name: str) -> Action:
     function = extreme(name, keeps_nan=op.opcode.has("NaN"))
+    may_take_three = op.opcode.type_name == "f32" and not op.opcode.has("xorsign")
+    if may_take_three and (op.opcode.has("abs") or len(op.statement.operands) == 4):
+        given = np.abs if op.opcode.has("abs") else np.asarray
+        return _compute(op, lambda *values: reduce(function, map(given, values)), 3)
 
     def by_magnitude(a: Array, b: Array) -> Array:
         magnitude = function(np.abs(a), np.abs(b))

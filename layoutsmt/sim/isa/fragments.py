@@ -13,16 +13,20 @@ import numpy as np
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Operand
-from layoutsmt.ptx.types import DTYPES, Array, bit_width, storage
+from layoutsmt.ptx.types import DTYPES, Array, bit_width
+from layoutsmt.sim.isa import narrow_floats
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.machine.hierarchy import Warp
 
 # Tensor cores ignore the last 13 bits of a tf32's register.
 _TF32_BITS = np.uint32(0xFFFFE000)
+# The kinds that mix fp4 with wider types hold it in the middle of a byte.
+PADDED_FP4 = "padded e2m1"
+_CONTAINER_BITS = {"s4": 4, "u4": 4, "b1": 1, "e2m1": 4, PADDED_FP4: 8, "e2m3": 8, "e3m2": 8}
 
 
 def element_bits(type_name: str) -> int:
-    return int(type_name[1]) if type_name in ("s4", "u4", "b1") else bit_width(type_name)
+    return _CONTAINER_BITS.get(type_name) or bit_width(type_name)
 
 
 def register_type(type_name: str) -> str:
@@ -39,17 +43,22 @@ def operand_values(words: Array, type_name: str) -> Array:
         return nibbles.reshape(*pairs.shape[:-1], -1).astype(np.float64)
     if type_name == "b1":
         return np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little").astype(np.float64)
-    if type_name in ("f16", "e4m3", "e5m2"):
-        return _as_f32(type_name).take(words.view(storage(type_name)))
+    if type_name == "f16":
+        return _halves().take(words.view(np.uint16))
+    if type_name in ("e4m3", "e5m2", "e2m3", "e3m2"):
+        return narrow_floats.decode(type_name, words.view(np.uint8))
+    if type_name in ("e2m1", PADDED_FP4):
+        held = words.view(np.uint8)
+        codes = held >> 2 if type_name == PADDED_FP4 else narrow_floats.nibbles(held)
+        return narrow_floats.decode("e2m1", codes)
     is_wide = type_name in ("f64", "s8", "u8")
     return words.view(DTYPES[type_name]).astype(np.float64 if is_wide else np.float32)
 
 
 @cache
-def _as_f32(type_name: str) -> Array:
-    """A table of every value, which is several times as quick as numpy's conversion."""
-    codes = np.arange(1 << bit_width(type_name), dtype=storage(type_name))
-    return codes.view(DTYPES[type_name]).astype(np.float32)
+def _halves() -> Array:
+    """A table of every f16, which is several times as quick as numpy's conversion."""
+    return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
 
 def operand_matrix(registers: Sequence[Array], rows: int, type_name: str) -> Array:

@@ -1,5 +1,6 @@
-"""Loads and stores: `ld`, `st`, `ldmatrix` and `stmatrix`."""
+"""Loads and stores: `ld`, `st`, `st.bulk`, `ldmatrix` and `stmatrix`."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -8,9 +9,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES, Kind
+from layoutsmt.ptx.errors import unsupported
 from layoutsmt.ptx.opcode import Opcode
-from layoutsmt.ptx.syntax import Operand, Variable, elements
+from layoutsmt.ptx.syntax import Operand, Register, Variable, elements
 from layoutsmt.ptx.types import DTYPES, Addresses, Array
+from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.instruction import (
     POLL,
     POLLS_BEFORE_SPIN,
@@ -20,8 +23,9 @@ from layoutsmt.sim.isa.instruction import (
     Wait,
     matrix_transfer,
 )
-from layoutsmt.sim.isa.operands import Operands
-from layoutsmt.sim.isa.per_lane import shared_address
+from layoutsmt.sim.isa.narrow_floats import unpadded
+from layoutsmt.sim.isa.operands import SINK, Operands
+from layoutsmt.sim.isa.per_lane import each_lane, shared_address
 from layoutsmt.sim.isa.routing import AnyPort, route
 from layoutsmt.sim.isa.spellings import OWN_SHARED, SHARED, decodes
 from layoutsmt.sim.lanes import Lanes
@@ -34,19 +38,24 @@ from layoutsmt.sim.racecheck.semantics import SCOPES, Scope, Semantics
 
 SCOPE = "(?:cta|cluster|gpu|sys)"
 
-_MAX_ACCESS_BYTES = 16
+_MAX_ACCESS_BYTES, _MAX_GLOBAL_ACCESS_BYTES = 16, 32
+_BULK_UNIT_BYTES = 8
 _MAY_BE_SHARED = ("shared", "shared::cluster", "")
 MATRIX_ROWS = 8
 MATRIX_ROW_BYTES = 16
 
 _WEAK = ".volatile|.weak"
 _SPACES = f"{SHARED}|global|local"
-_VALUE = "(?:(?:.v[24])?.(?:[bsu](?:8|16|32|64)|f32|f64)|.b128)"
+_VALUE = "(?:(?:.v[24])?.(?:[bsu](?:8|16|32|64)|f32|f64)|.v8.[bsuf]32|.b128)"
 _MMIO = "mmio.relaxed.sys(?:.global)?.(?:[bsu](?:8|16|32|64)|f32|f64|b128)"
 # Cache policies, which change no value. `without_hints` leaves `.nc`, and all those of `ldu`.
 _EVICTION = "(?:.L1::(?:evict_normal|evict_unchanged|evict_first|evict_last|no_allocate))?"
 _LOAD_HINTS = f"(?:.(?:ca|cg|cs|lu|cv))?(?:.nc)?{_EVICTION}(?:.L2::(?:64|128|256)B)?"
-_MATRICES = f"sync.aligned.m8n8.x[124](?:.trans)?(?:.(?:{OWN_SHARED}))?.b16"
+_IF_SHARED = f"(?:.(?:{OWN_SHARED}))?"
+_MATRICES = f"sync.aligned.m8n8.x[124](?:.trans)?{_IF_SHARED}.b16"
+# The formats that `ldmatrix` unpacks into bytes, each with a type of its width.
+_PADDED = {"b6x16_p32": "e2m3", "b4x16_p64": "e2m1"}
+_UNPACKED = f"b8x16.(?:{'|'.join(_PADDED)})"
 
 
 def value_shape(opcode: Opcode) -> tuple[int, str]:
@@ -66,8 +75,9 @@ def access_site(op: Operands, kind: Kind) -> Site:
     """Describes an `ld`, an `st` or an atomic, whose width is that of its vector."""
     count, type_name = value_shape(op.opcode)
     width_bytes = count * DTYPES[type_name].itemsize
-    if width_bytes > _MAX_ACCESS_BYTES and op.opcode.space != "const":
-        raise op.error(f"moves more than {_MAX_ACCESS_BYTES} bytes a lane")
+    may_be_wide = op.opcode.is_a("ld", "st") and op.opcode.space in ("global", "const", "")
+    if width_bytes > (most := _MAX_GLOBAL_ACCESS_BYTES if may_be_wide else _MAX_ACCESS_BYTES):
+        raise op.error(f"moves more than {most} bytes a lane")
     return Site(op.line, op.opcode, kind, width_bytes)
 
 
@@ -162,6 +172,8 @@ def _load_parameter(
 def _store(op: Operands) -> Action:
     space, site = op.opcode.space, access_site(op, "st")
     target, sources = op.take(2)
+    if SINK in elements(sources):
+        raise unsupported(op.line, "a store that skips an element with _")
     read = op.vector_reader(sources, *value_shape(op.opcode), loose=True)
     address, semantics = op.address(target, generic=not space), semantics_of(op)
     releases = op.opcode.has("release")
@@ -176,20 +188,54 @@ def _store(op: Operands) -> Action:
     return execute
 
 
+@decodes("st.bulk(?:.weak)?(?:.shared::cta)?")
+def _store_zeros(op: Operands) -> Action:
+    """The PTX ISA makes it a weak store of each thread's own, with nothing to wait for."""
+    target, _, value = op.take(3)
+    op.integer(value, (0,))
+    read_address, read_size = shared_address(op, target), bulk_size(op)
+
+    def fill(warp: Warp, lane: int) -> None:
+        address, size_bytes = int(read_address(warp)[lane]), int(read_size(warp)[lane])
+        if size_bytes % _BULK_UNIT_BYTES:
+            message = f"st.bulk is given {size_bytes} bytes, which is no multiple of 8"
+            raise FatalFaultError("misaligned", message)
+        # One piece past the end of shared memory is enough for the fault.
+        size_bytes = min(size_bytes, warp.block.shared.size_bytes + _BULK_UNIT_BYTES)
+        width_bytes = math.gcd(address, size_bytes, _MAX_ACCESS_BYTES)
+        if len(addresses := np.arange(address, address + size_bytes, width_bytes)):
+            warp.launch.profiler.bulk_copies += 1
+            port = warp.port(warp.block, op.line, np.full(len(addresses), lane))
+            port.store(addresses, np.zeros((len(addresses), width_bytes), np.uint8))
+
+    return each_lane(fill)
+
+
+def bulk_size(op: Operands) -> Reader:
+    """Reads the size of an `st.bulk`, whose register has 32 bits or 64."""
+    size = op.take(3)[1]
+    is_short = isinstance(found := op.statement.find(size), Register) and "32" in found.type_name
+    return op.reader(size, "u32" if is_short else "u64")
+
+
 # Lanes 8m to 8m+7 give the rows of matrix m. Lane l holds elements 2l and 2l+1 of each matrix, in
-# row-major order, so a register across the warp has exactly the bytes of its matrix.
+# row-major order, so a register across the warp has exactly the bytes of its matrix. One of
+# 16x16 bytes counts as two. The orders of bytes are those of CuTe's `SM100_U8x*` copy atoms.
 
 
 @decodes(f"ldmatrix.{_MATRICES}")
+@decodes(f"ldmatrix.sync.aligned.m8n16.x[124]{_IF_SHARED}.{_UNPACKED}")
+@decodes(f"ldmatrix.sync.aligned.m16n16.x[12].trans{_IF_SHARED}.(?:b8|{_UNPACKED})")
 def _load_matrices(op: Operands) -> Action:
-    count, transposes = op.opcode.vector, op.opcode.has("trans")
+    count, arrange = op.opcode.vector, _arrangement(op.opcode)
+    packed = _PADDED.get(op.opcode.pick(*_PADDED))
     targets, source = op.take(2)
     write, reach = op.vector_writer(targets, count, "b32"), _matrix_rows(op, "ldmatrix", source)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         for memory, _, addresses in reach(warp, lanes):
             rows = memory.load(addresses, MATRIX_ROW_BYTES)
-        matrices = (_transposed(rows) if transposes else rows).view(np.uint32)
+        matrices = arrange(unpadded(packed, rows) if packed else rows).view(np.uint32)
         registers = np.zeros((count, len(lanes.words), WARP_LANES), np.uint32)
         registers[:, _running(lanes)] = matrices.reshape(-1, count, WARP_LANES).swapaxes(0, 1)
         write(warp, lanes, registers.reshape(count, -1))
@@ -198,15 +244,16 @@ def _load_matrices(op: Operands) -> Action:
 
 
 @decodes(f"stmatrix.{_MATRICES}")
+@decodes(f"stmatrix.sync.aligned.m16n8.x[124].trans{_IF_SHARED}.b8")
 def _store_matrices(op: Operands) -> Action:
-    count, transposes = op.opcode.vector, op.opcode.has("trans")
+    count, arrange = op.opcode.vector, _arrangement(op.opcode)
     target, sources = op.take(2)
     read, reach = op.vector_reader(sources, count, "b32"), _matrix_rows(op, "stmatrix", target)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
         registers = np.array(read(warp)).reshape(count, -1, WARP_LANES)
         matrices = registers[:, _running(lanes)].swapaxes(0, 1).copy()
-        rows = (_transposed(matrices) if transposes else matrices).view(np.uint8)
+        rows = arrange(matrices).view(np.uint8)
         for memory, _, addresses in reach(warp, lanes):
             memory.store(addresses, rows.reshape(-1, MATRIX_ROW_BYTES))
 
@@ -232,6 +279,12 @@ def _running(lanes: Lanes) -> Array | slice:
     return slice(None) if lanes.warps == len(lanes.words) else lanes.words != 0
 
 
-def _transposed(matrices: Array) -> Array:
-    """Transposes each 8x8 matrix of 16-bit values."""
-    return matrices.view(np.uint16).reshape(-1, 8, 8).transpose(0, 2, 1).copy()
+def _arrangement(opcode: Opcode) -> Callable[[Array], Array]:
+    """Returns what `.trans` does to the bytes of the matrices, on their way."""
+    if not opcode.has("trans"):
+        return np.asarray
+    if opcode.has("m16n8"):
+        # From (quad, lane in quad, half of the row, odd row).
+        return lambda x: x.view(np.uint8).reshape(-1, 8, 4, 2, 2).transpose(0, 2, 4, 3, 1).copy()
+    dtype, side = (np.uint8, 16) if opcode.has("m16n16") else (np.uint16, 8)
+    return lambda x: x.view(dtype).reshape(-1, side, side).mT.copy()

@@ -20,6 +20,7 @@ from layoutsmt.sim.racecheck.semantics import PLAIN, Semantics
 
 AnyPort = Port | GlobalPort | SharedPort | LocalPort | RehearsalPort
 
+_WIDEST_ON_CHIP_BYTES = 16
 _SPACE_OF_WINDOW = {base >> WINDOW_BITS: space for space, base in WINDOWS.items()}
 
 
@@ -82,6 +83,8 @@ def route(
         space, block, lanes, addresses = part
         ids = lanes.ids
         own = addresses if len(ids) == len(addresses) else addresses[ids]
+        if site.width_bytes > _WIDEST_ON_CHIP_BYTES and space not in ("global", "const"):
+            raise FatalFaultError("out-of-bounds", f"a 256-bit access reaches {space} memory")
         if warp.rehearsal:
             yield rehearsal_port(warp, warp.rehearsal, part), ids, own
         elif space == "shared" and block is warp.block:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.opcode import parse_opcode
 from layoutsmt.ptx.types import Array, poison
+from layoutsmt.sim.isa.floats import extreme
 from layoutsmt.sim.isa.instruction import Action, Exchange, Wait
 from layoutsmt.sim.isa.integer import OPERATIONS
 from layoutsmt.sim.isa.operands import Operands
@@ -88,13 +90,22 @@ def _match(op: Operands, mode: str, kind: str) -> Action:
 
 @decodes("redux.sync.(add|min|max).(s32|u32)")
 @decodes("redux.sync.(and|or|xor).(b32)")
+@decodes("redux.sync.(min|max)(?:.NaN)?(?:.abs)?.(f32)")
 def _reduce(op: Operands, name: str, kind: str) -> Action:
+    choose = extreme(name, keeps_nan=op.opcode.has("NaN")) if kind == "f32" else None
+    given = np.abs if op.opcode.has("abs") else np.asarray
+
+    def total(groups: Array) -> Array:
+        if choose:
+            return reduce(choose, given(groups).T)
+        totals: Array = OPERATIONS[name].reduce(groups, axis=1, dtype=groups.dtype)
+        return totals
+
     def combine(lanes: Lanes, masks: Array, values: Array) -> _Results:
         members, results = masks & lanes.active_masks, np.zeros(lanes.width, values.dtype)
         for bits in np.unique(members[lanes.ids]).tolist():
             groups = values.reshape(-1, WARP_LANES)[:, lanes_of(bits).ids]
-            totals = OPERATIONS[name].reduce(groups, axis=1, dtype=values.dtype)
-            np.copyto(results, totals.repeat(WARP_LANES), where=members == bits)
+            np.copyto(results, total(groups).repeat(WARP_LANES), where=members == bits)
         return (results,)
 
     return _exchange(op, combine, kind, kind)

@@ -19,7 +19,7 @@ _ROLES: dict[Role, tuple[str, ...]] = {
     "wgmma": ("wgmma.mma_async",),
     "control": (
         *("bra", "brx", "call", "ret", "exit", "trap", "bar", "barrier", "mbarrier", "st.async"),
-        *("cp", "red.async", "tensormap", "wgmma", "setmaxnreg"),
+        *("cp", "st.bulk", "red.async", "tensormap", "wgmma", "setmaxnreg"),
         *("tcgen05.alloc", "tcgen05.dealloc", "tcgen05.mma", "tcgen05.cp", "tcgen05.shift"),
         "tcgen05.commit",
     ),
