@@ -168,11 +168,11 @@ def _mapped(args: Sequence[Any], metadata: Mapping[str, Any], ptx: str) -> Itera
 def _tensor_map(name: str, given: TensorMap, built: Descriptors) -> TensorMap:
     """Gives a descriptor the box and the swizzle that the kernel was compiled for."""
     with located(name):
-        box, swizzle_bytes = built.fit(given.box, given.swizzle_bytes, given.at(0).element_bytes)
+        fitted = built.fit(given.box, given.swizzle_bytes, given.at(0).element_bytes)
         # A strided view states its own geometry, and takes no other.
         is_view = isinstance(given.array, np.ndarray) and not given.array.flags.c_contiguous
         shape, strides = ((), ()) if is_view else (given.shape, given.strides)
-        return replace(given, box=box, swizzle_bytes=swizzle_bytes, shape=shape, strides=strides)
+        return replace(given, **fitted, shape=shape, strides=strides)
 
 
 def _triton_scratch(kernel: TritonKernel, blocks: int) -> Iterator[Argument]:

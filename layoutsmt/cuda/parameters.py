@@ -70,9 +70,10 @@ def _encode(
                 strides_bytes,
                 tiled.box,
                 tiled.swizzle_bytes,
-                data_type=_TYPED.get(tiled.type_name),
+                data_type=tiled.packing or _TYPED.get(tiled.type_name),
                 element_strides=tiled.element_strides,
                 nan_fill=tiled.nan_fill,
+                swizzle_atom_bytes=tiled.swizzle_atom_bytes,
             )
         case np.ndarray() if hold and size_bytes == _POINTER_BYTES:
             if not value.flags.c_contiguous:
@@ -105,12 +106,14 @@ def encode_tensor_map(
     data_type: str | None = None,
     element_strides: Sequence[int] = (),
     nan_fill: bool = False,
+    swizzle_atom_bytes: int = 16,
 ) -> bytes:
     """Encodes a tensor's `CUtensorMap`. That is host work, and so allowed in a graph capture."""
     rank, (*pitches_bytes, element_bytes) = len(shape), strides_bytes
     fill = "NAN_REQUEST_ZERO_FMA" if nan_fill else "NONE"
     encoded = _aligned_buffer(_TENSOR_MAP_BYTES)
     swizzle = f"{swizzle_bytes}B" if swizzle_bytes else "NONE"
+    swizzle += f"_ATOM_{swizzle_atom_bytes}B" * (swizzle_atom_bytes != 16)
     # Dimensions go innermost first, and the innermost has no stride.
     status = _encoder()(
         encoded,

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from layoutsmt.ir.kernel import (
     Struct,
     Typed,
 )
+from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.indexing import constant
 from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.types import Array
@@ -29,13 +31,15 @@ from layoutsmt.sim import DEFAULT_MAX_STEPS, LazyArray, Named, Observer, Pointer
 from layoutsmt.sim.arguments import Argument
 from layoutsmt.sim.machine.structs import lay_out
 from layoutsmt.text import quote
-from layoutsmt.tracing.contents import Fill, fill_of, mapped_file, scalar, shape_of
+from layoutsmt.tracing.contents import Fill, fill_of, mapped_file, packed_shape, scalar, shape_of
 from layoutsmt.tracing.launch import Finished, launch
 from layoutsmt.tracing.triton import Descriptors, cached_metadata
 
 # Whole arrays are quicker to simulate, so a launch makes them at once up to this size in all.
 _EAGER_BYTES = 1 << 25
 _MAX_VARIABLE_BYTES = 1 << 30
+_KEYWORDS = {"swizzle_atom": "swizzle_atom_bytes"}
+_USUAL_PACKINGS = {4: "16U4_ALIGN8B", 6: "16U6_ALIGN16B"}
 _VARIABLE_FORMS = "give a variable an array, or typed numbers, as in i32(5) or {f32(1), i64(2)}"
 
 
@@ -82,6 +86,8 @@ class ArgumentMaker:
         self._descriptors = descriptors or Descriptors({})
         self._labelled: dict[str, list[Argument]] = defaultdict(list)
         self._eager_bytes = 0
+        # By `id`, the arrays of bytes that hold a narrower type.
+        self._packed: dict[int, tuple[Argument, DType]] = {}
 
     def argument(self, described: Described, at: int) -> Argument:
         return self._named(described, "", f"args[{at}]", (at,))
@@ -122,6 +128,8 @@ class ArgumentMaker:
                 made = target if isinstance(target, str) else self._value(target, name, place)
                 with located(name):
                     pointee = self._find(made) if isinstance(made, str) else made
+                    if (found := self._packed.get(id(pointee))) and element != 0:
+                        raise LayoutError(f"to point into an array of {found[1]}, give it as u8")
                     return _advanced(pointee, _number(element))
             case Mapped(array):
                 value = self._value(array, name, place)
@@ -135,7 +143,10 @@ class ArgumentMaker:
             if isinstance(described, Typed):
                 given = described.value
                 return scalar(_number(given) if isinstance(given, Expr) else given, described.dtype)
-            return self._array(*self._contents(described, place))
+            array = self._array(*self._contents(described, place))
+        if isinstance(described, Generated) and described.dtype.bits < 8:
+            self._packed[id(array)] = array, described.dtype
+        return array
 
     def _find(self, label: str) -> Argument:
         if label not in self._labelled:
@@ -148,16 +159,20 @@ class ArgumentMaker:
         storage = array.target if isinstance(array, Pointer) else array
         if not isinstance(storage, np.ndarray | LazyArray):
             raise LayoutError("a tensor map is of an array, such as f16[64,64], a.npy or &LABEL")
-        box, swizzle_bytes = mapped.box, mapped.swizzle_bytes
-        if not is_field:
-            box, swizzle_bytes = self._descriptors.fit(box, swizzle_bytes, storage.itemsize)
-        return TensorMap(array, box, swizzle_bytes or 0, **mapped.keywords)
+        descriptors = Descriptors({}) if is_field else self._descriptors
+        fitted = descriptors.fit(mapped.box, mapped.swizzle_bytes, storage.itemsize)
+        keywords = {_KEYWORDS.get(name, name): x for name, x in mapped.keywords.items()}
+        if found := self._packed.get(id(storage)):
+            keywords = _of_packed(found[1].bits, keywords)
+        return TensorMap(array, **keywords | fitted)
 
     def _contents(
         self, described: Generated | Path, place: tuple[int, ...]
     ) -> tuple[np.dtype[np.generic], tuple[int, ...], Fill]:
         if isinstance(described, Generated):
             fill = fill_of(described, [self._seed, *place])
+            if described.dtype.bits < 8:
+                return np.dtype(np.uint8), packed_shape(described), fill
             return numpy_dtype(described.dtype.name), shape_of(described), fill
         saved = mapped_file(self._folder / described)
         kind = saved.dtype.newbyteorder("=")
@@ -175,6 +190,22 @@ class ArgumentMaker:
 
 def _number(x: Int) -> int:
     return constant(x, "each value of a traced launch")
+
+
+def _of_packed(bits: int, keywords: dict[str, Any]) -> dict[str, Any]:
+    """Restates the keywords of a map of fp4 or fp6 for the array's bytes."""
+
+    def in_bytes(count: int) -> int:
+        require(not count * bits % 8, f"{count} elements of {bits} bits are not whole bytes")
+        return count * bits // 8
+
+    restated = {"packing": _USUAL_PACKINGS[bits], **keywords}
+    require(f"U{bits}_" in restated["packing"].upper(), f"the packing is not one of {bits} bits")
+    if shape := keywords.get("shape"):
+        restated["shape"] = *shape[:-1], in_bytes(shape[-1])
+    if strides := keywords.get("strides"):
+        restated["strides"] = *map(in_bytes, strides[:-1]), strides[-1]
+    return restated
 
 
 def _image(name: str, value: Argument) -> Array:

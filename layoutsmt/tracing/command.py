@@ -88,7 +88,7 @@ def _text(described: Described, folder: Path) -> str:
         case Mapped(array, box, swizzle_bytes, keywords):
             given = {"box": box, "swizzle": swizzle_bytes, **keywords}
             words = (
-                f"{name}=[{_listed(x)}]" if isinstance(x, tuple) else f"{name}={int(x)}"
+                f"{name}=[{_listed(x)}]" if isinstance(x, tuple) else f"{name}={_plain(x)}"
                 for name, x in given.items()
                 if x is not None
             )
@@ -107,3 +107,7 @@ def _text(described: Described, folder: Path) -> str:
         case Path():
             return _path(folder / described)
     return str(described)
+
+
+def _plain(value: object) -> object:
+    return int(value) if isinstance(value, bool) else value

@@ -73,16 +73,19 @@ class Descriptors:
         guesses = " and ".join(dict.fromkeys(self._guesses))
         return [f"that Triton chose {guesses} (a guess: {_GUESS_REMEDY})"] if guesses else []
 
-    def fit(self, block: _Box, swizzle_bytes: int | None, element_bytes: int) -> tuple[_Box, int]:
-        """Takes the source's block shape or the box itself, and None for a swizzle left out."""
+    def fit(self, block: _Box, swizzle_bytes: int | None, element_bytes: int) -> dict[str, Any]:
+        """Takes the source's block shape or the box itself, and None for a swizzle left out.
+
+        Returns the keywords of a `TensorMap` that follow.
+        """
         if (known := next(self._known, None)) is not None:
             return _as_built(known, block, swizzle_bytes, element_bytes)
         if not (self._derives and block):
-            return block, swizzle_bytes or 0
+            return {"box": block, "swizzle_bytes": swizzle_bytes or 0}
         if (usual := usual_box(block, swizzle_bytes, element_bytes)) != (block, swizzle_bytes):
             require(not self._has_clusters, f"num_ctas splits the block; {_GUESS_REMEDY}")
             self._guesses.append(f"{_map_text(*usual)} for the block {list(block)}")
-        return usual
+        return {"box": usual[0], "swizzle_bytes": usual[1]}
 
 
 def is_from_triton(ptx: str) -> bool:
@@ -110,10 +113,10 @@ def usual_box(block: _Box, swizzle_bytes: int | None, element_bytes: int) -> tup
 
 def _as_built(
     known: object, block: _Box, swizzle_bytes: int | None, element_bytes: int
-) -> tuple[_Box, int]:
+) -> dict[str, Any]:
     match known:
-        case {"fp4_padded": True} | {"is_im2col": True}:
-            raise LayoutError("Triton's im2col and padded fp4 descriptors are not modelled")
+        case {"is_im2col": True}:
+            raise LayoutError("Triton's im2col descriptors are not modelled")
         case {"block_size": [*box], "swizzle": 0 | 1 | 2 | 3 as mode, "elem_size": built_bytes} if (
             all(isinstance(extent, int) and extent > 0 for extent in box)
         ):
@@ -122,11 +125,15 @@ def _as_built(
             raise LayoutError("Triton's tensordesc_meta is not as in Triton 3.9")
     cause = f"the kernel was compiled for elements of {built_bytes} bytes, not {element_bytes}"
     require(built_bytes == element_bytes, cause)
-    is_tiled = len(block) == len(box) and not any(np.remainder(block, box))
+    # The source's block counts bytes, and the box of a padded map counts the two fp4 in each.
+    is_padded = isinstance(known, Mapping) and known.get("fp4_padded")
+    elements = (*block[:-1], 2 * block[-1]) if is_padded and block else block
+    is_tiled = len(block) == len(box) and not any(np.remainder(elements, box))
     cause = f"the kernel was compiled for {_map_text(*built)}"
     require(is_tiled, f"{cause}, which does not tile the block {list(block)}")
     require(swizzle_bytes in (None, 0, built[1]), f"{cause}, not for swizzle={swizzle_bytes}")
-    return built
+    packing = {"packing": "16U4_ALIGN16B"} if is_padded else {}
+    return {"box": built[0], "swizzle_bytes": built[1], **packing}
 
 
 def _map_text(box: _Box, swizzle_bytes: int) -> str:

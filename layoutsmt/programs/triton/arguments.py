@@ -60,8 +60,8 @@ class Parameters:
         if built is None:
             yield from (Named(name, address), *geometry, nan_fill, *rounding, *geometry)
             return
-        if built["fp4_padded"] or any(rounding):
-            raise LayoutError(f"{name} pads fp4 or rounds to tf32, which is not modelled")
+        if any(rounding):
+            raise LayoutError(f"{name} rounds to tf32, which is not modelled")
         pixel_box, steps = None, (1,) * len(given.shape)
         if built.get("is_im2col"):
             corners = given.pixel_box_lower_corner, given.pixel_box_upper_corner
@@ -69,7 +69,7 @@ class Parameters:
         mapped = TmaDescriptor(
             address,
             element_type(built["elem_type"]),
-            tuple(given.shape),
+            (*given.shape[:-1], given.shape[-1] * (2 if built["fp4_padded"] else 1)),
             tuple(stride * built["elem_size"] for stride in given.strides[:-1]),
             tuple(built["block_size"]),
             steps,

@@ -13,6 +13,7 @@ from layoutsmt.sim.isa import (  # noqa: F401
     floats,
     hints,
     integer,
+    launch_control,
     load_store,
     mbarrier,
     mma,

@@ -28,7 +28,7 @@ from layoutsmt.sim.machine.async_groups import CommitGroups
 from layoutsmt.sim.machine.global_port import GlobalPort
 from layoutsmt.sim.machine.hierarchy import Block, Warp
 from layoutsmt.sim.machine.mbarriers import MBarrier, PendingCopy
-from layoutsmt.sim.machine.tma import CHUNK_BYTES, GlobalChunks, swizzled
+from layoutsmt.sim.machine.tma import CHUNK_BYTES, GlobalChunks, joined, swizzled
 from layoutsmt.sim.machine.undefined import UndefinedRead
 from layoutsmt.sim.racecheck.clocks import READS, WRITES
 from layoutsmt.sim.racecheck.semantics import PLAIN, REDUCTION, Semantics
@@ -38,7 +38,7 @@ _Read = TypeVar("_Read")
 
 _TMA_ALIGN_BYTES = 128
 _TENSOR = "async.bulk.tensor.[1-5]d"
-_LOAD_MODE, _STORE_MODE = "(?:.tile|.im2col)?", "(?:.tile|.im2col_no_offs)?"
+_LOAD_MODE, _STORE_MODE = "(?:.tile|.tile::gather4|.im2col)?", "(?:.tile|.im2col_no_offs)?"
 _TRACKED = "mbarrier::complete_tx::bytes"
 _MULTICAST = "(?:.multicast::cluster)?"
 _CTA_GROUP = "(?:.cta_group::[12])?"
@@ -80,7 +80,7 @@ def _boxes(op: Operands, tile: Operand, tensor: Operand, *tap: Operand) -> _Bulk
     read_box, read_tile = box_reader(op, tensor, *tap), op.address(tile)
 
     def box(warp: Warp, lane: int) -> _BulkCopy:
-        tensor_map, corner, offsets = read_box(warp, lane)
+        tensor_map, corners, offsets = read_box(warp, lane)
         address = int(read_tile(warp)[lane])
         block = _owner(op, warp, address)
         block.shared.rows(np.array([address]), 1)
@@ -91,12 +91,15 @@ def _boxes(op: Operands, tile: Operand, tensor: Operand, *tap: Operand) -> _Bulk
                 f"is not aligned to {_TMA_ALIGN_BYTES} bytes",
             )
         # From the CUDA C++ Programming Guide, on negative indices and out of bounds.
-        if op.opcode.space == "global" and min(corner) < 0:
+        if op.opcode.space == "global" and min(corner := min(corners, key=min)) < 0:
             message = f"a TMA store starts at {corner}; only a load may have a negative coordinate"
             raise FatalFaultError("out-of-bounds", message)
-        dense = address + _chunk_offsets(warp, tensor_map.box_bytes)
-        chunks = swizzled(dense, tensor_map.swizzle_bytes)
-        return _BulkCopy(block, chunks, tensor_map.chunks(corner, offsets), tensor_map.type_name)
+        if op.opcode.space == "global" and tensor_map.type_name == "b4x16_p64":
+            raise FatalFaultError("out-of-bounds", "TMA only loads by a map of 16U4_ALIGN16B")
+        dense = address + _chunk_offsets(warp, len(corners) * tensor_map.box_bytes)
+        chunks = swizzled(dense, tensor_map.swizzle_bytes, tensor_map.swizzle_atom_bytes)
+        remote = joined([tensor_map.chunks(corner, offsets) for corner in corners])
+        return _BulkCopy(block, chunks, remote, tensor_map.type_name)
 
     return box
 
@@ -146,20 +149,35 @@ def _bulk_load(op: Operands) -> Action:
         address = int(read_barrier(warp)[lane])
         for block in _receivers(warp, int(read_mask(warp)[lane])) if read_mask else [named]:
             shift = block.window - named.window
-            signalled, at = block, address + shift
-            if is_paired:
-                signalled, at = _in_pair(block, address, is_multicast=multicasts)
-            mbarrier = signalled.mbarriers.at(warp.clock, 1 << lane, at)
-            access = _access(warp, lane, op.line, block, chunks + shift)
+            at = _in_pair(block, address, is_multicast=multicasts) if is_paired else address + shift
             warp.launch.profiler.bulk_copies += 1
-            block.shared.check_proxy_fence(access)
-            pending = _begin_write(warp, block, access, values)
-            _track(warp, block, mbarrier, op.line, pending, signalled)
+            signalled = block.cluster.reach(at >> RANK_SHIFT) if is_paired else block
+            deliver(warp, lane, block, chunks + shift, values, at, signalled, remote.size_bytes)
 
     return each_lane(load)
 
 
-def _in_pair(receiver: Block, address: int, *, is_multicast: bool) -> tuple[Block, int]:
+def deliver(
+    warp: Warp,
+    lane: int,
+    block: Block,
+    chunks: Addresses,
+    values: Bytes,
+    barrier_address: int,
+    signalled: Block | None = None,
+    counted_bytes: int = 0,
+) -> None:
+    """Starts a write by the async proxy. An mbarrier counts its bytes, or only `counted_bytes`."""
+    line = warp.launch.log.line
+    mbarrier = (signalled or block).mbarriers.at(warp.clock, 1 << lane, barrier_address)
+    access = _access(warp, lane, line, block, chunks)
+    block.shared.check_proxy_fence(access)
+    pending = _begin_write(warp, block, access, values)
+    pending = pending._replace(size_bytes=counted_bytes or values.size)
+    _track(warp, block, mbarrier, line, pending, signalled)
+
+
+def _in_pair(receiver: Block, address: int, *, is_multicast: bool) -> int:
     """Finds the mbarrier of `.cta_group::2`, which is the receiver's or its peer's.
 
     A multicast signals the block of each pair whose rank has the parity of the address's.
@@ -169,7 +187,7 @@ def _in_pair(receiver: Block, address: int, *, is_multicast: bool) -> tuple[Bloc
     if rank != named and not is_multicast:
         message = f"this writes to {receiver.name}, but its mbarrier is in neither it nor its peer"
         raise FatalFaultError("cluster", message)
-    return receiver.cluster.reach(rank), address + (rank - named << RANK_SHIFT)
+    return address + (rank - named << RANK_SHIFT)
 
 
 def _global_ports(
@@ -262,6 +280,7 @@ def _carry(reads: list[UndefinedRead], block: Block, access: WarpAccess, type_na
 
 
 @decodes(f"cp.{_TENSOR}.{_TO_GLOBAL}{_STORE_MODE}.bulk_group")
+@decodes(f"cp.{_TENSOR}.{_TO_GLOBAL}.tile::scatter4.bulk_group")
 @decodes(f"cp.reduce.{_TENSOR}.{_TO_GLOBAL}.(?:{'|'.join(_IN_TENSOR)}){_STORE_MODE}.bulk_group")
 @decodes(f"cp.async.bulk.{_TO_GLOBAL}.bulk_group")
 @decodes(f"cp.reduce.async.bulk.{_TO_GLOBAL}.bulk_group.{_IN_GLOBAL}")
@@ -300,7 +319,7 @@ def _begin_output(
     access = _access(warp, lane, line, warp.block, chunks[order])
     (values, end_read), undefined = _noting_undefined(warp, partial(begin, access))
     for read in undefined:
-        if (flags := read.flags & (np.arange(CHUNK_BYTES) < remote.held_bytes[order, None])).any():
+        if (flags := read.flags & remote.stored[order]).any():
             warp.launch.undefined_reads.append(read._replace(flags=flags))
     return values[np.argsort(order)], end_read
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.ptx.errors import UnsupportedPtxError
+from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Address, Group, Operand
 from layoutsmt.ptx.types import Addresses
 from layoutsmt.sim.addresses import WINDOW_BITS, WINDOWS
@@ -29,35 +30,50 @@ from layoutsmt.sim.machine.tma import (
 )
 
 _MAP_CHUNKS = np.arange(0, TENSOR_MAP_BYTES, CHUNK_BYTES)
+_GATHERED_ROWS = 4
+_Box = tuple[TmaDescriptor, list[list[int]], list[int]]
 _OBJECT = "(?:.global|.shared::cta)?.b1024"
-_CONSTANT_FIELDS = "elemtype|interleave_layout|swizzle_mode|fill_mode"
+_CONSTANT_FIELDS = "elemtype|interleave_layout|swizzle_mode|swizzle_atomicity|fill_mode"
 _AXIS_FIELDS = ("box_dim", "global_dim", "global_stride", "element_stride")
+
+
+def box_count(opcode: Opcode) -> int:
+    """A gather or a scatter moves four boxes of one row, which share their first column."""
+    return _GATHERED_ROWS if opcode.has("tile::gather4", "tile::scatter4") else 1
 
 
 def box_reader(
     op: Operands, tensor: Operand, tap: Operand | None = None
-) -> Callable[[Warp, int], tuple[TmaDescriptor, list[int], list[int]]]:
-    """Decodes a lane's map, coordinates and im2col offsets. Axes come out outermost first."""
-    rank = int(op.opcode.pick("1d", "2d", "3d", "4d", "5d")[0])
-    if not isinstance(tensor, Address) or len(tensor.coordinates) != rank:
-        raise op.error(f"needs a tensor map with {rank} coordinates, as in [%rd1, {{%r1, ...}}]")
+) -> Callable[[Warp, int], _Box]:
+    """Decodes a lane's map, its boxes' corners and its im2col offsets, outermost axis first."""
+    rank, boxes = int(op.opcode.pick("1d", "2d", "3d", "4d", "5d")[0]), box_count(op.opcode)
+    if boxes > 1 and rank != 2:
+        raise op.error("must be .2d")
+    count = rank + boxes - 1
+    if not isinstance(tensor, Address) or len(tensor.coordinates) != count:
+        raise op.error(f"needs a tensor map with {count} coordinates, as in [%rd1, {{%r1, ...}}]")
     read_address = op.address(Address(tensor.base, tensor.offset_bytes), generic=True)
-    reads = [op.vector_reader(Group(tensor.coordinates), rank, "s32")]
+    reads = [op.vector_reader(Group(tensor.coordinates), count, "s32")]
     reads.append(op.vector_reader(tap, rank - 2, "u16") if tap else lambda warp: [])
     mode = "an im2col" if op.opcode.has("im2col", "im2col_no_offs") else "a tiled"
 
-    def read(warp: Warp, lane: int) -> tuple[TmaDescriptor, list[int], list[int]]:
+    def read(warp: Warp, lane: int) -> _Box:
         found = _fetch(warp, lane, op.line, int(read_address(warp)[lane]))
         kind = f"{'an im2col' if found.pixel_box else 'a tiled'} map of rank {len(found.shape)}"
         if kind != (needed := f"{mode} map of rank {rank}"):
             raise FatalFaultError("out-of-bounds", f"TMA needs {needed} here, and is given {kind}")
         corner, offsets = ([int(x[lane]) for x in reversed(each(warp))] for each in reads)
-        return found, corner, offsets or [0] * (rank - 2)
+        if boxes == 1:
+            return found, [corner], offsets or [0] * (rank - 2)
+        if found.box[0] != 1:
+            message = f"a gather or scatter needs a box of 1 row, and the map's has {found.box[0]}"
+            raise FatalFaultError("out-of-bounds", message)
+        return found, [[row, corner[-1]] for row in reversed(corner[:-1])], []
 
     return read
 
 
-@decodes("cp.async.bulk.prefetch.tensor.[1-5]d.L2.global(?:.tile|.im2col)?")
+@decodes("cp.async.bulk.prefetch.tensor.[1-5]d.L2.global(?:.tile|.tile::gather4|.im2col)?")
 def _prefetch(op: Operands) -> Action:
     return each_lane(box_reader(op, *op.take(1 + op.opcode.has("im2col"))))
 

@@ -18,6 +18,7 @@ from layoutsmt.sim.lanes import LANE_IDS, WARPGROUP_WARPS, Dim3, Lanes, coordina
 from layoutsmt.sim.machine.async_groups import Accumulators, CommitGroups
 from layoutsmt.sim.machine.barriers import Barrier, BlockBarrier, ClusterBarrier
 from layoutsmt.sim.machine.global_port import GlobalPort
+from layoutsmt.sim.machine.launch_queue import LaunchQueue
 from layoutsmt.sim.machine.local import LocalMemory
 from layoutsmt.sim.machine.mbarriers import MBarriers
 from layoutsmt.sim.machine.memory import GlobalMemory, Segment
@@ -92,6 +93,7 @@ class LaunchState:
     profiler: Profiler
     log: FaultLog
     printed: list[str] = field(default_factory=list)
+    queue: LaunchQueue = field(default_factory=LaunchQueue)
     # What the running instruction has read that is undefined.
     undefined_reads: list[UndefinedRead] = field(default_factory=list)
 

@@ -20,6 +20,7 @@ _ROLES: dict[Role, tuple[str, ...]] = {
     "control": (
         *("bra", "brx", "call", "ret", "exit", "trap", "bar", "barrier", "mbarrier", "st.async"),
         *("cp", "st.bulk", "red.async", "tensormap", "wgmma", "setmaxnreg"),
+        "clusterlaunchcontrol.try_cancel",
         *("tcgen05.alloc", "tcgen05.dealloc", "tcgen05.mma", "tcgen05.cp", "tcgen05.shift"),
         "tcgen05.commit",
     ),

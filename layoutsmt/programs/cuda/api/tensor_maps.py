@@ -7,11 +7,21 @@ from layoutsmt.programs.cuda.calls import CallError, Status, UnmodelledError, Un
 from layoutsmt.programs.cuda.context import Caller
 from layoutsmt.ptx.errors import UnsupportedPtxError
 from layoutsmt.sim.machine.im2col import PixelBox
-from layoutsmt.sim.machine.tma import MAX_RANK, TENSOR_MAP_BYTES, TmaDescriptor
+from layoutsmt.sim.machine.tma import MAX_RANK, PACKINGS, TENSOR_MAP_BYTES, TmaDescriptor
 
-# By `CUtensorMapDataType` and `CUtensorMapSwizzle`. The later ones are not modelled.
-_TYPES = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16")
-_SWIZZLES_BYTES = (0, 32, 64, 128)
+# By `CUtensorMapDataType` and `CUtensorMapSwizzle`. A swizzle is its span and its atom, in bytes.
+# What is empty is not modelled.
+_TYPES: tuple[str, ...] = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16")
+_TYPES += ("", "", "", *PACKINGS.values())
+_SWIZZLES: Sequence[tuple[int, ...]] = (
+    (0, 16),
+    (32, 16),
+    (64, 16),
+    (128, 16),
+    (128, 32),
+    (),
+    (128, 64),
+)
 
 
 @exports("cuTensorMapEncodeTiled")
@@ -81,9 +91,10 @@ def _tensor(
 
 
 def _with_modes(tensor: TmaDescriptor, interleave: int, swizzle: int, fill: int) -> TmaDescriptor:
-    _require_known(interleave, [None], "interleave")
-    _require_known(swizzle, _SWIZZLES_BYTES, "swizzle")
-    return tensor._replace(swizzle_bytes=_SWIZZLES_BYTES[swizzle], nan_fill=bool(fill))
+    _require_known(interleave, ["none"], "interleave")
+    _require_known(swizzle, _SWIZZLES, "swizzle")
+    span, atom = _SWIZZLES[swizzle]
+    return tensor._replace(swizzle_bytes=span, swizzle_atom_bytes=atom, nan_fill=bool(fill))
 
 
 def _axes(caller: Caller, address: int, count: int, layout: str) -> tuple[int, ...]:
@@ -92,7 +103,7 @@ def _axes(caller: Caller, address: int, count: int, layout: str) -> tuple[int, .
 
 
 def _require_known(code: int, meanings: Sequence[object], what: str) -> None:
-    if code >= len(meanings):
+    if code >= len(meanings) or not meanings[code]:
         raise UnmodelledError(f"is not modelled with the {what} {code}")
 
 
