@@ -26,7 +26,7 @@ from layoutsmt.ir.kernel import (
 )
 from layoutsmt.lift.kernel import ORIGIN_WEIGHT, Array, Elements, Member
 from layoutsmt.lift.sizes import Limit, Sizes, integer_range, unlabelled
-from layoutsmt.poly.arithmetic import any_of, equal, within
+from layoutsmt.poly.arithmetic import any_of, div, equal, mod, within
 from layoutsmt.poly.terms import FALSE, Atom, Function, Level, Poly
 from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.definitions import Definitions
@@ -150,13 +150,18 @@ class Arrays:
 
     def _add_tensor(self, described: Mapped, mapped: TensorMap, start: Poly) -> None:
         array = next(self.by_origin[x] for x in start.atoms() if x in self.by_origin)
-        end = array.size_bytes
+        end, inner, built = array.size_bytes, unlabelled(described.array), mapped.at(0)
+        if built.packing and isinstance(inner, Generated) and "shape" not in described.keywords:
+            row_bits = self._sizes(inner.shape[-1]) * inner.dtype.bits
+            is_whole = equal(mod(row_bits, built.column_step * built.global_bits), 0)
+            cause = f"a row of a {built.packing} map is no multiple of {built.column_step} elements"
+            self.limits.append((is_whole, cause))
         if described.keywords.keys() & {"shape", "strides"} or start != array.address:
             # Extents that the map takes from a symbolic array are not those of the sample.
             if "shape" not in described.keywords and not end.is_constant:
                 return
             last = int(np.dot(np.subtract(mapped.shape, 1), mapped.strides))
-            end = start - array.address + (last + 1) * mapped.at(0).element_bytes
+            end = start - array.address + (last + 1) * built.element_bytes
         self.tensors[id(mapped)] = array, end
 
     def _of_module(self, x: Variable, given: Described | None) -> Array:
@@ -190,6 +195,9 @@ class Arrays:
         return array
 
     def _global(self, name: str, given: Generated | Path) -> Array:
+        if isinstance(given, Generated) and given.dtype.bits < 8:
+            size_bits = math.prod(map(self._sizes, given.shape), start=Poly.of(given.dtype.bits))
+            return self._allocated(name, div(size_bits + 7, 8))
         if isinstance(given, Generated):
             each = given.dtype.bits // 8
             size_bytes = math.prod(map(self._sizes, given.shape), start=Poly.of(each))

@@ -17,7 +17,7 @@ from layoutsmt.solver.polynomial import BRIEF, Solution
 
 _CHUNK_BYTES = 16
 _TMA_ALIGN_BYTES = 128
-_MBARRIER_BYTES = 8
+_MBARRIER_BYTES = _ZEROED_UNIT_BYTES = 8
 _SWIZZLE_BYTES_BY_MODE = (0, 128, 64, 32)
 # The first bit and the length of a matrix descriptor's fields: LBO, SBO, base offset and mode.
 _DESCRIPTOR_FIELDS = (16, 14), (32, 14), (49, 3), (62, 2)
@@ -28,6 +28,14 @@ def touch_in_bulk(step: Step) -> None:
     if opcode.is_a("mbarrier", "cp.async.mbarrier"):
         _write(step, addresses[0], opcode.space, _MBARRIER_BYTES)
         return
+    if opcode.is_a("st.bulk"):
+        size = step.operands[1]
+        size_bytes = number(step.value(size), f"u{step.operand_bits(size)}")
+        require_multiple(step, size_bytes, _ZEROED_UNIT_BYTES)
+        _write(step, addresses[0], opcode.space, size_bytes, 1)
+        return
+    if opcode.has("tile::gather4", "tile::scatter4"):
+        raise UnliftableError(step.line, "TMA's gather or scatter has no model")
     if opcode.is_a("st", "red"):
         _write(step, addresses[0], opcode.space, step.width_bytes)
         _write(step, addresses[1], opcode.space, _MBARRIER_BYTES)
@@ -94,10 +102,12 @@ def _box_bytes(step: Step, at: Address, is_store: bool) -> int:
     built = mapped.at(0)
     if built.pixel_box or len(built.shape) != len(at.coordinates):
         raise UnliftableError(step.line, "im2col, or a tensor map of another rank, has no model")
+    if is_store and built.packing == "16U4_ALIGN16B":
+        raise UnliftableError(step.line, f"TMA cannot store by a map of {built.packing}")
     for axis, operand in enumerate(at.coordinates):
         # A load may start before the tensor, and a store may not.
         lowest = 0 if is_store else -1 << 31
-        multiple = 1 if axis else _CHUNK_BYTES // built.element_bytes
+        multiple = 1 if axis else built.column_step
         value = number(step.value(operand), "s32") - lowest
         bound(step, "a TMA coordinate", value, (1 << 31) - lowest, multiple)
     array, end = step.launch.arrays.tensors.get(id(mapped), (NOWHERE, TRUE))

@@ -17,7 +17,10 @@ from layoutsmt.ptx.types import DTYPES
 _MATRIX_ROWS, _MATRIX_ROW_BYTES = 8, 16
 _LINE_LANES, _WMMA_ALIGN_BYTES = 4, 32
 _HINTS = ("prefetch", "prefetchu", "applypriority", "createpolicy")
-_IN_BULK = ("st.async", "red.async", "mbarrier", "cp.async.mbarrier", "cp.async.bulk", "cp.reduce")
+_IN_BULK = (
+    *("st.async", "st.bulk", "red.async", "mbarrier"),
+    *("cp.async.mbarrier", "cp.async.bulk", "cp.reduce"),
+)
 
 
 def touch_memory(step: Step) -> list[Poly] | None:
@@ -32,8 +35,8 @@ def touch_memory(step: Step) -> list[Poly] | None:
     elif opcode.is_a("st", "atom", "red"):
         values = map(step.value, elements(step.operands[1])) if opcode.is_a("st") else ()
         blank = replace(_plain(step, Mode.WRITE, "st"), values=tuple(values))
-        record(step, blank, step.addresses[0], opcode.space)
-    elif opcode.is_a("ldmatrix", "stmatrix") and opcode.has("m8n8"):
+        record(step, blank, step.addresses[0], _space(step))
+    elif opcode.is_a("ldmatrix", "stmatrix"):
         _matrix_rows(step)
     elif opcode.is_a("wmma") and not opcode.has("m8n8k32", "m8n8k128"):
         _fragment(step)
@@ -42,6 +45,11 @@ def touch_memory(step: Step) -> list[Poly] | None:
     else:
         raise UnliftableError(step.line, f"{opcode} has no model")
     return None
+
+
+def _space(step: Step) -> str:
+    """A generic access of 256 bits must be to global memory."""
+    return step.opcode.space or "global" * (step.width_bytes > _MATRIX_ROW_BYTES)
 
 
 def _plain(step: Step, mode: Mode, bank_kind: BankKind) -> Access:
@@ -54,7 +62,7 @@ def _plain(step: Step, mode: Mode, bank_kind: BankKind) -> Access:
 def _load(step: Step) -> list[Poly]:
     unused = tuple(x not in step.program.used for x in step.targets)
     blank = replace(_plain(step, Mode.READ, "ld"), unused=unused)
-    found, values = record(step, blank, step.addresses[0], step.opcode.space), []
+    found, values = record(step, blank, step.addresses[0], _space(step)), []
     bits = 8 * step.width_bytes // len(unused)
     for at in range(len(unused)):
         choices = [(is_chosen, loaded(step, x, at, bits // 8)) for is_chosen, x in found]

@@ -11,9 +11,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from layoutsmt.ptx.cfg import ControlFlowGraph, reachable
-from layoutsmt.ptx.syntax import Address, Entity, Operand, Statement, names_in
+from layoutsmt.ptx.syntax import Entity, Operand, Statement, names_in
 
-_MEMORY_READERS = ("ld", "ldu", "ldmatrix", "atom", "wmma", "wgmma")
+_MEMORY_READERS = ("ld", "ldu", "ldmatrix", "atom", "wmma", "wgmma", "tcgen05")
 # Two values beside the registers: all that is loaded, and local memory behind a pointer.
 _DATA, _STACK = "data", "stack"
 
@@ -102,10 +102,9 @@ class Dataflow:
 
 def _effect(statement: Statement) -> _Effect:
     opcode, operands = statement.opcode, statement.operands
-    mnemonic = opcode.mnemonic
-    has_result = bool(operands) and mnemonic != "brx" and not isinstance(operands[0], Address)
-    writes = _values(statement, operands[:has_result])
-    reads = _values(statement, [*operands[has_result:], statement.predicate])
+    mnemonic, count = opcode.mnemonic, statement.result_count
+    writes = _values(statement, operands[:count])
+    reads = _values(statement, [*operands[count:], statement.predicate])
     if opcode.space == "local" and mnemonic in ("ld", "st"):
         # A call's parameters are reached by name, so each can be followed on its own.
         bases = names_in(statement.addresses)

@@ -33,7 +33,7 @@ class Definitions:
             if not x.operands:
                 continue
             if not isinstance(first := x.operands[0], Address):
-                for name in (first,) if isinstance(first, Name) else names_in([first]):
+                for name in names_in(x.operands[: x.result_count]):
                     self._by_name[name.text].append(index)
                 last = x.operands[-1]
                 if isinstance(last, Name) and not last.text.startswith("%"):
@@ -77,9 +77,10 @@ def read_before_set(statements: Sequence[Statement]) -> Iterator[tuple[Register,
     """Yields each register that the text first mentions as a source, with the line of that."""
     seen: set[str] = set()
     for x in statements:
-        for name in names_in(x.operands[1:]):
+        count = x.result_count or 1
+        for name in names_in(x.operands[count:]):
             if name.text not in seen:
                 seen.add(name.text)
                 if isinstance(found := x.find(name), Register):
                     yield found, x.line
-        seen.update(name.text for name in names_in(x.operands[:1]))
+        seen.update(name.text for name in names_in(x.operands[:count]))

@@ -175,6 +175,15 @@ class Statement:
     def addresses(self) -> list[Address]:
         return [operand for operand in self.operands if isinstance(operand, Address)]
 
+    @property
+    def result_count(self) -> int:
+        """How many of its first operands it may write."""
+        if not self.operands or isinstance(self.operands[0], Address):
+            return 0
+        if self.opcode.mnemonic not in ("brx", "tcgen05"):
+            return 1
+        return 2 if self.opcode.is_a("tcgen05.ld.red") else int(self.opcode.is_a("tcgen05.ld"))
+
     def find(self, operand: Operand | None) -> Entity | None:
         """Returns what the operand names here, or None if it is not a declared name."""
         return self.scope.find(operand.text) if isinstance(operand, Name) else None

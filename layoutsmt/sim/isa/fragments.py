@@ -22,7 +22,8 @@ from layoutsmt.sim.machine.hierarchy import Warp
 _TF32_BITS = np.uint32(0xFFFFE000)
 # The kinds that mix fp4 with wider types hold it in the middle of a byte.
 PADDED_FP4 = "padded e2m1"
-_CONTAINER_BITS = {"s4": 4, "u4": 4, "b1": 1, "e2m1": 4, PADDED_FP4: 8, "e2m3": 8, "e3m2": 8}
+_CONTAINER_BITS = {"s4": 4, "u4": 4, "b1": 1, "e2m1": 4}
+_CONTAINER_BITS |= dict.fromkeys((PADDED_FP4, "e2m3", "e3m2", "ue8m0"), 8)
 
 
 def element_bits(type_name: str) -> int:

@@ -17,7 +17,6 @@ from layoutsmt.sim.lanes import Lanes, coordinates
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.undefined import Origin, UndefinedRead
 
-RESPONSE_BYTES = 16
 _CANCELLED = 1
 _QUERY = "clusterlaunchcontrol.query_cancel"
 

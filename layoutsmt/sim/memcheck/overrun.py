@@ -20,9 +20,9 @@ from layoutsmt.sim.addresses import RANK_SHIFT
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.fragments import element_bits
 from layoutsmt.sim.isa.instruction import Check
-from layoutsmt.sim.isa.load_store import MATRIX_ROW_BYTES, row_lanes, value_shape
+from layoutsmt.sim.isa.load_store import MATRIX_ROW_BYTES, bulk_size, row_lanes, value_shape
 from layoutsmt.sim.isa.operands import Operands
-from layoutsmt.sim.isa.tensor_map import box_bytes
+from layoutsmt.sim.isa.tensor_map import box_bytes, box_count
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Warp
 from layoutsmt.sim.machine.symbols import Symbols
@@ -31,7 +31,18 @@ from layoutsmt.sim.machine.undefined import Origin, UndefinedRead
 # These bits of an address are the same in the generic window, and in every block of a cluster.
 _OFFSET_MASK = (1 << RANK_SHIFT) - 1
 _MBARRIER_BYTES, _WORD_BYTES = 8, 4
-_USERS = ("ld", "st", "atom", "red", "ldmatrix", "stmatrix", "wmma", "cp", "mbarrier")
+_USERS: tuple[str, ...] = (
+    "ld",
+    "st",
+    "atom",
+    "red",
+    "ldmatrix",
+    "stmatrix",
+    "wmma",
+    "cp",
+    "mbarrier",
+)
+_USERS += ("clusterlaunchcontrol",)
 
 # The number of bytes that an instruction spans from an address, in each lane or in all.
 _Extent = int | Callable[[Warp, Lanes], Array]
@@ -231,6 +242,9 @@ def _extent(op: Operands, address: Address) -> _Extent:
         return _MBARRIER_BYTES
     if opcode.has("tensor"):
         return _box_bytes(op)
+    if opcode.is_a("st.bulk"):
+        read_bulk = bulk_size(op)
+        return lambda warp, lanes: read_bulk(warp).clip(0, _OFFSET_MASK).astype(np.int64)
     if opcode.mnemonic == "cp":
         if isinstance(size := x.operands[2], Number):
             return int(size.value)
@@ -251,7 +265,7 @@ def _box_bytes(op: Operands) -> _Extent:
     def extents(warp: Warp, lanes: Lanes) -> Array:
         maps, sizes = read_map(warp), np.zeros(lanes.width, np.int64)
         for address in set(maps[lanes.ids].tolist()):
-            sizes[maps == address] = box_bytes(warp, address)
+            sizes[maps == address] = box_count(op.opcode) * box_bytes(warp, address)
         return sizes
 
     return extents

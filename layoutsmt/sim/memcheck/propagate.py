@@ -49,9 +49,9 @@ def result_masks(
     packs = opcode.mnemonic == "cvt" and (opcode.has("pack") or "x2" in opcode.types[0])
     if opcode.mnemonic in _MATRICES or packs:
         # All ones is a NaN, which spoils every float that it goes into.
-        element = opcode.types[0].removesuffix("x2")
+        bits = fragments.element_bits(opcode.types[0].removesuffix("x2"))
         probed = _probed(warp, sources, targets, effect)
-        return {slot: _by_element(mask, DTYPES[element].itemsize) for slot, mask in probed.items()}
+        return {slot: _by_element(mask, bits) for slot, mask in probed.items()}
     spoilt = np.any([mask != 0 for mask in sources.values()], axis=0)
     if opcode.mnemonic in ("match", "redux"):
         spoilt = spoilt.reshape(-1, WARP_LANES).any(axis=1).repeat(WARP_LANES)
@@ -61,8 +61,8 @@ def result_masks(
 def _spread(opcode: Opcode, sources: Masks, spoilt: Array, dtype: np.dtype) -> Array:
     if all(mask.dtype == dtype != np.bool_ for mask in sources.values()):
         mask: Array = np.bitwise_or.reduce(list(sources.values()))
-        if opcode.type_name.endswith("16x2"):
-            return _by_element(mask, 2)
+        if opcode.type_name.endswith(("16x2", "32x2")):
+            return _by_element(mask, 4 * dtype.itemsize)
         if opcode.mnemonic in _CARRYING and opcode.type_name[0] in "su":
             return whole(spoilt, dtype) if opcode.has("hi", "sat") else mask | -mask
     return whole(spoilt, dtype)
@@ -74,8 +74,10 @@ def whole(flags: Array, dtype: np.dtype) -> Array:
     return ones
 
 
-def _by_element(mask: Array, element_bytes: int) -> Array:
-    elements = np.ascontiguousarray(mask).view(f"u{min(element_bytes, mask.itemsize)}")
+def _by_element(mask: Array, bits: int) -> Array:
+    if bits == 4:
+        return whole(mask & 0xF != 0, mask.dtype) & 0xF | whole(mask > 0xF, mask.dtype) & 0xF0
+    elements = np.ascontiguousarray(mask).view(f"u{min(bits // 8, mask.itemsize)}")
     return whole(elements != 0, elements.dtype).view(mask.dtype)
 
 

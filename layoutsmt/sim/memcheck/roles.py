@@ -63,7 +63,7 @@ def roles_of(statement: Statement, symbols: Symbols) -> Roles:
     role: Role = next((role for role, names in _ROLES.items() if opcode.is_a(*names)), "compute")
     addresses = statement.addresses
     has_result = opcode.is_a(*_CONTROL_WITH_RESULT) if role == "control" else role != "hint"
-    results = [x for x in operands[:has_result] if not isinstance(x, Address)]
+    results = operands[: statement.result_count * has_result]
     data = [x for x in operands[len(results) :] if not isinstance(x, Address)]
     controls = [*addresses, *(x for address in addresses for x in address.coordinates)]
     if role == "hint":
