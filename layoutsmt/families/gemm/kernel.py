@@ -331,11 +331,15 @@ class GemmKernel(GeneratedKernel):
     def _accumulator_map(self, elements: int) -> ThreadMap:
         """Locates the `j`th run of `elements` of a thread's accumulators in the `i`th fragment."""
         i, j = self.fragment, Loop("j", self.warp_n // 2 // elements)
-        (top, left), first = self.fragment_origin(i.variable), elements * j.variable
-        row = top + LANE // 4 + 8 * (first // 2 % 2)
-        column = left + 8 * (first // 4) + 2 * (LANE % 4) + first % 2
+        at = self._accumulator_at(i.variable, elements * j.variable)
         tile = self.config.block_m, self.config.block_n
-        return ThreadMap(tile, (row, column), IterationDomain(WARP_LANES * self.math_warps, (i, j)))
+        return ThreadMap(tile, at, IterationDomain(WARP_LANES * self.math_warps, (i, j)))
+
+    def _accumulator_at(self, fragment: Int, register: Int) -> tuple[Int, Int]:
+        """Returns the row and column in the block tile of one of a thread's accumulators."""
+        top, left = self.fragment_origin(fragment)
+        row = top + LANE // 4 + 8 * (register // 2 % 2)
+        return row, left + 8 * (register // 4) + 2 * (LANE % 4) + register % 2
 
     def _subtile_store(self, subtiles: Storage, *slot: Loop, uses_stmatrix: bool = False) -> Access:
         """Stores a warp's accumulators, packed in pairs, to its subtile. stmatrix takes four."""

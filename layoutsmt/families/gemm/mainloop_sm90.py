@@ -94,7 +94,11 @@ class WgmmaGemm(TmaGemm):
 
     @property
     def registers(self) -> int:
-        return self.least_registers or self.accumulators + _OTHER_REGISTERS
+        return self.least_registers or self.consumer_registers
+
+    @property
+    def consumer_registers(self) -> int:
+        return self.accumulators + _OTHER_REGISTERS
 
     @property
     def least_shared_bytes(self) -> int:
@@ -111,7 +115,7 @@ class WgmmaGemm(TmaGemm):
             return "the warps along M are not whole warpgroups"
         if self.setmaxnreg and self.math_warps != 2 * WARPGROUP_WARPS:
             return "only two warpgroups need a producer's registers"
-        if self.setmaxnreg and self.accumulators + _OTHER_REGISTERS > _CONSUMER_REGISTERS:
+        if self.setmaxnreg and self.consumer_registers > _CONSUMER_REGISTERS:
             return "too many registers"
         if not self._has_whole_panels(WGMMA_ROWS, self.warp_n):
             return "a row is not whole swizzles"

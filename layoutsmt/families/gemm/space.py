@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from layoutsmt.families.gemm import mainloop_sm80, mainloop_sm90
+from layoutsmt.families.gemm import mainloop_sm80, mainloop_sm90, mainloop_sm90_fp8
 from layoutsmt.families.gemm.kernel import GemmKernel, widest_bytes
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.hardware.descriptors import CHUNK_BYTES
@@ -13,6 +13,9 @@ _SKINNY = 64
 
 
 def candidates(problem: Gemm, device: Device) -> Iterator[GemmKernel]:
+    if problem.scales and device.arch.has("wgmma"):
+        yield from mainloop_sm90_fp8.candidates(problem, device)
+        return
     is_aligned_for_tma = min(widest_bytes(problem.a), widest_bytes(problem.b)) == CHUNK_BYTES
     if can_use_sm90 := device.arch.has("wgmma") and is_aligned_for_tma:
         yield from mainloop_sm90.candidates(problem, device)
