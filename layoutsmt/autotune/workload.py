@@ -21,7 +21,7 @@ from layoutsmt.families.base import Family
 from layoutsmt.files import MAX_TOML_CHARS, parse_toml, read_text
 from layoutsmt.frontends.toml.table import Lines, Table, plain_key
 from layoutsmt.hardware.arch import DEFAULT_ARCH
-from layoutsmt.hardware.devices import DEVICES, device
+from layoutsmt.hardware.devices import DEVICES
 from layoutsmt.text import quote
 
 _FORMAT_VERSION = 1
@@ -128,9 +128,9 @@ def _job(family: Family, table: Table, shared: Limits) -> Job:
 
 def _require_on_some_gpu(problem: Problem, limits: Limits) -> None:
     errors = []
-    for name in dict.fromkeys((DEFAULT_ARCH.name, *map(str, DEVICES))):
+    for arch in filter(problem.has_kernels, dict.fromkeys((DEFAULT_ARCH, *DEVICES))):
         try:
-            return require_candidates(problem, limits, device(name))
+            return require_candidates(problem, limits, DEVICES[arch])
         except LayoutError as error:
             errors.append(error)
     raise errors[0]

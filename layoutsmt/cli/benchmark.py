@@ -10,7 +10,7 @@ from layoutsmt.autotune.results import Rejected
 from layoutsmt.autotune.settings import DEFAULT_TRIALS, Budget, seconds
 from layoutsmt.autotune.tuner import open_tuner
 from layoutsmt.autotune.workers.discover import open_workers
-from layoutsmt.autotune.workload import read_workloads
+from layoutsmt.autotune.workload import NamedProblems, read_workloads
 from layoutsmt.cli.search import COUNT, JOBS_FLAG, measured
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.families import FAMILIES
@@ -25,11 +25,13 @@ from layoutsmt.gpu_checks.benchmark import (
 )
 from layoutsmt.gpu_checks.calibrate import Calibration
 from layoutsmt.gpu_checks.smoke_tests import StepStatus
+from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.devices import DEVICES
 
 _VERDICTS = {True: "met", False: "missed", None: "not judged"}
 _SHIPPED_WORKLOADS = [
-    Path(f"search/{x}.toml") for x in ("squares", "mlp_up", "reductions", "transposes")
+    Path(f"search/{x}.toml")
+    for x in ("squares", "mlp_up", "fp8", "microscaled", "reductions", "transposes")
 ]
 _REPORT = Path("reports/gpu.json")
 _SMOKE_REPORT = Path("out/smoke.json")
@@ -64,7 +66,7 @@ def benchmark(
 ) -> None:
     """Test on the GPU, tune WORKLOADS, and time the winners beside other libraries' kernels.
 
-    WORKLOADS are TOML files or folders of them; by default, four of those in search/.
+    WORKLOADS are TOML files or folders of them; by default, six of those in search/.
     """
     budget = Budget.of(budget_s)
     path = path or (_SMOKE_REPORT if smoke else _REPORT)
@@ -82,6 +84,7 @@ def benchmark(
                 f"there are no kernels for the {workers.idle_gpus[0].name}: its arch is "
                 f"{workers.idle_gpus[0].arch}; use a GPU of {', '.join(map(str, DEVICES))}"
             )
+        work = _runnable(work, workers.device.arch)
         settings = (smoke_settings if smoke else full_settings)(trials, workers.device)
         report = BenchmarkReport(workers.gpu.name, work or settings.tests, smoke)
         prepare_file(path)
@@ -90,6 +93,16 @@ def benchmark(
             write_json(report.as_json(), path)
             click.echo("\n".join(_entry_lines(entry)))
     _conclude(report, path)
+
+
+def _runnable(work: NamedProblems, arch: Arch) -> NamedProblems:
+    """Leaves out, and names, the problems that are for other GPUs. It is an error if all are."""
+    kept = {name: job for name, job in work.items() if job[0].has_kernels(arch)}
+    for name in (x for x in work if x not in kept):
+        if not kept:
+            work[name][0].require_kernels(arch)
+        click.echo(f"{name}: left out, since it has no kernel for {arch}")
+    return kept
 
 
 def _echo_failure(name: str, trial: Rejected) -> None:

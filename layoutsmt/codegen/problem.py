@@ -10,6 +10,7 @@ from layoutsmt.codegen.fusion import Axis, FusedVariable, Fusion
 from layoutsmt.cuda.plan import DenseTensor, Operand, Scalar
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import Arch
+from layoutsmt.hardware.devices import DEVICES
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.text import quote
 
@@ -47,8 +48,14 @@ class Problem(ABC):
     def as_json(self) -> dict[str, Any]:
         return {"family": self.family, **self.options()}
 
-    def require_kernels(self, arch: Arch) -> None:  # noqa: B027  # Most problems run anywhere.
-        """Refuses an architecture for which the family has no kernel for this problem."""
+    def has_kernels(self, arch: Arch) -> bool:
+        """Says whether the family can solve this problem on one of the `DEVICES`' architectures."""
+        return True
+
+    def require_kernels(self, arch: Arch) -> None:
+        if not self.has_kernels(arch):
+            names = " or ".join(x.name for x in DEVICES if self.has_kernels(x))
+            raise LayoutError(f"there is no kernel for {self} on {arch}; set the arch to {names}")
 
     @property
     def reads_output(self) -> bool:

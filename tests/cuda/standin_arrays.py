@@ -17,6 +17,7 @@ from tests.cuda.standin_device import LAUNCH_US
 from tests.cuda.standin_library import device
 
 _TYPES = ("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8")
+_ML_TYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu")
 
 torch, cupy = ModuleType("torch"), ModuleType("cupy")
 # For each allocation, the stream that was current. Tests read this.
@@ -178,6 +179,30 @@ def _addmm(addend, a, b, *, beta, alpha, out):
     _store(out, alpha * (_wide(a) @ _wide(b)) + (beta * _wide(addend) if beta else 0))
 
 
+def _scaled_mm(a, b, scale_a, scale_b, *, bias, out_dtype, out):
+    """Takes only the shapes and strides that the real one takes on CUDA."""
+    assert (a.is_contiguous(), b.T.is_contiguous(), out.dtype) == (True, True, out_dtype)
+    sides = []
+    for x, scales in ((a.values, scale_a.values), (b.values.T, scale_b.values.T)):
+        if x.dtype == torch.float4_e2m1fn_x2:
+            x = np.dstack([x.view(np.uint8) % 16, x.view(np.uint8) // 16]).reshape(len(x), -1)
+            x = x.view(ml_dtypes.float4_e2m1fn)
+        row, k = np.indices(x.shape)
+        if scales.dtype != np.float32:
+            s = k // (32 if scales.dtype == torch.float8_e8m0fnu else 16)
+            chunk = row // 128 * (s.max() // 4 + 1) + s // 4
+            assert scales.shape == (512 * (chunk.max() + 1),)
+            at = 512 * chunk + 16 * (row % 32) + 4 * (row // 32 % 4) + s % 4
+        elif sides:
+            assert scales.strides == (16 * -(-scales.shape[1] // 4), 4)
+            at = row // 128, k // 128
+        else:
+            assert scales.flags.f_contiguous
+            at = row, k // 128
+        sides.append(x.astype(np.float32) * scales[at].astype(np.float32))
+    _store(out, sides[0] @ sides[1].T + (_wide(bias) if bias else 0))
+
+
 def _torch_reduction(function):
     def reduce(x, dim, keepdim, *, out, dtype=None):
         assert out.dtype == (dtype or x.dtype)
@@ -196,7 +221,9 @@ def _cupy_reduction(function):
 
 vars(torch).update(
     {name: np.dtype(name) for name in _TYPES},
-    bfloat16=np.dtype(ml_dtypes.bfloat16),
+    **{name: np.dtype(getattr(ml_dtypes, name)) for name in _ML_TYPES},
+    float4_e2m1fn_x2=np.dtype([("pair", np.uint8)]),
+    _scaled_mm=_scaled_mm,
     Tensor=Tensor,
     strided="strided",
     is_grad_enabled=lambda: True,

@@ -31,10 +31,19 @@ PROBLEMS = [
         "torch CuPy numpy",
     ),
 ]
+_FP8 = {"m": 130, "n": 144, "k": 416, "dtype": "e4m3", "scales": "block128"}
+# Real torch computes these only on a GPU.
+SCALED_PROBLEMS = [
+    ("gemm", _FP8, ""),
+    ("gemm", _FP8 | {"scales": "mx", "bias": True}, ""),
+    ("gemm", _FP8 | {"scales": "mx", "dtype": "e2m1"}, ""),
+    ("gemm", _FP8 | {"scales": "nvfp4", "dtype": "e2m1", "scale_order": "interleaved"}, ""),
+    *(("gemm", _FP8 | x, "torch") for x in ({"k": 384}, {"n": 8}, {"dtype": "e5m2"}, {"beta": 1})),
+]
 
 
-def check_library(library):
-    for family, keys, unable in PROBLEMS:
+def check_library(library, problems=(*PROBLEMS, *SCALED_PROBLEMS)):
+    for family, keys, unable in problems:
         if not (build := FAMILIES[family].baselines.get(library)):
             continue
         problem = FAMILIES[family].problem(**keys)

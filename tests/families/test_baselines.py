@@ -11,7 +11,7 @@ import pytest
 from layoutsmt.families import FAMILIES
 from layoutsmt.families.baselines import BaselineKernel, TorchArrays, ready_baselines
 from tests.cuda import standin
-from tests.families.baseline_cases import check_fakes, check_library
+from tests.families.baseline_cases import PROBLEMS, SCALED_PROBLEMS, check_fakes, check_library
 
 
 @pytest.fixture
@@ -32,7 +32,21 @@ def test_fake_torch_and_cupy():
 @pytest.mark.upstream
 @pytest.mark.usefixtures("_cpu_torch")
 def test_real_torch():
-    check_library("torch")
+    check_library("torch", PROBLEMS)
+
+
+@pytest.mark.upstream
+def test_real_torch_accepts_the_arguments_of_scaled_mm(monkeypatch):
+    """Its meta device checks dtypes and shapes, and computes nothing."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(TorchArrays, "device", "meta")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr("torch._meta_registrations.device_hint", lambda _: "cuda")
+    gemm = FAMILIES["gemm"]
+    for problem in (gemm.problem(**keys) for _, keys, unable in SCALED_PROBLEMS if not unable):
+        baseline = gemm.baselines["torch"](problem, gemm.cases(problem)[0].inputs, None)
+        del baseline.launch.keywords["out"]  # That overload has no meta kernel.
+        assert baseline.launch().shape == problem.output.shape
 
 
 def check_triton():
@@ -41,7 +55,7 @@ def check_triton():
     TorchArrays.device = "cpu"
     # Tuning needs a GPU. Each configuration runs instead, and the last leaves its result.
     triton_matmul._tuned._do_bench = lambda run, quantiles: [run() or 1.0] * 3
-    check_library("Triton")
+    check_library("Triton", PROBLEMS)
 
 
 @pytest.mark.upstream

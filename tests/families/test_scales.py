@@ -102,7 +102,7 @@ def test_bad_problems(keys, message):
     ],
 )
 def test_an_architecture_with_no_kernel_is_refused(scales, arch, remedy):
-    with pytest.raises(LayoutError, match=f"for {arch}; set the arch to {remedy}$"):
+    with pytest.raises(LayoutError, match=f"on {arch}; set the arch to {remedy}$"):
         scaled(scales=scales).require_kernels(device(arch).arch)
 
 

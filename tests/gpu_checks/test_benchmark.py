@@ -10,7 +10,7 @@ import pytest
 from layoutsmt.autotune.candidates import NO_LIMITS, screen
 from layoutsmt.autotune.results import Baseline, Funnel
 from layoutsmt.autotune.workload import read_workloads
-from layoutsmt.cli.benchmark import _SHIPPED_WORKLOADS
+from layoutsmt.cli.benchmark import _SHIPPED_WORKLOADS, _runnable
 from layoutsmt.cuda.plan import MapOf
 from layoutsmt.cuda.timing import Timing
 from layoutsmt.families import FAMILIES
@@ -27,6 +27,7 @@ from tests.cuda import standin
 
 pytestmark = pytest.mark.slow
 
+ROOT = Path(__file__).parents[2]
 WORKLOAD = """version = 1
 reduce.short = { shape = [8, 64], dtype = "f16" }
 reduce.ragged = { shape = [3, 1001], op = "min", dtype = "bf16" }
@@ -126,6 +127,8 @@ def test_smoke(tmp_path):
     assert (report["smoke"], report["complete"], report["mishaps"]) == (True, True, [])
     assert [test["verdict"] for test in report["tests"]] == ["passed"] * 2 * len(report["results"])
     peers = {x["family"]: {peer["name"] for peer in x["peers"]} for x in report["results"]}
+    (fp8,) = (x["peers"] for x in report["results"] if x["name"] == "gemm_block128_tiny")
+    assert {peer["name"] for peer in fp8} == {"numpy", "cuBLAS (torch._scaled_mm)"}
     assert peers.keys() == FAMILIES.keys()
     assert peers["gemm"] == {"numpy", "cuBLAS (torch.matmul)"}
     assert peers["reduce"] == {"numpy", "torch.sum", "cupy.sum", "device copy"}
@@ -239,6 +242,7 @@ def test_a_drivers_error_in_a_test_does_not_cost_the_results(tmp_path):
     [
         (["w.toml"], None, "no NVIDIA GPU was found"),
         (["w.toml"], "sm_75", "its arch is sm_75"),
+        ([ROOT / "search/fp8.toml"], "sm_89", "set the arch to sm_90"),
         ([], "sm_90", "there is no folder search/ here"),
         (["w.toml", "-o", "w.toml"], "sm_90", "layoutsmt did not write it"),
         (["--smoke", "-o", "reports/gpu.json"], "sm_90", "reports/ is for measurements"),
@@ -273,8 +277,11 @@ def test_the_target_for_gemms(speeds, mean, is_met):
 
 
 def test_the_shipped_problems():
-    paths = [Path(__file__).parents[2] / path for path in _SHIPPED_WORKLOADS]
-    problems = [problem for problem, _ in read_workloads(paths).values()]
+    work = read_workloads([ROOT / path for path in _SHIPPED_WORKLOADS])
+    for arch, scales in {"sm_80": "", "sm_90": "block128", "sm_100": "mx nvfp4"}.items():
+        kept = [problem for problem, _ in _runnable(work, device(arch).arch).values()]
+        assert {x.options().get("scales") for x in kept} == {None, *scales.split()}
+    problems = [problem for problem, _ in work.values()]
     gemms = {x.shape for x in problems if x.family == "gemm"}
     assert gemms == {(4096,) * 3, (8192,) * 3, *((m, 14336, 4096) for m in (16, 128, 2048))}
     tests = full_settings(1, device("sm_80")).tests

@@ -35,6 +35,18 @@ _OPTIONS = (
     Option("scale_order", "row-major, or for mx and nvfp4 interleaved, as CUTLASS stores them."),
 )
 
+_SCALED_TESTS = {
+    "gemm_block128_tiny": SmokeTest(Gemm.of(24, 144, 400, "e4m3", scales="block128"), is_tiny=True),
+    "gemm_block128_fused": SmokeTest(
+        Gemm.of(333, 521, 1040, "e5m2", scales="block128", epilogue="silu(x * scale + bias)")
+    ),
+    "gemm_mxfp8_tiny": SmokeTest(Gemm.of(24, 144, 160, "e4m3", scales="mx"), is_tiny=True),
+    "gemm_mxfp4": SmokeTest(Gemm.of(333, 520, 1056, "e2m1", scales="mx", bias=True)),
+    "gemm_nvfp4_interleaved": SmokeTest(
+        Gemm.of(333, 520, 1056, "e2m1", scales="nvfp4", scale_order="interleaved")
+    ),
+}
+
 
 def _smoke_tests(device: Device) -> dict[str, SmokeTest]:
     """Returns problems that between them use every option, on sizes that leave partial tiles."""
@@ -48,6 +60,7 @@ def _smoke_tests(device: Device) -> dict[str, SmokeTest]:
         "gemm_skinny": SmokeTest(Gemm.of(5, 264, 8200, "f16")),
         "gemm_fused": SmokeTest(Gemm.of(150, 200, 136, "f16", epilogue="silu(x * scale + bias)")),
     }
+    tests |= {name: x for name, x in _SCALED_TESTS.items() if x.problem.has_kernels(device.arch)}
     if not device.arch.has("wgmma"):
         return tests
     # So much shared memory that an SM holds one block, and enough rows to give it several tiles.

@@ -26,7 +26,6 @@ from layoutsmt.families.gemm.scales import (
 )
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.descriptors import CHUNK_BYTES
-from layoutsmt.hardware.devices import DEVICES
 from layoutsmt.integers import ceil_div, round_up
 from layoutsmt.layout.dtype import DType
 from layoutsmt.text import quote
@@ -126,13 +125,8 @@ class Gemm(Problem):
                 f"elements of {kind}; pad K with zeros to {round_up(self.k, grain)}"
             )
 
-    def require_kernels(self, arch: Arch) -> None:
-        if self.scales and not arch.has(self.scales.needs):
-            names = " or ".join(x.name for x in DEVICES if x.has(self.scales.needs))
-            raise LayoutError(
-                f"there is no gemm with the scales {self.scales} for {arch}; "
-                f"set the arch to {names}"
-            )
+    def has_kernels(self, arch: Arch) -> bool:
+        return not self.scales or arch.has(self.scales.needs)
 
     def options(self) -> dict[str, Any]:
         """Leaves out the scales if there are none, as the stored results and their keys do."""

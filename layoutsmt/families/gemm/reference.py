@@ -1,6 +1,7 @@
 """The numpy reference of a GEMM, and its baselines: cuBLAS through torch, and Triton."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,12 +9,20 @@ from typing import Any
 import numpy as np
 
 from layoutsmt.cuda.memory import Array
-from layoutsmt.cuda.plan import DenseTensor
-from layoutsmt.families.baselines import LibraryCall, UnavailableError, imported, on_numpy, on_torch
+from layoutsmt.cuda.plan import DenseTensor, Values
+from layoutsmt.families.baselines import (
+    BaselineKernel,
+    LibraryCall,
+    UnavailableError,
+    imported,
+    on_numpy,
+    on_torch,
+)
 from layoutsmt.families.gemm.problem import Gemm
-from layoutsmt.families.gemm.scales import ROW_MAJOR, interleaved
+from layoutsmt.families.gemm.scaled_mm import scaled_mm
+from layoutsmt.families.gemm.scales import ROW_MAJOR, interleaved, row_major
 from layoutsmt.families.reference import Case, fused_values, numpy_type, small_integers
-from layoutsmt.runtime.packing import packed
+from layoutsmt.runtime.packing import packed, unpacked
 
 # Factors for A, for when the epilogue would overflow or saturate. Powers of two keep sums exact.
 _FACTORS = tuple(sign * 2.0**-bits for bits in (0, 4, 8, 12) for sign in (1, -1))
@@ -75,6 +84,10 @@ def _stored(tensor: DenseTensor, values: Array) -> Array:
     return interleaved(rounded) if tensor.interleaved_rows > 1 else rounded
 
 
+def _loaded(tensor: DenseTensor, array: Array) -> Array:
+    return unpacked(array) if tensor.packing > 1 else array.astype(np.float32)
+
+
 def _sensitive_share(problem: Gemm, values: Mapping[str, Array], scale: float) -> float:
     """Measures how much of a corner of D is finite, and would change if a product were lost."""
     corner = {name: x[(slice(_CORNER),) * x.ndim] for name, x in values.items()}
@@ -109,7 +122,13 @@ def _cublas(torch: Any, problem: Gemm, inputs: dict[str, Any], out: Any) -> Libr
     return "cuBLAS (torch.addmm)", launch
 
 
+def _torch(problem: Gemm, inputs: Values, stack: ExitStack) -> BaselineKernel:
+    return (scaled_mm if problem.scales else on_torch(_cublas))(problem, inputs, stack)
+
+
 def _triton(torch: Any, problem: Gemm, inputs: dict[str, Any], out: Any) -> LibraryCall:
+    if problem.scales:
+        raise UnavailableError("it has no block scales")
     a, b = _matrices(problem, inputs)
     if max(a.numel(), b.numel(), out.numel()) >= 2**31:
         raise UnavailableError("it has only 32 bits for an offset")
@@ -119,8 +138,14 @@ def _triton(torch: Any, problem: Gemm, inputs: dict[str, Any], out: Any) -> Libr
 
 
 def _numpy(xp: Any, problem: Gemm, inputs: Mapping[str, Any]) -> LibraryCall:
-    a, b = (x.astype(np.float32) for x in _matrices(problem, inputs))
+    a, b = (_loaded(x, inputs[x.name]) for x in (problem.a, problem.b))
+    rows = replace(problem, scale_order=ROW_MAJOR).scale_operands
+    scales = [inputs[x.name] for x in rows]
+    if problem.scale_order != ROW_MAJOR:
+        scales = [row_major(x, *tensor.shape) for x, tensor in zip(scales, rows, strict=True)]
+    a, b = _dequantized(problem, a, b, list(map(_loaded, rows, scales)))
+    a, b = _matrices(problem, {"a": a, "b": b})
     return "matmul", lambda: problem.fusion.evaluate({**inputs, "x": a @ b})[0]
 
 
-BASELINES = {"torch": on_torch(_cublas), "Triton": on_torch(_triton), "numpy": on_numpy(_numpy)}
+BASELINES = {"torch": _torch, "Triton": on_torch(_triton), "numpy": on_numpy(_numpy)}
