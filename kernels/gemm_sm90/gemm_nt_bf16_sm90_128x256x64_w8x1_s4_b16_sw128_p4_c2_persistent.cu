@@ -320,9 +320,10 @@ DEVICE void mma(float (&d)[WARP_N / 2], u64 a, u64 b, bool accumulate) {
 }
 
 // wgmma writes the accumulators asynchronously. This stops the compiler moving their uses past here.
-DEVICE void warpgroup_fence_operand(Accumulators& acc) {
+template <int FRAGMENTS>
+DEVICE void warpgroup_fence_operand(float (&acc)[FRAGMENTS][WARP_N / 2]) {
 #pragma unroll
-  for (int i = 0; i < FRAGMENTS_M; ++i) {
+  for (int i = 0; i < FRAGMENTS; ++i) {
 #pragma unroll
     for (int j = 0; j < WARP_N / 2; ++j) asm volatile("" : "+f"(acc[i][j]) :: "memory");
   }
