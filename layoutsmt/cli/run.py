@@ -45,7 +45,10 @@ class _WithProgramArgs(click.Command):
 )
 @click.option("-D", "--define", "defines", multiple=True, metavar="NAME[=VALUE]", help="A macro.")
 @click.option("--nvcc-flag", "nvcc_flags", multiple=True, metavar="FLAG", help="A flag of nvcc's.")
-@click.option("--arch", help="The GPU to stand in for; by default sm_90.")
+@click.option(
+    "--arch",
+    help="The GPU to stand in for; by default sm_90, or that of the build.",
+)
 @click.option("--print-flags", is_flag=True, help="Print NVCC_APPEND_FLAGS for your own build.")
 @click.option(
     "--budget",

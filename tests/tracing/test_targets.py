@@ -240,10 +240,47 @@ INSTRUCTIONS = [
 ]
 
 
+BOX = "cp.async.bulk.tensor.2d.{}.global.mbarrier::complete_tx::bytes [r], [d, {{{}}}], [r]"
+CANCEL = "clusterlaunchcontrol.try_cancel.async.mbarrier::complete_tx::bytes{}.b128 [d], [d]"
+SCALES = ", r, {0, 0}, r, {0, 0}"
+MXF4 = "kind::mxf4.block_scale.f32.e2m1.e2m1.f32.ue8m0"
+BLACKWELL = (
+    "fma.rn.f32x2 d, d, d, d",
+    "add.f32.bf16 r, h, r",
+    "fma.rn.f32.f16 r, h, h, r",
+    "max.f32 r, r, r, r",
+    "min.abs.f32 r, r, r, r",
+    "redux.sync.max.abs.NaN.f32 r, r, -1",
+    "cvt.rn.satfinite.e2m3x2.f32 h, r, r",
+    ".reg .b8 b; cvt.rn.f16x2.e2m1x2 r, b",
+    "cvt.rp.satfinite.ue8m0x2.bf16x2 h, r",
+    "cvt.rs.satfinite.bf16x2.f32 r, r, r, r",
+    "ld.global.v4.b64 {d, d, d, d}, [d]",
+    "st.v8.f32 [d], {r, r, r, r, r, r, r, r}",
+    "st.bulk.weak.shared::cta [r], d, 0",
+    "ldmatrix.sync.aligned.m16n16.x1.trans.shared.b8 {r, r}, [r]",
+    "ldmatrix.sync.aligned.m8n16.x1.shared.b8x16.b4x16_p64 {r}, [r]",
+    "stmatrix.sync.aligned.m16n8.x1.trans.shared.b8 [r], {r}",
+    BOX.format("cta_group::1.shared::cluster", "r, r"),
+    BOX.format("tile::gather4.shared::cluster", "r, r, r, r, r"),
+    BOX.format("tile::gather4.shared::cta", "r, r, r, r, r"),
+    "cp.async.bulk.prefetch.tensor.2d.L2.global.tile::gather4 [d, {r, r, r, r, r}]",
+    "cp.async.bulk.tensor.2d.tile::scatter4.global.shared::cta.bulk_group [d, {r,r,r,r,r}], [r]",
+    "tensormap.replace.tile.swizzle_atomicity.global.b1024.b32 [d], 1",
+    CANCEL.format(""),
+    CANCEL.format(".multicast::cluster::all"),
+    ".reg .b128 q; clusterlaunchcontrol.query_cancel.is_canceled.pred.b128 p, q",
+    mma("m16n8k32", "kind::f8f6f4.f32.e4m3.e2m1.f32", 4, 4, 2),
+    mma("m16n8k64", "kind::f8f6f4.f16.e3m2.e2m1.f16.sp::ordered_metadata", 2, 4, 4) + ", r, 0",
+    mma("m16n8k64", MXF4, 4, 4, 2) + SCALES,
+    mma("m16n8k128", f"{MXF4}.sp::ordered_metadata", 4, 4, 4) + ", r, 0" + SCALES,
+)
+
+
 @cache
-def rejected_by_ptxas(arch):
+def rejected_by_ptxas(arch, instructions=(*INSTRUCTIONS,)):
     """It reports every line that it rejects, so one run answers for all."""
-    texts = (f"{{ {REGISTERS} {x}; }}" for x in INSTRUCTIONS)
+    texts = (f"{{ {REGISTERS} {x}; }}" for x in instructions)
     body = "".join(f'asm volatile("{text}" ::: "memory");' for text in texts)
     source = f'extern "C" __global__ void k() {{ {body} }}'
     lines = nvrtc.compile_ptx(source, arch).splitlines()
@@ -263,6 +300,27 @@ def test_an_instruction_is_refused_where_it_does_not_assemble(instruction):
     expected = [instruction in rejected_by_ptxas(arch) for arch in arches]
     assert not all(expected)
     assert [is_refused(source, arch, "it needs arch") for arch in arches] == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("instruction", BLACKWELL)
+def test_each_blackwell_has_its_own_instructions(instruction):
+    source = ptx(f"{{ {REGISTERS} ret; {instruction}; }}")
+    arches = [
+        "sm_90a",
+        "sm_100",
+        "sm_100f",
+        "sm_100a",
+        "sm_103a",
+        "sm_110a",
+        "sm_120",
+        "sm_120f",
+        "sm_121a",
+    ]
+    expected = {x: instruction in rejected_by_ptxas(x, BLACKWELL) for x in arches}
+    offering = next(x for x in arches if not expected[x])
+    assert ls.trace(source, grid=1, block=32, args=[0], arch=offering).faults == []
+    assert {x: is_refused(source, x, "it needs arch") for x in arches} == expected
 
 
 @pytest.mark.parametrize("directive", [".maxclusterrank 2", ".reqnctapercluster 1"])

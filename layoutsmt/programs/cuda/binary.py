@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 
 from layoutsmt.cuda.compile import target_number
 from layoutsmt.errors import LayoutError, require
 from layoutsmt.hardware.arch import Arch
+from layoutsmt.programs.cuda import fatbin
 from layoutsmt.programs.cuda.stand_in import LIBRARIES, Needs
 from layoutsmt.programs.cuda.tools import run_tool
 from layoutsmt.programs.run import Program
@@ -48,6 +50,14 @@ def checked(program: Program) -> Path:
         "it is built already, so -I, -D and --nvcc-flag would do nothing",
     )
     return path.absolute()
+
+
+def arch_of(executable: Path, given: Arch) -> Arch:
+    """Unless the user has named a GPU, finds one that can run the program's own PTX."""
+    if not (given.is_default and os.access(executable, os.R_OK) and executable.stat().st_size):
+        return given
+    with executable.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as image:
+        return fatbin.fitting_arch(list(fatbin.ptx_targets(image)), given)
 
 
 def needs(executable: Path) -> Needs:

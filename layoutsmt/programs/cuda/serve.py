@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,11 +24,18 @@ def run_program(
     program: Program, options: RunOptions, progress: Callable[[str], None]
 ) -> tuple[Findings, child.Ending]:
     """Runs CUDA sources, or a binary that was built with `build_flags`."""
+    is_source = len(program.files) > 1 or program.files[0].suffix in sources.SUFFIXES
+    built = None if is_source else binary.checked(program)
+    arch = binary.arch_of(built, options.arch) if built else sources.arch_of(program, options.arch)
+    options = replace(options, arch=arch)
     # The loader splits its paths at spaces and colons, which TMPDIR may have.
     with TemporaryDirectory(prefix="layoutsmt-", dir="/tmp") as name, HostLines() as lines:
         try:
             with child.interruptible():
-                executable, library = _prepared(program, options, Path(name), progress)
+                if built:
+                    executable, library = built, stand_in.build(binary.needs(built), Path(name))
+                else:
+                    executable, library = sources.build(program, arch, Path(name), progress)
         except child.StopProgram as stop:
             return Findings(), stop.ending
         device = Device(options, progress)
@@ -37,15 +45,6 @@ def run_program(
             for connection in process.requests(program.timeout_s):
                 server.answer(connection)
         return device.findings(), process.ending
-
-
-def _prepared(
-    program: Program, options: RunOptions, folder: Path, progress: Callable[[str], None]
-) -> tuple[Path, stand_in.StandIn]:
-    if len(program.files) > 1 or program.files[0].suffix in sources.SUFFIXES:
-        return sources.build(program, options.arch, folder, progress)
-    executable = binary.checked(program)
-    return executable, stand_in.build(binary.needs(executable), folder)
 
 
 class _Server:

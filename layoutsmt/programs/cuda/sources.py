@@ -16,6 +16,7 @@ from layoutsmt.processes import cores
 from layoutsmt.programs.child import interruptible
 from layoutsmt.programs.cuda import stand_in
 from layoutsmt.programs.cuda.binary import code_flags, undefined_symbols
+from layoutsmt.programs.cuda.fatbin import Target, fitting_arch
 from layoutsmt.programs.cuda.tools import host_compiler, run_tool
 from layoutsmt.programs.run import Program
 from layoutsmt.text import quote
@@ -27,6 +28,7 @@ _OURS = re.compile(
     r"--?(arch|gpu-architecture|gencode|generate-code|code|gpu-code|cudart|cudadevrt"
     r"|o|output-file|compress-mode)(=.*)?"
 )
+_TARGET = re.compile(r"(?:arch|architecture)[= ]\W*(?:sm|compute)_(\d{2,3})([af]?)\b")
 _REPLACED_LIBRARY = re.compile(rf"-l({stand_in.LIBRARIES}|cudart_static|cudadevrt)")
 _RELOCATABLE = re.compile(r"--?(dc|device-c|(rdc|relocatable-device-code)[= ]true)\b")
 _LINK_ERROR = re.compile(
@@ -74,6 +76,12 @@ def build(
     # Some programs find their data by their own name.
     (folder / "bin").mkdir()
     return linked.rename(folder / "bin" / program.files[0].stem), library
+
+
+def arch_of(program: Program, given: Arch) -> Arch:
+    """Unless the user has named a GPU, finds one that their own `-arch` or `-gencode` is for."""
+    named = _TARGET.findall(" ".join(program.nvcc_flags)) if given.is_default else ()
+    return fitting_arch([Target(int(number), suffix) for number, suffix in named], given)
 
 
 def _nvcc() -> str:

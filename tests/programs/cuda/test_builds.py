@@ -10,7 +10,7 @@ import pytest
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import arch
-from layoutsmt.programs.cuda import sources, stand_in
+from layoutsmt.programs.cuda import build_flags, sources, stand_in
 
 pytestmark = pytest.mark.slow
 
@@ -87,6 +87,17 @@ def test_the_latest_ptx_that_fits_is_found_in_a_library(run, write, nvcc, tmp_pa
     nvcc(write("say.cu", PRINTS_ARCH), "-shared", *targets, "-o", library, appended=flags)
     nvcc(write("main.cpp", MAIN), library, "-o", app, appended="-cudart=shared")
     assert run(app).output == "800\n"
+
+
+def test_a_program_for_blackwell_alone_gets_that_device(run, write, nvcc, tmp_path):
+    main = "int main() { cudaDeviceProp p; cudaGetDeviceProperties(&p, 0); launch(); "
+    source = write("app.cu", PRINTS_ARCH + main + 'printf("%d.%d", p.major, p.minor); }')
+    assert run(source, nvcc_flags=["-arch sm_120a"]).output == "1200\n12.0"
+    nvcc(source, "-o", tmp_path / "app", appended=build_flags(arch("sm_100f")))
+    assert run(tmp_path / "app").output == "1000\n10.0"
+    assert run(tmp_path / "app", arch=arch("sm_103")).output == "1000\n10.3"
+    with pytest.raises(LayoutError, match="no PTX that sm_120 can run"):
+        run(tmp_path / "app", arch=arch("sm_120"))
 
 
 @pytest.mark.parametrize(
