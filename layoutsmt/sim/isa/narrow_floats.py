@@ -35,6 +35,7 @@ _FORMATS = {
     "ue4m3": _Format(4, 3, specials=1, is_signed=False),
     "ue8m0": _Format(8, 0, specials=1, is_signed=False),
 }
+NARROW_FLOATS = tuple(_FORMATS)
 
 
 def code_bits(type_name: str) -> int:
