@@ -45,7 +45,7 @@ class TensorMemory:
         # Each allocation and deallocation so far, which the two blocks of a pair must match.
         self.requests: list[str] = []
         self._log = log
-        self._allocated = 0
+        self._allocated = self._freed = 0
         self._last_columns = TMEM_COLUMNS
         # By first column, the line and the thread of the `tcgen05.alloc`.
         self._allocations: dict[int, tuple[int, Thread]] = {}
@@ -71,13 +71,13 @@ class TensorMemory:
 
     def free(self, issuer: Issuer, address: int, columns: int) -> None:
         _check_size(columns)
-        if address not in self._allocations:
-            message = f"it frees the address {address:#x}, which is no allocation of {self.name}"
+        if address not in self._allocations or span(address, columns) & ~self._allocated:
+            message = f"it frees {columns} columns at {address:#x}, which it has not allocated"
             raise FatalFaultError("tmem", message)
         region = Region(ALL_TMEM_LANES, span(address, columns))
-        self.require(region)
         self.shadow.free(issuer, region)
         self._allocated &= ~region.columns
+        self._freed |= region.columns
         maker = self._allocations[address]
         for first in range(address, address + columns, _ALLOCATION_SIZES[0]):
             self._allocations.pop(first, None)
@@ -93,8 +93,12 @@ class TensorMemory:
             raise FatalFaultError("out-of-bounds", message)
         if stray := region.columns & ~self._allocated:
             column, held = (stray & -stray).bit_length() - 1, self._allocated.bit_count()
-            message = f"this reaches column {column} of {self.name}, outside the {held} allocated"
-            raise FatalFaultError("out-of-bounds", message)
+            message = f"this reaches column {column} of {self.name}"
+            if self._freed >> column & 1:
+                raise FatalFaultError("tmem", f"{message}, which has been freed")
+            if not held:
+                raise FatalFaultError("tmem", f"{message}, of which none is allocated")
+            raise FatalFaultError("out-of-bounds", f"{message}, outside the {held} allocated")
 
     def read(self, issuer: Issuer, region: Region) -> None:
         self.require(region)
