@@ -22,7 +22,7 @@ from layoutsmt.autotune.store import BUILD, CHECK, DRAFT, PLAN, PROVE, RecordKin
 from layoutsmt.autotune.workers.discover import WorkerPools
 from layoutsmt.claims.prover import Prover
 from layoutsmt.codegen.global_access import MAX_BLOCKS
-from layoutsmt.codegen.kernel import LAST_RESULTS, GeneratedKernel
+from layoutsmt.codegen.kernel import LAST_RESULTS, SIMULATED_WAVE, GeneratedKernel
 from layoutsmt.cuda.compile import compile_cuda, compile_ptx, nvrtc_version
 from layoutsmt.errors import KeyedError, LayoutError
 from layoutsmt.families import FAMILIES
@@ -33,9 +33,6 @@ from layoutsmt.ir.validate import validate
 from layoutsmt.processes import LostError, T, Worker
 from layoutsmt.ptx.errors import UnsupportedPtxError
 from layoutsmt.runtime.simulated import traces
-
-# Fewer than a reduced problem has tiles, so that a persistent block takes a second one.
-_RESIDENT_BLOCKS = 3
 
 
 def build(candidate: Candidate, workers: WorkerPools, store: Store) -> CompiledKernel | Rejected:
@@ -145,7 +142,7 @@ def simulate(kernel: GeneratedKernel, ptx: str, *, is_whole: bool = True) -> str
 
     Unless the run `is_whole`, only the last blocks run, and only the last results are checked.
     """
-    plan = kernel.plan(_RESIDENT_BLOCKS if is_whole else MAX_BLOCKS)
+    plan = kernel.plan(SIMULATED_WAVE if is_whole else MAX_BLOCKS)
     for exact in FAMILIES[kernel.problem.family].cases(kernel.problem):
         case = exact.allowing(kernel.roundings)
         output, wavefronts = case.blank_output(), 0
@@ -156,6 +153,6 @@ def simulate(kernel: GeneratedKernel, ptx: str, *, is_whole: bool = True) -> str
             wavefronts += trace.wavefronts
         if not (case.accepts(output) if is_whole else case.accepts_last(output, LAST_RESULTS)):
             return "a wrong result"
-        if is_whole and wavefronts != kernel.wavefronts():
+        if is_whole and wavefronts != kernel.wavefronts(plan.calls[0].grid):
             return "simulated wavefronts differ from the proved count"
     return None

@@ -17,6 +17,7 @@ from layoutsmt.cuda.plan import DenseTensor, KernelCall, LaunchPlan
 from layoutsmt.frontends.toml.write import to_toml
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.devices import Device, max_registers
+from layoutsmt.ir.pools import by_pool
 from layoutsmt.ir.spec import Setting, Spec
 from layoutsmt.ir.subjects import Access, Storage, Subject
 
@@ -24,6 +25,9 @@ from layoutsmt.ir.subjects import Access, Storage, Subject
 FAR_OFFSET = 1 << 16
 # How many of a stretched problem's last output elements are checked.
 LAST_RESULTS = 3
+# The blocks that run at once when a small problem is simulated. They are fewer than it has tiles,
+# so that a persistent block takes a second one.
+SIMULATED_WAVE = 3
 
 
 @dataclass(frozen=True)
@@ -163,11 +167,12 @@ class GeneratedKernel(ABC):
         """What the prover must prove: every access and every buffer, each buffer first."""
         own = (x for function in self.device_functions for x in function.subjects)
         found = (y for x in own for y in ((x.storage, x) if isinstance(x, Access) else (x,)))
-        members = [replace(x, pool="shared") for x in self.coexisting]
+        members = {x.name: replace(x, pool=x.buffer.scope) for x in self.coexisting}
         pooled = {
-            x.name: replace(x, neighbours=tuple(y for y in members if y is not x))
-            for x in members
-            if len(members) > 1
+            x.name: replace(x, neighbours=tuple(y for y in pool if y is not x))
+            for pool in by_pool(members).values()
+            for x in pool
+            if len(pool) > 1
         }
         return tuple(_in_pool(subject, pooled) for subject in dict.fromkeys(found))
 
@@ -175,8 +180,11 @@ class GeneratedKernel(ABC):
     def shared_accesses(self) -> list[Access]:
         return [x for x in self.subjects if isinstance(x, Access) and x.buffer.scope == "shared"]
 
-    def wavefronts(self) -> int:
-        """Counts the shared-memory wavefronts of all launches. The simulator must find as many."""
+    def wavefronts(self, blocks: int = 0) -> int:
+        """Counts the shared-memory wavefronts of all launches. The simulator must find as many.
+
+        `blocks` is the first launch's grid, which matters if each block has a prologue.
+        """
         costs = {x.name: total_cost(x, self.arch)[0] for x in self.shared_accesses}
         return int(sum(self.access_repeats(name) * cost for name, cost in costs.items()))
 

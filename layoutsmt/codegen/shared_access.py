@@ -132,11 +132,13 @@ class TmaLoad(_TmaCopy):
     """A TMA load of one box into a buffer whose shape is (stage, slice, M or N, K).
 
     Each of the cluster's `multicast_blocks` loads some of a stage's boxes, and multicasts them.
+    With a `cta_group` of 2, the copy may complete on the barrier of the pair's other block.
     """
 
     macro = "shared_access.tma_load"
 
     multicast_blocks: int
+    cta_group: int = 1
 
     @property
     def boxes(self) -> int:
@@ -154,7 +156,7 @@ class TmaLoad(_TmaCopy):
 
     @property
     def is_k_major(self) -> bool:
-        return self.storage.wgmma is not None and self.storage.wgmma.major == "K"
+        return self.storage.descriptor is not None and self.storage.descriptor.major == "K"
 
     @property
     def offsets(self) -> tuple[Int, Int]:
@@ -174,20 +176,21 @@ class TmaStore(_TmaCopy):
     macro = "shared_access.tma_store"
 
 
-class WgmmaDescriptor(_AddressFunction):
-    """A wgmma matrix descriptor. It has a loop for each leading dimension, then one along K."""
+class MatrixDescriptor(_AddressFunction):
+    """A descriptor of wgmma or tcgen05. It has loops for leading dimensions, then one along K."""
 
     macro = "shared_access.descriptor"
 
     @property
     def operand(self) -> Wgmma:
-        assert self.storage.wgmma
-        return with_offsets(self.storage.buffer, self.storage.wgmma, Model({}))
+        assert self.storage.descriptor
+        return with_offsets(self.storage.buffer, self.storage.descriptor, Model({}))
 
     @property
     def origin(self) -> tuple[Int, ...]:
         *leading, step = (loop.variable for loop in self.loops)
-        return *leading, 0, step * (8 * WGMMA_K_BYTES // self.storage.buffer.dtype.bits)
+        zeros = [0] * (len(self.storage.buffer.shape) - len(self.loops))
+        return *leading, *zeros, step * (8 * WGMMA_K_BYTES // self.storage.buffer.dtype.bits)
 
     @property
     def address(self) -> Int:
@@ -198,7 +201,8 @@ class WgmmaDescriptor(_AddressFunction):
         operand = self.operand
         # The PTX ISA encodes an offset that the layout does not use as 1.
         lbo_bytes, sbo_bytes = operand.lbo_bytes or CHUNK_BYTES, operand.sbo_bytes or CHUNK_BYTES
-        return descriptor_bits(operand.swizzle_bytes, lbo_bytes, sbo_bytes)
+        is_umma = self.storage.umma is not None
+        return descriptor_bits(operand.swizzle_bytes, lbo_bytes, sbo_bytes, is_umma=is_umma)
 
 
 def allocate(

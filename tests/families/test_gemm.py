@@ -51,8 +51,8 @@ def assert_right(kernel, plan=None):
         "scale": 1 / 16,
         "out": output,
     }
-    wavefronts = run_plan(build(kernel).ptx, plan or kernel.plan(4), values)
-    assert wavefronts == kernel.wavefronts()
+    plan = plan or kernel.plan(4)
+    assert run_plan(build(kernel).ptx, plan, values) == kernel.wavefronts(plan.calls[0].grid)
     if is_silu:
         np.testing.assert_allclose(output.astype(float), exact, rtol=2**-8, atol=1e-30)
     else:

@@ -9,6 +9,7 @@ from layoutsmt.families.base import Family, Option, SmokeTest, SpeedupTarget
 from layoutsmt.families.gemm.cost import cycles
 from layoutsmt.families.gemm.mainloop_sm80 import MmaConfig
 from layoutsmt.families.gemm.mainloop_sm90 import WgmmaConfig
+from layoutsmt.families.gemm.mainloop_sm100 import UmmaConfig
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.reference import BASELINES, cases
 from layoutsmt.families.gemm.space import candidates
@@ -84,7 +85,7 @@ FAMILY = Family(
     summary="D(M, N) = epilogue(alpha * A * B + beta * C + bias).",
     problem=Gemm.of,
     options=_OPTIONS,
-    configs=(MmaConfig, WgmmaConfig),
+    configs=(MmaConfig, WgmmaConfig, UmmaConfig),
     candidates=candidates,
     cycles=cycles,
     cases=cases,

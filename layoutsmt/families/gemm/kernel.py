@@ -16,7 +16,7 @@ from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.split_k import SplitKReduction
 from layoutsmt.families.gemm.tile_access import ThreadMap
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.hardware.descriptors import CHUNK_BYTES
+from layoutsmt.hardware.descriptors import CHUNK_BYTES, Major
 from layoutsmt.hardware.devices import Device
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.integers import ceil_div, round_up
@@ -70,6 +70,10 @@ class GemmOperand(NamedTuple):
     extent: int
     warp_extent: int
 
+    @property
+    def major(self) -> Major:
+        return "K" if self.is_k_major else "MN"
+
     def stored(self, mn: _T, k: _T) -> tuple[_T, _T]:
         """Orders an (M or N, K) pair as the matrix's (row, column) in global memory."""
         return (mn, k) if self.is_k_major else (k, mn)
@@ -92,6 +96,8 @@ class MainloopCost(NamedTuple):
 
 @dataclass(frozen=True)
 class GemmKernel(GeneratedKernel):
+    has_register_accumulators = True
+
     problem: Gemm
     config: GemmConfig
 
@@ -119,7 +125,7 @@ class GemmKernel(GeneratedKernel):
 
     @property
     def math_warps(self) -> int:
-        """The warps that issue MMAs, which leaves out a producer's."""
+        """The warps that hold the accumulators, or that read them from tensor memory."""
         return self.config.warps_m * self.config.warps_n
 
     @property
@@ -176,7 +182,7 @@ class GemmKernel(GeneratedKernel):
 
     @property
     def stage_bytes(self) -> int:
-        return self.bytes_of((self.config.block_m + self.config.block_n) * self.config.block_k)
+        return self.bytes_of(sum(x.extent for x in self.operands) * self.config.block_k)
 
     @property
     def has_shared_epilogue(self) -> bool:
@@ -301,6 +307,7 @@ class GemmKernel(GeneratedKernel):
         return (self.config.splits - 1) * self.config.block_k + FRAGMENT + self.alignments[2]
 
     def _resized(self, m: int, n: int, k: int) -> Self:
+        k = round_up(k, self.alignments[2])
         return replace(self, problem=replace(self.problem, m=m, n=n, k=k))
 
     def calls(self, resident_blocks: int) -> tuple[KernelCall, ...]:

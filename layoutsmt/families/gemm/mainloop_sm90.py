@@ -8,10 +8,10 @@ from typing import Any
 
 from layoutsmt.codegen.shared_access import (
     DeviceFunction,
+    MatrixDescriptor,
     MbarrierAddress,
     TmaLoad,
     TmaStore,
-    WgmmaDescriptor,
     allocate,
 )
 from layoutsmt.expr.tree import Int
@@ -173,12 +173,12 @@ class WgmmaGemm(TmaGemm):
         return Fraction(self.tiles * self.subtiles, SLOTS)
 
     def _stages(self, ab: int, rows: int, multicast_blocks: int, after: Storage | None) -> Storage:
-        wgmma = Wgmma("K" if self.operands[ab].is_k_major else "MN", self.config.swizzle_bytes)
+        wgmma = Wgmma(self.operands[ab].major, self.config.swizzle_bytes)
         return replace(super()._stages(ab, rows, multicast_blocks, after), wgmma=wgmma)
 
-    def _descriptor(self, stages: Storage) -> WgmmaDescriptor:
+    def _descriptor(self, stages: Storage) -> MatrixDescriptor:
         within = Loop("slice", stages.buffer.shape[1]), Loop("k", self.config.block_k // self.mma_k)
-        return WgmmaDescriptor(f"descriptor_{stages.name}", stages, (self.stage, *within))
+        return MatrixDescriptor(f"descriptor_{stages.name}", stages, (self.stage, *within))
 
 
 def candidates(problem: Gemm, device: Device) -> Iterator[WgmmaGemm]:
