@@ -24,14 +24,21 @@ from layoutsmt.expr.tree import (
     variable,
     variables,
 )
-from layoutsmt.hardware.instructions import INSTRUCTIONS
+from layoutsmt.hardware.arch import Arch
+from layoutsmt.hardware.instructions import INSTRUCTIONS, WIDE_GLOBAL_BYTES
 from layoutsmt.ir.subjects import Access, IterationDomain, Loop, Storage
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.indexing import Shape, flatten
 
 MAX_BLOCKS = 2**31 - 1
+# The widest vector in shared memory, and the widest in global memory on every architecture.
 WIDEST_BYTES = 16
+
+
+def widest_vectors_bytes(arch: Arch) -> tuple[int, ...]:
+    """Lists the limits on a global vector to search under. A wider one needs more registers."""
+    return WIDEST_BYTES, *[WIDE_GLOBAL_BYTES] * arch.has("32-byte global accesses")
 
 
 def size(name: str) -> Expr:

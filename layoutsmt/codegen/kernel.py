@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from layoutsmt.claims.access.bank_conflicts import total_cost
+from layoutsmt.codegen.global_access import GlobalTransfer
 from layoutsmt.codegen.problem import Problem
 from layoutsmt.codegen.render import render
 from layoutsmt.codegen.shared_access import DeviceFunction, end_bytes
-from layoutsmt.cuda.plan import DenseTensor, KernelCall, LaunchPlan
+from layoutsmt.cuda.plan import ALIGN_BYTES, DenseTensor, KernelCall, LaunchPlan
 from layoutsmt.frontends.toml.write import to_toml
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.devices import Device, max_registers
@@ -154,9 +155,16 @@ class GeneratedKernel(ABC):
 
     def plan(self, resident_blocks: int) -> LaunchPlan:
         problem, calls = self.problem, self.calls(resident_blocks)
+        operands = problem.inputs, problem.output
         return LaunchPlan(
-            problem.inputs, problem.output, calls, self.workspace, problem.reads_output
+            *operands, calls, self.workspace, problem.reads_output, align_bytes=self.align_bytes
         )
+
+    @property
+    def align_bytes(self) -> int:
+        """What every array's address must be a multiple of, for the proofs of alignment to hold."""
+        transfers = (x for x in self.device_functions if isinstance(x, GlobalTransfer))
+        return max([ALIGN_BYTES, *(x.width_bytes for x in transfers)])
 
     @cached_property
     def shared_bytes(self) -> int:

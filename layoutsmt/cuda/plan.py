@@ -15,7 +15,7 @@ from layoutsmt.integers import ceil_div
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.sim import TensorMap
 
-# Every array starts at a multiple of this, which allows the widest loads and TMA.
+# Every array starts at a multiple of this, which allows 16-byte loads and TMA.
 ALIGN_BYTES = 16
 OUTPUT = "out"
 WORKSPACE = "workspace"
@@ -23,6 +23,9 @@ WORKSPACE = "workspace"
 FREE_SIZE = "m"
 
 Json = dict[str, Any]
+
+# Keys that the first release did not write. Leaving them out keeps its plans and their checksums.
+_IMPLIED = ("interleaved_rows", 1), ("align_bytes", ALIGN_BYTES)
 
 
 class DenseTensor(NamedTuple):
@@ -117,6 +120,7 @@ class LaunchPlan:
     workspace: DenseTensor | None = None
     reads_output: bool = False
     free_size: FreeSize | None = None
+    align_bytes: int = ALIGN_BYTES
 
     @property
     def operands(self) -> dict[str, Operand]:
@@ -162,8 +166,8 @@ class LaunchPlan:
 
 
 def plan_to_json(plan: LaunchPlan) -> Json:
-    keys = "inputs", "output", "reads_output", "workspace", "free_size", "calls"
-    return {key: _to_json(getattr(plan, key)) for key in keys}
+    keys = "inputs", "output", "reads_output", "workspace", "free_size", "calls", "align_bytes"
+    return _to_json({key: getattr(plan, key) for key in keys})
 
 
 def plan_from_json(stored: Json) -> LaunchPlan:
@@ -175,14 +179,15 @@ def plan_from_json(stored: Json) -> LaunchPlan:
         workspace=_tensor(stored["workspace"]) if stored["workspace"] else None,
         reads_output=stored["reads_output"],
         free_size=FreeSize(**stored["free_size"]) if stored["free_size"] else None,
+        align_bytes=stored.get("align_bytes", ALIGN_BYTES),
     )
 
 
 def _to_json(value: Any) -> Any:
     if hasattr(value, "_asdict"):
-        # The checksums and store keys of plans with no interleaved scales predate that field.
-        fields = (x for x in value._asdict().items() if x != ("interleaved_rows", 1))
-        return {key: _to_json(x) for key, x in fields}
+        return _to_json(value._asdict())
+    if isinstance(value, dict):
+        return {key: _to_json(x) for key, x in value.items() if (key, x) not in _IMPLIED}
     if isinstance(value, tuple):
         return [_to_json(x) for x in value]
     return value.name if isinstance(value, DType) else value

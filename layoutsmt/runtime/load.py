@@ -56,17 +56,20 @@ class LoadedKernel:
         framework = framework_of(self._inputs[0].name, values[0], device)
         size = self._free_size(framework, values[0]) if self._has_buckets else None
         program, plan, size = self._choice(size)
+        align_bytes = plan.align_bytes
         if device == CPU:
+            # numpy allocates with no more alignment than this, and the simulator runs on copies.
+            align_bytes = ALIGN_BYTES
             values = list(map(packed_if_unpacked, plan.inputs, values))
         bindings: list[Binding] = [
             _scalar_bytes(x.name, value)
             if isinstance(x, Scalar)
-            else _address_of(x, value, framework, device)
+            else _address_of(x, value, framework, device, align_bytes)
             for x, value in zip(plan.inputs, values, strict=True)
         ]
         handle = framework.stream_handle(stream, device)
         if out is not None:
-            address = _address_of(plan.output, out, framework, device)
+            address = _address_of(plan.output, out, framework, device, align_bytes)
             _check_apart(plan.output, address, plan.inputs, bindings)
         elif plan.reads_output:
             raise LayoutError("this kernel accumulates into its output; pass that as out=")
@@ -206,7 +209,9 @@ def _scalar_bytes(name: str, value: object) -> bytes:
         raise LayoutError(f"{name} is {quote(value)}, which does not fit an f32") from None
 
 
-def _address_of(tensor: DenseTensor, array: Any, framework: Framework, device: int) -> int:
+def _address_of(
+    tensor: DenseTensor, array: Any, framework: Framework, device: int, align_bytes: int
+) -> int:
     name, view = tensor.name, framework.view(tensor.name, array)
     if view.device != device:
         raise LayoutError(
@@ -224,9 +229,9 @@ def _address_of(tensor: DenseTensor, array: Any, framework: Framework, device: i
         raise LayoutError(
             f"{name} does not have the strides of a dense row-major array; use {framework.densify}"
         )
-    if view.address % ALIGN_BYTES:
+    if view.address % align_bytes:
         raise LayoutError(
-            f"{name} is not aligned: it must start at a multiple of {ALIGN_BYTES} bytes; use a copy"
+            f"{name} is not aligned: it must start at a multiple of {align_bytes} bytes; use a copy"
         )
     return view.address
 

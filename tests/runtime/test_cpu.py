@@ -133,3 +133,10 @@ def test_the_winners_that_the_release_stored():
     for m in (8, 80):
         a, b, bias = integers(m, 40), integers(72, 40), integers(72)
         assert np.array_equal(linear(a, b, bias=bias), 2 * a @ b.T + bias)
+
+
+def test_numpy_arrays_need_no_more_alignment_than_numpy_gives(tmp_path):
+    kernel = ls.load(write(tmp_path, replace(plan(4), align_bytes=32)), device="cpu")
+    for start in (0, 4):
+        a = numbers(5).reshape(-1)[start : start + 32].reshape(4, 8)
+        assert np.array_equal(kernel(a, 1, 0), a)

@@ -1,7 +1,9 @@
 """What `load` refuses before it looks for a GPU."""
 
 import json
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -67,3 +69,11 @@ def test_bad_arguments(tmp_path):
     ]:
         with pytest.raises(ls.LayoutError, match=message):
             ls.load(*args, **options)
+
+
+@pytest.mark.parametrize("made_for", ["sm_100", "sm_120"])
+def test_a_blackwell_winner_is_refused_on_another_blackwell(made_for, tmp_path, monkeypatch):
+    gpu = SimpleNamespace(name="B300", arch="sm_103")
+    monkeypatch.setattr(sys.modules[ls.load.__module__], "_gpu", lambda index: gpu)
+    with pytest.raises(ls.LayoutError, match=f"architecture {made_for}, but the B300 is sm_103"):
+        ls.load(write(tmp_path, plan(4), made_for), device=0)

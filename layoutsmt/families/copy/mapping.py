@@ -13,7 +13,7 @@ from math import prod
 
 import numpy as np
 
-from layoutsmt.codegen.global_access import WIDEST_BYTES, GlobalArray, size
+from layoutsmt.codegen.global_access import GlobalArray, size
 from layoutsmt.cuda.plan import OUTPUT
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.expr.evaluate import evaluate
@@ -34,6 +34,7 @@ from layoutsmt.expr.tree import (
     variable,
 )
 from layoutsmt.families.copy.problem import Copy
+from layoutsmt.hardware.instructions import WIDE_GLOBAL_BYTES
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.index_map.map import IndexMap
 from layoutsmt.layout.indexing import Shape, flatten, unflatten
@@ -71,7 +72,7 @@ class CopyMapping:
 
     @cached_property
     def store_elements(self) -> int:
-        """The elements in the widest vectorized store."""
+        """The elements in the widest vectorized store, on any architecture."""
         return 1 if self.scatters else self._widest(len(self.point) - 1)
 
     @cached_property
@@ -89,7 +90,7 @@ class CopyMapping:
 
     def _widest(self, dim: int) -> int:
         extent = self.extents[dim]
-        return min(extent & -extent, 8 * WIDEST_BYTES // self.source.dtype.bits)
+        return min(extent & -extent, 8 * WIDE_GLOBAL_BYTES // self.source.dtype.bits)
 
     def _load_elements(self, dim: int) -> int:
         count = self._widest(dim)

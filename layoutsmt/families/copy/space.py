@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from itertools import product
 from math import prod
 
+from layoutsmt.codegen.global_access import WIDEST_BYTES, widest_vectors_bytes
 from layoutsmt.families.base import Space, points
 from layoutsmt.families.copy.kernel import CopyKernel
 from layoutsmt.families.copy.mapping import CopyMapping, mapping_of
@@ -36,7 +37,8 @@ _DIMENSION_INSTRUCTIONS = 25
 def candidates(problem: Copy, device: Device) -> Iterator[CopyKernel]:
     mapping, element_bytes = mapping_of(problem), problem.dtype.bits // 8
     configs = []
-    for (is_staged, loaded, stored), x in product(_widths(mapping), points(SPACE)):
+    widths = [x for limit in widest_vectors_bytes(device.arch) for x in _widths(mapping, limit)]
+    for (is_staged, loaded, stored), x in product(dict.fromkeys(widths), points(SPACE)):
         if x["tile_bytes"] <= MAX_THREAD_BYTES * x["threads"]:
             load_bytes, store_bytes = loaded * element_bytes, stored * element_bytes
             config = CopyConfig((), x["threads"], load_bytes, store_bytes, is_staged)
@@ -45,11 +47,15 @@ def candidates(problem: Copy, device: Device) -> Iterator[CopyKernel]:
     return (CopyKernel(problem, x, device.arch, mapping) for x in dict.fromkeys(configs))
 
 
-def _widths(mapping: CopyMapping) -> Iterator[tuple[bool, int, int]]:
+def _widths(mapping: CopyMapping, limit_bytes: int) -> Iterator[tuple[bool, int, int]]:
     """Yields each choice of whether to stage the tile, with the elements per load and per store."""
-    last, fastest, stored = len(mapping.point) - 1, mapping.read_order[-1], mapping.store_elements
+    last, fastest = len(mapping.point) - 1, mapping.read_order[-1]
+    element_bytes = mapping.source.dtype.bits // 8
+    stored = min(mapping.store_elements, limit_bytes // element_bytes)
     yield False, min(mapping.load_elements[last], stored), stored
-    loaded, element_bytes = mapping.load_elements[fastest], mapping.source.dtype.bits // 8
+    loaded = min(mapping.load_elements[fastest], limit_bytes // element_bytes)
+    # A staged tile is stored in the vectors in which it is read from shared memory.
+    stored = min(stored, WIDEST_BYTES // element_bytes)
     if fastest != last:
         yield True, loaded, stored
         # The widest vectors of narrow elements make a subtile that fills too many registers.

@@ -6,7 +6,7 @@ The space has block shapes, vector widths, unrolling and splits of the reduced a
 from collections.abc import Iterator
 from dataclasses import replace
 
-from layoutsmt.codegen.global_access import WIDEST_BYTES
+from layoutsmt.codegen.global_access import WIDEST_BYTES, widest_vectors_bytes
 from layoutsmt.families.base import Space, points
 from layoutsmt.families.cost import (
     BARRIER_CYCLES,
@@ -39,7 +39,7 @@ _THREAD_INSTRUCTIONS = 25
 
 
 def candidates(problem: Reduce, device: Device) -> Iterator[Reduction]:
-    for vector_bytes, peels in _vectors(problem):
+    for vector_bytes, peels in _vectors(problem, device):
         for point in points(SPACE):
             config = ReduceConfig(**point, vector_bytes=vector_bytes, peels=peels)
             kernel = Reduction(problem, config, device.arch)
@@ -48,11 +48,12 @@ def candidates(problem: Reduce, device: Device) -> Iterator[Reduction]:
                     yield replace(kernel, config=replace(config, splits=splits))
 
 
-def _vectors(problem: Reduce) -> Iterator[tuple[int, bool]]:
-    """Yields the widest vector that divides a row, and a peeled 16-byte one if rows are long."""
+def _vectors(problem: Reduce, device: Device) -> Iterator[tuple[int, bool]]:
+    """Yields the widest vectors that divide a row, and a peeled 16-byte one if rows are long."""
     rows = problem.rows if problem.axis == "all" else 1
     row_bytes = rows * problem.columns * problem.dtype.bits // 8
-    yield min(row_bytes & -row_bytes, WIDEST_BYTES), False
+    widths = {min(row_bytes & -row_bytes, x) for x in widest_vectors_bytes(device.arch)}
+    yield from ((x, False) for x in sorted(widths))
     if problem.axis != 0 and row_bytes % WIDEST_BYTES and row_bytes > 4 * WIDEST_BYTES:
         yield WIDEST_BYTES, True
 
