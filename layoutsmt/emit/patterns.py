@@ -66,7 +66,8 @@ class Use:
 
 
 def is_barrier(opcode: Opcode) -> bool:
-    return opcode.is_a("mbarrier", "cp.async.mbarrier")
+    """The word in which `tcgen05.alloc` returns an address is no tile either."""
+    return opcode.is_a("mbarrier", "cp.async.mbarrier", "tcgen05.commit", "tcgen05.alloc")
 
 
 @dataclass(frozen=True, eq=False)

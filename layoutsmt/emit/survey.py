@@ -23,7 +23,11 @@ from layoutsmt.solver.polynomial import PolynomialSolver
 from layoutsmt.tracing.launch import Finished
 
 # The opcodes whose shared addresses the hardware derives, and the buffer's key that states them.
-_DERIVED = {"cp.async.bulk": "tma", "cp.reduce.async.bulk": "tma", "wgmma.mma_async": "wgmma"}
+_DERIVED = {
+    **dict.fromkeys(("cp.async.bulk", "cp.reduce.async.bulk"), "tma"),
+    "wgmma.mma_async": "wgmma",
+    **dict.fromkeys(("tcgen05.mma", "tcgen05.cp"), "umma"),
+}
 _OTHER_ARGUMENTS = "It runs only with other arguments, and is stated for some that are near these."
 _MIXED = "its lanes may pick different arrays, and a spec has no conflicts between two buffers"
 _LEAVES_ARRAY = (
@@ -189,4 +193,6 @@ def _mixed_executions(lifted: Lifted) -> set[object]:
 
 
 def _is_shared(opcode: Opcode) -> bool:
-    return opcode.is_a("wgmma") or any(x.startswith("shared") for x in opcode.modifiers)
+    return opcode.is_a("wgmma", "tcgen05.mma", "tcgen05.cp") or any(
+        x.startswith("shared") for x in opcode.modifiers
+    )

@@ -1,4 +1,4 @@
-"""The accesses that hardware makes for a thread: mbarriers, bulk copies, TMA and wgmma."""
+"""The accesses that hardware makes for a thread: mbarriers, bulk copies and TMA."""
 
 import math
 from dataclasses import replace
@@ -7,20 +7,14 @@ from layoutsmt.lift.integers import number
 from layoutsmt.lift.kernel import NOWHERE, Elements, Mode, UnliftableError
 from layoutsmt.lift.pointers import bound, record, require_multiple, targets
 from layoutsmt.lift.step import Step
-from layoutsmt.poly.arithmetic import div, equal, less
-from layoutsmt.poly.bitwise import bit_field
+from layoutsmt.poly.arithmetic import less
 from layoutsmt.poly.terms import TRUE, Poly
-from layoutsmt.ptx.syntax import Address, Group, Operand
+from layoutsmt.ptx.syntax import Address
 from layoutsmt.sim import TensorMap
-from layoutsmt.sim.addresses import RANK_SHIFT
-from layoutsmt.solver.polynomial import BRIEF, Solution
 
 _CHUNK_BYTES = 16
 _TMA_ALIGN_BYTES = 128
 _MBARRIER_BYTES = _ZEROED_UNIT_BYTES = 8
-_SWIZZLE_BYTES_BY_MODE = (0, 128, 64, 32)
-# The first bit and the length of a matrix descriptor's fields: LBO, SBO, base offset and mode.
-_DESCRIPTOR_FIELDS = (16, 14), (32, 14), (49, 3), (62, 2)
 
 
 def touch_in_bulk(step: Step) -> None:
@@ -46,11 +40,9 @@ def touch_in_bulk(step: Step) -> None:
     target, source, *barrier = addresses
     spaces = (x for x in opcode.modifiers if x.startswith(("shared", "global")))
     to_space, from_space = (x.removesuffix("::cta") for x in spaces)
-    if opcode.has("multicast::cluster"):
-        mask = number(step.value(step.sources[-1]), "u16")
-        bound(step, "the multicast's mask", mask - 1, (1 << math.prod(step.launch.cluster)) - 1)
     for at in barrier:
-        _write(step, at, to_space, _MBARRIER_BYTES)
+        # With `.cta_group::2`, it may be the peer's even if the tile is the block's own.
+        signal_mbarrier(step, at, "shared::cluster" if opcode.has("cta_group::2") else to_space)
     if not opcode.has("tensor"):
         size_bytes = number(step.value(step.operands[2]), "u32")
         require_multiple(step, size_bytes, _CHUNK_BYTES)
@@ -62,16 +54,12 @@ def touch_in_bulk(step: Step) -> None:
         _write(step, target, to_space, _box_bytes(step, source, False), _TMA_ALIGN_BYTES)
 
 
-def read_wgmma_operands(step: Step) -> None:
-    opcode, (_, a, b, *rest) = step.opcode, step.operands
-    if opcode.has("sp"):
-        raise UnliftableError(step.line, "a sparse wgmma has no model")
-    shape = next(x for x in opcode.modifiers if x.startswith("m64n"))
-    # scale-d, scale-a and scale-b come before the transposes, of which A in registers has none.
-    transposes = [0, 0, *(step.value(x).constant for x in rest[3:])]
-    _read_matrix(step, b, int(shape[4:].partition("k")[0]), is_k_major=not transposes[-1])
-    if not isinstance(a, Group):
-        _read_matrix(step, a, 64, is_k_major=not transposes[-2])
+def signal_mbarrier(step: Step, at: Address, space: str) -> None:
+    """Records the mbarrier of a copy or a commit. Any multicast's mask is the last operand."""
+    if step.opcode.has("multicast::cluster"):
+        mask = number(step.value(step.sources[-1]), "u16")
+        bound(step, "the multicast's mask", mask - 1, (1 << math.prod(step.launch.cluster)) - 1)
+    _write(step, at, space, _MBARRIER_BYTES)
 
 
 def _prefetch(step: Step) -> None:
@@ -83,7 +71,7 @@ def _prefetch(step: Step) -> None:
         require_multiple(step, value, _CHUNK_BYTES)
 
 
-def _read(step: Step, at: Address | Poly, space: str, size: Poly | int, align_bytes: int) -> None:
+def _read(step: Step, at: Address, space: str, size: Poly | int, align_bytes: int) -> None:
     record(step, step.access(size, Mode.ASYNC_READ, align_bytes), at, space, less(0, size))
 
 
@@ -124,39 +112,3 @@ def _tensor_map(step: Step, at: Address) -> TensorMap:
                 if offset == x.offset_bytes and isinstance(x.value, TensorMap):
                     return x.value
     raise UnliftableError(step.line, "a tensor map that is chosen or made at run time has no model")
-
-
-def _read_matrix(step: Step, operand: Operand, rows: int, is_k_major: bool) -> None:
-    """Records the span of shared memory that a descriptor covers."""
-    descriptor = number(step.value(operand), "u64")
-    if not step.context.is_guessing:
-        descriptor = step.context.unwrapper.value(step.guard, descriptor)
-    leading, stride, base, mode = (
-        _fixed(step, bit_field(descriptor, *x)) for x in _DESCRIPTOR_FIELDS
-    )
-    if base:
-        raise UnliftableError(step.line, "a wgmma descriptor's base offset has no model")
-    # Its chunks lie in groups of 8 lines, and a swizzle moves one within its line.
-    line_bytes = _SWIZZLE_BYTES_BY_MODE[mode] or _CHUNK_BYTES
-    lines, chunks = (rows, 2) if is_k_major else (16, rows // 8)
-    group_step, span_step = (stride, leading) if is_k_major or mode else (leading, stride)
-    places = (divmod(chunk * _CHUNK_BYTES, line_bytes) for chunk in range(chunks))
-    across = max(span * span_step * _CHUNK_BYTES + within for span, within in places)
-    last = (lines // 8 - 1) * group_step * _CHUNK_BYTES + 7 * line_bytes + across
-    start = _CHUNK_BYTES * bit_field(descriptor, 0, 14)
-    first, end = div(start, line_bytes), div(start + last, line_bytes) + 1
-    address = line_bytes * first + step.launch.rank * (1 << RANK_SHIFT)
-    _read(step, address, "shared", line_bytes * (end - first), _CHUNK_BYTES)
-
-
-def _fixed(step: Step, field: Poly) -> int:
-    """Returns the one value that a descriptor's field has here."""
-    if field.is_constant or step.context.is_guessing:
-        return field.constant if field.is_constant else 0
-    solver, path = step.context.solver, step.context.unwrapper.path(step.guard)
-    probe = Poly.symbol("field", field.lo, field.hi)
-    found = solver.decide([*path, equal(probe, field)], BRIEF)
-    value = found(probe) if isinstance(found, Solution) else 0
-    if not solver.rules_out(path, 1 - equal(field, value)):
-        raise UnliftableError(step.line, "a wgmma descriptor whose strides vary has no model")
-    return value

@@ -36,7 +36,8 @@ def _gives_other_order(x: Statement) -> bool:
     if opcode.is_a("bar", "barrier"):
         return not opcode.has("sync", "red") or len(x.operands) > (3 if opcode.has("red") else 1)
     is_fence = opcode.is_a("membar", "fence") and not opcode.has("proxy")
-    return is_fence or opcode.is_a("mbarrier", "wgmma") or opcode.has("bulk", "acquire", "acq_rel")
+    is_async = opcode.is_a("mbarrier", "wgmma", "tcgen05") or opcode.has("bulk")
+    return is_fence or is_async or opcode.has("acquire", "acq_rel")
 
 
 def warp_barrier(step: Step) -> None:

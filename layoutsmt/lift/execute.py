@@ -2,8 +2,8 @@
 
 import re
 
-from layoutsmt.lift.bulk import read_wgmma_operands
 from layoutsmt.lift.collectives import WARP_WIDE, block_barrier, copy_group, warp_barrier, warp_wide
+from layoutsmt.lift.descriptors import read_wgmma_operands
 from layoutsmt.lift.integers import (
     compute,
     extended,
@@ -18,6 +18,7 @@ from layoutsmt.lift.memory import touch_memory
 from layoutsmt.lift.pointers import convert
 from layoutsmt.lift.state import narrowed
 from layoutsmt.lift.step import Step
+from layoutsmt.lift.tcgen05 import touch_by_tcgen05
 from layoutsmt.lift.unknowns import Range, signed_range
 from layoutsmt.poly.arithmetic import div, truth
 from layoutsmt.poly.terms import Poly, total
@@ -63,6 +64,9 @@ def _results(step: Step) -> list[Poly] | None:
         return _move(step)
     if _PURE.fullmatch(name):
         return _integer(step)
+    if name == "tcgen05":
+        touch_by_tcgen05(step)
+        return None
     if step.addresses:
         return touch_memory(step)
     if opcode.is_a(*WARP_WIDE):

@@ -67,6 +67,14 @@ class Array:
 NOWHERE = Array("no array that is known", "global", FALSE, FALSE)
 
 
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """The columns of tensor memory that one `tcgen05.alloc` gives a block."""
+
+    first: Poly
+    columns: int
+
+
 class Count(IntEnum):
     """What a thread has done so far. Each is kept like a register, so loops give it a formula."""
 
@@ -94,7 +102,7 @@ class Mode(Enum):
     # The two sides of a `cp.async`, which last until its group is waited for.
     COPY_READ = auto()
     COPY_WRITE = auto()
-    # Bulk copies, wgmma and mbarriers, whose order is left to traces.
+    # Bulk copies, wgmma, tcgen05 and mbarriers, whose order is left to traces.
     ASYNC_READ = auto()
     ASYNC_WRITE = auto()
 

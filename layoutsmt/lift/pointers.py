@@ -102,7 +102,8 @@ def _by_position(step: Step, address: Poly) -> Array:
     shared = [x for x in step.launch.arrays.by_origin.values() if x.space == "shared"]
     least = mod(address, _WINDOW_BYTES).lo
     # A descriptor always drops its pointer's high bits.
-    step.records.strays += [step.site] * (len(shared) > 1 and not step.opcode.is_a("wgmma"))
+    is_descriptor = step.opcode.is_a("wgmma", "tcgen05.mma", "tcgen05.cp")
+    step.records.strays += [step.site] * (len(shared) > 1 and not is_descriptor)
     below = (x for x in shared if x.address.constant <= least or len(shared) == 1)
     return max(below, key=lambda x: x.address.constant, default=NOWHERE)
 

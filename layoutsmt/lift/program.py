@@ -24,7 +24,15 @@ from layoutsmt.ptx.syntax import (
 from layoutsmt.ptx.types import DTYPES, bit_width
 
 # The first operand of these is a source.
-_WITHOUT_RESULT = ("bra", "brx", "call", "nanosleep", "pmevent", "setmaxnreg", "stackrestore")
+_WITHOUT_RESULT = (
+    *("bra", "brx", "call", "nanosleep", "pmevent", "setmaxnreg", "stackrestore"),
+    "tcgen05.dealloc",
+)
+# Their scalar operands are addresses, sizes or descriptors.
+_STEERED = (
+    *("cp", "brx", "bar", "barrier", "mbarrier", "wmma.load", "wmma.store"),
+    *("st.bulk", "tcgen05.alloc", "tcgen05.commit", "tcgen05.cp", "tcgen05.mma"),
+)
 _STRING_FIELD = re.compile(r"%[-+ #\d.*]*s")
 _COPYING = ("mov", "selp", "ld", "st", "shfl")
 
@@ -59,7 +67,7 @@ class Program:
         roots, staged = [], []
         for at, x in enumerate(self.statements):
             uses = [*(y for a in x.addresses for y in (a.base, *a.coordinates)), x.predicate]
-            if x.opcode.is_a("cp", "brx", "bar", "barrier", "mbarrier", "wmma.load", "wmma.store"):
+            if x.opcode.is_a(*_STEERED):
                 uses += (y for y in x.operands[has_result(x) :] if isinstance(y, Name))
             elif x.opcode.mnemonic == "wgmma":
                 uses += (y for y in x.operands[1:3] if isinstance(y, Name))
@@ -128,6 +136,10 @@ class Program:
             for x in (x for x in self.writes[step.statement] if 1 < self.bits[x] < 64):
                 found[x] = found.get(x, True) and term.is_signed
         return found
+
+    @cached_property
+    def uses_tmem(self) -> bool:
+        return any(x.opcode.is_a("tcgen05") for x in self.statements)
 
     @cached_property
     def prints_strings(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from layoutsmt.lift.kernel import NOWHERE, Access, Array, Count, Mode, Records, Site
+from layoutsmt.lift.kernel import NOWHERE, Access, Allocation, Array, Count, Mode, Records, Site
 from layoutsmt.lift.launch import SymbolicLaunch
 from layoutsmt.lift.program import Program
 from layoutsmt.lift.state import Path, State
@@ -35,6 +35,8 @@ class Context:
     has_other_order: bool
     premises: Path
     written: set[Array] = field(default_factory=set)
+    # By the index of its statement.
+    allocations: dict[int, Allocation] = field(default_factory=dict)
     records: Records = field(default_factory=Records)
     is_guessing: bool = False
     # A value and its copy from the lane that differs in one bit, with that bit.

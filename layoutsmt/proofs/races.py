@@ -36,8 +36,9 @@ class RaceProver:
         unordered = {x.array for x in memories if x.mode in _ASYNC or not x.is_local_block}
         unordered.update(lifted.records.tensor_stores)
         written = {x.array for x in memories if x.mode.writes} | set(lifted.records.tensor_stores)
-        self.is_partial = bool(unordered & written) or lifted.records.may_miscount
-        """Whether some arrays are left to the traces, since mbarriers or waits give their order."""
+        is_async = bool(unordered & written) or lifted.program.uses_tmem
+        self.is_partial = is_async or lifted.records.may_miscount
+        """Whether some memory is left to the traces, since mbarriers or waits give its order."""
         for x in (x for x in memories if x.array in written - unordered):
             self._by_array.setdefault(x.array, []).extend(_used_parts(x))
         self._bundles: dict[tuple[Access, ...], Access] = {}

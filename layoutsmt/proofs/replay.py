@@ -25,7 +25,7 @@ from layoutsmt.tracing.verdicts import judge
 _MAX_STEPS = 2_000_000
 _FEW_BLOCKS = 4
 _CLAIMS = {
-    "out-of-bounds": "in-bounds",
+    **dict.fromkeys(("out-of-bounds", "lane-quarter"), "in-bounds"),
     "misaligned": "aligned",
     "overflow": "no-overflow",
     **dict.fromkeys(("race", "in-flight", "input-changed"), "race-free"),

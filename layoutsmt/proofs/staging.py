@@ -55,10 +55,18 @@ class Staging:
         self._stores: list[tuple[Access, list[Access]]] = []
         for load, function in lifted.records.staged:
             stores = [x for x in accesses if x.mode.writes and _may_meet(x, load)]
+            stores = [x for x in stores if not self._is_later(x, load)]
             is_plain = all(x.is_local_block and x.array is load.array for x in (load, *stores))
             if load.array.space != "global" and is_plain and 0 < len(stores) <= _MAX_STORES:
                 self._facts[function] = partial(self._was_stored, load, [*map(_writer, stores)])
                 self._stores.append((load, stores))
+
+    def _is_later(self, store: Access, load: Access) -> bool:
+        """Triton passes on the address of tensor memory through bytes that it then reuses."""
+        if self._lifted.records.may_miscount or not (store.is_local_block and load.is_local_block):
+            return False
+        before, after = (x.counts[Count.BLOCK_BARRIERS] for x in (load, store))
+        return store.array.space == "shared" and before.hi < after.lo
 
     def unwritten(self) -> Iterator[Goal]:
         """Yields the ways in which a load may miss its stores, if a proof has trusted them."""

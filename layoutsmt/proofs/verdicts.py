@@ -35,8 +35,8 @@ _MAX_LISTED = 8
 _ARRAYS = "arrays that start at multiples of 256 bytes and do not overlap"
 _WRITTEN_FIRST = "each index that is loaded from shared or local memory was stored there first"
 _OTHER_ORDER = (
-    "the order from mbarriers, wgmma, bulk copies, flags, named barriers and a __syncwarp of some "
-    "lanes is only traced"
+    "the order from mbarriers, wgmma, tcgen05, bulk copies, flags, named barriers and a __syncwarp "
+    "of some lanes is only traced"
 )
 _PROVED = {
     "in-bounds": "each access stays in its own array",

@@ -55,7 +55,8 @@ def run(instruction, shared, tmem):
     @%p1 cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes
       [base], [%rd0], {SHARED_BYTES}, [base+{SHARED_BYTES + 16}];
     @%p1 mbarrier.try_wait.parity.shared.b64 %p2, [base+{SHARED_BYTES + 16}], 0;
-    {sync} mad.wide.u32 %rd1, %r0, {4 * COLUMNS}, out; shr.u32 taddr, tid, 5; shl.b32 taddr, taddr, 21;
+    {sync} mad.wide.u32 %rd1, %r0, {4 * COLUMNS}, out;
+    shr.u32 taddr, tid, 5; shl.b32 taddr, taddr, 21;
     {" ".join(f"ld.global.v4.u32 {{{v}}}, [%rd1+{at}];" for at, v in transfers)}
     tcgen05.st.sync.aligned.32x32b.x{COLUMNS}.b32 [taddr], {{{cells}}};
     tcgen05.wait::st.sync.aligned; {sync}
