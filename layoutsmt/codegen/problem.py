@@ -91,6 +91,8 @@ def checked_dtype(name: object, known: Sequence[str], key: str = "dtype") -> DTy
         found = dtype(str(name))
     except LayoutError:
         raise LayoutError(f"unknown {key} {quote(name)}; use one of {', '.join(known)}") from None
+    # torch names packed fp4 by the pair, but a problem's sizes count its elements.
+    found = dtype("e2m1") if found.name == "e2m1x2" else found
     if found.name not in known:
         raise LayoutError(
             f"there is no kernel for the {key} {found}; use one of {', '.join(known)}"

@@ -167,7 +167,8 @@ class LaunchPlan:
 
 def plan_to_json(plan: LaunchPlan) -> Json:
     keys = "inputs", "output", "reads_output", "workspace", "free_size", "calls", "align_bytes"
-    return _to_json({key: getattr(plan, key) for key in keys})
+    stored: Json = _to_json({key: getattr(plan, key) for key in keys})
+    return stored
 
 
 def plan_from_json(stored: Json) -> LaunchPlan:

@@ -88,4 +88,4 @@ def _host_value(operand: Operand, binding: Binding) -> Array | float:
         return float(*struct.unpack("<f", binding))
     assert isinstance(operand, DenseTensor)
     stored, memory = operand.as_stored, (ctypes.c_char * operand.size_bytes).from_address(binding)
-    return np.frombuffer(memory, numpy_dtype(stored.dtype.name)).reshape(stored.shape)
+    return np.frombuffer(memoryview(memory), numpy_dtype(stored.dtype.name)).reshape(stored.shape)

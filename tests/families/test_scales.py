@@ -62,6 +62,7 @@ def test_the_operands(form, expected):
 
 def test_names_are_read_as_people_type_them():
     assert scaled("torch.float8_e4m3fn", " Block-128", "ROW_MAJOR") == scaled()
+    assert scaled("float4_e2m1fn_x2", "MXFP4") == scaled("e2m1", "mx")
 
 
 def test_a_problem_with_no_scales_is_stored_as_the_release_stored_it():

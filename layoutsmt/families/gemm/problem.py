@@ -81,7 +81,7 @@ class Gemm(Problem):
         alpha, beta = _factor("alpha", alpha), _factor("beta", beta)
         taken = ["a", "b", FREE_SIZE, *["alpha"] * (alpha != 1), *["beta", "c"] * (beta != 0)]
         kind = checked_dtype(dtype, (*_PLAIN_DTYPES, *_SCALED_DTYPES))
-        blocks = None if scales is None else scale_format(scales)
+        blocks = None if scales is None else scale_format(scales, kind.bits)
         taken += [SCALE_A, SCALE_B] * bool(blocks)
         out_dtype = out_dtype or ("bf16" if kind.name in _SCALED_DTYPES else dtype)
         out = checked_dtype(out_dtype, (*_PLAIN_DTYPES, "f32"), "out_dtype")

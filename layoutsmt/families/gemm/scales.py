@@ -59,7 +59,10 @@ _FORMATS = (
 SCALE_FORMATS = {x.name: x for x in _FORMATS}
 
 
-def scale_format(name: object) -> ScaleFormat:
+def scale_format(name: object, element_bits: int = 0) -> ScaleFormat:
+    """Looks up a format. `mxfp8` and `mxfp4` mean `mx`, if the elements have that width."""
+    if _letters(name) == f"mxfp{element_bits}":
+        return SCALE_FORMATS["mx"]
     return SCALE_FORMATS[_choice("scales", name, tuple(SCALE_FORMATS))]
 
 
@@ -68,13 +71,14 @@ def scale_order_of(name: object) -> str:
 
 
 def _choice(key: str, name: object, known: tuple[str, ...]) -> str:
-    def letters(text: object) -> str:
-        return re.sub(r"[\s_-]", "", str(text).lower())
-
     for choice in known:
-        if letters(choice) == letters(name):
+        if _letters(choice) == _letters(name):
             return choice
     raise unknown_name(key, str(name), known)
+
+
+def _letters(text: object) -> str:
+    return re.sub(r"[\s_-]", "", str(text).lower())
 
 
 def interleaved(scales: Array) -> Array:
