@@ -409,7 +409,7 @@ def _are_at_least(least: int, extents: Shape) -> bool:
 
 def check_argument(argument: Described) -> None:
     """Checks an argument, but not the parts that are inside it."""
-    if isinstance(argument, Generated | Typed) and argument.dtype.bits < 8:
+    if isinstance(argument, Typed) and argument.dtype.bits < 8:
         raise LayoutError(f"pass {argument.dtype} packed, as u8")
     if not isinstance(argument, Generated):
         return

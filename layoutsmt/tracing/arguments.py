@@ -38,7 +38,7 @@ from layoutsmt.tracing.triton import Descriptors, cached_metadata
 # Whole arrays are quicker to simulate, so a launch makes them at once up to this size in all.
 _EAGER_BYTES = 1 << 25
 _MAX_VARIABLE_BYTES = 1 << 30
-_KEYWORDS = {"swizzle_atom": "swizzle_atom_bytes"}
+_KEYWORDS = {"atom": "swizzle_atom_bytes"}
 _USUAL_PACKINGS = {4: "16U4_ALIGN8B", 6: "16U6_ALIGN16B"}
 _VARIABLE_FORMS = "give a variable an array, or typed numbers, as in i32(5) or {f32(1), i64(2)}"
 

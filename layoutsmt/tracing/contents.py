@@ -116,7 +116,8 @@ def _random(array: Generated, given: range | None, seed: list[int]) -> Fill:
         return _jumped(lambda random, count: 4 ** _signed(random, count), seed, 2)
     if given is None and stored.kind not in "iu":
         return _jumped(_signed, seed, 2)
-    span = given or _DEFAULT_INTEGERS
+    # Bytes that hold narrower floats take every value.
+    span = given or (_DEFAULT_INTEGERS if array.dtype.name[0] in "iu" else range(256))
     for end in (span[0], span[-1]):
         scalar(end, array.dtype)
 

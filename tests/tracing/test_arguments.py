@@ -106,7 +106,7 @@ def test_a_few_blocks_of_a_large_grid_include_the_last(tmp_path):
         ("--arg f32[2", "An argument is such as f16[256,256]"),
         ("--arg f32[-1]", "none of them negative"),
         ("--arg f32[9999999,999999]", "at most 16 TiB"),
-        ("--arg i4[8]", "packed, as u8"),
+        ("--arg i4(7)", "packed, as u8"),
         ("--arg i32[8]=9..1", "is not LOW..HIGH"),
         ("--arg u8[8]=300", "args[0]: u8 cannot hold 300"),
         ("--arg missing.npy", "args[0]: cannot read missing.npy"),

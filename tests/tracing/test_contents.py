@@ -76,3 +76,60 @@ def test_a_callers_large_array_is_used_in_place(tmp_path):
     x[-1] = 77
     assert ls.trace(FAR, grid=1, block=1, args=[x, x.nbytes - 4]).faults == []
     assert x[0] == 77
+
+
+def made(text):
+    return ArgumentMaker(Path(), 0).argument(read_argument(text, {}), 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("e2m1[2,4]=arange", [[0x20, 0x54], [0x66, 0x77]]),
+        ("fp4[4]=-1.5 with [1]=6", [0x7B, 0xBB]),
+        ("e2m3[1,4]=1", [[0x08, 0x82, 0x20]]),
+        ("i4[4]=-1 with [2]=7", [0xFF, 0xF7]),
+    ],
+)
+def test_narrow_elements_are_packed_from_the_lowest_bit(text, expected):
+    assert made(text).tolist() == expected
+
+
+@pytest.mark.parametrize("kind", ["e2m1", "e3m2", "u4", "e2m1x2"])
+def test_random_packed_elements_take_every_code_at_any_page(kind):
+    fill = fill_of(read_argument(f"{kind}[8192]", {}), [1])
+    assert len(set(fill(0, 4096).tolist())) == 256
+    assert np.array_equal(fill(101, 50), fill(0, 4096)[101:151])
+
+
+@pytest.mark.parametrize("kind", ["e8m0", "ue4m3"])
+def test_random_scales_are_near_one(kind):
+    scales = made(f"{kind}[999]").astype(np.float32)
+    assert (scales.min(), scales.max()) == (0.25, 4)
+
+
+@pytest.mark.parametrize(
+    ("text", "type_name", "shape", "strides_bytes", "atom_bytes"),
+    [
+        ("e2m1[8,512], box=[8,256]", "b4x16", (8, 512), (256,), 16),
+        ("e2m1[8,512], box=[8,64], shape=[8,96], strides=[512,1]", "b4x16", (8, 96), (256,), 16),
+        ("fp4[8,256], box=[8,128], packing='16u4_align16b'", "b4x16_p64", (8, 256), (128,), 16),
+        ("e3m2[8,128], box=[8,128], swizzle=128, atom=32B", "b6x16_p32", (8, 128), (96,), 32),
+    ],
+)
+def test_a_map_of_narrow_elements_counts_them(text, type_name, shape, strides_bytes, atom_bytes):
+    built = made(f"tensormap({text})").at(0)
+    assert (*built[1:4], built.swizzle_atom_bytes) == (type_name, shape, strides_bytes, atom_bytes)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("u4[8]=16", "cannot hold 16"),
+        ("&(e2m1[8])[2]", "give it as u8"),
+        ("tensormap(e2m1[8,256], box=[8,128], packing=16U6_ALIGN16B)", "not one of 4 bits"),
+    ],
+)
+def test_what_packed_arrays_cannot_be(text, cause):
+    with pytest.raises(ls.LayoutError, match=cause):
+        made(text)

@@ -46,7 +46,7 @@ _TENSOR_MAP = re.compile(r"tensor_?map\s*\((.*)\)", re.DOTALL | re.IGNORECASE)
 _KEYWORD = re.compile(r",\s*(\w+)\s*=")
 _MAP_KEYWORDS = (
     *("box", "shape", "strides", "element_strides", "lower_corner", "upper_corner"),
-    *("swizzle", "nan_fill"),
+    *("swizzle", "atom", "nan_fill", "packing"),
 )
 _WORDS = {"null": 0, "nullptr": 0, "false": 0, "true": 1, "zeros": 0, "ones": 1}
 # A parameter states its own width, but a field has only that of its value.
@@ -166,7 +166,9 @@ class _ArgumentReader:
         return Mapped(self._read(array, depth + 1), box, swizzle_bytes, given)
 
     def _map_keyword(self, keyword: str, text: str) -> object:
-        if keyword == "swizzle":
+        if keyword == "packing":
+            return text.strip().strip("'\"")
+        if keyword in ("swizzle", "atom"):
             return fixed(self.integer(re.sub(r"^(\s*\d+)[Bb]\b", r"\1", text)), "it")
         if keyword == "nan_fill":
             flag = self._number(text)

@@ -147,11 +147,12 @@ def _bulk_load(op: Operands) -> Action:
         named, chunks, remote, _ = found
         values = remote.load(_global_ports(warp, lane, op.line, PLAIN))
         address = int(read_barrier(warp)[lane])
-        for block in _receivers(warp, int(read_mask(warp)[lane])) if read_mask else [named]:
+        cluster = warp.block.cluster
+        for block in cluster.receivers(int(read_mask(warp)[lane])) if read_mask else [named]:
             shift = block.window - named.window
             at = _in_pair(block, address, is_multicast=multicasts) if is_paired else address + shift
             warp.launch.profiler.bulk_copies += 1
-            signalled = block.cluster.reach(at >> RANK_SHIFT) if is_paired else block
+            signalled = cluster.reach(at >> RANK_SHIFT) if is_paired else block
             deliver(warp, lane, block, chunks + shift, values, at, signalled, remote.size_bytes)
 
     return each_lane(load)
@@ -194,14 +195,6 @@ def _global_ports(
     warp: Warp, lane: int, line: int, semantics: Semantics
 ) -> Callable[[int], GlobalPort]:
     return lambda count: warp.global_port(line, np.full(count, lane), semantics)
-
-
-def _receivers(warp: Warp, mask: int) -> list[Block]:
-    cluster = warp.block.cluster
-    if not 0 < mask < 1 << len(cluster.blocks):
-        message = f"the multicast mask is {mask:#b}, in a cluster of {len(cluster.blocks)}"
-        raise FatalFaultError("cluster", message)
-    return [cluster.reach(rank) for rank in range(mask.bit_length()) if mask >> rank & 1]
 
 
 def _access(
