@@ -17,6 +17,7 @@ from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.hardware.devices import device
 from tests.codegen.running import build, run_plan
 from tests.families.gemms import wgmma
+from tests.manual import ROOT, blocks
 
 pytestmark = pytest.mark.slow
 
@@ -105,17 +106,19 @@ def test_a_planted_fault_fails_the_check(old, new, reason):
     assert str(simulate(SMALL.reduced(), ptx)).startswith(reason)
 
 
-def test_a_search_has_buckets_that_run_on_the_cpu(tmp_path, monkeypatch):
+def test_the_manuals_example_runs_on_the_cpu_with_buckets(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     limits = {x: y for x, y in asdict(SMALL.config).items() if x.startswith(("block", "stages"))}
-    keys = {"n": 136, "k": 144, "dtype": "e4m3", "scales": "block128", "out_dtype": "f32"}
-    ls.search(
-        "gemm", m=[4, 70], **keys, limits=limits, trials=1, winners=1, jobs=1, output=tmp_path
-    )
-    kernel = ls.load(tmp_path, allow_untimed=True, device="cpu")
-    inputs, exact = drawn(9, 136, 144, TYPES["e4m3"])
+    keys = {"m": [4, 64], "n": 128, "k": 256, "dtype": "e4m3", "scales": "block128"}
+    monkeypatch.chdir(tmp_path)
+    ls.search("gemm", **keys, limits=limits, trials=1, winners=1, jobs=1, output="out/fp8")
+    (example,) = (text for _, text in blocks(ROOT / "docs/load.md") if 'device="cpu"' in text)
+    exec(example, names := {})
+    assert (names["d"] == 128).all()
+    kernel, (inputs, exact) = names["gemm"], drawn(3, 128, 256, TYPES["e4m3"])
     assert kernel.inputs == tuple(inputs)
-    assert np.array_equal(kernel(**inputs | {"b": inputs["b"].view(np.uint8)}), exact)
+    found = kernel(**inputs | {"b": inputs["b"].view(np.uint8)})
+    assert np.array_equal(found, exact.astype(ml_dtypes.bfloat16))
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 16), (4096, 4097, 4112)])
