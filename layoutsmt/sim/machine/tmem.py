@@ -6,7 +6,7 @@ from layoutsmt.ptx.types import Array, poison
 from layoutsmt.sim.faults import FatalFaultError, FaultLog, Thread
 from layoutsmt.sim.machine.undefined import UNWRITTEN, ByteOrigins, Origin
 from layoutsmt.sim.racecheck.clocks import Timeline
-from layoutsmt.sim.racecheck.tcgen05 import Issuer, Region, TmemShadow
+from layoutsmt.sim.racecheck.tcgen05 import OpIssuer, Region, TmemShadow
 
 TMEM_LANES, TMEM_COLUMNS, CELL_BYTES = 128, 512, 4
 LANE_BYTES = TMEM_COLUMNS * CELL_BYTES
@@ -69,7 +69,7 @@ class TensorMemory:
                 return first
         return None
 
-    def free(self, issuer: Issuer, address: int, columns: int) -> None:
+    def free(self, issuer: OpIssuer, address: int, columns: int) -> None:
         _check_size(columns)
         if address not in self._allocations or span(address, columns) & ~self._allocated:
             message = f"it frees {columns} columns at {address:#x}, which it has not allocated"
@@ -100,11 +100,11 @@ class TensorMemory:
                 raise FatalFaultError("tmem", f"{message}, of which none is allocated")
             raise FatalFaultError("out-of-bounds", f"{message}, outside the {held} allocated")
 
-    def read(self, issuer: Issuer, region: Region) -> None:
+    def read(self, issuer: OpIssuer, region: Region) -> None:
         self.require(region)
         self.shadow.access(issuer, region, writes=False)
 
-    def write(self, issuer: Issuer, region: Region) -> None:
+    def write(self, issuer: OpIssuer, region: Region) -> None:
         self.require(region)
         self.shadow.access(issuer, region, writes=True)
 

@@ -47,7 +47,7 @@ class Fences(NamedTuple):
     after: bool = False
 
 
-class Issuer(NamedTuple):
+class OpIssuer(NamedTuple):
     """The thread, or the first of the warp, that issues an operation through `unit`."""
 
     units: "WarpUnits"
@@ -74,9 +74,9 @@ class WarpUnits:
         self._log = log
         self._units: dict[tuple[str, int], int] = {}
 
-    def issuer(self, operation: Operation, line: int, fences: Fences, lane: int = 0) -> Issuer:
+    def issuer(self, operation: Operation, line: int, fences: Fences, lane: int = 0) -> OpIssuer:
         unit = self._unit("pipeline" if operation in _PIPELINED else operation, lane)
-        return Issuer(self, lane, unit, operation, line, fences)
+        return OpIssuer(self, lane, unit, operation, line, fences)
 
     def wait(self, operation: Operation) -> None:
         """Completes all of the warp's loads, or all of its stores."""
@@ -121,8 +121,8 @@ class WarpUnits:
         return self._units[key]
 
 
-class _Access(NamedTuple):
-    issuer: Issuer
+class _TmemAccess(NamedTuple):
+    issuer: OpIssuer
     region: Region
     writes: bool
 
@@ -135,11 +135,11 @@ class TmemShadow:
 
     def __init__(self, name: str, timeline: Timeline, log: FaultLog) -> None:
         self._name, self._timeline, self._log = name, timeline, log
-        self._times: dict[_Access, int] = {}
+        self._times: dict[_TmemAccess, int] = {}
 
     def access(
         self,
-        issuer: Issuer,
+        issuer: OpIssuer,
         region: Region,
         *,
         writes: bool,
@@ -155,15 +155,17 @@ class TmemShadow:
                 if changed_columns and earlier.issuer.operation == "st":
                     columns &= changed_columns()
                 if columns:
-                    self._report(_Access(issuer, Region(lanes, columns), writes), earlier, *lack)
-        self._times[_Access(issuer, region, writes)] = self._timeline.now
+                    self._report(
+                        _TmemAccess(issuer, Region(lanes, columns), writes), earlier, *lack
+                    )
+        self._times[_TmemAccess(issuer, region, writes)] = self._timeline.now
 
-    def free(self, issuer: Issuer, region: Region) -> None:
+    def free(self, issuer: OpIssuer, region: Region) -> None:
         self.access(issuer, region, writes=True)
         self._times = {x: at for x, at in self._times.items() if x.region.columns & ~region.columns}
 
     def _lack(
-        self, first: Issuer, time: int, second: Issuer, view: View
+        self, first: OpIssuer, time: int, second: OpIssuer, view: View
     ) -> tuple[FaultKind, str] | None:
         """Says what is missing for the earlier access to come before the later one."""
         is_pipelined = first.operation in _PIPELINED and second.operation in _PIPELINED
@@ -187,7 +189,9 @@ class TmemShadow:
             wait = "wait on the mbarrier of a tcgen05.commit"
         return "in-flight", f"which may be in flight, with no {wait} in between"
 
-    def _report(self, access: _Access, earlier: _Access, kind: FaultKind, lack: str) -> None:
+    def _report(
+        self, access: _TmemAccess, earlier: _TmemAccess, kind: FaultKind, lack: str
+    ) -> None:
         first, second = earlier.issuer, access.issuer
         own, other = map(self._timeline.thread, (second.thread, first.thread))
         lane, column = ((mask & -mask).bit_length() - 1 for mask in access.region)
@@ -201,7 +205,7 @@ class TmemShadow:
         self._log.report(kind, message, second.line, first.line, (own, other))
 
 
-def _follows_issue(first: Issuer, time: int, second: Issuer, view: View) -> bool:
+def _follows_issue(first: OpIssuer, time: int, second: OpIssuer, view: View) -> bool:
     """Whether the instruction that began the earlier access happens before the later one."""
     if first.operation not in _PIPELINED:
         return bool(view[READS, row_threads(first.units.clock.row)].max() >= time)
@@ -211,7 +215,7 @@ def _follows_issue(first: Issuer, time: int, second: Issuer, view: View) -> bool
 
 
 def _missing_fence(
-    first: Issuer, time: int, second: Issuer, view: View, awaited: int
+    first: OpIssuer, time: int, second: OpIssuer, view: View, awaited: int
 ) -> tuple[FaultKind, str] | None:
     """Checks the fences around the thread sync by which `second` knows of the thread `awaited`."""
     if second.operation == "dealloc":

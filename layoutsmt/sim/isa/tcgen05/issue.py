@@ -18,7 +18,7 @@ from layoutsmt.sim.machine.hierarchy import Block, Warp
 from layoutsmt.sim.machine.tma import CHUNK_BYTES
 from layoutsmt.sim.machine.tmem import TmemAddress
 from layoutsmt.sim.machine.undefined import Origin
-from layoutsmt.sim.racecheck.tcgen05 import Fences, Issuer, Operation
+from layoutsmt.sim.racecheck.tcgen05 import Fences, Operation, OpIssuer
 
 CTA_GROUP = "cta_group::[12]"
 ABSOLUTE_LBO_BIT = 1 << 52
@@ -56,7 +56,7 @@ def cta_group(block: Block, size: int) -> list[Block]:
     return [block.cluster.reach(rank) for rank in ranks]
 
 
-def issuers(op: Operands, operation: Operation) -> Callable[[Warp, int], Issuer]:
+def issuers(op: Operands, operation: Operation) -> Callable[[Warp, int], OpIssuer]:
     words = _modifiers(op.dataflow)
     fences = Fences(*(f"fence::{side}_thread_sync" in words for side in Fences._fields))
     return lambda warp, lane: warp.tcgen05.issuer(operation, op.line, fences, lane)
@@ -94,7 +94,7 @@ class Fetched(NamedTuple):
     origin: Origin | None = None
 
 
-def fetch_chunks(warp: Warp, issuer: Issuer, block: Block, chunks: Addresses) -> Fetched:
+def fetch_chunks(warp: Warp, issuer: OpIssuer, block: Block, chunks: Addresses) -> Fetched:
     """Starts a pipeline's read of shared memory, which ends with a commit's arrival."""
     port = warp.port(block, issuer.line, np.full(len(chunks), issuer.lane))
     notes = warp.launch.undefined_reads

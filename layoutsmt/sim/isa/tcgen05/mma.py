@@ -30,7 +30,7 @@ from layoutsmt.sim.isa.tcgen05.issue import (
     shared_descriptor,
     tmem_address,
 )
-from layoutsmt.sim.isa.tcgen05.mma_shape import Input, MmaShape, mma_shape
+from layoutsmt.sim.isa.tcgen05.mma_shape import MmaInput, MmaShape, mma_shape
 from layoutsmt.sim.machine.hierarchy import Block, Warp
 from layoutsmt.sim.machine.tma import CHUNK_BYTES
 from layoutsmt.sim.machine.tmem import (
@@ -42,7 +42,7 @@ from layoutsmt.sim.machine.tmem import (
     span,
 )
 from layoutsmt.sim.machine.undefined import DEFINED, Origin
-from layoutsmt.sim.racecheck.tcgen05 import Issuer, Region
+from layoutsmt.sim.racecheck.tcgen05 import OpIssuer, Region
 
 _QUARTERS = np.arange(TMEM_LANES // WARP_LANES)
 _PLAIN = "kind::(tf32|f16|f8f6f4|i8)"
@@ -64,7 +64,7 @@ class _Matrix(NamedTuple):
         return _Matrix(self.values[rows], self.undefined[rows], self.origin)
 
 
-def _values(data: Bytes, operand: Input) -> Array:
+def _values(data: Bytes, operand: MmaInput) -> Array:
     if operand.chunk_elements == 2 * CHUNK_BYTES:
         return narrow_floats.decode(operand.type_name, narrow_floats.nibbles(data))
     if operand.type_name in narrow_floats.NARROW_FLOATS:
@@ -73,7 +73,7 @@ def _values(data: Bytes, operand: Input) -> Array:
     return fragments.operand_values(data, operand.type_name)
 
 
-def _undefined_elements(flags: Array, operand: Input) -> Array:
+def _undefined_elements(flags: Array, operand: MmaInput) -> Array:
     """Converts the flags of chunks' bytes to those of their elements. Padding counts for none."""
     if operand.type_name in narrow_floats.NARROW_FLOATS:
         return _values(flags * np.uint8(0xFF), operand).astype(np.bool_)
@@ -84,14 +84,14 @@ class _Mma(NamedTuple):
     """One thread's mma, as it is issued."""
 
     warp: Warp
-    issuer: Issuer
+    issuer: OpIssuer
     shape: MmaShape
 
     @property
     def thread(self) -> Thread:
         return self.warp.first_thread(1 << self.issuer.lane)
 
-    def shared_matrix(self, block: Block, bits: int, operand: Input, rows: int) -> _Matrix:
+    def shared_matrix(self, block: Block, bits: int, operand: MmaInput, rows: int) -> _Matrix:
         data, flags, origin = fetch_chunks(
             self.warp, self.issuer, block, self._chunks(bits, operand, rows)
         )
@@ -108,7 +108,7 @@ class _Mma(NamedTuple):
             arranged(_values(data, operand)), undefined, origin if undefined.any() else None
         )
 
-    def _chunks(self, bits: int, operand: Input, rows: int) -> Addresses:
+    def _chunks(self, bits: int, operand: MmaInput, rows: int) -> Addresses:
         line, depth = self.issuer.line, self.shape.k
         descriptor = shared_descriptor(bits, line)
         if (descriptor.atom_bytes == 32) != (
@@ -147,7 +147,7 @@ class _Mma(NamedTuple):
         return self._gathered(block, region, offsets, lambda data: _values(data, operand))
 
     def scales(
-        self, block: Block, address: TmemAddress, operand: Input, rows: Array, extent: int
+        self, block: Block, address: TmemAddress, operand: MmaInput, rows: Array, extent: int
     ) -> _Matrix:
         """Reads the scales of `rows`. Row r's are in lane r % 32 of each quarter, column r / 32."""
         if lane := address.lane & _SCALE_LANE_BITS:

@@ -41,7 +41,7 @@ KINDS = {
 _DEEP_K = 96
 
 
-class Input(NamedTuple):
+class MmaInput(NamedTuple):
     """A or B. In shared memory, 16 bytes hold `chunk_elements`. `scale_id` is a byte of a cell."""
 
     type_name: str
@@ -56,8 +56,8 @@ class MmaShape(NamedTuple):
     m: int
     n: int
     k: int
-    a: Input
-    b: Input
+    a: MmaInput
+    b: MmaInput
     sum_type: str
     negates: bool
     saturates: bool
@@ -108,7 +108,7 @@ def mma_shape(opcode: Opcode, kind_name: str, bits: int) -> MmaShape:
     require(field(7, 3) in kind.inputs and field(10, 3) in kind.inputs, "no valid type of A or B")
     require(is_scaled or field(4, 2) in kind.sums, "no valid type of D")
     a, b = (
-        Input(
+        MmaInput(
             kind.inputs[field(type_at, 3)],
             kind.depth // 2,
             not field(transpose_at),

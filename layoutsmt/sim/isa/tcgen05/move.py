@@ -66,7 +66,7 @@ _COPIES = {
 }
 
 
-class _Fragment(NamedTuple):
+class _TmemFragment(NamedTuple):
     """The `cells` that a warp moves, counted from its address, by register and then by thread.
 
     With packing, a register has two, and only their low halves count.
@@ -81,7 +81,7 @@ class _Fragment(NamedTuple):
 
 
 @cache
-def _fragment(shape: str, registers: int, half_split: int, *, packs: bool) -> _Fragment:
+def _fragment(shape: str, registers: int, half_split: int, *, packs: bool) -> _TmemFragment:
     threads, numbers = np.meshgrid(LANE_IDS, np.arange(registers))
     rows, columns = (x[..., None] for x in _SHAPES[shape][1](threads, numbers))
     columns = (2 * columns + np.arange(2) if packs else columns) + (threads // 16 * half_split)[
@@ -89,12 +89,14 @@ def _fragment(shape: str, registers: int, half_split: int, *, packs: bool) -> _F
     ]
     cells, mask = rows * TMEM_COLUMNS + columns, sum(1 << x for x in set(columns.ravel().tolist()))
     by_cell = threads.repeat(1 + packs)
-    return _Fragment(
+    return _TmemFragment(
         registers, CELL_BYTES >> packs, cells.ravel(), by_cell, int(rows.max()) + 1, mask
     )
 
 
-def _decode_fragment(op: Operands, shape: str, repeats: str, split: Sequence[Operand]) -> _Fragment:
+def _decode_fragment(
+    op: Operands, shape: str, repeats: str, split: Sequence[Operand]
+) -> _TmemFragment:
     if (registers := _SHAPES[shape][0] * int(repeats)) > _MAX_REGISTERS:
         raise op.error(f"would move more than {_MAX_REGISTERS} registers")
     half_split = op.integer(split[0], range(TMEM_COLUMNS)) if split else 0
@@ -102,7 +104,7 @@ def _decode_fragment(op: Operands, shape: str, repeats: str, split: Sequence[Ope
     return _fragment(shape, registers, half_split, packs=packs)
 
 
-def _locate(warp: Warp, address: int, fragment: _Fragment) -> tuple[Region, Addresses]:
+def _locate(warp: Warp, address: int, fragment: _TmemFragment) -> tuple[Region, Addresses]:
     """Checks a warp's access, and returns the offset of each of its cells, in bytes."""
     tmem, (lane, column) = warp.block.tmem, TmemAddress.of(address % 2**32)
     tmem.require(Region(span(lane, fragment.rows), fragment.columns << column))
@@ -115,6 +117,8 @@ def _locate(warp: Warp, address: int, fragment: _Fragment) -> tuple[Region, Addr
             f"warp {warp.index} addresses lane {lane} of tensor memory, but can reach only lanes "
             f"{own} to {own + WARP_LANES - 1}"
         )
+        if lane < WARP_LANES:
+            message += ". The hardware is said to give it those; if so meant, allow lane-quarter"
         warp.launch.log.report("lane-quarter", message, threads=(warp.first_thread(1),))
     # DeepGEMM leaves the quarter out, and says that the hardware ignores it.
     lane = own + lane % WARP_LANES
