@@ -62,7 +62,7 @@ _SPECIFIC = (
     (r"^redux.*f32", _SM_100, "af"),
     (r"^cp.*(cta_group|scatter4|(cluster|prefetch).*gather4)", _SM_100 + _SM_110, "af"),
     (
-        r"^cvt.*(e2m[13]|e3m2|ue8m0|e[45]m[23]x2\.bf16)|^(ld|st)matrix.*b8"
+        r"^cvt.*(e2m[13]|e3m2|ue8m0|e[45]m[23]x2\.bf16|bf16x2\.e)|^(ld|st)matrix.*b8"
         r"|cluster::all|swizzle_atomicity",
         _SM_100 + _SM_110 + _SM_120,
         "af",

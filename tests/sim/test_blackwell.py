@@ -7,7 +7,7 @@ import pytest
 from layoutsmt.ptx.errors import PtxError
 from layoutsmt.sim import run_ptx
 from tests.sim.exact import FORMATS, WHOLE
-from tests.sim.kernels import evaluate, fault_kinds, kernel, kinds, results, run_grid
+from tests.sim.kernels import LANES, evaluate, fault_kinds, kernel, kinds, results, run_grid
 from tests.sim.test_floats import F32, FORMULAS, check, values
 
 
@@ -51,6 +51,11 @@ def test_extremes_of_three_and_of_a_warp(modifiers, expected):
     by_warp = np.tile(rows, 11)[:, :32].ravel()
     reduced = evaluate(f"redux.sync.{modifiers}.f32", np.float32, by_warp, suffix=", -1")
     assert " ".join(map(str, reduced[5::32])) == expected
+
+
+def test_extremes_of_two_and_of_three_side_by_side():
+    body = "mov.b32 %r0, 9; max.f32 %r1, tid, tid; max.f32 result, tid, tid, %r0;"
+    assert results(body) == np.maximum(LANES, 9).tolist()
 
 
 EIGHT = "{" + ", ".join(f"%r{i}" for i in range(8)) + "}"
@@ -204,7 +209,7 @@ def scaled_mma(kind, types, count, selectors=((0, 0), (0, 0)), blocks=1):
                 matrix[row, column] *= factors[lane % 32, (byte + column * count // depth) % 4]
         lane, register = np.indices((32, 4))
         expected.append((a @ b.T)[lane // 4 + 8 * (register // 2), 2 * (lane % 4) + register % 2])
-    scales = "".join(f", %r{6 + at}, {{{x}, {y}}}" for at, (x, y) in enumerate(selectors))
+    scales = "".join(f", {{%r{6 + at}}}, {{{x}, {y}}}" for at, (x, y) in enumerate(selectors))
     body = f"""mad.lo.u32 %r9, %ctaid.x, 32, tid; mad.wide.u32 slot, %r9, 48, out; mov.u32 %r8, 0;
         ld.v4.b32 {{%r0, %r1, %r2, %r3}}, [slot]; ld.v4.b32 {{%r4, %r5, %r6, %r7}}, [slot+16];
         mma.sync.aligned.kind::{kind}.m16n8k{depth}.row.col.f32.{a_kind}.{b_kind}.f32

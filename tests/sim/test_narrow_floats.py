@@ -73,6 +73,8 @@ def test_from_halves(source, dtype):
     assert evaluate(f"cvt.rn.satfinite.e2m1x2.{source}", np.uint8, pairs).tolist() == [0xC2, 0x17]
     rectified = evaluate(f"cvt.rn.satfinite.relu.e2m3x2.{source}", np.uint16, pairs)
     assert rectified.tolist() == [0x000A, 0x021E]
+    widened = evaluate(f"cvt.rn.{source}.e2m3x2", np.uint32, rectified)
+    assert widened.view(dtype).tolist() == [1.25, 0, 7, 0.25]
 
 
 @pytest.mark.parametrize(("kind", "random_bits"), [("f16", 13), ("bf16", 16)])

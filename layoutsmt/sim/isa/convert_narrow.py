@@ -61,7 +61,7 @@ def _narrow(op: Operands, encode: Callable[[Array], Bytes], to: str, source: str
     return lambda warp, lanes: write(warp, lanes, convert(*(read(warp) for read in reads)))
 
 
-@decodes(f"cvt.rn(?:.relu)?.(f16)x2.({_FP8}|{_BELOW_FP8})x2")
+@decodes(f"cvt.rn(?:.relu)?.(f16|bf16)x2.({_FP8}|{_BELOW_FP8})x2")
 @decodes("cvt.rn.(bf16)x2.(ue8m0)x2")
 def _widen(op: Operands, to: str, source: str) -> Action:
     target, operand = op.take(2)

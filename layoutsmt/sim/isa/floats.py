@@ -74,7 +74,9 @@ def _compute(op: Operands, function: _Function, inputs: int) -> Action:
     if element in ("f16", "bf16"):
         return op.compute(on_halves, *[f"b{bit_width(kind)}"] * (1 + inputs))
     # Only f32 is batched, for the long runs of `fma` in an sgemm's mainloop.
-    decode = op.elementwise if element == "f32" else op.compute
+    # Neighbours of one opcode run as one, so a `min` of three must not be among those of two.
+    is_usual = inputs < 3 or opcode.mnemonic not in _EXTREMES
+    decode = op.elementwise if element == "f32" and is_usual else op.compute
     return decode(on_pairs if kind == "f32x2" else whole, *[kind] * (1 + inputs))
 
 

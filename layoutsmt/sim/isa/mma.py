@@ -106,7 +106,7 @@ def _scaler(op: Operands, rows: int, data: Operand, selector: Operand) -> _Scale
     """
     vector = op.opcode.pick("scale_vec::2X", "scale_vec::4X", "kind::mxf4")
     count, lanes_per_quad = 4 if "4X" in vector else 2 if vector else 1, rows // 8
-    read, read_selector = op.reader(data, "b32"), op.vector_reader(selector, 2, "u16")
+    read, read_selector = op.vector_reader(data, 1, "b32"), op.vector_reader(selector, 2, "u16")
 
     def scale(warp: Warp, lanes: Lanes, matrices: Array) -> Array:
         byte, thread = read_selector(warp)
@@ -117,7 +117,7 @@ def _scaler(op: Operands, rows: int, data: Operand, selector: Operand) -> _Scale
             raise FatalFaultError("out-of-bounds", message)
         # From (warp, quad, thread id, row block, byte id, scale).
         shape = len(matrices), 8, -1, lanes_per_quad, 4 // count, count
-        held = unpack(read(warp), "b8").reshape(shape)
+        held = unpack(read(warp)[0], "b8").reshape(shape)
         threads, groups = thread[::WARP_LANES] % held.shape[2], byte[::WARP_LANES] % 4 // count
         codes = held[np.arange(len(held)), :, threads, :, groups].swapaxes(1, 2)
         # Two scales may cancel where either would overflow an f32.
