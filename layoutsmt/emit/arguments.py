@@ -17,7 +17,7 @@ from layoutsmt.numpy_types import numpy_dtype
 from layoutsmt.ptx.types import Array, Bytes
 from layoutsmt.sim.machine.memory import GlobalMemory, Segment
 from layoutsmt.sim.machine.structs import POINTER_BYTES
-from layoutsmt.sim.machine.tma import TmaDescriptor
+from layoutsmt.sim.machine.tma import CHUNK_BYTES, TmaDescriptor
 from layoutsmt.tracing.triton import TensorSegment
 
 _MAX_FILE_BYTES = 1 << 26
@@ -140,6 +140,9 @@ class Speller:
         if not (address := address_in(self._memory, given.address)):
             raise LayoutError(f"{name} is a tensor map of no allocation")
         (segment, offset_bytes), size_bytes = address, given.element_bytes
+        if packing := given.packing:
+            shape = *given.shape[:-1], given.shape[-1] * given.global_bits // 8
+            given = given._replace(type_name="u8", shape=shape)
         kind = _element_type(segment, dtype(given.type_name).name, offset_bytes)
         strides = [x // size_bytes for x in given.strides_bytes] + [1]
         spans = np.cumprod(given.shape[::-1])[::-1].tolist()
@@ -154,6 +157,10 @@ class Speller:
         require(known_bytes == size_bytes, f"{name} is a tensor map of an array of another type")
         if set(given.element_strides) != {1}:
             keywords["element_strides"] = list(given.element_strides)
+        if packing:
+            keywords["packing"] = packing
+        if given.swizzle_atom_bytes != CHUNK_BYTES:
+            keywords["atom"] = given.swizzle_atom_bytes
         if given.nan_fill:
             keywords["nan_fill"] = "true"
         if given.pixel_box:

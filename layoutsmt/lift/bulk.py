@@ -54,7 +54,7 @@ def touch_in_bulk(step: Step) -> None:
         _write(step, target, to_space, _box_bytes(step, source, False), _TMA_ALIGN_BYTES)
 
 
-def signal_mbarrier(step: Step, at: Address, space: str) -> None:
+def signal_mbarrier(step: Step, at: Address | Poly, space: str) -> None:
     """Records the mbarrier of a copy or a commit. Any multicast's mask is the last operand."""
     if step.opcode.has("multicast::cluster"):
         mask = number(step.value(step.sources[-1]), "u16")
@@ -75,7 +75,9 @@ def _read(step: Step, at: Address, space: str, size: Poly | int, align_bytes: in
     record(step, step.access(size, Mode.ASYNC_READ, align_bytes), at, space, less(0, size))
 
 
-def _write(step: Step, at: Address, space: str, size: Poly | int, align_bytes: int = 0) -> None:
+def _write(
+    step: Step, at: Address | Poly, space: str, size: Poly | int, align_bytes: int = 0
+) -> None:
     blank = step.access(size, Mode.ASYNC_WRITE, align_bytes)
     blank = replace(blank, is_local_block=not step.opcode.has("multicast::cluster"))
     record(step, blank, at, space, less(0, size))

@@ -10,7 +10,6 @@ from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.definitions import Definitions
 from layoutsmt.ptx.offsets import OffsetSlices, Step, Term, is_hash_multiplier
 from layoutsmt.ptx.syntax import (
-    Address,
     Kernel,
     Name,
     Number,
@@ -24,10 +23,7 @@ from layoutsmt.ptx.syntax import (
 from layoutsmt.ptx.types import DTYPES, bit_width
 
 # The first operand of these is a source.
-_WITHOUT_RESULT = (
-    *("bra", "brx", "call", "nanosleep", "pmevent", "setmaxnreg", "stackrestore"),
-    "tcgen05.dealloc",
-)
+_WITHOUT_RESULT = ("bra", "call", "nanosleep", "pmevent", "setmaxnreg", "stackrestore")
 # Their scalar operands are addresses, sizes or descriptors.
 _STEERED = (
     *("cp", "brx", "bar", "barrier", "mbarrier", "wmma.load", "wmma.store"),
@@ -68,7 +64,7 @@ class Program:
         for at, x in enumerate(self.statements):
             uses = [*(y for a in x.addresses for y in (a.base, *a.coordinates)), x.predicate]
             if x.opcode.is_a(*_STEERED):
-                uses += (y for y in x.operands[has_result(x) :] if isinstance(y, Name))
+                uses += (y for y in x.operands[_result_count(x) :] if isinstance(y, Name))
             elif x.opcode.mnemonic == "wgmma":
                 uses += (y for y in x.operands[1:3] if isinstance(y, Name))
             roots += self._registers(x, uses)
@@ -200,10 +196,10 @@ class Program:
     def _targets(self, at: int, x: Statement) -> Sequence[int | None]:
         if at in self.slots and x.opcode.mnemonic == "st":
             return self.slots[at]
-        return [self.register(x, name) for name in names_in(x.operands[: has_result(x)])]
+        return [self.register(x, name) for name in names_in(x.operands[: _result_count(x)])]
 
     def _reads(self, at: int, x: Statement) -> list[int]:
-        first = 0 if x.opcode.mnemonic == "wgmma" else has_result(x)
+        first = 0 if x.opcode.mnemonic == "wgmma" else _result_count(x)
         coordinates = (y for address in x.addresses for y in address.coordinates)
         found = self._registers(x, [*x.operands[first:], *coordinates, x.predicate])
         return found + (self.slots[at] if at in self.slots and x.opcode.mnemonic == "ld" else [])
@@ -235,13 +231,11 @@ class Program:
         return [self._number((variable, offset), "b64") for offset in offsets]
 
 
-def has_result(statement: Statement) -> bool:
-    opcode, operands = statement.opcode, statement.operands
+def _result_count(statement: Statement) -> int:
+    opcode = statement.opcode
     if opcode.mnemonic in ("bar", "barrier"):
         return opcode.has("red")
-    return bool(operands) and not (
-        opcode.is_a(*_WITHOUT_RESULT) or isinstance(operands[0], Address)
-    )
+    return 0 if opcode.is_a(*_WITHOUT_RESULT) else statement.result_count
 
 
 def _is_named_access(x: Statement, variable: Variable) -> bool:

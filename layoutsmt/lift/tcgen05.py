@@ -13,7 +13,7 @@ from layoutsmt.lift.integers import number
 from layoutsmt.lift.kernel import Allocation, Mode, UnliftableError
 from layoutsmt.lift.pointers import bound, record
 from layoutsmt.lift.step import Step
-from layoutsmt.poly.arithmetic import any_of, div, equal, mod, within
+from layoutsmt.poly.arithmetic import any_of, congruent, div, equal, mod, within
 from layoutsmt.poly.bitwise import bit_field
 from layoutsmt.poly.terms import FALSE, Poly
 from layoutsmt.ptx.syntax import Address, Operand
@@ -38,7 +38,10 @@ def touch_by_tcgen05(step: Step) -> None:
     if opcode.is_a("tcgen05.alloc"):
         _allocate(step)
     elif opcode.is_a("tcgen05.commit"):
-        signal_mbarrier(step, step.addresses[0], opcode.space)
+        # A generic address and a shared one agree in the low 32 bits, which are all that count.
+        signal_mbarrier(
+            step, congruent(step.address(step.addresses[0])[0], 1 << 32), "shared::cluster"
+        )
     elif opcode.is_a("tcgen05.ld", "tcgen05.st"):
         _move(step)
     elif opcode.is_a("tcgen05.cp") and (shape := opcode.pick(*_COPIES)):

@@ -103,6 +103,28 @@ def test_each_register_has_its_cell(shape, packs, is_store):
     assert np.array_equal(out, cells if is_store else registers)
 
 
+@pytest.mark.parametrize(
+    ("modifiers", "dtype", "reference"),
+    [
+        ("max.f32", np.float32, lambda x: np.nanmax(x, axis=1)),
+        ("min.abs.NaN.f32", np.float32, lambda x: np.abs(x).min(axis=1)),
+        ("min.s32", np.int32, lambda x: x.min(axis=1)),
+        ("u32.max", np.uint32, lambda x: x.max(axis=1)),
+    ],
+)
+def test_a_load_reduces_each_threads_registers(modifiers, dtype, reference):
+    values = np.random.default_rng(0).standard_normal((32, 4), np.float32)
+    values[5, 2] = np.nan
+    body = f""".reg .b32 v<4>; ld.param.u64 %rd0, [values]; mad.wide.u32 %rd0, tid, 16, %rd0;
+    ld.global.v4.b32 {group(4)}, [%rd0]; tcgen05.st.sync.aligned.32x32b.x4.b32 [taddr], {group(4)};
+    {WAIT_ST} tcgen05.ld.red.sync.aligned.32x32b.x4.{modifiers} {group(4)}, result, [taddr+COLUMN];"""
+    options = {"params": ", .param .u64 values", "args": [values]}
+    run, out = run_body(allocating(body.replace("COLUMN", "0")), **options)
+    assert run.faults == []
+    assert np.array_equal(out.view(dtype), reference(values.view(dtype)), equal_nan=True)
+    assert kinds(run_body(allocating(body.replace("COLUMN", "1")), **options)[0]) == {"unwritten"}
+
+
 WRITTEN = (ST, WAIT_ST)
 USE = "st.global.u32 [slot], result;"
 

@@ -52,7 +52,8 @@ class Scoreboard:
     def matters(cls, opcodes: Collection[Opcode]) -> bool:
         """Whether a kernel may have an asynchronous unit overwrite what its threads load."""
         has_tma = any(x.has("bulk") and x.is_shared for x in opcodes)
-        return has_tma and any(map(cls._is_load, opcodes))
+        is_refilled = has_tma or any(x.is_a("clusterlaunchcontrol.try_cancel") for x in opcodes)
+        return is_refilled and any(map(cls._is_load, opcodes))
 
     def issue(self, warp: Warp, first: int, count: int) -> None:
         """Follows some statements that are about to run. Several are all arithmetic."""

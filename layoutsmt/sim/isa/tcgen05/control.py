@@ -98,13 +98,16 @@ def _relinquish(op: Operands) -> Action:
     "(.multicast::cluster)?.b64"
 )
 def _commit(op: Operands, multicasts: str) -> Action:
-    """The arrival comes at once, since the operations took effect at their issue."""
+    """The arrival comes at once, since the operations took effect at their issue.
+
+    Only the low 32 bits of the address count: Triton 3.6 gives a shared address as a generic one.
+    """
     location, *mask = op.take(2 if multicasts else 1)
-    read_address, size = shared_address(op, location), group_size(op)
+    read_address, size = op.address(location), group_size(op)
     read_mask = op.reader(mask[0], "b16") if multicasts else None
 
     def commit(warp: Warp, lane: int) -> None:
-        cluster, address = warp.block.cluster, int(read_address(warp)[lane])
+        cluster, address = warp.block.cluster, int(read_address(warp)[lane]) % 2**32
         cta_group(warp.block, size)
         released = warp.tcgen05.commit(lane)
         named = cluster.owner(address)

@@ -4,7 +4,7 @@ The PTX ISA shows the shapes only in figures. These are the layouts of CuTe's co
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +12,11 @@ import numpy as np
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.ptx.errors import unsupported
 from layoutsmt.ptx.syntax import Operand
-from layoutsmt.ptx.types import Addresses, Array, Bytes
+from layoutsmt.ptx.types import DTYPES, Addresses, Array, Bytes
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.isa.instruction import Action, Aligned
+from layoutsmt.sim.isa.floats import extreme
+from layoutsmt.sim.isa.instruction import Action, Aligned, Writer
+from layoutsmt.sim.isa.integer import OPERATIONS
 from layoutsmt.sim.isa.matrix_descriptor import operand_chunks
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.per_lane import each_lane
@@ -55,6 +57,7 @@ _SHAPES: dict[str, tuple[int, Callable[[Array, Array], tuple[Array, Array]]]] = 
     "16x32bx2": (1, lambda t, r: (t % 16, r)),
 }
 _MOVED = f"sync.aligned.({'|'.join(_SHAPES)}).x(1|2|4|8|16|32|64|128)"
+_REDUCED = "sync.aligned.(32x32b|16x32bx2).x(2|4|8|16|32|64|128)"
 _LANES = np.arange(TMEM_LANES)
 # By the shape of a copy: the 16-byte chunks of a row, and the row that each lane receives.
 _COPIES = {
@@ -127,8 +130,11 @@ def _locate(warp: Warp, address: int, fragment: _TmemFragment) -> tuple[Region, 
 
 
 @decodes(f"tcgen05.ld.{_MOVED}(?:.pack::16b)?.b32")
+@decodes(f"tcgen05.ld.red.{_REDUCED}.(?:min|max).(?:(?:abs.)?(?:NaN.)?f32|[su]32)")
 def _load(op: Operands, shape: str, repeats: str) -> Action:
-    target, source, *split = op.take(2 + (shape == "16x32bx2"))
+    operands = list(op.take(2 + op.opcode.has("red") + (shape == "16x32bx2")))
+    write_extreme = _extreme_writer(op, operands.pop(1)) if op.opcode.has("red") else None
+    target, source, *split = operands
     fragment, read_address = _decode_fragment(op, shape, repeats, split), op.address(source)
     write, issuer = op.vector_writer(target, fragment.registers, "b32"), issuers(op, "ld")
     width_bytes = fragment.width_bytes
@@ -149,9 +155,28 @@ def _load(op: Operands, shape: str, repeats: str) -> Action:
         return gather(tmem.cells.reshape(-1), offsets // width_bytes, width_bytes)
 
     def execute(warp: Warp, lanes: Lanes) -> None:
-        write(warp, lanes, load(warp).reshape(fragment.registers, -1).view(np.uint32))
+        registers = load(warp).reshape(fragment.registers, -1).view(np.uint32)
+        write(warp, lanes, registers)
+        if write_extreme:
+            write_extreme(warp, lanes, registers)
 
     return Aligned(execute)
+
+
+def _extreme_writer(op: Operands, target: Operand) -> Writer:
+    """Decodes the second result of `.red`, which reduces each thread's registers."""
+    name, kind, write = op.opcode.pick("min", "max"), op.opcode.type_name, op.writer(target, "b32")
+    choose = extreme(name, keeps_nan=op.opcode.has("NaN")) if kind == "f32" else OPERATIONS[name]
+    given = np.abs if op.opcode.has("abs") else np.asarray
+
+    def write_extreme(warp: Warp, lanes: Lanes, registers: Array) -> None:
+        # In a rehearsal the registers are masks of undefined bits.
+        if warp.rehearsal:
+            write(warp, lanes, np.bitwise_or.reduce(registers))
+        else:
+            write(warp, lanes, reduce(choose, given(registers.view(DTYPES[kind]))))
+
+    return write_extreme
 
 
 @decodes(f"tcgen05.st.{_MOVED}(?:.unpack::16b)?.b32")
