@@ -47,7 +47,7 @@ _STATUS = {
     "UNKNOWN": 999,
 }
 _MEMORY_BYTES = 2**30
-_SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_90": 227}
+_SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_89": 99, "sm_90": 227, "sm_100": 227}
 _PRIMARY_CONTEXT = 0xC0
 _MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 # The only calls that may use the context while a graph is being captured.
@@ -255,7 +255,7 @@ def _launch(handle, *args):
 )
 def _encode(out, data_type, rank, address, shape, strides, box, steps, *options):
     interleave, swizzle, l2_promotion, fill = options
-    require(device.arch == "sm_90", "NOT_SUPPORTED")
+    require(device.arch in ("sm_90", "sm_100"), "NOT_SUPPORTED")
     require(out % 64 == 0 and address % 16 == 0 and strides[0] % 16 == 0)
     require(rank == 2 and steps[:2] == [1, 1] and interleave == fill == 0 and l2_promotion < 4)
     element_bytes = (1, 2, 4, 4, 8, 8, 2, 4, 8, 2)[data_type]
