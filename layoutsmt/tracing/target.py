@@ -59,6 +59,9 @@ _SPECIFIC = (
     (r"^cvt\.rs", _SM_100, "a"),
     (r"^mma\.sp.*kind::mxf4", _SM_120, "a"),
     (r"^mma.*kind::", _SM_120, "af"),
+    (r"^tcgen05\.ld\.red", (103, 110), "af"),
+    (r"^tcgen05.*kind::i8", (100, 110), "a"),
+    (r"^tcgen05.*scale_vec", _SM_100 + _SM_110, "a"),
     (r"^redux.*f32", _SM_100, "af"),
     (r"^cp.*(cta_group|scatter4|(cluster|prefetch).*gather4)", _SM_100 + _SM_110, "af"),
     (

@@ -17,6 +17,8 @@ LAUNCH = "--param n=32..100000 --grid (n+255)//256 --block 32 --arg f32[n] --arg
     [
         ("wide", 1, "proved", "refuted"),
         ("wide", 2, "refuted", "proved"),
+        ("zeros", 1, "proved", "refuted"),
+        ("zeros", 2, "refuted", "proved"),
         ("bytes", 0, "proved", "proved"),
         ("bytes", 2, "refuted", "proved"),
         ("steals", 0, "unknown", "unknown"),

@@ -152,3 +152,14 @@ def test_descriptors_in_a_tuple(kernels):
     assert np.array_equal(out, x[:2])
     with pytest.raises(ls.LayoutError, match=r"args\[0\]\[1\] is a descriptor; give a TensorMap"):
         ls.trace(compiled, grid=1, args=[(pair[0], out)])
+
+
+def test_a_padded_descriptor_counts_two_fp4_in_each_byte_of_its_block():
+    built = {"block_size": [8, 128], "swizzle": 3, "elem_size": 1, "fp4_padded": True}
+    fitted = Descriptors({"tensordesc_meta": [built]}).fit((8, 64), None, 1)
+    mapped = ls.TensorMap(np.zeros((16, 128), np.uint8), **fitted)
+    assert (mapped.shape, mapped.at(0).shape, mapped.at(0).box_bytes) == (
+        (16, 128),
+        (16, 256),
+        1024,
+    )
