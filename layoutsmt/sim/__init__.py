@@ -23,7 +23,7 @@ from layoutsmt.sim.faults import Fault, FaultKind, Thread
 from layoutsmt.sim.launch import DEFAULT_MAX_STEPS, Trace, run_kernel, run_ptx
 from layoutsmt.sim.machine.allocations import MAX_ARRAY_BYTES, LazyArray, Pointer
 from layoutsmt.sim.machine.structs import Named
-from layoutsmt.sim.machine.tma import TensorMap
+from layoutsmt.sim.machine.tensor_map import TensorMap
 from layoutsmt.sim.profile.lines import LineMetrics
 from layoutsmt.sim.profile.metrics import (
     Execution,

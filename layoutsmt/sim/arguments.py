@@ -24,7 +24,7 @@ from layoutsmt.sim.machine.structs import (
     unwrap,
 )
 from layoutsmt.sim.machine.symbols import Symbols
-from layoutsmt.sim.machine.tma import TensorMap
+from layoutsmt.sim.machine.tensor_map import TensorMap
 from layoutsmt.text import quote
 
 Argument = (

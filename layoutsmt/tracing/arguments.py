@@ -143,10 +143,10 @@ class ArgumentMaker:
             if isinstance(described, Typed):
                 given = described.value
                 return scalar(_number(given) if isinstance(given, Expr) else given, described.dtype)
-            array = self._array(*self._contents(described, place))
+            filled = self._array(*self._contents(described, place))
         if isinstance(described, Generated) and described.dtype.bits < 8:
-            self._packed[id(array)] = array, described.dtype
-        return array
+            self._packed[id(filled)] = filled, described.dtype
+        return filled
 
     def _find(self, label: str) -> Argument:
         if label not in self._labelled:

@@ -77,7 +77,9 @@ def _packed(array: Generated, seed: list[int]) -> Fill:
         given = limits if array.fill is None else array.fill
         codes = fill_of(replace(array, dtype=dtype("i8"), fill=given), seed)
     elif array.fill is None:
-        entries = ((at, int(encode(kind.name, np.float32([x]))[0])) for at, x in array.entries)
+        entries = (
+            (at, int(encode(kind.name, np.array([x], np.float32))[0])) for at, x in array.entries
+        )
         codes = fill_of(Generated(dtype("u8"), array.shape, range(1 << bits), (*entries,)), seed)
     else:
         values = fill_of(replace(array, dtype=dtype("f32")), seed)

@@ -17,7 +17,8 @@ from layoutsmt.ptx.opcode import Opcode
 from layoutsmt.ptx.syntax import Address, Entity, Number, Variable, elements
 from layoutsmt.ptx.types import DTYPES
 from layoutsmt.sim.machine.allocations import LazyArray, Pointer, check_dtype
-from layoutsmt.sim.machine.tma import TENSOR_MAP_BYTES, TensorMap
+from layoutsmt.sim.machine.tensor_map import TensorMap
+from layoutsmt.sim.machine.tma import TENSOR_MAP_BYTES
 
 POINTER_BYTES = 8
 _REMEDY = "give it its type, as in i16(1), f32(1) or true"
