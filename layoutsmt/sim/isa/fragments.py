@@ -49,8 +49,8 @@ def operand_values(words: Array, type_name: str) -> Array:
     if type_name in ("e4m3", "e5m2", "e2m3", "e3m2"):
         return narrow_floats.decode(type_name, words.view(np.uint8))
     if type_name in ("e2m1", PADDED_FP4):
-        held: Array = words.view(np.uint8)
-        codes = held >> 2 if type_name == PADDED_FP4 else narrow_floats.nibbles(held)
+        held = words.view(np.uint8)
+        codes: Array = held >> 2 if type_name == PADDED_FP4 else narrow_floats.nibbles(held)
         return narrow_floats.decode("e2m1", codes)
     is_wide = type_name in ("f64", "s8", "u8")
     return words.view(DTYPES[type_name]).astype(np.float64 if is_wide else np.float32)
