@@ -43,7 +43,9 @@ def read_lines(step: Step, operand: Operand, lines: int, chunks: int, is_k_major
         if is_wgmma
         else fixed_field(step, descriptor, 61, 3)
     )
-    if fixed_field(step, descriptor, 49, 3 if is_wgmma else 4) or mode not in _LINES_BY_MODE:
+    has_base_offset = mode and fixed_field(step, descriptor, 49, 3)
+    is_absolute = not is_wgmma and fixed_field(step, descriptor, 52, 1)
+    if has_base_offset or is_absolute or mode not in _LINES_BY_MODE:
         what = "a base offset, an absolute LBO or no valid swizzle"
         raise UnliftableError(step.line, f"a descriptor with {what} has no model")
     # A swizzle moves a chunk only within its line.

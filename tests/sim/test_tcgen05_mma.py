@@ -274,5 +274,6 @@ def test_a_descriptor_must_be_tcgen05s_own():
     assert run(copy.format(bits), *memories)[0] == set()
     assert run(copy.format(bits ^ 1 << 46), *memories)[0] == {"tmem"}
     assert run(copy.format(bits | 1 << 61), *memories)[0] == {"tmem"}
+    assert run(copy.format(descriptor(0, 16, 128, 0) | 1 << 49), *memories)[0] == set()
     with pytest.raises(UnsupportedPtxError, match="base offset"):
         run(copy.format(bits | 1 << 49), *memories)

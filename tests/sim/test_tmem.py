@@ -117,7 +117,8 @@ def test_a_load_reduces_each_threads_registers(modifiers, dtype, reference):
     values[5, 2] = np.nan
     body = f""".reg .b32 v<4>; ld.param.u64 %rd0, [values]; mad.wide.u32 %rd0, tid, 16, %rd0;
     ld.global.v4.b32 {group(4)}, [%rd0]; tcgen05.st.sync.aligned.32x32b.x4.b32 [taddr], {group(4)};
-    {WAIT_ST} tcgen05.ld.red.sync.aligned.32x32b.x4.{modifiers} {group(4)}, result, [taddr+COLUMN];"""
+    {WAIT_ST}
+    tcgen05.ld.red.sync.aligned.32x32b.x4.{modifiers} {group(4)}, result, [taddr+COLUMN];"""
     options = {"params": ", .param .u64 values", "args": [values]}
     run, out = run_body(allocating(body.replace("COLUMN", "0")), **options)
     assert run.faults == []
@@ -273,3 +274,18 @@ def test_races_between_two_warps_are_those_of_the_definition(program):
                 waited = between[between.index((other, "w")) :] if (other, "w") in between else []
                 is_wrong |= not (waited if other == warp else "b" in [x for _, x in waited])
     assert bool(faults(*steps, WAIT_LD, WAIT_ST)) == is_wrong
+
+
+@pytest.mark.parametrize(
+    ("steps", "found"),
+    [("first fence second", set()), ("first second", {"race"}), ("fence second first", {"race"})],
+)
+def test_an_mbarrier_may_follow_the_fence_of_others_as_in_cutlass(steps, found):
+    texts = {
+        "first": "@%p0 mbarrier.init.shared.b64 [base], 1;",
+        "second": "@%p0 mbarrier.init.shared.b64 [base+8], 32;",
+        "fence": "fence.mbarrier_init.release.cluster;",
+    }
+    body = f"""setp.eq.u32 %p0, tid, 0; {" ".join(texts[x] for x in steps.split())}
+    barrier.cluster.arrive.relaxed; barrier.cluster.wait; mbarrier.arrive.shared.b64 _, [base+8];"""
+    assert kinds(run_body(body)[0]) == found

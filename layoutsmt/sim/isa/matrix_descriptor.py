@@ -5,10 +5,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from layoutsmt.ptx.errors import unsupported
 from layoutsmt.ptx.types import Addresses
 from layoutsmt.sim.machine.tma import CHUNK_BYTES, swizzled
 
-BASE_OFFSET_BITS = 7 << 49
+_BASE_OFFSET_BITS = 7 << 49
 # The swizzle's span and its atom, in bytes, by bits 61 to 63. wgmma has the even modes.
 SWIZZLE_MODES = {0: (0, 16), 1: (128, 32), 2: (128, 16), 4: (64, 16), 6: (32, 16)}
 
@@ -23,7 +24,10 @@ class MatrixDescriptor(NamedTuple):
     atom_bytes: int
 
     @classmethod
-    def of(cls, bits: int, mode: int) -> Self:
+    def of(cls, bits: int, mode: int, line: int) -> Self:
+        # A base offset moves the swizzle's pattern. Triton sets it even where there is none.
+        if mode and bits & _BASE_OFFSET_BITS:
+            raise unsupported(line, f"the base offset in the descriptor {bits:#x}")
         start, leading, stride = ((bits >> at & 0x3FFF) * CHUNK_BYTES for at in (0, 16, 32))
         return cls(start, leading, stride, *SWIZZLE_MODES[mode])
 

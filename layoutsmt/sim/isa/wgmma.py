@@ -19,7 +19,7 @@ from layoutsmt.ptx.types import DTYPES, Addresses, Array, poison
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa import fragments
 from layoutsmt.sim.isa.instruction import Action, Aligned, VectorReader, Wait
-from layoutsmt.sim.isa.matrix_descriptor import BASE_OFFSET_BITS, MatrixDescriptor, operand_chunks
+from layoutsmt.sim.isa.matrix_descriptor import MatrixDescriptor, operand_chunks
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.spellings import decodes
 from layoutsmt.sim.lanes import WARPGROUP_WARPS, Lanes
@@ -66,9 +66,7 @@ def _shared_input(
     depth = 2 * _DEPTH if fragments.is_sparse(op.opcode) and not per_warp else _DEPTH
 
     def chunks_of(bits: int, warp_index: int) -> Addresses:
-        if bits & BASE_OFFSET_BITS:
-            raise unsupported(op.line, f"the base offset in the descriptor {bits:#x}")
-        descriptor = MatrixDescriptor.of(bits, bits >> 62 << 1)
+        descriptor = MatrixDescriptor.of(bits, bits >> 62 << 1, op.line)
         # The manual gives no step from one swizzle span to the next along K.
         if k_major and 0 < descriptor.swizzle_bytes < 2 * depth:
             raise unsupported(op.line, "a K-major B with the 32-byte swizzle in a sparse wgmma")

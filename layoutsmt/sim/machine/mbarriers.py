@@ -9,7 +9,15 @@ import numpy as np
 from layoutsmt.sim.faults import FatalFaultError, FaultLog
 from layoutsmt.sim.lanes import lanes_of
 from layoutsmt.sim.machine.shared import SharedMemory, SharedPort
-from layoutsmt.sim.racecheck.clocks import MBARRIER_CLOCKS, WRITES, Timeline, View, WarpClock, join
+from layoutsmt.sim.racecheck.clocks import (
+    MBARRIER_CLOCKS,
+    READS,
+    WRITES,
+    Timeline,
+    View,
+    WarpClock,
+    join,
+)
 
 _MAX_MBARRIER_COUNT = 2**20 - 1
 # An mbarrier's state is kept in Python. Its bytes hold this, so that a stray store shows.
@@ -113,6 +121,16 @@ class MBarrier:
         self._completed = self._released
 
 
+class _Initialised(NamedTuple):
+    """An mbarrier and its `mbarrier.init`, which a user must know of in the clock's `plane`."""
+
+    barrier: MBarrier
+    thread: int
+    time: int
+    line: int
+    plane: int
+
+
 class MBarriers:
     """A block's mbarriers, by shared address."""
 
@@ -120,8 +138,7 @@ class MBarriers:
         self._shared = shared
         self._rank = rank
         self._log = log
-        # Each comes with the thread, time and line of its `mbarrier.init`.
-        self._by_address: dict[int, tuple[MBarrier, int, int, int]] = {}
+        self._by_address: dict[int, _Initialised] = {}
         self._numbers: dict[int, int] = {}
 
     def initialise(self, clock: WarpClock, lane: int, address: int, count: int) -> None:
@@ -133,7 +150,11 @@ class MBarriers:
             self._log.assumptions.add(f"no wait on the wrong one of over {number} mbarriers")
         own_thread = timeline.mbarrier_thread(self._rank, number)
         barrier = MBarrier(self._name(address), count, timeline, own_thread)
-        self._by_address[address] = barrier, clock.first_thread + lane, timeline.now, line
+        # CUTLASS's sm_100 kernels set up one more after their fence.mbarrier_init, and then pass
+        # only a relaxed cluster barrier.
+        plane = READS if clock.fences and self._by_address else WRITES
+        thread = clock.first_thread + lane
+        self._by_address[address] = _Initialised(barrier, thread, timeline.now, line, plane)
 
     def invalidate(self, clock: WarpClock, lane_bits: int, address: int) -> None:
         self.at(clock, lane_bits, address)
@@ -146,8 +167,8 @@ class MBarriers:
             raise FatalFaultError("mbarrier", f"{self._name(address)} is not initialised")
         if mark.tobytes() != MBARRIER_MARK.tobytes():
             raise FatalFaultError("mbarrier", f"{self._name(address)} has been overwritten")
-        barrier, thread, time, line = self._by_address[address]
-        if early := clock.unaware_bits(lane_bits, thread, time):
+        barrier, thread, time, line, plane = self._by_address[address]
+        if early := clock.unaware_bits(lane_bits, thread, time, plane):
             user = clock.timeline.thread(clock.first_thread + int(lanes_of(early).ids[0]))
             maker = clock.timeline.thread(thread)
             message = f"{user} uses {barrier.name}, which {maker} initialised, with no barrier"

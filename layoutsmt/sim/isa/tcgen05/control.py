@@ -18,7 +18,7 @@ from layoutsmt.sim.machine.tmem import CELL_BYTES
 def _meet_peer(block: Block, size: int, request: str) -> Callable[[], bool]:
     """Returns a test of whether the other block of a pair has made its half of a request.
 
-    The hardware may or may not wait for that, so a kernel must not depend on either.
+    The hardware may wait for that, so a kernel that could then hang is at fault.
     """
     if size == 1:
         return lambda: True
@@ -42,23 +42,26 @@ def _allocate(op: Operands) -> Action:
         block.tmem.check_request(columns)
         port = warp.port(block, op.line, lanes.ids[:1])
         access = port.access(read_target(warp)[:1], CELL_BYTES)
-        has_peer = _meet_peer(block, size, f"tcgen05.alloc of {columns} columns")
+        has_peer: Callable[[], bool] | None = None
 
+        # Both blocks of a pair have their columns before either goes on. CUTLASS relies on that.
         def attempt() -> bool:
-            if not has_peer():
-                return False
-            if (address := block.tmem.allocate(columns, op.line, warp.first_thread(1))) is None:
-                return False
-            # No one lane makes the store, so it acts between two `__syncwarp`s.
-            warp.clock.synchronise(lanes.bits)
-            block.shared.write(access, np.array([[address]], np.uint32).view(np.uint8))
-            warp.clock.synchronise(lanes.bits)
-            return True
+            nonlocal has_peer
+            if not has_peer:
+                address = block.tmem.allocate(columns, op.line, warp.first_thread(1))
+                if address is None:
+                    return False
+                # No one lane makes the store, so it acts between two `__syncwarp`s.
+                warp.clock.synchronise(lanes.bits)
+                block.shared.write(access, np.array([[address]], np.uint32).view(np.uint8))
+                warp.clock.synchronise(lanes.bits)
+                has_peer = _meet_peer(block, size, f"tcgen05.alloc of {columns} columns")
+            return has_peer()
 
         def describe() -> str:
-            if has_peer():
-                return f"{columns} free columns of tensor memory"
-            return f"the tcgen05.alloc of {peer(block).name}"
+            if has_peer:
+                return f"the tcgen05.alloc of {peer(block).name}"
+            return f"{columns} free columns of tensor memory"
 
         return None if attempt() else Wait(attempt, describe)
 

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from layoutsmt.ptx.dataflow import Dataflow
-from layoutsmt.ptx.errors import unsupported
 from layoutsmt.ptx.syntax import Operand
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.isa.instruction import Reader
-from layoutsmt.sim.isa.matrix_descriptor import BASE_OFFSET_BITS, SWIZZLE_MODES, MatrixDescriptor
+from layoutsmt.sim.isa.matrix_descriptor import SWIZZLE_MODES, MatrixDescriptor
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.machine.hierarchy import Block, Warp
 from layoutsmt.sim.machine.tma import CHUNK_BYTES
@@ -81,9 +80,7 @@ def shared_descriptor(bits: int, line: int) -> MatrixDescriptor:
         raise FatalFaultError("tmem", message)
     if bits >> 61 not in SWIZZLE_MODES:
         raise FatalFaultError("tmem", f"the descriptor {bits:#x} has no valid swizzle mode")
-    if bits & BASE_OFFSET_BITS:
-        raise unsupported(line, f"the base offset in the descriptor {bits:#x}")
-    return MatrixDescriptor.of(bits, bits >> 61)
+    return MatrixDescriptor.of(bits, bits >> 61, line)
 
 
 class Fetched(NamedTuple):
