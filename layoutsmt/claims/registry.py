@@ -1,7 +1,7 @@
 """The claims: which subjects get each one, in which order, and what decides it.
 
 >>> [x.name for x in CLAIMS if x.kind is Storage]
-['no-overflow', 'tma', 'descriptor', 'disjoint']
+['no-overflow', 'tma', 'descriptor', 'scales', 'disjoint']
 
 `docs/contributing.md` shows how to add one.
 """
@@ -16,7 +16,9 @@ from layoutsmt.claims.buffer import disjoint, equal, overflow, tma, well_formed,
 from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.permute import given, synthesized
 from layoutsmt.claims.tmem import access as tmem
+from layoutsmt.claims.tmem import copy as tmem_copy
 from layoutsmt.claims.tmem import disjoint as tmem_disjoint
+from layoutsmt.claims.tmem import scales
 from layoutsmt.ir import subjects
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Access, Equal, Permute, Storage, Subject, SynthesizedPermute
@@ -94,6 +96,7 @@ CLAIMS = (
     Claim("no-overflow", Storage, overflow.offsets_fit, key="index_type"),
     Claim("tma", Storage, tma.tma, key="tma"),
     Claim("descriptor", Storage, wgmma.descriptor, key="descriptor"),
+    Claim("scales", Storage, scales.scales, key="scales"),
     Claim(
         "disjoint",
         Storage,
@@ -176,5 +179,6 @@ CLAIMS = (
         needs=_CORRECT,
     ),
     Claim("correct", subjects.UnscheduledPermute, synthesized.unscheduled),
+    Claim("correct", subjects.TmemCopy, tmem_copy.correct),
     Claim("equal", Equal, equal.equal),
 )

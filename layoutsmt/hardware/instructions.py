@@ -12,6 +12,7 @@ from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import BANK_BYTES, LDS_RULES, BankRule, Evidence, Kind, bank_rule
 from layoutsmt.hardware.tcgen05 import COPY_SHAPES, CopyShape, TmemShape
 from layoutsmt.hardware.tmem import CELL_BITS, require_tmem
+from layoutsmt.layout.dtype import DType
 from layoutsmt.text import quote
 
 MATRIX_ROWS = 8
@@ -180,12 +181,19 @@ def _tmem_instruction(key: str) -> MemoryInstruction:
     return MemoryInstruction("ld" if match["op"] == "ld" else "st", tmem=cells)
 
 
-def tmem_copy(name: str) -> tuple[CopyShape, int | None]:
-    """Looks up a `tcgen05.cp`. Also gives the bits of the elements that it decompresses, if any."""
-    key = re.sub(r"^tcgen05\.cp\.|cta_group::[12]\.", "", name.strip().lower())
-    source_bits = None
-    if narrow := re.search(r"\.b8x16\.b(4x16_p64|6x16_p32)$", key):
-        key, source_bits = key.removesuffix(narrow[0]), int(narrow[1][0])
-    if key not in COPY_SHAPES:
-        raise unknown_name("op", name, (f"tcgen05.cp.{shape}" for shape in COPY_SHAPES))
-    return COPY_SHAPES[key], source_bits
+def copy_name(shape: CopyShape, element: DType) -> str:
+    """Spells a `tcgen05.cp`. One of padded elements spreads them to a byte each."""
+    formats = ".b8x16.b4x16_p64" if element.name.startswith("e2m1") else ".b8x16.b6x16_p32"
+    return f"tcgen05.cp.{shape.name}{formats * element.is_padded}"
+
+
+def tmem_copy(name: str, element: DType) -> CopyShape:
+    """Looks up a `tcgen05.cp` of this dtype. A shape that has only one multicast may omit it."""
+    key = re.sub(r"\.cta_group::[12]", "", "".join(name.split()).lower())
+    key = re.sub(r"\.32x128b(?!\.warp)", ".32x128b.warpx4", key)
+    shapes = {copy_name(shape, element): shape for shape in COPY_SHAPES.values()}
+    if key not in shapes:
+        raise LayoutError(
+            f"the copies of {element} to tensor memory are {', '.join(shapes)}; not {quote(name)}"
+        )
+    return shapes[key]

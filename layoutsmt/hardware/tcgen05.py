@@ -26,8 +26,10 @@ TmemRole = Literal["d", "a", "sfa", "sfb"]
 # The registers that a thread moves with .x1.
 SHAPE_REGISTERS = {"32x32b": 1, "16x64b": 1, "16x128b": 2, "16x256b": 4, "16x32bx2": 1}
 SCALES_PER_CELL = 4
+# The elements that share a scale, and the scales of a row that one MMA reads.
+SCALE_FORMATS = {"mxfp8": (32, 1), "mxfp4": (32, 2), "nvfp4": (16, 4)}
 _MAX_REGISTERS = 128
-_MAX_N = 256
+MAX_MMA_N = 256
 _LANE = AXES["laneid"]
 
 
@@ -211,8 +213,8 @@ class TmemOperand:
 
     def __post_init__(self) -> None:
         letter, step = self.data_path, 8 * self.cta_group
-        is_legal = self.n in ((64, 128, 256) if self.is_ws else range(step, _MAX_N + 1, step))
-        widths = "64, 128 or 256" if self.is_ws else f"a multiple of {step} up to {_MAX_N}"
+        is_legal = self.n in ((64, 128, 256) if self.is_ws else range(step, MAX_MMA_N + 1, step))
+        widths = "64, 128 or 256" if self.is_ws else f"a multiple of {step} up to {MAX_MMA_N}"
         require(is_legal, f"this tcgen05.mma has an N of {widths}, not {self.n}")
         if self.operand in ("sfa", "sfb"):
             cause = "a block-scaled tcgen05.mma has an M of 128 or 256, and no .ws"

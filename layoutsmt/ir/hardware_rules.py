@@ -1,12 +1,22 @@
 """What TMA, wgmma and tcgen05 can be asked to do at all. `validate` refuses anything else."""
 
-from layoutsmt.errors import KeyedError, KeyPath, blame, require
+from layoutsmt.errors import KeyedError, KeyPath, blame, require, unknown_name
 from layoutsmt.expr.tree import all_of, ne, negate, same, substitute
 from layoutsmt.hardware import descriptors
 from layoutsmt.hardware.descriptors import CHUNK_BYTES, WGMMA_K_BYTES
+from layoutsmt.hardware.tcgen05 import MAX_MMA_N, SCALE_FORMATS
 from layoutsmt.hardware.tmem import CELL_BITS, TCOL, TLANE, require_tmem
 from layoutsmt.ir.spec import Setting
-from layoutsmt.ir.subjects import Access, MatrixDescriptor, Storage, Tma, Umma, table_path
+from layoutsmt.ir.subjects import (
+    Access,
+    MatrixDescriptor,
+    Scales,
+    Storage,
+    Tma,
+    TmemCopy,
+    Umma,
+    table_path,
+)
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
@@ -35,6 +45,52 @@ def check_readers(storage: Storage, setting: Setting) -> None:
     if operand := storage.descriptor:
         key = "umma" if storage.umma else "wgmma"
         _check_descriptor(operand, buffer, setting, (*path, key))
+    if storage.scales:
+        with blame(*path, "scales"):
+            _check_scales(storage.scales, buffer, setting)
+
+
+def _check_scales(use: Scales, buffer: Buffer, setting: Setting) -> None:
+    require_tmem(setting.arch, "tcgen05.mma")
+    if use.format not in SCALE_FORMATS:
+        raise unknown_name("format", use.format, SCALE_FORMATS)
+    dtypes = ["e8m0", *["ue4m3", "e4m3"] * (use.format == "nvfp4"), "u8", "i8"]
+    cause = f"the scales of {use.format} are {', '.join(dtypes)}, not {buffer.dtype}"
+    require(
+        buffer.dtype.name in dtypes, cause + "; for words, use a view" * (buffer.dtype.bits > 8)
+    )
+    cause = "scales have the shape (M or N, scales along K), after any stages"
+    require(len(buffer.shape) >= 2, cause)
+    cause = "a block-scaled MMA has m = 128, or with cta_group = 2 also m = 256"
+    require((use.cta_group, use.m) in ((1, 128), (2, 128), (2, 256)), cause)
+    if buffer.scope != "tmem":
+        cause = "scales are in tensor memory, or in shared or global memory with no replica"
+        require(buffer.is_addressable and not buffer.copies, cause)
+        cause = "only scales in tensor memory have a column and an id"
+        require(use.column is None and use.scale_id is None, cause)
+        return
+    _check_one_block(buffer)
+    step, rows = 64 if use.is_folded else 8, use.rows(buffer.shape[-2])
+    cause = (
+        f"the rows are one MMA's N, a multiple of {step} up to {MAX_MMA_N}; or claim this of a view"
+    )
+    require(rows in range(step, MAX_MMA_N + 1, step), cause)
+
+
+def _check_one_block(buffer: Buffer) -> None:
+    cause = "this needs a buffer in one block's tensor memory; for a pair, give one block's rows"
+    require(buffer.scope == "tmem" and set(buffer.axes) <= {MEMORY, TLANE, TCOL}, cause)
+
+
+def check_copy(copy: TmemCopy, setting: Setting) -> None:
+    path, src, dst = table_path(copy), copy.src.buffer, copy.dst.buffer
+    with blame(*path, "op"):
+        require_tmem(setting.arch, "tcgen05.cp")
+    check_shared(src, (*path, "src"))
+    with blame(*path, "dst"):
+        _check_one_block(dst)
+    check_swizzle(copy.swizzle_bytes, (*path, "swizzle"))
+    require(src.dtype == dst.dtype, "src and dst need one dtype")
 
 
 def _check_tma(tma: Tma, buffer: Buffer, setting: Setting, path: KeyPath) -> None:

@@ -10,9 +10,19 @@ from typing import get_args
 from layoutsmt.hardware.arch import ARCHES
 from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES, Major
 from layoutsmt.hardware.instructions import INSTRUCTIONS
+from layoutsmt.hardware.tcgen05 import COPY_SHAPES, SCALE_FORMATS
 from layoutsmt.ir.kernel import KernelRun
 from layoutsmt.ir.options import Key, options
-from layoutsmt.ir.subjects import Access, IterationDomain, MatrixDescriptor, Permute, Storage, Tma
+from layoutsmt.ir.subjects import (
+    Access,
+    IterationDomain,
+    MatrixDescriptor,
+    Permute,
+    Scales,
+    Storage,
+    Tma,
+    TmemCopy,
+)
 from layoutsmt.layout.axis import SCOPES
 from layoutsmt.layout.buffer import Scope
 from layoutsmt.layout.dtype import DTYPE_BITS
@@ -35,6 +45,22 @@ DESCRIPTOR_KEYS = (
     _required("major", "text", "The contiguous dimension.", choices=get_args(Major)),
     _SWIZZLE_MODE,
     *options(MatrixDescriptor).values(),
+)
+SCALES_KEYS = (
+    _required("format", "text", "The block-scaled format.", choices=tuple(SCALE_FORMATS)),
+    *options(Scales).values(),
+    Key("column", "expression", "The kernel's own column from the base, from stage and step."),
+    Key("id", "expression", "The kernel's own scale id, from stage and step."),
+)
+COPY_KEYS = (
+    Key(
+        "op",
+        "text",
+        "Makes this a tcgen05.cp, from shared to tensor memory.",
+        choices=tuple(f"tcgen05.cp.{shape}" for shape in COPY_SHAPES),
+    ),
+    Key("swizzle", "expression", "The swizzle mode of a tcgen05.cp.", choices=SWIZZLE_MODES_BYTES),
+    *options(TmemCopy).values(),
 )
 _BUFFER = (
     Key("layout", "text", "The layout, in TIRx, CuTe, Triton or lambda notation.", "TEXT"),
@@ -71,6 +97,7 @@ _BUFFER = (
     Key("tma", TMA_KEYS, "Adds the claim tma."),
     Key("wgmma", DESCRIPTOR_KEYS, "Adds the claim descriptor, for Hopper's wgmma."),
     Key("umma", DESCRIPTOR_KEYS, "Adds the claim descriptor, for Blackwell's tcgen05.mma."),
+    Key("scales", SCALES_KEYS, "Adds the claim scales."),
     Key("view", "text", "A view of another buffer, in place of layout and dtype."),
     Key("pool", "text", "Buffers that name one pool share an allocation, and must be disjoint."),
     Key("after", "text", "The buffer whose pool this one joins, at its end."),
@@ -129,6 +156,7 @@ _PERMUTE = (
     Key("store_at", "expressions", "Where a thread stores what it loaded. The default is at."),
     Key("load_bytes", "expression", "Joins a thread's consecutive loads into vectors."),
     Key("store_bytes", "expression", "Joins a thread's consecutive stores into vectors."),
+    *COPY_KEYS,
 )
 _EQUAL = (_required("a", "text", "One buffer."), _required("b", "text", "The other buffer."))
 _KERNEL = (

@@ -20,17 +20,20 @@ from layoutsmt.expr.tree import Expr, Int, all_of, index, lt
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.descriptors import CHUNK_BYTES, Major, mode_swizzle, mode_text
-from layoutsmt.hardware.instructions import MemoryInstruction
+from layoutsmt.hardware.instructions import MemoryInstruction, copy_name
+from layoutsmt.hardware.tcgen05 import SCALE_FORMATS, CopyShape
 from layoutsmt.integers import ceil_div
 from layoutsmt.ir.options import count, option
 from layoutsmt.ir.permute_schedule import PermuteSchedule
 from layoutsmt.layout.arithmetic import Intermediate
 from layoutsmt.layout.axis import MEMORY, Axis
 from layoutsmt.layout.buffer import Buffer, require_exact_span
-from layoutsmt.layout.indexing import Shape, flatten
+from layoutsmt.layout.indexing import Shape, constant, flatten
 from layoutsmt.layout.tirx.layouts import SwizzleLayout
 
 LANE = index("lane", WARP_LANES)
+# What a kernel's own column and id of scale factors depend on. A lane has 2048 bytes.
+STAGE, STEP = index("stage", 2048), index("step", 2048)
 
 INDEX_RANGES = {
     "i32": (-(2**31), 2**31 - 1),
@@ -61,6 +64,12 @@ class _Swizzled:
         return mode_text(self.swizzle_bytes, self.atom_bytes)
 
 
+def _byte_offset(kind: str, name: str) -> int | None:
+    return option(
+        None, f"The descriptor's {kind} byte offset. It is derived if left out.", name=name
+    )
+
+
 def _atom() -> int:
     text = "The bytes that the 128-byte swizzle keeps together. The default is 16."
     return option(CHUNK_BYTES, text, name="atom")
@@ -89,12 +98,8 @@ class MatrixDescriptor(_Swizzled):
 
     major: Major
     swizzle_bytes: int
-    lbo_bytes: int | None = option(
-        None, "The leading byte offset. It is derived if left out.", name="lbo"
-    )
-    sbo_bytes: int | None = option(
-        None, "The stride byte offset. It is derived if left out.", name="sbo"
-    )
+    lbo_bytes: int | None = _byte_offset("leading", "lbo")
+    sbo_bytes: int | None = _byte_offset("stride", "sbo")
     atom_bytes: int = _atom()
     mma_rows: int | None = _mma_rows()
 
@@ -109,8 +114,37 @@ class Umma(MatrixDescriptor):
     instruction: ClassVar[str] = "tcgen05.mma"
 
 
+@dataclass(frozen=True, slots=True)
+class Scales:
+    """Says that a buffer has the scale factors of a block-scaled `tcgen05.mma`, for A or for B.
+
+    `column`, from the base, and `scale_id` are the kernel's own, in terms of `STAGE` and `STEP`.
+    """
+
+    format: str
+    operand: str = option("a", "Whose scales these are. The default is a.", choices=("a", "b"))
+    m: int = option(128, "The MMA's M, over both blocks of a pair. The default is 128.")
+    cta_group: int = option(1, "The blocks that share an MMA. The default is the least for m.")
+    column: Int | None = None
+    scale_id: Int | None = None
+
+    @property
+    def per_step(self) -> int:
+        """The scales of a row that one instruction reads."""
+        return SCALE_FORMATS[self.format][1]
+
+    @property
+    def is_folded(self) -> bool:
+        """Whether the second half of the rows is in lanes 64 and up."""
+        return (self.operand, self.m, self.cta_group) == ("b", 128, 2)
+
+    def rows(self, total: Int) -> int:
+        """Returns the rows that one instruction reads of a block's `total`."""
+        return self.m // self.cta_group if self.operand == "a" else constant(total, "B's N")
+
+
 # The fields of a buffer that say which hardware reads or writes it. A view inherits none.
-HARDWARE_KEYS = ("tma", "wgmma", "umma")
+HARDWARE_KEYS = ("tma", "wgmma", "umma", "scales")
 
 
 class ViewChain(NamedTuple):
@@ -159,6 +193,7 @@ class Storage:
     tma: Tma | None = None
     wgmma: Wgmma | None = None
     umma: Umma | None = None
+    scales: Scales | None = None
     view_of: str | None = None
     view: ViewChain | None = field(default=None, compare=False)
     pool: str | None = None
@@ -402,6 +437,25 @@ class SynthesizedPermute:
 
 
 @dataclass(frozen=True, slots=True)
+class TmemCopy(_Swizzled):
+    """`tcgen05.cp` fills `dst`, in tensor memory, from `src`, or from each stage of it."""
+
+    atom_bytes = CHUNK_BYTES
+
+    name: str
+    src: Storage
+    dst: Storage
+    shape: CopyShape
+    swizzle_bytes: int = 0
+    lbo_bytes: int | None = _byte_offset("leading", "lbo")
+    sbo_bytes: int | None = _byte_offset("stride", "sbo")
+
+    @property
+    def op(self) -> str:
+        return copy_name(self.shape, self.src.buffer.dtype)
+
+
+@dataclass(frozen=True, slots=True)
 class Equal:
     """Two buffers that are claimed to put every element in the same place."""
 
@@ -411,12 +465,13 @@ class Equal:
 
 
 AnyPermute = Permute | UnscheduledPermute | SynthesizedPermute
-Subject = Storage | Access | AnyPermute | Equal
+Subject = Storage | Access | AnyPermute | TmemCopy | Equal
 
 TABLES: dict[type[Subject], str] = {
     Storage: "buffer",
     Access: "access",
     **dict.fromkeys(get_args(AnyPermute), "permute"),
+    TmemCopy: "permute",
     Equal: "equal",
 }
 

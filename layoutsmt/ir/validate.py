@@ -76,6 +76,8 @@ def check_subject(subject: subjects.Subject, setting: Setting) -> None:
                 _check_access(subject, setting)
             case subjects.Equal():
                 _check_one_shape(subject.a.buffer, subject.b.buffer, setting)
+            case subjects.TmemCopy():
+                _check_tmem_copy(subject, setting)
             case _:
                 _check_permute(subject, setting)
 
@@ -151,6 +153,11 @@ def _check_storage(storage: Storage, setting: Setting) -> None:
         cause = f"a pool's name has 1 to {_MAX_POOL_NAME_CHARS} printable characters"
         raise KeyedError((*path, "pool"), cause)
     hardware_rules.check_readers(storage, setting)
+    if use := storage.scales:
+        _check_options(use, (*path, "scales"))
+        own = [x for x in (use.column, use.scale_id) if x is not None]
+        with blame(*path, "scales"):
+            _check_bound(variables(*own), setting, (subjects.STAGE, subjects.STEP))
 
 
 def _check_buffer(buffer: Buffer, setting: Setting) -> None:
@@ -236,6 +243,8 @@ def check_instruction(access: Access, setting: Setting) -> None:
 
 def check_addressable(storage: Storage, path: KeyPath) -> None:
     cause = "this needs a shared or global buffer with no axis but m"
+    if storage.buffer.scope == "tmem" and path[-1] == "dst":
+        cause += '; to fill tensor memory, give an op such as "tcgen05.cp.32x128b.warpx4"'
     require(storage.buffer.is_addressable, cause, path)
     hardware_rules.check_whole_elements(storage.buffer.dtype, path)
 
@@ -337,6 +346,13 @@ def _check_permute(permute: subjects.AnyPermute, setting: Setting) -> None:
         _check_options(IterationDomain(permute.threads), path)
         _check_fits(src, setting)
         _check_fits(dst, setting)
+
+
+def _check_tmem_copy(copy: subjects.TmemCopy, setting: Setting) -> None:
+    hardware_rules.check_copy(copy, setting)
+    src, dst = copy.src.buffer.shape, copy.dst.buffer.shape
+    cause = f"src needs dst's shape, {tuple_text(dst)}, after any stages; it has {tuple_text(src)}"
+    _check_same(src[-len(dst) :], dst, setting, cause)
 
 
 def _check_in_place(src: Storage, dst: Storage, in_place: bool) -> None:

@@ -16,6 +16,7 @@ from layoutsmt.ir.subjects import (
     TABLES,
     IterationDomain,
     Loop,
+    Scales,
     Storage,
     Tma,
     Umma,
@@ -192,6 +193,7 @@ CHANGES = [
             "tma": TMA,
             "wgmma": WGMMA,
             "umma": Umma("K", 0),
+            "scales": Scales("mxfp8"),
             "view_of": "b",
             "pool": "smem",
         }

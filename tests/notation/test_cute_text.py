@@ -182,7 +182,7 @@ DOUBLING = "a0 = 2:1;" + "".join(f"a{n + 1} = make_layout(a{n}, a{n});" for n in
     [
         ("ArithTuple(_0,_0) o (_8,_64):(_1@0,_1@1)", {}, "tuples and not to memory"),
         ("tensor<(0,0) o (8,64):(1@0,1@1)>", {}, "tuples and not to memory"),
-        ("tmem_[32b](0x0000.0000) o (_128,_8):(_65536,_1)", {}, "TLane"),
+        ("tmem_[4b](0x2000.0000) o (_128,_8):(_524288,_1)", {}, "a lane and a column"),
         ("tensor<ptr<f16, smem> o S<3,4,3> o 0 o (8,64):(64,1)>", {}, "swizzle_units"),
         ("composition(cute.make_swizzle(3,4,3), 512:1)", {"dtype": "f16"}, "swizzle_units"),
         (IN_BYTES[1], {"swizzle_units": "elements"}, "counts bytes"),

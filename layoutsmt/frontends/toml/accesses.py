@@ -7,12 +7,14 @@ from layoutsmt.claims.access.fragments import implied_at, inverted, values_per_i
 from layoutsmt.errors import LayoutError, require, unknown_name
 from layoutsmt.expr.tree import lt, product, truth
 from layoutsmt.frontends.toml.buffers import layout_at, storage_at
+from layoutsmt.frontends.toml.hardware import read_tmem_copy
 from layoutsmt.frontends.toml.params import Params, read_value, read_values
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.hardware import instructions
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
 from layoutsmt.hardware.instructions import INSTRUCTIONS, MemoryInstruction
 from layoutsmt.ir import subjects, validate
+from layoutsmt.ir.keys import COPY_KEYS, key_names
 from layoutsmt.ir.subjects import Access, IterationDomain, Loop, Permute, Storage
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.notation.objects import text_of
@@ -39,7 +41,13 @@ def read_access(table: Table, params: Params, storages: Mapping[str, Storage]) -
 
 def read_permute(
     table: Table, params: Params, storages: Mapping[str, Storage]
-) -> subjects.AnyPermute:
+) -> subjects.AnyPermute | subjects.TmemCopy:
+    if "op" in table:
+        return read_tmem_copy(
+            table, params, *(storage_at(table, x, storages) for x in ("src", "dst"))
+        )
+    if key := next((key for key in key_names(COPY_KEYS) if key in table), None):
+        raise table.error(key, "this is for a tcgen05.cp; give its `op`, or remove this")
     src, dst = (_memory_at(table, key, storages) for key in ("src", "dst"))
     fields = params.options(table, Permute)
     if src.buffer.root is dst.buffer.root and not src.shares_memory(dst):

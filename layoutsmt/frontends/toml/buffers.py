@@ -8,15 +8,17 @@ from typing import cast, get_args
 
 from layoutsmt.errors import LayoutError, require, unknown_name
 from layoutsmt.expr.tree import Expr, Int, all_of, any_of, eq, variable, variables
-from layoutsmt.frontends.toml.hardware import read_hardware
+from layoutsmt.frontends.toml.hardware import read_hardware, scale_format
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
+from layoutsmt.hardware.tcgen05 import SCALE_FORMATS
 from layoutsmt.ir.options import options
 from layoutsmt.ir.pools import placed_after, view_of, with_neighbours
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import HARDWARE_KEYS, Storage, ViewChain
 from layoutsmt.ir.validate import check_name
 from layoutsmt.layout.buffer import SCOPE_ALIASES, Buffer, Scope
+from layoutsmt.layout.cute.layout import Layout as NestedLayout
 from layoutsmt.layout.dtype import DType, dtype
 from layoutsmt.layout.function import FunctionLayout
 from layoutsmt.layout.tirx.iters import Parts
@@ -212,7 +214,22 @@ def _stated_buffer(table: Table, params: Params) -> tuple[Buffer, ParsedLayout |
             raise table.error("dtype", f"the layout's text says {parsed.dtype}, not {element}")
         if parsed.atom:
             parsed.atom.require(params.setting.arch, element.name)
+    if "scales" in table and parsed.nested:
+        parsed = _by_scale(table, parsed, parsed.nested)
     return buffer_of(parsed, element, params.setting.given), parsed
+
+
+def _by_scale(table: Table, parsed: ParsedLayout, modes: NestedLayout) -> ParsedLayout:
+    """Indexes one of CUTLASS's layouts of scale factors by the scales, and not by the elements."""
+    from layoutsmt.notation.cute.scales import restated  # Its package loads lark.
+
+    scope = (
+        table.choice("scope", get_args(Scope), SCOPE_ALIASES) if "scope" in table else parsed.scope
+    )
+    vector, _ = SCALE_FORMATS[scale_format(table)]
+    with table.at("layout"):
+        found = restated(modes, vector, has_replicas=scope == "tmem")
+    return replace(parsed, layout=found[0], shape=found[1], nested=None) if found else parsed
 
 
 def _counts_bytes(table: Table, source: object, element: DType) -> bool:

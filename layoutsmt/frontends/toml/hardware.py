@@ -1,17 +1,32 @@
-"""Reads the keys of a buffer that name hardware: `tma`, `wgmma` and `umma`."""
+"""Reads the keys that name hardware: `tma`, `wgmma`, `umma`, `scales`, and a `tcgen05.cp`."""
 
 import re
+from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
-from layoutsmt.hardware.descriptors import WGMMA_K_BYTES
-from layoutsmt.ir.keys import DESCRIPTOR_KEYS, TMA_KEYS, key_names
-from layoutsmt.ir.subjects import MatrixDescriptor, Tma, Umma, Wgmma
+from layoutsmt.hardware.descriptors import CHUNK_BYTES, SWIZZLE_MODES_BYTES, WGMMA_K_BYTES
+from layoutsmt.hardware.instructions import tmem_copy
+from layoutsmt.hardware.tcgen05 import SCALE_FORMATS
+from layoutsmt.ir.keys import COPY_KEYS, DESCRIPTOR_KEYS, SCALES_KEYS, TMA_KEYS, key_names
+from layoutsmt.ir.subjects import (
+    STAGE,
+    STEP,
+    MatrixDescriptor,
+    Scales,
+    Storage,
+    Tma,
+    TmemCopy,
+    Umma,
+    Wgmma,
+)
 from layoutsmt.layout.cute.layout import Layout as NestedLayout
 
 _Descriptor = TypeVar("_Descriptor", bound=MatrixDescriptor)
 
+_FORMATS = dict.fromkeys(("mxf8", "mxf6", "mxfp6", "mxf8f6f4"), "mxfp8")
+_FORMATS |= {"mxf4": "mxfp4", "nvf4": "nvfp4"}
 # Also as the driver, CUTLASS and its DSL name the modes: SWIZZLE_128B_BASE32B, SW128_32B.
 _MODE = re.compile(
     r"(?:cu_tensor_map_)?(?:swizzle_|sw(?=\d))?"
@@ -29,7 +44,41 @@ def read_hardware(
         "tma": _tma(table, params, rows) if "tma" in table else None,
         "wgmma": _descriptor(Wgmma, table, "wgmma", params, rows) if "wgmma" in table else None,
         "umma": _descriptor(Umma, table, "umma", params, rows) if "umma" in table else None,
+        "scales": _scales(table, params) if "scales" in table else None,
     }
+
+
+def scale_format(buffer: Table) -> str:
+    table = buffer.table("scales", key_names(SCALES_KEYS))
+    return table.choice("format", SCALE_FORMATS, _FORMATS)
+
+
+def _scales(parent: Table, params: Params) -> Scales:
+    table = parent.table("scales", key_names(SCALES_KEYS))
+    fields = params.options(table, Scales)
+    fields.setdefault("cta_group", 2 if fields.get("m") == 256 else 1)
+    inner = replace(params, values={**params.values, "stage": STAGE, "step": STEP})
+    for key, field in (("column", "column"), ("id", "scale_id")):
+        if key in table:
+            cause = "here `stage` and `step` count the MMAs; rename the param or let"
+            table.require(key, {"stage", "step"}.isdisjoint(params.names), cause)
+            fields[field] = inner.value(table, key)
+    return Scales(scale_format(parent), **fields)
+
+
+def read_tmem_copy(table: Table, params: Params, src: Storage, dst: Storage) -> TmemCopy:
+    if key := next((x for x in table if x not in ("src", "dst", *key_names(COPY_KEYS))), None):
+        raise table.error(key, "one thread issues a tcgen05.cp, which has no schedule; remove this")
+    with table.at("op"):
+        shape = tmem_copy(table.text("op"), src.buffer.dtype)
+    fields, swizzle = params.options(table, TmemCopy), src.buffer.swizzle
+    if "swizzle" in table:
+        fields = swizzle_mode(table, params, fields)
+        is_chunk = fields.pop("atom_bytes", CHUNK_BYTES) == CHUNK_BYTES
+        table.require("swizzle", is_chunk, "no source gives tcgen05.cp's layout for wider atoms")
+    elif swizzle:
+        fields["swizzle_bytes"] = SWIZZLE_MODES_BYTES[min(swizzle.swizzle_len, 3)]
+    return TmemCopy(table.name, src, dst, shape, **fields)
 
 
 def _mma_rows(layout: NestedLayout, element_bits: int) -> int | None:

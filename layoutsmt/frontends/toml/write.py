@@ -140,6 +140,9 @@ def _table(subject: Subject, storages: _Storages, arch: Arch, write_layout: _Lay
             return _access(subject, storages, arch)
         case subjects.Equal():
             return {"a": subject.a.name, "b": subject.b.name}
+        case subjects.TmemCopy():
+            keys = {"src": subject.src.name, "dst": subject.dst.name, "op": subject.op}
+            return keys | {"swizzle": subject.swizzle_bytes, **_options(subject)}
     return _permute(subject, arch)
 
 
@@ -247,7 +250,13 @@ def _descriptors(storage: Storage) -> _Keys:
         for key, x in operands.items()
     }
     copy = tma and {"box": list(tma.box) or None, "swizzle": tma.swizzle_bytes, **_options(tma)}
-    return {"tma": copy, **keys}
+    return {"tma": copy, **keys, "scales": storage.scales and _scales(storage.scales)}
+
+
+def _scales(use: subjects.Scales) -> _Keys:
+    own = {"column": use.column, "id": use.scale_id}
+    given = {key: written_value(x) for key, x in own.items() if x is not None}
+    return {"format": use.format, **_options(use), **given}
 
 
 def _access(access: Access, storages: _Storages, arch: Arch) -> _Keys:

@@ -38,13 +38,14 @@ def read_cute(
     reading = ParsedLayout.of(tensor.layout, shape).in_units(units, element_bits)
     if not (pointer and reading.nested):
         return reading
-    base = pointer.base(reading.nested)
+    # An address in tensor memory is exact. With none, columns count from the allocation.
+    base, is_tmem = pointer.base(reading.nested), pointer.scope == "tmem"
     return replace(
         reading,
         dtype=pointer.dtype,
         scope=pointer.scope,
         base=base,
-        address=None if base is None else pointer.address,
-        align=pointer.align,
+        address=None if base is None or is_tmem else pointer.address,
+        align=None if is_tmem else pointer.align,
         element_bits=pointer.bits,
     )

@@ -124,6 +124,8 @@ class _Evaluator:
         name, arguments = _opened(tree)
         if atom := _ATOM.fullmatch(name):
             return wgmma_atom(atom[1] == "k", int(atom[2] or 16), self._width(arguments))
+        if name == "layout_mn_sw128_32b_atom":
+            return wgmma_atom(False, 128, self._width(arguments), atom_bytes=32)
         if name in ("constant", "integral_constant") and len(arguments) == 2:
             return as_number(self._value(arguments[1]))
         if name == "memref" and arguments:

@@ -11,6 +11,7 @@ from typing import Any
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import maximum, minimum, product
+from layoutsmt.hardware.descriptors import CHUNK_BYTES, CORE_ROWS, mode_swizzle
 from layoutsmt.layout.cute import algebra
 from layoutsmt.layout.cute.layout import Layout, leaves, make_layout, nested_like, ordered_layout
 from layoutsmt.layout.indexing import constant
@@ -83,6 +84,20 @@ def _tile_to_shape(atom: Value, trg_shape: Value, order: Value = Order.LEFT) -> 
     return _mapped(algebra.tile_to_shape, atom, sizes, ranks if isinstance(ranks, tuple) else [0])
 
 
+def _tile_to_mma_shape(atom: Value, mma_tile_shape: Value, order: Value = Order.LEFT) -> CuteTensor:
+    """Tiles an atom to ((rows, K) of one MMA, MMAs along the rows, along K, stages...)."""
+    modes = Layout(as_numbers(mma_tile_shape)).modes
+    if len(modes) < 3 or len(tile := modes[0].mode_sizes) != 2:
+        raise LayoutError("an MMA's shape is ((M or N, K), MMAs along M or N, along K, ...)")
+    counts = [product(leaves(mode.shape)) for mode in modes[1:]]
+    whole = _tile_to_shape(atom, (tile[0] * counts[0], tile[1] * counts[1], *counts[2:]), order)
+    tiler = (*map(Layout, tile), *[None] * len(counts[2:]))
+    divided = algebra.logical_divide(whole.layout, tiler)
+    (rows, down), (depth, across) = (mode.modes for mode in divided.modes[:2])
+    parts = make_layout(make_layout(rows, depth), down, across, *divided.modes[2:])
+    return replace(whole, layout=replace(parts, swizzle=divided.swizzle, offset=divided.offset))
+
+
 def _coalesce(layout: Value, /, target_profile: Value = None) -> CuteTensor:
     profile = None if target_profile is None else as_numbers(target_profile)
     return _mapped(algebra.coalesce, layout, profile)
@@ -126,6 +141,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "make_composed_layout": lambda inner, offset, outer: values.chained(inner, offset, outer),
     **_named("composition compose", _composition),
     "tile_to_shape": _tile_to_shape,
+    "tile_to_mma_shape": _tile_to_mma_shape,
     "coalesce": _coalesce,
     "complement": _complement,
     "logical_divide": lambda a, tiler: _mapped(algebra.logical_divide, a, values.as_tiler(tiler)),
@@ -138,12 +154,15 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-def wgmma_atom(is_k_major: bool, row_bytes: int, element_bits: int) -> CuteTensor:
-    """Returns eight rows of `row_bytes`, with their 16-byte chunks swizzled by address.
+def wgmma_atom(
+    is_k_major: bool, row_bytes: int, element_bits: int, atom_bytes: int = CHUNK_BYTES
+) -> CuteTensor:
+    """Returns one period of rows of `row_bytes`, with their atoms swizzled by address.
 
-    Source: `Layout_K_SW128_Atom` and its kin, in CUTLASS 4.2's `mma_traits_sm90_gmma.hpp`.
+    Source: `Layout_K_SW128_Atom` and its kin, in CUTLASS 4.2's `mma_traits_sm90_gmma.hpp`, and
+    `Layout_MN_SW128_32B_Atom` in `mma_traits_sm100.hpp`.
     """
-    row = 8 * row_bytes // element_bits
-    rows = Layout((8, row), (row, 1)) if is_k_major else Layout((row, 8), (1, row))
-    mode = values.swizzle((row_bytes // 16).bit_length() - 1, 4, 3)
+    row, count = 8 * row_bytes // element_bits, CORE_ROWS * CHUNK_BYTES // atom_bytes
+    rows = Layout((count, row), (row, 1)) if is_k_major else Layout((row, count), (1, row))
+    mode = values.Swizzle(mode_swizzle(0 if row_bytes == CHUNK_BYTES else row_bytes, atom_bytes))
     return values.chained(mode, values.CutePointer(element_bits, "shared"), CuteTensor(rows))

@@ -37,7 +37,7 @@ pycute_swizzle: PYCUTE_SWIZZLE
 _braces: "{" "}"
 
 NAMED.3: /([^\W\d]\w*[ &]+){0,6}[^\W\d]\w* ?=(?!=)/
-POINTER.2: /([sgr]mem_)?(sub)?ptr ?\[ ?\d{1,3} ?b ?\] ?\(( ?\( ?nil ?\) ?|[^()]{1,40})\)/i
+POINTER.2: /(([sgrt]mem_)?(sub)?ptr|tmem_) ?\[ ?\d{1,3} ?b ?\] ?\(( ?\( ?nil ?\) ?|[^()]{1,40})\)/i
 PYCUTE_SWIZZLE.2: /sw(_-?\d+){3}/i
 WORD: /_-\d+|0x[\da-f]+|_?\d+[ul]{0,3}|[^\W\d]\w*(::\w+)*/i
 %ignore " "
@@ -62,10 +62,6 @@ _REFUSALS = {
     r"@|arith(metic)?_?tuple|scaledbasis|\be ?<|make_identity_": (
         "this is a coordinate layout, which maps to tuples and not to memory; paste the layout of "
         "the tensor that those coordinates index"
-    ),
-    r"\btmem_ ?\[|, ?tmem ?[,>]": (
-        "tensor memory has lanes and columns rather than addresses; write its layout as "
-        "S[(128,64):(1@TLane,1@TCol)]"
     ),
     r"sparse(_ptr\w*)? ?<": "a sparse pointer is not read; give the layout of the stored elements",
 }

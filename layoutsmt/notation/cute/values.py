@@ -8,6 +8,7 @@ from typing import Any
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Int, bounds
 from layoutsmt.hardware.descriptors import SWIZZLE_MODES_BYTES, mode_swizzle
+from layoutsmt.hardware.tmem import CELL_BITS
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Scope
 from layoutsmt.layout.cute.algebra import composition
@@ -17,10 +18,13 @@ from layoutsmt.layout.tirx.layouts import SwizzleLayout
 from layoutsmt.text import quote
 
 _SPACES: dict[str, Scope | None] = {"smem": "shared", "gmem": "global", "rmem": "register"}
-_SPACES["generic"] = None
+_SPACES |= {"tmem": "tmem", "generic": None}
 _PRINTED_POINTER = re.compile(
     r"(?:(?P<space>.mem)_)?(?:sub)?ptr\[(?P<bits>\d+)b\]"
     r"\((?:unset|(?P<nil>\(nil\))|(?P<address>(?:0x)?[\da-f]{1,16})(?:\.0)?)\)"
+)
+_PRINTED_TMEM = re.compile(
+    r"tmem_(?:ptr)?\[(?P<bits>\d+)b\]\((?:unset|0x(?P<high>[\da-f]{1,4})\.(?P<low>[\da-f]{4}))\)"
 )
 
 
@@ -59,6 +63,8 @@ class CutePointer:
         """
         if self.address is None or self.scope == "register":
             return None
+        if self.scope == "tmem":
+            return self.address
         own_period = layout.swizzle.size() * self.bits // 8 if layout.swizzle else 0
         period = max(own_period, mode_swizzle(max(SWIZZLE_MODES_BYTES)).size())
         lowest = bounds(layout.to_tile().parts.lowest(MEMORY)).lo
@@ -152,12 +158,27 @@ def swizzle(width: Value, base: Value, shift: Value, *, is_dsl: bool = False) ->
 
 def printed_pointer(text: str) -> CutePointer:
     """Reads `smem_ptr[16b](0x7f00c000)`, or the flag `smem_ptr[16b](unset)`."""
-    if not (match := _PRINTED_POINTER.fullmatch(text.replace(" ", "").lower())):
+    if (plain := text.replace(" ", "").lower()).startswith("tmem"):
+        return _tmem_pointer(plain)
+    if not (match := _PRINTED_POINTER.fullmatch(plain)):
         raise LayoutError(f"expected `unset` or the address of a whole byte in {quote(text)}")
     address = int(match["address"], 16) if match["address"] else 0 if match["nil"] else None
     return CutePointer(
         int(match["bits"]), memory_space(match["space"] or "generic"), address=address
     )
+
+
+def _tmem_pointer(text: str) -> CutePointer:
+    """Reads `tmem_[32b](0x0020.0100)`, at lane 32 and column 256, as an address in bytes.
+
+    CuTe keeps a place within the cell in the top byte, as a fraction of it.
+    """
+    if match := _PRINTED_TMEM.fullmatch(text):
+        fraction, lane = divmod(int(match["high"] or "0", 16), 256)
+        bit = CELL_BITS * (lane << 16 | int(match["low"] or "0", 16)) + CELL_BITS * fraction / 256
+        if bit % 8 == 0:
+            return CutePointer(int(match["bits"]), "tmem", address=int(bit) // 8)
+    raise LayoutError(f"expected a lane and a column, as in tmem_[32b](0x0020.0100): {quote(text)}")
 
 
 def memory_space(name: str) -> Scope | None:
