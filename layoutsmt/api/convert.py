@@ -7,10 +7,11 @@ from layoutsmt.api.parse import read
 from layoutsmt.claims.prover import Prover
 from layoutsmt.errors import InexactError, LayoutError, unknown_name
 from layoutsmt.expr.tree import Int
+from layoutsmt.hardware.tmem import CELL_BITS, TmemPlace
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Equal, Storage
 from layoutsmt.layout import dtype as dtypes
-from layoutsmt.layout.axis import AXES
+from layoutsmt.layout.axis import AXES, MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import Shape, tuple_text
 from layoutsmt.layout.tirx.canonical import fusable_chain
@@ -75,6 +76,9 @@ def _buffer(parsed: ParsedLayout, dtype: str | None, notation: str) -> Buffer:
         raise LayoutError("Triton's layouts can depend on the width of an element; give the dtype")
     # Only the width matters, and with no swizzle of bytes not even that.
     buffer = buffer_of(parsed, element or dtypes.DType("element", parsed.element_bits or 8))
+    is_restated = notation == "cute" and MEMORY not in buffer.axes
+    if buffer.scope == "tmem" and is_restated and not (element or parsed.element_bits):
+        raise LayoutError("CuTe's stride of a lane depends on the width; give the dtype")
     buffer.placement()  # Refuses a shape that does not fit.
     if buffer.swizzles_address and parsed.base is None and not parsed.align:
         return replace(buffer, align=max(buffer.address_period_bits // 8, 1))
@@ -99,6 +103,9 @@ def _pointer_notes(parsed: ParsedLayout) -> tuple[str, ...]:
     """Notes that the result leaves out the source's pointer, at whose base it is proved equal."""
     if parsed.address is not None:
         return (f"the result leaves out the pointer, whose address is {parsed.address:#x}",)
+    if parsed.scope == "tmem" and parsed.base:
+        lane, bit = TmemPlace.at_bit(8 * parsed.base)
+        return (f"the result leaves out the pointer, at lane {lane}, column {bit // CELL_BITS}",)
     if parsed.align:
         return (f"the result leaves out the pointer, which is aligned to {parsed.align} bytes",)
     return ()

@@ -10,7 +10,7 @@ from layoutsmt.claims.prover import Prover
 from layoutsmt.codegen.permute import permute_function
 from layoutsmt.errors import located, require, unknown_name
 from layoutsmt.ir.spec import Spec
-from layoutsmt.ir.subjects import AnyPermute, UnscheduledPermute, storages_of
+from layoutsmt.ir.subjects import AnyPermute, TmemCopy, UnscheduledPermute, storages_of
 from layoutsmt.report.records import Report
 
 
@@ -42,6 +42,9 @@ def permute_source(
 
 def _chosen(case: Spec, name: str | None) -> list[AnyPermute]:
     permutes = {x.name: x for x in case.subjects if isinstance(x, AnyPermute)}
+    copies = [x.name for x in case.subjects if isinstance(x, TmemCopy)]
+    is_copy = name in copies or (copies and not permutes)
+    require(not is_copy, "a tcgen05.cp has no schedule to print; `verify` proves it")
     require(permutes, "the spec has no permute; add a [permute.NAME] with src and dst")
     if name is not None and name not in permutes:
         raise unknown_name("permute", name, permutes)

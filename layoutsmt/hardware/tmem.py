@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from layoutsmt.errors import InexactError
 from layoutsmt.expr.tree import Int
 from layoutsmt.hardware.arch import Arch
-from layoutsmt.layout.axis import AXES, MEMORY, Axis
+from layoutsmt.layout.axis import AXES, MEMORY, Axis, summed
 from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.function import strided
+from layoutsmt.layout.tirx.iters import Iter
+from layoutsmt.layout.tirx.layouts import TileLayout
 
 CELL_BITS = 32
 # An address is `lane << 16 | column`.
@@ -63,3 +67,35 @@ def tmem_place(buffer: Buffer, point: Mapping[Axis, Int]) -> TmemPlace:
 def capacity_bits(buffer: Buffer, capacity: Int) -> Int:
     """Returns how much of each lane a capacity takes. With CuTe's strides it may count lanes."""
     return (capacity * buffer.dtype.bits - 1) % LANE_PITCH_BITS + 1
+
+
+def on_tmem_axes(buffer: Buffer) -> TileLayout:
+    """Restates a layout in TVM's way. CuTe's strides must each step through lanes or columns."""
+    layout, pitch = tmem_strides(buffer), LANE_PITCH_BITS // buffer.dtype.bits
+    if _names_axes(buffer):
+        return layout
+
+    def named(it: Iter) -> Iter:
+        if it.stride != 0 and it.stride % pitch == 0:
+            return Iter(it.extent, it.stride // pitch, TLANE)
+        return Iter(it.extent, it.stride, TCOL)
+
+    parts, offset = layout.parts.mapped(named), layout.offset.get(MEMORY, 0)
+    start = {TLANE: offset // pitch, TCOL: offset % pitch}
+    return TileLayout.from_iters(parts.shard, parts.replica, start)
+
+
+def as_tmem_addresses(buffer: Buffer) -> TileLayout:
+    """Restates a layout in CuTe's way, with lanes and columns both on `m`."""
+    layout, units = tmem_strides(buffer), {TLANE: LANE_PITCH_BITS // buffer.dtype.bits, TCOL: 1}
+    parts = layout.parts.mapped(
+        lambda it: Iter(it.extent, it.stride * units[it.axis]) if it.axis in units else it
+    )
+    start = summed((MEMORY, x * units[a]) if a in units else (a, x) for a, x in parts.offset)
+    return TileLayout.from_iters(parts.shard, parts.replica, start)
+
+
+def tmem_strides(buffer: Buffer) -> TileLayout:
+    if not isinstance(layout := strided(buffer.layout, buffer.shape), TileLayout):
+        raise InexactError("a layout in tensor memory must be strides alone")
+    return layout

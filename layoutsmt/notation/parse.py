@@ -19,7 +19,7 @@ from layoutsmt.notation.lambdas import read_lambda
 from layoutsmt.notation.parsed import ParsedLayout
 from layoutsmt.notation.preprocess import thread_value_text, without_comments
 from layoutsmt.notation.python_expr import ExprReader, Names
-from layoutsmt.notation.tirx import is_tirx, read_tirx
+from layoutsmt.notation.tirx import is_factory_call, is_tirx, read_factory_call, read_tirx
 
 SWIZZLE_UNITS = ("elements", "bytes")
 # The CuTe DSL prints `tensor<ptr<...> o ...>` and `tensor<(0,0) o ...>`, which have no `8x`.
@@ -69,7 +69,10 @@ def read_layout(
     reader = ExprReader(params)
     if is_fragment(line):
         return read_fragment(line, shape, element_bits, reader)
-    if is_tirx(line):
+    if is_factory_call(line):
+        layout, own_shape = read_factory_call(line, reader)
+        reading = ParsedLayout.of(layout, shape or own_shape)
+    elif is_tirx(line):
         reading = ParsedLayout.of(read_tirx(line, reader, axes), shape)
         reading = reading.in_units(swizzle_units, element_bits)
     else:

@@ -13,6 +13,7 @@ from layoutsmt.errors import InexactError, InternalError, LayoutError
 from layoutsmt.expr.evaluate import peak_magnitude
 from layoutsmt.expr.printing import to_c, to_python
 from layoutsmt.expr.tree import Expr, Int, index, nodes, product, substitute, variables
+from layoutsmt.hardware.tmem import as_tmem_addresses, on_tmem_axes
 from layoutsmt.layout.axis import AXES, MEMORY, Axis
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.cute.layout import Layout, Nested, flat_layout, leaves, make_layout
@@ -39,11 +40,15 @@ class CFunction(NamedTuple):
 
 
 def write_tirx(buffer: Buffer) -> str:
-    return repr(strided(buffer.layout, buffer.shape))
+    is_tmem = buffer.scope == "tmem"
+    return repr(on_tmem_axes(buffer) if is_tmem else strided(buffer.layout, buffer.shape))
 
 
 def write_cute(buffer: Buffer) -> str:
     """Writes CuTe. A swizzle of addresses keeps its pointer, and registers become `tv(...)`."""
+    if buffer.scope == "tmem":
+        addresses = _cute_layout(as_tmem_addresses(buffer), buffer.shape)
+        return f"tmem_[{buffer.dtype.bits}b](unset) o {addresses}"
     tile = strided(buffer.layout, buffer.shape)
     if any(axis.is_thread() for axis in tile.axes):
         return f"tv({_thread_values(tile.parts, buffer.shape)}, {tuple_text(buffer.shape)})"

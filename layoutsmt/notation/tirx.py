@@ -8,10 +8,11 @@ from typing import Any
 from layoutsmt.errors import LayoutError, unknown_name
 from layoutsmt.expr.tree import Int
 from layoutsmt.layout.axis import AXES, Axis, OnAxis
-from layoutsmt.layout.indexing import integer
+from layoutsmt.layout.indexing import Shape, integer
 from layoutsmt.layout.tirx.iters import Iter, Parts, R, S
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
 from layoutsmt.notation.python_expr import ExprReader, PythonSource, one_line, parse_python
+from layoutsmt.notation.tirx_tcgen05 import FACTORIES
 from layoutsmt.text import quote
 
 _CONSTRUCTORS: dict[str, Callable[..., object]] = {
@@ -23,13 +24,34 @@ _CONSTRUCTORS: dict[str, Callable[..., object]] = {
 }
 
 _MARK = re.compile(r"\b[SR]\s*\[|\b(Tile|Swizzle|Compose)Layout\b", re.IGNORECASE)
+_FACTORY = re.compile(rf"(\w+ ?= ?)?([\w.]+\.)?({'|'.join(FACTORIES)}) ?\(", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"^\w+ ?=(?!=) ?")
 # TVMScript prints a constant of any type but int32 as a call.
 _CAST_CONSTANT = re.compile(r"\b(?:\w+\.)?u?int(?:8|16|32|64) ?\( ?(-?\d+) ?\)", re.IGNORECASE)
 
 
 def is_tirx(line: str) -> bool:
-    return bool(_MARK.search(line))
+    return bool(_MARK.search(line) or is_factory_call(line))
+
+
+def is_factory_call(line: str) -> bool:
+    return bool(_FACTORY.match(line))
+
+
+def read_factory_call(line: str, reader: ExprReader) -> tuple[TileLayout, Shape]:
+    """Reads a call such as `sf_tmem_layout(128, SF_K=4, sf_per_mma=1)`, which has a shape too."""
+    source = parse_python(_ASSIGNMENT.sub("", line))
+    call, builder = source.root, _Builder(source, reader, ())
+    if not (isinstance(call, ast.Call) and (make := FACTORIES.get(_last_name(call.func).lower()))):
+        raise LayoutError(f"expected the call alone, not {quote(line)}")
+    args = [builder.build(x) for x in call.args]
+    keywords = {str(x.arg).lower(): builder.build(x.value) for x in call.keywords}
+    try:
+        return make(*args, **keywords)
+    except LayoutError:
+        raise
+    except (TypeError, ValueError, AttributeError):
+        raise LayoutError(f"wrong arguments in {quote(line)}") from None
 
 
 def read_tirx(
@@ -63,7 +85,7 @@ class _Builder:
                 if len(amounts) < len(keys):
                     raise LayoutError(f"{quote(self._source.text(node))} names an axis twice")
                 return amounts
-            case ast.Constant(value=str() | bool() as value):
+            case ast.Constant(value=str() | bool() | None as value):
                 return value
             case ast.Subscript(value, key) if _last_name(value).upper() in ("S", "R"):
                 return (S if _last_name(value).upper() == "S" else R)[self.build(key)]

@@ -21,9 +21,17 @@ from layoutsmt.errors import LayoutError
 from layoutsmt.expr.evaluate import evaluate
 from layoutsmt.expr.tree import Int, eq
 from layoutsmt.hardware.banks import BANK_BYTES, explain_banks
+from layoutsmt.hardware.tmem import CELL_BITS, tmem_place
 from layoutsmt.integers import ceil_div
 from layoutsmt.ir.finding import Verdict
-from layoutsmt.ir.subjects import Access, Storage, SynthesizedPermute, label, require_fragment
+from layoutsmt.ir.subjects import (
+    Access,
+    Storage,
+    SynthesizedPermute,
+    TmemCopy,
+    label,
+    require_fragment,
+)
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.indexing import Shape, any_index, constant, flatten, tuple_text, unflatten
 from layoutsmt.picture import scene
@@ -228,6 +236,8 @@ def _scheme(focus: Focus, at: Shape, banks: int) -> _Scheme:
     buffer = focus.buffer
     if buffer.is_addressable:
         return _by_bank(focus, at, banks) if buffer.scope == "shared" else _by_sector(focus, at)
+    if buffer.scope == "tmem" and MEMORY in buffer.axes:
+        return _by_cell(focus, at)
     try:
         require_fragment(buffer, focus.setting.arch.warp_lanes)
     except LayoutError:
@@ -242,7 +252,7 @@ def _by_bank(focus: Focus, at: Shape, banks: int) -> _Scheme:
 
     legend = f"Each cell is an element, with its bank (0-{banks - 1})."
     bits, word = focus.buffer.dtype.bits, 8 * BANK_BYTES
-    if bits < word:
+    if word % bits == 0 and bits < word:
         legend += f" A word holds {word // bits} elements."
     elif bits > word:
         legend += " An element also fills the next bank."
@@ -267,6 +277,17 @@ def _by_thread(focus: Focus, at: Shape) -> _Scheme:
 
     legend = "Each cell is an element, with its thread (T) and register (r), coloured by lane."
     return legend, holder(focus.buffer, at, (), lanes), cell
+
+
+def _by_cell(focus: Focus, at: Shape) -> _Scheme:
+    """Labels tensor memory that is laid out by addresses, as CuTe does."""
+
+    def cell(lane: int, bit: int) -> Cell:
+        column = bit // CELL_BITS
+        return Cell((str(lane), str(column)), colour(lane, HUES), f"lane {lane}, column {column}")
+
+    legend = "Each cell is an element, with its lane and column, coloured by lane."
+    return legend, tmem_place(focus.buffer, focus.buffer.unswizzled_point(at)), cell
 
 
 def _by_axes(focus: Focus, at: Shape) -> _Scheme:
@@ -311,6 +332,8 @@ def _notes(focus: Focus, shown: int) -> Iterator[str]:
         yield f"Each element has {copies} copies, and this is the first."
     if isinstance(focus.subject, SynthesizedPermute):
         yield "The schedule that was found is not drawn."
+    if not focus.access and isinstance(focus.subject, Access | TmemCopy):
+        yield "The cells that tcgen05 moves are not drawn."
     if focus.storage.view_of:
         yield f"This is a view of {focus.storage.view_of}."
     values = {**focus.sweep, **{x.name: focus.model(x) for x in focus.setting.symbols}}

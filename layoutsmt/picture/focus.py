@@ -13,7 +13,16 @@ from layoutsmt.expr.data import Slot
 from layoutsmt.expr.tree import Expr, Int, substitute
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.spec import Setting, Spec
-from layoutsmt.ir.subjects import Access, Equal, Permute, Storage, Subject, label, storages_of
+from layoutsmt.ir.subjects import (
+    Access,
+    Equal,
+    Permute,
+    Storage,
+    Subject,
+    TmemCopy,
+    label,
+    storages_of,
+)
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.picture.scene import Place
 from layoutsmt.solver.decide import UndecidedError
@@ -113,6 +122,8 @@ def _focus(spec: Spec, subject: Subject, found: tuple[Finding, ...], buffer: str
     setting, witness = spec.setting, next((x.witness for x in found if x.is_refuted), {})
     sides = [_placed(side, witness.get("bases", {})) for side in _sides(subject)]
     params = {x: witness["params"][x.name] for x in setting.symbols} if witness else {}
+    if isinstance(subject, TmemCopy):  # Its witness is an element of the source.
+        sides = sides if "at" in witness else sides[::-1]
     blamed = [side for side in sides if _is_blamed(side, witness, params)] or sides
     side = next(x for x in (*blamed, *sides) if buffer in (None, x.storage.name))
     if not (fit := FITS_SHAPE.decide(Inquiry("show", setting), side.storage)).is_proved:
@@ -123,11 +134,18 @@ def _focus(spec: Spec, subject: Subject, found: tuple[Finding, ...], buffer: str
         model = _first_instruction(setting, side.access, params)
         model = Model(model.values, _data(witness) or model.data)
     witness = witness if side in blamed else {}
+    # These coordinates are not the buffer's, but those of a source's stages or of a split shape.
+    rank = len(side.storage.buffer.shape)
+    if not side.access and ("read_as" in witness or any(len(x) != rank for x in _places(witness))):
+        witness = {}
     return Focus(subject, *side, setting, spec.sweep, found, witness, model)
 
 
 def _sides(subject: Subject) -> list[_Side]:
-    if isinstance(subject, Access | Permute):
+    # The lanes of a tcgen05.ld or st give no addresses of their own to draw.
+    if isinstance(subject, Permute) or (
+        isinstance(subject, Access) and not subject.instruction.tmem
+    ):
         accesses = [subject] if isinstance(subject, Access) else instructions(subject)
         return [_Side(access.storage, access) for access in accesses]
     return [_Side(storage, None) for storage in storages_of(subject)]

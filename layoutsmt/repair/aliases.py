@@ -6,7 +6,7 @@ from dataclasses import replace
 from operator import methodcaller
 
 from layoutsmt.errors import LayoutError
-from layoutsmt.ir.subjects import Equal, Storage, SynthesizedPermute, ViewChain, label
+from layoutsmt.ir.subjects import Equal, Storage, SynthesizedPermute, TmemCopy, ViewChain, label
 from layoutsmt.repair.draft import Draft
 
 
@@ -70,8 +70,10 @@ def other_changes(old: Draft, new: Draft, name: str) -> Iterator[str]:
         if isinstance(x, Storage) and x.owner == name:
             if x.tma:
                 yield f"The TMA copies of {x.name} must take the new layout too."
-            if x.wgmma:
-                yield f"The wgmma descriptors of {x.name} must take the new layout too."
+            if reader := x.descriptor:
+                yield f"The {reader.instruction} descriptors of {x.name} must take the new layout too."
+        if isinstance(x, TmemCopy) and x.src.owner == name:
+            yield f"The descriptors of {label(x)} must take the new layout too."
 
 
 def _relaid_views(draft: Draft, name: str) -> list[Storage]:

@@ -14,7 +14,17 @@ from layoutsmt.hardware.banks import Cost
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.pools import with_buffer
 from layoutsmt.ir.spec import Spec
-from layoutsmt.ir.subjects import Access, Permute, Storage, Subject, label, storages_of
+from layoutsmt.ir.subjects import (
+    Access,
+    MatrixDescriptor,
+    Permute,
+    Storage,
+    Subject,
+    Tma,
+    TmemCopy,
+    label,
+    storages_of,
+)
 from layoutsmt.ir.validate import validate
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
@@ -90,6 +100,17 @@ class Draft:
         """Returns the `address` of each access to the buffer or its views that has one."""
         own = (x for x in self.spec.subjects if isinstance(x, Access) and x.storage.owner == name)
         return {x.name: x.address for x in own if x.address is not None}
+
+    def readers(self, name: str) -> dict[str, Tma | MatrixDescriptor | TmemCopy]:
+        """Returns what reaches the buffer or its views through a swizzle mode, by its key."""
+        found: dict[str, Tma | MatrixDescriptor | TmemCopy] = {}
+        for x in self.spec.subjects:
+            if isinstance(x, Storage) and x.owner == name:
+                own = {"tma": x.tma, "wgmma": x.wgmma, "umma": x.umma}
+                found |= {key: reader for key, reader in own.items() if reader}
+            elif isinstance(x, TmemCopy) and x.src.owner == name:
+                found["tcgen05.cp"] = x
+        return found
 
     def accesses(self, name: str) -> list[Access]:
         """Returns the accesses to the buffer and its views, each named as a report names it."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from layoutsmt.errors import LayoutError, require
 from layoutsmt.hardware.banks import BANK_BYTES
+from layoutsmt.hardware.descriptors import CHUNK_BYTES
 from layoutsmt.ir.finding import Finding, Verdict
 from layoutsmt.ir.subjects import Access, Storage, Subject, label
 from layoutsmt.repair.aliases import left_behind, other_changes, with_views_following
@@ -78,9 +79,9 @@ class _Repairer:
         # A view has one text for all the cases of a sweep, and its shape may differ among them.
         draft = draft if draft.spec.sweep else with_views_following(draft, name)
         self._old, self._name = draft, name
-        owned = (x for x in draft.storages.values() if x.owner == name)
-        descriptors = (pair for x in owned for pair in (("tma", x.tma), ("wgmma", x.wgmma)))
-        self._modes = {key: x.swizzle_bytes for key, x in descriptors if x}
+        readers = draft.readers(name)
+        self._modes = {key: x.swizzle_bytes for key, x in readers.items()}
+        atoms = {x.atom_bytes for x in readers.values()}
         self._placed = cache(self._place)
         self._is_decided = True
         self._finder = LayoutFinder(
@@ -90,6 +91,7 @@ class _Repairer:
             draft.spec.setting,
             next(iter(self._modes.values()), None),
             lambda candidate: self._placed(candidate) is not None,
+            max(atoms, default=CHUNK_BYTES),
         )
 
     def repair(self) -> Repair:
@@ -168,14 +170,14 @@ class _Repairer:
                 yield label(subject), finding
 
     def _is_failure(self, subject: Subject, finding: Finding) -> bool:
-        """Whether a finding rules a layout out: TMA or wgmma refuses it, or a proof is lost.
+        """Whether a finding rules a layout out: the hardware refuses it, or a proof is lost.
 
         The exception is `equal`, which no new layout keeps.
         """
         if finding.is_proved or finding.claim == "equal":
             return False
         is_own = isinstance(subject, Storage) and subject.owner == self._name
-        if is_own and finding.claim in ("tma", "descriptor"):
+        if is_own and finding.claim in ("tma", "descriptor", "scales"):
             return True
         before = next(x for x in self._old.subjects if label(x) == label(subject))
         proved = (x.claim for x in self._old.prover.findings(before) if x.is_proved)

@@ -10,6 +10,7 @@ from layoutsmt.frontends.toml.read import read_specs, read_toml
 from layoutsmt.frontends.toml.write import UnwritableError, to_toml
 from layoutsmt.hardware.arch import arch
 from layoutsmt.hardware.instructions import INSTRUCTIONS
+from layoutsmt.hardware.tcgen05 import COPY_SHAPES
 from layoutsmt.ir.spec import Note, Setting, Spec
 from layoutsmt.ir.subjects import (
     LANE,
@@ -19,6 +20,7 @@ from layoutsmt.ir.subjects import (
     Scales,
     Storage,
     Tma,
+    TmemCopy,
     Umma,
     Wgmma,
     storages_of,
@@ -257,6 +259,17 @@ CHANGES = [
         alone,
         {"name": "z", "src": OTHER, "dst": OTHER, "in_place": True}
         | {"schedule": replace(FOUND.schedule, threads=64)},
+    ),
+    (
+        TmemCopy("cp", A, B, COPY_SHAPES["128x128b"]),
+        alone,
+        {"name": "z", "src": OTHER, "dst": OTHER, "shape": COPY_SHAPES["4x256b"]}
+        | {"swizzle_bytes": 32, "lbo_bytes": 16, "sbo_bytes": 16},
+    ),
+    (
+        Scales("mxfp8"),
+        lambda scales: alone(replace(A, scales=scales)),
+        {"format": "nvfp4", "operand": "b", "m": 256, "cta_group": 2, "column": 0, "scale_id": 0},
     ),
     (EQUAL, alone, {"name": "z", "a": OTHER, "b": OTHER}),
 ]

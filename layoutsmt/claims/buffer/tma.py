@@ -25,7 +25,7 @@ def tma(inquiry: Inquiry, storage: Storage, copy: Tma) -> Finding:
     for view, box in derived_boxes(inquiry, storage.buffer, copy):
         finding = _decided(inquiry, view.buffer, copy, box)
         note = f"; the box {tuple_text(box)} was derived{view.note}"
-        findings.append(replace(finding, message=finding.message + note))
+        findings.append(reread(finding, note, view.buffer if view.note else None))
         if finding.is_proved:
             return findings[-1]
     return findings[0]
@@ -124,6 +124,14 @@ def _misplaced(
     )
     addresses = {"hardware": model(written) // 8, "layout": model(wanted) // 8}
     return inquiry.refuted(model, message, {"at": model.each(at), "addresses": addresses})
+
+
+def reread(finding: Finding, note: str, view: Buffer | None) -> Finding:
+    """Adds a note to a finding, and the shape of any view that its coordinates are of."""
+    witness = finding.witness
+    if view and witness:
+        witness = {**witness, "read_as": tuple_text(view.shape)}
+    return replace(finding, message=finding.message + note, witness=witness)
 
 
 def base_hint(buffer: Buffer, swizzle: SwizzleLayout, model: Model) -> str:

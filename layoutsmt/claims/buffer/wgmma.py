@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple, TypeVar
 
-from layoutsmt.claims.buffer.tma import base_hint
+from layoutsmt.claims.buffer.tma import base_hint, reread
 from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.witness import byte_text, element_text
 from layoutsmt.expr.tree import Int, any_of, bounds, le, lt, ne, substitute, variables
@@ -38,7 +38,7 @@ def descriptor(inquiry: Inquiry, storage: Storage, operand: MatrixDescriptor) ->
     tiles = tiles.permute(*range(2, len(tiles.shape)), 1, 0)
     finding = _decided(inquiry, tiles, operand)
     reading = f"read as {tuple_text(tiles.shape)}, which ends with one instruction's rows and K"
-    return replace(finding, message=f"{finding.message}; the shape is {reading}")
+    return reread(finding, f"; the shape is {reading}", tiles)
 
 
 def _decided(inquiry: Inquiry, buffer: Buffer, operand: MatrixDescriptor) -> Finding:

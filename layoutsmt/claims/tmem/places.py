@@ -11,13 +11,19 @@ from typing import NamedTuple
 from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.tree import Int, all_of, any_of, eq, floordiv, le, lt, mod
-from layoutsmt.hardware.tmem import CELL_BITS, LANE_PITCH_BITS, TCOL, TLANE, TmemPlace, tmem_place
+from layoutsmt.hardware.tmem import (
+    CELL_BITS,
+    LANE_PITCH_BITS,
+    TCOL,
+    TLANE,
+    TmemPlace,
+    tmem_place,
+    tmem_strides,
+)
 from layoutsmt.ir.subjects import Storage
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.function import FunctionLayout, strided
 from layoutsmt.layout.indexing import Shape, reindex
-from layoutsmt.layout.tirx.layouts import TileLayout
 from layoutsmt.solver.decide import UndecidedError
 from layoutsmt.solver.model import Model
 
@@ -53,7 +59,10 @@ class Occupants:
     """Inverts a buffer's layout, or raises `UndecidedError`."""
 
     def __init__(self, inquiry: Inquiry, buffer: Buffer) -> None:
-        self._buffer, self._layout = buffer, _strides(buffer)
+        try:
+            self._buffer, self._layout = buffer, tmem_strides(buffer)
+        except LayoutError as reason:
+            raise UndecidedError(f"the element in a cell cannot be found: {reason}") from None
         bits, iters = buffer.dtype.bits, self._layout.parts.iters
         units = {TLANE: LANE_PITCH_BITS, TCOL: bits, MEMORY: bits}
         sample = inquiry.sample()
@@ -86,15 +95,3 @@ class Occupants:
             conditions.append(lt(digits[k], layout.parts.iters[k].extent))
         at = reindex(digits[: len(layout.shard)], layout.extents, shape)
         return Occupant(all_of(*conditions, eq(rest, 0)), at)
-
-
-def _strides(buffer: Buffer) -> TileLayout:
-    layout: object = buffer.layout
-    if isinstance(layout, FunctionLayout):
-        try:
-            layout = strided(layout, buffer.shape)
-        except LayoutError:
-            layout = None
-    if not isinstance(layout, TileLayout):
-        raise UndecidedError("to find the element in a cell, the layout must be strides alone")
-    return layout

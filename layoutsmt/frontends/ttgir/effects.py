@@ -23,7 +23,7 @@ _KNOWN = {
     **dict.fromkeys(("ttng.async_tma_", "tt.descriptor_", "tt.experimental_descriptor_"), _TMA),
     "ttng.warp_group_dot": "wgmma's reads of its operands",
     "ttng.tc_gen5_mma": "tcgen05's reads of its operands",
-    "ttng.tmem_": "tensor memory",
+    "ttng.tmem_": "its accesses to tensor memory",
 }
 # Operations that pass values on, or wait, and move no element.
 _IDLE = (

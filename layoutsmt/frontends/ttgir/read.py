@@ -21,7 +21,8 @@ from layoutsmt.notation.triton.fields import UnmodelledError, is_size
 from layoutsmt.notation.triton.read import element_dtype
 from layoutsmt.notation.triton.registers import register_layout
 from layoutsmt.notation.triton.shared import SharedLayout, shared_layout
-from layoutsmt.notation.triton.syntax import SHARED_KINDS, Attribute, Type, number
+from layoutsmt.notation.triton.syntax import SHARED_KINDS, TMEM_KINDS, Attribute, Type, number
+from layoutsmt.notation.triton.tensor_memory import tmem_layout
 from layoutsmt.text import quote
 
 MAX_TTGIR_CHARS = 1 << 21
@@ -36,10 +37,10 @@ _MOVES: dict[str, Kind] = {
 
 
 class _Placed(NamedTuple):
-    """A type's buffer, and the Triton layout that it was lowered from."""
+    """A type's buffer, and the Triton layout that it was lowered from, unless in tmem."""
 
     storage: Storage
-    model: LinearLayout | SharedLayout
+    model: LinearLayout | SharedLayout | None
 
 
 def read_ttgir(text: str) -> Spec:
@@ -156,6 +157,8 @@ class _ModuleReader:
         registers, shared = self._placed[_key_of(tensor)], self._placed[_key_of(memdesc)]
         if not isinstance(registers.model, LinearLayout):
             raise UnmodelledError("its tensor is not in registers")
+        if not shared.model:
+            raise UnmodelledError("its memdesc is in tensor memory")
         if not isinstance(shared.model, SharedLayout):
             raise LayoutError(
                 "a memdesc needs a shared layout, and this one has a layout of registers"
@@ -214,7 +217,7 @@ def _allocation_of(found: Type) -> tuple[int, ...]:
 def _key_of(found: Type) -> tuple[object, ...]:
     """Types with one layout get one key. In registers, the element's type makes no difference."""
     assert found.encoding
-    is_typed = found.encoding.kind in SHARED_KINDS or found.encoding.kind == "dot_op"
+    is_typed = found.encoding.kind in (*SHARED_KINDS, *TMEM_KINDS, "dot_op")
     return found.encoding, _allocation_of(found), found.element if is_typed else None
 
 
@@ -222,7 +225,8 @@ def _name_of(found: Type) -> str:
     """Returns a name such as `blocked1_128x64`, or `shared_2x128x64xf16`."""
     assert found.encoding
     extents = [*map(str, _allocation_of(found))]
-    extents += [element_dtype(found.element).name] if found.encoding.kind in SHARED_KINDS else []
+    is_memory = found.encoding.kind in SHARED_KINDS + TMEM_KINDS
+    extents += [element_dtype(found.element).name] if is_memory else []
     return f"{_name(found.encoding)}_{'x'.join(extents)}"
 
 
@@ -241,6 +245,12 @@ def _place(found: Type, name: str) -> _Placed:
     if not found.shape:
         raise UnmodelledError("the type has no constant extents")
     shape, element = _allocation_of(found), element_dtype(found.element)
+    if found.encoding.kind in TMEM_KINDS:
+        try:
+            layout = tmem_layout(found.encoding, shape, element.bits)
+        except LayoutError as error:  # Triton's rules for these types change with each release.
+            raise UnmodelledError(str(error)) from None
+        return _Placed(Storage(name, Buffer(shape, element, layout, scope="tmem")), None)
     model: LinearLayout | SharedLayout
     if found.encoding.kind in SHARED_KINDS:
         model, scope = shared_layout(found.encoding, shape, element.bits), "shared"

@@ -58,10 +58,14 @@ class Fields:
             raise self.error(key, f"a power of two, up to 2^{MAX_BITS}")
         return value
 
+    def word(self, key: str, choices: Sequence[str]) -> str:
+        """Returns one of the choices, which is the first if the key is left out."""
+        if (value := self._values.get(key, choices[0])) not in choices:
+            raise self.error(key, " or ".join(reversed(choices)))
+        return str(value)
+
     def flag(self, key: str) -> bool:
-        if (value := self._values.get(key, "false")) not in ("true", "false"):
-            raise self.error(key, "true or false")
-        return value == "true"
+        return self.word(key, ("false", "true")) == "true"
 
     def numbers(self, key: str, rank: int | None = None) -> Vector:
         vector = _vector(self._value(key))

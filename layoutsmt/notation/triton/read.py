@@ -10,7 +10,15 @@ from layoutsmt.notation.python_expr import one_line
 from layoutsmt.notation.triton.fields import UnmodelledError, reach
 from layoutsmt.notation.triton.registers import linear_bases, register_layout
 from layoutsmt.notation.triton.shared import shared_layout, stated_tile
-from layoutsmt.notation.triton.syntax import MAX_RANK, SHARED_KINDS, Attribute, Parser, Type
+from layoutsmt.notation.triton.syntax import (
+    MAX_RANK,
+    SHARED_KINDS,
+    TMEM_KINDS,
+    Attribute,
+    Parser,
+    Type,
+)
+from layoutsmt.notation.triton.tensor_memory import tmem_layout
 from layoutsmt.text import quote
 
 
@@ -57,10 +65,10 @@ def _parsed(parser: Parser) -> Attribute | Type:
     last = None
     while parser.at_definition():
         defined = parser.definition()
-        last = last if defined.kind.endswith(".shared_memory") else defined
+        last = last if defined.kind.endswith((".shared_memory", ".tensor_memory")) else defined
     if last and not parser.peek():
         used = {attribute.alias for attribute in last.chain}
-        others = [x for x in parser.aliases.values() if x.fields and x.alias not in used]
+        others = [x for x in parser.aliases.values() if _is_layout(x) and x.alias not in used]
         if others:
             raise LayoutError(
                 f"the text defines several layouts; end it with the one you mean, such as "
@@ -71,6 +79,10 @@ def _parsed(parser: Parser) -> Attribute | Type:
     if parser.peek():
         raise parser.unexpected("the end of the text")
     return found
+
+
+def _is_layout(attribute: Attribute) -> bool:
+    return bool(attribute.fields) or attribute.kind in TMEM_KINDS
 
 
 def _own_shape(attribute: Attribute) -> Shape:
@@ -101,5 +113,9 @@ def _reading(
             "#ttg.linear or #ttg.shared_linear"
         )
     extents = tuple(constant(extent, "each extent of a Triton tensor") for extent in shape)
+    if attribute.kind in TMEM_KINDS:
+        return ParsedLayout(
+            tmem_layout(attribute, extents, bits), shape, dtype=stated, scope="tmem"
+        )
     layout = register_layout(attribute, extents, bits).lowered()
     return ParsedLayout(layout, shape, dtype=stated, scope="register")

@@ -12,6 +12,7 @@ from layoutsmt.text import quote
 
 MAX_RANK = 8
 SHARED_KINDS = ("swizzled_shared", "nvmma_shared", "shared_linear", "padded_shared", "shared")
+TMEM_KINDS = ("tensor_memory_encoding", "tensor_memory_scales_encoding")
 _REGISTER_KINDS = ("blocked", "linear", "nvidia_mma", "mma", "dot_op", "slice")
 _MEMDESCS = ("!ttg.memdesc", "!tt.memdesc", "!triton_gpu.memdesc")
 _MAX_DEPTH = 12
@@ -118,6 +119,8 @@ class Attribute:
     def __str__(self) -> str:
         """Prints the attribute as Triton does."""
         keys = [f"{key} = {_value_text(x)}" for key, x in self.fields if key != "alignment"]
+        if self.kind in TMEM_KINDS:
+            return f"#ttng.{self.kind}<{', '.join(keys)}>"
         after = "".join(f", {key} = {x}" for key, x in self.fields if key == "alignment")
         pads = f"[{', '.join(f'{n}:+{padding}' for n, padding in self.pads)}] " if self.pads else ""
         return f"#ttg.{self.kind}<{pads}{{{', '.join(keys)}}}{after}>"
@@ -198,6 +201,8 @@ class Parser(_Cursor):
         if name in self.aliases:
             return self.aliases[name]
         prefix, _, kind = name.partition(".")
+        if prefix in ("#ttng", "#triton_nvidia_gpu") and kind in TMEM_KINDS and not depth:
+            return self._tmem_body(kind)
         if prefix not in ("#ttg", "#triton_gpu") or kind not in _REGISTER_KINDS + SHARED_KINDS:
             if self.accept("<"):
                 self.until(">")
@@ -223,6 +228,18 @@ class Parser(_Cursor):
         if self._position - start > _MAX_TOKENS:
             raise LayoutError(f"the attribute is too long: the limit is {_MAX_TOKENS} tokens")
         return Attribute(kind, tuple(sorted(fields.items())), pads)
+
+    def _tmem_body(self, kind: str) -> Attribute:
+        """Reads keys that have no braces around them."""
+        start, fields = self._position, dict[str, Value]()
+        if self.accept("<"):
+            while not self.accept(">"):
+                if fields:
+                    self.expect(",")
+                self._field(fields, _MAX_DEPTH)
+        if self._position - start > _MAX_TOKENS:
+            raise LayoutError(f"the attribute is too long: the limit is {_MAX_TOKENS} tokens")
+        return Attribute(kind, tuple(sorted(fields.items())))
 
     def _pads(self) -> tuple[tuple[int, int], ...]:
         self.expect("[")

@@ -12,15 +12,17 @@ from math import prod
 from layoutsmt.errors import InexactError, LayoutError
 from layoutsmt.expr import gf2
 from layoutsmt.expr.tree import Int, all_of, negate, same
+from layoutsmt.hardware.tmem import on_tmem_axes
 from layoutsmt.layout.axis import MEMORY, Axis, Point, summed
 from layoutsmt.layout.buffer import Buffer
-from layoutsmt.layout.indexing import any_index, tuple_text, unflatten
+from layoutsmt.layout.indexing import any_index, constant, tuple_text, unflatten
 from layoutsmt.layout.linear import LinearLayout, log2
 from layoutsmt.layout.solver_checks import example
 from layoutsmt.notation.triton.fields import Vector, is_size
 from layoutsmt.notation.triton.registers import LANE, LINEAR_KEYS, REGISTER, WARP, register_layout
 from layoutsmt.notation.triton.shared import SharedLayout, shared_layout
 from layoutsmt.notation.triton.syntax import MAX_RANK, Attribute, Value
+from layoutsmt.notation.triton.tensor_memory import tmem_guesses, tmem_layout
 
 # Threads per step of each axis, for a warp of 32 lanes.
 _THREADS = {"laneid": 1, "tid_in_wg": 1, "tx": 1, "warpid": 32, "wid_in_wg": 32, "wgid": 128}
@@ -37,10 +39,20 @@ def write_triton(buffer: Buffer) -> str:
         guesses = _register_guesses(linear)
         return _first(guesses, lambda x: register_layout(x, linear.shape, bits) == linear)
     if buffer.scope == "tmem":
-        raise InexactError("Triton's attributes for tensor memory are not modelled")
+        return _tensor_memory(buffer)
     found = _shared_layouts(buffer)
     guesses = chain(*(_named(x, bits) for x in found), map(_listed, found))
     return _first(guesses, lambda x: shared_layout(x, buffer.shape, bits) in found)
+
+
+def _tensor_memory(buffer: Buffer) -> str:
+    shape = tuple(constant(extent, "each extent of a Triton tensor") for extent in buffer.shape)
+    wanted = on_tmem_axes(buffer).canonicalize()
+    for guess in tmem_guesses(shape):
+        with suppress(LayoutError):
+            if tmem_layout(guess, shape, buffer.dtype.bits).canonicalize() == wanted:
+                return str(guess)
+    raise InexactError("no encoding of one block's tensor memory has these lanes and columns")
 
 
 def _first(guesses: Iterable[Attribute], fits: Callable[[Attribute], bool]) -> str:

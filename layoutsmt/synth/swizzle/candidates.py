@@ -106,12 +106,13 @@ class Remap:
         return max(size, int(self(tail, bits).max()) + 1)
 
 
-def mode(swizzle_bytes: int) -> Remap:
-    """Returns one of the swizzle modes of TMA and wgmma."""
+def mode(swizzle_bytes: int, atom_bytes: int = CHUNK_BYTES) -> Remap:
+    """Returns one of the swizzle modes of TMA and the tensor cores."""
     if not swizzle_bytes:
         return Remap("no swizzle")
-    swizzle = mode_swizzle(swizzle_bytes).rescaled(8, 8 * CHUNK_BYTES)
-    return Remap(f"the {swizzle_bytes}-byte swizzle mode", CHUNK_BYTES, swizzle)
+    swizzle = mode_swizzle(swizzle_bytes, atom_bytes).rescaled(8, 8 * CHUNK_BYTES)
+    atoms = f" with {atom_bytes}-byte atoms" * (atom_bytes != CHUNK_BYTES)
+    return Remap(f"the {swizzle_bytes}-byte swizzle mode{atoms}", CHUNK_BYTES, swizzle)
 
 
 def swizzles(unit_bytes: int, size_bytes: int, line_bytes: int) -> Iterator[Remap]:

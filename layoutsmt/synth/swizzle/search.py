@@ -15,6 +15,7 @@ from operator import mul
 from layoutsmt.errors import LayoutError
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.banks import BANK_BYTES
+from layoutsmt.hardware.descriptors import CHUNK_BYTES
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Access
 from layoutsmt.layout.buffer import Buffer
@@ -96,8 +97,8 @@ class LayoutFinder:
     """Searches for the layouts of one buffer.
 
     `accesses_under` gives the accesses to the buffer, and to its views, under another layout.
-    `swizzle_bytes` is the mode that TMA or wgmma imposes. `is_legal` says whether the buffer's own
-    claims allow a candidate.
+    `swizzle_bytes` and `atom_bytes` are the mode that TMA or a tensor core imposes. `is_legal` says
+    whether the buffer's own claims allow a candidate.
     """
 
     def __init__(
@@ -108,10 +109,12 @@ class LayoutFinder:
         setting: Setting,
         swizzle_bytes: int | None = None,
         is_legal: Callable[[LayoutCandidate], bool] = lambda _: True,
+        atom_bytes: int = CHUNK_BYTES,
     ) -> None:
         self._buffer, self._setting = buffer, setting
         self._accesses_under = accesses_under
         self._swizzle_bytes, self._is_legal = swizzle_bytes, is_legal
+        self._atom_bytes = atom_bytes if swizzle_bytes == 128 else CHUNK_BYTES
         # A vector keeps its dimension: along another it would be other elements.
         self._dims = {x.name: Sample(x, setting).vector_dimension() for x in accesses}
         shape = tuple(constant(extent, "each extent of a buffer to fix") for extent in buffer.shape)
@@ -186,7 +189,7 @@ class LayoutFinder:
 
     def _swizzles(self, base: _Base) -> Iterable[Remap]:
         if self._swizzle_bytes is not None:
-            return [candidates.mode(self._swizzle_bytes)]
+            return [candidates.mode(self._swizzle_bytes, self._atom_bytes)]
         return candidates.swizzles(base.unit_bytes, base.bytes_of(base.size), base.line_bytes)
 
     def _xor_maps(
