@@ -30,7 +30,8 @@ class Claim:
     """A subject of this `kind` gets the claim if its field `key` is set and it meets `when`.
 
     The claim is left out unless the earlier claims that it `needs` are proved. The `decider` takes
-    an `Inquiry`, the subject and, unless the key is a boolean, the key's value.
+    an `Inquiry`, the subject and, unless the key is a boolean, the key's value. For a buffer or an
+    access in tensor memory, any `in_tmem` takes its place.
 
     The rest is for baselines. `is_limit` says that the key's value is an upper bound, which must
     not be raised. A claim that `relaxes` another is compared with it. One that `is_implied` is made
@@ -47,6 +48,7 @@ class Claim:
     relaxes: str | None = None
     is_implied: bool = False
     unit: Literal["wavefronts", "sectors"] = "wavefronts"
+    in_tmem: Callable[..., Finding] | None = None
 
     def applies(self, subject: Subject) -> bool:
         # An address of 0 is set, and so is an empty list of neighbours.
@@ -55,8 +57,9 @@ class Claim:
 
     def decide(self, inquiry: Inquiry, subject: Subject) -> Finding:
         value = self._value(subject)
+        decider = self.in_tmem if self.in_tmem and _uses_tmem(subject) else self.decider
         try:
-            finding = self.decider(inquiry, subject, *(() if value is True else (value,)))
+            finding = decider(inquiry, subject, *(() if value is True else (value,)))
         except UndecidedError as reason:
             finding = Finding(self.name, "unknown", inquiry.method, str(reason))
         return replace(finding, limit=value) if self.is_limit else finding
@@ -69,19 +72,8 @@ def uses_shared(subject: Subject) -> bool:
     return any(x.buffer.scope == "shared" for x in subjects.storages_of(subject))
 
 
-def _uses_tmem(subject: Storage | Access) -> bool:
-    return subject.buffer.scope == "tmem"
-
-
-def _by_memory(
-    of_bytes: Callable[..., Finding], of_cells: Callable[..., Finding]
-) -> Callable[..., Finding]:
-    """Joins a claim's decider for memory of bytes with its decider for tensor memory."""
-
-    def decider(inquiry: Inquiry, subject: Storage | Access, *value: object) -> Finding:
-        return (of_cells if _uses_tmem(subject) else of_bytes)(inquiry, subject, *value)
-
-    return decider
+def _uses_tmem(subject: Subject) -> bool:
+    return any(x.buffer.scope == "tmem" for x in subjects.storages_of(subject))
 
 
 # Every buffer gets this claim first. Unless the first half of it, `FITS_SHAPE`, is proved of all
@@ -100,22 +92,24 @@ CLAIMS = (
     Claim(
         "disjoint",
         Storage,
-        _by_memory(disjoint.disjoint, tmem_disjoint.disjoint),
+        disjoint.disjoint,
         key="neighbours",
         is_implied=True,
+        in_tmem=tmem_disjoint.disjoint,
     ),
-    Claim("in-bounds", Access, _by_memory(addressing.in_bounds, tmem.in_bounds)),
+    Claim("in-bounds", Access, addressing.in_bounds, in_tmem=tmem.in_bounds),
     Claim("own-lanes", Access, tmem.own_lanes, when=_uses_tmem),
     Claim(
         "address",
         Access,
-        _by_memory(addressing.addressed, tmem.addressed),
+        addressing.addressed,
         "address",
         lambda x: x.at,
         _IN_BOUNDS,
+        in_tmem=tmem.addressed,
     ),
     Claim("no-overflow", Access, overflow.coordinates_fit, "storage.index_type", needs=_IN_BOUNDS),
-    Claim("aligned", Access, _by_memory(addressing.aligned, tmem.aligned), needs=_IN_BOUNDS),
+    Claim("aligned", Access, addressing.aligned, needs=_IN_BOUNDS, in_tmem=tmem.aligned),
     Claim(
         "contiguous",
         Access,
@@ -127,20 +121,20 @@ CLAIMS = (
     Claim(
         "delivers",
         Access,
-        _by_memory(fragments.delivers, tmem.delivers),
+        fragments.delivers,
         key="fragment",
         needs=_IN_BOUNDS,
+        in_tmem=tmem.delivers,
     ),
     Claim(
         "race-free",
         Access,
-        _by_memory(addressing.race_free, tmem.race_free),
+        addressing.race_free,
         when=lambda x: x.is_write and not x.overlap,
         needs=_IN_BOUNDS,
+        in_tmem=tmem.race_free,
     ),
-    Claim(
-        "covers", Access, _by_memory(coverage.covers, tmem.covers), key="covers", needs=_IN_BOUNDS
-    ),
+    Claim("covers", Access, coverage.covers, key="covers", needs=_IN_BOUNDS, in_tmem=tmem.covers),
     Claim(
         "coalesced",
         Access,

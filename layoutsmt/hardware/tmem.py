@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from layoutsmt.errors import InexactError
-from layoutsmt.expr.tree import Int
+from layoutsmt.expr.tree import Expr, Int
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.layout.axis import AXES, MEMORY, Axis, summed
-from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.buffer import Buffer, any_element
 from layoutsmt.layout.function import strided
 from layoutsmt.layout.tirx.iters import Iter
 from layoutsmt.layout.tirx.layouts import TileLayout
@@ -45,6 +45,12 @@ def require_tmem(arch: Arch, what: str) -> None:
 
 def is_tmem(buffer: Buffer) -> bool:
     return buffer.scope == "tmem" or _names_axes(buffer)
+
+
+def spans_blocks(buffer: Buffer) -> bool:
+    """Whether the elements are in the tensor memories of more than one block."""
+    point = any_element(buffer).unswizzled
+    return any(isinstance(x, Expr) for axis, x in point.items() if axis.is_thread())
 
 
 def _names_axes(buffer: Buffer) -> bool:

@@ -5,7 +5,7 @@ from layoutsmt.expr.tree import all_of, ne, negate, same, substitute
 from layoutsmt.hardware import descriptors
 from layoutsmt.hardware.descriptors import CHUNK_BYTES, WGMMA_K_BYTES
 from layoutsmt.hardware.tcgen05 import MAX_MMA_N, SCALE_FORMATS
-from layoutsmt.hardware.tmem import CELL_BITS, TCOL, TLANE, require_tmem
+from layoutsmt.hardware.tmem import CELL_BITS, TCOL, TLANE, require_tmem, spans_blocks
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import (
     Access,
@@ -79,7 +79,7 @@ def _check_scales(use: Scales, buffer: Buffer, setting: Setting) -> None:
 
 def _check_one_block(buffer: Buffer) -> None:
     cause = "this needs a buffer in one block's tensor memory; for a pair, give one block's rows"
-    require(buffer.scope == "tmem" and set(buffer.axes) <= {MEMORY, TLANE, TCOL}, cause)
+    require(is_in_tmem(buffer) and not spans_blocks(buffer), cause)
 
 
 def check_copy(copy: TmemCopy, setting: Setting) -> None:
@@ -101,6 +101,8 @@ def _check_tma(tma: Tma, buffer: Buffer, setting: Setting, path: KeyPath) -> Non
         ) and not setting.arch.is_default:
             setting.arch.require("TMA of narrow floats and wide atoms")
     _check_mode(tma, buffer, setting, path)
+    cause = f"TMA does not load {buffer.dtype} with atoms of 64 bytes"
+    require(not (buffer.dtype.is_padded and tma.atom_bytes == 64), cause, path)
     if not tma.box:
         return
     require(not tma.mma_rows, "this is for a derived box; remove one of them", (*path, "mma_rows"))

@@ -16,7 +16,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, get_args
 
 from layoutsmt.errors import LayoutError, require
-from layoutsmt.expr.tree import Expr, Int, all_of, index, lt
+from layoutsmt.expr.tree import Expr, Int, all_of, index, lt, variable
 from layoutsmt.hardware.arch import MAX_BLOCK_THREADS
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.descriptors import CHUNK_BYTES, Major, mode_swizzle, mode_text
@@ -32,8 +32,8 @@ from layoutsmt.layout.indexing import Shape, constant, flatten
 from layoutsmt.layout.tirx.layouts import SwizzleLayout
 
 LANE = index("lane", WARP_LANES)
-# What a kernel's own column and id of scale factors depend on. A lane has 2048 bytes.
-STAGE, STEP = index("stage", 2048), index("step", 2048)
+# What a kernel's own column and id of scale factors depend on.
+STAGE, STEP = variable("stage", 0), variable("step", 0)
 
 INDEX_RANGES = {
     "i32": (-(2**31), 2**31 - 1),

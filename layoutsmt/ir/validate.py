@@ -331,6 +331,8 @@ def _check_permute(permute: subjects.AnyPermute, setting: Setting) -> None:
     check_addressable(permute.dst, (*path, "dst"))
     _check_one_shape(src, dst, setting)
     require(src.dtype == dst.dtype, "src and dst need one dtype")
+    cause = f"an element of {src.dtype} is not a byte that can be moved; permute a view of bytes"
+    require(not src.dtype.is_padded, cause)
     _check_in_place(permute.src, permute.dst, permute.in_place)
     for key, op, buffer in (("load_bytes", "ld", src), ("store_bytes", "st", dst)):
         if (width := getattr(permute, key)) is not None:

@@ -355,9 +355,11 @@ def _layout(layout: _LayoutLike, shape: Shape) -> Layout:
 
 def _scope(name: str | None, layout: Layout) -> Scope:
     if name is None:
-        if any(axis.is_thread() for axis in layout.axes):
+        is_tmem = any(axis.name in ("TLane", "TCol") for axis in layout.axes)
+        # Each block of a pair has its own tensor memory.
+        if any(x.is_thread() and not (is_tmem and x.subscope == "cta") for x in layout.axes):
             return "register"
-        return "tmem" if any(axis.name in ("TLane", "TCol") for axis in layout.axes) else "shared"
+        return "tmem" if is_tmem else "shared"
     word = str(name).strip().lower()
     if (word := SCOPE_ALIASES.get(word, word)) not in get_args(Scope):
         raise unknown_name("scope", word, get_args(Scope))

@@ -70,8 +70,9 @@ def other_changes(old: Draft, new: Draft, name: str) -> Iterator[str]:
         if isinstance(x, Storage) and x.owner == name:
             if x.tma:
                 yield f"The TMA copies of {x.name} must take the new layout too."
-            if reader := x.descriptor:
-                yield f"The {reader.instruction} descriptors of {x.name} must take the new layout too."
+            if x.descriptor:
+                reader = x.descriptor.instruction
+                yield f"The {reader} descriptors of {x.name} must take the new layout too."
         if isinstance(x, TmemCopy) and x.src.owner == name:
             yield f"The descriptors of {label(x)} must take the new layout too."
 

@@ -110,6 +110,10 @@ def _write_layout(tables: _Tables, cases: Sequence[FixedCase], name: str, fix: B
     stated["elem_offset"] = written_value(place.elem_offset)
     new = {key: value for key, value in stated.items() if value and key not in keys}
     new |= {"layout": fix.layout, "swizzle_units": None}
+    new |= {"dtype": old.dtype.name} if old.dtype.is_padded else {}
+    for key in ("tma", "wgmma", "umma"):
+        if (reader := getattr(first.given.storages[name], key)) and reader.mma_rows:
+            _update(keys[key], {"mma_rows": reader.mma_rows})
     if first.final.spec.sweep and fix.layout == fix.lambda_text:
         shapes = zip(*(case.final.storages[name].buffer.shape for case in cases), strict=True)
         new["shape"] = [by_case(cases, list(map(str, extents))) for extents in shapes]

@@ -17,6 +17,8 @@ CLAIMS = (
     *("address", "aligned", "contiguous", "delivers", "race-free", "covers", "coalesced"),
     *("conflict-free", "max-ways", "correct"),
 )
+# These are compared with their own oracle, in test_tmem_against_enumeration.py.
+TMEM_CLAIMS = ("own-lanes", "scales")
 SEEDS = dict.fromkeys(SHARES, 14) | {accesses.access_spec: 85, permutes.permute_spec: 18}
 
 
@@ -83,7 +85,7 @@ def test_the_manual_has_no_other_claim():
     manual = (Path(__file__).parents[2] / "docs/claims.md").read_text(encoding="utf-8")
     rows = manual.partition("## Buffers")[2].splitlines()
     cells = (row.split("|")[1] for row in rows if row.startswith("| `"))
-    assert {name for cell in cells for name in cell.split("`")[1::2]} == set(CLAIMS)
+    assert {name for cell in cells for name in cell.split("`")[1::2]} == {*CLAIMS, *TMEM_CLAIMS}
 
 
 @pytest.mark.slow

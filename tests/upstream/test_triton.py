@@ -12,11 +12,13 @@ import subprocess
 import sys
 from collections import Counter
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import layoutsmt as ls
 from layoutsmt.claims.prover import Prover
 from layoutsmt.frontends.ttgir import read_ttgir
 from layoutsmt.ir.subjects import Access
@@ -150,3 +152,31 @@ def test_the_live_allocations_are_those_of_tritons_allocator():
     ours = [int(re.search(r"\d+", read_ttgir(x).rulings[0].message)[0]) for x in texts]
     theirs = ask_triton("shared", ({"text": text} for text in texts))
     assert Counter(np.subtract(ours, theirs).tolist()) == {0: 296, 2048: 4}
+
+
+def tmem_samples():
+    """Yields an attribute, the arguments that build it in Triton, its shape and its dtype."""
+    tiles = product((64, 128), (4, 16), (1, 2), (1, 2, 4), (8, 32), (False, True))
+    for m, n, stride, down, columns, is_pair in tiles:
+        cga = [[1, 0]] * is_pair
+        keys = f"blockM = {m}, blockN = {n}, colStride = {stride}, CGALayout = {cga}"
+        text = f"#ttng.tensor_memory_encoding<{keys}, twoCTAs = {str(is_pair).lower()}>"
+        yield text, [[m, n], stride, cga, is_pair, False], [m * down << is_pair, columns], "f16"
+    for order, rows, count in product(("mnThenK", "kThenMn"), (16, 64, 128, 512), (1, 4, 16)):
+        text = f"#ttng.tensor_memory_scales_encoding<blockRepOrder = {order}>"
+        yield text, [[], order], [rows, count], "u8"
+
+
+def test_tensor_memory_has_tritons_lanes_and_columns():
+    samples = list(tmem_samples())
+    questions = ({"arguments": arguments, "shape": shape} for _, arguments, shape, _ in samples)
+    for (text, _, shape, dtype), bases in zip(samples, ask_triton("tmem", questions), strict=True):
+        layout = ls.parse(text, shape=shape, dtype=dtype)
+        steps = [
+            (at, axis, 1 << n) for axis in bases for n, at in enumerate(bases[axis]) if any(at)
+        ]
+        # Each bit of an element has a place, but for the one that picks the block of a pair.
+        assert 1 << len(steps) + ("twoCTAs = true" in text) == shape[0] * shape[1], text
+        for at, axis, step in steps:
+            found = {name: x for name, x in layout.apply(*at, shape=shape).items() if x}
+            assert found == {axis: step}, (text, shape)

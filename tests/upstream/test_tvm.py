@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 from importlib.util import find_spec
+from itertools import product
 from math import prod
 from pathlib import Path
 
@@ -103,3 +104,24 @@ def test_index_maps():
         ours[f"{tvm_map}.map_shape({shape})"] = list(index_map.shape)
         ours[f"{tvm_map}.map_indices({at})"] = list(index_map(*at))
     assert ours == ask_tvm(list(ours))
+
+
+def tcgen05_calls():
+    for letter, rows in zip("ABCDEFG", (128, 64, 64, 128, 64, 64, 32), strict=True):
+        yield f"tmem_datapath_layout('{letter}', {rows}, 8, sub_slab={int(letter == 'C')})"
+    for shape, rows, dtype in product(
+        ("32x32b", "16x64b", "16x128b", "16x256b"), (64, 128), ("float32", "float16")
+    ):
+        yield f"tcgen05_atom_layout('{shape}', ({rows}, 32), '{dtype}')"
+    for name, rows, count, per_mma, reuse, stages in product(
+        ("sf_smem_layout", "sf_tmem_layout"), (128, 256), (2, 4, 8), (1, 2, 4), (1, 2), (None, 2)
+    ):
+        yield f"{name}({rows}, {count}, {per_mma}, sf_reuse={reuse}, pipe_depth={stages})"
+
+
+def test_its_layouts_for_tcgen05_are_read_as_it_builds_them():
+    answers = {call: text for call, text in ask_tvm(list(tcgen05_calls())).items() if text}
+    assert len(answers) > 120
+    for call, text in answers.items():
+        theirs, ours = (ls.parse(x).canonicalize("cuda") for x in (text, call))
+        assert theirs == ours, call

@@ -56,6 +56,16 @@ def bases(folder, type, shape, warps):
     return {"m": linear.offset_bases}
 
 
+def tmem(folder, arguments, shape):
+    builder, _, _alive = layouts(folder, [], 4)
+    is_scales = len(arguments) == 2
+    make = (
+        builder.get_tensor_memory_scales_layout if is_scales else builder.get_tensor_memory_layout
+    )
+    linear = builder.to_linear_layout(make(*arguments), shape)
+    return {"TLane": linear.rows, "TCol": linear.cols}
+
+
 def ways(folder, types, shape, bits, warps):
     builder, attributes, _alive = layouts(folder, types, warps)
     return 1 + builder.get_shared_bank_conflicts(*attributes, shape, bits)
@@ -85,7 +95,7 @@ def shared(folder, text):
     return module.get_int_attr("ttg.shared")
 
 
-QUESTIONS = {ask.__name__: ask for ask in (bases, ways, compiled, shared)}
+QUESTIONS = {ask.__name__: ask for ask in (bases, tmem, ways, compiled, shared)}
 
 
 def main():

@@ -6,6 +6,7 @@ import sys
 sys.modules["torch"] = None  # TVM would spend seconds importing it.
 
 import tvm  # noqa: E402
+from tvm.backend.cuda.tile_primitive.gemm_async import tcgen05  # noqa: E402
 from tvm.tirx import layout as tirx  # noqa: E402
 
 
@@ -20,6 +21,7 @@ def plain(value):
 def main():
     names = vars(tirx) | {name: tirx.Axis.get(name) for name in ("m", "laneid", "warpid")}
     names |= {"IndexMap": tvm.tirx.IndexMap}
+    names |= {name: getattr(tcgen05, name) for name in ("sf_smem_layout", "sf_tmem_layout")}
     for line in sys.stdin:
         try:
             answer = plain(eval(json.loads(line), names))

@@ -22,7 +22,7 @@ from layoutsmt.hardware.instructions import MATRIX_ROWS
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Access, IterationDomain, thread_axis
 from layoutsmt.layout.axis import MEMORY, Axis
-from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.buffer import Buffer, any_element
 from layoutsmt.layout.indexing import Shape, any_index, constant
 from layoutsmt.solver.decide import UndecidedError
 
@@ -181,21 +181,37 @@ def delivered(inquiry: Inquiry, access: Access, fragment: Buffer, moves: Moved) 
     register = domain.step * values_per_instruction(access) + value
     here = {MEMORY: register} | {x: _thread_place(x, domain) for x in fragment.axes if x != MEMORY}
 
-    def location(copy: tuple[int, ...]) -> dict[str, Int]:
+    def location(at: Shape, copy: Shape) -> dict[str, Int]:
         point = fragment.unswizzled_point(at, copy)
         point[MEMORY] = fragment.elements_from_base(point.get(MEMORY, 0))
         return {axis.name: x for axis, x in point.items()}
 
-    def is_here(copy: tuple[int, ...]) -> Int:
-        there = location(copy)
+    def is_here(at: Shape, copy: Shape) -> Int:
+        there = location(at, copy)
         return all_of(*(eq(x, there.get(axis.name, 0)) for axis, x in here.items()))
 
-    is_right = all_of(inside(at, fragment.shape), any_of(*map(is_here, each_copy(fragment))))
+    held = any_element(fragment)
+    is_lost = all_of(negate(exists), held.exists, is_here(held.at, held.copy))
+    order = (*domain.variables, value, *held.variables)
+    if exists != 1 and (model := inquiry.find(domain.active, is_lost, order=order)):
+        message = (
+            f"the fragment has element {element_text(model, held.at)} in register "
+            f"{model(register)} of {thread_text(domain, model)}, but {access.instruction} pairs "
+            "that with a part of a cell that holds no element"
+        )
+        if access.buffer.dtype.bits == 16:
+            message += ". With one element in each cell, use .pack::16b or .unpack::16b"
+        places = {"at": model.each(held.at), "register": model(register)}
+        return inquiry.refuted(
+            model, message, threads_witness(domain, model) | places | data_witness(access, model)
+        )
+    copies = (is_here(at, copy) for copy in each_copy(fragment))
+    is_right = all_of(inside(at, fragment.shape), any_of(*copies))
     model = inquiry.find(domain.active, exists, negate(is_right), order=(*domain.variables, value))
     if not model:
         message = "each element that moves has its lane and register in the fragment"
         return inquiry.proved(f"{message}; that {_extent(inquiry, access, fragment)}")
-    wanted = {name: model(x) for name, x in location(()).items()}
+    wanted = {name: model(x) for name, x in location(at, ()).items()}
     fault = f"the fragment keeps it at {assignments(wanted)}"
     fault += ", and in its replicas" * bool(fragment.copies)
     if not model(inside(at, fragment.shape)):

@@ -23,6 +23,9 @@ from layoutsmt.layout.tirx.layouts import TileLayout
 
 Box = tuple[int, ...]
 
+# 128 rows of 4 scale factors interleave in 512 bytes, which a kernel copies as they are.
+_SCALE_CHUNK, _CHUNK_BOX = (4, 4, 32), (2, 256)
+
 
 class BoxedView(NamedTuple):
     """The buffer in the shape that a box is for. `note` says how, if that is not its own."""
@@ -46,7 +49,17 @@ def derived_boxes(inquiry: Inquiry, buffer: Buffer, copy: Tma) -> Iterator[tuple
         buffer = _unpartitioned(buffer, copy.mma_rows)
         note = f", with the MMAs' modes joined as (M or N, K, ...) = {tuple_text(buffer.shape)}"
     probe = _Probe(inquiry, buffer, copy)
-    for runs in dict.fromkeys(probe.runs(is_least) for is_least in (False, True)):
+    largest, least = (probe.runs(is_least) for is_least in (False, True))
+    is_of_bytes = buffer.dtype.bits == 8 and not copy.swizzle_bytes
+    if is_of_bytes and tuple(x.extent for x in largest) == _SCALE_CHUNK:
+        chunks = _as_chunks(buffer, largest)
+        note += (
+            f", for the shape {tuple_text(chunks.shape)}, which ends with one chunk of scale "
+            "factors; global memory must have the same chunks"
+        )
+        yield BoxedView(chunks, note), (*[1] * (len(chunks.shape) - 2), *_CHUNK_BOX)
+        return
+    for runs in dict.fromkeys((largest, least)):
         shape, box = _split(buffer, runs)
         if shape == buffer.shape:
             yield BoxedView(buffer, note), box
@@ -61,6 +74,20 @@ def _unpartitioned(buffer: Buffer, rows: int) -> Buffer:
     parts = buffer.reshape(size // rows, rows, down, across, *stages)
     ordered = parts.permute(2, 1, 3, 0, *range(4, len(parts.shape)))
     return ordered.reshape(down * rows, across * (size // rows), *stages)
+
+
+def _as_chunks(buffer: Buffer, runs: Sequence[_Side]) -> Buffer:
+    """Joins the runs, in the order in which they lie in memory, as the last two dimensions."""
+    shape: list[Int] = []
+    positions = {}
+    for dim, extent in enumerate(buffer.shape):
+        for run in sorted((x for x in runs if x.dim == dim), reverse=True):
+            shape += [extent // (run.step * run.extent), run.extent]
+            positions[run], extent = len(shape) - 1, run.step
+        shape.append(extent)
+    others = [dim for dim in range(len(shape)) if dim not in positions.values()]
+    ordered = buffer.reshape(shape).permute(*others, *(positions[x] for x in reversed(runs)))
+    return ordered.reshape(*(shape[dim] for dim in others if shape[dim] != 1), *_CHUNK_BOX)
 
 
 class _Probe:

@@ -42,10 +42,9 @@ from layoutsmt.expr.tree import (
 )
 from layoutsmt.hardware.arch import WARPGROUP_WARPS
 from layoutsmt.hardware.tcgen05 import TmemShape
-from layoutsmt.hardware.tmem import CELL_BITS, QUARTER_LANES, TmemPlace
+from layoutsmt.hardware.tmem import CELL_BITS, QUARTER_LANES, TmemPlace, spans_blocks
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Access
-from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index
 from layoutsmt.solver.decide import UndecidedError
@@ -203,7 +202,7 @@ def covers(inquiry: Inquiry, access: Access) -> Finding:
     formulas = (access.active, *cell, *place_of(buffer, at, copy), *buffer.shape, *buffer.copies)
     if entries(*formulas):
         raise UndecidedError("coverage of tensor memory is not decided with data")
-    if any(axis.is_thread() for axis in buffer.axes if axis != MEMORY):
+    if spans_blocks(buffer):
         raise UndecidedError("coverage is decided for one block; claim it of a view of its rows")
     symbols = [x for x in variables(*formulas) if x in inquiry.setting.symbols]
     seen: list[Int] = []

@@ -73,7 +73,8 @@ def _read_by_mma(inquiry: Inquiry, buffer: Buffer, use: Scales) -> Finding:
         derived = [x for x, y in (("columns", use.column), ("ids", use.scale_id)) if y is None]
         given = f", given {' and '.join(derived)} that follow the layout" * bool(derived)
         return inquiry.proved(
-            f"every K step of {use.format} reads its scales where the layout says{given}"
+            f"every K step of {use.format} reads the scales of {height} rows of "
+            f"{use.operand.upper()} where the layout says{given}"
         )
     wanted = place_of(buffer, at)
     message = (

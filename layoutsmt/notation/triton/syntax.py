@@ -230,13 +230,16 @@ class Parser(_Cursor):
         return Attribute(kind, tuple(sorted(fields.items())), pads)
 
     def _tmem_body(self, kind: str) -> Attribute:
-        """Reads keys that have no braces around them."""
+        """Reads keys, which Triton prints with no braces around them."""
         start, fields = self._position, dict[str, Value]()
         if self.accept("<"):
-            while not self.accept(">"):
+            end = "}" if self.accept("{") else ">"
+            while not self.accept(end):
                 if fields:
                     self.expect(",")
                 self._field(fields, _MAX_DEPTH)
+            if end != ">":
+                self.expect(">")
         if self._position - start > _MAX_TOKENS:
             raise LayoutError(f"the attribute is too long: the limit is {_MAX_TOKENS} tokens")
         return Attribute(kind, tuple(sorted(fields.items())))

@@ -21,6 +21,7 @@ from layoutsmt.notation.triton.syntax import TMEM_KINDS, Attribute
 # The dimension and the power of two that a bit stands for. None is a gap.
 _Bit = tuple[int, int] | None
 _M, _N = 0, 1
+_SPLITS = ("CGALayout", "CTASplitM", "CTASplitN")
 _BLOCK = AXES["cbx"]
 
 
@@ -32,7 +33,7 @@ def tmem_layout(attribute: Attribute, shape: Sequence[int], bits: int | None) ->
     is_scales = attribute.kind == TMEM_KINDS[1]
     if not (bits := bits or 8 * is_scales):
         raise LayoutError("a layout in tensor memory depends on the width; give the dtype")
-    own = replace(attribute, fields=tuple(x for x in attribute.fields if x[0] != "CGALayout"))
+    own = replace(attribute, fields=tuple(x for x in attribute.fields if x[0] not in _SPLITS))
     splits = _splits(attribute)
     rows, columns = (shape[dim - 2] >> splits.count(dim) for dim in (_M, _N))
     require(rows and columns, "CGALayout has more blocks than the shape has rows or columns")
@@ -59,8 +60,15 @@ def tmem_layout(attribute: Attribute, shape: Sequence[int], bits: int | None) ->
 
 def _splits(attribute: Attribute) -> list[int | None]:
     """Returns the dimension that each bit of a block's rank halves, or None if it makes a copy."""
-    keys = tuple(("bases", x) for key, x in attribute.fields if key == "CGALayout" and x)
+    older = tuple(x for x in attribute.fields if x[0] in _SPLITS[1:])
+    counts = Fields(replace(attribute, fields=older), *_SPLITS[1:])
     splits: list[int | None] = []
+    for dim, key in zip((_M, _N), _SPLITS[1:], strict=True):
+        splits += [dim] * (log2(counts.size(key)) if key in counts else 0)
+    # The data path of such a pair has changed between releases.
+    if splits and {("twoCTAs", "true"), ("blockM", 64)} <= set(attribute.fields):
+        raise UnmodelledError("twoCTAs with 64 rows is modelled only with a CGALayout")
+    keys = tuple(("bases", x) for key, x in attribute.fields if key == "CGALayout" and x)
     for basis in Fields(replace(attribute, fields=keys), "bases").bases("bases") if keys else ():
         known = {(0, 0): None, (1 << splits.count(_M), 0): _M, (0, 1 << splits.count(_N)): _N}
         if basis not in known:
