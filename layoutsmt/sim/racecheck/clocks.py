@@ -212,7 +212,7 @@ class WarpClock:
         self._promote(lanes.bits, WRITES, FENCED)
         self._promote(lanes.bits, READS, LOADED)
 
-    def unaware_bits(self, lane_bits: int, thread: int, time: int, plane: int = WRITES) -> int:
+    def unaware_bits(self, lane_bits: int, thread: int, time: int, plane: int) -> int:
         """Returns the lanes that a thread's write at that time does not happen before."""
         bits = sum(own for own, view in self.views.items() if view[plane, thread] < time)
         if thread // WARP_LANES == self.row:

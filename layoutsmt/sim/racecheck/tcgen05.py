@@ -148,10 +148,11 @@ class TmemShadow:
         """Checks an access against those before it. Two stores of one value are no race."""
         view = issuer.units.clock.view_of(issuer.lane)
         for earlier, time in self._times.items():
-            if not (writes or earlier.writes):
+            columns = region.columns & earlier.region.columns
+            if not (columns and (writes or earlier.writes)):
                 continue
-            lanes, columns = (x & y for x, y in zip(region, earlier.region, strict=True))
-            if lanes and columns and (lack := self._lack(earlier.issuer, time, issuer, view)):
+            lanes = region.lanes & earlier.region.lanes
+            if lanes and (lack := self._lack(earlier.issuer, time, issuer, view)):
                 if changed_columns and earlier.issuer.operation == "st":
                     columns &= changed_columns()
                 if columns:
