@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -20,7 +20,7 @@ from layoutsmt.hardware.arch import Arch
 from layoutsmt.hardware.devices import Device, max_registers
 from layoutsmt.ir.pools import by_pool
 from layoutsmt.ir.spec import Setting, Spec
-from layoutsmt.ir.subjects import Access, Storage, Subject
+from layoutsmt.ir.subjects import Access, Storage, Subject, with_storages
 
 # The first offset that 16 bits cannot hold. A `stretched` problem reaches past it.
 FAR_OFFSET = 1 << 16
@@ -182,7 +182,10 @@ class GeneratedKernel(ABC):
             for x in pool
             if len(pool) > 1
         }
-        return tuple(_in_pool(subject, pooled) for subject in dict.fromkeys(found))
+        unique = dict.fromkeys(found)
+        # A buffer in a pool has the claim that it overlaps none of its neighbours.
+        storages = {x.name: x for x in unique if isinstance(x, Storage)} | pooled
+        return tuple(with_storages(x, storages) for x in unique)
 
     @property
     def shared_accesses(self) -> list[Access]:
@@ -207,10 +210,3 @@ class GeneratedKernel(ABC):
             "A shared buffer's base counts from the start of dynamic shared memory."
         )
         return to_toml(Spec(Setting(self.arch), self.subjects), comment)
-
-
-def _in_pool(subject: Subject, pooled: Mapping[str, Storage]) -> Subject:
-    """Gives the subject's buffer the claim that it overlaps none of its neighbours."""
-    if isinstance(subject, Access):
-        return replace(subject, storage=pooled.get(subject.storage.name, subject.storage))
-    return pooled.get(subject.name, subject) if isinstance(subject, Storage) else subject

@@ -7,20 +7,24 @@ import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import lcm, prod
 from typing import NamedTuple
 
 from layoutsmt.claims.inquiry import each_copy
 from layoutsmt.codegen.render import render
+from layoutsmt.codegen.shared_access import DeviceFunction
 from layoutsmt.errors import InternalError, LayoutError
 from layoutsmt.expr.printing import to_c
 from layoutsmt.expr.tree import Expr, Int, index, nodes, substitute, variable, variables
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.ir.permute_schedule import BlockFormula, unknowns
-from layoutsmt.ir.subjects import Permute, SynthesizedPermute
+from layoutsmt.ir.spec import Setting, Spec
+from layoutsmt.ir.subjects import Permute, Subject, SynthesizedPermute, UnscheduledPermute
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.function import Placement
 from layoutsmt.layout.indexing import Shape, constant, unflatten
+from layoutsmt.synth.permute import with_schedules
 
 _WORD_BITS = 32
 # Every intermediate value fits an int, or else the function is refused.
@@ -45,6 +49,33 @@ class _Round:
     stores: Sequence[_VectorAccess]
     formula: BlockFormula | None = None
     table: Sequence[Sequence[int]] = ()
+
+
+@dataclass(frozen=True)
+class PermuteFunction(DeviceFunction):
+    """A permute inside a generated kernel, with the schedule that is found for it."""
+
+    macro = "shared_access.permute"
+
+    permute: UnscheduledPermute
+    arch: Arch
+
+    @cached_property
+    def scheduled(self) -> SynthesizedPermute:
+        (found,) = with_schedules(Spec(Setting(self.arch), (self.permute,))).subjects
+        assert isinstance(found, SynthesizedPermute)
+        return found
+
+    @property
+    def subjects(self) -> tuple[Subject, ...]:
+        return self.permute.src, self.permute.dst, self.scheduled
+
+    @property
+    def source(self) -> str:
+        """The function, without the first line of a file of its own."""
+        name = self.permute.name
+        text = permute_function(self.scheduled, name, self.arch, [f"Proved as permute.{name}."])
+        return text.partition("\n")[2]
 
 
 def permute_function(

@@ -108,10 +108,10 @@ class _AddressFunction(DeviceFunction):
         return mode_swizzle(tma.swizzle_bytes)(address) if tma else address
 
 
-class MbarrierAddress(_AddressFunction):
-    """The address of one mbarrier in an array of them."""
+class SharedAddress(_AddressFunction):
+    """The address of one element, such as an mbarrier, or of the first in a part of a buffer."""
 
-    macro = "shared_access.mbarrier"
+    macro = "shared_access.shared_address"
 
 
 class _TmaCopy(_AddressFunction):

@@ -12,12 +12,14 @@ from dataclasses import dataclass
 
 from layoutsmt.claims.tmem.access import start
 from layoutsmt.claims.tmem.places import place_of
+from layoutsmt.claims.tmem.scales import operand_of
 from layoutsmt.codegen.shared_access import DeviceFunction, Transfer
-from layoutsmt.expr.tree import Int
-from layoutsmt.hardware.descriptors import Major
-from layoutsmt.hardware.tcgen05 import TmemOperand
+from layoutsmt.expr.tree import Int, index
+from layoutsmt.hardware.descriptors import Major, descriptor_bits
+from layoutsmt.hardware.tcgen05 import SCALES_PER_CELL, TmemOperand
 from layoutsmt.hardware.tmem import CELL_BITS
-from layoutsmt.ir.subjects import Access, Loop, Storage, Subject
+from layoutsmt.ir.subjects import Access, Loop, Storage, Subject, TmemCopy
+from layoutsmt.layout.axis import TMEM_LANES
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
 
@@ -82,3 +84,62 @@ class TmemLoad(Transfer):
     @property
     def address(self) -> Int:
         return start(self.access).flat // CELL_BITS
+
+
+@dataclass(frozen=True)
+class ScaleCopy(DeviceFunction):
+    """The tcgen05.cp of one chunk of scales, between two buffers of the shape (stage, row, scale).
+
+    In a pair, each block's chunk goes to its own tensor memory.
+    """
+
+    macro = "tensor_memory.scale_copy"
+
+    copy: TmemCopy
+    cta_group: int
+
+    @property
+    def subjects(self) -> tuple[Subject, ...]:
+        return self.copy.src, self.copy.dst, self.copy
+
+    @property
+    def corner(self) -> tuple[Int, Int, Int]:
+        """The chunk's first element. A `block` is 128 rows."""
+        stages, rows, scales = self.copy.dst.buffer.shape
+        block, chunk = index("block", rows // TMEM_LANES), index("chunk", scales // SCALES_PER_CELL)
+        return index("stage", stages), TMEM_LANES * block, SCALES_PER_CELL * chunk
+
+    @property
+    def address(self) -> Int:
+        return self.copy.src.buffer.byte_address(self.corner)
+
+    @property
+    def target(self) -> Int:
+        return place_of(self.copy.dst.buffer, self.corner).flat // CELL_BITS
+
+    @property
+    def bits(self) -> int:
+        """The descriptor but for its start. Rows of 16 bytes need no LBO."""
+        assert self.copy.sbo_bytes
+        return descriptor_bits(self.copy.swizzle_bytes, 0, self.copy.sbo_bytes, is_umma=True)
+
+
+@dataclass(frozen=True)
+class ScaleOperand(DeviceFunction):
+    """Where a K step's MMA finds its scales, in a buffer of the shape (stage, row, scale)."""
+
+    macro = "tensor_memory.scale_operand"
+
+    storage: Storage
+
+    @property
+    def subjects(self) -> tuple[Subject, ...]:
+        return (self.storage,)
+
+    @property
+    def column_and_id(self) -> tuple[Int, Int]:
+        buffer, use = self.storage.buffer, self.storage.scales
+        assert use
+        stages, _, scales = buffer.shape
+        step = index("step", scales // use.per_step)
+        return operand_of(buffer, use, [index("stage", stages)], step)

@@ -14,7 +14,7 @@ _compiled = functools.cache(compile_cuda)
 
 
 def build(kernel):
-    return _compiled(kernel.source(), kernel.arch.name)
+    return _compiled(kernel.source(), kernel.arch.target)
 
 
 def run_plan(ptx, plan, values):

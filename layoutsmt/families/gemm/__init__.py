@@ -6,6 +6,7 @@ addresses. `kernel` and `gemm.cu.j2` have what the two mainloops share.
 """
 
 from layoutsmt.families.base import Family, Option, SmokeTest, SpeedupTarget
+from layoutsmt.families.gemm.block_scales_sm100 import ScaledUmmaConfig
 from layoutsmt.families.gemm.cost import cycles
 from layoutsmt.families.gemm.mainloop_sm80 import MmaConfig
 from layoutsmt.families.gemm.mainloop_sm90 import WgmmaConfig
@@ -85,7 +86,7 @@ FAMILY = Family(
     summary="D(M, N) = epilogue(alpha * A * B + beta * C + bias).",
     problem=Gemm.of,
     options=_OPTIONS,
-    configs=(MmaConfig, WgmmaConfig, UmmaConfig),
+    configs=(MmaConfig, WgmmaConfig, UmmaConfig, ScaledUmmaConfig),
     candidates=candidates,
     cycles=cycles,
     cases=cases,

@@ -15,7 +15,7 @@ from layoutsmt.codegen.kernel import SIMULATED_WAVE
 from layoutsmt.codegen.shared_access import (
     DeviceFunction,
     MatrixDescriptor,
-    MbarrierAddress,
+    SharedAddress,
     SharedTransfer,
     TmaLoad,
     TmaStore,
@@ -198,11 +198,11 @@ class UmmaGemm(TmaGemm):
         everyone = IterationDomain(self.threads)
         return (
             *(
-                MbarrierAddress(f"{x.name}_barrier", storage, (Loop("stage", x.stages),))
+                SharedAddress(f"{x.name}_barrier", storage, (Loop("stage", x.stages),))
                 for x in self.barriers
                 for storage in self._named(x.name)
             ),
-            MbarrierAddress("tmem_slot", slot, ()),
+            SharedAddress("tmem_slot", slot, ()),
             SharedTransfer(Access("read_tmem_slot", slot, INSTRUCTIONS["ld"], (0,), 4, everyone)),
             *self.tma_copies,
             *(MatrixDescriptor(f"descriptor_{x.name}", x, (self.stage, step)) for x in (a, b)),

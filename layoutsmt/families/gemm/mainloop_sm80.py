@@ -25,7 +25,7 @@ from layoutsmt.families.gemm.kernel import (
     widest_bytes,
 )
 from layoutsmt.families.gemm.problem import Gemm
-from layoutsmt.families.gemm.tile_access import ThreadMap, TileCopy
+from layoutsmt.families.gemm.tile_access import ThreadMap, TileCopy, vector_at
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.descriptors import CHUNK_BYTES
 from layoutsmt.hardware.devices import SM_PARTITIONS, Device
@@ -182,7 +182,7 @@ class MmaGemm(GemmKernel):
         operand, elements = self.operands[ab], self.load_elements[ab]
         i, tile = Loop("i", self.copies[ab]), self._tile(ab)
         one_stage, domain = (IterationDomain(self.threads, x) for x in ((i,), (stage, i)))
-        at = _vector_at(self.threads * i.variable + domain.tid, elements, tile[1])
+        at = vector_at(self.threads * i.variable + domain.tid, elements, tile[1])
         name, op = f"copy_{stages.name}", INSTRUCTIONS["cp.async" if elements > 1 else "st"]
         place, width_bytes = (stage.variable, *at), self.bytes_of(elements)
         access = Access(name, stages, op, place, width_bytes, domain, covers=True)
@@ -206,7 +206,7 @@ class MmaGemm(GemmKernel):
     def _store_d(self, subtiles: Storage) -> SubtileStore:
         elements, tile = self.config.store_elements, (FRAGMENT, self.subtile_columns)
         i = Loop("i", FRAGMENT * self.subtile_columns // (WARP_LANES * elements))
-        at = _vector_at(WARP_LANES * i.variable + LANE, elements, self.subtile_columns)
+        at = vector_at(WARP_LANES * i.variable + LANE, elements, self.subtile_columns)
         domain, op = IterationDomain(self.threads, (i,)), INSTRUCTIONS["ld"]
         load = Access("store_d", subtiles, op, (domain.warp, *at), CHUNK_BYTES, domain, covers=True)
         return SubtileStore(load, self.target, ThreadMap(tile, at, IterationDomain(loops=(i,))))
@@ -220,8 +220,3 @@ def candidates(problem: Gemm, device: Device) -> Iterator[MmaGemm]:
             a_bytes, b_bytes = (min(limit, width) for width in widths)
             config = MmaConfig(**point, copy_a_bytes=a_bytes, copy_b_bytes=b_bytes)
             yield MmaGemm(problem, config, device.arch)
-
-
-def _vector_at(vector: Int, elements: int, columns: int) -> tuple[Int, Int]:
-    """Returns the row and column of a tile's vector, counted in row-major order."""
-    return vector // (columns // elements), vector % (columns // elements) * elements

@@ -9,7 +9,7 @@ from typing import Any
 from layoutsmt.codegen.shared_access import (
     DeviceFunction,
     MatrixDescriptor,
-    MbarrierAddress,
+    SharedAddress,
     TmaLoad,
     TmaStore,
     allocate,
@@ -143,7 +143,7 @@ class WgmmaGemm(TmaGemm):
     def device_functions(self) -> Sequence[DeviceFunction]:
         a, b, *subtiles, full, empty = self.buffers
         return (
-            *(MbarrierAddress(f"{x.name}_barrier", x, (self.stage,)) for x in (full, empty)),
+            *(SharedAddress(f"{x.name}_barrier", x, (self.stage,)) for x in (full, empty)),
             *self.tma_copies,
             self._descriptor(a),
             self._descriptor(b),

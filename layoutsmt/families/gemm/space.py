@@ -2,7 +2,13 @@
 
 from collections.abc import Iterator
 
-from layoutsmt.families.gemm import mainloop_sm80, mainloop_sm90, mainloop_sm90_fp8, mainloop_sm100
+from layoutsmt.families.gemm import (
+    block_scales_sm100,
+    mainloop_sm80,
+    mainloop_sm90,
+    mainloop_sm90_fp8,
+    mainloop_sm100,
+)
 from layoutsmt.families.gemm.kernel import GemmKernel, widest_bytes
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.hardware.descriptors import CHUNK_BYTES
@@ -13,8 +19,9 @@ _SKINNY = 64
 
 
 def candidates(problem: Gemm, device: Device) -> Iterator[GemmKernel]:
-    if problem.scales and device.arch.has("wgmma"):
-        yield from mainloop_sm90_fp8.candidates(problem, device)
+    if problem.scales:
+        mainloop = mainloop_sm90_fp8 if device.arch.has("wgmma") else block_scales_sm100
+        yield from mainloop.candidates(problem, device)
         return
     is_aligned_for_tma = min(widest_bytes(problem.a), widest_bytes(problem.b)) == CHUNK_BYTES
     can_use_sm90 = is_aligned_for_tma and device.arch.has("wgmma")

@@ -64,3 +64,8 @@ def global_access(
     """Returns a load or store of one element of a row-major tensor."""
     storage = Storage(f"global_{tensor.name}", Buffer(tensor.shape, tensor.dtype, scope="global"))
     return Access(name, storage, INSTRUCTIONS[op], at, tensor.dtype.bits // 8, domain)
+
+
+def vector_at(vector: Int, elements: int, columns: int) -> tuple[Int, Int]:
+    """Returns the row and column of a tile's vector, counted in row-major order."""
+    return vector // (columns // elements), vector % (columns // elements) * elements
