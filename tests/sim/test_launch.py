@@ -140,7 +140,7 @@ def test_bad_operands(body, message):
         "add.u32.extra",
         "add.sat.f64",
         "atom.global.mul.u32",
-        "cvt.rs.f16x2.f32",
+        "cvt.rs.satfinite.e2m1x4.f32",
         "mma.sync.aligned.m16n8k16.row.col.f32.f16.bf16.f32",
         "wgmma.mma_async.sync.aligned.m64n12k16.f32.f16.f16",
         "cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes.multicast::cluster",
