@@ -83,7 +83,7 @@ def test_two_launches_a_scalar_and_an_output_that_is_read(tmp_path):
 def test_on_a_real_gpu(problem, tmp_path):
     gpu = open_gpu()
     if gpu is None or not has_kernels(gpu.arch):
-        pytest.skip("there is no NVIDIA GPU from sm_80 to sm_90")
+        pytest.skip("there is no NVIDIA GPU that has kernels")
     args = ["search", *problem.split(), "--trials", "6", "-o", str(tmp_path)]
     done = CliRunner().invoke(main, args)
     assert done.exit_code == 0, done.output
