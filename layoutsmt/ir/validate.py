@@ -251,8 +251,10 @@ def check_addressable(storage: Storage, path: KeyPath) -> None:
 
 def default_width(op: MemoryInstruction, element: DType, path: KeyPath) -> int:
     """Returns the bytes that a thread moves if nothing says: one element, or a matrix's row."""
+    if op.is_collective:
+        return op.widths_bytes[0]
     allowed, choices = _widths(op, element)
-    width = allowed[0] if op.is_collective else element.bits // 8
+    width = element.bits // 8
     require(width in allowed, f"this is needed, as one element is too small: {choices}", path)
     return width
 

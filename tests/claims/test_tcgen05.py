@@ -52,6 +52,7 @@ def test_six_bits_are_packed_unless_the_hardware_reads_them():
         (one_buffer("(32,8):(1,32)", "tf32", umma=K128 | {"major": "MN"}), "128B_32B"),
         (one_buffer("(8,32):(32,1)", "tf32", umma=K128 | {"atom": 32}), "MN-major"),
         (one_buffer("(8,64):(64,1)", "f16", umma=K128) | {"arch": "sm_120"}, "no tcgen05.mma"),
+        (one_access(one_buffer("S[8:1@TCol]", "f64"), "tcgen05.ld.32x32b.x1", [0]), "whole f64"),
         (one_access(ACCUMULATOR, "ld", [0, 0]), "only by ops such as"),
         (one_access(one_buffer("(8):(1)"), "tcgen05.ld.32x32b.x1", [0]), "in tensor memory"),
         (one_access(ACCUMULATOR, "tcgen05.ld.32x32b.x1", ["tid", 0]), "one address"),
