@@ -57,7 +57,7 @@ def _specific(name: str) -> Arch:
     return replace(ARCHES[name], suffix="a")
 
 
-# Threads and blocks per SM are from the same table. The rest is from the paper named.
+# Threads and blocks per SM are from the same table. The rest is from any paper named.
 _DEVICES = (
     # NVIDIA A100 Tensor Core GPU Architecture; the bandwidth is the 80 GB datasheet's.
     Device("A100 SXM 80 GB", ARCHES["sm_80"], 108, 1410, 312, 2039, 2048, 32),
@@ -67,11 +67,11 @@ _DEVICES = (
     Device("GeForce RTX 4090", ARCHES["sm_89"], 128, 2520, 165.2, 1008, 1536, 24),
     # NVIDIA H100 Tensor Core GPU Architecture; the clock is the one for 16-bit tensor work.
     Device("H100 SXM", ARCHES["sm_90"], 132, 1830, 989.4, 3352, 2048, 32),
-    # NVIDIA Blackwell Architecture Technical Brief has the peaks of one GPU of an HGX board.
+    # These are NVIDIA's figures as others quote them. The B300's SM count is assumed.
     # The clock is derived: it is the one at which 148 SMs of 8,192 operations a cycle reach them.
     Device("B200", _specific("sm_100"), 148, 1856, 2250, 7700, 2048, 32),
     Device("B300", _specific("sm_103"), 148, 1856, 2250, 8000, 2048, 32),
-    # NVIDIA RTX Blackwell GPU Architecture.
+    # The peak is a quarter of the quoted one, which is for sparse inputs with f16 sums.
     Device("GeForce RTX 5090", ARCHES["sm_120"], 170, 2407, 209.5, 1792, 1536, 24),
 )
 DEVICES = {each.arch: each for each in _DEVICES}
