@@ -10,6 +10,7 @@ EDGES = "claims/test_edges.py"
 KNOWN = "claims/test_known_specs.py"
 BUFFERS = "claims/test_buffers.py"
 KERNELS, HOPPER = "claims/test_whole_kernels.py", "claims/test_hopper.py"
+TMEM, TCGEN05 = "claims/test_tmem_against_enumeration.py", "claims/test_tcgen05.py"
 
 FAULTS = {
     "well-formed: digits": (
@@ -159,6 +160,37 @@ FAULTS = {
         "if len(missed := ",
         "if 0 and len(missed := ",
         "synth/test_schedules.py",
+    ),
+    "own-lanes": (
+        "claims/tmem/access.py",
+        "ne(lane // QUARTER_LANES, _quarter(access))",
+        "lt(_quarter(access), lane // QUARTER_LANES)",
+        TMEM,
+    ),
+    "in-bounds: cells": (
+        "claims/tmem/places.py",
+        "lt(digits[k], layout",
+        "le(digits[k], layout",
+        TMEM,
+    ),
+    "disjoint: cells": ("claims/tmem/disjoint.py", "le(column, last)", "lt(column, last)", TMEM),
+    "correct: tcgen05.cp": (
+        "claims/tmem/copy.py",
+        "ne(read, wanted)",
+        "ne(read // 1024, wanted // 1024)",
+        TCGEN05,
+    ),
+    "scales: replicas": (
+        "claims/tmem/scales.py",
+        'index("quarter", WARPGROUP_WARPS // parts)',
+        'index("quarter", 2 // parts)',
+        TMEM,
+    ),
+    "scales: chunks": (
+        "claims/tmem/scales.py",
+        "ne(read, wanted)",
+        "ne(read // 512, wanted // 512)",
+        TCGEN05,
     ),
     "bases": ("claims/prover.py", "max(period // align, 2)", "1", KNOWN),
     "integers: xor": ("solver/smtlib.py", "1 if x.op is Op.OR else 2", "1", "solver"),
