@@ -57,7 +57,7 @@ def test_registers_cost_nothing_until_they_are_used():
     [
         ("tex.2d.v4.f32.s32 {%r0, %r1, %r2, %r3}, [%rd0, {%r0, %r1}];", "tex.2d.v4.f32.s32"),
         ("alloca.u64 %rd0, 16;", "alloca.u64"),
-        ("add.f32x2 %rd0, %rd0, %rd0;", "add.f32x2"),
+        ("fma.rn.oob.f16 %h0, %h0, %h0, %h0;", "fma.rn.oob.f16"),
         ("mov.u32 %r0, %pm0;", "%pm0"),
         ("mov.u32 %r0, %envreg3;", "%envreg3"),
         ("add.u32 %r0.b0, %r1, %r1;", "%r0.b0"),

@@ -278,7 +278,7 @@ BLACKWELL = (
     mma("m16n8k32", "kind::f8f6f4.f32.e4m3.e2m1.f32", 4, 4, 2),
     mma("m16n8k64", "kind::f8f6f4.f16.e3m2.e2m1.f16.sp::ordered_metadata", 2, 4, 4) + ", r, 0",
     mma("m16n8k64", MXF4, 4, 4, 2) + SCALES,
-    mma("m16n8k128", f"{MXF4}.sp::ordered_metadata", 4, 4, 4) + ", r, 0" + SCALES,
+    mma("m16n8k128", f"{MXF4}.sp::ordered_metadata", 4, 4, 4) + ", {r}, 0" + SCALES,
 )
 
 

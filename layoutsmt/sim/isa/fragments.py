@@ -86,9 +86,9 @@ def spreader(
     """Decodes the metadata and the selector, if there are any, into what makes A dense."""
     if not sparsity:
         return lambda warp, matrix: matrix
-    read = op.reader(sparsity[0], "b32")
+    read = op.vector_reader(sparsity[0], 1, "b32")
     selector = op.integer(sparsity[1], (0, 1) if element_bits(type_name) >= 16 else (0,))
-    return lambda warp, stored: _dense_matrix(stored[0], read(warp), selector, type_name)[None]
+    return lambda warp, stored: _dense_matrix(stored[0], read(warp)[0], selector, type_name)[None]
 
 
 def _dense_matrix(stored: Array, metadata: Array, selector: int, type_name: str) -> Array:
