@@ -145,6 +145,7 @@ def split(dec, inc, givers=128):
         (split(40, 232), ".maxntid 384 .minnctapersm 2", {"deadlock"}),
         (split(40, 232), ".maxnreg 128", {"deadlock"}),
         (split(40, 168, givers=96), "", {"divergence"}),
+        (split(40, 32, givers=96).replace("inc", "dec"), "", set()),
         (split(40, 168, givers=16), "", {"divergence"}),
         ("setp.lt.u32 %p0, tid, 96; @%p0 " + set_registers("dec", 40), "", {"divergence"}),
         (split(176, 168), "", {"registers"}),

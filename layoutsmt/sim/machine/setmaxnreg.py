@@ -32,11 +32,15 @@ class RegisterPool:
         self._requests: list[list[RegisterRequest]] = [[] for _ in range(warps)]
 
     def announce(self, warp: int, request: RegisterRequest) -> None:
-        """Checks a request against the warp's own count, and against its warpgroup's requests."""
+        """Checks a request against the warp's own count, and against its warpgroup's requests.
+
+        The PTX ISA wants a warpgroup's counts equal, but CUTLASS's attention for sm_100 gives its
+        idle warp fewer registers than the others. So only the direction must agree.
+        """
         earlier, held = self._requests[warp], self._held[warp]
         for other in self._warpgroup(warp):
             for theirs in self._requests[other][len(earlier) :][:1]:
-                if (theirs.action, theirs.registers) != (request.action, request.registers):
+                if theirs.action != request.action:
                     message = f"it runs {request} where warp {other} of its warpgroup ran {theirs}"
                     raise FatalFaultError("divergence", message)
         if request.action == "dec" and request.registers > held:
