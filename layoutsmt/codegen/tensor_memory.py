@@ -18,7 +18,7 @@ from layoutsmt.expr.tree import Int, index
 from layoutsmt.hardware.descriptors import Major, descriptor_bits
 from layoutsmt.hardware.tcgen05 import SCALES_PER_CELL, TmemOperand
 from layoutsmt.hardware.tmem import CELL_BITS
-from layoutsmt.ir.subjects import Access, Loop, Storage, Subject, TmemCopy
+from layoutsmt.ir.subjects import Access, Storage, Subject, TmemCopy
 from layoutsmt.layout.axis import TMEM_LANES
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
@@ -57,7 +57,7 @@ class AccumulatorAddress(DeviceFunction):
     macro = "tensor_memory.accumulator_address"
 
     storage: Storage
-    stage: Loop
+    stage: Int
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
@@ -65,7 +65,7 @@ class AccumulatorAddress(DeviceFunction):
 
     @property
     def address(self) -> Int:
-        return place_of(self.storage.buffer, (self.stage.variable, 0, 0)).flat // CELL_BITS
+        return place_of(self.storage.buffer, (self.stage, 0, 0)).flat // CELL_BITS
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from layoutsmt.codegen.shared_access import DeviceFunction, SharedAddress, Share
 from layoutsmt.codegen.tensor_memory import ScaleCopy, ScaleOperand, place_operand
 from layoutsmt.cuda.plan import DenseTensor, MapOf
 from layoutsmt.families.base import Space
-from layoutsmt.families.gemm.kernel import GROUP_ROWS, config_points, widest_bytes
+from layoutsmt.families.gemm.kernel import GROUP_ROWS, MainloopCost, config_points, widest_bytes
 from layoutsmt.families.gemm.mainloop_sm100 import ISSUING_WARPS, Barriers, UmmaConfig, UmmaGemm
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.scales import CHUNK_ROWS, CHUNK_SCALES, INTERLEAVED, ScaleFormat
@@ -113,6 +113,8 @@ class ScaledUmmaGemm(UmmaGemm):
     template = "block_scales_sm100"
     chunk = CHUNK_ROWS, CHUNK_SCALES
     stage_chunks = _STAGE_CHUNKS
+    batch_loads = 16
+    """How far a warp's loads of scales are unrolled."""
 
     config: ScaledUmmaConfig
 
@@ -188,6 +190,15 @@ class ScaledUmmaGemm(UmmaGemm):
             functions += ScaleCopy(copy, self.cluster_blocks), ScaleOperand(path.tmem)
         return functions if self.is_interleaved else [*functions, self._permute]
 
+    def mainloop_cost(self, device: Device) -> MainloopCost:
+        """Adds that the scales' pipeline may be the shallower one, in K tiles."""
+        c, cost = self.config, super().mainloop_cost(device)
+        # Loads through registers wait for each batch before they start the next.
+        loads = sum(self.scale_blocks) * _BLOCK_BYTES // (WARP_LANES * c.copy_scale_bytes)
+        batches = 1 if c.copy_scale_bytes >= _LEAST_ASYNC_BYTES else loads // self.batch_loads
+        ahead = (c.scale_stages - 1) * self._stage_k_tiles / batches
+        return cost._replace(stages_ahead=min(cost.stages_ahead, ahead))
+
     def wavefronts(self, blocks: int = 0) -> int:
         """Adds the permutes, which load and store each block once with no conflict."""
         permutes = 0 if self.is_interleaved else self._filled_stages * sum(self.scale_blocks)
@@ -222,10 +233,14 @@ class ScaledUmmaGemm(UmmaGemm):
         return ceil_div(self.problem.k, self._format.block_k)
 
     @property
+    def _stage_k_tiles(self) -> int:
+        """The K tiles that one stage of scales serves."""
+        return _STAGE_SCALES * self._format.block_k // self.config.block_k
+
+    @property
     def _slice_stages(self) -> list[range]:
         """The stages, numbered along K, of which each split-K slice uses a part."""
-        c = self.config
-        stage_tiles = _STAGE_SCALES * self._format.block_k // c.block_k
+        c, stage_tiles = self.config, self._stage_k_tiles
         ends = [self.k_tiles * split // c.splits for split in range(c.splits + 1)]
         return [range(x // stage_tiles, ceil_div(y, stage_tiles)) for x, y in pairwise(ends)]
 

@@ -194,7 +194,7 @@ class UmmaGemm(TmaGemm):
     @cached_property
     def device_functions(self) -> Sequence[DeviceFunction]:
         c, (a, b, *_, slot) = self.config, self.buffers
-        step, stage = Loop("k", c.block_k // self.mma_k), Loop("stage", c.accumulator_stages)
+        step = Loop("k", c.block_k // self.mma_k)
         everyone = IterationDomain(self.threads)
         return (
             *(
@@ -206,8 +206,8 @@ class UmmaGemm(TmaGemm):
             SharedTransfer(Access("read_tmem_slot", slot, INSTRUCTIONS["ld"], (0,), 4, everyone)),
             *self.tma_copies,
             *(MatrixDescriptor(f"descriptor_{x.name}", x, (self.stage, step)) for x in (a, b)),
-            AccumulatorAddress(self._accumulators, stage),
-            self._load_accumulators(stage),
+            AccumulatorAddress(self._accumulators, self._accumulator_stage),
+            self._load_accumulators(),
             *map(self._stage_d, self._named("d")),
             *self._epilogue_functions(),
         )
@@ -265,6 +265,12 @@ class UmmaGemm(TmaGemm):
         shape = c.accumulator_stages, c.block_m, c.block_n
         return place_operand("accumulators", self._tmem_operand("d"), shape, dtype("f32"))
 
+    @property
+    def _accumulator_stage(self) -> Int:
+        """The stage as a coordinate. A layout has no stride for a single one."""
+        stages = self.config.accumulator_stages
+        return Loop("stage", stages).variable if stages > 1 else 0
+
     def _tmem_operand(self, name: Literal["d", "sfa", "sfb"]) -> TmemOperand:
         c = self.config
         return TmemOperand(name, c.cluster_blocks * c.block_m, c.block_n, c.cluster_blocks)
@@ -276,12 +282,13 @@ class UmmaGemm(TmaGemm):
         umma = Umma(self.operands[ab].major, self.config.swizzle_bytes)
         return replace(super()._stages(ab, rows, multicast_blocks, after), umma=umma)
 
-    def _load_accumulators(self, stage: Loop) -> TmemLoad:
+    def _load_accumulators(self) -> TmemLoad:
         """Loads one subtile of each warp, in repeats of 16 rows by 8 columns."""
         op = instruction(f"tcgen05.ld.16x256b.x{self.subtile_columns // 8}")
         i, subtile = self.fragment, Loop("subtile", self.warp_n // self.subtile_columns)
         top, left = self.fragment_origin(i.variable)
-        at = stage.variable, top, left + self.subtile_columns * subtile.variable
+        stage = Loop("stage", self.config.accumulator_stages)
+        at = self._accumulator_stage, top, left + self.subtile_columns * subtile.variable
         domain = IterationDomain(WARP_LANES * self.math_warps, (stage, i, subtile))
         name, width_bytes = "load_accumulators", op.widths_bytes[0]
         return TmemLoad(Access(name, self._accumulators, op, at, width_bytes, domain, covers=True))
