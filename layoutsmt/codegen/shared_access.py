@@ -23,7 +23,7 @@ from layoutsmt.hardware.descriptors import (
     mode_swizzle,
 )
 from layoutsmt.integers import ceil_div, round_up
-from layoutsmt.ir.subjects import Access, Loop, Storage, Subject, Tma, Wgmma
+from layoutsmt.ir.subjects import Access, Loop, MatrixDescriptor, Storage, Subject, Tma
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
 from layoutsmt.layout.indexing import constant, unflatten
@@ -176,13 +176,13 @@ class TmaStore(_TmaCopy):
     macro = "shared_access.tma_store"
 
 
-class MatrixDescriptor(_AddressFunction):
+class OperandDescriptor(_AddressFunction):
     """A descriptor of wgmma or tcgen05. It has loops for leading dimensions, then one along K."""
 
     macro = "shared_access.descriptor"
 
     @property
-    def operand(self) -> Wgmma:
+    def operand(self) -> MatrixDescriptor:
         assert self.storage.descriptor
         return with_offsets(self.storage.buffer, self.storage.descriptor, Model({}))
 

@@ -1,16 +1,16 @@
 """Tensor-core GEMMs with fused epilogues.
 
-A kernel is a `tile_scheduler`, one of `mainloop_sm80` and `mainloop_sm90`, and an `epilogue`, with
-`split_k` if tiles are few. Each `.cu.j2` holds CUDA, and any `.py` of its name the proved
-addresses. `kernel` and `gemm.cu.j2` have what the two mainloops share.
+A kernel is a `tile_scheduler`, a `mainloop_*` and an `epilogue`, with `split_k` if tiles are few.
+Each `.cu.j2` holds CUDA, and any `.py` of its name the proved addresses. `kernel` and `gemm.cu.j2`
+have what all mainloops share, and `tma_pipeline` what those of sm_90 and sm_100 do.
 """
 
 from layoutsmt.families.base import Family, Option, SmokeTest, SpeedupTarget
-from layoutsmt.families.gemm.block_scales_sm100 import ScaledUmmaConfig
 from layoutsmt.families.gemm.cost import cycles
 from layoutsmt.families.gemm.mainloop_sm80 import MmaConfig
 from layoutsmt.families.gemm.mainloop_sm90 import WgmmaConfig
 from layoutsmt.families.gemm.mainloop_sm100 import UmmaConfig
+from layoutsmt.families.gemm.mainloop_sm100_scaled import ScaledUmmaConfig
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.reference import BASELINES, cases
 from layoutsmt.families.gemm.space import candidates
@@ -63,12 +63,33 @@ def _smoke_tests(device: Device) -> dict[str, SmokeTest]:
         "gemm_fused": SmokeTest(Gemm.of(150, 200, 136, "f16", epilogue="silu(x * scale + bias)")),
     }
     tests |= {name: x for name, x in _SCALED_TESTS.items() if x.problem.has_kernels(device.arch)}
-    if not device.arch.has("wgmma"):
-        return tests
+    if device.arch.has("wgmma"):
+        tests |= _wgmma_tests(device)
+    return tests | _umma_tests(device) if device.arch.has("tensor memory") else tests
+
+
+def _umma_tests(device: Device) -> dict[str, SmokeTest]:
+    # Enough rows that each block comes back to its first accumulator.
+    m, tile = 3 * 128 * device.multiprocessors, {"block_m": 128, "block_n": 128, "splits": 1}
+    one, pair = (tile | {"cluster_blocks": blocks} for blocks in (1, 2))
+    return {
+        "umma_persistent_tiny": SmokeTest(Gemm.of(m, 72, 72, "bf16"), one, is_tiny=True),
+        "umma_pair_tiny": SmokeTest(Gemm.of(m, 72, 72, "f16", "nn"), pair, is_tiny=True),
+        "umma_64_rows_split_k": SmokeTest(
+            Gemm.of(72, 72, 264, "f16", "tn"), {"block_m": 64, "splits": 2}
+        ),
+        "umma_nvfp4_pair": SmokeTest(Gemm.of(m, 72, 1280, "e2m1", scales="nvfp4"), pair),
+        "umma_mxfp8_split_k": SmokeTest(
+            Gemm.of(200, 200, 1152, "e4m3", scales="mx"), {"splits": 2}
+        ),
+    }
+
+
+def _wgmma_tests(device: Device) -> dict[str, SmokeTest]:
     # So much shared memory that an SM holds one block, and enough rows to give it several tiles.
     persistent = {"block_m": 64, "block_n": 128, "block_k": 64, "stages": 6, "is_persistent": True}
     m = 72 * device.multiprocessors
-    return tests | {
+    return {
         "wgmma_persistent_tiny": SmokeTest(
             Gemm.of(m, 136, 72, "bf16"), persistent | {"cluster_blocks": 1}, is_tiny=True
         ),

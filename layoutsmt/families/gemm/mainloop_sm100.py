@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, Self
 from layoutsmt.codegen.kernel import SIMULATED_WAVE
 from layoutsmt.codegen.shared_access import (
     DeviceFunction,
-    MatrixDescriptor,
+    OperandDescriptor,
     SharedAddress,
     SharedTransfer,
     TmaLoad,
@@ -53,6 +53,8 @@ ISSUING_WARPS = 2
 # The registers estimated for an epilogue subtile, its fused operands, and addresses.
 _REGISTERS = 128
 _LEAST_TMEM_COLUMNS = 32
+# The barriers, with the padding up to the first stage's swizzle period.
+_CONTROL_BYTES = 1024
 
 UMMA_SPACE: Space = {
     ("block_m", "cluster_blocks"): ((128, 1), (128, 2), (64, 1)),
@@ -137,8 +139,7 @@ class UmmaGemm(TmaGemm):
 
     @property
     def least_shared_bytes(self) -> int:
-        barrier_bytes = sum(x.stages for x in self.barriers) * MBARRIER.bits // 8
-        used = self._pipeline_bytes + self._subtiles_bytes + barrier_bytes
+        used = _CONTROL_BYTES + self._pipeline_bytes + self._subtiles_bytes
         return max(used, self._exclusive_bytes)
 
     @cached_property
@@ -172,12 +173,9 @@ class UmmaGemm(TmaGemm):
 
     @cached_property
     def buffers(self) -> Sequence[Storage]:
-        buffers = list(self._pipeline_buffers)
-        if self.has_shared_epilogue:
-            buffers.append(self._subtiles(after=buffers[-1]))
-        for x in self.barriers:
-            buffers.append(allocate(x.name, (x.stages,), MBARRIER, after=buffers[-1]))
-        return *buffers, allocate("tmem_slot", (1,), dtype("u32"), after=buffers[-1])
+        pipeline = self._pipeline_buffers
+        subtiles = [self._subtiles(after=pipeline[-1])] if self.has_shared_epilogue else []
+        return *self._control_buffers, *pipeline, *subtiles
 
     @property
     def coexisting(self) -> Sequence[Storage]:
@@ -187,13 +185,13 @@ class UmmaGemm(TmaGemm):
     def tma_copies(self) -> Sequence[TmaLoad | TmaStore]:
         loads = (
             TmaLoad(f"copy_{x.name}", x, (self.stage,), 1, cta_group=self.cluster_blocks)
-            for x in self.buffers[:2]
+            for x in self._pipeline_buffers[:2]
         )
         return *loads, *map(self._store_d, self._named("d"))
 
     @cached_property
     def device_functions(self) -> Sequence[DeviceFunction]:
-        c, (a, b, *_, slot) = self.config, self.buffers
+        c, slot, (a, b, *_) = self.config, self.buffers[0], self._pipeline_buffers
         step = Loop("k", c.block_k // self.mma_k)
         everyone = IterationDomain(self.threads)
         return (
@@ -205,7 +203,7 @@ class UmmaGemm(TmaGemm):
             SharedAddress("tmem_slot", slot, ()),
             SharedTransfer(Access("read_tmem_slot", slot, INSTRUCTIONS["ld"], (0,), 4, everyone)),
             *self.tma_copies,
-            *(MatrixDescriptor(f"descriptor_{x.name}", x, (self.stage, step)) for x in (a, b)),
+            *(OperandDescriptor(f"descriptor_{x.name}", x, (self.stage, step)) for x in (a, b)),
             AccumulatorAddress(self._accumulators, self._accumulator_stage),
             self._load_accumulators(),
             *map(self._stage_d, self._named("d")),
@@ -255,8 +253,19 @@ class UmmaGemm(TmaGemm):
         return self.config.accumulator_stages * self.config.block_n
 
     @cached_property
+    def _control_buffers(self) -> Sequence[Storage]:
+        """The word to which tcgen05.alloc writes its address, and the barriers.
+
+        The word comes first, where a proof from the PTX sees at once that no other store meets it.
+        """
+        buffers = [allocate("tmem_slot", (1,), dtype("u32"))]
+        for x in self.barriers:
+            buffers.append(allocate(x.name, (x.stages,), MBARRIER, after=buffers[-1]))
+        return buffers
+
+    @cached_property
     def _pipeline_buffers(self) -> Sequence[Storage]:
-        a = self._stages(0, self.operands[0].extent, 1, after=None)
+        a = self._stages(0, self.operands[0].extent, 1, after=self._control_buffers[-1])
         return a, self._stages(1, self.operands[1].extent, 1, after=a)
 
     @cached_property

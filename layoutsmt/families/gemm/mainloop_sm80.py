@@ -26,6 +26,7 @@ from layoutsmt.families.gemm.kernel import (
 )
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.tile_access import ThreadMap, TileCopy, vector_at
+from layoutsmt.hardware.arch import Feature
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.descriptors import CHUNK_BYTES
 from layoutsmt.hardware.devices import SM_PARTITIONS, Device
@@ -36,8 +37,8 @@ from layoutsmt.synth.swizzle.search import remap_for
 
 # The registers estimated for addresses, counters and predicates.
 _OTHER_REGISTERS = 40
-# Assumed: the fraction of its peak that mma.sync reaches on a GPU that has wgmma or tcgen05.
-_MMA_SYNC_EFFICIENCY = 0.6
+# Assumed: the fraction of its peak that mma.sync reaches on a GPU that has a newer instruction.
+_MMA_SYNC_EFFICIENCY: dict[Feature, float] = {"wgmma": 0.6, "tensor memory": 0.3}
 
 MMA_SPACE: Space = {
     "block_m": (16, 32, 64, 128, 256),
@@ -138,14 +139,14 @@ class MmaGemm(GemmKernel):
         row_bytes = self.bytes_of(self.config.block_k)
         # A narrow copy takes as long to issue as a wide one.
         fill_bytes = sum(self.copies) * self.threads * CHUNK_BYTES
-        is_superseded = device.arch.has("wgmma") or device.arch.has("tensor memory")
+        shares = [x for feature, x in _MMA_SYNC_EFFICIENCY.items() if device.arch.has(feature)]
         return MainloopCost(
             shared_bytes=fill_bytes + self.math_warps * (self.warp_m + self.warp_n) * row_bytes,
             run_bytes=row_bytes,
             stages_ahead=self.config.stages - 1,
             # A tensor core idles at a barrier unless it has another warp to switch to.
             stall_cycles=BARRIER_CYCLES * SM_PARTITIONS / self.math_warps,
-            tensor_efficiency=_MMA_SYNC_EFFICIENCY if is_superseded else 1,
+            tensor_efficiency=min(shares, default=1),
         )
 
     def access_repeats(self, name: str) -> Fraction | int:

@@ -8,7 +8,7 @@ from typing import Any
 
 from layoutsmt.codegen.shared_access import (
     DeviceFunction,
-    MatrixDescriptor,
+    OperandDescriptor,
     SharedAddress,
     TmaLoad,
     TmaStore,
@@ -176,9 +176,9 @@ class WgmmaGemm(TmaGemm):
         wgmma = Wgmma(self.operands[ab].major, self.config.swizzle_bytes)
         return replace(super()._stages(ab, rows, multicast_blocks, after), wgmma=wgmma)
 
-    def _descriptor(self, stages: Storage) -> MatrixDescriptor:
+    def _descriptor(self, stages: Storage) -> OperandDescriptor:
         within = Loop("slice", stages.buffer.shape[1]), Loop("k", self.config.block_k // self.mma_k)
-        return MatrixDescriptor(f"descriptor_{stages.name}", stages, (self.stage, *within))
+        return OperandDescriptor(f"descriptor_{stages.name}", stages, (self.stage, *within))
 
 
 def candidates(problem: Gemm, device: Device) -> Iterator[WgmmaGemm]:

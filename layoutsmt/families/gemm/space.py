@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from layoutsmt.families.gemm import (
-    block_scales_sm100,
     mainloop_sm80,
     mainloop_sm90,
     mainloop_sm90_fp8,
     mainloop_sm100,
+    mainloop_sm100_scaled,
 )
 from layoutsmt.families.gemm.kernel import GemmKernel, widest_bytes
 from layoutsmt.families.gemm.problem import Gemm
@@ -20,7 +20,7 @@ _SKINNY = 64
 
 def candidates(problem: Gemm, device: Device) -> Iterator[GemmKernel]:
     if problem.scales:
-        mainloop = mainloop_sm90_fp8 if device.arch.has("wgmma") else block_scales_sm100
+        mainloop = mainloop_sm90_fp8 if device.arch.has("wgmma") else mainloop_sm100_scaled
         yield from mainloop.candidates(problem, device)
         return
     is_aligned_for_tma = min(widest_bytes(problem.a), widest_bytes(problem.b)) == CHUNK_BYTES

@@ -12,7 +12,7 @@ from fractions import Fraction
 from functools import cached_property
 from itertools import pairwise
 from math import prod
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from layoutsmt.codegen.permute import PermuteFunction
 from layoutsmt.codegen.problem import MAX_EXTENT
@@ -92,7 +92,7 @@ class ScaledUmmaConfig(UmmaConfig):
 class _ScalePath(NamedTuple):
     """The places of one operand's scales. The two buffers have the shape (stage, row, scale)."""
 
-    operand: Literal["a", "b"]
+    operand: str
     tensor: DenseTensor
     shared: Storage
     tmem: Storage
@@ -110,7 +110,7 @@ class _ScalePath(NamedTuple):
 class ScaledUmmaGemm(UmmaGemm):
     """Each block of a pair has the scales of its own rows of A, and of all of B's tile."""
 
-    template = "block_scales_sm100"
+    template = "mainloop_sm100_scaled"
     chunk = CHUNK_ROWS, CHUNK_SCALES
     stage_chunks = _STAGE_CHUNKS
     batch_loads = 16
@@ -279,10 +279,11 @@ class ScaledUmmaGemm(UmmaGemm):
     def _paths(self) -> Sequence[_ScalePath]:
         c, paths, column = self.config, [], super()._used_columns
         m = c.cluster_blocks * c.block_m
-        for ab, x in enumerate(("a", "b")):
+        for ab, x in enumerate("ab"):
             shared, blocks = self._pipeline_buffers[2 + ab], self.scale_blocks[ab]
             # A copy fills whole chunks, of which the MMA reads the first `block_n` rows.
-            operand = replace(self._tmem_operand(f"sf{x}"), n=round_up(c.block_n, CHUNK_ROWS))
+            operand = self._tmem_operand("sfb" if ab else "sfa")
+            operand = replace(operand, n=round_up(c.block_n, CHUNK_ROWS))
             shape = c.scale_stages, CHUNK_ROWS * blocks, _STAGE_SCALES
             tmem = place_operand(f"tmem_scale_{x}", operand, shape, self._format.dtype, column)
             tmem = replace(tmem, scales=Scales(self._recipe, x, m, c.cluster_blocks))
