@@ -19,6 +19,8 @@ FAULTS = {
     "attention": ("access.load_q", {"conflict-free"}),
     "gemm_sm80": ("access.load_b", {"aligned", "contiguous", "delivers"}),
     "gemm_sm90": ("buffer.c", {"tma"}),
+    "mxfp8_gemm": ("kernel.mxfp8_gemm", {"fault-free"}),
+    "mxfp8_scales": ("buffer.columns", {"scales"}),
     "scale_factors": ("permute.interleave", {"correct"}),
     "scatter": ("access.scatter", {"race-free"}),
     "tma_base": ("buffer.a", {"tma"}),

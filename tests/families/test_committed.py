@@ -23,7 +23,7 @@ def contents(folder):
 
 def test_the_manual_has_a_command_for_each_folder():
     folders = {path.name for path in (ROOT / "kernels").iterdir() if path.is_dir()}
-    assert set(COMMANDS) == folders == {"gemm_sm80", "gemm_sm90", "reduce", "copy"}
+    assert set(COMMANDS) == folders == {"gemm_sm80", "gemm_sm90", "gemm_sm100", "reduce", "copy"}
 
 
 @pytest.mark.slow

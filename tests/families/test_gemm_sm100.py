@@ -9,16 +9,18 @@ import pytest
 
 import layoutsmt as ls
 from layoutsmt.autotune.build import prove, simulate
+from layoutsmt.autotune.candidates import Limits, require_candidates
 from layoutsmt.autotune.results import Failure
 from layoutsmt.cuda.compile import compile_ptx
 from layoutsmt.families import FAMILIES
-from layoutsmt.families.gemm import block_scales_sm100
-from layoutsmt.families.gemm.block_scales_sm100 import ScaledUmmaConfig, ScaledUmmaGemm
+from layoutsmt.families.gemm import mainloop_sm100_scaled
 from layoutsmt.families.gemm.mainloop_sm100 import UmmaConfig, UmmaGemm
+from layoutsmt.families.gemm.mainloop_sm100_scaled import ScaledUmmaConfig, ScaledUmmaGemm
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.hardware.devices import device
 from tests.codegen.running import build, run_plan
 from tests.families.test_gemm import assert_right, resized
+from tests.manual import ROOT
 
 pytestmark = pytest.mark.slow
 
@@ -129,6 +131,20 @@ def test_block_scales_are_right_on_ragged_sizes(kernel, shape):
     assert_scaled_right(resized(kernel, *shape))
 
 
+def test_the_example_computes_what_numpy_does():
+    rng, shapes = np.random.default_rng(3), ((128, 256), (128, 8))
+    a, b = (rng.integers(-4, 5, shapes[0]).astype(ml_dtypes.float8_e4m3fn) for _ in "ab")
+    scales = [rng.integers(125, 130, shapes[1], dtype=np.uint8) for _ in "ab"]
+    d = np.zeros((128, 128), np.float32)
+    ptx = compile_ptx((ROOT / "examples" / "mxfp8_gemm.cu").read_text("utf-8"), "sm_100a")
+    assert ls.trace(ptx, grid=1, block=128, args=[d, a, b, *scales, 128, 256]).faults == []
+    x, y = (
+        values.astype(float) * 2.0 ** (exponents.repeat(32, axis=1) - 127.0)
+        for values, exponents in zip((a, b), scales, strict=True)
+    )
+    assert np.array_equal(d, x @ y.T)
+
+
 def test_a_buckets_grid_serves_fewer_rows():
     small, bucket = resized(PAIR, 8, 72, 72), resized(PAIR, 600, 72, 72).plan(8)
     assert_right(small, replace(small.plan(8), calls=bucket.calls))
@@ -146,7 +162,7 @@ def test_scales_that_are_not_interleaved_are_refuted(monkeypatch):
     def by_row(blocks):
         return ls.TileLayout(ls.S[128 * blocks, 16])
 
-    monkeypatch.setattr(block_scales_sm100, "_in_chunks", by_row)
+    monkeypatch.setattr(mainloop_sm100_scaled, "_in_chunks", by_row)
     tables = tomllib.loads(replace(MXFP8).spec())
     tables["permute"] = {"copy_chunk_a": tables["permute"]["copy_chunk_a"]}
     del tables["access"]
@@ -169,6 +185,15 @@ def test_scales_that_are_not_interleaved_are_refuted(monkeypatch):
 def test_every_size_has_candidates(problem):
     kernels = FAMILIES["gemm"].candidates(problem, device("sm_100"))
     assert any(not (x.broken_limit() or x.size_mismatch()) for x in kernels)
+
+
+def test_each_smoke_test_of_tcgen05_has_a_candidate_within_its_limits():
+    tests = FAMILIES["gemm"].smoke_tests(device("sm_100"))
+    limited = [x for name, x in tests.items() if name.startswith("umma")]
+    assert limited
+    for problem, limits, _ in limited:
+        allowed = Limits({key: (value,) for key, value in limits.items()})
+        require_candidates(problem, allowed, device("sm_100"))
 
 
 WRONG = "a wrong result"
