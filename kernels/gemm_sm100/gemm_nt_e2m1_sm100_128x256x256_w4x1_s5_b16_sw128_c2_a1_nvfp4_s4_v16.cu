@@ -581,10 +581,10 @@ DEVICE int scale_part(WorkTile work, int k_tile) {
 DEVICE void fill_scales(const u8* scale_a, const u8* scale_b, WorkTile work, int first, int count,
                         int m, int n, int stage, int lane) {
   const auto a = Tile<const u8>{scale_a, count, m, count}.from(work.row, first);
-#pragma unroll 16
+#pragma unroll 8
   for (int i = 0; i < 4; ++i) copy_scale_a(a, true, stage, i, 0, lane);
   const auto b = Tile<const u8>{scale_b, count, n, count}.from(work.column, first);
-#pragma unroll 16
+#pragma unroll 8
   for (int i = 0; i < 8; ++i) copy_scale_b(b, true, stage, i, 0, lane);
   asm volatile("cp.async.wait_all;" ::: "memory");
   __syncwarp();

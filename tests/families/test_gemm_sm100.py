@@ -131,6 +131,12 @@ def test_block_scales_are_right_on_ragged_sizes(kernel, shape):
     assert_scaled_right(resized(kernel, *shape))
 
 
+def test_the_most_threads_have_registers_for_a_fused_epilogue():
+    problem = {"scales": "mx", "beta": 1, "bias": True, "epilogue": "x * gain[row]"}
+    fields = {"warps_n": 2, "accumulator_stages": 1, "scale_stages": 4, "copy_scale_bytes": 4}
+    assert build(umma((128, 256, 256), "e2m1", problem=problem, **fields)).spill_bytes == 0
+
+
 def test_the_example_computes_what_numpy_does():
     rng, shapes = np.random.default_rng(3), ((128, 256), (128, 8))
     a, b = (rng.integers(-4, 5, shapes[0]).astype(ml_dtypes.float8_e4m3fn) for _ in "ab")

@@ -52,6 +52,7 @@ from layoutsmt.layout.dtype import dtype
 ISSUING_WARPS = 2
 # The registers estimated for an epilogue subtile, its fused operands, and addresses.
 _REGISTERS = 128
+_NARROW_SUBTILE_COLUMNS = 32
 _LEAST_TMEM_COLUMNS = 32
 # The barriers, with the padding up to the first stage's swizzle period.
 _CONTROL_BYTES = 1024
@@ -107,6 +108,13 @@ class UmmaGemm(TmaGemm):
     @property
     def registers(self) -> int:
         return _REGISTERS
+
+    @property
+    def subtile_columns(self) -> int:
+        """Only a TMA store gains from a wide subtile, and each fused tensor takes registers."""
+        tensors = sum(bool(x.axes) for x in self.problem.fusion.variables)
+        is_wide = self.has_shared_epilogue and tensors <= 1
+        return min(super().subtile_columns, self.warp_n if is_wide else _NARROW_SUBTILE_COLUMNS)
 
     @property
     def operands(self) -> tuple[GemmOperand, GemmOperand]:

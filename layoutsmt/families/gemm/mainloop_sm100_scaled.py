@@ -113,8 +113,8 @@ class ScaledUmmaGemm(UmmaGemm):
     template = "mainloop_sm100_scaled"
     chunk = CHUNK_ROWS, CHUNK_SCALES
     stage_chunks = _STAGE_CHUNKS
-    batch_loads = 16
-    """How far a warp's loads of scales are unrolled."""
+    batch_loads = 8
+    """How far a warp's loads of scales are unrolled. With more, their addresses spill."""
 
     config: ScaledUmmaConfig
 
