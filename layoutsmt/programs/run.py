@@ -107,4 +107,5 @@ def _on_the_program(file: str, findings: Findings, ending: Ending) -> Iterator[R
             witness={"kind": ending.cause, "number": ending.number},
         )
     if not findings.kernels:
-        yield replace(blank, message="the program launched no kernel, so nothing was checked")
+        message = "the program launched no kernel, so nothing was checked"
+        yield replace(blank, message=f"{message}; if it needs another GPU, give --arch")
