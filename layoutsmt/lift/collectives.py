@@ -126,7 +126,10 @@ def _shuffle(step: Step, mask: Poly) -> list[Poly] | None:
     # Only a whole warp's meetings are counted.
     is_member = less(source, 1 << len(bits)) if mask == _ALL_LANES else FALSE
     meeting = step.counts[Count.COLLECTIVES]
-    arrives = (x for x in there.conditions(step.guard) if x not in step.guard)
+    # If the block is whole warps, the source exists since this thread does.
+    given = step.launch.exists if step.launch.threads % WARP_LANES == 0 else ()
+    guard = [x for x in step.guard if x not in given]
+    arrives = (x for x in there.conditions(guard) if x not in step.guard)
     is_here = all_of(is_member, equal(meeting, there(meeting)), *arrives)
     result = select(is_here, there(value), step.unknowns.fresh("absent", signed_range(32)))
     is_pairwise = step.opcode.has("bfly") and distance.is_constant and distance.lo.bit_count() == 1

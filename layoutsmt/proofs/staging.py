@@ -56,6 +56,8 @@ class Staging:
         for load, function in lifted.records.staged:
             stores = [x for x in accesses if x.mode.writes and _may_meet(x, load)]
             stores = [x for x in stores if not self._is_later(x, load)]
+            if lifted.program.uses_tmem and load.offset.is_constant:
+                stores = [x for x in stores if self._may_reach(x, load)]
             is_plain = all(x.is_local_block and x.array is load.array for x in (load, *stores))
             if load.array.space != "global" and is_plain and 0 < len(stores) <= _MAX_STORES:
                 self._facts[function] = partial(self._was_stored, load, [*map(_writer, stores)])
@@ -67,6 +69,12 @@ class Staging:
             return False
         before, after = (x.counts[Count.BLOCK_BARRIERS] for x in (load, store))
         return store.array.space == "shared" and before.hi < after.lo
+
+    def _may_reach(self, store: Access, load: Access) -> bool:
+        """The address of tensor memory is often kept behind rings, which only a guard bounds."""
+        start, own = (x.array.address.constant + x.offset for x in (store, load))
+        overlaps = all_of(less(start, own + load.size_bytes), less(own, start + store.size_bytes))
+        return not self._solver.rules_out(store.guard, overlaps)
 
     def unwritten(self) -> Iterator[Goal]:
         """Yields the ways in which a load may miss its stores, if a proof has trusted them."""
