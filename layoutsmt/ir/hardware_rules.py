@@ -63,6 +63,10 @@ def _check_scales(use: Scales, buffer: Buffer, setting: Setting) -> None:
     require(len(buffer.shape) >= 2, cause)
     cause = "a block-scaled MMA has m = 128, or with cta_group = 2 also m = 256"
     require((use.cta_group, use.m) in ((1, 128), (2, 128), (2, 256)), cause)
+    step = 64 if use.is_folded else 8 * use.cta_group
+    widths = range(step, MAX_MMA_N + 1, step)
+    rule = f"this MMA has an N that is a multiple of {step} up to {MAX_MMA_N}"
+    require(use.n is None or use.n in widths, f"{rule}, not {use.n}")
     if buffer.scope != "tmem":
         cause = "scales are in tensor memory, or in shared or global memory with no replica"
         require(buffer.is_addressable and not buffer.copies, cause)
@@ -70,11 +74,8 @@ def _check_scales(use: Scales, buffer: Buffer, setting: Setting) -> None:
         require(use.column is None and use.scale_id is None, cause)
         return
     _check_one_block(buffer)
-    step, rows = 64 if use.is_folded else 8, use.rows(buffer.shape[-2])
-    cause = (
-        f"the rows are one MMA's N, a multiple of {step} up to {MAX_MMA_N}; or claim this of a view"
-    )
-    require(rows in range(step, MAX_MMA_N + 1, step), cause)
+    rows = use.rows(buffer.shape[-2])
+    require(rows in widths, f"{rule}, not the {rows} rows; if several MMAs share them, give `n`")
 
 
 def _check_one_block(buffer: Buffer) -> None:

@@ -22,11 +22,11 @@ from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.descriptors import CHUNK_BYTES, Major, mode_swizzle, mode_text
 from layoutsmt.hardware.instructions import MemoryInstruction, copy_name
 from layoutsmt.hardware.tcgen05 import SCALE_FORMATS, CopyShape
-from layoutsmt.integers import ceil_div
+from layoutsmt.integers import ceil_div, round_up
 from layoutsmt.ir.options import count, option
 from layoutsmt.ir.permute_schedule import PermuteSchedule
 from layoutsmt.layout.arithmetic import Intermediate
-from layoutsmt.layout.axis import MEMORY, Axis
+from layoutsmt.layout.axis import MEMORY, TMEM_LANES, Axis
 from layoutsmt.layout.buffer import Buffer, require_exact_span
 from layoutsmt.layout.indexing import Shape, constant, flatten
 from layoutsmt.layout.tirx.layouts import SwizzleLayout
@@ -125,6 +125,7 @@ class Scales:
     operand: str = option("a", "Whose scales these are. The default is a.", choices=("a", "b"))
     m: int = option(128, "The MMA's M, over both blocks of a pair. The default is 128.")
     cta_group: int = option(1, "The blocks that share an MMA. The default is the least for m.")
+    n: int | None = count(None, "The MMA's N. By default it is the rows of one MMA's scales of B.")
     column: Int | None = None
     scale_id: Int | None = None
 
@@ -140,7 +141,15 @@ class Scales:
 
     def rows(self, total: Int) -> int:
         """Returns the rows that one instruction reads of a block's `total`."""
-        return self.m // self.cta_group if self.operand == "a" else constant(total, "B's N")
+        if self.operand == "a":
+            return self.m // self.cta_group
+        return self.n or constant(total, "B's N")
+
+    def pitch(self, total: Int) -> int:
+        """Returns the rows from one MMA to the next. N = 192 is padded to whole chunks."""
+        rows = self.rows(total)
+        is_padded = self.operand == "b" and isinstance(total, int) and total % rows != 0
+        return round_up(rows, TMEM_LANES) if is_padded else rows
 
 
 # The fields of a buffer that say which hardware reads or writes it. A view inherits none.

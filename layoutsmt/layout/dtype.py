@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 from layoutsmt.errors import unknown_name
 
+PADDED_GROUP_BYTES = 16
+
 
 @dataclass(frozen=True, slots=True)
 class DType:
@@ -24,6 +26,11 @@ class DType:
         Like CUTLASS, a layout counts a byte for each. That is true only of whole groups of 16.
         """
         return self.name.endswith("_padded")
+
+    @property
+    def stored_bits(self) -> int:
+        """The bits from one element to the next, within a padded group too."""
+        return _NARROW_FLOATS.get(self.name.removesuffix("_padded"), self.bits)
 
     @property
     def padded(self) -> "DType":

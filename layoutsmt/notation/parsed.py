@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from layoutsmt.errors import LayoutError
 from layoutsmt.expr.polynomial import expanded
-from layoutsmt.expr.tree import all_of, eq, negate, product, same
+from layoutsmt.expr.tree import Int, all_of, eq, negate, product, same
 from layoutsmt.hardware.fragments import Atom
 from layoutsmt.hardware.tcgen05 import TmemOperand, TmemShape
 from layoutsmt.layout.arithmetic import Arithmetic
@@ -26,7 +26,8 @@ class ParsedLayout:
     CuTe's text also gives `nested`, which is the same layout with its modes. The fields after that
     are set where the text states them, as a printed tensor does. C++ prints only the width of the
     dtype, and `base` stands for its `address`. A built-in fragment gives its `atom`. A composition
-    gives the arithmetic that it has `inherited` from its operands.
+    gives the arithmetic that it has `inherited` from its operands. Scale factors that were
+    restated keep the rows and scales of one MMA, as `mma_tile`.
     """
 
     layout: Layout | SwizzleLayout
@@ -41,6 +42,7 @@ class ParsedLayout:
     address: int | None = None
     atom: Atom | TmemShape | TmemOperand | None = None
     inherited: Arithmetic | None = None
+    mma_tile: tuple[Int, Int] | None = None
 
     @staticmethod
     def of(layout: Layout | SwizzleLayout | NestedLayout, shape: Shape | None) -> ParsedLayout:

@@ -243,6 +243,78 @@ def test_the_path_of_a_scale_factor():
     assert faults["permute.cp correct"].witness["addresses"] == {"hardware": 16, "layout": 4}
 
 
+def nvfp4_b(rows, mmas, **keys):
+    """CUTLASS's scales of B in tensor memory, with the MMAs along N next to each other."""
+    shape = f"((((_32,_{rows // 32}),_4),(_16,_4)),_{mmas},_4)"
+    strides = f"((((_262144,_4),_8388608),(_0,_1)),_{rows // 8},_{mmas * rows // 8})"
+    use = {"format": "nvfp4", "operand": "b"} | keys
+    return one_buffer(f"tmem_[8b](0x0000.0000) o {shape}:{strides}", "ue4m3", scales=use) | SM100
+
+
+@pytest.mark.parametrize(
+    ("rows", "mmas", "n", "right"),
+    [
+        (128, 2, {}, "8*step + 4*stage"),
+        (256, 1, {"n": 128}, "8*step + 4*stage"),
+        (256, 2, {"n": 192}, "16*step + 8*stage"),
+    ],
+)
+def test_each_mma_along_n_has_a_column_of_its_own(rows, mmas, n, right):
+    found = results(nvfp4_b(rows, mmas, column=right, **n))["scales"]
+    assert (found.verdict, "each of 2 MMAs" in found.message) == ("proved", True)
+    assert verdict(nvfp4_b(rows, mmas, column=right.split("+")[0], **n), "scales") == "refuted"
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        (nvfp4_b(128, 2, n=256), "gives one MMA 128 rows"),
+        (nvfp4_b(64, 2, operand="a"), "gives one MMA 64 rows"),
+        (nvfp4_b(128, 1, n=8, m=256), "multiple of 16 up to 256, not 8"),
+        (nvfp4_b(128, 1, operand="a", cta_group=0), "has m = 128"),
+        (
+            one_buffer(
+                "(((32,4),(32,1)),1,4):(((16,4),(0,1)),0,1)", "u8", scales={"format": "mxfp4"}
+            ),
+            "1 scales of a row, but mxfp4 reads 2",
+        ),
+    ],
+)
+def test_the_keys_of_scales_must_agree_with_the_text(spec, message):
+    with pytest.raises(ls.LayoutError, match=message):
+        ls.verify(spec)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "element"),
+    [
+        ("(8,(32,2)):(32,(1,256))", "(8,(2,32)):(32,(256,1))", "e2m1"),
+        ("((128,16),1,8):((16,1),0,2048)", "((128,16),1,8):((8,1024),0,1)", "f16"),
+        ("((8,16),1,1,8):((16,1),0,0,128)", "((8,16),1,1,8):((128,8),0,0,1)", "f16"),
+        ("((32,4),4):((16,4),1)", "((32,4),4):((16,1),4)", "e8m0"),
+    ],
+)
+def test_a_derived_box_has_no_stride_in_its_innermost_dimension(right, wrong, element):
+    found = [results(one_buffer(x, element, tma={"swizzle": 0}))["tma"] for x in (right, wrong)]
+    assert [x.verdict for x in found] == ["proved", "refuted"]
+    assert "innermost one has no stride" in found[1].message
+
+
+def test_a_padded_element_is_where_it_is_packed():
+    padded = {"layout": "(16,2):(1,16)", "dtype": "e2m1_padded"}
+    assert equal(padded, "(16,2):(1,32)", "e2m1") == "proved"
+    assert equal(padded, "(16,2):(2,32)", "e2m1") == "refuted"
+
+
+@pytest.mark.parametrize(("base", "expected"), [(16, "proved"), (8, "refuted")])
+def test_padded_elements_take_their_whole_group_of_a_pool(base, expected):
+    buffers = {
+        "a": {"layout": "(8):(1)", "dtype": "u8", "pool": "p"},
+        "b": {"layout": "(8):(1)", "dtype": "e2m1_padded", "pool": "p", "base": base},
+    }
+    assert verdict({"buffer": buffers}, "disjoint") == expected
+
+
 @pytest.mark.parametrize(
     ("arch", "align", "expected"), [("sm_100", 32, "proved"), ("sm_120", 16, "refuted")]
 )

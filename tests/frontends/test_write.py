@@ -269,7 +269,8 @@ CHANGES = [
     (
         Scales("mxfp8"),
         lambda scales: alone(replace(A, scales=scales)),
-        {"format": "nvfp4", "operand": "b", "m": 256, "cta_group": 2, "column": 0, "scale_id": 0},
+        {"format": "nvfp4", "operand": "b", "m": 256, "cta_group": 2, "n": 64}
+        | {"column": 0, "scale_id": 0},
     ),
     (EQUAL, alone, {"name": "z", "a": OTHER, "b": OTHER}),
 ]

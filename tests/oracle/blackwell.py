@@ -159,8 +159,8 @@ def copy(src, dst, shape, swizzle):
     return are_legal and len(fields["sbo"]) == len(fields["lbo"]) == 1
 
 
-def scales(tile, per_step, rows, is_folded, ids=None):
-    """Whether each MMA has some column and id, or these `ids`, with which it reads its scales."""
+def scales(tile, per_step, rows, is_folded, ids=None, own_column=None):
+    """Whether each MMA reads its scales with some column and id, or with the kernel's own."""
     occupants, (total, count) = tile.occupants(), tile.shape
     if total % rows or count % per_step:
         return False
@@ -182,9 +182,26 @@ def scales(tile, per_step, rows, is_folded, ids=None):
             reads(first, step, column, scale_id)
             for column, scale_id in product(columns, range(0, 4, per_step))
             if not ids or scale_id == ids(step)
+            if not own_column or column == own_column(first // rows, step)
         )
         for first, step in product(range(0, total, rows), range(count // per_step))
     )
+
+
+def stored_bits(tile, payload):
+    """Where each element of a layout of bytes starts, if 16 of `payload` bits share 16 bytes."""
+    group, nth = divmod(tile.addresses() // 8, 16)
+    return 128 * group + payload * nth
+
+
+def has_box(tile):
+    """Whether TMA can fill a compact tile: only if one dimension has whole runs of 16 bytes."""
+    count = 128 // tile.bits
+    for dim in (dim for dim, extent in enumerate(tile.shape) if extent % count == 0):
+        runs = np.moveaxis(tile.addresses(), dim, -1).reshape(-1, count)
+        if (np.diff(runs) == tile.bits).all():
+            return True
+    return False
 
 
 def descriptor(tile, major, swizzle, atom):

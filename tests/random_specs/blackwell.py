@@ -1,6 +1,7 @@
 """Specs for tcgen05 that are right or nearly right, each with the oracle's verdicts by claim."""
 
 from itertools import product
+from math import prod
 
 from tests.oracle import blackwell as oracle
 from tests.oracle.blackwell import Tile
@@ -170,6 +171,54 @@ def scales_spec(draft):
     return {"scales": oracle.scales(tile, per_step, rows, is_folded, ids)}
 
 
+def printed_scales_spec(draft):
+    """CUTLASS's partition of B's scales among several MMAs along N, or near it."""
+    name, vector, per_step = draft.choice([("mxfp4", 32, 2), ("nvfp4", 16, 4)])
+    parts, n, mmas = draft.choice([1, 1, 2]), draft.choice([64, 128]), draft.choice([1, 2, 2])
+    columns, in_cell = n // parts // 32, 4 // parts
+    steps = 4 // per_step
+    down, across = (columns * x for x in draft.choice([(1, mmas), (2, 1)]))
+    shard = (
+        *((mmas, 0, 4 * down), (parts, 64, 0), (columns, 0, 4), (32, 1, 0)),
+        *((2, 0, 4 * across), (4, 0, 1)),
+    )
+    tile = Tile((mmas * n, 8), 8, shard, ((in_cell, 32, 0),))
+    shape = f"((((32,{columns},{parts}),{in_cell}),({vector},{per_step})),{mmas},({steps},2))"
+    strides = f"((((262144,4,16777216),8388608),(0,1)),{4 * down},({per_step},{4 * across}))"
+    right = f"{across} * (step // {steps})"
+    column = draft.rarely(f"{right} + {down} * stage", right, f"{right} + stage", probability=0.5)
+    keys = {"format": name, "operand": "b", "cta_group": parts, "column": column}
+    layout = f"tmem_[8b](0x0000.0000) o {shape}:{strides}"
+    draft.add("buffer", "t", {"layout": layout, "dtype": "u8", "scales": keys})
+    own = eval(f"lambda stage, step: {column}")
+    return {"scales": oracle.scales(tile, per_step, n, parts == 2, own_column=own)}
+
+
+def derived_box_spec(draft):
+    """A compact tile whose digits are in any order."""
+    bits, order = draft.choice([4, 8, 16, 32]), draft.sample(range(4), 4)
+    extents = [draft.choice([2, 128 // bits, 128 // bits]) for _ in order[1:]]
+    extents.insert(draft.randrange(4), 256 // bits)
+    strides = [prod(extents[k] for k in order[: order.index(dim)]) for dim in range(4)]
+    shard = tuple((extent, 0, stride) for extent, stride in zip(extents, strides, strict=True))
+    tile = Tile((prod(extents[:2]), prod(extents[2:])), bits, shard)
+    draft.add("buffer", "t", in_shared(tile) | {"tma": {"swizzle": 0}})
+    return {"tma": oracle.has_box(tile)}
+
+
+def packing_spec(draft):
+    """Two forms of narrow floats, in one layout of bytes or in two."""
+    forms, starts = {"e2m1_padded": 4, "e2m3_padded": 6, "e3m2_padded": 6, "e2m1_byte": 8}, []
+    columns = draft.choice([1, 16, 16])
+    for name in "ab":
+        form = draft.choice(list(forms))
+        tile = Tile((2, columns), 8, ((2, 0, draft.rarely(16, 32)), (columns, 0, 1)))
+        starts.append(oracle.stored_bits(tile, forms[form]).tolist())
+        draft.add("buffer", name, in_shared(tile) | {"dtype": form})
+    draft.add("equal", "e", {"a": "a", "b": "b"})
+    return {"equal": starts[0] == starts[1]}
+
+
 def umma_spec(draft):
     major, mode = draft.choice(["K", "MN"]), draft.choice([0, 32, 64, 128])
     bits = draft.choice([4, 8, 16, 32] if major == "K" else [8, 16, 32])
@@ -194,3 +243,4 @@ def umma_spec(draft):
 
 
 KINDS = (access_spec, pool_spec, copy_spec, scales_spec, umma_spec)
+KINDS += (printed_scales_spec, derived_box_spec, packing_spec)

@@ -12,7 +12,8 @@ from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import Storage
 from layoutsmt.layout.axis import MEMORY
-from layoutsmt.layout.buffer import any_element
+from layoutsmt.layout.buffer import Buffer, Element, any_element
+from layoutsmt.layout.dtype import PADDED_GROUP_BYTES
 from layoutsmt.solver.decide import Deadline, UndecidedError, rules_out
 
 
@@ -54,20 +55,29 @@ def _spans(storage: Storage, byte: Expr, name: str) -> Int:
     """Returns the condition that the buffer starts by this byte, and does not end before it."""
     buffer = storage.buffer
     element = any_element(buffer)
-    bit = buffer.bit_address_of_offset(element.unswizzled.get(MEMORY, 0))
+    _, lowest, highest = _run_of(buffer, element)
     first, last = (Twin(element.variables, f"{name} {end}") for end in ("first", "last"))
-    starts = all_of(first(element.exists), le(first(bit) // 8, byte))
-    ends = all_of(last(element.exists), le(byte, (last(bit) + buffer.dtype.bits - 1) // 8))
+    starts = all_of(first(element.exists), le(first(lowest), byte))
+    ends = all_of(last(element.exists), le(byte, last(highest)))
     if storage.capacity is not None:
         starts = any_of(starts, le(buffer.base, byte))
         ends = any_of(ends, lt(8 * (byte - buffer.base), storage.capacity * buffer.dtype.bits))
     return all_of(starts, ends)
 
 
+def _run_of(buffer: Buffer, element: Element, start: Int = 0) -> _Run:
+    """Returns an element's bytes, from `start`. A padded one takes its whole group."""
+    bit = buffer.bit_address_of_offset(element.unswizzled.get(MEMORY, 0))
+    if buffer.dtype.is_padded:
+        first = bit // 8 // PADDED_GROUP_BYTES * PADDED_GROUP_BYTES - start
+        return _Run(element.exists, first, first + PADDED_GROUP_BYTES - 1)
+    bit -= 8 * start
+    return _Run(element.exists, bit // 8, (bit + buffer.dtype.bits - 1) // 8)
+
+
 def _runs(placed: Storage) -> tuple[_Run, ...]:
-    buffer, element = placed.buffer, any_element(placed.buffer)
-    bit = buffer.bit_address_of_offset(element.unswizzled.get(MEMORY, 0)) - 8 * placed.start
-    elements = _Run(element.exists, bit // 8, (bit + buffer.dtype.bits - 1) // 8)
+    buffer = placed.buffer
+    elements = _run_of(buffer, any_element(buffer), placed.start)
     if placed.capacity is None:
         return (elements,)
     base = buffer.base - placed.start

@@ -14,6 +14,7 @@ from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Equal, Storage
 from layoutsmt.layout.axis import MEMORY
 from layoutsmt.layout.buffer import Buffer
+from layoutsmt.layout.dtype import PADDED_GROUP_BYTES
 from layoutsmt.layout.indexing import any_index
 from layoutsmt.layout.tirx.canonical import fusable_chain, fused
 from layoutsmt.solver.model import Model
@@ -36,7 +37,7 @@ def equal(inquiry: Inquiry, pair: Equal) -> Finding:
     message = f"{pair.a.name} and {pair.b.name} keep every element in the same locations"
     if a.scope != b.scope:
         message += f", but of two memories: {a.scope} and {b.scope}"
-    if a.dtype.bits != b.dtype.bits:
+    if a.dtype.stored_bits != b.dtype.stored_bits:
         message += f"; {a.dtype} and {b.dtype} differ in width, so only their starts are compared"
     return inquiry.proved(message)
 
@@ -92,13 +93,22 @@ def _location(
         location[TLANE.name], location[_ADDRESS] = tmem_place(buffer, point)
         point = {axis: x for axis, x in point.items() if axis not in (MEMORY, TLANE, TCOL)}
     elif by_address:
-        location[_ADDRESS] = buffer.bit_address_of_offset(point.pop(MEMORY, 0))
+        location[_ADDRESS] = _stored_at(buffer, point.pop(MEMORY, 0))
     elif MEMORY in point or buffer.elem_offset != 0:
         point[MEMORY] = buffer.elements_from_base(point.get(MEMORY, 0))
     for axis, x in point.items():
         whole, weight = fused(axis, chain, lanes)
         location[whole.name] = location.get(whole.name, 0) + weight * x
     return location
+
+
+def _stored_at(buffer: Buffer, offset: Int) -> Int:
+    """Returns the bit at which an element starts. A padded one is not in its counted byte."""
+    bit = buffer.bit_address_of_offset(offset)
+    if not buffer.dtype.is_padded:
+        return bit
+    group, nth = bit // 8 // PADDED_GROUP_BYTES, bit // 8 % PADDED_GROUP_BYTES
+    return 8 * PADDED_GROUP_BYTES * group + buffer.dtype.stored_bits * nth
 
 
 def _same(a: _Location, b: _Location) -> Int:

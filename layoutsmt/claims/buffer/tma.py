@@ -17,6 +17,11 @@ from layoutsmt.layout.tirx.layouts import SwizzleLayout
 from layoutsmt.solver.decide import UndecidedError
 from layoutsmt.solver.model import Model
 
+_NO_ROW = (
+    ". No dimension has its consecutive elements side by side, and TMA's innermost one has no "
+    "stride. If global memory is in this order too, claim this of a view that has its dimensions"
+)
+
 
 def tma(inquiry: Inquiry, storage: Storage, copy: Tma) -> Finding:
     if copy.box:
@@ -25,6 +30,8 @@ def tma(inquiry: Inquiry, storage: Storage, copy: Tma) -> Finding:
     for view, box in derived_boxes(inquiry, storage.buffer, copy):
         finding = _decided(inquiry, view.buffer, copy, box)
         note = f"; the box {tuple_text(box)} was derived{view.note}"
+        if max(box) == 1:
+            note += _NO_ROW
         findings.append(reread(finding, note, view.buffer if view.note else None))
         if finding.is_proved:
             return findings[-1]
@@ -60,7 +67,8 @@ def _decided(inquiry: Inquiry, buffer: Buffer, copy: Tma, box: Box) -> Finding:
     dims = [dim for dim in reversed(order) if box[dim] > 1]
     return fault_found or inquiry.proved(
         f"each box {tuple_text(box)} lands where the layout says, given a tensor map whose "
-        f"dimensions are {tuple_text(dims)} from the innermost"
+        f"dimensions are {tuple_text(dims)} from the innermost, along which global memory is "
+        "contiguous"
     )
 
 

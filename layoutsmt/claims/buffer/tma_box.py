@@ -1,8 +1,11 @@
-"""Derives a TMA box from a layout. Nothing here is trusted: the claim `tma` proves what it finds.
+"""Derives a TMA box from a layout, for the claim `tma` to prove.
 
 A box's row is the contiguous run of one dimension, up to the swizzle's width. Its rows are the run
 that continues it. In CuTe's nested modes a run may be only part of a dimension, so the box is given
 for a view in which such dimensions are split.
+
+The proof is about that view, so the split is trusted to be one that a tensor map can make. A map's
+innermost dimension has no stride: the row must be consecutive coordinates, and not every other one.
 """
 
 from collections.abc import Iterator, Sequence
@@ -49,17 +52,15 @@ def derived_boxes(inquiry: Inquiry, buffer: Buffer, copy: Tma) -> Iterator[tuple
         buffer = _unpartitioned(buffer, copy.mma_rows)
         note = f", with the MMAs' modes joined as (M or N, K, ...) = {tuple_text(buffer.shape)}"
     probe = _Probe(inquiry, buffer, copy)
-    largest, least = (probe.runs(is_least) for is_least in (False, True))
-    is_of_bytes = buffer.dtype.bits == 8 and not copy.swizzle_bytes
-    if is_of_bytes and tuple(x.extent for x in largest) == _SCALE_CHUNK:
-        chunks = _as_chunks(buffer, largest)
+    if chunk := probe.scale_chunk():
+        chunks = _as_chunks(buffer, chunk)
         note += (
             f", for the shape {tuple_text(chunks.shape)}, which ends with one chunk of scale "
             "factors; global memory must have the same chunks"
         )
         yield BoxedView(chunks, note), (*[1] * (len(chunks.shape) - 2), *_CHUNK_BOX)
         return
-    for runs in dict.fromkeys((largest, least)):
+    for runs in dict.fromkeys(probe.runs(is_least) for is_least in (False, True)):
         shape, box = _split(buffer, runs)
         if shape == buffer.shape:
             yield BoxedView(buffer, note), box
@@ -98,7 +99,21 @@ class _Probe:
         self._sample = inquiry.sample()
         self._divides = cache(self._always_divides)
 
-    def runs(self, is_least: bool) -> tuple[_Side, ...]:
+    def scale_chunk(self) -> tuple[_Side, ...] | None:
+        """Returns the runs of a chunk of scale factors, if the buffer starts with one."""
+        if self._buffer.dtype.bits != 8 or self._copy.swizzle_bytes:
+            return None
+        runs = self.runs(is_least=False, may_stride=True)
+        if tuple(x.extent for x in runs) != _SCALE_CHUNK:
+            return None
+        scales, quarters, rows = runs
+        # CUTLASS steps from scale to scale over the elements that share one.
+        are_consecutive = self._distance(scales.dim, scales.step // 2) == 0
+        is_interleaved = (quarters.dim, quarters.step, rows.step) == (rows.dim, rows.extent, 1)
+        return runs if are_consecutive and is_interleaved else None
+
+    def runs(self, is_least: bool, may_stride: bool = False) -> tuple[_Side, ...]:
+        """Returns a box's sides, innermost first. That one has a step only if it `may_stride`."""
         bits, copy = self._buffer.dtype.bits, self._copy
         widest = 8 * copy.swizzle_bytes // bits or TMA_MAX_BOX_EXTENT
         if self._buffer.dtype.is_padded:
@@ -109,18 +124,21 @@ class _Probe:
             # A box must end where the next can start.
             if runs and size * bits % (8 * TMA_ALIGN_BYTES) == 0 and (is_least or len(runs) > 1):
                 break
-            if not (choices := self._continuations(runs, TMA_MAX_BOX_EXTENT if runs else widest)):
+            most = TMA_MAX_BOX_EXTENT if runs else widest
+            if not (choices := self._continuations(runs, most, may_stride or bool(runs))):
                 break
             whole = [x for x in choices if size * x.extent * bits % (8 * TMA_ALIGN_BYTES) == 0]
             runs.append(whole[0] if is_least and runs and whole else (whole or choices)[-1])
         return tuple(runs)
 
-    def _continuations(self, runs: Sequence[_Side], most: int) -> list[_Side]:
+    def _continuations(self, runs: Sequence[_Side], most: int, may_stride: bool) -> list[_Side]:
         """Lists the runs, shortest first, whose elements follow the box so far in memory."""
         size = prod(run.extent for run in runs)
-        for dim, extent in reversed(list(enumerate(self._sample.each(self._buffer.shape)))):
+        # What follows (M or N, K) in a partition is stages, which global memory does not have.
+        shape = self._sample.each(self._buffer.shape[: 2 if self._copy.mma_rows else None])
+        for dim, extent in reversed(list(enumerate(shape))):
             taken = [run for run in runs if run.dim == dim]
-            for step in self._steps(dim, taken):
+            for step in self._steps(dim, taken) if may_stride else [1]:
                 found = []
                 for count in range(2, min(most, extent // step) + 1):
                     if self._distance(dim, (count - 1) * step) != (count - 1) * size:

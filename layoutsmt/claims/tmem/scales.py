@@ -40,13 +40,13 @@ def operand_of(
 
 def _read_by_mma(inquiry: Inquiry, buffer: Buffer, use: Scales) -> Finding:
     *stage_shape, rows, count = buffer.shape
-    height = use.rows(rows)
-    if finding := _ragged(inquiry, buffer, (height, use.per_step), f"one {use.format} MMA reads"):
+    height, pitch = use.rows(rows), use.pitch(rows)
+    if finding := _ragged(inquiry, buffer, (pitch, use.per_step), f"one {use.format} MMA takes"):
         return finding
-    tiles = (*stage_shape, rows // height)
+    tiles = (*stage_shape, rows // pitch)
     unknowns, exists = any_index("at", (*tiles, count // use.per_step, height, use.per_step))
     *stage, tile, step, row, nth = unknowns
-    column, scale_id = operand_of(buffer, use, stage, step, tile * height)
+    column, scale_id = operand_of(buffer, use, stage, step, tile * pitch)
     own = {STAGE: flatten([*stage, tile], tiles), STEP: step}
     if use.column is not None:
         column = TmemPlace.at_bit(8 * buffer.base).bit // CELL_BITS + substitute(use.column, own)
@@ -67,13 +67,14 @@ def _read_by_mma(inquiry: Inquiry, buffer: Buffer, use: Scales) -> Finding:
     lane = TMEM_LANES // parts * (row // (height // parts)) + QUARTER_LANES * quarter
     bit = CELL_BITS * (column + within // QUARTER_LANES) + 8 * (scale_id + nth)
     read = TmemPlace(lane + within % QUARTER_LANES, bit)
-    at = (*stage, tile * height + row, step * use.per_step + nth)
+    at = (*stage, tile * pitch + row, step * use.per_step + nth)
     is_there = any_of(*(same(read, place_of(buffer, at, x)) for x in each_copy(buffer)))
     if not (model := inquiry.find(exists, negate(is_there), order=(*unknowns, quarter))):
         derived = [x for x, y in (("columns", use.column), ("ids", use.scale_id)) if y is None]
         given = f", given {' and '.join(derived)} that follow the layout" * bool(derived)
+        mmas = "one MMA" if tiles[-1] == 1 else f"each of {tiles[-1]} MMAs"
         return inquiry.proved(
-            f"every K step of {use.format} reads the scales of {height} rows of "
+            f"in every K step of {use.format}, {mmas} reads the scales of {height} rows of "
             f"{use.operand.upper()} where the layout says{given}"
         )
     wanted = place_of(buffer, at)

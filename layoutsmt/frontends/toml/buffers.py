@@ -44,12 +44,12 @@ def read_storages(tables: Iterable[Table], params: Params) -> dict[str, Storage]
     for table in _parents_first(named):
         with table.at():
             if "view" in table:
-                storage, modes = _view(table, params, storages), None
+                storage, parsed = _view(table, params, storages), None
             else:
                 buffer, parsed = _stated_buffer(table, params)
-                address, modes = (parsed.address, parsed.nested) if parsed else (None, None)
+                address = parsed.address if parsed else None
                 storage = _allocation(table, params, storages, buffer, address)
-            readers = read_hardware(table, params, modes, storage.buffer.dtype.bits)
+            readers = read_hardware(table, params, storage.buffer, parsed)
             storages[table.name] = replace(storage, **readers, **params.options(table, Storage))
     aliases = {name: table.names("aliases") for name, table in named.items()}
     return with_neighbours({name: storages[name] for name in named}, aliases)
@@ -229,7 +229,7 @@ def _by_scale(table: Table, parsed: ParsedLayout, modes: NestedLayout) -> Parsed
     vector, _ = SCALE_FORMATS[scale_format(table)]
     with table.at("layout"):
         found = restated(modes, vector, has_replicas=scope == "tmem")
-    return replace(parsed, layout=found[0], shape=found[1], nested=None) if found else parsed
+    return replace(parsed, nested=None, **found._asdict()) if found else parsed
 
 
 def _counts_bytes(table: Table, source: object, element: DType) -> bool:

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
+from layoutsmt.expr.tree import Int, ne
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.hardware.descriptors import CHUNK_BYTES, SWIZZLE_MODES_BYTES, WGMMA_K_BYTES
@@ -21,7 +22,10 @@ from layoutsmt.ir.subjects import (
     Umma,
     Wgmma,
 )
+from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.cute.layout import Layout as NestedLayout
+from layoutsmt.layout.indexing import constant
+from layoutsmt.notation.parsed import ParsedLayout
 
 _Descriptor = TypeVar("_Descriptor", bound=MatrixDescriptor)
 
@@ -36,15 +40,19 @@ _MODE = re.compile(
 
 
 def read_hardware(
-    table: Table, params: Params, modes: NestedLayout | None, element_bits: int
+    table: Table, params: Params, buffer: Buffer, parsed: ParsedLayout | None
 ) -> dict[str, Any]:
-    """Returns those fields of a `Storage`. `modes` is the layout, if it was written in CuTe."""
-    rows = _mma_rows(modes, element_bits) if modes else None
+    """Returns those fields of a `Storage`. CuTe's text may say what one MMA takes of the buffer."""
+    rows = _mma_rows(parsed.nested, buffer.dtype.bits) if parsed and parsed.nested else None
+    scales = _scales(table, params) if "scales" in table else None
+    if scales and parsed and parsed.mma_tile:
+        with table.at("scales"):
+            scales = _for_mma_tile(scales, params, buffer, *parsed.mma_tile)
     return {
         "tma": _tma(table, params, rows) if "tma" in table else None,
         "wgmma": _descriptor(Wgmma, table, "wgmma", params, rows) if "wgmma" in table else None,
         "umma": _descriptor(Umma, table, "umma", params, rows) if "umma" in table else None,
-        "scales": _scales(table, params) if "scales" in table else None,
+        "scales": scales,
     }
 
 
@@ -64,6 +72,24 @@ def _scales(parent: Table, params: Params) -> Scales:
             table.require(key, {"stage", "step"}.isdisjoint(params.names), cause)
             fields[field] = inner.value(table, key)
     return Scales(scale_format(parent), **fields)
+
+
+def _for_mma_tile(use: Scales, params: Params, buffer: Buffer, rows: Int, count: Int) -> Scales:
+    """Holds the keys to the rows and scales that the text gives one MMA, and takes N from those.
+
+    CUTLASS may put several MMAs' rows in that mode, but one MMA never spans two of its tiles.
+    """
+    cause = f"the layout gives one MMA {count} scales of a row, but {use.format} reads"
+    params.setting.require_never(ne(count, use.per_step), f"{cause} {use.per_step}")
+    if buffer.scope != "tmem":
+        return use
+    if use.operand == "b" and use.n is None:
+        use = replace(use, n=constant(rows, "B's N"))
+    # `validate` refuses an M that is less than its blocks.
+    pitch = use.pitch(buffer.shape[-2]) if use.m >= use.cta_group > 0 else 1
+    cause = f"the layout gives one MMA {rows} rows, which is no multiple of the {pitch} it takes"
+    params.setting.require_never(rows % pitch, cause)
+    return use
 
 
 def read_tmem_copy(table: Table, params: Params, src: Storage, dst: Storage) -> TmemCopy:
