@@ -44,6 +44,9 @@ class Typed:
     value: Int | float
 
 
+MAP_GEOMETRY = ("shape", "strides")
+
+
 @dataclass(frozen=True, slots=True)
 class Mapped:
     """A TMA tensor map of an array. `keywords` are the rest of `TensorMap`'s, such as `strides`."""
@@ -52,6 +55,11 @@ class Mapped:
     box: tuple[int, ...]
     swizzle_bytes: int | None = None
     keywords: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def geometry(self) -> dict[str, tuple[Int, ...]]:
+        """The keywords that may use symbols."""
+        return {name: x for name, x in self.keywords.items() if name in MAP_GEOMETRY}
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +108,8 @@ def _integers(part: Described) -> tuple[Int, ...]:
             return *shape, lo, hi
         case Generated(shape=shape):
             return shape
+        case Mapped():
+            return tuple(x for numbers in part.geometry.values() for x in numbers)
         case Typed(value=Expr() as x) | PointerTo(element=Expr() as x) | (Expr() as x):
             return (x,)
     return ()
@@ -116,8 +126,9 @@ def _at(described: Described, value: Callable[[Int], int]) -> Described:
             return replace(described, shape=shape, fill=fill)
         case Typed(kind, Expr() as number):
             return Typed(kind, value(number))
-        case Mapped(array):
-            return replace(described, array=_at(array, value))
+        case Mapped(array, keywords=keywords):
+            geometry = {name: tuple(map(value, x)) for name, x in described.geometry.items()}
+            return replace(described, array=_at(array, value), keywords={**keywords, **geometry})
         case Struct(fields):
             return Struct(tuple(_at(x, value) for x in fields))
         case PointerTo(target, element):

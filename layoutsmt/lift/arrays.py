@@ -25,8 +25,8 @@ from layoutsmt.ir.kernel import (
     Typed,
 )
 from layoutsmt.lift.kernel import ORIGIN_WEIGHT, Array, Elements, Member
-from layoutsmt.lift.sizes import Limit, Sizes, integer_range, unlabelled
-from layoutsmt.poly.arithmetic import any_of, div, equal, mod, within
+from layoutsmt.lift.sizes import Limit, Sizes, integer_range, map_geometry, unlabelled
+from layoutsmt.poly.arithmetic import any_of, at_least, div, equal, mod, within
 from layoutsmt.poly.terms import FALSE, Atom, Function, Level, Poly
 from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.definitions import Definitions
@@ -150,15 +150,25 @@ class Arrays:
 
     def _add_tensor(self, described: Mapped, mapped: TensorMap, start: Poly) -> None:
         array = next(self.by_origin[x] for x in start.atoms() if x in self.by_origin)
-        end, inner, built = array.size_bytes, unlabelled(described.array), mapped.at(0)
-        if built.packing and isinstance(inner, Generated) and "shape" not in described.keywords:
-            row_bits = self._sizes(inner.shape[-1]) * inner.dtype.bits
-            is_whole = equal(mod(row_bits, built.column_step * built.global_bits), 0)
-            cause = f"a row of a {built.packing} map is no multiple of {built.column_step} elements"
-            self.limits.append((is_whole, cause))
-        if described.keywords.keys() & {"shape", "strides"} or start != array.address:
-            # Extents that the map takes from a symbolic array are not those of the sample.
-            if "shape" not in described.keywords and not end.is_constant:
+        end, built = array.size_bytes, mapped.at(0)
+        if geometry := map_geometry(described, self._sizes):
+            row_bits = geometry.shape[-1] * geometry.bits
+            if built.packing:
+                is_whole = equal(mod(row_bits, built.column_step * built.global_bits), 0)
+                cause = (
+                    f"a row of a {built.packing} map is no multiple of {built.column_step} elements"
+                )
+                self.limits.append((is_whole, cause))
+            if described.geometry:
+                end = geometry.size_bytes
+                self.limits.append(
+                    (at_least(array.size_bytes, end), "a tensor map leaves its array")
+                )
+        elif described.geometry or start != array.address:
+            # Extents that are symbolic, or come from a symbolic array, are not those of the sample.
+            numbers = (x for each in described.geometry.values() for x in each)
+            is_given = "shape" in described.geometry or end.is_constant
+            if not (is_given and all(isinstance(x, int) for x in numbers)):
                 return
             last = int(np.dot(np.subtract(mapped.shape, 1), mapped.strides))
             end = start - array.address + (last + 1) * built.element_bytes

@@ -67,13 +67,17 @@ def unwrapped(step: Step, operand: Operand, type_name: str) -> Poly:
 
 def fixed_field(step: Step, descriptor: Poly, first: int, bits: int) -> int:
     """Returns the one value that a descriptor's field has here."""
-    field = bit_field(descriptor, first, bits)
+    if (value := only_value(step, bit_field(descriptor, first, bits))) is None:
+        raise UnliftableError(step.line, "a descriptor whose strides or shape vary has no model")
+    return value
+
+
+def only_value(step: Step, field: Poly) -> int | None:
+    """Returns the one value that all threads which get here have, if there is one."""
     if field.is_constant or step.context.is_guessing:
         return field.constant if field.is_constant else 0
     solver, path = step.context.solver, step.context.unwrapper.path(step.guard)
     probe = Poly.symbol("field", field.lo, field.hi)
     found = solver.decide([*path, equal(probe, field)], BRIEF)
     value = found(probe) if isinstance(found, Solution) else 0
-    if not solver.rules_out(path, 1 - equal(field, value)):
-        raise UnliftableError(step.line, "a descriptor whose strides or shape vary has no model")
-    return value
+    return value if solver.rules_out(path, 1 - equal(field, value)) else None

@@ -69,10 +69,14 @@ NOWHERE = Array("no array that is known", "global", FALSE, FALSE)
 
 @dataclass(frozen=True, slots=True)
 class Allocation:
-    """The columns of tensor memory that one `tcgen05.alloc` gives a block."""
+    """The columns of tensor memory that one `tcgen05.alloc` gives a block.
+
+    `is_made` has the conditions of its guard that do not depend on the thread.
+    """
 
     first: Poly
     columns: int
+    is_made: Poly
 
 
 class Count(IntEnum):

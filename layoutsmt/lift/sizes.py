@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,9 +23,9 @@ from layoutsmt.ir.kernel import (
 from layoutsmt.ir.spec import Setting
 from layoutsmt.layout.dtype import DType
 from layoutsmt.numpy_types import numpy_dtype
-from layoutsmt.poly.arithmetic import all_of, at_least, conjuncts, equal, mod, truth, within
+from layoutsmt.poly.arithmetic import all_of, at_least, conjuncts, div, equal, mod, truth, within
 from layoutsmt.poly.rewrite import from_expr
-from layoutsmt.poly.terms import Poly
+from layoutsmt.poly.terms import Poly, total
 from layoutsmt.solver.polynomial import Solution
 
 MAX_GRID = (2**31 - 1, 65535, 65535)
@@ -98,10 +99,34 @@ def _limits_of(part: Described, sizes: Sizes) -> Iterator[Limit]:
                     yield fits, f"an array's values do not fit {kind}"
         case Typed(kind, Expr() as value) if limits := integer_range(kind):
             yield within(sizes(value), *limits), f"a value does not fit {kind}"
-        case Mapped(inner, keywords=keywords) if "shape" not in keywords:
-            if isinstance(array := unlabelled(inner), Generated):
-                *outer, columns = map(sizes, array.shape)
-                yield from ((at_least(x, 1), "a tensor map is empty") for x in (*outer, columns))
-                excess = mod(columns * (array.dtype.bits // 8), _TMA_STRIDE_BYTES)
-                if outer and "strides" not in keywords:
-                    yield equal(excess, 0), "a tensor map's rows are no multiple of 16 bytes apart"
+        case Mapped() if geometry := map_geometry(part, sizes):
+            shape, strides, bits = geometry
+            yield from ((at_least(x, 1), "a tensor map is empty") for x in shape)
+            # A dense map's other strides are multiples of its rows'.
+            for stride in strides[:-1] if "strides" in part.keywords else strides[-2:-1]:
+                is_aligned = equal(mod(stride * bits, 8 * _TMA_STRIDE_BYTES), 0)
+                yield is_aligned, "a tensor map's rows are no multiple of 16 bytes apart"
+                yield at_least(stride, 0), "a tensor map's stride is negative"
+
+
+class MapGeometry(NamedTuple):
+    """A tensor map's extents and strides, in elements of `bits`."""
+
+    shape: list[Poly]
+    strides: list[Poly]
+    bits: int
+
+    @property
+    def size_bytes(self) -> Poly:
+        last = total((x - 1) * y for x, y in zip(self.shape, self.strides, strict=False))
+        return div((last + 1) * self.bits + 7, 8)
+
+
+def map_geometry(mapped: Mapped, sizes: Sizes) -> MapGeometry | None:
+    """Returns None for a map of a pointer or a file, whose elements are not described here."""
+    if not isinstance(array := unlabelled(mapped.array), Generated):
+        return None
+    shape = mapped.geometry.get("shape") or array.shape
+    dense = [tree.product(shape[at + 1 :]) for at in range(len(shape))]
+    strides = mapped.geometry.get("strides") or dense
+    return MapGeometry([*map(sizes, shape)], [*map(sizes, strides)], array.dtype.bits)

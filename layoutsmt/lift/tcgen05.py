@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.lift.bulk import signal_mbarrier
-from layoutsmt.lift.descriptors import fixed_field, read_lines, read_operand, unwrapped
+from layoutsmt.lift.descriptors import fixed_field, only_value, read_lines, read_operand, unwrapped
 from layoutsmt.lift.integers import number
 from layoutsmt.lift.kernel import Allocation, Mode, UnliftableError
 from layoutsmt.lift.pointers import bound, record
 from layoutsmt.lift.step import Step
-from layoutsmt.poly.arithmetic import any_of, congruent, div, equal, mod, within
+from layoutsmt.poly.arithmetic import all_of, any_of, congruent, div, equal, mod, within
 from layoutsmt.poly.bitwise import bit_field
-from layoutsmt.poly.terms import FALSE, Poly
+from layoutsmt.poly.terms import FALSE, Level, Poly
 from layoutsmt.ptx.syntax import Address, Operand
 
 _LANES, _COLUMNS, _COLUMN_UNIT, _CELL_BYTES = 128, 512, 32, 4
@@ -56,16 +56,22 @@ def touch_by_tcgen05(step: Step) -> None:
 
 def _allocate(step: Step) -> None:
     """A use may come first in the walk, so the allocation is kept from one walk to the next."""
-    count = number(step.value(step.operands[1]), "u32")
-    known = step.context.allocations
-    if step.index not in known and count.is_constant and count.constant <= _COLUMNS:
-        most = (_COLUMNS - count.constant) // _COLUMN_UNIT
-        first = step.unknowns.fresh("tmem", (0, most), step.launch.block_symbols) if most else FALSE
-        known[step.index] = Allocation(_COLUMN_UNIT * first, count.constant)
-    if step.index not in known or count != known[step.index].columns:
+    count, known = number(step.value(step.operands[1]), "u32"), step.context.allocations
+    earlier = known.get(step.index)
+    if not count.is_constant or count.lo > _COLUMNS or (earlier and count != earlier.columns):
         raise UnliftableError(step.line, "a tcgen05.alloc whose size varies has no model")
-    blank = step.access(_CELL_BYTES, Mode.WRITE)
-    blank = replace(blank, values=(known[step.index].first,), is_collective=True)
+    most = (_COLUMNS - count.constant) // _COLUMN_UNIT
+    unit = step.unknowns.fresh("tmem", (0, most), step.launch.block_symbols) if most else FALSE
+    first = earlier.first if earlier else _COLUMN_UNIT * unit
+    own = (x for x in step.guard if x.level <= Level.BLOCK and x not in step.context.premises)
+    known[step.index] = Allocation(first, count.constant, all_of(*own))
+    # The one unknown stands for one address, and each execution would get another.
+    warp = div(step.launch.thread, WARP_LANES)
+    if most and (step.unknowns.counters or only_value(step, warp) is None):
+        raise UnliftableError(
+            step.line, "a tcgen05.alloc in a loop, or by several warps, has no model"
+        )
+    blank = replace(step.access(_CELL_BYTES, Mode.WRITE), values=(first,), is_collective=True)
     record(step, blank, step.addresses[0], step.opcode.space, equal(step.launch.lane, 0))
 
 
@@ -77,10 +83,10 @@ def _place(step: Step, at: Address) -> tuple[Poly, Poly]:
 
 def _columns(step: Step, first: Poly, count: int) -> None:
     allocations = step.context.allocations.values()
-    # Which allocations are made is not known, and one of all columns would cover for the others.
+    # It may be that only the smaller one is made, and one of all columns would cover for it.
     if len(sizes := {x.columns for x in allocations}) > 1 and _COLUMNS in sizes:
         raise UnliftableError(step.line, "allocations of all columns and of fewer have no model")
-    fits = (within(first - x.first, 0, x.columns - count) for x in allocations)
+    fits = (all_of(x.is_made, within(first - x.first, 0, x.columns - count)) for x in allocations)
     bound(step, "the allocated columns of tensor memory", 1 - any_of(*fits), 1)
 
 

@@ -23,6 +23,9 @@ SET, ADD = MMA.format(0), MMA.format(1)
 COPY = "tcgen05.cp.cta_group::1.128x128b [tmem], zeros;"
 COMMIT = "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [base+8];"
 WAIT = "{ again: mbarrier.try_wait.parity.shared.b64 %p0, [base+8], 0; @!%p0 bra again; }"
+TMA = (
+    "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes [base+16], [out], 16, [base+8];"
+)
 FILL = "st.shared.u32 [own+1024], 0;"
 
 
@@ -172,6 +175,12 @@ def test_a_commit_tracks_only_its_own_thread():
     assert faults(by("t0", SET), SYNC, by("t32", COMMIT), WAIT, LD) == {"in-flight"}
 
 
+def test_other_warps_see_a_phase_before_the_next_mma_ends():
+    steps = [by("t0", "mbarrier.arrive.expect_tx.shared.b64 _, [base+8], 16;", TMA), WAIT]
+    steps += [by("t0", SET, COMMIT), WAIT.replace("8], 0", "8], 1")]
+    assert faults(*steps) == set()
+
+
 def test_two_warps_may_store_one_value():
     assert faults(ST.replace("tid", "lane"), WAIT_ST) == set()
 
@@ -209,7 +218,7 @@ def test_undefined_values_pass_through_tensor_memory():
     [
         (31, set()),
         (32, {"out-of-bounds"}),
-        (128 << 16, {"out-of-bounds"}),
+        (128 << 16, {"lane-quarter"}),
         (16 << 16, {"misaligned"}),
         (32 << 16, {"lane-quarter"}),
     ],
@@ -246,14 +255,25 @@ def test_a_pair_allocates_together():
     alloc, free = (x.replace("::1", "::2") for x in (ALLOC.format(32), FREE.format(0, 32)))
     cluster_sync = "barrier.cluster.arrive; barrier.cluster.wait;"
 
-    def found(body, cluster=2):
-        ptx = kernel(f"mov.u32 %r0, %ctaid.x; setp.eq.u32 %p0, %r0, 0; {body} ret;")
-        return kinds(run_ptx(ptx, grid=2, block=32, cluster=cluster, shared_bytes=16, args=[0]))
+    def found(body, cluster=2, grid=4):
+        ptx = kernel(f"mov.u32 %r0, %cluster_ctarank; setp.eq.u32 %p0, %r0, 0; {body} ret;")
+        return kinds(run_ptx(ptx, grid=grid, block=32, cluster=cluster, shared_bytes=16, args=[0]))
 
     assert found(f"{alloc} {cluster_sync} {free}") == set()
     assert found(f"{alloc} {free}", cluster=1) == {"cluster"}
     assert found(f"@%p0 {alloc} @%p0 {free}") == {"deadlock"}
     assert found(f"{alloc} @%p0 {free} {cluster_sync} @!%p0 {free}") == {"deadlock"}
+    late = "mapa.shared::cluster.u32 %r1, base, 0; @!%p0 st.shared::cluster.u32 [%r1+4], 1;"
+    assert found(f"{alloc} {cluster_sync} {late} {cluster_sync} {free}") == set()
+    assert found(f"{alloc} {cluster_sync} {late} {free}") == {"cluster"}
+    # Whichever block runs first, and in a single cluster.
+    for rank in (0, 1):
+        start = f"""{alloc} setp.eq.u32 %p1, tid, 0; @%p1 mbarrier.init.shared.b64 [base+8], 32;
+        {cluster_sync} mapa.shared::cluster.u32 %r1, base, {rank}; setp.ne.u32 %p0, %r0, {rank};
+        @%p0 mbarrier.arrive.shared::cluster.b64 _, [%r1+8];"""
+        wait = "@!%p0 mbarrier.try_wait.parity.shared.b64 %p2, [base+8], 0;"
+        assert found(f"{start} {wait} {free}", grid=2) == set()
+        assert found(f"{start} {free}", grid=2) == {"cluster"}
     with pytest.raises(LayoutError, match="mixes"):
         found(f"{alloc} {FREE.format(0, 32)}")
 

@@ -12,6 +12,7 @@ from typing import Any
 from layoutsmt.errors import LayoutError, located, require, unknown_name
 from layoutsmt.expr.tree import Expr, Int, variables
 from layoutsmt.ir.kernel import (
+    MAP_GEOMETRY,
     Described,
     Generated,
     Labelled,
@@ -170,6 +171,8 @@ class _ArgumentReader:
             return text.strip().strip("'\"")
         if keyword in ("swizzle", "atom"):
             return fixed(self.integer(re.sub(r"^(\s*\d+)[Bb]\b", r"\1", text)), "it")
+        if keyword in MAP_GEOMETRY:
+            return self._integers(text)
         if keyword == "nan_fill":
             flag = self._number(text)
             return bool(fixed(flag, "it") if isinstance(flag, Expr) else flag)

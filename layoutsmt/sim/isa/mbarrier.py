@@ -51,6 +51,8 @@ def _signalled(
     block = warp.block if op.opcode.space == "shared" else warp.block.cluster.owner(address)
     if returns_state and block is not warp.block:
         raise FatalFaultError("mbarrier", "an arrival in another block cannot return a state")
+    if block is not warp.block and op.opcode.is_a("mbarrier.arrive"):
+        block.remote_arrivals[warp.clock.leader(bits)] = warp.clock.timeline.now, op.line
     return block.mbarriers.at(warp.clock, bits, address)
 
 

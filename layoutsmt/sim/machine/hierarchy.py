@@ -29,7 +29,7 @@ from layoutsmt.sim.machine.tmem import TensorMemory
 from layoutsmt.sim.machine.undefined import Rehearsal, Taint, UndefinedRead
 from layoutsmt.sim.profile.counters import Profiler
 from layoutsmt.sim.profile.metrics import Site
-from layoutsmt.sim.racecheck.clocks import Timeline, WarpClock
+from layoutsmt.sim.racecheck.clocks import READS, Timeline, WarpClock
 from layoutsmt.sim.racecheck.divergence import DivergenceWatch
 from layoutsmt.sim.racecheck.flags import Observations
 from layoutsmt.sim.racecheck.global_screen import GlobalScreen
@@ -206,6 +206,8 @@ class Block:
         self.divergence = DivergenceWatch(launch.log)
         # The copies between it and another block: the PTX line, and whether it may exit yet.
         self.crossing_copies: list[tuple[int, Callable[[], bool]]] = []
+        # By thread of another block, the time and line of its last arrival at an mbarrier here.
+        self.remote_arrivals: dict[int, tuple[int, int]] = {}
         # By address, the bytes of each tensor map as `fence.proxy.tensormap` last acquired them.
         self.acquired_maps: dict[int, bytes] = {}
         values = block_registers(launch, cluster.number, rank)
@@ -248,6 +250,7 @@ class Block:
         log.actor = self.name
         if "tmem" in vars(self):
             self.tmem.report_leaks()
+            self._report_late_arrivals()
         if line := next((line for line, is_over in self.crossing_copies if not is_over()), None):
             log.line = line
             message = (
@@ -260,6 +263,18 @@ class Block:
             log.line = request.line
             message = f"warp {index} never runs the {request} that others of its warpgroup run"
             raise FatalFaultError("divergence", message)
+
+    def _report_late_arrivals(self) -> None:
+        """A pair's `tcgen05.dealloc` is easily taken to keep each block alive for the other."""
+        known = np.max([view[READS] for x in self.warps for view in x.clock.views.values()], axis=0)
+        for thread, (time, line) in self.remote_arrivals.items():
+            if known[thread] < time:
+                sender = self.cluster.timeline.thread(thread)
+                message = (
+                    f"{sender} arrives at an mbarrier of {self.name}, which may have exited; "
+                    "is a wait or a cluster barrier missing before that exit?"
+                )
+                self.launch.log.report("cluster", message, line, threads=(sender,))
 
 
 class TakenJump(NamedTuple):

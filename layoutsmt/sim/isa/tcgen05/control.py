@@ -5,21 +5,26 @@ from collections.abc import Callable
 import numpy as np
 
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.isa.instruction import YIELD, Action, Aligned, Wait
+from layoutsmt.sim.isa.instruction import Action, Aligned, Wait
 from layoutsmt.sim.isa.operands import Operands
 from layoutsmt.sim.isa.per_lane import each_lane, shared_address
 from layoutsmt.sim.isa.spellings import OWN_SHARED, decodes, no_operands
-from layoutsmt.sim.isa.tcgen05.issue import CTA_GROUP, cta_group, group_size, issuers, peer, uniform
+from layoutsmt.sim.isa.tcgen05.issue import (
+    CTA_GROUP,
+    cta_group,
+    group_size,
+    issuers,
+    peer,
+    uniform,
+    yielding,
+)
 from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Block, Warp
 from layoutsmt.sim.machine.tmem import CELL_BYTES
 
 
 def _meet_peer(block: Block, size: int, request: str) -> Callable[[], bool]:
-    """Returns a test of whether the other block of a pair has made its half of a request.
-
-    The hardware may wait for that, so a kernel that could then hang is at fault.
-    """
+    """Returns a test of whether the other block of a pair has made its half of a request."""
     if size == 1:
         return lambda: True
     own, others = block.tmem.requests, peer(block).tmem.requests
@@ -78,7 +83,8 @@ def _free(op: Operands) -> Action:
         warp.clock.synchronise(lanes.bits)
         block.tmem.free(issuer(warp, 0), uniform(read_address, warp, "addresses"), columns)
         has_peer = _meet_peer(block, size, f"tcgen05.dealloc of {columns} columns")
-        if has_peer():
+        # It may or may not wait for the peer, so clusters take turns. ptxas 13.0 has it go on.
+        if has_peer() or block.cluster.number % 2 == 0:
             return None
         return Wait(has_peer, lambda: f"the tcgen05.dealloc of {peer(block).name}")
 
@@ -121,13 +127,7 @@ def _commit(op: Operands, multicasts: str) -> Action:
             barrier.arrive(1)
         cluster.mbarrier_arrivals += 1
 
-    commit_each = each_lane(commit)
-
-    def execute(warp: Warp, lanes: Lanes) -> Wait:
-        commit_each(warp, lanes)
-        return YIELD
-
-    return execute
+    return yielding(each_lane(commit))
 
 
 @decodes("tcgen05.wait::(ld|st).sync.aligned")

@@ -10,9 +10,10 @@ from layoutsmt.ptx.dataflow import Dataflow
 from layoutsmt.ptx.syntax import Operand
 from layoutsmt.ptx.types import Addresses, Array, Bytes
 from layoutsmt.sim.faults import FatalFaultError
-from layoutsmt.sim.isa.instruction import Reader
+from layoutsmt.sim.isa.instruction import YIELD, Execute, Reader, Wait
 from layoutsmt.sim.isa.matrix_descriptor import SWIZZLE_MODES, MatrixDescriptor
 from layoutsmt.sim.isa.operands import Operands
+from layoutsmt.sim.lanes import Lanes
 from layoutsmt.sim.machine.hierarchy import Block, Warp
 from layoutsmt.sim.machine.tma import CHUNK_BYTES
 from layoutsmt.sim.machine.tmem import TmemAddress
@@ -59,6 +60,16 @@ def issuers(op: Operands, operation: Operation) -> Callable[[Warp, int], OpIssue
     words = _modifiers(op.dataflow)
     fences = Fences(*(f"fence::{side}_thread_sync" in words for side in Fences._fields))
     return lambda warp, lane: warp.tcgen05.issuer(operation, op.line, fences, lane)
+
+
+def yielding(run: Execute) -> Execute:
+    """Ends the warp's turn after an instruction."""
+
+    def execute(warp: Warp, lanes: Lanes) -> Wait:
+        run(warp, lanes)
+        return YIELD
+
+    return execute
 
 
 def uniform(read: Reader, warp: Warp, what: str) -> int:

@@ -29,6 +29,7 @@ from layoutsmt.sim.isa.tcgen05.issue import (
     issuers,
     shared_descriptor,
     tmem_address,
+    yielding,
 )
 from layoutsmt.sim.isa.tcgen05.mma_shape import MmaInput, MmaShape, mma_shape
 from layoutsmt.sim.machine.hierarchy import Block, Warp
@@ -296,7 +297,8 @@ def _multiply(op: Operands, kind: str) -> Action:
             own_disabled = disabled >> TMEM_LANES * number & ALL_TMEM_LANES
             mma.accumulate(block, target, *inputs, read_factor(warp, lane), own_disabled)
 
-    return each_lane(multiply)
+    # It takes time, in which other warps see a phase that its commit may then end.
+    return yielding(each_lane(multiply))
 
 
 def _factor_of_d(

@@ -110,7 +110,6 @@ def _decode_fragment(
 def _locate(warp: Warp, address: int, fragment: _TmemFragment) -> tuple[Region, Addresses]:
     """Checks a warp's access, and returns the offset of each of its cells, in bytes."""
     tmem, (lane, column) = warp.block.tmem, TmemAddress.of(address % 2**32)
-    tmem.require(Region(span(lane, fragment.rows), fragment.columns << column))
     if lane % fragment.rows:
         message = f"an access of {fragment.rows} lanes starts at lane {lane} of tensor memory"
         raise FatalFaultError("misaligned", message)
@@ -120,12 +119,13 @@ def _locate(warp: Warp, address: int, fragment: _TmemFragment) -> tuple[Region, 
             f"warp {warp.index} addresses lane {lane} of tensor memory, but can reach only lanes "
             f"{own} to {own + WARP_LANES - 1}"
         )
-        if lane < WARP_LANES:
+        if lane < WARP_LANES or own <= lane % TMEM_LANES < own + WARP_LANES:
             message += ". The hardware is said to give it those; if so meant, allow lane-quarter"
         warp.launch.log.report("lane-quarter", message, threads=(warp.first_thread(1),))
-    # DeepGEMM leaves the quarter out, and says that the hardware ignores it.
+    # DeepGEMM leaves the quarter out, and others add the peer's rows: the hardware ignores both.
     lane = own + lane % WARP_LANES
     region = Region(span(lane, fragment.rows), fragment.columns << column)
+    tmem.require(region)
     return region, (lane * TMEM_COLUMNS + column + fragment.cells) * CELL_BYTES
 
 
@@ -146,7 +146,7 @@ def _load(op: Operands, shape: str, repeats: str) -> Action:
             port = RehearsalPort(warp.rehearsal, tmem.origins, fragment.threads, 0)
             return port.load(offsets, width_bytes)
         warp.clock.share_execution()
-        tmem.read(issuer(warp, 0), region)
+        tmem.shadow.access(issuer(warp, 0), region, writes=False)
         if (flags := tmem.origins.flags(offsets, width_bytes)).any():
             places = offsets[:, None] + np.arange(width_bytes)
             thread = warp.first_thread(1 << int(fragment.threads[flags.any(axis=1).argmax()]))
