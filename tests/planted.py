@@ -27,8 +27,8 @@ FAULTS = {
     ),
     "well-formed: capacity": (
         "claims/buffer/well_formed.py",
-        "storage.capacity * buffer.dtype.bits, end)",
-        "(storage.capacity + 1) * buffer.dtype.bits, end)",
+        "reserved = storage.capacity * buffer.dtype.bits",
+        "reserved = (storage.capacity + 1) * buffer.dtype.bits",
         BUFFERS,
     ),
     "well-formed: axis limit": (
@@ -40,8 +40,8 @@ FAULTS = {
     "no-overflow": ("claims/buffer/overflow.py", "lt(hi, s.value)", "lt(hi + 1, s.value)", EDGES),
     "disjoint": (
         "claims/buffer/disjoint.py",
-        "le(byte, (last(bit)",
-        "lt(byte, (last(bit)",
+        "le(byte, last(highest))",
+        "lt(byte, last(highest))",
         KERNELS,
     ),
     "tma: box": (

@@ -116,6 +116,8 @@ def _placement(storage: Storage) -> Iterator[str]:
     buffer = storage.buffer
     if buffer.scope not in ("shared", "global"):
         yield f"{buffer.scope} scope"
+        if buffer.scope == "tmem" and buffer.align:
+            yield "an allocation in lane 0, from which the columns are counted"
     elif buffer.align:
         past = f"{buffer.base} bytes past " if buffer.base != 0 else ""
         yield f"{buffer.scope} memory at {past}any multiple of {buffer.align} bytes"

@@ -5,7 +5,7 @@ This has their limits, swizzle modes and addressing. `docs/hardware.md` lists th
 
 from typing import Literal, NamedTuple
 
-from layoutsmt.expr.tree import Int
+from layoutsmt.expr.tree import Int, lt
 from layoutsmt.layout.tirx.layouts import SwizzleLayout
 
 Major = Literal["K", "MN"]
@@ -24,10 +24,12 @@ TMA_PADDED_ROW_ELEMENTS = 128
 # One wgmma or tcgen05.mma reads 32 bytes along K, in core matrices of 8 rows by 16 bytes.
 WGMMA_K_BYTES = 32
 CORE_ROWS = 8
+# CuTe also partitions a tile by other K steps: for sm_103's K = 96, and for a sparse MMA.
+PARTITION_K_BYTES = (16, WGMMA_K_BYTES, 48, 64)
 _WORDS, _HALVES, _BYTES = ("tf32", "f32"), ("f16", "bf16"), ("e4m3", "e5m2", "i8", "u8")
-_NARROW = ("e2m1", "e2m1x2", "e2m1_padded", "e2m3_padded", "e3m2_padded")
+_PACKED, _PADDED = ("e2m1", "e2m1x2"), ("e2m1_padded", "e2m3_padded", "e3m2_padded")
 WGMMA_DTYPES = {"K": _HALVES + _WORDS + _BYTES, "MN": _HALVES}
-UMMA_DTYPES = {"K": _HALVES + _WORDS + _BYTES + _NARROW, "MN": _HALVES + _WORDS + _BYTES}
+UMMA_DTYPES = {"K": WGMMA_DTYPES["K"] + _PACKED + _PADDED, "MN": WGMMA_DTYPES["K"] + _PADDED}
 # A descriptor keeps bits 4 to 17 of its start, LBO and SBO.
 DESCRIPTOR_LIMIT_BYTES = 1 << 18
 # Bits 61 to 63, by the swizzle and its atom. wgmma has only the upper two.
@@ -55,6 +57,12 @@ class DescriptorOffset(NamedTuple):
     within_bits: Int
     lbos: Int
     sbos: Int
+
+    def leaves_row(self, swizzle_bytes: int, formed_byte: Int) -> Int:
+        """Whether the element's run crosses into the swizzle's next row, to reach this byte."""
+        if not swizzle_bytes:
+            return 0
+        return lt(formed_byte % swizzle_bytes, self.within_bits // 8 % swizzle_bytes)
 
 
 def descriptor_walk(

@@ -30,6 +30,15 @@ _TMEM = re.compile(
     r"(?P<packs>\.(?P<un>un)?pack(::16b)?)?(\.b32)?"
 )
 _CUTLASS_TMEM = re.compile(r"(?:\w+::)*sm100_tmem_(load|store)_(16|32)dp(\d+)b(\d+)x(_16b)?")
+_CUTLASS_COPY = re.compile(r"(?:\w+::)*sm100_utccp_(?P<shape>\w+)_[12]cta(?:\{\})?")
+_CUTLASS_COPY_SHAPES = {
+    "128dp256bit": "128x256b",
+    "128dp128bit": "128x128b",
+    "4dp256bit": "4x256b",
+    "4x32dp128bit": "32x128b.warpx4",
+    "2x64dp128bitlw0213": "64x128b.warpx2::02_13",
+    "2x64dp128bitlw0123": "64x128b.warpx2::01_23",
+}
 _ALIASES = {"load": "ld", "store": "st", "lds": "ld", "sts": "st", "cp_async": "cp.async"}
 _ALIASES |= {"ds_read": "ld", "ds_write": "st"}
 # Where third parties have measured the phases of wide accesses; see docs/hardware.md.
@@ -152,7 +161,7 @@ def named_width_bytes(name: str) -> int | None:
 def instruction(name: str) -> MemoryInstruction:
     """Looks up `ldmatrix.x4`, and also PTX's `ldmatrix.sync.aligned.m8n8.x4.shared.b16`."""
     key = _QUALIFIERS.sub("", name.strip().lower())
-    if key.startswith("tcgen05") or "tmem" in key:
+    if key.startswith("tcgen05") or "tmem" in key or "utccp" in key:
         return _tmem_instruction(key)
     key = _VECTOR.sub(r"\g<op>", key)
     if key.startswith(_MATRIX):
@@ -169,7 +178,7 @@ def _tmem_instruction(key: str) -> MemoryInstruction:
         shape = f"{lanes}x{bits}b".replace("16x32b", "16x32bx2")
         kind: Kind = "ld" if op == "load" else "st"
         return MemoryInstruction(kind, tmem=TmemShape(shape, int(repeats), bool(packs)))
-    if key.startswith("tcgen05.cp"):
+    if key.startswith("tcgen05.cp") or _CUTLASS_COPY.fullmatch(key):
         raise LayoutError("tcgen05.cp has two buffers; make it the `op` of a [permute]")
     match = _TMEM.fullmatch(key)
     if not match or (match["packs"] and bool(match["un"]) != (match["op"] == "st")):
@@ -190,6 +199,8 @@ def copy_name(shape: CopyShape, element: DType) -> str:
 def tmem_copy(name: str, element: DType) -> CopyShape:
     """Looks up a `tcgen05.cp` of this dtype. A shape that has only one multicast may omit it."""
     key = re.sub(r"\.cta_group::[12]", "", "".join(name.split()).lower())
+    if (match := _CUTLASS_COPY.fullmatch(key)) and match["shape"] in _CUTLASS_COPY_SHAPES:
+        key = f"tcgen05.cp.{_CUTLASS_COPY_SHAPES[match['shape']]}"
     key = re.sub(r"\.32x128b(?!\.warp)", ".32x128b.warpx4", key)
     shapes = {copy_name(shape, element): shape for shape in COPY_SHAPES.values()}
     if key not in shapes:

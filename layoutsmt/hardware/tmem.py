@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from layoutsmt.errors import InexactError
-from layoutsmt.expr.tree import Expr, Int
+from layoutsmt.expr.tree import Expr, Int, le, select
 from layoutsmt.hardware.arch import Arch
 from layoutsmt.layout.axis import AXES, MEMORY, Axis, summed
 from layoutsmt.layout.buffer import Buffer, any_element
@@ -72,7 +72,15 @@ def tmem_place(buffer: Buffer, point: Mapping[Axis, Int]) -> TmemPlace:
 
 def capacity_bits(buffer: Buffer, capacity: Int) -> Int:
     """Returns how much of each lane a capacity takes. With CuTe's strides it may count lanes."""
-    return (capacity * buffer.dtype.bits - 1) % LANE_PITCH_BITS + 1
+    bits = capacity * buffer.dtype.bits
+    if _names_axes(buffer):
+        return bits
+    return select(le(bits, LANE_PITCH_BITS), bits, (bits - 1) % LANE_PITCH_BITS + 1)
+
+
+def end_of_capacity(buffer: Buffer, capacity: Int) -> Int:
+    """Returns the bit, along each lane, that is past a capacity."""
+    return TmemPlace.at_bit(8 * buffer.base).bit + capacity_bits(buffer, capacity)
 
 
 def on_tmem_axes(buffer: Buffer) -> TileLayout:

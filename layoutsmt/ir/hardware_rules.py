@@ -1,11 +1,19 @@
 """What TMA, wgmma and tcgen05 can be asked to do at all. `validate` refuses anything else."""
 
 from layoutsmt.errors import KeyedError, KeyPath, blame, require, unknown_name
-from layoutsmt.expr.tree import all_of, ne, negate, same, substitute
+from layoutsmt.expr.tree import all_of, any_of, ne, negate, same, substitute
 from layoutsmt.hardware import descriptors
 from layoutsmt.hardware.descriptors import CHUNK_BYTES, WGMMA_K_BYTES
 from layoutsmt.hardware.tcgen05 import MAX_MMA_N, SCALE_FORMATS
-from layoutsmt.hardware.tmem import CELL_BITS, TCOL, TLANE, require_tmem, spans_blocks
+from layoutsmt.hardware.tmem import (
+    CELL_BITS,
+    QUARTER_LANES,
+    TCOL,
+    TLANE,
+    TmemPlace,
+    require_tmem,
+    spans_blocks,
+)
 from layoutsmt.ir.spec import Setting
 from layoutsmt.ir.subjects import (
     Access,
@@ -37,8 +45,11 @@ def check_whole_elements(element: DType, path: KeyPath) -> None:
 
 
 def check_readers(storage: Storage, setting: Setting) -> None:
-    """Checks the keys that say which hardware reads or writes a buffer."""
+    """Checks the keys that say which hardware reads or writes a buffer, and where it may start."""
     buffer, path = storage.buffer, table_path(storage)
+    cause = "tensor memory starts on a whole cell, and `align` counts 4 bytes for each column"
+    is_whole = buffer.scope != "tmem" or 8 * (buffer.align or CELL_BITS) >= CELL_BITS
+    require(is_whole, cause, (*path, "align"))
     if storage.tma:
         _check_tma(storage.tma, buffer, setting, (*path, "tma"))
     require(not (storage.wgmma and storage.umma), "no GPU has both wgmma and umma", path)
@@ -76,6 +87,13 @@ def _check_scales(use: Scales, buffer: Buffer, setting: Setting) -> None:
     _check_one_block(buffer)
     rows = use.rows(buffer.shape[-2])
     require(rows in widths, f"{rule}, not the {rows} rows; if several MMAs share them, give `n`")
+
+
+def check_operand_start(buffer: Buffer, setting: Setting) -> None:
+    """Checks where an accumulator or an A starts. `well-formed` finds lanes that are too high."""
+    lane, bit = TmemPlace.at_bit(buffer.bit_address_of_offset(0))
+    cause = "an operand of tcgen05.mma starts on a whole cell of lane 0 or, with M = 64, of lane 16"
+    setting.require_never(any_of(lane % (QUARTER_LANES // 2), bit % CELL_BITS), cause)
 
 
 def _check_one_block(buffer: Buffer) -> None:
@@ -122,6 +140,8 @@ def _check_descriptor(
         else:
             setting.arch.require("wgmma")
     _check_mode(operand, buffer, setting, path)
+    cause = f"one {name} reads at most {MAX_MMA_N} rows of an operand, not {operand.mma_rows}"
+    require((operand.mma_rows or 0) <= MAX_MMA_N, cause, path)
     cause = f"a {name} operand has the shape (M or N, K), after any stages"
     require(len(buffer.shape) >= 2, cause, path)
     dtypes = (descriptors.UMMA_DTYPES if is_umma else descriptors.WGMMA_DTYPES)[operand.major]
@@ -149,7 +169,10 @@ def _check_mode(
         cause = f"the shape is then (mma_rows * {step}, MMAs along M or N, along K, any stages)"
         with blame(*path, "mma_rows"):
             require(len(buffer.shape) >= 3 and reader.mma_rows > 0, cause)
-            setting.require_never(ne(buffer.shape[0], reader.mma_rows * step), cause)
+            size_bits = buffer.shape[0] * buffer.dtype.bits
+            depths = descriptors.PARTITION_K_BYTES if isinstance(reader, Tma) else [WGMMA_K_BYTES]
+            misfits = (ne(size_bits, 8 * reader.mma_rows * depth) for depth in depths)
+            setting.require_never(all_of(*misfits), cause)
 
 
 def check_shared(buffer: Buffer, path: KeyPath) -> None:

@@ -80,8 +80,7 @@ def _end_of_columns(storage: Storage) -> Int:
     """Returns the bit, along a lane of tensor memory, that is past the buffer in every lane."""
     buffer = storage.buffer
     if storage.capacity is not None:
-        start = tmem.TmemPlace.at_bit(8 * buffer.base).bit
-        return start + tmem.capacity_bits(buffer, storage.capacity)
+        return tmem.end_of_capacity(buffer, storage.capacity)
     last = {axis: buffer.layout.span(axis) - 1 for axis in buffer.axes}
     return tmem.tmem_place(buffer, last).bit + buffer.dtype.bits
 

@@ -76,7 +76,7 @@ def _atom() -> int:
 
 
 def _mma_rows() -> int | None:
-    text = "Says that dimension 0 is CuTe's (rows, K step) of one MMA. Its text says so itself."
+    text = "Says that dimension 0 is one MMA's (rows, K step), with the rows fastest as in CuTe."
     return count(None, text)
 
 

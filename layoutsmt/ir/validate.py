@@ -233,12 +233,7 @@ def check_instruction(access: Access, setting: Setting) -> None:
         op.require(setting.arch)
         require(scope == "shared" or not op.matrices, f"{op.kind} needs a buffer in shared memory")
     _check_options(access, path, scope)
-    is_plain = scope == "global" and op.kind in ("ld", "st")
-    if is_plain and access.bytes_per_lane == WIDE_GLOBAL_BYTES:
-        with blame(*path, "bytes"):
-            setting.arch.require("32-byte global accesses")
-    else:
-        _check_width(access.bytes_per_lane, op, access.buffer, setting, (*path, "bytes"))
+    _check_width(access.bytes_per_lane, op, access.buffer, setting, (*path, "bytes"))
 
 
 def check_addressable(storage: Storage, path: KeyPath) -> None:
@@ -271,7 +266,11 @@ def _check_width(
     width_bytes: int, op: MemoryInstruction, buffer: Buffer, setting: Setting, path: KeyPath
 ) -> None:
     allowed, choices = _widths(op, buffer.dtype)
+    is_plain = buffer.scope == "global" and op.kind in ("ld", "st")
     with blame(*path):
+        if is_plain and width_bytes == WIDE_GLOBAL_BYTES:
+            setting.arch.require("32-byte global accesses")
+            return
         require(width_bytes in allowed, f"{choices}, not {quote(width_bytes)}")
         if buffer.scope == "shared":
             op.bank_rule(setting.arch, width_bytes)  # Raises if no rule is known.
@@ -339,6 +338,8 @@ def _check_permute(permute: subjects.AnyPermute, setting: Setting) -> None:
     for key, op, buffer in (("load_bytes", "ld", src), ("store_bytes", "st", dst)):
         if (width := getattr(permute, key)) is not None:
             _check_width(width, INSTRUCTIONS[op], buffer, setting, (*path, key))
+            cause = "a schedule is found for at most 16 bytes; give `at`"
+            require(isinstance(permute, Permute) or width < WIDE_GLOBAL_BYTES, cause, (*path, key))
     if isinstance(permute, Permute):
         _check_given_schedule(permute, setting)
     elif isinstance(permute, subjects.UnscheduledPermute):
@@ -356,6 +357,8 @@ def _check_tmem_copy(copy: subjects.TmemCopy, setting: Setting) -> None:
     hardware_rules.check_copy(copy, setting)
     src, dst = copy.src.buffer.shape, copy.dst.buffer.shape
     cause = f"src needs dst's shape, {tuple_text(dst)}, after any stages; it has {tuple_text(src)}"
+    if len(src) > len(dst):
+        cause += ". If both are partitioned, give dst CuTe's modes as its `shape`"
     _check_same(src[-len(dst) :], dst, setting, cause)
 
 

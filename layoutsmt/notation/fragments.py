@@ -85,4 +85,6 @@ def _tmem_operand(match: re.Match[str], shape: tuple[int, ...], bits: int | None
     if not (bits := bits or {"d": 32, "sfa": 8, "sfb": 8}.get(name)):
         raise LayoutError("the fragment of an input depends on its width; give the dtype")
     shape = shape or operand.tile(bits)
-    return ParsedLayout(operand.tiled(shape, bits), shape, atom=operand)
+    return ParsedLayout(
+        operand.tiled(shape, bits), shape, atom=operand, is_data_path=name in ("d", "a")
+    )

@@ -5,6 +5,7 @@ The CuTe and Triton parsers are imported when needed, as loading either takes lo
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 
@@ -17,9 +18,15 @@ from layoutsmt.notation.composition import composed, operands
 from layoutsmt.notation.fragments import is_fragment, read_fragment
 from layoutsmt.notation.lambdas import read_lambda
 from layoutsmt.notation.parsed import ParsedLayout
-from layoutsmt.notation.preprocess import thread_value_text, without_comments
+from layoutsmt.notation.preprocess import thread_value_text, without_comments, without_label
 from layoutsmt.notation.python_expr import ExprReader, Names
-from layoutsmt.notation.tirx import is_factory_call, is_tirx, read_factory_call, read_tirx
+from layoutsmt.notation.tirx import (
+    is_factory_call,
+    is_tirx,
+    names_data_path,
+    read_factory_call,
+    read_tirx,
+)
 
 SWIZZLE_UNITS = ("elements", "bytes")
 # The CuTe DSL prints `tensor<ptr<...> o ...>` and `tensor<(0,0) o ...>`, which have no `8x`.
@@ -43,7 +50,7 @@ def read_layout(
     axes: Iterable[Axis] = (),
 ) -> ParsedLayout:
     line = without_comments(text)
-    line = thread_value_text(line) or line
+    line = thread_value_text(line) or without_label(line)
     if pair := operands(line):
         read = partial(
             read_layout, element_bits=element_bits, params=params, given=given, axes=axes
@@ -72,6 +79,7 @@ def read_layout(
     if is_factory_call(line):
         layout, own_shape = read_factory_call(line, reader)
         reading = ParsedLayout.of(layout, shape or own_shape)
+        reading = replace(reading, is_data_path=names_data_path(line))
     elif is_tirx(line):
         reading = ParsedLayout.of(read_tirx(line, reader, axes), shape)
         reading = reading.in_units(swizzle_units, element_bits)

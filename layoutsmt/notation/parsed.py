@@ -27,7 +27,8 @@ class ParsedLayout:
     are set where the text states them, as a printed tensor does. C++ prints only the width of the
     dtype, and `base` stands for its `address`. A built-in fragment gives its `atom`. A composition
     gives the arithmetic that it has `inherited` from its operands. Scale factors that were
-    restated keep the rows and scales of one MMA, as `mma_tile`.
+    restated keep the rows and scales of one MMA, as `mma_tile`. A text that names an accumulator or
+    an A in tensor memory `is_data_path`.
     """
 
     layout: Layout | SwizzleLayout
@@ -43,6 +44,7 @@ class ParsedLayout:
     atom: Atom | TmemShape | TmemOperand | None = None
     inherited: Arithmetic | None = None
     mma_tile: tuple[Int, Int] | None = None
+    is_data_path: bool = False
 
     @staticmethod
     def of(layout: Layout | SwizzleLayout | NestedLayout, shape: Shape | None) -> ParsedLayout:

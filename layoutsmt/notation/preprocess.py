@@ -20,6 +20,15 @@ _UNKNOWN = re.compile(r"\?(?:\s*\{\s*(?:i\d+)?\s*,?\s*(?:div\s*=\s*(\d{1,18}))?\
 _PRINTED_TILER = r"tiler[_ ]mn ?:"
 _LAYOUT = r"(?:tiledlayout_tv|tv layout tiled) ?:"
 _NEXT = rf"(?={_PRINTED_TILER}|{_LAYOUT}|copy[_ ]atom|thrid ?:|$)"
+_SIDE = r"(?:vallayout|tv layout )(?:src|dst) ?: ?(\([-\d_,() ]*\) ?: ?\([-\d_,() ]*\))"
+# In tensor memory, each thread of the warp names the whole tile.
+_WHOLE_WARP = re.compile(r"\( ?_?32 ?,[^:]*: ?\( ?_?0 ?,")
+# What a program prints before a tensor, as in `tCsA: Sw<3,4,3>...`. `n:1` is a layout.
+_LABEL = re.compile(
+    r"^(?!lambda\b)[^\W\d][\w.]* ?: ?"
+    r"(?=(sw|s|tensor|ptr) ?<|([sgrt]mem_|ptr)\w* ?\[|(\([^:a-z]*\)|_?\d+) ?:)",
+    re.IGNORECASE,
+)
 
 
 def without_comments(text: str) -> str:
@@ -86,4 +95,11 @@ def thread_value_text(line: str) -> str | None:
         return None
     if len(tilers) != 1 or len(layouts) != 1:
         raise LayoutError("paste one TiledCopy, with both its Tiler_MN and its TiledLayout_TV")
-    return f"tv({layouts[0].strip()}, {tilers[0].strip()})"
+    sides = sorted(re.findall(_SIDE, line, re.IGNORECASE), key=lambda x: not _WHOLE_WARP.match(x))
+    is_tmem = [bool(_WHOLE_WARP.match(x)) for x in sides] == [True, False]
+    atom = f", tmem={sides[0]}, registers={sides[1]}" if is_tmem else ""
+    return f"tv({layouts[0].strip()}, {tilers[0].strip()}{atom})"
+
+
+def without_label(line: str) -> str:
+    return _LABEL.sub("", line)

@@ -12,7 +12,7 @@ from layoutsmt.layout.indexing import Shape, integer
 from layoutsmt.layout.tirx.iters import Iter, Parts, R, S
 from layoutsmt.layout.tirx.layouts import ComposeLayout, SwizzleLayout, TileLayout
 from layoutsmt.notation.python_expr import ExprReader, PythonSource, one_line, parse_python
-from layoutsmt.notation.tirx_tcgen05 import FACTORIES
+from layoutsmt.notation.tirx_tcgen05 import DATA_PATH_FACTORIES, FACTORIES
 from layoutsmt.text import quote
 
 _CONSTRUCTORS: dict[str, Callable[..., object]] = {
@@ -36,6 +36,10 @@ def is_tirx(line: str) -> bool:
 
 def is_factory_call(line: str) -> bool:
     return bool(_FACTORY.match(line))
+
+
+def names_data_path(line: str) -> bool:
+    return bool((call := _FACTORY.match(line)) and call[3].lower() in DATA_PATH_FACTORIES)
 
 
 def read_factory_call(line: str, reader: ExprReader) -> tuple[TileLayout, Shape]:

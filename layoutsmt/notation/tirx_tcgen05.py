@@ -4,19 +4,21 @@ Each returns the layout, and the shape of the buffer that it is for.
 """
 
 from collections.abc import Callable
+from math import prod
 
-from layoutsmt.errors import require, unknown_name
+from layoutsmt.errors import LayoutError, require, unknown_name
 from layoutsmt.hardware.tcgen05 import (
     DATA_PATHS,
     SCALES_PER_CELL,
     TmemShape,
+    data_path,
     data_path_iters,
     scale_iters,
 )
 from layoutsmt.hardware.tmem import QUARTER_LANES, TCOL, TLANE
 from layoutsmt.layout import dtype as dtypes
 from layoutsmt.layout.axis import MEMORY, Axis
-from layoutsmt.layout.indexing import Shape, constant, integers
+from layoutsmt.layout.indexing import Shape, constant, integers, tuple_text
 from layoutsmt.layout.tirx.canonical import without_units
 from layoutsmt.layout.tirx.iters import Iter
 from layoutsmt.layout.tirx.layouts import TileLayout
@@ -40,6 +42,48 @@ def tmem_datapath_layout(datapath: str, rows: int, cols: int, sub_slab: int = 0)
     down, across = data_path_iters(datapath, cols)
     offset = {TLANE: sub_slab * QUARTER_LANES // 2}
     return TileLayout.from_iters(without_units(down + across), (), offset), (rows, cols)
+
+
+def tmem_mma_operand_layout(
+    operand: str,
+    shape: Shape,
+    dtype: str,
+    *,
+    m: int,
+    cta_group: int,
+    ws: bool = False,
+    sparse: bool = False,
+    group: Shape | None = None,
+) -> _Shaped:
+    """As in TVM, the shape is one block's, and TCol counts elements whatever their type."""
+    dtypes.dtype(dtype)
+    require(operand in ("A", "D"), "the operand is 'A' or 'D'")
+    require(not sparse, "TVM has no layout for a sparse MMA")
+    cta_group, m = _counts(cta_group, m)
+    letter = data_path(cta_group, m, bool(ws))
+    extents = tuple(_counts(*integers(shape, "the shape")))
+    rows, parts = DATA_PATHS[letter]
+    down, halves = Iter(rows, 1, TLANE), Iter(2, rows, TLANE)
+    dims, replica = extents, list[Iter]()
+    if group is not None:
+        dims = (*extents[:1], *_counts(*integers(group, "the group")))
+        is_whole = len(extents) == 2 and len(dims) == 4 and prod(dims) == prod(extents)
+        require(is_whole, "a group is (segments, 2, columns), and splits the N of (M, N)")
+    match operand, parts, dims:
+        case "D", _, (height, columns):
+            return tmem_datapath_layout(letter, height, columns)
+        case _, 2, (2, height, columns):
+            shard = [halves, down, Iter(columns, 1, TCOL)]
+        case "D", 2, (height, 2, columns):
+            shard = [down, halves, Iter(columns, 1, TCOL)]
+        case "D", 2, (height, segments, 2, columns):
+            shard = [down, Iter(segments, columns, TCOL), halves, Iter(columns, 1, TCOL)]
+        case "A", _, (height, columns) if letter in "ABDF":
+            shard, replica = [down, Iter(columns, 1, TCOL)], [halves] * (parts - 1)
+        case _:
+            raise LayoutError(f"data path {letter} has no {operand} of {tuple_text(dims)}")
+    require(height == rows, f"data path {letter} has {rows} rows, not {height}")
+    return TileLayout.from_iters(without_units(shard), replica), extents
 
 
 def tcgen05_atom_layout(instr_shape: str, tensor_shape: Shape, dtype: str) -> _Shaped:
@@ -103,9 +147,11 @@ FACTORIES: dict[str, Callable[..., _Shaped]] = {
     function.__name__: function
     for function in (
         tmem_datapath_layout,
+        tmem_mma_operand_layout,
         tcgen05_atom_layout,
         wg_local_layout,
         sf_smem_layout,
         sf_tmem_layout,
     )
 }
+DATA_PATH_FACTORIES = (tmem_datapath_layout.__name__, tmem_mma_operand_layout.__name__)

@@ -62,6 +62,13 @@ def test_six_bits_are_packed_unless_the_hardware_reads_them():
         (one_access(ACCUMULATOR, "tcgen05.st.32x32b.x1", [0, 0], half_split=1), "two halves"),
         (one_buffer("tcgen05.mma.m256n64.sfa", "u8", scales={"format": "mxf8"}), "one block's"),
         (one_buffer("sf_tmem_layout(128, 4, 1)", "e4m3", scales={"format": "mxfp8"}), "are e8m0"),
+        (one_buffer("((512,16),1,4):((64,1),0,16)", "f16", umma=K128), "at most 256 rows"),
+        (one_buffer("S[(128,8):(1@TLane,1@TCol)]", "f16", align=2), "on a whole cell"),
+        (one_buffer("tcgen05.mma.m64n8.d", base=4 * 8 << 16), "or, with M = 64, of lane 16"),
+        (one_buffer("tmem_datapath_layout('F', 64, 8)", base=4 * 8 << 16), "of lane 16"),
+        (one_buffer("tcgen05.mma.m128n8.d", "f16", elem_offset=1), "on a whole cell"),
+        (one_buffer("smem_ptr[16b](0xZZ) o 8:1", "f16"), r"byte in 'smem_ptr"),
+        (one_access(ACCUMULATOR, "SM100_UTCCP_4dp256bit_1cta", [0, 0]), "two buffers"),
         (one_buffer("(128,(16,4)):(4,(0,1))", "u8", scales={"format": "mxfp4"}), "16 elements"),
     ],
 )
@@ -82,6 +89,12 @@ def test_what_the_hardware_cannot_do_is_bad_input(spec, message):
             64,
         ),
         ("S<3,4,3> o 0 o ((128,64),1,4,5):((256,1),0,64,32768)", "e2m1", "K", "SW128", 128),
+        ("S<3,4,3> o 0 o ((128,32),1,4):((1,128),0,4096)", "e2m1_padded", "MN", 128, 128),
+        ("S<3,4,3> o 0 o ((8,16),16,4):((64,1),512,16)", "f16", "K", 128, 128),
+        (
+            "tCsA:  Sw<3,4,3>_smem_ptr[16b](SMEM_ADDR_A) o ((_128,_16),_1,_4):((_64,_1),_0,_16)",
+            *("f16", "K", 128, 128),
+        ),
         ("S<2,5,2> o 0 o (((32,4),8),1,4):(((1,1024),32),0,256)", "tf32", "MN", "128B_32B", 32),
         (
             "UMMA::tile_to_mma_shape(UMMA::Layout_K_SW64_Atom<half_t>{}, "
@@ -113,6 +126,22 @@ def test_a_derived_box_does_not_join_the_rows_of_a_narrow_tile():
     assert verdict(spec, "tma") == "unknown"
 
 
+def test_tma_takes_a_partition_by_another_k_step():
+    layout = "S<3,4,3> o 0 o ((128,16),1,8,3):((128,1),0,16,16384)"
+    found = [verdict(one_buffer(layout, "u8", tma={"swizzle": x}), "tma") for x in (128, 64)]
+    assert found == ["proved", "refuted"]
+
+
+@pytest.mark.parametrize(("base", "expected"), [(96, "proved"), (112, "unknown")])
+def test_no_source_says_what_is_read_across_a_row_of_the_swizzle(base, expected):
+    tile = one_buffer("Sw<3,4,3> o smem_ptr[16b](unset) o (128,16):(64,1)", "f16", base=base)
+    tile["buffer"]["t"]["umma"] = K128
+    tile["buffer"]["a"] = {"layout": "tcgen05.mma.m128n8.a", "dtype": "f16"}
+    copy = {"src": "t", "dst": "a", "op": "cute::SM100_UTCCP_128dp256bit_1cta"}
+    found = results(tile, permute={"cp": copy})
+    assert [found[x].verdict for x in ("descriptor", "correct")] == [expected] * 2
+
+
 def test_a_descriptors_bits():
     assert descriptor_bits(128, 16, 1024, is_umma=True) == 0x4000404000010000
     assert descriptor_bits(128, 16, 16, 32, is_umma=True) >> 61 == 1
@@ -131,6 +160,90 @@ def test_each_accumulator_is_cutlasss(name, shape, printed):
     own = {"layout": f"tcgen05.mma.{name}", "shape": shape}
     assert equal(own, f"tmem_[32b](0x0000.0000) o {printed}", **SM100) == "proved"
     assert equal(own, f"tmem_[32b](0x0000.0008) o {printed}", **SM100) == "refuted"
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "printed"),
+    [
+        ("m128n64.d", [128, 64], "((_128,_64),_1,_1):((_65536,_1),_0,_0)"),
+        ("m64n64.d", [64, 64], "(((_16,_4),_64),_1,_1):(((_65536,_2097152),_1),_0,_0)"),
+        ("m128n8.d", [3, 128, 16], "((_128,_8),_1,_2,_3):((_65536,_1),_0,_8,_16)"),
+        # Rows in two parts are not a partition.
+        ("m64n8.d", [64, 8], "((_16,_4),_8):((_65536,_2097152),_1)"),
+    ],
+)
+def test_a_printed_partition_is_read_by_rows_and_columns(name, shape, printed):
+    own = {"layout": f"tcgen05.mma.{name}", "shape": shape}
+    assert equal(own, f"tCtAcc: tmem_[32b](TMEM_ADDR) o {printed}") == "proved"
+    assert equal(own, f"tmem_[32b](0x0000.0008) o {printed}") == "refuted"
+
+
+def test_a_tensor_keeps_cutes_modes_unless_it_is_a_partition():
+    def shape(layout, **keys):
+        return ls.convert(f"tmem_[32b](unset) o {layout}", "tirx", **keys).shape
+
+    partition = "((128,8),1,1):((65536,1),0,0)"
+    assert (shape(partition), shape(partition, shape=(1024, 1, 1))) == ((128, 8), (1024, 1, 1))
+    assert shape("((16,4),8,2):((65536,2097152),1,8)") == (64, 8, 2)
+    assert shape("((128,2),8,2):((65536,8),1,16)") == (256, 8, 2)
+    assert "blockN = 8" in ls.convert(f"tmem_[32b](unset) o {partition}", "triton").text
+
+
+@pytest.mark.parametrize(
+    ("tiler", "tiled", "cells", "registers", "right", "wrong"),
+    [
+        (
+            *("((_4,_32):(_32,_1),_32:_1)", "((_32,_4),(_32,_32)):((_0,_1),(_128,_4))", 1024),
+            *("(_32,_32):(_32,_1)", "32dp32b32x", "16dp256b8x"),
+        ),
+        (
+            "((_128,_16):(_32,_1),_1:_0,_1:_0)",
+            *("((_32,_4),(_32,_16)):((_0,_1),(_4,_128))", 512),
+            *("((_4,_8),(_2,_2,_4)):((_2,_32),(_1,_256,_8))", "16dp256b4x", "16dp128b8x"),
+        ),
+    ],
+)
+@pytest.mark.parametrize("op", ["LOAD", "STORE"])
+def test_a_printed_tmem_copy_is_read_on_its_side_in_registers(
+    tiler, tiled, cells, registers, right, wrong, op
+):
+    tmem = f"(_32,_{cells}):(_0,_1)"
+    src, dst = (tmem, registers) if op == "LOAD" else (registers, tmem)
+    printed = f"""TiledCopy
+      Tiler_MN:       {tiler}
+      TiledLayout_TV: {tiled}
+    Copy_Atom
+      ThrID:        _32:_1
+      ValLayoutSrc: {src}
+      ValLayoutDst: {dst}
+      ValLayoutRef: {tmem}
+      ValueType:    32b"""
+
+    def verdicts(shape):
+        access = {"buffer": "t", "op": f"SM100_TMEM_{op}_{shape}", "fragment": printed}
+        tile = one_buffer("tmem_[32b](0x0000.0000) o ((_128,_64),_1,_1):((_65536,_1),_0,_0)")
+        return {x.verdict for x in results(tile, access={"a": access | {"covers": True}}).values()}
+
+    assert verdicts(right) == {"proved"}
+    assert "refuted" in verdicts(wrong)
+
+
+def test_an_accumulator_of_64_rows_may_start_at_lane_16():
+    assert verdict(one_buffer("tcgen05.mma.m64n8.d", base=4 * 16 << 16), "well-formed") == "proved"
+
+
+@pytest.mark.parametrize(("strides", "expected"), [("4,16", "proved"), ("128,4", "refuted")])
+def test_k_steps_may_share_a_scale(strides, expected):
+    keys = {"shape": [128, 16], "scales": {"format": "mxfp8"}, "overlap": True}
+    spec = one_buffer(f"S[(4,32,4,4):({strides},1,0)]", "e8m0", **keys)
+    assert verdict(spec, "scales") == expected
+
+
+def test_tvms_operands_are_the_built_in_ones():
+    call = "tmem_mma_operand_layout('{}', (64, 16), 'float32', M=128, cta_group=2)"
+    own = {"layout": "tcgen05.mma.cta_group::2.m128n16.d", "shape": [64, 16]}
+    assert [equal(own, call.format(x)) for x in "DA"] == ["proved", "refuted"]
+    assert equal(own | {"layout": own["layout"][:-1] + "a"}, call.format("A")) == "proved"
 
 
 def test_a_pair_splits_its_rows_between_its_blocks():
@@ -324,6 +437,20 @@ def test_global_accesses_of_32_bytes(arch, align, expected):
     assert verdict(spec | {"arch": arch}, "aligned") == expected
     with pytest.raises(ls.LayoutError, match="sm_100 or later"):
         ls.verify(spec | {"arch": "sm_90"})
+
+
+@pytest.mark.parametrize(("align", "expected"), [(32, "proved"), (16, "refuted")])
+def test_a_permute_may_load_32_bytes_from_global_memory(align, expected):
+    buffers = {
+        "g": {"layout": "(256):(1)", "dtype": "f32", "scope": "global", "align": align},
+        "s": {"layout": "(256):(1)", "dtype": "f32"},
+    }
+    keys = {"src": "g", "dst": "s", "load_bytes": 32}
+    schedule = {"at": ["8 * lane + i"], "for": {"i": 8}}
+    spec = SM100 | {"buffer": buffers}
+    assert verdict(spec | {"permute": {"p": keys | schedule}}, "correct") == expected
+    with pytest.raises(ls.LayoutError, match="give `at`"):
+        ls.verify(spec | {"permute": {"p": keys}})
 
 
 @pytest.mark.slow

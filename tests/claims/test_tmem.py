@@ -53,6 +53,30 @@ def test_the_limit_is_named(keys, message):
     assert message in result.message
 
 
+@pytest.mark.parametrize("keys", [by_axes(128, 64), by_strides(128, 64, 16)])
+@pytest.mark.parametrize(
+    ("capacity", "base", "message"),
+    [
+        (64, 0, "is in range"),
+        (63, 0, "past the capacity"),
+        (1008, 32, "is in range"),
+        (1009, 32, "reaches column 512"),
+    ],
+)
+def test_a_capacity_counts_along_a_lane(keys, capacity, base, message):
+    found = results(one_buffer(dtype="f16", capacity=capacity, base=base, **keys))["well-formed"]
+    assert (found.verdict == "proved") == (message == "is in range")
+    assert message in found.message
+
+
+def test_only_cutes_capacity_may_count_the_lanes_too():
+    def found(keys, lanes):
+        return verdict(one_buffer(**keys, capacity=65536 * (lanes - 1) + 8), "well-formed")
+
+    assert [found(by_strides(128, 8), x) for x in (128, 127)] == ["proved", "refuted"]
+    assert found(by_axes(128, 8), 128) == "refuted"
+
+
 def test_only_some_architectures_have_it():
     def on(arch):
         return verdict(one_buffer(**by_axes(128, 32), capacity=32) | {"arch": arch}, "well-formed")

@@ -14,6 +14,7 @@ from tests.random_specs.draft import Draft
 from tests.specs import results
 
 SEEDS = int(os.environ.get("TMEM_SEEDS", 14))
+VERDICTS = {True: "proved", False: "refuted", None: "unknown"}
 
 
 @pytest.mark.slow
@@ -27,14 +28,14 @@ def test_the_prover_agrees_with_enumeration(kind):
         if any(x.claim == "well-formed" and x.verdict != "proved" for x in report.results):
             continue
         found = {x.claim: x.verdict for x in report.results if x.claim in expected}
-        wanted = {claim: "proved" if holds else "refuted" for claim, holds in expected.items()}
+        wanted = {claim: VERDICTS[holds] for claim, holds in expected.items()}
         assert found == wanted, (seed, tables)
         seen.update(found.items())
         (spec,) = read_specs(tables)
         (again,) = read_toml(text := to_toml(spec))
         assert (again.storages, to_toml(again)) == (spec.storages, text), (seed, tables)
     claims = {claim for claim, _ in seen}
-    assert set(seen) == {(x, verdict) for x in claims for verdict in ("proved", "refuted")}
+    assert set(seen) >= {(x, verdict) for x in claims for verdict in ("proved", "refuted")}
 
 
 @pytest.mark.slow

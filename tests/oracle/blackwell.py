@@ -132,9 +132,12 @@ _MODES = {0: (0, 4, 3), 32: (1, 4, 3), 64: (2, 4, 3), 128: (3, 4, 3)}
 
 
 def copy(src, dst, shape, swizzle):
-    """Whether some descriptors, with one LBO and one SBO, fill `dst` from `src`."""
+    """Whether some descriptors, with one LBO and one SBO, fill `dst` from `src`.
+
+    None if they do, but only by running over the end of a row of the swizzle.
+    """
     (width, targets), left, addresses = COPIES[shape], dst.occupants(), src.addresses()
-    pitch, fields = swizzle or 16, defaultdict(set)
+    pitch, fields, crosses = swizzle or 16, defaultdict(set), False
     while left:
         lane0, bit0 = min(left)
         lane0, bit0, starts = lane0 % 32 * (shape == "4x256b"), bit0 // 32 * 32, defaultdict(set)
@@ -150,13 +153,15 @@ def copy(src, dst, shape, swizzle):
         if any(len(x) > 1 for x in starts.values()):
             return False
         start = {key: min(x) for key, x in starts.items()}
+        crosses |= bool(swizzle) and any(x // 8 % pitch + width > pitch for x in start.values())
         sbo, lbo = (start.get(key, start[0, 0]) - start[0, 0] for key in ((1, 0), (0, 1)))
         if any(x != start[0, 0] + a * sbo + b * lbo for (a, b), x in start.items()):
             return False
         for name, x in (("start", start[0, 0]), ("sbo", sbo), ("lbo", lbo)):
             fields[name].add(x)
     are_legal = all(x in range(0, 8 << 18, 128) for each in fields.values() for x in each)
-    return are_legal and len(fields["sbo"]) == len(fields["lbo"]) == 1
+    holds = are_legal and len(fields["sbo"]) == len(fields["lbo"]) == 1
+    return None if holds and crosses else holds
 
 
 def scales(tile, per_step, rows, is_folded, ids=None, own_column=None):
@@ -205,7 +210,10 @@ def has_box(tile):
 
 
 def descriptor(tile, major, swizzle, atom):
-    """Whether each K step is the PTX ISA's canonical layout, in units of 16 bytes."""
+    """Whether each K step is the PTX ISA's canonical layout, in units of 16 bytes.
+
+    None if it is, but one of its lines lies in two rows of the swizzle.
+    """
     (rows, depth), step, per_chunk = tile.shape, 256 // tile.bits, 128 // tile.bits
     if depth % step or rows % (8 if major == "K" else max(8, per_chunk)):
         return False
@@ -223,4 +231,10 @@ def descriptor(tile, major, swizzle, atom):
     for count, other in (counts, counts[::-1]):
         fields.append(next(iter(rest[0][(count == 1) & (other == 0)]), 0))
         walked = walked + count * fields[-1]
-    return bool((rest == walked).all()) and all(int(x) in range(0, 8 << 18, 128) for x in fields)
+    holds = bool((rest == walked).all()) and all(int(x) in range(0, 8 << 18, 128) for x in fields)
+    if not (holds and swizzle):
+        return holds
+    lines = (steps if major == "K" else steps.transpose(0, 2, 1)) // (8 * swizzle)
+    width = per_chunk * chunks
+    runs = (lines[..., at : at + width] for at in range(0, lines.shape[-1], width))
+    return all((x == x[..., :1]).all() for x in runs) or None

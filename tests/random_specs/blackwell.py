@@ -238,7 +238,8 @@ def umma_spec(draft):
     shard = lines + runs if major == "K" else runs + lines
     tile = Tile(shape, bits, shard, offset=draft.rarely(0, 1, 64 * chunk), swizzle=swizzle)
     umma = {"major": major, "swizzle": mode, "atom": atom_bytes}
-    draft.add("buffer", "t", in_shared(tile) | {"umma": umma})
+    padded = {"dtype": "e2m3_padded"} if bits == 8 and draft.chance(0.5) else {}
+    draft.add("buffer", "t", in_shared(tile) | padded | {"umma": umma})
     return {"descriptor": oracle.descriptor(tile, major, mode, atom_bytes)}
 
 

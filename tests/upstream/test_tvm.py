@@ -117,6 +117,11 @@ def tcgen05_calls():
         ("sf_smem_layout", "sf_tmem_layout"), (128, 256), (2, 4, 8), (1, 2, 4), (1, 2), (None, 2)
     ):
         yield f"{name}({rows}, {count}, {per_mma}, sf_reuse={reuse}, pipe_depth={stages})"
+    shapes = "(64, 32)", "(128, 32)", "(2, 64, 16)", "(64, 2, 16)", "(64, 4, 2, 8)"
+    mmas = [f"M={m}, cta_group={n}" for m, n in ((64, 1), (128, 1), (128, 2), (256, 2))]
+    for operand, shape, mma in product("AD", shapes, (*mmas, f"{mmas[0]}, ws=True")):
+        yield f"tmem_mma_operand_layout('{operand}', {shape}, 'float32', {mma})"
+    yield f"tmem_mma_operand_layout('D', (64, 64), 'float32', {mmas[2]}, group=(4, 2, 8))"
 
 
 def test_its_layouts_for_tcgen05_are_read_as_it_builds_them():

@@ -5,7 +5,7 @@ from dataclasses import replace
 from layoutsmt.claims.inquiry import Inquiry, Twin, assignments
 from layoutsmt.claims.witness import element_text
 from layoutsmt.errors import LayoutError
-from layoutsmt.expr.tree import Int, any_of, eq, le, lt, minimum, ne, negate, product, same
+from layoutsmt.expr.tree import Int, all_of, any_of, eq, le, lt, minimum, ne, negate, product, same
 from layoutsmt.hardware import tmem
 from layoutsmt.ir.finding import Finding
 from layoutsmt.ir.subjects import Storage
@@ -82,7 +82,13 @@ def _out_of_range(inquiry: Inquiry, storage: Storage, element: Element) -> Findi
     # The bit after the element's last.
     end = buffer.bit_address_of_offset(offset) + buffer.dtype.bits
     if storage.capacity is not None:
-        is_past = lt(8 * buffer.base + storage.capacity * buffer.dtype.bits, end)
+        reserved = storage.capacity * buffer.dtype.bits
+        is_past = lt(8 * buffer.base + reserved, end)
+        if tmem.is_tmem(buffer):
+            last = tmem.tmem_place(buffer, element.unswizzled).bit + buffer.dtype.bits
+            counts_lanes = lt(tmem.LANE_PITCH_BITS, reserved)
+            is_outside = lt(tmem.end_of_capacity(buffer, storage.capacity), last)
+            is_past = any_of(is_outside, all_of(counts_lanes, is_past))
         faults.append((is_past, "past the capacity of {} elements", storage.capacity))
     if buffer.scope == "shared":
         is_past = lt(8 * (arch.shared_bytes + storage.start), end)
@@ -115,7 +121,13 @@ def _tmem_faults(storage: Storage, point: Point) -> list[_Fault]:
 def _too_large(inquiry: Inquiry, storage: Storage) -> Finding | None:
     """Checks the capacity, which is allocated whether or not any element uses it."""
     buffer, arch = storage.buffer, inquiry.setting.arch
-    if storage.capacity is None or storage.view_of or buffer.scope != "shared":
+    if storage.capacity is None or storage.view_of:
+        return None
+    if tmem.is_tmem(buffer):
+        return _too_wide(
+            inquiry, replace(buffer, base=buffer.base - storage.start), storage.capacity
+        )
+    if buffer.scope != "shared":
         return None
     end = buffer.base - storage.start + (storage.capacity * buffer.dtype.bits + 7) // 8
     if not (model := inquiry.find(lt(arch.shared_bytes, end))):
@@ -125,6 +137,17 @@ def _too_large(inquiry: Inquiry, storage: Storage) -> Finding | None:
         f"{arch.shared_bytes} bytes of shared memory that a block has on {arch}"
     )
     return inquiry.refuted(model, message, {"capacity": model(storage.capacity), "end": model(end)})
+
+
+def _too_wide(inquiry: Inquiry, buffer: Buffer, capacity: Int) -> Finding | None:
+    last = (tmem.end_of_capacity(buffer, capacity) - 1) // tmem.CELL_BITS
+    if not (model := inquiry.find(le(TMEM_COLUMNS, last))):
+        return None
+    message = (
+        f"the capacity of {model(capacity)} elements, which counts along a lane, reaches column "
+        f"{model(last)}, but tensor memory has {TMEM_COLUMNS} columns of 32 bits"
+    )
+    return inquiry.refuted(model, message, {"capacity": model(capacity), "column": model(last)})
 
 
 def _collision(inquiry: Inquiry, buffer: Buffer, element: Element) -> Finding | None:

@@ -12,9 +12,10 @@ from layoutsmt.expr.tree import Int, any_of, bounds, le, lt, ne, substitute, var
 from layoutsmt.hardware import descriptors
 from layoutsmt.hardware.descriptors import CHUNK_BYTES, CORE_ROWS, DescriptorOffset
 from layoutsmt.ir.finding import Finding
-from layoutsmt.ir.subjects import MatrixDescriptor, Storage
+from layoutsmt.ir.subjects import MatrixDescriptor, Storage, Umma
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index, tuple_text
+from layoutsmt.solver.decide import UndecidedError
 from layoutsmt.solver.model import Model
 
 _Operand = TypeVar("_Operand", bound=MatrixDescriptor)
@@ -38,6 +39,8 @@ def descriptor(inquiry: Inquiry, storage: Storage, operand: MatrixDescriptor) ->
     tiles = tiles.permute(*range(2, len(tiles.shape)), 1, 0)
     finding = _decided(inquiry, tiles, operand)
     reading = f"read as {tuple_text(tiles.shape)}, which ends with one instruction's rows and K"
+    if finding.is_refuted:
+        reading += ". As in CuTe, the rows are the faster part of dimension 0"
     return reread(finding, f"; the shape is {reading}", tiles)
 
 
@@ -77,6 +80,10 @@ def _decided(inquiry: Inquiry, buffer: Buffer, operand: MatrixDescriptor) -> Fin
     at = (*stage, mn, step * step_elements + k)
     wanted = buffer.bit_address(at)
     if not (model := inquiry.find(exists, ne(read, wanted), order=unknowns)):
+        if isinstance(operand, Umma):
+            leaves = walk.leaves_row(operand.swizzle_bytes, start + offset)
+            if model := inquiry.find(exists, leaves, order=unknowns):
+                raise across_rows(f"K step {model(step)}", model(start), operand.swizzle_bytes)
         fields = _fields_text(operand, {name: x.bytes for name, x in offsets.items()})
         return inquiry.proved(f"with {fields}, every K step reads what the layout says")
     fields = _fields_text(operand, {name: model(x.bytes) for name, x in offsets.items()})
@@ -88,6 +95,13 @@ def _decided(inquiry: Inquiry, buffer: Buffer, operand: MatrixDescriptor) -> Fin
     addresses = {"hardware": model(read) // 8, "layout": model(wanted) // 8}
     witness = {"step": model(step), "at": model.each(at), "addresses": addresses}
     return inquiry.refuted(model, message, witness)
+
+
+def across_rows(reader: str, start_byte: int, swizzle_bytes: int) -> UndecidedError:
+    return UndecidedError(
+        f"{reader} starts at byte {start_byte} and runs over the end of a {swizzle_bytes}-byte row "
+        "of the swizzle. No source says what tcgen05 reads there; align the base, LBO and SBO"
+    )
 
 
 def start_address(buffer: Buffer, operand: MatrixDescriptor, corner: tuple[Int, ...]) -> Int:

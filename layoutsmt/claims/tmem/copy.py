@@ -7,7 +7,7 @@ descriptor starts where the source has the element of its first cell.
 from dataclasses import replace
 
 from layoutsmt.claims.buffer.tma import base_hint
-from layoutsmt.claims.buffer.wgmma import FIELD_RULE, is_illegal_field
+from layoutsmt.claims.buffer.wgmma import FIELD_RULE, across_rows, is_illegal_field
 from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.tmem.places import (
     Occupants,
@@ -108,7 +108,8 @@ class _CopyProof:
         row = copy.shape.row(self._place.lane // copy.shape.lane(1))
         along = self._place.bit - self._target.bit
         walk = descriptor_walk("K", copy.swizzle_bytes, CHUNK_BYTES, 1, row, along)
-        byte = self._source(self._src, self._stage, self._target) + walk.within_bits // 8
+        start = self._source(self._src, self._stage, self._target)
+        byte = start + walk.within_bits // 8
         byte += walk.lbos * offsets.get("lbo", 0) + walk.sbos * offsets.get("sbo", 0)
         read: Int = 8 * copy.swizzle(byte) + walk.within_bits % 8
         at = (*self._stage, *self._element.at)
@@ -118,7 +119,12 @@ class _CopyProof:
         fields = ", ".join([copy.mode, *(f"{name} = {x}" for name, x in shown.items())])
         if not model:
             columns = 8 * copy.shape.row_bytes // CELL_BITS
-            return self._illegal_descriptor() or inquiry.proved(
+            if illegal := self._illegal_descriptor():
+                return illegal
+            leaves = walk.leaves_row(copy.swizzle_bytes, byte)
+            if model := inquiry.find(self._exists, leaves, order=self._order):
+                raise across_rows(copy.op, model(start), copy.swizzle_bytes)
+            return inquiry.proved(
                 f"with {fields}, one {copy.op} for each {columns} columns puts every element of "
                 f"{copy.src.name} where {copy.dst.name} has it, and writes nothing else"
             )

@@ -22,6 +22,7 @@ from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.indexing import any_index, flatten
 
 _CHUNK_ROWS = TMEM_LANES
+_MAX_REUSE = 256
 
 
 def scales(inquiry: Inquiry, storage: Storage, use: Scales) -> Finding:
@@ -92,17 +93,18 @@ def _read_by_mma(inquiry: Inquiry, buffer: Buffer, use: Scales) -> Finding:
 
 def _in_chunks(inquiry: Inquiry, buffer: Buffer) -> Finding:
     *stage_shape, rows, count = buffer.shape
-    chunk = _CHUNK_ROWS, SCALES_PER_CELL
+    reuse = _reuse(inquiry, buffer)
+    chunk = _CHUNK_ROWS, SCALES_PER_CELL * reuse
     if finding := _ragged(inquiry, buffer, chunk, "a chunk of 512 bytes has"):
         return finding
-    chunks = (*stage_shape, rows // _CHUNK_ROWS, count // SCALES_PER_CELL)
+    chunks = (*stage_shape, rows // _CHUNK_ROWS, count // chunk[1])
     unknowns, exists = any_index("at", (*chunks, *chunk))
     *stage, down, across, row, nth = unknowns
-    corner = (*stage, _CHUNK_ROWS * down, SCALES_PER_CELL * across)
+    corner = (*stage, _CHUNK_ROWS * down, chunk[1] * across)
     start = buffer.byte_address(corner)
     at = (*stage, corner[-2] + row, corner[-1] + nth)
-    within = CHUNK_BYTES * (row % QUARTER_LANES) + SCALES_PER_CELL * (row // QUARTER_LANES) + nth
-    read, wanted = start + within, buffer.byte_address(at)
+    within = CHUNK_BYTES * (row % QUARTER_LANES) + SCALES_PER_CELL * (row // QUARTER_LANES)
+    read, wanted = start + within + nth // reuse, buffer.byte_address(at)
     if model := inquiry.find(exists, ne(read, wanted), order=unknowns):
         message = (
             f"tcgen05.cp takes scale {element_text(model, at)} from byte {model(read)}, in the "
@@ -116,7 +118,17 @@ def _in_chunks(inquiry: Inquiry, buffer: Buffer) -> Finding:
             f"which is not a multiple of {CHUNK_BYTES}"
         )
         return inquiry.refuted(model, message, {"at": model.each(corner), "address": model(start)})
-    return inquiry.proved("each 128 rows by 4 scales are a chunk that tcgen05.cp can take")
+    shared = f", with each scale repeated {reuse} times along K" * (reuse > 1)
+    return inquiry.proved(f"each 128 rows by 4 scales are a chunk that tcgen05.cp can take{shared}")
+
+
+def _reuse(inquiry: Inquiry, buffer: Buffer) -> int:
+    """Counts the neighbours along K that are one scale, as with TVM's `sf_reuse`."""
+    sample, corner = inquiry.sample(), (0,) * (len(buffer.shape) - 1)
+    most = min(sample(buffer.shape[-1]) // SCALES_PER_CELL, _MAX_REUSE)
+    first = sample(buffer.byte_address((*corner, 0)))
+    others = (n for n in range(1, most + 1) if sample(buffer.byte_address((*corner, n))) != first)
+    return next(others, 1)
 
 
 def _ragged(inquiry: Inquiry, buffer: Buffer, tile: tuple[int, int], what: str) -> Finding | None:

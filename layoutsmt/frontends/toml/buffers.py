@@ -12,6 +12,7 @@ from layoutsmt.frontends.toml.hardware import read_hardware, scale_format
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
 from layoutsmt.hardware.tcgen05 import SCALE_FORMATS
+from layoutsmt.ir.hardware_rules import check_operand_start
 from layoutsmt.ir.options import options
 from layoutsmt.ir.pools import placed_after, view_of, with_neighbours
 from layoutsmt.ir.spec import Setting
@@ -49,6 +50,8 @@ def read_storages(tables: Iterable[Table], params: Params) -> dict[str, Storage]
                 buffer, parsed = _stated_buffer(table, params)
                 address = parsed.address if parsed else None
                 storage = _allocation(table, params, storages, buffer, address)
+                if parsed and parsed.is_data_path:
+                    check_operand_start(storage.buffer, params.setting)
             readers = read_hardware(table, params, storage.buffer, parsed)
             storages[table.name] = replace(storage, **readers, **params.options(table, Storage))
     aliases = {name: table.names("aliases") for name, table in named.items()}

@@ -1,13 +1,20 @@
 """Reads the keys that name hardware: `tma`, `wgmma`, `umma`, `scales`, and a `tcgen05.cp`."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from layoutsmt.expr.tree import Int, ne
 from layoutsmt.frontends.toml.params import Params
 from layoutsmt.frontends.toml.table import Table
-from layoutsmt.hardware.descriptors import CHUNK_BYTES, SWIZZLE_MODES_BYTES, WGMMA_K_BYTES
+from layoutsmt.hardware.descriptors import (
+    CHUNK_BYTES,
+    CORE_ROWS,
+    PARTITION_K_BYTES,
+    SWIZZLE_MODES_BYTES,
+    WGMMA_K_BYTES,
+)
 from layoutsmt.hardware.instructions import tmem_copy
 from layoutsmt.hardware.tcgen05 import SCALE_FORMATS
 from layoutsmt.ir.keys import COPY_KEYS, DESCRIPTOR_KEYS, SCALES_KEYS, TMA_KEYS, key_names
@@ -24,6 +31,7 @@ from layoutsmt.ir.subjects import (
 )
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.cute.layout import Layout as NestedLayout
+from layoutsmt.layout.cute.layout import leaves
 from layoutsmt.layout.indexing import constant
 from layoutsmt.notation.parsed import ParsedLayout
 
@@ -43,13 +51,16 @@ def read_hardware(
     table: Table, params: Params, buffer: Buffer, parsed: ParsedLayout | None
 ) -> dict[str, Any]:
     """Returns those fields of a `Storage`. CuTe's text may say what one MMA takes of the buffer."""
-    rows = _mma_rows(parsed.nested, buffer.dtype.bits) if parsed and parsed.nested else None
+    rows, tma_rows = (
+        _mma_rows(parsed.nested, buffer.dtype.bits, depths) if parsed and parsed.nested else None
+        for depths in ((WGMMA_K_BYTES,), PARTITION_K_BYTES)
+    )
     scales = _scales(table, params) if "scales" in table else None
     if scales and parsed and parsed.mma_tile:
         with table.at("scales"):
             scales = _for_mma_tile(scales, params, buffer, *parsed.mma_tile)
     return {
-        "tma": _tma(table, params, rows) if "tma" in table else None,
+        "tma": _tma(table, params, tma_rows) if "tma" in table else None,
         "wgmma": _descriptor(Wgmma, table, "wgmma", params, rows) if "wgmma" in table else None,
         "umma": _descriptor(Umma, table, "umma", params, rows) if "umma" in table else None,
         "scales": scales,
@@ -107,16 +118,20 @@ def read_tmem_copy(table: Table, params: Params, src: Storage, dst: Storage) -> 
     return TmemCopy(table.name, src, dst, shape, **fields)
 
 
-def _mma_rows(layout: NestedLayout, element_bits: int) -> int | None:
+def _mma_rows(layout: NestedLayout, element_bits: int, depths_bytes: Sequence[int]) -> int | None:
     """Returns the rows of one MMA, if the modes are ((rows, K step), M or N, K, stages...).
 
-    In (M, K, stages), mode 0 may have two parts as well, but then mode 1 is at least a K step.
+    In (M, K, stages), mode 0 may have two parts as well. But then mode 1 is at least a K step, and
+    the second part is not the contiguous one.
     """
     if len(layout.modes) < 3 or len(tile := layout.modes[0].mode_sizes) != 2:
         return None
     (rows, depth), count, step = tile, layout.mode_sizes[1], 8 * WGMMA_K_BYTES // element_bits
-    is_partitioned = depth == step and isinstance(count, int) and count < step
-    return rows if is_partitioned and isinstance(rows, int) else None
+    is_k_major = leaves(layout.modes[0].modes[1].stride)[0] == 1
+    if not isinstance(rows, int) or depth * element_bits not in [8 * x for x in depths_bytes]:
+        return None
+    is_narrow = depth == step and isinstance(count, int) and count < step
+    return rows if is_narrow or (is_k_major and rows % CORE_ROWS == 0) else None
 
 
 def _tma(parent: Table, params: Params, rows: int | None) -> Tma:

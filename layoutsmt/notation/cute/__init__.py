@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from layoutsmt.errors import LayoutError
+from layoutsmt.layout.cute.layout import Layout
 from layoutsmt.layout.indexing import Shape
 from layoutsmt.notation.cute.evaluation import evaluate
+from layoutsmt.notation.cute.partitions import by_rows_and_columns
 from layoutsmt.notation.cute.thread_values import register_layout
 from layoutsmt.notation.cute.values import CuteTensor, Swizzle, ThreadValues, as_tensor
 from layoutsmt.notation.parsed import ParsedLayout
@@ -35,13 +37,19 @@ def read_cute(
             "the CuTe DSL prints S<B,4,3> both for swizzles of bytes and of elements; set "
             'swizzle_units to "bytes" (its TMA and wgmma atoms) or to "elements"'
         )
-    reading = ParsedLayout.of(tensor.layout, shape).in_units(units, element_bits)
+    layout = tensor.layout
+    # A shape that is CuTe's own modes asks for those.
+    if pointer and pointer.scope == "tmem" and isinstance(layout, Layout):
+        joined = None if shape == layout.mode_sizes else by_rows_and_columns(layout, pointer.bits)
+        layout = joined or layout
+    reading = ParsedLayout.of(layout, shape).in_units(units, element_bits)
     if not (pointer and reading.nested):
         return reading
     # An address in tensor memory is exact. With none, columns count from the allocation.
     base, is_tmem = pointer.base(reading.nested), pointer.scope == "tmem"
     return replace(
         reading,
+        nested=reading.nested if layout is tensor.layout else as_tensor(value).layout,
         dtype=pointer.dtype,
         scope=pointer.scope,
         base=base,

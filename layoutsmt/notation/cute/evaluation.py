@@ -76,7 +76,7 @@ class _Evaluator:
             case "offset":
                 return as_number(self._value(children[0]))
             case "pointer":
-                return values.printed_pointer(children[0])
+                return values.printed_pointer(str(children[0]))
             case "pycute_swizzle":
                 return values.swizzle(*map(self._reader.read, children[0].split("_")[1:]))
             case "tuple":

@@ -108,13 +108,32 @@ def _complement(layout: Value, cotarget: Value = None) -> CuteTensor:
     return CuteTensor(algebra.complement(as_layout(layout), size))
 
 
-def _thread_values(layout: Value, tiler: Value = None) -> values.ThreadValues:
+def _thread_values(
+    layout: Value, tiler: Value = None, *, tmem: Value = None, registers: Value = None
+) -> values.ThreadValues:
+    if tmem is not None or registers is not None:
+        layout = CuteTensor(_in_registers(*map(as_layout, (layout, tmem, registers))))
     if tiler is None:
         return values.ThreadValues(as_layout(layout), None)
     modes = tiler if isinstance(tiler, tuple) else (tiler,)
     if any(isinstance(mode, tuple) and values.is_numbers(mode) and len(mode) > 1 for mode in modes):
         raise LayoutError("each mode of the tiler must be an extent or a layout, as in (16,64)")
     return values.ThreadValues(as_layout(layout), tuple(map(as_layout, modes)))
+
+
+def _in_registers(tiled: Layout, tmem: Layout, registers: Layout) -> Layout:
+    """Takes a TiledCopy's layout from its atom's side in tensor memory to the side in registers.
+
+    Most copies print the registers' side. `make_tmem_copy` prints the other, in which every thread
+    of a warp has all of the warp's values.
+    """
+    if any(len(x.modes) != 2 for x in (tiled, tmem, registers)):
+        raise LayoutError("a thread-value layout has two modes: the threads, then the values")
+    divided = algebra.logical_divide(tiled, tuple(map(Layout, tmem.mode_sizes)))
+    (threads, warps), (cells, repeats) = (mode.modes for mode in divided.modes)
+    to_tmem = algebra.composition(algebra.right_inverse(tmem), registers)
+    threads, held = algebra.composition(make_layout(threads, cells), to_tmem).modes
+    return make_layout(make_layout(threads, warps), make_layout(held, repeats))
 
 
 def _tuple(first: Value, /, *rest: Value) -> Value:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from math import prod
 
-from layoutsmt.errors import LayoutError
+from layoutsmt.errors import LayoutError, require
 from layoutsmt.expr.tree import Int
-from layoutsmt.layout.axis import AXES, MEMORY, Axis, Point, summed
+from layoutsmt.layout.axis import AXES, MEMORY, TMEM_LANES, Axis, Point, summed
+from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.cute.algebra import complement, right_inverse
 from layoutsmt.layout.cute.layout import Layout, make_layout
 from layoutsmt.layout.function import Placement
@@ -18,6 +19,8 @@ from layoutsmt.notation.parsed import ParsedLayout
 def register_layout(held: ThreadValues, shape: Shape | None) -> ParsedLayout:
     """Puts each element on `tx` and `m`. Repeats of the tile add values, the first mode fastest."""
     tiler = held.tiler or tuple(map(Layout, shape or ()))
+    if shape and len(shape) == 2 < len(tiler) and all(x.size() == 1 for x in tiler[1:]):
+        return _by_rows_and_columns(held.layout, tiler[0], shape)
     if not tiler:
         raise LayoutError("a thread-value layout has no extents of its own; give its tile's shape")
     for layout in (held.layout, *tiler):
@@ -54,6 +57,16 @@ def register_layout(held: ThreadValues, shape: Shape | None) -> ParsedLayout:
 
     placement = Placement(extents, tuple(it.extent for it in replicas), point, None, 1)
     return ParsedLayout(placement.layout(), extents, scope="register")
+
+
+def _by_rows_and_columns(layout: Layout, tiler: Layout, shape: Shape) -> ParsedLayout:
+    """Reads the copy of a partitioned accumulator, whose mode 0 is (rows, columns)."""
+    rows, columns = (constant(x, "each extent of a thread-value layout's shape", 1) for x in shape)
+    cause = "with several MMAs along the rows, print the copy of the accumulator's (M, N) instead"
+    require(rows <= TMEM_LANES, cause)
+    flat = register_layout(ThreadValues(layout, (tiler,)), (rows * columns,))
+    matrix = Buffer(flat.shape, "u8", flat.layout).reshape(columns, rows).permute(1, 0)
+    return ParsedLayout(matrix.layout, shape, scope="register")
 
 
 def _require_plain(layout: Layout) -> None:

@@ -19,12 +19,15 @@ from layoutsmt.text import quote
 
 _SPACES: dict[str, Scope | None] = {"smem": "shared", "gmem": "global", "rmem": "register"}
 _SPACES |= {"tmem": "tmem", "generic": None}
+# CUTLASS's tutorials write a name for an address, such as SMEM_ADDR_A, which is like `unset`.
+_UNSET = r"[a-z_]\w*(?:\+[a-z_]\w*)*"
 _PRINTED_POINTER = re.compile(
     r"(?:(?P<space>.mem)_)?(?:sub)?ptr\[(?P<bits>\d+)b\]"
-    r"\((?:unset|(?P<nil>\(nil\))|(?P<address>(?:0x)?[\da-f]{1,16})(?:\.0)?)\)"
+    rf"\((?:(?P<nil>\(nil\))|(?P<address>(?:0x)?[\da-f]{{1,16}})(?:\.0)?|{_UNSET})\)"
 )
 _PRINTED_TMEM = re.compile(
-    r"tmem_(?:ptr)?\[(?P<bits>\d+)b\]\((?:unset|0x(?P<high>[\da-f]{1,4})\.(?P<low>[\da-f]{4}))\)"
+    r"tmem_(?:ptr)?\[(?P<bits>\d+)b\]"
+    rf"\((?:{_UNSET}|0x(?P<high>[\da-f]{{1,4}})\.(?P<low>[\da-f]{{4}}))\)"
 )
 
 
