@@ -378,6 +378,13 @@ def test_each_mma_along_n_has_a_column_of_its_own(rows, mmas, n, right):
     assert verdict(nvfp4_b(rows, mmas, column=right.split("+")[0], **n), "scales") == "refuted"
 
 
+@pytest.mark.parametrize(("column", "expected"), [("4 * stage", "proved"), (0, "refuted")])
+def test_a_view_of_several_mmas_scales_keeps_their_n(column, expected):
+    spec, use = nvfp4_b(128, 2), {"format": "nvfp4", "operand": "b", "column": column}
+    spec["buffer"]["v"] = {"view": "t[:, 0:4]", "scales": use}
+    assert verdict(spec, "scales") == expected
+
+
 @pytest.mark.parametrize(
     ("spec", "message"),
     [

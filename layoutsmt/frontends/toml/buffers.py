@@ -16,7 +16,7 @@ from layoutsmt.ir.hardware_rules import check_operand_start
 from layoutsmt.ir.options import options
 from layoutsmt.ir.pools import placed_after, view_of, with_neighbours
 from layoutsmt.ir.spec import Setting
-from layoutsmt.ir.subjects import HARDWARE_KEYS, Storage, ViewChain
+from layoutsmt.ir.subjects import HARDWARE_KEYS, Scales, Storage, ViewChain
 from layoutsmt.ir.validate import check_name
 from layoutsmt.layout.buffer import SCOPE_ALIASES, Buffer, Scope
 from layoutsmt.layout.cute.layout import Layout as NestedLayout
@@ -53,6 +53,8 @@ def read_storages(tables: Iterable[Table], params: Params) -> dict[str, Storage]
                 if parsed and parsed.is_data_path:
                     check_operand_start(storage.buffer, params.setting)
             readers = read_hardware(table, params, storage.buffer, parsed)
+            if storage.view and (use := readers["scales"]):
+                readers["scales"] = _with_parents_n(use, storage, storages)
             storages[table.name] = replace(storage, **readers, **params.options(table, Storage))
     aliases = {name: table.names("aliases") for name, table in named.items()}
     return with_neighbours({name: storages[name] for name in named}, aliases)
@@ -155,6 +157,13 @@ def _view(table: Table, params: Params, storages: Mapping[str, Storage]) -> Stor
         view.root, lambda x: view.of(x, ExprReader(params.names), params.axes), view.replaces_layout
     )
     return view_of(storages[view.root], table.name, chain)
+
+
+def _with_parents_n(use: Scales, view: Storage, storages: Mapping[str, Storage]) -> Scales:
+    """A view of the scales of several MMAs along N must not be taken for those of one."""
+    own, rows = storages[view.owner].scales, view.buffer.shape[-2:-1]
+    has_several = own and own.n and rows and isinstance(rows[0], int) and rows[0] > own.n
+    return replace(use, n=own.n) if own and has_several and use.n is None else use
 
 
 def _allocation(
