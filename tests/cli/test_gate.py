@@ -320,6 +320,9 @@ def test_the_schema_checks_each_released_key_as_the_release_did(schema):
         assert now.keys() == released.keys()
 
     released = json.loads((ROOT / "tests/cli/schema_v1.json").read_text())
+    # A box may now be derived, which refuses no spec that the release took.
+    tma = released["properties"]["buffer"]["additionalProperties"]["properties"]["tma"]
+    tma["required"].remove("box")
     compare(released, without_prose(schema))
 
 
