@@ -57,7 +57,7 @@ FAULTS = {
         HOPPER,
     ),
     "descriptor": (
-        "claims/buffer/wgmma.py",
+        "claims/buffer/descriptor.py",
         "ne(read, wanted)",
         "ne(read // 128, wanted // 128)",
         HOPPER,

@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from layoutsmt.claims.access import addressing, bank_conflicts, coalescing, coverage, fragments
-from layoutsmt.claims.buffer import disjoint, equal, overflow, tma, well_formed, wgmma
+from layoutsmt.claims.buffer import descriptor, disjoint, equal, overflow, tma, well_formed
 from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.permute import given, synthesized
 from layoutsmt.claims.tmem import access as tmem
@@ -87,7 +87,7 @@ _IN_BOUNDS, _ALIGNED, _CORRECT = ("in-bounds",), ("in-bounds", "aligned"), ("cor
 CLAIMS = (
     Claim("no-overflow", Storage, overflow.offsets_fit, key="index_type"),
     Claim("tma", Storage, tma.tma, key="tma"),
-    Claim("descriptor", Storage, wgmma.descriptor, key="descriptor"),
+    Claim("descriptor", Storage, descriptor.descriptor, key="descriptor"),
     Claim("scales", Storage, scales.scales, key="scales"),
     Claim(
         "disjoint",

@@ -12,7 +12,7 @@ from math import prod
 from operator import mul
 from typing import ClassVar
 
-from layoutsmt.claims.buffer.wgmma import start_address, with_offsets
+from layoutsmt.claims.buffer.descriptor import start_address, with_offsets
 from layoutsmt.expr.tree import Int, bounds, index
 from layoutsmt.hardware.banks import WAVEFRONT_BYTES
 from layoutsmt.hardware.descriptors import (

@@ -100,8 +100,8 @@ def _limits_of(part: Described, sizes: Sizes) -> Iterator[Limit]:
         case Typed(kind, Expr() as value) if limits := integer_range(kind):
             yield within(sizes(value), *limits), f"a value does not fit {kind}"
         case Mapped() if geometry := map_geometry(part, sizes):
-            shape, strides, bits = geometry
-            yield from ((at_least(x, 1), "a tensor map is empty") for x in shape)
+            extents, strides, bits = geometry
+            yield from ((at_least(x, 1), "a tensor map is empty") for x in extents)
             # A dense map's other strides are multiples of its rows'.
             for stride in strides[:-1] if "strides" in part.keywords else strides[-2:-1]:
                 is_aligned = equal(mod(stride * bits, 8 * _TMA_STRIDE_BYTES), 0)

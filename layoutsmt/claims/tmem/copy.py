@@ -6,8 +6,8 @@ descriptor starts where the source has the element of its first cell.
 
 from dataclasses import replace
 
+from layoutsmt.claims.buffer.descriptor import FIELD_RULE, across_rows, is_illegal_field
 from layoutsmt.claims.buffer.tma import base_hint
-from layoutsmt.claims.buffer.wgmma import FIELD_RULE, across_rows, is_illegal_field
 from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.tmem.places import (
     Occupants,
