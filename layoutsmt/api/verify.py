@@ -135,6 +135,12 @@ def _verify_one(
         return Report(tuple(results), (Diagnostic(name, str(error), line),))
     unchecked = [Diagnostic(name, x.text, x.line) for x in specs[0].notes if not x.subject]
     unchecked += dict.fromkeys(x for report in kernels for x in report.unchecked)
+    if isinstance(source, Path) and source.with_name("result.json").is_file():
+        from layoutsmt.runtime.stored import changed_source
+
+        if changed := changed_source(source):
+            cause = "which has changed since the search, so that this spec may not describe it"
+            unchecked.append(Diagnostic(name, f"{changed}, {cause}"))
     return Report(tuple(results), (), tuple(unchecked))
 
 

@@ -8,17 +8,17 @@ the start of the block's one allocation, which the function takes as `tmem`.
 '0x8410490'
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutsmt.claims.tmem.access import start
 from layoutsmt.claims.tmem.places import place_of
 from layoutsmt.claims.tmem.scales import operand_of
 from layoutsmt.codegen.shared_access import DeviceFunction, Transfer
-from layoutsmt.expr.tree import Int, index
+from layoutsmt.expr.tree import Int, index, substitute
 from layoutsmt.hardware.descriptors import Major, descriptor_bits
 from layoutsmt.hardware.tcgen05 import SCALES_PER_CELL, TmemOperand
 from layoutsmt.hardware.tmem import CELL_BITS
-from layoutsmt.ir.subjects import Access, Storage, Subject, TmemCopy
+from layoutsmt.ir.subjects import STAGE, STEP, Access, Scales, Storage, Subject, TmemCopy
 from layoutsmt.layout.axis import TMEM_LANES
 from layoutsmt.layout.buffer import Buffer
 from layoutsmt.layout.dtype import DType
@@ -124,6 +124,13 @@ class ScaleCopy(DeviceFunction):
         return descriptor_bits(self.copy.swizzle_bytes, 0, self.copy.sbo_bytes, is_umma=True)
 
 
+def as_scales(storage: Storage, use: Scales) -> Storage:
+    """Claims that each K step finds its scales at a column and id that the spec states."""
+    column, scale_id = operand_of(storage.buffer, use, [STAGE], STEP)
+    first = 8 * storage.buffer.base // CELL_BITS
+    return replace(storage, scales=replace(use, column=column - first, scale_id=scale_id))
+
+
 @dataclass(frozen=True)
 class ScaleOperand(DeviceFunction):
     """Where a K step's MMA finds its scales, in a buffer of the shape (stage, row, scale)."""
@@ -140,6 +147,9 @@ class ScaleOperand(DeviceFunction):
     def column_and_id(self) -> tuple[Int, Int]:
         buffer, use = self.storage.buffer, self.storage.scales
         assert use
+        assert use.column is not None
+        assert use.scale_id is not None
         stages, _, scales = buffer.shape
-        step = index("step", scales // use.per_step)
-        return operand_of(buffer, use, [index("stage", stages)], step)
+        own = {STAGE: index("stage", stages), STEP: index("step", scales // use.per_step)}
+        column = 8 * buffer.base // CELL_BITS + use.column
+        return substitute(column, own), substitute(use.scale_id, own)

@@ -68,7 +68,9 @@ class Framework(ABC):
 
     def _dtypes(self, dtype: DType) -> tuple[Any, ...]:
         """Returns the library's types that may hold a dtype, the most exact first."""
-        names = long_name(dtype), *["uint8"] * (dtype.name in _NARROW_FLOATS)
+        names = [long_name(dtype), *["uint8"] * (dtype.name in _NARROW_FLOATS)]
+        # DeepGEMM packs fp4 into int8.
+        names += ["int8"] * (dtype.name == "e2m1")
         return tuple(x for x in map(self._dtype, names) if x is not None)
 
     def _dtype(self, name: str) -> Any:
@@ -110,6 +112,8 @@ class _Torch(Framework):
                 f"{name} requires a gradient, which a kernel does not record; "
                 "call it under torch.no_grad()"
             )
+        if array.is_neg():
+            raise LayoutError(f"{name} is negated only lazily; pass its .resolve_neg()")
         is_dense = array.layout == torch.strided and array.is_contiguous()
         address = array.data_ptr() if is_dense else 0
         return ArrayView(address, tuple(array.shape), array.dtype, array.get_device(), is_dense)

@@ -88,4 +88,8 @@ def _host_value(operand: Operand, binding: Binding) -> Array | float:
         return float(*struct.unpack("<f", binding))
     assert isinstance(operand, DenseTensor)
     stored, memory = operand.as_stored, (ctypes.c_char * operand.size_bytes).from_address(binding)
-    return np.frombuffer(memoryview(memory), numpy_dtype(stored.dtype.name)).reshape(stored.shape)
+    array = np.frombuffer(memoryview(memory), numpy_dtype(stored.dtype.name)).reshape(stored.shape)
+    # The padding of interleaved scales may hold anything.
+    if stored.dtype.name == "ue4m3" and operand.interleaved_rows == 1 and np.signbit(array).any():
+        raise LayoutError(f"{operand.name} has a negative scale, which ue4m3 cannot hold")
+    return array

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +46,17 @@ def read_stored(folder: Path) -> tuple[list[Winner], bool]:
         if not buckets:
             raise KeyError("buckets")
         return [_bucket(folder, bucket, document["problem"]) for bucket in buckets], True
+
+
+def changed_source(spec: Path) -> str | None:
+    """Names the source of the winner that has this spec, if it is not as the search left it."""
+    path = spec.with_name(RESULT_FILE)
+    with suppress(LayoutError), _intact(path):
+        for winner in (x for x in _document(path)["winners"] if x["spec"] == spec.name):
+            source = _inside(spec.parent, winner["source"])
+            text = read_text(source, errors="replace") if source.is_file() else ""
+            return None if _sha256(text) == winner["source_sha256"] else source.name
+    return None
 
 
 def _bucket(parent: Path, bucket: Json, problem: Json) -> Winner:

@@ -84,6 +84,9 @@ class Tensor(_Array):
     def data_ptr(self):
         return self.address
 
+    def is_neg(self):
+        return False
+
     def is_contiguous(self):
         return self.values.flags.c_contiguous
 

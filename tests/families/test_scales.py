@@ -138,3 +138,17 @@ def test_a_plan_maps_packed_elements_as_bytes_and_resizes_interleaved_scales():
     (tensor_map,) = plan.arguments(call, cases(problem)[0].inputs)
     assert (tensor_map.shape, tensor_map.box) == ((130, 144), (128, 128))
     assert [plan.inputs[2].resized(m).shape[0] for m in (1, 128, 129)] == [1, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "scales"),
+    [("mxfp8", "e4m3", "mx"), ("MXFP4", "e2m1", "mx"), (" nvfp4", "e2m1", "nvfp4")],
+)
+def test_a_format_may_stand_for_its_dtype_and_its_scales(name, dtype, scales):
+    assert Gemm.of(8, 8, 64, name) == Gemm.of(8, 8, 64, dtype, scales=scales)
+
+
+def test_a_row_of_interleaved_chunks_must_fit_an_int():
+    Gemm.of(8, 8, 2**28 - 32, "nvfp4")
+    with pytest.raises(LayoutError, match="too large for interleaved scales"):
+        Gemm.of(8, 8, 2**28 - 32, "nvfp4", scale_order="interleaved")

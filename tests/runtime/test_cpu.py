@@ -1,5 +1,6 @@
 """`load(..., device="cpu")`, which runs a winner in the simulator."""
 
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -140,3 +141,25 @@ def test_numpy_arrays_need_no_more_alignment_than_numpy_gives(tmp_path):
     for start in (0, 4):
         a = numbers(5).reshape(-1)[start : start + 32].reshape(4, 8)
         assert np.array_equal(kernel(a, 1, 0), a)
+
+
+def test_nvfp4_scales_have_no_sign(tmp_path):
+    a = DenseTensor("a", (2, 16), dtype("e2m1"))
+    scales = DenseTensor("scales", (1, 16), dtype("ue4m3"))
+    call = KernelCall("copy", 1, 32, 0, ("a", "scales", "out"))
+    own = LaunchPlan((a, scales), DenseTensor("out", (32,), dtype("u8")), (call,))
+    kernel = ls.load(write(tmp_path, own, "sm_100", source=BYTES), device="cpu")
+    pairs, ones = np.full((2, 8), -1, np.int8), np.ones((1, 16), ml_dtypes.float8_e4m3fn)
+    assert kernel(pairs, ones).tolist() == [0xFF] * 16 + [0x38] * 16
+    with pytest.raises(ls.LayoutError, match="scales has a negative scale"):
+        kernel(pairs, -ones)
+
+
+def test_verify_lists_a_winner_whose_source_has_changed(tmp_path):
+    folder = shutil.copytree(Path(__file__).parents[2] / "kernels/copy", tmp_path / "copy")
+    (source,), (spec,) = folder.glob("*.cu"), folder.glob("*.toml")
+    assert not ls.verify(spec).unchecked
+    source.write_text(source.read_text().replace("16", "17"))
+    assert source.name in str(ls.verify(spec).unchecked)
+    source.unlink()
+    assert source.name in str(ls.verify(spec).unchecked)

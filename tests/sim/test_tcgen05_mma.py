@@ -214,6 +214,7 @@ CASES = [
     Mma("f8f6f4", ("e2m3", "e2m1")),
     Mma(m=64, first_lane=16, a_in_tmem=True),
     Mma(m=256, blocks=2, disabled=0xF0 << 128 | 5),
+    Mma(m=256, blocks=2, disabled=2**128 - 1),
     Mma(m=128, blocks=2, a_in_tmem=True),
     Mma(m=64, n=64, ws=True),
     Mma(m=32, n=64, ws=True),
@@ -240,6 +241,7 @@ def test_an_mma_equals_numpy(case):
         (Mma("tf32", ("tf32", "tf32"), majors="MN"), "tmem"),
         (Mma("mxf4", FP4, scale_block=32, scale_ids=(1, 0)), "tmem"),
         (Mma(first_lane=16), "misaligned"),
+        (Mma(a_in_tmem=True, flips=8 << 17), "tmem"),
     ],
 )
 def test_an_invalid_mma_is_a_fault(case, kind):

@@ -15,9 +15,8 @@ from math import prod
 from typing import NamedTuple
 
 from layoutsmt.codegen.permute import PermuteFunction
-from layoutsmt.codegen.problem import MAX_EXTENT
 from layoutsmt.codegen.shared_access import DeviceFunction, SharedAddress, SharedTransfer, allocate
-from layoutsmt.codegen.tensor_memory import ScaleCopy, ScaleOperand, place_operand
+from layoutsmt.codegen.tensor_memory import ScaleCopy, ScaleOperand, as_scales, place_operand
 from layoutsmt.cuda.plan import DenseTensor, MapOf
 from layoutsmt.families.base import Space
 from layoutsmt.families.gemm.kernel import GROUP_ROWS, MainloopCost, config_points, widest_bytes
@@ -163,11 +162,6 @@ class ScaledUmmaGemm(UmmaGemm):
             return "a tile is not whole chunks of interleaved scales"
         return super().config_error()
 
-    def size_mismatch(self) -> str | None:
-        if self._global_scales(self.problem.scale_operands[0]).shape[1] > MAX_EXTENT:
-            return "the pitch of the scales does not fit an int"
-        return super().size_mismatch()
-
     @property
     def coexisting(self) -> Sequence[Storage]:
         return *super().coexisting, *(x.tmem for x in self._paths)
@@ -286,7 +280,7 @@ class ScaledUmmaGemm(UmmaGemm):
             operand = replace(operand, n=round_up(c.block_n, CHUNK_ROWS))
             shape = c.scale_stages, CHUNK_ROWS * blocks, _STAGE_SCALES
             tmem = place_operand(f"tmem_scale_{x}", operand, shape, self._format.dtype, column)
-            tmem = replace(tmem, scales=Scales(self._recipe, x, m, c.cluster_blocks))
+            tmem = as_scales(tmem, Scales(self._recipe, x, m, c.cluster_blocks))
             paths.append(_ScalePath(x, self.problem.scale_operands[ab], shared, tmem, blocks))
             column += blocks * self._block_columns
         return paths

@@ -1,5 +1,6 @@
 """The problem D = epilogue(alpha * A * B + beta * C + bias)."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -8,6 +9,7 @@ import numpy as np
 
 from layoutsmt.codegen.fusion import Apply, FusedVariable, Fusion, Node, X, read_fusion
 from layoutsmt.codegen.problem import (
+    MAX_EXTENT,
     Problem,
     check_extent,
     check_size,
@@ -33,6 +35,8 @@ from layoutsmt.text import quote
 LAYOUTS = ("nt", "nn", "tn", "tt")
 SCALE_A, SCALE_B = "scale_a", "scale_b"
 _PLAIN_DTYPES, _SCALED_DTYPES = ("f16", "bf16"), ("e4m3", "e5m2", "e2m1")
+# People name a format for its elements and its scales together.
+_RECIPES = {"mxfp8": ("e4m3", "mx"), "mxfp4": ("e2m1", "mx"), "nvfp4": ("e2m1", "nvfp4")}
 _BIAS = FusedVariable("bias", ("col",))
 _C = FusedVariable("c", ("row", "col"))
 
@@ -80,6 +84,8 @@ class Gemm(Problem):
             raise unknown_name("layout", layout, LAYOUTS)
         alpha, beta = _factor("alpha", alpha), _factor("beta", beta)
         taken = ["a", "b", FREE_SIZE, *["alpha"] * (alpha != 1), *["beta", "c"] * (beta != 0)]
+        if scales is None and (recipe := _RECIPES.get(str(dtype).strip().lower())):
+            dtype, scales = recipe
         kind = checked_dtype(dtype, (*_PLAIN_DTYPES, *_SCALED_DTYPES))
         blocks = None if scales is None else scale_format(scales, kind.bits)
         taken += [SCALE_A, SCALE_B] * bool(blocks)
@@ -123,6 +129,10 @@ class Gemm(Problem):
             raise LayoutError(
                 f"k is {self.k}, but TMA needs rows of whole {CHUNK_BYTES} bytes, which is {grain} "
                 f"elements of {kind}; pad K with zeros to {round_up(self.k, grain)}"
+            )
+        if math.prod(self.scale_operands[0].shape[1:]) > MAX_EXTENT:
+            raise LayoutError(
+                f"k is {self.k}, too large for interleaved scales; keep them row-major"
             )
 
     def has_kernels(self, arch: Arch) -> bool:

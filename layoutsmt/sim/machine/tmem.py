@@ -2,8 +2,11 @@
 
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from layoutsmt.ptx.types import Array, poison
 from layoutsmt.sim.faults import FatalFaultError, FaultLog, Thread
+from layoutsmt.sim.lanes import to_bits
 from layoutsmt.sim.machine.undefined import UNWRITTEN, ByteOrigins, Origin
 from layoutsmt.sim.racecheck.clocks import Timeline
 from layoutsmt.sim.racecheck.tcgen05 import OpIssuer, Region, TmemShadow
@@ -26,6 +29,10 @@ class TmemAddress(NamedTuple):
 def span(first: int, count: int) -> int:
     """Returns a mask of consecutive lanes or columns."""
     return ((1 << count) - 1) << first
+
+
+def region_of(lanes: Array, columns: Array) -> Region:
+    return Region(*(to_bits(np.bincount(x.ravel()) > 0) for x in (lanes, columns)))
 
 
 class TensorMemory:

@@ -15,6 +15,8 @@ from layoutsmt.ptx.types import Array
 from layoutsmt.sim.faults import FatalFaultError
 from layoutsmt.sim.machine.tmem import TMEM_LANES
 
+# A column, for arrays whose first axis is the quarter of the lanes.
+QUARTERS = np.arange(TMEM_LANES // WARP_LANES)[:, None]
 _NARROW = {0: "e4m3", 1: "e5m2", 3: "e2m3", 4: "e3m2", 5: "e2m1"}
 
 
@@ -80,6 +82,20 @@ class MmaShape(NamedTuple):
         """With few rows, N is cut into this many parts, which lie one below the other."""
         return 1 if self.uses_half_the_lanes else TMEM_LANES // self.rows
 
+    @property
+    def columns(self) -> int:
+        """The columns of tensor memory that D takes."""
+        return self.n // self.folds
+
+    @property
+    def a_rows(self) -> Array:
+        """The rows of the block's A that each quarter multiplies."""
+        return np.arange(self.rows * self.folds).reshape(len(QUARTERS), -1) % self.rows
+
+    @property
+    def b_rows(self) -> Array:
+        return QUARTERS * self.folds // len(QUARTERS) * self.columns + np.arange(self.columns)
+
     def lanes(self, first: int) -> Array:
         """Returns the lane of each row of each part, as a row for each quarter of the lanes."""
         rows = WARP_LANES // 2 if self.uses_half_the_lanes else WARP_LANES
@@ -87,7 +103,7 @@ class MmaShape(NamedTuple):
             starts = "0 or 16" if self.uses_half_the_lanes else "0"
             message = f"with M = {self.m}, a matrix starts at lane {starts}, not at lane {first}"
             raise FatalFaultError("misaligned", message)
-        return first + np.arange(0, TMEM_LANES, WARP_LANES)[:, None] + np.arange(rows)
+        return first + QUARTERS * WARP_LANES + np.arange(rows)
 
 
 @lru_cache(maxsize=256)
