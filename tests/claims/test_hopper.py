@@ -1,5 +1,6 @@
 import pytest
 
+import layoutsmt as ls
 from tests.specs import one_buffer, results, verdict
 
 BYTES = "Sw<{},4,3> o smem_ptr[16b](unset) o "
@@ -85,3 +86,10 @@ def test_descriptor_checks_every_stage():
 def test_a_derived_offset_follows_the_symbols(layout, keys, expected):
     spec = one_buffer(layout, "f16", wgmma={"major": "K", "swizzle": 0, **keys})
     assert results(spec | {"params": {"n": {"min": 0, "max": 2}}})["descriptor"].verdict == expected
+
+
+@pytest.mark.parametrize(("chunk", "expected"), [("2,1", "proved"), ("1,4", "refuted")])
+def test_a_descriptor_sees_the_order_within_a_chunk(chunk, expected):
+    keys = {"shape": [8, 16], "dtype": "f16", "wgmma": {"major": "K", "swizzle": 0}}
+    report = ls.verify(f"S[(8,2,4,2):(8,64,{chunk})]", **keys)
+    assert {x.claim: x.verdict for x in report.results}["descriptor"] == expected
