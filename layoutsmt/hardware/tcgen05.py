@@ -15,6 +15,7 @@ from layoutsmt.errors import LayoutError, require, unknown_name
 from layoutsmt.expr.tree import Int
 from layoutsmt.hardware.arch import WARPGROUP_WARPS, Arch
 from layoutsmt.hardware.tmem import CELL_BITS, QUARTER_LANES, TCOL, TLANE, require_tmem
+from layoutsmt.integers import round_up
 from layoutsmt.layout.axis import AXES, TMEM_LANES
 from layoutsmt.layout.indexing import tuple_text
 from layoutsmt.layout.tirx.canonical import without_units
@@ -252,7 +253,7 @@ class TmemOperand:
             )
         down, across, replica = self._iters(height // blocks, width, bits)
         span = TileLayout.from_iters(down + across).span(TCOL)
-        pitch = -(-span * bits // CELL_BITS) * CELL_BITS // bits
+        pitch = round_up(span * bits, CELL_BITS) // bits
         pair = Iter(rows * blocks // height, 1, "cbx")
         stage = Iter(prod(stages), pitch * columns // width, TCOL)
         shard = [stage, pair, *down, Iter(columns // width, pitch, TCOL), *across]

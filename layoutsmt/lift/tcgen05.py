@@ -7,6 +7,10 @@ Where an allocation lies is unknown, so a column is in bounds only by way of the
 from dataclasses import replace
 
 from layoutsmt.hardware.banks import WARP_LANES
+from layoutsmt.hardware.descriptors import CHUNK_BYTES
+from layoutsmt.hardware.tcgen05 import COPY_SHAPES
+from layoutsmt.integers import ceil_div
+from layoutsmt.layout.axis import TMEM_COLUMNS, TMEM_LANES
 from layoutsmt.lift.bulk import signal_mbarrier
 from layoutsmt.lift.descriptors import fixed_field, only_value, read_lines, read_operand, unwrapped
 from layoutsmt.lift.integers import number
@@ -18,7 +22,7 @@ from layoutsmt.poly.bitwise import bit_field
 from layoutsmt.poly.terms import FALSE, Level, Poly
 from layoutsmt.ptx.syntax import Address, Operand
 
-_LANES, _COLUMNS, _COLUMN_UNIT, _CELL_BYTES = 128, 512, 32, 4
+_COLUMN_UNIT, _CELL_BYTES = 32, 4
 # By the shape of a load or store: its lanes, and its columns for `.x1`.
 _MOVES = {
     "32x32b": (32, 1),
@@ -27,8 +31,8 @@ _MOVES = {
     "16x256b": (16, 8),
     "16x32bx2": (16, 1),
 }
-# By the shape of a copy: its rows, and the 16-byte chunks of each.
-_COPIES = {"128x256b": (128, 2), "128x128b": (128, 1), "64x128b": (64, 1), "32x128b": (32, 1)}
+# The copies that fill every lane, by their shape without its multicast.
+_COPIES = {x.name.partition(".")[0]: x for x in COPY_SHAPES.values() if x.lanes == TMEM_LANES}
 _DEPTHS = {"tf32": 8, "f16": 16, "f8f6f4": 32, "i8": 32, "mxf8f6f4": 32, "mxf4": 64, "mxf4nvf4": 64}
 _A_COLUMNS = 8
 
@@ -45,9 +49,9 @@ def touch_by_tcgen05(step: Step) -> None:
     elif opcode.is_a("tcgen05.ld", "tcgen05.st"):
         _move(step)
     elif opcode.is_a("tcgen05.cp") and (shape := opcode.pick(*_COPIES)):
-        rows, chunks = _COPIES[shape]
-        read_lines(step, step.operands[1], rows, chunks, is_k_major=True)
-        _matrix(step, step.addresses[0], 4 * chunks)
+        _, rows, row_bytes = _COPIES[shape]
+        read_lines(step, step.operands[1], rows, row_bytes // CHUNK_BYTES, is_k_major=True)
+        _matrix(step, step.addresses[0], row_bytes // _CELL_BYTES)
     elif opcode.is_a("tcgen05.mma") and not opcode.has("sp"):
         _multiply(step)
     elif step.addresses:
@@ -58,9 +62,9 @@ def _allocate(step: Step) -> None:
     """A use may come first in the walk, so the allocation is kept from one walk to the next."""
     count, known = number(step.value(step.operands[1]), "u32"), step.context.allocations
     earlier = known.get(step.index)
-    if not count.is_constant or count.lo > _COLUMNS or (earlier and count != earlier.columns):
+    if not count.is_constant or count.lo > TMEM_COLUMNS or (earlier and count != earlier.columns):
         raise UnliftableError(step.line, "a tcgen05.alloc whose size varies has no model")
-    most = (_COLUMNS - count.constant) // _COLUMN_UNIT
+    most = (TMEM_COLUMNS - count.constant) // _COLUMN_UNIT
     unit = step.unknowns.fresh("tmem", (0, most), step.launch.block_symbols) if most else FALSE
     first = earlier.first if earlier else _COLUMN_UNIT * unit
     own = (x for x in step.guard if x.level <= Level.BLOCK and x not in step.context.premises)
@@ -84,7 +88,7 @@ def _place(step: Step, at: Address) -> tuple[Poly, Poly]:
 def _columns(step: Step, first: Poly, count: int) -> None:
     allocations = step.context.allocations.values()
     # It may be that only the smaller one is made, and one of all columns would cover for it.
-    if len(sizes := {x.columns for x in allocations}) > 1 and _COLUMNS in sizes:
+    if len(sizes := {x.columns for x in allocations}) > 1 and TMEM_COLUMNS in sizes:
         raise UnliftableError(step.line, "allocations of all columns and of fewer have no model")
     fits = (all_of(x.is_made, within(first - x.first, 0, x.columns - count)) for x in allocations)
     bound(step, "the allocated columns of tensor memory", 1 - any_of(*fits), 1)
@@ -97,7 +101,7 @@ def _move(step: Step) -> None:
     columns *= 1 + opcode.has("pack::16b", "unpack::16b")
     if opcode.has("16x32bx2"):
         columns += step.value(step.operands[-1 if opcode.has("ld") else 1]).constant
-    own = WARP_LANES * mod(div(step.launch.thread, WARP_LANES), _LANES // WARP_LANES)
+    own = WARP_LANES * mod(div(step.launch.thread, WARP_LANES), TMEM_LANES // WARP_LANES)
     bound(step, "the warp's lanes of tensor memory", lane - own, WARP_LANES, lanes)
     _columns(step, column, columns)
 
@@ -114,7 +118,7 @@ def _scales(step: Step, at: Operand, rows: int) -> None:
     assert isinstance(at, Address)
     lane, column = _place(step, at)
     bound(step, "lane 0 of tensor memory", mod(lane, 1 << 14), 1)
-    _columns(step, column, -(-rows // WARP_LANES))
+    _columns(step, column, ceil_div(rows, WARP_LANES))
 
 
 def _multiply(step: Step) -> None:
@@ -128,7 +132,7 @@ def _multiply(step: Step) -> None:
     depth = next(k for kind, k in _DEPTHS.items() if opcode.has(f"kind::{kind}"))
     # With 64 rows, one block uses half of each quarter. Otherwise N is folded to fill the lanes.
     is_half = m == 64 and not opcode.has("ws")
-    lanes, columns = (WARP_LANES // 2, n) if is_half else (WARP_LANES, n * rows // _LANES)
+    lanes, columns = (WARP_LANES // 2, n) if is_half else (WARP_LANES, n * rows // TMEM_LANES)
     _matrix(step, step.addresses[0], columns, lanes)
     if isinstance(a, Address):
         _matrix(step, a, _A_COLUMNS, lanes)

@@ -57,10 +57,8 @@ def _decided(inquiry: Inquiry, buffer: Buffer, operand: MatrixDescriptor) -> Fin
         if stage_shape:
             message += ". Stages come first; if they are last, claim this of a view that permutes"
         return inquiry.refuted(model, message, {"shape": model.each(buffer.shape)})
-    sample = inquiry.sample()
     # A kernel may compute its offsets from the symbols, but they do not change with the base.
-    bases = {x: sample(x) for x in variables(buffer.base) if x not in inquiry.setting.symbols}
-    offsets = _offsets(replace(buffer, base=substitute(buffer.base, bases)), operand)
+    offsets = _offsets(at_one_base(inquiry, buffer), operand)
     for name, (value, is_used) in offsets.items():
         if model := inquiry.find(is_used, is_illegal_field(value)):
             message = f"{name} would be {model(value)} bytes; {FIELD_RULE}"
@@ -95,6 +93,13 @@ def _decided(inquiry: Inquiry, buffer: Buffer, operand: MatrixDescriptor) -> Fin
     addresses = {"hardware": model(read) // 8, "layout": model(wanted) // 8}
     witness = {"step": model(step), "at": model.each(at), "addresses": addresses}
     return inquiry.refuted(model, message, witness)
+
+
+def at_one_base(inquiry: Inquiry, buffer: Buffer) -> Buffer:
+    """Fixes an unknown base, but no symbol, so that LBO and SBO are the same wherever it lies."""
+    sample = inquiry.sample()
+    bases = {x: sample(x) for x in variables(buffer.base) if x not in inquiry.setting.symbols}
+    return replace(buffer, base=substitute(buffer.base, bases))
 
 
 def across_rows(reader: str, start_byte: int, swizzle_bytes: int) -> UndecidedError:

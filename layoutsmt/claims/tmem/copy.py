@@ -4,9 +4,12 @@ The instructions are derived: one for each 128 or 256 bits of the destination's 
 descriptor starts where the source has the element of its first cell.
 """
 
-from dataclasses import replace
-
-from layoutsmt.claims.buffer.descriptor import FIELD_RULE, across_rows, is_illegal_field
+from layoutsmt.claims.buffer.descriptor import (
+    FIELD_RULE,
+    across_rows,
+    at_one_base,
+    is_illegal_field,
+)
 from layoutsmt.claims.buffer.tma import base_hint
 from layoutsmt.claims.inquiry import Inquiry
 from layoutsmt.claims.tmem.places import (
@@ -17,7 +20,7 @@ from layoutsmt.claims.tmem.places import (
     place_witness,
 )
 from layoutsmt.claims.witness import byte_text, element_text
-from layoutsmt.expr.tree import Int, all_of, index, le, ne, negate, substitute, variables
+from layoutsmt.expr.tree import Int, all_of, index, le, ne, negate
 from layoutsmt.hardware.descriptors import CHUNK_BYTES, CORE_ROWS, descriptor_walk
 from layoutsmt.hardware.tmem import CELL_BITS, TmemPlace, tmem_place
 from layoutsmt.ir.finding import Finding
@@ -57,10 +60,8 @@ class _CopyProof:
 
     def _offsets(self) -> dict[str, Int]:
         """Takes LBO and SBO as they are given, or else from the first cell that each one moves."""
-        copy, sample, (lane, bit) = self._copy, self._inquiry.sample(), self._first_target
-        bases = set(variables(self._src.base)) - set(self._inquiry.setting.symbols)
-        src = replace(self._src, base=substitute(self._src.base, {x: sample(x) for x in bases}))
-        stage = (0,) * len(self._stage)
+        copy, (lane, bit) = self._copy, self._first_target
+        src, stage = at_one_base(self._inquiry, self._src), (0,) * len(self._stage)
         origin = self._source(src, stage, self._first_target)
         offsets: dict[str, Int] = {}
         if copy.shape.row_bytes > CHUNK_BYTES and not copy.swizzle_bytes:
@@ -91,9 +92,9 @@ class _CopyProof:
             message += "; a multicast needs replicas, such as R[4:32@TLane] for warpx4"
         return inquiry.refuted(model, message, {"cell": place_witness(cell, model)})
 
-    def _illegal_descriptor(self) -> Finding | None:
-        inquiry, start = self._inquiry, self._source(self._src, self._stage, self._target)
-        for name, value in (self._offsets() | {"start": start}).items():
+    def _illegal_descriptor(self, fields: dict[str, Int]) -> Finding | None:
+        inquiry = self._inquiry
+        for name, value in fields.items():
             if model := inquiry.find(self._exists, is_illegal_field(value), order=self._order):
                 message = (
                     f"{self._copy.op} to {place_text(self._target, model)} would need {name} = "
@@ -119,7 +120,7 @@ class _CopyProof:
         fields = ", ".join([copy.mode, *(f"{name} = {x}" for name, x in shown.items())])
         if not model:
             columns = 8 * copy.shape.row_bytes // CELL_BITS
-            if illegal := self._illegal_descriptor():
+            if illegal := self._illegal_descriptor(offsets | {"start": start}):
                 return illegal
             leaves = walk.leaves_row(copy.swizzle_bytes, byte)
             if model := inquiry.find(self._exists, leaves, order=self._order):

@@ -11,21 +11,20 @@ from layoutsmt.codegen.shared_access import DeviceFunction
 from layoutsmt.cuda.plan import FREE_SIZE, DenseTensor, FreeSize, KernelCall, LaunchPlan, MapOf
 from layoutsmt.expr.tree import Int
 from layoutsmt.families.base import Space, points
+from layoutsmt.families.cost import BARRIER_CYCLES
 from layoutsmt.families.gemm.epilogue import DirectStore, FusedEpilogue
 from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.split_k import SplitKReduction
 from layoutsmt.families.gemm.tile_access import ThreadMap
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.hardware.descriptors import CHUNK_BYTES, Major
-from layoutsmt.hardware.devices import Device
+from layoutsmt.hardware.descriptors import CHUNK_BYTES, WGMMA_K_BYTES, Major
+from layoutsmt.hardware.devices import SM_PARTITIONS, Device
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.integers import ceil_div, round_up
 from layoutsmt.ir.subjects import LANE, Access, IterationDomain, Loop, Storage
 
 # A warp's fragment of accumulators has 16 rows.
 FRAGMENT = 16
-# mma.sync, wgmma and tcgen05.mma all take this much of each row along K.
-_MMA_K_BYTES = 32
 # The epilogue that goes through shared memory stores 8 elements of 2 bytes at a time.
 SHARED_EPILOGUE_ELEMENTS = 8
 SUBTILE_ELEMENT_BYTES = 2
@@ -177,8 +176,8 @@ class GemmKernel(GeneratedKernel):
 
     @property
     def mma_k(self) -> int:
-        """The elements that one MMA instruction takes along K."""
-        return self.elements_in(_MMA_K_BYTES)
+        """The elements along K in one MMA. mma.sync takes as many bytes as the later ones do."""
+        return self.elements_in(WGMMA_K_BYTES)
 
     @property
     def stage_bytes(self) -> int:
@@ -235,6 +234,11 @@ class GemmKernel(GeneratedKernel):
 
     @abstractmethod
     def mainloop_cost(self, device: Device) -> MainloopCost: ...
+
+    @property
+    def _barrier_stall_cycles(self) -> float:
+        """A tensor core idles at a barrier unless it has another warp to switch to."""
+        return BARRIER_CYCLES * SM_PARTITIONS / self.math_warps
 
     @property
     def fragment(self) -> Loop:
@@ -313,7 +317,8 @@ class GemmKernel(GeneratedKernel):
     def calls(self, resident_blocks: int) -> tuple[KernelCall, ...]:
         problem = self.problem
         operands = tuple(x.name for x in problem.fusion.variables)
-        args = (*self.matrix_arguments, FREE_SIZE, problem.n, problem.k)
+        scales = (x.name for x in problem.scale_operands)
+        args = (*self.matrix_arguments, *scales, FREE_SIZE, problem.n, problem.k)
         geometry = self.grid(resident_blocks), self.threads, self.shared_bytes
         if not (split_k := self.split_k):
             return (KernelCall("gemm", *geometry, args + operands),)

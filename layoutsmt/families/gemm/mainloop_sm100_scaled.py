@@ -17,7 +17,7 @@ from typing import NamedTuple
 from layoutsmt.codegen.permute import PermuteFunction
 from layoutsmt.codegen.shared_access import DeviceFunction, SharedAddress, SharedTransfer, allocate
 from layoutsmt.codegen.tensor_memory import ScaleCopy, ScaleOperand, as_scales, place_operand
-from layoutsmt.cuda.plan import DenseTensor, MapOf
+from layoutsmt.cuda.plan import DenseTensor
 from layoutsmt.families.base import Space
 from layoutsmt.families.gemm.kernel import GROUP_ROWS, MainloopCost, config_points, widest_bytes
 from layoutsmt.families.gemm.mainloop_sm100 import ISSUING_WARPS, Barriers, UmmaConfig, UmmaGemm
@@ -147,10 +147,6 @@ class ScaledUmmaGemm(UmmaGemm):
         c = self.config
         full = Barriers("scales_full", c.scale_stages, c.cluster_blocks)
         return *super().barriers, full, Barriers("scales_empty", c.scale_stages, 1)
-
-    @property
-    def matrix_arguments(self) -> tuple[str | MapOf, ...]:
-        return *super().matrix_arguments, *(x.name for x in self.problem.scale_operands)
 
     def config_error(self) -> str | None:
         c = self.config

@@ -13,7 +13,6 @@ from typing import Any
 from layoutsmt.codegen.shared_access import DeviceFunction, SharedTransfer, allocate
 from layoutsmt.expr.tree import Int
 from layoutsmt.families.base import Space
-from layoutsmt.families.cost import BARRIER_CYCLES
 from layoutsmt.families.gemm.epilogue import SubtileStore
 from layoutsmt.families.gemm.kernel import (
     FRAGMENT,
@@ -29,7 +28,7 @@ from layoutsmt.families.gemm.tile_access import ThreadMap, TileCopy, vector_at
 from layoutsmt.hardware.arch import Feature
 from layoutsmt.hardware.banks import WARP_LANES
 from layoutsmt.hardware.descriptors import CHUNK_BYTES
-from layoutsmt.hardware.devices import SM_PARTITIONS, Device
+from layoutsmt.hardware.devices import Device
 from layoutsmt.hardware.instructions import INSTRUCTIONS
 from layoutsmt.ir.subjects import LANE, Access, IterationDomain, Loop, Storage
 from layoutsmt.layout.indexing import unflatten
@@ -144,8 +143,7 @@ class MmaGemm(GemmKernel):
             shared_bytes=fill_bytes + self.math_warps * (self.warp_m + self.warp_n) * row_bytes,
             run_bytes=row_bytes,
             stages_ahead=self.config.stages - 1,
-            # A tensor core idles at a barrier unless it has another warp to switch to.
-            stall_cycles=BARRIER_CYCLES * SM_PARTITIONS / self.math_warps,
+            stall_cycles=self._barrier_stall_cycles,
             tensor_efficiency=min(shares, default=1),
         )
 

@@ -16,7 +16,6 @@ from layoutsmt.codegen.shared_access import (
 )
 from layoutsmt.expr.tree import Int
 from layoutsmt.families.base import Space
-from layoutsmt.families.cost import BARRIER_CYCLES
 from layoutsmt.families.gemm.kernel import (
     FRAGMENT,
     GROUP_ROWS,
@@ -27,7 +26,7 @@ from layoutsmt.families.gemm.problem import Gemm
 from layoutsmt.families.gemm.tma_pipeline import MBARRIER, SLOTS, TmaConfig, TmaGemm
 from layoutsmt.hardware.arch import WARPGROUP_WARPS
 from layoutsmt.hardware.banks import WARP_LANES
-from layoutsmt.hardware.devices import SM_PARTITIONS, Device, max_registers
+from layoutsmt.hardware.devices import Device, max_registers
 from layoutsmt.ir.subjects import IterationDomain, Loop, Storage, Wgmma
 from layoutsmt.layout.indexing import unflatten
 
@@ -165,8 +164,7 @@ class WgmmaGemm(TmaGemm):
             run_bytes=c.swizzle_bytes,
             # The wgmma group in flight occupies a second stage for about half of each iteration.
             stages_ahead=c.stages - 1.5,
-            # A tensor core idles at a barrier unless it has another warp to switch to.
-            stall_cycles=BARRIER_CYCLES * SM_PARTITIONS / self.math_warps,
+            stall_cycles=self._barrier_stall_cycles,
         )
 
     def access_repeats(self, name: str) -> Fraction:

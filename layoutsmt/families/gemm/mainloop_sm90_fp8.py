@@ -12,7 +12,7 @@ from typing import Self
 
 from layoutsmt.codegen.global_access import GlobalArray, GlobalTransfer, counter, loops, size
 from layoutsmt.codegen.shared_access import DeviceFunction
-from layoutsmt.cuda.plan import DenseTensor, MapOf
+from layoutsmt.cuda.plan import DenseTensor
 from layoutsmt.expr.tree import Expr, Int
 from layoutsmt.families.base import Space
 from layoutsmt.families.gemm.kernel import MainloopCost, config_points
@@ -48,10 +48,6 @@ class PromotedGemm(WgmmaGemm):
     def consumer_registers(self) -> int:
         """Adds the scratch, which holds one fragment."""
         return super().consumer_registers + self.warp_n // 2
-
-    @property
-    def matrix_arguments(self) -> tuple[str | MapOf, ...]:
-        return *super().matrix_arguments, *(x.name for x in self.problem.scale_operands)
 
     @cached_property
     def scale_loads(self) -> tuple[GlobalTransfer, GlobalTransfer]:

@@ -217,16 +217,11 @@ class Parser(_Cursor):
         self.expect("<")
         pads = self._pads() if kind == "padded_shared" else ()
         self.expect("{")
-        fields: dict[str, Value] = {}
-        while not self.accept("}"):
-            if fields:
-                self.expect(",")
-            self._field(fields, depth)
+        fields = self._fields_until("}", depth)
         while self.accept(","):
             self._field(fields, depth)
         self.expect(">")
-        if self._position - start > _MAX_TOKENS:
-            raise LayoutError(f"the attribute is too long: the limit is {_MAX_TOKENS} tokens")
+        self._check_length(start)
         return Attribute(kind, tuple(sorted(fields.items())), pads)
 
     def _tmem_body(self, kind: str) -> Attribute:
@@ -234,15 +229,23 @@ class Parser(_Cursor):
         start, fields = self._position, dict[str, Value]()
         if self.accept("<"):
             end = "}" if self.accept("{") else ">"
-            while not self.accept(end):
-                if fields:
-                    self.expect(",")
-                self._field(fields, _MAX_DEPTH)
+            fields = self._fields_until(end, _MAX_DEPTH)
             if end != ">":
                 self.expect(">")
+        self._check_length(start)
+        return Attribute(kind, tuple(sorted(fields.items())))
+
+    def _fields_until(self, end: str, depth: int) -> dict[str, Value]:
+        fields: dict[str, Value] = {}
+        while not self.accept(end):
+            if fields:
+                self.expect(",")
+            self._field(fields, depth)
+        return fields
+
+    def _check_length(self, start: int) -> None:
         if self._position - start > _MAX_TOKENS:
             raise LayoutError(f"the attribute is too long: the limit is {_MAX_TOKENS} tokens")
-        return Attribute(kind, tuple(sorted(fields.items())))
 
     def _pads(self) -> tuple[tuple[int, int], ...]:
         self.expect("[")

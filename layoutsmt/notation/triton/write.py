@@ -24,6 +24,10 @@ from layoutsmt.notation.triton.shared import SharedLayout, shared_layout
 from layoutsmt.notation.triton.syntax import MAX_RANK, Attribute, Value
 from layoutsmt.notation.triton.tensor_memory import tmem_guesses, tmem_layout
 
+_XORED_BASES = (
+    "#ttg.linear takes only bases of one bit each, but this layout XORs several into one "
+    "register, lane or warp"
+)
 # Threads per step of each axis, for a warp of 32 lanes.
 _THREADS = {"laneid": 1, "tid_in_wg": 1, "tx": 1, "warpid": 32, "wid_in_wg": 32, "wgid": 128}
 _THREAD = Axis.get("tx")
@@ -48,23 +52,22 @@ def write_triton(buffer: Buffer) -> str:
 def _tensor_memory(buffer: Buffer) -> str:
     shape = tuple(constant(extent, "each extent of a Triton tensor") for extent in buffer.shape)
     wanted = on_tmem_axes(buffer).canonicalize()
-    for guess in tmem_guesses(shape):
-        with suppress(LayoutError):
-            if tmem_layout(guess, shape, buffer.dtype.bits).canonicalize() == wanted:
-                return str(guess)
-    raise InexactError("no encoding of one block's tensor memory has these lanes and columns")
+    return _first(
+        tmem_guesses(shape),
+        lambda x: tmem_layout(x, shape, buffer.dtype.bits).canonicalize() == wanted,
+        "no encoding of one block's tensor memory has these lanes and columns",
+    )
 
 
-def _first(guesses: Iterable[Attribute], fits: Callable[[Attribute], bool]) -> str:
+def _first(
+    guesses: Iterable[Attribute], fits: Callable[[Attribute], bool], refusal: str = _XORED_BASES
+) -> str:
     """Prints the first guess that has the wanted layout, so a wrong guess costs only time."""
     for guess in guesses:
         with suppress(LayoutError):
             if fits(guess):
                 return str(guess)
-    raise InexactError(
-        "#ttg.linear takes only bases of one bit each, but this layout XORs several into one "
-        "register, lane or warp"
-    )
+    raise InexactError(refusal)
 
 
 def _shared_layouts(buffer: Buffer) -> list[SharedLayout]:

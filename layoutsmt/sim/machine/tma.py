@@ -178,19 +178,15 @@ class TmaDescriptor(NamedTuple):
 
     @property
     def global_bits(self) -> int:
-        return (
-            PACKED_BITS[self.type_name][0]
-            if self.type_name in PACKED_BITS
-            else 8 * self.element_bytes
-        )
+        return self._bits[0]
 
     @property
     def shared_bits(self) -> int:
-        return (
-            PACKED_BITS[self.type_name][1]
-            if self.type_name in PACKED_BITS
-            else 8 * self.element_bytes
-        )
+        return self._bits[1]
+
+    @property
+    def _bits(self) -> tuple[int, int]:
+        return PACKED_BITS.get(self.type_name) or (8 * self.element_bytes, 8 * self.element_bytes)
 
     @property
     def is_padded(self) -> bool:

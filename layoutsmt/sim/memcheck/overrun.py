@@ -31,18 +31,10 @@ from layoutsmt.sim.machine.undefined import Origin, UndefinedRead
 # These bits of an address are the same in the generic window, and in every block of a cluster.
 _OFFSET_MASK = (1 << RANK_SHIFT) - 1
 _MBARRIER_BYTES, _WORD_BYTES = 8, 4
-_USERS: tuple[str, ...] = (
-    "ld",
-    "st",
-    "atom",
-    "red",
-    "ldmatrix",
-    "stmatrix",
-    "wmma",
-    "cp",
-    "mbarrier",
+_USERS = (
+    *("ld", "st", "atom", "red", "ldmatrix", "stmatrix", "wmma"),
+    *("cp", "mbarrier", "clusterlaunchcontrol"),
 )
-_USERS += ("clusterlaunchcontrol",)
 
 # The number of bytes that an instruction spans from an address, in each lane or in all.
 _Extent = int | Callable[[Warp, Lanes], Array]
